@@ -63,6 +63,7 @@ simulate:
 	build/tests/simulation/test_simulation_fleet 1 $(SEEDS)
 	/usr/bin/python3 tests/simulation/plant_faults.py
 
+# make bench [TABLES='NAME...'] [ONLY=PATTERN] [ROUNDS=N] [CSV=FILE]; bench/report.py explains them.
 bench:
 	@scripts/install-packages build bench
 	@$(call build,build,-DPENSTOCK_BENCH=ON)

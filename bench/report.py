@@ -1,14 +1,27 @@
-"""Measure contenders side by side and print the result as a Markdown table."""
+"""Measure contenders side by side, and report the figures as Markdown and as CSV.
 
+ROUNDS=9 in the environment gives a longer and steadier run, ONLY=PATTERN runs only the rows whose work matches that
+regular expression, and CSV=FILE also writes every figure to that file.
+"""
+
+import csv
 import os
+import re
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("PENSTOCK_BUILD", "build")
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+ROUNDS = int(os.environ.get("ROUNDS") or 3)
+ONLY = re.compile(os.environ.get("ONLY", ""), re.IGNORECASE)
+CSV = os.environ.get("CSV")
+CSV_HEADER = ["table", "work", "contender", "measure", "unit", "median", "lowest", "highest", "target", "verdict"]
+OURS = "Penstock"
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -21,12 +34,129 @@ class Figure:
     def median(self) -> float:
         return statistics.median(self.runs)
 
+    def __truediv__(self, other: "Figure") -> "Ratio":
+        return Ratio([ours / theirs for ours, theirs in zip(self.runs, other.runs)], self.median / other.median)
+
     def __str__(self) -> str:
-        return f"{number(self.median)} ({number(min(self.runs))}-{number(max(self.runs))})"
+        lowest, highest = number(min(self.runs)), number(max(self.runs))
+        return lowest if lowest == highest else f"{number(self.median)} ({lowest}-{highest})"
+
+
+@dataclass(frozen=True)
+class Ratio(Figure):
+    """The ratio of two medians. Its runs are the ratios of each round."""
+
+    of_medians: float
+
+    @property
+    def median(self) -> float:
+        return self.of_medians
+
+    def __str__(self) -> str:
+        return f"{self.median:.2f}x"
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    unit: str
+    lower_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    bound: float
+    at_most: bool = False
+
+    def verdict(self, figure: Figure) -> str:
+        return "met" if (figure.median <= self.bound if self.at_most else figure.median >= self.bound) else "missed"
+
+    def __str__(self) -> str:
+        return f"{'at most ' if self.at_most else ''}{self.bound:g}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    figure: Figure
+    target: Target | None
+
+    def __str__(self) -> str:
+        if not self.target:
+            return str(self.figure)
+        times = "x" if isinstance(self.figure, Ratio) else ""
+        return f"{self.figure}, target {self.target}{times}: {self.target.verdict(self.figure)}"
+
+
+Column = tuple[str, Measure]
+
+
+@dataclass
+class Table:
+    """A row for each work, and a column for each contender and measure, in the order of first use.
+
+    `name` goes into the CSV. `caption` stands above the Markdown, so it gives the method, and the unit if there is only
+    one measure.
+    """
+
+    name: str
+    caption: str
+    rows: dict[str, dict[Column, Cell]] = field(default_factory=dict)
+
+    def add(self, work: str, measure: Measure, figures: Mapping[str, Figure], target: Target | None = None) -> None:
+        """`figures` is by contender. The target holds for Penstock's."""
+        for contender, figure in figures.items():
+            self.rows.setdefault(work, {})[contender, measure] = Cell(figure, target if contender == OURS else None)
+
+    def add_ratio(self, work: str, name: str, ratio: Ratio, target: Target | None = None) -> None:
+        """The chart shows each ratio that has a target and is named "lead over PEER"."""
+        self.add(work, Measure(name, "x", bool(target and target.at_most)), {OURS: ratio}, target)
+
+    def add_lead(self, work: str, measure: Measure, peers: Sequence[str], target: float | None = None) -> None:
+        """How many times better Penstock is than the best of `peers`, by the figures that the row has."""
+        ours = self.rows[work][OURS, measure].figure
+        theirs = [self.rows[work][peer, measure].figure for peer in peers]
+        leads = [figure / ours if measure.lower_is_better else ours / figure for figure in theirs]
+        self.add_ratio(work, f"lead over {peers[0] if len(peers) == 1 else 'the best peer'}",
+                       min(leads, key=lambda lead: lead.median), Target(target) if target else None)
+
+    def publish(self) -> None:
+        if not self.rows:
+            return
+        columns = sorted(dict.fromkeys(column for row in self.rows.values() for column in row),
+                         key=lambda column: column[1].unit == "x")
+        print_table(self.caption, ["work", *headings(columns)],
+                    [[work, *(row.get(column, "-") for column in columns)] for work, row in self.rows.items()])
+        write_csv("a", (self.record(work, column, cell)
+                        for work, row in self.rows.items() for column, cell in row.items()))
+
+    def record(self, work: str, column: Column, cell: Cell) -> list[str]:
+        (contender, measure), figure, target = column, cell.figure, cell.target
+        values = [f"{value:.6g}" for value in (figure.median, min(figure.runs), max(figure.runs))]
+        judgement = [str(target), target.verdict(figure)] if target else ["", ""]
+        return [self.name, work, contender, measure.name, measure.unit, *values, *judgement]
+
+
+def headings(columns: Sequence[Column]) -> list[str]:
+    """Each names only what tells its column from the others."""
+    measured = [column for column in columns if column[1].unit != "x"]
+    one_contender, one_measure = (len({column[part] for column in measured}) == 1 for part in (0, 1))
+
+    def heading(contender: str, measure: Measure) -> str:
+        if measure.unit == "x":
+            return measure.name
+        if one_measure:
+            return contender
+        return f"{'' if one_contender else f'{contender}: '}{measure.name} ({measure.unit})"
+
+    return [heading(*column) for column in columns]
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def wanted(work: str) -> bool:
+    return bool(ONLY.search(work))
 
 
 def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, Figure]:
@@ -35,14 +165,29 @@ def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUND
     return {name: Figure([result[name] for result in results]) for name in contenders}
 
 
+def alternate_measures(
+    contenders: Mapping[Key, Callable[[], Mapping[Measure, float]]], rounds: int = ROUNDS
+) -> dict[Measure, dict[Key, Figure]]:
+    """The same for turns that each give several measures."""
+    runs: dict[Measure, dict[Key, list[float]]] = {}
+    for _ in range(rounds):
+        for name, turn in contenders.items():
+            for measure, value in turn().items():
+                runs.setdefault(measure, {}).setdefault(name, []).append(value)
+    return {measure: {name: Figure(values) for name, values in each.items()} for measure, each in runs.items()}
+
+
 def against_target(ratio: float, target: float) -> str:
     return f"{ratio:.2f}x, target {target:g}x: {'met' if ratio >= target else 'missed'}"
 
 
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    lines = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(len(cell) for cell in column) for column in zip(*lines)]
-    lines.insert(1, ["-" * width for width in widths])
-    print(f"\n{title}\n")
-    for line in lines:
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths)) + " |", flush=True)
+def print_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print(f"\n{caption}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def write_csv(mode: str, records: Iterable[Sequence[str]]) -> None:
+    if CSV:
+        with open(CSV, mode, newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(records)

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from report import CSV_HEADER, write_csv
+
 
 def main() -> None:
     modules = {path.stem: importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("*.py"))}
@@ -14,6 +16,7 @@ def main() -> None:
     for name in wanted:
         if name not in tables:
             sys.exit(f"There is no table named {name}. The tables are: {', '.join(tables)}")
+    write_csv("w", [CSV_HEADER])
     with tempfile.TemporaryDirectory() as os.environ["STATE_DIRECTORY"]:
         for name in wanted:
             tables[name].run()
