@@ -30,6 +30,7 @@ struct model {
 	bool exists;
 	struct terms terms; /* that the state is in */
 	union state *state;
+	struct rate_change change;
 	int64_t expires_ms;
 	char name[KEY_NAME_SIZE];
 };
@@ -43,7 +44,7 @@ static struct model models[KEYS];
 static struct take takes[TAKES_MAX], expected[TAKES_MAX], receipts[RECEIPTS];
 static size_t take_count, receipt_count;
 static uint64_t seed, story;
-static int64_t now_ns;
+static int64_t now_ns, reached_ns;
 static size_t verdicts[3];
 
 #define CHECK(actual, wanted)                                                                                          \
@@ -74,18 +75,22 @@ static struct limit ringed(const struct terms *terms)
 static void model_forget(struct model *model)
 {
 	model->exists = false;
+	model->change = (struct rate_change){ 0 };
 	memset(model->state, 0, sizeof *model->state);
+}
+
+static struct stored model_stored(const struct model *model)
+{
+	return (struct stored){ model->exists, ringed(&model->terms), model->state, model->change };
 }
 
 static struct limit model_adopt(struct model *model, const struct terms *terms)
 {
-	const struct limit old = ringed(&model->terms), limit = ringed(terms);
-	unsigned char old_terms[ASK_BYTES_MAX] = { 0 }, new_terms[ASK_BYTES_MAX] = { 0 };
-	ps_put_terms(old_terms, &old);
-	ps_put_terms(new_terms, &limit);
-	if (model->exists && memcmp(old_terms, new_terms, sizeof old_terms) != 0)
-		ps_algorithm_carry(&old, model->state, &limit, model->state, now());
+	struct stored stored = model_stored(model);
 	model->terms = *terms;
+	const struct limit limit = ringed(&model->terms);
+	ps_stored_adopt(&stored, &limit, now());
+	model->change = stored.change;
 	return limit;
 }
 
@@ -165,17 +170,22 @@ static void compare_key(struct model *model)
 	const struct limit limit = ringed(&model->terms);
 	struct stored stored = { .state = malloc(ps_stored_bytes(value->len, 0)) };
 	CHECK(ps_stored_read(&stored, limit.algorithm, value->str, value->len, 0), true);
+	int64_t due_ms = due_expiry_ms(&limit, model->state);
 	if (limit_is_bucket(&limit)) {
+		const struct stored wanted = model_stored(model);
 		compare_buckets(&stored, &limit, &model->state->climbing);
+		CHECK(stored_change_field(&stored), stored_change_field(&wanted));
+		due_ms = later(due_ms, model->change.until_ms);
 	} else if (limit.algorithm == PENSTOCK_SLIDING_WINDOW) {
 		compare_records(&stored, &limit, &model->state->sliding);
 	} else {
 		CHECK(stored.state->fixed.ends_ns, model->state->fixed.ends_ns);
 		CHECK(stored.state->fixed.used, model->state->fixed.used);
+		due_ms += STATE_WINDOW_GRACE_MS;
 	}
 	free(stored.state);
 	model->expires_ms = strtoll(reply->element[1]->str, NULL, 10);
-	CHECK(model->expires_ms, due_expiry_ms(&limit, model->state));
+	CHECK(model->expires_ms, due_ms);
 }
 
 static void compare_take(const struct take *actual, const struct take *wanted)
@@ -230,6 +240,8 @@ static struct take any_take(size_t key)
 	if (wanted->calendar)
 		ps_terms_follow(&take.target.terms, wanted->calendar,
 		                now_ns + (int64_t)random_below(&seed, 118 * PENSTOCK_MINUTE) - 59 * PENSTOCK_MINUTE);
+	if (wanted->algorithm == PENSTOCK_FIXED_WINDOW)
+		ps_terms_pass(&take.target.terms, wanted->calendar, reached_ns);
 	const uint64_t capacity = take.target.terms.limit.capacity;
 	take.cost = one_in(&seed, 20)  ? 0
 	            : one_in(&seed, 2) ? any_size(&seed, least(capacity + 1, PENSTOCK_COUNT_MAX))
@@ -283,11 +295,11 @@ static void refund_one(void)
 	receipts[index] = receipts[--receipt_count];
 	struct model *model = &models[take.target.local_key.low - 1];
 	const uint64_t amount = one_in(&seed, 2) ? take.cost : any_size(&seed, take.cost);
-	const struct limit limit = ringed(&model->terms);
+	struct stored stored = model_stored(model);
 	const struct penstock_mark *mark = one_in(&seed, 4) ? NULL : &take.mark;
 	adjust(ACTION_REFUND, &take, amount, mark);
 	if (model->exists)
-		ps_algorithm_refund(&limit, model->state, mark, amount, REFUNDS_UNKNOWN, now());
+		ps_stored_refund(&stored, mark, amount, now());
 }
 
 static void overdraw_or_reset(void)
@@ -318,6 +330,7 @@ static void pass_time(void)
 	else if (one_in(&seed, 25))
 		step_us = -step_us;
 	now_ns += step_us * NS_PER_US;
+	reached_ns = later(reached_ns, now_ns);
 	for (size_t key = 0; key < KEYS; key++) {
 		if (models[key].exists && now_ns / PENSTOCK_MILLISECOND > models[key].expires_ms) {
 			server_command(&server, "DEL %s", models[key].name);
@@ -330,6 +343,7 @@ static void tell_story(enum penstock_algorithm algorithm)
 {
 	seed = story;
 	now_ns = YEAR_2060 + (int64_t)random_below(&seed, PENSTOCK_PERIOD_MAX) / NS_PER_US * NS_PER_US;
+	reached_ns = now_ns;
 	take_count = receipt_count = 0;
 	server_command(&server, "FLUSHALL");
 	for (struct model *model = models; model < models + KEYS; model++) {

@@ -2,7 +2,7 @@
 local pack, HEADER = struct.pack, require('layout').HEADER
 
 return function(ask, text, position, now)
-	local bound, ticks, drain, tail = struct.unpack('<I7I7I7', text, position)
+	local bound, ticks, drain, tail = struct.unpack('<xI7I7I7', text, position)
 	local tag, terms = ask.tag, ask.terms
 	local exact_apply, exact_carry
 

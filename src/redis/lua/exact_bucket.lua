@@ -17,7 +17,7 @@ local function stored_limit(value, leaky)
 end
 
 local function load(limit, value, now)
-	local state = { at = now, level = 0, warmth = 0, queued = 0, busy = 0 }
+	local state = { at = now, level = 0, warmth = 0, queued = 0, busy = 0, change = 0 }
 	if not value then
 		return state
 	end
@@ -27,6 +27,7 @@ local function load(limit, value, now)
 		state.level = multiply(level, grain(limit))
 	else
 		state.level, state.warmth, state.queued, state.busy = numbers.read(value, position)
+		state.change = level
 	end
 	return state
 end
@@ -42,17 +43,32 @@ local function short_level(limit, level)
 	return plain < layout.SHORT_LEVELS and multiply(steps, size) - level == 0 and plain or nil
 end
 
+local function millisecond_after(at, span)
+	local into_ms = at % 1000
+	return (at - into_ms) / 1000 + divide_up(into_ms * 1000 + span, 1e6)
+end
+
+-- Returns: the parts of a struct rate_change, or zeros if the key's time is past it.
+local function rate_change(state)
+	local repeated = state.change % 2
+	local until_ms = (state.change - repeated) / 2
+	if state.at < until_ms * 1000 then
+		return until_ms, repeated
+	end
+	return 0, 0
+end
+
 -- Returns: the value, and the millisecond at which it expires.
 local function save(limit, state)
 	local tag = limit.leaky and layout.LEAKY_BUCKET or layout.TOKEN_BUCKET
-	local level, tail = short_level(limit, state.level), ''
+	local until_ms, repeated = rate_change(state)
+	local level, tail = until_ms == 0 and short_level(limit, state.level), ''
 	if not level then
-		tag, level = tag + layout.LONG, 0
+		tag, level = tag + layout.LONG, 2 * until_ms + repeated
 		tail = write(state.level) .. write(state.warmth) .. write(state.queued) .. write(state.busy)
 	end
-	local into_ms = state.at % 1000
 	return struct.pack(layout.HEADER, tag, state.at, level, #limit.terms, limit.terms) .. tail,
-		(state.at - into_ms) / 1000 + divide_up(into_ms * 1000 + course.lifetime(limit, state), 1e6)
+		math.max(millisecond_after(state.at, course.lifetime(limit, state)), until_ms)
 end
 
 local function largest_word()
@@ -82,9 +98,22 @@ local function convert_ticks(ticks, old_unit, unit)
 	return multiply(whole, unit) + divide_up(multiply(rest, unit), old_unit)
 end
 
+local function same_rate(limit, other)
+	return limit.unit - other.unit == 0 and limit.drain - other.drain == 0
+end
+
+local function note_change(old, state, now)
+	local drained_ms = millisecond_after(state.at, numbers.greatest(course.lifetime(old, state), 1))
+	local until_ms = math.floor(state.change / 2)
+	state.change = 2 * math.max(until_ms, drained_ms) + (math.max(state.at, now) < until_ms * 1000 and 1 or 0)
+end
+
 local function carry(limit, value, now)
 	local old = stored_limit(value, limit.leaky)
 	local state = load(old, value)
+	if old.drain ~= 0 and not same_rate(old, limit) then
+		note_change(old, state, now)
+	end
 	course.advance(old, state, now)
 	local used = state.level - course.floor(old, state)
 	if old.warmup and limit.warmup then
@@ -119,7 +148,8 @@ end
 local function refund(asked, value, mark, amount, now)
 	local limit = stored_limit(value, asked.leaky)
 	local state = load(limit, value)
-	if mark and (limit.unit - asked.unit ~= 0 or limit.drain - asked.drain ~= 0) then
+	local _, repeated = rate_change(state)
+	if mark and (not same_rate(limit, asked) or repeated == 1 and mark.charged ~= state.at) then
 		return 0
 	end
 	local ticks = refundable_ticks(limit, value, mark, multiply(amount, limit.unit), now)

@@ -4,7 +4,7 @@ local pack, HEADER, TAG = struct.pack, layout.HEADER, layout.FIXED_WINDOW
 local EPOCH, FIRST_REQUEST = 0, 1
 
 local function saved(ends, used, terms)
-	return pack(HEADER, TAG, ends, used, #terms, terms), window.expiry(ends)
+	return pack(HEADER, TAG, ends, used, #terms, terms), window.expiry(ends) + layout.WINDOW_GRACE_MS
 end
 
 -- A calendar comes as the two windows that the node expects Redis's clock to be in. Returns: nil if it is in neither.
@@ -19,8 +19,8 @@ local function window_end(now, alignment, period, from, first_end, second_end)
 end
 
 return function(ask, text, position, now)
-	local bound, marked_end, alignment, period, from, first_end, second_end, tail =
-		struct.unpack('<I7I7BI7I7I7I7', text, position)
+	local bound, marked_end, alignment, period, from, first_end, second_end, earliest_end, tail =
+		struct.unpack('<I7I7BI7I7I7I7I7', text, position)
 	if ask.action == layout.REFUND then
 		function ask.apply(value, ends, used)
 			if marked_end ~= 0 and ends ~= marked_end then
@@ -38,6 +38,7 @@ return function(ask, text, position, now)
 		end
 		return
 	end
+	new_end = math.max(new_end, earliest_end)
 	local judge, terms = window.judge(ask, bound, text, tail, now), ask.terms
 
 	function ask.carry(_, ends, used)

@@ -1,7 +1,8 @@
 -- Decides a batch of requests at one instant of Redis's clock, reading each key once and writing it at most once.
 --
--- ARGV[1] holds the steps, of three bytes each: a key's index, an ask's index, and how many equal requests there are.
--- A count of 0 joins a step to the next, as parts of one request. The asks follow in ARGV.
+-- The one argument has a byte that counts the steps, the steps, and then each ask after a byte with its length. A step
+-- is three bytes: a key's index, an ask's index, and how many equal requests there are. A count of 0 joins it to the
+-- next, as parts of one request.
 --
 -- The reply is each key's value as it was, then the time, then how many requests were admitted. From those the node
 -- works out waits and what remains with the C algorithms, so only what changes a value has a twin here.
@@ -19,9 +20,12 @@ local function forget()
 end
 
 -- An ask's `apply` returns how many it admits, and the new value with its expiry if there is one.
-local asks = {}
-for index = 2, #ARGV do
-	local text = ARGV[index]
+local steps, asks = ARGV[1], {}
+local steps_end = 1 + 3 * byte(steps)
+local next_ask = steps_end + 1
+while next_ask <= #steps do
+	local text
+	text, next_ask = read('Bc0', steps, next_ask)
 	local action, tag, cost, terms, position = read('<BBI7Bc0', text)
 	local ask = { action = action, tag = tag, cost = cost, terms = terms, apply = forget, carry = false }
 	if action ~= layout.RESET then
@@ -29,7 +33,7 @@ for index = 2, #ARGV do
 			or tag == layout.SLIDING_WINDOW and 'sliding_window' or 'bucket'
 		require(module)(ask, text, position, now)
 	end
-	asks[index - 2] = ask
+	asks[#asks + 1] = ask
 end
 
 local function judge(key, ask, times)
@@ -57,8 +61,8 @@ local function judge_together(steps, position)
 	local charges, admitted = {}, 1
 	while true do
 		local key, index, times = byte(steps, position, position + 2)
-		local allowed, value, expiry = judge(key + 1, asks[index], 1)
-		if allowed == 0 and asks[index].action == layout.TAKE then
+		local allowed, value, expiry = judge(key + 1, asks[index + 1], 1)
+		if allowed == 0 and asks[index + 1].action == layout.TAKE then
 			admitted = 0
 		end
 		if value and allowed == 0 then
@@ -78,14 +82,14 @@ local function judge_together(steps, position)
 	return admitted, position
 end
 
-local steps, position, total = ARGV[1], 1, 0
-while position < #steps do
+local position, total = 2, 0
+while position < steps_end do
 	local key, index, times = byte(steps, position, position + 2)
 	local admitted, value, expiry
 	if times == 0 then
 		admitted, position = judge_together(steps, position)
 	else
-		admitted, value, expiry = judge(key + 1, asks[index], times)
+		admitted, value, expiry = judge(key + 1, asks[index + 1], times)
 		if value then
 			values[key + 1], expiries[key + 1] = value, expiry
 		end

@@ -11,7 +11,10 @@ enum alignment {
 static int64_t two_windows_end(const struct penstock_calendar *calendar, int64_t unix_ns)
 {
 	const struct two_windows *windows = (const struct two_windows *)calendar;
-	return unix_ns < windows->first_end_ns ? windows->first_end_ns : windows->second_end_ns;
+	const int64_t end_ns = windows->period_ns ? unix_ns - unix_ns % windows->period_ns + windows->period_ns
+	                       : unix_ns < windows->first_end_ns ? windows->first_end_ns
+	                                                         : windows->second_end_ns;
+	return later(end_ns, windows->earliest_end_ns);
 }
 
 void ps_terms_prepare(struct terms *terms, const struct penstock_limit *wanted)
@@ -23,6 +26,8 @@ void ps_terms_prepare(struct terms *terms, const struct penstock_limit *wanted)
 	limit->calendar = NULL;
 	if (!limit_is_bucket(limit))
 		limit->period_ns = (int64_t)divide_up((uint64_t)limit->period_ns, NS_PER_US) * NS_PER_US;
+	terms->windows.calendar.window_end = two_windows_end;
+	terms->windows.period_ns = terms->has_calendar ? 0 : limit->period_ns;
 }
 
 int64_t ps_terms_lifetime(const struct terms *terms, int64_t redis_ns)
@@ -42,10 +47,18 @@ void ps_terms_follow(struct terms *terms, const struct penstock_calendar *calend
 	const int64_t from_ns = later(redis_ns - PENSTOCK_HOUR, 0) / NS_PER_US * NS_PER_US;
 	if (from_ns >= windows->from_ns && from_ns < windows->first_end_ns)
 		return;
-	windows->calendar.window_end = two_windows_end;
 	windows->from_ns = from_ns;
 	windows->first_end_ns = calendar->window_end(calendar, from_ns);
 	windows->second_end_ns = calendar->window_end(calendar, windows->first_end_ns);
+}
+
+void ps_terms_pass(struct terms *terms, const struct penstock_calendar *calendar, int64_t reached_ns)
+{
+	struct two_windows *windows = &terms->windows;
+	if (!terms->limit.from_first_request && !terms->limit.unlimited)
+		windows->earliest_end_ns = terms_cover(terms, reached_ns)
+		                                   ? two_windows_end(&windows->calendar, reached_ns)
+		                                   : calendar->window_end(calendar, reached_ns);
 }
 
 /* bucket_check() turned around: the highest level at which the request passes. */
@@ -58,8 +71,8 @@ static uint128 highest_passing(const struct limit *limit, const struct ask *ask)
 	return fitting + (uint128)flow->drain * (uint64_t)ask->max_wait_ns;
 }
 
-/* In steps of the grain: the lowest level that refuses, the cost, and the drain per microsecond. A drain of 0 sends the
- * script to its exact arithmetic. */
+/* What only the script needs, after its length. In steps of the grain: the lowest level that refuses, the cost, and the
+ * drain per microsecond. A drain of 0 sends the script to its exact arithmetic. */
 static unsigned char *put_plain_bucket(unsigned char *out, const struct limit *limit, const struct ask *ask, bool takes)
 {
 	const bool never = ask_can_never_fit(ask, limit->capacity);
@@ -68,6 +81,7 @@ static unsigned char *put_plain_bucket(unsigned char *out, const struct limit *l
 	const uint128 ticks = never ? 0 : (uint128)ask->cost * (limit->flow.unit / grain);
 	const uint128 drain = (uint128)limit->flow.drain * (NS_PER_US / grain);
 	const bool plain = takes && !limit->climbs && bound + ticks <= STATE_SHORT_LEVELS && drain < STATE_SHORT_LEVELS;
+	*out++ = 3 * STATE_FIELD_BYTES;
 	out = put_field(out, plain ? (uint64_t)bound : !never);
 	out = put_field(out, plain ? (uint64_t)ticks : 0);
 	return put_field(out, plain ? (uint64_t)drain : 0);
@@ -105,6 +119,7 @@ static unsigned char *put_window(unsigned char *out, const struct terms *terms, 
 		                                     : ALIGN_EPOCH;
 		out = put_time(put_time(out, limit->period_ns), terms->windows.from_ns);
 		out = put_time(put_time(out, terms->windows.first_end_ns), terms->windows.second_end_ns);
+		out = put_time(out, terms->windows.earliest_end_ns);
 	}
 	return limit->climbs && !never ? ps_put_number(ps_put_flow_terms(out, limit), ask->headroom) : out;
 }

@@ -12,11 +12,13 @@ enum action {
 	ACTION_RESET,
 };
 
-/* Two neighbouring windows of a calendar, chosen around Redis's time. They stand in for the calendar, which the script
+/* Where fixed windows end. Two neighbouring ones, chosen around Redis's time, stand in for a calendar, which the script
  * cannot call, and which may be gone before an answer comes. */
 struct two_windows {
 	struct penstock_calendar calendar;
 	int64_t from_ns, first_end_ns, second_end_ns;
+	int64_t period_ns;       /* if there is no calendar */
+	int64_t earliest_end_ns; /* no window is opened that ends before this */
 };
 
 /* A limit that owns everything it refers to, so it may be copied. */
@@ -35,6 +37,10 @@ int64_t ps_terms_lifetime(const struct terms *terms, int64_t redis_ns);
 /* With a calendar: keeps the terms' windows around `redis_ns`, with an hour to spare on either side. */
 void ps_terms_follow(struct terms *terms, const struct penstock_calendar *calendar, int64_t redis_ns);
 
+/* For a fixed window, after ps_terms_follow: Redis's clock has been at `reached_ns`, so the windows that had ended by
+ * then may have lost their keys, and are not opened again. calendar: NULL for none. */
+void ps_terms_pass(struct terms *terms, const struct penstock_calendar *calendar, int64_t reached_ns);
+
 /* Whether the script can apply the terms at this time. */
 static inline bool terms_cover(const struct terms *terms, int64_t redis_ns)
 {
@@ -45,7 +51,7 @@ static inline bool terms_cover(const struct terms *terms, int64_t redis_ns)
 static inline struct limit terms_limit(const struct terms *terms)
 {
 	struct limit limit = terms->limit;
-	limit.calendar = terms->has_calendar ? &terms->windows.calendar : NULL;
+	limit.calendar = terms->has_calendar || terms->windows.earliest_end_ns ? &terms->windows.calendar : NULL;
 	return limit;
 }
 

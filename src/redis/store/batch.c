@@ -44,7 +44,7 @@ static unsigned char ask_index(struct batch *batch, const struct packed_ask *ask
 		if (recent->length == ask->length && memcmp(recent->bytes, ask->bytes, ask->length) == 0)
 			return (unsigned char)index;
 	}
-	ps_resp_string(&batch->asks, ask->bytes, ask->length);
+	ps_bytes_append(&batch->asks, ask, 1 + (size_t)ask->length);
 	batch->recent_asks[batch->ask_count % BATCH_RECENT_ASKS] = *ask;
 	return (unsigned char)batch->ask_count++;
 }
@@ -86,10 +86,15 @@ void ps_batch_add_take(struct batch *batch, const struct key_space *space, struc
 void ps_batch_seal(struct batch *batch)
 {
 	struct bytes *strings = &batch->call.strings;
-	ps_resp_string(strings, batch->steps, batch->step_count * sizeof *batch->steps);
+	const size_t step_bytes = batch->step_count * sizeof *batch->steps;
+	char head[32];
+	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->asks.length, (int)batch->step_count);
+	ps_bytes_append(strings, head, (size_t)length);
+	ps_bytes_append(strings, batch->steps, step_bytes);
 	ps_bytes_append(strings, batch->asks.data, batch->asks.length);
+	ps_bytes_append(strings, "\r\n", 2);
 	strings->failed |= batch->asks.failed;
-	batch->call.argument_count = 1 + batch->ask_count;
+	batch->call.argument_count = 1;
 }
 
 /* ---- The reply ---- */

@@ -1,4 +1,4 @@
-/* One call of the limits script, as it is put together and as its reply is read. */
+/* One call of the limits script, as it is put together and as its reply is read. lua/limits.lua has the format. */
 #ifndef PENSTOCK_REDIS_BATCH_H
 #define PENSTOCK_REDIS_BATCH_H
 

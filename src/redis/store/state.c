@@ -152,6 +152,8 @@ static bool read_body(struct stored *stored, struct reader *reader, bool is_long
 
 	if (limit_is_bucket(limit)) {
 		state->bucket = (struct bucket){ .at_ns = time_ns, .level_low = amount };
+		if (is_long)
+			stored->change = (struct rate_change){ (int64_t)(amount / 2), amount % 2 };
 		return read_flow_terms(&terms, limit) && !terms.failed &&
 		       read_bucket(reader, is_long, limit, &state->climbing);
 	}
@@ -168,6 +170,7 @@ bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, co
                     size_t charges)
 {
 	stored->exists = length;
+	stored->change = (struct rate_change){ 0 };
 	stored->limit = (struct limit){ .algorithm = algorithm,
 		                        .cold_factor = 1,
 		                        .ring_size = (uint32_t)ring_size(length, charges) };
@@ -191,11 +194,35 @@ static bool same_terms(const struct limit *first, const struct limit *second)
 	       first->ramp_start_ns == second->ramp_start_ns && first->ramp_from_drain == second->ramp_from_drain;
 }
 
+static void note_change(struct stored *stored, const struct limit *limit, struct moment now)
+{
+	const struct limit *old = &stored->limit;
+	if (!old->flow.drain || (old->flow.unit == limit->flow.unit && old->flow.drain == limit->flow.drain))
+		return;
+	const int64_t at_ns = stored->state->bucket.at_ns, until_ms = stored->change.until_ms;
+	const int64_t drained_ns = later(algorithm_expiry(old, stored->state, now), at_ns + 1);
+	stored->change = (struct rate_change){
+		.until_ms = later(until_ms, (int64_t)divide_up((uint64_t)drained_ns, PENSTOCK_MILLISECOND)),
+		.repeated = later(at_ns, now.monotonic_ns) / PENSTOCK_MILLISECOND < until_ms,
+	};
+}
+
 void ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now)
 {
 	const struct limit old = stored->limit;
+	const bool carries = stored->exists && !same_terms(&old, limit);
+	if (carries && limit_is_bucket(limit))
+		note_change(stored, limit, now);
 	stored->limit = *limit;
 	stored->limit.ring_size = old.ring_size;
-	if (stored->exists && !same_terms(&old, limit))
+	if (carries)
 		ps_algorithm_carry(&old, stored->state, &stored->limit, stored->state, now);
+}
+
+void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now)
+{
+	const bool is_in_doubt = mark && limit_is_bucket(&stored->limit) && stored_change_field(stored) % 2 &&
+	                         mark->charged_ns != stored->state->bucket.at_ns;
+	if (!is_in_doubt)
+		ps_algorithm_refund(&stored->limit, stored->state, mark, amount, REFUNDS_UNKNOWN, now);
 }
