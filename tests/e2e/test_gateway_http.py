@@ -255,6 +255,41 @@ def test_ambiguous_requests_are_refused_and_nothing_after_them_is_read(gateway, 
         assert not upstream.has_caller(), name
 
 
+@pytest.mark.parametrize("rules", ["", "rules: [{name: r, match: {method: PUT}, algorithm: token-bucket, rate: 1/s}]"],
+                         ids=["streamed", "held"])
+def test_trailers_are_passed_on_both_ways(gateway, upstream, connect, rules):
+    client = connect(gateway(upstream.url, rules))
+    client.send(CHUNKED + "2\r\nhi\r\n0\r\nContent-Digest: a\r\nKeep-Alive: 5\r\nX-Sum:1\r\n\r\n")
+    shop = upstream.accept()
+    assert (shop.message().body, shop.trailers) == (b"hi", [("Content-Digest", "a"), ("X-Sum", "1")])
+    for body in ["2\r\nok\r\n", ""]:
+        shop.send(f"HTTP/1.1 200 OK\r\nTrailer: Grpc-Status\r\nTransfer-Encoding: chunked\r\n\r\n{body}0\r\n"
+                  "Grpc-Status: 13\r\nConnection: x\r\n\r\n")
+        assert (client.message().headers["Trailer"], client.trailers) == ("Grpc-Status", [("Grpc-Status", "13")])
+        client.get()
+        shop.head()
+
+
+def test_a_response_that_was_held_for_a_retry_keeps_its_trailers(gateway, upstream, connect):
+    rules = "rules: [{name: r, algorithm: token-bucket, rate: 1/h}]"
+    client = connect(gateway(upstream.url, rules, "retry: {backoff: 1ms}")).get()
+    shop = upstream.accept()
+    shop.head()
+    shop.send("HTTP/1.1 503 Busy\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Why: load\r\n\r\n")
+    assert (client.message().body, client.trailers) == (b"a", [("X-Why", "load")])
+
+
+def test_no_trailer_gets_past_a_rule(gateway, upstream, connect):
+    server = gateway(upstream.url, """
+        rules: [{name: r, match: {method: POST}, key: header.x-user, algorithm: token-bucket, rate: 99/h}]""")
+    for name in ["x_user", "X-HTTP-Method-Override", "X-Forwarded-For", "Authorization", "Cookie", "Host"]:
+        client = connect(server).send(CHUNKED + "2\r\nhi\r\n")
+        shop = upstream.accept()
+        assert shop.head() and shop.chunk() == b"hi"
+        assert client.send(f"0\r\n{name}: DELETE\r\n\r\n").message().status == 400
+        assert shop.rest() == b""
+
+
 def test_endless_trailers_are_cut_off(gateway, upstream, connect):
     assert connect(gateway(upstream.url)).send(CHUNKED + "0\r\n" + "X: y\r\n" * 20_000).message().status == 400
 

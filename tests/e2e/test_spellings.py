@@ -43,10 +43,69 @@ def test_another_way_to_name_a_method_gains_nothing(gateway, nginx, connect):
     client = connect(gateway(nginx.url, rule("match: {method: [GET, DELETE]}", "0/s")))
     assert ask(client, "POST /?method=DELETE&_method=PUT") == 200
     assert ask(client, "HEAD /") == 429
-    for target in ["/?_method=delete", "/?a=1;%5Fmethod=%44ELETE"]:
+    for target in ["/?_method=delete", "/?+.method%00x=delete", "/?a=1;%5Fmethod=%44ELETE"]:
         assert ask(client, f"POST {target}") == 429
     for header in ["X-HTTP-Method-Override: DELETE", "X-HTTP-Method: get", "X_Method_Override: PUT, DELETE"]:
         assert ask(client, "POST /", header) == 429
+
+
+FORM, JSON = "Content-Type: application/x-www-form-urlencoded", "Content-Type: application/json"
+PARTS = "Content-Type: multipart/form-data; boundary=b"
+
+
+def part(header, value="DELETE"):
+    return f"--b\r\n{header}\r\n\r\n{value}\r\n--b--\r\n"
+
+
+def test_a_method_in_the_body_gains_nothing(gateway, nginx, connect):
+    client = connect(gateway(nginx.url, rule("match: {method: [DELETE, PURGE]}", "0/s")))
+    named = "Content-Disposition: form-data; name"
+    deleting = [
+        *[(FORM, body) for body in ["_method=DELETE", "a=1&%5fmethod=d%65lete&b=2", "a=1; [_method]=purge",
+                                    "+.method%00x=DELETE", "_method=PUT&_method=DELETE"]],
+        *[(PARTS, part(header)) for header in [f'{named}="_method"', f"{named}='.method'", f'{named}="\\_meth\\od"',
+                                               f'{named}="_met\r\nhod"', f"{named}*=UTF-8''%5Fmethod",
+                                               "Content-ID: _method"]],
+        (PARTS, part(f"{named}=_method").replace("\r", "")), (JSON, '{"a": "\\"{", "\\u005fmethod" : "delet\\u0065"}'),
+        ("X-No-Type: 1", "_method=DELETE"), ("Content-Type: multipart/mixed", "_method=DELETE"),
+        (f"{FORM}; a=/json", '{"_method": "DELETE"}'), (f"{FORM}; charset=IBM037", "x"),
+        (f"{FORM}\r\nContent-Encoding: gzip", "x"),
+    ]
+    harmless = [(FORM, "payment_method=delete&a=_method%3DDELETE&method=DELETE"), (FORM, "_method=PATCH"),
+                (PARTS, part(f'{named}="a"; filename*=UTF-8\'\'a')), (PARTS, part(f'{named}="a"', "_method=DELETE")),
+                (f'{JSON}; charset="UTF-8"', '{"a": {"_method": "DELETE"}, "b": ["_method", "DELETE"]}'),
+                ("Content-Type: text/plain", "_method=DELETE")]
+    for status, requests in [(429, deleting), (200, harmless)]:
+        for header, body in requests:
+            assert ask(client, "POST /", header, body=body) == status, (header, body)
+
+
+@pytest.mark.parametrize("settings, status", [
+    ("unless: {method: POST}, algorithm: sliding-window, rate: 0/s", 429),
+    ("match: {method: 'DEL*'}, cost: body.amount, algorithm: sliding-window, rate: 1/s", 429),
+    ("tier: method, tiers: {DELETE: 0/s}, algorithm: sliding-window, rate: 9/s", 400),
+    ("match: {method: DELETE}, mode: shadow, algorithm: sliding-window, rate: 0/s", 200),
+])
+def test_a_method_in_the_body_counts_as_one_in_the_query_does(gateway, nginx, connect, settings, status):
+    client = connect(gateway(nginx.url, f"rules: [{{name: r, {settings}}}]"))
+    assert ask(client, "POST /", FORM, body="amount=2") == 200
+    assert ask(client, "POST /", FORM, body="amount=2&_method=DELETE") == status
+
+
+def test_a_large_body_streams_and_a_late_method_never_reaches_the_upstream(gateway, upstream, connect):
+    server = gateway(upstream.url, rule("match: {method: DELETE, path: /a}", "0/s"), "body_limit: 1KiB")
+    for target, start, end, status in [("/a", "_method=DELETE&" + "x" * 2000, "", 429), ("/b", "x", "", 200),
+                                       ("/a", "x" * 2000, "&_method=PUT", 200), ("/a", "x" * 2000, "&_method=DELETE", 400)]:
+        client = connect(server).send(f"POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: 3000\r\n\r\n{start}")
+        if status != 429:
+            shop = upstream.accept()
+            assert shop.head() and shop.file.read(len(start)).decode() == start
+            client.send(end.rjust(3000 - len(start), "x"))
+            rest = shop.file.read(3000 - len(start))
+            assert (len(rest) == 3000 - len(start)) == (status == 200)
+            if status == 200:
+                shop.answer("", "Connection: close")
+        assert client.message().status == status
 
 
 def test_an_overridden_method_earns_no_exemption_and_no_route(gateway, nginx, connect):

@@ -46,7 +46,10 @@ class Wire:
 
     def chunk(self):
         data = self.file.read(int(self.file.readline(), 16))
-        assert self.file.read(2) == b"\r\n"
+        if data:
+            assert self.file.read(2) == b"\r\n"
+        else:
+            self.trailers = http.client.parse_headers(self.file).items()
         return data
 
     def message(self):

@@ -20,6 +20,7 @@ void fuzz_start(void)
 	             "cors: {origins: ['https://shop.example']}\n"
 	             "rules:\n"
 	             "- {name: closed, match: {path: /closed}, algorithm: token-bucket, rate: 0/s}\n"
+	             "- {name: kept, match: {method: DELETE, path: /kept}, algorithm: token-bucket, rate: 0/s}\n"
 	             "- {name: pay, match: {path: /pay}, cost: body.amount, algorithm: fixed-window, rate: 9/day}\n"
 	             "- {name: sale, match: {path: /sale}, key: header.x-user, algorithm: token-bucket, rate: 1/h,\n"
 	             "   on_refuse: {status: 503, body: 'Try in {retry_after} s'}}\n"
@@ -39,7 +40,7 @@ static void append_request(struct buffer *out, struct span method, struct span t
 static bool read_body(struct http_parser *parser, struct span *input, struct buffer *body)
 {
 	while (parser->stage != STAGE_HEAD && input->length && !parser->error)
-		buffer_append(body, http_parser_read_body(parser, input));
+		buffer_append(body, http_parser_read_body(parser, input, NULL));
 	return parser->stage == STAGE_HEAD && !parser->error;
 }
 
@@ -87,16 +88,36 @@ static size_t number_of(struct span digits, int base)
 	return number;
 }
 
+static struct span take_name(struct span *line)
+{
+	const struct span name = span_cut(line, ':');
+	for (size_t i = 0; i < name.length; i++)
+		REQUIRE(g_ascii_isalnum(name.at[i]) || strchr("!#$%&'*+-.^_`|~", name.at[i]));
+	return name;
+}
+
+static bool take_trailers(struct span *rest)
+{
+	for (struct span line; take_line(rest, &line);) {
+		if (!line.length)
+			return true;
+		const struct span name = take_name(&line);
+		REQUIRE(name.length && !span_equals_caseless(name, SPAN("X-User")) &&
+		        !span_equals_caseless(name, SPAN("Content-Length")));
+	}
+	return false;
+}
+
 static bool take_chunks(struct span *rest, struct buffer *body)
 {
 	for (struct span line; take_line(rest, &line);) {
 		const size_t size = number_of(line, 16);
 		buffer_append(body, fuzz_take_bytes(rest, size));
+		if (!size)
+			return take_trailers(rest);
 		if (!take_line(rest, &line))
 			break;
 		REQUIRE(!line.length);
-		if (!size)
-			return true;
 	}
 	return false;
 }
@@ -106,9 +127,7 @@ static bool take_fields_and_body(struct span *rest, struct buffer *body)
 	size_t hosts = 0, framings = 0, chains = 0, length = 0;
 	bool is_chunked = false;
 	for (struct span value; REQUIRE(take_line(rest, &value)), value.length;) {
-		const struct span name = span_cut(&value, ':');
-		for (size_t i = 0; i < name.length; i++)
-			REQUIRE(g_ascii_isalnum(name.at[i]) || strchr("!#$%&'*+-.^_`|~", name.at[i]));
+		const struct span name = take_name(&value);
 		const bool sized = span_equals_caseless(name, SPAN("Content-Length"));
 		const bool coded = span_equals_caseless(name, SPAN("Transfer-Encoding"));
 		const bool chain = span_equals_caseless(name, SPAN("X-Forwarded-For"));

@@ -8,7 +8,7 @@
 static const char requests[] = "GET /a?b=c HTTP/1.1\r\nHost: shop.example\r\nAccept:  */* \r\nEmpty:\r\n\r\n"
                                "POST http://other.example/b HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\n\r\nhello"
                                "PUT /c HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: Chunked\r\n\r\n"
-                               "3;x=\"y\"\r\n\r\n\r\r\n2\r\nhi\r\n0\r\nTrailer: z\r\n\r\n"
+                               "3;x=\"y\"\r\n\r\n\r\r\n2\r\nhi\r\n0\r\nTE: x\r\nTrailer: z\r\n\r\n"
                                "\r\nHEAD / HTTP/1.0\r\n\r\n";
 
 static void describe_head(struct buffer *story, const struct http_head *head)
@@ -29,6 +29,7 @@ static size_t read_in_pieces(struct span text, size_t most, uint64_t *seed, stru
 {
 	struct http_parser parser;
 	struct http_head head = { 0 };
+	struct buffer trailers = { 0 };
 	size_t whole_length = 0;
 	http_parser_init(&parser, HTTP_REQUEST);
 	while (text.length && !parser.error) {
@@ -39,18 +40,22 @@ static size_t read_in_pieces(struct span text, size_t most, uint64_t *seed, stru
 		text = span_after(text, length);
 		for (struct span input = { piece, length }; input.length && !parser.error;) {
 			if (parser.stage != STAGE_HEAD)
-				buffer_append(story, http_parser_read_body(&parser, &input));
+				buffer_append(story, http_parser_read_body(&parser, &input, &trailers));
 			else if (http_parser_read_head(&parser, &input, &head))
 				describe_head(story, &head);
 			else
 				continue;
 			http_head_clear(&head);
-			if (parser.stage == STAGE_HEAD && !parser.error)
-				whole_length = story->length;
+			if (parser.stage != STAGE_HEAD || parser.error)
+				continue;
+			buffer_append(story, buffer_span(&trailers));
+			buffer_clear(&trailers);
+			whole_length = story->length;
 		}
 		free(piece);
 	}
 	http_head_free(&head);
+	buffer_free(&trailers);
 	return whole_length;
 }
 
@@ -59,7 +64,7 @@ TEST(requests_are_read_the_same_in_pieces_of_any_size)
 	const struct span expected =
 	        SPAN("GET: /a?b=c\r\nfor: shop.example\r\nHost: shop.example\r\nAccept: */*\r\nEmpty: \r\n"
 	             "POST: /b\r\nfor: other.example\r\nHost: a\r\nContent-Length: 5\r\nhello"
-	             "PUT: /c\r\nfor: a\r\nHost: a\r\nTransfer-Encoding: Chunked\r\n\r\n\rhi"
+	             "PUT: /c\r\nfor: a\r\nHost: a\r\nTransfer-Encoding: Chunked\r\n\r\n\rhiTrailer: z\r\n"
 	             "HEAD: /\r\nfor: \r\n");
 	for (size_t size = 1; size <= sizeof(requests); size++) {
 		struct buffer story = { 0 };

@@ -1,18 +1,10 @@
 #include "server/edge/body_fields.h"
 
-static bool is_encoded(const struct http_head *request)
-{
-	for (const struct http_field *field = NULL; (field = http_head_find(request, SPAN("Content-Encoding"), field));)
-		if (field->value.length && !span_equals_caseless(field->value, SPAN("identity")))
-			return true;
-	return false;
-}
-
 struct findings body_fields_read(struct body_reader *reader, const struct http_head *request, struct span body)
 {
 	if (!body.length && http_method_is_safe(request->method))
 		return (struct findings){ 0 };
-	if (body.length && is_encoded(request))
+	if (body.length && http_head_is_encoded(request))
 		return (struct findings){ .status = 415,
 			                  .problem = "The body of this request must not be compressed." };
 	const struct http_field *type = http_head_find(request, SPAN("Content-Type"), NULL);

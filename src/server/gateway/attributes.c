@@ -1,11 +1,8 @@
 #include "server/gateway/attributes.h"
 
-#include <ctype.h>
-
-#include "rules/http.h"
+#include "server/gateway/method_scan.h"
 
 #define HEADER_PREFIX SPAN("header.")
-#define WORD_SIZE 32
 
 enum source {
 	SOURCE_NONE,
@@ -75,22 +72,6 @@ void attribute_plan_free(struct attribute_plan *plan)
 	buffer_free(&plan->steps);
 }
 
-static int folded(char c)
-{
-	return c == '_' ? '-' : tolower((unsigned char)c);
-}
-
-/* Many servers read X_User as X-User, so a rule on one must see the other. */
-static bool header_names_match(struct span a, struct span b)
-{
-	if (a.length != b.length)
-		return false;
-	for (size_t i = 0; i < a.length; i++)
-		if (folded(a.at[i]) != folded(b.at[i]))
-			return false;
-	return true;
-}
-
 static void add(struct buffer *attributes, struct penstock_text name, struct span value)
 {
 	const struct penstock_attribute attribute = { name, { value.at, value.length } };
@@ -101,7 +82,7 @@ static void add_headers(struct buffer *attributes, struct penstock_text name, co
 {
 	const struct span header = span_after(span_of_text(name), HEADER_PREFIX.length);
 	for (size_t i = 0; i < head->field_count; i++)
-		if (header_names_match(head->fields[i].name, header))
+		if (http_names_match(head->fields[i].name, header))
 			add(attributes, name, head->fields[i].value);
 }
 
@@ -135,38 +116,15 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 
 static bool is_method_override(struct span name)
 {
-	return header_names_match(name, SPAN("x-http-method-override")) ||
-	       header_names_match(name, SPAN("x-http-method")) || header_names_match(name, SPAN("x-method-override"));
+	return http_names_match(name, SPAN("x-http-method-override")) ||
+	       http_names_match(name, SPAN("x-http-method")) || http_names_match(name, SPAN("x-method-override"));
 }
 
-/* Returns: empty unless it is short enough to name a method. */
-static struct span decode_word(struct span text, char word[WORD_SIZE])
+void attributes_add_methods(struct buffer *attributes, uint64_t methods, struct penstock_request *request)
 {
-	const struct penstock_text sent = { text.at, text.length };
-	return span_trim((struct span){ word, text.length > WORD_SIZE ? 0 : ps_percent_decode(sent, true, word) });
-}
-
-static void add_other_method(struct buffer *attributes, struct span asked)
-{
-	static const char *const methods[] = { "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "MERGE" };
-	for (size_t i = 0; i < sizeof(methods) / sizeof(*methods); i++)
-		if (span_equals_caseless(asked, span_of(methods[i])))
-			add(attributes, penstock_text("method"), span_of(methods[i]));
-}
-
-static void add_query_methods(struct buffer *attributes, struct span target)
-{
-	span_cut(&target, '?');
-	while (target.length) {
-		for (struct span pairs = span_cut(&target, '&'); pairs.length;) {
-			char word[WORD_SIZE];
-			struct span value = span_cut(&pairs, ';');
-			const struct span name = span_cut(&value, '=');
-			if (name.length >= SPAN("_method").length &&
-			    span_equals_caseless(decode_word(name, word), SPAN("_method")))
-				add_other_method(attributes, decode_word(value, word));
-		}
-	}
+	for (; methods; methods &= methods - 1)
+		add(attributes, penstock_text("method"), method_name((unsigned)__builtin_ctzll(methods)));
+	attributes_append(attributes, NULL, 0, request);
 }
 
 void attributes_add_other_methods(struct buffer *attributes, const struct attribute_plan *plan,
@@ -174,11 +132,24 @@ void attributes_add_other_methods(struct buffer *attributes, const struct attrib
 {
 	if (!plan->reads_method)
 		return;
+	struct span query = head->target;
+	span_cut(&query, '?');
+	uint64_t methods = methods_in_query(query);
 	for (size_t i = 0; i < head->field_count; i++)
 		for (struct span list = head->fields[i].value; is_method_override(head->fields[i].name) && list.length;)
-			add_other_method(attributes, span_trim(span_cut(&list, ',')));
-	add_query_methods(attributes, head->target);
-	attributes_append(attributes, NULL, 0, request);
+			methods |= method_named(span_trim(span_cut(&list, ',')));
+	attributes_add_methods(attributes, methods, request);
+}
+
+bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span name)
+{
+	size_t count;
+	const struct step *steps = steps_of(plan, &count);
+	for (size_t i = 0; i < count; i++)
+		if (steps[i].source == SOURCE_HEADER &&
+		    http_names_match(span_after(span_of_text(steps[i].name), HEADER_PREFIX.length), name))
+			return true;
+	return plan->reads_method && is_method_override(name);
 }
 
 void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,

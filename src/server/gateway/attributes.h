@@ -22,6 +22,8 @@ static inline bool attribute_is_claim_or_body_field(struct span name)
 /* Names that do not come straight from a head are passed over. Returns: false if memory is short. */
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count);
 void attribute_plan_free(struct attribute_plan *plan);
+/* Whether a header of that name would give an attribute. */
+bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span name);
 
 /* `attributes` is a buffer of struct penstock_attribute; these two point `request` at it. */
 void attributes_gather(struct buffer *attributes, const struct attribute_plan *plan, const struct exchange *exchange,
@@ -30,6 +32,8 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
  * Routes must not: they would send a POST where only a GET may go. */
 void attributes_add_other_methods(struct buffer *attributes, const struct attribute_plan *plan,
                                   const struct http_head *head, struct penstock_request *request);
+/* methods: a set, as in method_scan.h. */
+void attributes_add_methods(struct buffer *attributes, uint64_t methods, struct penstock_request *request);
 void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,
                        struct penstock_request *request);
 

@@ -6,6 +6,8 @@
 
 #define CLIENT_SUBJECT SPAN("X-Client-Subject")
 
+static const struct client stranger = { .vouched = false };
+
 static struct passage *caller_of(struct http_call *call)
 {
 	return OWNER_OF(call, struct passage, call);
@@ -52,6 +54,13 @@ static void on_body(struct http_call *call, struct span data)
 		http_call_pause(call, true);
 }
 
+static void on_trailers(struct http_call *call, struct span lines)
+{
+	struct passage *passage = caller_of(call);
+	if (!retry_holds_trailers(passage, lines))
+		exchange_end(&passage->exchange, lines);
+}
+
 static void on_drained(struct http_call *call)
 {
 	exchange_read_body(&caller_of(call)->exchange, true);
@@ -63,7 +72,8 @@ static void on_end(struct http_call *call)
 	outcome_report(passage, 0);
 	if (retry_after_response(passage))
 		return;
-	exchange_end(&passage->exchange);
+	if (!passage->exchange.progress.has_ended)
+		exchange_end(&passage->exchange, SPAN(""));
 	penstock_release(&passage->job);
 }
 
@@ -117,16 +127,47 @@ static bool is_hidden(const struct client *client, const struct listen_settings 
 	       (!client->vouched && (span_starts_caseless(name, SPAN("X-Forwarded-")) || replaces_target(name)));
 }
 
-static bool is_hidden_in_any_spelling(const struct passage *passage, struct span name)
+static bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client, struct span name)
 {
 	const struct listen_settings *listen = &passage->gateway->shared.settings->listen;
 	char dashed[64];
 	if (name.length > sizeof(dashed) || !memchr(name.at, '_', name.length))
-		return is_hidden(&passage->exchange.client, listen, name);
+		return is_hidden(client, listen, name);
 	/* Many servers read _ as -, but a proxy passes that spelling on as the client sent it. */
 	for (size_t i = 0; i < name.length; i++)
 		dashed[i] = (char)(name.at[i] == '_' ? '-' : name.at[i]);
-	return is_hidden(&(struct client){ .vouched = false }, listen, (struct span){ dashed, name.length });
+	return is_hidden(&stranger, listen, (struct span){ dashed, name.length });
+}
+
+static bool belongs_in_head(const struct passage *passage, struct span name)
+{
+	static const char *const names[] = { "Authorization",    "Content-Encoding", "Content-Length",
+		                             "Content-Type",     "Cookie",           "Host",
+		                             "Transfer-Encoding" };
+	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
+		if (http_names_match(name, span_of(names[i])))
+			return true;
+	return is_hidden_in_any_spelling(passage, &stranger, name) ||
+	       attribute_plan_reads_field(&passage->gateway->shared.settings->attributes, name);
+}
+
+bool forward_allows_trailers(const struct passage *passage)
+{
+	for (struct span lines = buffer_span(&passage->exchange.request.trailers); lines.length;) {
+		struct span line = span_cut(&lines, '\n');
+		if (belongs_in_head(passage, span_cut(&line, ':')))
+			return false;
+	}
+	return true;
+}
+
+void forward_cut_off(struct passage *passage, const char *problem)
+{
+	http_call_cancel(&passage->call);
+	if (passage->exchange.progress.status)
+		exchange_abort(&passage->exchange);
+	else
+		answer_error(passage, 400, problem);
 }
 
 static void write_unless_vouched(struct buffer *out, const struct exchange *exchange, struct span name,
@@ -153,7 +194,7 @@ static void write_request_fields(const struct passage *passage, struct buffer *o
 		const struct http_field *field = &request->fields[i];
 		if (field->kind == FIELD_HOST || field->kind == FIELD_EXPECT || http_field_is_hop_by_hop(field))
 			continue;
-		if (field->kind != FIELD_OTHER || !is_hidden_in_any_spelling(passage, field->name))
+		if (field->kind != FIELD_OTHER || !is_hidden_in_any_spelling(passage, &exchange->client, field->name))
 			http_write_field(out, field->name, field->value);
 	}
 	client_write_chain(&exchange->client, exchange->peer, request, out);
@@ -166,14 +207,14 @@ static void write_request_fields(const struct passage *passage, struct buffer *o
 
 static void start_request_body(struct passage *passage)
 {
-	const int64_t length =
-	        passage->has_whole_body ? (int64_t)passage->body.length : passage->exchange.request.body_length;
-	http_call_start_body(&passage->call, length);
+	const struct http_head *request = &passage->exchange.request;
+	const bool is_sized = passage->has_whole_body && !request->trailers.length;
+	http_call_start_body(&passage->call, is_sized ? (int64_t)passage->body.length : request->body_length);
 	http_call_write(&passage->call, buffer_span(&passage->body));
 	if (!passage->retrying.progress.keeps_body)
 		intake_release_body(passage);
 	if (passage->has_whole_body)
-		http_call_end(&passage->call);
+		http_call_end(&passage->call, buffer_span(&request->trailers));
 	else
 		exchange_read_body(&passage->exchange, !http_call_is_congested(&passage->call));
 }
@@ -191,7 +232,7 @@ static struct span upstream_target(const struct passage *passage)
 
 void forward_start(struct passage *passage)
 {
-	static const struct http_call_events events = { on_head, on_body, on_drained, on_end, on_failed };
+	static const struct http_call_events events = { on_head, on_body, on_trailers, on_drained, on_end, on_failed };
 	struct gateway *gateway = passage->gateway;
 	const struct http_head *request = &passage->exchange.request;
 	struct http_pool *pool = &gateway->pools[passage->upstream - gateway->shared.settings->upstreams];

@@ -14,10 +14,13 @@ void passage_log(struct passage *passage)
 static void on_body(struct exchange *exchange, struct span data)
 {
 	struct passage *passage = passage_of(exchange);
-	if (passage->stage == PASSAGE_FORWARDED)
+	if (passage->stage != PASSAGE_FORWARDED)
+		intake_body(passage, data);
+	else if (intake_allows_late_body(passage, data))
 		forward_body(passage, data);
 	else
-		intake_body(passage, data);
+		forward_cut_off(passage,
+		                "The _method field comes too late in this body. Send it first, or in the query.");
 }
 
 /* The end may come with the last piece, at whichever stage that piece left the passage in. */
@@ -25,8 +28,10 @@ static void on_body_end(struct exchange *exchange)
 {
 	struct passage *passage = passage_of(exchange);
 	passage->has_whole_body = true;
-	if (passage->stage == PASSAGE_FORWARDED) {
-		http_call_end(&passage->call);
+	if (!forward_allows_trailers(passage)) {
+		forward_cut_off(passage, "A trailer of this request belongs among its headers.");
+	} else if (passage->stage == PASSAGE_FORWARDED) {
+		http_call_end(&passage->call, buffer_span(&exchange->request.trailers));
 		outcome_start_clock(passage);
 	} else if (passage->stage == PASSAGE_ARRIVING) {
 		intake_body_end(passage);
@@ -115,9 +120,11 @@ bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, 
 	const struct penstock_text *inputs = penstock_rules_inputs(settings->rules, &input_count);
 	gateway->body_reader = ps_body_reader_new(inputs, input_count, "body.");
 	gateway->routes = settings->routes ? ps_match_state_new(settings->routes) : NULL;
+	const struct matcher *watched = settings->method_watch.matcher;
+	gateway->watched = watched ? ps_match_state_new(watched) : NULL;
 	gateway->verifier = shared->jwt ? jwt_verifier_new(shared->jwt, &loop->uv) : NULL;
 	return gateway->body_reader && (gateway->routes || !settings->routes) && (gateway->verifier || !shared->jwt) &&
-	       open_pools(gateway, loop);
+	       (gateway->watched || !watched) && open_pools(gateway, loop);
 }
 
 void gateway_close(struct gateway *gateway)
@@ -136,8 +143,8 @@ void gateway_close(struct gateway *gateway)
 
 void gateway_free(struct gateway *gateway)
 {
-	if (gateway->routes)
-		ps_match_state_free(gateway->routes);
+	ps_match_state_free(gateway->routes);
+	ps_match_state_free(gateway->watched);
 	if (gateway->body_reader)
 		ps_body_reader_free(gateway->body_reader);
 	buffer_free(&gateway->scratch);

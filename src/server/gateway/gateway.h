@@ -25,6 +25,7 @@ struct gateway {
 	struct http_pool *pools; /* by upstream */
 	size_t pool_count;
 	struct match_state *routes;
+	struct match_state *watched; /* for the method watch, or NULL */
 	struct jwt_verifier *verifier;
 	struct body_reader *body_reader;
 	size_t held_body_bytes;

@@ -24,7 +24,7 @@ static void reset(struct passage *passage, struct gateway *gateway)
 {
 	passage->gateway = gateway;
 	passage->stage = PASSAGE_ARRIVING;
-	passage->has_answer = passage->is_stream = passage->is_logged = false;
+	passage->has_answer = passage->is_stream = passage->is_logged = passage->scans_methods = false;
 	passage->has_whole_body = !exchange_has_body(&passage->exchange);
 	retry_reset(passage);
 	passage->jwt_wait = (struct jwt_wait){ .resume = resume_with_keys };
@@ -87,13 +87,14 @@ static bool add_claims(struct passage *passage)
 	return claims.status != JWT_WAITING && take_findings(passage, claims, PENSTOCK_NEEDS_JWT);
 }
 
-static struct findings judge_body_size(const struct passage *passage)
+static const struct findings too_large = { .status = 413, .problem = "The body of this request is too large." };
+
+static struct findings judge_held_body(const struct passage *passage)
 {
 	const struct gateway *gateway = passage->gateway;
 	const size_t limit = gateway->shared.settings->body_limit;
-	const int64_t declared = passage->exchange.request.body_length;
-	if (passage->body.length > limit || (declared > 0 && (uint64_t)declared > limit))
-		return (struct findings){ .status = 413, .problem = "The body of this request is too large." };
+	if (passage->body.length > limit)
+		return too_large;
 	const bool has_few = seat_count(&passage->exchange.peer->seat) <= FEW_CONNECTIONS;
 	const size_t bodies_max = HELD_BODIES_MAX - (has_few ? 0 : FEW_CONNECTIONS);
 	if (passage->body.failed ||
@@ -106,7 +107,9 @@ static struct findings judge_body_size(const struct passage *passage)
 static bool add_body_fields(struct passage *passage)
 {
 	struct exchange *exchange = &passage->exchange;
-	struct findings fields = judge_body_size(passage);
+	const int64_t declared = exchange->request.body_length;
+	const bool is_too_large = declared > 0 && (uint64_t)declared > passage->gateway->shared.settings->body_limit;
+	struct findings fields = is_too_large ? too_large : judge_held_body(passage);
 	if (!fields.status && !passage->has_whole_body) {
 		exchange_read_body(exchange, true);
 		return false;
@@ -118,6 +121,53 @@ static bool add_body_fields(struct passage *passage)
 	return take_findings(passage, fields, passage->body.failed ? ANY_NEED_OF_BODY : PENSTOCK_NEEDS_BODY);
 }
 
+static enum method_effect effect_of(struct passage *passage, uint64_t methods)
+{
+	const struct gateway *gateway = passage->gateway;
+	return method_watch_effect(&gateway->shared.settings->method_watch, gateway->watched, &passage->attributes,
+	                           &passage->job.request, methods);
+}
+
+static void consider_body_methods(struct passage *passage)
+{
+	const unsigned formats = passage->gateway->watched ? method_scan_formats(&passage->exchange.request) : 0;
+	passage->scans_methods = formats && effect_of(passage, METHODS_ALL) != METHODS_CHANGE_NOTHING;
+	if (passage->scans_methods)
+		method_scan_start(&passage->method_scan, formats);
+}
+
+/* A body that cannot be held whole is decided by its start, and the rest is scanned on its way to the upstream.
+ * Returns: false if the request has been answered, or waits for more of its body. */
+static bool add_body_methods(struct passage *passage)
+{
+	if (!passage->has_whole_body && !passage->retrying.progress.has_begun && !judge_held_body(passage).status) {
+		exchange_read_body(&passage->exchange, true);
+		return false;
+	}
+	passage->body_methods = method_scan_result(&passage->method_scan);
+	if (effect_of(passage, passage->body_methods) != METHODS_CHANGE_NOTHING) {
+		attributes_add_methods(&passage->attributes, passage->body_methods, &passage->job.request);
+		passage->needs = penstock_request_needs(passage->gateway->caller, &passage->job.request);
+	}
+	if (passage->attributes.failed || passage->body.failed)
+		answer_error(passage, 503, "The gateway is out of memory.");
+	return passage->stage == PASSAGE_ARRIVING;
+}
+
+bool intake_allows_late_body(struct passage *passage, struct span data)
+{
+	if (!passage->scans_methods)
+		return true;
+	method_scan_feed(&passage->method_scan, data);
+	const uint64_t methods = method_scan_result(&passage->method_scan);
+	if (!(methods & ~passage->body_methods))
+		return true;
+	gather_from_head(passage);
+	add_other_methods(passage);
+	attributes_add_methods(&passage->attributes, passage->body_methods, &passage->job.request);
+	return effect_of(passage, methods) != METHODS_ADD_RULES;
+}
+
 /* Claims and fields lie in the worker's scratch space, so after any wait they are gathered afresh and used at once.
  * The token goes first: a bad one costs no room for its body. */
 static void examine(struct passage *passage)
@@ -125,6 +175,8 @@ static void examine(struct passage *passage)
 	exchange_read_body(&passage->exchange, false);
 	gather_from_head(passage);
 	add_other_methods(passage);
+	if (passage->scans_methods && !add_body_methods(passage))
+		return;
 	if (passage->needs & ANY_NEED_OF_JWT && !add_claims(passage))
 		return;
 	if (passage->needs & ANY_NEED_OF_BODY && !add_body_fields(passage))
@@ -149,7 +201,8 @@ void intake_begin(void *context, struct exchange *const *exchanges, size_t count
 		if (!find_route(passage))
 			continue;
 		passage->needs = penstock_request_needs(gateway->caller, &passage->job.request);
-		if (!passage->needs) {
+		consider_body_methods(passage);
+		if (!passage->needs && !passage->scans_methods) {
 			batch[batched++] = passage;
 			continue;
 		}
@@ -171,7 +224,9 @@ bool intake_keep_body(struct passage *passage, struct span data)
 void intake_body(struct passage *passage, struct span data)
 {
 	intake_keep_body(passage, data);
-	if (judge_body_size(passage).status)
+	if (passage->scans_methods)
+		method_scan_feed(&passage->method_scan, data);
+	if (judge_held_body(passage).status)
 		examine(passage);
 }
 

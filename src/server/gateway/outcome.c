@@ -97,7 +97,7 @@ static void on_failed(struct http_call *call, unsigned status)
 
 bool orphan_begin(struct passage *passage)
 {
-	static const struct http_call_events events = { on_head, on_body, on_drained, on_end, on_failed };
+	static const struct http_call_events events = { on_head, on_body, on_body, on_drained, on_end, on_failed };
 	struct call_progress *call = &passage->call.progress;
 	if (!call->is_active || !passage->job.answer.holds || !call->was_sent || !call->has_request_ended ||
 	    call->is_stream)

@@ -8,6 +8,7 @@
 #define PENSTOCK_SERVER_GATEWAY_PASSAGE_H
 
 #include "server/gateway/gateway.h"
+#include "server/gateway/method_scan.h"
 #include "server/gateway/retry.h"
 #include "server/gateway/target.h"
 
@@ -34,6 +35,8 @@ struct passage {
 	enum target_shape shape;
 	unsigned needs; /* PENSTOCK_NEEDS_BODY and the like */
 	bool has_answer, has_whole_body, is_stream, is_logged;
+	bool scans_methods;    /* _method in its body could bring it under more rules */
+	uint64_t body_methods; /* those that it was decided with */
 
 	struct buffer attributes;
 	struct buffer body; /* what was read of it for the rules, or is kept for another attempt */
@@ -44,6 +47,7 @@ struct passage {
 	struct http_call call;
 	struct outcome outcome;
 	struct retrying retrying;
+	struct method_scan method_scan;
 };
 
 static inline struct passage *passage_of(struct exchange *exchange)
@@ -57,6 +61,8 @@ void passage_log(struct passage *passage);
 void intake_begin(void *context, struct exchange *const *exchanges, size_t count);
 void intake_body(struct passage *passage, struct span data);
 void intake_body_end(struct passage *passage);
+/* For a piece of the body that the rules did not wait for. Returns: false if it names a method that they had to see. */
+bool intake_allows_late_body(struct passage *passage, struct span data);
 /* Returns: false if memory is short. */
 bool intake_keep_body(struct passage *passage, struct span data);
 /* Submits it to the rules again. */
@@ -78,6 +84,10 @@ void answer_refusal(struct passage *passage);
 
 void forward_start(struct passage *passage);
 void forward_body(struct passage *passage, struct span data);
+/* Some servers add trailers to the headers, so none may be a field that the rules or the gateway go by. */
+bool forward_allows_trailers(const struct passage *passage);
+/* Ends a request with a 400, so that an upstream that has part of its body never sees it whole. */
+void forward_cut_off(struct passage *passage, const char *problem);
 void forward_response_head(struct passage *passage, const struct http_head *response);
 
 /* These do nothing unless the job holds a permit or awaits an outcome. failed_status: 0 if the call did not fail. */
@@ -98,6 +108,7 @@ void retry_keep_body(struct passage *passage, struct span data);
 /* Each returns: whether it has taken the event over, so that the client is not to be told. */
 bool retry_holds_head(struct passage *passage, const struct http_head *response);
 bool retry_holds_body(struct passage *passage, struct span data);
+bool retry_holds_trailers(struct passage *passage, struct span lines);
 bool retry_after_response(struct passage *passage);
 bool retry_after_failure(struct passage *passage, unsigned status);
 /* The rules did not admit this attempt. Returns: whether there was one before, whose failure is now the answer. */

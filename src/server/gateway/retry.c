@@ -105,11 +105,34 @@ bool retry_holds_head(struct passage *passage, const struct http_head *response)
 	return retrying->progress.holds_response;
 }
 
-static void send_held_response(struct passage *passage)
+static void write_held_response(struct passage *passage)
 {
 	forward_response_head(passage, &passage->retrying.head);
 	exchange_write(&passage->exchange, buffer_span(&passage->retrying.body));
+}
+
+static void send_held_response(struct passage *passage)
+{
+	write_held_response(passage);
 	drop_response(&passage->retrying);
+}
+
+static void send_whole_held_response(struct passage *passage)
+{
+	write_held_response(passage);
+	exchange_end(&passage->exchange, buffer_span(&passage->retrying.head.trailers));
+	drop_response(&passage->retrying);
+}
+
+bool retry_holds_trailers(struct passage *passage, struct span lines)
+{
+	struct retrying *retrying = &passage->retrying;
+	if (!retrying->progress.holds_response)
+		return false;
+	buffer_append(&retrying->head.trailers, lines);
+	if (retrying->head.trailers.failed)
+		send_held_response(passage);
+	return retrying->progress.holds_response;
 }
 
 bool retry_holds_body(struct passage *passage, struct span data)
@@ -155,7 +178,7 @@ bool retry_after_response(struct passage *passage)
 	if (goes_on)
 		try_again(passage, passage->retrying.head.status);
 	else
-		send_held_response(passage);
+		send_whole_held_response(passage);
 	return goes_on;
 }
 
@@ -186,8 +209,7 @@ bool retry_gives_up(struct passage *passage)
 	const struct retry_progress *progress = &passage->retrying.progress;
 	if (progress->holds_response) {
 		passage->stage = PASSAGE_ANSWERED;
-		send_held_response(passage);
-		exchange_end(&passage->exchange);
+		send_whole_held_response(passage);
 	} else if (progress->failed_status) {
 		answer_upstream_failure(passage, progress->failed_status);
 	}

@@ -132,7 +132,7 @@ bool gateway_settings_read(struct gateway_settings *settings, const struct node 
 	       ps_node_size(ps_node_get(section, "body_limit"), &settings->body_limit, error) &&
 	       limit_headers_read(ps_node_get(section, "limit_headers"), &settings->limit_headers, error) &&
 	       access_log_settings_read(&settings->access_log, section, rules, error) &&
-	       plan_attributes(settings, error);
+	       plan_attributes(settings, error) && method_watch_init(&settings->method_watch, rules, error);
 }
 
 void gateway_settings_free(struct gateway_settings *settings)
@@ -145,6 +145,7 @@ void gateway_settings_free(struct gateway_settings *settings)
 	free(settings->fallbacks);
 	if (settings->routes)
 		ps_matcher_free(settings->routes);
+	method_watch_free(&settings->method_watch);
 	attribute_plan_free(&settings->attributes);
 	access_log_settings_free(&settings->access_log);
 }

@@ -5,6 +5,7 @@
 #include "rules/routes.h"
 #include "server/gateway/access_log.h"
 #include "server/gateway/attributes.h"
+#include "server/gateway/method_watch.h"
 #include "server/gateway/upstream.h"
 #include "server/http/call.h"
 #include "server/http/listen_settings.h"
@@ -27,6 +28,7 @@ struct gateway_settings {
 	const struct upstream **fallbacks;       /* by rule: its on_refuse upstream, or NULL */
 
 	struct attribute_plan attributes;
+	struct method_watch method_watch;
 	struct access_log_settings access_log;
 };
 

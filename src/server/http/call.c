@@ -73,6 +73,8 @@ static void complete(struct http_call *call, bool has_more_input)
 {
 	struct call_progress *progress = &call->progress;
 	struct transport *transport = progress->connection->transport;
+	if (call->response.trailers.length)
+		progress->events->trailers(call, buffer_span(&call->response.trailers));
 	http_pool_note_result(progress->connection, call->response.status >= 500);
 	if (call->response.keeps_alive && !has_more_input && progress->has_request_ended && !call->output.length &&
 	    !transport_queued(transport)) {
@@ -139,7 +141,7 @@ static const char *read_piece(struct http_call *call, struct span *input)
 	if (!call->progress.has_response)
 		return http_parser_read_head(&call->parser, input, &call->response) ? accept_head(call)
 		                                                                    : call->parser.error;
-	const struct span data = http_parser_read_body(&call->parser, input);
+	const struct span data = http_parser_read_body(&call->parser, input, &call->response.trailers);
 	if (data.length)
 		call->progress.events->body(call, data);
 	return call->parser.error;
@@ -321,11 +323,11 @@ void http_call_write(struct http_call *call, struct span data)
 	wake(call);
 }
 
-void http_call_end(struct http_call *call)
+void http_call_end(struct http_call *call, struct span trailers)
 {
 	if (!call->progress.is_active)
 		return;
-	http_write_body_end(&call->output, call->progress.is_chunked);
+	http_write_body_end(&call->output, call->progress.is_chunked, trailers);
 	call->progress.has_request_ended = true;
 	wake(call);
 }

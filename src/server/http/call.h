@@ -25,6 +25,8 @@ struct http_call_events {
 	/* Not for interim responses. After a 101, both bodies are the bytes of the WebSocket. */
 	void (*head)(struct http_call *call, const struct http_head *response);
 	void (*body)(struct http_call *call, struct span data);
+	/* Just before `end`, if the response has any: as in a head. */
+	void (*trailers)(struct http_call *call, struct span lines);
 	/* The call is no longer congested. */
 	void (*drained)(struct http_call *call);
 	/* One of these two comes last. `status` is 504 for a timeout, 503 if it was crowded out, else 502; the cause
@@ -83,7 +85,7 @@ void http_call_ask_for_websocket(struct http_call *call);
 
 /* These three do nothing once the call is over. */
 void http_call_write(struct http_call *call, struct span data);
-void http_call_end(struct http_call *call);
+void http_call_end(struct http_call *call, struct span trailers);
 /* Holds the response back, or lets it flow. A piece that was already read still comes. */
 void http_call_pause(struct http_call *call, bool paused);
 

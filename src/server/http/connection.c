@@ -174,7 +174,8 @@ static bool read_body(struct http_connection *connection, struct span *input)
 		reject(connection, 400, "The body was cut short");
 		return true;
 	}
-	const struct span data = http_parser_read_body(parser, input);
+	struct buffer *trailers = connection->reading ? &connection->reading->request.trailers : NULL;
+	const struct span data = http_parser_read_body(parser, input, trailers);
 	connection->body_since_wait += data.length;
 	if (connection->body_since_wait >= BODY_STEP_BYTES || parser->stage == STAGE_HEAD)
 		connection->wait = WAIT_NOTHING;

@@ -1,3 +1,4 @@
+#include "server/base/log.h"
 #include "server/http/connection.h"
 
 struct span http_status_reason(unsigned status)
@@ -137,9 +138,11 @@ void exchange_write(struct exchange *exchange, struct span data)
 	http_connection_wake(exchange->connection);
 }
 
-void exchange_end(struct exchange *exchange)
+void exchange_end(struct exchange *exchange, struct span trailers)
 {
-	http_write_body_end(&exchange->output, exchange->progress.is_chunked);
+	if (trailers.length && !exchange->progress.is_chunked)
+		LOG_WARNING("a response's trailers are lost, since its client speaks HTTP/1.0");
+	http_write_body_end(&exchange->output, exchange->progress.is_chunked, trailers);
 	exchange->progress.has_ended = true;
 	http_connection_wake(exchange->connection);
 }
@@ -150,7 +153,7 @@ void exchange_send(struct exchange *exchange, struct span content_type, struct s
 		http_write_field(&exchange->output, SPAN("Content-Type"), content_type);
 	exchange_start_body(exchange, (int64_t)body.length);
 	exchange_write(exchange, body);
-	exchange_end(exchange);
+	exchange_end(exchange, SPAN(""));
 }
 
 void exchange_abort(struct exchange *exchange)

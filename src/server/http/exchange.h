@@ -66,7 +66,8 @@ void exchange_start_body(struct exchange *exchange, int64_t body_length);
 /* Ends the fields of a 101 response. From here on, both bodies are the bytes of the WebSocket. */
 void exchange_start_tunnel(struct exchange *exchange);
 void exchange_write(struct exchange *exchange, struct span data);
-void exchange_end(struct exchange *exchange);
+/* trailers: as in a head. */
+void exchange_end(struct exchange *exchange, struct span trailers);
 /* Ends the fields, writes the whole body and ends the response. */
 void exchange_send(struct exchange *exchange, struct span content_type, struct span body);
 /* Closes the connection after what was written so far, so that the client sees a response cut short, or none. */

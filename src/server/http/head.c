@@ -1,19 +1,25 @@
 #include "server/http/head.h"
 
+#include <ctype.h>
+
 void http_head_clear(struct http_head *head)
 {
 	buffer_clear(&head->text);
 	buffer_clear(&head->field_memory);
-	*head = (struct http_head){ .text = head->text, .field_memory = head->field_memory };
+	buffer_clear(&head->trailers);
+	*head = (struct http_head){ .text = head->text,
+		                    .field_memory = head->field_memory,
+		                    .trailers = head->trailers };
 }
 
 void http_head_free(struct http_head *head)
 {
 	buffer_free(&head->text);
 	buffer_free(&head->field_memory);
+	buffer_free(&head->trailers);
 }
 
-static enum http_field_kind kind_of(struct span name)
+enum http_field_kind http_field_kind_of(struct span name)
 {
 #define KNOWN(name, kind)                                                                                              \
 	{                                                                                                              \
@@ -39,7 +45,6 @@ static enum http_field_kind kind_of(struct span name)
 		KNOWN("proxy-authorization", FIELD_HOP_BY_HOP),
 		KNOWN("proxy-connection", FIELD_HOP_BY_HOP),
 		KNOWN("te", FIELD_HOP_BY_HOP),
-		KNOWN("trailer", FIELD_HOP_BY_HOP),
 	};
 #undef KNOWN
 	for (size_t i = 0; i < sizeof(known) / sizeof(*known); i++)
@@ -53,7 +58,7 @@ bool http_head_add(struct http_head *head, struct span name, struct span value)
 {
 	if (!buffer_reserve(&head->field_memory, sizeof(struct http_field)))
 		return false;
-	const enum http_field_kind kind = kind_of(name);
+	const enum http_field_kind kind = http_field_kind_of(name);
 	head->field_memory.length += sizeof(struct http_field);
 	head->fields = (void *)head->field_memory.bytes;
 	head->fields[head->field_count++] = (struct http_field){ name, value, kind };
@@ -98,6 +103,29 @@ struct span http_head_value(const struct http_head *head, enum http_field_kind k
 		if (head->fields[i].kind == kind)
 			return head->fields[i].value;
 	return SPAN("");
+}
+
+bool http_head_is_encoded(const struct http_head *head)
+{
+	for (const struct http_field *field = NULL; (field = http_head_find(head, SPAN("Content-Encoding"), field));)
+		if (field->value.length && !span_equals_caseless(field->value, SPAN("identity")))
+			return true;
+	return false;
+}
+
+static int folded(char c)
+{
+	return c == '_' ? '-' : tolower((unsigned char)c);
+}
+
+bool http_names_match(struct span a, struct span b)
+{
+	if (a.length != b.length)
+		return false;
+	for (size_t i = 0; i < a.length; i++)
+		if (folded(a.at[i]) != folded(b.at[i]))
+			return false;
+	return true;
 }
 
 static bool list_has(struct span list, struct span item)

@@ -47,6 +47,7 @@ struct http_head {
 	unsigned kinds; /* a bit for each kind among the fields */
 
 	struct buffer text, field_memory; /* what the above point into */
+	struct buffer trailers; /* once a chunked body has ended: lines of "Name: value", each with its CRLF */
 };
 
 /* Empties the head, and keeps its memory for the next. A zeroed head is empty. */
@@ -64,6 +65,13 @@ const struct http_field *http_head_find(const struct http_head *head, struct spa
 
 /* Returns: the value of the first field of that kind, or an empty text. */
 struct span http_head_value(const struct http_head *head, enum http_field_kind kind);
+
+/* Whether the body has a Content-Encoding. */
+bool http_head_is_encoded(const struct http_head *head);
+
+enum http_field_kind http_field_kind_of(struct span name);
+/* In any letter case, and with _ for -, as many servers read names. */
+bool http_names_match(struct span a, struct span b);
 
 /* Whether any field of that kind has `item` in its comma-separated list. */
 bool http_head_lists(const struct http_head *head, enum http_field_kind kind, struct span item);

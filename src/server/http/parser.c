@@ -64,17 +64,25 @@ static bool cut_line(struct span *rest, struct span *line)
 	return line->length && line->at[--line->length] == '\r';
 }
 
+static bool split_field(struct http_parser *parser, struct span line, struct http_field *field)
+{
+	const struct span name = span_cut(&line, ':');
+	*field = (struct http_field){ .name = name, .value = span_trim(line) };
+	return (name.length && name.at + name.length != line.at && span_trim(name).length == name.length) ||
+	       fail(parser, 400, "A header is folded or has no name");
+}
+
 static bool read_fields(struct http_parser *parser, struct span rest, struct http_head *head)
 {
 	for (struct span line; cut_line(&rest, &line);) {
 		if (!line.length)
 			return !rest.length || fail(parser, 400, "The headers go on after an empty line");
-		const struct span name = span_cut(&line, ':');
-		if (!name.length || name.at + name.length == line.at || span_trim(name).length != name.length)
-			return fail(parser, 400, "A header is folded or has no name");
+		struct http_field field;
+		if (!split_field(parser, line, &field))
+			return false;
 		if (head->field_count == HTTP_FIELDS_MAX)
 			return fail(parser, 431, "There are more than 256 headers");
-		if (!http_head_add(head, name, span_trim(line)))
+		if (!http_head_add(head, field.name, field.value))
 			return fail(parser, 503, "Out of memory");
 	}
 	return fail(parser, 400, "A line does not end in CRLF");
@@ -243,13 +251,38 @@ static void check_framing(struct http_parser *parser, struct span framing)
 		fail(parser, 400, "Chunk extensions or trailers are larger than 64 KiB");
 }
 
-static struct span read_chunk(struct http_parser *parser, struct span *input)
+/* Fields that frame a message or belong to one connection mean nothing at its end, and could mislead the next reader.
+ * `text` is all that followed the last data: the end of that chunk, the empty chunk, the trailers and an empty line. */
+static void keep_trailers(struct http_parser *parser, struct buffer *text)
+{
+	struct span rest = buffer_span(text), line;
+	while (cut_line(&rest, &line) && !line.length)
+		;
+	text->length = 0;
+	for (struct http_field field; cut_line(&rest, &line) && line.length && split_field(parser, line, &field);) {
+		field.kind = http_field_kind_of(field.name);
+		if (http_field_is_hop_by_hop(&field))
+			continue;
+		memmove(text->bytes + text->length, line.at, line.length + strlen("\r\n"));
+		text->length += line.length + strlen("\r\n");
+	}
+	if (text->failed)
+		fail(parser, 503, "Out of memory");
+}
+
+static struct span read_chunk(struct http_parser *parser, struct span *input, struct buffer *trailers)
 {
 	parser->chunk = SPAN("");
 	const struct span taken = execute(parser, input, SIZE_MAX);
 	const struct span data = parser->chunk;
 	if (!parser->error)
 		check_framing(parser, data.length ? span_between(taken.at, data.at) : taken);
+	if (trailers && data.length)
+		trailers->length = 0;
+	else if (trailers && !parser->error)
+		buffer_append(trailers, taken);
+	if (trailers && parser->paused_at_end && !parser->error)
+		keep_trailers(parser, trailers);
 	if (parser->error)
 		return SPAN("");
 	if (data.length)
@@ -259,10 +292,10 @@ static struct span read_chunk(struct http_parser *parser, struct span *input)
 	return data;
 }
 
-struct span http_parser_read_body(struct http_parser *parser, struct span *input)
+struct span http_parser_read_body(struct http_parser *parser, struct span *input, struct buffer *trailers)
 {
 	if (parser->stage == STAGE_CHUNKED_BODY)
-		return read_chunk(parser, input);
+		return read_chunk(parser, input, trailers);
 	struct span data = *input;
 	if (parser->stage == STAGE_SIZED_BODY) {
 		if (data.length > parser->body_left)

@@ -39,10 +39,13 @@ static inline void http_write_body(struct buffer *out, struct span data, bool ch
 	buffer_append(out, SPAN("\r\n"));
 }
 
-static inline void http_write_body_end(struct buffer *out, bool chunked)
+static inline void http_write_body_end(struct buffer *out, bool chunked, struct span trailers)
 {
-	if (chunked)
-		buffer_append(out, SPAN("0\r\n\r\n"));
+	if (!chunked)
+		return;
+	buffer_append(out, SPAN("0\r\n"));
+	buffer_append(out, trailers);
+	buffer_append(out, SPAN("\r\n"));
 }
 
 #endif

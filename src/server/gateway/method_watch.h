@@ -1,0 +1,32 @@
+/* Tells whether a POST would come under more rules with a further method. Only then is its body worth reading. */
+#ifndef PENSTOCK_SERVER_GATEWAY_METHOD_WATCH_H
+#define PENSTOCK_SERVER_GATEWAY_METHOD_WATCH_H
+
+#include "rules/routes.h"
+#include "server/base/buffer.h"
+
+struct method_watch {
+	struct matcher *matcher; /* of the rules that a further method may bring in; NULL if there are none */
+	struct watched_rule {
+		bool is_shadow;
+		bool tells_methods_apart; /* in ways that the matcher cannot see */
+	} * rules;                        /* by selector */
+	uint64_t methods;                 /* that may bring one in */
+};
+
+enum method_effect {
+	METHODS_CHANGE_NOTHING,
+	METHODS_ADD_SHADOW_RULES,
+	METHODS_ADD_RULES,
+};
+
+/* Start zeroed, and free also after a failure. */
+bool method_watch_init(struct method_watch *watch, const struct penstock_rules *rules, struct penstock_error *error);
+void method_watch_free(struct method_watch *watch);
+
+/* What `methods` would change for the request that has these attributes, which are left as they were.
+ * state: for the watch's matcher. */
+enum method_effect method_watch_effect(const struct method_watch *watch, struct match_state *state,
+                                       struct buffer *attributes, struct penstock_request *request, uint64_t methods);
+
+#endif
