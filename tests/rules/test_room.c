@@ -205,24 +205,63 @@ TEST(tickets_per_ip_counts_new_tickets_by_address_block)
 	assert_int_equal(guests[1].place.number, 2);
 }
 
-TEST(past_the_most_lines_a_new_key_gets_no_ticket_until_one_empties)
+/* Returns: how many of 1,500 newcomers from the address get a ticket. The first is kept. */
+static size_t tickets_for(const char *address, struct guest *first)
 {
-	char key[16];
-	struct guest guest;
-	given_rule("key: item, algorithm: token-bucket, rate: 1/h" ROOM);
-	for (int i = 0; i <= ROOM_LINES_MAX; i++) {
-		snprintf(key, sizeof(key), "%d", i);
-		guest = (struct guest){ "item", .value = key };
-		assert_true(knock(&guest) && !knock(&guest));
-		if (waiting() == ROOM_LINES_MAX)
-			break;
+	size_t tickets = 0;
+	for (int i = 0; i < 1500; i++) {
+		struct guest guest = { address ? "ip" : NULL, .value = address };
+		knock(&guest);
+		if (guest.place.ticket[0] && !tickets++ && first)
+			*first = guest;
 	}
-	guest = (struct guest){ "item", .value = "one more" };
-	assert_true(knock(&guest) && !knock(&guest));
-	assert_string_equal(guest.place.ticket, "");
-	fixture.now_ns += 5 * SECOND;
-	assert_false(knock(&guest));
-	assert_int_equal(guest.place.number, 1);
+	return tickets;
+}
+
+TEST(by_default_a_public_address_has_a_thousand_places_and_gets_back_those_that_it_uses)
+{
+	struct guest first;
+	given_rule("algorithm: token-bucket, rate: 10/s, capacity: 1" ROOM);
+	assert_int_equal(tickets_for("203.0.113.9", &first), 1000);
+	fixture.now_ns += 100 * MS;
+	assert_true(knock(&first));
+	assert_int_equal(tickets_for("203.0.113.9", NULL), 1);
+	assert_int_equal(tickets_for("2001:db8::1", NULL), 1000);
+	for (const char *const *balancer = NAMES("10.1.2.3", "172.31.0.1", "127.0.0.1", "::1", "fd00::7"); *balancer;
+	     balancer++)
+		assert_int_equal(tickets_for(*balancer, NULL), 1500);
+	assert_int_equal(tickets_for(NULL, NULL), 1500);
+	given_rule(ONE_A_SECOND ", on_refuse: {waiting_room: {tickets_per_ip: unlimited}}");
+	assert_int_equal(tickets_for("203.0.113.9", NULL), 1499);
+}
+
+static void invent_keys(int first, int end)
+{
+	for (int i = first; i < end; i++) {
+		char key[16];
+		snprintf(key, sizeof(key), "%d", i);
+		knock(&(struct guest){ "item", .value = key });
+	}
+}
+
+TEST(invented_keys_keep_nobody_out_of_the_draw)
+{
+	struct guest early = { "item", .value = "teapot" }, crowded_out = { "item", .value = "kettle" };
+	struct guest latecomer = crowded_out;
+	given_rule("key: item, algorithm: token-bucket, rate: 1/h, on_refuse: {waiting_room: {opens_at: "
+	           "2027-01-04T00:00:10Z}}");
+	invent_keys(0, 10000);
+	assert_false(knock(&early));
+	assert_int_equal(waiting(), 10001);
+	invent_keys(10000, ROOM_LINES_MAX + 1000); /* a few share a line */
+	assert_false(knock(&crowded_out));
+	assert_int_equal(fixture.engine->states[0].room->line_count, ROOM_LINES_MAX);
+	fixture.now_ns += 9 * SECOND;
+	assert_false(knock(&latecomer));
+	const struct guest before = crowded_out;
+	assert_false(knock(&crowded_out));
+	assert_memory_equal(crowded_out.place.ticket, before.place.ticket, 8); /* its serial */
+	assert_int_equal(waiting(), 2);
 }
 
 static int restart_with(const char *bytes, size_t length)
@@ -296,7 +335,8 @@ int main(void)
 		RULES_TEST(a_visitor_stays_in_the_room_while_a_common_limit_is_briefly_full),
 		RULES_TEST(a_shadow_rule_has_no_room),
 		RULES_TEST(tickets_per_ip_counts_new_tickets_by_address_block),
-		RULES_TEST(past_the_most_lines_a_new_key_gets_no_ticket_until_one_empties),
+		RULES_TEST(by_default_a_public_address_has_a_thousand_places_and_gets_back_those_that_it_uses),
+		RULES_TEST(invented_keys_keep_nobody_out_of_the_draw),
 		RULES_TEST(a_saved_room_keeps_its_line_and_its_spent_tickets),
 		RULES_TEST(a_bad_setting_is_named),
 	};

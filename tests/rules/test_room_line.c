@@ -43,7 +43,10 @@ TEST(a_line_counts_as_its_model_does_while_it_swells_and_drains)
 
 static size_t bytes_of(const struct line *line)
 {
-	return line->shelf_count * (sizeof(struct shelf) + sizeof(struct block));
+	size_t bytes = 0;
+	for (size_t i = 0; i < line->shelf_count; i++)
+		bytes += sizeof(struct shelf) + block_bytes(line->shelves[i].block->capacity);
+	return bytes;
 }
 
 TEST(a_million_visitors_take_five_bytes_each_in_order_and_under_ten_shuffled)
@@ -63,11 +66,24 @@ TEST(a_million_visitors_take_five_bytes_each_in_order_and_under_ten_shuffled)
 	ps_line_free(&shuffled);
 }
 
+TEST(a_line_of_one_is_small_even_if_it_was_long)
+{
+	struct line line = { 0 };
+	for (uint32_t i = 0; i < 3000; i++)
+		ps_line_put(&line, i, mark_of(i == 1500 ? 30 : 5, false));
+	for (int64_t now_s = 5; now_s < 10; now_s++)
+		ps_line_sweep(&line, now_s);
+	assert_int_equal(ps_line_ahead(&line, 1501).count, 1);
+	assert_in_range(bytes_of(&line), 1, 40);
+	ps_line_free(&line);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_line_counts_as_its_model_does_while_it_swells_and_drains),
 		cmocka_unit_test(a_million_visitors_take_five_bytes_each_in_order_and_under_ten_shuffled),
+		cmocka_unit_test(a_line_of_one_is_small_even_if_it_was_long),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,6 +10,8 @@ enum {
 	DOUBT_PER_RETURN = 4, /* new tickets count as long as one in five comes back */
 	DOUBT_FADING = 8,     /* by this fraction a second, rounded down: only a return ends the last of it */
 	PACE_MEMORY_S = 15,
+	BLOCK_LEAST = 4,
+	BLOCK_GROWTH = 4, /* BLOCK_VISITORS is reached by whole steps */
 	MERGED_MAX = BLOCK_VISITORS * 7 / 8,
 };
 
@@ -51,9 +53,10 @@ static struct spot locate(const struct line *line, uint32_t order)
 
 static uint16_t count_untried(const struct block *block, size_t count)
 {
+	const uint8_t *marks = marks_of(block);
 	uint16_t untried = 0;
 	for (size_t i = 0; i < count; i++)
-		untried = (uint16_t)(untried + block->marks[i] / MARK_UNTRIED);
+		untried = (uint16_t)(untried + marks[i] / MARK_UNTRIED);
 	return untried;
 }
 
@@ -68,7 +71,26 @@ static void take_stock(struct shelf *shelf, size_t count)
 static void move_visitors(struct block *to, size_t to_index, const struct block *from, size_t from_index, size_t count)
 {
 	memmove(to->orders + to_index, from->orders + from_index, count * sizeof(*to->orders));
-	memmove(to->marks + to_index, from->marks + from_index, count);
+	memmove(marks_of(to) + to_index, marks_of(from) + from_index, count);
+}
+
+static struct block *new_block(uint32_t capacity)
+{
+	struct block *block = malloc(block_bytes(capacity));
+	if (block)
+		block->capacity = capacity;
+	return block;
+}
+
+static bool resize(struct shelf *shelf, uint32_t capacity)
+{
+	struct block *block = new_block(capacity);
+	if (!block)
+		return false;
+	move_visitors(block, 0, shelf->block, 0, shelf->count);
+	free(shelf->block);
+	shelf->block = block;
+	return true;
 }
 
 static bool add_shelf(struct line *line, size_t place)
@@ -77,7 +99,7 @@ static bool add_shelf(struct line *line, size_t place)
 	if (!shelves)
 		return false;
 	line->shelves = shelves;
-	struct block *block = malloc(sizeof(*block));
+	struct block *block = new_block(line->shelf_count ? BLOCK_VISITORS : BLOCK_LEAST);
 	if (!block)
 		return false;
 	memmove(shelves + place + 1, shelves + place, (line->shelf_count++ - place) * sizeof(*shelves));
@@ -107,9 +129,11 @@ static bool insert(struct line *line, struct spot spot, uint32_t order, uint8_t 
 	if (line->shelves[spot.shelf].count == BLOCK_VISITORS && !split(line, &spot))
 		return false;
 	struct shelf *shelf = &line->shelves[spot.shelf];
+	if (shelf->count == shelf->block->capacity && !resize(shelf, shelf->count * (uint32_t)BLOCK_GROWTH))
+		return false;
 	move_visitors(shelf->block, spot.index + 1, shelf->block, spot.index, shelf->count - spot.index);
 	shelf->block->orders[spot.index] = order;
-	shelf->block->marks[spot.index] = mark;
+	marks_of(shelf->block)[spot.index] = mark;
 	take_stock(shelf, shelf->count + 1U);
 	line->count++;
 	return true;
@@ -127,7 +151,7 @@ bool ps_line_put(struct line *line, uint32_t order, uint8_t mark)
 	if (!spot.taken)
 		return insert(line, spot, order, mark);
 	struct shelf *shelf = &line->shelves[spot.shelf];
-	uint8_t *stored = &shelf->block->marks[spot.index];
+	uint8_t *stored = &marks_of(shelf->block)[spot.index];
 	if (mark & MARK_UNTRIED || mark == *stored) /* news of its arrival may come after news of its return */
 		return false;
 	if (*stored & MARK_UNTRIED)
@@ -143,7 +167,7 @@ void ps_line_remove(struct line *line, uint32_t order)
 	if (!spot.taken)
 		return;
 	struct shelf *shelf = &line->shelves[spot.shelf];
-	if (shelf->block->marks[spot.index] & MARK_UNTRIED)
+	if (marks_of(shelf->block)[spot.index] & MARK_UNTRIED)
 		note_return(line, shelf);
 	move_visitors(shelf->block, spot.index, shelf->block, spot.index + 1, shelf->count - spot.index - 1);
 	take_stock(shelf, shelf->count - 1U);
@@ -157,11 +181,12 @@ void ps_line_remove(struct line *line, uint32_t order)
 static void sweep_shelf(struct line *line, struct shelf *shelf, int64_t now_s)
 {
 	struct block *block = shelf->block;
+	uint8_t *marks = marks_of(block);
 	size_t kept = 0;
 	for (size_t i = 0; i < shelf->count; i++) {
 		block->orders[kept] = block->orders[i];
-		block->marks[kept] = block->marks[i];
-		kept += mark_seconds_left(block->marks[i], now_s) != 0;
+		marks[kept] = marks[i];
+		kept += mark_seconds_left(marks[i], now_s) != 0;
 	}
 	const struct shelf before = *shelf;
 	take_stock(shelf, kept);
@@ -199,6 +224,8 @@ void ps_line_sweep(struct line *line, int64_t now_s)
 			free(shelf.block);
 	}
 	line->shelf_count = kept;
+	if (kept == 1 && line->count * BLOCK_GROWTH * BLOCK_GROWTH <= line->shelves->block->capacity)
+		resize(line->shelves, line->shelves->block->capacity / BLOCK_GROWTH);
 }
 
 struct ahead ps_line_ahead(const struct line *line, uint32_t order)

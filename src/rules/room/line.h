@@ -14,10 +14,21 @@
 
 #define BLOCK_VISITORS 1024
 
+/* Only a line's sole block is smaller than BLOCK_VISITORS, so that a line of one costs little. */
 struct block {
-	uint32_t orders[BLOCK_VISITORS]; /* rising */
-	uint8_t marks[BLOCK_VISITORS];
+	uint32_t capacity;
+	uint32_t orders[]; /* rising; then as many marks */
 };
+
+static inline size_t block_bytes(size_t capacity)
+{
+	return sizeof(struct block) + capacity * (sizeof(uint32_t) + sizeof(uint8_t));
+}
+
+static inline uint8_t *marks_of(const struct block *block)
+{
+	return (uint8_t *)(block->orders + block->capacity);
+}
 
 /* What counting needs of a block, so that it touches little memory. No block is empty. */
 struct shelf {

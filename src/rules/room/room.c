@@ -64,10 +64,12 @@ void ps_room_free(struct room *room)
 
 static void forget_lines(struct room *room)
 {
-	for (size_t i = 0; i < room->line_count; i++)
-		ps_line_free(&room->lines[i]);
-	free(room->lines);
-	room->lines = NULL;
+	for (struct rack *rack = room->racks; rack < room->racks + ROOM_RACKS; rack++) {
+		for (size_t i = 0; i < rack->count; i++)
+			ps_line_free(&rack->lines[i]);
+		free(rack->lines);
+		*rack = (struct rack){ 0 };
+	}
 	room->line_count = room->waiting = 0;
 }
 
@@ -86,6 +88,21 @@ void ps_room_begin_era(struct room *room, const struct key_secret *secret)
 		room->link->outbox.length = 0;
 }
 
+static void sweep_rack(struct room *room, struct rack *rack, int64_t now_s)
+{
+	size_t kept = 0;
+	for (size_t i = 0; i < rack->count; i++) {
+		struct line *line = &rack->lines[i];
+		ps_line_sweep(line, now_s);
+		room->waiting += line->count;
+		if (line->count)
+			rack->lines[kept++] = *line;
+		else
+			ps_line_free(line);
+	}
+	room->line_count += rack->count = kept;
+}
+
 void ps_room_tidy(struct room *room, int64_t now_s)
 {
 	const int64_t passed_s = now_s - room->swept_s;
@@ -96,39 +113,33 @@ void ps_room_tidy(struct room *room, int64_t now_s)
 		begin_own_era(room);
 	if (passed_s < 0 || passed_s > MARK_REACH_S)
 		forget_lines(room);
-	size_t kept = room->waiting = 0;
-	for (size_t i = 0; i < room->line_count; i++) {
-		struct line *line = &room->lines[i];
-		ps_line_sweep(line, now_s);
-		room->waiting += line->count;
-		if (line->count)
-			room->lines[kept++] = *line;
-		else
-			ps_line_free(line);
-	}
-	room->line_count = kept;
+	room->line_count = room->waiting = 0;
+	for (struct rack *rack = room->racks; rack < room->racks + ROOM_RACKS; rack++)
+		sweep_rack(room, rack, now_s);
 }
 
 struct line *ps_room_line(struct room *room, uint32_t id, bool create)
 {
+	struct rack *rack = &room->racks[id % ROOM_RACKS];
 	size_t place = 0;
-	for (size_t end = room->line_count; place < end;) {
+	for (size_t end = rack->count; place < end;) {
 		const size_t middle = (place + end) / 2;
-		if (room->lines[middle].id == id)
-			return &room->lines[middle];
-		if (room->lines[middle].id < id)
+		if (rack->lines[middle].id == id)
+			return &rack->lines[middle];
+		if (rack->lines[middle].id < id)
 			place = middle + 1;
 		else
 			end = middle;
 	}
 	if (!create || room->line_count >= ROOM_LINES_MAX)
 		return NULL;
-	struct line *lines = realloc(room->lines, (room->line_count + 1) * sizeof(*lines));
+	struct line *lines = realloc(rack->lines, (rack->count + 1) * sizeof(*lines));
 	if (!lines)
 		return NULL;
-	memmove(lines + place + 1, lines + place, (room->line_count++ - place) * sizeof(*lines));
+	memmove(lines + place + 1, lines + place, (rack->count++ - place) * sizeof(*lines));
 	lines[place] = (struct line){ .id = id };
-	room->lines = lines;
+	rack->lines = lines;
+	room->line_count++;
 	return &lines[place];
 }
 
@@ -147,7 +158,7 @@ static void count_ahead(struct room *room, struct visitor *visitor)
 	const struct line *line = ps_room_line(room, visitor->line, false);
 	const uint32_t order = visitor->has_ticket ? order_of(room, visitor->serial) : UINT32_MAX;
 	visitor->ahead = line ? ps_line_ahead(line, order) : (struct ahead){ 0 };
-	visitor->finds_room = (line || room->line_count < ROOM_LINES_MAX) && room->waiting < ROOM_VISITORS_MAX;
+	visitor->finds_room = room->waiting < ROOM_VISITORS_MAX;
 }
 
 /* ---- Spent tickets ---- */

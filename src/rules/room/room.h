@@ -16,7 +16,8 @@
 #include "rules/room/settings.h"
 #include "rules/room/ticket.h"
 
-#define ROOM_LINES_MAX 4096
+#define ROOM_LINES_MAX 262144
+#define ROOM_RACKS 256
 #define ROOM_VISITORS_MAX 10000000
 
 /* How a copy of a shared room keeps up with the others. Times are monotonic but for the last two. */
@@ -28,6 +29,12 @@ struct room_link {
 	int64_t writes_ns;        /* a bucket of the errands that are sent for the outbox's sake */
 	int64_t era_ns;           /* by the store's clock, when this era was first seen */
 	int64_t skew_ns;          /* the store's clock less this one's */
+};
+
+/* The lines whose ids are alike modulo ROOM_RACKS, by rising id. Ids are secret hashes, so racks fill evenly. */
+struct rack {
+	struct line *lines;
+	size_t count;
 };
 
 struct room {
@@ -42,7 +49,7 @@ struct room {
 	unsigned char *spent;
 	size_t spent_bytes;
 
-	struct line *lines; /* by rising id */
+	struct rack racks[ROOM_RACKS];
 	size_t line_count;
 	size_t waiting;
 	int64_t swept_s;
@@ -56,7 +63,7 @@ struct visitor {
 	bool has_ticket;
 	uint32_t serial;
 	struct ahead ahead;
-	bool finds_room; /* for one more in its line */
+	bool finds_room; /* for one more visitor */
 };
 
 /* Returns: 0 or -errno. */

@@ -19,7 +19,7 @@ static char *put_line(char *out, const struct line *line, int64_t now_s)
 	out = wire_put(wire_put(out, line->id, 4), line->count, 4);
 	for (const struct shelf *shelf = line->shelves; shelf < line->shelves + line->shelf_count; shelf++) {
 		for (size_t i = 0; i < shelf->count; i++) {
-			const uint8_t mark = shelf->block->marks[i];
+			const uint8_t mark = marks_of(shelf->block)[i];
 			out = wire_put(out, shelf->block->orders[i], 4);
 			out = wire_put(out, mark_of(mark_seconds_left(mark, now_s), mark & MARK_UNTRIED), 1);
 		}
@@ -34,8 +34,9 @@ static void put_room(char *out, const struct room *room)
 	out = wire_put(out, room->spent_bytes, 4);
 	if (room->spent_bytes)
 		out = mempcpy(out, room->spent, room->spent_bytes);
-	for (size_t i = 0; i < room->line_count; i++)
-		out = put_line(out, &room->lines[i], room->swept_s);
+	for (const struct rack *rack = room->racks; rack < room->racks + ROOM_RACKS; rack++)
+		for (size_t i = 0; i < rack->count; i++)
+			out = put_line(out, &rack->lines[i], room->swept_s);
 }
 
 int ps_room_save(struct room *room, int64_t unix_ns, char **bytes, size_t *length)

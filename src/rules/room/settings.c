@@ -14,7 +14,10 @@ static bool read_keep(const struct node *node, struct room_settings *room, struc
 
 static bool read_per_ip(const struct node *node, struct room_settings *room, struct penstock_error *error)
 {
-	struct rate rate = { .count.units = PENSTOCK_UNLIMITED };
+	/* More than the visitors that an office or a carrier's NAT has in one sale, and little against a sale's line.
+	 */
+	struct rate rate = { .count.units = 1000, .period_ns = 10 * PENSTOCK_MINUTE };
+	room->per_ip_is_default = !node;
 	if (!ps_node_rate(node, &rate, error))
 		return false;
 	if (rate.count.units == PENSTOCK_UNLIMITED)

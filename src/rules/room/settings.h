@@ -10,6 +10,7 @@ struct room_settings {
 	int64_t opens_ns;             /* Unix time; 0 if it is always open */
 	int64_t keep_ns;              /* how long a ticket outlasts its expected turn */
 	struct penstock_limit per_ip; /* of new tickets; its count is 0 if there is none */
+	bool per_ip_is_default;       /* so a ticket that is used comes back, and private addresses are not counted */
 	struct penstock_text page;    /* a template; its bytes are NULL for the built-in one */
 };
 

@@ -26,7 +26,7 @@ struct visit {
 	uint64_t reserve; /* for requests with priority */
 	bool queues;
 	struct papers papers;
-	struct key client; /* for tickets_per_ip */
+	struct key client; /* for tickets_per_ip; zeroed if that does not count it */
 
 	struct visitor visitor;
 	bool was_held;                 /* without asking the rules */
@@ -213,7 +213,7 @@ static bool join(struct visit *visit)
 		return turn_away(visit, RETURN_MOST_NS);
 	if (visit->cut_off)
 		return turn_away(visit, RETURN_FIRST_NS);
-	if (room->per_ip) {
+	if (room->per_ip && visit->client.low) {
 		const struct penstock_decision allowance =
 		        ps_ledger_take(room->per_ip, visit->client, 1, now_of(visit));
 		if (allowance.verdict != PENSTOCK_ALLOW)
@@ -242,6 +242,14 @@ static bool keep_old_place(struct visit *visit)
 	return keep_place(visit, false);
 }
 
+static bool admit_holder(struct visit *visit)
+{
+	struct ledger *per_ip = room_of(visit)->per_ip;
+	if (per_ip && visit->client.low && rule_at(visit)->room->per_ip_is_default)
+		ps_ledger_refund(per_ip, visit->client, 1, now_of(visit));
+	return admit(visit);
+}
+
 /* Whoever is second with a ticket is a newcomer, and may go ahead as one if nobody waits. */
 static bool spend(struct visit *visit)
 {
@@ -249,7 +257,7 @@ static bool spend(struct visit *visit)
 		return retract(visit, keep_old_place);
 	const bool is_first_here = ps_room_spend(room_of(visit), &visit->visitor);
 	if (reaches_store(visit) ? visit->errand.result : is_first_here)
-		return admit(visit);
+		return admit_holder(visit);
 	visit->papers.ticket_count = 0;
 	visit->visitor = ps_room_find(room_of(visit), visit->part->key, NULL, now_of(visit));
 	return visit->visitor.ahead.count ? retract(visit, join) : admit(visit);
@@ -337,10 +345,39 @@ bool ps_visit_begin(struct visit *visit)
 	return send_errand(visit, ps_visit_begin);
 }
 
-static struct key client_key(const struct penstock_engine *engine, struct penstock_text text)
+/* Such an address is most often a balancer's, with all the visitors behind it. */
+static bool is_private(const struct ip *ip)
+{
+#define V4(first, second, bits)                                                                                        \
+	{                                                                                                              \
+		{ { [10] = 0xff, 0xff, first, second } }, IP_V4_BITS + (bits)                                          \
+	}
+	static const struct ip_range ranges[] = {
+		V4(10, 0, 8),
+		V4(100, 64, 10),
+		V4(127, 0, 8),
+		V4(169, 254, 16),
+		V4(172, 16, 12),
+		V4(192, 168, 16),
+		{ { { 0xfc } }, 7 },
+		{ { { 0xfe, 0x80 } }, 10 },
+		{ { { [15] = 1 } }, 128 },
+	};
+#undef V4
+	for (size_t i = 0; i < LENGTH_OF(ranges); i++)
+		if (ps_ip_in_range(ip, &ranges[i]))
+			return true;
+	return false;
+}
+
+static struct key client_key(const struct penstock_engine *engine, const struct room_settings *settings,
+                             struct penstock_text text)
 {
 	struct ip ip = { 0 };
-	if (ps_parse_ip(text, &ip) && !ps_ip_is_v4(&ip))
+	const bool is_known = ps_parse_ip(text, &ip);
+	if (settings->per_ip_is_default && (!is_known || is_private(&ip)))
+		return (struct key){ 0 };
+	if (is_known && !ps_ip_is_v4(&ip))
 		ip = ps_ip_truncate(ip, IPV6_CLIENT_BITS);
 	return ps_key_hash(&engine->secret, &ip, sizeof(ip));
 }
@@ -368,7 +405,6 @@ void ps_visit_plan(struct penstock_receipt *receipt, struct part *part)
 		.limit = limit,
 		.cost = cost,
 		.reserve = reserve,
-		.client = KEY_OF_ALL,
 	};
 	if (receipt->job->request.queues)
 		ps_papers_read(&visit->papers, &receipt->job->request, &rule->public, part->key);
@@ -376,7 +412,7 @@ void ps_visit_plan(struct penstock_receipt *receipt, struct part *part)
 	if (!visit->queues)
 		visit->papers.ticket_count = 0;
 	else if (room_of(visit)->per_ip)
-		visit->client = client_key(engine, visit->papers.ip);
+		visit->client = client_key(engine, rule->room, visit->papers.ip);
 }
 
 size_t penstock_room_waiting(struct penstock_engine *engine, const struct penstock_rule *rule)
