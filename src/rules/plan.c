@@ -6,6 +6,7 @@
 #include "rules/guard/escort.h"
 #include "rules/key_text.h"
 #include "rules/room/visit.h"
+#include "rules/state/override.h"
 #include "rules/text.h"
 
 static const char SENT_TWICE[] = "was sent twice, with different values";
@@ -118,7 +119,7 @@ static bool consult(struct demand *demand, const struct limit_table *table)
 static void consult_pins(struct demand *demand)
 {
 	const struct rule *rule = demand->rule;
-	const uint32_t index = ps_map_get(&rule->pinned, demand->key);
+	const uint32_t index = ps_pinned_limit(rule, demand->key);
 	if (index == MAP_NONE)
 		return;
 	bool doubted = false;

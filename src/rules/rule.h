@@ -28,7 +28,7 @@ struct limit_table {
 
 /* A limit that an operator has given one key. */
 struct pin {
-	struct penstock_text key;
+	struct penstock_text key; /* empty if only its hash is known */
 	uint32_t limit_index;
 };
 
@@ -59,8 +59,9 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	struct limit_table *overrides, *tiers;
 	struct pin *pins;
 	size_t pin_count;
-	struct map pinned;           /* their limit indexes, by key */
-	struct priority *priorities; /* highest first */
+	struct map pinned;                   /* their limit indexes, by key */
+	const struct key_secret *pin_secret; /* NULL unless some are pinned by a hash of their key */
+	struct priority *priorities;         /* highest first */
 	size_t priority_count;
 	struct zone *zone;
 

@@ -62,7 +62,9 @@ def test_explain_gives_each_rules_reason_and_charges_nothing(store, node):
     ("header.authorization", {"Authorization": "hunter2"}, "hunter2"),
     ("cookie.shop", {"Cookie": "shop=hunter2"}, "hunter2"),
     ("header.x-api-key", {"X-Api-Key": "hunter2"}, "hunter2"),
-    ("header.x-client", {"X-Client": TOKEN}, TOKEN),
+    ("header.x-client", {"X-Client": "hunter2"}, "hunter2"),
+    ("header.x-user-hash", {"X-User-Hash": "hunter2"}, "hunter2"),
+    ("header.x-user-id", {"X-User-Id": TOKEN}, TOKEN),
 ])
 def test_keys_that_may_be_secrets_are_masked_everywhere(node, attribute, headers, value):
     server = node(rule(key=[attribute]))
@@ -73,6 +75,13 @@ def test_keys_that_may_be_secrets_are_masked_everywhere(node, attribute, headers
                server.post("explain", attributes={"path": "/limit", attribute: value}), server.log()]
     assert value.lower()[-7:] not in json.dumps(answers).lower()
     assert hot["busiest"] == [{"key": answers[1]["key"], "masked": True, "count": 3}]
+
+
+def test_a_key_is_shown_if_its_name_is_harmless_or_listed(node):
+    server = node(rule(key=["header.x-tenant-id", "header.x-till"]),
+                  admin={"listen": "127.0.0.1:0", "show_keys": "header.X-Till"})
+    server.statuses(1, "/limit", headers={"X-Tenant-Id": "acme", "X-Till": "7"})
+    assert server.get("hot-keys/limit")["busiest"] == [{"key": "acme,7", "masked": False, "count": 1}]
 
 
 def test_hot_keys_are_text_whatever_their_bytes(node):

@@ -107,6 +107,38 @@ def test_an_override_reaches_every_node_and_one_that_starts_later(one_redis, nod
     assert all(one_redis("PTTL", key) > 0 for key in one_redis("KEYS", "*"))
 
 
+def stored_anywhere(text, redis, *servers):
+    board = repr(redis("ZRANGE", "penstock:{fleet}overrides", 0, -1))
+    return text in board or any(text.encode() in server.state_path().read_bytes() for server in servers)
+
+
+def test_an_override_of_a_secret_key_holds_everywhere_and_stores_only_a_hash(one_redis, node):
+    secret = rule(key=["query.api_key"], scope="local")
+    first, second = (node(secret, redis={"url": one_redis.url, "timeout": "10s"}) for _ in range(2))
+    override = first.override("9/h", key=["Hunter2"])
+    wait_for(lambda: second.get("status")["overrides"])
+    assert second.override("5/h", key=["hunter2 "])["id"] == override["id"]
+    wait_for(lambda: first.get("status")["overrides"][0]["limit"] == "5/h")
+    for server in (first, second.restart()):
+        assert [server.passing("/limit?api_key=HUNTER2"), server.passing("/limit?api_key=other", 3)] == [5, 2]
+        assert server.get("status")["overrides"][0]["key"] == server.get("hot-keys/limit")["busiest"][0]["key"]
+    assert not stored_anywhere("unter2", one_redis, first, second)
+    first.reload({**secret, "exact_key": True})
+    assert "set it again" in first.get("status")["overrides"][0]["problem"]
+
+
+def test_a_stored_key_that_may_be_a_secret_is_replaced_by_its_hash(one_redis, node):
+    admin = {"listen": "127.0.0.1:0"}
+    server = node(rule(key=["query.api_key"]), redis={"url": one_redis.url, "timeout": "10s"},
+                  admin={**admin, "show_keys": ["query.api_key"]})
+    server.override("5/h", key=["hunter2"])
+    wait_for(lambda: stored_anywhere("hunter2", one_redis))
+    server.write(admin=admin)
+    server.restart()
+    wait_for(lambda: not stored_anywhere("hunter2", one_redis, server))
+    assert server.passing("/limit?api_key=hunter2") == 5
+
+
 def test_a_node_that_was_away_does_not_bring_an_ended_override_back(nodes):
     first, second = nodes(2)
     override = first.override("5/h")
@@ -126,5 +158,5 @@ def test_overrides_outlast_an_outage_and_an_empty_redis(one_redis, nodes):
     second.override("3/h", rule="own")
     assert second.passing("/own") == 3
     one_redis.start()
-    one_redis("ZADD", "penstock:{fleet}overrides", int(time.time() * 1000) + 60000, '{"format": 2}')
+    one_redis("ZADD", "penstock:{fleet}overrides", int(time.time() * 1000) + 60000, '{"format": 3}')
     wait_for(lambda: [(each.limit_of(), each.limit_of("own")) for each in (first, second)] == [("5/h", "3/h")] * 2)

@@ -122,7 +122,7 @@ static void pin(const char *value, const char *limit)
 	struct arena arena = { 0 };
 	struct penstock_error error;
 	assert_true(ps_rules_override(
-	        derived, &(struct limit_override){ rule, ps_key_of_values(rule, &value, &arena), limit, NULL },
+	        derived, &(struct limit_override){ rule, ps_key_of_values(rule, &value, &arena), .limit = limit },
 	        &error));
 	ps_arena_free(&arena);
 	penstock_caller_free(follow_with(derived));

@@ -238,8 +238,8 @@ static int override_a_key(struct penstock_rules *base)
 	struct penstock_rules *derived = ps_rules_derive(base);
 	struct arena arena = { 0 };
 	const struct penstock_rule *rule = penstock_rules_at(base, 0);
-	const struct limit_override override = { rule, ps_key_of_values(rule, (const char *[]){ "Ann" }, &arena), "1/h",
-		                                 NULL };
+	const struct limit_override override = { rule, ps_key_of_values(rule, (const char *[]){ "Ann" }, &arena),
+		                                 .limit = "1/h" };
 	const bool is_made = derived && !arena.exhausted && ps_rules_override(derived, &override, &error);
 	const int status = is_made ? take_over(derived, NULL) : -ENOMEM;
 	ps_arena_free(&arena);

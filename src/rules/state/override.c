@@ -4,7 +4,7 @@
 
 #include "core/ledger.h"
 #include "rules/key_text.h"
-#include "rules/text.h"
+#include "rules/room/wire.h"
 
 const struct penstock_rule *ps_rules_find(const struct penstock_rules *rules, const char *name)
 {
@@ -81,10 +81,39 @@ static bool own_limits(struct penstock_rules *rules, struct rule *rule)
 	return limits;
 }
 
-/* Returns: the index of the key's limit, or MAP_NONE if memory ran out. */
-static uint32_t pin_key(struct penstock_rules *rules, struct rule *rule, struct penstock_text key)
+#define HASH_NAME_BYTES 13
+
+/* No key's bytes start as these do. */
+static struct penstock_text name_of_hash(struct key hash, char name[HASH_NAME_BYTES])
 {
-	const uint32_t index = ps_map_add(&rule->pinned, &rules->arena, key, (uint32_t)rule->limit_count);
+	wire_put(wire_put(wire_put(name, 0, 1), hash.low, 8), hash.high, 4);
+	return (struct penstock_text){ name, HASH_NAME_BYTES };
+}
+
+uint32_t ps_pinned_limit(const struct rule *rule, struct penstock_text key)
+{
+	const uint32_t index = ps_map_get(&rule->pinned, key);
+	char name[HASH_NAME_BYTES];
+	if (index != MAP_NONE || !rule->pin_secret)
+		return index;
+	return ps_map_get(&rule->pinned, name_of_hash(ps_key_hash(rule->pin_secret, key.bytes, key.length), name));
+}
+
+/* Returns: the index of the key's limit, or MAP_NONE if memory ran out. */
+static uint32_t pin_key(struct penstock_rules *rules, struct rule *rule, const struct limit_override *override)
+{
+	const struct key_digest *digest = override->digest;
+	const struct penstock_text key = override->key;
+	char name[HASH_NAME_BYTES];
+	if (digest && !rule->pin_secret) {
+		struct key_secret *secret = ps_arena_take(&rules->arena, sizeof(*secret));
+		if (!secret)
+			return MAP_NONE;
+		*secret = digest->secret;
+		rule->pin_secret = secret;
+	}
+	const uint32_t index = ps_map_add(&rule->pinned, &rules->arena, digest ? name_of_hash(digest->hash, name) : key,
+	                                  (uint32_t)rule->limit_count);
 	if (index != rule->limit_count)
 		return index;
 	const char *bytes = ps_arena_copy(&rules->arena, key);
@@ -105,7 +134,7 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 		return false;
 	if (!own_limits(derived, rule))
 		return ps_out_of_memory(error);
-	const uint32_t index = override->key.length ? pin_key(derived, rule, override->key) : 0;
+	const uint32_t index = override->key.length || override->digest ? pin_key(derived, rule, override) : 0;
 	if (index == MAP_NONE)
 		return ps_out_of_memory(error);
 	rule->limits[index] = limit;

@@ -2,7 +2,8 @@
 #ifndef PENSTOCK_RULES_STATE_OVERRIDE_H
 #define PENSTOCK_RULES_STATE_OVERRIDE_H
 
-#include "rules/arena.h"
+#include "core/key.h"
+#include "rules/rule.h"
 
 #define OVERRIDES_MAX 256
 
@@ -18,15 +19,24 @@ struct penstock_text ps_key_of_values(const struct penstock_rule *rule, const ch
 /* A copy of `base` that may be changed until an engine uses it. Returns: NULL if memory ran out. */
 struct penstock_rules *ps_rules_derive(struct penstock_rules *base);
 
+struct key_digest {
+	struct key_secret secret; /* the same for all the overrides of a rule */
+	struct key hash;
+};
+
 struct limit_override {
 	const struct penstock_rule *rule; /* of either set */
-	struct penstock_text key;         /* empty: it replaces the rule's own limit */
+	struct penstock_text key;         /* with neither this nor a digest, it replaces the rule's own limit */
 	const char *limit;                /* a rate, or for a concurrency limit a number */
 	const char *capacity;             /* or NULL */
+	const struct key_digest *digest;  /* or NULL. It names the key, whose text may then be unknown */
 };
 
 /* At most OVERRIDES_MAX times on one derived set. Returns: false, with *error set and nothing changed. */
 bool ps_rules_override(struct penstock_rules *derived, const struct limit_override *override,
                        struct penstock_error *error);
+
+/* Returns: the index of the limit that an operator has given the key, or MAP_NONE. */
+uint32_t ps_pinned_limit(const struct rule *rule, struct penstock_text key);
 
 #endif

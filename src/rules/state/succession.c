@@ -129,6 +129,8 @@ static void move_pinned_keys(struct penstock_engine *engine, const struct rule *
 	struct ledger *ledger = engine->states[rule->public.index].ledger;
 	for (size_t i = 0; ledger && i < rule->pin_count; i++) {
 		const struct pin *pin = &rule->pins[i];
+		if (!pin->key.length)
+			continue;
 		struct charge look = { ledger, ps_key_hash(&engine->secret, pin->key.bytes, pin->key.length),
 			               .limit_index = pin->limit_index };
 		ps_ledger_decide(&look, 1, now, false);

@@ -2,11 +2,13 @@
 #ifndef PENSTOCK_SERVER_ADMIN_MASK_H
 #define PENSTOCK_SERVER_ADMIN_MASK_H
 
-#include <jansson.h>
-
-#include "penstock/rules.h"
+#include "server/overrides/override.h"
 
 #define SHOWN_KEY_SIZE 256
+#define KNOWN_KEY_BYTES 63 /* as much of a key as the hot keys have */
+
+/* Unless all of its attributes are known to be harmless, or are among `admin.show_keys`. */
+bool key_may_be_secret(const struct penstock_rules *rules, const struct penstock_rule *rule, struct penstock_text text);
 
 /* `text` is as from penstock_outcome_key. `shown` is printable UTF-8. Returns: whether it is masked. */
 bool show_key(const struct penstock_engine *engine, const struct penstock_rule *rule, struct penstock_text text,
@@ -15,5 +17,7 @@ bool show_key(const struct penstock_engine *engine, const struct penstock_rule *
 /* The same from an array of values, or NULL for no key. A key that this node's rules cannot have is masked. */
 void show_key_values(const struct penstock_engine *engine, const char *rule_name, const json_t *values,
                      char shown[SHOWN_KEY_SIZE]);
+void show_override_key(const struct penstock_engine *engine, const struct override_terms *terms,
+                       char shown[SHOWN_KEY_SIZE]);
 
 #endif

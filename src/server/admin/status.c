@@ -119,9 +119,9 @@ json_t *describe_override(const struct regime *regime, const struct override *ov
 {
 	const struct override_terms *terms = &override->terms;
 	char key[SHOWN_KEY_SIZE];
-	show_key_values(regime->engine, terms->rule, terms->key, key);
+	show_override_key(regime->engine, terms, key);
 	return json_pack("{s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:f, s:f, s:b, s:o*}", "id", terms->id, "rule",
-	                 terms->rule, "key", terms->key ? key : NULL, "limit", terms->limit, "capacity",
+	                 terms->rule, "key", override_has_key(terms) ? key : NULL, "limit", terms->limit, "capacity",
 	                 terms->capacity, "breaker", terms->breaker, "until", (double)terms->until_ms / 1000, "left",
 	                 (double)(terms->until_ms - regime_now_ms(regime)) / 1000, "in_force", override->is_in_force,
 	                 "problem", optional_message(&override->problem));

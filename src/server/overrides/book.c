@@ -1,5 +1,6 @@
 #include "server/overrides/book.h"
 
+#include <glib.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -40,6 +41,15 @@ struct override *book_find(const struct book *book, const char *id)
 	return NULL;
 }
 
+struct override *book_find_hidden(const struct book *book, const char *rule, const char *hidden_key)
+{
+	struct override *latest = NULL;
+	FOR_EACH_OVERRIDE (override, book)
+		if (!g_strcmp0(override->terms.hidden_key, hidden_key) && !strcmp(override->terms.rule, rule))
+			latest = override;
+	return latest;
+}
+
 /* Every node breaks a tie the same way. */
 static bool is_later(const struct override *override, const struct override *other)
 {
@@ -57,7 +67,10 @@ bool book_enter(struct book *book, struct override *override)
 	override->was_in_force = known && (known->is_in_force || known->was_in_force);
 	if (known)
 		drop(book, known);
-	list_append(&book->entries, &override->link);
+	struct link *next = &book->entries;
+	while (next->previous != &book->entries && is_later(OWNER_OF(next->previous, struct override, link), override))
+		next = next->previous;
+	list_append(next, &override->link);
 	book->count++;
 	book->has_changed = true;
 	return true;
@@ -103,8 +116,26 @@ int64_t book_expire(struct book *book, int64_t now_ms)
 	return next_ms;
 }
 
+/* Each node makes the same successor, which then takes the text off Redis too. */
+static void hide_keys(struct book *book, const struct penstock_rules *rules)
+{
+	for (struct link *link = book->entries.next, *next; link != &book->entries; link = next) {
+		struct override_terms terms = OWNER_OF(link, struct override, link)->terms;
+		char hidden_key[HIDDEN_KEY_SIZE];
+		next = link->next;
+		if (terms.hidden_key || !override_hide_key(rules, &terms, hidden_key))
+			continue;
+		terms.hidden_key = hidden_key;
+		terms.made_us++;
+		struct override *successor = override_new(&terms);
+		if (successor)
+			book_enter(book, successor);
+	}
+}
+
 struct penstock_rules *book_derive(struct book *book, struct penstock_rules *base, int64_t now_ms)
 {
+	hide_keys(book, base);
 	struct penstock_rules *derived = ps_rules_derive(base);
 	size_t applied = 0;
 	FOR_EACH_OVERRIDE (override, book) {
@@ -127,14 +158,14 @@ static void log_start(const struct override *override, const struct penstock_eng
 	char key[SHOWN_KEY_SIZE], until[32];
 	struct tm parts;
 	strftime(until, sizeof(until), "%FT%TZ", gmtime_r(&(time_t){ terms->until_ms / 1000 }, &parts));
-	show_key_values(engine, terms->rule, terms->key, key);
+	show_override_key(engine, terms, key);
 	if (terms->breaker)
 		LOG_EVENT("override_started", terms->rule, "override %s: the breaker is forced %s until %s", terms->id,
 		          terms->breaker, until);
 	else
 		LOG_EVENT("override_started", terms->rule, "override %s: the limit%s%s is %s%s%s until %s", terms->id,
-		          terms->key ? " of " : "", key, terms->limit, terms->capacity ? " with a capacity of " : "",
-		          terms->capacity ? terms->capacity : "", until);
+		          override_has_key(terms) ? " of " : "", key, terms->limit,
+		          terms->capacity ? " with a capacity of " : "", terms->capacity ? terms->capacity : "", until);
 }
 
 static void force_breaker(const struct book *book, struct penstock_engine *engine, const struct penstock_rule *rule)

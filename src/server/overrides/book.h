@@ -7,7 +7,7 @@
 #define BOOK_ENTRIES_MAX 4096 /* with those that have ended */
 
 struct book {
-	struct link entries; /* oldest first */
+	struct link entries; /* in the order that they were made, which is the same on every node */
 	size_t count;
 	bool has_changed; /* since it was last put in force */
 };
@@ -21,6 +21,9 @@ void book_free(struct book *book);
 
 struct override *book_find(const struct book *book, const char *id);
 
+/* Returns: NULL, or the latest override of that rule and key. */
+struct override *book_find_hidden(const struct book *book, const char *rule, const char *hidden_key);
+
 /* Takes over the override, and keeps it if it is the latest of its id. Returns: whether it is kept. */
 bool book_enter(struct book *book, struct override *override);
 
@@ -33,7 +36,8 @@ bool book_read(struct book *book, struct penstock_text text);
  * Returns: the Unix time at which the next one ends, or INT64_MAX. */
 int64_t book_expire(struct book *book, int64_t now_ms);
 
-/* `base` with the overrides that apply to it; the others get their `problem`. Returns: NULL if memory ran out. */
+/* `base` with the overrides that apply to it; the others get their `problem`. Keys that `base` takes for secrets are
+ * hidden first. Returns: NULL if memory ran out. */
 struct penstock_rules *book_derive(struct book *book, struct penstock_rules *base, int64_t now_ms);
 
 /* Once the engine of the rules that were derived at now_ms is in force: forces its breakers, and logs what changed. */

@@ -4,20 +4,25 @@
 #include <stdlib.h>
 
 #include "rules/guard/settings.h"
-#include "rules/state/override.h"
+#include "rules/key_text.h"
+#include "server/admin/mask.h"
 #include "server/base/failure.h"
 
-#define FORMAT 1
 #define TEXT_BYTES_MAX 16384
+
+static int format_of(const struct override_terms *terms)
+{
+	return terms->hidden_key ? 2 : 1;
+}
 
 static bool unpack(json_t *fields, struct override_terms *terms)
 {
 	int format;
-	return !json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I}", "format", &format, "id",
+	return !json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I, s?s}", "format", &format, "id",
 	                    &terms->id, "rule", &terms->rule, "key", &terms->key, "limit", &terms->limit, "capacity",
 	                    &terms->capacity, "breaker", &terms->breaker, "made_us", &terms->made_us, "until_ms",
-	                    &terms->until_ms, "keep_ms", &terms->keep_ms) &&
-	       format == FORMAT && terms->until_ms >= 0 && terms->until_ms <= terms->keep_ms &&
+	                    &terms->until_ms, "keep_ms", &terms->keep_ms, "hidden_key", &terms->hidden_key) &&
+	       format == format_of(terms) && terms->until_ms >= 0 && terms->until_ms <= terms->keep_ms &&
 	       terms->keep_ms < PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND && terms->made_us < PENSTOCK_TIME_MAX;
 }
 
@@ -36,14 +41,17 @@ struct override *override_read(struct penstock_text text)
 
 struct override *override_new(const struct override_terms *terms)
 {
-	json_t *fields = json_pack("{s:i, s:s, s:s, s:O*, s:s*, s:s*, s:s*, s:I, s:I, s:I}", "format", FORMAT, "id",
-	                           terms->id, "rule", terms->rule, "key", terms->key, "limit", terms->limit, "capacity",
+	json_t *fields = json_pack("{s:i, s:s, s:s, s:O*, s:s*, s:s*, s:s*, s:I, s:I, s:I, s:s*}", "format",
+	                           format_of(terms), "id", terms->id, "rule", terms->rule, "key",
+	                           terms->hidden_key ? NULL : terms->key, "limit", terms->limit, "capacity",
 	                           terms->capacity, "breaker", terms->breaker, "made_us", terms->made_us, "until_ms",
-	                           terms->until_ms, "keep_ms", terms->keep_ms);
+	                           terms->until_ms, "keep_ms", terms->keep_ms, "hidden_key", terms->hidden_key);
 	char *text = json_dumps(fields, JSON_COMPACT);
 	struct override *override = text ? override_read(penstock_text(text)) : NULL;
 	json_decref(fields);
 	free(text);
+	if (override && terms->hidden_key)
+		override->terms.key = override->told_key = json_deep_copy(terms->key);
 	return override;
 }
 
@@ -53,6 +61,7 @@ void override_free(struct override *override)
 		return;
 	link_remove(&override->link);
 	json_decref(override->fields);
+	json_decref(override->told_key);
 	free(override->text);
 	free(override);
 }
@@ -76,7 +85,7 @@ static bool find_target(const struct penstock_rules *rules, const struct overrid
 {
 	const char *values[KEY_ATTRIBUTES_MAX];
 	*target = (struct limit_override){ ps_rules_find(rules, terms->rule), penstock_text(""), terms->limit,
-		                           terms->capacity };
+		                           terms->capacity, NULL };
 	if (!target->rule)
 		return fails(error, "there is no rule named `%.100s`", terms->rule);
 	if (!terms->key)
@@ -107,9 +116,35 @@ bool override_name(const struct penstock_rules *rules, const struct override_ter
 	return is_found;
 }
 
+bool override_hide_key(const struct penstock_rules *rules, const struct override_terms *terms,
+                       char text[HIDDEN_KEY_SIZE])
+{
+	struct arena arena = { 0 };
+	struct limit_override target;
+	struct penstock_error unused;
+	char known[KNOWN_KEY_BYTES + 1];
+	bool may_be_secret = false;
+	*text = '\0';
+	if (terms->key && find_target(rules, terms, &arena, &target, &unused)) {
+		const size_t length = ps_key_format(rule_of(target.rule), target.key, known, sizeof(known));
+		may_be_secret = key_may_be_secret(rules, target.rule, (struct penstock_text){ known, length });
+		hidden_key_write(rules, target.rule, target.key, text);
+	}
+	ps_arena_free(&arena);
+	return may_be_secret;
+}
+
+static bool find_digest(const struct penstock_rules *rules, const struct override_terms *terms,
+                        struct hidden_key *hidden, struct limit_override *target, struct penstock_error *error)
+{
+	target->digest = terms->hidden_key ? &hidden->digest : NULL;
+	return !terms->hidden_key || hidden_key_read(rules, target->rule, terms->hidden_key, hidden) ||
+	       fails(error, "the rule's key or `key_secret` has changed since it was set: set it again");
+}
+
 static bool check_breaker(const struct override_terms *terms, const struct rule *rule, struct penstock_error *error)
 {
-	if (terms->key || terms->limit || terms->capacity)
+	if (override_has_key(terms) || terms->limit || terms->capacity)
 		return fails(error, "a breaker is forced by itself, with no key, limit or capacity");
 	if (strcmp(terms->breaker, "open") != 0 && strcmp(terms->breaker, "closed") != 0)
 		return fails(error, "a breaker is forced `open` or `closed`");
@@ -120,8 +155,10 @@ bool override_apply(const struct override_terms *terms, struct penstock_rules *d
 {
 	struct arena arena = { 0 };
 	struct limit_override target;
+	struct hidden_key hidden;
 	const bool is_applied =
 	        find_target(derived, terms, &arena, &target, error) &&
+	        find_digest(derived, terms, &hidden, &target, error) &&
 	        (terms->breaker ? check_breaker(terms, rule_of(target.rule), error)
 	         : terms->limit ? ps_rules_override(derived, &target, error)
 	                        : fails(error, "an override needs a `limit`, such as 100/s, or a `breaker`"));

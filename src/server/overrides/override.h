@@ -3,6 +3,8 @@
  *
  *   {"format": 1, "id", "rule", "key": [...], "limit", "capacity", "breaker", "made_us", "until_ms", "keep_ms"}
  *
+ * For a key that may be a secret the format is 2, and "hidden_key" stands in place of "key": see hidden_key.h.
+ *
  * Of two with one id, the later made counts. One is ended by a later one with an until_ms of 0, and each is kept until
  * those that it replaced would have ended, so that a node which was away cannot bring one of them back. */
 #ifndef PENSTOCK_SERVER_OVERRIDES_OVERRIDE_H
@@ -13,6 +15,7 @@
 #include "penstock/breaker.h"
 #include "rules/rule.h"
 #include "server/base/list.h"
+#include "server/overrides/hidden_key.h"
 
 #define OVERRIDE_ID_SIZE 13
 
@@ -22,12 +25,13 @@ struct override_terms {
 	const char *limit, *capacity;          /* either may be NULL */
 	const char *breaker;                   /* "open", "closed" or NULL */
 	json_int_t made_us, until_ms, keep_ms; /* Unix times */
+	const char *hidden_key;                /* or NULL. With it, only the node that was told the key has `key` */
 };
 
 struct override {
 	struct link link;
-	struct override_terms terms; /* they point into `fields` */
-	json_t *fields;
+	struct override_terms terms; /* they point into these two */
+	json_t *fields, *told_key;
 	char *text;
 	bool is_in_force;
 	bool was_in_force;             /* what it has replaced still is */
@@ -49,6 +53,16 @@ bool key_values_read(const struct penstock_rule *rule, const json_t *key, const 
 /* The same for every spelling of the key. The terms need only their rule, key and breaker. */
 bool override_name(const struct penstock_rules *rules, const struct override_terms *terms, char id[OVERRIDE_ID_SIZE],
                    struct penstock_error *error);
+
+/* Sets `text` for terms with a key that their rule can have, and else empties it.
+ * Returns: whether that key may be a secret. */
+bool override_hide_key(const struct penstock_rules *rules, const struct override_terms *terms,
+                       char text[HIDDEN_KEY_SIZE]);
+
+static inline bool override_has_key(const struct override_terms *terms)
+{
+	return terms->key || terms->hidden_key;
+}
 
 /* Put a limit in derived rules; a breaker's is only checked. */
 bool override_apply(const struct override_terms *terms, struct penstock_rules *derived, struct penstock_error *error);

@@ -1,5 +1,7 @@
 #include "server/overrides/steward.h"
 
+#include <glib.h>
+#include <sodium.h>
 #include <unistd.h>
 
 #include "core/arithmetic.h"
@@ -138,18 +140,38 @@ static bool check(const struct regime *regime, const struct override_terms *term
 	return applies;
 }
 
+/* An id is shown and logged, so that of a secret must tell nothing of it. */
+static void hide_key(const struct regime *regime, struct override_terms *terms, char id[OVERRIDE_ID_SIZE],
+                     char hidden_key[HIDDEN_KEY_SIZE])
+{
+	const bool may_be_secret = override_hide_key(regime->edition->rules, terms, hidden_key);
+	const struct override *known = book_find_hidden(&regime->book, terms->rule, hidden_key);
+	if (may_be_secret)
+		terms->hidden_key = hidden_key;
+	if (known) {
+		g_strlcpy(id, known->terms.id, OVERRIDE_ID_SIZE);
+	} else if (may_be_secret) {
+		unsigned char bytes[OVERRIDE_ID_SIZE / 2];
+		randombytes_buf(bytes, sizeof(bytes));
+		sodium_bin2hex(id, OVERRIDE_ID_SIZE, bytes, sizeof(bytes));
+	}
+}
+
 const struct override *steward_set(struct steward *steward, struct override_terms terms, int64_t duration_ns,
                                    struct penstock_error *error)
 {
 	struct regime *regime = steward->regime;
-	char id[OVERRIDE_ID_SIZE];
+	char id[OVERRIDE_ID_SIZE], hidden_key[HIDDEN_KEY_SIZE];
 	terms.id = id;
 	terms.until_ms = regime_now_ms(regime) + duration_ns / PENSTOCK_MILLISECOND;
 	if (duration_ns < PENSTOCK_SECOND || duration_ns > DURATION_MAX_NS) {
 		fails(error, "an override lasts from 1s to 31 days; for longer, change the rule file");
 		return NULL;
 	}
-	if (!override_name(regime->edition->rules, &terms, id, error) || !check(regime, &terms, error))
+	if (!override_name(regime->edition->rules, &terms, id, error))
+		return NULL;
+	hide_key(regime, &terms, id, hidden_key);
+	if (!check(regime, &terms, error))
 		return NULL;
 	const struct override *override = enter(steward, terms) ? book_find(&regime->book, id) : NULL;
 	if (!override)
