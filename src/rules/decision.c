@@ -83,6 +83,8 @@ bool ps_conclude(struct penstock_receipt *receipt, struct moment now)
 	}
 	for (size_t i = 0; i < receipt->shadow_count; i++)
 		ps_ledger_decide(&receipt->shadows[i], 1, now, receipt->admitted && !receipt->rehearses);
+	if (receipt->admitted && receipt->caller->engine->lineage->journal)
+		ps_journal_admission(receipt);
 	if (receipt->escort)
 		ps_escort_conclude(receipt->escort, now);
 	ps_answer(receipt, later(now.monotonic_ns - receipt->now.monotonic_ns, 0));
@@ -224,6 +226,7 @@ void ps_settle_part(const struct penstock_receipt *receipt, const struct part *p
 		ps_ledger_settle(part->local, cost, now);
 	else
 		receipt->caller->store->methods->settle(receipt->caller->store, part->shared, cost);
+	ps_journal_settlement(receipt, part, cost, now);
 }
 
 void ps_take_back(struct penstock_receipt *receipt)
@@ -265,6 +268,7 @@ static void forget_part(const struct penstock_receipt *receipt, const struct par
 		receipt->caller->store->methods->reset(receipt->caller->store, part->shared);
 	if (part->guard)
 		ps_lockout_lift(receipt, part->guard);
+	ps_journal_event(receipt, part, JOURNAL_RESET, receipt->now);
 }
 
 static void refund_part(const struct penstock_receipt *receipt, const struct part *part)

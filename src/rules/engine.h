@@ -13,6 +13,7 @@
 #include "rules/guard/state.h"
 #include "rules/hot_keys.h"
 #include "rules/state/holding.h"
+#include "rules/state/journal.h"
 #include "rules/state/tally.h"
 
 /* What a rule's keys have used. It points to nothing in the rule set but calendars. */
@@ -22,6 +23,7 @@ struct rule_state {
 	struct room *room;         /* or NULL */
 	struct guard_state guard;
 	struct tally *tally;
+	uint64_t journal_name;
 	struct holding *holdings[PIECE_COUNT]; /* of all these: the next engine's rule of this name shares them */
 };
 
@@ -30,6 +32,7 @@ struct lineage {
 	struct budget budget;
 	struct tally tally; /* of whole requests */
 	struct breaker_watch breaker_watch;
+	struct journal *journal; /* or NULL */
 };
 
 struct penstock_engine {
@@ -63,6 +66,7 @@ struct penstock_caller {
 	size_t open_jobs;
 	struct penstock_receipt *spare_receipts;
 	struct turns turns;
+	struct journal_pen pen;
 	struct penstock_job own_job; /* for penstock_decide */
 };
 

@@ -13,7 +13,7 @@
 #include "server/base/log.h"
 #include "server/state_path.h"
 
-/* A crash loses what was charged since the last finished save began: one gap between starts, and one save. The gap
+/* A power cut loses what was charged since the last finished save began: one gap between starts, and one save. The gap
  * leaves room within 5 s for a save that takes twice as long as the last. */
 #define LOSS_MAX_NS (4 * PENSTOCK_SECOND)
 
@@ -82,6 +82,7 @@ int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, struc
 		                   .lock_file = -1,
 		                   .lock = PTHREAD_MUTEX_INITIALIZER,
 		                   .wake = PTHREAD_COND_INITIALIZER };
+	keeper->journal_path = g_strconcat(keeper->path, ".journal", NULL);
 	if (!stat(keeper->path, &status) && !S_ISREG(status.st_mode)) {
 		fails(error, "the state file %.600s is not a regular file", keeper->path);
 		return -EINVAL;
@@ -102,7 +103,9 @@ int keeper_load(struct keeper *keeper, struct penstock_engine *engine, struct st
                 struct penstock_error *error)
 {
 	keeper->guest = guest;
-	const int code = keeper->bytes.bytes ? ps_state_load(engine, &keeper->saved, keeper->guest) : 0;
+	int code = keeper->bytes.bytes ? ps_state_load(engine, &keeper->saved, keeper->guest) : 0;
+	if (!code && keeper->bytes.bytes)
+		code = journal_file_replay(keeper->journal_path, engine, &keeper->saved, keeper->guest);
 	drop_bytes(keeper);
 	if (code == -EINVAL)
 		return keeper_refuse(keeper, "is damaged", error);
@@ -158,13 +161,18 @@ static int save(struct keeper *keeper)
 	const int code = replace_file(keeper);
 	keeper->duration_ns = code ? 0 : time_on(CLOCK_MONOTONIC) - began_ns;
 	keeper->failures += code != 0;
-	if (!code)
-		keeper->saved_ns = began_unix_ns;
-	return code;
+	if (code)
+		return code;
+	keeper->saved_ns = began_unix_ns;
+	ps_journal_saved(&keeper->journal.journal);
+	return 0;
 }
 
 static void save_and_tell(struct keeper *keeper)
 {
+	if (journal_file_mend(&keeper->journal))
+		LOG_ERROR("cannot write to %s: a crash would lose the charges since the last save",
+		          keeper->journal_path);
 	const int code = save(keeper);
 	if (code && !keeper->is_failing)
 		LOG_ERROR("cannot save the state to %s: %s", keeper->path, strerror(-code));
@@ -239,6 +247,10 @@ bool keeper_start(struct keeper *keeper, struct penstock_error *error)
 		return true;
 	keeper->has_news = keeper->has_new_engine = false;
 	int code = save(keeper);
+	const int journal_code = code ? 0 : journal_file_open(&keeper->journal, keeper->journal_path, keeper->engine);
+	if (journal_code)
+		LOG_ERROR("cannot map %s: %s. A crash would lose the charges since the last save", keeper->journal_path,
+		          strerror(-journal_code));
 	if (!code)
 		code = -pthread_create(&keeper->thread, NULL, keep_saving, keeper);
 	keeper->has_thread = !code;
@@ -259,11 +271,15 @@ bool keeper_close(struct keeper *keeper, struct penstock_error *error)
 		pthread_mutex_unlock(&keeper->lock);
 		pthread_join(keeper->thread, NULL);
 		is_saved = succeeds(error, save(keeper), "save the state to", keeper->path);
+		if (is_saved)
+			unlink(keeper->journal_path);
 	}
+	journal_file_close(&keeper->journal);
 	if (keeper->lock_file >= 0)
 		close(keeper->lock_file);
 	drop_bytes(keeper);
 	free(keeper->notes);
+	g_free(keeper->journal_path);
 	g_free(keeper->path);
 	return is_saved;
 }

@@ -5,11 +5,13 @@
 #include <pthread.h>
 
 #include "rules/document.h"
-#include "rules/state/file.h"
+#include "server/journal_file.h"
 
 struct keeper {
 	char *path; /* NULL with `state_file: none`, and then every call here does nothing */
+	char *journal_path;
 	int lock_file;
+	struct journal_file journal;
 	struct state_guest *guest;
 	struct penstock_text bytes; /* of the file that was found, until it is loaded */
 	struct saved_state saved;   /* its `notes` are empty if there was none */

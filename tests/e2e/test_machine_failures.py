@@ -97,7 +97,8 @@ def test_a_full_disk_leaves_the_last_state_file_whole(gateway, nginx, tmp_path):
     assert second.process.wait(PATIENCE) == 1 and "cannot save the state" in second.log()
     second.kill()
     assert state.read_bytes() == saved
-    assert gateway(nginx.url, sections).request("/7").status == 429
+    third = gateway(nginx.url, sections)
+    assert [third.request(path).status for path in ("/7", "/new")] == [429, 429]
 
 
 def test_a_command_whose_results_cannot_be_written_fails(tmp_path):

@@ -1,4 +1,5 @@
 import hashlib
+import os
 import json
 import re
 import stat
@@ -35,6 +36,8 @@ def test_a_limit_that_a_caller_brings_survives_a_restart(node):
     assert remaining(3000) == [4] * 3000
     server.restart()
     assert remaining(3001) == [3] * 3000 + [4]
+    server.restart(crash=True)
+    assert remaining(3002) == [2] * 3000 + [3, 4]
 
 
 def check(server, key, body=None):
@@ -53,9 +56,6 @@ def test_a_call_repeated_after_a_restart_is_not_charged_again(node, crash):
     server = node(user_rule("2.5/day", decimals=1), api={"listen": "127.0.0.1:0"})
     first = [check(server, key).json() for key in "abc"]
     assert [answer["verdict"] for answer in first] == ["allow", "allow", "deny"]
-    if crash:
-        decided = time.time()
-        wait_for(lambda: server.metrics()["penstock_state_saved_timestamp_seconds"] > decided, "a save")
     server.restart(rule("other"), user_rule("5/day", decimals=1), crash=crash).restart()
     repeats = [check(server, key) for key in "abc"]
     assert [repeat.json() for repeat in repeats] == first
@@ -96,12 +96,25 @@ def test_a_saved_answer_that_makes_no_sense_stops_the_start(node, offset):
     assert result.returncode == 2 and "is damaged" in result.stderr
 
 
-def test_kill_9_loses_at_most_five_seconds_and_a_lockout_outlasts_it(node):
+def test_kill_9_loses_no_charge_and_no_lockout(node):
     server = node(rule(rate="5/day"), rule("login", "1/h", block_for="2h"))
-    assert server.passing("/limit?user=a", 3) + server.passing("/login?user=a", 2) == 4
-    time.sleep(5)
+    assert server.passing("/limit?user=a", 2) + server.passing("/login?user=a", 2) == 3
+    assert server.restart(crash=True).passing("/limit?user=a", 1) == 1
     server.restart(rule(rate="5/day"), rule("login", "100/h", block_for="2h"), crash=True)
     assert [server.passing(f"/{path}") for path in ("limit?user=a", "login?user=a", "login?user=b")] == [2, 0, 10]
+
+
+def test_without_its_journal_a_crash_loses_at_most_five_seconds(node):
+    """As after a power cut. A mapped file that is cut short fails each write, as on a full disk."""
+    server = node(rule(rate="5/day"))
+    journal = server.state_path().with_name(server.state_path().name + ".journal")
+    os.truncate(journal, 0)
+    assert server.passing("/limit?user=a", 2) == 2
+    time.sleep(5)
+    assert "cannot write to" in server.log() and server.passing("/limit?user=a", 1) == 1
+    assert server.restart(crash=True).passing("/limit?user=a") == 2
+    server.stop()
+    assert not journal.exists()
 
 
 @pytest.mark.threaded

@@ -2,8 +2,9 @@
 #include <unistd.h>
 
 #include "change.h"
-#include "penstock/room.h"
+#include "room_guest.h"
 #include "rules/state/file.h"
+#include "rules/state/journal.h"
 
 #define SAMPLE_BYTES_MAX 4096
 
@@ -92,6 +93,109 @@ static void every_key_is_loaded_whatever_the_rule_has_become(void **state)
 	assert_int_equal(admit_users(0, 10), 10);
 }
 
+#define JOURNAL_PAGES 12
+
+static struct journal journal;
+static uint64_t journal_words[JOURNAL_PAGES * JOURNAL_PAGE_WORDS];
+
+/* Returns: the state as it was saved first. */
+static struct bytes given_journal(const char *yaml)
+{
+	given(yaml);
+	const struct bytes bytes = save();
+	ps_journal_begin(&journal, fixture.engine, memset(journal_words, 0, sizeof(journal_words)),
+	                 sizeof(journal_words));
+	fixture.now_ns += MS;
+	return bytes;
+}
+
+/* Frees the bytes. */
+static void crash_and_start_from(struct bytes bytes, const char *yaml)
+{
+	struct saved_state saved;
+	assert_int_equal(start_from(bytes, yaml, fixture_unix(NULL)), 0);
+	assert_null(ps_state_open((struct penstock_text){ bytes.at, bytes.length }, &saved));
+	assert_int_equal(ps_journal_replay(fixture.engine, &saved, NULL, journal_words, LENGTH_OF(journal_words)), 0);
+	free(bytes.at);
+}
+
+static void settle(const char *user, const char *cost, const char *true_cost)
+{
+	struct penstock_job job = { 0 };
+	submit(&job, costing(cost, USER(user)));
+	fixture.now_ns += MS;
+	const struct penstock_request truth = costing(true_cost, REQUEST(NULL));
+	assert_int_equal(penstock_settle(&job, &truth), 0);
+}
+
+static void a_crash_keeps_charges_refunds_overdrafts_and_resets(void **state)
+{
+	(void)state;
+	for (const char *const *algorithm = NAMES("token-bucket", "sliding-window", "fixed-window"); *algorithm;
+	     algorithm++) {
+		char yaml[200];
+		snprintf(yaml, sizeof(yaml), RULE("algorithm: %s, rate: 10/day"), *algorithm);
+		const struct bytes bytes = given_journal(yaml);
+		settle("less", "7", "2");
+		settle("more", "2", "7");
+		settle("reset", "9", "9");
+		const struct penstock_request reset = USER("reset");
+		penstock_forget(fixture.caller, &reset, NULL);
+		settle("reset", "1", "1");
+		crash_and_start_from(bytes, yaml);
+		assert_int_equal(count_allowed(10, USER("less")), 8);
+		assert_int_equal(count_allowed(10, USER("more")), 3);
+		assert_int_equal(count_allowed(10, USER("reset")), 9);
+	}
+}
+
+static void each_charge_counts_once_whichever_saves_succeeded(void **state)
+{
+	(void)state;
+	for (unsigned successes = 0; successes < 1 << 5; successes++) {
+		struct bytes bytes = given_journal(RULE("algorithm: fixed-window, rate: 10/day"));
+		for (unsigned turn = 0; turn < 5; turn++, fixture.now_ns += SECOND) {
+			const struct bytes draft = save();
+			decide(USER("a"));
+			free(successes >> turn & 1 ? bytes.at : draft.at);
+			if (successes >> turn & 1) {
+				bytes = draft;
+				ps_journal_saved(&journal);
+			}
+		}
+		crash_and_start_from(bytes, RULE("algorithm: fixed-window, rate: 10/day, decimals: 2"));
+		assert_int_equal(count_allowed(10, USER("a")), 5);
+	}
+}
+
+static void a_flood_on_a_brief_limit_leaves_room_in_the_journal_for_a_lasting_one(void **state)
+{
+	(void)state;
+	static const char yaml[] = "rules: [{name: brief, algorithm: fixed-window, rate: 9999/s},\n"
+	                           "  {name: r, match: {user: a}, algorithm: fixed-window, rate: 100/day}]";
+	const struct bytes bytes = given_journal(yaml);
+	for (int i = 0; i < 90; i++)
+		assert_int_equal(count_allowed(20, USER("b")) + count_allowed(1, USER("a")), 21);
+	crash_and_start_from(bytes, yaml);
+	assert_int_equal(count_allowed(100, USER("a")), 10);
+}
+
+static void a_ticket_stays_spent_after_a_crash(void **state)
+{
+	(void)state;
+	static const char yaml[] =
+	        "rules: [{name: r, algorithm: token-bucket, rate: 1/s, on_refuse: {waiting_room: true}}]";
+	struct guest first = { 0 }, second = { 0 };
+	const struct bytes bytes = given_journal(yaml);
+	assert_true(knock_at(fixture.caller, &first));
+	assert_false(knock_at(fixture.caller, &first) || knock_at(fixture.caller, &second));
+	fixture.now_ns += SECOND;
+	assert_true(knock_at(fixture.caller, &first));
+	crash_and_start_from(bytes, yaml);
+	assert_false(knock_at(fixture.caller, &second) || knock_at(fixture.caller, &first));
+	assert_int_equal(first.place.number, 2);
+}
+
 static struct bytes read_sample(const char *path)
 {
 	struct bytes bytes;
@@ -143,6 +247,10 @@ int main(void)
 		RULES_TEST(a_wall_clock_that_went_back_grants_nothing),
 		RULES_TEST(a_key_with_more_records_than_its_limit_makes_is_loaded),
 		RULES_TEST(every_key_is_loaded_whatever_the_rule_has_become),
+		RULES_TEST(a_crash_keeps_charges_refunds_overdrafts_and_resets),
+		RULES_TEST(each_charge_counts_once_whichever_saves_succeeded),
+		RULES_TEST(a_flood_on_a_brief_limit_leaves_room_in_the_journal_for_a_lasting_one),
+		RULES_TEST(a_ticket_stays_spent_after_a_crash),
 		RULES_TEST(the_first_format_is_still_opened),
 		RULES_TEST(any_changed_byte_is_noticed),
 	};

@@ -61,6 +61,7 @@ void ps_lockout_conclude(const struct penstock_receipt *receipt, struct guard_pa
 	else if (ps_ledger_take(guard->state->lockouts, guard->part->local->key, 1, now).verdict ==
 	         PENSTOCK_UNAVAILABLE)
 		return;
+	ps_journal_event(receipt, guard->part, JOURNAL_LOCKOUT, now);
 	ps_guard_decide(guard, (struct penstock_decision){ .verdict = PENSTOCK_DENY,
 	                                                   .retry_after_ns =
 	                                                           guard->part->rule->guard->lockout.limit.period_ns });

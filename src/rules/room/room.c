@@ -274,3 +274,11 @@ bool ps_room_spend(struct room *room, const struct visitor *visitor)
 	pthread_mutex_unlock(&room->lock);
 	return is_first;
 }
+
+void ps_room_recall_spending(struct room *room, struct key era, uint32_t line, uint32_t serial)
+{
+	pthread_mutex_lock(&room->lock);
+	if (!room->link && room->has_era && room_era_name(&room->secret).low == era.low)
+		ps_room_apply(room, (struct note){ line, serial, .spent = true });
+	pthread_mutex_unlock(&room->lock);
+}

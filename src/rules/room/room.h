@@ -89,6 +89,15 @@ void ps_room_keep(struct room *room, const struct room_settings *settings, const
 /* Returns: whether this copy knew of no earlier use of the ticket. */
 bool ps_room_spend(struct room *room, const struct visitor *visitor);
 
+/* What tells an era from others in the journal. */
+static inline struct key room_era_name(const struct key_secret *secret)
+{
+	return ps_key_hash(secret, "era name", strlen("era name"));
+}
+
+/* Spend a ticket again after a crash, if the room is local and still in that era. */
+void ps_room_recall_spending(struct room *room, struct key era, uint32_t line, uint32_t serial);
+
 size_t ps_room_waiting(struct room *room, int64_t unix_ns);
 
 /* A local room as bytes that the caller frees; they hold its secret. A shared room gives none. Returns: 0 or -ENOMEM.

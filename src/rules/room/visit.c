@@ -242,8 +242,21 @@ static bool keep_old_place(struct visit *visit)
 	return keep_place(visit, false);
 }
 
+static void journal_spending(const struct visit *visit)
+{
+	struct penstock_caller *caller = visit->receipt->caller;
+	const uint64_t words[] = { visit->visitor.line, visit->visitor.serial };
+	const struct journal_record record = {
+		JOURNAL_TICKET, .name = caller->engine->states[rule_at(visit)->public.index].journal_name,
+		.saved = { room_era_name(&visit->visitor.secret), 0, 2, words }
+	};
+	ps_journal_add(caller, &record, rule_at(visit)->room->keep_ns);
+}
+
 static bool admit_holder(struct visit *visit)
 {
+	if (!room_of(visit)->link)
+		journal_spending(visit);
 	struct ledger *per_ip = room_of(visit)->per_ip;
 	if (per_ip && visit->client.low && rule_at(visit)->room->per_ip_is_default)
 		ps_ledger_refund(per_ip, visit->client, 1, now_of(visit));

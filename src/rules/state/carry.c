@@ -91,13 +91,18 @@ static void note_key(struct key_export *export, const struct saved_key *saved)
 		*look = (struct charge){ .key = saved->key, .limit_index = saved->limit_index };
 }
 
-/* In the new terms' unit, rounded up. */
+uint64_t ps_carry_amount(uint64_t amount, unsigned old_decimals, unsigned decimals)
+{
+	const uint128 unit = ps_power_of_ten(old_decimals);
+	return (uint64_t)wide_least(((uint128)amount * ps_power_of_ten(decimals) + unit - 1) / unit,
+	                            PENSTOCK_COUNT_MAX);
+}
+
 static uint64_t amount_used(struct charge *look, const struct ledger_terms *old, unsigned decimals, struct moment now)
 {
 	ps_ledger_decide(look, 1, now, false);
 	const uint64_t used = excess(limit_capacity(&old->limits[look->limit_index]), look->decision.remaining);
-	const uint128 unit = ps_power_of_ten(old->decimals);
-	return (uint64_t)wide_least(((uint128)used * ps_power_of_ten(decimals) + unit - 1) / unit, PENSTOCK_COUNT_MAX);
+	return ps_carry_amount(used, old->decimals, decimals);
 }
 
 int ps_carry_across(struct ledger *from, const struct ledger_terms *old, struct ledger *to,

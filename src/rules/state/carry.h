@@ -24,6 +24,9 @@ static inline bool terms_share_a_ledger(const struct ledger_terms *old, const st
 
 bool ps_terms_equal(const struct ledger_terms *old, const struct ledger_terms *terms);
 
+/* An amount in a unit of other decimals, rounded up. */
+uint64_t ps_carry_amount(uint64_t amount, unsigned old_decimals, unsigned decimals);
+
 /* For terms that can share a ledger. Returns: as ps_ledger_change. */
 int ps_carry_in_place(struct ledger *ledger, const struct ledger_terms *old, const struct ledger_terms *terms,
                       struct moment now);

@@ -65,6 +65,7 @@ static int open_room(struct penstock_engine *engine, const struct rule *rule, st
 
 int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
 {
+	state->journal_name = ps_journal_name(rule->public.name);
 	int status = open_counts(engine, rule, state);
 	if (!status)
 		status = open_ledger(engine, rule, state);

@@ -169,6 +169,8 @@ static void put_state(struct writer *writer, struct penstock_engine *engine, str
                       struct state_guest *guest)
 {
 	const struct moment now = clock_now(&engine->clock);
+	if (engine->lineage->journal)
+		ps_journal_turn(engine->lineage->journal, now.monotonic_ns);
 	put_bytes(writer, STATE_MAGIC, STATE_MAGIC_BYTES);
 	put_number(writer, STATE_FORMAT);
 	put_number(writer, (uint64_t)now.monotonic_ns);

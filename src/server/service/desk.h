@@ -133,6 +133,9 @@ struct kept_state {
 	struct bucket state; /* or a fixed window, which is no larger */
 };
 
+/* Note a record that has changed in the journal, while its spot is locked. */
+void desk_journal(const struct desk *desk, const struct shelf *shelf, const struct shelf_spot *spot);
+
 /* The shelves' part in the state file. Returns: NULL if the office is not open. */
 struct state_guest *office_guest(struct office *office);
 

@@ -5,6 +5,7 @@
 
 #include "core/algorithm.h"
 #include "core/table.h"
+#include "rules/state/journal.h"
 #include "server/service/desk.h"
 
 #define OWN_LIMIT_WORDS 7
@@ -36,23 +37,38 @@ static void write_own_limit(const struct kept_state *record, uint64_t to_unix, u
 	words[6] = record->state.level_high;
 }
 
+static struct saved_key write_record(enum saved_shelf shelf, struct key key, const void *record, struct moment now,
+                                     uint64_t words[1 + MEMO_WORDS])
+{
+	const uint64_t to_unix = (uint64_t)(now.unix_ns - now.monotonic_ns);
+	words[0] = *(const uint64_t *)record + to_unix;
+	if (shelf == SAVED_ANSWERS)
+		memo_write(&((const struct kept_answer *)record)->memo, words + 1);
+	else
+		write_own_limit(record, to_unix, words);
+	return (struct saved_key){ key, shelf, shelf == SAVED_ANSWERS ? 1 + MEMO_WORDS : OWN_LIMIT_WORDS, words };
+}
+
 static void export_record(void *context, struct entry *entry)
 {
 	const struct walk *walk = context;
 	const void *record = entry_state(entry);
-	const int64_t expires_ns = *(const int64_t *)record;
-	if (expires_ns <= walk->now.monotonic_ns)
+	if (*(const int64_t *)record <= walk->now.monotonic_ns)
 		return;
-	const uint64_t to_unix = (uint64_t)(walk->now.unix_ns - walk->now.monotonic_ns);
-	uint64_t words[1 + MEMO_WORDS] = { (uint64_t)expires_ns + to_unix };
-	struct saved_key saved = { entry_key(entry), walk->shelf, OWN_LIMIT_WORDS, words };
-	if (walk->shelf == SAVED_ANSWERS) {
-		saved.word_count = 1 + MEMO_WORDS;
-		memo_write(&((const struct kept_answer *)record)->memo, words + 1);
-	} else {
-		write_own_limit(record, to_unix, words);
-	}
+	uint64_t words[1 + MEMO_WORDS];
+	const struct saved_key saved = write_record(walk->shelf, entry_key(entry), record, walk->now, words);
 	walk->export->take(walk->export, &saved);
+}
+
+/* The time is read under the lock, since it puts a key's records in order. */
+void desk_journal(const struct desk *desk, const struct shelf *shelf, const struct shelf_spot *spot)
+{
+	const struct moment now = clock_now(&desk->office->clock);
+	const enum saved_shelf which = shelf == &desk->office->answers ? SAVED_ANSWERS : SAVED_OWN_LIMITS;
+	uint64_t words[1 + MEMO_WORDS];
+	const struct journal_record record = { JOURNAL_GUEST, .at_ns = now.monotonic_ns,
+		                               .saved = write_record(which, spot->key, spot->record, now, words) };
+	ps_journal_add(desk->tenure->caller, &record, *(const int64_t *)spot->record - now.monotonic_ns);
 }
 
 static bool export_shard(struct state_guest *guest, size_t list, struct key_export *export)

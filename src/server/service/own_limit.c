@@ -106,7 +106,8 @@ static void begin_visit(struct visit *visit, const struct own_charge *own)
 	ps_algorithm_carry(&old, &visit->state, &own->known->limit, &visit->state, visit->now);
 }
 
-static void end_visit(struct visit *visit)
+/* desk: NULL unless the key has been charged, or given something back. */
+static void end_visit(struct visit *visit, const struct desk *desk)
 {
 	const struct penstock_limit *wanted = &visit->known->wanted;
 	const int64_t expires_ns = algorithm_expiry(&visit->known->limit, &visit->state, visit->now) -
@@ -115,6 +116,8 @@ static void end_visit(struct visit *visit)
 		*(struct kept_state *)visit->spot.record =
 		        (struct kept_state){ expires_ns, wanted->count, wanted->capacity, wanted->period_ns,
 			                     visit->state.bucket };
+	if (desk && visit->spot.record)
+		desk_journal(desk, &desk->office->own_limits, &visit->spot);
 	shelf_unlock(&visit->spot);
 }
 
@@ -135,7 +138,7 @@ static void decide_here(struct own_charge *own, uint64_t refund)
 		charge->mark = algorithm_mark(limit, &visit.state, &ask, 0);
 	}
 	charge->refill_ns = algorithm_refill_time(limit, &visit.state, &ask, charge->decision.remaining);
-	end_visit(&visit);
+	end_visit(&visit, refund || charge->decision.verdict == PENSTOCK_ALLOW ? own->call->desk : NULL);
 }
 
 static void set_reply(struct own_charge *own)
@@ -216,7 +219,7 @@ static void settle_here(const struct own_charge *own, uint64_t true_cost)
 		                    REFUNDS_UNKNOWN, visit.now);
 	else if (true_cost > charged && shelf_make_record(&visit.spot))
 		ps_algorithm_overdraw(&own->known->limit, &visit.state, true_cost - charged, visit.now);
-	end_visit(&visit);
+	end_visit(&visit, own->call->desk);
 }
 
 void own_limit_settle(struct call *call, uint64_t true_cost)

@@ -216,8 +216,8 @@ void repeats_remember(struct call *call, int64_t due_ns)
 		send_note(call, call->is_remembered ? NOTE_PUT : NOTE_DROP, &memo);
 	} else {
 		struct shelf_spot spot = lock_record(call);
-		if (call->is_remembered)
-			shelve(call, &spot, &memo);
+		if (call->is_remembered && shelve(call, &spot, &memo))
+			desk_journal(call->desk, &call->desk->office->answers, &spot);
 		else if (spot.record && ((struct kept_answer *)spot.record)->memo.rule_hash == memo.rule_hash)
 			((struct kept_answer *)spot.record)->expires_ns = 0;
 		shelf_unlock(&spot);

@@ -1,0 +1,131 @@
+/* Writing the journal. */
+#include "rules/state/journal.h"
+
+#include "rules/engine.h"
+
+#define BRIEF_NS (10 * PENSTOCK_SECOND)
+#define KIND_WORDS_MAX 32
+
+uint64_t ps_journal_salt(const struct penstock_engine *engine)
+{
+	return ps_key_hash(&engine->secret, "journal", strlen("journal")).low;
+}
+
+uint64_t ps_journal_name(const char *rule_name)
+{
+	return ps_key_hash(&(struct key_secret){ 0 }, rule_name, strlen(rule_name)).low;
+}
+
+void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, void *memory, size_t bytes)
+{
+	*journal = (struct journal){ .words = memory,
+		                     .half_pages = bytes / JOURNAL_PAGE_BYTES / 2,
+		                     .salt = ps_journal_salt(engine),
+		                     .epoch_ns = later(clock_now(&engine->clock).monotonic_ns, 1),
+		                     .may_change_halves = true };
+	engine->lineage->journal = journal;
+}
+
+/* The half changes first, so a page of the new epoch never lies in the half that the next one writes over. */
+void ps_journal_turn(struct journal *journal, int64_t now_ns)
+{
+	if (journal->may_change_halves)
+		journal->claims = ~journal->claims & 1;
+	journal->may_change_halves = false;
+	journal->epoch_ns = later(now_ns, journal->epoch_ns + 1);
+}
+
+void ps_journal_saved(struct journal *journal)
+{
+	journal->may_change_halves = true;
+}
+
+static void put_word(struct journal_pen *pen, uint64_t word)
+{
+	atomic_store_explicit(pen->next++, word, memory_order_relaxed);
+}
+
+static bool claim_page(struct journal *journal, struct journal_pen *pen, int64_t epoch_ns, bool is_brief)
+{
+	const size_t common_pages = journal->half_pages / 2;
+	if (journal->claims / 2 >= (is_brief ? common_pages : journal->half_pages))
+		return false;
+	const uint64_t claim = atomic_fetch_add(&journal->claims, 2), page = claim / 2;
+	if (page >= journal->half_pages)
+		return false;
+	*pen = (struct journal_pen){ epoch_ns,
+		                     journal->words + (claim % 2 * journal->half_pages + page) * JOURNAL_PAGE_WORDS,
+		                     JOURNAL_PAGE_WORDS - 1, page >= common_pages };
+	put_word(pen, (uint64_t)epoch_ns);
+	return true;
+}
+
+void ps_journal_add(struct penstock_caller *caller, const struct journal_record *record, int64_t lasts_ns)
+{
+	struct journal *journal = caller->engine->lineage->journal;
+	const struct saved_key *saved = &record->saved;
+	if (!journal || saved->word_count > KIND_WORDS_MAX)
+		return;
+	struct journal_pen pen = caller->pen;
+	const size_t count = JOURNAL_FIXED_WORDS + saved->word_count;
+	const int64_t epoch_ns = journal->epoch_ns;
+	const bool is_brief = lasts_ns < BRIEF_NS;
+	if (pen.epoch_ns != epoch_ns || pen.words_left < count ? !claim_page(journal, &pen, epoch_ns, is_brief)
+	                                                       : pen.is_in_reserve && is_brief)
+		return;
+	uint64_t words[JOURNAL_FIXED_WORDS + KIND_WORDS_MAX];
+	words[1] = record->name;
+	words[2] = (uint64_t)record->at_ns;
+	words[3] = saved->key.low;
+	words[4] = (uint64_t)saved->limit_index << 32 | saved->key.high;
+	for (size_t i = 0; i < saved->word_count; i++)
+		words[JOURNAL_FIXED_WORDS + i] = saved->words[i];
+	const uint32_t form = (uint32_t)record->kind << 16 | record->decimals << 8 | (uint32_t)saved->word_count;
+	words[0] = journal_head(journal->salt, epoch_ns, form, words + 1, count - 1);
+	for (size_t i = 0; i < count; i++)
+		put_word(&pen, words[i]);
+	pen.words_left -= count;
+	caller->pen = pen;
+}
+
+static void add_part(const struct penstock_receipt *receipt, const struct part *part, enum journal_kind kind,
+                     int64_t amount, struct moment at)
+{
+	const struct charge *charge = part->local;
+	if (!charge)
+		return;
+	const struct penstock_rule *rule = &part->rule->public;
+	const struct penstock_limit *limit = &part->rule->limits[charge->limit_index];
+	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount };
+	const struct journal_record record = { kind,
+		                               rule->decimals,
+		                               receipt->caller->engine->states[rule->index].journal_name,
+		                               at.monotonic_ns,
+		                               { charge->key, charge->limit_index, 1 + (kind == JOURNAL_CHARGE),
+		                                 words } };
+	const bool is_by_period = kind == JOURNAL_CHARGE && limit->capacity / 8 <= limit->count;
+	ps_journal_add(receipt->caller, &record, is_by_period ? limit->period_ns : INT64_MAX);
+}
+
+void ps_journal_admission(const struct penstock_receipt *receipt)
+{
+	for (const struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
+		const struct charge *charge = part->local;
+		if (charge && charge->cost && !receipt->rehearses && charge->decision.verdict == PENSTOCK_ALLOW &&
+		    charge->decision.remaining != PENSTOCK_UNLIMITED)
+			add_part(receipt, part, JOURNAL_CHARGE, (int64_t)charge->cost, receipt->now);
+	}
+}
+
+void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, uint64_t true_cost,
+                           struct moment now)
+{
+	const int64_t more = part->local ? (int64_t)true_cost - (int64_t)part->local->cost : 0;
+	add_part(receipt, part, JOURNAL_CHARGE, more, more < 0 ? receipt->now : now);
+}
+
+void ps_journal_event(const struct penstock_receipt *receipt, const struct part *part, enum journal_kind kind,
+                      struct moment now)
+{
+	add_part(receipt, part, kind, 0, now);
+}

@@ -1,0 +1,137 @@
+/* Replaying the journal after a crash. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "rules/engine.h"
+#include "rules/room/room.h"
+#include "rules/state/carry.h"
+#include "rules/state/file.h"
+
+struct recovery {
+	struct penstock_engine *engine;
+	struct state_guest *guest;
+	struct arena arena;
+	struct map rule_indexes; /* by their names in the journal */
+	const uint64_t **records;
+	size_t count;
+};
+
+static struct journal_record record_at(const uint64_t *words)
+{
+	return (struct journal_record){ (enum journal_kind)(words[0] >> 16 & 0xff),
+		                        words[0] >> 8 & 0xff,
+		                        words[1],
+		                        (int64_t)words[2],
+		                        { { words[3], (uint32_t)words[4] },
+		                          (uint32_t)(words[4] >> 32),
+		                          words[0] & 0xff,
+		                          words + JOURNAL_FIXED_WORDS } };
+}
+
+/* A page ends with its first record that is torn, or is left from an earlier epoch. */
+static void collect_page(struct recovery *recovery, const uint64_t *page, uint64_t salt)
+{
+	for (size_t at = 1, count; at < JOURNAL_PAGE_WORDS; at += count) {
+		const uint64_t *words = page + at;
+		count = JOURNAL_FIXED_WORDS + (*words & 0xff);
+		if (!*words || at + count > JOURNAL_PAGE_WORDS ||
+		    *words != journal_head(salt, (int64_t)*page, (uint32_t)*words, words + 1, count - 1))
+			return;
+		recovery->records[recovery->count++] = words;
+	}
+}
+
+/* By time, kind, rule and key, so that a charge lies next to what was taken back of it. */
+static int compare_records(const void *first, const void *second)
+{
+	const uint64_t *one = *(const uint64_t *const *)first, *other = *(const uint64_t *const *)second;
+	if (one[2] != other[2])
+		return one[2] < other[2] ? -1 : 1;
+	if ((uint32_t)*one != (uint32_t)*other)
+		return (uint32_t)*one < (uint32_t)*other ? -1 : 1;
+	return memcmp(one + 1, other + 1, (JOURNAL_FIXED_WORDS - 1) * sizeof(*one));
+}
+
+static bool is_charge(const struct journal_record *record)
+{
+	return record->kind == JOURNAL_CHARGE && record->saved.word_count == 2 && record->decimals <= DECIMALS_MAX;
+}
+
+/* Of the charge at *index and those that compare equal, which *index then passes. */
+static uint64_t net_amount(const struct recovery *recovery, size_t *index)
+{
+	const uint64_t *const *records = recovery->records;
+	__int128 sum = (int64_t)records[*index][JOURNAL_FIXED_WORDS + 1];
+	while (*index + 1 < recovery->count && !compare_records(&records[*index], &records[*index + 1]))
+		sum += (int64_t)records[++*index][JOURNAL_FIXED_WORDS + 1];
+	return sum < 0 ? 0 : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX);
+}
+
+static int replay_on_rule(struct penstock_engine *engine, const struct rule *rule, const struct journal_record *record,
+                          uint64_t amount)
+{
+	const struct rule_state *state = &engine->states[rule->public.index];
+	const struct saved_key *saved = &record->saved;
+	if (!state->ledger || !saved->key.low || !saved->word_count)
+		return 0;
+	const struct moment at =
+	        moment_of(earlier(record->at_ns, clock_now(&engine->clock).monotonic_ns), (int64_t)saved->words[0]);
+	if (record->kind == JOURNAL_TICKET && state->room && saved->word_count == 2)
+		ps_room_recall_spending(state->room, saved->key, (uint32_t)saved->words[0], (uint32_t)saved->words[1]);
+	if (record->kind == JOURNAL_RESET)
+		ps_ledger_reset(state->ledger, saved->key);
+	if (record->kind == JOURNAL_RESET && state->guard.lockouts)
+		ps_ledger_reset(state->guard.lockouts, saved->key);
+	if (record->kind == JOURNAL_LOCKOUT && state->guard.lockouts)
+		ps_ledger_take(state->guard.lockouts, saved->key, 1, at);
+	if (!amount)
+		return 0;
+	const struct charge nothing = { .ledger = state->ledger,
+		                        .key = saved->key,
+		                        .limit_index =
+		                                saved->limit_index < rule->limit_count ? saved->limit_index : 0 };
+	return ps_ledger_settle(&nothing, ps_carry_amount(amount, record->decimals, rule->public.decimals), at);
+}
+
+static struct penstock_text text_of_name(const uint64_t *name)
+{
+	return (struct penstock_text){ (const char *)name, sizeof(*name) };
+}
+
+static int replay_records(struct recovery *recovery)
+{
+	int status = 0;
+	for (size_t i = 0; !status && i < recovery->count; i++) {
+		const struct journal_record record = record_at(recovery->records[i]);
+		const uint64_t amount = is_charge(&record) ? net_amount(recovery, &i) : 0;
+		const uint32_t index = ps_map_get(&recovery->rule_indexes, text_of_name(&record.name));
+		if (record.kind == JOURNAL_GUEST && recovery->guest && record.saved.word_count)
+			status = recovery->guest->import(recovery->guest, &record.saved, 1);
+		else if (index != MAP_NONE)
+			status = replay_on_rule(recovery->engine, &recovery->engine->rules->rules[index], &record,
+			                        amount);
+		status = status == -EINVAL ? 0 : status;
+	}
+	return status;
+}
+
+int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest,
+                      const uint64_t *words, size_t word_count)
+{
+	struct recovery recovery = { engine, guest,
+		                     .records = calloc(word_count / JOURNAL_FIXED_WORDS + 1, sizeof(uint64_t *)) };
+	for (uint32_t i = 0; i < engine->rules->count; i++)
+		ps_map_add(&recovery.rule_indexes, &recovery.arena, text_of_name(&engine->states[i].journal_name), i);
+	int status = -ENOMEM;
+	if (recovery.records && !recovery.arena.exhausted) {
+		const uint64_t salt = ps_journal_salt(engine);
+		for (size_t at = 0; at + JOURNAL_PAGE_WORDS <= word_count; at += JOURNAL_PAGE_WORDS)
+			if ((int64_t)words[at] >= state->saved_at.monotonic_ns)
+				collect_page(&recovery, words + at, salt);
+		qsort(recovery.records, recovery.count, sizeof(*recovery.records), compare_records);
+		status = replay_records(&recovery);
+	}
+	ps_arena_free(&recovery.arena);
+	free(recovery.records);
+	return status;
+}
