@@ -15,8 +15,8 @@ extern "C" {
 struct penstock_redis;
 
 struct penstock_redis_options {
-	/* Optional. Told when Redis fails and when it is back, about once a second at most, from any thread. It must
-	 * not call this library. */
+	/* Optional. Told when Redis fails, is back, or gains or loses the module; about once a second at most, from any
+	 * thread. It must not call this library. */
 	void (*log)(void *context, const char *message);
 	void *context;
 };
@@ -40,8 +40,9 @@ void penstock_redis_close(struct penstock_redis *redis);
 /* Counts are since penstock_redis_open, over all stores. */
 struct penstock_redis_stats {
 	bool healthy;              /* the latest news of Redis was good */
+	bool by_module, by_script; /* what decides in Redis: both in a mixed Cluster, neither until it is reached */
 	uint32_t nodes;            /* what `share` divides by; 0 while unknown */
-	uint64_t calls;            /* script calls sent for rules */
+	uint64_t calls;            /* calls of the script or the module, sent for rules */
 	uint64_t decided;          /* requests that Redis decided */
 	uint64_t refused_locally;  /* requests for keys that were known to be exhausted */
 	uint64_t failed;           /* requests decided by on_store_failure */

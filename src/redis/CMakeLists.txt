@@ -4,6 +4,7 @@ pkg_check_modules(EMBEDDABLE_LIBUV REQUIRED libuv>=1.44.2)
 pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET GLOBAL hiredis)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX /src/redis/module/[^/]*$)
 add_library(penstock_redis ${sources})
 target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net PkgConfig::HIREDIS PkgConfig::SODIUM)
 

@@ -50,7 +50,8 @@ def test_acl_users(start_redis, works, complaint):
                          "user elsewhere on >hush ~shop:* +@all", "user modest on >hush ~* +@all -@dangerous",
                          "user default off")
     works(section(f"redis://least:hush@localhost:{server.port}"))
-    assert "eviction policy" in works(section(server.url, username="modest", password="hush", prefix="other:")).log()
+    assert "+info" in complaint(section(server.url, username="modest", password="hush"))
+    works(section(server.url, username="modest", password="hush", prefix="other:", accept_eviction=True))
     assert "refused a call" in complaint(section(server.url, username="timeless", password="hush"))
     assert "NOPERM" in complaint(section(server.url, username="elsewhere", password="hush"))
 

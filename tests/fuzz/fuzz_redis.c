@@ -73,6 +73,8 @@ static void answer(struct far_end *end, const redisReply *command, struct buffer
 		buffer_append(out, answers[letter - 'A']);
 	else if (is_script)
 		buffer_append(out, SPAN("*3\r\n$32\r\n\1abcdefghijklmnopqrstuvwxyzabcde\r\n:2\r\n:" NOW "\r\n"));
+	else if (letter == 'I')
+		append_bulk(out, SPAN("maxmemory_policy:noeviction"));
 	else
 		buffer_append(out, SPAN(":1\r\n"));
 }

@@ -1,6 +1,10 @@
-/* Holds the Lua script to the core: after every call, each decision, stored value and expiry must be the core's. */
+/* Holds the Lua script to the core: after every call, each decision, stored value and expiry must be the core's.
+ * With $REDIS_MODULE, the module takes most of the calls and the script the others, on the same keys. */
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "redis/module/command.h"
 #include "redis/random_limit.h"
 #include "redis/server.h"
 #include "redis/store/batch.h"
@@ -46,6 +50,7 @@ static size_t take_count, receipt_count;
 static uint64_t seed, story;
 static int64_t now_ns, reached_ns;
 static size_t verdicts[3];
+static int module_clock; /* a file for module_clock.c, or 0 */
 
 #define CHECK(actual, wanted)                                                                                          \
 	do {                                                                                                           \
@@ -184,7 +189,9 @@ static void compare_key(struct model *model)
 		due_ms += STATE_WINDOW_GRACE_MS;
 	}
 	free(stored.state);
-	model->expires_ms = strtoll(reply->element[1]->str, NULL, 10);
+	model->expires_ms = reply->element[1]->str ? strtoll(reply->element[1]->str, NULL, 10) : 0;
+	if (module_clock && (reply = server_command(&server, "PEXPIRETIME %s", model->name))->integer > 0)
+		model->expires_ms = reply->integer;
 	CHECK(model->expires_ms, due_ms);
 }
 
@@ -203,16 +210,30 @@ static void compare_take(const struct take *actual, const struct take *wanted)
 
 /* ---- Stories ---- */
 
+static void write_script_call(struct bytes *command)
+{
+	ps_resp_array(command, 4 + batch.call.key_count + batch.call.argument_count);
+	ps_resp_text(command, "EVALSHA");
+	ps_resp_text(command, script.sha);
+	ps_resp_number(command, batch.call.key_count);
+	ps_bytes_append(command, batch.call.strings.data, batch.call.strings.length);
+	ps_resp_number(command, (uint64_t)now_ns / NS_PER_US);
+}
+
+static void write_module_call(struct bytes *command)
+{
+	assert_int_equal(pwrite(module_clock, &now_ns, sizeof now_ns, 0), sizeof now_ns);
+	ps_resp_array(command, 2 + batch.call.key_count + batch.call.argument_count);
+	ps_resp_text(command, MODULE_COMMAND);
+	ps_resp_number(command, MODULE_VERSION);
+	ps_bytes_append(command, batch.call.strings.data, batch.call.strings.length);
+}
+
 static void run_batch(void)
 {
 	struct bytes command = { 0 };
 	ps_batch_seal(&batch);
-	ps_resp_array(&command, 4 + batch.call.key_count + batch.call.argument_count);
-	ps_resp_text(&command, "EVALSHA");
-	ps_resp_text(&command, script.sha);
-	ps_resp_number(&command, batch.call.key_count);
-	ps_bytes_append(&command, batch.call.strings.data, batch.call.strings.length);
-	ps_resp_number(&command, (uint64_t)now_ns / NS_PER_US);
+	(module_clock && !one_in(&seed, 8) ? write_module_call : write_script_call)(&command);
 	redisAppendFormattedCommand(server.admin, command.data, command.length);
 	ps_bytes_free(&command);
 
@@ -406,7 +427,10 @@ TEST(fixed_windows_equal_the_core)
 static int set_up(void **state)
 {
 	(void)state;
-	char *source;
+	char *source, number[12];
+	module_clock = getenv("REDIS_MODULE") ? memfd_create("clock", 0) : 0;
+	snprintf(number, sizeof number, "%d", module_clock);
+	setenv("CLOCK_FD", number, 1);
 	server_start(&server);
 	assert_true(asprintf(&source, "%s%s", prelude, ps_redis_limits_lua) > 0);
 	snprintf(script.sha, sizeof script.sha, "%s", server_command(&server, "SCRIPT LOAD %s", source)->str);

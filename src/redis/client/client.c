@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "redis/client/servers.h"
+#include "redis/module/command.h"
 
 #define TICK_MS 100
 #define TRIES_MAX 8
@@ -40,6 +41,20 @@ static void ignore_answer(struct expectation *expectation, const redisReply *rep
 
 static void on_answer(struct expectation *answer, const redisReply *reply);
 
+static void write_command(struct bytes *command, const struct redis_call *call)
+{
+	ps_resp_array(command, (call->by_module ? 2 : 3) + call->key_count + call->argument_count);
+	if (call->by_module) {
+		ps_resp_text(command, MODULE_COMMAND);
+		ps_resp_number(command, MODULE_VERSION);
+	} else {
+		ps_resp_text(command, call->with_source ? "EVAL" : "EVALSHA");
+		ps_resp_text(command, call->with_source ? call->script->source : call->script->sha);
+		ps_resp_number(command, call->key_count);
+	}
+	ps_bytes_append(command, call->strings.data, call->strings.length);
+}
+
 static void send_on(struct lane *lane, struct redis_call *call)
 {
 	if (call->redirected) {
@@ -51,12 +66,8 @@ static void send_on(struct lane *lane, struct redis_call *call)
 	call->lane = lane;
 	call->connection = lane->connection;
 	call->answer = (struct expectation){ .answered = on_answer, .confirm = call->confirm };
-	struct bytes *command = ps_link_command(lane->link, &call->answer);
-	ps_resp_array(command, 3 + call->key_count + call->argument_count);
-	ps_resp_text(command, call->with_source ? "EVAL" : "EVALSHA");
-	ps_resp_text(command, call->with_source ? call->script->source : call->script->sha);
-	ps_resp_number(command, call->key_count);
-	ps_bytes_append(command, call->strings.data, call->strings.length);
+	call->by_module = call->script->is_in_module && ps_link_has_module(lane->link);
+	write_command(ps_link_command(lane->link, &call->answer), call);
 	uv_idle_start(&call->client->flusher, on_flush);
 }
 
@@ -155,6 +166,10 @@ static bool remedy(struct redis_call *call, enum redis_error error, const redisR
 	switch (error) {
 	case REDIS_ERROR_NO_SCRIPT:
 		return call->with_source = true;
+	case REDIS_ERROR_NO_MODULE:
+		if (call->connection == call->lane->connection)
+			ps_link_forget_module(call->lane->link);
+		return true;
 	case REDIS_ERROR_MOVED:
 	case REDIS_ERROR_ASK:
 		return redirect(call, reply, error == REDIS_ERROR_MOVED);
@@ -172,7 +187,7 @@ static void on_error(struct redis_call *call, enum redis_error error, const redi
 	if (error == REDIS_ERROR_TRY_AGAIN) {
 		finish(call, REDIS_SPLIT, NULL);
 	} else if (remedy(call, error, reply) && ++call->tries < TRIES_MAX) {
-		if (call->stays && error != REDIS_ERROR_NO_SCRIPT)
+		if (call->stays && error != REDIS_ERROR_NO_SCRIPT && error != REDIS_ERROR_NO_MODULE)
 			finish(call, REDIS_NOT_RUN, NULL);
 		else
 			dispatch_again(call);
@@ -195,7 +210,8 @@ static void on_answer(struct expectation *answer, const redisReply *reply)
 	if (!reply) {
 		finish(call, REDIS_LOST, NULL);
 	} else if (error) {
-		on_error(call, error, reply);
+		/* Unloaded, replaced or forbidden: whichever it is, nothing has run, and the script may. */
+		on_error(call, call->by_module && error == REDIS_ERROR_FAULT ? REDIS_ERROR_NO_MODULE : error, reply);
 	} else if (call->confirm && !answer->confirmed) {
 		ps_client_report(client, &lane->server->endpoint, REDIS_OUTAGE,
 		                 "has no replica that confirms its writes");

@@ -10,6 +10,7 @@
 struct redis_script {
 	const char *source;
 	char sha[41];
+	bool is_in_module; /* a server that has Penstock's module is sent the call that way */
 };
 
 /* `source` must outlive the script. A script should fail only before its first write. */
@@ -48,7 +49,7 @@ struct redis_call {
 	struct chain held_chain, timed_chain;
 	uint64_t deadline_ms;
 	unsigned tries;
-	bool with_source;
+	bool with_source, by_module;
 };
 
 struct client_events {
@@ -74,6 +75,14 @@ uint64_t ps_client_primary(const struct redis_client *client, uint16_t slot);
 
 /* Whether one call may hold keys of different slots: false in a cluster, and until the topology is known. */
 bool ps_client_is_single(const struct redis_client *client);
+
+enum redis_deciders {
+	REDIS_BY_SCRIPT = 1,
+	REDIS_BY_MODULE = 2,
+};
+
+/* Returns: the set of what the primaries that are connected decide with. */
+unsigned ps_client_deciders(const struct redis_client *client);
 
 /* Whether every primary has been connected to or has failed, or none can be found. */
 bool ps_client_settled(const struct redis_client *client);

@@ -8,6 +8,7 @@
 #include "net/resolver.h"
 #include "net/tcp.h"
 #include "net/tls.h"
+#include "redis/module/command.h"
 
 #define REPLY_ITEMS_MAX 65536 /* CLUSTER SLOTS has 16384 at most */
 
@@ -31,8 +32,9 @@ struct link {
 	struct chain_list expected;
 	struct chain_list unconfirmed; /* answered; the first `confirming` of them are covered by a WAIT that is out */
 	size_t confirming;
-	struct expectation login, hello, database, inspection, wait;
+	struct expectation login, hello, database, inspection, modules, trial, wait;
 	enum redis_mode mode;
+	bool has_module, told_of_module;
 	bool connected, ready, inspecting, broken, closed;
 };
 
@@ -63,6 +65,71 @@ __attribute__((format(printf, 3, 4))) static void report(struct link *link, enum
 		answer_all_lost(link);
 }
 
+/* ---- The module ---- */
+
+static void pass_over_module(struct link *link, const char *why)
+{
+	if (!link->told_of_module)
+		report(link, REDIS_NOTICE, "has a Penstock module that is not used, so the script decides: %s", why);
+	link->told_of_module = true;
+}
+
+/* A server that is full or read-only says so only after it has found the command and the user's right to it. */
+static void on_trial(struct expectation *expectation, const redisReply *reply)
+{
+	struct link *link = OWNER_OF(expectation, struct link, trial);
+	link->has_module = reply && ps_reply_error(reply) != REDIS_ERROR_FAULT;
+	if (reply && !link->has_module)
+		pass_over_module(link, reply->str);
+}
+
+/* A call with no keys and no steps. */
+static void try_module(struct link *link)
+{
+	struct bytes *command = ps_link_command(link, &link->trial);
+	ps_resp_array(command, 3);
+	ps_resp_text(command, MODULE_COMMAND);
+	ps_resp_number(command, MODULE_VERSION);
+	ps_resp_string(command, "", 1);
+	ps_link_flush(link);
+}
+
+/* HELLO lists the modules to any user, so a server without ours is never sent a command that it does not know. */
+static void look_for_module(struct link *link, const redisReply *hello)
+{
+	const redisReply *modules = ps_reply_field(hello, "modules", REDIS_REPLY_ARRAY), *version = NULL;
+	for (size_t i = 0; modules && i < modules->elements; i++)
+		if (ps_reply_field_is(modules->element[i], "name", MODULE_NAME))
+			version = ps_reply_field(modules->element[i], "ver", REDIS_REPLY_INTEGER);
+	if (!version) {
+		link->has_module = link->told_of_module = false;
+	} else if (version->integer != MODULE_VERSION) {
+		char why[96];
+		snprintf(why, sizeof why, "its version is %lld, and this node needs %d", version->integer,
+		         MODULE_VERSION);
+		link->has_module = false;
+		pass_over_module(link, why);
+	} else if (!link->has_module) {
+		try_module(link);
+	}
+}
+
+static void on_modules(struct expectation *expectation, const redisReply *reply)
+{
+	if (reply && !ps_reply_error(reply))
+		look_for_module(OWNER_OF(expectation, struct link, modules), reply);
+}
+
+bool ps_link_has_module(const struct link *link)
+{
+	return link->has_module;
+}
+
+void ps_link_forget_module(struct link *link)
+{
+	link->has_module = false;
+}
+
 /* ---- The handshake ---- */
 
 static bool accepted(struct link *link, const redisReply *reply, const char *what)
@@ -89,29 +156,28 @@ static void on_database(struct expectation *expectation, const redisReply *reply
 	accepted(OWNER_OF(expectation, struct link, database), reply, "the database number");
 }
 
-static bool hello_says(const redisReply *reply, const char *name, const char *value)
-{
-	for (size_t i = 0; reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i += 2) {
-		const redisReply *field = ps_reply_item(reply, i, REDIS_REPLY_STRING);
-		const redisReply *text = ps_reply_item(reply, i + 1, REDIS_REPLY_STRING);
-		if (field && text && strcmp(field->str, name) == 0)
-			return strcmp(text->str, value) == 0;
-	}
-	return false;
-}
-
 static void on_hello(struct expectation *expectation, const redisReply *reply)
 {
 	struct link *link = OWNER_OF(expectation, struct link, hello);
 	if (reply && reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, "NOAUTH", 6) == 0)
 		report(link, REDIS_FAULT, "needs a password, and none is set (NOAUTH)");
 	else if (accepted(link, reply, "HELLO, which Redis 6.2 and later know")) {
-		link->mode = hello_says(reply, "mode", "cluster")    ? REDIS_CLUSTER
-		             : hello_says(reply, "mode", "sentinel") ? REDIS_SENTINEL
-		                                                     : REDIS_STANDALONE;
-		if (link->mode == REDIS_STANDALONE && hello_says(reply, "role", "replica"))
+		link->mode = ps_reply_field_is(reply, "mode", "cluster")    ? REDIS_CLUSTER
+		             : ps_reply_field_is(reply, "mode", "sentinel") ? REDIS_SENTINEL
+		                                                            : REDIS_STANDALONE;
+		if (link->mode == REDIS_STANDALONE && ps_reply_field_is(reply, "role", "replica"))
 			report(link, REDIS_OUTAGE, "is a replica");
+		else if (link->options.purpose == LINK_PRIMARY)
+			look_for_module(link, reply);
 	}
+}
+
+static void say_hello(struct link *link, struct expectation *expectation)
+{
+	struct bytes *command = ps_link_command(link, expectation);
+	ps_resp_array(command, 2);
+	ps_resp_text(command, "HELLO");
+	ps_resp_number(command, 2);
 }
 
 static void on_inspection(struct expectation *expectation, const redisReply *reply)
@@ -128,10 +194,11 @@ static void on_inspection(struct expectation *expectation, const redisReply *rep
 		       "has maxmemory-policy %.*s, which silently forgets limits when memory is full; set it to "
 		       "noeviction, or put `accept_eviction: true` in the redis section",
 		       (int)strcspn(policy, "\r\n"), policy);
-	else if (!policy && !link->ready && ps_reply_error(reply) != REDIS_ERROR_PASSING)
-		report(link, REDIS_NOTICE,
-		       "does not show its eviction policy (INFO memory); unless it is noeviction, limits can be "
-		       "forgotten");
+	else if (!policy && ps_reply_error(reply) != REDIS_ERROR_PASSING)
+		report(link, REDIS_FAULT,
+		       "does not show its eviction policy (INFO memory), and any but noeviction silently forgets "
+		       "limits; "
+		       "grant the user +info, or put `accept_eviction: true` in the redis section");
 }
 
 void ps_link_inspect(struct link *link)
@@ -139,6 +206,8 @@ void ps_link_inspect(struct link *link)
 	if (link->inspecting)
 		return;
 	link->inspecting = true;
+	if (link->ready)
+		say_hello(link, &link->modules);
 	struct bytes *command = ps_link_command(link, &link->inspection);
 	ps_resp_array(command, 2);
 	ps_resp_text(command, "INFO");
@@ -164,13 +233,10 @@ static void on_opened(void *owner)
 	const bool primary = link->options.purpose == LINK_PRIMARY;
 	link->connected = true;
 	log_in(link, !primary && *settings->sentinel_name ? &settings->sentinel_credentials : &settings->credentials);
-
-	struct bytes *command = ps_link_command(link, &link->hello);
-	ps_resp_array(command, 2);
-	ps_resp_text(command, "HELLO");
-	ps_resp_number(command, 2);
+	say_hello(link, &link->hello);
 	if (primary && settings->database) {
-		ps_resp_array(ps_link_command(link, &link->database), 2);
+		struct bytes *command = ps_link_command(link, &link->database);
+		ps_resp_array(command, 2);
 		ps_resp_text(command, "SELECT");
 		ps_resp_number(command, settings->database);
 	}
@@ -354,6 +420,8 @@ struct link *ps_link_open(const struct link_options *options)
 	link->hello.answered = on_hello;
 	link->database.answered = on_database;
 	link->inspection.answered = on_inspection;
+	link->modules.answered = on_modules;
+	link->trial.answered = on_trial;
 	link->wait.answered = on_wait;
 	uv_timer_init(options->loop, &link->starter);
 	link->starter.data = link;

@@ -71,7 +71,13 @@ void ps_link_flush(struct link *link);
 /* Whether any command awaits its reply. */
 bool ps_link_busy(const struct link *link);
 
-/* Once ready: reads the eviction policy again, which also keeps an idle connection open. */
+/* Once ready: reads the eviction policy and looks for the module again, which also keeps an idle connection open. */
 void ps_link_inspect(struct link *link);
+
+/* Whether the server has this build's version of Penstock's module, and lets this user call it. */
+bool ps_link_has_module(const struct link *link);
+
+/* Until the next inspection. */
+void ps_link_forget_module(struct link *link);
 
 #endif

@@ -52,6 +52,22 @@ const redisReply *ps_reply_item(const redisReply *reply, size_t index, int type)
 	return reply->element[index]->type == type ? reply->element[index] : NULL;
 }
 
+const redisReply *ps_reply_field(const redisReply *reply, const char *name, int type)
+{
+	for (size_t i = 0; reply && reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i += 2) {
+		const redisReply *field = ps_reply_item(reply, i, REDIS_REPLY_STRING);
+		if (field && strcmp(field->str, name) == 0)
+			return ps_reply_item(reply, i + 1, type);
+	}
+	return NULL;
+}
+
+bool ps_reply_field_is(const redisReply *reply, const char *name, const char *value)
+{
+	const redisReply *text = ps_reply_field(reply, name, REDIS_REPLY_STRING);
+	return text && strcmp(text->str, value) == 0;
+}
+
 bool ps_reply_time(const redisReply *reply, size_t index, int64_t *unix_ns)
 {
 	const redisReply *item = ps_reply_item(reply, index, REDIS_REPLY_INTEGER);

@@ -9,6 +9,7 @@
 enum redis_error {
 	REDIS_ERROR_NONE,
 	REDIS_ERROR_NO_SCRIPT,
+	REDIS_ERROR_NO_MODULE, /* never from ps_reply_error: only the caller knows that it asked the module */
 	REDIS_ERROR_MOVED,
 	REDIS_ERROR_ASK,
 	REDIS_ERROR_TRY_AGAIN,
@@ -22,6 +23,10 @@ enum redis_error ps_reply_error(const redisReply *reply);
 /* Returns: the item, or NULL unless `reply` is an array with an item of that type at that index. `reply` may be NULL.
  */
 const redisReply *ps_reply_item(const redisReply *reply, size_t index, int type);
+
+/* The value of a name in an array of names and values, such as HELLO gives. Returns: as above. */
+const redisReply *ps_reply_field(const redisReply *reply, const char *name, int type);
+bool ps_reply_field_is(const redisReply *reply, const char *name, const char *value);
 
 /* An item that is a Unix time in microseconds. Returns: whether it is one that the algorithms can work with. */
 bool ps_reply_time(const redisReply *reply, size_t index, int64_t *unix_ns);

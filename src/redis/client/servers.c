@@ -264,6 +264,15 @@ bool ps_client_settled(const struct redis_client *client)
 	return client->mapped || client->lost;
 }
 
+unsigned ps_client_deciders(const struct redis_client *client)
+{
+	unsigned deciders = 0;
+	for (const struct server *server = client->servers; server; server = server->next)
+		if (server->has_slots && server->lanes[0].ready)
+			deciders |= ps_link_has_module(server->lanes[0].link) ? REDIS_BY_MODULE : REDIS_BY_SCRIPT;
+	return deciders;
+}
+
 uint64_t ps_client_primary(const struct redis_client *client, uint16_t slot)
 {
 	const struct server *server = client->slots[slot];

@@ -1,5 +1,7 @@
 #include "redis/store/ask.h"
 
+#include "redis/store/reader.h"
+
 #define COST_OFFSET 2
 
 enum alignment {
@@ -99,8 +101,10 @@ static unsigned char *put_bucket(unsigned char *out, enum action action, const s
 	out = ps_put_number(out, ask->headroom);
 	if (ask->max_wait_ns == INT64_MAX || !limit->capacity)
 		return out;
-	return ps_put_number(out,
-	                     (uint64_t)(limit->flow.leaky ? leaky_max_wait(ask, limit->capacity) : ask->max_wait_ns));
+	if (limit->flow.leaky && ask->headroom)
+		out = ps_put_number(out,
+		                    (uint64_t)leaky_max_wait(ask, limit->capacity)); /* the script reads the first */
+	return ps_put_number(out, (uint64_t)ask->max_wait_ns);
 }
 
 static unsigned char *put_window(unsigned char *out, const struct terms *terms, const struct ask *ask,
@@ -129,8 +133,9 @@ void ps_ask_pack(struct packed_ask *packed, enum action action, const struct ter
 {
 	static const struct penstock_mark no_mark;
 	const struct limit *limit = &terms->limit;
+	/* A cost that its field cannot hold is left no room, so that it still never fits. */
 	const struct ask ask = { .cost = cost,
-		                 .headroom = least(headroom, limit->capacity),
+		                 .headroom = least(cost > PENSTOCK_COUNT_MAX ? cost : headroom, limit->capacity),
 		                 .max_wait_ns = limit->flow.max_wait_ns };
 	packed->bytes[0] = (unsigned char)action;
 	packed->bytes[1] = state_tag(limit->algorithm);
@@ -144,4 +149,94 @@ void ps_ask_pack(struct packed_ask *packed, enum action action, const struct ter
 void ps_ask_set_cost(struct packed_ask *packed, uint64_t cost)
 {
 	put_field(packed->bytes + COST_OFFSET, least(cost, PENSTOCK_COUNT_MAX));
+}
+
+/* ---- Unpacking ---- */
+
+static void take_bucket_mark(struct reader *reader, struct unpacked_ask *ask)
+{
+	struct penstock_mark *mark = &ask->mark;
+	mark->charged_ns = take_span(reader, PENSTOCK_TIME_MAX / NS_PER_US) * NS_PER_US;
+	mark->due_ns = mark->charged_ns + take_span(reader, INT64_MAX - mark->charged_ns);
+	mark->ends_ns = mark->charged_ns + take_span(reader, INT64_MAX - mark->charged_ns);
+	mark->rate_tag = flow_tag(&ask->terms.limit.flow);
+	ask->has_mark = mark->charged_ns;
+}
+
+static void take_bucket(struct reader *reader, struct unpacked_ask *ask)
+{
+	struct limit *limit = &ask->terms.limit;
+	limit->flow.wide = limit->climbs || !limit->flow.drain ||
+	                   limit->flow.capacity + (uint128)limit->flow.drain * PENSTOCK_PERIOD_MAX > UINT64_MAX;
+	take_block(reader);
+	if (ask->action == ACTION_REFUND) {
+		take_bucket_mark(reader, ask);
+		return;
+	}
+	ask->headroom = (uint64_t)take_number(reader, limit->capacity);
+	limit->flow.max_wait_ns = limit->flow.leaky ? INT64_MAX : 0;
+	for (int waits = 0; waits < 2 && reader_has_more(reader); waits++)
+		limit->flow.max_wait_ns = take_span(reader, PENSTOCK_PERIOD_MAX);
+}
+
+static void take_sliding_window(struct reader *reader, struct unpacked_ask *ask)
+{
+	struct limit *limit = &ask->terms.limit;
+	ask->has_mark = (ask->mark.charged_ns = take_time(reader));
+	reader->failed |= take_time(reader) != limit->period_ns;
+	limit->slots = (uint32_t)take_fixed(reader, 2, PENSTOCK_SLOTS_MAX);
+	limit->records_max = (uint32_t)take_fixed(reader, 2, PENSTOCK_SLOTS_MAX + 1);
+}
+
+static void take_fixed_window(struct reader *reader, struct unpacked_ask *ask)
+{
+	struct terms *terms = &ask->terms;
+	ask->has_mark = (ask->mark.ends_ns = take_time(reader));
+	const enum alignment alignment = take_byte(reader, ALIGN_CALENDAR);
+	terms->has_calendar = alignment == ALIGN_CALENDAR;
+	terms->limit.from_first_request = alignment == ALIGN_FIRST_REQUEST;
+	reader->failed |= take_time(reader) != terms->limit.period_ns;
+	terms->windows.calendar.window_end = two_windows_end;
+	terms->windows.period_ns = terms->has_calendar ? 0 : terms->limit.period_ns;
+	terms->windows.from_ns = take_time(reader);
+	terms->windows.first_end_ns = take_time(reader);
+	terms->windows.second_end_ns = take_time(reader);
+	terms->windows.earliest_end_ns = take_time(reader);
+}
+
+static void take_window(struct reader *reader, struct unpacked_ask *ask)
+{
+	struct limit *limit = &ask->terms.limit;
+	const uint64_t bound = (uint64_t)take_fixed(reader, STATE_FIELD_BYTES, PENSTOCK_COUNT_MAX + 1);
+	/* A headroom of 1 tells a window that has no room left for this ask from one that refuses everything. */
+	ask->headroom = 1;
+	limit->capacity = bound ? bound + ask->cost : 0;
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		take_sliding_window(reader, ask);
+	else
+		take_fixed_window(reader, ask);
+	if (reader_has_more(reader)) {
+		ps_take_flow_terms(reader, limit);
+		ask->headroom = (uint64_t)take_number(reader, limit->capacity);
+	}
+}
+
+bool ps_ask_unpack(struct unpacked_ask *ask, const unsigned char *bytes, size_t length)
+{
+	struct reader reader = { bytes, bytes + length, false };
+	struct limit *limit = &ask->terms.limit;
+	*ask = (struct unpacked_ask){ .action = take_byte(&reader, ACTION_RESET), .terms.limit.cold_factor = 1 };
+	if (ask->action == ACTION_RESET)
+		return true;
+	const unsigned tag = take_byte(&reader, state_tag(PENSTOCK_FIXED_WINDOW));
+	if (!ask->action || tag < state_tag(PENSTOCK_TOKEN_BUCKET))
+		return false;
+	limit->algorithm = tag % STATE_LONG;
+	ask->cost = take_amount(&reader);
+	ps_take_terms(&reader, limit);
+	if (limit_is_bucket(limit))
+		take_bucket(&reader, ask);
+	else
+		take_window(&reader, ask);
+	return reader_is_done(&reader);
 }

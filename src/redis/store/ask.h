@@ -1,4 +1,5 @@
-/* What the script is told to do to a key. Unlike a value, an ask is read only by the script that this build sends. */
+/* What the script or the module is told to do to a key. Unlike a value, an ask is read only by the script that this
+ * build sends, or by a module of its MODULE_VERSION. */
 #ifndef PENSTOCK_REDIS_ASK_H
 #define PENSTOCK_REDIS_ASK_H
 
@@ -68,5 +69,17 @@ void ps_ask_pack(struct packed_ask *packed, enum action action, const struct ter
 
 /* For ACTION_OVERDRAW, where nothing else depends on the cost. */
 void ps_ask_set_cost(struct packed_ask *packed, uint64_t cost);
+
+/* What it takes to do as an ask says. Of a window's capacity and headroom, only the difference may be true. */
+struct unpacked_ask {
+	enum action action;
+	struct terms terms;
+	uint64_t cost, headroom;
+	bool has_mark;
+	struct penstock_mark mark;
+};
+
+/* The bytes may be anything. Returns: whether they are an ask that the core's functions can safely be given. */
+bool ps_ask_unpack(struct unpacked_ask *ask, const unsigned char *bytes, size_t length);
 
 #endif

@@ -96,7 +96,7 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	fleet->awaited--;
 	fleet->missed = outcome != REDIS_ANSWERED || !learn(fleet, reply, call->late);
 	if (!fleet->missed)
-		ps_redis_heard(beat->node);
+		ps_redis_heard(beat->node, ps_client_deciders(call->client));
 	free_beat(beat);
 }
 

@@ -39,8 +39,22 @@ void ps_redis_trouble(struct penstock_redis *node, enum redis_trouble trouble, c
 	pthread_mutex_unlock(&node->lock);
 }
 
+/* The script is what is expected, so a start with it goes unsaid. */
+static void note_deciders(struct penstock_redis *node, unsigned deciders)
+{
+	if (!deciders || deciders == node->deciders)
+		return;
+	if (deciders == REDIS_BY_MODULE)
+		tell(node, "Redis decides with Penstock's module");
+	else if (deciders != REDIS_BY_SCRIPT)
+		tell(node, "Redis decides with Penstock's module on some primaries, and with the script on others");
+	else if (node->deciders)
+		tell(node, "Redis decides with the script, no longer with Penstock's module");
+	node->deciders = deciders;
+}
+
 /* One primary may answer while another fails, so health returns only after a quiet spell. */
-void ps_redis_heard(struct penstock_redis *node)
+void ps_redis_heard(struct penstock_redis *node, unsigned deciders)
 {
 	const int64_t quiet_ns = (int64_t)redis_patience_ms(&node->section.settings) * PENSTOCK_MILLISECOND * 3 / 2;
 	pthread_mutex_lock(&node->lock);
@@ -50,6 +64,7 @@ void ps_redis_heard(struct penstock_redis *node)
 			tell(node, "Redis is answering again");
 		*node->trouble.message = 0;
 	}
+	note_deciders(node, deciders);
 	pthread_mutex_unlock(&node->lock);
 }
 
@@ -87,6 +102,8 @@ struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)
 	for (struct chain *item = redis->counters.first; item; item = item->next)
 		add_up(&stats, OWNER_OF(item, struct counters, chain));
 	stats.healthy = redis->healthy;
+	stats.by_module = redis->deciders & REDIS_BY_MODULE;
+	stats.by_script = redis->deciders & REDIS_BY_SCRIPT;
 	pthread_mutex_unlock(&redis->lock);
 	stats.nodes = redis->fleet.nodes;
 	stats.owed = backlog_count(&redis->backlog);

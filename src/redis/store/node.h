@@ -54,6 +54,7 @@ struct penstock_redis {
 	struct logged trouble, notice;
 	int64_t troubled_ns;
 	bool healthy;
+	unsigned deciders;
 	struct penstock_error *opening; /* while opening, faults go here in place of the log */
 
 	/* The node's thread holds this except while it sleeps. Whoever holds it may use the loop and its store. */
@@ -83,8 +84,8 @@ static inline struct moment node_now(const struct penstock_redis *node)
 
 void ps_redis_trouble(struct penstock_redis *node, enum redis_trouble trouble, const char *message);
 
-/* A heartbeat got through. */
-void ps_redis_heard(struct penstock_redis *node);
+/* A heartbeat got through. deciders: from ps_client_deciders. */
+void ps_redis_heard(struct penstock_redis *node, unsigned deciders);
 
 void ps_redis_add_counters(struct penstock_redis *node, struct counters *counters);
 void ps_redis_remove_counters(struct penstock_redis *node, struct counters *counters);

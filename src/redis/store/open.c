@@ -201,6 +201,7 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 	pthread_mutex_init(&node->loop_lock, NULL);
 	ps_backlog_init(&node->backlog);
 	ps_redis_script_init(&node->limits_script, ps_redis_limits_lua);
+	node->limits_script.is_in_module = true;
 	const struct node *section = section_of(rules);
 	const int code = ps_section_read(&node->section, section, error) ? start(node, section, error) : -EINVAL;
 	if (code)

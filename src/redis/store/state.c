@@ -2,8 +2,10 @@
 
 #include <string.h>
 
-#define HEADER_BYTES 16
-#define RECORD_BYTES (2 * (size_t)STATE_FIELD_BYTES)
+#include "redis/store/reader.h"
+
+/* No request is told to wait until later than this. */
+#define WAIT_END_MAX_NS (PENSTOCK_TIME_MAX + DRAIN_MAX_NS + 8 * PENSTOCK_PERIOD_MAX)
 
 unsigned char *ps_put_number(unsigned char *out, uint64_t value)
 {
@@ -41,76 +43,71 @@ unsigned char *ps_put_terms(unsigned char *out, const struct limit *limit)
 
 /* ---- Reading ---- */
 
-struct reader {
-	const unsigned char *next, *end;
-	bool failed;
-};
-
-static uint128 take_fixed(struct reader *reader, size_t size, uint128 most)
+/* A climb's steps must divide its rates, or one of them may have no rate at all. */
+static bool flow_is_sound(const struct limit *limit)
 {
-	if (size > sizeof(uint128) || size > (size_t)(reader->end - reader->next)) {
-		reader->failed = true;
-		return 0;
-	}
-	const uint128 value = get_fixed(reader->next, size);
-	reader->next += size;
-	reader->failed |= value > most;
-	return value > most ? 0 : value;
+	const struct flow *flow = &limit->flow;
+	if (!flow->unit || !limit->cold_factor || !flow->drain != !limit->capacity)
+		return false;
+	if (!limit->climbs)
+		return flow->capacity <= (uint128)flow->drain * DRAIN_MAX_NS;
+	const uint64_t steps = (uint64_t)(limit->ramp_over_ns ? CLIMB_STEPS : 1) *
+	                       (limit->warmup_ns ? CLIMB_STEPS * limit->cold_factor : 1);
+	if (steps == 1 || !flow->drain || flow->drain % steps || limit->ramp_from_drain % steps)
+		return false;
+	if (!limit->warmup_ns && limit->cold_factor > 1)
+		return false;
+	if (!limit_is_bucket(limit))
+		return !limit->warmup_ns;
+	return flow->capacity <= (uint128)(flow->drain / limit->cold_factor) * DRAIN_MAX_NS;
 }
 
-static uint128 take_number(struct reader *reader, uint128 most)
+void ps_take_flow_terms(struct reader *reader, struct limit *limit)
 {
-	return take_fixed(reader, (size_t)take_fixed(reader, 1, UINT8_MAX), most);
-}
-
-static int64_t take_span(struct reader *reader, int64_t most_ns)
-{
-	return (int64_t)take_number(reader, (uint64_t)most_ns);
-}
-
-static int64_t take_time(struct reader *reader)
-{
-	return (int64_t)take_fixed(reader, STATE_FIELD_BYTES, INT64_MAX / NS_PER_US) * NS_PER_US;
-}
-
-static uint64_t take_amount(struct reader *reader)
-{
-	return (uint64_t)take_fixed(reader, STATE_FIELD_BYTES, PENSTOCK_COUNT_MAX);
-}
-
-static bool read_flow_terms(struct reader *terms, struct limit *limit)
-{
+	struct reader terms = take_block(reader);
 	struct flow *flow = &limit->flow;
-	flow->unit = (uint64_t)take_number(terms, INT64_MAX);
-	flow->drain = (uint64_t)take_number(terms, INT64_MAX);
-	limit->capacity = (uint64_t)take_number(terms, PENSTOCK_COUNT_MAX);
+	flow->unit = (uint64_t)take_number(&terms, INT64_MAX);
+	flow->drain = (uint64_t)take_number(&terms, INT64_MAX);
+	limit->capacity = (uint64_t)take_number(&terms, PENSTOCK_COUNT_MAX);
 	flow->capacity = (uint128)limit->capacity * flow->unit;
 	flow->leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
 	flow->wide = true;
-	if ((limit->climbs = terms->next < terms->end)) {
-		limit->warmup_ns = take_span(terms, PENSTOCK_PERIOD_MAX);
-		limit->cold_factor = (uint32_t)take_number(terms, UINT16_MAX);
+	if ((limit->climbs = reader_has_more(&terms))) {
+		limit->warmup_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
+		limit->cold_factor = (uint32_t)take_number(&terms, UINT16_MAX);
 	}
-	if (terms->next < terms->end) {
-		limit->ramp_over_ns = take_span(terms, PENSTOCK_PERIOD_MAX);
-		limit->ramp_start_ns = take_span(terms, PENSTOCK_TIME_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
-		limit->ramp_start_ns += take_span(terms, PENSTOCK_SECOND);
-		limit->ramp_from_drain = (uint64_t)take_number(terms, flow->drain);
+	if (reader_has_more(&terms)) {
+		limit->ramp_over_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
+		limit->ramp_start_ns = take_span(&terms, PENSTOCK_TIME_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
+		limit->ramp_start_ns += take_span(&terms, PENSTOCK_SECOND);
+		limit->ramp_from_drain = (uint64_t)take_number(&terms, flow->drain);
 	}
-	return flow->unit && limit->cold_factor && (!limit->climbs || (flow->drain && limit->capacity));
+	reader->failed |= !reader_is_done(&terms) || !flow_is_sound(limit);
+}
+
+void ps_take_terms(struct reader *reader, struct limit *limit)
+{
+	if (limit_is_bucket(limit)) {
+		ps_take_flow_terms(reader, limit);
+		return;
+	}
+	struct reader terms = take_block(reader);
+	limit->period_ns = take_span(&terms, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
+	reader->failed |= !reader_is_done(&terms) || !limit->period_ns;
 }
 
 /* The level is bounded as the core bounds it, so that its times fit in 64 bits whatever the value holds. */
 static bool read_bucket(struct reader *tail, bool is_long, const struct limit *limit, struct climbing_bucket *bucket)
 {
 	const struct flow *flow = &limit->flow;
+	const int64_t at_ns = bucket->bucket.at_ns;
 	if (!is_long) {
 		bucket_store_level(flow, &bucket->bucket, (uint128)bucket->bucket.level_low * state_grain(flow));
 	} else {
 		bucket_store_level(flow, &bucket->bucket, take_number(tail, ~(uint128)0));
 		bucket->warmth_ns = take_span(tail, limit->warmup_ns);
-		bucket->queued_until_ns = bucket->bucket.at_ns + take_span(tail, INT64_MAX - bucket->bucket.at_ns);
-		bucket->busy_until_ns = bucket->bucket.at_ns + take_span(tail, INT64_MAX - bucket->bucket.at_ns);
+		bucket->queued_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
+		bucket->busy_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
 	}
 	return !flow->drain ||
 	       bucket_stored_level(flow, &bucket->bucket) <=
@@ -120,7 +117,7 @@ static bool read_bucket(struct reader *tail, bool is_long, const struct limit *l
 static bool read_records(struct reader *tail, const struct limit *limit, struct sliding_window *window)
 {
 	uint128 total = 0;
-	while (tail->next < tail->end && !tail->failed) {
+	while (reader_has_more(tail)) {
 		struct record *record = sliding_record(limit, window, window->length++);
 		record->latest_ns = take_time(tail);
 		total += record->amount = take_amount(tail);
@@ -130,7 +127,7 @@ static bool read_records(struct reader *tail, const struct limit *limit, struct 
 
 static size_t ring_size(size_t length, size_t charges)
 {
-	return length / RECORD_BYTES + charges + 1;
+	return length / STATE_RECORD_BYTES + charges + 1;
 }
 
 size_t ps_stored_bytes(size_t length, size_t charges)
@@ -144,26 +141,22 @@ static bool read_body(struct stored *stored, struct reader *reader, bool is_long
 	union state *state = stored->state;
 	const int64_t time_ns = take_time(reader);
 	const uint64_t amount = take_amount(reader);
-	const size_t terms_length = (size_t)take_fixed(reader, 1, UINT8_MAX);
-	if (terms_length > (size_t)(reader->end - reader->next))
+	ps_take_terms(reader, limit);
+	if (reader->failed)
 		return false;
-	struct reader terms = { reader->next, reader->next + terms_length, false };
-	reader->next = terms.end;
 
 	if (limit_is_bucket(limit)) {
 		state->bucket = (struct bucket){ .at_ns = time_ns, .level_low = amount };
 		if (is_long)
 			stored->change = (struct rate_change){ (int64_t)(amount / 2), amount % 2 };
-		return read_flow_terms(&terms, limit) && !terms.failed &&
-		       read_bucket(reader, is_long, limit, &state->climbing);
+		return read_bucket(reader, is_long, limit, &state->climbing);
 	}
-	limit->period_ns = take_span(&terms, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
 		state->fixed = (struct fixed_window){ .ends_ns = time_ns, .used = amount };
-		return limit->period_ns;
+		return true;
 	}
 	state->sliding = (struct sliding_window){ .at_ns = time_ns, .total = amount };
-	return limit->period_ns && read_records(reader, limit, &state->sliding);
+	return read_records(reader, limit, &state->sliding);
 }
 
 bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, const void *value, size_t length,
@@ -178,10 +171,10 @@ bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, co
 	if (!length)
 		return true;
 	const unsigned char *bytes = value;
-	if (length < HEADER_BYTES || (*bytes & ~STATE_LONG) != state_tag(algorithm))
+	if (length < STATE_HEADER_BYTES || (*bytes & ~STATE_LONG) != state_tag(algorithm))
 		return false;
 	struct reader reader = { bytes + 1, bytes + length, false };
-	return read_body(stored, &reader, *bytes & STATE_LONG) && !reader.failed && reader.next == reader.end;
+	return read_body(stored, &reader, *bytes & STATE_LONG) && reader_is_done(&reader);
 }
 
 static bool same_terms(const struct limit *first, const struct limit *second)
@@ -207,7 +200,7 @@ static void note_change(struct stored *stored, const struct limit *limit, struct
 	};
 }
 
-void ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now)
+bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now)
 {
 	const struct limit old = stored->limit;
 	const bool carries = stored->exists && !same_terms(&old, limit);
@@ -217,6 +210,7 @@ void ps_stored_adopt(struct stored *stored, const struct limit *limit, struct mo
 	stored->limit.ring_size = old.ring_size;
 	if (carries)
 		ps_algorithm_carry(&old, stored->state, &stored->limit, stored->state, now);
+	return carries;
 }
 
 void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now)

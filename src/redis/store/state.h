@@ -22,6 +22,8 @@
 #define STATE_LONG 8
 #define STATE_SHORT_LEVELS (UINT64_C(1) << 52)
 #define STATE_FIELD_BYTES 7
+#define STATE_HEADER_BYTES 16
+#define STATE_RECORD_BYTES (2 * (size_t)STATE_FIELD_BYTES)
 #define STATE_WINDOW_GRACE_MS 1000 /* a fixed window's key outlasts it, until every node knows that it has ended */
 #define NS_PER_US 1000
 
@@ -98,8 +100,8 @@ size_t ps_stored_bytes(size_t length, size_t charges);
 bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, const void *value, size_t length,
                     size_t charges);
 
-/* Move the key to `limit`, as the script does before it judges. */
-void ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now);
+/* Move the key to `limit`, as the script does before it judges. Returns: whether it had other terms. */
+bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now);
 
 /* As ps_algorithm_refund, for a key that exists, under the limit that it has. */
 void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now);

@@ -1,0 +1,55 @@
+/* The part of the module API that this module uses. Redis and Valkey both offer it under the names RedisModule_*. */
+#ifndef PENSTOCK_REDIS_MODULE_API_H
+#define PENSTOCK_REDIS_MODULE_API_H
+
+#include <stddef.h>
+
+struct api_context;
+struct api_string;
+struct api_key;
+
+enum {
+	API_VERSION = 1,
+	API_OK = 0,
+	API_FAILED = 1,
+	API_READ = 1,
+	API_WRITE = 2,
+};
+
+typedef int api_command(struct api_context *context, struct api_string **arguments, int count);
+
+/* The name, what it returns, and its parameters. */
+#define API_FUNCTIONS(F)                                                                                               \
+	F(IsModuleNameBusy, int, const char *name)                                                                     \
+	F(SetModuleAttribs, void, struct api_context *, const char *name, int version, int api_version)                \
+	F(CreateCommand, int, struct api_context *, const char *name, api_command *, const char *flags, int first_key, \
+	  int last_key, int key_step)                                                                                  \
+	F(PoolAlloc, void *, struct api_context *, size_t bytes)                                                       \
+	F(StringPtrLen, const char *, const struct api_string *, size_t *length)                                       \
+	F(StringToLongLong, int, const struct api_string *, long long *number)                                         \
+	F(OpenKey, struct api_key *, struct api_context *, struct api_string *name, int mode)                          \
+	F(CloseKey, void, struct api_key *)                                                                            \
+	F(DeleteKey, int, struct api_key *)                                                                            \
+	F(StringDMA, char *, struct api_key *, size_t *length, int mode)                                               \
+	F(StringTruncate, int, struct api_key *, size_t length)                                                        \
+	F(SetAbsExpire, int, struct api_key *, long long unix_ms)                                                      \
+	F(Replicate, int, struct api_context *, const char *command, const char *format, ...)                          \
+	F(ReplyWithError, int, struct api_context *, const char *message)                                              \
+	F(ReplyWithArray, int, struct api_context *, long count)                                                       \
+	F(ReplyWithStringBuffer, int, struct api_context *, const char *bytes, size_t length)                          \
+	F(ReplyWithNull, int, struct api_context *)                                                                    \
+	F(ReplyWithLongLong, int, struct api_context *, long long number)
+
+#define API_POINTER(name, result, ...) result (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
+
+struct api {
+	API_FUNCTIONS(API_POINTER)
+};
+
+/* A context begins with this function, which looks the others up. */
+typedef int api_lookup(const char *name, void *pointer);
+
+/* The server calls it once the module is mapped. */
+api_command RedisModule_OnLoad;
+
+#endif

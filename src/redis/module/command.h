@@ -1,0 +1,12 @@
+/* How a node finds the server module and calls it: PENSTOCK.DECIDE VERSION [key ...] PROGRAM.
+ * The keys, the program and the reply are those of lua/limits.lua, so a call can go either way. */
+#ifndef PENSTOCK_REDIS_MODULE_COMMAND_H
+#define PENSTOCK_REDIS_MODULE_COMMAND_H
+
+#define MODULE_NAME "penstock"
+#define MODULE_COMMAND "penstock.decide"
+
+/* Raise it whenever a program is laid out, or acted on, differently. Nodes use only a module of their own version. */
+#define MODULE_VERSION 1
+
+#endif

@@ -1,0 +1,184 @@
+/* The module's one command: it opens the keys, runs the program, and writes what changed. It keeps nothing between
+ * calls and has no data type of its own, so it can be unloaded at any time. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "redis/module/api.h"
+#include "redis/module/command.h"
+#include "redis/module/program.h"
+#include "redis/module/value.h"
+#include "redis/store/keys.h"
+
+#define FIRST_KEY 2
+
+static struct api api;
+
+struct opened {
+	struct api_key *handle;
+	struct penstock_text found; /* `bytes` is NULL for a key of another type */
+	unsigned char *value;       /* to write, or NULL */
+	size_t length;
+	long long expiry_ms;
+};
+
+struct call {
+	struct api_context *context;
+	struct api_string **names;
+	size_t key_count;
+	struct opened opened[PROGRAM_KEYS_MAX];
+	struct program_key keys[PROGRAM_KEYS_MAX];
+	struct program program;
+};
+
+/* ---- Arguments ---- */
+
+/* A key that is opened twice would have its value freed under the other handle. */
+static const char *check_names(const struct call *call)
+{
+	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
+	const size_t places = sizeof seen / sizeof *seen;
+	for (size_t i = 0; i < call->key_count; i++) {
+		struct penstock_text name;
+		name.bytes = api.StringPtrLen(call->names[i], &name.length);
+		if (name.length < 2 || name.length > KEY_NAME_SIZE)
+			return "a key's name is too short or too long";
+		/* Names end in a hash. */
+		size_t place = (unsigned char)(name.bytes[name.length - 2] * 37 + name.bytes[name.length - 1]) % places;
+		for (; seen[place].bytes; place = (place + 1) % places)
+			if (seen[place].length == name.length &&
+			    memcmp(seen[place].bytes, name.bytes, name.length) == 0)
+				return "a key is named twice";
+		seen[place] = name;
+	}
+	return NULL;
+}
+
+/* Returns: NULL, or what is wrong with them. */
+static const char *read_arguments(struct call *call, struct api_string **arguments, int count)
+{
+	long long version;
+	if (count <= FIRST_KEY)
+		return "it takes a version, the keys and a program";
+	if (api.StringToLongLong(arguments[1], &version) != API_OK || version != MODULE_VERSION)
+		return "the call is for another version of the module";
+	call->names = arguments + FIRST_KEY;
+	call->key_count = (size_t)count - FIRST_KEY - 1;
+	size_t length;
+	const char *bytes = api.StringPtrLen(arguments[count - 1], &length);
+	const char *problem = ps_program_read(&call->program, bytes, length, call->key_count);
+	return problem ? problem : check_names(call);
+}
+
+/* ---- Keys ---- */
+
+/* As for the script's MGET, a key of another type has no value. */
+static void open_keys(struct call *call)
+{
+	_Static_assert(_Alignof(union state) <= sizeof(void *), "the server's pool aligns no further");
+	for (size_t i = 0; i < call->key_count; i++) {
+		struct opened *key = &call->opened[i];
+		*key = (struct opened){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
+		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
+		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
+		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
+	}
+}
+
+/* Replicas and the append-only file get the script's very writes, which the server wraps in MULTI and EXEC.
+ * Returns: false, at the first write or never, if SET has been renamed. */
+static bool replicate(struct call *call, int64_t now_ns)
+{
+	for (size_t i = 0; i < call->key_count; i++) {
+		struct opened *key = &call->opened[i];
+		const struct stored *stored = &call->keys[i].stored;
+		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
+			continue;
+		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
+		key->length = ps_value_write(stored, key->value);
+		key->expiry_ms = ps_value_expiry_ms(stored, now_ns);
+		if (api.Replicate(call->context, "SET", "sbcl", call->names[i], key->value, key->length, "PXAT",
+		                  key->expiry_ms) != API_OK)
+			return false;
+	}
+	return true;
+}
+
+static void reply(const struct call *call, int64_t now_ns, size_t admitted)
+{
+	api.ReplyWithArray(call->context, (long)call->key_count + 2);
+	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
+		if (key->found.length)
+			api.ReplyWithStringBuffer(call->context, key->found.bytes, key->found.length);
+		else
+			api.ReplyWithNull(call->context);
+	}
+	api.ReplyWithLongLong(call->context, now_ns / NS_PER_US);
+	api.ReplyWithLongLong(call->context, (long long)admitted);
+}
+
+/* A longer value is made anew, because the server doubles the memory of a string that grows. */
+static void store(const struct opened *key)
+{
+	size_t length = key->found.length;
+	if (key->length > length)
+		api.DeleteKey(key->handle);
+	if (key->length != length)
+		api.StringTruncate(key->handle, key->length);
+	memcpy(api.StringDMA(key->handle, &length, API_WRITE), key->value, key->length);
+	api.SetAbsExpire(key->handle, key->expiry_ms);
+}
+
+/* ---- The command ---- */
+
+/* To the microsecond, as TIME gives it to the script. */
+static int64_t server_time_ns(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec / NS_PER_US * NS_PER_US;
+}
+
+/* The clock is read after the keys, so that none has expired at a later time than the one that it is judged at. */
+static const char *decide(struct call *call)
+{
+	open_keys(call);
+	const int64_t now_ns = server_time_ns();
+	const size_t admitted = ps_program_run(&call->program, call->keys, now_ns);
+	const bool replicated = replicate(call, now_ns);
+	if (replicated)
+		reply(call, now_ns, admitted);
+	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
+		if (replicated && key->value)
+			store(key);
+		api.CloseKey(key->handle);
+	}
+	return replicated ? NULL : "the server has no SET command to replicate with";
+}
+
+static int on_command(struct api_context *context, struct api_string **arguments, int count)
+{
+	struct call call; /* large, and written only as far as it is used */
+	call.context = context;
+	const char *problem = read_arguments(&call, arguments, count);
+	if (problem || (problem = decide(&call))) {
+		char message[128];
+		snprintf(message, sizeof message, "ERR " MODULE_COMMAND ": %s", problem);
+		api.ReplyWithError(context, message);
+	}
+	return API_OK;
+}
+
+int RedisModule_OnLoad(struct api_context *context, struct api_string **arguments, int count)
+{
+	(void)arguments;
+	(void)count;
+	api_lookup *look_up = *(api_lookup **)context;
+	int failed = 0;
+#define LOOK_UP(name, ...) failed |= look_up("RedisModule_" #name, &api.name);
+	API_FUNCTIONS(LOOK_UP)
+	if (failed || api.IsModuleNameBusy(MODULE_NAME))
+		return API_FAILED;
+	api.SetModuleAttribs(context, MODULE_NAME, MODULE_VERSION, API_VERSION);
+	return api.CreateCommand(context, MODULE_COMMAND, on_command, "write deny-oom", FIRST_KEY, -2, 1);
+}
