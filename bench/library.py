@@ -1,69 +1,212 @@
-"""libpenstock beside Guava's RateLimiter, in one process."""
+"""libpenstock's calls beside Guava's RateLimiter, Go's x/time/rate and the hardware's floor, each in one process."""
 
-import subprocess
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from report import BUILD, ROOT, Figure, against_target, alternate, print_table
+from report import OURS, Figure, Measure, Table, Target, wanted
+from turns import CPU, FLOOR, GO, GUAVA, MEMORY, TAIL, THROUGHPUT, MONTH_MS, Setup, Work, race
 
-GUAVA = "/usr/share/java/guava.jar"
-CLASSES = BUILD / "bench" / "java"
-PENSTOCK = [str(BUILD / "bench" / "bench_library")]
-JAVA_TUNING = ["-Xms2g", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
-JAVA = ["java", *JAVA_TUNING, "-cp", f"{GUAVA}:{CLASSES}", "GuavaBench"]
-BYTES_PER_KEY_TARGET = 48
-
-SPEED_ROWS = [
-    ("one limiter, reading the clock", "single 0", 3),
-    ("one limiter, time passed in", "given-time 0", 8),
-    ("1,024 keys", "text 1024", 2.5),
-    ("1,024 integer keys", "id 1024", 4),
-    ("1,000,000 keys", "text 1000000", 3),
-    ("1,000,000 keys, batches of 32", "batch 1000000", 15),
-]
-SCALING_ROWS = [("refusals on one key", "single 0 {} refuse"), ("1,000,000 keys, half each", "text 1000000 {} admit")]
+SMALL = Setup()
+ONE = Setup(keys=1, key_bytes=0)
+MILLION = Setup(keys=1_000_000)
+TEN_MILLION = Setup(keys=10_000_000)
+GROWING = Work(replace(MILLION, count=1, period_ms=MONTH_MS), "new")
+EXPIRING = Work(replace(MILLION, call="expiring", count=1, period_ms=10), "new")
+GATE = replace(ONE, call="gate", count=100)
 ALGORITHMS = ["token-bucket", "leaky-bucket", "sliding-window", "fixed-window"]
 
 
-def measure(program: list[str], arguments: str) -> float:
-    return float(subprocess.check_output([*program, *arguments.split()]))
+def admitting(setup: Setup, call: str | None = None) -> Work:
+    return Work(replace(setup, call=call or setup.call))
 
 
-def side_by_side(arguments: str) -> tuple[Figure, Figure]:
-    figures = alternate({"ours": partial(measure, PENSTOCK, arguments), "guava": partial(measure, JAVA, arguments)})
-    return figures["ours"], figures["guava"]
+def refusing(setup: Setup) -> Work:
+    return Work(replace(setup, count=1, period_ms=MONTH_MS), admits=False)
 
 
-def print_speed() -> None:
-    rows = []
-    for name, work, target in SPEED_ROWS:
-        ours, guava = side_by_side(f"{work} 1 admit")
-        rows.append([name, ours, guava, against_target(ours.median / guava.median, target)])
-    ours, guava = side_by_side("memory 1000000 1 refuse")
-    verdict = "met" if ours.median <= BYTES_PER_KEY_TARGET else "missed"
-    rows.append(["bytes per key, at 1,000,000", ours, guava, f"target {BYTES_PER_KEY_TARGET}: {verdict}"])
-    print_table("In process: million decisions a second, one thread", ["work", "Penstock", "Guava", "lead"], rows)
+def giving_back(call: str) -> Work:
+    """The limit is so low that it soon refuses, unless each charge does come back."""
+    return Work(Setup(call, count=10, period_ms=MONTH_MS))
 
 
-def print_scaling() -> None:
-    rows = []
-    for name, arguments in SCALING_ROWS:
-        one, _ = side_by_side(arguments.format(1))
-        two, guava = side_by_side(arguments.format(2))
-        rows.append([name, two, guava, against_target(two.median / one.median, 1.8)])
-    print_table("The same with two threads", ["work", "Penstock", "Guava", "gain over one thread"], rows)
+# Each with its target, as a lead over Guava.
+HEADLINES = {
+    "one limiter, reading the clock": (admitting(ONE), 3),
+    "one limiter, time passed in": (admitting(ONE, "at"), 8),
+    "one limiter, batches of 32": (admitting(ONE, "batch"), 8),
+    "1,024 keys": (admitting(SMALL), 2.5),
+    "1,024 integer keys": (admitting(Setup("id", key_bytes=8)), 4),
+    "1,000,000 keys": (admitting(MILLION), 3),
+    "1,000,000 keys, batches of 32": (admitting(MILLION, "batch"), 15),
+}
+KEYS = {
+    "one limiter, refusing": refusing(ONE),
+    "1,024 keys, refusing": refusing(SMALL),
+    "1,024 keys, Zipf": Work(SMALL, "zipf"),
+    "1,024 keys of 128 bytes": admitting(Setup(key_bytes=128)),
+    "10,000,000 keys": admitting(TEN_MILLION),
+    "10,000,000 keys, Zipf": Work(TEN_MILLION, "zipf"),
+}
+NEW_KEYS = {
+    "ever-new keys, growing to 1,000,000": GROWING,
+    "ever-new keys that expire in 10 ms": EXPIRING,
+}
+CALLS = {
+    "an uneven rate (999,999,937 in 7 s)": admitting(Setup(count=999_999_937, period_ms=7000)),
+    "warm-up": admitting(Setup(algorithm="warm-up")),
+    "warm-up, refusing": refusing(Setup(algorithm="warm-up")),
+    "overrides, through a rule": admitting(SMALL, "override"),
+    "three limits, all or none": admitting(SMALL, "three"),
+    "acquire, with no wait": admitting(SMALL, "acquire"),
+    "look": admitting(SMALL, "look"),
+    "reserve and cancel": giving_back("cancel"),
+    "take and refund": giving_back("refund"),
+    "reset and take": giving_back("reset"),
+    "concurrency limit": admitting(GATE),
+    "concurrency limit, refusing": refusing(GATE),
+    "concurrency limit, 1,024 keys": admitting(Setup("gate", count=100)),
+    "automatic concurrency limit": admitting(ONE, "automatic-gate"),
+    "breaker, closed": admitting(ONE, "breaker"),
+    "breaker, open": Work(replace(ONE, call="tripped-breaker"), admits=False),
+    "one retry's backoff": admitting(ONE, "retry"),
+    "shedder": admitting(ONE, "shedder"),
+}
+BY_ALGORITHM = {
+    "each algorithm, one limiter": admitting(ONE),
+    "each algorithm, 1,024 keys": admitting(SMALL),
+    "each algorithm, 1,024 keys, refusing": refusing(SMALL),
+    "each algorithm, 1,000,000 keys": admitting(MILLION),
+}
+# Each with its target, as a gain over one thread.
+TWO_THREADS = {
+    "two threads, refusals on one key": (refusing(ONE), 1.8),
+    "two threads, refusals on one sliding window": (refusing(replace(ONE, algorithm="sliding-window")), 1.8),
+    "two threads, refusals on one fixed window": (refusing(replace(ONE, algorithm="fixed-window")), 1.8),
+    "two threads, 512 keys each": (admitting(SMALL), 1.8),
+    "two threads, 500,000 keys each": (admitting(MILLION), 1.8),
+    "two threads, admissions on one key": (admitting(ONE), None),
+    "two threads, one concurrency limit": (admitting(GATE), None),
+    "two threads, one breaker": (admitting(ONE, "breaker"), None),
+}
+TWO_THREADS_NEW_KEYS = {"two threads, ever-new keys that expire": (EXPIRING, None)}
+CHANGE = "changing the limit of 1,000,000 keys"
+PRINTED_TAILS = ["1,024 keys", "1,000,000 keys", *NEW_KEYS, "two threads, admissions on one key", CHANGE]
+MEMORY_TARGETS = {"1,000,000 keys": Target(48, at_most=True), "10,000,000 keys": None}
+
+Entries = Mapping[str, Mapping[str, tuple[str, Work]]]
+Row = dict[Measure, dict[str, Figure]]
 
 
-def print_algorithms() -> None:
-    rows = []
-    for keys in (1024, 1000000):
-        figures = alternate({name: partial(measure, PENSTOCK, f"text {keys} 1 admit {name}") for name in ALGORITHMS})
-        rows.append([f"{keys:,}", *figures.values()])
-    print_table("Each algorithm, one thread", ["keys", *ALGORITHMS], rows)
+@dataclass
+class Results:
+    """By work, measure and contender."""
+
+    rows: dict[str, Row] = field(default_factory=dict)
+
+    def race(self, entries: Entries, counts: bool = True) -> dict[str, Row]:
+        """`entries` is by work and column. Those that are wanted take turns together."""
+        flat = {(work, column): entry for work, row in entries.items() if wanted(work) for column, entry in row.items()}
+        rows: dict[str, Row] = {}
+        for measure, figures in race(flat, counts).items():
+            for (work, column), figure in figures.items():
+                rows.setdefault(work, {}).setdefault(measure, {})[column] = figure
+        self.rows |= rows
+        return rows
+
+
+def able(work: Work, contenders: Iterable[str] = (OURS, GUAVA, GO)) -> dict[str, tuple[str, Work]]:
+    return {name: (name, work) for name in contenders if work.setup.of(name)}
+
+
+def headline_table(results: Results) -> Table:
+    table = Table("library", "**Against the targets.** Million decisions a second on one thread, all admitted, with "
+                  "16-byte keys in random order. Guava 31.1 has a `RateLimiter` per key in a `ConcurrentHashMap`, and is "
+                  "spared hashing the keys; it takes neither a time nor a batch, so it runs its plain call there. Go is "
+                  "`x/time/rate` in a sharded map, with `AllowN` for a given time or a batch. The floor is one clock "
+                  "read, one cache line and one locked instruction, with no key kept.")
+    entries = {name: able(work, (OURS, GUAVA, GO, FLOOR)) for name, (work, _) in HEADLINES.items()}
+    for name, row in results.race(entries).items():
+        table.add(name, THROUGHPUT, row[THROUGHPUT])
+        table.add_lead(name, THROUGHPUT, [GUAVA], HEADLINES[name][1])
+        table.add_lead(name, THROUGHPUT, [GO])
+    return table
+
+
+def peer_table(results: Results, caption: str, groups: Sequence[Mapping[str, Work]]) -> Table:
+    table = Table("library", caption)
+    for works in groups:
+        for name, row in results.race({name: able(work) for name, work in works.items()}).items():
+            table.add(name, THROUGHPUT, row[THROUGHPUT])
+            if len(row[THROUGHPUT]) > 1:
+                best = max((row[THROUGHPUT][peer] for peer in row[THROUGHPUT] if peer != OURS),
+                           key=lambda figure: figure.median)
+                table.add_ratio(name, "lead over the best peer", row[THROUGHPUT][OURS] / best)
+    return table
+
+
+def algorithm_table(results: Results) -> Table:
+    table = Table("library", "**Each algorithm.** Million decisions a second on one thread. The sliding window has 10 "
+                  "slots when it admits, and is exact when it refuses.")
+    entries = {name: {algorithm: (OURS, replace(work, setup=replace(work.setup, algorithm=algorithm)))
+                      for algorithm in ALGORITHMS} for name, work in BY_ALGORITHM.items()}
+    for name, row in results.race(entries).items():
+        table.add(name, THROUGHPUT, row[THROUGHPUT])
+        bucket, *others = row[THROUGHPUT].values()
+        slowest = min(others, key=lambda figure: figure.median)
+        table.add_ratio(name, "the slowest other, against the token bucket", slowest / bucket, Target(0.5))
+    return table
+
+
+def thread_table(results: Results) -> Table:
+    table = Table("library", "**Two threads.** Million decisions a second by both together, and the gain over one thread "
+                  "that has all the keys. The floor's gain is what this machine allows.")
+    for works in (TWO_THREADS, TWO_THREADS_NEW_KEYS):
+        entries = {name: {**able(replace(work, threads=2), (OURS, GUAVA, GO, FLOOR)),
+                          **{f"{each}, one thread": entry for each, entry in able(work, (OURS, FLOOR)).items()}}
+                   for name, (work, _) in works.items()}
+        for name, row in results.race(entries).items():
+            speeds, target = row[THROUGHPUT], works[name][1]
+            table.add(name, THROUGHPUT, {each: speeds[each] for each in (OURS, GUAVA, GO) if each in speeds})
+            table.add_ratio(name, "gain", speeds[OURS] / speeds[f"{OURS}, one thread"], Target(target) if target else None)
+            if FLOOR in speeds:
+                table.add_ratio(name, "the floor's gain", speeds[FLOOR] / speeds[f"{FLOOR}, one thread"])
+    return table
+
+
+def tail_table(results: Results) -> Table:
+    results.race({CHANGE: able(Work(replace(MILLION, call="set-limit", count=10, period_ms=MONTH_MS)))}, counts=False)
+    table = Table("library", "**Single calls.** Medians of the turns. The CPU is the whole process's, for each decision. "
+                  "The other times include one reading of the clock, and the floor's longest is the machine's own noise. "
+                  "The CSV has these for every row above.",
+                  stacked=True, unprinted={name for name in results.rows if name not in PRINTED_TAILS})
+    for name, row in results.rows.items():
+        for measure in (CPU, *TAIL):
+            figures = row.get(measure, {})
+            table.add(name, measure, {each: figures[each] for each in figures if not each.endswith("one thread")})
+    return table
+
+
+def memory_table(results: Results) -> Table:
+    table = Table("library", "**Memory.** Bytes per key: Penstock's resident pages, and the peers' live heaps with their "
+                  "copies of the keys. Penstock's does not depend on a key's length.")
+    for name, target in MEMORY_TARGETS.items():
+        if name in results.rows:
+            figures = results.rows[name][MEMORY]
+            table.add(name, MEMORY, {each: figures[each] for each in (OURS, GUAVA, GO) if figures[each].median}, target)
+    for algorithm, figure in results.rows.get("each algorithm, 1,000,000 keys", {}).get(MEMORY, {}).items():
+        if algorithm != ALGORITHMS[0]:
+            table.add(f"1,000,000 keys, {algorithm}", MEMORY, {OURS: figure})
+    return table
 
 
 def run() -> None:
-    source = ROOT / "bench" / "GuavaBench.java"
-    subprocess.run(["javac", "-Xlint:all,-classfile,-path", "-Werror", "-cp", GUAVA, "-d", CLASSES, source], check=True)
-    print_speed()
-    print_scaling()
-    print_algorithms()
+    results = Results()
+    headline_table(results).publish()
+    peer_table(results, "**Other keys.** Million decisions a second on one thread, admitted unless it says otherwise. "
+               "For keys that expire, Guava has its `LoadingCache`, and Go has no counterpart.",
+               [KEYS, NEW_KEYS]).publish()
+    peer_table(results, "**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Beside the warm-up "
+               "stands Guava's own, and beside the concurrency limit Java's `Semaphore`. The peers take three limits one "
+               "after another, and give nothing back if the last refuses.", [CALLS]).publish()
+    for table in (algorithm_table, thread_table, tail_table, memory_table):
+        table(results).publish()

@@ -100,6 +100,8 @@ class Table:
 
     name: str
     caption: str
+    stacked: bool = False  # print a row for each contender, with medians alone: for many measures of many contenders
+    unprinted: set[str] = field(default_factory=set)  # works that go only into the CSV
     rows: dict[str, dict[Column, Cell]] = field(default_factory=dict)
 
     def add(self, work: str, measure: Measure, figures: Mapping[str, Figure], target: Target | None = None) -> None:
@@ -120,12 +122,9 @@ class Table:
                        min(leads, key=lambda lead: lead.median), Target(target) if target else None)
 
     def publish(self) -> None:
-        if not self.rows:
-            return
-        columns = sorted(dict.fromkeys(column for row in self.rows.values() for column in row),
-                         key=lambda column: column[1].unit == "x")
-        print_table(self.caption, ["work", *headings(columns)],
-                    [[work, *(row.get(column, "-") for column in columns)] for work, row in self.rows.items()])
+        printed = {work: row for work, row in self.rows.items() if work not in self.unprinted}
+        if printed:
+            print_table(self.caption, *(stack if self.stacked else spread)(printed))
         write_csv("a", (self.record(work, column, cell)
                         for work, row in self.rows.items() for column, cell in row.items()))
 
@@ -134,6 +133,24 @@ class Table:
         values = [f"{value:.6g}" for value in (figure.median, min(figure.runs), max(figure.runs))]
         judgement = [str(target), target.verdict(figure)] if target else ["", ""]
         return [self.name, work, contender, measure.name, measure.unit, *values, *judgement]
+
+
+def spread(rows: Mapping[str, Mapping[Column, Cell]]) -> tuple[list[str], list[list[object]]]:
+    columns = sorted(dict.fromkeys(column for row in rows.values() for column in row),
+                     key=lambda column: column[1].unit == "x")
+    return (["work", *headings(columns)],
+            [[work, *(row.get(column, "-") for column in columns)] for work, row in rows.items()])
+
+
+def stack(rows: Mapping[str, Mapping[Column, Cell]]) -> tuple[list[str], list[list[object]]]:
+    measures = dict.fromkeys(measure for row in rows.values() for _, measure in row)
+    lines: list[list[object]] = []
+    for work, row in rows.items():
+        for index, contender in enumerate(dict.fromkeys(contender for contender, _ in row)):
+            cells = [row.get((contender, measure)) for measure in measures]
+            lines.append(["" if index else work, contender,
+                          *(number(cell.figure.median) if cell else "-" for cell in cells)])
+    return ["work", "contender", *(f"{measure.name} ({measure.unit})" for measure in measures)], lines
 
 
 def headings(columns: Sequence[Column]) -> list[str]:
