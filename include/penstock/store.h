@@ -62,6 +62,7 @@ struct penstock_store_call {
 	struct penstock_store_errand *errand;           /* if set, there are no charges */
 	void (*done)(struct penstock_store_call *call); /* may call any method but wait */
 	void *pending;                                  /* the store's to use */
+	bool blocks;                                    /* if it is left pending, `wait` follows at once */
 };
 
 struct penstock_gate;
@@ -95,6 +96,10 @@ struct penstock_store_methods {
 	 * leases of this length. `rule` lasts only for this call. Returns: 0 or -errno. */
 	int (*lend)(struct penstock_store *store, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
 	            int64_t lease_ns);
+
+	/* Optional. The store's wall clock, which the `active` of the rules that it keeps then follows. Never blocks.
+	 */
+	int64_t (*unix_ns)(const struct penstock_store *store);
 };
 
 /* Embed it in the store's own state. */

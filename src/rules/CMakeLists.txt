@@ -13,3 +13,8 @@ file(GLOB topics CONFIGURE_DEPENDS *.cmake)
 foreach(topic IN LISTS topics)
   include(${topic})
 endforeach()
+
+# The stages of a decision are compiled as one unit, so that the compiler can join them.
+set_target_properties(penstock_rules PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(
+  request.c spelling.c http.c ip.c matcher.c patterns.c terms.c plan.c decision.c answer.c PROPERTIES UNITY_GROUP deciding)

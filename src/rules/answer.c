@@ -1,8 +1,9 @@
 /* The last stage: many rules' decisions become one answer, and are counted. */
 #include "core/verdict.h"
 #include "rules/guard/escort.h"
+#include "rules/text.h"
 
-void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
+OUT_OF_LINE void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
 {
 	job->answer = (struct penstock_answer){
 		.status = status,
@@ -15,17 +16,21 @@ void ps_answer_failure(struct penstock_job *job, int status, const struct rule *
 static void gather(const struct part *part, int64_t late_ns, struct penstock_outcome *outcome)
 {
 	const struct rule *rule = part->rule;
-	*outcome = (struct penstock_outcome){ &rule->public, rule->limits, *part_decision(part), .key = part->key };
+	const struct penstock_decision *decision = part_decision(part);
+	const bool has_figures = part->shared && !part->shared->unasked;
+	outcome->rule = &rule->public;
+	outcome->key = part->key;
+	outcome->decision = *decision;
 	if (part->local) {
-		outcome->limit += part->local->limit_index;
+		outcome->limit = &rule->limits[part->local->limit_index];
 		outcome->refill_ns = part->local->refill_ns;
 		outcome->cost = part->local->cost;
-		if (!rule->public.shadow)
-			outcome->decision.wait_ns = later(outcome->decision.wait_ns - late_ns, 0);
-	} else if (part->shared && !part->shared->unasked) {
-		outcome->limit += part->shared->limit_index;
-		outcome->refill_ns = part->shared->refill_ns;
-		outcome->cost = part->cost;
+		if (late_ns && !rule->public.shadow)
+			outcome->decision.wait_ns = later(decision->wait_ns - late_ns, 0);
+	} else {
+		outcome->limit = &rule->limits[has_figures ? part->shared->limit_index : 0];
+		outcome->refill_ns = has_figures ? part->shared->refill_ns : 0;
+		outcome->cost = has_figures ? part->cost : 0;
 	}
 	if (part->guard)
 		ps_escort_gather(part->guard, outcome);
@@ -42,47 +47,61 @@ static bool outranks(const struct penstock_outcome *outcome, const struct pensto
 	       (uint128)second->remaining * ps_power_of_ten(outcome->rule->decimals);
 }
 
+OUT_OF_LINE static void note_sighting(const struct penstock_receipt *receipt, const struct part *part, uint64_t weight,
+                                      bool refused)
+{
+	const struct penstock_engine *engine = receipt->caller->engine;
+	const struct key hash =
+	        part->local ? part->local->key : ps_key_hash(&engine->secret, part->key.bytes, part->key.length);
+	ps_hot_keys_count(engine->states[part->rule->public.index].hot_keys,
+	                  &(struct sighting){ hash.low, part->key, weight, refused, receipt->now.monotonic_ns });
+}
+
 static void count_key(const struct penstock_receipt *receipt, const struct part *part, bool refused)
 {
 	struct penstock_caller *caller = receipt->caller;
-	const struct penstock_engine *engine = caller->engine;
-	const size_t index = part->rule->public.index;
-	const int64_t now_ns = receipt->now.monotonic_ns;
-	const uint64_t weight =
-	        engine->total_hot_keys ? 1 : sampler_weight(&caller->uses[index].sampler, now_ns, &caller->random);
-	if (!weight)
-		return;
-	const struct key hash =
-	        part->local ? part->local->key : ps_key_hash(&engine->secret, part->key.bytes, part->key.length);
-	ps_hot_keys_count(engine->states[index].hot_keys,
-	                  &(struct sighting){ hash.low, part->key, weight, refused, now_ns });
+	struct sampler *sampler = &caller->uses[part->rule->public.index].sampler;
+	const uint64_t weight = caller->engine->total_hot_keys
+	                                ? 1
+	                                : sampler_weight(sampler, receipt->now.monotonic_ns, &caller->random);
+	if (weight)
+		note_sighting(receipt, part, weight, refused);
 }
 
 /* A rule that would have let a refused request pass has no say in it, and counts nothing. */
-void ps_count_answer(const struct penstock_receipt *receipt)
+static void count_answer(const struct penstock_caller *caller, const struct penstock_answer *answer)
 {
-	const struct penstock_answer *answer = &receipt->job->answer;
-	if (receipt->looks)
-		return;
-	tally_count(receipt->caller->row, answer->verdict, answer->queued_ns + answer->wait_ns);
-	for (size_t i = 0; i < answer->outcome_count; i++) {
-		const struct penstock_outcome *outcome = &answer->outcomes[i];
-		if (answer->verdict == PENSTOCK_ALLOW || outcome->decision.verdict != PENSTOCK_ALLOW)
-			tally_count(receipt->caller->uses[outcome->rule->index].row, outcome->decision.verdict,
+	const struct penstock_outcome *end = answer->outcomes + answer->outcome_count;
+	const bool allowed = answer->verdict == PENSTOCK_ALLOW;
+	for (const struct penstock_outcome *outcome = answer->outcomes; outcome < end; outcome++)
+		if (allowed || outcome->decision.verdict != PENSTOCK_ALLOW)
+			tally_count(caller->uses[outcome->rule->index].row, outcome->decision.verdict,
 			            outcome_wait_ns(outcome, answer));
-	}
+	tally_count(caller->row, answer->verdict, answer->queued_ns + answer->wait_ns);
+}
+
+/* Field by field: gcc clears a struct of this size with an instruction that is slow to start. */
+static void speak_for(const struct penstock_outcome *chosen, struct penstock_answer *answer)
+{
+	answer->status = 0;
+	answer->problem = NULL;
+	answer->place = NULL;
+	answer->verdict = chosen ? chosen->decision.verdict : PENSTOCK_ALLOW;
+	answer->rule = chosen ? chosen->rule : NULL;
+	answer->retry_after_ns = chosen ? chosen->decision.retry_after_ns : 0;
+	answer->remaining.units = chosen ? chosen->decision.remaining : PENSTOCK_UNLIMITED;
+	answer->remaining.decimals = chosen ? chosen->rule->decimals : 0;
 }
 
 void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 {
 	const struct penstock_outcome *chosen = NULL;
-	size_t count = 0;
+	struct penstock_outcome *next = receipt->outcomes;
 	int64_t wait_ns = 0;
-	const int64_t lead_ns = receipt->caller->engine->clock.lead_ns;
-	for (const struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
+	for (const struct part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++) {
 		if (part->shared && (!receipt->asked_store || part->shared->unasked) && !guard_refuses(part->guard))
 			continue;
-		struct penstock_outcome *outcome = &receipt->outcomes[count++];
+		struct penstock_outcome *outcome = next++;
 		gather(part, late_ns, outcome);
 		if (part->key.length && !receipt->looks)
 			count_key(receipt, part, outcome->decision.verdict != PENSTOCK_ALLOW);
@@ -92,20 +111,17 @@ void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 		if (!chosen || outranks(outcome, chosen))
 			chosen = outcome;
 	}
-	receipt->job->answer = (struct penstock_answer){
-		.verdict = chosen ? chosen->decision.verdict : PENSTOCK_ALLOW,
-		.rule = chosen ? chosen->rule : NULL,
-		.wait_ns = receipt->admitted ? wait_ns : 0,
-		.due_ns = receipt->admitted ? receipt->now.monotonic_ns - lead_ns + late_ns + wait_ns : 0,
-		.retry_after_ns = chosen ? chosen->decision.retry_after_ns : 0,
-		.remaining = { chosen ? chosen->decision.remaining : PENSTOCK_UNLIMITED,
-		               chosen ? chosen->rule->decimals : 0 },
-		.queued_ns = receipt->escort ? receipt->escort->queued_ns : 0,
-		.holds = receipt->escort && receipt->admitted && ps_escort_holds(receipt->escort),
-		.outcomes = receipt->outcomes,
-		.outcome_count = count,
-	};
-	ps_count_answer(receipt);
+	struct penstock_answer *answer = &receipt->job->answer;
+	const int64_t decided_ns = receipt->now.monotonic_ns - receipt->caller->engine->clock.lead_ns + late_ns;
+	speak_for(chosen, answer);
+	answer->wait_ns = receipt->admitted ? wait_ns : 0;
+	answer->due_ns = receipt->admitted ? decided_ns + wait_ns : 0;
+	answer->queued_ns = receipt->escort ? receipt->escort->queued_ns : 0;
+	answer->holds = receipt->escort && receipt->admitted && ps_escort_holds(receipt->escort);
+	answer->outcomes = receipt->outcomes;
+	answer->outcome_count = (size_t)(next - receipt->outcomes);
+	if (!receipt->looks)
+		count_answer(receipt->caller, answer);
 }
 
 atomic_size_t *ps_held_count(const struct penstock_job *job)

@@ -15,7 +15,7 @@ enum {
 static void store_answered(struct penstock_store_call *call);
 
 /* Returns: whether the job is planned, and ready to be charged. Else it has its answer. */
-static bool open_job(struct penstock_caller *caller, struct penstock_job *job, struct moment now)
+IN_ONE_PIECE static bool open_job(struct penstock_caller *caller, struct penstock_job *job, struct moment now)
 {
 	struct penstock_receipt *receipt = caller->spare_receipts;
 	if (receipt)
@@ -62,7 +62,7 @@ static void close_job(struct penstock_job *job)
 	receipt->caller->spare_receipts = receipt;
 }
 
-void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now)
+OUT_OF_LINE void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now)
 {
 	for (struct charge *charge = receipt->locals; charge < receipt->locals + receipt->local_count; charge++) {
 		if (!charge->cost || receipt->rehearses || charge->decision.remaining == PENSTOCK_UNLIMITED)
@@ -98,7 +98,7 @@ static void store_answered(struct penstock_store_call *call)
 		receipt->job->done(receipt->job);
 }
 
-bool ps_charge_rates(struct penstock_receipt *receipt)
+IN_ONE_PIECE bool ps_charge_rates(struct penstock_receipt *receipt)
 {
 	const bool allowed =
 	        !receipt->local_count || ps_ledger_decide(receipt->locals, receipt->local_count, receipt->now,
@@ -169,8 +169,11 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	struct penstock_job *job = &caller->own_job;
 	penstock_finish(job);
 	job->request = *request;
-	if (open_job(caller, job, engine_now(caller->engine, request)) && !start_job(job->receipt))
-		penstock_wait(job);
+	if (open_job(caller, job, engine_now(caller->engine, request))) {
+		job->receipt->call.blocks = true;
+		if (!start_job(job->receipt))
+			penstock_wait(job);
+	}
 	let_go(job->receipt);
 	job->answer.holds = false;
 	return job->answer;

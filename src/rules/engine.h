@@ -159,7 +159,6 @@ void ps_take_back(struct penstock_receipt *receipt);
 
 /* late_ns: how long ago the local rules were asked. */
 void ps_answer(struct penstock_receipt *receipt, int64_t late_ns);
-void ps_count_answer(const struct penstock_receipt *receipt);
 void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem);
 
 #endif

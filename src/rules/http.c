@@ -1,6 +1,7 @@
 #include "rules/http.h"
 
 #include "rules/text.h"
+#include "rules/wide.h"
 
 void ps_split_target(struct penstock_text target, struct penstock_text *path, struct penstock_text *query)
 {
@@ -43,21 +44,37 @@ size_t ps_percent_decode(struct penstock_text text, bool plus_is_space, char *ou
 	return length;
 }
 
-/* For one byte and the one before it, or for eight such pairs at once. */
-#define NEEDS_RESOLVING(before, c)                                                                                     \
-	(((c) == '%') | ((c) == ';') | ((c) == '\\') | (((before) == '/') & (((c) == '/') | ((c) == '.'))))
+/* Returns: the place of the first ? or #, or of anything that resolving might change but a final slash. */
+static size_t find_oddity(struct penstock_text target, bool *has_upper)
+{
+	size_t at = 0;
+	unsigned uppers = 0;
+	do {
+		const byte_block block = text_block(target, at);
+		const unsigned slashes = block_bits(block == '/');
+		const unsigned odd =
+		        block_bits((block == '%') | (block == '#') | ((block | 4) == '?') | (block == '\\')) |
+		        (slashes << 1 & block_bits((block | 1) == '/')); /* '?' is ';' | 4, and '/' is '.' | 1 */
+		uppers |= block_bits(block_upper(block)) & (odd ^ (odd - 1));
+		*has_upper = uppers;
+		if (odd)
+			return at + first_bit(odd);
+	} while (next_block(target, &at, BLOCK_BYTES - 1));
+	return target.length;
+}
+
+size_t ps_resolved_path_length(struct penstock_text target, bool *has_upper)
+{
+	const size_t end = find_oddity(target, has_upper);
+	if (!end || target.bytes[0] != '/' || (end > 1 && target.bytes[end - 1] == '/'))
+		return 0;
+	return end == target.length || target.bytes[end] == '?' ? end : 0;
+}
 
 bool ps_path_is_resolved(struct penstock_text path)
 {
-	if (!path.length || path.bytes[0] != '/' || (path.length > 1 && path.bytes[path.length - 1] == '/'))
-		return false;
-	const struct penstock_text rest = text_from(path, 1), before = text_head(path, rest.length);
-	uint64_t odd = 0;
-	for (size_t i = 0; rest.length < 8 && i < rest.length; i++)
-		odd |= (uint64_t)NEEDS_RESOLVING(before.bytes[i], rest.bytes[i]);
-	for (size_t i = 0; rest.length >= 8 && i < rest.length; i += 8)
-		odd |= (uint64_t)NEEDS_RESOLVING(text_eight(before, i), text_eight(rest, i));
-	return !odd;
+	bool has_upper;
+	return path.length && ps_resolved_path_length(path, &has_upper) == path.length;
 }
 
 bool ps_path_is_ambiguous(struct penstock_text path)
@@ -179,6 +196,9 @@ static size_t count_digits(struct penstock_text text)
 
 struct penstock_text ps_number_shorten(struct penstock_text text)
 {
+	if (!text.length || (text.bytes[0] != '+' && text.bytes[0] != '0' && text.bytes[text.length - 1] != '0') ||
+	    text.bytes[0] > '9')
+		return text;
 	struct penstock_text number = text, rest = text;
 	if (text_take(&rest, '+'))
 		number = rest;
@@ -200,8 +220,9 @@ struct penstock_text ps_number_shorten(struct penstock_text text)
 struct penstock_text ps_host_name(struct penstock_text host)
 {
 	host = text_trim(host);
-	const size_t bracket = text_find(host, ']');
-	host.length = bracket < host.length ? bracket + 1 : text_find(host, ':');
+	const size_t mark = text_find_either(host, ':', ']');
+	const size_t bracket = mark < host.length ? text_find_from(host, mark, ']') : mark;
+	host.length = bracket < host.length ? bracket + 1 : mark;
 	while (host.length && host.bytes[host.length - 1] == '.')
 		host.length--;
 	return host;

@@ -10,7 +10,9 @@ void ps_split_target(struct penstock_text target, struct penstock_text *path, st
 /* A % that starts no escape stands for itself. `out` needs text.length bytes. Returns: the length. */
 size_t ps_percent_decode(struct penstock_text text, bool plus_is_space, char *out);
 
-/* Whether ps_path_resolve would leave it as it is. */
+/* Returns: the length of the target's path if it is sure that ps_path_resolve would leave that as it is, and then
+ * *has_upper is set; else 0. */
+size_t ps_resolved_path_length(struct penstock_text target, bool *has_upper);
 bool ps_path_is_resolved(struct penstock_text path);
 
 /* Servers disagree on whether an escaped slash, or a backslash, ends a segment. Whether the path has one. */

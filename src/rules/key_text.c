@@ -4,21 +4,7 @@
 
 #include "rules/text.h"
 
-enum {
-	V4_BYTES = 4
-};
-
-struct penstock_text ps_key_part(const struct rule *rule, const struct value *value, struct ip *block)
-{
-	if (!value->is_ip)
-		return rule->exact_key ? value->exact : value->folded;
-	if (ps_ip_is_v4(&value->ip))
-		return (struct penstock_text){ (const char *)value->ip.bytes + IP_V4_BITS / 8, V4_BYTES };
-	*block = ps_ip_truncate(value->ip, rule->ipv6_prefix);
-	return (struct penstock_text){ (const char *)block->bytes, sizeof(block->bytes) };
-}
-
-char *ps_key_append(char *end, struct penstock_text part, bool is_ip)
+char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip)
 {
 	size_t header = part.length * 2 + is_ip;
 	for (; header >= 0x80; header >>= 7)

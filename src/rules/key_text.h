@@ -11,17 +11,37 @@
 #define KEY_MISSING ((struct penstock_text){ "", 1 })
 
 /* The part of a value that counts for this rule. `block` is room for an address. */
-struct penstock_text ps_key_part(const struct rule *rule, const struct value *value, struct ip *block);
+static inline struct penstock_text key_part(const struct rule *rule, const struct value *value, struct ip *block)
+{
+	if (!value->is_ip)
+		return rule->exact_key ? value->exact : value->folded;
+	if (ps_ip_is_v4(&value->ip))
+		return (struct penstock_text){ (const char *)value->ip.bytes + IP_V4_BITS / 8, V4_BYTES };
+	*block = ps_ip_truncate(value->ip, rule->ipv6_prefix);
+	return (struct penstock_text){ (const char *)block->bytes, sizeof(block->bytes) };
+}
 
-/* Returns: the end of what was written, which takes at most KEY_HEADER_MAX + part.length bytes. */
-char *ps_key_append(char *end, struct penstock_text part, bool is_ip);
+char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip);
+
+/* A short part is written in one store, which the hash can read back without waiting for it to reach the cache.
+ * `end` needs room for KEY_HEADER_MAX + part.length bytes, and at least a block. Returns: the new end. */
+static inline char *key_append(char *end, struct penstock_text part, bool is_ip)
+{
+	if (part.length >= BLOCK_BYTES)
+		return ps_key_append_long(end, part, is_ip);
+	const uint64_t first = first_word(part);
+	const byte_block block =
+	        block_of_words((part.length * 2 + is_ip) | first << 8, first >> 56 | second_word(part) << 8);
+	memcpy(end, &block, sizeof(block));
+	return end + 1 + part.length;
+}
 
 /* values: one for each of the rule's key attributes, or NULL. If memory is short, the arena says so. */
-static inline struct penstock_text key_build(const struct rule *rule, const struct value *const *values,
+static inline struct penstock_text key_build(const struct rule *rule, const struct value *const *values, size_t count,
                                              struct arena *arena)
 {
 	size_t size = 0;
-	for (size_t i = 0; i < rule->public.key_count; i++) {
+	for (size_t i = 0; i < count; i++) {
 		if (!values[i] || !values[i]->folded.length)
 			return KEY_MISSING;
 		size += KEY_HEADER_MAX + values[i]->exact.length + sizeof(struct ip);
@@ -29,9 +49,9 @@ static inline struct penstock_text key_build(const struct rule *rule, const stru
 	char *start = size ? ps_arena_take(arena, size) : NULL, *end = start;
 	if (!start)
 		return penstock_text("");
-	for (size_t i = 0; i < rule->public.key_count; i++) {
+	for (size_t i = 0; i < count; i++) {
 		struct ip block;
-		end = ps_key_append(end, ps_key_part(rule, values[i], &block), values[i]->is_ip);
+		end = key_append(end, key_part(rule, values[i], &block), values[i]->is_ip);
 	}
 	return (struct penstock_text){ start, (size_t)(end - start) };
 }

@@ -2,54 +2,23 @@
 
 #include "rules/text.h"
 
-struct map_slot {
-	const char *key; /* NULL while empty */
-	uint32_t length;
-	uint32_t hash;
-	uint32_t value;
-};
-
-static uint64_t mix(uint64_t hash, uint64_t word)
+uint64_t ps_map_hash_middle(struct penstock_text key, uint64_t case_bits)
 {
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-	return hash ^ hash >> 32;
+	uint64_t hash = key.length;
+	for (size_t at = WORD_BYTES; at + WORD_BYTES < key.length; at += WORD_BYTES)
+		hash = map_mix(word_at(key.bytes + at) | case_bits, hash);
+	return hash;
 }
 
-static uint32_t hash_of(const struct map *map, struct penstock_text key)
+bool ps_map_slot_holds(const struct map *map, const struct map_slot *slot, struct penstock_text key)
 {
-	const uint64_t case_bits = map->any_case ? 0x2020202020202020 : 0;
-	uint64_t hash = key.length, word = 0;
-	if (key.length < sizeof(word)) {
-		for (size_t i = 0; i < key.length; i++)
-			word = word << 8 | (unsigned char)key.bytes[i];
-	} else {
-		for (size_t i = 0; i + sizeof(word) < key.length; i += sizeof(word)) {
-			memcpy(&word, key.bytes + i, sizeof(word));
-			hash = mix(hash, word | case_bits);
-		}
-		memcpy(&word, key.bytes + key.length - sizeof(word), sizeof(word));
-	}
-	return (uint32_t)mix(mix(hash, word | case_bits), 0);
-}
-
-/* Returns: the key's slot, or the empty one where it belongs. */
-static struct map_slot *find_slot(const struct map *map, struct penstock_text key, uint32_t hash)
-{
-	for (uint32_t i = hash;; i++) {
-		struct map_slot *slot = &map->slots[i & map->mask];
-		const struct penstock_text held = { slot->key, slot->length };
-		if (!slot->key || (slot->hash == hash &&
-		                   (text_equal(held, key) || (map->any_case && text_equal_any_case(held, key)))))
-			return slot;
-	}
+	const struct penstock_text held = { slot->key, slot->length };
+	return text_equal(held, key) || (map->any_case && text_equal_any_case(held, key));
 }
 
 uint32_t ps_map_get(const struct map *map, struct penstock_text key)
 {
-	if (!map->count)
-		return MAP_NONE;
-	const struct map_slot *slot = find_slot(map, key, hash_of(map, key));
-	return slot->key ? slot->value : MAP_NONE;
+	return map_value(map, key, map->any_case);
 }
 
 static bool grow(struct map *map, struct arena *arena)
@@ -61,10 +30,11 @@ static bool grow(struct map *map, struct arena *arena)
 		return false;
 	map->slots = slots;
 	map->mask = size - 1;
+	map->shift = (uint8_t)__builtin_clzll(map->mask);
 	for (uint32_t i = 0; old.slots && i <= old.mask; i++) {
 		const struct map_slot *slot = &old.slots[i];
 		if (slot->key)
-			*find_slot(map, (struct penstock_text){ slot->key, slot->length }, slot->hash) = *slot;
+			*map_find(map, (struct penstock_text){ slot->key, slot->length }, map->any_case) = *slot;
 	}
 	return true;
 }
@@ -73,13 +43,13 @@ uint32_t ps_map_add(struct map *map, struct arena *arena, struct penstock_text k
 {
 	if (map->count >= (map->mask + 1) / 2 && !grow(map, arena))
 		return MAP_NONE;
-	const uint32_t hash = hash_of(map, key);
-	struct map_slot *slot = find_slot(map, key, hash);
+	struct map_slot *slot = map_find(map, key, map->any_case);
 	if (slot->key)
 		return slot->value;
-	*slot = (struct map_slot){ ps_arena_copy(arena, key), (uint32_t)key.length, hash, value };
+	*slot = (struct map_slot){ ends_of(key), ps_arena_copy(arena, key), (uint32_t)key.length, value };
 	if (!slot->key)
 		return MAP_NONE;
 	map->count++;
+	map->lengths |= UINT64_C(1) << key.length % 64;
 	return value;
 }

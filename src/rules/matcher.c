@@ -8,9 +8,8 @@
 static void mark_conditions(struct search *search, uint32_t term)
 {
 	struct match_state *state = (struct match_state *)search;
-	const struct choices *choices = &state->index->choices[term];
-	for (size_t i = 0; i < choices->count; i++) {
-		const struct choice *choice = &choices->items[i];
+	const struct choices *choices = &state->choices[term];
+	for (const struct choice *choice = choices->items, *end = choice + choices->count; choice < end; choice++) {
 		struct finding *finding = &state->findings[choice->condition];
 		if (finding->request != state->request) {
 			*finding = (struct finding){ state->request, state->value, choice,
@@ -31,55 +30,66 @@ struct match_state *ps_match_state_new(const struct matcher *matcher)
 		return NULL;
 	struct arena *arena = &state->arena;
 	state->matcher = matcher;
-	state->search.found = mark_conditions;
+	state->attribute_numbers = matcher->attributes.numbers;
 	state->search.star_visits = ps_arena_zeroed(arena, matcher->inner_stars, sizeof(uint64_t));
 	state->findings = ps_arena_zeroed(arena, matcher->condition_count, sizeof(struct finding));
 	state->marked.items = ps_arena_zeroed(arena, matcher->condition_count, sizeof(uint32_t));
 	state->matched.items = ps_arena_zeroed(arena, matcher->selector_count, sizeof(uint32_t));
-	if (ps_values_init(&state->values, &matcher->attributes, arena) && !arena->exhausted)
-		return state;
-	ps_match_state_free(state);
-	return NULL;
+	state->views = ps_arena_zeroed(arena, matcher->attributes.count, sizeof(struct attribute_view));
+	if (arena->exhausted) {
+		ps_match_state_free(state);
+		return NULL;
+	}
+	for (size_t i = 0; i < matcher->attributes.count; i++) {
+		state->views[i].kind = matcher->attributes.kinds[i];
+		state->views[i].index = matcher->indexes[i].terms.count ? &matcher->indexes[i] : NULL;
+	}
+	return state;
 }
 
 void ps_match_state_free(struct match_state *state)
 {
 	if (!state)
 		return;
-	ps_arena_free(&state->values.arena);
+	ps_arena_free(&state->scratch);
 	ps_arena_free(&state->arena);
 	free(state);
 }
 
 static struct penstock_text captured(struct penstock_text path, const struct capture *capture)
 {
-	struct penstock_text segment = path;
-	for (size_t i = 0; i <= capture->segment; i++) {
-		if (capture->from_end) {
-			const size_t slash = (size_t)((const char *)memrchr(path.bytes, '/', path.length) - path.bytes);
-			segment = text_from(path, slash + 1);
-			path.length = slash;
-		} else {
-			segment = text_cut(&path, '/');
-		}
+	size_t start = 0, end = path.length;
+	if (capture->from_end) {
+		start = text_after_last(path, end, '/');
+		for (size_t i = 0; i < capture->segment; i++)
+			start = text_after_last(path, end = start - 1, '/');
+	} else {
+		end = 0; /* a path starts with a slash */
+		for (size_t i = 0; i < capture->segment; i++)
+			end = text_find_from(path, start = end + 1, '/');
 	}
-	segment.length -= capture->suffix_length;
-	return text_from(segment, capture->prefix_length);
+	start += capture->prefix_length;
+	return (struct penstock_text){ path.bytes + start, end - capture->suffix_length - start };
 }
 
-const struct value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute)
+IN_ONE_PIECE const struct value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute)
 {
 	const struct finding *finding = &state->findings[state->matcher->selectors[selector].path];
 	if (finding->request != state->request)
 		return NULL;
-	const struct penstock_text name = text_from(state->matcher->attributes.names[attribute], strlen("param."));
 	for (size_t i = 0; i < finding->choice->capture_count; i++) {
 		const struct capture *capture = &finding->choice->captures[i];
-		if (text_equal_any_case(capture->name, name))
-			return ps_value_spell(&state->values.arena, ATTRIBUTE_PARAM,
+		if (capture->attribute == attribute)
+			return ps_value_spell(&state->scratch, ATTRIBUTE_PARAM,
 			                      captured(finding->value->exact, capture));
 	}
 	return NULL;
+}
+
+OUT_OF_LINE static bool param_holds(struct match_state *state, uint32_t selector, const struct condition *condition)
+{
+	const struct value *value = ps_match_param(state, selector, condition->attribute);
+	return value && ps_terms_best(condition->param_terms, value, &state->search) != MAP_NONE;
 }
 
 /* One value is enough to bring a request under a rule. A favour takes all of them, or a client could add a second value
@@ -87,17 +97,15 @@ const struct value *ps_match_param(struct match_state *state, uint32_t selector,
 static bool holds(struct match_state *state, uint32_t selector, uint32_t number, bool for_favour)
 {
 	const struct condition *condition = &state->matcher->conditions[number];
-	if (condition->param_terms) {
-		const struct value *value = ps_match_param(state, selector, condition->attribute);
-		return value && ps_terms_best(condition->param_terms, value, &state->search) != MAP_NONE;
-	}
 	const struct finding *finding = &state->findings[number];
-	if (finding->request != state->request || !for_favour)
-		return finding->request == state->request;
-	const enum attribute_kind kind = state->matcher->attributes.kinds[condition->attribute];
-	if (kind == ATTRIBUTE_IP && state->untrusted_proxy)
+	if (finding->request != state->request)
+		return condition->param_terms && param_holds(state, selector, condition);
+	if (!for_favour)
+		return true;
+	const struct attribute_view *view = &state->views[condition->attribute];
+	if (view->kind == ATTRIBUTE_IP && state->untrusted_proxy)
 		return false;
-	return kind == ATTRIBUTE_JWT || finding->latest == state->values.lists[condition->attribute].last;
+	return view->kind == ATTRIBUTE_JWT || finding->latest == view->last;
 }
 
 static bool all_hold(struct match_state *state, uint32_t selector, const struct numbers *clause, bool for_favour)
@@ -119,21 +127,29 @@ static bool selects(struct match_state *state, uint32_t number, bool for_favour)
 	return true;
 }
 
-bool ps_match_grants(struct match_state *state, uint32_t selector)
+IN_ONE_PIECE bool ps_match_grants(struct match_state *state, uint32_t selector)
 {
 	return selects(state, selector, true);
 }
 
-static void mark_request(struct match_state *state)
+void ps_match_value(struct match_state *state, struct attribute_view *view, struct value *value)
 {
-	state->marked.count = 0;
-	for (size_t i = 0; i < state->values.present_count; i++) {
-		const uint32_t attribute = state->values.present[i];
-		state->index = &state->matcher->indexes[attribute];
-		state->previous = NULL;
-		state->value = state->index->terms.count ? state->values.lists[attribute].first : NULL;
-		for (; state->value; state->previous = state->value, state->value = state->value->next)
-			ps_terms_search(&state->index->terms, state->value, &state->search);
+	const struct value *previous = NULL;
+	if (view->request == state->request) {
+		previous = view->last;
+		view->last->next = value;
+	} else {
+		view->request = state->request;
+		view->first = value;
+	}
+	for (; value; previous = value, value = value->next) {
+		view->last = value;
+		if (!view->index)
+			continue;
+		state->choices = view->index->choices;
+		state->value = value;
+		state->previous = previous;
+		ps_terms_search(&view->index->terms, value, &state->search, mark_conditions);
 	}
 }
 
@@ -152,17 +168,12 @@ static void test_selectors(struct match_state *state, const struct numbers *cand
 	}
 }
 
-bool ps_match_request(struct match_state *state, const struct penstock_request *request)
+void ps_match_selectors(struct match_state *state)
 {
-	state->request++;
-	state->untrusted_proxy = request->untrusted_proxy;
 	state->matched.count = 0;
-	ps_values_read(&state->values, request);
-	mark_request(state);
 	test_selectors(state, &state->matcher->unanchored);
 	for (size_t i = 0; i < state->marked.count; i++)
 		test_selectors(state, &state->matcher->conditions[state->marked.items[i]].anchored);
-	return !state->values.arena.exhausted;
 }
 
 int ps_routes_find(struct match_state *state, const struct penstock_request *request)

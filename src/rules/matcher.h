@@ -17,7 +17,8 @@ struct numbers {
 /* Where a {NAME} lies in a path that its pattern matched. */
 struct capture {
 	struct penstock_text name;
-	bool from_end; /* a star comes before it, so segments are counted from the last */
+	uint32_t attribute; /* its param.NAME, or NO_ATTRIBUTE if no rule reads that */
+	bool from_end;      /* segments are counted from the last */
 	size_t segment;
 	size_t prefix_length, suffix_length;
 };
@@ -103,18 +104,28 @@ struct finding {
 	const struct value *latest;  /* the latest that met it, with none failing before; else NULL */
 };
 
+/* An attribute as one thread sees it. */
+struct attribute_view {
+	uint64_t request; /* it has values if this is the current one */
+	struct value *first, *last;
+	enum attribute_kind kind;
+	const struct attribute_index *index; /* NULL if no condition looks it up */
+};
+
 struct match_state {
 	struct search search;
 	const struct matcher *matcher;
+	struct map attribute_numbers; /* the matcher's */
 	struct arena arena;
-	struct request_values values;
-	struct finding *findings; /* by condition */
+	struct arena scratch;         /* cleared for each request. Check `exhausted` after using it */
+	struct attribute_view *views; /* by attribute */
+	struct finding *findings;     /* by condition */
 	uint64_t request;
 	bool untrusted_proxy;
 
-	const struct attribute_index *index; /* that is being searched, */
-	const struct value *value;           /* for this value, */
-	const struct value *previous;        /* which came after this one */
+	const struct choices *choices; /* of the index that is being searched, */
+	const struct value *value;     /* for this value, */
+	const struct value *previous;  /* which came after this one */
 	struct numbers marked;
 
 	struct numbers matched; /* selectors, in the order that they were added */
@@ -123,17 +134,26 @@ struct match_state {
 /* Fill state->matched. Returns: false if memory ran out. */
 bool ps_match_request(struct match_state *state, const struct penstock_request *request);
 
+/* Its two steps: note each value, with its second reading, and then select. */
+void ps_match_value(struct match_state *state, struct attribute_view *view, struct value *value);
+void ps_match_selectors(struct match_state *state);
+
 /* Whether the current request has earned what a selector grants: as strict a test as for `unless`. */
 bool ps_match_grants(struct match_state *state, uint32_t selector);
 
 const struct value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute);
 
-/* The current request's values of an attribute, as a matched selector sees them. Returns: NULL if there are none. */
+/* The current request's values of an attribute. Returns: NULL if there are none. */
+static inline const struct value *sent_values(const struct match_state *state, uint32_t attribute)
+{
+	return state->views[attribute].request == state->request ? state->views[attribute].first : NULL;
+}
+
+/* The same as a matched selector sees them, with the param.* of its path. */
 static inline const struct value *match_values(struct match_state *state, uint32_t selector, uint32_t attribute)
 {
-	return state->matcher->attributes.kinds[attribute] == ATTRIBUTE_PARAM
-	               ? ps_match_param(state, selector, attribute)
-	               : state->values.lists[attribute].first;
+	return state->views[attribute].kind == ATTRIBUTE_PARAM ? ps_match_param(state, selector, attribute)
+	                                                       : sent_values(state, attribute);
 }
 
 #endif

@@ -67,7 +67,8 @@ static const char *locate_capture(struct penstock_text pattern, size_t at, struc
 	const struct penstock_text before = text_head(pattern, at);
 	struct penstock_text after = text_from(pattern, at + 1);
 	capture->name = text_cut(&after, '}');
-	capture->from_end = text_has(before, '*');
+	capture->from_end =
+	        text_has(before, '*') || (!text_has(after, '*') && count_slashes(after) < count_slashes(before));
 	capture->segment = count_slashes(capture->from_end ? after : before);
 	capture->suffix_length = text_find(after, '/');
 	while (before.bytes[at - 1 - capture->prefix_length] != '/')
@@ -292,8 +293,19 @@ static size_t crowding(const struct matcher *matcher, const struct condition *co
 	return 2 * most + (index->terms.kind == ATTRIBUTE_METHOD);
 }
 
+static void number_captures(const struct matcher *matcher, const struct choices *choices)
+{
+	for (const struct choice *choice = choices->items; choice < choices->items + choices->count; choice++)
+		for (size_t i = 0; i < choice->capture_count; i++)
+			choice->captures[i].attribute =
+			        ps_map_get(&matcher->attributes.param_numbers, choice->captures[i].name);
+}
+
 bool ps_matcher_finish(struct matcher *matcher, struct penstock_error *error)
 {
+	for (size_t i = 0; i < matcher->index_count; i++)
+		for (size_t term = 0; term < matcher->indexes[i].terms.count; term++)
+			number_captures(matcher, &matcher->indexes[i].choices[term]);
 	for (uint32_t number = 0; number < matcher->selector_count; number++) {
 		const struct selector *selector = &matcher->selectors[number];
 		struct numbers *anchor = &matcher->unanchored;

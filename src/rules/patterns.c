@@ -4,7 +4,8 @@
 
 struct branch {
 	struct penstock_text label; /* the bytes that lead here; empty after a wildcard */
-	char *initials;             /* of the children's labels */
+	uint64_t label_word, label_mask;
+	char *initials; /* of the children's labels, in whole blocks */
 	struct branch **children;
 	size_t child_count;
 	struct branch *after_star, *after_name;
@@ -14,37 +15,51 @@ struct branch {
 	bool ends_early;      /* after a {NAME}: some pattern goes on within the segment */
 };
 
+static void set_label(struct branch *branch, struct penstock_text label)
+{
+	branch->label = label;
+	branch->label_word = first_word(label);
+	branch->label_mask = label.length < WORD_BYTES ? (UINT64_C(1) << 8 * label.length) - 1 : UINT64_MAX;
+}
+
 static struct branch *new_branch(struct arena *arena, struct penstock_text label)
 {
 	struct branch *branch = ps_arena_take(arena, sizeof(*branch));
-	if (branch)
-		*branch = (struct branch){ label, .term = MAP_NONE, .folder_term = MAP_NONE, .star_number = MAP_NONE };
+	if (!branch)
+		return NULL;
+	*branch = (struct branch){ .term = MAP_NONE, .folder_term = MAP_NONE, .star_number = MAP_NONE };
+	set_label(branch, label);
 	return branch;
 }
 
 static struct branch **child_for(const struct branch *branch, char initial)
 {
-	for (size_t i = 0; i < branch->child_count; i++)
-		if (branch->initials[i] == initial)
-			return &branch->children[i];
+	for (size_t at = 0; at < branch->child_count; at += BLOCK_BYTES) {
+		const byte_block initials = text_block((struct penstock_text){ branch->initials + at, BLOCK_BYTES }, 0);
+		const unsigned found = block_bits(initials == (signed char)initial);
+		if (found)
+			return at + first_bit(found) < branch->child_count ? &branch->children[at + first_bit(found)]
+			                                                   : NULL;
+	}
 	return NULL;
 }
 
 static struct branch *adopt(struct arena *arena, struct branch *parent, struct branch *child)
 {
-	size_t count = parent->child_count;
-	if (!child || !ARENA_APPEND(arena, parent->initials, count) ||
+	const size_t index = parent->child_count;
+	size_t blocks = index / BLOCK_BYTES;
+	if (!child || (index % BLOCK_BYTES == 0 && !ps_arena_append(arena, &parent->initials, &blocks, BLOCK_BYTES)) ||
 	    !ARENA_APPEND(arena, parent->children, parent->child_count))
 		return NULL;
-	parent->initials[count - 1] = child->label.bytes[0];
-	return parent->children[count - 1] = child;
+	parent->initials[index] = child->label.bytes[0];
+	return parent->children[index] = child;
 }
 
 /* Put a new branch in the middle of the label that leads to *link. */
 static bool split(struct arena *arena, struct branch **link, size_t length)
 {
 	struct branch *lower = *link, *upper = new_branch(arena, text_head(lower->label, length));
-	lower->label = text_from(lower->label, length);
+	set_label(lower, text_from(lower->label, length));
 	*link = upper;
 	return upper && adopt(arena, upper, lower);
 }
@@ -128,62 +143,96 @@ uint32_t ps_patterns_add(struct patterns *patterns, struct arena *arena, struct 
 	return end->term;
 }
 
-static void walk(const struct branch *branch, struct penstock_text text, struct search *search);
+/* The walk is at text.bytes[at]. */
+static void walk(const struct branch *branch, struct penstock_text text, size_t at, struct search *search,
+                 term_finder *found);
 
-static void report(const struct branch *branch, struct search *search)
+static void report(const struct branch *branch, struct search *search, term_finder *found)
 {
 	if (branch->term != MAP_NONE)
-		search->found(search, branch->term);
+		found(search, branch->term);
 	if (branch->folder_term != MAP_NONE)
-		search->found(search, branch->folder_term);
+		found(search, branch->folder_term);
+}
+
+/* Returns: the first place from `at` on where a star might end, or the text's length. */
+static size_t next_start(const struct branch *branch, struct penstock_text text, size_t at)
+{
+	if (branch->child_count == 1)
+		return text_find_from(text, at, (signed char)branch->initials[0]);
+	while (at < text.length && !child_for(branch, text.bytes[at]))
+		at++;
+	return at;
 }
 
 /* A star is first reached as early in the text as it can be, and a later visit could find nothing more. So each is
  * tried once, and no text makes the search backtrack without end. */
-static void walk_star(const struct branch *branch, struct penstock_text text, struct search *search)
+OUT_OF_LINE static void walk_inner_star(const struct branch *branch, struct penstock_text text, size_t at,
+                                        struct search *search, term_finder *found)
 {
-	if (branch->star_number != MAP_NONE) {
-		if (search->star_visits[branch->star_number] == search->visit)
-			return;
-		search->star_visits[branch->star_number] = search->visit;
-		for (size_t i = 0; i < text.length; i++)
-			walk(branch, text_from(text, i), search);
-	}
-	report(branch, search);
+	if (search->star_visits[branch->star_number] == search->visit)
+		return;
+	search->star_visits[branch->star_number] = search->visit;
+	for (; (at = next_start(branch, text, at)) < text.length; at++)
+		walk(branch, text, at, search, found);
+	report(branch, search, found);
 }
 
-static void walk_name(const struct branch *branch, struct penstock_text text, struct search *search)
+static void walk_star(const struct branch *branch, struct penstock_text text, size_t at, struct search *search,
+                      term_finder *found)
 {
-	const size_t end = text_find(text, '/');
-	for (size_t length = branch->ends_early || !end ? 1 : end; length <= end; length++)
-		walk(branch, text_from(text, length), search);
+	if (branch->star_number == MAP_NONE)
+		report(branch, search, found);
+	else
+		walk_inner_star(branch, text, at, search, found);
 }
 
-static void walk(const struct branch *branch, struct penstock_text text, struct search *search)
+/* Returns: the child whose label comes next in the text, or NULL. */
+static const struct branch *next_child(const struct branch *branch, struct penstock_text text, size_t at)
+{
+	struct branch *const *link = branch->child_count == 1 ? branch->children : child_for(branch, text.bytes[at]);
+	if (!link)
+		return NULL;
+	const struct branch *child = *link;
+	const struct penstock_text label = child->label;
+	if ((text_word(text, at) & child->label_mask) != child->label_word || label.length > text.length - at)
+		return NULL;
+	return label.length <= WORD_BYTES || !memcmp(label.bytes, text.bytes + at, label.length) ? child : NULL;
+}
+
+/* It calls itself only where the text can go two ways. */
+__attribute__((flatten)) static void walk(const struct branch *branch, struct penstock_text text, size_t at,
+                                          struct search *search, term_finder *found)
 {
 	for (;;) {
 		if (branch->after_star)
-			walk_star(branch->after_star, text, search);
-		if (!text.length) {
-			report(branch, search);
+			walk_star(branch->after_star, text, at, search, found);
+		if (at == text.length) {
+			report(branch, search, found);
 			return;
 		}
-		if (branch->after_name)
-			walk_name(branch->after_name, text, search);
-		struct branch *const *link = child_for(branch, text.bytes[0]);
-		if (!link || (*link)->label.length > text.length)
+		const struct branch *child = next_child(branch, text, at), *name = branch->after_name;
+		const size_t name_end = name ? text_find_from(text, at, '/') : at;
+		if (name_end > at) {
+			for (size_t end = at + 1; name->ends_early && end < name_end; end++)
+				walk(name, text, end, search, found);
+			if (child)
+				walk(child, text, at + child->label.length, search, found);
+			branch = name;
+			at = name_end;
+		} else if (child) {
+			branch = child;
+			at += child->label.length;
+		} else {
 			return;
-		branch = *link;
-		for (size_t i = 1; i < branch->label.length; i++)
-			if (branch->label.bytes[i] != text.bytes[i])
-				return;
-		text = text_from(text, branch->label.length);
+		}
 	}
 }
 
-void ps_patterns_search(const struct patterns *patterns, struct penstock_text text, struct search *search)
+void ps_patterns_search(const struct patterns *patterns, struct penstock_text text, struct search *search,
+                        term_finder *found)
 {
 	search->visit++;
 	if (patterns->root)
-		walk(patterns->root, text, search);
+		walk(patterns->root, text, 0, search, found);
 }

@@ -11,18 +11,21 @@ struct patterns {
 	uint32_t inner_stars; /* those that have more of a pattern after them */
 };
 
-/* One thread's scratch space, and what to do with each term that is found. A term may be reported more than once. */
+/* One thread's scratch space. */
 struct search {
-	void (*found)(struct search *search, uint32_t term);
 	uint64_t *star_visits; /* at least inner_stars of them, for every tree that is searched */
 	uint64_t visit;
 };
+
+/* What to do with each term that is found. A term may be reported more than once. */
+typedef void term_finder(struct search *search, uint32_t term);
 
 /* The pattern must outlive the tree. In a path, no segment may hold a { without its }, nor more than one wildcard if
  * one is a {NAME}. Returns: the term that the pattern now has, or MAP_NONE if memory ran out. */
 uint32_t ps_patterns_add(struct patterns *patterns, struct arena *arena, struct penstock_text pattern, bool is_path,
                          uint32_t term);
 
-void ps_patterns_search(const struct patterns *patterns, struct penstock_text text, struct search *search);
+void ps_patterns_search(const struct patterns *patterns, struct penstock_text text, struct search *search,
+                        term_finder *found);
 
 #endif

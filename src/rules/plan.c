@@ -34,17 +34,17 @@ static bool object(struct demand *demand, uint32_t culprit, const char *problem)
 	return false;
 }
 
-static bool same_value(const struct rule *rule, const struct value *first, const struct value *second)
+OUT_OF_LINE static bool same_value(const struct rule *rule, const struct value *first, const struct value *second)
 {
 	struct ip blocks[2];
 	return first->is_ip == second->is_ip &&
-	       text_equal(ps_key_part(rule, first, &blocks[0]), ps_key_part(rule, second, &blocks[1]));
+	       text_equal(key_part(rule, first, &blocks[0]), key_part(rule, second, &blocks[1]));
 }
 
 /* Set *value to the attribute's one value, or to NULL if it has none. */
 static bool only_value(struct demand *demand, uint32_t attribute, const struct value **value)
 {
-	*value = demand->is_singled_out ? demand->match->values.lists[attribute].first
+	*value = demand->is_singled_out ? sent_values(demand->match, attribute)
 	                                : match_values(demand->match, demand->rule->selector, attribute);
 	for (const struct value *other = *value ? (*value)->next : NULL; other; other = other->next)
 		if (!other->is_second_reading && !same_value(demand->rule, *value, other))
@@ -52,14 +52,14 @@ static bool only_value(struct demand *demand, uint32_t attribute, const struct v
 	return true;
 }
 
-static bool build_key(struct demand *demand, struct arena *arena)
+static bool build_key(struct demand *demand, size_t count, struct arena *arena)
 {
 	const struct rule *rule = demand->rule;
 	const struct value *values[KEY_ATTRIBUTES_MAX];
-	for (size_t i = 0; i < rule->public.key_count; i++)
+	for (size_t i = 0; i < count; i++)
 		if (!only_value(demand, rule->key[i], &values[i]))
 			return false;
-	demand->key = key_build(rule, values, arena);
+	demand->key = key_build(rule, values, count, arena);
 	return true;
 }
 
@@ -75,7 +75,10 @@ const char *ps_rule_cost(const struct rule *rule, const struct penstock_request 
 		if (problem || (!amount.units && request->from_client))
 			return problem ? problem : "must be above 0";
 	}
-	return ps_amount_scale(amount, rule->public.decimals, cost);
+	if (amount.decimals != rule->public.decimals || amount.units > PENSTOCK_COUNT_MAX)
+		return ps_amount_scale(amount, rule->public.decimals, cost);
+	*cost = amount.units;
+	return NULL;
 }
 
 static bool find_cost(struct demand *demand, const struct penstock_request *request)
@@ -151,7 +154,7 @@ struct hashed_key {
 
 static bool lacks_tier(const struct demand *demand)
 {
-	return demand->rule->tiers && !demand->match->values.lists[demand->rule->tiers->attribute].first;
+	return demand->rule->tiers && !sent_values(demand->match, demand->rule->tiers->attribute);
 }
 
 static struct charge *add_local(struct penstock_receipt *receipt, const struct demand *demand,
@@ -169,13 +172,11 @@ static struct charge *add_local(struct penstock_receipt *receipt, const struct d
 	} else {
 		receipt->local_count++;
 	}
-	*charge = (struct charge){
-		.ledger = ledger,
-		.key = demand->key.length ? latest->hash : KEY_OF_ALL,
-		.limit_index = demand->limit_index,
-		.cost = demand->cost,
-		.headroom = demand->headroom,
-	};
+	charge->ledger = ledger;
+	charge->key = demand->key.length ? latest->hash : KEY_OF_ALL;
+	charge->limit_index = demand->limit_index;
+	charge->cost = demand->cost;
+	charge->headroom = demand->headroom;
 	if (demand->is_singled_out && lacks_tier(demand))
 		charge->limit_index = ps_ledger_limit_index(ledger, charge->key);
 	if (demand->key.length)
@@ -201,7 +202,8 @@ static struct penstock_store_charge *add_shared(struct penstock_receipt *receipt
 static bool add_part(struct penstock_receipt *receipt, struct demand *demand, struct hashed_key *latest)
 {
 	const struct rule *rule = demand->rule;
-	if (!build_key(demand, &receipt->arena))
+	const size_t key_count = rule->public.key_count; /* mostly 1, and then the loops over it are compiled away */
+	if (!(key_count == 1 ? build_key(demand, 1, &receipt->arena) : build_key(demand, key_count, &receipt->arena)))
 		return false;
 	const bool lacks_key = rule->missing_key != MISSING_KEY_SHARE && text_equal(demand->key, KEY_MISSING);
 	if (lacks_key && rule->missing_key == MISSING_KEY_SKIP)
@@ -211,7 +213,8 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 		return false;
 	if (rule->pin_count)
 		consult_pins(demand);
-	find_headroom(demand);
+	if (rule->priority_count)
+		find_headroom(demand);
 
 	struct part *part = &receipt->parts[receipt->part_count++];
 	*part = (struct part){ .rule = rule, .key = demand->key, .cost = demand->cost };
@@ -235,18 +238,19 @@ static bool fail_for_memory(struct penstock_receipt *receipt)
 	return false;
 }
 
-static bool reject(struct penstock_receipt *receipt, const struct demand *demand)
+OUT_OF_LINE static bool reject(struct penstock_receipt *receipt, const struct rule *rule, uint32_t culprit,
+                               const char *phrase)
 {
 	enum {
 		PROBLEM_SIZE = 400
 	};
+	const struct match_state *match = receipt->caller->match;
 	char *problem = ps_arena_take(&receipt->arena, PROBLEM_SIZE);
-	if (!problem || demand->match->values.arena.exhausted)
+	if (!problem || match->scratch.exhausted)
 		return fail_for_memory(receipt);
-	const struct penstock_text *names = demand->match->matcher->attributes.names;
 	snprintf(problem, PROBLEM_SIZE, "%s %s.",
-	         demand->culprit == NO_ATTRIBUTE ? "The cost" : names[demand->culprit].bytes, demand->problem);
-	ps_answer_failure(receipt->job, -EINVAL, demand->rule, problem);
+	         culprit == NO_ATTRIBUTE ? "The cost" : match->matcher->attributes.names[culprit].bytes, phrase);
+	ps_answer_failure(receipt->job, -EINVAL, rule, problem);
 	return false;
 }
 
@@ -272,31 +276,37 @@ static const struct rule *matched_rule(const struct penstock_caller *caller, con
 	return &caller->engine->rules->rules[match->matcher->selectors[match->matched.items[index]].owner];
 }
 
-static bool plan_alone(struct penstock_receipt *receipt, const struct rule *rule)
+/* All the nodes that share a rule must agree on when it is in force. */
+OUT_OF_LINE static bool is_on_schedule(const struct penstock_caller *caller, const struct rule *rule,
+                                       const struct penstock_request *request, int64_t own_unix_ns)
 {
-	struct demand demand = { .rule = rule, .match = receipt->caller->match, .is_singled_out = true };
-	if (!ps_match_request(demand.match, &receipt->job->request) || !make_room(receipt, 1))
-		return fail_for_memory(receipt);
-	if (!add_part(receipt, &demand, &(struct hashed_key){ 0 }))
-		return reject(receipt, &demand);
-	return !receipt->arena.exhausted || fail_for_memory(receipt);
+	const struct penstock_store *store = caller->store;
+	const bool follows_store = store && store->methods->unix_ns && !request->has_time &&
+	                           (rule->is_shared || (rule->guard && rule->guard->lease_ns));
+	return rule_is_active(rule, follows_store ? store->methods->unix_ns(store) : own_unix_ns);
 }
 
 bool ps_plan(struct penstock_receipt *receipt)
 {
-	struct match_state *match = receipt->caller->match;
-	if (receipt->job->request.only_rule)
-		return plan_alone(receipt, rule_of(receipt->job->request.only_rule));
-	if (!ps_match_request(match, &receipt->job->request) || !make_room(receipt, match->matched.count))
+	const struct penstock_caller *caller = receipt->caller;
+	const struct penstock_request *request = &receipt->job->request;
+	struct match_state *match = caller->match;
+	const struct rule *only = rule_of(request->only_rule);
+	if (!ps_match_request(match, request))
+		return fail_for_memory(receipt);
+	const size_t count = only ? 1 : match->matched.count;
+	if (!make_room(receipt, count))
 		return fail_for_memory(receipt);
 	struct hashed_key latest = { 0 };
-	for (size_t i = 0; i < match->matched.count; i++) {
-		struct demand demand = { .rule = matched_rule(receipt->caller, match, i), .match = match };
-		if (rule_is_active(demand.rule, receipt->now.unix_ns) && !add_part(receipt, &demand, &latest) &&
-		    !demand.rule->public.shadow)
-			return reject(receipt, &demand);
+	for (size_t i = 0; i < count; i++) {
+		const struct rule *rule = only ? only : matched_rule(caller, match, i);
+		if (rule->active && !only && !is_on_schedule(caller, rule, request, receipt->now.unix_ns))
+			continue;
+		struct demand demand = { .rule = rule, .match = match, .is_singled_out = only };
+		if (!add_part(receipt, &demand, &latest) && (only || !rule->public.shadow))
+			return reject(receipt, rule, demand.culprit, demand.problem);
 	}
-	if (receipt->arena.exhausted || match->values.arena.exhausted)
+	if (receipt->arena.exhausted || match->scratch.exhausted)
 		return fail_for_memory(receipt);
 	if (receipt->local_count <= LEDGER_CHARGES_MAX)
 		return true;
@@ -314,7 +324,7 @@ unsigned penstock_request_needs(struct penstock_caller *caller, const struct pen
 	unsigned needs = 0;
 	for (size_t i = 0; i < match->matched.count; i++) {
 		const struct rule *rule = matched_rule(caller, match, i);
-		if (!rule->active || ps_schedule_holds(rule->active, engine_now(caller->engine, request).unix_ns))
+		if (!rule->active || is_on_schedule(caller, rule, request, engine_now(caller->engine, request).unix_ns))
 			needs |= rule->needs;
 	}
 	return needs;

@@ -8,27 +8,25 @@ enum {
 
 static const char NO_MEMORY[] = "does not fit in memory";
 
-struct range_key {
-	struct ip first;
-	uint8_t bits;
-};
-
-static struct penstock_text range_key_text(const struct range_key *key)
+static struct penstock_text address_bytes(const struct ip *ip)
 {
-	return (struct penstock_text){ (const char *)key, sizeof(*key) };
+	return (struct penstock_text){ (const char *)ip->bytes, sizeof(ip->bytes) };
 }
 
-static bool note_range_bits(struct terms_index *index, struct arena *arena, uint8_t bits)
+/* Returns: NULL if memory ran out. */
+static struct range_level *level_for(struct terms_index *index, struct arena *arena, unsigned bits)
 {
-	if (index->range_bits_count && memchr(index->range_bits, bits, index->range_bits_count))
-		return true;
-	if (!ARENA_APPEND(arena, index->range_bits, index->range_bits_count))
-		return false;
-	size_t at = index->range_bits_count - 1;
-	for (; at && index->range_bits[at - 1] < bits; at--)
-		index->range_bits[at] = index->range_bits[at - 1];
-	index->range_bits[at] = bits;
-	return true;
+	size_t at = 0;
+	while (at < index->level_count && index->levels[at].bits > bits)
+		at++;
+	if (at < index->level_count && index->levels[at].bits == bits)
+		return &index->levels[at];
+	if (!ARENA_APPEND(arena, index->levels, index->level_count))
+		return NULL;
+	struct range_level *level = &index->levels[at];
+	memmove(level + 1, level, (index->level_count - 1 - at) * sizeof(*level));
+	*level = (struct range_level){ .bits = bits };
+	return level;
 }
 
 static const char *add_range(struct terms_index *index, struct arena *arena, struct term *term)
@@ -37,9 +35,9 @@ static const char *add_range(struct terms_index *index, struct arena *arena, str
 	const char *problem = ps_parse_ip_range(term->text, &range);
 	if (problem)
 		return problem;
-	const struct range_key key = { range.first, (uint8_t)range.bits };
-	term->number = ps_map_add(&index->ranges, arena, range_key_text(&key), term->number);
-	return note_range_bits(index, arena, key.bits) ? NULL : NO_MEMORY;
+	struct range_level *level = level_for(index, arena, range.bits);
+	term->number = level ? ps_map_add(&level->ranges, arena, address_bytes(&range.first), term->number) : MAP_NONE;
+	return NULL;
 }
 
 static const char *segment_problem(struct penstock_text segment)
@@ -118,41 +116,49 @@ const char *ps_terms_add(struct terms_index *index, struct arena *arena, const c
 	return NULL;
 }
 
-static uint32_t range_term(const struct terms_index *index, const struct ip *ip, uint8_t bits)
+static uint32_t range_term(const struct range_level *level, const struct ip *ip)
 {
-	if (bits < IP_V4_BITS && ps_ip_is_v4(ip))
+	if (level->bits < IP_V4_BITS && ps_ip_is_v4(ip))
 		return MAP_NONE;
-	const struct range_key key = { ps_ip_truncate(*ip, bits), bits };
-	return ps_map_get(&index->ranges, range_key_text(&key));
+	const struct ip first = ps_ip_truncate(*ip, level->bits);
+	return map_value(&level->ranges, address_bytes(&first), false);
 }
 
-static void search_patterns(const struct terms_index *index, const struct value *value, struct search *search)
+OUT_OF_LINE static void search_address(const struct terms_index *index, const struct ip *ip, struct search *search,
+                                       term_finder *found)
 {
 	char address[IP_TEXT_SIZE];
+	ps_patterns_search(&index->patterns, penstock_text(ps_ip_format(ip, address)), search, found);
+}
+
+static void search_patterns(const struct terms_index *index, const struct value *value, struct search *search,
+                            term_finder *found)
+{
 	if (!index->patterns.root)
 		return;
-	const struct penstock_text text = value->is_ip   ? penstock_text(ps_ip_format(&value->ip, address))
-	                                  : index->exact ? value->exact
-	                                                 : value->folded;
-	ps_patterns_search(&index->patterns, text, search);
+	if (value->is_ip)
+		search_address(index, &value->ip, search, found);
+	else
+		ps_patterns_search(&index->patterns, index->exact ? value->exact : value->folded, search, found);
 	if (value->is_respelled_number && !index->exact) /* for a pattern such as 0044* */
-		ps_patterns_search(&index->patterns, text_trim(value->exact), search);
+		ps_patterns_search(&index->patterns, text_trim(value->exact), search, found);
 }
 
 static uint32_t text_term(const struct terms_index *index, const struct value *value)
 {
-	return ps_map_get(&index->texts, index->exact ? value->exact : value->folded);
+	return map_value(&index->texts, index->exact ? value->exact : value->folded, false);
 }
 
-void ps_terms_search(const struct terms_index *index, const struct value *value, struct search *search)
+void ps_terms_search(const struct terms_index *index, const struct value *value, struct search *search,
+                     term_finder *found)
 {
 	uint32_t term = text_term(index, value);
 	if (term != MAP_NONE)
-		search->found(search, term);
-	for (size_t i = 0; value->is_ip && i < index->range_bits_count; i++)
-		if ((term = range_term(index, &value->ip, index->range_bits[i])) != MAP_NONE)
-			search->found(search, term);
-	search_patterns(index, value, search);
+		found(search, term);
+	for (size_t i = 0; value->is_ip && i < index->level_count; i++)
+		if ((term = range_term(&index->levels[i], &value->ip)) != MAP_NONE)
+			found(search, term);
+	search_patterns(index, value, search, found);
 }
 
 struct first_search {
@@ -167,13 +173,13 @@ static void keep_first(struct search *search, uint32_t term)
 		first->term = term;
 }
 
-uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search)
+IN_ONE_PIECE uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search)
 {
-	struct first_search first = { { keep_first, search->star_visits, search->visit }, text_term(index, value) };
-	for (size_t i = 0; value->is_ip && i < index->range_bits_count && first.term == MAP_NONE; i++)
-		first.term = range_term(index, &value->ip, index->range_bits[i]);
+	struct first_search first = { *search, text_term(index, value) };
+	for (size_t i = 0; value->is_ip && i < index->level_count && first.term == MAP_NONE; i++)
+		first.term = range_term(&index->levels[i], &value->ip);
 	if (first.term == MAP_NONE)
-		search_patterns(index, value, &first.search);
+		search_patterns(index, value, &first.search, keep_first);
 	search->visit = first.search.visit;
 	return first.term;
 }

@@ -2,8 +2,14 @@
 #ifndef PENSTOCK_RULES_TERMS_H
 #define PENSTOCK_RULES_TERMS_H
 
-#include "rules/attributes.h"
 #include "rules/patterns.h"
+#include "rules/spelling.h"
+
+/* The ranges of one prefix length, by their first address. */
+struct range_level {
+	unsigned bits;
+	struct map ranges;
+};
 
 /* Zeroed but for the first two fields, it is empty. */
 struct terms_index {
@@ -13,9 +19,8 @@ struct terms_index {
 	size_t count;
 	struct map texts;
 	struct patterns patterns;
-	struct map ranges;
-	uint8_t *range_bits; /* the prefix lengths in use, longest first */
-	size_t range_bits_count;
+	struct range_level *levels; /* longest first */
+	size_t level_count;
 };
 
 struct term {
@@ -28,10 +33,10 @@ struct term {
 const char *ps_terms_add(struct terms_index *index, struct arena *arena, const char *text, struct term *term);
 
 /* Report each term that the value matches. */
-void ps_terms_search(const struct terms_index *index, const struct value *value, struct search *search);
+void ps_terms_search(const struct terms_index *index, const struct value *value, struct search *search,
+                     term_finder *found);
 
-/* Returns: the value's own term, else its narrowest range, else the first pattern that matches, else MAP_NONE.
- * search->found is not used. */
+/* Returns: the value's own term, else its narrowest range, else the first pattern that matches, else MAP_NONE. */
 uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search);
 
 #endif

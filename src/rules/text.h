@@ -6,6 +6,10 @@
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* A stage of a decision is compiled in one piece with all that it calls, but for the steps that few requests take. */
+#define IN_ONE_PIECE __attribute__((flatten, noinline))
+#define OUT_OF_LINE __attribute__((noinline))
+
 static inline bool is_digit(char c)
 {
 	return c >= '0' && c <= '9';
@@ -28,7 +32,7 @@ static inline bool is_letter(char c)
 
 static inline bool is_space(char c)
 {
-	return c == ' ' || (c >= '\t' && c <= '\r');
+	return __builtin_expect(c <= ' ', false) && (c == ' ' || (c >= '\t' && c <= '\r'));
 }
 
 static inline struct penstock_text text_head(struct penstock_text text, size_t length)
@@ -76,27 +80,6 @@ static inline struct penstock_text text_trim(struct penstock_text text)
 	while (text.length && is_space(text.bytes[text.length - 1]))
 		text.length--;
 	return text;
-}
-
-/* Eight bytes that compare all at once. */
-typedef signed char eight_bytes __attribute__((vector_size(8)));
-
-/* The eight bytes from `at`, or the last eight if fewer are left. The text must have eight. */
-static inline eight_bytes text_eight(struct penstock_text text, size_t at)
-{
-	eight_bytes bytes;
-	memcpy(&bytes, text.bytes + (at + 8 < text.length ? at : text.length - 8), sizeof(bytes));
-	return bytes;
-}
-
-static inline bool text_has_upper(struct penstock_text text)
-{
-	uint64_t found = 0;
-	for (size_t i = 0; text.length < 8 && i < text.length; i++)
-		found |= is_upper(text.bytes[i]);
-	for (size_t i = 0; text.length >= 8 && i < text.length; i += 8)
-		found |= (uint64_t)((text_eight(text, i) >= 'A') & (text_eight(text, i) <= 'Z'));
-	return found;
 }
 
 static inline bool text_equal(struct penstock_text a, struct penstock_text b)

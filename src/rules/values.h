@@ -56,6 +56,7 @@ struct ip {
 };
 
 #define IP_V4_BITS 96 /* of that prefix */
+#define V4_BYTES 4
 #define IP_TEXT_SIZE 46
 
 struct ip_range {

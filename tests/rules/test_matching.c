@@ -109,17 +109,21 @@ TEST(the_quick_tests_of_a_path_agree_with_the_full_work)
 	uint64_t seed = 5;
 	unsigned quick = 0;
 	for (int round = 0; round < 100000; round++) {
-		char text[32] = "/";
-		random_text(&seed, "abcdefghijklmnopqrstuvwxyz@[`Z////..;%2f\\\xc3", text + round % 2, 30);
+		char text[48] = "/";
+		random_text(&seed, "abcdefghijklmnopqrstuvwxyz@[`Z////..;%2f?#\\\xc3", text + round % 2, 46);
 		const struct penstock_text path = penstock_text(text);
 		char *out = test_malloc(path.length + 1);
 		const struct penstock_text resolved = { out, ps_path_resolve(path, round % 3, out) };
 		quick += ps_path_is_resolved(path);
 		assert_true(!ps_path_is_resolved(path) || text_equal(resolved, path));
-		assert_int_equal(text_has_upper(path), text_has(path, 'Z'));
+		bool has_upper;
+		struct penstock_text before_query, query;
+		const size_t length = ps_resolved_path_length(path, &has_upper);
+		ps_split_target(path, &before_query, &query);
+		assert_true(!length || (length == before_query.length && has_upper == text_has(before_query, 'Z')));
 		test_free(out);
 	}
-	assert_true(quick > 10000);
+	assert_true(quick > 5000);
 }
 
 TEST(many_patterns_match_as_each_does_alone)

@@ -12,7 +12,8 @@ static struct slow_store {
 	size_t queued;
 	uint64_t used[4];
 	unsigned bound, submitted, completions;
-	bool at_once;
+	bool at_once, was_blocking;
+	int64_t unix_ns;
 } slow;
 
 static void judge(struct penstock_store_call *call)
@@ -58,6 +59,7 @@ static void slow_unbind(struct penstock_store *store, void *binding)
 static bool slow_submit(struct penstock_store *store, struct penstock_store_call *call)
 {
 	((struct slow_store *)store)->submitted++;
+	slow.was_blocking = call->blocks;
 	if (slow.at_once)
 		judge(call);
 	else
@@ -96,6 +98,11 @@ static void slow_reset(struct penstock_store *store, const struct penstock_store
 	*(uint64_t *)charge->binding = 0;
 }
 
+static int64_t slow_unix_ns(const struct penstock_store *store)
+{
+	return ((const struct slow_store *)store)->unix_ns;
+}
+
 static void given_store(const char *yaml)
 {
 	static const struct penstock_store_methods methods = {
@@ -106,6 +113,7 @@ static void given_store(const char *yaml)
 		.wait = slow_wait,
 		.settle = slow_settle,
 		.reset = slow_reset,
+		.unix_ns = slow_unix_ns,
 	};
 	slow = (struct slow_store){ .store = { &methods } };
 	given_with(yaml, (struct penstock_engine_options){ 0 }, &slow.store);
@@ -255,6 +263,31 @@ TEST(shared_rules_are_kept_locally_only_on_request)
 	penstock_engine_free(engine);
 }
 
+TEST(a_shared_rule_is_active_by_the_stores_clock)
+{
+	given_store("redis: {}\nrules:\n"
+	            "- &a {name: shared, algorithm: fixed-window, rate: 9/h, active: {from: 2027-01-05T00:00Z}}\n"
+	            "- {<<: *a, name: local, scope: local}\n");
+	slow.unix_ns = time_of("2027-01-05");
+	assert_answer(ASK(NULL), "allow shared 8");
+	slow.unix_ns--;
+	fixture.now_ns = time_of("2027-01-05");
+	const struct penstock_answer answer = ASK(NULL);
+	assert_answer(answer, "allow local 8");
+	assert_int_equal(answer.outcome_count, 1);
+}
+
+TEST(a_store_is_told_whether_its_caller_will_block)
+{
+	struct penstock_job job = { 0 };
+	given_store(LOCAL_AND_SHARED("5", "5"));
+	ASK(NULL);
+	assert_true(slow.was_blocking);
+	submit(&job, REQUEST(NULL));
+	assert_false(slow.was_blocking);
+	penstock_finish(&job);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -265,6 +298,8 @@ int main(void)
 		RULES_TEST(time_spent_on_the_store_counts_toward_a_local_wait),
 		RULES_TEST(shadows_on_either_side_follow_the_real_verdict),
 		RULES_TEST(any_order_of_answers_and_cancellations_leaves_only_finished_charges),
+		RULES_TEST(a_shared_rule_is_active_by_the_stores_clock),
+		RULES_TEST(a_store_is_told_whether_its_caller_will_block),
 		RULES_TEST(a_shared_engine_takes_no_caller_without_a_store),
 		RULES_TEST(shared_rules_are_kept_locally_only_on_request),
 	};

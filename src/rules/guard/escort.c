@@ -246,8 +246,8 @@ static bool look_at_store(struct escort *escort)
 	if (!charges)
 		return take_permits(escort);
 	memcpy(charges, receipt->call.charges, receipt->call.count * sizeof *charges);
-	escort->look =
-	        (struct penstock_store_call){ charges, receipt->call.count, .rehearse = true, .done = store_looked };
+	escort->look = (struct penstock_store_call){ charges, receipt->call.count, .rehearse = true,
+		                                     .done = store_looked, .blocks = receipt->call.blocks };
 	return store->methods->submit(store, &escort->look) ? after_look(escort) : suspend(escort, ESCORT_LOOKING);
 }
 

@@ -26,7 +26,7 @@ struct penstock_text ps_key_of_values(const struct penstock_rule *rule, const ch
 	for (size_t i = 0; i < rule->key_count; i++)
 		spelled[i] = ps_value_spell(arena, ps_attribute_kind(penstock_text(rule->key[i])),
 		                            ps_operator_value(rule->key[i], values[i]));
-	return key_build(rule_of(rule), spelled, arena);
+	return key_build(rule_of(rule), spelled, rule->key_count, arena);
 }
 
 struct penstock_rules *ps_rules_derive(struct penstock_rules *base)

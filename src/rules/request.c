@@ -1,0 +1,108 @@
+/* A request's attributes become values, and the matcher is told of each. */
+#include "rules/http.h"
+#include "rules/matcher.h"
+#include "rules/text.h"
+
+IN_ONE_PIECE static struct value *add_value(struct match_state *state, uint32_t attribute, struct penstock_text text)
+{
+	struct attribute_view *view = &state->views[attribute];
+	struct value *value = ps_value_spell(&state->scratch, view->kind, text);
+	if (value)
+		ps_match_value(state, view, value);
+	return value;
+}
+
+static struct penstock_text decoded(struct arena *arena, struct penstock_text text, bool plus_is_space)
+{
+	const bool escaped = text_has(text, '%') || (plus_is_space && text_has(text, '+'));
+	char *bytes = escaped ? ps_arena_take(arena, text.length) : NULL;
+	return bytes ? (struct penstock_text){ bytes, ps_percent_decode(text, plus_is_space, bytes) } : text;
+}
+
+/* Many servers read item[] and item[0] as item. */
+static struct penstock_text without_index(struct penstock_text name)
+{
+	if (!name.length || name.bytes[name.length - 1] != ']')
+		return name;
+	size_t length = name.length - 1;
+	while (length && is_digit(name.bytes[length - 1]))
+		length--;
+	return length && name.bytes[length - 1] == '[' ? text_head(name, length - 1) : name;
+}
+
+/* Returns: the value, if the rules read it. */
+static struct value *read_pair(struct match_state *state, struct penstock_text pair)
+{
+	const struct map *numbers = &state->matcher->attributes.query_numbers;
+	const struct penstock_text name = text_trim(decoded(&state->scratch, text_cut(&pair, '='), true));
+	uint32_t attribute = ps_map_get(numbers, name);
+	if (attribute == NO_ATTRIBUTE && without_index(name).length < name.length)
+		attribute = ps_map_get(numbers, without_index(name));
+	return attribute == NO_ATTRIBUTE ? NULL : add_value(state, attribute, decoded(&state->scratch, pair, true));
+}
+
+/* Older servers also split a query at semicolons. */
+OUT_OF_LINE static void read_query(struct match_state *state, struct penstock_text target)
+{
+	struct penstock_text path, query;
+	ps_split_target(target, &path, &query);
+	while (query.length) {
+		const struct penstock_text pair = text_cut(&query, '&');
+		const bool is_ambiguous = text_has(pair, ';');
+		for (struct penstock_text rest = pair; is_ambiguous && rest.length;)
+			read_pair(state, text_cut(&rest, ';'));
+		struct value *whole = read_pair(state, pair);
+		if (whole)
+			whole->is_second_reading = is_ambiguous;
+	}
+}
+
+/* Most frameworks take the quotes off a cookie and decode it, so those spellings are one value. */
+OUT_OF_LINE static void read_cookies(struct match_state *state, struct penstock_text header)
+{
+	while (header.length) {
+		struct penstock_text pair = text_cut(&header, ';');
+		const struct penstock_text name = decoded(&state->scratch, text_trim(text_cut(&pair, '=')), false);
+		const uint32_t attribute = ps_map_get(&state->matcher->attributes.cookie_numbers, name);
+		if (attribute == NO_ATTRIBUTE)
+			continue;
+		pair = text_trim(pair);
+		if (pair.length > 1 && pair.bytes[pair.length - 1] == '"' && text_take(&pair, '"'))
+			pair.length--;
+		add_value(state, attribute, decoded(&state->scratch, pair, false));
+	}
+}
+
+static void read_attribute(struct match_state *state, uint32_t attribute, struct penstock_text text)
+{
+	struct attribute_view *view = &state->views[attribute];
+	struct value *value = ps_arena_take(&state->scratch, sizeof(*value));
+	if (!value)
+		return;
+	if (view->kind == ATTRIBUTE_PATH) {
+		if (state->matcher->attributes.query_numbers.count)
+			read_query(state, text);
+		ps_spell_target(&state->scratch, text, value);
+	} else {
+		if (view->kind == ATTRIBUTE_COOKIE_HEADER && state->matcher->attributes.cookie_numbers.count)
+			read_cookies(state, text);
+		ps_spell(&state->scratch, view->kind, text, value);
+	}
+	ps_match_value(state, view, value);
+}
+
+IN_ONE_PIECE bool ps_match_request(struct match_state *state, const struct penstock_request *request)
+{
+	arena_clear(&state->scratch);
+	state->request++;
+	state->untrusted_proxy = request->untrusted_proxy;
+	state->marked.count = 0;
+	const struct penstock_attribute *sent = request->attributes;
+	for (size_t left = request->attribute_count; left; left--, sent++) {
+		const uint32_t attribute = map_value(&state->attribute_numbers, sent->name, true);
+		if (attribute != NO_ATTRIBUTE)
+			read_attribute(state, attribute, sent->value);
+	}
+	ps_match_selectors(state);
+	return !state->scratch.exhausted;
+}

@@ -1,0 +1,98 @@
+#include "rules/spelling.h"
+
+#include "rules/http.h"
+#include "rules/text.h"
+
+static void set_value(struct value *value, struct penstock_text exact)
+{
+	value->exact = value->folded = exact;
+	value->next = NULL;
+	value->is_ip = value->is_respelled_number = value->is_second_reading = false;
+}
+
+OUT_OF_LINE static struct penstock_text long_in_lower_case(struct arena *arena, struct penstock_text text)
+{
+	char *lower = text_has_upper(text) ? ps_arena_take(arena, text.length) : NULL;
+	return lower ? text_write_lower(text, lower) : text;
+}
+
+/* To rewrite a short text costs no more than to find out whether that is needed. */
+static struct penstock_text lower_case(struct arena *arena, struct penstock_text text, struct value *value)
+{
+	return text.length <= BLOCK_BYTES ? text_write_lower(text, value->short_spelling)
+	                                  : long_in_lower_case(arena, text);
+}
+
+static void resolve_path(struct arena *arena, struct penstock_text path, bool doubtful_slashes, struct value *value)
+{
+	char *bytes = ps_arena_take(arena, path.length + 1);
+	if (bytes)
+		path = (struct penstock_text){ bytes, ps_path_resolve(path, doubtful_slashes, bytes) };
+	set_value(value, path);
+	value->folded = lower_case(arena, path, value);
+}
+
+OUT_OF_LINE static void spell_path(struct arena *arena, struct penstock_text path, struct value *value)
+{
+	resolve_path(arena, path, true, value);
+	if (!ps_path_is_ambiguous(path) || !(value->next = ps_arena_take(arena, sizeof(*value))))
+		return;
+	resolve_path(arena, path, false, value->next);
+	value->next->is_second_reading = true;
+}
+
+void ps_spell_target(struct arena *arena, struct penstock_text target, struct value *value)
+{
+	bool has_upper;
+	const size_t length = ps_resolved_path_length(target, &has_upper);
+	if (!length) {
+		struct penstock_text path, query;
+		ps_split_target(target, &path, &query);
+		spell_path(arena, path, value);
+		return;
+	}
+	set_value(value, text_head(target, length));
+	if (has_upper)
+		value->folded = lower_case(arena, value->exact, value);
+}
+
+static void spell_parameter(struct arena *arena, struct penstock_text text, struct value *value)
+{
+	const struct penstock_text trimmed = text_trim(text), shortest = ps_number_shorten(trimmed);
+	value->folded = lower_case(arena, shortest, value);
+	value->is_respelled_number = shortest.length < trimmed.length;
+}
+
+void ps_spell(struct arena *arena, enum attribute_kind kind, struct penstock_text text, struct value *value)
+{
+	set_value(value, text);
+	switch (kind) {
+	case ATTRIBUTE_IP:
+		value->is_ip = ps_parse_ip(text, &value->ip);
+		break;
+	case ATTRIBUTE_METHOD:
+		value->exact = value->folded = lower_case(arena, text_trim(text), value);
+		break;
+	case ATTRIBUTE_HOST:
+		value->exact = value->folded = lower_case(arena, ps_host_name(text), value);
+		break;
+	case ATTRIBUTE_PATH:
+		spell_path(arena, text, value);
+		break;
+	case ATTRIBUTE_QUERY:
+	case ATTRIBUTE_PARAM:
+	case ATTRIBUTE_BODY:
+		spell_parameter(arena, text, value);
+		break;
+	default:
+		break;
+	}
+}
+
+struct value *ps_value_spell(struct arena *arena, enum attribute_kind kind, struct penstock_text text)
+{
+	struct value *value = ps_arena_take(arena, sizeof(*value));
+	if (value)
+		ps_spell(arena, kind, text, value);
+	return arena->exhausted ? NULL : value;
+}

@@ -1,0 +1,29 @@
+/* An attribute's value in a standard spelling. */
+#ifndef PENSTOCK_RULES_SPELLING_H
+#define PENSTOCK_RULES_SPELLING_H
+
+#include "rules/attributes.h"
+
+struct value {
+	struct penstock_text exact;  /* decoded */
+	struct penstock_text folded; /* without case, outer spaces or idle zeros, where they make no difference */
+	struct value *next;          /* if the attribute was sent again */
+	bool is_ip;
+	bool is_respelled_number;
+	bool is_second_reading; /* of the ambiguous text before it */
+	union {
+		struct ip ip;
+		char short_spelling[BLOCK_BYTES];
+	};
+};
+
+/* Returns: one value, or two for an ambiguous path, which may point into `text`. NULL if memory ran out. */
+struct value *ps_value_spell(struct arena *arena, enum attribute_kind kind, struct penstock_text text);
+
+/* The same into *value. If memory is short, the arena says so. */
+void ps_spell(struct arena *arena, enum attribute_kind kind, struct penstock_text text, struct value *value);
+
+/* The same for the path of a request target. */
+void ps_spell_target(struct arena *arena, struct penstock_text target, struct value *value);
+
+#endif
