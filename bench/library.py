@@ -11,8 +11,9 @@ ONE = Setup(keys=1, key_bytes=0)
 MILLION = Setup(keys=1_000_000)
 TEN_MILLION = Setup(keys=10_000_000)
 GROWING = Work(replace(MILLION, count=1, period_ms=MONTH_MS), "new")
-EXPIRING = Work(replace(MILLION, call="expiring", count=1, period_ms=10), "new")
+EXPIRING = Work(Setup("expiring", count=1, period_ms=1, keys=200_000), "new")
 GATE = replace(ONE, call="gate", count=100)
+ALONE = ", one thread"
 ALGORITHMS = ["token-bucket", "leaky-bucket", "sliding-window", "fixed-window"]
 
 
@@ -49,7 +50,7 @@ KEYS = {
 }
 NEW_KEYS = {
     "ever-new keys, growing to 1,000,000": GROWING,
-    "ever-new keys that expire in 10 ms": EXPIRING,
+    "ever-new keys that expire in 1 ms": EXPIRING,
 }
 CALLS = {
     "an uneven rate (999,999,937 in 7 s)": admitting(Setup(count=999_999_937, period_ms=7000)),
@@ -78,7 +79,7 @@ BY_ALGORITHM = {
     "each algorithm, 1,000,000 keys": admitting(MILLION),
 }
 # Each with its target, as a gain over one thread.
-TWO_THREADS = {
+TWO_THREADS: dict[str, tuple[Work, float | None]] = {
     "two threads, refusals on one key": (refusing(ONE), 1.8),
     "two threads, refusals on one sliding window": (refusing(replace(ONE, algorithm="sliding-window")), 1.8),
     "two threads, refusals on one fixed window": (refusing(replace(ONE, algorithm="fixed-window")), 1.8),
@@ -88,10 +89,34 @@ TWO_THREADS = {
     "two threads, one concurrency limit": (admitting(GATE), None),
     "two threads, one breaker": (admitting(ONE, "breaker"), None),
 }
-TWO_THREADS_NEW_KEYS = {"two threads, ever-new keys that expire": (EXPIRING, None)}
+TWO_THREADS_NEW_KEYS: dict[str, tuple[Work, float | None]] = {
+    "two threads, ever-new keys that expire": (EXPIRING, None),
+}
 CHANGE = "changing the limit of 1,000,000 keys"
 PRINTED_TAILS = ["1,024 keys", "1,000,000 keys", *NEW_KEYS, "two threads, admissions on one key", CHANGE]
 MEMORY_TARGETS = {"1,000,000 keys": Target(48, at_most=True), "10,000,000 keys": None}
+
+CAPTIONS = {
+    "targets": """**Against the targets.** Million decisions a second on one thread, all admitted, with 16-byte keys in
+        random order. Guava has a `RateLimiter` per key in a `ConcurrentHashMap`, and is spared hashing the keys; it
+        takes neither a time nor a batch, so it runs its plain call there. Go is `x/time/rate` in a sharded map, with
+        `AllowN` for a given time or a batch. The floor is one clock read, one cache line and one locked instruction,
+        with no key kept.""",
+    "keys": """**Other keys.** Million decisions a second on one thread, admitted unless the row says otherwise. For
+        keys that expire, Guava has its `LoadingCache`, and Go has no counterpart.""",
+    "calls": """**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Guava has its own warm-up,
+        and Java's `Semaphore` as the concurrency limit. The peers need no look-up for an override, since each key has
+        its own limiter. They take three limits one after another, and give nothing back if the last refuses.""",
+    "algorithms": """**Each algorithm.** Million decisions a second on one thread. The sliding window has 10 slots when
+        it admits, and is exact when it refuses.""",
+    "threads": """**Two threads.** Million decisions a second by both together, and the gain over one thread that has
+        all the keys. The floor's gain shows what the machine allows.""",
+    "tails": """**Single calls.** Medians of the turns. The CPU is the whole process's, for each decision. The other
+        times include one reading of the clock, and the floor's longest is the machine's own noise. The CSV has these
+        for every row above.""",
+    "memory": """**Memory.** Bytes per key: Penstock's resident pages, whatever a key's length, and the peers' live
+        heaps with their copies of the 16-byte keys.""",
+}
 
 Entries = Mapping[str, Mapping[str, tuple[str, Work]]]
 Row = dict[Measure, dict[str, Figure]]
@@ -119,11 +144,7 @@ def able(work: Work, contenders: Iterable[str] = (OURS, GUAVA, GO)) -> dict[str,
 
 
 def headline_table(results: Results) -> Table:
-    table = Table("library", "**Against the targets.** Million decisions a second on one thread, all admitted, with "
-                  "16-byte keys in random order. Guava 31.1 has a `RateLimiter` per key in a `ConcurrentHashMap`, and is "
-                  "spared hashing the keys; it takes neither a time nor a batch, so it runs its plain call there. Go is "
-                  "`x/time/rate` in a sharded map, with `AllowN` for a given time or a batch. The floor is one clock "
-                  "read, one cache line and one locked instruction, with no key kept.")
+    table = Table("library", CAPTIONS["targets"])
     entries = {name: able(work, (OURS, GUAVA, GO, FLOOR)) for name, (work, _) in HEADLINES.items()}
     for name, row in results.race(entries).items():
         table.add(name, THROUGHPUT, row[THROUGHPUT])
@@ -137,16 +158,13 @@ def peer_table(results: Results, caption: str, groups: Sequence[Mapping[str, Wor
     for works in groups:
         for name, row in results.race({name: able(work) for name, work in works.items()}).items():
             table.add(name, THROUGHPUT, row[THROUGHPUT])
-            if len(row[THROUGHPUT]) > 1:
-                best = max((row[THROUGHPUT][peer] for peer in row[THROUGHPUT] if peer != OURS),
-                           key=lambda figure: figure.median)
-                table.add_ratio(name, "lead over the best peer", row[THROUGHPUT][OURS] / best)
+            if peers := [each for each in row[THROUGHPUT] if each != OURS]:
+                table.add_lead(name, THROUGHPUT, peers, name="the best peer")
     return table
 
 
 def algorithm_table(results: Results) -> Table:
-    table = Table("library", "**Each algorithm.** Million decisions a second on one thread. The sliding window has 10 "
-                  "slots when it admits, and is exact when it refuses.")
+    table = Table("library", CAPTIONS["algorithms"])
     entries = {name: {algorithm: (OURS, replace(work, setup=replace(work.setup, algorithm=algorithm)))
                       for algorithm in ALGORITHMS} for name, work in BY_ALGORITHM.items()}
     for name, row in results.race(entries).items():
@@ -158,37 +176,33 @@ def algorithm_table(results: Results) -> Table:
 
 
 def thread_table(results: Results) -> Table:
-    table = Table("library", "**Two threads.** Million decisions a second by both together, and the gain over one thread "
-                  "that has all the keys. The floor's gain is what this machine allows.")
+    table = Table("library", CAPTIONS["threads"])
     for works in (TWO_THREADS, TWO_THREADS_NEW_KEYS):
         entries = {name: {**able(replace(work, threads=2), (OURS, GUAVA, GO, FLOOR)),
-                          **{f"{each}, one thread": entry for each, entry in able(work, (OURS, FLOOR)).items()}}
+                          **{each + ALONE: entry for each, entry in able(work, (OURS, FLOOR)).items()}}
                    for name, (work, _) in works.items()}
         for name, row in results.race(entries).items():
             speeds, target = row[THROUGHPUT], works[name][1]
             table.add(name, THROUGHPUT, {each: speeds[each] for each in (OURS, GUAVA, GO) if each in speeds})
-            table.add_ratio(name, "gain", speeds[OURS] / speeds[f"{OURS}, one thread"], Target(target) if target else None)
+            table.add_ratio(name, "gain", speeds[OURS] / speeds[OURS + ALONE], Target(target) if target else None)
             if FLOOR in speeds:
-                table.add_ratio(name, "the floor's gain", speeds[FLOOR] / speeds[f"{FLOOR}, one thread"])
+                table.add_ratio(name, "the floor's gain", speeds[FLOOR] / speeds[FLOOR + ALONE])
     return table
 
 
 def tail_table(results: Results) -> Table:
     results.race({CHANGE: able(Work(replace(MILLION, call="set-limit", count=10, period_ms=MONTH_MS)))}, counts=False)
-    table = Table("library", "**Single calls.** Medians of the turns. The CPU is the whole process's, for each decision. "
-                  "The other times include one reading of the clock, and the floor's longest is the machine's own noise. "
-                  "The CSV has these for every row above.",
-                  stacked=True, unprinted={name for name in results.rows if name not in PRINTED_TAILS})
+    table = Table("library", CAPTIONS["tails"], stacked=True,
+                  unprinted={name for name in results.rows if name not in PRINTED_TAILS})
     for name, row in results.rows.items():
         for measure in (CPU, *TAIL):
             figures = row.get(measure, {})
-            table.add(name, measure, {each: figures[each] for each in figures if not each.endswith("one thread")})
+            table.add(name, measure, {each: figures[each] for each in figures if not each.endswith(ALONE)})
     return table
 
 
 def memory_table(results: Results) -> Table:
-    table = Table("library", "**Memory.** Bytes per key: Penstock's resident pages, and the peers' live heaps with their "
-                  "copies of the keys. Penstock's does not depend on a key's length.")
+    table = Table("library", CAPTIONS["memory"])
     for name, target in MEMORY_TARGETS.items():
         if name in results.rows:
             figures = results.rows[name][MEMORY]
@@ -202,11 +216,7 @@ def memory_table(results: Results) -> Table:
 def run() -> None:
     results = Results()
     headline_table(results).publish()
-    peer_table(results, "**Other keys.** Million decisions a second on one thread, admitted unless it says otherwise. "
-               "For keys that expire, Guava has its `LoadingCache`, and Go has no counterpart.",
-               [KEYS, NEW_KEYS]).publish()
-    peer_table(results, "**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Beside the warm-up "
-               "stands Guava's own, and beside the concurrency limit Java's `Semaphore`. The peers take three limits one "
-               "after another, and give nothing back if the last refuses.", [CALLS]).publish()
+    peer_table(results, CAPTIONS["keys"], [KEYS, NEW_KEYS]).publish()
+    peer_table(results, CAPTIONS["calls"], [CALLS]).publish()
     for table in (algorithm_table, thread_table, tail_table, memory_table):
         table(results).publish()

@@ -8,6 +8,7 @@ import csv
 import os
 import re
 import statistics
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -110,15 +111,16 @@ class Table:
             self.rows.setdefault(work, {})[contender, measure] = Cell(figure, target if contender == OURS else None)
 
     def add_ratio(self, work: str, name: str, ratio: Ratio, target: Target | None = None) -> None:
-        """The chart shows each ratio that has a target and is named "lead over PEER"."""
+        """The chart shows a ratio that is named "lead over PEER", if it has a target or is below 1."""
         self.add(work, Measure(name, "x", bool(target and target.at_most)), {OURS: ratio}, target)
 
-    def add_lead(self, work: str, measure: Measure, peers: Sequence[str], target: float | None = None) -> None:
+    def add_lead(self, work: str, measure: Measure, peers: Sequence[str], target: float | None = None,
+                 name: str | None = None) -> None:
         """How many times better Penstock is than the best of `peers`, by the figures that the row has."""
         ours = self.rows[work][OURS, measure].figure
         theirs = [self.rows[work][peer, measure].figure for peer in peers]
         leads = [figure / ours if measure.lower_is_better else ours / figure for figure in theirs]
-        self.add_ratio(work, f"lead over {peers[0] if len(peers) == 1 else 'the best peer'}",
+        self.add_ratio(work, f"lead over {name or (peers[0] if len(peers) == 1 else 'the best peer')}",
                        min(leads, key=lambda lead: lead.median), Target(target) if target else None)
 
     def publish(self) -> None:
@@ -199,7 +201,7 @@ def against_target(ratio: float, target: float) -> str:
 
 
 def print_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(f"\n{caption}\n")
+    print(f"\n{textwrap.fill(' '.join(caption.split()), 120, break_on_hyphens=False)}\n")
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 

@@ -1,7 +1,7 @@
 """Keep the in-process contenders alive, and have them take many short turns.
 
-Each is a program in contenders/, started with the fields of a Setup. It decides each key once, prints the bytes that this
-took (or 0), and then answers each line of its input with a line:
+Each is a program in contenders/, started with the fields of a Setup. It decides each key once, prints the bytes that
+this took (or 0), and then answers each line of its input with a line:
 
   count PATTERN THREADS MILLISECONDS    the decisions, how many were admitted, the nanoseconds taken, and three zeros
   sample PATTERN THREADS MILLISECONDS   the same, ending in the p99, the p99.9 and the longest of one thread's calls
@@ -71,7 +71,7 @@ class Work:
 
     @property
     def turn_ms(self) -> int:
-        return 30 if self.setup.keys >= LARGE or self.threads > 1 else 12
+        return 30 if self.setup.keys >= LARGE else 10 * self.threads
 
     @property
     def lead_in_ms(self) -> int:
@@ -98,7 +98,7 @@ def build_go() -> Path:
 
 def command_of(contender: str, setup: Setup) -> list[str]:
     if contender == GUAVA:
-        heap = f"{2 + setup.keys * 700 // 10**9}g"  # the young half holds every key, so no collection is timed
+        heap = f"{2 + setup.keys * 700 // 10**9}g"  # its young half holds every key, to spare it collections
         return ["java", f"-Xms{heap}", f"-Xmx{heap}", "-XX:+UseParallelGC", "-XX:NewRatio=1",
                 "-XX:+UseTransparentHugePages", "-XX:-UsePerfData",
                 "-cp", f"{GUAVA_JAR}:{build_guava()}", "GuavaBench"]
@@ -143,11 +143,13 @@ class Contender:
             self.decide(verb, work, milliseconds)
 
     def warm_up(self, work: Work) -> None:
-        """Lays out the keys, and gives the JIT its time. A turn of ever-new keys is long enough to do that itself."""
-        for milliseconds in (100, 100, 50) if self.name == GUAVA and work.pattern != "new" else ():
-            self.decide("count", work, milliseconds)
-            self.decide("sample", work, 0)
-        self.lead_in("sample", work, 0)
+        """Lays out the keys, and gives the JIT its time."""
+        self.lead_in("count", work, 0)
+        if self.name == GUAVA and work.pattern == "new":
+            self.decide("count", work, 0)
+        elif self.name == GUAVA:
+            for verb, milliseconds in (("count", 150), ("sample", 20), ("count", 100)):
+                self.decide(verb, work, milliseconds)
 
     def count(self, work: Work) -> dict[Measure, float]:
         """The CPU is that of the whole process, so a garbage collector's counts."""

@@ -22,9 +22,9 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 
 /**
- * Guava as a contender; turns.py describes how it is run. Each key has a RateLimiter in a ConcurrentHashMap. It is spared
- * the hashing and comparing of keys that a server would pay for: each key is the very object that the map holds. A process
- * makes one kind of call, so the JIT compiles for that alone.
+ * Guava as a contender; turns.py describes how it is run. Each key has a RateLimiter in a ConcurrentHashMap. It is
+ * spared the hashing and comparing of keys that a server would pay for: each key is the very object that the map holds.
+ * A process makes one kind of call, so the JIT compiles for that alone.
  */
 public final class GuavaBench {
     private static final int ROUND_LENGTH = 4000;
@@ -171,9 +171,14 @@ public final class GuavaBench {
         }
     }
 
-    private String takeTurn(boolean samples, String pattern, int threads, long milliseconds) throws InterruptedException {
-        Worker[] team = IntStream.range(0, threads).mapToObj(thread -> workers.computeIfAbsent(pattern + thread + threads,
-                name -> new Worker(orderOf(pattern, thread, threads)))).toArray(Worker[]::new);
+    private Worker workerFor(String pattern, int thread, int threads) {
+        return workers.computeIfAbsent(pattern + thread + threads, id -> new Worker(orderOf(pattern, thread, threads)));
+    }
+
+    private String takeTurn(boolean samples, String pattern, int threads, long milliseconds)
+            throws InterruptedException {
+        Worker[] team = IntStream.range(0, threads).mapToObj(thread -> workerFor(pattern, thread, threads))
+                .toArray(Worker[]::new);
         boolean once = pattern.equals("new");
         long start = System.nanoTime();
         long deadline = start + milliseconds * 1_000_000;
