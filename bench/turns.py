@@ -71,12 +71,12 @@ class Work:
 
     @property
     def turn_ms(self) -> int:
-        return 30 if self.setup.keys >= LARGE else 10 * self.threads
+        return 12 if self.setup.keys >= LARGE else 5 * self.threads
 
     @property
     def lead_in_ms(self) -> int:
         """To win the caches back from the other contenders."""
-        return 30 if self.setup.keys >= LARGE else 2
+        return 20 if self.setup.keys >= LARGE else 1
 
 
 @functools.cache
@@ -144,7 +144,7 @@ class Contender:
 
     def warm_up(self, work: Work) -> None:
         """Lays out the keys, and gives the JIT its time."""
-        self.lead_in("count", work, 0)
+        self.lead_in("sample", work, 0)
         if self.name == GUAVA and work.pattern == "new":
             self.decide("count", work, 0)
         elif self.name == GUAVA:
@@ -186,7 +186,7 @@ def race(entries: Mapping[Key, tuple[str, Work]], counts: bool = True) -> dict[M
         for key, (_, work) in entries.items():
             contenders[key].warm_up(work)
         are_long = any(work.pattern == "new" for _, work in entries.values())
-        return turns(Contender.count, counts * ROUNDS * (1 if are_long else 3)) | turns(Contender.sample, ROUNDS)
+        return turns(Contender.count, counts * ROUNDS * (1 if are_long else 5)) | turns(Contender.sample, ROUNDS)
 
 
 @contextmanager
