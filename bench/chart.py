@@ -16,7 +16,7 @@ from pathlib import Path
 from report import CSV_HEADER, ROOT
 
 LEAD = "lead over "
-LETTER_WIDTH, LINE, MARGIN, TOP, PLOT_WIDTH = 6.9, 20, 16, 92, 320
+LETTER_WIDTH, LINE, MARGIN, TOP, PLOT_WIDTH = 6.9, 20, 16, 110, 340
 # It paints its own background, since a page's theme need not be the system's.
 STYLE = """
 svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --grid: #dde2e7;
@@ -31,6 +31,7 @@ text { font: 13px sans-serif; fill: var(--ink); }
 .grid { fill: var(--grid); } .level { fill: var(--faint); } .target { fill: var(--ink); }
 .met { fill: var(--met); } .missed { fill: var(--missed); } .lost { fill: var(--lost); }
 """
+SCOPE = "The rows with a target against a peer, and every other row that a peer wins. The scale is logarithmic."
 LEGEND = {"met": "target met", "missed": "ahead, target missed", "lost": "a peer wins"}
 
 Record = Mapping[str, str]
@@ -131,7 +132,8 @@ def draw(bars: Sequence[Bar]) -> str:
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
         f"<title>{title}</title>", f"<style>{STYLE}</style>", box(0, height / 2, width, height, "paper"),
-        text(MARGIN, 24, title, "strong"), *draw_legend(48), *draw_grid(axis, y + LINE / 2), *rows, "</svg>\n",
+        text(MARGIN, 24, title, "strong"), text(MARGIN, 43, SCOPE, "faint"), *draw_legend(68),
+        *draw_grid(axis, y + LINE / 2), *rows, "</svg>\n",
     ])
 
 

@@ -102,8 +102,9 @@ CAPTIONS = {
         takes neither a time nor a batch, so it runs its plain call there. Go is `x/time/rate` in a sharded map, with
         `AllowN` for a given time or a batch. The floor is one clock read, one cache line and one locked instruction,
         with no key kept.""",
-    "keys": """**Other keys.** Million decisions a second on one thread, admitted unless the row says otherwise. For
-        keys that expire, Guava has its `LoadingCache`, and Go has no counterpart.""",
+    "keys": """**Other keys.** Million decisions a second on one thread, admitted unless the row says otherwise. Guava
+        gets each 128-byte key as a new `String`. For keys that expire it has its `LoadingCache`, and Go has no
+        counterpart.""",
     "calls": """**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Guava has its own warm-up,
         and Java's `Semaphore` as the concurrency limit. The peers need no look-up for an override, since each key has
         its own limiter. They take three limits one after another, and give nothing back if the last refuses.""",
@@ -143,6 +144,13 @@ def able(work: Work, contenders: Iterable[str] = (OURS, GUAVA, GO)) -> dict[str,
     return {name: (name, work) for name in contenders if work.setup.of(name)}
 
 
+def add_beside_peers(table: Table, work: str, speeds: Mapping[str, Figure]) -> None:
+    peers = [peer for peer in (GUAVA, GO) if peer in speeds]
+    table.add(work, THROUGHPUT, {each: speeds[each] for each in (OURS, *peers)})
+    if peers:
+        table.add_lead(work, THROUGHPUT, peers, name="the best peer")
+
+
 def headline_table(results: Results) -> Table:
     table = Table("library", CAPTIONS["targets"])
     entries = {name: able(work, (OURS, GUAVA, GO, FLOOR)) for name, (work, _) in HEADLINES.items()}
@@ -157,9 +165,7 @@ def peer_table(results: Results, caption: str, groups: Sequence[Mapping[str, Wor
     table = Table("library", caption)
     for works in groups:
         for name, row in results.race({name: able(work) for name, work in works.items()}).items():
-            table.add(name, THROUGHPUT, row[THROUGHPUT])
-            if peers := [each for each in row[THROUGHPUT] if each != OURS]:
-                table.add_lead(name, THROUGHPUT, peers, name="the best peer")
+            add_beside_peers(table, name, row[THROUGHPUT])
     return table
 
 
@@ -183,7 +189,7 @@ def thread_table(results: Results) -> Table:
                    for name, (work, _) in works.items()}
         for name, row in results.race(entries).items():
             speeds, target = row[THROUGHPUT], works[name][1]
-            table.add(name, THROUGHPUT, {each: speeds[each] for each in (OURS, GUAVA, GO) if each in speeds})
+            add_beside_peers(table, name, speeds)
             table.add_ratio(name, "gain", speeds[OURS] / speeds[OURS + ALONE], Target(target) if target else None)
             if FLOOR in speeds:
                 table.add_ratio(name, "the floor's gain", speeds[FLOOR] / speeds[FLOOR + ALONE])

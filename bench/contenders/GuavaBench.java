@@ -24,10 +24,12 @@ import java.util.stream.IntStream;
 /**
  * Guava as a contender; turns.py describes how it is run. Each key has a RateLimiter in a ConcurrentHashMap. It is
  * spared the hashing and comparing of keys that a server would pay for: each key is the very object that the map holds.
- * A process makes one kind of call, so the JIT compiles for that alone.
+ * Long keys are there to show that cost, so each is a new String. A process makes one kind of call, so the JIT compiles
+ * for that alone.
  */
 public final class GuavaBench {
     private static final int ROUND_LENGTH = 4000;
+    private static final int SHORT_KEY_BYTES = 16;
     private static final int ORDER_LENGTH_MIN = 64_000;
     private static final int ORDER_LENGTH_MAX = 4_000_000;
     private static final int WEIGHED_KEYS_MAX = 1_000_000; // collecting ten million takes a quarter of a minute
@@ -58,7 +60,11 @@ public final class GuavaBench {
         for (int at = keyText.length - 1, rest = id; at >= "user-".length(); at--, rest /= 10) {
             keyText[at] = (byte) ('0' + rest % 10);
         }
-        return new String(keyText, StandardCharsets.ISO_8859_1);
+        return keyBytes > SHORT_KEY_BYTES ? keyText.clone() : textOf(keyText);
+    }
+
+    private static String textOf(Object bytes) {
+        return new String((byte[]) bytes, StandardCharsets.ISO_8859_1);
     }
 
     private RateLimiter newLimiter() {
@@ -88,7 +94,8 @@ public final class GuavaBench {
         Function<Object, RateLimiter> limiters = oneOrMapOf(this::newLimiter, room);
         switch (name) {
             case "take":
-                return key -> limiters.apply(key).tryAcquire();
+                return keyBytes > SHORT_KEY_BYTES ? key -> limiters.apply(textOf(key)).tryAcquire()
+                        : key -> limiters.apply(key).tryAcquire();
             case "acquire":
                 return key -> limiters.apply(key).tryAcquire(1, 1, TimeUnit.SECONDS);
             case "three":
