@@ -98,7 +98,8 @@ def build_go() -> Path:
 
 def command_of(contender: str, setup: Setup) -> list[str]:
     if contender == GUAVA:
-        heap = f"{2 + setup.keys * 700 // 10**9}g"  # its young half holds every key, to spare it collections
+        # The young half holds every key, and is no larger: the first touch of each page would be timed.
+        heap = f"{128 + setup.keys * 900 // 10**6}m"
         return ["java", f"-Xms{heap}", f"-Xmx{heap}", "-XX:+UseParallelGC", "-XX:NewRatio=1",
                 "-XX:+UseTransparentHugePages", "-XX:-UsePerfData",
                 "-cp", f"{GUAVA_JAR}:{build_guava()}", "GuavaBench"]
@@ -160,7 +161,7 @@ class Contender:
         return {THROUGHPUT: 1000 * decisions / elapsed_ns, CPU: cpu_ns / decisions, MEMORY: self.bytes_per_key}
 
     def sample(self, work: Work) -> dict[Measure, float]:
-        self.lead_in("sample", work, 0)
+        self.lead_in("sample", work, work.lead_in_ms)
         return dict(zip(TAIL, self.decide("sample", work, work.turn_ms)[2:]))
 
 
