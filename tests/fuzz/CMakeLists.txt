@@ -8,7 +8,7 @@ set(wrapped_by_imports glob)
 set(network ps_tcp_connect ps_resolver_start ps_key_secret_random uv_hrtime uv_now)
 set(wrapped_by_proxy ${network})
 set(wrapped_by_redis ${network} uv_run pthread_create pthread_join)
-foreach(name http resp grpc)
+foreach(name admin http resp grpc state)
   set(wrapped_by_${name} ${network} listener_open time)
 endforeach()
 

@@ -1,77 +1,123 @@
 /* A state file without its checksum, which is added here so that the code behind it is reached. One that loads must
- * decide, and what is then saved must load again and give the same answers. After a separator come
- * operators' overrides, which the file holds as its notes. */
+ * decide, and what is then saved must load again and give the same answers, also to repeated calls and to callers' own
+ * limits. After a separator come operators' overrides, which the file holds as its notes, and after another the
+ * records of a journal, which are sealed here too. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sodium.h>
 #include <unistd.h>
 
-#include "fuzz.h"
-#include "rules/document.h"
-#include "rules/state/file.h"
+#include "rules/state/journal.h"
+#include "served.h"
 #include "server/overrides/book.h"
 
 #define RULE_COUNT 6
+#define SAVED_BYTES_MAX (160 << 20) /* a room may have a bit for each of 2^30 tickets */
+
+static const char RULES[] =
+        "memory: 4MiB\n"
+        "resp: {listen: '127.0.0.1:1', memory: 1MiB}\n"
+        "rules:\n"
+        "- {name: a, key: k, match: {r: 0}, algorithm: token-bucket, rate: 5/s, overrides: {1: 2/h}}\n"
+        "- {name: b, match: {r: 1}, algorithm: leaky-bucket, rate: 5/3s, warmup: 1min}\n"
+        "- {name: c, match: {r: 2}, algorithm: sliding-window, rate: 2/s, block_for: 1min}\n"
+        "- {name: d, match: {r: 3}, algorithm: fixed-window, rate: 5/day, decimals: 2,\n"
+        "   timezone: Asia/Shanghai}\n"
+        "- {name: e, match: {r: 4}, algorithm: sliding-window, rate: 50/min,\n"
+        "   ramp: {from: 10/min, start: 2027-01-15T07:59:00Z, over: 1h}}\n"
+        "- {name: f, match: {r: 5}, algorithm: token-bucket, rate: 1/s,\n"
+        "   on_refuse: {waiting_room: true}}\n";
+
+static const char SERVICE_CALLS[] = "CL.THROTTLE a 4 1 3600\r\nCL.THROTTLE b 9 7 3 2\r\nCL.THROTTLE a 2 5 60\r\n"
+                                    "PENSTOCK.CHECK ID x 1 r 0 k 1\r\nPENSTOCK.CHECK ID y 0.5 r 3\r\n";
 
 static struct penstock_rules *rules;
 
+/* What the next worker starts from, and what it then has. */
+static struct {
+	struct span file, journal;
+	struct penstock_engine *engine;
+	struct state_guest *guest;
+} start;
+
 void fuzz_start(void)
 {
-	rules = fuzz_rules(
-	        "memory: 4MiB\n"
-	        "rules:\n"
-	        "- {name: a, key: k, match: {r: 0}, algorithm: token-bucket, rate: 5/s, overrides: {1: 2/h}}\n"
-	        "- {name: b, match: {r: 1}, algorithm: leaky-bucket, rate: 5/3s, warmup: 1min}\n"
-	        "- {name: c, match: {r: 2}, algorithm: sliding-window, rate: 2/s, block_for: 1min}\n"
-	        "- {name: d, match: {r: 3}, algorithm: fixed-window, rate: 5/day, decimals: 2,\n"
-	        "   timezone: Asia/Shanghai}\n"
-	        "- {name: e, match: {r: 4}, algorithm: sliding-window, rate: 50/min,\n"
-	        "   ramp: {from: 10/min, start: 2027-01-15T07:59:00Z, over: 1h}}\n"
-	        "- {name: f, match: {r: 5}, algorithm: token-bucket, rate: 1/s,\n"
-	        "   on_refuse: {waiting_room: true}}\n");
+	rules = fuzz_rules(RULES);
+	served_start(RULES);
 }
 
-static bool load(struct span bytes, struct decider *decider)
+static int replay_journal(const struct saved_state *state)
+{
+	uint64_t page[JOURNAL_PAGE_WORDS] = { (uint64_t)state->saved_at.monotonic_ns };
+	memcpy(page + 1, start.journal.at, least(start.journal.length, sizeof(page) - sizeof(*page)));
+	for (size_t at = 1, count; at < JOURNAL_PAGE_WORDS && page[at]; at += count) {
+		count = JOURNAL_FIXED_WORDS + (page[at] & 0xff);
+		if (at + count <= JOURNAL_PAGE_WORDS)
+			page[at] = journal_head(ps_journal_salt(start.engine), (int64_t)*page, (uint32_t)page[at],
+			                        page + at + 1, count - 1);
+	}
+	return ps_journal_replay(start.engine, state, start.guest, page, JOURNAL_PAGE_WORDS);
+}
+
+static bool load(struct penstock_engine *engine, struct office *office)
 {
 	struct saved_state state;
-	if (ps_state_open(fuzz_text(bytes), &state))
+	if (ps_state_open(fuzz_text(start.file), &state))
 		return false;
-	REQUIRE(!penstock_engine_new(rules, &(struct penstock_engine_options){ .clock = &fuzz_clock },
-	                             &decider->engine));
-	const int status = ps_state_load(decider->engine, &state, NULL);
+	start.engine = engine;
+	start.guest = office_guest(office);
+	int status = ps_state_load(engine, &state, start.guest);
+	if (!status && start.journal.length)
+		status = replay_journal(&state);
 	REQUIRE(!status || status == -EINVAL || status == -ENOSPC);
-	REQUIRE(!penstock_caller_new(decider->engine, NULL, &decider->caller));
-	if (status)
-		decider_close(*decider);
+	office->key_secret = state.secret;
 	return !status;
 }
 
-static void ask_each_rule(struct decider decider, struct buffer *answers)
+static void ask_each_rule(struct penstock_engine *engine, struct buffer *answers)
 {
-	buffer_clear(answers);
+	struct penstock_caller *caller;
+	REQUIRE(!penstock_caller_new(engine, NULL, &caller));
 	for (size_t i = 0; i < RULE_COUNT * (size_t)3; i++) {
 		const struct penstock_attribute attributes[] = { { penstock_text("r"), { &"012345"[i / 3], 1 } },
 			                                         { penstock_text("k"), { &"01"[i % 2], 1 } } };
 		const struct penstock_answer answer =
-		        penstock_decide(decider.caller, &(struct penstock_request){ attributes, 2, .queues = true });
+		        penstock_decide(caller, &(struct penstock_request){ attributes, 2, .queues = true });
 		REQUIRE(!answer.status && answer.wait_ns >= 0 && answer.retry_after_ns >= 0);
 		fuzz_describe(&answer, answers);
 	}
+	penstock_caller_free(caller);
 }
 
-static struct decider restart(struct decider decider)
+static void ask_everything(struct far_end *client, struct buffer *answers)
+{
+	buffer_clear(answers);
+	ask_each_rule(start.engine, answers);
+	buffer_clear(&client->heard);
+	far_end_send(client, span_of(SERVICE_CALLS), false, served_settle);
+	buffer_append(answers, buffer_span(&client->heard));
+}
+
+static void stop(struct far_end *client)
+{
+	far_end_hang_up(client, UV_EOF);
+	served_settle();
+	served_close();
+}
+
+/* The caller frees it. */
+static struct span save(void)
 {
 	const char *path = fuzz_file(0, SPAN(""));
 	const int file = open(path, O_WRONLY | O_CLOEXEC);
 	char *bytes;
 	size_t length;
-	REQUIRE(!ps_state_write(decider.engine, penstock_text(""), NULL, file) && !close(file));
-	REQUIRE(!ps_read_file(path, 1 << 16, &bytes, &length) && load((struct span){ bytes, length }, &decider));
-	free(bytes);
-	return decider;
+	REQUIRE(!ps_state_write(start.engine, penstock_text(""), start.guest, file) && !close(file));
+	REQUIRE(!ps_read_file(path, SAVED_BYTES_MAX, &bytes, &length));
+	return (struct span){ bytes, length };
 }
 
-static void follow_overrides(struct decider decider, struct span notes, struct buffer *answers)
+static void follow_overrides(struct span notes, struct buffer *answers)
 {
 	const int64_t now_ms = fuzz_now_ns / PENSTOCK_MILLISECOND;
 	struct book book;
@@ -79,13 +125,13 @@ static void follow_overrides(struct decider decider, struct span notes, struct b
 	if (notes.length && book_read(&book, fuzz_text(notes))) {
 		book_expire(&book, now_ms);
 		struct penstock_rules *derived = book_derive(&book, rules, now_ms);
-		const struct penstock_engine_options options = { .follows = decider.engine };
-		if (!penstock_engine_new(derived, &options, &decider.engine)) {
-			REQUIRE(!penstock_caller_new(decider.engine, NULL, &decider.caller));
-			REQUIRE(!penstock_engine_take_over(decider.engine));
-			book_note_in_force(&book, decider.engine, now_ms);
-			ask_each_rule(decider, answers);
-			decider_close(decider);
+		struct penstock_engine *engine;
+		if (!penstock_engine_new(derived, &(struct penstock_engine_options){ .follows = start.engine },
+		                         &engine)) {
+			REQUIRE(!penstock_engine_take_over(engine));
+			book_note_in_force(&book, engine, now_ms);
+			ask_each_rule(engine, answers);
+			penstock_engine_free(engine);
 		}
 		penstock_rules_free(derived);
 	}
@@ -95,23 +141,28 @@ static void follow_overrides(struct decider decider, struct span notes, struct b
 void fuzz(struct span input)
 {
 	static struct buffer answers, after_restart;
-	const struct span file = fuzz_cut(&input, FUZZ_SEPARATOR);
+	const struct span file = fuzz_cut(&input, FUZZ_SEPARATOR), notes = fuzz_cut(&input, FUZZ_SEPARATOR);
 	const size_t length = file.length + STATE_CHECKSUM_BYTES;
 	unsigned char *sealed = malloc(length);
 	memcpy(sealed, file.at, file.length);
 	crypto_generichash(sealed + file.length, STATE_CHECKSUM_BYTES, sealed, file.length, NULL, 0);
-	struct decider decider;
-	const bool loaded = load((struct span){ (char *)sealed, length }, &decider);
+	start.file = (struct span){ (char *)sealed, length };
+	start.journal = input;
+	struct far_end *client = served_resume(DOOR_RESP, load);
 	free(sealed);
-	if (!loaded)
+	if (!client)
 		return;
-	ask_each_rule(decider, &answers);
+	ask_everything(client, &answers);
 	fuzz_now_ns += (int64_t)fuzz_random(3) * 300 * PENSTOCK_MILLISECOND;
-	const struct decider next = restart(decider);
-	ask_each_rule(decider, &answers);
-	ask_each_rule(next, &after_restart);
+	start.file = save();
+	start.journal = SPAN("");
+	ask_everything(client, &answers);
+	stop(client);
+
+	REQUIRE((client = served_resume(DOOR_RESP, load)));
+	free((char *)start.file.at);
+	ask_everything(client, &after_restart);
 	REQUIRE_SAME(buffer_span(&answers), buffer_span(&after_restart));
-	follow_overrides(next, input, &answers);
-	decider_close(next);
-	decider_close(decider);
+	follow_overrides(notes, &answers);
+	stop(client);
 }

@@ -20,20 +20,31 @@ void served_start(const char *yaml)
 }
 
 /* With fixed secrets and the fuzzers' clock, two runs give the same answers and the same receipts. */
-static void open_worker(void)
+static bool open_worker(bool (*load)(struct penstock_engine *engine, struct office *office))
 {
 	crew = (struct crew){ .workers = &worker, .count = 1 };
 	worker = (struct worker){ 0 };
 	REQUIRE(!office_open(&crew.office, &edition->settings.service, 1));
 	ps_clock_init(&crew.office.clock, &fuzz_clock);
 	const struct decider decider = decider_open(edition->rules);
+	if (load && !load(decider.engine, &crew.office)) {
+		decider_close(decider);
+		office_close(&crew.office);
+		return false;
+	}
 	REQUIRE(!worker_open(&worker, &crew, &edition->settings));
 	REQUIRE(!roster_prepare(&worker.roster, edition, decider.engine));
 	worker_switch(&worker, true);
 	decider_close(decider);
+	return true;
 }
 
 struct far_end *served_open(unsigned listener)
+{
+	return served_resume(listener, NULL);
+}
+
+struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office))
 {
 	struct listener *const listeners[] = { [DOOR_API] = &worker.service.api.server.listener,
 		                               [DOOR_RESP] = &worker.service.resp.listener,
@@ -41,7 +52,8 @@ struct far_end *served_open(unsigned listener)
 		                               [LISTENER_GATEWAY] = &worker.front.listener };
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
-	open_worker();
+	if (!open_worker(load))
+		return NULL;
 	REQUIRE(!worker_listen(&worker, listener, -1));
 	served_settle();
 	struct far_end *client = network_call();
@@ -56,9 +68,14 @@ int __wrap_listener_open(void)
 
 void served_settle(void)
 {
-	for (int turns = 0; network_connect() || !uv_backend_timeout(&worker.loop.uv); turns++) {
+	served_settle_loop(&worker.loop);
+}
+
+void served_settle_loop(struct loop *loop)
+{
+	for (int turns = 0; network_connect() || !uv_backend_timeout(&loop->uv); turns++) {
 		REQUIRE(turns < 10000);
-		uv_run(&worker.loop.uv, UV_RUN_NOWAIT);
+		uv_run(&loop->uv, UV_RUN_NOWAIT);
 	}
 }
 

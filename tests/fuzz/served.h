@@ -11,8 +11,12 @@ void served_start(const char *yaml);
 
 /* A fresh worker, and a connection to that listener: LISTENER_GATEWAY or a door_kind. */
 struct far_end *served_open(unsigned listener);
+/* The same, once `load` has put state in the worker's engine and office. Returns: NULL, with nothing open, if it fails.
+ */
+struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office));
 /* Runs the loop until nothing is due. */
 void served_settle(void);
+void served_settle_loop(struct loop *loop);
 void served_close(void);
 
 /* All of that, for a client that sends `input` and hangs up. `heard` gets the answer. */

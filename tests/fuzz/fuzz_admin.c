@@ -1,0 +1,158 @@
+/* Calls of the admin API, a line each: a method, a target and a body. After a separator come raw bytes. Every answer
+ * must be whole, and valid JSON if it says so. A client's secret must never be shown, nor stored with its override, and
+ * the overrides must read back as they are written. */
+#include <arpa/inet.h>
+#include <glib.h>
+
+#include "served.h"
+#include "server/admin/admin.h"
+
+#define SECRET "hunter2"
+#define CALLS_MAX 32
+
+static const char RULES[] =
+        "state_file: none\n"
+        "memory: 4MiB\n"
+        "api: {listen: '127.0.0.1:1'}\n"
+        "admin: {listen: '127.0.0.1:2'}\n"
+        "rules:\n"
+        "- {name: user, key: user, algorithm: token-bucket, rate: 5/s, decimals: 2, overrides: {vip: 9/s}}\n"
+        "- {name: client, key: header.x-client, algorithm: sliding-window, rate: 2/h, block_for: 1min}\n"
+        "- {name: pair, key: [ip, query.item], cost: amount, match: {amount: '*'}, algorithm: fixed-window,\n"
+        "   rate: 9/day, timezone: Asia/Shanghai, tier: plan, tiers: {gold: 90/day}}\n"
+        "- {name: sale, match: {path: '/sale/{item}'}, key: param.item, algorithm: leaky-bucket, rate: 1/s,\n"
+        "   warmup: 1min, on_refuse: {waiting_room: true}}\n"
+        "- {name: pool, key: user, concurrency: 2}\n"
+        "- {name: auto, concurrency: auto, breaker: {failure_count: 1}}\n";
+
+static struct node_under_test {
+	struct loop loop;
+	struct crew crew;
+	struct regime regime;
+	struct steward steward;
+	struct admin admin;
+} node;
+
+static const char *rule_file;
+
+void fuzz_start(void)
+{
+	rule_file = fuzz_file(1, span_of(RULES));
+}
+
+static void on_rules_changed(struct regime *regime)
+{
+	(void)regime;
+	admin_follow_regime(&node.admin);
+}
+
+static void open_node(void)
+{
+	struct edition *edition;
+	struct penstock_error error;
+	node = (struct node_under_test){
+		.crew = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
+		.regime = { .path = rule_file, .crew = &node.crew, .changed = on_rules_changed },
+	};
+	if (edition_read(rule_file, &edition, &error))
+		fuzz_fail(__FILE__, __LINE__, error.message);
+	REQUIRE(!loop_init(&node.loop));
+	regime_init(&node.regime, &node.loop, edition);
+	admin_open(&node.admin, &node.regime, &node.steward);
+	REQUIRE(!regime_begin(&node.regime, &error));
+	steward_start(&node.steward, &node.regime);
+	REQUIRE(!http_server_listen(&node.admin.server, -1));
+	const struct penstock_attribute secret = { penstock_text("header.x-client"), penstock_text(SECRET) };
+	for (int i = 0; i < 3; i++)
+		penstock_decide(node.regime.roster.current->caller,
+		                &(struct penstock_request){ &secret, .attribute_count = 1 });
+}
+
+static void close_node(void)
+{
+	struct penstock_error error;
+	admin_close(&node.admin);
+	steward_close(&node.steward);
+	regime_close(&node.regime);
+	loop_close(&node.loop);
+	steward_free(&node.steward);
+	REQUIRE(regime_free(&node.regime, &error));
+	network_reset();
+}
+
+static void settle(void)
+{
+	served_settle_loop(&node.loop);
+}
+
+/* Returns: what came back, until the node is closed. */
+static struct span converse(struct span bytes, bool in_pieces)
+{
+	struct listener *listener = &node.admin.server.listener;
+	const union address from = { .v4 = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
+	struct far_end *client = network_call();
+	listener->accepted(listener, &client->transport, &from);
+	far_end_send(client, bytes, in_pieces, settle);
+	far_end_hang_up(client, UV_EOF);
+	settle();
+	return buffer_span(&client->heard);
+}
+
+static bool holds(struct span text, const char *part)
+{
+	return memmem(text.at, text.length, part, strlen(part));
+}
+
+/* Returns: the status. */
+static long call(struct span line)
+{
+	static struct buffer request;
+	const struct span whole = line, method = span_cut(&line, ' '), target = span_cut(&line, ' ');
+	const struct span start[] = { method, SPAN(" "), target,
+		                      SPAN(" HTTP/1.1\r\nHost: localhost\r\nContent-Length: ") };
+	buffer_clear(&request);
+	for (size_t i = 0; i < G_N_ELEMENTS(start); i++)
+		buffer_append(&request, start[i]);
+	buffer_append_decimal(&request, line.length);
+	buffer_append(&request, SPAN("\r\n\r\n"));
+	buffer_append(&request, line);
+	struct span body = converse(buffer_span(&request), false);
+	REQUIRE(!holds(body, SECRET) || holds(whole, SECRET) || holds(whole, "\\u") || holds(whole, "%"));
+	const struct span head = fuzz_cut(&body, SPAN("\r\n\r\n"));
+	REQUIRE(span_starts_caseless(head, SPAN("HTTP/1.1 ")));
+	if (holds(head, "json\r\n") && body.length) {
+		json_t *value = json_loadb(body.at, body.length, JSON_REJECT_DUPLICATES, NULL);
+		REQUIRE(json_is_object(value));
+		json_decref(value);
+	}
+	const long status = strtol(head.at + strlen("HTTP/1.1 "), NULL, 10);
+	REQUIRE(status < 500 || body.length || holds(method, "HEAD"));
+	return status;
+}
+
+static void require_sound_book(void)
+{
+	struct book copy;
+	book_init(&copy);
+	char *text = book_write(&node.regime.book);
+	REQUIRE(book_read(&copy, penstock_text(text)) && copy.count == node.regime.book.count);
+	FOR_EACH_OVERRIDE (override, &copy)
+		REQUIRE(!override->terms.key || strcmp(override->terms.rule, "client") != 0 ||
+		        strstr(override->text, "(missing)") || !strstr(override->text, SECRET));
+	book_free(&copy);
+	free(text);
+}
+
+void fuzz(struct span input)
+{
+	struct span lines = fuzz_cut(&input, FUZZ_SEPARATOR);
+	open_node();
+	const char *const *shown = NAMES("GET /v1/status", "GET /metrics", "GET /v1/hot-keys/client");
+	for (int i = 0; i < CALLS_MAX && lines.length; i++)
+		call(span_cut(&lines, '\n'));
+	converse(input, true);
+	require_sound_book();
+	for (; *shown; shown++)
+		REQUIRE(call(span_of(*shown)) == 200);
+	close_node();
+}
