@@ -20,6 +20,8 @@
 /* A probe takes latency to a third if a queue is left, and from a settled limit to two thirds. This lies between. */
 #define QUEUED_FALL 0.55
 #define ROUNDS_TO_CONFIRM 4
+#define SUSPECT_RISE 1.45 /* of the limit since the last probe, */
+#define SUSPECT_ROUNDS 8  /* for so many rounds in a row */
 
 static uint32_t bounded(const struct adaptive *adaptive, double limit)
 {
@@ -72,8 +74,8 @@ static uint32_t after_probe(struct adaptive *adaptive, double latency_ns, double
 	adaptive->rounds_until_probe = is_confirmed ? ROUNDS_BETWEEN_PROBES : ROUNDS_TO_CONFIRM;
 	adaptive->baseline_ns = latency_ns < adaptive->previous_ns ? latency_ns : adaptive->previous_ns;
 	adaptive->is_probing = false;
-	adaptive->highest_limit = 0;
-	return limit_for(adaptive, adaptive->best_rate);
+	adaptive->highest_limit = adaptive->risen_rounds = 0;
+	return adaptive->probed_limit = limit_for(adaptive, adaptive->best_rate);
 }
 
 static uint32_t after_round(struct adaptive *adaptive, double latency_ns, double rate)
@@ -81,14 +83,22 @@ static uint32_t after_round(struct adaptive *adaptive, double latency_ns, double
 	/* A full backend that beats its baseline has changed, and even this latency may include a queue. */
 	if (adaptive->round.was_full && latency_ns < adaptive->baseline_ns)
 		adaptive->rounds_until_probe = 0;
-	if (adaptive->baseline_ns == 0)
+	/* One that is beaten by far was no baseline: it held a stall, or a queue. */
+	if (adaptive->baseline_ns == 0 || latency_ns < QUEUED_FALL * adaptive->baseline_ns)
 		adaptive->baseline_ns = latency_ns;
 	else if (latency_ns < adaptive->baseline_ns)
 		adaptive->baseline_ns = (adaptive->baseline_ns + latency_ns) / 2;
+	/* A backend that has turned faster looks like one that has grown, and only a probe tells them apart. */
+	adaptive->risen_rounds =
+	        adaptive->limit >= SUSPECT_RISE * adaptive->probed_limit ? adaptive->risen_rounds + 1 : 0;
+	if (adaptive->risen_rounds >= SUSPECT_ROUNDS)
+		adaptive->rounds_until_probe = 0;
 	adaptive->rounds_until_probe -= adaptive->rounds_until_probe > 0;
 
 	const uint32_t wanted = limit_for(adaptive, rate);
-	if (wanted > adaptive->limit)
+	/* Against a baseline that is too high the limit creeps up by noise, which must not put off a probe. */
+	const bool is_probe_due = adaptive->round.was_full && !adaptive->rounds_until_probe;
+	if (wanted > (is_probe_due ? (1 + NOISE) * adaptive->limit : adaptive->limit))
 		return (uint32_t)least(wanted, 2 * (uint64_t)adaptive->limit);
 	if (!adaptive->round.was_full)
 		return adaptive->limit;

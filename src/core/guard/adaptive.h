@@ -22,6 +22,8 @@ struct adaptive {
 	uint32_t limit, min_limit, max_limit;
 	double baseline_ns; /* B; 0 until the first round ends */
 	uint32_t rounds_until_probe;
+	uint32_t probed_limit;  /* that the last probe gave */
+	uint32_t risen_rounds;  /* in which the limit has been well above that */
 	uint32_t highest_limit; /* that was full, since the last probe */
 	struct round round;
 

@@ -141,6 +141,27 @@ TEST(it_recovers_within_a_second_of_a_stall)
 	}
 }
 
+TEST(a_stall_in_its_first_measurement_is_soon_forgotten)
+{
+	for (uint64_t first = 1; first <= 24; first++) {
+		begin((struct backend){ .servers = 8, .service_ns = 5 * MS });
+		seed = first;
+		for (size_t index = 0; index < backend.servers; index++)
+			free_at_ns[index] = 3 * SECOND;
+		assert_copes(4 * SECOND, SECOND / 2, 0);
+	}
+}
+
+TEST(a_backend_that_turns_faster_is_not_taken_for_a_larger_one)
+{
+	begin((struct backend){ .servers = 1, .service_ns = 7 * MS });
+	run(10, 5 * SECOND, 0);
+	for (int change = 0; change < 20; change++) {
+		backend.service_ns = change % 2 ? 4500 * MS / 1000 : 7 * MS;
+		assert_copes(SECOND, SECOND + change * 100 * MS, 0);
+	}
+}
+
 TEST(quick_failures_do_not_pass_for_spare_capacity)
 {
 	begin((struct backend){ .servers = 8, .service_ns = 10 * MS });
@@ -171,6 +192,8 @@ int main(void)
 		cmocka_unit_test(it_finds_the_capacity_of_a_backend_that_is_overloaded_from_the_start),
 		cmocka_unit_test(it_follows_capacity_and_latency_up_and_down),
 		cmocka_unit_test(it_recovers_within_a_second_of_a_stall),
+		cmocka_unit_test(a_stall_in_its_first_measurement_is_soon_forgotten),
+		cmocka_unit_test(a_backend_that_turns_faster_is_not_taken_for_a_larger_one),
 		cmocka_unit_test(quick_failures_do_not_pass_for_spare_capacity),
 		cmocka_unit_test(low_priority_alone_can_still_use_the_whole_backend),
 		cmocka_unit_test(a_backend_with_room_to_spare_has_next_to_nothing_shed),
