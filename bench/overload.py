@@ -16,13 +16,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from report import BUILD, ROOT, number, print_table
+from report import BUILD, OURS, ROOT, ROUNDS, Figure, Measure, Table, Target, number, wanted
 
 OVERLOAD = 10
 CORES = sorted(os.sched_getaffinity(0))
 DATABASE_CORES, OTHER_CORES = CORES[len(CORES) // 2:], CORES[:len(CORES) // 2] or CORES
-TURNS = 10
-SETTLING, LEAD, TURN, STALL, AFTERWARDS = 3, 0.1, 0.5, 2, 3  # seconds
+TURNS = 3 * ROUNDS
+SETTLING, LEAD, TURN, STALL, AFTERWARDS = 1.5, 0.1, 0.5, 2, 3  # seconds
+GATEWAY, LIBRARY, BARE = "overload: the gateway's `concurrency: auto`", "overload: the library", "overload: unguarded"
+ORDERS, LATENCY = Measure("useful", "orders/s"), Measure("their p99", "ms", lower_is_better=True)
+RECOVERY = Measure(f"recovery from a {STALL} s stall", "s", lower_is_better=True)
 RULES = """
 gateway: {listen: "127.0.0.1:0", upstream: "http://127.0.0.1:${SHOP_PORT}"}
 rules: [{name: database, concurrency: auto}]
@@ -77,7 +80,7 @@ def p99(latencies: Sequence[float]) -> float:
 def compare(bare: str, ports: Mapping[str, str], clients: int) -> tuple[Baseline, dict[str, list[float]]]:
     """Short turns, since a shared machine's speed drifts. Returns the useful orders' latencies, by contender."""
     few = 2 * len(DATABASE_CORES)
-    rate = OVERLOAD * len(useful(offer(bare, 1, 0, few), 0, 1))
+    rate = OVERLOAD * len(useful(offer(bare, TURN, 0, few), 0, TURN)) / TURN
     for port in ports.values():
         offer(port, SETTLING, rate, clients)
     alone: list[float] = []
@@ -91,7 +94,7 @@ def compare(bare: str, ports: Mapping[str, str], clients: int) -> tuple[Baseline
     return Baseline(at_peak / TURNS / TURN, p99(alone)), latencies
 
 
-def recovery(port: str, database: Mapping[str, str], baseline: Baseline, usual: float, clients: int) -> str:
+def recovery(port: str, database: Mapping[str, str], baseline: Baseline, usual: float, clients: int) -> float:
     """From the end of a stall to the start of a second with 90% of the usual throughput, at 3x the unloaded p99."""
     stall = ["-c", "SELECT pg_sleep(0.5)", "-c", f"BEGIN; LOCK orders; SELECT pg_sleep({STALL}); COMMIT"]
     with subprocess.Popen(["psql", "-X", *stall], env={**os.environ, **database}, stdout=subprocess.DEVNULL) as psql:
@@ -101,18 +104,23 @@ def recovery(port: str, database: Mapping[str, str], baseline: Baseline, usual: 
     for tenth in range(10 * (AFTERWARDS - 1) + 1):
         latencies = useful(orders, 0.5 + STALL + tenth / 10, 1)
         if len(latencies) >= 0.9 * usual and p99(latencies) <= 3 * baseline.p99:
-            return f"{tenth / 10} s"
-    return f"not in {AFTERWARDS} s"
+            return tenth / 10
+    return float("inf")
 
 
-def cells(latencies: Sequence[float], seconds: float, baseline: Baseline) -> list[str]:
-    share = len(latencies) / seconds / baseline.peak
-    slowdown = p99(latencies) / baseline.p99
-    return [f"{number(len(latencies) / seconds)} ({share:.0%})", f"{number(1000 * p99(latencies))} ({slowdown:.1f}x)",
-            "met" if share >= 0.9 and slowdown <= 3 else "missed"]
+def add_row(table: Table, work: str, latencies: Sequence[float], seconds: float, baseline: Baseline) -> None:
+    """All turns are pooled, since one has too few orders for a p99."""
+    orders, slowest = Figure([len(latencies) / seconds]), Figure([1000 * p99(latencies)])
+    table.add(work, ORDERS, {OURS: orders})
+    table.add(work, LATENCY, {OURS: slowest})
+    table.add_ratio(work, "of the peak", orders / Figure([baseline.peak]), None if work == BARE else Target(0.9))
+    table.add_ratio(work, "of the unloaded p99", slowest / Figure([1000 * baseline.p99]),
+                    None if work == BARE else Target(3, at_most=True))
 
 
 def run() -> None:
+    if not any(map(wanted, (GATEWAY, LIBRARY, BARE))):
+        return
     files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 8192)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     shop, port_line = [BUILD / "examples" / "shop-postgres"], r"^\d+$"
@@ -129,16 +137,16 @@ def run() -> None:
         guarded = stack.enter_context(running(shop, port_line, database))
         gateway = stack.enter_context(running([BUILD / "penstock", "serve", rules], r"gateway listening on \S+:(\d+)",
                                               {"SHOP_PORT": bare, "STATE_DIRECTORY": str(rules.parent)}))
-        ports = {"gateway, `concurrency: auto`": gateway, "library, in the shop": guarded}
+        ports = {work: port for work, port in ((GATEWAY, gateway), (LIBRARY, guarded)) if wanted(work)}
         clients, seconds = files - 100, TURNS * TURN
         baseline, latencies = compare(bare, ports, clients)
-        rows = [[name, *cells(latencies[name], seconds, baseline),
-                 recovery(port, database, baseline, len(latencies[name]) / seconds, clients)]
-                for name, port in ports.items()]
-        # Last, since it is left with a backlog.
-        flood = offer(bare, SETTLING + 2, OVERLOAD * baseline.peak, clients)
-        rows.append(["without Penstock", *cells(useful(flood, SETTLING, 2), 2, baseline), "-"])
-    print_table(f"The shop at {OVERLOAD} times its peak of {number(baseline.peak)} orders a second; unloaded p99 "
-                f"{number(1000 * baseline.p99)} ms",
-                ["protection", "useful orders/s", "their p99, ms", "90% at 3x p99",
-                 f"recovery from a {STALL} s stall"], rows)
+        table = Table("overload", f"The shop at {OVERLOAD} times its peak of {number(baseline.peak)} orders a second. "
+                                  f"Its unloaded p99 is {number(1000 * baseline.p99)} ms.")
+        for work, port in ports.items():
+            add_row(table, work, latencies[work], seconds, baseline)
+            back = recovery(port, database, baseline, len(latencies[work]) / seconds, clients)
+            table.add(work, RECOVERY, {OURS: Figure([back])}, Target(AFTERWARDS - 1, at_most=True))
+        if wanted(BARE):  # last, since it is left with a backlog
+            flood = offer(bare, SETTLING + 1, OVERLOAD * baseline.peak, clients)
+            add_row(table, BARE, useful(flood, SETTLING, 1), 1, baseline)
+    table.publish()

@@ -1,4 +1,4 @@
-"""A million visitors in a waiting room: what they cost one gateway, and the Redis behind it."""
+"""What the visitors in a waiting room cost one gateway, and the Redis behind it."""
 
 import re
 import socket
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from gateway import SERVER_CORE, Setup, cpu_microseconds, free_port, serving
 from redis import Server, started
-from report import BUILD, number, print_table
+from report import BUILD, OURS, ROUNDS, Figure, Measure, Table, wanted
 
-VISITORS, BATCH = 1_000_000, 500
+LOCAL_VISITORS, SHARED_VISITORS, BATCH = 1_000_000, 300_000, 500
 TICKET = re.compile(rb"\r\nPenstock-Ticket: (\w+)")
 REQUEST = b"GET / HTTP/1.1\r\nHost: shop\r\nPenstock-Ticket: %b\r\n\r\n"
 
@@ -32,22 +32,31 @@ def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
 
 
-def fill(port: int, pids: list[int]) -> tuple[list[list[float]], int]:
-    """Returns each process's CPU per ticket given and per return, and the last visitor's place."""
-    spent = [[0.0, 0.0] for _ in pids]
+def fill(port: int, pids: list[int], visitors: int) -> tuple[list[list[Figure]], int]:
+    """Returns each process's CPU per ticket given and per return, and the last visitor's place. A round is a part of
+    the visitors."""
+    spent = [[[0.0] * ROUNDS for _ in range(2)] for _ in pids]
+    batches = visitors // BATCH
     with socket.create_connection(("127.0.0.1", port)) as connection:
-        for _ in range(VISITORS // BATCH):
+        for batch in range(batches):
             tickets = [b""] * BATCH
             for visit in range(2):
                 before = [cpu_microseconds(pid) for pid in pids]
                 tickets = knock(connection, tickets)
                 for costs, pid, earlier in zip(spent, pids, before):
-                    costs[visit] += (cpu_microseconds(pid) - earlier) / VISITORS
+                    costs[visit][batch * ROUNDS // batches] += (cpu_microseconds(pid) - earlier) * ROUNDS / visitors
         connection.sendall(REQUEST % tickets[-1])
-        return spent, int(re.findall(rb'"place":(\d+)', connection.recv(4096))[0])
+        place = int(re.findall(rb'"place":(\d+)', connection.recv(4096))[0])
+    return [[Figure(runs) for runs in costs] for costs in spent], place
 
 
-def measure(store: Server | None) -> list[object]:
+def add_costs(table: Table, work: str, whose: str, cpu: list[Figure], bytes_each: float) -> None:
+    for name, figure in zip(("a ticket", "a return"), cpu):
+        table.add(work, Measure(f"{whose}: {name}", "us", lower_is_better=True), {OURS: figure})
+    table.add(work, Measure(f"{whose}: a visitor", "bytes", lower_is_better=True), {OURS: Figure([bytes_each])})
+
+
+def measure(table: Table, work: str, visitors: int, store: Server | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(Path(folder), free_port(), free_port(), admit=False)
         rules = setup.write("rules.yaml", f"""
@@ -59,16 +68,19 @@ rules: [{{name: door, algorithm: token-bucket, rate: 1/h, on_refuse: {{waiting_r
 """)
         with serving([str(BUILD / "penstock"), "serve", rules], SERVER_CORE, setup) as pid:
             resident, stored = resident_bytes(pid), store.used_bytes() if store else 0
-            spent, waiting = fill(setup.port, [pid, store.pid] if store else [pid])
-            figures = [*spent[0], (resident_bytes(pid) - resident) / waiting]
-            figures += [*spent[1], (store.used_bytes() - stored) / waiting] if store else []
-    cells = [number(figure) for figure in figures]
-    return ["shared" if store else "local", f"{waiting:,}", *cells, *["-"] * (6 - len(cells))]
+            spent, waiting = fill(setup.port, [pid, store.pid] if store else [pid], visitors)
+            if waiting < visitors - 1:
+                raise SystemExit(f"Only {waiting:,} of {visitors:,} visitors were still waiting.")
+            add_costs(table, work, "gateway", spent[0], (resident_bytes(pid) - resident) / waiting)
+            if store:
+                add_costs(table, work, "Redis", spent[1], (store.used_bytes() - stored) / waiting)
 
 
 def run() -> None:
-    with started() as store:
-        rows = [measure(None), measure(store)]
-    header = ["room", "waiting", *(f"{whose} {what}" for whose in ("gateway", "Redis")
-                                   for what in ("us/ticket", "us/return", "bytes/visitor"))]
-    print_table("Waiting room: CPU and memory, with requests pipelined and answered in JSON", header, rows)
+    table = Table("room", "A waiting room's CPU time and memory, with requests pipelined and answered in JSON.")
+    if wanted(work := f"a local room of {LOCAL_VISITORS:,}"):
+        measure(table, work, LOCAL_VISITORS, None)
+    if wanted(work := f"a shared room of {SHARED_VISITORS:,}"):
+        with started() as store:
+            measure(table, work, SHARED_VISITORS, store)
+    table.publish()
