@@ -1,127 +1,86 @@
-"""What TLS, tokens and body fields cost the gateway, measured as in gateway.py."""
+"""What TLS, tokens and body fields cost the gateway, beside the peers that have them."""
 
 import json
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from gateway import Setup, cost_per_request, fetch, in_front_of_floor, nginx, penstock
-from report import Figure, alternate, print_table
+from gateway import MEBIBYTE, PROXYING, REFUSING
+from gateway_rig import KEY, Load, Tables
+from gateway_servers import AMPLE, PEERS, Job, compare, request
+from report import wanted
 
-SECRET = "a secret for this benchmark alone"
-KEYS: dict[str, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey] = {
-    "RS256": rsa.generate_private_key(65537, 2048),
-    "ES256": ec.generate_private_key(ec.SECP256R1()),
-}
-IN_TURN = """
-local tokens, requests, sent = {%s}, {}, 0
-init = function()
-    for i, token in ipairs(tokens) do requests[i] = wrk.format(nil, nil, {Authorization = "Bearer " .. token}) end
-end
-request = function() sent = sent + 1; return requests[sent %% #requests + 1] end
-"""
-ALL_DIFFERENT = """
-local sent = 0
-request = function()
-    sent = sent + 1
-    return wrk.format(nil, nil, {Authorization = string.format("Bearer %s%%08d%s", sent)})
-end
-"""
+SECRET = "a-secret-for-this-benchmark-alone"
+USERS = 500
+Row = tuple[str, Job, Load, Sequence[str]]
 
 
-@dataclass(frozen=True)
-class Load:
-    """A wrk script, and one such request with the status that it must get afterwards."""
-
-    status: int
-    script: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
-    body: str | None = None
-
-
-def measure(server: Callable[[Setup], list[str]], load: Load, identity: Path | None = None) -> float:
-    with in_front_of_floor(server, load.status == 200, identity) as (setup, pid):
-        fetch(setup, load.headers, load.body)  # uses up a limit of one
-        cost = cost_per_request(setup, pid, load.script)
-        status, body = fetch(setup, load.headers, load.body)
-    if status != load.status:
-        raise SystemExit(f"The answer should be {load.status}, but is {status}: {body!r}")
-    return cost
-
-
-def tls_table(folder: Path) -> None:
+def tls_rows(folder: Path) -> Iterator[Row]:
     identity = folder / "identity.pem"
     options = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -addext subjectAltName=IP:127.0.0.1"
     command = ["openssl", "req", "-x509", *options.split(), "-keyout", "-"]
     identity.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
-    loads = {
-        "refusing a flood": Load(429),
-        "proxying admitted requests": Load(200),
-        "refusing, on a new connection each time": Load(429, 'wrk.headers["Connection"] = "close"'),
-    }
-    rows = []
-    for work, load in loads.items():
-        ours, theirs = alternate(
-            {"penstock": partial(measure, penstock, load, identity), "nginx": partial(measure, nginx, load, identity)}
-        ).values()
-        rows.append([work, ours, theirs, f"{theirs.median / ours.median:.2f}x"])
-    print_table("TLS 1.3, P-256: microseconds of server CPU per request", ["work", "Penstock", "nginx", "lead"], rows)
+    refusing, proxying = Job(0, identity=identity), Job(AMPLE, identity=identity)
+    flood, traffic = (replace(load, tls=True, connections=32) for load in (REFUSING, PROXYING))
+    once = replace(flood, requests=[request("Connection: close")], connections=1, reconnects=True)
+    yield "TLS: refusing a flood", refusing, flood, PEERS
+    yield "TLS: proxying admitted requests", proxying, traffic, PEERS
+    yield "TLS: downloads of 1 MiB", replace(proxying, answer_bytes=MEBIBYTE), replace(traffic, connections=4), PEERS
+    yield "TLS: a new connection for each request", refusing, once, PEERS
+    yield "TLS: a new connection that resumes a session", refusing, replace(once, resumes=True), PEERS
 
 
-def token(algorithm: str, user: int) -> str:
-    claims = {"sub": f"user-{user}", "iss": "https://id.example/", "exp": int(time.time()) + 3600, "scope": "buy sell"}
-    return jwt.encode(claims, KEYS.get(algorithm, SECRET), algorithm)  # type: ignore[arg-type]
+def signer(algorithm: str, folder: Path) -> tuple[object, str]:
+    """Returns what signs, and what the servers check with."""
+    if algorithm == "HS256":
+        return SECRET, SECRET
+    key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
+    key = rsa.generate_private_key(65537, 2048) if algorithm == "RS256" else ec.generate_private_key(ec.SECP256R1())
+    path = folder / f"{algorithm}.pem"
+    path.write_bytes(key.public_key().public_bytes(serialization.Encoding.PEM,
+                                                   serialization.PublicFormat.SubjectPublicKeyInfo))
+    return key, str(path)
 
 
-def bearers(status: int, tokens: list[str]) -> Load:
-    return Load(status, IN_TURN % ",".join(map(json.dumps, tokens)), {"Authorization": f"Bearer {tokens[0]}"})
+def token_rows(algorithm: str, folder: Path) -> Iterator[Row]:
+    """A forgery is a good token with eight characters of its signature changed. It gets a 401 or a 429."""
+    key, public = signer(algorithm, folder)
+    claims = {"iss": "https://id.example/", "exp": int(time.time()) + 3600, "scope": "buy sell"}
+    tokens = [jwt.encode({"sub": f"user-{user}", **claims}, key, algorithm)  # type: ignore[arg-type]
+              for user in range(USERS)]
+    good = [request(f"Authorization: Bearer {token}") for token in tokens]
+    forged = [request(f"Authorization: Bearer {tokens[0][:-20]}{KEY}{tokens[0][-12:]}")]
+    job = Job(AMPLE, "jwt.sub", token_key=(algorithm, public))
+    yield f"{algorithm}: proxying for {USERS} users", job, replace(PROXYING, requests=good), ["HAProxy"]
+    if algorithm == "RS256":
+        yield "RS256: refusing one user's flood", replace(job, rate=0), replace(REFUSING, requests=good[:1]), ["HAProxy"]
+    yield f"{algorithm}: forged tokens that all differ", job, Load(forged, refused="HTTP/1.1 4", keys=0), ["HAProxy"]
 
 
-def forgeries(algorithm: str, all_different: bool) -> Load:
-    """A good token with eight characters of its signature changed."""
-    good = token(algorithm, 0)
-    start, end = good[:-20], good[-12:]
-    load = bearers(401, [f"{start}00000000{end}"])
-    return Load(401, ALL_DIFFERENT % (start, end), load.headers) if all_different else load
-
-
-def order(lines: int) -> Load:
-    body = json.dumps({"lines": [{"sku": f"sku-{line}", "price": 12.5} for line in range(lines)], "account": "a-1"})
-    script = f'wrk.method = "POST"; wrk.headers["Content-Type"] = "application/json"; wrk.body = [=[{body}]=]'
-    return Load(429, script, {"Content-Type": "application/json"}, body)
-
-
-def compare(key: str, sections: str, loads: Mapping[str, Load]) -> dict[str, Figure]:
-    server = partial(penstock, key=key, sections=sections)
-    return alternate({work: partial(measure, server, load) for work, load in loads.items()})
-
-
-def identity_table(folder: Path) -> None:
-    form = (serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    (folder / "keys.pem").write_bytes(b"".join(key.public_key().public_bytes(*form) for key in KEYS.values()))
-    tokens = {
-        "proxying, no token": Load(200),
-        "proxying, RS256 tokens of 1,000 users": bearers(200, [token("RS256", user) for user in range(1000)]),
-        "refusing, no token": Load(429),
-        "refusing, one good RS256 token": bearers(429, [token("RS256", 0)]),
-        "refusing, one forged RS256 token": forgeries("RS256", all_different=False),
-        **{f"refusing, forged {name} tokens that all differ": forgeries(name, True) for name in ("HS256", *KEYS)},
-    }
-    bodies = {f"refusing by a field of {len(load.body or ''):,} bytes of JSON": load for load in map(order, (5, 2000))}
-    figures = compare("jwt.sub", f"jwt: {{secret: {SECRET}, key_file: {folder}/keys.pem}}", tokens)
-    figures |= compare("body.account", "", bodies)
-    print_table("JWT and body fields: microseconds of server CPU per request", ["work", "Penstock"], [*figures.items()])
+def body_rows() -> Iterator[Row]:
+    for lines in (5, 2000):
+        order = {"lines": [{"sku": f"sku-{line}", "price": 12.5} for line in range(lines)], "account": "a-1"}
+        body = json.dumps(order)
+        load = replace(REFUSING, requests=[request("Content-Type: application/json", body=body)], connections=16)
+        job = Job(0, "body.account", request_bytes=len(body))
+        yield f"refusing by a field of {len(body):,} bytes of JSON", job, load, ["HAProxy"]
 
 
 def run() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        tls_table(Path(folder))
-        identity_table(Path(folder))
+    tables = Tables("edge", "Requests with TLS, tokens or body fields", "They are measured as the gateway's other "
+                    "rows are. TLS is 1.3 with a P-256 certificate. Forged tokens all come from one address, so past "
+                    "its allowance Penstock refuses them unchecked.")
+    with tempfile.TemporaryDirectory() as name:
+        tokens = [token_rows(algorithm, Path(name)) for algorithm in ("HS256", "RS256", "ES256")]
+        for rows in (tls_rows(Path(name)), *tokens, body_rows()):
+            for work, job, load, peers in rows:
+                if wanted(work):
+                    tables.add(work, compare(job, load, peers), 1 if load.reconnects else None)
+    tables.publish()

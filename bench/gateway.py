@@ -1,225 +1,73 @@
-"""The gateway beside nginx's limit_req, HAProxy's stick table and a bare responder: server CPU per request.
+"""The gateway in plain HTTP, beside nginx, HAProxy and a responder that parses and decides nothing."""
 
-Each server has one core, and wrk has another, which it shares with the upstream. Every server limits by the client's
-address, logs nothing, keeps connections alive on both sides and adds X-Forwarded-For.
-"""
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-import http.client
-import os
-import re
-import shutil
-import socket
-import ssl
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from gateway_rig import ADMITTED_P99, CPU, KEY, THROUGHPUT, TURNS, Load, Tables
+from gateway_servers import ADMITTED, AMPLE, PEERS, REFUSED, Job, compare, request
+from report import OURS, ROUNDS, Table, Target, wanted
 
-from report import BUILD, Figure, against_target, alternate, print_table
-
-SECONDS = 1
-FLOOR = BUILD / "bench" / "gateway_floor"
-SERVER_CORE, CLIENT_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
-PIPELINE_SCRIPT = """
-init = function() batch = string.rep(wrk.format(), %d) end
-request = function() return batch end
-"""
+MEBIBYTE = 1 << 20
+REFUSING, PROXYING = Load([request()], refused=REFUSED), Load([request()], admitted=ADMITTED)
+BROWSER = request(
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0.0.0 Safari/537.36",
+    "Accept: application/json, text/plain, */*", "Accept-Encoding: gzip, deflate, br, zstd", "Connection: keep-alive",
+    "Accept-Language: en-GB,en;q=0.9", "Referer: https://shop.example/sale/spring?page=2", "Sec-Fetch-Dest: empty",
+    "Sec-Fetch-Mode: cors", "Sec-Fetch-Site: same-origin", 'sec-ch-ua: "Chromium";v="131", "Not_A Brand";v="24"',
+    f"Cookie: session={'5f3a' * 16}; theme=dark; consent={'1a' * 40}", target="/api/items/sku-42?fields=price,stock")
 
 
-@dataclass(frozen=True)
-class Setup:
-    folder: Path
-    port: int
-    upstream_port: int
-    admit: bool  # the limit is far above the load; else it is one request a minute
-    identity: Path | None = None  # a certificate with its key, to speak TLS with
-
-    def write(self, name: str, text: str) -> str:
-        path = self.folder / name
-        path.write_text(text)
-        return str(path)
-
-
-def system_program(name: str) -> str:
-    return shutil.which(name) or f"/usr/sbin/{name}"
+def add_targets(tables: Tables) -> None:
+    for work, load, target in [("refusing a flood", REFUSING, 1),
+                               ("refusing a flood, 16 requests pipelined", replace(REFUSING, depth=16), 5),
+                               ("proxying admitted requests", PROXYING, 1.2)]:
+        if not wanted(work):
+            continue
+        peers = PEERS if load.admitted else (*PEERS, "floor")
+        figures = compare(Job(AMPLE if load.admitted else 0), load, peers, TURNS + ROUNDS * (load.depth == 1), True)
+        tables.add(work, figures, target)
+        if load is REFUSING:
+            tables.cpu.add_ratio(work, "cost over the floor", figures[CPU][OURS] / figures[CPU]["floor"],
+                                 Target(1.1, at_most=True))
 
 
-def penstock(setup: Setup, key: str = "ip", sections: str = "") -> list[str]:
-    tls = f", tls: {{certificate: {setup.identity}}}" if setup.identity else ""
-    rules = f"""
-workers: 1
-gateway: {{listen: "127.0.0.1:{setup.port}", upstream: "http://127.0.0.1:{setup.upstream_port}"{tls}}}
-{sections}
-rules:
-  - {{name: per-ip, key: [{key}], algorithm: token-bucket, rate: {"1000000/s" if setup.admit else "1/min"}}}
-"""
-    return [str(BUILD / "penstock"), "serve", setup.write("rules.yaml", rules)]
+def other_rows() -> Iterator[tuple[str, Job, Load, Sequence[str]]]:
+    by_user = [request(f"X-User: {KEY}")]
+    for verb, job, load in [("refusing", Job(0), REFUSING), ("proxying", Job(AMPLE), PROXYING)]:
+        many = replace(job, key="header.x-user"), replace(load, requests=by_user, keys=100_000 if job.rate else 10_000)
+        yield f"{verb} a browser's requests of {len(BROWSER)} bytes", job, replace(load, requests=[BROWSER]), PEERS
+        yield f"{verb}, {many[1].keys:,} keys", *many, PEERS
+        yield f"{verb}, leaky bucket", replace(job, algorithm="leaky-bucket"), load, ["nginx"]
+        yield f"{verb}, sliding window", replace(job, algorithm="sliding-window"), load, ["HAProxy"]
+        yield f"{verb}, fixed window", replace(job, algorithm="fixed-window"), load, []
+        yield f"{verb}, 5 rules", replace(job, rules=5), load, ["nginx"]
+        yield f"{verb}, 1,000 rules of which 3 match", replace(job, rules=3, other_rules=997), load, ["nginx"]
+    yield "proxying ever-new keys", Job(AMPLE, "header.x-user"), replace(PROXYING, requests=by_user, keys=0), PEERS
+    few = replace(PROXYING, connections=4)
+    yield "proxying downloads of 1 MiB", Job(AMPLE, answer_bytes=MEBIBYTE), few, PEERS
+    upload = replace(few, requests=[request(body="x" * MEBIBYTE)])
+    yield "proxying uploads of 1 MiB", Job(AMPLE, request_bytes=MEBIBYTE), upload, PEERS
 
 
-def nginx(setup: Setup) -> list[str]:
-    temporary = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
-    tls = f"ssl; ssl_protocols TLSv1.3; ssl_certificate {setup.identity}; ssl_certificate_key {setup.identity}"
-    config = f"""
-daemon off; master_process off; pid nginx.pid; error_log stderr crit;
-events {{ worker_connections 1024; }}
-http {{
-    {temporary}
-    access_log off; keepalive_requests 1000000000; server_tokens off;
-    limit_req_zone $binary_remote_addr zone=per_ip:10m rate={"1000000r/s" if setup.admit else "1r/m"};
-    limit_req_status 429; limit_req_log_level info;
-    upstream shop {{ server 127.0.0.1:{setup.upstream_port}; keepalive 128; keepalive_requests 1000000000; }}
-    server {{
-        listen 127.0.0.1:{setup.port} {tls if setup.identity else ""};
-        location / {{
-            limit_req zone=per_ip {"burst=1000000 nodelay" if setup.admit else ""};
-            proxy_pass http://shop; proxy_http_version 1.1; proxy_set_header Connection "";
-            proxy_set_header X-Forwarded-For $remote_addr;
-        }}
-    }}
-}}
-"""
-    return [system_program("nginx"), "-p", str(setup.folder), "-c", setup.write("nginx.conf", config)]
-
-
-def haproxy(setup: Setup) -> list[str]:
-    config = f"""
-global
-    nbthread 1
-    maxconn 2000  # with much less, its cap on idle upstream connections makes it close them
-defaults
-    mode http
-    timeout connect 5s
-    timeout client 30s
-    timeout server 30s
-listen shop
-    bind 127.0.0.1:{setup.port}
-    stick-table type ip size 100k expire 2m store http_req_rate({"1s" if setup.admit else "1m"})
-    http-request track-sc0 src
-    acl over sc_http_req_rate(0) gt {1000000 if setup.admit else 1}
-    http-request return status 429 content-type text/plain string "Too many requests" if over
-    option forwardfor
-    http-reuse always
-    server shop 127.0.0.1:{setup.upstream_port}
-"""
-    return [system_program("haproxy"), "-db", "-f", setup.write("haproxy.cfg", config)]
-
-
-def floor(setup: Setup) -> list[str]:
-    return [str(FLOOR), str(setup.port), "200" if setup.admit else "429"]
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def fetch(setup: Setup, headers: dict[str, str] | None = None, body: str | None = None) -> tuple[int, bytes]:
-    connection = http.client.HTTPConnection("127.0.0.1", setup.port, timeout=5)
-    if setup.identity:
-        context = ssl.create_default_context(cafile=setup.identity)
-        connection = http.client.HTTPSConnection("127.0.0.1", setup.port, timeout=5, context=context)
-    try:
-        connection.request("POST" if body else "GET", "/", body, headers or {})
-        response = connection.getresponse()
-        return response.status, response.read()
-    finally:
-        connection.close()
-
-
-@contextmanager
-def serving(command: list[str], core: int, setup: Setup) -> Iterator[int]:
-    """Yields the server's process id, once it has answered one request."""
-    with tempfile.TemporaryFile("w+") as log:
-        with subprocess.Popen(["taskset", "-c", str(core), *command], stdout=log, stderr=log) as server:
-            try:
-                deadline = time.monotonic() + 10
-                while not answers(setup):
-                    if server.poll() is not None or time.monotonic() > deadline:
-                        log.seek(0)
-                        raise SystemExit(f"{command[0]} did not start:\n{log.read()}")
-                    time.sleep(0.01)
-                yield server.pid
-            finally:
-                server.kill()
-
-
-def answers(setup: Setup) -> bool:
-    try:
-        fetch(setup)
-    except ConnectionError:
-        return False
-    return True
-
-
-def cpu_microseconds(pid: int) -> float:
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1000
-
-
-def load(setup: Setup, script: str) -> int:
-    """Returns how many requests wrk made, having checked that all were admitted, or all refused."""
-    url = f"{'https' if setup.identity else 'http'}://127.0.0.1:{setup.port}/"
-    command = ["wrk", "-t1", "-c64", f"-d{SECONDS}s", "-s", setup.write("load.lua", script), url]
-    report = subprocess.check_output(["taskset", "-c", str(CLIENT_CORE), *command], text=True)
-    requests = sum(map(int, re.findall(r"(\d+) requests in", report)))
-    refusals = sum(map(int, re.findall(r"Non-2xx or 3xx responses: (\d+)", report)))
-    if not requests or refusals != (0 if setup.admit else requests) or "Socket errors" in report:
-        raise SystemExit(f"These are not the expected answers:\n{report}")
-    return requests
-
-
-@contextmanager
-def in_front_of_floor(
-    server: Callable[[Setup], list[str]], admit: bool, identity: Path | None = None
-) -> Iterator[tuple[Setup, int]]:
-    """Yields the server's set-up and its process id."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        upstream = Setup(folder, free_port(), 0, admit=True)
-        stack.enter_context(serving(floor(upstream), CLIENT_CORE, upstream))
-        setup = Setup(folder, free_port(), upstream.port, admit, identity)
-        yield setup, stack.enter_context(serving(server(setup), SERVER_CORE, setup))
-
-
-def cost_per_request(setup: Setup, pid: int, script: str) -> float:
-    before = cpu_microseconds(pid)
-    requests = load(setup, script)
-    return (cpu_microseconds(pid) - before) / requests
-
-
-def measure(server: Callable[[Setup], list[str]], admit: bool, depth: int) -> float:
-    with in_front_of_floor(server, admit) as (setup, pid):
-        cost = cost_per_request(setup, pid, PIPELINE_SCRIPT % depth if depth > 1 else "")
-        answer = fetch(setup)
-    if answer != (200, b"floor\n") if admit else answer[0] != 429:
-        raise SystemExit(f"{server.__name__} gave an unexpected answer: {answer}")
-    return cost
-
-
-def compare(admit: bool, depth: int) -> dict[str, Figure]:
-    servers = [penstock, nginx, haproxy] + ([] if admit else [floor])
-    return alternate({server.__name__: partial(measure, server, admit, depth) for server in servers})
-
-
-def row(work: str, figures: dict[str, Figure], target: float) -> list[object]:
-    lead = min(figures["nginx"].median, figures["haproxy"].median) / figures["penstock"].median
-    cells = [figures.get(name, "-") for name in ("penstock", "nginx", "haproxy", "floor")]
-    return [work, *cells, against_target(lead, target)]
+def publish_overload() -> None:
+    work = "admitted requests' p99, at 1,000 times the limit"
+    table = Table("gateway-overload", "A limit of 100 a second is offered 100,000, on 64 connections. Each request is "
+                                      "timed from when it was due.")
+    if wanted(work):
+        figures = compare(Job(100), Load([request()], ADMITTED, REFUSED, rate=100_000, milliseconds=500))
+        for measure in (ADMITTED_P99, THROUGHPUT):
+            table.add(work, measure, figures[measure])
+        table.add_lead(work, ADMITTED_P99, PEERS, target=1)
+    table.publish()
 
 
 def run() -> None:
-    if SERVER_CORE == CLIENT_CORE:
-        raise SystemExit("The HTTP table needs two cores.")
-    flood = compare(admit=False, depth=1)
-    rows = [
-        row("refusing a flood", flood, 1),
-        row("the same, 16 requests pipelined", compare(admit=False, depth=16), 5),
-        row("proxying admitted requests", compare(admit=True, depth=1), 1.2),
-    ]
-    header = ["work", "Penstock", "nginx", "HAProxy", "floor", "lead over the better peer"]
-    print_table("HTTP: microseconds of server CPU per request (one server core, wrk -c64 on another)", header, rows)
-    cost = flood["penstock"].median / flood["floor"].median
-    print(f"\nRefusing a flood costs {cost:.2f}x the floor, target 1.1x at most: {'met' if cost <= 1.1 else 'missed'}")
+    tables = Tables("gateway", "Requests to the gateway", "The server has one core. The load, on 64 connections, shares "
+                    "the other with the upstream; it is wrk in the rows that have a target. Unless a row says "
+                    "otherwise there is one token bucket, by address.")
+    add_targets(tables)
+    for work, job, load, peers in other_rows():
+        if wanted(work):
+            tables.add(work, compare(job, load, peers))
+    tables.publish()
+    publish_overload()

@@ -1,40 +1,58 @@
-/* Usage: gateway_floor PORT STATUS
+/* Usage: gateway_floor PORT STATUS REQUEST_BODY_BYTES ANSWER_BODY_BYTES
  * The least that an HTTP server can do: find where each request ends, and send one fixed answer for it. What it costs
  * is the kernel's TCP. It also serves as the upstream. */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define SOCKETS_MAX 4096
 #define READ_BYTES 4096
-#define ANSWER_BYTES_MAX 128
+#define ANSWERS_BYTES (2 << 20)
 
-static char answers[READ_BYTES / 2 * ANSWER_BYTES_MAX];
-static size_t answer_bytes;
-static size_t line_bytes[SOCKETS_MAX]; /* of the line that each connection is in the middle of */
+static char answers[ANSWERS_BYTES]; /* the one answer, over and over */
+static size_t answer_bytes, request_body_bytes;
+static struct progress {
+	size_t line_bytes; /* of the line that the connection is in the middle of */
+	size_t body_left;
+} progresses[SOCKETS_MAX];
 
-static size_t count_blank_lines(const char *at, const char *end, size_t *pending)
+static size_t count_requests(const char *at, const char *end, struct progress *progress)
 {
 	size_t count = 0;
-	for (const char *newline; (newline = memchr(at, '\n', (size_t)(end - at))); at = newline + 1) {
-		count += *pending + (size_t)(newline - at) == 1;
-		*pending = 0;
+	for (const char *newline; (newline = memchr(at, '\n', (size_t)(end - at))); progress->line_bytes = 0) {
+		const bool is_blank = progress->line_bytes + (size_t)(newline - at) == 1;
+		at = newline + 1;
+		if (!is_blank)
+			continue;
+		const size_t here = MIN(request_body_bytes, (size_t)(end - at));
+		progress->body_left = request_body_bytes - here;
+		count += !progress->body_left;
+		at += here;
 	}
-	*pending += (size_t)(end - at);
+	progress->line_bytes += (size_t)(end - at);
 	return count;
 }
 
 static void serve(int client)
 {
 	char input[READ_BYTES];
-	const ssize_t length = recv(client, input, sizeof input, 0);
-	const size_t owed =
-	        length > 0 ? answer_bytes * count_blank_lines(input, input + length, &line_bytes[client]) : 0;
-	if (length <= 0 || (owed && send(client, answers, owed, MSG_NOSIGNAL) != (ssize_t)owed))
+	struct progress *progress = &progresses[client];
+	const ssize_t length = progress->body_left
+	                               ? recv(client, answers, progress->body_left, MSG_TRUNC) /* only drops them */
+	                               : recv(client, input, sizeof input, 0);
+	size_t owed = 0;
+	if (length > 0 && progress->body_left)
+		owed = (progress->body_left -= (size_t)length) ? 0 : answer_bytes;
+	else if (length > 0)
+		owed = answer_bytes * count_requests(input, input + length, progress);
+	if (length <= 0 || owed > sizeof answers ||
+	    (owed && send(client, answers, owed, MSG_NOSIGNAL) != (ssize_t)owed))
 		close(client);
 }
 
@@ -45,7 +63,7 @@ static void watch(int poller, int socket)
 		perror("gateway_floor");
 		exit(1);
 	}
-	line_bytes[socket] = 0;
+	progresses[socket] = (struct progress){ 0 };
 }
 
 static int listen_on(uint16_t port)
@@ -61,11 +79,17 @@ static int listen_on(uint16_t port)
 
 int main(int argc, char **argv)
 {
-	if (argc != 3)
+	if (argc != 5)
 		return 2;
-	answer_bytes = (size_t)snprintf(
-	        answers, ANSWER_BYTES_MAX,
-	        "HTTP/1.1 %.3s Fixed\r\nContent-Type: text/plain\r\nContent-Length: 6\r\n\r\nfloor\n", argv[2]);
+	request_body_bytes = strtoul(argv[3], NULL, 10);
+	answer_bytes = strtoul(argv[4], NULL, 10);
+	memset(answers, 'x', sizeof answers);
+	char head[128];
+	const int head_bytes = snprintf(
+	        head, sizeof head, "HTTP/1.1 %.3s Fixed\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n\r\n",
+	        argv[2], answer_bytes);
+	memcpy(answers, head, (size_t)head_bytes);
+	answer_bytes += (size_t)head_bytes;
 	for (size_t i = answer_bytes; i < sizeof answers; i++)
 		answers[i] = answers[i - answer_bytes];
 

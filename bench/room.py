@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gateway import SERVER_CORE, Setup, cpu_microseconds, free_port, serving
+from gateway_rig import SERVER_CORE, cpu_microseconds, free_port, serving
+from gateway_servers import Place
 from redis import Server, started
 from report import BUILD, OURS, ROUNDS, Figure, Measure, Table, wanted
 
@@ -58,7 +59,7 @@ def add_costs(table: Table, work: str, whose: str, cpu: list[Figure], bytes_each
 
 def measure(table: Table, work: str, visitors: int, store: Server | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        setup = Setup(Path(folder), free_port(), free_port(), admit=False)
+        setup = Place(Path(folder), free_port(), free_port())
         rules = setup.write("rules.yaml", f"""
 workers: 1
 state_file: none
@@ -66,7 +67,7 @@ gateway: {{listen: "127.0.0.1:{setup.port}", upstream: "http://127.0.0.1:{setup.
 {f'redis: {{url: "redis://127.0.0.1:{store.port}", timeout: 5s}}' if store else ""}
 rules: [{{name: door, algorithm: token-bucket, rate: 1/h, on_refuse: {{waiting_room: true}}}}]
 """)
-        with serving([str(BUILD / "penstock"), "serve", rules], SERVER_CORE, setup) as pid:
+        with serving([str(BUILD / "penstock"), "serve", rules], SERVER_CORE, setup.port) as pid:
             resident, stored = resident_bytes(pid), store.used_bytes() if store else 0
             spent, waiting = fill(setup.port, [pid, store.pid] if store else [pid], visitors)
             if waiting < visitors - 1:

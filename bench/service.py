@@ -1,158 +1,134 @@
-"""The decision service beside a minimal GCRA script on Redis. Each server has one core, and its client another."""
+"""The decision service, by RESP, HTTP and gRPC, beside a minimal GCRA script on Redis."""
 
-import re
-import socket
+import random
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import sha1
 from pathlib import Path
 
-import redis as shared
-from gateway import CLIENT_CORE, SERVER_CORE, cpu_microseconds, free_port
-from report import BUILD, Figure, against_target, alternate, print_table
+from gateway_rig import KEY, SERVER_CORE, TURNS, Client, Figures, Load, Tables, Turn, free_port, serving
+from gateway_servers import ADMITTED, REFUSED, request, rule_list
+from redis import BASELINE, PROGRAM
+from report import BUILD, OURS, ROUNDS, Measure, alternate_measures, wanted
 
-KEYS = 100_000
-PIPELINED = ("-P", "32", "-c", "8")
-# The same limit as the script's: one every 6 seconds, and 100 at once.
-RULES = """
-workers: 1
-{door}: {{listen: "127.0.0.1:{port}"}}
-rules: [{{name: per-user, key: [user], algorithm: token-bucket, rate: {rate}, capacity: {capacity}}}]
-"""
-WRK_SCRIPT = """
-local requests, turn = {}, 0
-init = function()
-  for index = 1, %(keys)d / %(batch)d do
-    local items = {}
-    for item = 1, %(batch)d do items[item] = '{"attributes":{"user":"u' .. math.random(%(keys)d) .. '"}}' end
-    local body = #items > 1 and "[" .. table.concat(items, ",") .. "]" or items[1]
-    requests[index] = wrk.format("POST", "/v1/check", nil, body)
-  end
-end
-request = function()
-  turn = turn %% #requests + 1
-  return requests[turn]
-end
-"""
-GRPC_MESSAGE = b"\x0a\x04shop\x12\x0c\x0a\x0a\x0a\x04user\x12\x02u1"
+KEYS, SAVED_KEYS = 100_000, 1_000_000
+SAVE_SECONDS = 4  # Penstock saves at least this often
+DOORS = {"resp": "resp", "http": "api", "grpc": "envoy"}
 
 
 @dataclass(frozen=True)
-class Target:
-    port: int
-    folder: Path
+class Row:
+    """The limit is one every 6 seconds: with room for 10,000 at once if the load expects admissions, else for one."""
+
+    work: str
+    load: Load
+    algorithm: str = "token-bucket"
+    rules: int = 1
+    other_rules: int = 0
+    has_peer: bool = True  # the script, with as many connections and as many decisions in flight on each
+    target: float | None = None
+    saves: bool = False
 
 
-@dataclass(frozen=True)
-class Load:
-    decisions: int
-    per_second: float
-
-
-def run_client(*command: str) -> str:
-    return subprocess.check_output(["taskset", "-c", str(CLIENT_CORE), *command], text=True)
-
-
-def figure_in(report: str, pattern: str) -> float:
-    found = re.search(pattern, report)
-    if not found:
-        raise SystemExit(f"These are not the expected answers:\n{report}")
-    return float(found[1])
-
-
-def redis_benchmark(count: int, options: tuple[str, ...], call: tuple[str, ...], target: Target) -> Load:
-    """It stops at the first reply that is an error."""
-    report = run_client("redis-benchmark", "-p", str(target.port), "--csv", "-r", str(KEYS), "-n", str(count),
-                        *options, *call)
-    return Load(count, figure_in(report, r'","([\d.]+)"'))
-
-
-def wrk(batch: int, target: Target) -> Load:
-    script = target.folder / "load.lua"
-    script.write_text(WRK_SCRIPT % {"keys": KEYS, "batch": batch})
-    report = run_client("wrk", "-t1", "-c64", "-d1s", "-s", str(script), f"http://127.0.0.1:{target.port}/")
-    if "Non-2xx" in report or "Socket errors" in report:
-        raise SystemExit(f"These are not the expected answers:\n{report}")
-    return Load(batch * int(figure_in(report, r"(\d+) requests in")), batch * figure_in(report, r"sec:\s+([\d.]+)"))
-
-
-def h2load(target: Target) -> Load:
-    count, body = 200_000, target.folder / "message"
-    body.write_bytes(len(GRPC_MESSAGE).to_bytes(5, "big") + GRPC_MESSAGE)
-    url = f"http://127.0.0.1:{target.port}/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
-    report = run_client("h2load", "-n", str(count), "-c", "4", "-m", "32", "-d", str(body),
-                        "-H", "content-type: application/grpc", "-H", "te: trailers", url)
-    figure_in(report, rf"({count}) succeeded(?s:.*)\([1-9]\d{{6,}}\) data")  # an error would have no message
-    return Load(count, figure_in(report, r"([\d.]+) req/s"))
+def command(*words: object) -> str:
+    return f"*{len(words)}\r\n" + "".join(f"${len(str(word))}\r\n{word}\r\n" for word in words)
 
 
 @contextmanager
-def serving(command: Callable[[Target], list[str]]) -> Iterator[tuple[Target, int]]:
-    with tempfile.TemporaryDirectory() as folder:
-        target = Target(free_port(), Path(folder))
-        with subprocess.Popen(["taskset", "-c", str(SERVER_CORE), *command(target)], cwd=folder,
-                              stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-            try:
-                while server.poll() is None and not is_listening(target.port):
-                    time.sleep(0.01)
-                yield target, server.pid
-            finally:
-                server.kill()
+def penstock(row: Row, folder: Path) -> Iterator[Client]:
+    port, room = free_port(), 10_000 if row.load.admitted else 1
+    limit = f"rate: 10/min, capacity: {room}" if row.algorithm.endswith("bucket") else f"rate: {room}/day"
+    (folder / "rules.yaml").write_text(f"""
+workers: 1
+state_file: {folder}/state
+{DOORS[row.load.protocol]}: {{listen: "127.0.0.1:{port}"}}
+{rule_list("user", f"algorithm: {row.algorithm}, {limit}", row.rules, row.other_rules, "item")}""")
+    with serving([BUILD / "penstock", "serve", folder / "rules.yaml"], SERVER_CORE, port) as pid:
+        client = Client(row.load, port, pid)
+        if row.load.refused:
+            client.visit_keys(1, admitted={"resp": CHECKS, "http": POSTS, "grpc": CALLS}[row.load.protocol].admitted)
+        if row.saves:
+            Client(PIPELINED, port, pid).visit_keys(SAVED_KEYS, CHECKS.admitted)
+        yield client
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@contextmanager
+def redis(row: Row, folder: Path) -> Iterator[Client]:
+    port, room = free_port(), 10_000 if row.load.admitted else 1
+    call = command("EVALSHA", sha1(BASELINE.encode()).hexdigest(), 1, KEY, 6_000_000, room * 6_000_000)
+    load = replace(row.load, requests=[call], protocol="resp", depth=row.load.depth * row.load.decisions, decisions=1,
+                   admitted=":1", refused=":0" if row.load.refused else "")
+    options = ["--bind", "127.0.0.1", "--port", port, "--dir", folder, "--enable-debug-command", "local",
+               "--save", *([SAVE_SECONDS - 1, 1] if row.saves else [""])]
+    with serving([PROGRAM, *options], SERVER_CORE, port) as pid:
+        for words in [["SCRIPT", "LOAD", BASELINE], ["DEBUG", "POPULATE", str(SAVED_KEYS * row.saves)]]:
+            subprocess.run(["redis-cli", "-e", "-p", str(port), *words], check=True, capture_output=True)
+        yield Client(load, port, pid)
 
 
-def penstock(door: str, target: Target) -> list[str]:
-    rate, capacity = ("1000000/s", 10**9) if door == "envoy" else ("10/min", 100)
-    text = RULES.format(door=door, port=target.port, rate=rate, capacity=capacity)
-    (target.folder / "rules.yaml").write_text(text)
-    return [str(BUILD / "penstock"), "serve", "rules.yaml"]
+def compare(row: Row) -> Figures:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        contenders: dict[str, Turn] = {OURS: stack.enter_context(penstock(row, folder))}
+        if row.has_peer:
+            contenders["Redis script"] = stack.enter_context(redis(row, folder))
+        return alternate_measures(contenders, TURNS)
 
 
-def redis(target: Target) -> list[str]:
-    return [shared.PROGRAM, "--bind", "127.0.0.1", "--port", str(target.port), "--save", ""]
+def compare_while_saving(row: Row) -> Figures:
+    """Each turn has a server of its own, since one that saves would disturb the other's turn."""
+    def turn(server: Callable[[Row, Path], AbstractContextManager[Client]], name: str) -> dict[Measure, float]:
+        with tempfile.TemporaryDirectory() as folder, server(row, Path(folder)) as client:
+            saved = Path(folder) / name
+            before = saved.exists() and saved.stat().st_mtime_ns
+            figures = client()
+            if before == (saved.exists() and saved.stat().st_mtime_ns):
+                raise SystemExit(f"{name} was not saved during the turn.")
+            return figures
+    turns = {OURS: partial(turn, penstock, "state"), "Redis script": partial(turn, redis, "dump.rdb")}
+    return alternate_measures(turns, max(ROUNDS // 3, 1))
 
 
-def script_calls(count: int, options: tuple[str, ...], target: Target) -> Load:
-    digest = run_client("redis-cli", "-p", str(target.port), "SCRIPT", "LOAD", shared.BASELINE).strip()
-    return redis_benchmark(count, options, ("EVALSHA", digest, "1", "u__rand_int__", "6000000", "600000000"), target)
+ITEM = f'{{"attributes":{{"user":"{KEY}"}}}}'
+CHECKS = Load([command("PENSTOCK.CHECK", 1, "user", KEY)], "*6\r\n+allow", protocol="resp", keys=KEYS)
+PIPELINED = replace(CHECKS, connections=8, depth=32)
+POSTS = Load([request(target="/v1/check", body=ITEM)], ADMITTED, keys=KEYS)
+CALLS = Load([f"\x0a\x04shop\x12\x12\x0a\x10\x0a\x04user\x12\x08{KEY}"], "\x08\x01", protocol="grpc", keys=KEYS)
 
 
-def measure(server: Callable[[Target], list[str]], client: Callable[[Target], Load], costs: list[float]) -> float:
-    """Returns decisions per second as the client saw them, and adds the server's CPU for each to `costs`."""
-    with serving(server) as (target, pid):
-        before = cpu_microseconds(pid)
-        load = client(target)
-        costs.append((cpu_microseconds(pid) - before) / load.decisions)
-    return load.per_second
+def rows() -> Iterator[Row]:
+    throttles = replace(PIPELINED, requests=[command("CL.THROTTLE", KEY, 9999, 10, 60)], admitted="*5\r\n:0")
+    yield Row("PENSTOCK.CHECK, 32 pipelined", PIPELINED, target=5)
+    yield Row("CL.THROTTLE, 32 pipelined", throttles, target=5)
+    for algorithm in ("leaky-bucket", "sliding-window", "fixed-window"):
+        yield Row(f"RESP, 32 pipelined: {algorithm.replace('-', ' ')}", PIPELINED, algorithm, has_peer=False)
+    yield Row("RESP, 32 pipelined: 5 rules", PIPELINED, rules=5, has_peer=False)
+    yield Row("RESP, 32 pipelined: 1,000 rules of which 3 match", PIPELINED, rules=3, other_rules=997, has_peer=False)
+    yield Row("RESP, 32 pipelined: refusing one key", replace(PIPELINED, admitted="", refused="*6\r\n+deny", keys=1))
+    yield Row("RESP, 32 pipelined: ever-new keys, so the table grows", replace(PIPELINED, keys=0))
+    yield Row("RESP, not pipelined", CHECKS)
+    yield Row(f"RESP, not pipelined, while {SAVED_KEYS:,} keys are saved",
+              replace(CHECKS, milliseconds=SAVE_SECONDS * 1000 + 500), saves=True)
+    yield Row("HTTP API, one a request", POSTS)
+    yield Row("HTTP API, refusing one key", replace(POSTS, admitted="", refused=REFUSED, keys=1))
+    batches = [request(target="/v1/check", body=f"[{','.join(ITEM.replace(KEY, f'{key:08}') for key in keys)}]")
+               for keys in zip(*[iter(random.sample(range(KEYS), KEYS // 2))] * 32)]
+    yield Row("HTTP API, batches of 32", replace(POSTS, requests=batches, connections=8, decisions=32))
+    yield Row("gRPC, one at a time on each connection", CALLS)
+    yield Row("gRPC, 32 at a time on each connection", replace(CALLS, connections=8, depth=32))
+    yield Row("gRPC, 32 at a time: refusing one key",
+              replace(CALLS, connections=8, depth=32, admitted="", refused="\x08\x02", keys=1))
 
 
 def run() -> None:
-    check = ("PENSTOCK.CHECK", "1", "user", "u__rand_int__")
-    throttle = ("CL.THROTTLE", "u__rand_int__", "99", "10", "60")
-    resp, api = partial(penstock, "resp"), partial(penstock, "api")
-    cases: dict[str, tuple[Callable[[Target], list[str]], Callable[[Target], Load]]] = {
-        "a GCRA script on Redis, 32 pipelined": (redis, partial(script_calls, 2 * KEYS, PIPELINED)),
-        "PENSTOCK.CHECK, 32 pipelined": (resp, partial(redis_benchmark, 16 * KEYS, PIPELINED, check)),
-        "CL.THROTTLE, 32 pipelined": (resp, partial(redis_benchmark, 16 * KEYS, PIPELINED, throttle)),
-        "the script, not pipelined": (redis, partial(script_calls, KEYS // 2, ())),
-        "PENSTOCK.CHECK, not pipelined": (resp, partial(redis_benchmark, KEYS, (), check)),
-        "HTTP API, one a request": (api, partial(wrk, 1)),
-        "HTTP API, batches of 32": (api, partial(wrk, 32)),
-        "gRPC, 128 in flight, one key": (partial(penstock, "envoy"), h2load),
-    }
-    costs: dict[str, list[float]] = {name: [] for name in cases}
-    rates = alternate({name: partial(measure, *case, costs[name]) for name, case in cases.items()})
-    baseline = next(iter(rates.values())).median
-    rows = [[name, rate, Figure(costs[name]),
-             against_target(rate.median / baseline, 5) if name.startswith(("PENSTOCK.CHECK, 32", "CL."))
-             else f"{rate.median / baseline:.2f}x"] for name, rate in rates.items()]
-    print_table("The decision service: one server core, 100,000 keys",
-                ["way in", "decisions/s", "server CPU each (us)", "against the pipelined script"], rows)
+    tables = Tables("service", "Decisions of the service", "The server has one core and the load another, with 64 "
+                    f"connections, or 8 that pipeline. Unless a row says otherwise there are {KEYS:,} keys and one token "
+                    "bucket, and all are admitted. Redis's CPU leaves out the process that it forks to save.")
+    for row in rows():
+        if wanted(row.work):
+            tables.add(row.work, (compare_while_saving if row.saves else compare)(row), row.target)
+    tables.publish()
