@@ -247,8 +247,12 @@ int main(int argc, char **argv)
 	read_requests();
 	srand48(wall_ns());
 	poller = epoll_create1(0);
-	if (plan.tls && (tls = SSL_CTX_new(TLS_client_method())))
+	if (plan.tls && (tls = SSL_CTX_new(TLS_client_method()))) {
 		SSL_CTX_clear_mode(tls, SSL_MODE_AUTO_RETRY);
+		/* What browsers choose, whatever this system prefers. */
+		SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256");
+		SSL_CTX_set1_groups_list(tls, "X25519");
+	}
 	for (; idle_count < (size_t)plan.connections; idle_count++)
 		open_connection(idle[idle_count] = &connections[idle_count]);
 	run_for(WARM_UP_NS);

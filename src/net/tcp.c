@@ -1,14 +1,16 @@
 /* libuv only reports readiness here. Its streams would raise SIGPIPE in a host program, allocate for each queued
- * write, and go through read() and write(), which cost more than recv() and send(). */
+ * write, and go through read() and write(), which cost more than recv() and send(). Those two are called by number,
+ * since libc's make each call a point of thread cancellation, with two atomic operations. */
 #include "net/tcp.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#define READ_SIZE 65536
+#define READ_SIZE (256 << 10)
 
 struct tcp {
 	struct transport transport;
@@ -69,8 +71,9 @@ static bool enqueue(struct tcp *tcp, const char *bytes, size_t length)
 static size_t send_parts(struct tcp *tcp, const struct iovec *parts, size_t count)
 {
 	const struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
-	const ssize_t sent = count == 1 ? send(tcp->socket, parts->iov_base, parts->iov_len, MSG_NOSIGNAL)
-	                                : sendmsg(tcp->socket, &message, MSG_NOSIGNAL);
+	const ssize_t sent =
+	        count == 1 ? syscall(SYS_sendto, tcp->socket, parts->iov_base, parts->iov_len, MSG_NOSIGNAL, NULL, 0)
+	                   : sendmsg(tcp->socket, &message, MSG_NOSIGNAL);
 	if (sent < 0 && errno != EAGAIN && errno != EINTR)
 		tcp->write_error = -errno;
 	return sent < 0 ? 0 : (size_t)sent;
@@ -117,7 +120,7 @@ static void end(struct tcp *tcp, int error)
 static void receive(struct tcp *tcp)
 {
 	char bytes[READ_SIZE];
-	const ssize_t length = recv(tcp->socket, bytes, sizeof(bytes), 0);
+	const ssize_t length = syscall(SYS_recvfrom, tcp->socket, bytes, sizeof(bytes), 0, NULL, NULL);
 	if (length > 0)
 		tcp->transport.events->received(tcp->transport.owner, bytes, (size_t)length);
 	else if (length == 0)

@@ -13,6 +13,12 @@
 
 #define RECORD_SIZE SSL3_RT_MAX_PLAIN_LENGTH
 
+/* Records that go out in one system call. */
+struct batch {
+	size_t length;
+	char bytes[8 * SSL3_RT_MAX_PACKET_SIZE];
+};
+
 struct tls {
 	struct transport transport;
 	struct transport *lower;
@@ -20,7 +26,8 @@ struct tls {
 	SSL *ssl;
 	const char *input; /* what is left of the lower transport's delivery */
 	size_t input_length;
-	char *early; /* written before the handshake ended */
+	struct batch *batch; /* during a long write */
+	char *early;         /* written before the handshake ended */
 	size_t early_length, early_capacity;
 	char *subject; /* made when it is first asked for */
 	bool established, paused, shutting_down, broken, ended, closed;
@@ -42,13 +49,27 @@ static int wire_read(BIO *wire, char *bytes, size_t capacity, size_t *length)
 	return 1;
 }
 
+static void send_batch(struct tls *tls)
+{
+	if (tls->batch->length && !transport_write(tls->lower, tls->batch->bytes, tls->batch->length))
+		tls->broken = true;
+	tls->batch->length = 0;
+}
+
 /* A broken connection is not OpenSSL's concern: what the peer sent before it left must still be decrypted. */
 static int wire_write(BIO *wire, const char *bytes, size_t length, size_t *written)
 {
 	struct tls *tls = BIO_get_data(wire);
-	if (!transport_write(tls->lower, bytes, length))
-		tls->broken = true;
+	struct batch *batch = tls->batch;
 	*written = length;
+	if (batch && length > sizeof(batch->bytes) - batch->length)
+		send_batch(tls);
+	if (batch && length <= sizeof(batch->bytes)) {
+		memcpy(batch->bytes + batch->length, bytes, length);
+		batch->length += length;
+	} else if (!transport_write(tls->lower, bytes, length)) {
+		tls->broken = true;
+	}
 	return 1;
 }
 
@@ -84,16 +105,24 @@ static void send_records(struct tls *tls, const void *bytes, size_t length)
 		break_off(tls);
 }
 
-/* Small parts share a record, since each record costs a system call. */
+/* Small parts share a record, and a long one fills whole records from where it lies. */
 static void encrypt_parts(struct tls *tls, const struct iovec *parts, size_t count)
 {
 	char record[RECORD_SIZE];
 	size_t used = 0;
+	struct batch batch;
+	batch.length = 0;
+	tls->batch = &batch;
 	for (size_t i = 0; i < count; i++) {
 		for (size_t done = 0, length; done < parts[i].iov_len; done += length) {
+			const char *start = (const char *)parts[i].iov_base + done;
 			const size_t left = parts[i].iov_len - done;
+			if (!used && left >= RECORD_SIZE) {
+				send_records(tls, start, length = left - left % RECORD_SIZE);
+				continue;
+			}
 			length = left < sizeof(record) - used ? left : sizeof(record) - used;
-			memcpy(record + used, (const char *)parts[i].iov_base + done, length);
+			memcpy(record + used, start, length);
 			used += length;
 			if (used == sizeof(record)) {
 				send_records(tls, record, used);
@@ -102,6 +131,8 @@ static void encrypt_parts(struct tls *tls, const struct iovec *parts, size_t cou
 		}
 	}
 	send_records(tls, record, used);
+	send_batch(tls);
+	tls->batch = NULL;
 }
 
 static void hold(struct tls *tls, const struct iovec *part)
@@ -135,7 +166,7 @@ static bool tls_write(struct transport *transport, const struct iovec *parts, si
 	if (!tls->established)
 		for (size_t i = 0; i < count; i++)
 			hold(tls, &parts[i]);
-	else if (count == 1)
+	else if (count == 1 && parts->iov_len <= RECORD_SIZE)
 		send_records(tls, parts->iov_base, parts->iov_len);
 	else
 		encrypt_parts(tls, parts, count);

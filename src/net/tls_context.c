@@ -191,6 +191,8 @@ struct tls_context *ps_tls_server_context(const struct tls_server_options *optio
 			ps_tls_context_release(context);
 			return NULL;
 		}
+		if (!options->client_ca) /* or each handshake would search an empty store for the certificate's chain */
+			SSL_CTX_set_mode(ssl, SSL_MODE_NO_AUTO_CHAIN);
 		SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
 		if (context->count > 1) {
 			SSL_CTX_set_tlsext_servername_callback(ssl, choose_identity);

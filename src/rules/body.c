@@ -72,7 +72,7 @@ static void visit(void *reader, struct penstock_text name, struct penstock_text 
 static void read_json(struct body_reader *reader, struct piece json)
 {
 	size_t offset;
-	if (ps_json_flatten(json.at, piece_length(json), visit, reader, &offset))
+	if (ps_json_pick(json.at, piece_length(json), ps_body_leads_to_a_field, visit, reader, &offset))
 		ps_body_refuse(reader, 400, "The body must be one well-formed JSON object, at most 64 levels deep.");
 }
 

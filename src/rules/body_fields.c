@@ -4,7 +4,8 @@
 enum relation {
 	UNRELATED,
 	SAME,
-	MEMBER
+	MEMBER,
+	HOLDER, /* the field is inside it */
 };
 
 bool ps_body_refuse(struct body_reader *reader, unsigned status, const char *problem)
@@ -37,7 +38,7 @@ static enum relation relate(const struct body_reader *reader, struct penstock_te
 			return UNRELATED;
 	}
 	if (path.bytes < path_end)
-		return UNRELATED;
+		return *path.bytes == '.' ? HOLDER : UNRELATED;
 	return name.bytes == name_end ? SAME : *name.bytes == '.' ? MEMBER : UNRELATED;
 }
 
@@ -47,6 +48,16 @@ bool ps_body_wants(const struct body_reader *reader, struct penstock_text name)
 		if (relate(reader, reader->fields[i].path, name) == SAME)
 			return true;
 	return false;
+}
+
+/* A name with a NUL is let in, to be refused. */
+bool ps_body_leads_to_a_field(void *reader, struct penstock_text name)
+{
+	const struct body_reader *own = reader;
+	for (size_t i = 0; i < own->field_count; i++)
+		if (relate(own, own->fields[i].path, name) != UNRELATED)
+			return true;
+	return memchr(name.bytes, '\0', name.length);
 }
 
 /* Servers turn bytes that they cannot decode into one character, so such values would be many keys for one. */
@@ -105,7 +116,7 @@ void ps_body_offer(struct body_reader *reader, struct penstock_text name, struct
 		const enum relation relation = relate(reader, reader->fields[i].path, name);
 		if (reader->source == SOURCE_QUERY && relation == SAME)
 			compare_with_query(reader, &reader->fields[i], value);
-		else if (reader->source != SOURCE_QUERY && relation != UNRELATED)
+		else if (reader->source != SOURCE_QUERY && (relation == SAME || relation == MEMBER))
 			take(reader, &reader->fields[i], relation, value, is_number);
 	}
 }

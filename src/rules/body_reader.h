@@ -43,6 +43,8 @@ struct body_reader {
 /* The first refusal stands. Returns: false. */
 bool ps_body_refuse(struct body_reader *reader, unsigned status, const char *problem);
 bool ps_body_wants(const struct body_reader *reader, struct penstock_text name);
+/* A json_filter. */
+bool ps_body_leads_to_a_field(void *reader, struct penstock_text name);
 /* `name` has dots between its levels. */
 void ps_body_offer(struct body_reader *reader, struct penstock_text name, struct penstock_text value, bool is_number);
 bool ps_body_accept_charset(struct body_reader *reader, struct piece charset);

@@ -1,90 +1,83 @@
 #include "rules/json.h"
 
 #include <ctype.h>
-#include <stdlib.h>
+
+#include "rules/wide.h"
 
 #define REPLACEMENT_CHARACTER 0xfffd
 
 struct walk {
-	char *at;
 	const char *end;
+	json_filter *wants;
 	json_visitor *visit;
 	void *context;
-	const char *problem;
+	const char *problem, *problem_at;
 	unsigned depth;
-	size_t name_length; /* above JSON_NAME_MAX while the name does not fit */
+	uint64_t objects;        /* a bit for each open level, the innermost lowest: it is no array */
+	unsigned unwanted_depth; /* of the object whose present member is only checked, or 0 */
+	size_t name_length;
+	size_t outer_lengths[JSON_DEPTH_MAX]; /* of each open level's name */
 	char name[JSON_NAME_MAX];
 };
 
-static bool fail(struct walk *walk, const char *problem)
+/* Each reader takes the place to read at. Returns: the place after what it read, or NULL for a fault. */
+
+static char *fail(struct walk *walk, const char *at, const char *problem)
 {
-	walk->problem = walk->at == walk->end ? "the JSON is cut short" : problem;
-	return false;
+	walk->problem = at == walk->end ? "the JSON is cut short" : problem;
+	walk->problem_at = at;
+	return NULL;
 }
 
-static bool skip(struct walk *walk, char expected)
+static inline bool is_at(const char *at, const char *end, char expected)
 {
-	const bool found = walk->at < walk->end && *walk->at == expected;
-	walk->at += found;
-	return found;
+	return at < end && *at == expected;
 }
 
-static void skip_space(struct walk *walk)
+static inline char *skip_space(char *at, const char *end)
 {
-	while (walk->at < walk->end &&
-	       (*walk->at == ' ' || *walk->at == '\t' || *walk->at == '\n' || *walk->at == '\r'))
-		walk->at++;
+	while (at < end && *at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\t' || *at == '\r'))
+		at++;
+	return at;
 }
 
-static bool skip_mark(struct walk *walk, char expected)
+static inline bool is_word_at(const char *at, const char *end, const char *word)
 {
-	skip_space(walk);
-	return skip(walk, expected);
+	return (size_t)(end - at) >= strlen(word) && !memcmp(at, word, strlen(word));
 }
 
-static bool skip_word(struct walk *walk, const char *word)
+static inline char *read_digits(struct walk *walk, char *at, const char *end)
 {
-	const size_t length = strlen(word);
-	if ((size_t)(walk->end - walk->at) < length || memcmp(walk->at, word, length) != 0)
-		return false;
-	walk->at += length;
-	return true;
+	const char *start = at;
+	while (at < end && *at >= '0' && *at <= '9')
+		at++;
+	return at > start ? at : fail(walk, at, "a JSON value is expected");
 }
 
-static bool skip_digits(struct walk *walk)
+static inline char *read_number(struct walk *walk, char *at, const char *end)
 {
-	const char *start = walk->at;
-	while (walk->at < walk->end && *walk->at >= '0' && *walk->at <= '9')
-		walk->at++;
-	return walk->at > start;
-}
-
-static bool skip_number(struct walk *walk)
-{
-	skip(walk, '-');
-	if (!skip(walk, '0') && !skip_digits(walk))
-		return false;
-	if (skip(walk, '.') && !skip_digits(walk))
-		return false;
-	if (!skip(walk, 'e') && !skip(walk, 'E'))
-		return true;
-	if (!skip(walk, '+'))
-		skip(walk, '-');
-	return skip_digits(walk);
+	at += is_at(at, end, '-');
+	at = is_at(at, end, '0') ? at + 1 : read_digits(walk, at, end);
+	if (at && is_at(at, end, '.'))
+		at = read_digits(walk, at + 1, end);
+	if (!at || at == end || (*at | 0x20) != 'e')
+		return at;
+	at++;
+	return read_digits(walk, at + (is_at(at, end, '+') || is_at(at, end, '-')), end);
 }
 
 /* Returns: the code of the \uXXXX that comes next, or -1. */
-static long peek_code(const struct walk *walk)
+static long peek_code(const char *at, const char *end)
 {
-	if (walk->end - walk->at < 6 || walk->at[0] != '\\' || walk->at[1] != 'u')
+	if (end - at < 6 || at[0] != '\\' || at[1] != 'u')
 		return -1;
-	char digits[5] = { 0 };
-	for (size_t i = 0; i < 4; i++) {
-		digits[i] = walk->at[2 + i];
-		if (!isxdigit((unsigned char)digits[i]))
+	long code = 0;
+	for (const char *digit = at + 2; digit < at + 6; digit++) {
+		if (!isxdigit((unsigned char)*digit))
 			return -1;
+		code = code << 4 | (*digit <= '9' ? *digit - '0' : (*digit | 0x20) - 'a' + 10);
 	}
-	return strtol(digits, NULL, 16);
+	return code;
 }
 
 static char *put_utf8(char *out, long code)
@@ -97,148 +90,192 @@ static char *put_utf8(char *out, long code)
 	return out;
 }
 
-static bool read_escape(struct walk *walk, char **out)
+static char *read_escape(struct walk *walk, char *at, char **out)
 {
-	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-	const char *letter = walk->end - walk->at >= 2 ? memchr(letters, walk->at[1], sizeof letters - 1) : NULL;
-	if (letter) {
-		*(*out)++ = meanings[letter - letters];
-		walk->at += 2;
-		return true;
+	static const char meanings[128] = { ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+		                            ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t' };
+	if (walk->end - at >= 2 && (unsigned char)at[1] < sizeof(meanings) && meanings[(unsigned char)at[1]]) {
+		*(*out)++ = meanings[(unsigned char)at[1]];
+		return at + 2;
 	}
-	long code = peek_code(walk);
+	long code = peek_code(at, walk->end);
 	if (code < 0)
-		return fail(walk, "a backslash starts no valid escape");
-	walk->at += 6;
-	const long next = peek_code(walk);
-	if (code >= 0xd800 && code < 0xdc00 && next >= 0xdc00 && next < 0xe000) {
+		return fail(walk, at, "a backslash starts no valid escape");
+	at += 6;
+	const long next = code >= 0xd800 && code < 0xdc00 ? peek_code(at, walk->end) : -1;
+	if (next >= 0xdc00 && next < 0xe000) {
 		code = 0x10000 + ((code - 0xd800) << 10) + (next - 0xdc00);
-		walk->at += 6;
+		at += 6;
 	} else if (code >= 0xd800 && code < 0xe000) {
 		code = REPLACEMENT_CHARACTER;
 	}
 	*out = put_utf8(*out, code);
-	return true;
+	return at;
+}
+
+/* Up to a quote, a backslash or a control character. */
+static inline char *skip_plain(char *at, const char *end)
+{
+	for (; end - at >= BLOCK_BYTES; at += BLOCK_BYTES) {
+		const byte_block bytes = text_block((struct penstock_text){ at, BLOCK_BYTES }, 0);
+		const unsigned found = block_bits((bytes == '"') | (bytes == '\\') | ((bytes & ~0x1f) == 0));
+		if (found)
+			return at + first_bit(found);
+	}
+	while (at < end && *at != '"' && *at != '\\' && (unsigned char)*at >= ' ')
+		at++;
+	return at;
+}
+
+/* From the first byte of `text` that is not plain. */
+static char *read_escaped_string(struct walk *walk, char *at, struct penstock_text *text)
+{
+	char *out = at;
+	while (!is_at(at, walk->end, '"')) {
+		if (!is_at(at, walk->end, '\\'))
+			return fail(walk, at, "a string holds a control character that is not escaped");
+		const char *plain = read_escape(walk, at, &out);
+		if (!plain)
+			return NULL;
+		at = skip_plain((char *)plain, walk->end);
+		if (at > plain)
+			memmove(out, plain, (size_t)(at - plain));
+		out += at - plain;
+	}
+	text->length = (size_t)(out - text->bytes);
+	return at + 1;
 }
 
 /* From just past the opening quote. */
-static bool read_string(struct walk *walk, struct penstock_text *text)
+static inline char *read_string(struct walk *walk, char *start, const char *end, struct penstock_text *text)
 {
-	char *out = walk->at;
-	text->bytes = out;
-	for (;;) {
-		char *plain_end = walk->at;
-		while (plain_end < walk->end && *plain_end != '"' && *plain_end != '\\' &&
-		       (unsigned char)*plain_end >= ' ')
-			plain_end++;
-		if (out != walk->at)
-			memmove(out, walk->at, (size_t)(plain_end - walk->at));
-		out += plain_end - walk->at;
-		walk->at = plain_end;
-		if (skip(walk, '"'))
-			break;
-		if (walk->at == walk->end || *walk->at != '\\')
-			return fail(walk, "a string holds a control character that is not escaped");
-		if (!read_escape(walk, &out))
-			return false;
-	}
-	text->length = (size_t)(out - text->bytes);
-	return true;
+	char *at = skip_plain(start, end);
+	*text = (struct penstock_text){ start, (size_t)(at - start) };
+	return is_at(at, end, '"') ? at + 1 : read_escaped_string(walk, at, text);
 }
 
-static bool read_scalar(struct walk *walk)
+static inline char *read_scalar(struct walk *walk, char *at, const char *end)
 {
-	struct penstock_text value = { walk->at, 0 };
-	if (skip(walk, '"')) {
-		if (!read_string(walk, &value))
-			return false;
-	} else if (skip_word(walk, "null")) {
+	struct penstock_text value = { at, 0 };
+	if (is_at(at, end, '"')) {
+		at = read_string(walk, at + 1, end, &value);
+	} else if (is_word_at(at, end, "null")) {
 		value.bytes = NULL;
-	} else if (skip_word(walk, "true") || skip_word(walk, "false") || skip_number(walk)) {
-		value.length = (size_t)(walk->at - value.bytes);
+		at += 4;
 	} else {
-		return fail(walk, "a JSON value is expected");
+		at = is_word_at(at, end, "true")    ? at + 4
+		     : is_word_at(at, end, "false") ? at + 5
+		                                    : read_number(walk, at, end);
+		value.length = at ? (size_t)(at - value.bytes) : 0;
 	}
-	if (walk->name_length <= JSON_NAME_MAX)
+	if (at && !walk->unwanted_depth)
 		walk->visit(walk->context, (struct penstock_text){ walk->name, walk->name_length }, value);
-	return true;
+	return at;
 }
 
-static void extend_name(struct walk *walk, struct penstock_text part)
+static void enter_member(struct walk *walk, struct penstock_text name)
 {
-	if (walk->name_length + part.length <= JSON_NAME_MAX)
-		memcpy(walk->name + walk->name_length, part.bytes, part.length);
-	walk->name_length += part.length;
+	size_t length = walk->outer_lengths[walk->depth - 1];
+	walk->unwanted_depth = walk->depth;
+	if (length + (walk->depth > 1) + name.length > JSON_NAME_MAX)
+		return;
+	if (walk->depth > 1)
+		walk->name[length++] = '.';
+	memcpy(walk->name + length, name.bytes, name.length);
+	walk->name_length = length + name.length;
+	if (!walk->wants || walk->wants(walk->context, (struct penstock_text){ walk->name, walk->name_length }))
+		walk->unwanted_depth = 0;
 }
 
-static bool read_value(struct walk *walk);
-
-static bool read_object(struct walk *walk)
+/* With its colon. */
+static inline char *read_name(struct walk *walk, char *at, const char *end)
 {
-	if (skip_mark(walk, '}'))
-		return true;
-	const size_t outer_length = walk->name_length;
-	do {
-		struct penstock_text name;
-		if (!skip_mark(walk, '"'))
-			return fail(walk, "a name in double quotes is expected");
-		if (!read_string(walk, &name))
-			return false;
-		if (!skip_mark(walk, ':'))
-			return fail(walk, "':' is expected");
-		if (walk->depth > 1)
-			extend_name(walk, penstock_text("."));
-		extend_name(walk, name);
-		if (!read_value(walk))
-			return false;
-		walk->name_length = outer_length;
-	} while (skip_mark(walk, ','));
-	return skip(walk, '}') || fail(walk, "',' or '}' is expected");
+	struct penstock_text name;
+	if (!is_at(at, end, '"'))
+		return fail(walk, at, "a name in double quotes is expected");
+	if (!(at = read_string(walk, at + 1, end, &name)))
+		return NULL;
+	if (!is_at(at, end, ':') && !is_at(at = skip_space(at, end), end, ':'))
+		return fail(walk, at, "':' is expected");
+	if (!walk->unwanted_depth || walk->unwanted_depth == walk->depth)
+		enter_member(walk, name);
+	return skip_space(at + 1, end);
 }
 
-static bool read_array(struct walk *walk)
+static inline char *open_level(struct walk *walk, char *at)
 {
-	if (skip_mark(walk, ']'))
-		return true;
-	do {
-		if (!read_value(walk))
-			return false;
-	} while (skip_mark(walk, ','));
-	return skip(walk, ']') || fail(walk, "',' or ']' is expected");
+	if (walk->depth == JSON_DEPTH_MAX)
+		return fail(walk, at + 1, "the JSON is nested more than 64 deep");
+	walk->objects = walk->objects << 1 | (*at == '{');
+	walk->outer_lengths[walk->depth++] = walk->name_length;
+	return at + 1;
 }
 
-static bool read_value(struct walk *walk)
+static inline char closing_mark(const struct walk *walk)
 {
-	const bool is_object = skip_mark(walk, '{');
-	if (!is_object && !skip(walk, '['))
-		return read_scalar(walk);
-	if (++walk->depth > JSON_DEPTH_MAX)
-		return fail(walk, "the JSON is nested more than 64 deep");
-	const bool done = is_object ? read_object(walk) : read_array(walk);
-	walk->depth--;
-	return done;
+	return walk->objects & 1 ? '}' : ']';
+}
+
+/* After a value: the marks that close levels, and then a comma unless the last has closed. */
+static inline char *read_ends(struct walk *walk, char *at, const char *end)
+{
+	while (!is_at(at, end, ',')) {
+		if (is_at(at = skip_space(at, end), end, ','))
+			break;
+		if (!is_at(at, end, closing_mark(walk)))
+			return fail(walk, at, walk->objects & 1 ? "',' or '}' is expected" : "',' or ']' is expected");
+		at++;
+		if (walk->unwanted_depth == walk->depth)
+			walk->unwanted_depth = 0;
+		walk->objects >>= 1;
+		walk->name_length = walk->outer_lengths[--walk->depth];
+		if (!walk->depth)
+			return at;
+	}
+	return at + 1;
+}
+
+/* From the opening brace. */
+static char *read_object(struct walk *walk, char *at)
+{
+	const char *end = walk->end;
+	for (;;) {
+		const bool opens = at < end && (*at | 0x20) == '{';
+		at = opens ? open_level(walk, at) : read_scalar(walk, at, end);
+		if (at && (!opens || is_at(at = skip_space(at, end), end, closing_mark(walk))))
+			at = read_ends(walk, at, end);
+		if (!at || !walk->depth)
+			return at;
+		at = skip_space(at, end);
+		if (walk->objects & 1 && !(at = read_name(walk, at, end)))
+			return NULL;
+	}
+}
+
+const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_visitor *visit, void *context,
+                         size_t *offset)
+{
+	/* Field by field, to leave the arrays as they are. */
+	struct walk walk;
+	walk.end = text + length;
+	walk.wants = wants;
+	walk.visit = visit;
+	walk.context = context;
+	walk.depth = walk.unwanted_depth = 0;
+	walk.objects = walk.name_length = 0;
+
+	char *at = skip_space(text, walk.end);
+	walk.problem = "a JSON object is expected";
+	walk.problem_at = at;
+	if (is_at(at, walk.end, '{') && (at = read_object(&walk, at))) {
+		at = skip_space(at, walk.end);
+		walk.problem = at < walk.end ? "more follows the JSON object" : NULL;
+	}
+	*offset = (size_t)((at ? at : walk.problem_at) - text);
+	return walk.problem;
 }
 
 const char *ps_json_flatten(char *text, size_t length, json_visitor *visit, void *context, size_t *offset)
 {
-	/* Field by field, to leave the name's buffer as it is. */
-	struct walk walk;
-	walk.at = text;
-	walk.end = text + length;
-	walk.visit = visit;
-	walk.context = context;
-	walk.problem = NULL;
-	walk.depth = 0;
-	walk.name_length = 0;
-
-	skip_space(&walk);
-	if (walk.at == walk.end || *walk.at != '{') {
-		walk.problem = "a JSON object is expected";
-	} else if (read_value(&walk)) {
-		skip_space(&walk);
-		if (walk.at < walk.end)
-			walk.problem = "more follows the JSON object";
-	}
-	*offset = (size_t)(walk.at - text);
-	return walk.problem;
+	return ps_json_pick(text, length, NULL, visit, context, offset);
 }

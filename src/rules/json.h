@@ -17,4 +17,11 @@ typedef void json_visitor(void *context, struct penstock_text name, struct penst
  * Returns: NULL, or a static phrase that says what is wrong at *offset. What came before it has been visited. */
 const char *ps_json_flatten(char *text, size_t length, json_visitor *visit, void *context, size_t *offset);
 
+/* Returns: whether the value of that name, or anything inside it, may be of use. */
+typedef bool json_filter(void *context, struct penstock_text name);
+
+/* The same, but members that are not wanted are only checked, which is several times as fast. */
+const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_visitor *visit, void *context,
+                         size_t *offset);
+
 #endif

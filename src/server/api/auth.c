@@ -15,11 +15,8 @@ static struct buffer *refuse(struct inquiry *inquiry, unsigned status)
 	const bool is_for_nginx = inquiry->route == ROUTE_AUTH_NGINX;
 	status = status < 300 ? 429 : status;
 	struct buffer *out = exchange_respond(&inquiry->exchange, is_for_nginx ? 403 : status, SPAN(""));
-	if (is_for_nginx) {
-		buffer_append(out, SPAN("X-Penstock-Status: "));
-		buffer_append_decimal(out, status);
-		buffer_append(out, SPAN("\r\n"));
-	}
+	if (is_for_nginx)
+		http_write_number(out, SPAN("X-Penstock-Status"), status);
 	cors_write(tenure_of(inquiry)->cors, &inquiry->exchange.request, NULL, out);
 	return out;
 }

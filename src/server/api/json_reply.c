@@ -77,11 +77,8 @@ static void compose_decision(struct inquiry *inquiry, const struct call *call, s
 		limit_fields_write(out, &call->job.answer, tenure_of(inquiry)->settings->limit_headers);
 	if (reply->is_repeat)
 		buffer_append(out, SPAN("Idempotent-Replayed: true\r\n"));
-	if (reply->verdict == PENSTOCK_DENY || reply->verdict == PENSTOCK_UNAVAILABLE) {
-		buffer_append(out, SPAN("Retry-After: "));
-		buffer_append_decimal(out, seconds_rounded_up(later(reply->retry_after_ns, 1)));
-		buffer_append(out, SPAN("\r\n"));
-	}
+	if (reply->verdict == PENSTOCK_DENY || reply->verdict == PENSTOCK_UNAVAILABLE)
+		http_write_number(out, SPAN("Retry-After"), seconds_rounded_up(later(reply->retry_after_ns, 1)));
 }
 
 void json_reply_send(struct inquiry *inquiry)

@@ -5,7 +5,6 @@
 #include "penstock/limit.h"
 
 #define LEAST_CAPACITY 512
-#define KEPT_CAPACITY 16384
 
 bool buffer_grow(struct buffer *buffer, size_t extra)
 {
@@ -29,14 +28,6 @@ void buffer_free(struct buffer *buffer)
 	*buffer = (struct buffer){ 0 };
 }
 
-void buffer_clear(struct buffer *buffer)
-{
-	if (buffer->capacity > KEPT_CAPACITY)
-		buffer_free(buffer);
-	buffer->length = 0;
-	buffer->failed = false;
-}
-
 void buffer_drop_front(struct buffer *buffer, size_t length)
 {
 	buffer->length -= length;
@@ -56,9 +47,39 @@ static inline void append_digits(struct buffer *buffer, uint64_t number, unsigne
 	buffer_append(buffer, span_between(start, end));
 }
 
+#define TEN_PAIRS(tens) tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+
+static inline char *put_pair(char *at, unsigned number)
+{
+	static const char pairs[] = TEN_PAIRS("0") TEN_PAIRS("1") TEN_PAIRS("2") TEN_PAIRS("3") TEN_PAIRS("4")
+	        TEN_PAIRS("5") TEN_PAIRS("6") TEN_PAIRS("7") TEN_PAIRS("8") TEN_PAIRS("9");
+	return put_text(at, (struct span){ pairs + 2 * (size_t)number, 2 });
+}
+
+static inline char *put_one_or_two(char *at, unsigned number)
+{
+	if (number > 9)
+		return put_pair(at, number);
+	*at = (char)('0' + number);
+	return at + 1;
+}
+
+char *put_long_decimal(char *at, uint64_t number)
+{
+	if (number < 100)
+		return put_pair(at, (unsigned)number);
+	if (number < 10000)
+		return put_pair(put_one_or_two(at, (unsigned)number / 100), (unsigned)number % 100);
+	const unsigned last = (unsigned)(number % 10000);
+	at = number < 1000000 ? put_one_or_two(at, (unsigned)(number / 10000)) : put_long_decimal(at, number / 10000);
+	return put_pair(put_pair(at, last / 100), last % 100);
+}
+
 void buffer_append_decimal(struct buffer *buffer, uint64_t number)
 {
-	append_digits(buffer, number, 10, 1);
+	char *at = buffer_open(buffer, DECIMAL_BYTES_MAX);
+	if (at)
+		buffer_close(buffer, put_decimal(at, number));
 }
 
 void buffer_append_hex(struct buffer *buffer, uint64_t number)
@@ -69,7 +90,7 @@ void buffer_append_hex(struct buffer *buffer, uint64_t number)
 void buffer_append_seconds(struct buffer *buffer, int64_t duration_ns)
 {
 	const uint64_t ns = duration_ns > 0 ? (uint64_t)duration_ns : 0;
-	append_digits(buffer, ns / PENSTOCK_SECOND, 10, 1);
+	buffer_append_decimal(buffer, ns / PENSTOCK_SECOND);
 	buffer_append(buffer, SPAN("."));
 	append_digits(buffer, ns % PENSTOCK_SECOND, 10, 9);
 }

@@ -36,7 +36,14 @@ static inline bool span_equals(struct span a, struct span b)
 
 static inline bool span_equals_caseless(struct span a, struct span b)
 {
-	return a.length == b.length && (!a.length || strncasecmp(a.at, b.at, a.length) == 0);
+	if (a.length != b.length)
+		return false;
+	for (size_t i = 0; i < a.length; i++) {
+		const int lower = a.at[i] | 0x20;
+		if (a.at[i] != b.at[i] && (lower != (b.at[i] | 0x20) || lower < 'a' || lower > 'z'))
+			return false;
+	}
+	return true;
 }
 
 static inline bool span_starts_caseless(struct span span, struct span prefix)

@@ -58,6 +58,12 @@ void peer_judge(struct peer *peer, const struct client_settings *settings);
 void client_identify(struct client *client, const struct client_settings *settings, const struct peer *peer,
                      const struct http_head *request);
 
+/* A quick first test: every other field that tells of a client is Forwarded, or starts with an X. */
+static inline bool client_may_be_told_by(const struct client_settings *settings, struct span name)
+{
+	return (*name.at | 0x20) == 'x' || (*name.at | 0x20) == 'f' || name.length == settings->header.length;
+}
+
 /* Whether to leave a field out of the request for the upstream: every X-Forwarded-For, and any other field that names
  * a client when no trusted proxy stands behind it. */
 bool client_hides_field(const struct client *client, const struct client_settings *settings, struct span name);

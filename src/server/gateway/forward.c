@@ -127,10 +127,12 @@ static bool is_hidden(const struct client *client, const struct listen_settings 
 	       (!client->vouched && (span_starts_caseless(name, SPAN("X-Forwarded-")) || replaces_target(name)));
 }
 
-static bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client, struct span name)
+static inline bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client, struct span name)
 {
 	const struct listen_settings *listen = &passage->gateway->shared.settings->listen;
 	char dashed[64];
+	if (!client_may_be_told_by(&listen->clients, name))
+		return false;
 	if (name.length > sizeof(dashed) || !memchr(name.at, '_', name.length))
 		return is_hidden(client, listen, name);
 	/* Many servers read _ as -, but a proxy passes that spelling on as the client sent it. */

@@ -1,6 +1,9 @@
 #include "server/gateway/limit_fields.h"
 
+#include "server/http/writer.h"
+
 #define FIELD_INTEGER_MAX UINT64_C(999999999999999) /* RFC 9651 */
+#define ITEM_BYTES_MAX 96                           /* without the rule's name */
 
 static bool is_shown(const struct penstock_outcome *outcome)
 {
@@ -8,50 +11,49 @@ static bool is_shown(const struct penstock_outcome *outcome)
 }
 
 /* The fields hold whole numbers only. */
-static void append_whole(struct buffer *out, uint64_t units, unsigned decimals)
+static inline uint64_t whole(uint64_t units, unsigned decimals)
 {
 	while (decimals--)
 		units /= 10;
-	buffer_append_decimal(out, units < FIELD_INTEGER_MAX ? units : FIELD_INTEGER_MAX);
+	return units < FIELD_INTEGER_MAX ? units : FIELD_INTEGER_MAX;
 }
 
-static void append_state(struct buffer *out, const struct penstock_outcome *outcome)
+static inline char *put_state(char *at, const struct penstock_outcome *outcome)
 {
-	buffer_append(out, SPAN("\";r="));
-	append_whole(out, outcome->decision.remaining, outcome->rule->decimals);
-	if (outcome->refill_ns <= 0)
-		return;
-	buffer_append(out, SPAN(";t="));
-	buffer_append_decimal(out, seconds_rounded_up(outcome->refill_ns));
+	at = put_decimal(put_text(at, SPAN("\";r=")), whole(outcome->decision.remaining, outcome->rule->decimals));
+	return outcome->refill_ns > 0 ? put_decimal(put_text(at, SPAN(";t=")), seconds_rounded_up(outcome->refill_ns))
+	                              : at;
 }
 
 /* A window is whole seconds, so 20/250ms is told as 80 in 1 s. */
-static void append_policy(struct buffer *out, const struct penstock_outcome *outcome)
+static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 {
 	const struct penstock_limit *limit = outcome->limit;
 	const uint64_t window_s = seconds_rounded_up(limit->period_ns);
 	uint64_t quota = limit->count;
-	if (limit->period_ns % PENSTOCK_SECOND)
+	if (window_s * PENSTOCK_SECOND != (uint64_t)limit->period_ns)
 		quota = (uint64_t)((unsigned __int128)quota * window_s * (uint64_t)PENSTOCK_SECOND /
 		                   (uint64_t)limit->period_ns);
-	buffer_append(out, SPAN("\";q="));
-	append_whole(out, quota, outcome->rule->decimals);
-	buffer_append(out, window_s ? SPAN(";w=") : SPAN(";qu=\"concurrent-requests\""));
-	if (window_s)
-		buffer_append_decimal(out, window_s);
+	at = put_decimal(put_text(at, SPAN("\";q=")), whole(quota, outcome->rule->decimals));
+	return window_s ? put_decimal(put_text(at, SPAN(";w=")), window_s)
+	                : put_text(at, SPAN(";qu=\"concurrent-requests\""));
 }
 
-static inline void write_field(struct buffer *out, struct span opening, const struct penstock_answer *answer,
-                               void (*append_parameters)(struct buffer *, const struct penstock_outcome *))
+__attribute__((always_inline)) static inline void
+write_field(struct buffer *out, struct span opening, const struct penstock_answer *answer,
+            char *(*put_parameters)(char *, const struct penstock_outcome *))
 {
 	bool is_open = false;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const struct penstock_outcome *outcome = &answer->outcomes[i];
 		if (!is_shown(outcome))
 			continue;
-		buffer_append(out, is_open ? SPAN(", \"") : opening);
-		buffer_append(out, span_of(outcome->rule->name));
-		append_parameters(out, outcome);
+		const struct span name = span_of(outcome->rule->name);
+		char *at = buffer_open(out, name.length + ITEM_BYTES_MAX);
+		if (!at)
+			return;
+		at = is_open ? put_text(at, SPAN(", \"")) : put_text(at, opening);
+		buffer_close(out, put_parameters(put_text(at, name), outcome));
 		is_open = true;
 	}
 	if (is_open)
@@ -69,10 +71,7 @@ const struct penstock_outcome *outcome_that_speaks(const struct penstock_answer 
 static void write_number(struct buffer *out, struct span name, uint64_t units, unsigned decimals)
 {
 	buffer_append(out, SPAN("X-RateLimit-"));
-	buffer_append(out, name);
-	buffer_append(out, SPAN(": "));
-	append_whole(out, units, decimals);
-	buffer_append(out, SPAN("\r\n"));
+	http_write_number(out, name, whole(units, decimals));
 }
 
 static void write_older_fields(struct buffer *out, const struct penstock_outcome *outcome, unsigned headers)
@@ -100,8 +99,8 @@ static void write_older_fields(struct buffer *out, const struct penstock_outcome
 void limit_fields_write(struct buffer *out, const struct penstock_answer *answer, unsigned headers)
 {
 	if (headers & HEADERS_RATELIMIT) {
-		write_field(out, SPAN("RateLimit: \""), answer, append_state);
-		write_field(out, SPAN("RateLimit-Policy: \""), answer, append_policy);
+		write_field(out, SPAN("RateLimit: \""), answer, put_state);
+		write_field(out, SPAN("RateLimit-Policy: \""), answer, put_policy);
 	}
 	const struct penstock_outcome *outcome = headers > HEADERS_RATELIMIT ? outcome_that_speaks(answer) : NULL;
 	if (outcome && is_shown(outcome))

@@ -21,11 +21,8 @@ static void append_filled(struct buffer *out, struct penstock_text template, int
 static void write_refusal_fields(struct buffer *out, const struct refusal *refusal, int64_t retry_after_ns,
                                  bool redirects)
 {
-	if (retry_after_ns && !redirects && !sets_header(refusal, "Retry-After")) {
-		buffer_append(out, SPAN("Retry-After: "));
-		buffer_append_decimal(out, seconds_rounded_up(retry_after_ns));
-		buffer_append(out, SPAN("\r\n"));
-	}
+	if (retry_after_ns && !redirects && !sets_header(refusal, "Retry-After"))
+		http_write_number(out, SPAN("Retry-After"), seconds_rounded_up(retry_after_ns));
 	if (!sets_header(refusal, "Cache-Control"))
 		buffer_append(out, SPAN("Cache-Control: no-store\r\n"));
 	for (size_t i = 0; i < refusal->header_count; i++) {
@@ -48,8 +45,9 @@ static struct problem problem_of(const struct penstock_answer *answer)
 {
 	return (struct problem){
 		.detail = answer->verdict == PENSTOCK_NEVER ? "This request is more than its limit ever allows." : NULL,
-		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? "temporary-reduced-capacity" : "quota-exceeded",
-		.policy = answer->rule ? answer->rule->name : NULL,
+		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? SPAN("temporary-reduced-capacity")
+		                                                : SPAN("quota-exceeded"),
+		.policy = answer->rule ? span_of(answer->rule->name) : SPAN(""),
 		.retry_after_s = seconds_rounded_up(retry_after_of(answer)),
 	};
 }

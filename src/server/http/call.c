@@ -285,10 +285,10 @@ struct buffer *http_call_start(struct http_call *call, struct http_client *clien
 	};
 	call->task.run = advance;
 	http_parser_init(&call->parser, HTTP_RESPONSE);
-	buffer_append(&call->output, method);
-	buffer_append(&call->output, SPAN(" "));
-	buffer_append(&call->output, target);
-	buffer_append(&call->output, SPAN(" HTTP/1.1\r\n"));
+	char *at = buffer_open(&call->output, method.length + target.length + sizeof("  HTTP/1.1\r\n"));
+	if (at)
+		buffer_close(&call->output, put_text(put_text(put_text(put_text(at, method), SPAN(" ")), target),
+		                                     SPAN(" HTTP/1.1\r\n")));
 	wake(call);
 	return &call->output;
 }
@@ -316,10 +316,17 @@ void http_call_ask_for_websocket(struct http_call *call)
 
 void http_call_write(struct http_call *call, struct span data)
 {
-	if (!call->progress.is_active)
+	struct call_progress *progress = &call->progress;
+	if (!progress->is_active)
 		return;
-	http_write_body(&call->output, data, call->progress.is_chunked);
-	call->progress.is_congested = call->output.length >= HTTP_HIGH_WATER;
+	struct transport *transport = progress->was_sent ? progress->connection->transport : NULL;
+	if (data.length >= HTTP_LARGE_PIECE && transport && !transport_queued(transport)) {
+		http_send_body(transport, &call->output, data, progress->is_chunked);
+		progress->is_congested = transport_queued(transport);
+	} else {
+		http_write_body(&call->output, data, progress->is_chunked);
+		progress->is_congested = call->output.length >= HTTP_HIGH_WATER;
+	}
 	wake(call);
 }
 

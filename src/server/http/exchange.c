@@ -77,11 +77,12 @@ struct buffer *exchange_respond(struct exchange *exchange, unsigned status, stru
 {
 	struct buffer *out = &exchange->output;
 	exchange->progress.status = status;
-	buffer_append(out, SPAN("HTTP/1.1 "));
-	buffer_append_decimal(out, status);
-	buffer_append(out, SPAN(" "));
-	buffer_append(out, reason.length ? reason : http_status_reason(status));
-	buffer_append(out, SPAN("\r\n"));
+	reason = reason.length ? reason : http_status_reason(status);
+	char *at = buffer_open(out, reason.length + sizeof("HTTP/1.1 200 \r\n"));
+	if (!at)
+		return out;
+	at = put_status(put_text(at, SPAN("HTTP/1.1 ")), status);
+	buffer_close(out, put_text(put_text(put_text(at, SPAN(" ")), reason), SPAN("\r\n")));
 	return out;
 }
 
@@ -128,13 +129,28 @@ void exchange_start_tunnel(struct exchange *exchange)
 	exchange_read_body(exchange, true);
 }
 
+/* Returns: false if other output has to go first. */
+static bool send_at_once(struct exchange *exchange, struct span data)
+{
+	struct http_connection *connection = exchange->connection;
+	if (connection->exchanges.next != &exchange->link || connection->is_advancing || connection->is_broken ||
+	    transport_queued(connection->transport))
+		return false;
+	connection->is_broken =
+	        !http_send_body(connection->transport, &exchange->output, data, exchange->progress.is_chunked);
+	exchange->progress.is_congested = transport_queued(connection->transport);
+	return true;
+}
+
 void exchange_write(struct exchange *exchange, struct span data)
 {
 	if (exchange->progress.omits_body)
 		return;
 	exchange->progress.body_written += data.length;
-	http_write_body(&exchange->output, data, exchange->progress.is_chunked);
-	exchange->progress.is_congested = exchange->output.length >= HTTP_HIGH_WATER;
+	if (data.length < HTTP_LARGE_PIECE || !send_at_once(exchange, data)) {
+		http_write_body(&exchange->output, data, exchange->progress.is_chunked);
+		exchange->progress.is_congested = exchange->output.length >= HTTP_HIGH_WATER;
+	}
 	http_connection_wake(exchange->connection);
 }
 

@@ -7,9 +7,12 @@ void http_head_clear(struct http_head *head)
 	buffer_clear(&head->text);
 	buffer_clear(&head->field_memory);
 	buffer_clear(&head->trailers);
-	*head = (struct http_head){ .text = head->text,
-		                    .field_memory = head->field_memory,
-		                    .trailers = head->trailers };
+	/* Field by field, as a compiler clears the whole with an instruction that is slow to start. */
+	head->method = head->target = head->host = head->reason = (struct span){ 0 };
+	head->status = head->kinds = 0;
+	head->is_http_1_0 = head->keeps_alive = head->names_hop_fields = false;
+	head->body_length = 0;
+	head->field_count = 0;
 }
 
 void http_head_free(struct http_head *head)
@@ -19,50 +22,47 @@ void http_head_free(struct http_head *head)
 	buffer_free(&head->trailers);
 }
 
+const bool http_host_characters[256] = {
+	['0' ... '9'] = true, ['A' ... 'Z'] = true, ['a' ... 'z'] = true, ['-'] = true,
+	['_'] = true, ['.'] = true, [':'] = true, ['['] = true, [']'] = true,
+};
+
+/* For a word of lower-case letters and dashes, and a name of that length that holds no control character. */
+static inline bool spells(const char *name, struct span word)
+{
+	unsigned char differences = 0;
+	for (size_t i = 0; i < word.length; i++)
+		differences |= (unsigned char)((name[i] | 0x20) ^ word.at[i]);
+	return !differences;
+}
+
 enum http_field_kind http_field_kind_of(struct span name)
 {
-#define KNOWN(name, kind)                                                                                              \
-	{                                                                                                              \
-		{ name, sizeof(name) - 1 }, kind                                                                       \
-	}
-	static const struct {
-		struct span name;
-		enum http_field_kind kind;
-	} known[] = {
-		KNOWN("host", FIELD_HOST),
-		KNOWN("accept", FIELD_ACCEPT),
-		KNOWN("connection", FIELD_CONNECTION),
-		KNOWN("content-length", FIELD_CONTENT_LENGTH),
-		KNOWN("content-type", FIELD_CONTENT_TYPE),
-		KNOWN("cookie", FIELD_COOKIE),
-		KNOWN("date", FIELD_DATE),
-		KNOWN("expect", FIELD_EXPECT),
-		KNOWN("transfer-encoding", FIELD_TRANSFER_ENCODING),
-		KNOWN("upgrade", FIELD_UPGRADE),
-		KNOWN("http2-settings", FIELD_HOP_BY_HOP),
-		KNOWN("keep-alive", FIELD_HOP_BY_HOP),
-		KNOWN("proxy-authenticate", FIELD_HOP_BY_HOP),
-		KNOWN("proxy-authorization", FIELD_HOP_BY_HOP),
-		KNOWN("proxy-connection", FIELD_HOP_BY_HOP),
-		KNOWN("te", FIELD_HOP_BY_HOP),
-	};
-#undef KNOWN
-	for (size_t i = 0; i < sizeof(known) / sizeof(*known); i++)
-		if (name.length == known[i].name.length && (*name.at | 0x20) == *known[i].name.at &&
-		    span_equals_caseless(name, known[i].name))
-			return known[i].kind;
-	return FIELD_OTHER;
+#define IS(word) (name.length == SPAN(word).length && (*name.at | 0x20) == *(word) && spells(name.at, SPAN(word)))
+	return IS("host")                ? FIELD_HOST
+	       : IS("content-length")    ? FIELD_CONTENT_LENGTH
+	       : IS("content-type")      ? FIELD_CONTENT_TYPE
+	       : IS("accept")            ? FIELD_ACCEPT
+	       : IS("connection")        ? FIELD_CONNECTION
+	       : IS("cookie")            ? FIELD_COOKIE
+	       : IS("date")              ? FIELD_DATE
+	       : IS("expect")            ? FIELD_EXPECT
+	       : IS("transfer-encoding") ? FIELD_TRANSFER_ENCODING
+	       : IS("upgrade")           ? FIELD_UPGRADE
+	       : IS("http2-settings") || IS("keep-alive") || IS("proxy-authenticate") || IS("proxy-authorization") ||
+	                       IS("proxy-connection") || IS("te")
+	               ? FIELD_HOP_BY_HOP
+	               : FIELD_OTHER;
+#undef IS
 }
 
 bool http_head_add(struct http_head *head, struct span name, struct span value)
 {
-	if (!buffer_reserve(&head->field_memory, sizeof(struct http_field)))
+	struct http_field *field = http_head_extend(head);
+	if (!field)
 		return false;
-	const enum http_field_kind kind = http_field_kind_of(name);
-	head->field_memory.length += sizeof(struct http_field);
-	head->fields = (void *)head->field_memory.bytes;
-	head->fields[head->field_count++] = (struct http_field){ name, value, kind };
-	head->kinds |= 1U << kind;
+	*field = (struct http_field){ name, value, http_field_kind_of(name) };
+	head->kinds |= 1U << field->kind;
 	return true;
 }
 

@@ -54,6 +54,26 @@ struct http_head {
 void http_head_clear(struct http_head *head);
 void http_head_free(struct http_head *head);
 
+extern const bool http_host_characters[256];
+
+static inline bool http_host_is_valid(struct span host)
+{
+	for (size_t i = 0; i < host.length; i++)
+		if (!http_host_characters[(unsigned char)host.at[i]])
+			return false;
+	return true;
+}
+
+/* Returns: a further field to fill in and to count in `kinds`, or NULL if memory is short. */
+static inline struct http_field *http_head_extend(struct http_head *head)
+{
+	if (!buffer_reserve(&head->field_memory, sizeof(struct http_field)))
+		return NULL;
+	head->field_memory.length += sizeof(struct http_field);
+	head->fields = (void *)head->field_memory.bytes;
+	return &head->fields[head->field_count++];
+}
+
 /* Returns: false if memory is short. The spans must outlive the head's use. */
 bool http_head_add(struct http_head *head, struct span name, struct span value);
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "server/base/list.h"
+#include "server/http/plain_head.h"
 
 #define CONNECTION_LIST_MAX 1024 /* each field is looked up in it */
 
@@ -18,20 +19,16 @@ static int pause_at_data(llhttp_t *llhttp, const char *at, size_t length)
 	return HPE_PAUSED;
 }
 
-void http_parser_init(struct http_parser *parser, llhttp_type_t type)
+static void start_llhttp(struct http_parser *parser)
 {
 	static const llhttp_settings_t settings = {
 		.on_headers_complete = pause_at_end,
 		.on_body = pause_at_data,
 		.on_message_complete = pause_at_end,
 	};
-	*parser = (struct http_parser){ .stage = STAGE_HEAD };
-	llhttp_init(&parser->llhttp, type, &settings);
-}
-
-void http_parser_skip_body(struct http_parser *parser)
-{
-	http_parser_init(parser, parser->llhttp.type);
+	llhttp_init(&parser->llhttp, parser->type, &settings);
+	parser->framing_length = 0;
+	parser->after_cr = false;
 }
 
 static bool fail(struct http_parser *parser, unsigned status, const char *error)
@@ -123,16 +120,6 @@ static bool read_absolute_target(struct http_parser *parser, struct http_head *h
 	return (head->host.length && *head->target.at == '/') || fail(parser, 400, "The URL lacks a host or a path");
 }
 
-static bool is_valid_host(struct span host)
-{
-	for (size_t i = 0; i < host.length; i++) {
-		const char c = host.at[i];
-		if (!isalnum((unsigned char)c) && c != '.' && c != ':' && c != '-' && c != '_' && c != '[' && c != ']')
-			return false;
-	}
-	return true;
-}
-
 static size_t count_fields(const struct http_head *head, enum http_field_kind kind)
 {
 	size_t count = 0;
@@ -158,7 +145,7 @@ static bool read_request_line(struct http_parser *parser, struct span line, stru
 	const bool is_whole_server = parser->llhttp.method == HTTP_OPTIONS && span_equals(head->target, SPAN("*"));
 	if (*head->target.at != '/' && !is_whole_server && !read_absolute_target(parser, head))
 		return false;
-	return is_valid_host(head->host) || fail(parser, 400, "The host is not valid");
+	return http_host_is_valid(head->host) || fail(parser, 400, "The host is not valid");
 }
 
 static bool read_connection_fields(struct http_parser *parser, struct http_head *head)
@@ -192,7 +179,7 @@ static bool start_body(struct http_parser *parser, struct http_head *head)
 	if (is_sized && (count_fields(head, FIELD_CONTENT_LENGTH) > 1 || parser->llhttp.content_length > INT64_MAX ||
 	                 !http_head_value(head, FIELD_CONTENT_LENGTH).length))
 		return fail(parser, 400, "Invalid Content-Length");
-	if (!is_sized && parser->llhttp.type == HTTP_RESPONSE) {
+	if (!is_sized && parser->type == HTTP_RESPONSE) {
 		parser->stage = STAGE_ENDLESS_BODY;
 		return true;
 	}
@@ -213,10 +200,26 @@ static bool read_whole_head(struct http_parser *parser, struct http_head *head)
 		return fail(parser, 400, "A line does not end in CRLF");
 	if (!read_fields(parser, rest, head))
 		return false;
-	const bool is_request = parser->llhttp.type == HTTP_REQUEST;
+	const bool is_request = parser->type == HTTP_REQUEST;
 	return (is_request ? read_request_line(parser, start_line, head)
 	                   : read_status_line(parser, start_line, head)) &&
 	       read_connection_fields(parser, head) && start_body(parser, head);
+}
+
+/* llhttp reads chunks only after a head that announces them. */
+static void start_plain_body(struct http_parser *parser, const struct http_head *head)
+{
+	if (head->body_length != HTTP_LENGTH_UNKNOWN) {
+		parser->body_left = (uint64_t)head->body_length;
+		parser->stage = parser->body_left ? STAGE_SIZED_BODY : STAGE_HEAD;
+		return;
+	}
+	struct span announcement = parser->type == HTTP_REQUEST
+	                                   ? SPAN("PUT / HTTP/1.1\r\nTransfer-Encoding:chunked\r\n\r\n")
+	                                   : SPAN("HTTP/1.1 200\r\nTransfer-Encoding:chunked\r\n\r\n");
+	start_llhttp(parser);
+	execute(parser, &announcement, SIZE_MAX);
+	parser->stage = STAGE_CHUNKED_BODY;
 }
 
 bool http_parser_read_head(struct http_parser *parser, struct span *input, struct http_head *head)
@@ -225,6 +228,15 @@ bool http_parser_read_head(struct http_parser *parser, struct span *input, struc
 		*input = span_after(*input, 1);
 	if (!input->length)
 		return false;
+	if (!head->text.length) {
+		const size_t length = http_read_plain_head(*input, parser->type == HTTP_REQUEST, head);
+		*input = span_after(*input, length);
+		if (length) {
+			start_plain_body(parser, head);
+			return true;
+		}
+		start_llhttp(parser);
+	}
 	buffer_append(&head->text, execute(parser, input, HTTP_HEAD_MAX - head->text.length));
 	if (head->text.failed)
 		return fail(parser, 503, "Out of memory");

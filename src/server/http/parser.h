@@ -20,13 +20,19 @@ struct http_parser {
 	unsigned error_status;        /* once a read has failed: the status to answer with, and a static sentence */
 	const char *error;
 
-	llhttp_t llhttp;
+	llhttp_type_t type;
+	llhttp_t llhttp; /* started afresh for each message that needs it */
 	struct span chunk;
 	size_t framing_length; /* since the last byte of a chunked body's data */
 	bool after_cr, paused_at_end;
 };
 
-void http_parser_init(struct http_parser *parser, llhttp_type_t type);
+static inline void http_parser_init(struct http_parser *parser, llhttp_type_t type)
+{
+	parser->type = type;
+	parser->stage = STAGE_HEAD;
+	parser->error = NULL;
+}
 
 /* Moves bytes from `input` into `head`, which starts empty.
  * Returns: whether the head is whole. If not, either all the input was taken or `error` is set. */
@@ -37,7 +43,10 @@ bool http_parser_read_head(struct http_parser *parser, struct span *input, struc
 struct span http_parser_read_body(struct http_parser *parser, struct span *input, struct buffer *trailers);
 
 /* The message whose head was just read has no body, whatever it declares. */
-void http_parser_skip_body(struct http_parser *parser);
+static inline void http_parser_skip_body(struct http_parser *parser)
+{
+	parser->stage = STAGE_HEAD;
+}
 
 /* All further input is one body, as after a switch of protocols. */
 static inline void http_parser_read_to_close(struct http_parser *parser)

@@ -2,56 +2,49 @@
 
 #include "server/http/connection.h"
 
+#define FIXED_BYTES_MAX 512 /* of a body, with its numbers and titles */
+
 /* One spelling per byte that is safe both in a JSON string and in HTML text. */
-static void append_detail(struct buffer *out, const struct problem *problem)
+static inline char *put_detail(char *at, const struct problem *problem)
 {
 	if (!problem->detail) {
-		buffer_append(out, SPAN("Please try again in "));
-		buffer_append_decimal(out, problem->retry_after_s);
-		buffer_append(out, problem->retry_after_s == 1 ? SPAN(" second.") : SPAN(" seconds."));
-		return;
+		at = put_decimal(put_text(at, SPAN("Please try again in ")), problem->retry_after_s);
+		return problem->retry_after_s == 1 ? put_text(at, SPAN(" second.")) : put_text(at, SPAN(" seconds."));
 	}
-	for (const char *at = problem->detail; *at; at++) {
-		const bool is_plain = *at >= ' ' && *at <= '~' && !strchr("\"\\<>&", *at);
-		buffer_append(out, is_plain ? (struct span){ at, 1 } : *at == '"' ? SPAN("'") : SPAN("?"));
+	for (const char *letter = problem->detail; *letter; letter++) {
+		const bool is_plain = *letter >= ' ' && *letter <= '~' && *letter != '\\' && *letter != '<' &&
+		                      *letter != '>' && *letter != '&';
+		*at++ = (char)(*letter == '"' ? '\'' : is_plain ? *letter : '?');
 	}
+	return at;
 }
 
-static void write_json(struct buffer *out, unsigned status, const struct problem *problem)
+static char *put_json(char *at, unsigned status, const struct problem *problem)
 {
-	buffer_append(out, SPAN("{"));
-	if (problem->type) {
-		buffer_append(out, SPAN("\"type\":\"https://iana.org/assignments/http-problem-types#"));
-		buffer_append(out, span_of(problem->type));
-		buffer_append(out, SPAN("\","));
+	*at++ = '{';
+	if (problem->type.length) {
+		at = put_text(at, SPAN("\"type\":\"https://iana.org/assignments/http-problem-types#"));
+		at = put_text(put_text(at, problem->type), SPAN("\","));
 	}
-	buffer_append(out, SPAN("\"title\":\""));
-	buffer_append(out, http_status_reason(status));
-	buffer_append(out, SPAN("\",\"status\":"));
-	buffer_append_decimal(out, status);
-	buffer_append(out, SPAN(",\"detail\":\""));
-	append_detail(out, problem);
-	if (problem->policy) {
-		buffer_append(out, SPAN("\",\"violated-policies\":[\""));
-		buffer_append(out, span_of(problem->policy));
-		buffer_append(out, SPAN("\"]}\n"));
-	} else {
-		buffer_append(out, SPAN("\"}\n"));
-	}
+	at = put_text(put_text(at, SPAN("\"title\":\"")), http_status_reason(status));
+	at = put_status(put_text(at, SPAN("\",\"status\":")), status);
+	at = put_detail(put_text(at, SPAN(",\"detail\":\"")), problem);
+	if (!problem->policy.length)
+		return put_text(at, SPAN("\"}\n"));
+	at = put_text(put_text(at, SPAN("\",\"violated-policies\":[\"")), problem->policy);
+	return put_text(at, SPAN("\"]}\n"));
 }
 
-static void write_page(struct buffer *out, unsigned status, const struct problem *problem)
+static char *put_page(char *at, unsigned status, const struct problem *problem)
 {
-	buffer_append(out, SPAN("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
-	                        "<meta name=\"viewport\" content=\"width=device-width\">"
-	                        "<meta name=\"color-scheme\" content=\"light dark\"><title>"));
-	buffer_append(out, http_status_reason(status));
-	buffer_append(out, SPAN("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
-	                        "margin:20vh auto;padding:0 1rem\"><h1>"));
-	buffer_append(out, http_status_reason(status));
-	buffer_append(out, SPAN("</h1><p>"));
-	append_detail(out, problem);
-	buffer_append(out, SPAN("</p></body></html>\n"));
+	at = put_text(at, SPAN("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
+	                       "<meta name=\"viewport\" content=\"width=device-width\">"
+	                       "<meta name=\"color-scheme\" content=\"light dark\"><title>"));
+	at = put_text(at, http_status_reason(status));
+	at = put_text(at, SPAN("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
+	                       "margin:20vh auto;padding:0 1rem\"><h1>"));
+	at = put_text(put_text(at, http_status_reason(status)), SPAN("</h1><p>"));
+	return put_text(put_detail(at, problem), SPAN("</p></body></html>\n"));
 }
 
 /* Browsers put HTML first when they navigate. Java's default Accept does too, but no browser's goes on to GIF. */
@@ -65,12 +58,16 @@ bool http_wants_page(const struct http_head *request)
 void exchange_send_problem(struct exchange *exchange, const struct problem *problem)
 {
 	struct buffer *body = &exchange->connection->server->scratch;
+	const size_t detail_length = problem->detail ? strlen(problem->detail) : 0;
 	buffer_clear(body);
-	if (http_wants_page(&exchange->request)) {
-		write_page(body, exchange->progress.status, problem);
+	char *at = buffer_open(body, FIXED_BYTES_MAX + detail_length + problem->type.length + problem->policy.length);
+	if (!at) {
+		exchange->output.failed = true;
+	} else if (http_wants_page(&exchange->request)) {
+		buffer_close(body, put_page(at, exchange->progress.status, problem));
 		buffer_append(&exchange->output, SPAN("Content-Type: text/html; charset=utf-8\r\n"));
 	} else {
-		write_json(body, exchange->progress.status, problem);
+		buffer_close(body, put_json(at, exchange->progress.status, problem));
 		buffer_append(&exchange->output, SPAN("Content-Type: application/problem+json\r\n"));
 	}
 	exchange_send(exchange, SPAN(""), buffer_span(body));

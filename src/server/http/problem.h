@@ -6,8 +6,8 @@
 
 struct problem {
 	const char *detail;     /* a sentence; needless if there is a retry time */
-	const char *type;       /* optional: a name in IANA's registry of problem types */
-	const char *policy;     /* optional: the rule that refused. Rule names need no escaping */
+	struct span type;       /* optional: a name in IANA's registry of problem types */
+	struct span policy;     /* optional: the rule that refused. Rule names need no escaping */
 	uint64_t retry_after_s; /* 0: none */
 };
 
