@@ -12,7 +12,6 @@
 #include "server/overrides/book.h"
 
 #define RULE_COUNT 6
-#define SAVED_BYTES_MAX (160 << 20) /* a room may have a bit for each of 2^30 tickets */
 
 static const char RULES[] =
         "memory: 4MiB\n"
@@ -112,8 +111,8 @@ static struct span save(void)
 	const int file = open(path, O_WRONLY | O_CLOEXEC);
 	char *bytes;
 	size_t length;
-	REQUIRE(!ps_state_write(start.engine, penstock_text(""), start.guest, file) && !close(file));
-	REQUIRE(!ps_read_file(path, SAVED_BYTES_MAX, &bytes, &length));
+	REQUIRE(!ps_state_write(start.engine, penstock_text(""), start.guest, file));
+	REQUIRE(!ps_read_file(path, (size_t)lseek(file, 0, SEEK_CUR), &bytes, &length) && !close(file));
 	return (struct span){ bytes, length };
 }
 

@@ -120,7 +120,13 @@ void ps_journal_admission(const struct penstock_receipt *receipt)
 void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, uint64_t true_cost,
                            struct moment now)
 {
-	const int64_t more = part->local ? (int64_t)true_cost - (int64_t)part->local->cost : 0;
+	if (!part->local)
+		return;
+	const int64_t more = (int64_t)true_cost - (int64_t)part->local->cost;
+	const struct penstock_limit *limit = &part->rule->limits[part->local->limit_index];
+	/* Left out of the middle of a queue, a charge would give the next request a slot that is taken. */
+	if (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns))
+		return;
 	add_part(receipt, part, JOURNAL_CHARGE, more, more < 0 ? receipt->now : now);
 }
 
