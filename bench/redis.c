@@ -1,38 +1,43 @@
-/* Usage: bench_redis RULES loop|blocking KEYS IN_FLIGHT DECISIONS
- * Decides requests for random values of `user`, as a gateway's worker or a blocking caller does.
- * Prints: how many were admitted, the seconds taken, and the median and 99th percentile latency in microseconds. */
+/* Usage: bench_redis RULES loop|blocking uniform|zipf|new KEYS IN_FLIGHT DECISIONS
+ * Decides requests for values of `user`, as a gateway's worker or a blocking caller does.
+ * Prints: how many were admitted, the seconds taken, the latency at 50%, 99% and 99.9% in microseconds, and 1 if the
+ * module decided. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <uv.h>
 
 #include "penstock/redis.h"
-
-#define SAMPLES_MAX 100000
+#include "support/keys.h"
+#include "support/timing.h"
 
 struct client {
 	struct penstock_job job;
 	struct penstock_attribute user;
-	uint64_t value, began_ns;
+	uint64_t value;
+	int64_t began_ns;
 	struct client *next_idle;
 };
 
 static struct penstock_caller *caller;
 static struct client *idle;
-static uint64_t keys, started, finished, admitted, samples[SAMPLES_MAX];
+static struct key_stream keys = { .state = 1 };
+static struct latencies latencies;
+static uint64_t started, finished, admitted;
 
 static void prepare(struct client *client)
 {
-	/* A prime stride visits every key in turn, and the hash scatters them. */
-	client->value = started++ * 2654435761 % keys;
+	started++;
+	client->value = key_stream_next(&keys);
 	client->user =
 	        (struct penstock_attribute){ penstock_text("user"), { (char *)&client->value, sizeof client->value } };
 	client->job.request = (struct penstock_request){ .attributes = &client->user, .attribute_count = 1 };
-	client->began_ns = uv_hrtime();
+	client->began_ns = wall_ns();
 }
 
 static void count(const struct client *client, const struct penstock_answer *answer)
 {
-	samples[finished++ % SAMPLES_MAX] = uv_hrtime() - client->began_ns;
+	finished++;
+	latencies_add(&latencies, wall_ns() - client->began_ns);
 	admitted += answer->verdict == PENSTOCK_ALLOW;
 }
 
@@ -74,31 +79,22 @@ static void run_blocking(struct client *client, uint64_t decisions)
 	}
 }
 
-static int compare(const void *first, const void *second)
+static double latency_us(double percent)
 {
-	const uint64_t a = *(const uint64_t *)first, b = *(const uint64_t *)second;
-	return (a > b) - (a < b);
-}
-
-static void print_results(uint64_t elapsed_ns)
-{
-	const size_t count = finished < SAMPLES_MAX ? finished : SAMPLES_MAX;
-	qsort(samples, count, sizeof *samples, compare);
-	const uint64_t median_ns = samples[count / 2], slow_ns = samples[count * 99 / 100];
-	printf("%lu %f %f %f\n", admitted, (double)elapsed_ns / 1e9, (double)median_ns / 1e3, (double)slow_ns / 1e3);
+	return (double)latencies_percentile(&latencies, percent) / 1e3;
 }
 
 int main(int argc, char **argv)
 {
 	static struct client clients[1024];
-	struct penstock_error error = { "usage: bench_redis RULES loop|blocking KEYS IN_FLIGHT DECISIONS" };
+	struct penstock_error error = { "usage: bench_redis RULES loop|blocking PATTERN KEYS IN_FLIGHT DECISIONS" };
 	struct penstock_rules *rules;
 	struct penstock_redis *redis;
 	struct penstock_engine *engine;
 	struct penstock_store *store;
 	uv_loop_t *loop = uv_default_loop();
-	const bool blocking = argc == 6 && strcmp(argv[2], "blocking") == 0;
-	if (argc != 6 || penstock_rules_load(argv[1], &rules, &error) ||
+	const bool blocking = argc == 7 && strcmp(argv[2], "blocking") == 0;
+	if (argc != 7 || !key_pattern_named(argv[3], &keys.pattern) || penstock_rules_load(argv[1], &rules, &error) ||
 	    penstock_redis_open(rules, NULL, &redis, &error) ||
 	    penstock_engine_new(rules, &(struct penstock_engine_options){ .shared = true }, &engine) ||
 	    (blocking ? penstock_redis_store_new(redis, &store) : penstock_redis_store_on_loop(redis, loop, &store)) ||
@@ -106,13 +102,16 @@ int main(int argc, char **argv)
 		fprintf(stderr, "%s\n", error.message);
 		return 2;
 	}
-	keys = strtoull(argv[3], NULL, 10);
-	const size_t in_flight = strtoull(argv[4], NULL, 10), most = sizeof clients / sizeof *clients;
-	const uint64_t decisions = strtoull(argv[5], NULL, 10), began_ns = uv_hrtime();
+	keys.count = strtoull(argv[4], NULL, 10);
+	const size_t in_flight = strtoull(argv[5], NULL, 10), most = sizeof clients / sizeof *clients;
+	const uint64_t decisions = strtoull(argv[6], NULL, 10);
+	const int64_t began_ns = wall_ns();
 	if (blocking)
 		run_blocking(clients, decisions);
 	else
 		run_on_loop(loop, clients, in_flight < most ? in_flight : most, decisions);
-	print_results(uv_hrtime() - began_ns);
-	return penstock_redis_stats(redis).failed ? 1 : 0;
+	const struct penstock_redis_stats stats = penstock_redis_stats(redis);
+	printf("%lu %f %f %f %f %d\n", admitted, (double)(wall_ns() - began_ns) / 1e9, latency_us(50), latency_us(99),
+	       latency_us(99.9), stats.by_module);
+	return stats.failed ? 1 : 0;
 }

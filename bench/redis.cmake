@@ -1,4 +1,5 @@
 if(TARGET penstock_redis)
   add_executable(bench_redis redis.c)
-  target_link_libraries(bench_redis PRIVATE penstock_redis PkgConfig::LIBUV)
+  target_link_libraries(bench_redis PRIVATE penstock_redis bench_support PkgConfig::LIBUV)
+  add_dependencies(bench_redis penstock_module)
 endif()

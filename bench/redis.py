@@ -1,21 +1,30 @@
-"""Limits shared through stock Redis: the server's CPU per decision, the added latency, and memory per key."""
+"""Limits shared through Redis, by the script and by the module: the server's CPU, the added latency, and memory.
+
+REDIS_SERVER names another server for all the rows. If valkey-server is on the PATH, it gets a few rows of its own.
+"""
 
 import functools
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from report import BUILD, Figure, ROUNDS, against_target, alternate, number, print_table
+from report import BUILD, OURS, Figure, Measure, Table, alternate, alternate_measures, wanted
 
 PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
 KEYS = 100_000
+PEER = "a GCRA script"
+RATE = Measure("decisions", "a second of CPU")
+PERCENTILES = [Measure(name, "us", lower_is_better=True) for name in ("p50", "p99", "p99.9")]
+MEMORY = Measure("memory", "bytes a key", lower_is_better=True)
 # The least that a shared limiter can do, in plain doubles. Its arguments are the gap and the burst in microseconds.
 BASELINE = """
 local time = redis.call('TIME')
@@ -27,18 +36,32 @@ return 1
 """
 
 Rule = dict[str, object]
-BUCKET: Rule = {"algorithm": "token-bucket", "rate": "10/min", "capacity": 100}
-SLIDING: Rule = {"algorithm": "sliding-window", "rate": "100/min"}
+BUCKET: Rule = {"algorithm": "token-bucket", "rate": "1/min", "capacity": 1000}
+SLIDING: Rule = {"algorithm": "sliding-window", "rate": "100/h"}
 FIXED: Rule = {"algorithm": "fixed-window", "rate": "100/day"}
 WARMING: Rule = {**BUCKET, "warmup": "1min"}
 
 
 @dataclass(frozen=True)
-class Run:
-    admitted: int
-    seconds: float
-    median_us: float
-    slow_us: float
+class Load:
+    rules: list[Rule]
+    keys: int
+    decisions: int
+    in_flight: int = 64
+    pattern: str = "uniform"
+    mode: str = "loop"
+    database: int = 0
+
+
+@dataclass(frozen=True)
+class Case:
+    work: str
+    load: Load
+    targets: tuple[float | None, float | None] = (None, None)  # for the script and for the module
+
+
+MANY_KEYS = Load([BUCKET], KEYS, KEYS)
+ONE_AT_A_TIME = Load([BUCKET], KEYS, 5000, in_flight=1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +69,7 @@ class Server:
     port: int
     pid: int
     folder: Path
+    has_module: bool
 
     def command(self, *words: str) -> str:
         return subprocess.check_output(["redis-cli", "-p", str(self.port), *words], text=True).strip()
@@ -56,121 +80,160 @@ class Server:
     def used_bytes(self) -> int:
         return int(self.command("INFO", "memory").split("used_memory:")[1].split()[0])
 
-    def decide(self, rules: list[Rule], keys: int, in_flight: int, decisions: int, mode: str = "loop") -> Run:
+    def decide(self, load: Load) -> tuple[float, list[float]]:
+        """Returns the seconds taken and the percentiles."""
         path = self.folder / "rules.json"
-        named: list[Rule] = [{"name": f"rule-{index}", "key": ["user"], **rule} for index, rule in enumerate(rules)]
-        section = {"url": f"redis://127.0.0.1:{self.port}", "timeout": "5s"}
+        named = [{"name": f"rule-{index}", "key": ["user"], **rule} for index, rule in enumerate(load.rules)]
+        section = {"url": f"redis://127.0.0.1:{self.port}/{load.database}", "timeout": "5s"}
         path.write_text(json.dumps({"redis": section, "rules": named}))
-        command = [str(word) for word in (BUILD / "bench/bench_redis", path, mode, keys, in_flight, decisions)]
-        admitted, *figures = subprocess.check_output(command, text=True).split()
-        return Run(int(admitted), *map(float, figures))
+        command = (BUILD / "bench/bench_redis", path, load.mode, load.pattern, load.keys, load.in_flight, load.decisions)
+        _, seconds, *percentiles, by_module = map(float, subprocess.check_output(list(map(str, command))).split())
+        if by_module != self.has_module:
+            raise RuntimeError("the wrong one of the script and the module decided")
+        return seconds, percentiles
 
-    def run_baseline(self, *options: str) -> list[str]:
-        """Returns redis-benchmark's row: the name, the rate, then the mean, least, p50, p95 and p99 latency."""
-        call = ["EVALSHA", self.command("SCRIPT", "LOAD", BASELINE), "1", "user:__rand_int__", "6000000", "600000000"]
-        command = ["redis-benchmark", "-p", str(self.port), "--csv", "-r", str(KEYS), *options, *call]
-        return subprocess.check_output(command, text=True).splitlines()[-1].replace('"', "").split(",")
+    def run_baseline(self, load: Load) -> list[float]:
+        """As many calls, keys and calls in flight as the load has. Returns the percentiles."""
+        clients = min(load.in_flight, 2)
+        options = {"-p": self.port, "-r": load.keys, "-n": load.decisions, "-c": clients, "-P": load.in_flight // clients}
+        call = ["EVALSHA", self.command("SCRIPT", "LOAD", BASELINE), "1", "user:__rand_int__", "60000000", "60000000000"]
+        command = ["redis-benchmark", *(str(word) for option in options.items() for word in option), *call]
+        output = subprocess.check_output(command, text=True)
+        steps = [(float(share), float(ms)) for share, ms in re.findall(r"([\d.]+)% <= ([\d.]+) milli", output)]
+        return [1000 * min(ms for share, ms in steps if share >= percent) for percent in (50, 99, 99.9)]
+
+    def rate(self, run: Callable[[Load], object], load: Load) -> float:
+        before = self.cpu_seconds()
+        run(load)
+        return load.decisions / (self.cpu_seconds() - before)
+
+    def fill(self, load: Load) -> None:
+        self.decide(replace(load, decisions=load.keys, in_flight=256, pattern="new", mode="loop"))
+
+    def fill_for_baseline(self) -> None:
+        self.command("EVAL", "for n = 0, ARGV[1] - 1 do redis.call('SET', string.format('user:%012d', n), "
+                             "redis.call('TIME')[1] .. '000000', 'EX', 3600) end", "0", str(KEYS))
 
 
 @contextmanager
-def started() -> Iterator[Server]:
+def started(program: str = PROGRAM, has_module: bool = False) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        command = [PROGRAM, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "",
+                   *["--loadmodule", str(BUILD / "penstock-module.so")] * has_module]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
             try:
                 next(line for line in process.stdout or () if "Ready to accept" in line)
-                yield Server(port, process.pid, Path(folder))
+                yield Server(port, process.pid, Path(folder), has_module)
             finally:
                 process.terminate()
 
 
-def baseline_rate(server: Server) -> float:
-    server.command("FLUSHALL")
-    before = server.cpu_seconds()
-    server.run_baseline("-n", str(2 * KEYS), "-P", "32", "-c", "2")
-    return 2 * KEYS / (server.cpu_seconds() - before)
+Servers = Mapping[str, Server]
 
 
-def penstock_rate(server: Server, rules: list[Rule], keys: int, in_flight: int, decisions: int) -> float:
-    server.command("FLUSHALL")
-    before = server.cpu_seconds()
-    server.decide(rules, keys, in_flight, decisions)
-    return decisions / (server.cpu_seconds() - before)
+@contextmanager
+def both_ways(program: str) -> Iterator[Servers]:
+    with started(program, False) as plain, started(program, True) as with_module:
+        yield {"script": plain, "module": with_module}
 
 
 def flood_rule(server: Server) -> Rule:
     """A bucket whose rate is a thousandth of what this machine can offer it."""
-    offered = 10 * KEYS / server.decide([{**BUCKET, "rate": "1000/s", "capacity": 1}], 1, 64, 10 * KEYS).seconds
-    return {**BUCKET, "rate": f"{round(offered / 1000)}/s", "capacity": 10}
+    seconds, _ = server.decide(Load([{**BUCKET, "rate": "1000/s", "capacity": 1}], 1, 5 * KEYS))
+    return {**BUCKET, "rate": f"{round(5 * KEYS / seconds / 1000)}/s", "capacity": 10}
 
 
-def print_throughput(server: Server) -> None:
+def redis_cases(server: Server) -> list[Case]:
     roomy: Rule = {**BUCKET, "rate": "1000000000/s", "capacity": 10**9}
-    cases: list[tuple[str, list[Rule], int, int, int, float | None]] = [
-        ("100,000 keys", [BUCKET], KEYS, 64, 2 * KEYS, 1.5),
-        ("one hot key, 1,000 times over its limit", [flood_rule(server)], 1, 64, 20 * KEYS, 50),
-        ("one hot key, under its limit", [roomy], 1, 64, 5 * KEYS, 10),
-        ("the same with 256 in flight", [roomy], 1, 256, 5 * KEYS, None),
-        ("100,000 keys, one request at a time", [BUCKET], KEYS, 1, KEYS // 10, None),
-        ("sliding window", [SLIDING], KEYS // 4, 64, KEYS // 2, None),
-        ("fixed window", [FIXED], KEYS // 4, 64, KEYS // 2, None),
-        ("token bucket with a warm-up", [{**WARMING, "rate": "1000/s"}], KEYS // 10, 64, KEYS // 5, None),
-        ("three rules on each request", [BUCKET, SLIDING, FIXED], KEYS // 10, 64, KEYS // 5, None),
+    fewer = functools.partial(Load, keys=KEYS // 4, decisions=KEYS // 2)
+    return [
+        Case("100,000 keys in Redis", MANY_KEYS, (1.5, 4)),
+        Case("one key in Redis, 1,000 times over its limit", Load([flood_rule(server)], 1, 10 * KEYS), (50, 50)),
+        Case("one key in Redis, under its limit", Load([roomy], 1, 3 * KEYS), (10, 10)),
+        Case("100,000 keys, Zipf", Load([{**BUCKET, "capacity": KEYS}], KEYS, KEYS // 2, pattern="zipf")),
+        Case("leaky bucket, 25,000 keys", fewer([{**BUCKET, "algorithm": "leaky-bucket"}])),
+        Case("sliding window, 25,000 keys", fewer([SLIDING])),
+        Case("fixed window, 25,000 keys", fewer([FIXED])),
+        Case("warm-up, 10,000 keys", Load([{**WARMING, "rate": "1000/s"}], KEYS // 10, KEYS // 5)),
+        Case("three rules on each request, 10,000 keys", Load([BUCKET, SLIDING, FIXED], KEYS // 10, KEYS // 5)),
     ]
-    figures = alternate({"baseline": functools.partial(baseline_rate, server),
-                         **{case[0]: functools.partial(penstock_rate, server, *case[1:5]) for case in cases}})
-    baseline = figures["baseline"]
-    rows = [["a minimal GCRA script, 32 calls pipelined", baseline, number(1e6 / baseline.median), "the baseline"]]
-    for name, *_, target in cases:
-        ratio = figures[name].median / baseline.median
-        rows.append([name, figures[name], number(1e6 / figures[name].median),
-                     against_target(ratio, target) if target else f"{ratio:.2f}x"])
-    print_table("Shared through Redis: decisions per second of Redis's CPU, 64 requests in flight",
-                ["work", "decisions/s", "CPU each (us)", "against the baseline"], rows)
 
 
-def print_latency(server: Server) -> None:
-    def of_penstock(mode: str, in_flight: int) -> tuple[float, float]:
-        run = server.decide([BUCKET], KEYS, in_flight, 5000 * min(in_flight, 10), mode)
-        return run.median_us, run.slow_us
+def add_rates(table: Table, servers: Servers, cases: list[Case], baseline: Load) -> None:
+    """Each case has a database of its own, which is filled first."""
+    rows = {work: (server, replace(case.load, database=database), target)
+            for database, case in enumerate(cases, 1) for (way, server), target in zip(servers.items(), case.targets)
+            if wanted(work := f"{case.work}, {way}")}
+    if not rows:
+        return
+    for server in servers.values():
+        server.command("FLUSHALL")
+    for server, load, _ in rows.values():
+        server.fill(load)
+    plain = servers["script"]
+    plain.fill_for_baseline()
+    turns = {work: functools.partial(server.rate, server.decide, load) for work, (server, load, _) in rows.items()}
+    figures = alternate({PEER: functools.partial(plain.rate, plain.run_baseline, baseline), **turns})
+    for work in turns:
+        table.add(work, RATE, {OURS: figures[work], PEER: figures[PEER]})
+        table.add_lead(work, RATE, [PEER], rows[work][2])
 
-    def of_baseline() -> tuple[float, float]:
-        row = server.run_baseline("-n", "5000", "-c", "1")
-        return 1000 * float(row[4]), 1000 * float(row[6])
 
-    contenders: dict[str, Callable[[], tuple[float, float]]] = {
-        "the baseline script, one at a time": of_baseline,
-        "on a loop, as in the gateway, one at a time": lambda: of_penstock("loop", 1),
-        "on a loop, 64 in flight": lambda: of_penstock("loop", 64),
-        "the blocking C call": lambda: of_penstock("blocking", 1),
-    }
-    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
-    print_table("Latency that Redis on loopback adds to a decision (microseconds)", ["caller", "p50", "p99"],
-                [[name, *map(Figure, zip(*runs))] for name, runs in zip(contenders, zip(*rounds))])
+def publish_rates(servers: Servers) -> None:
+    table = Table("redis", "Shared through Redis: decisions per second of the server's CPU, with 64 requests in flight. "
+                           "The peer is one call of a minimal GCRA script per decision, on 100,000 keys.")
+    add_rates(table, servers, redis_cases(servers["script"]), MANY_KEYS)
+    add_rates(table, servers, [Case("one request in flight", ONE_AT_A_TIME)], ONE_AT_A_TIME)
+    if shutil.which("valkey-server"):
+        with both_ways("valkey-server") as valkeys:
+            add_rates(table, valkeys, [Case("100,000 keys in Valkey", MANY_KEYS)], MANY_KEYS)
+    table.publish()
+
+
+def publish_latencies(servers: Servers) -> None:
+    def turn(server: Server, load: Load, is_peer: bool) -> dict[Measure, float]:
+        server.command("FLUSHALL")
+        return dict(zip(PERCENTILES, server.run_baseline(load) if is_peer else server.decide(load)[1]))
+
+    table = Table("redis latency", "The latency that Redis on loopback adds to a decision, on 100,000 keys.")
+    for name, load in {"one request in flight": replace(ONE_AT_A_TIME, decisions=4000),
+                       "64 in flight": replace(MANY_KEYS, decisions=KEYS // 2),
+                       "the blocking C call": replace(ONE_AT_A_TIME, decisions=4000, mode="blocking")}.items():
+        turns = {work: functools.partial(turn, server, load, False)
+                 for way, server in servers.items() if wanted(work := f"{name}, {way}")}
+        peer = {PEER: functools.partial(turn, servers["script"], load, True)} if turns and load.mode == "loop" else {}
+        for measure, figures in alternate_measures({**peer, **turns}).items():
+            for work in turns:
+                table.add(work, measure, {OURS: figures[work], **{name: figures[name] for name in peer}})
+    table.publish()
 
 
 def bytes_per_key(server: Server, rule: Rule, keys: int, passes: int) -> float:
     server.command("FLUSHALL")
     before = server.used_bytes()
     for _ in range(passes):
-        server.decide([rule], keys, 256, keys)
-        time.sleep(0.2)  # for Redis to finish growing its tables
-    return (server.used_bytes() - before) / (int(server.command("DBSIZE")) - 1)
+        server.fill(Load([rule], keys, keys))
+    time.sleep(0.2)  # for Redis to finish growing its tables
+    return (server.used_bytes() - before) / int(server.command("DBSIZE"))
 
 
-def print_memory(server: Server) -> None:
+def publish_memory(servers: Servers) -> None:
     exact: Rule = {**SLIDING, "rate": "10/min"}
     cases = [("token or leaky bucket", BUCKET, KEYS, 1), ("bucket with a warm-up", WARMING, KEYS // 4, 1),
              ("fixed window", FIXED, KEYS // 4, 1), ("sliding window, one record", exact, KEYS // 4, 1),
              ("sliding window, ten records", exact, KEYS // 8, 10)]
-    print_table("Redis's memory per key, with its name, expiry and tables", ["rule", "bytes"],
-                [[name, number(bytes_per_key(server, rule, keys, passes))] for name, rule, keys, passes in cases])
+    table = Table("redis memory", "Redis's memory per key in bytes, with its name, its expiry and the tables.")
+    for name, rule, keys, passes in cases:
+        for way, server in servers.items():
+            if wanted(work := f"bytes of a {name}, {way}"):
+                table.add(work, MEMORY, {OURS: Figure([bytes_per_key(server, rule, keys, passes)])})
+    table.publish()
 
 
 def run() -> None:
-    with started() as server:
-        print_throughput(server)
-        print_latency(server)
-        print_memory(server)
+    with both_ways(PROGRAM) as servers:
+        publish_rates(servers)
+        publish_latencies(servers)
+        publish_memory(servers)

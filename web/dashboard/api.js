@@ -12,7 +12,8 @@
  * @typedef {{host: string, address: string, version: string, loaded: number, reload_failed: boolean}} FleetNode
  * @typedef {{up: boolean, answers: number, failures: number, latency_sum: number}} Service
  * @typedef {{nodes: FleetNode[], reload_error?: string, rules: Rule[], overrides: Override[],
- *   upstreams: (Service & {url: string})[], redis?: Service, state_file?: {path: string, failing: boolean}}} Status
+ *   upstreams: (Service & {url: string})[], redis?: Service & {decides_with: string | null},
+ *   state_file?: {path: string, failing: boolean}}} Status
  * @typedef {{key: string, masked: boolean, count: number}} HotKey
  * @typedef {{busiest: HotKey[], most_refused: HotKey[]}} HotKeys
  * @typedef {{rule: string, key: string, limit: string, shadow: boolean, verdict: string, remaining: string,

@@ -24,6 +24,8 @@ export function health({ nodes, redis, upstreams, rules }) {
     chip(`rules ${nodes[0].version}`),
     nodes.some((node) => node.version !== nodes[0].version) && chip("nodes differ in their rules", "warn"),
     redis && (redis.up ? chip("Redis up", "good") : chip("Redis down", "bad")),
+    redis?.decides_with === "module" && chip("Redis module"),
+    redis?.decides_with === "both" && chip("Redis module on some primaries", "warn"),
     down > 0 && chip(`${down} upstream${down > 1 ? "s" : ""} down`, "bad"),
     open > 0 && chip(`${open} breaker${open > 1 ? "s" : ""} open`, "bad"),
   ];

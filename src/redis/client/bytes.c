@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGITS_MAX 20
-
 void ps_bytes_append(struct bytes *bytes, const void *data, size_t length)
 {
 	if (!length)
@@ -27,15 +25,6 @@ void ps_bytes_free(struct bytes *bytes)
 {
 	free(bytes->data);
 	*bytes = (struct bytes){ 0 };
-}
-
-/* Returns: where the digits begin. */
-static char *digits_before(char *end, uint64_t number)
-{
-	do
-		*--end = (char)('0' + number % 10);
-	while (number /= 10);
-	return end;
 }
 
 static void append_header(struct bytes *bytes, char type, size_t count)

@@ -22,6 +22,17 @@ static inline void bytes_clear(struct bytes *bytes)
 	bytes->failed = false;
 }
 
+#define DIGITS_MAX 20
+
+/* Returns: where the digits begin. */
+static inline char *digits_before(char *end, uint64_t number)
+{
+	do
+		*--end = (char)('0' + number % 10);
+	while (number /= 10);
+	return end;
+}
+
 /* A command is an array of strings. */
 void ps_resp_array(struct bytes *bytes, size_t count);
 void ps_resp_string(struct bytes *bytes, const void *data, size_t length);

@@ -25,6 +25,8 @@ typedef int api_command(struct api_context *context, struct api_string **argumen
 	F(CreateCommand, int, struct api_context *, const char *name, api_command *, const char *flags, int first_key, \
 	  int last_key, int key_step)                                                                                  \
 	F(PoolAlloc, void *, struct api_context *, size_t bytes)                                                       \
+	F(CreateString, struct api_string *, struct api_context *, const char *bytes, size_t length)                   \
+	F(FreeString, void, struct api_context *, struct api_string *)                                                 \
 	F(StringPtrLen, const char *, const struct api_string *, size_t *length)                                       \
 	F(StringToLongLong, int, const struct api_string *, long long *number)                                         \
 	F(OpenKey, struct api_key *, struct api_context *, struct api_string *name, int mode)                          \

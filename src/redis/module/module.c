@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "redis/client/bytes.h"
 #include "redis/module/api.h"
 #include "redis/module/command.h"
 #include "redis/module/program.h"
@@ -72,24 +73,39 @@ static const char *read_arguments(struct call *call, struct api_string **argumen
 
 /* ---- Keys ---- */
 
-/* As for the script's MGET, a key of another type has no value. */
+/* As for the script's MGET, a key of another type has no value. In a loop of their own, the values' cache misses
+ * overlap. */
 static void open_keys(struct call *call)
 {
 	_Static_assert(_Alignof(union state) <= sizeof(void *), "the server's pool aligns no further");
+	for (size_t i = 0; i < call->key_count; i++)
+		call->opened[i] =
+		        (struct opened){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
 	for (size_t i = 0; i < call->key_count; i++) {
 		struct opened *key = &call->opened[i];
-		*key = (struct opened){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
 		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
 		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
 		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
 	}
 }
 
+/* Given as a number, the expiry would take the server two allocations more. */
+static bool replicate_key(struct api_context *context, struct api_string *name, const struct opened *key,
+                          struct api_string *option)
+{
+	char digits[DIGITS_MAX];
+	const char *expiry = digits_before(digits + DIGITS_MAX, (uint64_t)key->expiry_ms);
+	return api.Replicate(context, "SET", "sbsb", name, key->value, key->length, option, expiry,
+	                     (size_t)(digits + DIGITS_MAX - expiry)) == API_OK;
+}
+
 /* Replicas and the append-only file get the script's very writes, which the server wraps in MULTI and EXEC.
  * Returns: false, at the first write or never, if SET has been renamed. */
 static bool replicate(struct call *call, int64_t now_ns)
 {
-	for (size_t i = 0; i < call->key_count; i++) {
+	struct api_string *option = api.CreateString(call->context, "PXAT", 4);
+	bool replicated = true;
+	for (size_t i = 0; i < call->key_count && replicated; i++) {
 		struct opened *key = &call->opened[i];
 		const struct stored *stored = &call->keys[i].stored;
 		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
@@ -97,11 +113,10 @@ static bool replicate(struct call *call, int64_t now_ns)
 		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
 		key->length = ps_value_write(stored, key->value);
 		key->expiry_ms = ps_value_expiry_ms(stored, now_ns);
-		if (api.Replicate(call->context, "SET", "sbcl", call->names[i], key->value, key->length, "PXAT",
-		                  key->expiry_ms) != API_OK)
-			return false;
+		replicated = replicate_key(call->context, call->names[i], key, option);
 	}
-	return true;
+	api.FreeString(call->context, option);
+	return replicated;
 }
 
 static void reply(const struct call *call, int64_t now_ns, size_t admitted)

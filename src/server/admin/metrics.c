@@ -189,6 +189,11 @@ static void put_redis(GString *out, struct penstock_redis *redis)
 {
 	const struct penstock_redis_stats stats = penstock_redis_stats(redis);
 	put_value(out, "penstock_redis_up", "gauge", "1 if the latest news of Redis was good.", stats.healthy);
+	begin_family(out, "penstock_redis_decides_with", "gauge", "1 for what decides on at least one primary.");
+	g_string_append_printf(out,
+	                       "penstock_redis_decides_with{code=\"module\"} %d\n"
+	                       "penstock_redis_decides_with{code=\"script\"} %d\n",
+	                       stats.by_module, stats.by_script);
 	put_value(out, "penstock_redis_nodes", "gauge", "Nodes that share this Redis.", stats.nodes);
 	put_value(out, "penstock_redis_owed_charges", "gauge", "Charges, refunds and resets that wait for Redis.",
 	          (double)stats.owed);

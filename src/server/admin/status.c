@@ -156,8 +156,10 @@ static json_t *list_upstreams(void)
 static json_t *describe_redis(struct penstock_redis *redis)
 {
 	const struct penstock_redis_stats stats = penstock_redis_stats(redis);
-	return json_pack("{s:b, s:I, s:I, s:f}", "up", stats.healthy, "answers", (json_int_t)stats.answered_calls,
-	                 "failures", (json_int_t)stats.failed, "latency_sum",
+	const char *decider = !stats.by_module ? "script" : stats.by_script ? "both" : "module";
+	return json_pack("{s:b, s:s?, s:I, s:I, s:f}", "up", stats.healthy, "decides_with",
+	                 stats.by_module || stats.by_script ? decider : NULL, "answers",
+	                 (json_int_t)stats.answered_calls, "failures", (json_int_t)stats.failed, "latency_sum",
 	                 (double)stats.call_duration_ns / PENSTOCK_SECOND);
 }
 
