@@ -56,8 +56,9 @@ install_library(redis penstock-redis "Rate limits shared through Redis" ON rules
                 PACKAGES hiredis libuv openssl libsodium)
 
 install(TARGETS penstock)
-# A path that a server's configuration can name on any architecture.
-install(TARGETS penstock_module DESTINATION lib/penstock)
+# At a path that is the same on any architecture. Redis loads only a file that is executable.
+install(TARGETS penstock_module DESTINATION lib/penstock
+        PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 install(FILES completion.bash RENAME penstock DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)

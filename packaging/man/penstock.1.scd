@@ -54,6 +54,10 @@ _/etc/penstock/penstock.yaml_
 _/etc/penstock/environment_
 	The unit's environment, for secrets that the rule file names.
 
+_/usr/lib/penstock/penstock-module.so_
+	A module for Redis and Valkey that makes shared limits cheaper. It is used
+	on any server that has loaded it.
+
 # SEE ALSO
 
 *penstock.yaml*(5), *libpenstock*(3), and the manual in _share/doc/penstock_

@@ -9,20 +9,31 @@ from pathlib import Path
 import pytest
 import redis
 
-from harness import PATIENCE, free_port, is_listening, wait_for
+from harness import PATIENCE, PENSTOCK, free_port, is_listening, wait_for
 
+SCRIPTS = Path(__file__).resolve().parent.parent / "redis"
+MODULE = PENSTOCK.with_name("penstock-module.so")
 PROGRAMS = {
     "redis": os.environ.get("REDIS_SERVER", "redis-server"),
-    "valkey": str(Path(__file__).resolve().parent.parent / "redis" / "valkey-server"),
+    "valkey": str(SCRIPTS / "valkey-server"),
+    "module": str(SCRIPTS / "module-server"),
 }
-on_both = pytest.mark.parametrize("flavour", PROGRAMS)
+on_both = pytest.mark.parametrize("flavour", ["redis", "valkey"])
+# Redis with the module on every other server, beginning with the first; and Valkey without it.
+on_both_and_the_module = pytest.mark.parametrize("flavour", ["mixed", "valkey"])
+
+
+def module_can_load():
+    """ThreadSanitizer's runtime cannot be put into a server that was built without it."""
+    return b"libtsan" not in MODULE.read_bytes()
 
 
 class Redis:
     """`settings` are lines of its configuration. Call it with a command: server("DBSIZE")."""
 
-    def __init__(self, folder, flavour, settings, sentinel=False, password=None):
+    def __init__(self, folder, flavour, settings, sentinel=False, password=None, module=MODULE):
         folder.mkdir()
+        self.flavour, self.module = flavour, module
         self.folder = folder
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -39,7 +50,7 @@ class Redis:
         return self.client.execute_command(*words)
 
     def start(self):
-        self.process = subprocess.Popen(self.command)
+        self.process = subprocess.Popen(self.command, env={**os.environ, "REDIS_MODULE": str(self.module)})
         wait_for(lambda: is_listening(self.port) or self.process.poll() is not None, "Redis", 4 * PATIENCE)
         assert self.process.poll() is None, (self.folder / "redis.log").read_text()
 
@@ -58,6 +69,10 @@ class Redis:
 
     def info(self, section):
         return dict(line.split(":", 1) for line in self("INFO", section).decode().splitlines() if ":" in line)
+
+    def calls(self, command):
+        """Of those that ran."""
+        return int(self.info("commandstats").get(f"cmdstat_{command}", "calls=0").split(",")[0].split("=")[1])
 
     def limit_keys(self):
         return [key for key in self("KEYS", "*") if b"{fleet}" not in key]
@@ -141,8 +156,11 @@ def start_redis(tmp_path, flavour):
     """start_redis(*CONFIGURATION_LINES). Name it before `gateway` among a test's fixtures, so that it stops last."""
     numbers = itertools.count()
     with contextlib.ExitStack() as cleanup:
-        def start(*settings, **options):
-            server = Redis(tmp_path / f"redis-{next(numbers)}", flavour, settings, **options)
+        def start(*settings, flavour=flavour, **options):
+            number = next(numbers)
+            if flavour == "mixed":
+                flavour = "module" if number % 2 == 0 and module_can_load() else "redis"
+            server = Redis(tmp_path / f"redis-{number}", flavour, settings, **options)
             server.start()
             cleanup.callback(server.kill)
             return server

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from redis_fleet import rule, rules, section
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = harness.PENSTOCK.parent
@@ -52,6 +53,14 @@ def test_the_packaged_gateway_limits(package, monkeypatch, gateway, nginx):
     monkeypatch.setattr(harness, "PENSTOCK", package / "root/usr/bin/penstock")
     server = gateway(nginx.url, "rules: [{name: r, algorithm: token-bucket, rate: 1/h}]")
     assert server.statuses(2) == [200, 429]
+
+
+def test_the_packaged_module_loads_where_the_manual_says(package, start_redis, fleet):
+    path = re.search(r"^loadmodule /(\S+)", (ROOT / "docs/module.md").read_text(), re.M)[1]
+    server = start_redis(f"loadmodule {package}/root/{path}")
+    gateway, = fleet(section(server.url) + rules(rule("user", "1/h")), count=1)
+    assert gateway.statuses(2, "/user") == [200, 429] and "decides with Penstock's module" in gateway.log()
+    assert shell(f"nm -D --defined-only -j root/{path}", package) == "RedisModule_OnLoad\nRedisModule_OnUnload\n"
 
 
 def test_the_first_program_links_shared_static_and_by_cmake(installed, tmp_path):
@@ -130,5 +139,5 @@ def test_a_cmake_project_builds_the_core_from_a_git_url_with_libsodium_alone(tmp
 
 
 def test_the_readmes_rule_file_limits(serve, nginx):
-    rules = block("README.md", "yaml").replace(":8080", ":0").replace("http://127.0.0.1:3000", nginx.url)
-    assert serve(rules.replace("5/s", "5/h")).statuses(6, "/buy/tea", "POST") == [200] * 5 + [429]
+    text = block("README.md", "yaml").replace(":8080", ":0").replace("http://127.0.0.1:3000", nginx.url)
+    assert serve(text.replace("5/s", "5/h")).statuses(6, "/buy/tea", "POST") == [200] * 5 + [429]

@@ -8,7 +8,7 @@ import pytest
 
 from harness import wait_for
 from redis_fleet import SETTLED, Load, admitted_in_all, rule, rules, section, statuses, wait_until_shared
-from redis_servers import on_both
+from redis_servers import on_both, on_both_and_the_module
 
 LIMIT = 12
 CLIENTS = 6
@@ -43,7 +43,7 @@ def test_script_flush_loses_nothing(start_redis, fleet):
     assert set(admitted_in_all(load, gateways[0]).values()) == {LIMIT}
 
 
-@on_both
+@on_both_and_the_module
 @pytest.mark.threaded
 def test_a_restart(start_redis, fleet):
     server = start_redis(*DURABLE)

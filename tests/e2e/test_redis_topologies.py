@@ -5,7 +5,7 @@ import pytest
 
 from harness import free_port, wait_for
 from redis_fleet import SETTLED, Load, admitted_in_all, rule, rules, section, statuses, wait_until_shared
-from redis_servers import Cluster, Sentinels, on_both
+from redis_servers import Cluster, Sentinels, on_both, on_both_and_the_module
 
 LIMIT = 12
 CLIENTS = 6
@@ -36,7 +36,7 @@ def test_a_demoted_primary_is_left_for_the_new_one(start_redis, fleet):
     assert statuses(gateways, 9, "/user") == [200] * 6 + [429] * 3
 
 
-@on_both
+@on_both_and_the_module
 def test_kill_9_of_a_primary_under_sentinel(start_redis, fleet):
     secured = ["requirepass hush", "masterauth hush"]
     group = Sentinels(start_redis, secured, password="hush")
@@ -58,7 +58,7 @@ def test_kill_9_of_a_primary_under_sentinel(start_redis, fleet):
     assert statuses(gateways, 20, "/probe").count(200) == LIMIT
 
 
-@on_both
+@on_both_and_the_module
 def test_a_cluster_spreads_the_keys_and_charges_all_or_nothing(start_redis, fleet):
     cluster = Cluster(start_redis)
     site = rule("site", "100/day", key=[], match={"path": "/user"})
@@ -71,6 +71,10 @@ def test_a_cluster_spreads_the_keys_and_charges_all_or_nothing(start_redis, flee
     totals = admitted_in_all(load, gateways[0]).values()
     assert max(totals) == 2 and sum(totals) == 98
     assert all(len(node.limit_keys()) >= 3 for node in cluster.primaries)
+    has_module = [node.flavour == "module" for node in cluster.primaries]
+    if any(has_module):
+        assert [node.calls("penstock.decide") > 10 for node in cluster.primaries] == has_module
+        assert "module on some primaries" in gateways[0].log()
 
 
 def test_in_a_cluster_refused_users_take_nothing_from_a_wider_bucket(start_redis, fleet):
@@ -86,7 +90,7 @@ def test_in_a_cluster_refused_users_take_nothing_from_a_wider_bucket(start_redis
     assert '"site";r=96;' in limits and '"user";r=46;' in limits
 
 
-@on_both
+@on_both_and_the_module
 @pytest.mark.threaded
 def test_resharding_loses_and_refuses_nothing(start_redis, fleet):
     cluster = Cluster(start_redis)
@@ -109,7 +113,7 @@ def test_resharding_loses_and_refuses_nothing(start_redis, fleet):
     assert set(admitted_in_all(load, gateways[0]).values()) == {LIMIT}
 
 
-@on_both
+@on_both_and_the_module
 def test_kill_9_of_a_primary_in_a_cluster(start_redis, fleet):
     cluster = Cluster(start_redis, replicated=True, node_timeout_ms=1000)
     gateways = fleet(section(cluster.urls[0], timeout="2s")

@@ -20,5 +20,13 @@ endfunction()
 penstock_module(module_with_clock module_clock.c)
 target_link_options(module_with_clock PRIVATE LINKER:--wrap=clock_gettime)
 
+penstock_module(module_of_another_version)
+target_compile_definitions(module_of_another_version PRIVATE MODULE_VERSION=999)
+
+penstock_test(module SOURCES server.c LIBRARIES penstock_redis penstock_net PkgConfig::HIREDIS PkgConfig::SODIUM)
+add_dependencies(test_redis_module penstock_module)
+set_tests_properties(redis/module PROPERTIES ENVIRONMENT
+                     "REDIS_SERVER=${CMAKE_CURRENT_SOURCE_DIR}/module-server;REDIS_MODULE=$<TARGET_FILE:penstock_module>")
+
 penstock_test_on_module(script module_with_clock)
 penstock_test_on_module(store penstock_module)

@@ -7,6 +7,7 @@
 struct api_context;
 struct api_string;
 struct api_key;
+struct api_reply;
 
 enum {
 	API_VERSION = 1,
@@ -24,6 +25,10 @@ typedef int api_command(struct api_context *context, struct api_string **argumen
 	F(SetModuleAttribs, void, struct api_context *, const char *name, int version, int api_version)                \
 	F(CreateCommand, int, struct api_context *, const char *name, api_command *, const char *flags, int first_key, \
 	  int last_key, int key_step)                                                                                  \
+	F(Log, void, struct api_context *, const char *level, const char *format, ...)                                 \
+	F(Call, struct api_reply *, struct api_context *, const char *command, const char *format, ...)                \
+	F(CallReplyProto, const char *, struct api_reply *, size_t *length)                                            \
+	F(FreeCallReply, void, struct api_reply *)                                                                     \
 	F(PoolAlloc, void *, struct api_context *, size_t bytes)                                                       \
 	F(CreateString, struct api_string *, struct api_context *, const char *bytes, size_t length)                   \
 	F(FreeString, void, struct api_context *, struct api_string *)                                                 \
@@ -51,7 +56,8 @@ struct api {
 /* A context begins with this function, which looks the others up. */
 typedef int api_lookup(const char *name, void *pointer);
 
-/* The server calls it once the module is mapped. */
+/* The server calls these, and either may refuse. */
 api_command RedisModule_OnLoad;
+int RedisModule_OnUnload(struct api_context *context);
 
 #endif

@@ -7,6 +7,8 @@
 #define MODULE_COMMAND "penstock.decide"
 
 /* Raise it whenever a program is laid out, or acted on, differently. Nodes use only a module of their own version. */
+#ifndef MODULE_VERSION
 #define MODULE_VERSION 1
+#endif
 
 #endif

@@ -1,5 +1,5 @@
 /* The module's one command: it opens the keys, runs the program, and writes what changed. It keeps nothing between
- * calls and has no data type of its own, so it can be unloaded at any time. */
+ * calls and has no data type of its own, so it can be unloaded from a server in use. */
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -184,6 +184,8 @@ static int on_command(struct api_context *context, struct api_string **arguments
 	return API_OK;
 }
 
+/* ---- Loading ---- */
+
 int RedisModule_OnLoad(struct api_context *context, struct api_string **arguments, int count)
 {
 	(void)arguments;
@@ -196,4 +198,20 @@ int RedisModule_OnLoad(struct api_context *context, struct api_string **argument
 		return API_FAILED;
 	api.SetModuleAttribs(context, MODULE_NAME, MODULE_VERSION, API_VERSION);
 	return api.CreateCommand(context, MODULE_COMMAND, on_command, "write deny-oom", FIRST_KEY, -2, 1);
+}
+
+/* Redis 7.0 to 8.8 and Valkey 8.0 crash on an ACL rule whose command has gone. */
+int RedisModule_OnUnload(struct api_context *context)
+{
+	struct api_reply *users = api.Call(context, "ACL", "c", "LIST");
+	if (!users)
+		return API_OK;
+	size_t length;
+	const char *rules = api.CallReplyProto(users, &length);
+	const bool is_named = memmem(rules, length, MODULE_COMMAND, strlen(MODULE_COMMAND));
+	api.FreeCallReply(users);
+	if (is_named)
+		api.Log(context, "warning",
+		        "Not unloading: first take " MODULE_COMMAND " out of every ACL user's rules");
+	return is_named ? API_FAILED : API_OK;
 }
