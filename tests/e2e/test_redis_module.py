@@ -58,6 +58,7 @@ def test_a_node_says_what_decides(start_redis, node):
     assert shown() == ("module", 1, 0)
     server("MODULE", "UNLOAD", "penstock")
     server("CLIENT", "KILL", "TYPE", "normal")  # or it would take until the next inspection
+    server("CONFIG", "RESETSTAT")
     wait_for(lambda: BY_SCRIPT in running.log(), "the news")
     assert shown() == ("script", 0, 1)
     assert running.statuses(3, "/limit") == [200, 200, 429]
