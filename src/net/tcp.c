@@ -11,17 +11,25 @@
 #include <unistd.h>
 
 #define READ_SIZE (256 << 10)
+#define CACHE_LINE 64
+#define OWNER_LINES 5
 
+/* What each event needs follows the end of the handle, which libuv has just read. */
 struct tcp {
-	struct transport transport;
 	uv_poll_t poll;
+	struct transport transport;
+	char *queue;
 	int socket;
 	int watched;     /* the events being polled for */
 	int write_error; /* nonzero once nothing more can be sent */
 	bool connecting, paused, peer_is_done, ended, shutting_down, closed;
-	char *queue;
 	size_t queue_start, queue_end, queue_capacity;
 };
+
+static struct tcp *tcp_of(const struct transport *transport)
+{
+	return (struct tcp *)((char *)transport - offsetof(struct tcp, transport));
+}
 
 static void on_ready(uv_poll_t *poll, int status, int ready);
 
@@ -81,7 +89,7 @@ static size_t send_parts(struct tcp *tcp, const struct iovec *parts, size_t coun
 
 static bool tcp_write(struct transport *transport, const struct iovec *parts, size_t count)
 {
-	struct tcp *tcp = (struct tcp *)transport;
+	struct tcp *tcp = tcp_of(transport);
 	if (tcp->write_error)
 		return false;
 	size_t sent = tcp->connecting || tcp->queue ? 0 : send_parts(tcp, parts, count);
@@ -120,6 +128,9 @@ static void end(struct tcp *tcp, int error)
 static void receive(struct tcp *tcp)
 {
 	char bytes[READ_SIZE];
+	/* Other connections have pushed the owner out of the cache, and it can come back during the system call. */
+	for (size_t line = 0; line < OWNER_LINES; line++)
+		__builtin_prefetch((char *)tcp->transport.owner + line * CACHE_LINE);
 	const ssize_t length = syscall(SYS_recvfrom, tcp->socket, bytes, sizeof(bytes), 0, NULL, NULL);
 	if (length > 0)
 		tcp->transport.events->received(tcp->transport.owner, bytes, (size_t)length);
@@ -149,7 +160,7 @@ static void finish_connecting(struct tcp *tcp)
 
 static void on_ready(uv_poll_t *poll, int status, int ready)
 {
-	struct tcp *tcp = poll->data;
+	struct tcp *tcp = (struct tcp *)poll;
 	if (status < 0) { /* libuv has stopped polling; the next system call tells the real error */
 		tcp->watched = 0;
 		ready = UV_READABLE | UV_WRITABLE | UV_DISCONNECT;
@@ -167,20 +178,20 @@ static void on_ready(uv_poll_t *poll, int status, int ready)
 
 static size_t tcp_queued(const struct transport *transport)
 {
-	const struct tcp *tcp = (const struct tcp *)transport;
-	return tcp->queue_end - tcp->queue_start;
+	const struct tcp *tcp = tcp_of(transport);
+	return tcp->queue ? tcp->queue_end - tcp->queue_start : 0;
 }
 
 static void tcp_pause(struct transport *transport, bool paused)
 {
-	struct tcp *tcp = (struct tcp *)transport;
+	struct tcp *tcp = tcp_of(transport);
 	tcp->paused = paused;
 	watch(tcp);
 }
 
 static void tcp_shutdown(struct transport *transport)
 {
-	struct tcp *tcp = (struct tcp *)transport;
+	struct tcp *tcp = tcp_of(transport);
 	tcp->shutting_down = true;
 	if (!tcp->connecting && !tcp->queue)
 		shutdown(tcp->socket, SHUT_WR);
@@ -188,12 +199,12 @@ static void tcp_shutdown(struct transport *transport)
 
 static void on_closed(uv_handle_t *handle)
 {
-	free(handle->data);
+	free(handle);
 }
 
 static void tcp_close(struct transport *transport)
 {
-	struct tcp *tcp = (struct tcp *)transport;
+	struct tcp *tcp = tcp_of(transport);
 	tcp->closed = true;
 	drop_queue(tcp);
 	uv_close((uv_handle_t *)&tcp->poll, on_closed);
@@ -211,7 +222,6 @@ static int wrap(uv_loop_t *loop, int socket, bool connecting, struct transport *
 		return error;
 	}
 	tcp->transport.methods = &methods;
-	tcp->poll.data = tcp;
 	tcp->socket = socket;
 	tcp->connecting = connecting;
 	watch(tcp);
@@ -260,7 +270,7 @@ int ps_tcp_adopt(uv_loop_t *loop, int socket, struct transport **transport)
 
 int ps_tcp_descriptor(const struct transport *transport)
 {
-	return ((const struct tcp *)transport)->socket;
+	return tcp_of(transport)->socket;
 }
 
 /* The first socket binds alone, so that a second server on the port is an error and not a silent partner. */

@@ -32,7 +32,7 @@ struct transport_methods {
 	void (*close)(struct transport *transport);
 };
 
-/* The first member of each implementation. */
+/* A member of each implementation. */
 struct transport {
 	const struct transport_methods *methods;
 	const struct transport_events *events;

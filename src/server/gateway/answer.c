@@ -32,9 +32,20 @@ void answer_refusal(struct passage *passage)
 {
 	struct gateway *gateway = passage->gateway;
 	const struct penstock_answer *answer = &passage->job.answer;
+	struct exchange *exchange = &passage->exchange;
+	struct refusal_memo *memo = &gateway->refusal;
+	if (refusal_memo_update(memo, answer, gateway->shared.settings->limit_headers,
+	                        http_wants_page(&exchange->request))) {
+		struct buffer *out = exchange_respond_with(exchange, memo->status, buffer_span(&memo->head));
+		passage->stage = PASSAGE_ANSWERED;
+		if (gateway->shared.cors)
+			cors_write(gateway->shared.cors, &exchange->request, NULL, out);
+		exchange_send(exchange, SPAN(""), buffer_span(&memo->body));
+		return;
+	}
 	respond(passage, refusal_status(answer));
 	if (answer->place)
-		room_reply(&passage->exchange, answer, gateway->shared.settings->listen.tls, &gateway->scratch);
+		room_reply(exchange, answer, gateway->shared.settings->listen.tls, &gateway->scratch);
 	else
-		refusal_send(&passage->exchange, answer, &gateway->scratch);
+		refusal_send(exchange, answer, &gateway->scratch);
 }

@@ -148,5 +148,6 @@ void gateway_free(struct gateway *gateway)
 	if (gateway->body_reader)
 		ps_body_reader_free(gateway->body_reader);
 	buffer_free(&gateway->scratch);
+	refusal_memo_free(&gateway->refusal);
 	free(gateway->pools);
 }

@@ -5,6 +5,7 @@
 #include "server/base/alarm.h"
 #include "server/edge/cors.h"
 #include "server/edge/jwt.h"
+#include "server/gateway/refusal_memo.h"
 #include "server/gateway/settings.h"
 #include "server/http/server.h"
 
@@ -32,6 +33,7 @@ struct gateway {
 	struct link orphans; /* passages whose clients have left */
 	struct access_writer access_writer;
 	struct buffer scratch;
+	struct refusal_memo refusal;
 };
 
 /* Its context is a struct gateway. */

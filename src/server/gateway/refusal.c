@@ -65,22 +65,26 @@ unsigned refusal_status(const struct penstock_answer *answer)
 	return own ? own : answer->verdict == PENSTOCK_UNAVAILABLE ? 503 : 429;
 }
 
-void refusal_send(struct exchange *exchange, const struct penstock_answer *answer, struct buffer *scratch)
+void refusal_write(struct buffer *fields, struct buffer *body, const struct penstock_answer *answer, bool is_page)
 {
 	const struct refusal *refusal = refusal_of(answer);
 	const unsigned status = refusal_status(answer);
 	/* With a redirect, Retry-After would tell the client to wait before following it. */
 	const bool redirects = status / 100 == 3;
-	write_refusal_fields(&exchange->output, refusal, retry_after_of(answer), redirects);
+	write_refusal_fields(fields, refusal, retry_after_of(answer), redirects);
 
 	if (refusal->content_type) {
-		scratch->length = 0;
-		append_filled(scratch, refusal->body, retry_after_of(answer));
-		exchange_send(exchange, span_of(refusal->content_type), buffer_span(scratch));
-	} else if (status < 400) {
-		exchange_send(exchange, SPAN(""), SPAN(""));
-	} else {
+		http_write_field(fields, SPAN("Content-Type"), span_of(refusal->content_type));
+		append_filled(body, refusal->body, retry_after_of(answer));
+	} else if (status >= 400) {
 		const struct problem problem = problem_of(answer);
-		exchange_send_problem(exchange, &problem);
+		problem_write(fields, body, status, &problem, is_page);
 	}
+}
+
+void refusal_send(struct exchange *exchange, const struct penstock_answer *answer, struct buffer *scratch)
+{
+	scratch->length = 0;
+	refusal_write(&exchange->output, scratch, answer, http_wants_page(&exchange->request));
+	exchange_send(exchange, SPAN(""), buffer_span(scratch));
 }

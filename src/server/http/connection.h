@@ -24,7 +24,6 @@ struct http_connection {
 	unsigned generation; /* of the settings that `peer` was judged by */
 	size_t *users;       /* where it is counted while it awaits its PROXY header, or NULL */
 
-	struct http_parser parser;
 	struct buffer input;       /* received, but not yet wanted */
 	size_t input_start;        /* what precedes it has been read */
 	struct exchange *incoming; /* whose head is being read, or is whole and waits for its turn */
@@ -40,6 +39,8 @@ struct http_connection {
 	bool runs_alone;    /* nothing may start beside the exchange in progress */
 	bool takes_no_more; /* the connection closes after the exchanges in progress */
 	bool has_input_ended, has_shut_down, is_broken, is_paused, is_advancing, has_served;
+
+	struct http_parser parser; /* last, since few requests need more than its start */
 };
 
 void http_connection_accept(struct listener *listener, struct transport *transport, const union address *from);

@@ -73,17 +73,14 @@ void exchange_read_body(struct exchange *exchange, bool wanted)
 	http_connection_wake(exchange->connection);
 }
 
-struct buffer *exchange_respond(struct exchange *exchange, unsigned status, struct span reason)
+void http_write_status_line(struct buffer *out, unsigned status, struct span reason)
 {
-	struct buffer *out = &exchange->output;
-	exchange->progress.status = status;
 	reason = reason.length ? reason : http_status_reason(status);
 	char *at = buffer_open(out, reason.length + sizeof("HTTP/1.1 200 \r\n"));
 	if (!at)
-		return out;
+		return;
 	at = put_status(put_text(at, SPAN("HTTP/1.1 ")), status);
 	buffer_close(out, put_text(put_text(put_text(at, SPAN(" ")), reason), SPAN("\r\n")));
-	return out;
 }
 
 /* A short body that was not wanted is skipped, so that refusing a flood of small posts keeps their connections. */

@@ -58,9 +58,26 @@ static inline bool exchange_has_body(const struct exchange *exchange)
 /* Lets the request's body flow, or holds it back. A client that waits for "100 Continue" gets it the first time. */
 void exchange_read_body(struct exchange *exchange, bool wanted);
 
-/* Begins the response. An empty reason picks the usual one.
+/* An empty reason picks the usual one. */
+void http_write_status_line(struct buffer *out, unsigned status, struct span reason);
+
+/* Begins the response.
  * Returns: where to write fields, with http_write_field(); none of them may frame the message. */
-struct buffer *exchange_respond(struct exchange *exchange, unsigned status, struct span reason);
+static inline struct buffer *exchange_respond(struct exchange *exchange, unsigned status, struct span reason)
+{
+	exchange->progress.status = status;
+	http_write_status_line(&exchange->output, status, reason);
+	return &exchange->output;
+}
+
+/* The same with a status line, and perhaps fields, that are written already. */
+static inline struct buffer *exchange_respond_with(struct exchange *exchange, unsigned status, struct span start)
+{
+	exchange->progress.status = status;
+	buffer_append(&exchange->output, start);
+	return &exchange->output;
+}
+
 /* Ends the fields. body_length may be HTTP_LENGTH_UNKNOWN. */
 void exchange_start_body(struct exchange *exchange, int64_t body_length);
 /* Ends the fields of a 101 response. From here on, both bodies are the bytes of the WebSocket. */

@@ -15,12 +15,12 @@ enum http_parser_stage {
 };
 
 struct http_parser {
+	llhttp_type_t type;
 	enum http_parser_stage stage; /* STAGE_HEAD again as soon as a message is whole */
 	uint64_t body_left;           /* STAGE_SIZED_BODY */
 	unsigned error_status;        /* once a read has failed: the status to answer with, and a static sentence */
 	const char *error;
 
-	llhttp_type_t type;
 	llhttp_t llhttp; /* started afresh for each message that needs it */
 	struct span chunk;
 	size_t framing_length; /* since the last byte of a chunked body's data */

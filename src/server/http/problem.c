@@ -55,21 +55,27 @@ bool http_wants_page(const struct http_head *request)
 	       !span_starts_caseless(accepted, SPAN("text/html, image/gif"));
 }
 
+void problem_write(struct buffer *fields, struct buffer *body, unsigned status, const struct problem *problem,
+                   bool is_page)
+{
+	const size_t detail_length = problem->detail ? strlen(problem->detail) : 0;
+	char *at = buffer_open(body, FIXED_BYTES_MAX + detail_length + problem->type.length + problem->policy.length);
+	if (!at) {
+		fields->failed = true;
+	} else if (is_page) {
+		buffer_close(body, put_page(at, status, problem));
+		buffer_append(fields, SPAN("Content-Type: text/html; charset=utf-8\r\n"));
+	} else {
+		buffer_close(body, put_json(at, status, problem));
+		buffer_append(fields, SPAN("Content-Type: application/problem+json\r\n"));
+	}
+}
+
 void exchange_send_problem(struct exchange *exchange, const struct problem *problem)
 {
 	struct buffer *body = &exchange->connection->server->scratch;
-	const size_t detail_length = problem->detail ? strlen(problem->detail) : 0;
 	buffer_clear(body);
-	char *at = buffer_open(body, FIXED_BYTES_MAX + detail_length + problem->type.length + problem->policy.length);
-	if (!at) {
-		exchange->output.failed = true;
-	} else if (http_wants_page(&exchange->request)) {
-		buffer_close(body, put_page(at, exchange->progress.status, problem));
-		buffer_append(&exchange->output, SPAN("Content-Type: text/html; charset=utf-8\r\n"));
-	} else {
-		buffer_close(body, put_json(at, exchange->progress.status, problem));
-		buffer_append(&exchange->output, SPAN("Content-Type: application/problem+json\r\n"));
-	}
+	problem_write(&exchange->output, body, exchange->progress.status, problem, http_wants_page(&exchange->request));
 	exchange_send(exchange, SPAN(""), buffer_span(body));
 }
 

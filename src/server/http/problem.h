@@ -14,6 +14,10 @@ struct problem {
 /* Whether a browser is navigating. */
 bool http_wants_page(const struct http_head *request);
 
+/* Appends its Content-Type and its body. */
+void problem_write(struct buffer *fields, struct buffer *body, unsigned status, const struct problem *problem,
+                   bool is_page);
+
 /* Completes a response that exchange_respond() began. */
 void exchange_send_problem(struct exchange *exchange, const struct problem *problem);
 

@@ -1,0 +1,35 @@
+/* The latest of the usual refusals, as text. A flood gets the same one for a second at a time. */
+#ifndef PENSTOCK_SERVER_GATEWAY_REFUSAL_MEMO_H
+#define PENSTOCK_SERVER_GATEWAY_REFUSAL_MEMO_H
+
+#include "penstock/rules.h"
+#include "server/base/buffer.h"
+
+#define MEMO_OUTCOMES_MAX 8
+
+/* Zeroed, it is empty. It serves one set of rules. */
+struct refusal_memo {
+	struct buffer head; /* the status line and the fields, but for the date and the framing */
+	struct buffer body;
+	unsigned status; /* 0 while it is empty */
+
+	/* All that the text depends on. */
+	const struct penstock_rule *rule;
+	enum penstock_verdict verdict;
+	bool is_page;
+	uint64_t retry_after_s;
+	size_t outcome_count;
+	struct told_outcome {
+		const struct penstock_rule *rule;
+		uint64_t count, capacity, remaining, cost, refill_s, retry_after_s;
+		int64_t period_ns;
+	} outcomes[MEMO_OUTCOMES_MAX];
+};
+
+/* Makes it that of this answer. headers: as for limit_fields_write().
+ * Returns: false if this is no usual refusal, or memory is short. */
+bool refusal_memo_update(struct refusal_memo *memo, const struct penstock_answer *answer, unsigned headers,
+                         bool is_page);
+void refusal_memo_free(struct refusal_memo *memo);
+
+#endif
