@@ -1,2 +1,2 @@
 std = 'lua51'
-read_globals = { 'redis', 'struct', 'KEYS', 'ARGV' }
+read_globals = { 'redis', 'struct', 'KEYS', 'ARGV', 'layout', 'run' }

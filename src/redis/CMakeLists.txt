@@ -9,8 +9,12 @@ add_library(penstock_redis ${sources})
 target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net PkgConfig::HIREDIS PkgConfig::SODIUM)
 
 penstock_embed_script(penstock_redis ps_redis_fleet_lua fleet)
-penstock_embed_script(penstock_redis ps_redis_limits_lua limits
-                      layout wide numbers pace course exact_bucket bucket window fixed_window sliding_window)
+penstock_embed_script(penstock_redis ps_redis_watch_lua watch)
+penstock_embed_script(penstock_redis ps_redis_forms_lua forms)
+set(algorithms window fixed_window sliding_window bucket plain_course
+               ramped_window exact_bucket course pace numbers wide)
+penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
+penstock_embed_script(penstock_redis ps_redis_crossing_lua crossing limits ${algorithms})
 
 file(GLOB_RECURSE topics CONFIGURE_DEPENDS *.cmake)
 foreach(topic IN LISTS topics)

@@ -116,7 +116,7 @@ def test_keys_hide_their_values_and_all_expire(start_redis, fleet):
     with Load(gateways, lambda n: f"/{limits[n % 4]['name']}?key=sk_live_{n % 20}", clients_each=7) as load:
         load.run_for(300)
         for key in server("KEYS", "*"):
-            assert re.fullmatch(rb"shop/limits:(\{\w\w\}[\w+/]{16}|\{fleet\}(record|nodes|servers))", key)
+            assert re.fullmatch(rb"shop/limits:(\{\w\w\}[\w+/]{16}|(\{\w\w\})?\{fleet\}[a-z]+)", key)
             assert server("PTTL", key) != -1
     wait_for(lambda: not server.limit_keys(), "the keys to expire")
     assert gateways[0].request("/slow?key=sk_live_1").status == 200

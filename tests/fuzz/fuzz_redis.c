@@ -1,5 +1,6 @@
 /* What Redis answers, to a whole node with its store. The input is steps; the first byte of each says what it is:
  *   A C F H I S W  from now on, the rest answers AUTH, CLUSTER, the fleet's script, HELLO, INFO, SENTINEL or WAIT
+ *   L M            likewise for the scripts that list the forms and look at the mark
  *   0 to 7         ask that rule, and put the rest where its script's reply has the stored value
  *   a to h         ask that rule, and the rest is its script's whole reply
  *   T, X           time passes; every connection breaks */
@@ -42,7 +43,8 @@ static void append_bulk(struct buffer *out, struct span value)
 	buffer_append(out, SPAN("\r\n"));
 }
 
-/* A waiting room's call has two keys and one argument. The first byte of a value is how many were admitted. */
+/* A waiting room's call has two keys and one argument, and a permit's has three arguments. The first byte of a value is
+ * how many were admitted. */
 static void answer_script(const redisReply *command, struct buffer *out)
 {
 	const size_t keys = strtoul(command->element[2]->str, NULL, 10);
@@ -50,6 +52,8 @@ static void answer_script(const redisReply *command, struct buffer *out)
 	if (fuzz_take(&value, 1) >= 'a') {
 		buffer_append(out, value);
 		script_step = SPAN("");
+	} else if (keys == 2 && command->elements == 8) {
+		buffer_append(out, SPAN("*5\r\n:1\r\n:0\r\n:0\r\n:" NOW "\r\n:1\r\n"));
 	} else if (keys == 2 && command->elements == 6) {
 		append_bulk(out, value);
 	} else {
@@ -66,11 +70,19 @@ static void answer_script(const redisReply *command, struct buffer *out)
 static void answer(struct far_end *end, const redisReply *command, struct buffer *out)
 {
 	const bool is_script = *command->element[0]->str == 'E';
-	const int letter = is_script ? 'F' : *command->element[0]->str;
-	if (is_script && !strstr(command->element[3]->str, "{fleet}"))
+	const char *key = is_script ? command->element[3]->str : "";
+	const int letter = !is_script              ? *command->element[0]->str
+	                   : strstr(key, "}forms") ? 'L'
+	                   : strstr(key, "}watch") ? 'M'
+	                                           : 'F';
+	if (is_script && !strstr(key, "{fleet}"))
 		answer_script(command, out);
 	else if (answers[letter - 'A'].length && (letter != 'H' || end == far_ends || !answers['S' - 'A'].length))
 		buffer_append(out, answers[letter - 'A']);
+	else if (letter == 'L')
+		buffer_append(out, SPAN("*2\r\n:1\r\n$0\r\n\r\n"));
+	else if (letter == 'M')
+		buffer_append(out, SPAN("*5\r\n:1\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n"));
 	else if (is_script)
 		buffer_append(out, SPAN("*3\r\n$32\r\n\1abcdefghijklmnopqrstuvwxyzabcde\r\n:2\r\n:" NOW "\r\n"));
 	else if (letter == 'I')
@@ -147,7 +159,7 @@ static struct span next_step(struct span *input)
 {
 	for (;;) {
 		const struct span step = fuzz_cut(input, FUZZ_SEPARATOR);
-		if (!step.length || !*step.at || !strchr("ACFHISW", *step.at))
+		if (!step.length || !*step.at || !strchr("ACFHILMSW", *step.at))
 			return step;
 		answers[*step.at - 'A'] = span_after(step, 1);
 	}

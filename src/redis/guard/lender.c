@@ -29,6 +29,8 @@ struct report_call {
 	struct penstock_redis *node;
 	struct loan *loan; /* NULL once the gate has had its answer */
 	struct lease_report report;
+	unsigned shard;
+	uint64_t era; /* in which Redis may grant permits, or 0 if it must not */
 };
 
 static void fail(const struct penstock_redis *node, const struct loan *loan, const struct lease_report *report,
@@ -61,13 +63,24 @@ static void on_timer(uv_timer_t *timer)
 	ps_lender_deliver(timer->data);
 }
 
+/* Whether Redis knew of every permit that is held. */
+static bool is_informed(const struct report_call *sent, const redisReply *reply)
+{
+	const redisReply *same_era = ps_reply_item(reply, 4, REDIS_REPLY_INTEGER);
+	if (!same_era || !same_era->integer) {
+		ps_watch_doubt(&sent->node->watch, sent->shard);
+		return false;
+	}
+	return sent->era == ps_watch_trusted_era(sent->node, sent->shard, sent->loan->lease_ns);
+}
+
 static void tell_gate(struct report_call *sent, const redisReply *reply, bool may_have_run)
 {
 	struct lender *lender = &sent->node->lender;
 	struct lease_answer answer;
 	if (!sent->loan)
 		return;
-	if (read_answer(reply, &answer))
+	if (read_answer(reply, &answer) && (is_informed(sent, reply) || !sent->report.listed))
 		ps_lease_answer(sent->loan->gate, &sent->report, &answer);
 	else
 		fail(sent->node, sent->loan, &sent->report, may_have_run);
@@ -89,10 +102,15 @@ static void free_call(struct report_call *sent)
 	free(sent);
 }
 
+static bool run_report(struct report_call *sent, size_t key_count);
+
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct report_call *sent = OWNER_OF(call, struct report_call, call);
 	struct chain_list *spares = &sent->node->lender.spare_reports;
+	/* While a slot moves, only a call with one key gets through, so the mark is left out. */
+	if (outcome == REDIS_SPLIT && sent->loan && call->key_count > 1 && run_report(sent, 1))
+		return;
 	tell_gate(sent, reply, outcome != REDIS_NOT_RUN);
 	if (spares->count < SPARE_REPORTS_MAX)
 		chain_append(spares, &sent->chain);
@@ -110,23 +128,49 @@ static void write_key(struct penstock_redis *node, struct report_call *sent)
 	};
 	const struct key_secret secret = ps_fleet_secret(&node->fleet);
 	char name[KEY_NAME_SIZE];
+	sent->shard = subject_shard(&subject);
 	ps_resp_string(&sent->call.strings, name,
-	               ps_key_name(space, subject_shard(&subject), subject_key(&subject, &secret), name));
-	sent->call.slot = space->slots[subject_shard(&subject)];
+	               ps_key_name(space, sent->shard, subject_key(&subject, &secret), name));
+	sent->call.slot = space->slots[sent->shard];
 }
 
-static void write_arguments(struct bytes *strings, const struct loan *loan, const struct lease_report *report)
+static void write_arguments(struct report_call *sent)
 {
+	struct bytes *strings = &sent->call.strings;
+	const struct loan *loan = sent->loan;
+	const struct lease_report *report = &sent->report;
 	unsigned char bytes[LEASE_WAITERS_MAX * WAITER_BYTES];
 	ps_resp_string(strings, &loan->holder, sizeof loan->holder);
 	unsigned char *end =
 	        put_fixed(put_fixed(put_fixed(bytes, report->held, 4), report->waiting, 4), report->queue, 4);
-	ps_resp_string(strings, bytes, (size_t)(put_time(end, loan->lease_ns) - bytes));
+	ps_resp_string(strings, bytes, (size_t)(put_field(put_time(end, loan->lease_ns), sent->era) - bytes));
 	end = bytes;
 	for (const struct lease_waiter *waiter = report->waiters; waiter < report->waiters + report->listed; waiter++)
 		end = put_field(put_fixed(put_fixed(end, waiter->open, 4), waiter->reserve, 4),
 		                (uint64_t)waiter->stamp_us);
 	ps_resp_string(strings, bytes, (size_t)(end - bytes));
+}
+
+/* Returns: whether the call is on its way. */
+static bool run_report(struct report_call *sent, size_t key_count)
+{
+	struct penstock_redis *node = sent->node;
+	bytes_clear(&sent->call.strings);
+	sent->call = (struct redis_call){ .script = &node->lender.script,
+		                          .strings = sent->call.strings,
+		                          .key_count = key_count,
+		                          .argument_count = 3,
+		                          .overdue = on_overdue,
+		                          .done = on_done };
+	write_key(node, sent);
+	if (key_count > 1)
+		ps_watch_append_key(node, sent->shard, &sent->call.strings);
+	sent->era = ps_watch_trusted_era(node, sent->shard, sent->loan->lease_ns);
+	write_arguments(sent);
+	if (!node->fleet.secret_version || !ps_client_run(node->store->client, &sent->call))
+		return false;
+	counter_add(&node->store->counters.calls, 1);
+	return true;
 }
 
 static void send_report(struct penstock_redis *node, struct loan *loan, const struct lease_report *report)
@@ -137,23 +181,12 @@ static void send_report(struct penstock_redis *node, struct loan *loan, const st
 		fail(node, loan, report, false);
 		return;
 	}
-	bytes_clear(&sent->call.strings);
-	sent->call = (struct redis_call){ .script = &node->lender.script,
-		                          .strings = sent->call.strings,
-		                          .key_count = 1,
-		                          .argument_count = 3,
-		                          .overdue = on_overdue,
-		                          .done = on_done };
 	sent->node = node;
 	sent->loan = loan;
 	sent->report = *report;
 	loan->reports_out++;
 	node->lender.reports_out++;
-	write_key(node, sent);
-	write_arguments(&sent->call.strings, loan, report);
-	if (node->fleet.secret_version && ps_client_run(node->store->client, &sent->call))
-		counter_add(&node->store->counters.calls, 1);
-	else
+	if (!run_report(sent, 2))
 		on_done(&sent->call, REDIS_NOT_RUN, NULL);
 }
 
@@ -232,6 +265,7 @@ int ps_lender_lend(struct penstock_redis *node, const struct penstock_shared_rul
 		loan->rule = ps_digest_rule(rule);
 		loan->on_failure = rule->on_failure;
 		loan->lease_ns = lease_ns;
+		node->watch.longest_lease_ns = later(node->watch.longest_lease_ns, lease_ns);
 		ps_lease_begin(gate, lease_ns, ring, &node->lender.bell);
 	}
 	pthread_mutex_unlock(&node->loop_lock);

@@ -1,14 +1,12 @@
--- Requests on a bucket at a constant rate whose levels fit in a double. All else is handed to exact_bucket.
-local pack, HEADER = struct.pack, require('layout').HEADER
-
-return function(ask, text, position, now)
-	local bound, ticks, drain, tail = struct.unpack('<xI7I7I7', text, position)
-	local tag, terms = ask.tag, ask.terms
+-- What limits.lua does not do for a bucket itself goes to plain_course where doubles suffice, and else to exact_bucket.
+return function(ask, program, now)
+	local never, tail = ask.plain[1] == 0, program:sub(ask.plain[4], ask.to)
+	local take = ask.action <= layout.SHADOW_TAKE and not never and require('plain_course')(ask, tail, now)
 	local exact_apply, exact_carry
 
 	local function load_exact()
 		if not exact_apply then
-			exact_apply, exact_carry = require('exact_bucket')(ask, text, tail, bound == 0, now)
+			exact_apply, exact_carry = require('exact_bucket').prepare(ask, tail, never, now)
 		end
 	end
 
@@ -17,23 +15,14 @@ return function(ask, text, position, now)
 		return exact_carry(value)
 	end
 
-	function ask.apply(value, at, level, times, stored_tag)
-		if drain == 0 or stored_tag ~= tag then
-			load_exact()
-			return exact_apply(value, at, level, times)
+	function ask.apply(value, at, amount, times, tag)
+		if take and (not value or tag ~= ask.tag) then
+			local admitted, charged, expiry = take(value, at, amount, times)
+			if admitted then
+				return admitted, charged, expiry
+			end
 		end
-		if at < now then
-			level, at = level - (now - at) * drain, now
-			level = level > 0 and level or 0
-		end
-		local admitted = 0
-		while admitted < times and level < bound do
-			admitted, level = admitted + 1, level + ticks
-		end
-		if admitted == 0 or ticks == 0 then
-			return admitted
-		end
-		local empty_at = at + (level + -level % drain) / drain
-		return admitted, pack(HEADER, tag, at, level, #terms, terms), (empty_at + -empty_at % 1000) / 1000
+		load_exact()
+		return exact_apply(value, times)
 	end
 end

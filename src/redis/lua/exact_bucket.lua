@@ -1,5 +1,5 @@
 -- Everything that buckets do, in exact arithmetic of any width: the twin of core/refund.c and core/carry.c.
-local layout, numbers, pace, course = require('layout'), require('numbers'), require('pace'), require('course')
+local numbers, pace, course = require('numbers'), require('pace'), require('course')
 local multiply, divide, divide_up, checked = numbers.multiply, numbers.divide, numbers.divide_up, numbers.checked
 local less, least, excess, write = numbers.less, numbers.least, numbers.excess, numbers.write
 
@@ -170,12 +170,22 @@ local function take(limit, value, ask, times, now)
 	return admitted
 end
 
+local exact_bucket = {}
+
+-- In whole units, rounded up.
+function exact_bucket.used(value, leaky, now)
+	local limit = stored_limit(value, leaky)
+	local state = load(limit, value)
+	course.advance(limit, state, now)
+	return math.min(numbers.plain(divide_up(state.level - course.floor(limit, state), limit.unit)), layout.COUNT_MAX)
+end
+
 -- Returns: the function that applies the ask, and the one that carries a value over to its limit.
-return function(ask, text, position, never, now)
+function exact_bucket.prepare(ask, tail, never, now)
 	local limit = pace.limit(ask.terms, true, ask.tag == layout.LEAKY_BUCKET)
 	local cost = checked(ask.cost)
-	local first, second, third = numbers.read(text, position)
-	local function apply(value, _, _, times)
+	local first, second, third = numbers.read(tail, 1)
+	local function apply(value, times)
 		if ask.action == layout.REFUND then
 			local mark = first ~= 0 and { charged = numbers.plain(first), due = second, ends = third }
 			return refund(limit, value, mark, cost, now)
@@ -193,3 +203,5 @@ return function(ask, text, position, never, now)
 		return carry(limit, value, now)
 	end
 end
+
+return exact_bucket

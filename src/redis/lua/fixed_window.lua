@@ -1,10 +1,10 @@
 -- The twin of core/fixed_window.h. The header's time is when the window ends.
-local layout, window = require('layout'), require('window')
-local pack, HEADER, TAG = struct.pack, layout.HEADER, layout.FIXED_WINDOW
+local pack = struct.pack
 local EPOCH, FIRST_REQUEST = 0, 1
 
 local function saved(ends, used, terms)
-	return pack(HEADER, TAG, ends, used, #terms, terms), window.expiry(ends) + layout.WINDOW_GRACE_MS
+	return pack(layout.HEADER, layout.FIXED_WINDOW, ends, used, #terms, terms),
+		(ends + -ends % 1000) / 1000 + layout.WINDOW_GRACE_MS
 end
 
 -- A calendar comes as the two windows that the node expects Redis's clock to be in. Returns: nil if it is in neither.
@@ -18,15 +18,15 @@ local function window_end(now, alignment, period, from, first_end, second_end)
 	end
 end
 
-return function(ask, text, position, now)
+return function(ask, program, now)
 	local bound, marked_end, alignment, period, from, first_end, second_end, earliest_end, tail =
-		struct.unpack('<I7I7BI7I7I7I7I7', text, position)
+		struct.unpack('<I7I7BI7I7I7I7I7', program, ask.from)
 	if ask.action == layout.REFUND then
 		function ask.apply(value, ends, used)
 			if marked_end ~= 0 and ends ~= marked_end then
 				return 0
 			end
-			return 0, saved(ends, math.max(used - ask.cost, 0), (select(4, struct.unpack(HEADER, value))))
+			return 0, saved(ends, math.max(used - ask.cost, 0), (select(4, struct.unpack(layout.HEADER, value))))
 		end
 		return
 	end
@@ -38,8 +38,8 @@ return function(ask, text, position, now)
 		end
 		return
 	end
-	new_end = math.max(new_end, earliest_end)
-	local judge, terms = window.judge(ask, bound, text, tail, now), ask.terms
+	new_end = new_end > earliest_end and new_end or earliest_end
+	local judge, terms = require('window')(ask, bound, program, tail, now), ask.terms
 
 	function ask.carry(_, ends, used)
 		return saved(now < ends and new_end or ends, used, terms)
@@ -49,8 +49,8 @@ return function(ask, text, position, now)
 		if now >= ends then
 			ends, used = new_end, 0
 		end
-		local admitted, added, stores = judge(used, times)
-		if not stores then
+		local admitted, added = judge(used, times)
+		if not added then
 			return admitted
 		end
 		return admitted, saved(ends, used + added, terms)

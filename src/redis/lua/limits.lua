@@ -6,108 +6,124 @@
 --
 -- The reply is each key's value as it was, then the time, then how many requests were admitted. From those the node
 -- works out waits and what remains with the C algorithms, so only what changes a value has a twin here.
-local layout = require('layout')
-local call, read, byte = redis.call, struct.unpack, string.byte
-local HEADER, KEYS, ARGV = layout.HEADER, KEYS, ARGV
+--
+-- Each table and closure costs about as much as deciding a request, so the usual path makes very few.
+local call, read, pack, byte = redis.call, struct.unpack, struct.pack, string.byte
+local keys, program = KEYS, ARGV[1]
+local key_count, steps_end = #keys, 1 + 3 * byte(program)
 
 local clock = call('TIME')
 local now = clock[1] * 1e6 + clock[2]
-local reply = call('MGET', unpack(KEYS))
-local values, expiries = { unpack(reply) }, {}
+local reply = call('MGET', unpack(keys))
 
-local function forget()
-	return 0, '', 1
-end
-
--- An ask's `apply` returns how many it admits, and the new value with its expiry if there is one.
-local steps, asks = ARGV[1], {}
-local steps_end = 1 + 3 * byte(steps)
-local next_ask = steps_end + 1
-while next_ask <= #steps do
-	local text
-	text, next_ask = read('Bc0', steps, next_ask)
-	local action, tag, cost, terms, position = read('<BBI7Bc0', text)
-	local ask = { action = action, tag = tag, cost = cost, terms = terms, apply = forget, carry = false }
-	if action ~= layout.RESET then
-		local module = tag == layout.FIXED_WINDOW and 'fixed_window'
-			or tag == layout.SLIDING_WINDOW and 'sliding_window' or 'bucket'
-		require(module)(ask, text, position, now)
+-- By the algorithm, an ask also gets:
+--   apply(value, time, amount, times, tag), which returns how many it admits, and any new value with its expiry;
+--   carry(value, time, amount), which returns the value under the ask's terms, and its expiry.
+local asks, next_ask = {}, steps_end + 1
+while next_ask < #program do
+	local size, action, tag, cost, terms, position = read('<BBBI7Bc0', program, next_ask)
+	next_ask = next_ask + 1 + size
+	local ask = { action = action, tag = tag, cost = cost, terms = terms, from = position, to = next_ask - 1 }
+	if action == layout.RESET then
+		ask.apply = function()
+			return 0, '', 1
+		end
+	elseif tag == layout.FIXED_WINDOW then
+		require('fixed_window')(ask, program, now)
+	elseif tag == layout.SLIDING_WINDOW then
+		require('sliding_window').prepare(ask, program, now)
+	else
+		ask.plain = { read('<xI7I7I7', program, position) }
 	end
 	asks[#asks + 1] = ask
 end
 
-local function judge(key, ask, times)
-	local value = values[key]
+local values, expiries = { unpack(reply) }, {}
+local total, fits, charges, charge_count = 0, true, nil, 0
+for position = 2, steps_end, 3 do
+	local key, index, count = byte(program, position, position + 2)
+	key = key + 1
+	local ask, value, times = asks[index + 1], values[key], count == 0 and 1 or count
+	local action, terms, plain = ask.action, ask.terms, ask.plain
+	local tag, time, amount, admitted, charged, expiry = ask.tag, 0, 0, 0, nil, nil
+
+	local applies = action ~= layout.REFUND
 	if not value or value == '' then
-		if ask.action == layout.REFUND then
-			return 0
-		end
-		return ask.apply(nil, 0, 0, times, ask.tag)
-	end
-	local tag, time, amount, terms = read(HEADER, value)
-	if tag ~= ask.tag and tag ~= ask.tag + layout.LONG and ask.action ~= layout.RESET then
-		return 0 -- a later version wrote it: leave it alone
-	end
-	if terms ~= ask.terms and ask.carry and ask.action ~= layout.REFUND then
-		value, expiries[key] = ask.carry(value, time, amount)
-		values[key] = value
-		tag, time, amount = read(HEADER, value)
-	end
-	return ask.apply(value, time, amount, times, tag)
-end
-
--- Charges all the parts of one request, or none. Returns: 1 if it is admitted, and the position of its last step.
-local function judge_together(steps, position)
-	local charges, admitted = {}, 1
-	while true do
-		local key, index, times = byte(steps, position, position + 2)
-		local allowed, value, expiry = judge(key + 1, asks[index + 1], 1)
-		if allowed == 0 and asks[index + 1].action == layout.TAKE then
-			admitted = 0
-		end
-		if value and allowed == 0 then
-			values[key + 1], expiries[key + 1] = value, expiry
-		elseif value then
-			charges[#charges + 1] = { key + 1, value, expiry }
-		end
-		if times > 0 then
-			break
-		end
-		position = position + 3
-	end
-	for i = 1, admitted * #charges do
-		local charge = charges[i]
-		values[charge[1]], expiries[charge[1]] = charge[2], charge[3]
-	end
-	return admitted, position
-end
-
-local position, total = 2, 0
-while position < steps_end do
-	local key, index, times = byte(steps, position, position + 2)
-	local admitted, value, expiry
-	if times == 0 then
-		admitted, position = judge_together(steps, position)
+		value = nil
 	else
-		admitted, value, expiry = judge(key + 1, asks[index + 1], times)
-		if value then
-			values[key + 1], expiries[key + 1] = value, expiry
+		local stored_terms
+		tag, time, amount, stored_terms = read(layout.HEADER, value)
+		-- Another tag is a later version's, and is left alone.
+		applies = tag == ask.tag or tag == ask.tag + layout.LONG or action == layout.RESET
+		if stored_terms ~= terms and applies and action ~= layout.REFUND then
+			if not ask.apply then
+				require('bucket')(ask, program, now)
+			end
+			if ask.carry then
+				value, expiries[key] = ask.carry(value, time, amount)
+				values[key], tag, time, amount = value, read(layout.HEADER, value)
+			end
 		end
 	end
-	position, total = position + 3, total + admitted
+
+	if applies and plain and plain[3] > 0 and tag == ask.tag and action <= layout.SHADOW_TAKE then
+		-- A bucket at a constant rate whose levels fit in a double: see put_plain_bucket().
+		local bound, ticks, drain = plain[1], plain[2], plain[3]
+		if time < now then
+			amount, time = amount - (now - time) * drain, now
+			amount = amount > 0 and amount or 0
+		end
+		local room = bound - amount
+		if room > 0 then
+			admitted = (times - 1) * ticks < room and times or (room + -room % ticks) / ticks
+		end
+		if admitted > 0 and ticks > 0 then
+			amount = amount + admitted * ticks
+			local empty_at = time + (amount + -amount % drain) / drain
+			charged, expiry = pack(layout.HEADER, tag, time, amount, #terms, terms), (empty_at + -empty_at % 1000) / 1000
+		end
+	elseif applies then
+		if not ask.apply then
+			require('bucket')(ask, program, now)
+		end
+		admitted, charged, expiry = ask.apply(value, time, amount, times, tag)
+	end
+
+	-- The parts of one request are charged all or none, once the last is judged.
+	if count > 0 and (position == 2 or byte(program, position - 1) > 0) then
+		total = total + admitted
+	else
+		fits = fits and (admitted > 0 or action ~= layout.TAKE)
+		if charged and admitted > 0 then
+			charges = charges or {}
+			charges[charge_count + 1], charges[charge_count + 2], charges[charge_count + 3] = key, charged, expiry
+			charge_count, charged = charge_count + 3, nil
+		end
+		if count > 0 then
+			for i = 1, fits and charge_count or 0, 3 do
+				values[charges[i]], expiries[charges[i]] = charges[i + 1], charges[i + 2]
+			end
+			total, fits, charge_count = total + (fits and 1 or 0), true, 0
+		end
+	end
+	if charged then
+		values[key], expiries[key] = charged, expiry
+	end
 end
 
 -- Nothing above writes, and Redis refuses a script's writes at the first or not at all, so a failed call has no effect.
-local last_expiry, digits
-for key = 1, #KEYS do
+local spelled = {}
+for key = 1, key_count do
 	local expiry = expiries[key]
 	if expiry then
-		if expiry ~= last_expiry then
-			last_expiry, digits = expiry, string.format('%d', expiry)
+		local digits = spelled[expiry]
+		if not digits then
+			digits = string.format('%d', expiry)
+			spelled[expiry] = digits
 		end
-		call('SET', KEYS[key], values[key], 'PXAT', digits)
+		call('SET', keys[key], values[key], 'PXAT', digits)
 	end
 end
 
-reply[#KEYS + 1], reply[#KEYS + 2] = now, total
+reply[key_count + 1], reply[key_count + 2] = now, total
 return reply

@@ -1,13 +1,16 @@
 -- One holder's report on one key of a concurrency limit. KEYS[1] is a hash with a record for each holder: the version,
 -- when it was written and when it lapses (microseconds), its permits, its waiters, and the first of those in order.
--- ARGV: the holder's name, its figures, and its first waiters.
--- The reply is how many of those now have permits, the others' permits, the others' waiters, and the time.
+-- KEYS[2], if there is one, is the mark of watch.lua. ARGV: the holder's name, its figures, and its first waiters.
+-- The reply is how many of those now have permits, the others' permits, the others' waiters, the time, and whether the
+-- mark is of the era that the holder trusts. If not, records may be missing, and no permit is granted.
 local VERSION, RECORD, PLACE = 1, '<BI7I7I4I4', '<I4I7'
-local FIGURES, WAITER = '<I4I4I4I7', '<I4I4I7'
+local FIGURES, WAITER = '<I4I4I4I7I7', '<I4I4I7'
 local WAITER_SILENCE = 250000 -- waiters report every few milliseconds, so those of a dead holder soon stop counting
 
 local key, holder, waiters = KEYS[1], ARGV[1], ARGV[3]
-local held, waiting, queue, lease = struct.unpack(FIGURES, ARGV[2])
+local held, waiting, queue, lease, era = struct.unpack(FIGURES, ARGV[2])
+local mark = KEYS[2] and redis.call('MGET', KEYS[2])[1]
+local same_era = era ~= 0 and (not KEYS[2] or mark and struct.unpack('<xI7', mark) == era)
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 
@@ -52,7 +55,7 @@ while position <= #waiters do
 	local open, reserve, stamp
 	open, reserve, stamp, position = struct.unpack(WAITER, waiters, position)
 	stamp = stamp == 0 and now or stamp
-	if #places == 0 and held_elsewhere + held + granted + count_ahead(reserve, stamp) < open then
+	if same_era and #places == 0 and held_elsewhere + held + granted + count_ahead(reserve, stamp) < open then
 		granted = granted + 1
 	else
 		places[#places + 1] = struct.pack(PLACE, reserve, stamp)
@@ -72,4 +75,4 @@ end
 if last_lapse > 0 then
 	redis.call('PEXPIRE', key, string.format('%d', math.ceil((last_lapse - now) / 1000)))
 end
-return { granted, held_elsewhere, waiting_elsewhere, now }
+return { granted, held_elsewhere, waiting_elsewhere, now, same_era and 1 or 0 }

@@ -1,12 +1,12 @@
 -- The twin of core/sliding_window.h. The header has the key's time and the total; the records follow, oldest first.
-local layout, window = require('layout'), require('window')
 local pack, read, sub = struct.pack, struct.unpack, string.sub
-local HEADER, TAG = layout.HEADER, layout.SLIDING_WINDOW
-local HEADER_BYTES, RECORD, RECORD_BYTES = 16, '<I7I7', 14
+local RECORD, RECORD_BYTES = '<I7I7', 14
+local WHOLE = '<BI7I7Bc0c0I7I7' -- the header, the older records and the newest
 
 local function saved(at, total, terms, records, period)
 	local empty_at = #records > 0 and read(RECORD, records, #records + 1 - RECORD_BYTES) + period or at
-	return pack(HEADER, TAG, at, total, #terms, terms) .. records, window.expiry(empty_at)
+	return pack(layout.HEADER, layout.SLIDING_WINDOW, at, total, #terms, terms) .. records,
+		(empty_at + -empty_at % 1000) / 1000
 end
 
 -- Returns: the position of the first record that is later than `expired`, and the total from there on.
@@ -39,7 +39,7 @@ end
 
 -- Returns: the terms and the period that a value was stored with, and where its records begin.
 local function stored_limit(value)
-	local _, _, _, terms, position = read(HEADER, value)
+	local _, _, _, terms, position = read(layout.HEADER, value)
 	return terms, (require('numbers').read(terms, 1)), position
 end
 
@@ -74,8 +74,15 @@ local function refund(value, at, total, charged, amount, now)
 	return 0, saved(at, total - amount, terms, sub(value, first, position - 1) .. record .. sub(value, after), period)
 end
 
-return function(ask, text, position, now)
-	local bound, charged, period, slots, records_max, tail = read('<I7I7I7HH', text, position)
+local sliding_window = {}
+
+function sliding_window.used(value, at, total, now)
+	local _, period, first = stored_limit(value)
+	return (select(2, skip_expired(value, first, total, math.max(at, now) - period)))
+end
+
+function sliding_window.prepare(ask, program, now)
+	local bound, charged, period, slots, records_max, tail = read('<I7I7I7HH', program, ask.from)
 	if ask.action == layout.REFUND then
 		function ask.apply(value, at, total)
 			if charged == 0 then
@@ -85,7 +92,7 @@ return function(ask, text, position, now)
 		end
 		return
 	end
-	local judge, terms = window.judge(ask, bound, text, tail, now), ask.terms
+	local judge, terms = require('window')(ask, bound, program, tail, now), ask.terms
 
 	function ask.carry(value, at, total)
 		local _, old_period, first = stored_limit(value)
@@ -95,19 +102,28 @@ return function(ask, text, position, now)
 	end
 
 	function ask.apply(value, at, total, times)
-		value, at = value or '', at > now and at or now
-		local first, used = skip_expired(value, HEADER_BYTES + #terms + 1, total, at - period)
-		local admitted, added, stores = judge(used, times)
-		if not stores then
+		local first, used, kept = layout.HEADER_BYTES + #terms + 1, 0, ''
+		at = at > now and at or now
+		if value then
+			first, used = skip_expired(value, first, total, at - period)
+		end
+		local admitted, added = judge(used, times)
+		if not added then
 			return admitted
 		end
-		local last, amount = #value, added
-		if first < last then
+		local amount = added
+		if value and first < #value then
+			local last = #value
 			local latest, held = read(RECORD, value, last + 1 - RECORD_BYTES)
 			if last + 1 - first >= records_max * RECORD_BYTES or share_a_slot(latest, at, slots, period) then
 				last, amount = last - RECORD_BYTES, held + added
 			end
+			kept = first < last and sub(value, first, last) or ''
 		end
-		return admitted, saved(at, used + added, terms, sub(value, first, last) .. pack(RECORD, at, amount), period)
+		local empty_at = at + period
+		return admitted, pack(WHOLE, layout.SLIDING_WINDOW, at, used + added, #terms, terms, kept, at, amount),
+			(empty_at + -empty_at % 1000) / 1000
 	end
 end
+
+return sliding_window

@@ -7,7 +7,7 @@
 
 #include "redis/list.h"
 #include "redis/store/ask.h"
-#include "redis/store/keys.h"
+#include "redis/store/forms.h"
 
 #define BACKLOG_MAX 200000 /* about 60 MB */
 #define BACKLOG_BUCKETS 65536
@@ -16,6 +16,8 @@
 struct adjustment {
 	struct chain chain;
 	struct subject subject;
+	struct form form;
+	bool has_mark; /* which means nothing to a key that has been in another form */
 	struct key local_key;
 	int64_t expires_ns; /* on this node's monotonic clock: when it could no longer make a difference */
 	struct packed_ask ask;

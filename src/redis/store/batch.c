@@ -13,8 +13,10 @@ void ps_batch_clear(struct batch *batch)
 {
 	bytes_clear(&batch->call.strings);
 	bytes_clear(&batch->asks);
+	bytes_clear(&batch->other_keys);
+	bytes_clear(&batch->crossings);
 	batch->items = (struct chain_list){ 0 };
-	batch->call.key_count = batch->step_count = batch->ask_count = 0;
+	batch->key_count = batch->other_key_count = batch->step_count = batch->ask_count = 0;
 	memset(batch->places, 0, sizeof batch->places);
 }
 
@@ -22,6 +24,8 @@ void ps_batch_destroy(struct batch *batch)
 {
 	ps_bytes_free(&batch->call.strings);
 	ps_bytes_free(&batch->asks);
+	ps_bytes_free(&batch->other_keys);
+	ps_bytes_free(&batch->crossings);
 }
 
 static unsigned char key_index(struct batch *batch, const struct key_space *space, unsigned shard, struct key key)
@@ -32,8 +36,8 @@ static unsigned char key_index(struct batch *batch, const struct key_space *spac
 			return batch->places[place] - 1;
 	char name[KEY_NAME_SIZE];
 	ps_resp_string(&batch->call.strings, name, ps_key_name(space, shard, key, name));
-	batch->keys[batch->call.key_count] = (struct batch_key){ .key = key };
-	batch->places[place] = (unsigned char)++batch->call.key_count;
+	batch->keys[batch->key_count] = (struct batch_key){ .key = key };
+	batch->places[place] = (unsigned char)++batch->key_count;
 	return batch->places[place] - 1;
 }
 
@@ -54,10 +58,12 @@ static void append_step(struct batch *batch, unsigned char key, unsigned char as
 	memcpy(batch->steps[batch->step_count++], (unsigned char[]){ key, ask, !joined }, sizeof *batch->steps);
 }
 
-void ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
-                       const struct packed_ask *ask)
+unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
+                                const struct packed_ask *ask)
 {
-	append_step(batch, key_index(batch, space, shard, key), ask_index(batch, ask), false);
+	const unsigned char index = key_index(batch, space, shard, key);
+	append_step(batch, index, ask_index(batch, ask), false);
+	return index;
 }
 
 void ps_batch_add_take(struct batch *batch, const struct key_space *space, struct key key, struct take *take)
@@ -83,18 +89,39 @@ void ps_batch_add_take(struct batch *batch, const struct key_space *space, struc
 	append_step(batch, take->key_index, ask, take->joined);
 }
 
+void ps_batch_cross(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
+                    unsigned char index, const struct form *form, struct subject subject,
+                    const struct other_forms *others)
+{
+	for (const struct form *other = others->forms; other < others->forms + others->count; other++) {
+		char name[KEY_NAME_SIZE];
+		subject.rule = other->digest;
+		ps_resp_string(&batch->other_keys, name,
+		               ps_key_name(space, subject_shard(&subject), subject_key(&subject, secret), name));
+		ps_bytes_append(&batch->crossings, (unsigned char[]){ index, other->kind, others->is_news }, 3);
+		ps_bytes_append(&batch->crossings, form, sizeof *form);
+	}
+	batch->other_key_count += others->count;
+	batch->keys[index].crosses = true;
+}
+
 void ps_batch_seal(struct batch *batch)
 {
 	struct bytes *strings = &batch->call.strings;
 	const size_t step_bytes = batch->step_count * sizeof *batch->steps;
 	char head[32];
 	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->asks.length, (int)batch->step_count);
+	if (batch->other_key_count)
+		ps_bytes_append(strings, batch->other_keys.data, batch->other_keys.length);
 	ps_bytes_append(strings, head, (size_t)length);
 	ps_bytes_append(strings, batch->steps, step_bytes);
 	ps_bytes_append(strings, batch->asks.data, batch->asks.length);
 	ps_bytes_append(strings, "\r\n", 2);
-	strings->failed |= batch->asks.failed;
-	batch->call.argument_count = 1;
+	if (batch->other_key_count)
+		ps_resp_string(strings, batch->crossings.data, batch->crossings.length);
+	strings->failed |= batch->asks.failed || batch->other_keys.failed || batch->crossings.failed;
+	batch->call.key_count = batch->key_count + batch->other_key_count;
+	batch->call.argument_count = batch->other_key_count ? 2 : 1;
 }
 
 /* ---- The reply ---- */
@@ -108,7 +135,7 @@ static size_t value_length(const redisReply *reply, size_t index)
 static bool place_states(const struct batch *batch, const redisReply *reply, struct replay_room *room)
 {
 	size_t offsets[BATCH_KEYS_MAX], total = 0;
-	const size_t count = batch->call.key_count;
+	const size_t count = batch->key_count;
 	for (size_t i = 0; i < count; i++) {
 		offsets[i] = total;
 		total += ps_stored_bytes(value_length(reply, i), batch->keys[i].takes);
@@ -126,8 +153,8 @@ static bool place_states(const struct batch *batch, const redisReply *reply, str
 
 const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_room *room, int64_t *redis_ns)
 {
-	const redisReply *admissions = ps_reply_item(reply, batch->call.key_count + 1, REDIS_REPLY_INTEGER);
-	if (!admissions || !ps_reply_time(reply, batch->call.key_count, redis_ns))
+	const redisReply *admissions = ps_reply_item(reply, batch->key_count + 1, REDIS_REPLY_INTEGER);
+	if (!admissions || !ps_reply_time(reply, batch->key_count, redis_ns))
 		return "Redis gave an answer that makes no sense; is its clock set?";
 	if (!place_states(batch, reply, room))
 		return "there was no memory to read Redis's answer";

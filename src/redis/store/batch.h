@@ -14,6 +14,7 @@ struct batch_key {
 	struct key key;
 	unsigned char last_step;
 	bool last_is_alone;
+	bool crosses; /* it takes over what was used in its rule's other forms */
 	size_t takes;
 };
 
@@ -28,9 +29,13 @@ struct batch {
 	struct batch_key keys[BATCH_KEYS_MAX];
 	unsigned char places[2 * BATCH_KEYS_MAX]; /* a hash table of indexes into `keys`, plus 1 */
 	unsigned char steps[BATCH_STEPS_MAX][3];
-	size_t step_count, ask_count;
+	size_t key_count, step_count, ask_count;
 	struct bytes asks;
 	struct packed_ask recent_asks[BATCH_RECENT_ASKS];
+
+	/* With any of these, the call is for lua/crossing.lua. */
+	size_t other_key_count;
+	struct bytes other_keys, crossings;
 };
 
 /* Empties a batch, which is zeroed or has been used. */
@@ -39,13 +44,21 @@ void ps_batch_destroy(struct batch *batch);
 
 static inline bool batch_has_room(const struct batch *batch, size_t steps)
 {
-	return batch->call.key_count + steps <= BATCH_KEYS_MAX && batch->step_count + steps <= BATCH_STEPS_MAX;
+	return batch->key_count + batch->other_key_count + steps <= BATCH_KEYS_MAX &&
+	       batch->step_count + steps <= BATCH_STEPS_MAX;
 }
 
 /* take->joined must be set. */
 void ps_batch_add_take(struct batch *batch, const struct key_space *space, struct key key, struct take *take);
-void ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
-                       const struct packed_ask *ask);
+
+/* Returns: the key's index. */
+unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
+                                const struct packed_ask *ask);
+
+/* Has the key at `index` take over what its subject has used in the other forms. */
+void ps_batch_cross(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
+                    unsigned char index, const struct form *form, struct subject subject,
+                    const struct other_forms *others);
 
 /* Completes the call's arguments. */
 void ps_batch_seal(struct batch *batch);

@@ -142,6 +142,7 @@ void ps_fallback_owe(struct redis_store *store, const struct target *target, uin
 	const struct moment now = node_now(store->node);
 	const int64_t lifetime_ns = ps_terms_lifetime(&target->terms, now.unix_ns);
 	struct adjustment debt = { .subject = target->subject,
+		                   .form = target->form,
 		                   .local_key = target->local_key,
 		                   .expires_ns = now.monotonic_ns + lifetime_ns,
 		                   .epoch = debt_epoch(&target->terms.limit, now.unix_ns, lifetime_ns),

@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "redis/client/slot.h"
-#include "redis/store/node.h"
+#include "redis/store/store.h"
 
 /* The record, as in fleet.lua: the version, when the secret was made, the secret, and key_secret's fingerprint. */
 #define RECORD_VERSION 1
@@ -14,31 +13,6 @@
 #define FINGERPRINT_OFFSET 24
 
 extern const char ps_redis_fleet_lua[];
-
-struct beat {
-	struct redis_call call;
-	struct penstock_redis *node;
-};
-
-int ps_fleet_init(struct penstock_redis *node)
-{
-	struct fleet *fleet = &node->fleet;
-	struct key_secret proposal, name;
-	int error = ps_key_secret_random(&proposal);
-	if (error || (error = ps_key_secret_random(&name)))
-		return error;
-	sodium_bin2hex(fleet->name, sizeof fleet->name, name.bytes, sizeof fleet->name / 2);
-	const struct digest fingerprint = ps_digest_values(&node->section.keys, penstock_text("fingerprint"));
-	fleet->record[0] = RECORD_VERSION;
-	memcpy(fleet->record + SECRET_OFFSET, &proposal, sizeof proposal);
-	memcpy(fleet->record + FINGERPRINT_OFFSET, &fingerprint, FLEET_RECORD_BYTES - FINGERPRINT_OFFSET);
-
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	fleet->clock_offset_ns = now.tv_sec * PENSTOCK_SECOND + now.tv_nsec - monotonic_ns();
-	ps_redis_script_init(&fleet->script, ps_redis_fleet_lua);
-	return -pthread_mutex_init(&fleet->lock, NULL);
-}
 
 struct key_secret ps_fleet_secret(struct fleet *fleet)
 {
@@ -83,51 +57,56 @@ static bool learn(struct fleet *fleet, const redisReply *reply, bool is_late)
 	return true;
 }
 
-static void free_beat(struct beat *beat)
+static void on_beat(struct chore *beat, const redisReply *reply, bool is_late)
 {
-	ps_bytes_free(&beat->call.strings);
-	free(beat);
+	struct penstock_redis *node = OWNER_OF(beat, struct penstock_redis, fleet.beat);
+	node->fleet.missed = !learn(&node->fleet, reply, is_late);
+	if (!node->fleet.missed)
+		ps_redis_heard(node, ps_client_deciders(node->store->client));
 }
 
-static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
-{
-	struct beat *beat = OWNER_OF(call, struct beat, call);
-	struct fleet *fleet = &beat->node->fleet;
-	fleet->awaited--;
-	fleet->missed = outcome != REDIS_ANSWERED || !learn(fleet, reply, call->late);
-	if (!fleet->missed)
-		ps_redis_heard(beat->node, ps_client_deciders(call->client));
-	free_beat(beat);
-}
-
-static void append_key(struct bytes *strings, const char *prefix, const char *suffix)
+void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct bytes *strings)
 {
 	char name[KEY_NAME_SIZE];
-	snprintf(name, sizeof name, "%s" FLEET_TAG "%s", prefix, suffix);
+	snprintf(name, sizeof name, "%s" FLEET_TAG "%s", node->section.keys.prefix, suffix);
 	ps_resp_text(strings, name);
 }
 
-void ps_fleet_beat(struct penstock_redis *node, struct redis_client *client, bool stays)
+void ps_fleet_beat(struct penstock_redis *node, bool stays)
 {
 	struct fleet *fleet = &node->fleet;
-	struct beat *beat = malloc(sizeof *beat);
-	if (!beat)
+	struct bytes strings = { 0 };
+	if (stays && ps_chore_is_awaited(&fleet->beat))
 		return;
-	*beat = (struct beat){ .call = { .script = &fleet->script,
-		                         .key_count = 2,
-		                         .argument_count = 3,
-		                         .slot = ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)),
-		                         .done = on_done },
-		               .node = node };
-	struct bytes *strings = &beat->call.strings;
-	append_key(strings, node->section.keys.prefix, "record");
-	append_key(strings, node->section.keys.prefix, "nodes");
-	ps_resp_text(strings, fleet->name);
-	ps_resp_string(strings, fleet->record, sizeof fleet->record);
-	ps_resp_text(strings, stays ? "stays" : "leaves");
-	fleet->missed = !ps_client_run(client, &beat->call);
-	if (fleet->missed)
-		free_beat(beat);
-	else
-		fleet->awaited++;
+	ps_fleet_append_key(node, "record", &strings);
+	ps_fleet_append_key(node, "nodes", &strings);
+	ps_resp_text(&strings, fleet->name);
+	ps_resp_string(&strings, fleet->record, sizeof fleet->record);
+	ps_resp_text(&strings, stays ? "stays" : "leaves");
+	fleet->missed = !ps_chore_run(&fleet->beat, node->store->client, &strings);
+}
+
+int ps_fleet_init(struct penstock_redis *node)
+{
+	struct fleet *fleet = &node->fleet;
+	struct key_secret proposal, name;
+	int error = ps_key_secret_random(&proposal);
+	if (error || (error = ps_key_secret_random(&name)))
+		return error;
+	sodium_bin2hex(fleet->name, sizeof fleet->name, name.bytes, sizeof fleet->name / 2);
+	const struct digest fingerprint = ps_digest_values(&node->section.keys, penstock_text("fingerprint"));
+	fleet->record[0] = RECORD_VERSION;
+	memcpy(fleet->record + SECRET_OFFSET, &proposal, sizeof proposal);
+	memcpy(fleet->record + FINGERPRINT_OFFSET, &fingerprint, FLEET_RECORD_BYTES - FINGERPRINT_OFFSET);
+
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	fleet->clock_offset_ns = now.tv_sec * PENSTOCK_SECOND + now.tv_nsec - monotonic_ns();
+	ps_redis_script_init(&fleet->script, ps_redis_fleet_lua);
+	fleet->beat = (struct chore){ .script = &fleet->script,
+		                      .key_count = 2,
+		                      .argument_count = 3,
+		                      .slot = ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)),
+		                      .ended = on_beat };
+	return -pthread_mutex_init(&fleet->lock, NULL);
 }

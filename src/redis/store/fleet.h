@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "core/key.h"
-#include "redis/client/client.h"
+#include "redis/store/chore.h"
 
 #define FLEET_TAG "{fleet}"
 #define FLEET_RECORD_BYTES 32
@@ -28,15 +28,18 @@ struct fleet {
 	char name[17];
 	uint32_t recent_nodes[FLEET_MEMORY_BEATS];
 	unsigned answered_beats;
-	size_t awaited; /* heartbeats that have not ended */
-	bool missed;    /* the latest one failed */
+	struct chore beat;
+	bool missed; /* the latest one failed */
 };
 
 /* Returns: 0 or -errno. */
 int ps_fleet_init(struct penstock_redis *node);
 
 /* Sends a heartbeat if Redis can be reached. One that does not stay takes the node off the list. */
-void ps_fleet_beat(struct penstock_redis *node, struct redis_client *client, bool stays);
+void ps_fleet_beat(struct penstock_redis *node, bool stays);
+
+/* The name of one of the fleet's own keys, as a call's argument. */
+void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct bytes *strings);
 
 struct key_secret ps_fleet_secret(struct fleet *fleet);
 

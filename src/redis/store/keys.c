@@ -40,11 +40,21 @@ struct digest ps_digest_rule(const struct penstock_shared_rule *rule)
 	return digest_of(rule->rule->name, strlen(rule->rule->name), &kind);
 }
 
+struct digest ps_digest_name(const char *name)
+{
+	return digest_of(name, strlen(name), &(struct digest){ 0 });
+}
+
+char *ps_key_start(const struct key_space *space, unsigned shard, char name[KEY_NAME_SIZE])
+{
+	const char *tag = &tags[2 * (size_t)shard];
+	return mempcpy(stpcpy(name, space->prefix), (const char[]){ '{', tag[0], tag[1], '}' }, 4);
+}
+
 size_t ps_key_name(const struct key_space *space, unsigned shard, struct key key, char name[KEY_NAME_SIZE])
 {
 	unsigned char hash[12];
 	put_fixed(put_fixed(hash, key.low, 8), key.high, 4);
-	const char *tag = &tags[2 * (size_t)shard];
-	char *end = mempcpy(stpcpy(name, space->prefix), (const char[]){ '{', tag[0], tag[1], '}' }, 4);
+	char *end = ps_key_start(space, shard, name);
 	return (size_t)(end - name) + (size_t)EVP_EncodeBlock((unsigned char *)end, hash, sizeof hash);
 }

@@ -33,8 +33,9 @@ void ps_key_space_init(struct key_space *space, const char *prefix, const char *
 
 struct digest ps_digest_values(const struct key_space *space, struct penstock_text values);
 
-/* Amounts of another algorithm, or in other decimals, cannot be converted, so they are kept under other keys. */
+/* Of the rule's name and its form: see forms.h. */
 struct digest ps_digest_rule(const struct penstock_shared_rule *rule);
+struct digest ps_digest_name(const char *name);
 
 static inline unsigned subject_shard(const struct subject *subject)
 {
@@ -50,6 +51,9 @@ static inline bool same_key(struct key first, struct key second)
 {
 	return first.low == second.low && first.high == second.high;
 }
+
+/* Writes the prefix and the tag. Returns: their end. */
+char *ps_key_start(const struct key_space *space, unsigned shard, char name[KEY_NAME_SIZE]);
 
 /* Returns: the name's length. */
 size_t ps_key_name(const struct key_space *space, unsigned shard, struct key key, char name[KEY_NAME_SIZE]);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "rules/state/carry.h"
+
 #define LOG_GAP_NS PENSTOCK_SECOND
 #define LOG_REPEAT_NS PENSTOCK_MINUTE
 
@@ -141,8 +143,7 @@ static struct node_rule *other_version(const struct penstock_redis *node, const 
 {
 	for (struct chain *item = node->rules.last; item; item = item->previous) {
 		struct node_rule *other = rule_at(item);
-		if (other->part && memcmp(&other->digest, &rule->digest, sizeof rule->digest) == 0 &&
-		    !has_calendar(other->shared))
+		if (other->part && same_rule(&other->form, &rule->form))
 			return other;
 	}
 	return NULL;
@@ -153,14 +154,26 @@ static bool change_part(struct penstock_redis *node, struct ledger *part, const 
 	return !ps_ledger_change(part, shared->limits, shared->limit_count, NULL, node_now(node));
 }
 
-/* What the node has admitted carries over a reload. */
+static struct ledger_terms terms_of_part(const struct penstock_shared_rule *shared)
+{
+	return (struct ledger_terms){ shared->limits, shared->limit_count, shared->rule->decimals };
+}
+
+/* What the node has admitted carries over a reload, as far as the new part has room. */
 static int find_part(struct penstock_redis *node, struct node_rule *rule)
 {
-	const struct node_rule *earlier = has_calendar(rule->shared) ? NULL : other_version(node, rule);
-	if (!earlier || !change_part(node, earlier->part, rule->shared))
-		return new_part(rule->shared, &rule->part);
-	rule->part = earlier->part;
-	return 0;
+	const struct node_rule *earlier = other_version(node, rule);
+	if (earlier && earlier->form.kind == rule->form.kind && !has_calendar(earlier->shared) &&
+	    !has_calendar(rule->shared) && change_part(node, earlier->part, rule->shared)) {
+		rule->part = earlier->part;
+		return 0;
+	}
+	const int error = new_part(rule->shared, &rule->part);
+	if (!error && earlier) {
+		const struct ledger_terms old = terms_of_part(earlier->shared), terms = terms_of_part(rule->shared);
+		ps_carry_across(earlier->part, &old, rule->part, &terms, node_now(node));
+	}
+	return error;
 }
 
 /* Returns: whether another version of the rule goes on with its part. */
@@ -180,13 +193,15 @@ static bool hand_over_part(struct penstock_redis *node, const struct node_rule *
 static int add_rule(struct penstock_redis *node, const struct penstock_shared_rule *shared, struct node_rule **added)
 {
 	struct node_rule *rule = malloc(sizeof *rule);
-	if (!rule)
+	const struct form form = ps_form_of(shared);
+	if (!rule || !ps_forms_hold(&node->forms, &form, shared)) {
+		free(rule);
 		return -ENOMEM;
-	*rule = (struct node_rule){ .shared = shared,
-		                    .digest = ps_digest_rule(shared),
-		                    .serial = ++node->rule_serials };
+	}
+	*rule = (struct node_rule){ .shared = shared, .form = form, .serial = ++node->rule_serials };
 	const int error = shared->on_failure == PENSTOCK_FAILURE_SHARE ? find_part(node, rule) : 0;
 	if (error) {
+		ps_forms_release(&node->forms, &form);
 		free(rule);
 		return error;
 	}
@@ -219,6 +234,8 @@ void ps_redis_release_rule(struct penstock_redis *node, struct node_rule *rule)
 	if (last && rule->part && !hand_over_part(node, rule))
 		ps_ledger_free(rule->part);
 	pthread_mutex_unlock(&node->lock);
-	if (last)
+	if (last) {
+		ps_forms_release(&node->forms, &rule->form);
 		free(rule);
+	}
 }

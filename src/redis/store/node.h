@@ -8,7 +8,10 @@
 #include "redis/guard/lender.h"
 #include "redis/store/backlog.h"
 #include "redis/store/fleet.h"
+#include "redis/store/forms.h"
 #include "redis/store/section.h"
+#include "redis/store/thread.h"
+#include "redis/store/watch.h"
 
 /* Each store has its own, which only its thread writes. */
 struct counters {
@@ -27,7 +30,7 @@ struct node_rule {
 	struct chain chain;
 	const struct penstock_shared_rule *shared;
 	size_t bindings;
-	struct digest digest;
+	struct form form;
 	uint64_t serial;
 	/* With `share`: what this node has admitted, each cost times the number of nodes, against the whole limit. */
 	struct ledger *part;
@@ -42,10 +45,12 @@ struct logged {
 struct penstock_redis {
 	struct redis_section section;
 	struct penstock_redis_options options;
-	struct redis_script limits_script;
+	struct redis_script limits_script, crossing_script;
 	struct key_secret local_secret; /* for keys in this process's tables */
 	struct backlog backlog;
 	struct fleet fleet;
+	struct forms forms;
+	struct watch watch;
 
 	pthread_mutex_t lock; /* over the fields down to loop_lock */
 	struct chain_list rules, counters;
@@ -65,7 +70,7 @@ struct penstock_redis {
 	struct redis_store *store;
 	struct lender lender;
 	unsigned ticks;
-	pthread_t thread;
+	struct node_thread thread;
 	bool stopping;
 };
 

@@ -1,7 +1,5 @@
-/* A node's life: joining the fleet, the thread that keeps it there, and leaving. */
+/* A node's life: joining the fleet, staying in it, and leaving. */
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <sodium.h>
 #include <stdlib.h>
 
@@ -11,7 +9,7 @@
 #define SHARDS_SWEPT_PER_TICK 16
 #define CLOSING_MS 1000
 
-extern const char ps_redis_limits_lua[];
+extern const char ps_redis_limits_lua[], ps_redis_crossing_lua[];
 
 static const struct node *section_of(const struct penstock_rules *rules)
 {
@@ -35,47 +33,28 @@ int penstock_redis_check(const struct penstock_rules *rules, struct penstock_err
 	return 0;
 }
 
-/* ---- The node's thread ---- */
+/* ---- On the node's loop ---- */
+
+/* The heartbeat goes last: once that is answered, requests go out, and they need the other answers. */
+static void keep_in_touch(struct penstock_redis *node, bool is_beat)
+{
+	ps_forms_exchange(node, is_beat);
+	ps_watch_tick(node, node->ticks, is_beat);
+	if (is_beat || node->fleet.missed)
+		ps_fleet_beat(node, true);
+}
 
 static void on_tick(uv_timer_t *ticker)
 {
 	struct penstock_redis *node = ticker->data;
 	const unsigned tick = ++node->ticks;
-	if (!node->stopping && !node->opening && (node->fleet.missed || tick % (FLEET_BEAT_MS / TICK_MS) == 0))
-		ps_fleet_beat(node, node->store->client, true);
+	if (!node->stopping && !node->opening)
+		keep_in_touch(node, tick % (FLEET_BEAT_MS / TICK_MS) == 0);
 	if (!backlog_count(&node->backlog))
 		return;
 	for (unsigned i = 0; i < SHARDS_SWEPT_PER_TICK; i++)
 		ps_backlog_sweep(&node->backlog, (tick * SHARDS_SWEPT_PER_TICK + i) % SHARDS, monotonic_ns());
 	ps_store_schedule(node->store);
-}
-
-static void *keep_running(void *argument)
-{
-	struct penstock_redis *node = argument;
-	struct pollfd events = { .fd = uv_backend_fd(&node->loop), .events = POLLIN };
-	pthread_mutex_lock(&node->loop_lock);
-	while (!node->stopping) {
-		uv_run(&node->loop, UV_RUN_NOWAIT);
-		const int timeout_ms = uv_backend_timeout(&node->loop);
-		pthread_mutex_unlock(&node->loop_lock);
-		if (timeout_ms)
-			poll(&events, 1, timeout_ms);
-		pthread_mutex_lock(&node->loop_lock);
-	}
-	pthread_mutex_unlock(&node->loop_lock);
-	return NULL;
-}
-
-/* The program's signals are for its own threads. */
-static int start_thread(struct penstock_redis *node)
-{
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int error = pthread_create(&node->thread, NULL, keep_running, node);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return -error;
 }
 
 /* ---- Joining and leaving, on the caller's thread ---- */
@@ -94,7 +73,7 @@ static bool is_connected(struct penstock_redis *node)
 
 static bool has_heard(struct penstock_redis *node)
 {
-	return !node->fleet.awaited;
+	return !node->fleet.beat.out && !node->forms.exchange.out && !ps_watch_awaits_answers(&node->watch);
 }
 
 static bool reaches_every_shard(struct penstock_redis *node)
@@ -112,7 +91,7 @@ static int join(struct penstock_redis *node, const struct node *section, struct 
 	struct penstock_error fault = { "" };
 	node->opening = &fault;
 	run_until(node, is_connected, 3 * patience_ms);
-	ps_fleet_beat(node, node->store->client, true);
+	keep_in_touch(node, true);
 	run_until(node, has_heard, patience_ms);
 	node->opening = NULL;
 	if (!*fault.message || reaches_every_shard(node))
@@ -123,6 +102,8 @@ static int join(struct penstock_redis *node, const struct node *section, struct 
 
 static bool has_delivered(struct penstock_redis *node)
 {
+	if (!node->forms.missed)
+		ps_forms_exchange(node, false);
 	const bool is_lending = ps_lender_deliver(node);
 	return !ps_store_deliver(node->store) && !is_lending && (has_heard(node) || !reaches_every_shard(node));
 }
@@ -131,7 +112,7 @@ static void leave(struct penstock_redis *node)
 {
 	node->stopping = true;
 	if (node->fleet.secret_version)
-		ps_fleet_beat(node, node->store->client, false);
+		ps_fleet_beat(node, false);
 	run_until(node, has_delivered, CLOSING_MS);
 }
 
@@ -168,16 +149,18 @@ static int start_loop(struct penstock_redis *node)
 static void free_node(struct penstock_redis *node)
 {
 	ps_backlog_destroy(&node->backlog);
+	ps_forms_destroy(&node->forms);
 	ps_section_release(&node->section);
 	free(node);
 }
 
 static int start(struct penstock_redis *node, const struct node *section, struct penstock_error *error)
 {
+	ps_watch_init(node);
 	int code = sodium_init() < 0 ? -EIO : ps_key_secret_random(&node->local_secret);
 	if (code || (code = ps_fleet_init(node)) || (code = start_loop(node)))
 		return fail_with(code, error);
-	if (!(code = join(node, section, error)) && (code = start_thread(node)))
+	if (!(code = join(node, section, error)) && (code = ps_thread_start(node)))
 		fail_with(code, error);
 	if (code) {
 		node->options.log = NULL;
@@ -200,6 +183,8 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 	pthread_mutex_init(&node->lock, NULL);
 	pthread_mutex_init(&node->loop_lock, NULL);
 	ps_backlog_init(&node->backlog);
+	ps_forms_init(&node->forms);
+	ps_redis_script_init(&node->crossing_script, ps_redis_crossing_lua);
 	ps_redis_script_init(&node->limits_script, ps_redis_limits_lua);
 	node->limits_script.is_in_module = true;
 	const struct node *section = section_of(rules);
@@ -215,11 +200,7 @@ void penstock_redis_close(struct penstock_redis *redis)
 {
 	if (!redis)
 		return;
-	pthread_mutex_lock(&redis->loop_lock);
-	redis->stopping = true;
-	uv_async_send(&redis->waker);
-	pthread_mutex_unlock(&redis->loop_lock);
-	pthread_join(redis->thread, NULL);
+	ps_thread_stop(redis);
 	leave(redis);
 	stop_loop(redis);
 	free_node(redis);

@@ -11,9 +11,10 @@
 struct relay {
 	struct penstock_store base;
 	struct penstock_redis *node;
-	struct chain_list complete; /* `ready` is readable while this has any */
+	struct chain_list complete;
 	struct chain_list spares;
-	int ready;
+	int ready; /* readable while any are complete, unless this thread has completed them itself */
+	bool is_ready, runs_loop;
 };
 
 struct relayed {
@@ -55,16 +56,16 @@ static void on_complete(struct penstock_store_call *inner)
 	struct relay *relay = relayed->relay;
 	relayed->complete = true;
 	chain_append(&relay->complete, &relayed->chain);
-	if (relay->complete.count == 1)
-		eventfd_write(relay->ready, 1);
+	if (!relay->is_ready && !relay->runs_loop)
+		relay->is_ready = !eventfd_write(relay->ready, 1);
 }
 
 static void collect(struct relay *relay, struct relayed *relayed)
 {
 	eventfd_t count;
 	chain_remove(&relay->complete, &relayed->chain);
-	if (!relay->complete.count)
-		eventfd_read(relay->ready, &count);
+	if (!relay->complete.count && relay->is_ready)
+		relay->is_ready = eventfd_read(relay->ready, &count);
 }
 
 static bool submit(struct penstock_store *base, struct penstock_store_call *call)
@@ -82,7 +83,10 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 	call->pending = relayed;
 	struct penstock_store *inner = enter(base);
 	const bool complete = inner->methods->submit(inner, &relayed->inner);
-	leave(base);
+	if (call->blocks && !complete && !relay->node->thread.has_stand_in)
+		pthread_mutex_unlock(&relay->node->loop_lock); /* await() will send it */
+	else
+		leave(base);
 	if (complete)
 		chain_append(&relay->spares, &relayed->chain);
 	return complete;
@@ -131,10 +135,29 @@ void penstock_redis_store_dispatch(struct penstock_store *store)
 	}
 }
 
+static void stand_in(struct relay *relay)
+{
+	ps_thread_relieve(relay->node);
+	while (!relay->complete.count) {
+		ps_thread_await_work(relay->node, relay->ready);
+		relay->runs_loop = true;
+		uv_run(&relay->node->loop, UV_RUN_NOWAIT);
+		relay->runs_loop = false;
+	}
+	ps_thread_resume(relay->node);
+}
+
 static void await(struct penstock_store *base, struct penstock_store_call *call)
 {
 	(void)call;
-	poll(&(struct pollfd){ .fd = relay_of(base)->ready, .events = POLLIN }, 1, -1);
+	struct relay *relay = relay_of(base);
+	enter(base);
+	if (!relay->complete.count && !relay->node->thread.has_stand_in)
+		stand_in(relay);
+	const bool has_complete = relay->complete.count;
+	leave(base);
+	if (!has_complete)
+		poll(&(struct pollfd){ .fd = relay->ready, .events = POLLIN }, 1, -1);
 	penstock_redis_store_dispatch(base);
 }
 
@@ -176,6 +199,11 @@ static int lend(struct penstock_store *base, const struct penstock_shared_rule *
 	return ps_lender_lend(relay_of(base)->node, rule, gate, lease_ns);
 }
 
+static int64_t redis_time(const struct penstock_store *base)
+{
+	return node_now(relay_of(base)->node).unix_ns;
+}
+
 int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store **store)
 {
 	static const struct penstock_store_methods methods = {
@@ -188,6 +216,7 @@ int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store
 		.refund = refund,
 		.reset = reset,
 		.lend = lend,
+		.unix_ns = redis_time,
 	};
 	struct relay *relay = malloc(sizeof *relay);
 	if (!relay)

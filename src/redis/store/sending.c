@@ -42,6 +42,8 @@ static void send_gathered(struct redis_store *store)
 		struct batch *batch = OWNER_OF(item, struct batch, chain);
 		*place_of(store, batch->shard, batch->call.confirm) = NULL;
 		ps_batch_seal(batch);
+		batch->call.script =
+		        batch->other_key_count ? &store->node->crossing_script : &store->node->limits_script;
 		batch->sent_ns = monotonic_ns();
 		store->timely_calls++;
 		if (ps_client_run(store->client, &batch->call))
@@ -67,7 +69,7 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 {
 	struct batch **place = place_of(store, shard, confirm);
 	if (*place && batch_has_room(*place, steps) &&
-	    (!is_moving(store, shard) || ((*place)->call.key_count == 1 && same_key((*place)->keys[0].key, key))))
+	    (!is_moving(store, shard) || ((*place)->key_count == 1 && same_key((*place)->keys[0].key, key))))
 		return *place;
 	struct chain *spare = chain_shift(&store->spare_batches);
 	struct batch *batch = spare ? OWNER_OF(spare, struct batch, chain) : calloc(1, sizeof *batch);
@@ -76,7 +78,6 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 	ps_batch_clear(batch);
 	batch->store = store;
 	batch->shard = shard;
-	batch->call.script = &store->node->limits_script;
 	batch->call.slot = store->node->section.keys.slots[shard];
 	batch->call.confirm = confirm;
 	batch->call.stays = false;
@@ -84,6 +85,15 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 	batch->call.done = kind->done;
 	chain_append(&store->gathered, &batch->chain);
 	return *place = batch;
+}
+
+static void cross_if_needed(struct batch *batch, unsigned char index, const struct form *form,
+                            const struct subject *subject)
+{
+	struct penstock_redis *node = batch->store->node;
+	struct other_forms others;
+	if (!batch->keys[index].crosses && ps_forms_others(&node->forms, form, &others))
+		ps_batch_cross(batch, &node->section.keys, &batch->store->secret, index, form, *subject, &others);
 }
 
 /* Returns: whether the call's items should be sent again, one key at a time. */
@@ -96,7 +106,7 @@ static bool note_ending(struct batch *batch, enum redis_outcome outcome, const r
 		counter_add(&store->counters.answered_calls, 1);
 		counter_add(&store->counters.call_duration_ns, (uint64_t)(now_ns - batch->sent_ns));
 	}
-	if (outcome != REDIS_SPLIT || batch->call.key_count == 1)
+	if (outcome != REDIS_SPLIT || batch->key_count == 1)
 		return false;
 	store->moving_until_ns[batch->shard] = now_ns + MOVING_NS;
 	return true;
@@ -132,9 +142,10 @@ static bool read_answer(struct batch *batch, const redisReply *reply, bool is_la
 		ps_redis_trouble(store->node, REDIS_FAULT, problem);
 		return false;
 	}
-	for (size_t i = 0; i < batch->call.key_count; i++) {
+	ps_watch_note_time(&store->node->watch, batch->shard, sighting.redis_ns, sighting.received_ns);
+	for (size_t i = 0; i < batch->key_count; i++) {
 		const struct replayed_key *key = &store->replay_room.keys[i];
-		if (!key->readable)
+		if (!key->readable && !is_moved(reply->element[i]->str, reply->element[i]->len))
 			ps_redis_trouble(
 			        store->node, REDIS_NOTICE,
 			        "Redis holds a key in a format that this version does not know; it is left alone");
@@ -146,15 +157,32 @@ static bool read_answer(struct batch *batch, const redisReply *reply, bool is_la
 	return true;
 }
 
+/* Returns: whether a key of the request that begins at `first` has moved to a form that this node now knows. */
+static bool finds_moved_key(const struct batch *batch, const redisReply *reply, const struct chain *first)
+{
+	bool found = false, more = true;
+	for (const struct chain *item = first; more; item = item->next) {
+		const struct take *take = OWNER_OF(item, const struct take, chain);
+		const redisReply *value = reply->element[take->key_index];
+		found |= !take->judged && !batch->keys[take->key_index].crosses &&
+		         ps_forms_learn(&batch->store->node->forms, &take->target.form, value->str, value->len);
+		more = take->joined;
+	}
+	return found;
+}
+
 static void on_takes_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct batch *batch = OWNER_OF(call, struct batch, call);
 	const bool again = note_ending(batch, outcome, reply);
 	const bool replayed = reply && read_answer(batch, reply, outcome == REDIS_ANSWERED);
 	const enum fate otherwise = outcome == REDIS_LOST || (reply && !replayed) ? FATE_LOST : FATE_NOT_RUN;
-	for (struct chain *item; (item = chain_shift(&batch->items));) {
-		struct take *take = OWNER_OF(item, struct take, chain);
-		if (again)
+	for (bool begins_request = true, has_moved = false; batch->items.first;) {
+		if (begins_request)
+			has_moved = replayed && finds_moved_key(batch, reply, batch->items.first);
+		struct take *take = OWNER_OF(chain_shift(&batch->items), struct take, chain);
+		begins_request = !take->joined;
+		if (again || (has_moved && !take->charged))
 			ps_take_retry(batch->store, take);
 		else
 			ps_take_resolve(batch->store, take, replayed && take->judged ? FATE_ANSWERED : otherwise,
@@ -221,10 +249,12 @@ static void send_part(struct redis_store *store, struct take **part, size_t coun
 		part[i]->primary = confirm && batch ? ps_client_primary(store->client, batch->call.slot) : 0;
 		part[i]->joined = i + 1 < count;
 		key = i ? subject_key(&part[i]->target.subject, &store->secret) : key;
-		if (batch)
-			ps_batch_add_take(batch, &store->node->section.keys, key, part[i]);
-		else
+		if (!batch) {
 			chain_append(unsendable, &part[i]->chain);
+			continue;
+		}
+		ps_batch_add_take(batch, &store->node->section.keys, key, part[i]);
+		cross_if_needed(batch, part[i]->key_index, &part[i]->target.form, &part[i]->target.subject);
 	}
 }
 
@@ -305,7 +335,9 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 		return;
 	}
 	batch->call.stays |= only_primary != 0;
-	ps_batch_add_step(batch, &store->node->section.keys, shard, key, &adjustment->ask);
+	const unsigned char index = ps_batch_add_step(batch, &store->node->section.keys, shard, key, &adjustment->ask);
+	if (!adjustment->has_mark)
+		cross_if_needed(batch, index, &adjustment->form, &adjustment->subject);
 	chain_append(&batch->items, &adjustment->chain);
 	store->timely_adjustments++;
 }

@@ -109,9 +109,14 @@ static const struct terms *terms_of(const struct redis_store *store, const struc
 static void aim(struct target *target, const struct redis_store *store, const struct penstock_store_charge *charge,
                 struct digest values)
 {
-	target->subject = (struct subject){ .rule = rule_of(charge)->digest, .values = values };
+	target->form = rule_of(charge)->form;
+	target->subject = (struct subject){ .rule = target->form.digest, .values = values };
 	target->local_key = subject_key(&target->subject, &store->node->local_secret);
 	target->terms = *terms_of(store, charge);
+	if (target->terms.limit.algorithm == PENSTOCK_FIXED_WINDOW)
+		ps_terms_pass(
+		        &target->terms, charge->rule->limits[charge->limit_index].calendar,
+		        ps_watch_reached_ns(&store->node->watch, subject_shard(&target->subject), monotonic_ns()));
 	target->rule_serial = rule_of(charge)->serial;
 	target->limit_index = charge->limit_index;
 	target->on_failure = charge->rule->on_failure;
@@ -170,6 +175,8 @@ struct adjustment *ps_store_adjust(struct redis_store *store, enum action action
 	const int64_t lifetime_ns =
 	        action == ACTION_RESET ? PENSTOCK_PERIOD_MAX : ps_terms_lifetime(&target->terms, now.unix_ns);
 	*adjustment = (struct adjustment){ .subject = target->subject,
+		                           .form = target->form,
+		                           .has_mark = mark,
 		                           .local_key = target->local_key,
 		                           .expires_ns = now.monotonic_ns + lifetime_ns };
 	ps_ask_pack(&adjustment->ask, action, &target->terms, amount, 0, mark);
@@ -221,6 +228,11 @@ static int lend(struct penstock_store *base, const struct penstock_shared_rule *
 	return ps_lender_lend(store_of(base)->node, rule, gate, lease_ns);
 }
 
+static int64_t redis_time(const struct penstock_store *base)
+{
+	return node_now(OWNER_OF(base, const struct redis_store, base)->node).unix_ns;
+}
+
 /* ---- Life ---- */
 
 static void on_trouble(void *owner, enum redis_trouble trouble, const char *message)
@@ -245,6 +257,7 @@ static const struct penstock_store_methods methods = {
 	.refund = refund,
 	.reset = reset,
 	.lend = lend,
+	.unix_ns = redis_time,
 };
 
 struct redis_store *ps_store_new(struct penstock_redis *node, uv_loop_t *loop)

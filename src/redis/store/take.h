@@ -5,11 +5,12 @@
 
 #include "redis/list.h"
 #include "redis/store/ask.h"
-#include "redis/store/keys.h"
+#include "redis/store/forms.h"
 
 /* A key under one of its rule's limits. */
 struct target {
 	struct subject subject;
+	struct form form;
 	struct key local_key;
 	struct terms terms;
 	uint64_t rule_serial;

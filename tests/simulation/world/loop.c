@@ -1,4 +1,5 @@
 /* The part of libuv that the Redis library uses, on the world's clock. A loop only counts its open handles. */
+#include <sys/eventfd.h>
 #include <uv.h>
 
 #include "simulation/world/world.h"
@@ -55,6 +56,14 @@ int uv_loop_init(uv_loop_t *loop)
 {
 	loop->active_handles = 0;
 	return 0;
+}
+
+/* For a node's thread, which never runs. */
+int uv_backend_fd(const uv_loop_t *loop)
+{
+	static int never_ready;
+	(void)loop;
+	return never_ready ? never_ready : (never_ready = eventfd(0, EFD_CLOEXEC));
 }
 
 int uv_loop_close(uv_loop_t *loop)

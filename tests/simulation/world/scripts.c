@@ -7,7 +7,7 @@
 #include "redis/server.h"
 #include "test.h"
 
-#define SCRIPTS_MAX 8
+#define SCRIPTS_MAX 12
 #define ARGUMENTS_MAX 512
 
 /* The last argument is the time. Expiries are on that clock, so they are kept in a hash and applied from there. */
@@ -19,7 +19,8 @@ static const char frame[] =
         "  if expiry and real.call('EXISTS', KEYS[index]) == 0 then real.call('HDEL', 'expiries', KEYS[index]) end\n"
         "end\n"
         "local function expire(key, ms) real.call('HSET', 'expiries', key, string.format('%%d', ms)) end\n"
-        "local redis = { error_reply = real.error_reply, call = function(command, ...)\n"
+        "local function info() return 'run_id:' .. (real.call('GET', 'process') or 0) end\n"
+        "local redis = { error_reply = real.error_reply, pcall = info, call = function(command, ...)\n"
         "  local key, value, option, ms = ...\n"
         "  if command == 'TIME' then return { time:sub(1, -7), time:sub(-6) } end\n"
         "  if command == 'PEXPIRE' then return expire(key, now_ms + value) end\n"
@@ -138,7 +139,9 @@ void scripts_copy_data(void)
 
 void scripts_go_back_to_copy(void)
 {
+	static unsigned processes;
 	server_command(&server, "SWAPDB 0 1");
+	server_command(&server, "SET process %u", ++processes);
 }
 
 void scripts_forget_all(void)

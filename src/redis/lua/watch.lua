@@ -1,0 +1,48 @@
+-- A node's look at one primary's clock and data. KEYS[1] is the mark that the fleet keeps there: see store/watch.h.
+-- ARGV[1]: the node's name, the era that it knows (or 0), the time that it expects, the size of the fleet, and whether
+-- its connection is new. The reply is the era, the latest time ever, the time, and the microseconds since data was last
+-- lost and since every node knew of that (or -1).
+local LOOK = '<c16I7I7I4B'
+-- The version, the era, the latest time, when data was lost, when a node last learned of it, how many nodes are to, the
+-- server's run ID, and then the names of those nodes.
+local MARK, VERSION = '<BI7I7I7I7I4Bc0', 1
+local DESERTED = 30e6 -- several rounds of looks: with none for so long, no node is left that holds anything
+local LIFETIME_MS = '34560000000' -- as the fleet's record
+
+local name, known_era, expected_time, fleet_size, reconnected = struct.unpack(LOOK, ARGV[1])
+local clock = redis.call('TIME')
+local now = clock[1] * 1e6 + clock[2]
+
+local function run_id()
+	local info = redis.pcall('INFO', 'server')
+	return type(info) == 'string' and info:match('run_id:(%x+)') or ''
+end
+
+local era, latest, lost, learned, awaited, names, server = now, 0, 0, 0, 0, ''
+local stored = redis.call('MGET', KEYS[1])[1]
+if not stored then
+	server = run_id()
+elseif stored:byte() ~= VERSION then
+	return redis.error_reply('PENSTOCK the fleet under this prefix is in a format that this version does not know')
+else
+	local _, position
+	_, era, latest, lost, learned, awaited, server, position = struct.unpack(MARK, stored)
+	names = stored:sub(position)
+	-- Another process has the mark from a replica's copy or from a file, and may lack the last writes.
+	local running = reconnected == 1 and run_id() or server
+	if running ~= server or running == '' and reconnected == 1 and known_era ~= 0 then
+		lost = (known_era ~= 0 or now - latest < DESERTED) and now or 0
+		era, learned, awaited, server, names = math.max(now, era + 1), now, 0, running, ''
+	end
+end
+if known_era ~= 0 and known_era ~= era and not names:find(name, 1, true) then
+	lost, learned = lost == 0 and era or lost, now
+	awaited, names = math.max(awaited, fleet_size), names .. name
+end
+latest, lost, learned = math.max(latest, expected_time, now), math.min(lost, now), math.min(learned, now)
+
+-- A first write that needs no memory lets the second through on a full Redis.
+redis.call('PEXPIRE', KEYS[1], LIFETIME_MS)
+local mark = struct.pack(MARK, VERSION, era, latest, lost, learned, awaited, #server, server) .. names
+redis.call('SET', KEYS[1], mark, 'PX', LIFETIME_MS)
+return { era, latest, now, now - lost, #names >= awaited * #name and now - learned or -1 }
