@@ -181,6 +181,11 @@ int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engi
  * Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force, perhaps with some of the new limits. */
 int penstock_engine_take_over(struct penstock_engine *engine);
 
+/* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come; call
+ * this now and then, so that one whose flood has ended leaves the room to others.
+ * Threads: any, while others decide. Returns: whether another call would find more to do. */
+bool penstock_engine_tidy(struct penstock_engine *engine);
+
 /* It lasts until its callers are freed too. NULL is fine. */
 void penstock_engine_free(struct penstock_engine *engine);
 

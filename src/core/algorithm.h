@@ -7,7 +7,7 @@
 #include "core/sliding_window.h"
 
 /* Only the first algorithm_state_bytes() exist, and a sliding window goes on past the end. All zeros is a new key. */
-union state {
+union KEY_STATE state {
 	struct bucket bucket;
 	struct climbing_bucket climbing;
 	struct sliding_window sliding;
@@ -31,12 +31,23 @@ static inline int64_t algorithm_time(enum penstock_algorithm algorithm, struct m
 	return algorithm == PENSTOCK_FIXED_WINDOW ? now.unix_ns : now.monotonic_ns;
 }
 
-static inline struct penstock_decision window_check(const struct limit *limit, const union state *state, uint64_t room,
-                                                    uint64_t cost, struct moment now)
+static inline struct penstock_decision window_check(enum penstock_algorithm algorithm, const struct limit *limit,
+                                                    const union state *state, uint64_t room, uint64_t cost,
+                                                    struct moment now)
 {
-	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+	if (algorithm == PENSTOCK_FIXED_WINDOW)
 		return fixed_window_check(&state->fixed, room, cost, now.unix_ns);
 	return sliding_window_check(limit, &state->sliding, room, cost, now.monotonic_ns);
+}
+
+/* A window without a ramp. The algorithm is the limit's. */
+static inline struct penstock_decision steady_window_check(enum penstock_algorithm algorithm, const struct limit *limit,
+                                                           const union state *state, const struct ask *ask)
+{
+	const bool never = ask_can_never_fit(ask, limit->capacity);
+	const struct penstock_decision decision = window_check(
+	        algorithm, limit, state, excess(limit->capacity, ask->headroom), never ? 0 : ask->cost, ask->now);
+	return RARELY(never) ? decision_never(decision.remaining) : decision;
 }
 
 struct penstock_decision ps_ramped_window_check(const struct limit *limit, const union state *state,
@@ -47,18 +58,13 @@ static inline struct penstock_decision algorithm_check(const struct limit *limit
                                                        const struct ask *ask)
 {
 	if (limit->unlimited)
-		return (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
+		return decision_allow(PENSTOCK_UNLIMITED, 0);
 	if (limit_is_bucket(limit))
 		return limit->climbs ? ps_climbing_check(limit, &state->climbing, ask)
 		                     : bucket_check(&limit->flow, limit->capacity, &state->bucket, ask);
 	if (limit->climbs)
 		return ps_ramped_window_check(limit, state, ask);
-	const uint64_t room = excess(limit->capacity, ask->headroom);
-	if (ask_can_never_fit(ask, limit->capacity))
-		return (struct penstock_decision){ .verdict = PENSTOCK_NEVER,
-			                           .remaining =
-			                                   window_check(limit, state, room, 0, ask->now).remaining };
-	return window_check(limit, state, room, ask->cost, ask->now);
+	return steady_window_check(limit->algorithm, limit, state, ask);
 }
 
 /* Whether an allowed request leaves a trace. */
@@ -91,11 +97,17 @@ static inline void algorithm_note_refusal(const struct limit *limit, union state
 		ps_climbing_record(limit, &state->climbing, ask, refusal);
 }
 
+/* The request whose retry time is the refill time. */
+static inline struct ask refill_ask(const struct flow *flow, const struct ask *ask, uint64_t remaining)
+{
+	return (struct ask){ remaining + 1, ask->headroom, flow->leaky ? INT64_MAX : 0, ask->now };
+}
+
 /* How long until more than `remaining` fits; 0 if it never will. */
 static inline int64_t algorithm_refill_time(const struct limit *limit, const union state *state, const struct ask *ask,
                                             uint64_t remaining)
 {
-	const struct ask one_more = { remaining + 1, ask->headroom, limit->flow.leaky ? INT64_MAX : 0, ask->now };
+	const struct ask one_more = refill_ask(&limit->flow, ask, remaining);
 	return algorithm_check(limit, state, &one_more).retry_after_ns;
 }
 
@@ -117,13 +129,10 @@ static inline struct penstock_mark algorithm_mark(const struct limit *limit, con
                                                   const struct ask *ask, int64_t wait_ns)
 {
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
-		return (struct penstock_mark){ .ends_ns = state->fixed.ends_ns };
+		return fixed_window_mark(&state->fixed);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
-		return (struct penstock_mark){ .charged_ns = state->sliding.at_ns };
-	return (struct penstock_mark){ .charged_ns = state->bucket.at_ns,
-		                       .due_ns = later(state->bucket.at_ns, ask->now.monotonic_ns + wait_ns),
-		                       .ends_ns = bucket_empty_at(&limit->flow, &state->bucket),
-		                       .rate_tag = flow_tag(&limit->flow) };
+		return sliding_window_mark(&state->sliding);
+	return bucket_mark(&limit->flow, &state->bucket, ask->now.monotonic_ns + wait_ns);
 }
 
 #define REFUNDS_UNKNOWN UINT64_MAX
@@ -139,6 +148,9 @@ uint128 ps_bucket_highest_level(const struct limit *limit);
 
 /* Charge `amount` whether or not it fits. */
 void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64_t amount, struct moment now);
+
+/* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. What a warm-up or ramp withholds is not use. */
+uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 
 /* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size; the new
  * ring must hold all of the old one's records. */

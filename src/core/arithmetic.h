@@ -2,7 +2,11 @@
 #ifndef PENSTOCK_CORE_ARITHMETIC_H
 #define PENSTOCK_CORE_ARITHMETIC_H
 
+#include <stdbool.h>
 #include <stdint.h>
+
+#define USUALLY(condition) __builtin_expect(!!(condition), 1)
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 __extension__ typedef unsigned __int128 uint128;
 
@@ -14,7 +18,20 @@ static inline uint64_t divide_down(uint128 dividend, uint64_t divisor)
 
 static inline uint64_t divide_up(uint128 dividend, uint64_t divisor)
 {
-	return dividend ? divide_down(dividend - 1, divisor) + 1 : 0;
+	if (dividend >> 64)
+		return (uint64_t)((dividend - 1) / divisor) + 1;
+	return dividend ? ((uint64_t)dividend - 1) / divisor + 1 : 0;
+}
+
+static inline uint64_t capped_product(uint64_t first, uint64_t second)
+{
+	uint64_t product;
+	return RARELY(__builtin_mul_overflow(first, second, &product)) ? UINT64_MAX : product;
+}
+
+static inline uint64_t remainder_of(uint128 dividend, uint64_t divisor)
+{
+	return dividend >> 64 ? (uint64_t)(dividend % divisor) : (uint64_t)dividend % divisor;
 }
 
 /* value * numerator / denominator, rounded down. */
@@ -26,7 +43,8 @@ static inline uint64_t scale_down(uint64_t value, uint64_t numerator, uint64_t d
 /* By how much `value` is above `bound`, or 0. */
 static inline uint64_t excess(uint64_t value, uint64_t bound)
 {
-	return value > bound ? value - bound : 0;
+	const uint64_t higher = value > bound ? value : bound; /* in this form it compiles to no branch */
+	return higher - bound;
 }
 
 static inline uint128 wide_excess(uint128 value, uint128 bound)
@@ -47,6 +65,11 @@ static inline uint64_t greatest(uint64_t first, uint64_t second)
 static inline uint128 wide_least(uint128 first, uint128 second)
 {
 	return first < second ? first : second;
+}
+
+static inline uint128 wide_greatest(uint128 first, uint128 second)
+{
+	return first > second ? first : second;
 }
 
 static inline int64_t earlier(int64_t first_ns, int64_t second_ns)

@@ -5,7 +5,7 @@
 #include "core/limit.h"
 
 /* All zeros is an empty bucket. level_high is stored only if the flow is wide. */
-struct bucket {
+struct KEY_STATE bucket {
 	int64_t at_ns; /* when the level was measured: the key's own time, which never runs backwards */
 	uint64_t level_low;
 	uint64_t level_high;
@@ -23,16 +23,47 @@ static inline void bucket_store_level(const struct flow *flow, struct bucket *bu
 		bucket->level_high = (uint64_t)(level >> 64);
 }
 
-static inline uint128 bucket_level(const struct flow *flow, const struct bucket *bucket, int64_t now_ns)
+/* Arithmetic on ticks that a bucket could store. For a narrow flow it is done in 64 bits, in a third of the code. */
+
+static inline uint128 flow_minus(const struct flow *flow, uint128 ticks, uint128 other)
 {
-	const uint64_t elapsed_ns = (uint64_t)later(now_ns - bucket->at_ns, 0);
-	return wide_excess(bucket_stored_level(flow, bucket), (uint128)elapsed_ns * flow->drain);
+	return flow->wide ? wide_excess(ticks, other) : excess((uint64_t)ticks, (uint64_t)other);
+}
+
+/* ticks - count * step, or 0. */
+static inline uint128 flow_minus_steps(const struct flow *flow, uint128 ticks, uint64_t count, uint64_t step)
+{
+	return flow->wide ? wide_excess(ticks, (uint128)count * step)
+	                  : excess((uint64_t)ticks, capped_product(count, step));
+}
+
+/* ticks + cost * unit, for a cost that the bucket has room for. */
+static inline uint128 flow_plus_cost(const struct flow *flow, uint128 ticks, uint64_t cost)
+{
+	return flow->wide ? ticks + (uint128)cost * flow->unit : (uint64_t)ticks + cost * flow->unit;
+}
+
+static inline bool flow_is_above(const struct flow *flow, uint128 ticks, uint128 other)
+{
+	return flow->wide ? ticks > other : (uint64_t)ticks > (uint64_t)other;
+}
+
+/* The cost that `ticks` hold, rounded down. */
+static inline uint64_t flow_cost(const struct flow *flow, uint128 ticks)
+{
+	return flow->wide ? divide_down(ticks, flow->unit) : (uint64_t)ticks / flow->unit;
 }
 
 /* Rounded up, so that nobody goes early. */
 static inline int64_t flow_drain_time(const struct flow *flow, uint128 ticks)
 {
-	return (int64_t)divide_up(ticks, flow->drain);
+	return (int64_t)(flow->wide ? divide_up(ticks, flow->drain) : divide_up((uint64_t)ticks, flow->drain));
+}
+
+static inline uint128 bucket_level(const struct flow *flow, const struct bucket *bucket, int64_t now_ns)
+{
+	const uint64_t elapsed_ns = (uint64_t)later(now_ns, bucket->at_ns) - (uint64_t)bucket->at_ns;
+	return flow_minus_steps(flow, bucket_stored_level(flow, bucket), elapsed_ns, flow->drain);
 }
 
 /* The verdict for a request that fits after fits_in_ns, and whose turn to go comes after turn_in_ns. */
@@ -40,9 +71,7 @@ static inline struct penstock_decision bucket_verdict(int64_t fits_in_ns, int64_
                                                       uint64_t remaining)
 {
 	const int64_t retry_after_ns = later(fits_in_ns, turn_in_ns - max_wait_ns);
-	if (retry_after_ns > 0)
-		return (struct penstock_decision){ PENSTOCK_DENY, remaining, .retry_after_ns = retry_after_ns };
-	return (struct penstock_decision){ PENSTOCK_ALLOW, remaining, .wait_ns = turn_in_ns };
+	return retry_after_ns > 0 ? decision_deny(remaining, retry_after_ns) : decision_allow(remaining, turn_in_ns);
 }
 
 /* Where max_wait is what bounds a leaky bucket's queue, the headroom is kept out of that wait as well. */
@@ -58,12 +87,15 @@ static inline struct penstock_decision bucket_check(const struct flow *flow, uin
                                                     const struct bucket *bucket, const struct ask *ask)
 {
 	const uint128 level = bucket_level(flow, bucket, ask->now.monotonic_ns);
-	const uint128 room = wide_excess(flow->capacity, (uint128)ask->headroom * flow->unit);
-	const uint64_t remaining = level < room ? divide_down(room - level, flow->unit) : 0;
+	const uint128 room = flow_minus_steps(flow, flow->capacity, ask->headroom, flow->unit);
+	const uint64_t remaining = flow_cost(flow, flow_minus(flow, room, level));
 	if (ask_can_never_fit(ask, capacity))
-		return (struct penstock_decision){ .verdict = PENSTOCK_NEVER, .remaining = remaining };
+		return decision_never(remaining);
 
-	const int64_t fits_in_ns = flow_drain_time(flow, wide_excess(level + (uint128)ask->cost * flow->unit, room));
+	const uint128 fitting = room - flow_plus_cost(flow, 0, ask->cost);
+	if (USUALLY(!flow_is_above(flow, level, flow->leaky ? 0 : fitting)))
+		return decision_allow(remaining, 0);
+	const int64_t fits_in_ns = flow_drain_time(flow, flow_minus(flow, level, fitting));
 	const struct penstock_decision decision = flow->leaky
 	                                                  ? bucket_verdict(fits_in_ns, flow_drain_time(flow, level),
 	                                                                   leaky_max_wait(ask, capacity), remaining)
@@ -74,7 +106,7 @@ static inline struct penstock_decision bucket_check(const struct flow *flow, uin
 static inline void bucket_charge(const struct flow *flow, struct bucket *bucket, const struct ask *ask)
 {
 	const int64_t now_ns = ask->now.monotonic_ns;
-	bucket_store_level(flow, bucket, bucket_level(flow, bucket, now_ns) + (uint128)ask->cost * flow->unit);
+	bucket_store_level(flow, bucket, flow_plus_cost(flow, bucket_level(flow, bucket, now_ns), ask->cost));
 	bucket->at_ns = later(bucket->at_ns, now_ns);
 }
 
@@ -90,6 +122,14 @@ static inline int64_t bucket_empty_at(const struct flow *flow, const struct buck
 static inline uint64_t flow_tag(const struct flow *flow)
 {
 	return flow->unit * 0x9e3779b97f4a7c15 + flow->drain;
+}
+
+static inline struct penstock_mark bucket_mark(const struct flow *flow, const struct bucket *bucket, int64_t due_ns)
+{
+	return (struct penstock_mark){ .charged_ns = bucket->at_ns,
+		                       .due_ns = later(bucket->at_ns, due_ns),
+		                       .ends_ns = bucket_empty_at(flow, bucket),
+		                       .rate_tag = flow_tag(flow) };
 }
 
 #endif

@@ -45,16 +45,33 @@ static uint128 convert_ticks(uint128 ticks, uint64_t old_unit, uint64_t unit)
 	return wide_least(ticks / old_unit, UINT64_MAX) * unit + divide_up(ticks % old_unit * unit, old_unit);
 }
 
+/* Returns: the ticks that the key has used, and in `current` its state as of now. */
+static uint128 ticks_used(const struct limit *limit, const union state *state, struct moment now, union state *current)
+{
+	*current = (union state){ .climbing = { .warmth_ns = 0 } };
+	memcpy(current, state, algorithm_state_bytes(limit));
+	advance_bucket(limit, current, now);
+	return bucket_stored_level(&limit->flow, &current->bucket) -
+	       (limit->climbs ? ps_climbing_floor(limit, &current->climbing, now) : 0);
+}
+
+uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now)
+{
+	if (limit->unlimited)
+		return 0;
+	if (!limit_is_bucket(limit))
+		return PENSTOCK_COUNT_MAX -
+		       window_check(limit->algorithm, limit, state, PENSTOCK_COUNT_MAX, 0, now).remaining;
+	union state current;
+	const uint128 most = (uint128)PENSTOCK_COUNT_MAX * limit->flow.unit;
+	return divide_up(wide_least(ticks_used(limit, state, now, &current), most), limit->flow.unit);
+}
+
 static void carry_bucket(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                          union state *state, struct moment now)
 {
-	union state moved = { .climbing = { .warmth_ns = 0 } };
-	memcpy(&moved, old_state, algorithm_state_bytes(old_limit));
-	advance_bucket(old_limit, &moved, now);
-	uint128 used = bucket_stored_level(&old_limit->flow, &moved.bucket);
-	if (old_limit->climbs)
-		used -= ps_climbing_floor(old_limit, &moved.climbing, now);
-
+	union state moved;
+	const uint128 used = ticks_used(old_limit, old_state, now, &moved);
 	if (old_limit->warmup_ns && limit->warmup_ns)
 		moved.climbing.warmth_ns = (int64_t)scale_down(
 		        (uint64_t)moved.climbing.warmth_ns, (uint64_t)limit->warmup_ns, (uint64_t)old_limit->warmup_ns);

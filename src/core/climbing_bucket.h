@@ -9,7 +9,7 @@
 #include "core/bucket.h"
 
 /* All zeros is a cold, unused key. */
-struct climbing_bucket {
+struct KEY_STATE climbing_bucket {
 	struct bucket bucket;
 	int64_t warmth_ns;       /* at bucket.at_ns */
 	int64_t queued_until_ns; /* requests wait, or were told to retry, until then: it warms at least that long */

@@ -58,13 +58,13 @@ static inline struct moment clock_now(struct clock *clock)
 {
 	const unsigned version = atomic_load_explicit(&clock->version, memory_order_acquire);
 	const uint64_t span = atomic_load_explicit(&clock->span_ticks, memory_order_acquire);
-	if (!span)
+	if (RARELY(!span))
 		return ps_clock_now_slow(clock);
 	const uint64_t elapsed = clock_ticks() - atomic_load_explicit(&clock->anchor_ticks, memory_order_acquire);
 	const uint64_t scale = atomic_load_explicit(&clock->scale, memory_order_acquire);
 	const int64_t anchor_ns = atomic_load_explicit(&clock->anchor_ns, memory_order_acquire);
 	const int64_t unix_offset_ns = atomic_load_explicit(&clock->unix_offset_ns, memory_order_acquire);
-	if (elapsed >= span || atomic_load_explicit(&clock->version, memory_order_relaxed) != (version & ~1U))
+	if (RARELY(elapsed >= span || atomic_load_explicit(&clock->version, memory_order_relaxed) != (version & ~1U)))
 		return ps_clock_now_slow(clock);
 	const int64_t now_ns = anchor_ns + (int64_t)(elapsed * scale >> 32);
 	return (struct moment){ .monotonic_ns = now_ns, .unix_ns = now_ns + unix_offset_ns };

@@ -5,12 +5,17 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "core/arithmetic.h"
 #include "core/key.h"
+
+/* The low bits of an entry's version. */
+#define ENTRY_LOCKED 1U
+#define ENTRY_REFUSING 2U /* a hint: its last request was refused, so the next is worth judging without the lock */
+#define ENTRY_FLAGS 3U
 
 /* Followed in memory by the key's state. With most buckets and fixed windows, two fill a cache line. */
 struct entry {
-	/* Odd while locked. It moves on whenever the key or state changes, and stays with the slot when the key moves.
-	 */
+	/* It moves on whenever the key or state changes, and stays with the slot when the key moves. */
 	atomic_uint version;
 	_Atomic uint32_t key_high;
 	_Atomic uint64_t key_low; /* 0: the slot is empty */
@@ -29,13 +34,13 @@ static inline uint64_t entry_key_low(const struct entry *entry)
 static inline struct key entry_key(const struct entry *entry)
 {
 	const uint64_t low = entry_key_low(entry);
-	return (struct key){ .low = low, .high = atomic_load_explicit(&entry->key_high, memory_order_relaxed) };
+	return (struct key){ low, atomic_load_explicit(&entry->key_high, memory_order_relaxed) };
 }
 
 static inline bool entry_has_key(const struct entry *entry, struct key key)
 {
-	const struct key held = entry_key(entry);
-	return held.low == key.low && held.high == key.high;
+	return USUALLY(entry_key_low(entry) == key.low) &&
+	       USUALLY(atomic_load_explicit(&entry->key_high, memory_order_relaxed) == key.high);
 }
 
 static inline unsigned entry_version(const struct entry *entry)
@@ -43,22 +48,31 @@ static inline unsigned entry_version(const struct entry *entry)
 	return atomic_load_explicit(&entry->version, memory_order_acquire);
 }
 
+/* Whether all that was read since entry_version() is one state of the entry. */
+static inline bool entry_is_still_at(const struct entry *entry, unsigned version)
+{
+	atomic_thread_fence(memory_order_acquire);
+	return entry_version(entry) == version;
+}
+
 /* Succeeds only if the entry was unlocked at `version` and has not changed since. */
 static inline bool entry_try_lock(struct entry *entry, unsigned version)
 {
-	return version % 2 == 0 && atomic_compare_exchange_strong_explicit(&entry->version, &version, version + 1,
-	                                                                   memory_order_acquire, memory_order_relaxed);
+	return !(version & ENTRY_LOCKED) &&
+	       atomic_compare_exchange_strong_explicit(&entry->version, &version, version + ENTRY_LOCKED,
+	                                               memory_order_acquire, memory_order_relaxed);
 }
 
 /* version: the one that the entry was locked at. */
-static inline void entry_unlock_from(struct entry *entry, unsigned version)
+static inline void entry_unlock_from(struct entry *entry, unsigned version, bool is_refusing)
 {
-	atomic_store_explicit(&entry->version, version + 2, memory_order_release);
+	atomic_store_explicit(&entry->version, (version | ENTRY_FLAGS) + 1 + (is_refusing ? ENTRY_REFUSING : 0),
+	                      memory_order_release);
 }
 
 static inline void entry_unlock(struct entry *entry)
 {
-	entry_unlock_from(entry, atomic_load_explicit(&entry->version, memory_order_relaxed) - 1);
+	entry_unlock_from(entry, atomic_load_explicit(&entry->version, memory_order_relaxed), false);
 }
 
 /* Let the holder of a lock get on. `attempts` counts the failures so far. */

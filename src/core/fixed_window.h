@@ -6,7 +6,7 @@
 #include "core/limit.h"
 
 /* All zeros is a window that has ended. */
-struct fixed_window {
+struct KEY_STATE fixed_window {
 	int64_t ends_ns;
 	uint64_t used;
 };
@@ -24,10 +24,8 @@ static inline struct penstock_decision fixed_window_check(const struct fixed_win
                                                           uint64_t cost, int64_t unix_ns)
 {
 	const uint64_t used = unix_ns < window->ends_ns ? window->used : 0;
-	if (used + cost > room)
-		return (struct penstock_decision){ PENSTOCK_DENY, excess(room, used),
-			                           .retry_after_ns = window->ends_ns - unix_ns };
-	return (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = room - used };
+	return used + cost > room ? decision_deny(excess(room, used), window->ends_ns - unix_ns)
+	                          : decision_allow(room - used, 0);
 }
 
 static inline void fixed_window_charge(const struct limit *limit, struct fixed_window *window, uint64_t cost,
@@ -36,6 +34,11 @@ static inline void fixed_window_charge(const struct limit *limit, struct fixed_w
 	if (unix_ns >= window->ends_ns)
 		*window = (struct fixed_window){ .ends_ns = fixed_window_end(limit, unix_ns) };
 	window->used = least(window->used + cost, PENSTOCK_COUNT_MAX);
+}
+
+static inline struct penstock_mark fixed_window_mark(const struct fixed_window *window)
+{
+	return (struct penstock_mark){ .ends_ns = window->ends_ns };
 }
 
 #endif

@@ -31,19 +31,30 @@ struct ledger_expiry ps_ledger_expiry(const struct terms *terms, struct moment n
 	return (struct ledger_expiry){ { expires_ns, algorithm_time(terms->limits->algorithm, now) }, terms, now };
 }
 
-bool ps_hold_make_room(const struct ledger *ledger, const struct hold *hold, struct key key, struct moment now)
+bool ps_hold_make_room(const struct ledger *ledger, struct table *table, struct key key, struct moment now)
 {
 	const struct ledger_expiry context = ps_ledger_expiry(&ledger->terms, now);
-	return ps_table_make_room(hold->table, key, &context.expiry) || ledger->evict;
+	return ps_table_make_room(table, key, &context.expiry) || ledger->evict;
 }
 
-void ps_hold_add(const struct ledger *ledger, struct hold *hold, struct key key, const struct limit *limit,
-                 struct moment now)
+struct entry *ps_hold_add(const struct ledger *ledger, struct table *table, struct key key, const struct limit *limit,
+                          struct moment now)
 {
 	if (ledger->evict) {
 		const struct ledger_expiry context = ps_ledger_expiry(&ledger->terms, now);
-		ps_table_evict(hold->table, key, &context.expiry);
+		ps_table_evict(table, key, &context.expiry);
 	}
-	hold->entry = ps_table_add(hold->table, key);
-	terms_set_index(&ledger->terms, entry_state(hold->entry), limit);
+	struct entry *entry = ps_table_add(table, key);
+	terms_assign(&ledger->terms, entry_state(entry), limit, ledger->rate_changes);
+	return entry;
+}
+
+void ps_hold_switch(struct ledger *ledger, struct entry *entry, const struct limit *limit, struct moment now)
+{
+	const struct terms *terms = &ledger->terms;
+	union state *state = entry_state(entry);
+	const struct limit *old = &terms->limits[terms_index_of(terms, state)];
+	ps_algorithm_carry(old, state, limit, state, now);
+	terms_assign(terms, state, limit,
+	             limits_share_a_rate(old, limit) ? ledger_rate_changes(ledger, state) : ++ledger->rate_changes);
 }

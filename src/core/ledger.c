@@ -15,7 +15,7 @@ struct retired {
 
 static size_t stored_bytes(const struct terms *terms)
 {
-	return terms->state_bytes + (terms->indexed ? sizeof(uint64_t) : 0);
+	return terms->state_bytes + (terms->indexed ? sizeof(struct standing) : 0);
 }
 
 /* Slots never shrink from the `old` terms, so a rate that goes back and forth replaces the table once. */
@@ -45,11 +45,15 @@ static int prepare_terms(const struct penstock_limit *wanted, size_t count, cons
 
 static void adopt_terms(struct ledger *ledger, struct terms terms)
 {
-	const struct limit *only = terms.limits;
-	const bool is_plain = terms.count == 1 && limit_is_bucket(only) && !only->climbs;
 	free(ledger->terms.limits);
 	ledger->terms = terms;
-	ledger->plain = (struct plain_bucket){ only->flow, is_plain ? only->capacity : 0 };
+	ledger->only = *terms.limits;
+}
+
+static void set_changing(struct ledger *ledger, bool changing)
+{
+	ledger->shape = changing || ledger->terms.indexed ? SHAPE_OTHER : ledger->only.shape;
+	ledger->changing = changing;
 }
 
 size_t ps_ledger_least_bytes(const struct penstock_limit *limits, size_t limit_count)
@@ -81,6 +85,7 @@ int ps_ledger_new(const struct ledger_options *options, struct ledger **ledger)
 	made->algorithm = terms.limits->algorithm;
 	made->evict = options->evict;
 	adopt_terms(made, terms);
+	set_changing(made, false);
 	*ledger = made;
 	return 0;
 }
@@ -100,7 +105,7 @@ void ps_ledger_free(struct ledger *ledger)
 }
 
 struct change {
-	const struct terms *old;
+	const struct ledger *ledger; /* with the old terms */
 	struct terms terms;
 	const uint32_t *successors;
 	struct moment now;
@@ -109,10 +114,14 @@ struct change {
 
 static void carry_key(const struct change *change, struct entry *from, struct entry *to)
 {
-	const uint32_t old_index = terms_index_of(change->old, entry_state(from));
+	const struct terms *old = &change->ledger->terms;
+	const uint32_t old_index = terms_index_of(old, entry_state(from));
 	const struct limit *limit = &change->terms.limits[change->successors ? change->successors[old_index] : 0];
-	ps_algorithm_carry(&change->old->limits[old_index], entry_state(from), limit, entry_state(to), change->now);
-	terms_set_index(&change->terms, entry_state(to), limit);
+	const uint32_t rate_changes = limits_share_a_rate(&old->limits[old_index], limit)
+	                                      ? ledger_rate_changes(change->ledger, entry_state(from))
+	                                      : change->ledger->rate_changes + 1;
+	ps_algorithm_carry(&old->limits[old_index], entry_state(from), limit, entry_state(to), change->now);
+	terms_assign(&change->terms, entry_state(to), limit, rate_changes);
 }
 
 static void carry_in_place(struct table *table, const struct change *change)
@@ -152,7 +161,7 @@ static int replace_table(struct ledger *ledger, struct table *table, const struc
 	struct retired *retired = malloc(sizeof *retired);
 	if (!retired)
 		return -ENOMEM;
-	const struct ledger_expiry context = ps_ledger_expiry(change->old, change->now);
+	const struct ledger_expiry context = ps_ledger_expiry(&ledger->terms, change->now);
 	ps_table_sweep(table, &context.expiry);
 	const struct ledger_options *room = change->room;
 	int error = ps_table_new(stored_bytes(&change->terms), room ? room->own_bytes : table->region.own_bytes,
@@ -173,19 +182,20 @@ static int apply_change(struct ledger *ledger, struct table *table, const struct
 {
 	struct table *next = table;
 	int error = 0;
-	ledger->changing = true;
-	if (!change->room && stored_bytes(&change->terms) == stored_bytes(change->old))
+	set_changing(ledger, true);
+	if (!change->room && stored_bytes(&change->terms) == stored_bytes(&ledger->terms))
 		carry_in_place(table, change);
 	else
 		error = replace_table(ledger, table, change, &next);
 	if (error) {
 		free(change->terms.limits);
-		ledger->changing = false;
+		set_changing(ledger, false);
 		return error;
 	}
+	ledger->rate_changes += change->terms.indexed || !limits_share_a_rate(&ledger->only, change->terms.limits);
 	adopt_terms(ledger, change->terms);
 	/* In this order: once a new table is out, its mutex no longer keeps the next changer away. */
-	ledger->changing = false;
+	set_changing(ledger, false);
 	ledger->table = next;
 	return 0;
 }
@@ -194,8 +204,8 @@ int ps_ledger_change(struct ledger *ledger, const struct penstock_limit *limits,
                      const uint32_t *successors, struct moment now)
 {
 	struct table *table = ps_hold_table(ledger);
-	struct change change = { .old = &ledger->terms, .successors = successors, .now = now };
-	int error = prepare_terms(limits, limit_count, change.old, &change.terms);
+	struct change change = { .ledger = ledger, .successors = successors, .now = now };
+	int error = prepare_terms(limits, limit_count, &ledger->terms, &change.terms);
 	if (!error)
 		error = apply_change(ledger, table, &change);
 	pthread_mutex_unlock(&table->mutex);
@@ -217,7 +227,7 @@ static int move_to_layout(struct ledger *ledger, struct table *table, const stru
 			same[index] = index;
 		}
 		const struct terms terms = { limits, old->count, coming->state_bytes, coming->indexed };
-		error = apply_change(ledger, table, &(struct change){ old, terms, same, now, room });
+		error = apply_change(ledger, table, &(struct change){ ledger, terms, same, now, room });
 	} else {
 		free(limits);
 	}
@@ -255,6 +265,25 @@ uint32_t ps_ledger_limit_index(struct ledger *ledger, struct key key)
 	const uint32_t index = hold.entry ? terms_index_of(&ledger->terms, entry_state(hold.entry)) : 0;
 	hold_release(&hold);
 	return index;
+}
+
+bool ps_ledger_tidy(struct ledger *ledger, size_t slots, struct moment now)
+{
+	struct table *table = ps_hold_table(ledger);
+	const struct ledger_expiry context = ps_ledger_expiry(&ledger->terms, now);
+	const bool found = ps_table_tidy(table, slots, &context.expiry);
+	pthread_mutex_unlock(&table->mutex);
+	return found;
+}
+
+uint64_t ps_ledger_used(struct ledger *ledger, struct key key, struct moment now)
+{
+	const struct hold hold = hold_key(ledger, key);
+	const struct terms *terms = &ledger->terms;
+	const union state *state = hold.entry ? entry_state(hold.entry) : NULL;
+	const uint64_t used = state ? ps_algorithm_used(&terms->limits[terms_index_of(terms, state)], state, now) : 0;
+	hold_release(&hold);
+	return used;
 }
 
 struct ledger_usage ps_ledger_usage(struct ledger *ledger)

@@ -33,6 +33,16 @@ struct charge {
 	uint64_t refund_tally;             /* goes with the mark */
 };
 
+/* Set what a decision reads, for the first limit. It is faster than clearing the whole. */
+static inline void charge_init(struct charge *charge, struct ledger *ledger, struct key key, uint64_t cost)
+{
+	charge->ledger = ledger;
+	charge->key = key;
+	charge->limit_index = 0;
+	charge->cost = cost;
+	charge->headroom = 0;
+}
+
 #define LEDGER_CHARGES_MAX 256
 
 /* Returns: 0, -EINVAL (see penstock_limit_problem), -ENOSPC if own_bytes is below ps_ledger_least_bytes, or -ENOMEM. */
@@ -80,6 +90,13 @@ int ps_ledger_prepare(struct ledger *ledger, const struct ledger_options *option
 
 /* Take the memory and `evict` of these options. Memory that the ledger already has, it keeps. */
 void ps_ledger_allot(struct ledger *ledger, const struct ledger_options *options);
+
+/* Forget the expired keys of some slots, and give back memory that has become spare. New keys do that too; this is for
+ * a ledger that gets none. Returns: whether it found anything to do. */
+bool ps_ledger_tidy(struct ledger *ledger, size_t slots, struct moment now);
+
+/* Returns: what the key has used, rounded up, even if that is above its capacity. */
+uint64_t ps_ledger_used(struct ledger *ledger, struct key key, struct moment now);
 
 /* Returns: the index of the limit that the key came with last, or 0 for a new key. */
 uint32_t ps_ledger_limit_index(struct ledger *ledger, struct key key);

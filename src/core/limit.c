@@ -132,6 +132,18 @@ static void prepare_sliding_window(const struct penstock_limit *wanted, struct l
 	limit->records_max = limit->ring_size = exact ? (uint32_t)greatest(wanted->count, 1) : slots + 1;
 }
 
+static enum shape shape_of(const struct limit *limit)
+{
+	const struct flow *flow = &limit->flow;
+	if (limit->climbs || !limit->capacity)
+		return SHAPE_OTHER;
+	if (!limit_is_bucket(limit))
+		return limit->algorithm == PENSTOCK_SLIDING_WINDOW ? SHAPE_SLIDING_WINDOW : SHAPE_FIXED_WINDOW;
+	if ((flow->capacity + (flow->leaky ? 0 : (uint128)flow->drain * (uint64_t)flow->max_wait_ns)) >> 64)
+		return SHAPE_OTHER;
+	return flow->leaky ? SHAPE_LEAKY_BUCKET : SHAPE_TOKEN_BUCKET;
+}
+
 const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit)
 {
 	if (wanted->algorithm < PENSTOCK_TOKEN_BUCKET || wanted->algorithm > PENSTOCK_FIXED_WINDOW)
@@ -154,7 +166,9 @@ const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *
 		return problem;
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		prepare_sliding_window(wanted, limit);
-	return limit_is_bucket(limit) ? prepare_bucket(wanted, limit) : NULL;
+	problem = limit_is_bucket(limit) ? prepare_bucket(wanted, limit) : NULL;
+	limit->shape = shape_of(limit);
+	return problem;
 }
 
 const char *penstock_limit_problem(const struct penstock_limit *limit)

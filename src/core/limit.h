@@ -9,6 +9,10 @@
 #define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
 #define CLIMB_STEPS 100
 
+/* The algorithms' states share their memory, and each is reached by a pointer of its own type. GCC merges like accesses
+ * from the branches for different algorithms, and then trusts the type of just one. */
+#define KEY_STATE __attribute__((may_alias))
+
 /* Levels are counted in ticks, so that no fraction is ever lost: the rate is drain / unit per nanosecond. */
 struct flow {
 	uint64_t unit;    /* ticks in a cost of 1 */
@@ -19,8 +23,18 @@ struct flow {
 	bool wide; /* levels may need more than 64 bits */
 };
 
+/* The common kinds of limit, which have code of their own: see shape.h. */
+enum shape {
+	SHAPE_OTHER,
+	SHAPE_TOKEN_BUCKET, /* these two: at a constant rate, and no admission takes the level past 64 bits */
+	SHAPE_LEAKY_BUCKET,
+	SHAPE_SLIDING_WINDOW,
+	SHAPE_FIXED_WINDOW,
+};
+
 struct limit {
 	enum penstock_algorithm algorithm;
+	enum shape shape;
 	bool unlimited;
 	bool climbs;       /* it has a warm-up or a ramp */
 	uint64_t capacity; /* the largest cost that can pass: a bucket's capacity, a window's count */
@@ -56,17 +70,57 @@ static inline bool limit_is_bucket(const struct limit *limit)
 	return limit->algorithm == PENSTOCK_TOKEN_BUCKET || limit->algorithm == PENSTOCK_LEAKY_BUCKET;
 }
 
+static inline bool limits_share_a_rate(const struct limit *first, const struct limit *second)
+{
+	return first->flow.unit == second->flow.unit && first->flow.drain == second->flow.drain;
+}
+
 static inline bool ask_can_never_fit(const struct ask *ask, uint64_t capacity)
 {
-	return !capacity || ask->cost > excess(capacity, ask->headroom);
+	return RARELY(!capacity) || RARELY(ask->cost > excess(capacity, ask->headroom));
+}
+
+/* These name every field. GCC then keeps a decision in registers, where it would clear and copy it in memory. */
+
+static inline struct penstock_decision decision_allow(uint64_t remaining, int64_t wait_ns)
+{
+	return (struct penstock_decision){ PENSTOCK_ALLOW, remaining, wait_ns, 0 };
+}
+
+static inline struct penstock_decision decision_deny(uint64_t remaining, int64_t retry_after_ns)
+{
+	return (struct penstock_decision){ PENSTOCK_DENY, remaining, 0, retry_after_ns };
+}
+
+static inline struct penstock_decision decision_never(uint64_t remaining)
+{
+	return (struct penstock_decision){ PENSTOCK_NEVER, remaining, 0, 0 };
+}
+
+/* These two go field by field: a wider copy of fields that were just written would stall. */
+
+static inline struct penstock_decision decision_copy(struct penstock_decision decision)
+{
+	return (struct penstock_decision){ decision.verdict, decision.remaining, decision.wait_ns,
+		                           decision.retry_after_ns };
+}
+
+static inline void decision_store(struct penstock_decision *place, struct penstock_decision decision)
+{
+	place->verdict = decision.verdict;
+	place->remaining = decision.remaining;
+	place->wait_ns = decision.wait_ns;
+	place->retry_after_ns = decision.retry_after_ns;
 }
 
 /* A key whose time is lag_ns ahead of the caller's answers for its own time; the caller has that much longer to go. */
 static inline struct penstock_decision decision_delayed(struct penstock_decision decision, int64_t lag_ns)
 {
-	decision.wait_ns += decision.wait_ns ? lag_ns : 0;
-	decision.retry_after_ns += decision.retry_after_ns ? lag_ns : 0;
-	return decision;
+	if (RARELY(lag_ns)) {
+		decision.wait_ns += decision.wait_ns ? lag_ns : 0;
+		decision.retry_after_ns += decision.retry_after_ns ? lag_ns : 0;
+	}
+	return decision_copy(decision);
 }
 
 #endif

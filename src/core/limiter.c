@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/local_hash.h"
+#include "core/peek.h"
 #include "core/shortcut.h"
 #include "core/verdict.h"
 #include "penstock/penstock.h"
@@ -50,31 +51,76 @@ void penstock_limiter_free(struct penstock_limiter *limiter)
 	free(limiter);
 }
 
+/* A key, and where to look for it. */
+struct quest {
+	struct key key;
+	struct table *table;
+	struct entry *start;
+};
+
 /* The key's memory is on its way while the caller reads the clock. */
-static inline struct key fetch_key(const struct penstock_limiter *limiter, const void *bytes, size_t length)
+static inline struct quest start_quest(const struct penstock_limiter *limiter, const void *bytes, size_t length)
 {
+	if (!length) {
+		struct table *table = ledger_table(limiter->ledger);
+		return (struct quest){ KEY_OF_ALL, table, table_slot(table, 0) };
+	}
 	const struct key key = local_hash_of(&limiter->hash, bytes, length);
-	if (length)
-		table_prefetch(ledger_table(limiter->ledger), key);
-	return key;
+	struct table *table = ledger_table(limiter->ledger);
+	struct entry *start = table_start(table, key);
+	table_prefetch(table, start);
+	return (struct quest){ key, table, start };
 }
 
-static inline struct penstock_decision take(struct ledger *ledger, struct key key, uint64_t cost, struct moment now)
+static inline struct sighting end_quest(const struct quest *quest)
 {
-	struct penstock_decision decision;
-	if (ledger->algorithm <= PENSTOCK_LEAKY_BUCKET && shortcut_take(ledger, key, cost, now, &decision))
-		return decision;
+	struct sighting seen = { quest->table, NULL, 0 };
+	seen.entry = table_search(quest->table, quest->start, quest->key, &seen.version);
+	return seen;
+}
+
+static inline struct key fetch_key(const struct penstock_limiter *limiter, const void *bytes, size_t length)
+{
+	return start_quest(limiter, bytes, length).key;
+}
+
+static inline struct penstock_decision take_without_shortcut(enum shape shape, struct ledger *ledger, struct key key,
+                                                             const struct sighting *seen, uint64_t cost,
+                                                             struct moment now)
+{
+	struct penstock_decision refusal;
+	if (peek_refuses(shape, ledger, seen, (struct ask){ cost, 0, 0, now }, &refusal, NULL))
+		return decision_copy(refusal);
 	return ps_ledger_take(ledger, key, cost, now);
+}
+
+static inline struct penstock_decision take_in(enum shape shape, struct ledger *ledger, const struct quest *quest,
+                                               uint64_t cost, struct moment now)
+{
+	const struct sighting seen = end_quest(quest);
+	if (RARELY(!shortcut_open(shape, ledger, &seen, now)))
+		return take_without_shortcut(shape, ledger, quest->key, &seen, cost, now);
+	const struct penstock_decision decision = shortcut_take(shape, ledger, entry_state(seen.entry), cost, now);
+	shortcut_close(&seen, decision.verdict);
+	return decision_copy(decision);
+}
+
+static inline struct penstock_decision take(struct ledger *ledger, const struct quest *quest, uint64_t cost,
+                                            struct moment now)
+{
+	const enum shape shape = ledger_shape(ledger);
+	return CALL_IN_SHAPE(shape, take_in, ledger, quest, cost, now);
 }
 
 __attribute__((flatten)) struct penstock_decision penstock_take(struct penstock_limiter *limiter, const void *key,
                                                                 size_t key_length, uint64_t cost)
 {
-	const struct key hashed = fetch_key(limiter, key, key_length);
-	return take(limiter->ledger, hashed, cost, clock_now(&limiter->clock));
+	const struct quest quest = start_quest(limiter, key, key_length);
+	return take(limiter->ledger, &quest, cost, clock_now(&limiter->clock));
 }
 
-struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint64_t id, uint64_t cost)
+__attribute__((flatten)) struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint64_t id,
+                                                                   uint64_t cost)
 {
 	return penstock_take(limiter, &id, sizeof id, cost);
 }
@@ -82,7 +128,8 @@ struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint
 __attribute__((flatten)) struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key,
                                                                    size_t key_length, uint64_t cost, int64_t now_ns)
 {
-	return take(limiter->ledger, fetch_key(limiter, key, key_length), cost, moment_of(now_ns, now_ns));
+	const struct quest quest = start_quest(limiter, key, key_length);
+	return take(limiter->ledger, &quest, cost, moment_of(now_ns, now_ns));
 }
 
 int64_t penstock_now(struct penstock_limiter *limiter)
@@ -90,38 +137,62 @@ int64_t penstock_now(struct penstock_limiter *limiter)
 	return algorithm_time(limiter->ledger->algorithm, clock_now(&limiter->clock));
 }
 
+/* Requests that follow each other on one key share its lock. */
+static inline void take_together(enum shape shape, struct penstock_limiter *limiter, const struct penstock_item *items,
+                                 size_t count, struct moment now, struct penstock_decision *decisions)
+{
+	struct ledger *ledger = limiter->ledger;
+	struct quest quests[BATCH_KEYS];
+	for (size_t index = 0; index < count; index++)
+		quests[index] = start_quest(limiter, items[index].key, items[index].key_length);
+	for (size_t index = 0; index < count; index++) {
+		const struct key key = quests[index].key;
+		const struct sighting seen = end_quest(&quests[index]);
+		if (RARELY(!shortcut_open(shape, ledger, &seen, now))) {
+			decision_store(&decisions[index],
+			               take_without_shortcut(shape, ledger, key, &seen, items[index].cost, now));
+			continue;
+		}
+		for (;; index++) {
+			decision_store(&decisions[index],
+			               shortcut_take(shape, ledger, entry_state(seen.entry), items[index].cost, now));
+			if (index + 1 == count || !key_equals(quests[index + 1].key, key))
+				break;
+		}
+		shortcut_close(&seen, decisions[index].verdict);
+	}
+}
+
 __attribute__((flatten)) void penstock_take_batch(struct penstock_limiter *limiter, const struct penstock_item *items,
                                                   size_t count, struct penstock_decision *decisions)
 {
 	const struct moment now = clock_now(&limiter->clock);
-	for (size_t first = 0; first < count; first += BATCH_KEYS) {
-		const size_t length = least(count - first, BATCH_KEYS);
-		struct key keys[BATCH_KEYS];
-		for (size_t index = 0; index < length; index++)
-			keys[index] = fetch_key(limiter, items[first + index].key, items[first + index].key_length);
-		for (size_t index = 0; index < length; index++)
-			decisions[first + index] = take(limiter->ledger, keys[index], items[first + index].cost, now);
-	}
+	const enum shape shape = ledger_shape(limiter->ledger);
+	for (size_t first = 0; first < count; first += BATCH_KEYS)
+		CALL_IN_SHAPE(shape, take_together, limiter, items + first, least(count - first, BATCH_KEYS), now,
+		              decisions + first);
 }
 
-static struct charge charge_for(const struct penstock_limiter *limiter, const void *key, size_t key_length,
-                                uint64_t cost)
+static void prepare_charge(struct charge *charge, const struct penstock_limiter *limiter, const void *key,
+                           size_t key_length, uint64_t cost)
 {
-	return (struct charge){ .ledger = limiter->ledger, .key = fetch_key(limiter, key, key_length), .cost = cost };
+	charge_init(charge, limiter->ledger, fetch_key(limiter, key, key_length), cost);
 }
 
 struct penstock_decision penstock_look(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                        uint64_t cost)
 {
-	struct charge charge = charge_for(limiter, key, key_length, cost);
+	struct charge charge;
+	prepare_charge(&charge, limiter, key, key_length, cost);
 	ps_ledger_decide(&charge, 1, clock_now(&limiter->clock), false);
-	return charge.decision;
+	return decision_copy(charge.decision);
 }
 
 struct penstock_decision penstock_acquire(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t timeout_ns)
 {
-	struct charge charge = charge_for(limiter, key, key_length, cost);
+	struct charge charge;
+	prepare_charge(&charge, limiter, key, key_length, cost);
 	struct moment now = clock_now(&limiter->clock);
 	const int64_t deadline_ns = now.monotonic_ns + earlier(later(timeout_ns, 0), DRAIN_MAX_NS);
 	for (;; now = clock_now(&limiter->clock)) {
@@ -134,13 +205,14 @@ struct penstock_decision penstock_acquire(struct penstock_limiter *limiter, cons
 	if (charge.decision.wait_ns)
 		ps_clock_sleep(&limiter->clock, charge.decision.wait_ns);
 	charge.decision.wait_ns = 0;
-	return charge.decision;
+	return decision_copy(charge.decision);
 }
 
 struct penstock_decision penstock_reserve(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t max_wait_ns, struct penstock_reservation *reservation)
 {
-	struct charge charge = charge_for(limiter, key, key_length, cost);
+	struct charge charge;
+	prepare_charge(&charge, limiter, key, key_length, cost);
 	ps_ledger_reserve(&charge, max_wait_ns, clock_now(&limiter->clock));
 	*reservation = (struct penstock_reservation){
 		.limiter = charge.decision.verdict == PENSTOCK_ALLOW ? limiter : NULL,
@@ -149,7 +221,7 @@ struct penstock_decision penstock_reserve(struct penstock_limiter *limiter, cons
 		.refund_tally = charge.refund_tally,
 		.mark = charge.mark,
 	};
-	return charge.decision;
+	return decision_copy(charge.decision);
 }
 
 void penstock_reservation_settle(struct penstock_reservation *reservation, uint64_t true_cost)
@@ -158,13 +230,11 @@ void penstock_reservation_settle(struct penstock_reservation *reservation, uint6
 	if (!limiter)
 		return;
 	reservation->limiter = NULL;
-	const struct charge charge = {
-		.ledger = limiter->ledger,
-		.key = key_from_words(reservation->key[0], reservation->key[1]),
-		.cost = reservation->cost,
-		.refund_tally = reservation->refund_tally,
-		.mark = reservation->mark,
-	};
+	struct charge charge;
+	charge_init(&charge, limiter->ledger, key_from_words(reservation->key[0], reservation->key[1]),
+	            reservation->cost);
+	charge.refund_tally = reservation->refund_tally;
+	charge.mark = reservation->mark;
 	ps_ledger_settle(&charge, true_cost, clock_now(&limiter->clock));
 }
 
@@ -199,7 +269,7 @@ int penstock_take_all(const struct penstock_part *parts, size_t count, struct pe
 		for (size_t before = 0; before < index; before++)
 			if (parts[before].limiter == part->limiter)
 				return -EINVAL;
-		charges[index] = charge_for(part->limiter, part->key, part->key_length, part->cost);
+		prepare_charge(&charges[index], part->limiter, part->key, part->key_length, part->cost);
 	}
 	const bool allowed = ps_ledger_decide(charges, count, clock_now(&parts->limiter->clock), true);
 	size_t speaker = 0;
@@ -209,7 +279,7 @@ int penstock_take_all(const struct penstock_part *parts, size_t count, struct pe
 			speaker = index;
 		wait_ns = later(wait_ns, charges[index].decision.wait_ns);
 	}
-	*decision = charges[speaker].decision;
+	decision_store(decision, charges[speaker].decision);
 	decision->wait_ns = allowed ? wait_ns : 0;
 	return (int)speaker;
 }

@@ -88,11 +88,11 @@ void ps_region_grow(struct region *region, size_t wanted_bytes)
 	return_shared(region, granted - excess(region->bytes, covered));
 }
 
-void ps_region_discard(struct region *region)
+void ps_region_shrink(struct region *region, size_t bytes)
 {
-	madvise(region->start, region->bytes, MADV_DONTNEED);
-	return_shared(region, excess(region->bytes, region->own_bytes));
-	region->bytes = 0;
+	madvise(region->start + bytes, region->bytes - bytes, MADV_DONTNEED);
+	return_shared(region, excess(region->bytes, greatest(bytes, region->own_bytes)));
+	region->bytes = bytes;
 }
 
 void ps_region_close(struct region *region)

@@ -29,8 +29,8 @@ void ps_region_allot(struct region *region, size_t own_bytes, struct budget *sha
 /* Grow to about wanted_bytes, or as far towards it as the budget and the system allow. */
 void ps_region_grow(struct region *region, size_t wanted_bytes);
 
-/* Give the memory back. The addresses stay valid and read as zeros. */
-void ps_region_discard(struct region *region);
+/* Give back all but `bytes`, which is whole pages. The other addresses stay valid and read as zeros. */
+void ps_region_shrink(struct region *region, size_t bytes);
 
 void ps_region_close(struct region *region);
 

@@ -5,13 +5,13 @@
 
 #include "core/limit.h"
 
-struct record {
+struct KEY_STATE record {
 	int64_t latest_ns;
 	uint64_t amount;
 };
 
 /* Followed in memory by a ring of limit->ring_size records. All zeros is an empty window. */
-struct sliding_window {
+struct KEY_STATE sliding_window {
 	int64_t at_ns;  /* the key's own time, which never runs backwards */
 	uint64_t total; /* of all the records, expired ones too */
 	uint32_t oldest, length;
@@ -41,7 +41,7 @@ static inline struct penstock_decision sliding_window_check(const struct limit *
 	for (; age < window->length && sliding_record(limit, window, age)->latest_ns <= expired_ns; age++)
 		used -= sliding_record(limit, window, age)->amount;
 
-	struct penstock_decision decision = { .verdict = PENSTOCK_ALLOW, .remaining = excess(room, used) };
+	struct penstock_decision decision = decision_allow(excess(room, used), 0);
 	for (; used + cost > room; age++) {
 		const struct record *record = sliding_record(limit, window, age);
 		used -= record->amount;
@@ -57,10 +57,8 @@ static inline bool sliding_share_a_slot(const struct limit *limit, int64_t first
 	if (!limit->slots)
 		return first_ns == second_ns;
 	const uint64_t period_ns = (uint64_t)limit->period_ns;
-	const uint64_t into_period_ns = (uint64_t)first_ns % period_ns;
-	const uint64_t slot = scale_down(into_period_ns, limit->slots, period_ns);
-	return (uint128)(into_period_ns + (uint64_t)(second_ns - first_ns)) * limit->slots <
-	       (uint128)(slot + 1) * period_ns;
+	const uint64_t into_slot = remainder_of((uint128)(uint64_t)first_ns * limit->slots, period_ns);
+	return (uint128)(uint64_t)(second_ns - first_ns) * limit->slots < period_ns - into_slot;
 }
 
 static inline void sliding_window_advance(const struct limit *limit, struct sliding_window *window, int64_t now_ns)
@@ -95,6 +93,11 @@ static inline int64_t sliding_window_empty_at(const struct limit *limit, const s
 	if (!window->length)
 		return window->at_ns;
 	return sliding_record(limit, window, window->length - 1)->latest_ns + limit->period_ns;
+}
+
+static inline struct penstock_mark sliding_window_mark(const struct sliding_window *window)
+{
+	return (struct penstock_mark){ .charged_ns = window->at_ns };
 }
 
 #endif

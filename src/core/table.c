@@ -7,12 +7,23 @@
 #define WALK_BYTES 16384 /* of the table per call: some microseconds under its mutex */
 #define FIRST_SLOTS 8
 #define TAIL_SLOTS 128 /* at the load where tables grow, a run overflows this with a chance of 10^-23 */
-#define SPARSE_BYTES                                                                                                   \
-	((size_t)512 << 10) /* smaller tables fit the CPU's cache, and are kept sparse for short searches */
+
+/* Smaller tables fit the CPU's cache, and are kept sparse for short searches. */
+#define SPARSE_SLOTS 16384
+#define SPARSE_BYTES ((size_t)2 << 20)
+
 #define MOVE_AT_ONCE_SLOTS 2048
 #define MOVE_STEP_SLOTS 64
 #define SWEEP_STEP_SLOTS 6 /* per new key: under a steady flood, expired keys hold about a tenth of the slots */
+#define BARREN_STEPS 256   /* after this many without a find, one slot per new key is enough to notice a change */
 #define EVICTION_CHOICES 8
+#define VERSION_LEAP 0x9e3779bcU /* with the flags clear */
+
+/* A full table has a key 2 slots from home on average, so the lines after the first are worth fetching with it. */
+#define CACHED_BYTES ((size_t)1 << 20)
+#define PREFETCH_SLOTS 3
+#define PREFETCH_BYTES_MIN 192
+#define PREFETCH_BYTES_MAX 768
 
 /* A full table searches further for an expired key, on credit, so that hopeless searches take a tenth of the time at
  * most. */
@@ -33,10 +44,12 @@ static size_t first_empty(const struct table *table, size_t index)
 }
 
 /* Nobody else can lock an empty slot, since they check its key first. */
-static void occupy(struct entry *entry, struct key key)
+static void occupy(const struct table *table, struct entry *entry, struct key key)
 {
-	atomic_store_explicit(&entry->version, entry_version(entry) + 1, memory_order_relaxed);
-	atomic_store_explicit(&entry->key_high, key.high, memory_order_relaxed);
+	const unsigned version = entry_version(entry);
+	atomic_store_explicit(&entry->version, (version ? version : table->first_version) | ENTRY_LOCKED,
+	                      memory_order_relaxed);
+	atomic_store_explicit(&entry->key_high, (uint32_t)key.high, memory_order_relaxed);
 	atomic_store_explicit(&entry->key_low, key.low, memory_order_release);
 }
 
@@ -50,7 +63,7 @@ static void move_entry(const struct table *table, struct entry *from, struct ent
 {
 	entry_lock(from);
 	memcpy(entry_state(to), entry_state(from), table->stride - sizeof(struct entry));
-	occupy(to, entry_key(from));
+	occupy(table, to, entry_key(from));
 	vacate(from);
 	entry_unlock(to);
 }
@@ -70,44 +83,77 @@ static void resettle(struct table *table, size_t index, size_t until)
 	}
 }
 
-static void move_some(struct table *table)
+static void move_divide(struct table *table, uint64_t divide, size_t homes_before)
 {
-	const uint64_t upper = table->moved_above;
-	const size_t homes = table->old_homes;
-	const uint64_t lower = homes <= MOVE_AT_ONCE_SLOTS ? 0 : excess(upper, UINT64_MAX / homes * MOVE_STEP_SLOTS);
-	atomic_store_explicit(&table->moved_above, lower, memory_order_relaxed);
-	resettle(table, (size_t)((uint128)lower * homes >> 64), (size_t)((uint128)upper * homes >> 64) + 1);
+	const uint64_t lower = least(divide, table->divide), upper = greatest(divide, table->divide);
+	atomic_store_explicit(&table->divide, divide, memory_order_relaxed);
+	resettle(table, (size_t)((uint128)lower * homes_before >> 64),
+	         (size_t)((uint128)upper * homes_before >> 64) + 1);
+}
+
+static uint64_t hashes_per_move(size_t homes)
+{
+	return homes <= MOVE_AT_ONCE_SLOTS ? UINT64_MAX : UINT64_MAX / homes * MOVE_STEP_SLOTS;
+}
+
+static bool is_sparse(const struct table *table, size_t bytes)
+{
+	return bytes < least(SPARSE_SLOTS * table->stride, SPARSE_BYTES);
+}
+
+static size_t homes_in(const struct table *table, size_t bytes)
+{
+	const size_t end = bytes / table->stride - 1;
+	return end - least(end / 8, TAIL_SLOTS);
+}
+
+/* The number of keys at which a table of this size grows. */
+static size_t crowd_for(const struct table *table, size_t bytes, size_t homes)
+{
+	return is_sparse(table, bytes) ? homes / 4 : homes / 5 * 4;
 }
 
 static void use_region(struct table *table)
 {
-	table->end = table->region.bytes / table->stride - 1;
-	table->homes = table->end - least(table->end / 8, TAIL_SLOTS);
+	const size_t bytes = table->region.bytes;
+	table->end = bytes / table->stride - 1;
+	table->homes = homes_in(table, bytes);
+	table->hand = table->hand < table->end ? table->hand : 0;
+	table->prefetch_bytes =
+	        bytes < CACHED_BYTES
+	                ? 0
+	                : least(greatest(PREFETCH_SLOTS * table->stride, PREFETCH_BYTES_MIN), PREFETCH_BYTES_MAX);
 }
 
-static bool is_sparse(const struct table *table)
+static void grow_some(struct table *table)
 {
-	return table->region.bytes < SPARSE_BYTES;
+	move_divide(table, excess(table->divide, hashes_per_move(table->fewer_homes)), table->fewer_homes);
 }
 
 /* A sixth at a time keeps a large table between 69% and 80% full: 40 to 47 bytes for a key of 32. */
 static void grow(struct table *table)
 {
 	const size_t bytes = table->region.bytes;
-	ps_region_grow(&table->region, bytes + (is_sparse(table) ? bytes : bytes / 6));
+	ps_region_grow(&table->region, bytes + (is_sparse(table, bytes) ? bytes : bytes / 6));
 	if (table->region.bytes == bytes)
 		return;
-	table->old_homes = table->homes;
-	table->moved_above = UINT64_MAX;
+	table->fewer_homes = table->homes;
+	table->divide = UINT64_MAX;
 	use_region(table);
-	move_some(table);
+	grow_some(table);
 }
 
-static void remove_locked(struct table *table, size_t index)
+/* Later keys of the run move up into the gap, if their searches pass it. */
+static void remove_locked(struct table *table, size_t gap)
 {
-	vacate(table_slot(table, index));
+	vacate(table_slot(table, gap));
 	table->count--;
-	resettle(table, index + 1, 0);
+	for (size_t index = gap + 1; is_occupied(table, index); index++) {
+		if (table_home(table, entry_key_low(table_slot(table, index))) <= gap) {
+			move_entry(table, table_slot(table, index), table_slot(table, gap));
+			gap = index;
+		}
+	}
 }
 
 static bool forget_if_expired(struct table *table, size_t index, const struct expiry *expiry)
@@ -124,14 +170,17 @@ static bool forget_if_expired(struct table *table, size_t index, const struct ex
 	if (expires_ns > table->forgotten_ns)
 		atomic_store_explicit(&table->forgotten_ns, expires_ns, memory_order_relaxed);
 	remove_locked(table, index);
-	return true;
+	return table->may_shrink = true;
 }
 
 /* The hand stays after a find, since another key may have moved into the slot. */
 static bool sweep_one(struct table *table, const struct expiry *expiry)
 {
-	if (forget_if_expired(table, table->hand, expiry))
+	if (forget_if_expired(table, table->hand, expiry)) {
+		table->barren_steps = 0;
 		return true;
+	}
+	table->barren_steps += is_occupied(table, table->hand);
 	table->hand = table->hand + 1 < table->end ? table->hand + 1 : 0;
 	return false;
 }
@@ -150,16 +199,66 @@ static void sweep_until_found(struct table *table, const struct expiry *expiry)
 	}
 }
 
-static void sweep_from(struct table *table, size_t index, const struct expiry *expiry)
+static void sweep_range(struct table *table, size_t index, size_t until, const struct expiry *expiry)
 {
-	while (index < table->end)
+	while (index < until)
 		if (!forget_if_expired(table, index, expiry))
 			index++;
 }
 
 void ps_table_sweep(struct table *table, const struct expiry *expiry)
 {
-	sweep_from(table, 0, expiry);
+	sweep_range(table, 0, table->end, expiry);
+}
+
+static bool is_empty_from(const struct table *table, size_t index)
+{
+	return first_empty(table, homes_in(table, table->shrinks_to_bytes) - 1) <= index;
+}
+
+/* Threads may still hold the versions of slots that lose their memory, so those start elsewhere if they come back. */
+static void shrink_some(struct table *table, const struct expiry *expiry)
+{
+	const uint64_t divide = table->divide + least(hashes_per_move(table->homes), UINT64_MAX - table->divide);
+	/* Expired keys lie thickest ahead of the hand, where half the slots might not hold them. */
+	sweep_range(table, table_home(table, table->divide + 1), table_home(table, divide) + 1, expiry);
+	move_divide(table, divide, table->homes);
+	if (table->divide < UINT64_MAX)
+		return;
+	if (is_empty_from(table, table->shrinks_to_bytes / table->stride - 1)) {
+		ps_region_shrink(&table->region, table->shrinks_to_bytes);
+		table->first_version += VERSION_LEAP;
+		use_region(table);
+		table->divide = 0;
+	}
+	/* Else a run overflows the shorter tail, and the table grows back. */
+	table->shrinks_to_bytes = 0;
+}
+
+/* Half the size is taken once it would be a third as full as a table that grows. */
+static bool begin_to_shrink(struct table *table)
+{
+	if (!table->may_shrink || table->count > crowd_for(table, table->region.bytes, table->homes) / 6)
+		return false;
+	const size_t bytes = ps_region_whole_pages(table->region.bytes / 2);
+	if (bytes == table->region.bytes || bytes < FIRST_SLOTS * table->stride ||
+	    table->count > crowd_for(table, bytes, homes_in(table, bytes)) / 3)
+		return false;
+	table->shrinks_to_bytes = bytes;
+	table->fewer_homes = homes_in(table, bytes);
+	return true;
+}
+
+/* Returns: whether the table is changing size. */
+static bool resize_some(struct table *table, const struct expiry *expiry)
+{
+	if (table->shrinks_to_bytes || (!table->divide && begin_to_shrink(table)))
+		shrink_some(table, expiry);
+	else if (table->divide)
+		grow_some(table);
+	else
+		return false;
+	return true;
 }
 
 static bool is_full(const struct table *table)
@@ -174,7 +273,7 @@ static bool runs_off_the_end(const struct table *table, struct key key)
 
 static bool is_crowded(const struct table *table)
 {
-	return table->count >= (is_sparse(table) ? table->homes / 4 : table->homes / 5 * 4);
+	return table->count >= crowd_for(table, table->region.bytes, table->homes);
 }
 
 bool ps_table_has_room(const struct table *table, struct key key)
@@ -184,6 +283,8 @@ bool ps_table_has_room(const struct table *table, struct key key)
 
 bool ps_table_reserve(struct table *table, size_t count)
 {
+	table->may_shrink = false;
+	table->divide = table->shrinks_to_bytes = 0;
 	for (size_t bytes = 0; bytes < table->region.bytes && count > table->homes / 5 * 4; use_region(table)) {
 		bytes = table->region.bytes;
 		ps_region_grow(&table->region, count / 4 * 5 * table->stride);
@@ -193,18 +294,28 @@ bool ps_table_reserve(struct table *table, size_t count)
 
 bool ps_table_make_room(struct table *table, struct key key, const struct expiry *expiry)
 {
-	for (int step = 0; step < SWEEP_STEP_SLOTS; step++)
+	for (int steps = table->barren_steps < BARREN_STEPS ? SWEEP_STEP_SLOTS : 1; steps; steps--)
 		sweep_one(table, expiry);
-	if (table->moved_above)
-		move_some(table);
-	else if ((is_crowded(table) || runs_off_the_end(table, key)) &&
-	         table->region.bytes < table->region.reserved_bytes)
+	if (!resize_some(table, expiry) && (is_crowded(table) || runs_off_the_end(table, key)) &&
+	    table->region.bytes < table->region.reserved_bytes)
 		grow(table);
 	if (is_full(table))
 		sweep_until_found(table, expiry);
 	if (runs_off_the_end(table, key))
-		sweep_from(table, table_home(table, key.low), expiry);
+		sweep_range(table, table_home(table, key.low), table->end, expiry);
 	return ps_table_has_room(table, key);
+}
+
+bool ps_table_tidy(struct table *table, size_t slots, const struct expiry *expiry)
+{
+	if (table->region.bytes <= least(table->region.own_bytes, SPARSE_BYTES) && !table->shrinks_to_bytes)
+		return false;
+	bool found = false;
+	for (size_t step = 0; step < least(slots, table->end); step++) {
+		found |= sweep_one(table, expiry);
+		found |= step % MOVE_STEP_SLOTS == 0 && resize_some(table, expiry);
+	}
+	return found;
 }
 
 static size_t soonest_to_expire(struct table *table, size_t index, const struct expiry *expiry)
@@ -240,7 +351,7 @@ struct entry *ps_table_add(struct table *table, struct key key)
 {
 	struct entry *entry = table_slot(table, first_empty(table, table_home(table, key.low)));
 	memset(entry_state(entry), 0, table->stride - sizeof(struct entry));
-	occupy(entry, key);
+	occupy(table, entry, key);
 	table->count++;
 	return entry;
 }
@@ -272,7 +383,7 @@ void ps_table_clear(struct table *table)
 			vacate(table_slot(table, index));
 		}
 	}
-	ps_region_discard(&table->region);
+	ps_region_shrink(&table->region, 0);
 }
 
 size_t ps_table_least_bytes(size_t state_bytes)

@@ -4,7 +4,7 @@
  * Adding, moving and removing keys all need the mutex.
  *
  * A key's home slot rises with its hash, so growth only moves keys upwards. They are moved in place, the highest hashes
- * first and a few with each new key: there is no second table and no long pause. */
+ * first and a few with each new key: there is no second table and no long pause. Shrinking is the same in reverse. */
 #ifndef PENSTOCK_CORE_TABLE_H
 #define PENSTOCK_CORE_TABLE_H
 
@@ -27,18 +27,24 @@ struct expiry {
 struct table {
 	unsigned char *slots;
 	size_t stride;
-	atomic_size_t homes;          /* the slots that a key can start from; a short tail follows them */
-	atomic_size_t old_homes;      /* the same before the latest growth */
-	_Atomic uint64_t moved_above; /* hashes above this start from `homes`, the others still from `old_homes` */
+	/* The slots that a key can start from; a short tail follows them. While the table changes size, hashes up to
+	 * `divide` use the lesser number. */
+	atomic_size_t homes, fewer_homes;
+	_Atomic uint64_t divide;
 	_Atomic int64_t forgotten_ns; /* the latest expiry of any key that was forgotten */
+	atomic_size_t prefetch_bytes;
 
 	alignas(CACHE_LINE_BYTES) pthread_mutex_t mutex;
 	struct region region;
 	size_t end; /* the last slot, which stays empty and so ends every search */
 	size_t count;
-	size_t hand; /* the next slot to check for expiry */
+	size_t hand;         /* the next slot to check for expiry */
+	size_t barren_steps; /* of the hand, since it last found an expired key */
 	size_t sweep_credit;
 	int64_t credited_ns;
+	bool may_shrink;         /* not while it waits for the keys that it was grown for */
+	size_t shrinks_to_bytes; /* 0 unless it is shrinking */
+	unsigned first_version;  /* of a slot that has had no key since it got its memory */
 };
 
 size_t ps_table_least_bytes(size_t state_bytes);
@@ -54,44 +60,49 @@ static inline struct entry *table_slot(const struct table *table, size_t index)
 
 static inline size_t table_home(const struct table *table, uint64_t hash)
 {
-	const bool moved = hash > atomic_load_explicit(&table->moved_above, memory_order_relaxed);
-	return (size_t)((uint128)hash *
-	                        atomic_load_explicit(moved ? &table->homes : &table->old_homes, memory_order_acquire) >>
-	                64);
+	const bool is_above = hash > atomic_load_explicit(&table->divide, memory_order_relaxed);
+	const size_t homes = atomic_load_explicit(is_above ? &table->homes : &table->fewer_homes, memory_order_acquire);
+	return (size_t)((uint128)hash * homes >> 64);
 }
 
-/* A full table has a key 2 slots from home on average, so the lines after the first are worth fetching with it. */
-static inline void table_prefetch(const struct table *table, struct key key)
+static inline struct entry *table_start(const struct table *table, struct key key)
 {
-	const char *home = (const char *)table_slot(table, table_home(table, key.low));
-	const size_t step = greatest(table->stride, CACHE_LINE_BYTES);
-	__builtin_prefetch(home);
-	__builtin_prefetch(home + step);
-	__builtin_prefetch(home + 2 * step);
+	return table_slot(table, table_home(table, key.low));
 }
 
-/* Without the mutex, the entry may lose the key at any moment: read its version, then check the key again. */
-static inline struct entry *table_find(const struct table *table, struct key key)
+static inline void table_prefetch(const struct table *table, const struct entry *start)
 {
-	for (unsigned char *slot = (unsigned char *)table_slot(table, table_home(table, key.low));;
-	     slot += table->stride) {
-		struct entry *entry = (struct entry *)slot;
-		if (entry_has_key(entry, key))
+	const size_t bytes = atomic_load_explicit(&table->prefetch_bytes, memory_order_relaxed);
+	for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES)
+		__builtin_prefetch((const char *)start + offset);
+}
+
+/* Without the mutex, the entry may lose the key at any moment. It had the key at *version, unless that is locked. */
+static inline struct entry *table_search(const struct table *table, struct entry *entry, struct key key,
+                                         unsigned *version)
+{
+	for (;; entry = (struct entry *)((unsigned char *)entry + table->stride)) {
+		*version = entry_version(entry);
+		if (USUALLY(entry_has_key(entry, key)))
 			return entry;
 		if (!entry_key_low(entry))
 			return NULL;
 	}
 }
 
+static inline struct entry *table_find(const struct table *table, struct key key)
+{
+	unsigned version;
+	return table_search(table, table_start(table, key), key, &version);
+}
+
 /* Returns: the key's entry, locked, or NULL if it was not seen. */
 static inline struct entry *table_lock_key(const struct table *table, struct key key)
 {
 	for (unsigned attempts = 0;; attempts++) {
-		struct entry *entry = table_find(table, key);
-		if (!entry)
-			return NULL;
-		const unsigned version = entry_version(entry);
-		if (entry_has_key(entry, key) && entry_try_lock(entry, version))
+		unsigned version;
+		struct entry *entry = table_search(table, table_start(table, key), key, &version);
+		if (RARELY(!entry) || USUALLY(entry_try_lock(entry, version)))
 			return entry;
 		ps_entry_back_off(attempts);
 	}
@@ -105,7 +116,8 @@ bool ps_table_has_room(const struct table *table, struct key key);
 /* Grow an empty table ahead of `count` keys. Returns: whether they fit. */
 bool ps_table_reserve(struct table *table, size_t count);
 
-/* Forget some expired keys and grow if that is due. Returns: whether `key`, which is absent, can be added. */
+/* Forget some expired keys, and grow or shrink if that is due. Returns: whether `key`, which is absent, can be added.
+ */
 bool ps_table_make_room(struct table *table, struct key key, const struct expiry *expiry);
 
 /* Forget the key near `key` that would expire soonest, until `key` can be added. */
@@ -113,6 +125,10 @@ void ps_table_evict(struct table *table, struct key key, const struct expiry *ex
 
 /* Returns: the new entry, locked and with a zeroed state. */
 struct entry *ps_table_add(struct table *table, struct key key);
+
+/* If it is large or has shared memory, forget the expired keys of some slots, and shrink if that is due. Returns:
+ * whether it found anything to do. */
+bool ps_table_tidy(struct table *table, size_t slots, const struct expiry *expiry);
 
 /* Forget every expired key. */
 void ps_table_sweep(struct table *table, const struct expiry *expiry);

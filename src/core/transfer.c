@@ -127,7 +127,7 @@ static int import_held(const struct terms *terms, struct hold *hold, const struc
 		return table_shortage(hold->table);
 	const struct limit *limit = &terms->limits[saved->limit_index];
 	hold->entry = ps_table_add(hold->table, saved->key);
-	terms_set_index(terms, entry_state(hold->entry), limit);
+	terms_assign(terms, entry_state(hold->entry), limit, 0);
 	if (state_from(limit, saved->words, saved->word_count, entry_state(hold->entry)))
 		return 0;
 	memset(entry_state(hold->entry), 0, terms->state_bytes);

@@ -1,12 +1,12 @@
 /* Every rule gets room for a few keys. Of the rest, half is dealt out evenly to the rules that have a key, and they
  * compete for the other half. So a flood on one cannot starve another, and a lone one can use everything. */
-#include "core/ledger.h"
-#include "rules/hot_keys.h"
-#include "rules/rule.h"
+#include "rules/engine.h"
 
 #define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
 #define HOT_KEY_SETS_MAX 64
 #define HOT_KEY_SHARE 32 /* hot keys get one part in this many */
+#define TIDY_SLOTS 256   /* at a time, since new keys wait meanwhile */
+#define TIDY_TURNS 256
 
 static size_t hot_key_sets(const struct penstock_rules *rules)
 {
@@ -59,4 +59,17 @@ bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *e
 		                    (least + least / HOT_KEY_SHARE) / 1024 + 1);
 	share_out(rules, rules->memory_bytes - least);
 	return true;
+}
+
+bool penstock_engine_tidy(struct penstock_engine *engine)
+{
+	const struct moment now = clock_now(&engine->clock);
+	size_t turns = TIDY_TURNS;
+	for (const struct rule_state *state = engine->states; state < engine->states + engine->rules->count; state++) {
+		struct ledger *const ledgers[] = { state->ledger, state->guard.lockouts };
+		for (size_t i = 0; i < sizeof(ledgers) / sizeof(struct ledger *); i++)
+			while (ledgers[i] && ps_ledger_tidy(ledgers[i], TIDY_SLOTS, now) && turns)
+				turns--;
+	}
+	return !turns;
 }

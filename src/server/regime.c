@@ -9,6 +9,7 @@
 #include "server/base/notify.h"
 
 #define SWEEP_MS 250
+#define BUSY_SWEEP_MS 10
 
 static void free_editions(struct regime *regime, const struct edition *kept)
 {
@@ -24,8 +25,7 @@ static void sweep(uv_timer_t *timer)
 {
 	struct regime *regime = OWNER_OF(timer, struct regime, sweeper);
 	free_editions(regime, regime->edition);
-	if (regime->editions.next == regime->editions.previous)
-		uv_timer_stop(timer);
+	uv_timer_start(timer, sweep, penstock_engine_tidy(regime->engine) ? BUSY_SWEEP_MS : SWEEP_MS, 0);
 }
 
 void regime_init(struct regime *regime, struct loop *loop, struct edition *edition)
@@ -145,6 +145,7 @@ static int resume_saved_state(struct regime *regime, struct penstock_error *erro
 		return -EIO;
 	keeper_pause(keeper);
 	keeper_resume(keeper, engine, book_write(&regime->book));
+	uv_timer_start(&regime->sweeper, sweep, SWEEP_MS, 0);
 	return keeper_start(keeper, error) ? 0 : -EIO;
 }
 
@@ -164,8 +165,6 @@ static bool reload(struct regime *regime, struct penstock_error *error)
 	if (edition_read(regime->path, &edition, error))
 		return false;
 	list_append(&regime->editions, &edition->link);
-	if (!uv_is_active((uv_handle_t *)&regime->sweeper))
-		uv_timer_start(&regime->sweeper, sweep, SWEEP_MS, SWEEP_MS);
 	return edition_can_follow(edition, regime->edition, error) && edition_start(edition, regime->edition, error) &&
 	       takes_effect(put_in_force(regime, edition), error);
 }

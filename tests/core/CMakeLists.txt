@@ -1,7 +1,7 @@
 pkg_check_modules(GMP REQUIRED IMPORTED_TARGET gmp)
 find_package(OpenSSL REQUIRED)
 
-foreach(name algorithms climbing limiter memory refunds traces transfer)
+foreach(name algorithms climbing ledger limiter memory refunds traces transfer)
   penstock_test(${name} LIBRARIES penstock_core)
 endforeach()
 penstock_test(model SOURCES model.c LIBRARIES penstock_core PkgConfig::GMP)

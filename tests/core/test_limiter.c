@@ -192,6 +192,67 @@ TEST(several_limiters_wait_for_the_slowest_and_may_not_repeat)
 	penstock_limiter_free(other);
 }
 
+/* A batch, a take and a reservation each have their own way to a key, and a refused key has another. */
+TEST(every_call_gives_the_same_answers)
+{
+	const struct penstock_limit limits[] = {
+		TOKEN(7, SECOND),        TOKEN(12347, HOUR, .capacity = 9, .max_wait_ns = SECOND),
+		LEAKY(7, SECOND),        SLIDING(7, SECOND),
+		SLIDING(15, 2 * SECOND), SLIDING(15, 2 * SECOND, .slots = 20),
+		FIXED(7, SECOND)
+	};
+	uint64_t seed = 3;
+	for (size_t kind = 0; kind < sizeof limits / sizeof *limits; kind++) {
+		start(limits[kind]);
+		struct penstock_limiter *batched = new_limiter(limits[kind], (struct penstock_options){ 0 });
+		struct penstock_limiter *reserved = new_limiter(limits[kind], (struct penstock_options){ 0 });
+		for (int round = 0; round < 200; round++, now_ns += (int64_t)random_below(&seed, 900) * MS) {
+			struct penstock_item items[40];
+			struct penstock_decision decisions[40];
+			for (size_t index = 0; index < 40; index++)
+				items[index] = (struct penstock_item){ "ab", random_below(&seed, 3),
+					                               random_magnitude(&seed, 0, 20) };
+			penstock_take_batch(batched, items, 40, decisions);
+			for (size_t index = 0; index < 40; index++) {
+				const struct penstock_item *item = &items[index];
+				const struct penstock_decision looked =
+				        penstock_look(limiter, item->key, item->key_length, item->cost);
+				const struct penstock_decision taken =
+				        penstock_take(limiter, item->key, item->key_length, item->cost);
+				const struct penstock_decision others[] = {
+					decisions[index],
+					penstock_reserve(reserved, item->key, item->key_length, item->cost,
+					                 limits[kind].algorithm == PENSTOCK_LEAKY_BUCKET
+					                         ? DAY
+					                         : limits[kind].max_wait_ns,
+					                 &(struct penstock_reservation){ 0 }),
+				};
+				assert_int_equal(looked.verdict, taken.verdict);
+				assert_int_equal(looked.retry_after_ns, taken.retry_after_ns);
+				for (size_t other = 0; other < 2; other++) {
+					assert_int_equal(others[other].verdict, taken.verdict);
+					assert_int_equal(others[other].remaining, taken.remaining);
+					assert_int_equal(others[other].wait_ns, taken.wait_ns);
+					assert_int_equal(others[other].retry_after_ns, taken.retry_after_ns);
+				}
+			}
+		}
+		penstock_limiter_free(batched);
+		penstock_limiter_free(reserved);
+	}
+}
+
+TEST(a_debt_beyond_64_bits_is_not_cut_short)
+{
+	start(TOKEN(12347, SECOND));
+	struct penstock_reservation reservation;
+	assert_true(passes(penstock_reserve(limiter, NULL, 0, 1, 0, &reservation)));
+	/* 2^64 ticks and a little more, at 10^9 ticks each. */
+	penstock_reservation_settle(&reservation, UINT64_C(18446744074));
+	for (int call = 0; call < 2; call++)
+		assert_in_range(take(1).retry_after_ns, 17 * DAY, 18 * DAY);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -210,6 +271,8 @@ int main(void)
 		cmocka_unit_test(a_change_that_fails_leaves_the_old_limit),
 		cmocka_unit_test(a_request_that_one_limiter_refuses_charges_no_other),
 		cmocka_unit_test(several_limiters_wait_for_the_slowest_and_may_not_repeat),
+		cmocka_unit_test(every_call_gives_the_same_answers),
+		cmocka_unit_test(a_debt_beyond_64_bits_is_not_cut_short),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,6 +98,24 @@ TEST(a_forgotten_window_is_not_granted_again_when_the_clock_steps_back)
 	assert_false(passes(take(1)));
 }
 
+TEST(a_table_shrinks_and_grows_with_its_traffic_and_loses_no_live_key)
+{
+	FOR_EACH_ALGORITHM (algorithm) {
+		start(LIMIT(algorithm, 1, SECOND));
+		uint64_t next_id = 0;
+		for (int wave = 0; wave < 2; wave++) {
+			assert_int_equal(touch(next_id, 40000, PENSTOCK_ALLOW), 40000);
+			next_id += 40000;
+			for (int second = 0; second < 200; second++, next_id += 200) {
+				now_ns += SECOND;
+				assert_int_equal(touch(next_id, 200, PENSTOCK_ALLOW), 200);
+				assert_int_equal(touch(next_id, 200, PENSTOCK_DENY), 200);
+			}
+			assert_in_range(penstock_limiter_usage(limiter).bytes, 1, 1024 * KIB);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -108,6 +126,7 @@ int main(void)
 		cmocka_unit_test(eviction_admits_every_new_key_and_prefers_the_least_used),
 		cmocka_unit_test(memory_follows_the_live_keys_and_not_all_that_were_seen),
 		cmocka_unit_test(a_forgotten_window_is_not_granted_again_when_the_clock_steps_back),
+		cmocka_unit_test(a_table_shrinks_and_grows_with_its_traffic_and_loses_no_live_key),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -174,6 +174,27 @@ TEST(what_is_not_cancelled_stays_within_the_promise)
 	}
 }
 
+TEST(what_drained_at_a_faster_rate_is_not_given_back_when_the_old_rate_returns)
+{
+	start(TOKEN(10, HOUR));
+	struct penstock_reservation drained = reserve(10);
+	change_to(TOKEN(10, SECOND));
+	now_ns = SECOND;
+	change_to(TOKEN(10, HOUR));
+	assert_true(passes(take(10)));
+	penstock_reservation_cancel(&drained);
+	assert_false(passes(take(1)));
+}
+
+TEST(a_change_that_keeps_the_rate_keeps_the_refund)
+{
+	start(TOKEN(10, HOUR));
+	struct penstock_reservation reservation = reserve(10);
+	change_to(TOKEN(10, HOUR, .capacity = 20));
+	penstock_reservation_cancel(&reservation);
+	assert_int_equal(take(0).remaining, 20);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -185,6 +206,8 @@ int main(void)
 		cmocka_unit_test(refund_gives_back_the_latest_charges_and_no_more),
 		cmocka_unit_test(a_flood_of_overlapping_cancellations_starves_nobody),
 		cmocka_unit_test(what_is_not_cancelled_stays_within_the_promise),
+		cmocka_unit_test(what_drained_at_a_faster_rate_is_not_given_back_when_the_old_rate_returns),
+		cmocka_unit_test(a_change_that_keeps_the_rate_keeps_the_refund),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

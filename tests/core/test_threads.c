@@ -108,6 +108,33 @@ TEST(all_or_nothing_neither_deadlocks_nor_charges_in_part)
 	penstock_limiter_free(second_limiter);
 }
 
+/* Half the threads ask for a few keys, while the new keys of the others make the table shrink under them. */
+static uint64_t take_few_keys_or_new_ones(uint64_t thread)
+{
+	uint64_t passed = 0;
+	for (uint64_t call = 0; call < 500; call++) {
+		if (thread % 2)
+			passed += passes(penstock_take_id(limiter, call % 100, 1));
+		else
+			assert_true(passes(penstock_take_id(limiter, (thread + 1) << 32 | call, 1)));
+	}
+	return passed;
+}
+
+TEST(each_key_admits_exactly_its_limit_while_the_table_shrinks)
+{
+	start(TOKEN(50, SECOND));
+	for (uint64_t id = 0; id < 200000; id++)
+		assert_true(passes(penstock_take_id(limiter, id, 1)));
+	const size_t bytes = penstock_limiter_usage(limiter).bytes;
+	for (uint64_t id = 200000; penstock_limiter_usage(limiter).keys > 38000; id++, now_ns += MS)
+		assert_true(passes(penstock_take_id(limiter, id, 1)));
+	assert_int_equal(penstock_limiter_usage(limiter).bytes, bytes);
+	now_ns += SECOND;
+	assert_int_equal(total_of(take_few_keys_or_new_ones), 50 * 100);
+	assert_in_range(penstock_limiter_usage(limiter).bytes, 1, bytes - 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -115,6 +142,7 @@ int main(void)
 		cmocka_unit_test(each_key_admits_exactly_its_limit_while_keys_move_and_expire),
 		cmocka_unit_test(changing_the_limit_under_load_admits_nothing_extra),
 		cmocka_unit_test(all_or_nothing_neither_deadlocks_nor_charges_in_part),
+		cmocka_unit_test(each_key_admits_exactly_its_limit_while_the_table_shrinks),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

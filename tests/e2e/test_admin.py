@@ -174,3 +174,14 @@ def test_the_manuals_session_runs_as_it_is_written(node):
         result = server.command(*shlex.split(line))
         assert (result.returncode, plain(result.stdout)) == (0, plain(expected)), line
     assert re.search(r"orders +sliding-window +5/h +7 +0 +2\n.*breaker forced open", server.command("status").stdout)
+
+
+def test_memory_goes_back_when_a_flood_has_ended(node):
+    server = node(rule(rate="5000/h", slots=4000))
+
+    def table_bytes():
+        return server.metrics()['penstock_key_memory_bytes{rule="limit"}']
+    assert all(server.request(f"/limit?user={user}").status == 200 for user in range(200))
+    assert table_bytes() > 12e6
+    server.reload(rule(rate="5000/10ms", slots=4000))
+    wait_for(lambda: table_bytes() < 3e6, "the table to shrink")

@@ -17,7 +17,7 @@ SEEDS = 1000
 FAULTS = [
     ("a sliding window's slot expires by its first admission", "core/sliding_window.h",
      "newest->latest_ns = window->at_ns;", "newest->latest_ns = newest->amount ? newest->latest_ns : window->at_ns;"),
-    ("a wait is rounded down", "core/bucket.h", "divide_up(ticks, flow->drain)", "divide_down(ticks, flow->drain)"),
+    ("a wait is rounded down", "core/bucket.h", "divide_up((uint64_t)ticks,", "divide_down((uint64_t)ticks,"),
     ("a refund frees a slot in the middle of a queue", "core/refund.c",
      "return is_last && (flow->leaky", "return mark && (flow->leaky"),
     ("a clock that steps back opens a window again", "core/fixed_window.h", "if (unix_ns >= window->ends_ns)",

@@ -99,7 +99,7 @@ static bool spend(struct penstock_retry *retry)
 static double draw(struct penstock_retry *retry)
 {
 	const uint64_t number = retry->draws++;
-	return ps_key_hash(&retry->seed, &number, sizeof number).high / (UINT32_MAX + 1.0);
+	return (double)ps_key_hash(&retry->seed, &number, sizeof number).high / (UINT32_MAX + 1.0);
 }
 
 /* A power too large for a double is infinite, and the cap takes care of that. */

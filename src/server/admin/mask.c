@@ -93,7 +93,8 @@ bool key_may_be_secret(const struct penstock_rules *rules, const struct penstock
 /* Keyed, so that a short secret cannot be found by trying. */
 static void write_mark(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE])
 {
-	snprintf(shown, SHOWN_KEY_SIZE, MARK "%06x", ps_key_hash(&engine->secret, &label, sizeof(label)).high >> 8);
+	snprintf(shown, SHOWN_KEY_SIZE, MARK "%06x",
+	         (uint32_t)ps_key_hash(&engine->secret, &label, sizeof(label)).high >> 8);
 }
 
 static void write_printable(struct penstock_text text, char shown[SHOWN_KEY_SIZE])

@@ -24,7 +24,7 @@ static uint32_t scheme_of(const struct key_secret *secret, const struct rule *ru
 {
 	const unsigned char form[] = { (unsigned char)rule->public.key_count, rule->exact_key,
 		                       (unsigned char)rule->ipv6_prefix };
-	return ps_key_hash(secret, form, sizeof(form)).high;
+	return (uint32_t)ps_key_hash(secret, form, sizeof(form)).high;
 }
 
 uint64_t key_label(const struct penstock_rules *rules, struct penstock_text shown)

@@ -1,0 +1,114 @@
+/* What the rules need of a ledger, beyond what a limiter shows: several limits, and memory that is shared. */
+#include "core/fixture.h"
+#include "core/transfer.h"
+
+#define KIB ((size_t)1024)
+
+static struct moment now(void)
+{
+	return moment_of(now_ns, now_ns);
+}
+
+static struct key key_of(uint64_t id)
+{
+	return ps_key_hash(&(struct key_secret){ { 0 } }, &id, sizeof id);
+}
+
+static struct charge decide(struct ledger *ledger, uint64_t id, uint32_t limit_index, uint64_t cost)
+{
+	struct charge charge = { .ledger = ledger, .key = key_of(id), .limit_index = limit_index, .cost = cost };
+	ps_ledger_decide(&charge, 1, now(), true);
+	return charge;
+}
+
+static struct ledger *new_ledger(const struct penstock_limit *limits, size_t count, struct budget *shared)
+{
+	struct ledger *ledger = NULL;
+	now_ns = 0;
+	assert_int_equal(ps_ledger_new(&(struct ledger_options){ limits, count, 64 * KIB, shared, false }, &ledger), 0);
+	return ledger;
+}
+
+TEST(a_visit_to_a_faster_override_voids_the_refund_of_that_key_alone)
+{
+	const struct penstock_limit limits[] = { TOKEN(10, HOUR), TOKEN(10, SECOND) };
+	struct ledger *ledger = new_ledger(limits, 2, NULL);
+	const struct charge visitor = decide(ledger, 1, 0, 10), bystander = decide(ledger, 2, 0, 10);
+	decide(ledger, 1, 1, 0);
+	now_ns = SECOND;
+	assert_true(passes(decide(ledger, 1, 0, 10).decision));
+	assert_int_equal(ps_ledger_change(ledger, limits, 2, NULL, now()), 0);
+	ps_ledger_settle(&visitor, 0, now());
+	ps_ledger_settle(&bystander, 0, now());
+	assert_int_equal(ps_ledger_used(ledger, visitor.key, now()), 10);
+	assert_int_equal(ps_ledger_used(ledger, bystander.key, now()), 0);
+	ps_ledger_free(ledger);
+}
+
+TEST(use_counts_debt_and_not_what_a_warm_up_withholds)
+{
+	const struct penstock_limit limits[] = { TOKEN(10, HOUR), LEAKY(10, HOUR), SLIDING(10, HOUR), FIXED(10, HOUR),
+		                                 TOKEN(10, HOUR, .warmup_ns = DAY) };
+	for (size_t index = 0; index < sizeof limits / sizeof *limits; index++) {
+		struct ledger *ledger = new_ledger(&limits[index], 1, NULL);
+		const struct charge charge = decide(ledger, 1, 0, 1);
+		now_ns = SECOND;
+		assert_int_equal(ps_ledger_used(ledger, charge.key, now()), 1);
+		assert_int_equal(ps_ledger_settle(&charge, 25, now()), 0);
+		assert_int_equal(ps_ledger_used(ledger, charge.key, now()), 25);
+		ps_ledger_free(ledger);
+	}
+}
+
+static uint64_t admitted(struct ledger *ledger, uint64_t first_id, uint64_t count)
+{
+	uint64_t passed = 0;
+	for (uint64_t id = first_id; id < first_id + count; id++)
+		passed += passes(decide(ledger, id, 0, 1).decision);
+	return passed;
+}
+
+TEST(memory_that_a_flood_took_goes_back_once_its_keys_expire)
+{
+	struct budget shared = { .total_bytes = 2048 * KIB };
+	struct ledger *flooded = new_ledger(&SLIDING(1, MINUTE), 1, &shared);
+	struct ledger *other = new_ledger(&SLIDING(1, HOUR), 1, &shared);
+	assert_int_equal(admitted(flooded, 0, 30000), 30000);
+	now_ns = SECOND;
+	assert_int_equal(admitted(flooded, 30000, 100), 100);
+	while (ps_ledger_tidy(flooded, SIZE_MAX, now()))
+		continue;
+	assert_in_range(admitted(other, 0, 20000), 500, 5000);
+
+	now_ns = MINUTE;
+	while (ps_ledger_tidy(flooded, 1000, now()))
+		assert_int_equal(admitted(flooded, 30000, 100), 0);
+	assert_int_equal(ps_ledger_usage(flooded).keys, 100);
+	assert_in_range(ps_ledger_usage(flooded).bytes, 1, 160 * KIB);
+	assert_int_equal(admitted(other, 20000, 20000), 20000);
+	ps_ledger_free(flooded);
+	ps_ledger_free(other);
+	assert_int_equal(shared.taken_bytes, 0);
+}
+
+TEST(a_table_that_was_grown_for_its_keys_does_not_shrink_while_they_come)
+{
+	struct budget shared = { .total_bytes = 2048 * KIB };
+	struct ledger *ledger = new_ledger(&TOKEN(1, MINUTE), 1, &shared);
+	assert_true(ps_ledger_expect(ledger, 20000));
+	const size_t bytes = ps_ledger_usage(ledger).bytes;
+	assert_int_equal(admitted(ledger, 0, 1000), 1000);
+	assert_int_equal(ps_ledger_usage(ledger).bytes, bytes);
+	ps_ledger_free(ledger);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_visit_to_a_faster_override_voids_the_refund_of_that_key_alone),
+		cmocka_unit_test(use_counts_debt_and_not_what_a_warm_up_withholds),
+		cmocka_unit_test(memory_that_a_flood_took_goes_back_once_its_keys_expire),
+		cmocka_unit_test(a_table_that_was_grown_for_its_keys_does_not_shrink_while_they_come),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
