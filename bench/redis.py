@@ -83,11 +83,12 @@ class Server:
     def decide(self, load: Load) -> tuple[float, list[float]]:
         """Returns the seconds taken and the percentiles."""
         path = self.folder / "rules.json"
-        named = [{"name": f"rule-{index}", "key": ["user"], **rule} for index, rule in enumerate(load.rules)]
+        named: list[Rule] = [{"name": f"rule-{at}", "key": ["user"], **rule} for at, rule in enumerate(load.rules)]
         section = {"url": f"redis://127.0.0.1:{self.port}/{load.database}", "timeout": "5s"}
         path.write_text(json.dumps({"redis": section, "rules": named}))
-        command = (BUILD / "bench/bench_redis", path, load.mode, load.pattern, load.keys, load.in_flight, load.decisions)
-        _, seconds, *percentiles, by_module = map(float, subprocess.check_output(list(map(str, command))).split())
+        words = (path, load.mode, load.pattern, load.keys, load.in_flight, load.decisions)
+        output = subprocess.check_output([BUILD / "bench/bench_redis", *map(str, words)])
+        _, seconds, *percentiles, by_module = map(float, output.split())
         if by_module != self.has_module:
             raise RuntimeError("the wrong one of the script and the module decided")
         return seconds, percentiles
@@ -95,8 +96,10 @@ class Server:
     def run_baseline(self, load: Load) -> list[float]:
         """As many calls, keys and calls in flight as the load has. Returns the percentiles."""
         clients = min(load.in_flight, 2)
-        options = {"-p": self.port, "-r": load.keys, "-n": load.decisions, "-c": clients, "-P": load.in_flight // clients}
-        call = ["EVALSHA", self.command("SCRIPT", "LOAD", BASELINE), "1", "user:__rand_int__", "60000000", "60000000000"]
+        options = {"-p": self.port, "-r": load.keys, "-n": load.decisions, "-c": clients,
+                   "-P": load.in_flight // clients}
+        digest = self.command("SCRIPT", "LOAD", BASELINE)
+        call = ["EVALSHA", digest, "1", "user:__rand_int__", "60000000", "60000000000"]
         command = ["redis-benchmark", *(str(word) for option in options.items() for word in option), *call]
         output = subprocess.check_output(command, text=True)
         steps = [(float(share), float(ms)) for share, ms in re.findall(r"([\d.]+)% <= ([\d.]+) milli", output)]
@@ -182,10 +185,12 @@ def add_rates(table: Table, servers: Servers, cases: list[Case], baseline: Load)
 
 
 def publish_rates(servers: Servers) -> None:
-    table = Table("redis", "Shared through Redis: decisions per second of the server's CPU, with 64 requests in flight. "
-                           "The peer is one call of a minimal GCRA script per decision, on 100,000 keys.")
+    table = Table("redis", "Shared through Redis: decisions per second of the server's CPU, with 64 requests in flight "
+                           "unless a row says otherwise. The peer is one call of a minimal GCRA script per decision, "
+                           "on 100,000 keys, with as many in flight.")
     add_rates(table, servers, redis_cases(servers["script"]), MANY_KEYS)
-    add_rates(table, servers, [Case("one request in flight", ONE_AT_A_TIME)], ONE_AT_A_TIME)
+    for work, load in {"256 in flight": replace(MANY_KEYS, in_flight=256), "one in flight": ONE_AT_A_TIME}.items():
+        add_rates(table, servers, [Case(f"100,000 keys, {work}", load)], load)
     if shutil.which("valkey-server"):
         with both_ways("valkey-server") as valkeys:
             add_rates(table, valkeys, [Case("100,000 keys in Valkey", MANY_KEYS)], MANY_KEYS)

@@ -13,9 +13,8 @@ from redis_servers import MODULE, module_can_load
 LIMIT = 12
 RATE = f"{LIMIT}/365d"
 COMMAND = "penstock.decide"
-ALGORITHMS = ["token-bucket", "sliding-window", "fixed-window"]
-EACH_ALGORITHM = [rule(name, RATE, name, match={"path": "/all"}, **{"align": "first-request"} if "fixed" in name else {})
-                  for name in ALGORITHMS]
+ALGORITHMS = {"token-bucket": {}, "sliding-window": {}, "fixed-window": {"align": "first-request"}}
+EACH_ALGORITHM = [rule(name, RATE, name, match={"path": "/all"}, **settings) for name, settings in ALGORITHMS.items()]
 BY_MODULE, BY_SCRIPT = "decides with Penstock's module\"", "decides with the script"
 
 
@@ -133,7 +132,7 @@ def test_a_module_of_another_version_is_left_alone(start_redis, fleet):
     earlier, = fleet(sections, count=1)
     assert earlier.statuses(4, "/user") == [200] * 4
     server.client.pipeline(False).module_unload("penstock").module_load(str(other)).execute()
-    assert earlier.statuses(4, "/user") == [200] * 4
+    assert earlier.statuses(4, "/user") == [200] * 4 and "version" in earlier.log().split(BY_MODULE)[1]
     server("CONFIG", "RESETSTAT")
     later, = fleet(sections, count=1)
     assert later.statuses(5, "/user") == [200] * 4 + [429] and server.calls(COMMAND) == 0

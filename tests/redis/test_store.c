@@ -75,6 +75,7 @@ static struct node open_node(const char *settings, const char *rule_list)
 		fail_msg("%s", error.message);
 	add_engine(&node, rules);
 	EVENTUALLY(penstock_redis_stats(node.redis).nodes);
+	EVENTUALLY(penstock_redis_stats(node.redis).by_module == (getenv("REDIS_MODULE") != NULL));
 	return node;
 }
 

@@ -160,6 +160,18 @@ static void seek_primary(struct redis_call *call)
 	ps_scout_search(&client->scout);
 }
 
+/* An inspection tells of every other cause, but the module's own refusal of a call would go unseen. */
+static void leave_module(struct redis_call *call, const redisReply *reply)
+{
+	if (call->connection == call->lane->connection)
+		ps_link_forget_module(call->lane->link);
+	if (strncmp(reply->str, MODULE_ERROR, strlen(MODULE_ERROR)) != 0)
+		return;
+	char reason[256];
+	snprintf(reason, sizeof reason, "refused a call of the module, so the script decides: %s", reply->str);
+	ps_client_report(call->client, &call->lane->server->endpoint, REDIS_NOTICE, reason);
+}
+
 /* Returns: whether the call is worth sending again. */
 static bool remedy(struct redis_call *call, enum redis_error error, const redisReply *reply)
 {
@@ -167,8 +179,7 @@ static bool remedy(struct redis_call *call, enum redis_error error, const redisR
 	case REDIS_ERROR_NO_SCRIPT:
 		return call->with_source = true;
 	case REDIS_ERROR_NO_MODULE:
-		if (call->connection == call->lane->connection)
-			ps_link_forget_module(call->lane->link);
+		leave_module(call, reply);
 		return true;
 	case REDIS_ERROR_MOVED:
 	case REDIS_ERROR_ASK:

@@ -5,6 +5,7 @@
 
 #define MODULE_NAME "penstock"
 #define MODULE_COMMAND "penstock.decide"
+#define MODULE_ERROR "ERR " MODULE_COMMAND ": "
 
 /* Raise it whenever a program is laid out, or acted on, differently. Nodes use only a module of their own version. */
 #ifndef MODULE_VERSION

@@ -178,7 +178,7 @@ static int on_command(struct api_context *context, struct api_string **arguments
 	const char *problem = read_arguments(&call, arguments, count);
 	if (problem || (problem = decide(&call))) {
 		char message[128];
-		snprintf(message, sizeof message, "ERR " MODULE_COMMAND ": %s", problem);
+		snprintf(message, sizeof message, MODULE_ERROR "%s", problem);
 		api.ReplyWithError(context, message);
 	}
 	return API_OK;

@@ -166,8 +166,9 @@ static void take_bucket_mark(struct reader *reader, struct unpacked_ask *ask)
 static void take_bucket(struct reader *reader, struct unpacked_ask *ask)
 {
 	struct limit *limit = &ask->terms.limit;
-	limit->flow.wide = limit->climbs || !limit->flow.drain ||
-	                   limit->flow.capacity + (uint128)limit->flow.drain * PENSTOCK_PERIOD_MAX > UINT64_MAX;
+	limit->flow.wide =
+	        limit->climbs || !limit->flow.drain ||
+	        limit->flow.capacity + (uint128)limit->flow.drain * (uint64_t)PENSTOCK_PERIOD_MAX > UINT64_MAX;
 	take_block(reader);
 	if (ask->action == ACTION_REFUND) {
 		take_bucket_mark(reader, ask);

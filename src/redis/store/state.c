@@ -49,17 +49,16 @@ static bool flow_is_sound(const struct limit *limit)
 	const struct flow *flow = &limit->flow;
 	if (!flow->unit || !limit->cold_factor || !flow->drain != !limit->capacity)
 		return false;
+	if (limit_is_bucket(limit)
+	            ? flow->capacity > (uint128)(flow->drain / limit->cold_factor) * (uint64_t)DRAIN_MAX_NS
+	            : limit->warmup_ns != 0)
+		return false;
 	if (!limit->climbs)
-		return flow->capacity <= (uint128)flow->drain * DRAIN_MAX_NS;
+		return true;
 	const uint64_t steps = (uint64_t)(limit->ramp_over_ns ? CLIMB_STEPS : 1) *
 	                       (limit->warmup_ns ? CLIMB_STEPS * limit->cold_factor : 1);
-	if (steps == 1 || !flow->drain || flow->drain % steps || limit->ramp_from_drain % steps)
-		return false;
-	if (!limit->warmup_ns && limit->cold_factor > 1)
-		return false;
-	if (!limit_is_bucket(limit))
-		return !limit->warmup_ns;
-	return flow->capacity <= (uint128)(flow->drain / limit->cold_factor) * DRAIN_MAX_NS;
+	return steps > 1 && flow->drain && flow->drain % steps == 0 && limit->ramp_from_drain % steps == 0 &&
+	       (limit->warmup_ns || limit->cold_factor == 1);
 }
 
 void ps_take_flow_terms(struct reader *reader, struct limit *limit)
