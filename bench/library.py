@@ -113,8 +113,8 @@ CAPTIONS = {
     "threads": """**Two threads.** Million decisions a second by both together, and the gain over one thread that has
         all the keys. The floor's gain shows what the machine allows.""",
     "tails": """**Single calls.** Medians of the turns. The CPU is the whole process's, for each decision. The other
-        times include one reading of the clock, and the floor's longest is the machine's own noise. The CSV has these
-        for every row above.""",
+        times include reading the clock and the key, and the machine's own pauses: the floor's show how much that is.
+        The CSV has these for every row above.""",
     "memory": """**Memory.** Bytes per key: Penstock's resident pages, whatever a key's length, and the peers' live
         heaps with their copies of the 16-byte keys.""",
 }
