@@ -29,7 +29,7 @@ def tls_rows(folder: Path) -> Iterator[Row]:
     identity.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
     refusing, proxying = Job(0, identity=identity), Job(AMPLE, identity=identity)
     flood, traffic = (replace(load, tls=True, connections=32) for load in (REFUSING, PROXYING))
-    once = replace(flood, requests=[request("Connection: close")], connections=1, reconnects=True)
+    once = replace(flood, requests=[request("Connection: close")], connections=8, reconnects=True)
     yield "TLS: refusing a flood", refusing, flood, PEERS
     yield "TLS: proxying admitted requests", proxying, traffic, PEERS
     yield "TLS: downloads of 1 MiB", replace(proxying, answer_bytes=MEBIBYTE), replace(traffic, connections=4), PEERS

@@ -1,13 +1,14 @@
-"""The gateway in plain HTTP, beside nginx, HAProxy and a responder that parses and decides nothing."""
+"""The gateway in plain HTTP, beside nginx, HAProxy and a floor that parses and decides nothing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gateway_rig import ADMITTED_P99, CPU, KEY, THROUGHPUT, TURNS, Load, Tables
+from gateway_rig import ADMITTED_P50, ADMITTED_P99, CPU, KEY, TURNS, Load, Tables
 from gateway_servers import ADMITTED, AMPLE, PEERS, REFUSED, Job, compare, request
 from report import OURS, ROUNDS, Table, Target, wanted
 
 MEBIBYTE = 1 << 20
+WITH_FLOOR = (*PEERS, "floor")
 REFUSING, PROXYING = Load([request()], refused=REFUSED), Load([request()], admitted=ADMITTED)
 BROWSER = request(
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0.0.0 Safari/537.36",
@@ -23,12 +24,10 @@ def add_targets(tables: Tables) -> None:
                                ("proxying admitted requests", PROXYING, 1.2)]:
         if not wanted(work):
             continue
-        peers = PEERS if load.admitted else (*PEERS, "floor")
-        figures = compare(Job(AMPLE if load.admitted else 0), load, peers, TURNS + ROUNDS * (load.depth == 1), True)
+        figures = compare(Job(AMPLE if load.admitted else 0), load, WITH_FLOOR, TURNS + ROUNDS * (load.depth == 1), True)
         tables.add(work, figures, target)
-        if load is REFUSING:
-            tables.cpu.add_ratio(work, "cost over the floor", figures[CPU][OURS] / figures[CPU]["floor"],
-                                 Target(1.1, at_most=True))
+        tables.cpu.add_ratio(work, "cost over the floor", figures[CPU][OURS] / figures[CPU]["floor"],
+                             Target(1.1, at_most=True) if load is REFUSING else None)
 
 
 def other_rows() -> Iterator[tuple[str, Job, Load, Sequence[str]]]:
@@ -44,18 +43,18 @@ def other_rows() -> Iterator[tuple[str, Job, Load, Sequence[str]]]:
         yield f"{verb}, 1,000 rules of which 3 match", replace(job, rules=3, other_rules=997), load, ["nginx"]
     yield "proxying ever-new keys", Job(AMPLE, "header.x-user"), replace(PROXYING, requests=by_user, keys=0), PEERS
     few = replace(PROXYING, connections=4)
-    yield "proxying downloads of 1 MiB", Job(AMPLE, answer_bytes=MEBIBYTE), few, PEERS
+    yield "proxying downloads of 1 MiB", Job(AMPLE, answer_bytes=MEBIBYTE), few, WITH_FLOOR
     upload = replace(few, requests=[request(body="x" * MEBIBYTE)])
-    yield "proxying uploads of 1 MiB", Job(AMPLE, request_bytes=MEBIBYTE), upload, PEERS
+    yield "proxying uploads of 1 MiB", Job(AMPLE, request_bytes=MEBIBYTE), upload, WITH_FLOOR
 
 
 def publish_overload() -> None:
     work = "admitted requests' p99, at 1,000 times the limit"
-    table = Table("gateway-overload", "A limit of 100 a second is offered 100,000, on 64 connections. Each request is "
-                                      "timed from when it was due.")
+    table = Table("gateway-overload", "A limit of 50 a second is offered 50,000, on 64 connections. Each request is "
+                                      "timed from when it was due. A turn admits about 25, so its p99 is its slowest.")
     if wanted(work):
-        figures = compare(Job(100), Load([request()], ADMITTED, REFUSED, rate=100_000, milliseconds=500))
-        for measure in (ADMITTED_P99, THROUGHPUT):
+        figures = compare(Job(50), Load([request()], ADMITTED, REFUSED, rate=50_000, milliseconds=500))
+        for measure in (ADMITTED_P50, ADMITTED_P99):
             table.add(work, measure, figures[measure])
         table.add_lead(work, ADMITTED_P99, PEERS, target=1)
     table.publish()

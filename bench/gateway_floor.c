@@ -1,7 +1,10 @@
 /* Usage: gateway_floor PORT STATUS REQUEST_BODY_BYTES ANSWER_BODY_BYTES
+ *    or: gateway_floor PORT UPSTREAM_PORT
  * The least that an HTTP server can do: find where each request ends, and send one fixed answer for it. What it costs
- * is the kernel's TCP. It also serves as the upstream. */
+ * is the kernel's TCP. It also serves as the upstream. The second form is the least that a proxy can do: it passes
+ * bytes between each client and a connection of its own to the upstream. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -13,6 +16,7 @@
 
 #define SOCKETS_MAX 4096
 #define READ_BYTES 4096
+#define RELAY_BYTES (256 << 10)
 #define ANSWERS_BYTES (2 << 20)
 
 static char answers[ANSWERS_BYTES]; /* the one answer, over and over */
@@ -56,9 +60,22 @@ static void serve(int client)
 		close(client);
 }
 
+static int partners[SOCKETS_MAX];
+
+static void relay(int from)
+{
+	const ssize_t length = recv(from, answers, RELAY_BYTES, MSG_DONTWAIT);
+	if (length > 0 ? send(partners[from], answers, (size_t)length, MSG_NOSIGNAL) == length
+	               : length && errno == EAGAIN)
+		return;
+	shutdown(partners[from], SHUT_RDWR);
+	partners[partners[from]] = SOCKETS_MAX - 1; /* which is never open */
+	close(from);
+}
+
 static void watch(int poller, int socket)
 {
-	if (socket < 0 || socket >= SOCKETS_MAX ||
+	if (socket < 0 || socket >= SOCKETS_MAX - 1 ||
 	    epoll_ctl(poller, EPOLL_CTL_ADD, socket, &(struct epoll_event){ .events = EPOLLIN, .data.fd = socket })) {
 		perror("gateway_floor");
 		exit(1);
@@ -66,44 +83,62 @@ static void watch(int poller, int socket)
 	progresses[socket] = (struct progress){ 0 };
 }
 
-static int listen_on(uint16_t port)
+/* Listens on the port, or connects to it. */
+static int open_socket(const char *port, bool listens)
 {
-	const struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) }, { 0 } };
-	const int listener = socket(AF_INET, SOCK_STREAM, 0);
-	const int on = 1;
-	if (listener < 0 || setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) ||
-	    bind(listener, (const struct sockaddr *)&address, sizeof address) || listen(listener, SOMAXCONN))
+	const struct sockaddr_in address = {
+		AF_INET, htons((uint16_t)strtoul(port, NULL, 10)), { htonl(INADDR_LOOPBACK) }, { 0 }
+	};
+	const int opened = socket(AF_INET, SOCK_STREAM, 0);
+	if (opened < 0 || setsockopt(opened, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)))
 		return -1;
-	return listener;
+	if (listens)
+		return bind(opened, (const struct sockaddr *)&address, sizeof address) || listen(opened, SOMAXCONN)
+		               ? -1
+		               : opened;
+	return connect(opened, (const struct sockaddr *)&address, sizeof address) ? -1 : opened;
+}
+
+static void take_client(int poller, int listener, const char *upstream_port)
+{
+	const int client = accept(listener, NULL, NULL);
+	watch(poller, client);
+	if (!upstream_port)
+		return;
+	watch(poller, partners[client] = open_socket(upstream_port, false));
+	partners[partners[client]] = client;
+}
+
+static void write_answers(const char *status, size_t body_bytes)
+{
+	const int head_bytes = snprintf(
+	        answers, sizeof answers,
+	        "HTTP/1.1 %.3s Fixed\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n\r\n", status, body_bytes);
+	answer_bytes = (size_t)head_bytes + body_bytes;
+	for (size_t i = (size_t)head_bytes; i < sizeof answers; i++)
+		answers[i] = (char)(i < answer_bytes ? 'x' : answers[i - answer_bytes]);
 }
 
 int main(int argc, char **argv)
 {
-	if (argc != 5)
+	const char *upstream_port = argc == 3 ? argv[2] : NULL;
+	if (argc == 5) {
+		request_body_bytes = strtoul(argv[3], NULL, 10);
+		write_answers(argv[2], strtoul(argv[4], NULL, 10));
+	} else if (!upstream_port) {
 		return 2;
-	request_body_bytes = strtoul(argv[3], NULL, 10);
-	answer_bytes = strtoul(argv[4], NULL, 10);
-	memset(answers, 'x', sizeof answers);
-	char head[128];
-	const int head_bytes = snprintf(
-	        head, sizeof head, "HTTP/1.1 %.3s Fixed\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n\r\n",
-	        argv[2], answer_bytes);
-	memcpy(answers, head, (size_t)head_bytes);
-	answer_bytes += (size_t)head_bytes;
-	for (size_t i = answer_bytes; i < sizeof answers; i++)
-		answers[i] = answers[i - answer_bytes];
-
+	}
 	const int poller = epoll_create1(0);
-	const int listener = listen_on((uint16_t)strtoul(argv[1], NULL, 10));
+	const int listener = open_socket(argv[1], true);
 	watch(poller, listener);
 	for (;;) {
 		struct epoll_event events[128];
 		const int count = epoll_wait(poller, events, 128, -1);
 		for (int i = 0; i < count; i++) {
 			if (events[i].data.fd == listener)
-				watch(poller, accept(listener, NULL, NULL));
+				take_client(poller, listener, upstream_port);
 			else
-				serve(events[i].data.fd);
+				(upstream_port ? relay : serve)(events[i].data.fd);
 		}
 	}
 }

@@ -3,6 +3,7 @@
  * separated by NUL and sent in turn; ######## in one stands for a key. `struct plan` has the names. */
 #include <arpa/inet.h>
 #include <err.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <sched.h>
@@ -37,6 +38,7 @@ static struct plan {
 struct connection {
 	SSL *ssl;
 	int socket;
+	bool resumes;
 	int64_t unanswered, sent_ns;
 	uint64_t sent;
 	size_t skipping, kept_length;
@@ -52,7 +54,6 @@ static struct connection connections[CONNECTIONS_MAX], *idle[CONNECTIONS_MAX];
 static size_t idle_count;
 static int poller;
 static SSL_CTX *tls;
-static SSL_SESSION *session;
 static struct latencies all, admitted;
 
 static const char *text_option(char **arguments, const char *name)
@@ -108,44 +109,51 @@ static struct bytes next_request(void)
 	return request->bytes;
 }
 
-static void open_connection(struct connection *connection)
+static void open_connection(struct connection *connection, SSL_SESSION *session)
 {
 	const struct sockaddr_in address = { AF_INET, htons((uint16_t)plan.port), { htonl(INADDR_LOOPBACK) }, { 0 } };
-	*connection = (struct connection){ .socket = socket(AF_INET, SOCK_STREAM, 0) };
-	if (connection->socket < 0 ||
-	    setsockopt(connection->socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
-	    connect(connection->socket, (const struct sockaddr *)&address, sizeof(address)) ||
-	    epoll_ctl(poller, EPOLL_CTL_ADD, connection->socket, &(struct epoll_event){ EPOLLIN, { connection } }))
+	const int opened = socket(AF_INET, SOCK_STREAM, 0);
+	*connection = (struct connection){ .socket = opened, .resumes = session };
+	if (opened < 0 || setsockopt(opened, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
+	    connect(opened, (const struct sockaddr *)&address, sizeof(address)) ||
+	    epoll_ctl(poller, EPOLL_CTL_ADD, opened, &(struct epoll_event){ EPOLLIN, { connection } }))
 		err(1, "cannot connect");
-	if (plan.tls && (!(connection->ssl = SSL_new(tls)) || !SSL_set_fd(connection->ssl, connection->socket) ||
-	                 !SSL_set_session(connection->ssl, session) || SSL_connect(connection->ssl) != 1))
-		errx(1, "the TLS handshake failed");
-	if (session && !SSL_session_reused(connection->ssl))
-		errx(1, "the TLS session was not resumed");
+	if (plan.tls && (fcntl(opened, F_SETFL, O_NONBLOCK) || !(connection->ssl = SSL_new(tls)) ||
+	                 !SSL_set_fd(connection->ssl, opened) || !SSL_set_session(connection->ssl, session)))
+		errx(1, "cannot set up TLS");
 }
 
-static void close_connection(struct connection *connection)
+static void reconnect(struct connection *connection)
 {
-	if (plan.resumes) {
-		SSL_SESSION_free(session);
-		session = SSL_get1_session(connection->ssl);
+	SSL_SESSION *session = plan.resumes ? SSL_get1_session(connection->ssl) : NULL;
+	if (session) /* or freeing the connection would spoil it */
 		SSL_set_shutdown(connection->ssl, SSL_SENT_SHUTDOWN);
-	}
 	SSL_free(connection->ssl);
 	close(connection->socket);
+	open_connection(connection, session);
+	SSL_SESSION_free(session);
+}
+
+/* Returns: whether it is over. */
+static bool shake_hands(const struct connection *connection)
+{
+	const bool is_over = SSL_connect(connection->ssl) == 1;
+	if (is_over ? SSL_session_reused(connection->ssl) != connection->resumes : !SSL_want_read(connection->ssl))
+		errx(1, "the TLS handshake failed, or did not resume its session");
+	return is_over;
 }
 
 static void send_requests(struct connection *connection, int64_t due_ns)
 {
 	static char output[REQUEST_BYTES_MAX];
 	size_t length = 0;
-	if (plan.reconnects && connection->sent) {
-		close_connection(connection);
-		open_connection(connection);
-	}
+	if (plan.reconnects && connection->sent)
+		reconnect(connection);
+	connection->sent_ns = due_ns;
+	if (plan.tls && !connection->sent && !shake_hands(connection))
+		return;
 	for (; connection->unanswered < plan.depth; connection->unanswered++)
 		length += plan.protocol->frame(output + length, next_request(), connection->sent++);
-	connection->sent_ns = due_ns;
 	if ((plan.tls ? SSL_write(connection->ssl, output, (int)length)
 	              : send(connection->socket, output, length, MSG_NOSIGNAL)) != (ssize_t)length)
 		err(1, "cannot send");
@@ -184,14 +192,22 @@ static void receive(struct connection *connection)
 {
 	static char input[INPUT_BYTES];
 	const bool was_busy = connection->unanswered || connection->skipping;
+	if (plan.tls && !connection->sent) {
+		send_requests(connection, connection->sent_ns);
+		return;
+	}
 	memcpy(input, connection->kept, connection->kept_length);
 	char *room = input + connection->kept_length;
 	const ssize_t length = plan.tls ? SSL_read(connection->ssl, room, INPUT_BYTES - KEPT_BYTES_MAX)
 	                                : recv(connection->socket, room, INPUT_BYTES - KEPT_BYTES_MAX, 0);
-	if (length <= 0 && plan.tls && SSL_want_read(connection->ssl)) /* it was a ticket */
+	if (length <= 0 && plan.tls && SSL_want_read(connection->ssl)) /* a ticket, or part of a record */
 		return;
-	if (length <= 0)
+	if (length <= 0 && (was_busy || !plan.reconnects))
 		errx(1, "the server closed a connection");
+	if (length <= 0) {
+		epoll_ctl(poller, EPOLL_CTL_DEL, connection->socket, NULL);
+		return;
+	}
 	take_answers(connection, (struct bytes){ input, connection->kept_length + (size_t)length });
 	if (was_busy && !connection->unanswered && !connection->skipping)
 		idle[idle_count++] = connection;
@@ -254,7 +270,7 @@ int main(int argc, char **argv)
 		SSL_CTX_set1_groups_list(tls, "X25519");
 	}
 	for (; idle_count < (size_t)plan.connections; idle_count++)
-		open_connection(idle[idle_count] = &connections[idle_count]);
+		open_connection(idle[idle_count] = &connections[idle_count], NULL);
 	run_for(WARM_UP_NS);
 	memset(&all, 0, sizeof(all));
 	memset(&admitted, 0, sizeof(admitted));
@@ -262,8 +278,9 @@ int main(int argc, char **argv)
 	const int64_t started_ns = wall_ns(), spent_ns = server_cpu_ns();
 	run_for(plan.milliseconds * 1000000);
 	printf("{\"wall_ns\": %ld, \"cpu_ns\": %ld, \"answers\": %lu, \"admitted\": %lu, \"next_key\": %ld, "
-	       "\"p99_ns\": %ld, \"p999_ns\": %ld, \"admitted_p99_ns\": %ld}\n",
+	       "\"p99_ns\": %ld, \"p999_ns\": %ld, \"admitted_p50_ns\": %ld, \"admitted_p99_ns\": %ld}\n",
 	       wall_ns() - started_ns, server_cpu_ns() - spent_ns, all.count, admitted.count, plan.first_key,
-	       latencies_percentile(&all, 99), latencies_percentile(&all, 99.9), latencies_percentile(&admitted, 99));
+	       latencies_percentile(&all, 99), latencies_percentile(&all, 99.9), latencies_percentile(&admitted, 50),
+	       latencies_percentile(&admitted, 99));
 	return 0;
 }

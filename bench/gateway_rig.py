@@ -24,7 +24,7 @@ KEY = "########"  # in a request, it stands for a key
 CPU = Measure("CPU", "us", lower_is_better=True)
 THROUGHPUT = Measure("throughput", "thousand/s")
 P99, P999 = (Measure(name, "us", lower_is_better=True) for name in ("p99", "p99.9"))
-ADMITTED_P99 = Measure("p99 of those admitted", "us", lower_is_better=True)
+ADMITTED_P50, ADMITTED_P99 = (Measure(f"{name} of those admitted", "us", True) for name in ("p50", "p99"))
 
 Turn = Callable[[], Mapping[Measure, float]]
 Figures = Mapping[Measure, Mapping[str, Figure]]
@@ -120,8 +120,10 @@ class Client:
         report = self.run(self.load)
         decisions = report["answers"] * self.load.decisions
         figures = {CPU: report["cpu_ns"] / decisions / 1000, THROUGHPUT: decisions / report["wall_ns"] * 1e6}
+        if self.load.rate and not report["admitted"]:
+            raise SystemExit(f"Nothing was admitted of {self.load}")
         if self.load.rate:
-            return figures | {ADMITTED_P99: report["admitted_p99_ns"] / 1000}
+            return {ADMITTED_P50: report["admitted_p50_ns"] / 1000, ADMITTED_P99: report["admitted_p99_ns"] / 1000}
         return figures | {P99: report["p99_ns"] / 1000, P999: report["p999_ns"] / 1000}
 
 

@@ -1,13 +1,13 @@
 """One job, set up on Penstock, on nginx's limit_req and on HAProxy's stick tables.
 
-All log nothing, keep connections alive on both sides and add X-Forwarded-For. The upstream is the floor.
+All log nothing, keep connections alive on both sides and add X-Forwarded-For. The upstream is a bare responder.
 """
 
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from report import BUILD, OURS, alternate_measures
 
 ADMITTED, REFUSED = "HTTP/1.1 200", "HTTP/1.1 429"
 AMPLE = 1_000_000
+FLOOR = BUILD / "bench" / "gateway_floor"
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def haproxy(job: Job, place: Place) -> Sequence[object]:
     key = {"ip": "src", "header.x-user": "req.hdr(x-user)", "jwt.sub": "var(txn.token),jwt_payload_query('$.sub')",
            "body.account": "req.body,json_query('$.account')"}[job.key]
     counter = "gpc0_rate" if 0 < job.rate < AMPLE else "http_req_rate"
+    period, most = ("100ms", job.rate // 10) if job.rate else ("1m", 1)
     reads_body = job.key.startswith("body.")
     is_large = max(job.request_bytes, job.answer_bytes) > 16384
     config = f"""
@@ -134,10 +136,9 @@ listen shop
     {"option splice-request" if is_large and not reads_body else ""}
     {"option splice-response" if is_large else ""}
     {haproxy_token_checks(*job.token_key) if job.token_key else ""}
-    stick-table type {"ip" if job.key == "ip" else "string"} size 2m expire 2m \
-        store {counter}({"1s" if job.rate else "1m"})
+    stick-table type {"ip" if job.key == "ip" else "string"} size 2m expire 2m store {counter}({period})
     http-request track-sc0 {key}
-    acl over sc_{counter}(0) gt {job.rate or 1}
+    acl over sc_{counter}(0) {"ge" if counter == "gpc0_rate" else "gt"} {most}
     http-request return status 429 content-type text/plain string "Too many requests" if over
     {"http-request sc-inc-gpc0(0)" if counter == "gpc0_rate" else ""}
     option forwardfor
@@ -147,8 +148,12 @@ listen shop
     return [system_program("haproxy"), "-db", "-f", place.write("haproxy.cfg", config)]
 
 
+def responder(job: Job, port: int, status: int) -> Sequence[object]:
+    return [FLOOR, port, status, job.request_bytes, job.answer_bytes]
+
+
 def floor(job: Job, place: Place) -> Sequence[object]:
-    return [BUILD / "bench" / "gateway_floor", place.port, 200 if job.rate else 429, job.request_bytes, job.answer_bytes]
+    return [FLOOR, place.port, place.upstream_port] if job.rate else responder(job, place.port, 429)
 
 
 SERVERS: Mapping[str, Server] = {OURS: penstock, "nginx": nginx, "HAProxy": haproxy, "floor": floor}
@@ -159,8 +164,7 @@ PEERS = ("nginx", "HAProxy")
 def started(server: Server, job: Job, load: Load) -> Iterator[Client]:
     with ExitStack() as stack:
         place = Place(Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port(), free_port())
-        upstream = floor(replace(job, rate=AMPLE), replace(place, port=place.upstream_port))
-        stack.enter_context(serving(upstream, CLIENT_CORE, place.upstream_port))
+        stack.enter_context(serving(responder(job, place.upstream_port, 200), CLIENT_CORE, place.upstream_port))
         client = Client(load, place.port, stack.enter_context(serving(server(job, place), SERVER_CORE, place.port)))
         if not job.rate:
             client.visit_keys(max(load.keys, len(load.requests)), admitted=ADMITTED)

@@ -10,7 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define READ_SIZE (256 << 10)
+/* A stream that keeps flowing is read in larger pieces. One that is paused starts small again, since its owner holds
+ * each piece until a slow peer takes it. */
+#define READ_SIZE (64 << 10)
+#define READ_DOUBLINGS_MAX 2
 #define CACHE_LINE 64
 #define OWNER_LINES 5
 
@@ -23,6 +26,7 @@ struct tcp {
 	int watched;     /* the events being polled for */
 	int write_error; /* nonzero once nothing more can be sent */
 	bool connecting, paused, peer_is_done, ended, shutting_down, closed;
+	uint8_t read_doublings;
 	size_t queue_start, queue_end, queue_capacity;
 };
 
@@ -78,10 +82,11 @@ static bool enqueue(struct tcp *tcp, const char *bytes, size_t length)
 /* Returns: the bytes that the system took. */
 static size_t send_parts(struct tcp *tcp, const struct iovec *parts, size_t count)
 {
+	const int flags = MSG_NOSIGNAL | (tcp->transport.more_follows ? MSG_MORE : 0);
 	const struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
-	const ssize_t sent =
-	        count == 1 ? syscall(SYS_sendto, tcp->socket, parts->iov_base, parts->iov_len, MSG_NOSIGNAL, NULL, 0)
-	                   : sendmsg(tcp->socket, &message, MSG_NOSIGNAL);
+	const ssize_t sent = count == 1
+	                             ? syscall(SYS_sendto, tcp->socket, parts->iov_base, parts->iov_len, flags, NULL, 0)
+	                             : sendmsg(tcp->socket, &message, flags);
 	if (sent < 0 && errno != EAGAIN && errno != EINTR)
 		tcp->write_error = -errno;
 	return sent < 0 ? 0 : (size_t)sent;
@@ -127,11 +132,14 @@ static void end(struct tcp *tcp, int error)
 
 static void receive(struct tcp *tcp)
 {
-	char bytes[READ_SIZE];
+	char bytes[READ_SIZE << READ_DOUBLINGS_MAX];
+	const ssize_t room = READ_SIZE << tcp->read_doublings;
 	/* Other connections have pushed the owner out of the cache, and it can come back during the system call. */
 	for (size_t line = 0; line < OWNER_LINES; line++)
 		__builtin_prefetch((char *)tcp->transport.owner + line * CACHE_LINE);
-	const ssize_t length = syscall(SYS_recvfrom, tcp->socket, bytes, sizeof(bytes), 0, NULL, NULL);
+	const ssize_t length = syscall(SYS_recvfrom, tcp->socket, bytes, room, 0, NULL, NULL);
+	if (length == room && tcp->read_doublings < READ_DOUBLINGS_MAX)
+		tcp->read_doublings++;
 	if (length > 0)
 		tcp->transport.events->received(tcp->transport.owner, bytes, (size_t)length);
 	else if (length == 0)
@@ -186,6 +194,8 @@ static void tcp_pause(struct transport *transport, bool paused)
 {
 	struct tcp *tcp = tcp_of(transport);
 	tcp->paused = paused;
+	if (paused)
+		tcp->read_doublings = 0;
 	watch(tcp);
 }
 

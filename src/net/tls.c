@@ -49,10 +49,26 @@ static int wire_read(BIO *wire, char *bytes, size_t capacity, size_t *length)
 	return 1;
 }
 
+/* A ticket can wait for the answer to a request that came with the end of the handshake. */
+static bool precedes_more(const struct tls *tls)
+{
+	if (tls->established)
+		return tls->transport.more_follows || tls->shutting_down;
+	return SSL_get_state(tls->ssl) == TLS_ST_SW_SESSION_TICKET && SSL_version(tls->ssl) == TLS1_3_VERSION &&
+	       SSL_has_pending(tls->ssl);
+}
+
+static void send_down(struct tls *tls, const char *bytes, size_t length)
+{
+	tls->lower->more_follows = precedes_more(tls);
+	tls->broken |= !transport_write(tls->lower, bytes, length);
+	tls->lower->more_follows = false;
+}
+
 static void send_batch(struct tls *tls)
 {
-	if (tls->batch->length && !transport_write(tls->lower, tls->batch->bytes, tls->batch->length))
-		tls->broken = true;
+	if (tls->batch->length)
+		send_down(tls, tls->batch->bytes, tls->batch->length);
 	tls->batch->length = 0;
 }
 
@@ -67,8 +83,8 @@ static int wire_write(BIO *wire, const char *bytes, size_t length, size_t *writt
 	if (batch && length <= sizeof(batch->bytes)) {
 		memcpy(batch->bytes + batch->length, bytes, length);
 		batch->length += length;
-	} else if (!transport_write(tls->lower, bytes, length)) {
-		tls->broken = true;
+	} else {
+		send_down(tls, bytes, length);
 	}
 	return 1;
 }

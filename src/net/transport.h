@@ -37,6 +37,9 @@ struct transport {
 	const struct transport_methods *methods;
 	const struct transport_events *events;
 	void *owner;
+	/* A hint that the owner may set around a write: another or a shutdown follows, so they can share a packet. If
+	 * none does, the bytes leave up to 200 ms late. */
+	bool more_follows;
 };
 
 /* A new transport reads at once, so give it an owner before returning to the loop. The owner may change at any time. */

@@ -5,6 +5,7 @@ import socket
 import struct
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -183,6 +184,19 @@ def test_a_reader_that_stalls_holds_back_the_writer_in_both_directions(gateway, 
     shop.send(f"HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n")
     sent = fill(shop, size)
     assert client.head().status == 200 and client.file.read(sent) == bytes(sent)
+
+
+def test_large_and_small_chunks_reach_a_slow_reader_whole(gateway, upstream, connect):
+    pieces = [bytes([number % 251]) * size for number in range(400) for size in (40_000, 3)]
+    chunks = b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+    client = connect(gateway(upstream.url)).send(CHUNKED)
+    shop = upstream.accept()
+    for writer, reader, start in [(client, shop, b""),
+                                  (shop, client, b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")]:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(writer.send, start + chunks)
+            time.sleep(0.1)  # for the buffers to fill
+            assert reader.message().body == b"".join(pieces)
 
 
 def test_a_client_that_pipelines_without_reading_is_held_back(gateway, upstream, connect):

@@ -225,3 +225,28 @@ def test_a_store_that_is_down_is_a_503(gateway, nginx):
     answer = gateway(nginx.url, f"redis: {{url: 'redis://127.0.0.1:{free_port()}'}}\n" + rule("5/h")).request()
     assert answer.status == 503 and int(answer.headers["Retry-After"]) >= 1
     assert answer.json()["type"].endswith("#temporary-reduced-capacity")
+
+
+def test_each_refusal_of_a_flood_tells_its_own_figures(gateway, nginx):
+    server = gateway(nginx.url, """
+        rules:
+          - {name: user, key: header.x-user, cost: header.x-cost, algorithm: sliding-window, rate: 5/h,
+             overrides: {b: 6/h, c: 5/day}}""", "limit_headers: [ratelimit, spring]")
+
+    def ask(user, cost, accept="*/*"):
+        answer = server.request(headers={"X-User": user, "X-Cost": str(cost), "Accept": accept})
+        fields = ["RateLimit-Policy", "X-RateLimit-Remaining", "X-RateLimit-Requested-Tokens", "Content-Type"]
+        return answer.status, *(answer.headers[name] for name in fields), "Retry-After" in answer.headers
+
+    assert [ask(user, cost)[0] for user, cost in [("a", 5), ("b", 6), ("c", 5), ("d", 4)]] == [200] * 4
+    hour, problem = '"user";q=5;w=3600', "application/problem+json"
+    for asked, told in [
+        (("a", 2), (hour, "0", "2", problem, True)),
+        (("b", 2), ('"user";q=6;w=3600', "0", "2", problem, True)),
+        (("c", 2), ('"user";q=5;w=86400', "0", "2", problem, True)),
+        (("d", 2), (hour, "1", "2", problem, True)),
+        (("d", 3), (hour, "1", "3", problem, True)),
+        (("d", 3, "text/html"), (hour, "1", "3", "text/html; charset=utf-8", True)),
+        (("d", 9), (hour, "1", "9", problem, False)),
+    ]:
+        assert [ask(*asked), ask(*asked)] == [(429, *told)] * 2

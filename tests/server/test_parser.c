@@ -1,8 +1,11 @@
 #include "test.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "server/http/parser.h"
+#include "server/http/plain_head.h"
 #include "server/http/writer.h"
 
 static const char requests[] = "GET /a?b=c HTTP/1.1\r\nHost: shop.example\r\nAccept:  */* \r\nEmpty:\r\n\r\n"
@@ -93,11 +96,84 @@ TEST(damaged_requests_are_judged_the_same_wherever_they_are_cut)
 	}
 }
 
+/* Everything that the head and the parser say of it. Returns: whether it is whole. */
+static bool describe_first_head(struct span text, llhttp_type_t type, size_t first_piece, struct buffer *story)
+{
+	struct http_parser parser;
+	struct http_head head = { 0 };
+	char *exact = memcpy(malloc(text.length), text.at, text.length);
+	struct span input = { exact, first_piece };
+	http_parser_init(&parser, type);
+	bool is_whole = http_parser_read_head(&parser, &input, &head);
+	input.length += text.length - first_piece;
+	is_whole = is_whole || (!parser.error && http_parser_read_head(&parser, &input, &head));
+	free(exact);
+	const uint64_t facts[] = { input.length,     head.status,           head.is_http_1_0,
+		                   head.keeps_alive, head.names_hop_fields, (uint64_t)head.body_length,
+		                   head.kinds,       parser.stage };
+	for (size_t i = 0; is_whole && i < sizeof(facts) / sizeof(*facts); i++)
+		http_write_number(story, SPAN("fact"), facts[i]);
+	if (is_whole) {
+		describe_head(story, &head);
+		buffer_append(story, head.reason);
+	}
+	http_head_free(&head);
+	return is_whole;
+}
+
+/* A head whose first byte comes alone goes to llhttp. */
+TEST(a_plain_head_is_read_as_llhttp_reads_it)
+{
+	static const char *const heads[] = {
+		"GET /a?b HTTP/1.1\r\nHost: a:1\r\nConnection: keep-alive\r\nX_y: \xc3\xa9 z\r\n\r\nGET",
+		"POST /a HTTP/1.1\r\nhost: a\r\nContent-Length: 10\r\nConnection: Close\r\n\r\n",
+		"PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nXontent-Length: 1\r\nProxy-Connectiox: "
+		"close\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nKeep-Alive: timeout=5\r\nXontent-Length: 1\r\n\r\n",
+		"HTTP/1.1 304 Same\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n",
+	};
+	size_t whole_count = 0;
+	for (size_t i = 0; i < sizeof(heads) / sizeof(*heads); i++) {
+		const llhttp_type_t type = *heads[i] == 'H' ? HTTP_RESPONSE : HTTP_REQUEST;
+		char text[128];
+		const struct span changed = { text, strlen(heads[i]) };
+		struct http_head plain = { 0 };
+		assert_true(http_read_plain_head(span_of(heads[i]), type == HTTP_REQUEST, &plain));
+		http_head_free(&plain);
+		for (size_t change = 0; change < changed.length * 256; change++) {
+			struct buffer at_once = { 0 }, cut = { 0 };
+			memcpy(text, heads[i], changed.length);
+			text[change / 256] = (char)change;
+			whole_count += describe_first_head(changed, type, changed.length, &at_once);
+			describe_first_head(changed, type, 1, &cut);
+			assert_int_equal(at_once.length, cut.length);
+			assert_memory_equal(buffer_span(&at_once).at, buffer_span(&cut).at, cut.length);
+			buffer_free(&at_once);
+			buffer_free(&cut);
+		}
+	}
+	assert_true(whole_count > 10000);
+}
+
+TEST(numbers_of_every_length_are_written_as_printf_writes_them)
+{
+	uint64_t seed = 3;
+	for (int round = 0; round < 20000; round++) {
+		const uint64_t number = round < 10100 ? (uint64_t)round : random_below(&seed, UINT64_MAX) >> round % 64;
+		char ours[DECIMAL_BYTES_MAX + 1], theirs[sizeof(ours)];
+		*put_decimal(ours, number) = '\0';
+		snprintf(theirs, sizeof(theirs), "%" PRIu64, number);
+		assert_string_equal(ours, theirs);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(requests_are_read_the_same_in_pieces_of_any_size),
 		cmocka_unit_test(damaged_requests_are_judged_the_same_wherever_they_are_cut),
+		cmocka_unit_test(a_plain_head_is_read_as_llhttp_reads_it),
+		cmocka_unit_test(numbers_of_every_length_are_written_as_printf_writes_them),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

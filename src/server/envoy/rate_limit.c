@@ -1,5 +1,4 @@
 /* ShouldRateLimit. Each descriptor is a request of its own; if one is refused, the others are given back. */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "rate_limit.pb-c.h"
@@ -202,7 +201,7 @@ static void add_retry_after(struct rpc *rpc, Response *response, int64_t retry_a
 	if (!field)
 		return;
 	*field = (struct field){ ENVOY__SERVICE__RATELIMIT__V3__HEADER_VALUE__INIT, &field->header, "" };
-	snprintf(field->digits, sizeof(field->digits), "%" PRIu64, seconds_rounded_up(retry_after_ns));
+	*put_decimal(field->digits, seconds_rounded_up(retry_after_ns)) = '\0';
 	field->header.key = "retry-after";
 	field->header.value = field->digits;
 	response->n_response_headers_to_add = 1;

@@ -325,7 +325,7 @@ void http_call_write(struct http_call *call, struct span data)
 		progress->is_congested = transport_queued(transport);
 	} else {
 		http_write_body(&call->output, data, progress->is_chunked);
-		progress->is_congested = call->output.length >= HTTP_HIGH_WATER;
+		progress->is_congested |= call->output.length >= HTTP_HIGH_WATER;
 	}
 	wake(call);
 }

@@ -333,7 +333,9 @@ static void advance(struct http_connection *connection, struct span received)
 		moved |= collect_responses(connection);
 	}
 	connection->is_advancing = false;
+	connection->transport->more_follows = connection->takes_no_more && !connection->exchange_count;
 	send_output(connection, &connection->server->output);
+	connection->transport->more_follows = false;
 
 	keep_unread_input(connection, input, is_kept);
 	if (connection->is_broken || wind_down(connection))

@@ -146,7 +146,7 @@ void exchange_write(struct exchange *exchange, struct span data)
 	exchange->progress.body_written += data.length;
 	if (data.length < HTTP_LARGE_PIECE || !send_at_once(exchange, data)) {
 		http_write_body(&exchange->output, data, exchange->progress.is_chunked);
-		exchange->progress.is_congested = exchange->output.length >= HTTP_HIGH_WATER;
+		exchange->progress.is_congested |= exchange->output.length >= HTTP_HIGH_WATER;
 	}
 	http_connection_wake(exchange->connection);
 }
