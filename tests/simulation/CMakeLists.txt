@@ -7,10 +7,10 @@ set(own_memory malloc calloc realloc reallocarray aligned_alloc mmap mprotect
 set(own_system pthread_create pthread_join getentropy clock_gettime ps_tcp_connect ps_resolver_start ps_resolver_stop)
 list(TRANSFORM own_memory PREPEND -Wl,--wrap=)
 list(TRANSFORM own_system PREPEND -Wl,--wrap=)
-set(in_the_world penstock_redis penstock_net PkgConfig::HIREDIS ${own_memory} ${own_system})
+set(in_the_world penstock_redis penstock_net PkgConfig::HIREDIS m ${own_memory} ${own_system})
 
 foreach(name IN ITEMS fleet stories)
-  penstock_test(${name} SOURCES ${world} ${check} history.c node.c plan.c run.c visit.c LIBRARIES ${in_the_world})
+  penstock_test(${name} SOURCES ${world} ${check} calendar.c history.c node.c plan.c plan_text.c run.c visit.c LIBRARIES ${in_the_world})
 endforeach()
 penstock_test(redis_memory SOURCES ${world} shortage.c LIBRARIES ${in_the_world})
 foreach(part IN ITEMS core rules)

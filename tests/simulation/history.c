@@ -23,6 +23,13 @@ void call_describe(FILE *out, const struct call *call)
 		fputs(" rehearsed", out);
 	else if (is_admitted(call))
 		fprintf(out, " (%ld at %.6f)", call->true_cost, seconds(call->ended.ns));
+	if (is_admitted(call) && call->rules & plan_rules_of_kind(BREAKER))
+		fputs(call->result == PENSTOCK_FAILURE ? " fails" : call->result ? " succeeds" : "", out);
+	if (call->brought)
+		fprintf(out, " brings #%td", call->brought - history.calls);
+	if (call->given)
+		fprintf(out, " gets #%td, place %lu, until %.6f", call->given - history.calls, call->place.number,
+		        seconds(call->answered.ns + call->answer.retry_after_ns));
 	if (call->by_fallback)
 		fprintf(out, " by fallback among %u", call->known_nodes);
 	if (call->status)
@@ -43,10 +50,14 @@ void history_describe(FILE *out)
 	plan_describe(out);
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
-		fprintf(out, "%.6f to %.6f: node %u runs with ledger %u\n", seconds(process->started_ns),
-		        seconds(process->stopped_ns), process->node, process->ledger);
-	for (const struct term *term = history.terms; term < history.terms + history.term_count; term++)
+		fprintf(out, "%.6f to %.6f: node %u runs with ledger %u%s\n", seconds(process->started_ns),
+		        seconds(process->stopped_ns), process->node, process->ledger,
+		        process->has_recovered ? ", recovered" : "");
+	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
 		fprintf(out, "%.6f: edition %u on ledger %u\n", seconds(term->from.ns), term->edition, term->ledger);
+	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
+		fprintf(out, "%.6f: a flood on r%u of node %u: %ld admitted, %ld unavailable\n", seconds(flood->at_ns),
+		        flood->rule, flood->process->node, flood->admitted, flood->unavailable);
 	for (size_t i = 0; i < history.call_count; i++)
 		call_describe(out, &history.calls[i]);
 }

@@ -2,21 +2,25 @@
 #ifndef PENSTOCK_SIMULATION_HISTORY_H
 #define PENSTOCK_SIMULATION_HISTORY_H
 
+#include "penstock/protection.h"
+#include "penstock/room.h"
 #include "simulation/plan.h"
 
 #define CALLS_MAX 16384
 #define TERMS_MAX 512
 #define PROCESSES_MAX 128
+#define FLOODS_MAX 128
 
 /* One run of a node's program. */
 struct process {
 	unsigned node;
 	unsigned ledger;                /* processes that pass their state on in a file have the same */
 	int64_t started_ns, stopped_ns; /* serving */
+	bool has_recovered;             /* its ledger has come through a crash, by the journal */
 };
 
 /* From then on, an edition is in force on a ledger. */
-struct term {
+struct tenure {
 	unsigned ledger, edition;
 	struct instant from;
 };
@@ -29,6 +33,7 @@ struct call {
 	unsigned keys[KEY_ATTRIBUTES];
 	int64_t cost, true_cost;
 	bool is_rehearsal;
+	enum penstock_result result;           /* that it reports, if it is admitted */
 	struct instant asked, answered, ended; /* one that is given up is answered and ended at once */
 	bool was_pending;
 	bool by_fallback;     /* the store counted it as failed */
@@ -39,13 +44,26 @@ struct call {
 	int named_rule;  /* or -1 */
 	unsigned judges; /* a bit for each rule that has an outcome */
 	struct penstock_decision outcomes[RULES_MAX];
+
+	/* In a waiting room. A ticket goes by the call that first got it. */
+	const struct call *brought, *given;
+	struct penstock_place place; /* the one that it comes with, and then that of its answer */
+	bool has_place;
+};
+
+/* Requests of cost 1 for keys that nobody has used, all at one instant. */
+struct flood {
+	const struct process *process;
+	unsigned rule;
+	int64_t at_ns, admitted, unavailable;
 };
 
 struct history {
 	struct call calls[CALLS_MAX]; /* in the order of `asked` */
-	struct term terms[TERMS_MAX];
+	struct tenure terms[TERMS_MAX];
 	struct process processes[PROCESSES_MAX];
-	size_t call_count, term_count, process_count;
+	struct flood floods[FLOODS_MAX];
+	size_t call_count, term_count, process_count, flood_count;
 };
 
 extern struct history history;
@@ -63,6 +81,13 @@ static inline bool would_charge(const struct call *call)
 static inline bool is_judged(const struct call *call, unsigned rule)
 {
 	return call->judges >> rule & 1;
+}
+
+/* A request that a room covers is covered by no other rule. Returns: that rule, or NULL. */
+static inline const struct planned_rule *room_of(const struct call *call)
+{
+	const struct planned_rule *first = call->rules ? &plan.rules[__builtin_ctz(call->rules)] : NULL;
+	return first && first->has_room ? first : NULL;
 }
 
 void call_describe(FILE *out, const struct call *call);

@@ -6,8 +6,11 @@
 
 #include "penstock/protection.h"
 #include "rules/state/file.h"
+#include "rules/state/override.h"
 #include "simulation/memory.h"
 #include "test.h"
+
+#define FLOOD_KEYS 9000
 
 static struct penstock_rules *parse_edition(unsigned edition)
 {
@@ -21,6 +24,46 @@ static struct penstock_rules *parse_edition(unsigned edition)
 	if (penstock_rules_parse((struct penstock_text){ yaml, length }, "rules.yaml", &rules, &error))
 		fail_msg("%s", error.message);
 	free(yaml);
+	return rules;
+}
+
+static void override(struct penstock_rules *rules, size_t index, const struct planned_rule *planned, struct quota quota,
+                     enum override_way way)
+{
+	const struct penstock_rule *rule = penstock_rules_at(rules, index);
+	char capacity[24];
+	snprintf(capacity, sizeof capacity, "%ld", quota.capacity);
+	struct limit_override terms = { rule, penstock_text(""), plan_limit_text(planned, quota.count),
+		                        .capacity = is_bucket(planned) ? capacity : NULL };
+	struct arena arena = { 0 };
+	struct key_digest digest = { 0 };
+	struct penstock_error error;
+	if (way)
+		terms.key = ps_key_of_values(rule, (const char *[]){ key_value(planned->key, 1) }, &arena);
+	if (way == BY_HASH) {
+		digest.hash = ps_key_hash(&digest.secret, terms.key.bytes, terms.key.length);
+		terms.digest = &digest;
+		terms.key = penstock_text("");
+	}
+	if (!ps_rules_override(rules, &terms, &error))
+		fail_msg("%s", error.message);
+	ps_arena_free(&arena);
+}
+
+/* The edition's file, with what its operator has put in. */
+static struct penstock_rules *rules_of(unsigned edition)
+{
+	struct penstock_rules *base = parse_edition(edition), *rules = ps_rules_derive(base);
+	penstock_rules_free(base);
+	for (size_t index = 0; index < plan.rule_count; index++) {
+		const unsigned number = plan_rule_at(edition, index);
+		const struct planned_rule *planned = &plan.rules[number];
+		if (planned->is_replaced[edition])
+			override(rules, index, planned, planned->quotas[edition], NO_OVERRIDE);
+		if (planned->overrides[edition] >= BY_OPERATOR)
+			override(rules, index, planned, plan.second_keys[number].quotas[edition],
+			         planned->overrides[edition]);
+	}
 	return rules;
 }
 
@@ -54,8 +97,44 @@ static void load_state(struct machine *node, struct penstock_engine *engine)
 	assert_int_equal(pread(node->state_file, bytes, length, 0), length);
 	assert_null(ps_state_open((struct penstock_text){ bytes, length }, &state));
 	assert_int_equal(ps_state_load(engine, &state, NULL), 0);
-	close(node->state_file);
-	node->state_file = -1;
+	if (node->has_crashed)
+		assert_int_equal(ps_journal_replay(engine, &state, NULL, node->journal_words, JOURNAL_WORDS), 0);
+}
+
+void node_save(struct machine *node)
+{
+	bool (*const fails)(void) = memory_fails;
+	memory_fails = NULL;
+	world.host = node->host;
+	if (node->state_file >= 0)
+		close(node->state_file);
+	node->state_file = memfd_create("state", MFD_CLOEXEC);
+	assert_int_equal(ps_state_write(node->engine, penstock_text(""), NULL, node->state_file), 0);
+	ps_journal_saved(&node->journal);
+	memory_fails = fails;
+}
+
+void node_flood(struct machine *node, unsigned rule)
+{
+	bool (*const fails)(void) = memory_fails;
+	memory_fails = NULL;
+	world.host = node->host;
+	struct flood *flood = &history.floods[history.flood_count++];
+	*flood = (struct flood){ node->process, rule, .at_ns = world.now_ns };
+	unsigned keys = (unsigned)history.flood_count * FLOOD_KEYS;
+	const struct penstock_text key = { (const char *)&keys, sizeof keys };
+	const struct penstock_attribute attributes[] = { { penstock_text("user"), key },
+		                                         { penstock_text("item"), key },
+		                                         { { (char[]){ 'r', (char)('0' + rule) }, 2 },
+		                                           penstock_text("covered") } };
+	struct penstock_caller *caller = OWNER_OF(node->workers->desks.last, struct desk, chain)->caller;
+	for (int i = 0; i < FLOOD_KEYS; i++, keys++) {
+		const struct penstock_answer answer =
+		        penstock_decide(caller, &(struct penstock_request){ attributes, .attribute_count = 3 });
+		flood->admitted += answer.verdict == PENSTOCK_ALLOW;
+		flood->unavailable += answer.verdict == PENSTOCK_UNAVAILABLE;
+	}
+	memory_fails = fails;
 }
 
 void node_reload(struct machine *node, unsigned edition)
@@ -63,13 +142,13 @@ void node_reload(struct machine *node, unsigned edition)
 	bool (*const fails)(void) = memory_fails;
 	memory_fails = NULL;
 	world.host = node->host;
-	struct penstock_rules *rules = parse_edition(edition);
+	struct penstock_rules *rules = rules_of(edition);
 	const struct penstock_clock clock = host_clock(node->host);
 	const struct penstock_engine_options options = { .clock = &clock, .shared = true, .follows = node->engine };
 	struct penstock_engine *engine;
 	assert_int_equal(penstock_engine_new(rules, &options, &engine), 0);
 	penstock_rules_free(rules);
-	if (node->state_file >= 0)
+	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
 	for (size_t i = 0; i < WORKERS; i++)
 		open_desk(&node->workers[i], engine, edition);
@@ -77,7 +156,7 @@ void node_reload(struct machine *node, unsigned edition)
 	penstock_engine_free(node->engine);
 	node->engine = engine;
 	assert_true(history.term_count < TERMS_MAX);
-	history.terms[history.term_count++] = (struct term){ node->process->ledger, edition, world_instant() };
+	history.terms[history.term_count++] = (struct tenure){ node->process->ledger, edition, world_instant() };
 	memory_fails = fails;
 }
 
@@ -85,8 +164,9 @@ void node_start(struct machine *node, unsigned number, unsigned edition)
 {
 	assert_true(history.process_count < PROCESSES_MAX);
 	const unsigned ledger = node->state_file >= 0 ? node->process->ledger : (unsigned)history.process_count;
+	const bool has_recovered = node->state_file >= 0 && (node->has_crashed || node->process->has_recovered);
 	node->process = &history.processes[history.process_count++];
-	*node->process = (struct process){ .node = number, .ledger = ledger };
+	*node->process = (struct process){ .node = number, .ledger = ledger, .has_recovered = has_recovered };
 	world.host = node->host = world_memory(sizeof *node->host);
 	*node->host = (struct host){ .node = number,
 		                     .booted_ns = world.now_ns - world_random(0, 100 * SECOND / US) * US,
@@ -103,6 +183,10 @@ void node_start(struct machine *node, unsigned number, unsigned edition)
 		assert_int_equal(penstock_redis_store_on_loop(node->redis, &worker->loop, &worker->store), 0);
 	}
 	node_reload(node, edition);
+	node_save(node);
+	node->journal_words = world_memory(JOURNAL_WORDS * sizeof(uint64_t));
+	ps_journal_begin(&node->journal, node->engine, node->journal_words, JOURNAL_WORDS * sizeof(uint64_t));
+	node->has_crashed = false;
 	node->is_serving = true;
 	node->process->started_ns = world.now_ns;
 }
@@ -124,10 +208,8 @@ void node_stop(struct machine *node)
 			close_desk(OWNER_OF(worker->desks.first, struct desk, chain));
 		penstock_redis_store_free(worker->store);
 	}
-	if (!node->host->is_dead) {
-		node->state_file = memfd_create("state", MFD_CLOEXEC);
-		assert_int_equal(ps_state_write(node->engine, penstock_text(""), NULL, node->state_file), 0);
-	}
+	if (!node->host->is_dead)
+		node_save(node);
 	penstock_engine_free(node->engine);
 	node->engine = NULL;
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++)
@@ -135,8 +217,12 @@ void node_stop(struct machine *node)
 	penstock_redis_close(node->redis);
 }
 
-void node_crash(struct machine *node)
+void node_crash(struct machine *node, bool keeps_its_disk)
 {
-	node->host->is_dead = true;
+	node->host->is_dead = node->has_crashed = true;
 	node_stop(node);
+	if (keeps_its_disk)
+		return;
+	close(node->state_file);
+	node->state_file = -1;
 }

@@ -5,7 +5,10 @@
 #include <uv.h>
 
 #include "penstock/redis.h"
+#include "rules/state/journal.h"
 #include "simulation/history.h"
+
+#define JOURNAL_WORDS (1024 * (size_t)JOURNAL_PAGE_WORDS)
 
 /* A worker's caller for one edition. It lasts until its jobs have ended. */
 struct desk {
@@ -32,15 +35,20 @@ struct machine {
 	struct penstock_engine *engine;
 	struct worker workers[WORKERS];
 	bool is_serving;
-	int state_file; /* -1 if there is none */
+	int state_file; /* the last that it saved; -1 if there is none */
+	bool has_crashed;
+	struct journal journal;
+	uint64_t *journal_words;
 };
 
-/* These block, while the world goes on. A node starts with the state that it saved when it stopped. */
+/* These block, while the world goes on. A node starts with the state that it saved, and its journal. */
 void node_start(struct machine *node, unsigned number, unsigned edition);
 void node_stop(struct machine *node);
-void node_crash(struct machine *node);
+void node_crash(struct machine *node, bool keeps_its_disk);
 
 void node_reload(struct machine *node, unsigned edition);
+void node_save(struct machine *node);
+void node_flood(struct machine *node, unsigned rule);
 
 /* ---- visit.c ---- */
 
@@ -48,5 +56,10 @@ void node_reload(struct machine *node, unsigned edition);
 void visit_begin(struct worker *worker, struct call *call);
 void desk_end_visits(struct desk *desk);
 void desk_wake(void *desk);
+
+/* ---- run.c ---- */
+
+/* For each call to a waiting room that has been answered. */
+void visitor_goes_on(const struct call *call);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "simulation/world/servers.h"
 
-#define YEAR_2030 (INT64_C(1893456000) * SECOND)
 #define ONE_OF(...) ((const int64_t[]){ __VA_ARGS__ })[world_random(0, sizeof((int64_t[]){ __VA_ARGS__ }) / 8 - 1)]
 
 struct plan plan;
@@ -28,15 +27,117 @@ static void plan_rule(struct planned_rule *rule, bool may_count_permits)
 	rule->varies = world_chance(30);
 	for (unsigned edition = 0; edition < EDITIONS; edition++)
 		rule->quotas[edition] = edition && !rule->varies ? *rule->quotas : random_quota(rule);
-	rule->is_local = world_chance(30);
+	rule->is_local = world_chance(plan.has_floods ? 70 : 30);
 	rule->is_shadow = rule->kind != CONCURRENCY && world_chance(10);
 	rule->confirms = rule->kind != CONCURRENCY && !rule->is_local && world_chance(20);
 	rule->on_failure = rule->confirms ? REFUSE : (enum on_failure)ONE_OF(SHARE, SHARE, REFUSE, REFUSE, ALLOW);
 }
 
+static void plan_overrides(struct planned_rule *rule, struct planned_rule *second)
+{
+	*second = *rule;
+	for (unsigned edition = 0; edition < EDITIONS; edition++) {
+		const bool is_new = !edition || rule->varies;
+		const enum override_way way =
+		        is_new ? (enum override_way)world_random(!edition, BY_HASH) : *rule->overrides;
+		rule->overrides[edition] = way;
+		rule->is_replaced[edition] = rule->varies && world_chance(30);
+		if (way)
+			second->quotas[edition] = is_new ? random_quota(rule) : *second->quotas;
+		if (rule->varies && (way == IN_THE_FILE || way == BY_HASH))
+			second->stand_in = rule;
+	}
+}
+
+static void hold_quota(struct planned_rule *rule, struct quota quota)
+{
+	rule->varies = false;
+	for (unsigned edition = 0; edition < EDITIONS; edition++)
+		rule->quotas[edition] = quota;
+}
+
+static void plan_climb(struct planned_rule *rule)
+{
+	const int64_t count = ONE_OF(10, 25, 60);
+	hold_quota(rule, (struct quota){ count, is_bucket(rule) ? ONE_OF(4, 12, 30) : count });
+	if (is_bucket(rule) && world_chance(60))
+		rule->warmup_ns = ONE_OF(400, 1500, 5000) * MS;
+	if (rule->warmup_ns && world_chance(70))
+		return;
+	rule->ramp_from = world_random(0, count / 2);
+	rule->ramp_start_ns = plan.origin_ns + world_random(-8, 2) * SECOND;
+	rule->ramp_over_ns = ONE_OF(1, 4, 10) * SECOND;
+}
+
+/* Its limit holds a second's worth, so that the room keeps strict order. */
+static void plan_room(struct planned_rule *rule)
+{
+	const int64_t count = ONE_OF(3, 7, 12);
+	*rule = (struct planned_rule){ (enum kind)ONE_OF(TOKEN_BUCKET, TOKEN_BUCKET, SLIDING_WINDOW, FIXED_WINDOW),
+		                       rule->key,
+		                       SECOND,
+		                       .is_local = world_chance(40),
+		                       .on_failure = REFUSE,
+		                       .has_room = true };
+	hold_quota(rule, (struct quota){ count, is_bucket(rule) ? count * ONE_OF(1, 2) : count });
+	if (world_chance(40))
+		rule->opens_ns = plan.origin_ns - world_random(0, 4) * SECOND;
+}
+
+static void plan_breaker(struct planned_rule *rule)
+{
+	const int64_t window_calls = ONE_OF(4, 10);
+	*rule = (struct planned_rule){ BREAKER, .is_local = true };
+	rule->breaker.window_calls = window_calls;
+	rule->breaker.min_calls = world_random(1, window_calls);
+	rule->breaker.failure_percent = ONE_OF(25, 50);
+	rule->breaker.probes = world_random(1, 3);
+	rule->breaker.open_for_ns = ONE_OF(100, 600) * MS;
+	rule->breaker.probe_timeout_ns = ONE_OF(80, 1000) * MS;
+}
+
+/* Half of the rules stay plain. */
+static void add_twist(unsigned number)
+{
+	struct planned_rule *rule = &plan.rules[number];
+	const int64_t twist = world_random(0, 99);
+	if (twist < 16 && rule->key) {
+		plan_overrides(rule, &plan.second_keys[number]);
+	} else if (twist >= 16 && twist < 32 && has_rate(rule)) {
+		plan_climb(rule);
+	} else if (twist >= 32 && twist < 42 && number) {
+		plan_room(rule);
+	} else if (twist >= 42 && twist < 50 && number) {
+		plan_breaker(rule);
+	} else if (twist >= 50 && rule->kind == FIXED_WINDOW && world_chance(50)) {
+		rule->calendar = (enum calendar)world_random(DAY, MONTH);
+		rule->period_ns = PENSTOCK_DAY * (rule->calendar == DAY ? 1 : rule->calendar == WEEK ? 7 : 30);
+		calendar_find_borders(rule);
+	}
+}
+
+/* Midnights that end days of 23 and 25 hours, weeks, months and a year. */
+static void plan_origin(void)
+{
+	static const struct {
+		const char *zone;
+		int64_t unix_s;
+	} midnights[] = {
+		{ "UTC", 1893456000 },                 /* 2030-01-01 */
+		{ "Asia/Kathmandu", 1901211300 },      /* 2030-04-01, a Monday */
+		{ "Europe/Berlin", 1901224800 },       /* the same date */
+		{ "America/New_York", 1919908800 },    /* 2030-11-03, on which the clocks go back */
+		{ "Australia/Lord_Howe", 1917522000 }, /* 2030-10-07, a Monday */
+	};
+	const int64_t index = world_random(0, sizeof midnights / sizeof *midnights - 1);
+	plan.zone = midnights[index].zone;
+	plan.origin_ns = midnights[index].unix_s * SECOND;
+}
+
 static struct wall_clock random_clock(int64_t step_percent)
 {
-	struct wall_clock clock = { .start_ns = YEAR_2030 + random_time(0, 60 * SECOND), .step_at_ns = NEVER_NS };
+	struct wall_clock clock = { .start_ns = plan.origin_ns - random_time(-4 * SECOND, 12 * SECOND),
+		                    .step_at_ns = NEVER_NS };
 	if (world_chance(step_percent)) {
 		clock.step_at_ns = random_time(SECOND, RUN_NS);
 		clock.step_back_ns = random_time(MS, 3 * SECOND);
@@ -72,8 +173,14 @@ void plan_make(void)
 	plan = (struct plan){ 0 };
 	plan.node_count = (unsigned)world_random(2, NODES_MAX);
 	plan.rule_count = (unsigned)world_random(1, RULES_MAX);
-	for (unsigned i = 0; i < plan.rule_count; i++)
+	plan.has_floods = world_chance(20);
+	plan_origin();
+	bool has_room = false;
+	for (unsigned i = 0; i < plan.rule_count; i++) {
 		plan_rule(&plan.rules[i], i > 0);
+		add_twist(i);
+		has_room |= plan.rules[i].has_room;
+	}
 	for (unsigned i = 0; i < plan.node_count; i++)
 		plan.node_clocks[i] = random_clock(20);
 	plan.gap_ns = ONE_OF(15, 40, 100) * MS;
@@ -86,7 +193,7 @@ void plan_make(void)
 	weather.redis_clock = random_clock(10);
 	weather.trouble_count = 0;
 	int64_t roles_free_ns = 0;
-	for (int64_t count = ONE_OF(0, 1, 1, 2, 3, 6); count; count--)
+	for (int64_t count = has_room && world_chance(50) ? 0 : ONE_OF(0, 1, 1, 2, 3, 6); count; count--)
 		plan_trouble(&roles_free_ns);
 }
 
@@ -95,66 +202,10 @@ unsigned plan_rule_at(unsigned edition, size_t index)
 	return (unsigned)((index + edition) % plan.rule_count);
 }
 
-static void write_rule(FILE *out, unsigned number, unsigned edition)
+unsigned plan_rules_of_kind(enum kind kind)
 {
-	static const char *const algorithms[] = { "token-bucket", "leaky-bucket", "sliding-window", "fixed-window" };
-	static const char *const keys[] = { "", ", key: user", ", key: item" };
-	static const char *const policies[] = { "share", "refuse", "allow" };
-	const struct planned_rule *rule = &plan.rules[number];
-	const struct quota quota = rule->quotas[edition];
-	fprintf(out, "- {name: r%u, match: {r%u: covered}%s", number, number, keys[rule->key]);
-	if (rule->kind == CONCURRENCY)
-		fprintf(out, ", concurrency: %ld", quota.count);
-	else
-		fprintf(out, ", algorithm: %s, rate: %ld/%ldms", algorithms[rule->kind], quota.count,
-		        rule->period_ns / MS);
-	if (rule->kind == CONCURRENCY && !rule->is_local)
-		fprintf(out, ", lease: %ldms", LEASE_NS / MS);
-	if (is_bucket(rule))
-		fprintf(out, ", capacity: %ld", quota.capacity);
-	if (rule->max_wait_ns)
-		fprintf(out, ", max_wait: %ldms", rule->max_wait_ns / MS);
-	if (rule->is_local)
-		fputs(", scope: local", out);
-	else
-		fprintf(out, ", on_store_failure: %s", policies[rule->on_failure]);
-	fprintf(out, "%s%s}\n", rule->confirms ? ", confirm: replica" : "", rule->is_shadow ? ", mode: shadow" : "");
-}
-
-void plan_write_rules(FILE *out, unsigned edition)
-{
-	fprintf(out, "%smemory: 4MiB\nrules:\n", servers_section());
-	for (size_t index = 0; index < plan.rule_count; index++)
-		write_rule(out, plan_rule_at(edition, index), edition);
-}
-
-static void describe_clock(FILE *out, const char *owner, unsigned number, const struct wall_clock *clock)
-{
-	fprintf(out, "%s %u's clock starts at %ld", owner, number, clock->start_ns);
-	if (clock->step_back_ns)
-		fprintf(out, ", and at %.6f steps back %.6f", (double)clock->step_at_ns / SECOND,
-		        (double)clock->step_back_ns / SECOND);
-	fputc('\n', out);
-}
-
-void plan_describe(FILE *out)
-{
-	static const char *const topologies[] = { "a primary and a replica", "a sentinel", "a cluster" };
-	static const char *const kinds[] = { "slow",      "cut",        "replies cut", "reset",   "silence",
-		                             "busy",      "failover",   "wipe",        "reshard", "shortage",
-		                             "swallowed", "redirected", "departure" };
-	fprintf(out, "%u nodes, %s, packets within %ld us\n", plan.node_count, topologies[weather.topology],
-	        weather.latency_ns / US);
-	describe_clock(out, "Redis", 0, &weather.redis_clock);
-	for (unsigned node = 0; node < plan.node_count; node++)
-		describe_clock(out, "node", node, &plan.node_clocks[node]);
-	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++)
-		fprintf(out, "%.6f to %.6f: %s, nodes 0x%x, servers 0x%x\n", (double)trouble->from_ns / SECOND,
-		        (double)trouble->until_ns / SECOND, kinds[trouble->kind], trouble->nodes & 15,
-		        trouble->servers & 7);
-	for (unsigned edition = 0; edition < EDITIONS; edition++) {
-		fprintf(out, "# edition %u\n", edition);
-		plan_write_rules(out, edition);
-	}
+	unsigned rules = 0;
+	for (unsigned i = 0; i < plan.rule_count; i++)
+		rules |= (unsigned)(plan.rules[i].kind == kind) << i;
+	return rules;
 }

@@ -13,6 +13,9 @@
 #define KEYS 2 /* the values of each key attribute */
 #define RUN_NS (16 * SECOND)
 #define LEASE_NS SECOND
+#define COLD_FACTOR 3
+#define FLOODED_MEMORY_BYTES (256 << 10)
+#define CALENDAR_BORDERS 4
 
 enum kind {
 	TOKEN_BUCKET,
@@ -20,6 +23,7 @@ enum kind {
 	SLIDING_WINDOW,
 	FIXED_WINDOW,
 	CONCURRENCY,
+	BREAKER,
 };
 
 enum key_attribute {
@@ -39,6 +43,25 @@ struct quota {
 	int64_t count, capacity; /* they differ only in a bucket */
 };
 
+enum calendar {
+	NO_CALENDAR,
+	DAY,
+	WEEK,
+	MONTH,
+};
+
+/* How an edition gives a rule's second key a limit of its own. */
+enum override_way {
+	NO_OVERRIDE,
+	IN_THE_FILE,
+	BY_OPERATOR,
+	BY_HASH, /* an operator's, of a key whose text the node does not have */
+};
+
+struct planned_breaker {
+	int64_t window_calls, min_calls, failure_percent, probes, open_for_ns, probe_timeout_ns;
+};
+
 /* Rule number N is named rN, and covers the requests that have an attribute of that name. */
 struct planned_rule {
 	enum kind kind;
@@ -48,11 +71,29 @@ struct planned_rule {
 	bool varies; /* between editions */
 	bool is_local, is_shadow, confirms;
 	enum on_failure on_failure;
+
+	enum override_way overrides[EDITIONS];
+	bool is_replaced[EDITIONS]; /* its own quota is an operator's, in place of the file's */
+	/* Of a second key whose limit may be changed without its text: until its next request it may drain by this. */
+	const struct planned_rule *stand_in;
+
+	enum calendar calendar;
+	int64_t borders_ns[CALENDAR_BORDERS]; /* of its windows around the run, in Unix time */
+
+	int64_t warmup_ns;
+	int64_t ramp_from, ramp_start_ns, ramp_over_ns; /* a count for each period, and a Unix time */
+	bool has_room;
+	int64_t opens_ns; /* a Unix time, or 0 */
+	struct planned_breaker breaker;
 };
 
 struct plan {
 	unsigned node_count, rule_count;
 	struct planned_rule rules[RULES_MAX];
+	struct planned_rule second_keys[RULES_MAX]; /* the same rules as their overrides make them */
+	const char *zone;
+	int64_t origin_ns; /* a Unix time that every clock starts near; with a zone, a midnight there */
+	bool has_floods;
 	struct wall_clock node_clocks[NODES_MAX];
 	int64_t gap_ns;            /* the mean between arrivals */
 	int64_t refund_percent;    /* of requests are cancelled or settled for less */
@@ -67,6 +108,11 @@ void plan_make(void);
 /* Editions also differ in the order of their rules. */
 unsigned plan_rule_at(unsigned edition, size_t index);
 
+/* Sets the rule's borders from the system's own calendar. */
+void calendar_find_borders(struct planned_rule *rule);
+
+/* A rate or a number of permits, until the next call. */
+const char *plan_limit_text(const struct planned_rule *rule, int64_t count);
 void plan_write_rules(FILE *out, unsigned edition);
 void plan_describe(FILE *out);
 
@@ -74,5 +120,33 @@ static inline bool is_bucket(const struct planned_rule *rule)
 {
 	return rule->kind == TOKEN_BUCKET || rule->kind == LEAKY_BUCKET;
 }
+
+static inline const char *key_value(enum key_attribute attribute, unsigned index)
+{
+	return attribute == BY_USER ? (index ? "bo" : "ann") : (index ? "rice" : "tea");
+}
+
+static inline bool has_rate(const struct planned_rule *rule)
+{
+	return rule->kind <= FIXED_WINDOW;
+}
+
+static inline bool climbs(const struct planned_rule *rule)
+{
+	return rule->warmup_ns || rule->ramp_over_ns;
+}
+
+static inline bool is_overridden(const struct planned_rule *rule)
+{
+	return rule->overrides[0] || rule->overrides[1] || rule->overrides[2];
+}
+
+static inline bool can_be_flooded(const struct planned_rule *rule)
+{
+	return plan.has_floods && has_rate(rule) && rule->is_local && rule->key && !rule->is_shadow && !rule->varies;
+}
+
+/* Returns: a bit for each rule of that kind. */
+unsigned plan_rules_of_kind(enum kind kind);
 
 #endif

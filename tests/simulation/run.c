@@ -1,6 +1,7 @@
 /* The traffic, and the operator who reloads, restarts and kills nodes under it. */
 #include "simulation/run.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "simulation/memory.h"
@@ -17,6 +18,17 @@ static struct call random_call(void)
 	call.is_rehearsal = world_chance(5);
 	call.keys[BY_USER] = world_chance(30);
 	call.keys[BY_ITEM] = world_chance(30);
+	call.result = world_chance(10) ? PENSTOCK_NO_RESULT : world_chance(25) ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS;
+	/* The checker needs to know when a breaker was asked, which a queue for permits would hide. */
+	if (call.rules & plan_rules_of_kind(BREAKER) && call.rules & plan_rules_of_kind(CONCURRENCY))
+		call.rules &= ~plan_rules_of_kind(world_chance(50) ? BREAKER : CONCURRENCY);
+	for (unsigned rule = 0; rule < plan.rule_count; rule++)
+		if (call.rules >> rule & 1 && plan.rules[rule].has_room)
+			call.rules = world_chance(40) ? 1U << rule : call.rules & ~(1U << rule);
+	if (room_of(&call)) {
+		call.cost = 1;
+		call.is_rehearsal = false;
+	}
 	return call;
 }
 
@@ -35,6 +47,39 @@ static struct call *submit(struct worker *worker, struct call call)
 	return recorded;
 }
 
+static void on_return(void *context)
+{
+	const struct call *last = context;
+	struct machine *node =
+	        &nodes[room_of(last)->is_local ? last->process->node : world_random(0, plan.node_count - 1)];
+	struct call call = { .rules = last->rules, .cost = 1, .true_cost = 1, .place = last->place };
+	memcpy(call.keys, last->keys, sizeof call.keys);
+	call.brought = last->given ? last->given : last->brought;
+	if (node->is_serving && history.call_count < CALLS_MAX && world.now_ns < RUN_NS)
+		submit(&node->workers[world_random(0, WORKERS - 1)], call);
+}
+
+/* Most come back in time. Some come late or never, pass their ticket on, or use it again. */
+void visitor_goes_on(const struct call *call)
+{
+	const int64_t due_ns = world.now_ns + call->answer.retry_after_ns;
+	if (call->has_place && world_chance(85))
+		world_later(due_ns + world_random(0, world_chance(5) ? 5 * SECOND : 200 * MS), on_return, (void *)call);
+	if (call->brought && world_chance(is_admitted(call) ? 30 : 3))
+		world_later(due_ns + world_random(0, world_chance(50) ? MS : SECOND), on_return, (void *)call);
+}
+
+static void on_flood(void *context)
+{
+	struct machine *node = &nodes[world_random(0, plan.node_count - 1)];
+	for (unsigned rule = 0; rule < plan.rule_count; rule++)
+		if (node->is_serving && can_be_flooded(&plan.rules[rule]) && history.flood_count < FLOODS_MAX &&
+		    world_chance(70))
+			node_flood(node, rule);
+	if (world.now_ns < RUN_NS)
+		world_later(world.now_ns + world_random(0, 6 * SECOND), on_flood, context);
+}
+
 /* Requests come alone or in bursts, with a lull now and then in which keys expire. */
 static void on_arrival(void *context)
 {
@@ -44,7 +89,7 @@ static void on_arrival(void *context)
 	for (int64_t count = world_chance(15) ? world_random(2, 8) : 1;
 	     count && node->is_serving && history.call_count < CALLS_MAX; count--) {
 		call = world_chance(50) ? call : random_call();
-		call.true_cost = random_true_cost(call.cost);
+		call.true_cost = room_of(&call) ? 1 : random_true_cost(call.cost);
 		submit(worker, call);
 	}
 	const int64_t most_ns = world_chance(1) ? SECOND : world_chance(30) ? 2 * MS : 2 * plan.gap_ns;
@@ -62,18 +107,23 @@ static void operate(void)
 {
 	const unsigned number = (unsigned)world_random(0, plan.node_count - 1);
 	const unsigned edition = (unsigned)world_random(0, EDITIONS - 1);
+	if (world_chance(50))
+		node_save(&nodes[world_random(0, plan.node_count - 1)]);
 	if (world_chance(70)) {
 		node_reload(&nodes[number], edition);
 		return;
 	}
-	(world_chance(70) ? node_stop : node_crash)(&nodes[number]);
+	if (world_chance(60))
+		node_stop(&nodes[number]);
+	else /* a flood is more than the journal here holds */
+		node_crash(&nodes[number], !plan.has_floods && world_chance(60));
 	world_run_until(world.now_ns + world_random(0, 300 * MS));
 	node_start(&nodes[number], number, edition);
 }
 
 void run_begin(void)
 {
-	history.call_count = history.term_count = history.process_count = 0;
+	history.call_count = history.term_count = history.process_count = history.flood_count = 0;
 	servers_begin();
 	network_begin();
 	memory_fails = is_short_of_memory;
@@ -102,6 +152,7 @@ void run_seed(uint64_t seed)
 	world_begin(seed);
 	plan_make();
 	world_later(0, on_arrival, NULL);
+	world_later(2 * SECOND, on_flood, NULL);
 	run_begin();
 	for (int64_t next_ns; (next_ns = world.now_ns + world_random(0, 2 * plan.reload_gap_ns)) < RUN_NS;) {
 		world_run_until(next_ns);

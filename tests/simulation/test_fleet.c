@@ -38,9 +38,18 @@ TEST(every_history_keeps_every_promise)
 	       "refusals, %zu figures exactly, %zu permits given and %zu refused\n",
 	       reach.calls, reach.fallbacks, reach.admissions, reach.shares, reach.refusals, reach.exact_figures,
 	       reach.permits, reach.permit_refusals);
+	printf("Of the admissions, %zu were under an override, %zu by a calendar, %zu under a warm-up or ramp (with "
+	       "%zu "
+	       "refusals) and %zu after a crash. Also %zu refusals by a breaker, %zu trials, %zu full tables, and in "
+	       "waiting "
+	       "rooms %zu turns and %zu waits\n",
+	       reach.overridden, reach.by_calendar, reach.climbing, reach.climbing_refusals, reach.recovered,
+	       reach.breaker_refusals, reach.trials, reach.full_tables, reach.turns, reach.waits);
 	if (seed_count >= USUAL_SEEDS)
 		assert_true(reach.shares && reach.refusals && reach.exact_figures && reach.permits &&
-		            reach.permit_refusals);
+		            reach.permit_refusals && reach.overridden && reach.by_calendar && reach.climbing &&
+		            reach.climbing_refusals && reach.recovered && reach.breaker_refusals && reach.trials &&
+		            reach.full_tables && reach.turns && reach.waits);
 }
 
 static char *told_history(void)

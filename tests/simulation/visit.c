@@ -1,9 +1,12 @@
 /* A request's stay on a node, as it goes into the history. */
 #include <errno.h>
+#include <string.h>
 
 #include "penstock/protection.h"
 #include "redis/store/store.h"
 #include "simulation/node.h"
+
+#define SERIAL_DIGITS 8
 
 struct visit {
 	struct chain chain;
@@ -19,6 +22,16 @@ static struct penstock_decision decision_of(const struct penstock_answer *answer
 		                           answer->retry_after_ns };
 }
 
+/* A ticket that is renewed starts as it did. */
+static void note_place(struct call *call, const struct penstock_place *place)
+{
+	call->has_place = place;
+	if (!place || !*place->ticket)
+		return;
+	call->given = call->brought && !memcmp(place->ticket, call->place.ticket, SERIAL_DIGITS) ? call->brought : call;
+	call->place = *place;
+}
+
 static void note_answer(struct visit *visit)
 {
 	struct call *call = visit->call;
@@ -31,7 +44,8 @@ static void note_answer(struct visit *visit)
 	call->known_nodes = penstock_redis_stats(worker->node->redis).nodes;
 	call->status = answer->status;
 	call->answer = decision_of(answer);
-	if (call->is_rehearsal && is_admitted(call)) /* the store does not count it */
+	note_place(call, answer->place);
+	if ((call->is_rehearsal && is_admitted(call)) || (room_of(call) && !room_of(call)->is_local)) /* uncounted */
 		call->by_fallback = !weather_outlook(call->process->node, call->asked.ns, world.now_ns).is_calm;
 	call->named_rule = answer->rule ? (int)plan_rule_at(call->edition, answer->rule->index) : -1;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
@@ -51,6 +65,8 @@ static void end_visit(void *context)
 	} else {
 		const struct penstock_request truth = { .cost.units = (uint64_t)call->true_cost,
 			                                .look_only = !call->true_cost };
+		if (call->result)
+			penstock_report(&visit->job, &(struct penstock_report){ .result = call->result });
 		penstock_settle(&visit->job, &truth);
 	}
 	call->ended = world_instant();
@@ -68,6 +84,8 @@ static void on_done(struct penstock_job *job)
 {
 	struct visit *visit = job->context;
 	note_answer(visit);
+	if (room_of(visit->call))
+		visitor_goes_on(visit->call);
 	if (!is_admitted(visit->call) || world_chance(20))
 		end_visit(visit);
 	else
@@ -91,12 +109,12 @@ void desk_wake(void *desk)
 void visit_begin(struct worker *worker, struct call *call)
 {
 	static const char *const rule_names[RULES_MAX] = { "r0", "r1", "r2", "r3", "r4" };
-	static const char *const values[KEY_ATTRIBUTES][KEYS] = { [BY_USER] = { "ann", "bo" }, { "tea", "rice" } };
-	struct penstock_attribute attributes[2 + RULES_MAX] = {
-		{ penstock_text("user"), penstock_text(values[BY_USER][call->keys[BY_USER]]) },
-		{ penstock_text("item"), penstock_text(values[BY_ITEM][call->keys[BY_ITEM]]) },
+	struct penstock_attribute attributes[3 + RULES_MAX] = {
+		{ penstock_text("user"), penstock_text(key_value(BY_USER, call->keys[BY_USER])) },
+		{ penstock_text("item"), penstock_text(key_value(BY_ITEM, call->keys[BY_ITEM])) },
+		{ penstock_text(PENSTOCK_TICKET), penstock_text(call->place.ticket) },
 	};
-	size_t count = 2;
+	size_t count = 3;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (call->rules >> rule & 1)
 			attributes[count++] = (struct penstock_attribute){ penstock_text(rule_names[rule]),
@@ -108,7 +126,7 @@ void visit_begin(struct worker *worker, struct call *call)
 	visit->call = call;
 	visit->job = (struct penstock_job){
 		.request = { attributes, count, .cost.units = (uint64_t)call->cost, .look_only = !call->cost,
-		             .rehearse = call->is_rehearsal },
+		             .rehearse = call->is_rehearsal, .queues = room_of(call) },
 		.done = on_done,
 		.context = visit,
 	};

@@ -19,8 +19,9 @@ struct hearing hearing_of(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	const bool is_prompt = planned->is_local && !planned->is_shadow && !needs_permit(call);
-	const bool may_be_copied = !planned->is_local && call->outcomes[rule].verdict != PENSTOCK_ALLOW &&
-	                           (!call->was_pending || planned->is_shadow || needs_permit(call));
+	const bool may_be_copied =
+	        !planned->is_local && call->outcomes[rule].verdict != PENSTOCK_ALLOW &&
+	        (!call->was_pending || planned->is_shadow || needs_permit(call) || planned->has_room);
 	return (struct hearing){ call, call->asked, is_prompt ? call->asked : call->answered,
 		                 may_be_copied ? SECOND : 0 };
 }
@@ -40,9 +41,10 @@ static struct entry *add_entry(struct account *account, const struct call *call)
 static bool is_debt_paid(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
+	const int64_t unix_ns = wall_time(account->clock, call->asked.ns);
 	return planned->kind == SLIDING_WINDOW ||
 	       (planned->kind == FIXED_WINDOW && call->known_nodes && !account->clock->step_back_ns &&
-	        wall_time(account->clock, call->asked.ns) % planned->period_ns > TIMEOUT_NS + 2 * MS);
+	        unix_ns - window_start(planned, unix_ns) > TIMEOUT_NS + 2 * MS);
 }
 
 static void add_admitted(struct account *account, const struct call *call)
@@ -61,7 +63,9 @@ static void add_admitted(struct account *account, const struct call *call)
 	}
 	if (call->true_cost <= call->cost)
 		return;
-	const bool is_sure = entry->is_admission && (planned->is_local || ending.is_calm);
+	const bool is_sure =
+	        entry->is_admission &&
+	        (planned->is_local ? !may_be_full(account->rule, account->ledger, call->ended.ns) : ending.is_calm);
 	struct entry *overdraft = add_entry(account, call);
 	overdraft->is_overdraft = true;
 	overdraft->amount = overdraft->kept = call->true_cost - call->cost;
@@ -74,7 +78,7 @@ static void add_admitted(struct account *account, const struct call *call)
 static void add_refused(struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const bool is_unclear = call->status || (call->by_fallback && !planned->is_local);
+	const bool is_unclear = call->status || ((call->by_fallback || call->brought) && !planned->is_local);
 	const bool allows = is_judged(call, account->rule) && call->outcomes[account->rule].verdict == PENSTOCK_ALLOW;
 	if (!call->was_pending || (planned->is_local && planned->is_shadow) ||
 	    !(is_unclear || (allows && (planned->is_local || may_be_split(call)))))
@@ -105,16 +109,23 @@ static int compare_latest(const void *first, const void *second)
 
 void account_open(struct account *account, const struct call *sample, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
+	const struct planned_rule *planned = planned_for(sample, rule);
 	account->rule = rule;
 	account->ledger = sample->process->ledger;
 	account->planned = planned;
 	account->clock = planned->is_local ? &plan.node_clocks[sample->process->node] : &weather.redis_clock;
 	account->unit = is_bucket(planned) ? planned->period_ns : 1;
 	account->count = 0;
+	account->has_recovered = false;
+	for (const struct process *process = history.processes; process < history.processes + history.process_count;
+	     process++)
+		account->has_recovered |=
+		        planned->is_local && process->ledger == account->ledger && process->has_recovered;
 	for (const struct call *call = history.calls; call < history.calls + history.call_count; call++)
 		if (would_charge(call) && count_together(call, sample, rule))
 			(is_counted(call, rule) ? add_admitted : add_refused)(account, call);
 	qsort(account->by_earliest, account->count, sizeof(void *), compare_earliest);
 	qsort(account->by_latest, account->count, sizeof(void *), compare_latest);
+	if (climbs(planned))
+		account_climb(account, sample);
 }

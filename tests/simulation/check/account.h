@@ -16,6 +16,17 @@ struct entry {
 	bool is_overdraft;
 };
 
+#define TICK_NS (5 * MS)
+#define TICKS 5000 /* past the end of a run */
+
+/* Under a warm-up or a ramp: how high and how low a key's limit can be within one tick, in costs. */
+struct tick {
+	double most_rate, least_rate; /* for each nanosecond */
+	double most_capacity, least_capacity;
+	double most_drained; /* from the start of the run to that of the tick */
+	double most_level;   /* at its start, with the part of a token bucket's capacity that it does not have yet */
+};
+
 struct account {
 	unsigned rule, ledger;
 	const struct planned_rule *planned;
@@ -24,6 +35,8 @@ struct account {
 	struct entry entries[2 * CALLS_MAX];
 	const struct entry *by_earliest[2 * CALLS_MAX], *by_latest[2 * CALLS_MAX];
 	size_t count;
+	bool has_recovered; /* at some time */
+	struct tick ticks[TICKS];
 };
 
 /* The account that `sample` belongs to. */
@@ -47,6 +60,14 @@ int64_t account_forgotten(const struct account *account, int64_t ns);
 
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most);
 unsigned account_edition(const struct account *account, struct instant at);
+
+/* Sets the ticks. */
+void account_climb(struct account *account, const struct call *sample);
+int64_t account_most_capacity(const struct account *account, int64_t ns);
+int64_t account_climbed(const struct account *account, int64_t from_ns, int64_t until_ns);
+
+/* Whether the key may have counted more than was charged, or drained more slowly than its rate. */
+bool account_is_held_up(const struct account *account, const struct hearing *hearing);
 
 /* Whether a window's entry counts at `ns` however the clock has moved. */
 bool account_still_counts(const struct account *account, const struct entry *entry, int64_t ns);

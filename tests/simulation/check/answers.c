@@ -5,6 +5,7 @@
 #include "simulation/world/servers.h"
 
 #define GRACE_NS (2 * MS)
+#define ROOM_ERRANDS 5 /* to catch up twice, spend a ticket, take a number and pass on notes */
 #define COUNTED_WITHIN_NS (600 * MS)
 
 static bool outranks(const struct penstock_decision *first, const struct penstock_decision *second)
@@ -36,24 +37,29 @@ static void check_summary(const struct call *call)
 	}
 	promise(call->named_rule == named && call->answer.verdict == chosen->verdict &&
 	                call->answer.remaining == chosen->remaining &&
-	                call->answer.retry_after_ns == chosen->retry_after_ns &&
+	                (call->has_place || call->answer.retry_after_ns == chosen->retry_after_ns) &&
 	                call->answer.wait_ns == (is_admitted(call) ? wait_ns : 0),
 	        call, NO_RULE, "the answer is not that of rule %d", named);
 }
 
-static bool is_short_of_memory(const struct call *call)
+bool was_short_of_memory(unsigned node, int64_t from_ns, int64_t until_ns)
 {
 	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
 	     trouble++)
-		if (trouble->kind == SHORTAGE && trouble->nodes >> call->process->node & 1 &&
-		    trouble->from_ns <= call->answered.ns && call->asked.ns < trouble->until_ns)
+		if (trouble->kind == SHORTAGE && trouble->nodes >> node & 1 && trouble->from_ns <= until_ns &&
+		    from_ns < trouble->until_ns)
 			return true;
 	return false;
 }
 
+static bool is_short_of_memory(const struct call *call)
+{
+	return was_short_of_memory(call->process->node, call->asked.ns, call->answered.ns);
+}
+
 static void check_outcome(const struct call *call, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
+	const struct planned_rule *planned = planned_for(call, rule);
 	const bool has_failed = !planned->is_local && call->by_fallback;
 	if (!is_judged(call, rule)) {
 		promise(!covers(call, rule) || !is_admitted(call) || (has_failed && planned->on_failure == ALLOW), call,
@@ -61,8 +67,9 @@ static void check_outcome(const struct call *call, unsigned rule)
 		return;
 	}
 	promise(covers(call, rule), call, rule, "judged a request that it does not cover");
-	if (call->outcomes[rule].verdict != PENSTOCK_UNAVAILABLE || planned->kind == CONCURRENCY ||
-	    is_short_of_memory(call))
+	if (call->outcomes[rule].verdict != PENSTOCK_UNAVAILABLE || !has_rate(planned) || is_short_of_memory(call) ||
+	    may_be_full(rule, call->process->ledger, call->asked.ns) ||
+	    may_be_full(rule, call->process->ledger, call->answered.ns))
 		return;
 	const bool fits_part = call->known_nodes && call->cost * call->known_nodes <= tightest_quota(planned).capacity;
 	promise(has_failed && (planned->on_failure == REFUSE || (planned->on_failure == SHARE && !fits_part)), call,
@@ -81,6 +88,7 @@ static void check_delay(const struct call *call)
 			turns += 2; /* for the report that is out, and for its own */
 		}
 	}
+	turns += room_of(call) ? ROOM_ERRANDS : 0;
 	most_ns += turns * (TIMEOUT_NS + GRACE_NS);
 	promise(call->answered.ns - call->asked.ns <= most_ns, call, NO_RULE, "the answer took over %ld ms",
 	        most_ns / MS);

@@ -20,8 +20,9 @@ bool promise(bool kept, const struct call *call, unsigned rule, const char *form
 	va_start(arguments, format);
 	vprintf(format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized) */
 	va_end(arguments);
-	fputs(":\n  ", stdout);
-	call_describe(stdout, call);
+	fputs(call ? ":\n  " : ":\n  # no request\n", stdout);
+	if (call)
+		call_describe(stdout, call);
 	return false;
 }
 
@@ -37,7 +38,7 @@ bool may_be_split(const struct call *call)
 {
 	unsigned attributes = 0;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
-		if (covers(call, rule) && !plan.rules[rule].is_local && plan.rules[rule].kind != CONCURRENCY)
+		if (covers(call, rule) && !plan.rules[rule].is_local && has_rate(&plan.rules[rule]))
 			attributes |= 1U << plan.rules[rule].key;
 	if (!outlook_of(call).is_calm && weather.topology == CLUSTER)
 		return true;
@@ -64,6 +65,27 @@ struct quota tightest_quota(const struct planned_rule *rule)
 	return extreme_quota(rule, lesser);
 }
 
+int64_t window_start(const struct planned_rule *rule, int64_t unix_ns)
+{
+	if (!rule->calendar)
+		return unix_ns - unix_ns % rule->period_ns;
+	const int64_t *border = rule->borders_ns + CALENDAR_BORDERS - 1;
+	while (border > rule->borders_ns && *border > unix_ns)
+		border--;
+	return *border;
+}
+
+static void check_rate(const struct account *account, const struct call *call)
+{
+	check_limit(account, call);
+	if (account->planned->has_room) {
+		check_visit(account, call);
+		return;
+	}
+	check_share(call, account->rule);
+	check_figures(account, call);
+}
+
 static void check_rule(unsigned rule)
 {
 	static struct account account;
@@ -77,13 +99,10 @@ static void check_rule(unsigned rule)
 			if (!count_together(call, &history.calls[first], rule))
 				continue;
 			is_checked[i] = true;
-			if (plan.rules[rule].kind == CONCURRENCY) {
+			if (plan.rules[rule].kind == CONCURRENCY)
 				check_permits(call, rule);
-				continue;
-			}
-			check_limit(&account, call);
-			check_share(call, rule);
-			check_figures(&account, call);
+			else
+				check_rate(&account, call);
 		}
 	}
 }
@@ -92,7 +111,8 @@ bool check_history(void)
 {
 	is_breached = false;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
-		check_rule(rule);
+		(plan.rules[rule].kind == BREAKER ? check_breaker : check_rule)(rule);
+	check_floods();
 	for (size_t i = 0; i < history.call_count; i++)
 		check_answer(&history.calls[i]);
 	return !is_breached;

@@ -7,6 +7,8 @@
 /* How often each check had something to judge, over all histories. */
 struct reach {
 	size_t calls, admissions, refusals, exact_figures, fallbacks, shares, permits, permit_refusals;
+	size_t overridden, by_calendar, climbing, climbing_refusals, recovered;
+	size_t breaker_refusals, trials, full_tables, turns, waits;
 };
 
 extern struct reach reach;
@@ -18,17 +20,24 @@ bool check_history(void);
 
 #define NO_RULE RULES_MAX
 
-/* Returns: `kept`. */
+/* `call` may be NULL. Returns: `kept`. */
 __attribute__((format(printf, 4, 5))) bool promise(bool kept, const struct call *call, unsigned rule,
                                                    const char *format, ...);
 
 void check_answer(const struct call *call);
 void check_permits(const struct call *call, unsigned rule);
+void check_breaker(unsigned rule);
+void check_floods(void);
 void check_share(const struct call *call, unsigned rule);
 
 struct account;
 void check_limit(const struct account *account, const struct call *call);
 void check_figures(const struct account *account, const struct call *call);
+void check_climbing_refusal(const struct account *account, const struct call *call);
+void check_visit(const struct account *account, const struct call *call);
+
+/* Whether the rule's table on that ledger may have been full at the time. */
+bool may_be_full(unsigned rule, unsigned ledger, int64_t ns);
 
 static inline int64_t lesser(int64_t first, int64_t second)
 {
@@ -44,6 +53,16 @@ static inline bool covers(const struct call *call, unsigned rule)
 {
 	return call->rules >> rule & 1;
 }
+
+/* The rule as it holds for the call's key. */
+static inline const struct planned_rule *planned_for(const struct call *call, unsigned rule)
+{
+	const struct planned_rule *planned = &plan.rules[rule];
+	return is_overridden(planned) && call->keys[planned->key] ? &plan.second_keys[rule] : planned;
+}
+
+/* The start of the fixed window that holds a Unix time. */
+int64_t window_start(const struct planned_rule *rule, int64_t unix_ns);
 
 /* Whether a rule counts two calls together. */
 static inline bool count_together(const struct call *first, const struct call *second, unsigned rule)
@@ -66,6 +85,7 @@ static inline struct outlook outlook_of(const struct call *call)
 }
 
 bool needs_permit(const struct call *call);
+bool was_short_of_memory(unsigned node, int64_t from_ns, int64_t until_ns);
 
 /* Whether the call's shared rules may have been decided in several calls to Redis. */
 bool may_be_split(const struct call *call);

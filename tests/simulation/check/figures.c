@@ -88,13 +88,17 @@ static bool is_serving(unsigned node, int64_t ns)
 	return false;
 }
 
-/* A step back holds up whatever follows that clock, which a restart's downtime does too. */
-static bool is_held_up(const struct account *account, const struct hearing *hearing)
+/* A step back holds up whatever follows that clock, which a restart's downtime does too. A journal may lose a refund.
+ */
+bool account_is_held_up(const struct account *account, const struct hearing *hearing)
 {
 	const struct planned_rule *planned = account->planned;
 	const int64_t step_at_ns = account->clock->step_at_ns;
-	return step_at_ns <= hearing->until.ns && (!planned->is_local || planned->kind == FIXED_WINDOW ||
-	                                           !is_serving(hearing->call->process->node, step_at_ns));
+	if (planned->is_local && hearing->call->process->has_recovered)
+		return true;
+	return step_at_ns <= hearing->until.ns &&
+	       (!planned->is_local || planned->ramp_over_ns || planned->kind == FIXED_WINDOW ||
+	        !is_serving(hearing->call->process->node, step_at_ns));
 }
 
 void check_figures(const struct account *account, const struct call *call)
@@ -103,6 +107,8 @@ void check_figures(const struct account *account, const struct call *call)
 	const struct case_file *file =
 	        &(struct case_file){ account, hearing_of(call, account->rule), planned->quotas[call->edition],
 		                     call->cost, &call->outcomes[account->rule] };
+	if (planned->is_local && !climbs(planned) && file->given->verdict == PENSTOCK_UNAVAILABLE)
+		HOLDS(!account_least(account, &file->hearing, 0), "has no room for a key that it must have kept");
 	if (!is_judged(call, account->rule) || file->given->verdict == PENSTOCK_UNAVAILABLE ||
 	    (planned->is_local && planned->varies && account_edition(account, file->hearing.until) != call->edition))
 		return;
@@ -111,9 +117,13 @@ void check_figures(const struct account *account, const struct call *call)
 	if (!planned->is_local && call->by_fallback &&
 	    (planned->on_failure != REFUSE || file->given->verdict != PENSTOCK_ALLOW))
 		return;
+	if (climbs(planned)) {
+		check_climbing_refusal(account, call);
+		return;
+	}
 	const int64_t least = account_least(account, &file->hearing, 0);
 	check_not_too_kind(file, least);
-	if (is_held_up(account, &file->hearing))
+	if (account_is_held_up(account, &file->hearing))
 		return;
 	const int64_t most = account_most(account, &file->hearing, 0);
 	check_not_too_harsh(file, most);

@@ -9,7 +9,7 @@ static void check_window(const struct account *account, const struct call *call)
 	for (const struct entry *entry = account->entries; entry < account->entries + account->count; entry++)
 		if (entry->is_admission && entry->latest.ns <= ns && account_still_counts(account, entry, ns))
 			sum += entry->kept;
-	promise(sum <= loosest_quota(account->planned).count + account_forgotten(account, ns), call, account->rule,
+	promise(sum <= account_most_capacity(account, ns) + account_forgotten(account, ns), call, account->rule,
 	        "admitted %ld in one window", sum);
 }
 
@@ -33,7 +33,10 @@ static void check_bucket(const struct account *account, const struct call *call)
 		sum += entry->kept;
 		largest = greater(largest, entry->kept);
 		start_ns = lesser(start_ns, entry->earliest.ns + wait_of(entry, rule));
-		const int64_t at_once = planned->kind == LEAKY_BUCKET ? largest : loosest_quota(planned).capacity;
+		/* A cold key lets a cost above its capacity go ahead, and pays it off afterwards. */
+		const int64_t at_once = planned->kind == LEAKY_BUCKET ? largest
+		                                                      : account_most_capacity(account, start_ns) +
+		                                                                (planned->warmup_ns ? largest - 1 : 0);
 		const int64_t rounding =
 		        call->outcomes[rule].wait_ns || wait_of(entry, rule) ? planned->quotas->count : 0;
 		if (!promise((sum - at_once - forgotten) * account->unit <=
@@ -49,6 +52,10 @@ void check_limit(const struct account *account, const struct call *call)
 	if (!is_counted(call, account->rule))
 		return;
 	reach.admissions++;
+	reach.overridden += planned != &plan.rules[account->rule];
+	reach.by_calendar += planned->calendar != NO_CALENDAR;
+	reach.climbing += climbs(planned);
+	reach.recovered += planned->is_local && call->process->has_recovered;
 	/* Those who wait keep their times when the rate changes. */
 	const bool has_queue = planned->kind == LEAKY_BUCKET || planned->max_wait_ns;
 	if (!is_bucket(planned))
@@ -73,12 +80,11 @@ static int64_t weight_of(const struct call *call)
 /* A node's idea of Redis's clock is behind by the time that a timely answer takes. */
 static int64_t window_part(const struct call *call, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
-	const int64_t ns = call->answered.ns;
-	const int64_t start_ns =
-	        planned->kind == SLIDING_WINDOW
-	                ? ns - planned->period_ns
-	                : ns - wall_time(&weather.redis_clock, ns) % planned->period_ns + TIMEOUT_NS + 2 * MS;
+	const struct planned_rule *planned = planned_for(call, rule);
+	const int64_t ns = call->answered.ns, unix_ns = wall_time(&weather.redis_clock, ns);
+	const int64_t start_ns = planned->kind == SLIDING_WINDOW
+	                                 ? ns - planned->period_ns
+	                                 : ns - (unix_ns - window_start(planned, unix_ns)) + TIMEOUT_NS + 2 * MS;
 	int64_t sum = 0;
 	for (const struct call *other = history.calls; other < history.calls + history.call_count; other++)
 		if (is_own_earlier(other, call, rule) && other->answered.ns > start_ns)
@@ -89,7 +95,7 @@ static int64_t window_part(const struct call *call, unsigned rule)
 /* What Redis admitted fills a token bucket's part, to within one unit, and never overdraws it. */
 static int64_t bucket_part(const struct call *call, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
+	const struct planned_rule *planned = planned_for(call, rule);
 	const int64_t unit = planned->period_ns, rate = loosest_quota(planned).count;
 	const int64_t brim = planned->kind == TOKEN_BUCKET ? (tightest_quota(planned).capacity - 1) * unit : 0;
 	int64_t level = 0, at_ns = 0;
@@ -109,7 +115,7 @@ static int64_t bucket_part(const struct call *call, unsigned rule)
 
 void check_share(const struct call *call, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
+	const struct planned_rule *planned = planned_for(call, rule);
 	if (planned->is_local || planned->on_failure != SHARE || !call->by_fallback || !is_counted(call, rule) ||
 	    (call->was_pending && may_be_split(call)) ||
 	    (planned->kind == FIXED_WINDOW && weather.redis_clock.step_back_ns))

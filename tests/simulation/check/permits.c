@@ -38,7 +38,7 @@ static bool may_be_recounting(const struct call *call)
 
 void check_permits(const struct call *call, unsigned rule)
 {
-	const struct planned_rule *planned = &plan.rules[rule];
+	const struct planned_rule *planned = planned_for(call, rule);
 	const bool is_calm = planned->is_local || (outlook_of(call).is_calm && !may_be_recounting(call));
 	const bool is_refused = is_judged(call, rule) && call->outcomes[rule].verdict != PENSTOCK_ALLOW;
 	int64_t holders = 0, rivals = 0;

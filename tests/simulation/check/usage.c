@@ -9,20 +9,30 @@
 unsigned account_edition(const struct account *account, struct instant at)
 {
 	unsigned edition = 0;
-	for (const struct term *term = history.terms; term < history.terms + history.term_count; term++)
+	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
 		if (term->ledger == account->ledger && is_before(term->from, at))
 			edition = term->edition;
 	return edition;
 }
 
-/* A shared key drains at the rate of the node that last touched it, which may have had any edition. */
+static int64_t extreme_rate(const struct planned_rule *planned, bool at_most)
+{
+	const struct planned_rule *other = planned->stand_in ? planned->stand_in : planned;
+	return at_most ? greater(loosest_quota(planned).count, loosest_quota(other).count)
+	               : lesser(tightest_quota(planned).count, tightest_quota(other).count);
+}
+
+/* A shared key drains at the rate of the node that last touched it, which may have had any edition. A journal's charges
+ * drain at that of the edition which replays them. */
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most)
 {
 	const struct planned_rule *planned = account->planned;
-	if (!planned->is_local || !planned->varies)
-		return (at_most ? loosest_quota(planned) : tightest_quota(planned)).count * (until_ns - from_ns);
+	if (climbs(planned))
+		return at_most ? account_climbed(account, from_ns, until_ns) : 0;
+	if (!planned->is_local || !planned->varies || planned->stand_in || account->has_recovered)
+		return extreme_rate(planned, at_most) * (until_ns - from_ns);
 	int64_t drained = 0;
-	for (const struct term *term = history.terms + history.term_count; term-- > history.terms;) {
+	for (const struct tenure *term = history.terms + history.term_count; term-- > history.terms;) {
 		if (term->ledger != account->ledger || term->from.ns >= until_ns)
 			continue;
 		const int64_t start_ns = greater(from_ns, term->from.ns);
@@ -62,7 +72,7 @@ int64_t account_forgotten(const struct account *account, int64_t ns)
 
 static int64_t window_number(const struct account *account, int64_t ns)
 {
-	return wall_time(account->clock, ns) / account->planned->period_ns;
+	return window_start(account->planned, wall_time(account->clock, ns));
 }
 
 bool account_still_counts(const struct account *account, const struct entry *entry, int64_t ns)

@@ -16,7 +16,7 @@ struct instant {
 	uint64_t order;
 };
 
-#define NEVER_NS (INT64_C(1) << 50)
+#define NEVER_NS (INT64_C(1) << 54)
 #define NEVER ((struct instant){ NEVER_NS, UINT64_MAX })
 
 static inline bool is_before(struct instant first, struct instant second)

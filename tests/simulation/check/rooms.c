@@ -1,0 +1,127 @@
+/* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a spent
+ * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until the first trouble of a
+ * run. */
+#include "simulation/check/account.h"
+
+#define NEWS_NS (300 * MS) /* for a shared room's notes to reach the other nodes */
+#define LEAST_PATIENCE_NS (1400 * MS)
+#define MOST_PATIENCE_NS (2600 * MS)
+
+/* What is known of a ticket when some call is judged. */
+struct ticket {
+	bool is_seen, has_returned, may_be_spent, is_spent;
+	int64_t waits_until_ns, gone_after_ns;
+};
+
+static struct ticket tickets[CALLS_MAX];
+
+static struct ticket *ticket_of(const struct call *first)
+{
+	return &tickets[first - history.calls];
+}
+
+static void note_waiting(const struct call *visit, const struct call *call, int64_t news_ns)
+{
+	struct ticket *ticket = ticket_of(visit->given);
+	const int64_t due_ns = visit->answered.ns + visit->answer.retry_after_ns;
+	const int64_t until_ns = visit->asked.ns + visit->answer.retry_after_ns + LEAST_PATIENCE_NS;
+	const bool is_known = visit->answered.ns + news_ns < call->asked.ns;
+	const bool is_return = is_known && visit->given != visit;
+	ticket->waits_until_ns = is_return || !ticket->is_seen ? until_ns : lesser(ticket->waits_until_ns, until_ns);
+	ticket->gone_after_ns =
+	        greater(ticket->gone_after_ns, due_ns + visit->answer.retry_after_ns / 10 + MOST_PATIENCE_NS);
+	ticket->has_returned |= is_return;
+	ticket->is_seen = true;
+}
+
+/* Returns: the end of the calls that may have come before this one's answer. */
+static const struct call *gather_tickets(const struct call *call, unsigned rule)
+{
+	const int64_t news_ns = plan.rules[rule].is_local ? 0 : NEWS_NS;
+	const struct call *visit = history.calls;
+	for (; visit < history.calls + history.call_count && is_before(visit->asked, call->answered); visit++) {
+		*ticket_of(visit) = (struct ticket){ 0 };
+		if (visit == call || !count_together(visit, call, rule))
+			continue;
+		if (visit->status) /* it may have left a ticket that nobody holds */
+			*ticket_of(visit) = (struct ticket){ .is_seen = true, .gone_after_ns = NEVER_NS };
+		if (visit->given)
+			note_waiting(visit, call, news_ns);
+		if (visit->brought && visit->given != visit->brought)
+			ticket_of(visit->brought)->may_be_spent = true;
+		if (visit->brought && is_admitted(visit) && visit->answered.ns + news_ns < call->asked.ns)
+			ticket_of(visit->brought)->is_spent = true;
+	}
+	return visit;
+}
+
+/* Those who came early are first, in any order. NULL stands for no ticket. */
+static bool is_surely_ahead(const struct call *first, const struct call *second)
+{
+	if (!first || !second)
+		return first;
+	return !second->place.opens_in_ns && (first->place.opens_in_ns || is_before(first->answered, second->asked));
+}
+
+static int64_t count_surely_ahead(const struct call *call, unsigned rule)
+{
+	const struct call *end = gather_tickets(call, rule);
+	const struct call *own = call->brought && !ticket_of(call->brought)->is_spent ? call->brought : NULL;
+	int64_t count = 0;
+	for (const struct call *first = history.calls; first < end; first++) {
+		const struct ticket *ticket = ticket_of(first);
+		count += ticket->has_returned && !ticket->may_be_spent && ticket->waits_until_ns > call->answered.ns &&
+		         first != call->brought && is_surely_ahead(first, own);
+	}
+	return count;
+}
+
+static int64_t count_possibly_ahead(const struct call *call, unsigned rule)
+{
+	const struct call *end = gather_tickets(call, rule);
+	const struct call *own = call->brought && call->given == call->brought ? call->brought : NULL;
+	int64_t count = 0;
+	for (const struct call *first = history.calls; first < end; first++) {
+		const struct ticket *ticket = ticket_of(first);
+		count += ticket->is_seen && !ticket->is_spent && ticket->gone_after_ns > call->asked.ns &&
+		         first != own && (first->status || !is_surely_ahead(own, first));
+	}
+	return count;
+}
+
+/* A local room's visitors get more time to come back over a restart, and a crash empties its lines. */
+static bool must_keep_order(const struct account *account, const struct call *call)
+{
+	bool is_orderly = account->clock->step_at_ns > call->answered.ns;
+	if (account->planned->is_local)
+		return is_orderly && call->process == &history.processes[account->ledger] &&
+		       !was_short_of_memory(call->process->node, 0, call->answered.ns);
+	for (unsigned node = 0; node < plan.node_count; node++)
+		is_orderly &= weather_outlook(node, 0, call->answered.ns).is_calm &&
+		              plan.node_clocks[node].step_at_ns > call->answered.ns;
+	return is_orderly;
+}
+
+void check_visit(const struct account *account, const struct call *call)
+{
+	const struct planned_rule *planned = account->planned;
+	const struct hearing hearing = hearing_of(call, account->rule);
+	const int64_t capacity = planned->quotas->capacity * account->unit,
+	              opens_ns = planned->opens_ns - account->clock->start_ns;
+	if (is_admitted(call))
+		promise(call->answered.ns >= opens_ns, call, account->rule, "let somebody in before its opening");
+	if (call->status || !must_keep_order(account, call))
+		return;
+	if (is_admitted(call)) {
+		const int64_t ahead = count_surely_ahead(call, account->rule);
+		reach.turns += ahead > 0;
+		promise(account_least(account, &hearing, 0) + (ahead + 1) * account->unit <= capacity, call,
+		        account->rule, "gave away what %ld earlier visitors were waiting for", ahead);
+	} else if (call->asked.ns > opens_ns + NEWS_NS) {
+		const int64_t ahead = count_possibly_ahead(call, account->rule);
+		reach.waits++;
+		promise(account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity, call,
+		        account->rule, "kept a visitor waiting, though it had enough for the %ld ahead too", ahead);
+		promise(call->given, call, account->rule, "gave no ticket");
+	}
+}
