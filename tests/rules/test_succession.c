@@ -54,6 +54,21 @@ static void another_algorithm_or_unit_is_charged_what_was_used(void **state)
 	assert_int_equal(admit_users(0, 5001), 1);
 }
 
+static void another_algorithm_keeps_debts_and_overrides_and_charges_nothing_for_being_cold(void **state)
+{
+	(void)state;
+	given(RULE("algorithm: fixed-window, rate: 10/day"));
+	assert_int_equal(count_allowed(10, USER("a")), 10);
+	change_to(RULE("algorithm: fixed-window, rate: 2/day"));
+	change_to(RULE("algorithm: token-bucket, rate: 20/day, warmup: 1h, overrides: {slow: 5/day}"));
+	assert_int_equal(count_allowed(1, USER("cold")) + count_allowed(1, USER("slow")), 2);
+	change_to(RULE("algorithm: sliding-window, rate: 20/s, overrides: {slow: 5/day}"));
+	assert_answer(decide(USER("a")), "allow r 9");
+	assert_answer(decide(USER("cold")), "allow r 18");
+	fixture.now_ns += PENSTOCK_MINUTE;
+	assert_answer(decide(USER("slow")), "allow r 3");
+}
+
 static void a_calendar_outlives_the_rules_that_it_came_with(void **state)
 {
 	(void)state;
@@ -155,6 +170,7 @@ int main(void)
 		RULES_TEST(a_key_drains_at_the_old_rate_until_the_change),
 		RULES_TEST(a_key_whose_override_changes_does_not_drain_at_the_rules_rate),
 		RULES_TEST(another_algorithm_or_unit_is_charged_what_was_used),
+		RULES_TEST(another_algorithm_keeps_debts_and_overrides_and_charges_nothing_for_being_cold),
 		RULES_TEST(a_calendar_outlives_the_rules_that_it_came_with),
 		RULES_TEST(a_receipt_of_the_old_rules_settles_under_the_new),
 		RULES_TEST(a_change_that_does_not_fit_leaves_every_rule_as_it_was),

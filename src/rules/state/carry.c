@@ -79,16 +79,16 @@ int ps_carry_in_place(struct ledger *ledger, const struct ledger_terms *old, con
 struct crossing {
 	struct key_export export;
 	struct arena arena;
-	struct charge *looks; /* one for each key of the latest batch */
+	struct charge *charges; /* one for each key of the latest batch */
 	size_t count;
 };
 
 static void note_key(struct key_export *export, const struct saved_key *saved)
 {
 	struct crossing *crossing = (struct crossing *)export;
-	struct charge *look = ARENA_APPEND(&crossing->arena, crossing->looks, crossing->count);
-	if (look)
-		*look = (struct charge){ .key = saved->key, .limit_index = saved->limit_index };
+	struct charge *charge = ARENA_APPEND(&crossing->arena, crossing->charges, crossing->count);
+	if (charge)
+		*charge = (struct charge){ .key = saved->key, .limit_index = saved->limit_index };
 }
 
 uint64_t ps_carry_amount(uint64_t amount, unsigned old_decimals, unsigned decimals)
@@ -96,13 +96,6 @@ uint64_t ps_carry_amount(uint64_t amount, unsigned old_decimals, unsigned decima
 	const uint128 unit = ps_power_of_ten(old_decimals);
 	return (uint64_t)wide_least(((uint128)amount * ps_power_of_ten(decimals) + unit - 1) / unit,
 	                            PENSTOCK_COUNT_MAX);
-}
-
-static uint64_t amount_used(struct charge *look, const struct ledger_terms *old, unsigned decimals, struct moment now)
-{
-	ps_ledger_decide(look, 1, now, false);
-	const uint64_t used = excess(limit_capacity(&old->limits[look->limit_index]), look->decision.remaining);
-	return ps_carry_amount(used, old->decimals, decimals);
 }
 
 int ps_carry_across(struct ledger *from, const struct ledger_terms *old, struct ledger *to,
@@ -113,19 +106,24 @@ int ps_carry_across(struct ledger *from, const struct ledger_terms *old, struct 
 		return -ENOMEM;
 	crossing->export.take = note_key;
 	ps_ledger_expect(to, ps_ledger_usage(from).keys);
-	int status = 0;
+	struct arena arena = { 0 };
+	const uint32_t *successors = find_successors(old, terms, &arena);
+	int status = successors ? 0 : -ENOMEM;
 	for (bool more = true; more && !status;) {
 		arena_clear(&crossing->arena);
-		crossing->looks = NULL;
+		crossing->charges = NULL;
 		crossing->count = 0;
 		more = ps_ledger_export(from, &crossing->export, now);
 		status = crossing->arena.exhausted ? -ENOMEM : 0;
-		for (struct charge *look = crossing->looks; !status && crossing->count; crossing->count--, look++) {
-			look->ledger = from;
-			status = ps_ledger_settle(&(struct charge){ .ledger = to, .key = look->key },
-			                          amount_used(look, old, terms->decimals, now), now);
+		for (struct charge *charge = crossing->charges; !status && crossing->count;
+		     crossing->count--, charge++) {
+			const uint64_t used = ps_ledger_used(from, charge->key, now);
+			charge->ledger = to;
+			charge->limit_index = successors[charge->limit_index];
+			status = ps_ledger_settle(charge, ps_carry_amount(used, old->decimals, terms->decimals), now);
 		}
 	}
+	ps_arena_free(&arena);
 	ps_arena_free(&crossing->arena);
 	free(crossing);
 	return status;
