@@ -53,6 +53,49 @@ FAULTS = [
      "+ client->settings->timeout_ms;", "+ 2 * client->settings->timeout_ms;"),
     ("a node keeps its own key secret", "redis/store/fleet.c",
      "memcpy(fleet->record, record, FLEET_RECORD_BYTES);", ""),
+    ("a file's override is not applied", "rules/plan.c",
+     "demand->limit_index = table->limits[term];", "demand->limit_index = 0;"),
+    ("an override by a key's hash is not applied", "rules/state/override.c",
+     "index != MAP_NONE || !rule->pin_secret", "true"),
+    ("an overridden key keeps its old rate until its next request", "rules/state/succession.c",
+     "\t\tmove_pinned_keys(engine, rule, now);\n", ""),
+    ("a calendar ignores its time zone", "rules/zone.c", "end_s = MAX(end_s, unix_s + 1);",
+     "end_s = next_first_day(calendar->unit, unix_s / DAY_SECONDS) * DAY_SECONDS;"),
+    ("a week starts on Sunday", "rules/zone.c", "(day + DAYS_FROM_MONDAY_TO_1970) % 7",
+     "(day + DAYS_FROM_MONDAY_TO_1970 + 1) % 7"),
+    ("a ramp in Redis runs ahead of its line", "redis/lua/pace.lua",
+     "step_at(progress, limit.over)", "step_at(progress, divide(limit.over, 2))"),
+    ("a key in Redis is warm from the start", "redis/lua/pace.lua",
+     "step_at(warmth, limit.warmup)", "step_at(limit.warmup, limit.warmup)"),
+    ("a ramp starts a second late", "rules/limits.c", "&ramp->start_unix_ns, error) &&",
+     "&ramp->start_unix_ns, error) && (ramp->start_unix_ns += PENSTOCK_SECOND) &&"),
+    ("a key never cools", "core/climbing_bucket.c", "until_ns - turn_ns, true);", "until_ns - turn_ns, false);",
+     "return later(later(at_ns + drains_in_ns, cold_at_ns),", "return later(cold_at_ns + PENSTOCK_HOUR,"),
+    ("refused requests do not warm a key", "core/climbing_bucket.c",
+     "if (limit->warmup_ns)\n\t\tnote_demand",
+     "if (limit->warmup_ns && decision.verdict == PENSTOCK_ALLOW)\n\t\tnote_demand"),
+    ("a trial that another rule refuses is spent", "core/guard/breaker.c",
+     "result == PENSTOCK_NO_RESULT ? TRIAL_FREE : TRIAL_PASSED", "TRIAL_PASSED"),
+    ("a breaker counts the result of an earlier state", "core/guard/breaker.c",
+     "else if (pass->era == breaker->era && result != PENSTOCK_NO_RESULT)",
+     "else if (breaker->state == PENSTOCK_CLOSED && result != PENSTOCK_NO_RESULT)"),
+    ("a full table forgets a live key", "core/hold.c",
+     "&context.expiry) || ledger->evict;", "&context.expiry) || true;", "if (ledger->evict) {", "if (true) {"),
+    ("one rule's flood can take all the memory", "rules/memory.c",
+     "rules->keyed_count ? spare / 2 / rules->keyed_count : 0", "0"),
+    ("the journal lacks overdrafts", "rules/state/journal.c", "if (more < 0 && (", "if (more > 0 || ("),
+    ("a crash forgets the last epoch", "rules/state/recovery.c",
+     ">= state->saved_at.monotonic_ns", "> state->saved_at.monotonic_ns + 1"),
+    ("a spent ticket works again", "rules/room/room.c",
+     "&&\n\t\t        !is_spent(room, visitor.serial);", ";", "if (is_spent(room, note.serial))", "if (false)"),
+    ("a room's notes do not reach the other nodes", "redis/lua/room.lua",
+     "elseif secret == offered and notes_at", "elseif false and notes_at"),
+    ("a visitor need not leave enough for those ahead", "rules/room/visit.c",
+     "->headroom) = headroom;", "->headroom) = visit->reserve;"),
+    ("an abandoned place is kept for 20 s more", "rules/room/visit.c",
+     "turn_patience(return_ns), is_new);", "turn_patience(return_ns) + 20 * PENSTOCK_SECOND, is_new);"),
+    ("a room opens a second early", "rules/room/visit.c",
+     "->opens_ns - visit->visitor.now_ns, 0)", "->opens_ns - visit->visitor.now_ns - PENSTOCK_SECOND, 0)"),
 ]
 
 
@@ -65,14 +108,19 @@ def simulate(copy):
     return breach and f"seed {breach[2]}: {breach[1]}"
 
 
+def plant(text, texts):
+    """Returns: the text with the fault in it, or None if the fault's place is not there just once."""
+    for there, planted in zip(texts[::2], texts[1::2]):
+        if text.count(there) != 1:
+            return None
+        text = text.replace(there, planted)
+    return text
+
+
 def is_caught(copy, name, file, *texts):
     path = copy / "src" / file
-    sound = faulty = path.read_text()
-    for there, planted in zip(texts[::2], texts[1::2]):
-        if faulty.count(there) != 1:
-            sys.exit(f"{name}: src/{file} should have this once: {there}")
-        faulty = faulty.replace(there, planted)
-    path.write_text(faulty)
+    sound = path.read_text()
+    path.write_text(plant(sound, texts))
     breach = simulate(copy)
     path.write_text(sound)
     print(f"{'caught' if breach else 'MISSED'}  {name}" + (f" ({breach})" if breach else ""), flush=True)
@@ -81,6 +129,10 @@ def is_caught(copy, name, file, *texts):
 
 def main():
     chosen = [fault for fault in FAULTS if any(part in fault[0] for part in sys.argv[1:] or [""])]
+    stale = [f"src/{file} no longer has the place for: {name}" for name, file, *texts in chosen
+             if not plant((PROJECT / "src" / file).read_text(), texts)]
+    if stale:
+        return "\n".join(stale)
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "penstock"
         shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns("build", ".git"))

@@ -1,6 +1,6 @@
 /* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a spent
- * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until the first trouble of a
- * run. */
+ * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until trouble first reaches
+ * the room. */
 #include "simulation/check/account.h"
 
 #define NEWS_NS (300 * MS) /* for a shared room's notes to reach the other nodes */
@@ -117,7 +117,8 @@ void check_visit(const struct account *account, const struct call *call)
 		reach.turns += ahead > 0;
 		promise(account_least(account, &hearing, 0) + (ahead + 1) * account->unit <= capacity, call,
 		        account->rule, "gave away what %ld earlier visitors were waiting for", ahead);
-	} else if (call->asked.ns > opens_ns + NEWS_NS) {
+	} else if (call->asked.ns > opens_ns + NEWS_NS &&
+	           !may_be_full(account->rule, account->ledger, call->asked.ns)) {
 		const int64_t ahead = count_possibly_ahead(call, account->rule);
 		reach.waits++;
 		promise(account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity, call,
