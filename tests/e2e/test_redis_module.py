@@ -1,4 +1,5 @@
 """The server module beside the script: whichever decides, and whenever that changes, there is one count."""
+import contextlib
 import re
 import time
 
@@ -29,6 +30,11 @@ def contents(server):
     return {key: (server("GET", key), server("PEXPIRETIME", key)) for key in server.limit_keys()}
 
 
+def unloads(server):
+    with contextlib.suppress(ResponseError):
+        return server("MODULE", "UNLOAD", "penstock")
+
+
 def test_unloading_and_loading_under_load_lose_and_refuse_nothing(start_redis, fleet):
     server = start_redis("enable-module-command yes")
     gateways = fleet(section(server.url) + rules(*EACH_ALGORITHM))
@@ -36,16 +42,18 @@ def test_unloading_and_loading_under_load_lose_and_refuse_nothing(start_redis, f
     with Load(gateways, lambda n: f"/all?key={n // 120}-{n % 8}") as load:
         load.run_for(170)
         assert all(BY_MODULE in gateway.log() for gateway in gateways) and server.calls(COMMAND) > 20
-        server("MODULE", "UNLOAD", "penstock")
-        load.run_for(120)
-        server("MODULE", "LOAD", str(MODULE))
         load.pause = 0.03
+        assert not unloads(server)  # which would crash Redis 8, while connections hold on to the command
+        wait_for(lambda: unloads(server), "the nodes to move to the script")
+        assert "cmd=penstock" not in server("CLIENT", "LIST").decode() and "be unloaded" in gateways[0].log()
+        load.run_for(60)
+        server("MODULE", "LOAD", str(MODULE))
         wait_for(lambda: server.calls(COMMAND) > 100, "the module's return")
     assert set(load.all_statuses()) == {200, 429}
     assert set(admitted_in_all(load, gateways[0]).values()) == {LIMIT}
 
 
-def test_a_node_says_what_decides(start_redis, node):
+def test_a_node_that_finds_it_gone_uses_the_script_and_says_so(start_redis, node):
     server = start_redis("enable-module-command yes")
     running = node(node_rule(), redis={"url": server.url, "timeout": "10s"})
 
@@ -55,12 +63,13 @@ def test_a_node_says_what_decides(start_redis, node):
                 *(metrics[f'penstock_redis_decides_with{{code="{code}"}}'] for code in ("module", "script")))
 
     assert shown() == ("module", 1, 0)
-    server("MODULE", "UNLOAD", "penstock")
+    wait_for(lambda: unloads(server), "the unloading")
+    assert running.statuses(3, "/limit") == [200, 200, 429]
     server("CLIENT", "KILL", "TYPE", "normal")  # or it would take until the next inspection
     server("CONFIG", "RESETSTAT")
     wait_for(lambda: BY_SCRIPT in running.log(), "the news")
     assert shown() == ("script", 0, 1)
-    assert running.statuses(3, "/limit") == [200, 200, 429]
+    assert running.request("/limit?user=new").status == 200
     assert "errorstat_ERR" not in server.info("errorstats")
 
 
@@ -117,26 +126,16 @@ def test_a_user_needs_the_right_to_it_and_to_its_keys(start_redis, fleet):
 
 def test_it_is_not_unloaded_while_a_user_names_it_which_would_crash_the_server(start_redis):
     server = start_redis("enable-module-command yes", f"user shop on nopass +get +{COMMAND}")
-    with pytest.raises(ResponseError):
-        server("MODULE", "UNLOAD", "penstock")
-    assert "ACL user" in (server.folder / "redis.log").read_text()
+    assert not unloads(server) and "ACL user" in (server.folder / "redis.log").read_text()
     server("ACL", "SETUSER", "shop", "nocommands", "+get")
-    server("MODULE", "UNLOAD", "penstock")
-    assert server("ACL", "LIST") and not server("MODULE", "LIST")
+    assert unloads(server) and server("ACL", "LIST")
 
 
 def test_a_module_of_another_version_is_left_alone(start_redis, fleet):
-    other = PENSTOCK.parent / "tests/redis/module_of_another_version.so"
-    server = start_redis("enable-module-command yes")
-    sections = section(server.url) + rules(rule("user", RATE))
-    earlier, = fleet(sections, count=1)
-    assert earlier.statuses(4, "/user") == [200] * 4
-    server.client.pipeline(False).module_unload("penstock").module_load(str(other)).execute()
-    assert earlier.statuses(4, "/user") == [200] * 4 and "version" in earlier.log().split(BY_MODULE)[1]
-    server("CONFIG", "RESETSTAT")
-    later, = fleet(sections, count=1)
-    assert later.statuses(5, "/user") == [200] * 4 + [429] and server.calls(COMMAND) == 0
-    assert "its version is 999" in later.log()
+    server = start_redis(module=PENSTOCK.parent / "tests/redis/module_of_another_version.so")
+    gateway, = fleet(section(server.url) + rules(rule("user", "2/day")), count=1)
+    assert gateway.statuses(3, "/user") == [200, 200, 429] and server.calls(COMMAND) == 0
+    assert "its version is 999" in gateway.log()
 
 
 def test_a_full_server_fails_the_call_and_writes_nothing(start_redis, fleet):

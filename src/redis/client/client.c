@@ -33,12 +33,6 @@ static void on_flush(uv_idle_t *flusher)
 	ps_client_flush(flusher->data);
 }
 
-static void ignore_answer(struct expectation *expectation, const redisReply *reply)
-{
-	(void)expectation;
-	(void)reply;
-}
-
 static void on_answer(struct expectation *answer, const redisReply *reply);
 
 static void write_command(struct bytes *command, const struct redis_call *call)
@@ -58,7 +52,7 @@ static void write_command(struct bytes *command, const struct redis_call *call)
 static void send_on(struct lane *lane, struct redis_call *call)
 {
 	if (call->redirected) {
-		call->asking = (struct expectation){ .answered = ignore_answer };
+		call->asking = (struct expectation){ .answered = ps_link_ignore_answer };
 		struct bytes *asking = ps_link_command(lane->link, &call->asking);
 		ps_resp_array(asking, 1);
 		ps_resp_text(asking, "ASKING");

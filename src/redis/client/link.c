@@ -32,7 +32,7 @@ struct link {
 	struct chain_list expected;
 	struct chain_list unconfirmed; /* answered; the first `confirming` of them are covered by a WAIT that is out */
 	size_t confirming;
-	struct expectation login, hello, database, inspection, modules, trial, wait;
+	struct expectation login, hello, database, inspection, modules, trial, after_trial, wait;
 	enum redis_mode mode;
 	bool has_module, told_of_module;
 	bool connected, ready, inspecting, broken, closed;
@@ -65,6 +65,14 @@ __attribute__((format(printf, 3, 4))) static void report(struct link *link, enum
 		answer_all_lost(link);
 }
 
+static void say_hello(struct link *link, struct expectation *expectation)
+{
+	struct bytes *command = ps_link_command(link, expectation);
+	ps_resp_array(command, 2);
+	ps_resp_text(command, "HELLO");
+	ps_resp_number(command, 2);
+}
+
 /* ---- The module ---- */
 
 static void pass_over_module(struct link *link, const char *why)
@@ -83,7 +91,7 @@ static void on_trial(struct expectation *expectation, const redisReply *reply)
 		pass_over_module(link, reply->str);
 }
 
-/* A call with no keys and no steps. */
+/* A call with no keys and no steps. The module is not unloaded while its command is any connection's last. */
 static void try_module(struct link *link)
 {
 	struct bytes *command = ps_link_command(link, &link->trial);
@@ -91,6 +99,7 @@ static void try_module(struct link *link)
 	ps_resp_text(command, MODULE_COMMAND);
 	ps_resp_number(command, MODULE_VERSION);
 	ps_resp_string(command, "", 1);
+	say_hello(link, &link->after_trial);
 	ps_link_flush(link);
 }
 
@@ -170,14 +179,6 @@ static void on_hello(struct expectation *expectation, const redisReply *reply)
 		else if (link->options.purpose == LINK_PRIMARY)
 			look_for_module(link, reply);
 	}
-}
-
-static void say_hello(struct link *link, struct expectation *expectation)
-{
-	struct bytes *command = ps_link_command(link, expectation);
-	ps_resp_array(command, 2);
-	ps_resp_text(command, "HELLO");
-	ps_resp_number(command, 2);
 }
 
 static void on_inspection(struct expectation *expectation, const redisReply *reply)
@@ -422,6 +423,7 @@ struct link *ps_link_open(const struct link_options *options)
 	link->inspection.answered = on_inspection;
 	link->modules.answered = on_modules;
 	link->trial.answered = on_trial;
+	link->after_trial.answered = ps_link_ignore_answer;
 	link->wait.answered = on_wait;
 	uv_timer_init(options->loop, &link->starter);
 	link->starter.data = link;
@@ -453,6 +455,12 @@ void ps_link_disown(struct link *link)
 {
 	ps_link_flush(link);
 	link->options.events = NULL;
+}
+
+void ps_link_ignore_answer(struct expectation *expectation, const redisReply *reply)
+{
+	(void)expectation;
+	(void)reply;
 }
 
 struct bytes *ps_link_command(struct link *link, struct expectation *expectation)

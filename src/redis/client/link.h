@@ -45,6 +45,9 @@ struct expectation {
 	redisReply *held;
 };
 
+/* For `answered`. */
+void ps_link_ignore_answer(struct expectation *expectation, const redisReply *reply);
+
 struct link_options {
 	uv_loop_t *loop;
 	const struct redis_settings *settings;

@@ -53,11 +53,14 @@ struct api {
 	API_FUNCTIONS(API_POINTER)
 };
 
+/* Filled in as the module is loaded. */
+extern struct api api;
+
 /* A context begins with this function, which looks the others up. */
 typedef int api_lookup(const char *name, void *pointer);
 
 /* The server calls these, and either may refuse. */
-api_command RedisModule_OnLoad;
-int RedisModule_OnUnload(struct api_context *context);
+__attribute__((visibility("default"))) api_command RedisModule_OnLoad;
+__attribute__((visibility("default"))) int RedisModule_OnUnload(struct api_context *context);
 
 #endif

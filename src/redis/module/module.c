@@ -1,190 +1,36 @@
-/* The module's one command: it opens the keys, runs the program, and writes what changed. It keeps nothing between
- * calls and has no data type of its own, so it can be unloaded from a server in use. */
+/* The module's place in a server: loading, its one command, and unloading. It has no data type and holds no keys. */
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
-#include "redis/client/bytes.h"
-#include "redis/module/api.h"
+#include "penstock/limit.h"
+#include "redis/module/call.h"
 #include "redis/module/command.h"
-#include "redis/module/program.h"
-#include "redis/module/value.h"
-#include "redis/store/keys.h"
 
-#define FIRST_KEY 2
+#define QUIET_NS PENSTOCK_SECOND
+#define STANDING_DOWN_NS (30 * PENSTOCK_SECOND)
 
-static struct api api;
+struct api api;
 
-struct opened {
-	struct api_key *handle;
-	struct penstock_text found; /* `bytes` is NULL for a key of another type */
-	unsigned char *value;       /* to write, or NULL */
-	size_t length;
-	long long expiry_ms;
-};
+static bool is_in_use;        /* a call has had keys since it last stood down */
+static int64_t stood_down_ns; /* or 0 */
 
-struct call {
-	struct api_context *context;
-	struct api_string **names;
-	size_t key_count;
-	struct opened opened[PROGRAM_KEYS_MAX];
-	struct program_key keys[PROGRAM_KEYS_MAX];
-	struct program program;
-};
-
-/* ---- Arguments ---- */
-
-/* A key that is opened twice would have its value freed under the other handle. */
-static const char *check_names(const struct call *call)
+static bool stood_down_within(int64_t span_ns)
 {
-	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
-	const size_t places = sizeof seen / sizeof *seen;
-	for (size_t i = 0; i < call->key_count; i++) {
-		struct penstock_text name;
-		name.bytes = api.StringPtrLen(call->names[i], &name.length);
-		if (name.length < 2 || name.length > KEY_NAME_SIZE)
-			return "a key's name is too short or too long";
-		/* Names end in a hash. */
-		size_t place = (unsigned char)(name.bytes[name.length - 2] * 37 + name.bytes[name.length - 1]) % places;
-		for (; seen[place].bytes; place = (place + 1) % places)
-			if (seen[place].length == name.length &&
-			    memcmp(seen[place].bytes, name.bytes, name.length) == 0)
-				return "a key is named twice";
-		seen[place] = name;
-	}
-	return NULL;
-}
-
-/* Returns: NULL, or what is wrong with them. */
-static const char *read_arguments(struct call *call, struct api_string **arguments, int count)
-{
-	long long version;
-	if (count <= FIRST_KEY)
-		return "it takes a version, the keys and a program";
-	if (api.StringToLongLong(arguments[1], &version) != API_OK || version != MODULE_VERSION)
-		return "the call is for another version of the module";
-	call->names = arguments + FIRST_KEY;
-	call->key_count = (size_t)count - FIRST_KEY - 1;
-	size_t length;
-	const char *bytes = api.StringPtrLen(arguments[count - 1], &length);
-	const char *problem = ps_program_read(&call->program, bytes, length, call->key_count);
-	return problem ? problem : check_names(call);
-}
-
-/* ---- Keys ---- */
-
-/* As for the script's MGET, a key of another type has no value. In a loop of their own, the values' cache misses
- * overlap. */
-static void open_keys(struct call *call)
-{
-	_Static_assert(_Alignof(union state) <= sizeof(void *), "the server's pool aligns no further");
-	for (size_t i = 0; i < call->key_count; i++)
-		call->opened[i] =
-		        (struct opened){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
-	for (size_t i = 0; i < call->key_count; i++) {
-		struct opened *key = &call->opened[i];
-		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
-		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
-		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
-	}
-}
-
-/* Given as a number, the expiry would take the server two allocations more. */
-static bool replicate_key(struct api_context *context, struct api_string *name, const struct opened *key,
-                          struct api_string *option)
-{
-	char digits[DIGITS_MAX];
-	const char *expiry = digits_before(digits + DIGITS_MAX, (uint64_t)key->expiry_ms);
-	return api.Replicate(context, "SET", "sbsb", name, key->value, key->length, option, expiry,
-	                     (size_t)(digits + DIGITS_MAX - expiry)) == API_OK;
-}
-
-/* Replicas and the append-only file get the script's very writes, which the server wraps in MULTI and EXEC.
- * Returns: false, at the first write or never, if SET has been renamed. */
-static bool replicate(struct call *call, int64_t now_ns)
-{
-	struct api_string *option = api.CreateString(call->context, "PXAT", 4);
-	bool replicated = true;
-	for (size_t i = 0; i < call->key_count && replicated; i++) {
-		struct opened *key = &call->opened[i];
-		const struct stored *stored = &call->keys[i].stored;
-		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
-			continue;
-		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
-		key->length = ps_value_write(stored, key->value);
-		key->expiry_ms = ps_value_expiry_ms(stored, now_ns);
-		replicated = replicate_key(call->context, call->names[i], key, option);
-	}
-	api.FreeString(call->context, option);
-	return replicated;
-}
-
-static void reply(const struct call *call, int64_t now_ns, size_t admitted)
-{
-	api.ReplyWithArray(call->context, (long)call->key_count + 2);
-	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
-		if (key->found.length)
-			api.ReplyWithStringBuffer(call->context, key->found.bytes, key->found.length);
-		else
-			api.ReplyWithNull(call->context);
-	}
-	api.ReplyWithLongLong(call->context, now_ns / NS_PER_US);
-	api.ReplyWithLongLong(call->context, (long long)admitted);
-}
-
-/* A longer value is made anew, because the server doubles the memory of a string that grows. */
-static void store(const struct opened *key)
-{
-	size_t length = key->found.length;
-	if (key->length > length)
-		api.DeleteKey(key->handle);
-	if (key->length != length)
-		api.StringTruncate(key->handle, key->length);
-	memcpy(api.StringDMA(key->handle, &length, API_WRITE), key->value, key->length);
-	api.SetAbsExpire(key->handle, key->expiry_ms);
-}
-
-/* ---- The command ---- */
-
-/* To the microsecond, as TIME gives it to the script. */
-static int64_t server_time_ns(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec / NS_PER_US * NS_PER_US;
-}
-
-/* The clock is read after the keys, so that none has expired at a later time than the one that it is judged at. */
-static const char *decide(struct call *call)
-{
-	open_keys(call);
-	const int64_t now_ns = server_time_ns();
-	const size_t admitted = ps_program_run(&call->program, call->keys, now_ns);
-	const bool replicated = replicate(call, now_ns);
-	if (replicated)
-		reply(call, now_ns, admitted);
-	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
-		if (replicated && key->value)
-			store(key);
-		api.CloseKey(key->handle);
-	}
-	return replicated ? NULL : "the server has no SET command to replicate with";
+	return stood_down_ns && (uint64_t)(ps_module_time_ns() - stood_down_ns) < (uint64_t)span_ns;
 }
 
 static int on_command(struct api_context *context, struct api_string **arguments, int count)
 {
-	struct call call; /* large, and written only as far as it is used */
-	call.context = context;
-	const char *problem = read_arguments(&call, arguments, count);
-	if (problem || (problem = decide(&call))) {
+	const char *problem = stood_down_within(STANDING_DOWN_NS) ? "the module is about to be unloaded"
+	                                                          : ps_module_call(context, arguments, count);
+	if (problem) {
 		char message[128];
 		snprintf(message, sizeof message, MODULE_ERROR "%s", problem);
 		api.ReplyWithError(context, message);
 	}
+	is_in_use |= !problem && count > CALL_FIRST_KEY + 1;
 	return API_OK;
 }
-
-/* ---- Loading ---- */
 
 int RedisModule_OnLoad(struct api_context *context, struct api_string **arguments, int count)
 {
@@ -196,22 +42,37 @@ int RedisModule_OnLoad(struct api_context *context, struct api_string **argument
 	API_FUNCTIONS(LOOK_UP)
 	if (failed || api.IsModuleNameBusy(MODULE_NAME))
 		return API_FAILED;
+	stood_down_ns = 0;
 	api.SetModuleAttribs(context, MODULE_NAME, MODULE_VERSION, API_VERSION);
-	return api.CreateCommand(context, MODULE_COMMAND, on_command, "write deny-oom", FIRST_KEY, -2, 1);
+	return api.CreateCommand(context, MODULE_COMMAND, on_command, "write deny-oom", CALL_FIRST_KEY, -2, 1);
 }
 
-/* Redis 7.0 to 8.8 and Valkey 8.0 crash on an ACL rule whose command has gone. */
+static bool list_shows(struct api_context *context, const char *command, const char *text)
+{
+	struct api_reply *list = api.Call(context, command, "c", "LIST");
+	if (!list)
+		return false;
+	size_t length;
+	const char *bytes = api.CallReplyProto(list, &length);
+	const bool shows = memmem(bytes, length, text, strlen(text));
+	api.FreeCallReply(list);
+	return shows;
+}
+
+/* Servers go on using a command that has been unloaded, and crash, if an ACL rule names it, if it was a connection's
+ * last, or if they have read ahead to it. So the module first refuses calls, which sends the nodes to the script. */
 int RedisModule_OnUnload(struct api_context *context)
 {
-	struct api_reply *users = api.Call(context, "ACL", "c", "LIST");
-	if (!users)
-		return API_OK;
-	size_t length;
-	const char *rules = api.CallReplyProto(users, &length);
-	const bool is_named = memmem(rules, length, MODULE_COMMAND, strlen(MODULE_COMMAND));
-	api.FreeCallReply(users);
-	if (is_named)
+	if (list_shows(context, "ACL", MODULE_COMMAND)) {
 		api.Log(context, "warning",
 		        "Not unloading: first take " MODULE_COMMAND " out of every ACL user's rules");
-	return is_named ? API_FAILED : API_OK;
+		return API_FAILED;
+	}
+	if (!is_in_use && !stood_down_within(QUIET_NS) && !list_shows(context, "CLIENT", "cmd=" MODULE_COMMAND))
+		return API_OK;
+	if (!stood_down_within(STANDING_DOWN_NS))
+		stood_down_ns = ps_module_time_ns();
+	is_in_use = false;
+	api.Log(context, "warning", "Not unloading yet: nodes are moving to the script. Try again in 5 to 30 seconds");
+	return API_FAILED;
 }
