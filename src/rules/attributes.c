@@ -76,6 +76,8 @@ static const char *name_problem(struct penstock_text name)
 	if (text_has(name, ',') || text_has(name, ';') || text_trim(name).length != name.length)
 		return "an attribute's name cannot hold a comma, a semicolon or outer spaces; "
 		       "write several as [first, second]";
+	if (memmem(name.bytes, name.length, "\xef\xbc", 2) || memmem(name.bytes, name.length, "\xef\xbd", 2))
+		return "an attribute's name cannot hold full-width letters or signs; type it in ASCII";
 	return NULL;
 }
 

@@ -77,6 +77,11 @@ static const char *advice_for(const struct reader *reader)
 		return "; save the file as UTF-8";
 	if (memmem(reader->source.bytes, reader->source.length, "\xc2\xa0", 2))
 		return "; the file has a no-break space (U+00A0), which YAML does not take for a space";
+	if (text_starts(text_trim(reader->source), "```"))
+		return "; remove the Markdown fence around the text";
+	if (text_starts(text_trim(reader->source), "//") ||
+	    memmem(reader->source.bytes, reader->source.length, " // ", 4))
+		return "; a comment starts with #, not //";
 	if (strstr(parser->problem, "cannot start any token") || strstr(parser->problem, "tab character"))
 		return "; indent with spaces, not tabs, and quote text that starts with @, % or `";
 	if (parser->context && (strstr(parser->context, "flow") || strstr(parser->context, "alias")))

@@ -59,6 +59,10 @@ TEST(files_are_read_as_people_save_them)
 	assert_holds(error.message, "quote text");
 	assert_null(parse("a:\xc2\xa0x\nb: y\n"));
 	assert_holds(error.message, "no-break space");
+	assert_null(parse("```yaml\na: 1\n```"));
+	assert_holds(error.message, "Markdown fence");
+	assert_null(parse("// limits\n{\"a\": 1}"));
+	assert_holds(error.message, "not //");
 	assert_null(parse("a: 1\n---\nb: 2"));
 	assert_holds(error.message, "a second YAML document");
 }

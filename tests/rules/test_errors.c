@@ -23,6 +23,7 @@ TEST(a_misspelt_http_attribute_is_an_error_where_only_the_gateway_asks)
 	assert_holds(error_for("gateway: {}\n" MISSPELT("paht")),
 	             "2:63: the gateway has no attribute `paht`; did you mean `path`?");
 	assert_holds(error_for("gateway: {}\n" MISSPELT("headers.x")), "did you mean `header.x`?");
+	assert_holds(error_for(MISSPELT("\uff49\uff50")), "full-width letters");
 	given(MISSPELT("patch"));
 	assert_answer(ASK("patch", "/a"), "never r 0");
 }
