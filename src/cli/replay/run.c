@@ -208,9 +208,10 @@ static bool read_and_decide(struct replay *replay)
 	return replay->summary.all.requests || traffic_fail(traffic, EXIT_BAD_INPUT, "no request in it can be decided");
 }
 
-static void print_findings(FILE *out, const struct replay *replay)
+static void print_findings(FILE *out, const struct replay *replay, bool masks)
 {
-	summary_print(out, &replay->summary, replay->traffic.damage.count, replay->engine, replay->options->top_keys);
+	summary_print(out, &replay->summary, replay->traffic.damage.count, replay->engine, replay->options->top_keys,
+	              masks);
 	if (replay->comparison)
 		comparison_print(out, replay->comparison);
 }
@@ -221,7 +222,7 @@ static int write_html(const struct replay *replay)
 	size_t length;
 	FILE *text = open_memstream(&findings, &length);
 	if (text)
-		print_findings(text, replay);
+		print_findings(text, replay, true);
 	int status = EXIT_FAILED;
 	if (text && fclose(text) == 0)
 		status = html_report_write(&replay->html, findings, replay->comparison, replay->options->html_path);
@@ -250,7 +251,7 @@ static int report(struct replay *replay, bool finished)
 		complain("%s: note: times with no offset, as on line %" PRIu64 ", were read as UTC", traffic->name,
 		         traffic->first_zoneless_line);
 	if (!replay->options->decisions)
-		print_findings(stdout, replay);
+		print_findings(stdout, replay, false);
 	return replay->options->html_path ? write_html(replay) : EXIT_OK;
 }
 

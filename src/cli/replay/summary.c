@@ -7,6 +7,7 @@
 
 #include "cli/replay/shown.h"
 #include "rules/rule.h"
+#include "server/admin/mask.h"
 
 #define SHADOW_MARK " (shadow)"
 
@@ -146,7 +147,8 @@ static void print_rules(FILE *out, const struct summary *summary)
 		fputs("A shadow rule's row shows what it would have done. It refused and delayed nothing.\n", out);
 }
 
-static void print_keys(FILE *out, struct penstock_engine *engine, const struct penstock_rule *rule, size_t most)
+static void print_keys(FILE *out, struct penstock_engine *engine, const struct penstock_rule *rule, size_t most,
+                       bool masks)
 {
 	struct penstock_hot_key keys[SUMMARY_KEYS_MAX];
 	const size_t count = penstock_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED, keys, most);
@@ -154,8 +156,10 @@ static void print_keys(FILE *out, struct penstock_engine *engine, const struct p
 		fprintf(out, rule->shadow ? "\nKeys that %s would refuse most:\n" : "\nKeys that %s refused most:\n",
 		        rule->name);
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
+		const struct penstock_text text = { key->text, key->length };
+		char mark[SHOWN_KEY_SIZE];
 		fprintf(out, "  %10" PRIu64 "  %s", key->count,
-		        shown((struct penstock_text){ key->text, key->length }).text);
+		        masks && show_key(engine, rule, text, mark) ? mark : shown(text).text);
 		if (key->length == sizeof key->text - 1)
 			fputs("...", out);
 		if (key->doubt)
@@ -188,7 +192,7 @@ static void print_unavailable(FILE *out, const struct penstock_rule *rule, uint6
 }
 
 void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_lines, struct penstock_engine *engine,
-                   size_t key_count)
+                   size_t key_count, bool masks)
 {
 	print_totals(out, summary, damaged_lines);
 	if (penstock_rules_count(summary->rules))
@@ -196,7 +200,7 @@ void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_li
 	for (size_t i = 0; i < penstock_rules_count(summary->rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(summary->rules, i);
 		if (rule->key_count)
-			print_keys(out, engine, rule, key_count);
+			print_keys(out, engine, rule, key_count, masks);
 		print_room(out, rule, &summary->forecast.rooms[i]);
 		print_unavailable(out, rule, summary->by_rule[i].verdicts[PENSTOCK_UNAVAILABLE]);
 	}

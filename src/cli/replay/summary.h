@@ -41,8 +41,8 @@ void summary_add(struct summary *summary, int64_t time_ns, const struct penstock
 
 #define SUMMARY_KEYS_MAX 100
 
-/* With up to key_count of each rule's most refused keys. */
+/* With up to key_count of each rule's most refused keys, masked as on the dashboard if it is to be passed on. */
 void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_lines, struct penstock_engine *engine,
-                   size_t key_count);
+                   size_t key_count, bool masks);
 
 #endif
