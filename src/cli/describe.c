@@ -294,7 +294,11 @@ static void describe_room(const struct rule *rule)
 	if (rule->room->opens_ns)
 		printf("  It lets nobody in before %s; those who come earlier are shuffled.\n",
 		       date(rule->room->opens_ns).text);
-	if (rule->room->per_ip.count)
+	if (rule->room->per_ip_is_default)
+		printf("  Each node gives a public address %" PRIu64
+		       " tickets per %s, and gives back those that are used.\n",
+		       rule->room->per_ip.count, duration(rule->room->per_ip.period_ns).text);
+	else if (rule->room->per_ip.count)
 		printf("  Each node gives an address %" PRIu64 " tickets per %s.\n", rule->room->per_ip.count,
 		       duration(rule->room->per_ip.period_ns).text);
 }

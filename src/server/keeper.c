@@ -99,13 +99,22 @@ static void drop_bytes(struct keeper *keeper)
 	keeper->saved.notes = keeper->saved.records = penstock_text("");
 }
 
+/* A crash in a flood leaves full tables, which must not keep the server from starting. */
+static int recover(const struct keeper *keeper, struct penstock_engine *engine)
+{
+	const int code = journal_file_replay(keeper->journal_path, engine, &keeper->saved, keeper->guest);
+	if (code == -ENOSPC)
+		LOG_ERROR("some keys from the last seconds before the crash do not fit in `memory`, and start unused");
+	return code == -ENOSPC ? 0 : code;
+}
+
 int keeper_load(struct keeper *keeper, struct penstock_engine *engine, struct state_guest *guest,
                 struct penstock_error *error)
 {
 	keeper->guest = guest;
 	int code = keeper->bytes.bytes ? ps_state_load(engine, &keeper->saved, keeper->guest) : 0;
 	if (!code && keeper->bytes.bytes)
-		code = journal_file_replay(keeper->journal_path, engine, &keeper->saved, keeper->guest);
+		code = recover(keeper, engine);
 	drop_bytes(keeper);
 	if (code == -EINVAL)
 		return keeper_refuse(keeper, "is damaged", error);

@@ -104,6 +104,15 @@ def test_kill_9_loses_no_charge_and_no_lockout(node):
     assert [server.passing(f"/{path}") for path in ("limit?user=a", "login?user=a", "login?user=b")] == [2, 0, 10]
 
 
+def test_a_journal_with_more_keys_than_fit_does_not_stop_the_start(node):
+    server = node(user_rule("5/day"), api={"listen": "127.0.0.1:0"})
+    for first in range(0, 5000, 1000):
+        check(server, first, [{"attributes": {"user": str(first + user)}} for user in range(1000)])
+    server.kill()
+    server.write(memory="128KiB")
+    assert check(server.start(), "a", {"attributes": {"user": "0"}}).json()["remaining"] == 3
+
+
 def test_without_its_journal_a_crash_loses_at_most_five_seconds(node):
     """As after a power cut. A mapped file that is cut short fails each write, as on a full disk."""
     server = node(rule(rate="5/day"))

@@ -35,11 +35,12 @@ static void plan_rule(struct planned_rule *rule, bool may_count_permits)
 
 static void plan_overrides(struct planned_rule *rule, struct planned_rule *second)
 {
+	const enum override_way its_way = (enum override_way)world_random(IN_THE_FILE, BY_HASH);
+	rule->varies |= world_chance(50);
 	*second = *rule;
 	for (unsigned edition = 0; edition < EDITIONS; edition++) {
 		const bool is_new = !edition || rule->varies;
-		const enum override_way way =
-		        is_new ? (enum override_way)world_random(!edition, BY_HASH) : *rule->overrides;
+		const enum override_way way = edition && rule->varies && world_chance(40) ? NO_OVERRIDE : its_way;
 		rule->overrides[edition] = way;
 		rule->is_replaced[edition] = rule->varies && world_chance(30);
 		if (way)
@@ -101,13 +102,13 @@ static void add_twist(unsigned number)
 {
 	struct planned_rule *rule = &plan.rules[number];
 	const int64_t twist = world_random(0, 99);
-	if (twist < 16 && rule->key) {
+	if (twist < 20 && rule->key) {
 		plan_overrides(rule, &plan.second_keys[number]);
-	} else if (twist >= 16 && twist < 32 && has_rate(rule)) {
+	} else if (twist >= 20 && twist < 34 && has_rate(rule)) {
 		plan_climb(rule);
-	} else if (twist >= 32 && twist < 42 && number) {
+	} else if (twist >= 34 && twist < 43 && number) {
 		plan_room(rule);
-	} else if (twist >= 42 && twist < 50 && number) {
+	} else if (twist >= 43 && twist < 50 && number) {
 		plan_breaker(rule);
 	} else if (twist >= 50 && rule->kind == FIXED_WINDOW && world_chance(50)) {
 		rule->calendar = (enum calendar)world_random(DAY, MONTH);

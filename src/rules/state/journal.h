@@ -93,7 +93,7 @@ struct saved_state;
 struct state_guest;
 
 /* After ps_state_load, and like it. Records that are torn, stale or of another state are passed over.
- * Returns: 0, -ENOSPC if the keys do not fit in `memory`, or -ENOMEM. */
+ * Returns: 0, -ENOSPC if some new keys did not fit in `memory` (the rest is replayed), or -ENOMEM. */
 int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest,
                       const uint64_t *words, size_t word_count);
 

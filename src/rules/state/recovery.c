@@ -100,8 +100,9 @@ static struct penstock_text text_of_name(const uint64_t *name)
 
 static int replay_records(struct recovery *recovery)
 {
-	int status = 0;
-	for (size_t i = 0; !status && i < recovery->count; i++) {
+	int shortage = 0;
+	for (size_t i = 0; i < recovery->count; i++) {
+		int status = 0;
 		const struct journal_record record = record_at(recovery->records[i]);
 		const uint64_t amount = is_charge(&record) ? net_amount(recovery, &i) : 0;
 		const uint32_t index = ps_map_get(&recovery->rule_indexes, text_of_name(&record.name));
@@ -110,9 +111,11 @@ static int replay_records(struct recovery *recovery)
 		else if (index != MAP_NONE)
 			status = replay_on_rule(recovery->engine, &recovery->engine->rules->rules[index], &record,
 			                        amount);
-		status = status == -EINVAL ? 0 : status;
+		if (status == -ENOMEM)
+			return status;
+		shortage = status == -ENOSPC ? status : shortage;
 	}
-	return status;
+	return shortage;
 }
 
 int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest,
