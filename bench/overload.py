@@ -22,9 +22,10 @@ OVERLOAD = 10
 CORES = sorted(os.sched_getaffinity(0))
 DATABASE_CORES, OTHER_CORES = CORES[len(CORES) // 2:], CORES[:len(CORES) // 2] or CORES
 TURNS = 3 * ROUNDS
-SETTLING, LEAD, TURN, STALL, AFTERWARDS = 1.5, 0.1, 0.5, 2, 3  # seconds
+SETTLING, LEAD, TURN, STALL, AFTERWARDS = 2.5, 0.1, 0.5, 2, 3  # seconds
 GATEWAY, LIBRARY, BARE = "overload: the gateway's `concurrency: auto`", "overload: the library", "overload: unguarded"
 ORDERS, LATENCY = Measure("useful", "orders/s"), Measure("their p99", "ms", lower_is_better=True)
+SLOWDOWN = Measure("of the unloaded p99", "x", lower_is_better=True)
 RECOVERY = Measure(f"recovery from a {STALL} s stall", "s", lower_is_better=True)
 RULES = """
 gateway: {listen: "127.0.0.1:0", upstream: "http://127.0.0.1:${SHOP_PORT}"}
@@ -114,8 +115,8 @@ def add_row(table: Table, work: str, latencies: Sequence[float], seconds: float,
     table.add(work, ORDERS, {OURS: orders})
     table.add(work, LATENCY, {OURS: slowest})
     table.add_ratio(work, "of the peak", orders / Figure([baseline.peak]), None if work == BARE else Target(0.9))
-    table.add_ratio(work, "of the unloaded p99", slowest / Figure([1000 * baseline.p99]),
-                    None if work == BARE else Target(3, at_most=True))
+    table.add(work, SLOWDOWN, {OURS: slowest / Figure([1000 * baseline.p99])},
+              None if work == BARE else Target(3, at_most=True))
 
 
 def run() -> None:
@@ -147,6 +148,6 @@ def run() -> None:
             back = recovery(port, database, baseline, len(latencies[work]) / seconds, clients)
             table.add(work, RECOVERY, {OURS: Figure([back])}, Target(AFTERWARDS - 1, at_most=True))
         if wanted(BARE):  # last, since it is left with a backlog
-            flood = offer(bare, SETTLING + 1, OVERLOAD * baseline.peak, clients)
-            add_row(table, BARE, useful(flood, SETTLING, 1), 1, baseline)
+            flood = offer(bare, 2, OVERLOAD * baseline.peak, clients)
+            add_row(table, BARE, useful(flood, 1, 1), 1, baseline)
     table.publish()

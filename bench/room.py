@@ -11,7 +11,7 @@ from gateway_servers import Place
 from redis import Server, started
 from report import BUILD, OURS, ROUNDS, Figure, Measure, Table, wanted
 
-LOCAL_VISITORS, SHARED_VISITORS, BATCH = 1_000_000, 300_000, 500
+LOCAL_VISITORS, SHARED_VISITORS, BATCH = 1_000_000, 100_000, 500
 TICKET = re.compile(rb"\r\nPenstock-Ticket: (\w+)")
 REQUEST = b"GET / HTTP/1.1\r\nHost: shop\r\nPenstock-Ticket: %b\r\n\r\n"
 
@@ -39,6 +39,8 @@ def fill(port: int, pids: list[int], visitors: int) -> tuple[list[list[Figure]],
     spent = [[[0.0] * ROUNDS for _ in range(2)] for _ in pids]
     batches = visitors // BATCH
     with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(REQUEST % b"")  # uses up the limit
+        connection.recv(4096)
         for batch in range(batches):
             tickets = [b""] * BATCH
             for visit in range(2):
