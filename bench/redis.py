@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from report import BUILD, OURS, Figure, Measure, Table, alternate, alternate_measures, wanted
@@ -34,9 +34,13 @@ if full_at - now > tonumber(ARGV[2]) then return 0 end
 redis.call('SET', KEYS[1], full_at, 'PX', math.ceil((full_at - now) / 1000))
 return 1
 """
+FILL_FOR_BASELINE = """
+local now = redis.call('TIME')[1] .. '000000'
+for n = 0, ARGV[1] - 1 do redis.call('SET', string.format('user:%012d', n), now, 'EX', 3600) end
+"""
 
 Rule = dict[str, object]
-BUCKET: Rule = {"algorithm": "token-bucket", "rate": "1/min", "capacity": 1000}
+BUCKET: Rule = {"algorithm": "token-bucket", "rate": "1/min", "capacity": 50_000}
 SLIDING: Rule = {"algorithm": "sliding-window", "rate": "100/h"}
 FIXED: Rule = {"algorithm": "fixed-window", "rate": "100/day"}
 WARMING: Rule = {**BUCKET, "warmup": "1min"}
@@ -61,7 +65,7 @@ class Case:
 
 
 MANY_KEYS = Load([BUCKET], KEYS, KEYS)
-ONE_AT_A_TIME = Load([BUCKET], KEYS, 5000, in_flight=1)
+ONE_AT_A_TIME = Load([BUCKET], KEYS, 2000, in_flight=1)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Server:
     pid: int
     folder: Path
     has_module: bool
+    databases: dict[str, int] = field(default_factory=dict)
 
     def command(self, *words: str) -> str:
         return subprocess.check_output(["redis-cli", "-p", str(self.port), *words], text=True).strip()
@@ -99,7 +104,7 @@ class Server:
         options = {"-p": self.port, "-r": load.keys, "-n": load.decisions, "-c": clients,
                    "-P": load.in_flight // clients}
         digest = self.command("SCRIPT", "LOAD", BASELINE)
-        call = ["EVALSHA", digest, "1", "user:__rand_int__", "60000000", "60000000000"]
+        call = ["EVALSHA", digest, "1", "user:__rand_int__", "60000000", "3000000000000"]
         command = ["redis-benchmark", *(str(word) for option in options.items() for word in option), *call]
         output = subprocess.check_output(command, text=True)
         steps = [(float(share), float(ms)) for share, ms in re.findall(r"([\d.]+)% <= ([\d.]+) milli", output)]
@@ -113,9 +118,13 @@ class Server:
     def fill(self, load: Load) -> None:
         self.decide(replace(load, decisions=load.keys, in_flight=256, pattern="new", mode="loop"))
 
-    def fill_for_baseline(self) -> None:
-        self.command("EVAL", "for n = 0, ARGV[1] - 1 do redis.call('SET', string.format('user:%012d', n), "
-                             "redis.call('TIME')[1] .. '000000', 'EX', 3600) end", "0", str(KEYS))
+    def prepared(self, load: Load) -> Load:
+        """Each set of rules has a database of its own, which is filled before its first use."""
+        name = repr(load.rules)
+        if name not in self.databases:
+            self.databases[name] = len(self.databases) + 1
+            self.fill(replace(load, database=self.databases[name]))
+        return replace(load, database=self.databases[name])
 
 
 @contextmanager
@@ -139,44 +148,39 @@ Servers = Mapping[str, Server]
 @contextmanager
 def both_ways(program: str) -> Iterator[Servers]:
     with started(program, False) as plain, started(program, True) as with_module:
+        plain.command("EVAL", FILL_FOR_BASELINE, "0", str(KEYS))
         yield {"script": plain, "module": with_module}
 
 
 def flood_rule(server: Server) -> Rule:
     """A bucket whose rate is a thousandth of what this machine can offer it."""
-    seconds, _ = server.decide(Load([{**BUCKET, "rate": "1000/s", "capacity": 1}], 1, 5 * KEYS))
-    return {**BUCKET, "rate": f"{round(5 * KEYS / seconds / 1000)}/s", "capacity": 10}
+    seconds, _ = server.decide(Load([{**BUCKET, "rate": "1000/s", "capacity": 1}], 1, 3 * KEYS))
+    return {**BUCKET, "rate": f"{round(3 * KEYS / seconds / 1000)}/s", "capacity": 10}
 
 
 def redis_cases(server: Server) -> list[Case]:
     roomy: Rule = {**BUCKET, "rate": "1000000000/s", "capacity": 10**9}
-    fewer = functools.partial(Load, keys=KEYS // 4, decisions=KEYS // 2)
+    fewer = functools.partial(Load, keys=KEYS // 4, decisions=KEYS // 4)
     return [
         Case("100,000 keys in Redis", MANY_KEYS, (1.5, 4)),
         Case("one key in Redis, 1,000 times over its limit", Load([flood_rule(server)], 1, 10 * KEYS), (50, 50)),
         Case("one key in Redis, under its limit", Load([roomy], 1, 3 * KEYS), (10, 10)),
-        Case("100,000 keys, Zipf", Load([{**BUCKET, "capacity": KEYS}], KEYS, KEYS // 2, pattern="zipf")),
+        Case("100,000 keys, Zipf", replace(MANY_KEYS, decisions=KEYS // 4, pattern="zipf")),
         Case("leaky bucket, 25,000 keys", fewer([{**BUCKET, "algorithm": "leaky-bucket"}])),
         Case("sliding window, 25,000 keys", fewer([SLIDING])),
         Case("fixed window, 25,000 keys", fewer([FIXED])),
         Case("warm-up, 10,000 keys", Load([{**WARMING, "rate": "1000/s"}], KEYS // 10, KEYS // 5)),
-        Case("three rules on each request, 10,000 keys", Load([BUCKET, SLIDING, FIXED], KEYS // 10, KEYS // 5)),
+        Case("three rules on each request, 10,000 keys", Load([BUCKET, SLIDING, FIXED], KEYS // 10, KEYS // 10)),
     ]
 
 
 def add_rates(table: Table, servers: Servers, cases: list[Case], baseline: Load) -> None:
-    """Each case has a database of its own, which is filled first."""
-    rows = {work: (server, replace(case.load, database=database), target)
-            for database, case in enumerate(cases, 1) for (way, server), target in zip(servers.items(), case.targets)
+    rows = {work: (server, server.prepared(case.load), target)
+            for case in cases for (way, server), target in zip(servers.items(), case.targets)
             if wanted(work := f"{case.work}, {way}")}
     if not rows:
         return
-    for server in servers.values():
-        server.command("FLUSHALL")
-    for server, load, _ in rows.values():
-        server.fill(load)
     plain = servers["script"]
-    plain.fill_for_baseline()
     turns = {work: functools.partial(server.rate, server.decide, load) for work, (server, load, _) in rows.items()}
     figures = alternate({PEER: functools.partial(plain.rate, plain.run_baseline, baseline), **turns})
     for work in turns:
@@ -189,7 +193,8 @@ def publish_rates(servers: Servers) -> None:
                            "unless a row says otherwise. The peer is one call of a minimal GCRA script per decision, "
                            "on 100,000 keys, with as many in flight.")
     add_rates(table, servers, redis_cases(servers["script"]), MANY_KEYS)
-    for work, load in {"256 in flight": replace(MANY_KEYS, in_flight=256), "one in flight": ONE_AT_A_TIME}.items():
+    for work, load in {"256 in flight": replace(MANY_KEYS, decisions=KEYS // 2, in_flight=256),
+                       "one in flight": ONE_AT_A_TIME}.items():
         add_rates(table, servers, [Case(f"100,000 keys, {work}", load)], load)
     if shutil.which("valkey-server"):
         with both_ways("valkey-server") as valkeys:
@@ -199,13 +204,12 @@ def publish_rates(servers: Servers) -> None:
 
 def publish_latencies(servers: Servers) -> None:
     def turn(server: Server, load: Load, is_peer: bool) -> dict[Measure, float]:
-        server.command("FLUSHALL")
-        return dict(zip(PERCENTILES, server.run_baseline(load) if is_peer else server.decide(load)[1]))
+        return dict(zip(PERCENTILES, server.run_baseline(load) if is_peer else server.decide(server.prepared(load))[1]))
 
     table = Table("redis latency", "The latency that Redis on loopback adds to a decision, on 100,000 keys.")
-    for name, load in {"one request in flight": replace(ONE_AT_A_TIME, decisions=4000),
-                       "64 in flight": replace(MANY_KEYS, decisions=KEYS // 2),
-                       "the blocking C call": replace(ONE_AT_A_TIME, decisions=4000, mode="blocking")}.items():
+    for name, load in {"one request in flight": replace(ONE_AT_A_TIME, decisions=3000),
+                       "64 in flight": replace(MANY_KEYS, decisions=KEYS // 4),
+                       "the blocking C call": replace(ONE_AT_A_TIME, decisions=2000, mode="blocking")}.items():
         turns = {work: functools.partial(turn, server, load, False)
                  for way, server in servers.items() if wanted(work := f"{name}, {way}")}
         peer = {PEER: functools.partial(turn, servers["script"], load, True)} if turns and load.mode == "loop" else {}
@@ -226,9 +230,9 @@ def bytes_per_key(server: Server, rule: Rule, keys: int, passes: int) -> float:
 
 def publish_memory(servers: Servers) -> None:
     exact: Rule = {**SLIDING, "rate": "10/min"}
-    cases = [("token or leaky bucket", BUCKET, KEYS, 1), ("bucket with a warm-up", WARMING, KEYS // 4, 1),
+    cases = [("token or leaky bucket", BUCKET, KEYS // 4, 1), ("bucket with a warm-up", WARMING, KEYS // 4, 1),
              ("fixed window", FIXED, KEYS // 4, 1), ("sliding window, one record", exact, KEYS // 4, 1),
-             ("sliding window, ten records", exact, KEYS // 8, 10)]
+             ("sliding window, ten records", exact, KEYS // 16, 10)]
     table = Table("redis memory", "Redis's memory per key in bytes, with its name, its expiry and the tables.")
     for name, rule, keys, passes in cases:
         for way, server in servers.items():
