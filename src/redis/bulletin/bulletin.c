@@ -25,10 +25,16 @@ static void hand_over(struct bulletin *bulletin, const redisReply *reply)
 	free(texts);
 }
 
+/* On a connection that has gone silent it may never end, and must not hold up the next visit. */
+static void on_overdue(struct redis_call *call)
+{
+	OWNER_OF(call, struct visit, call)->bulletin->is_visiting = false;
+}
+
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct visit *visit = OWNER_OF(call, struct visit, call);
-	visit->bulletin->is_visiting = false;
+	visit->bulletin->is_visiting &= call->late;
 	if (visit->lists && outcome == REDIS_ANSWERED && reply->type == REDIS_REPLY_ARRAY)
 		hand_over(visit->bulletin, reply);
 	ps_bytes_free(&call->strings);
@@ -47,7 +53,8 @@ void ps_bulletin_visit(struct bulletin *bulletin, struct penstock_store *store, 
 		                           .key_count = 1,
 		                           .argument_count = 1 + 2 * count,
 		                           .slot = ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)),
-		                           .done = on_done },
+		                           .overdue = on_overdue,
+.done = on_done },
 		                 .bulletin = bulletin,
 		                 .lists = lists };
 	ps_redis_script_init(&visit->script, ps_redis_bulletin_lua);

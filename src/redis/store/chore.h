@@ -5,6 +5,13 @@
 
 #include "redis/client/client.h"
 
+#define CHORE_CALLS 2 /* a client keeps one silent connection beside the new one */
+
+struct chore_call {
+	struct redis_call call;
+	struct chore *chore; /* NULL unless it is out */
+};
+
 struct chore {
 	const struct redis_script *script;
 	size_t key_count, argument_count;
@@ -12,13 +19,19 @@ struct chore {
 	/* `reply` is NULL if the call failed. */
 	void (*ended)(struct chore *chore, const redisReply *reply, bool is_late);
 
-	struct chore_call *out;
+	struct chore_call calls[CHORE_CALLS];
+	struct chore_call *out; /* the latest, until it ends */
 };
 
 /* Whether a call is out and not overdue. */
 bool ps_chore_is_awaited(const struct chore *chore);
 
-/* Takes over `strings`. Returns: false, with no call of `ended`, if it cannot be sent. */
+/* Returns: the next call's strings, to be filled; NULL if no call is free. */
+struct bytes *ps_chore_prepare(struct chore *chore);
+
+/* Returns: false, with no call of `ended`, if the prepared call cannot be sent. */
 bool ps_chore_run(struct chore *chore, struct redis_client *client, struct bytes *strings);
+
+void ps_chore_destroy(struct chore *chore);
 
 #endif

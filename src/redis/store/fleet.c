@@ -75,15 +75,15 @@ void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, 
 void ps_fleet_beat(struct penstock_redis *node, bool stays)
 {
 	struct fleet *fleet = &node->fleet;
-	struct bytes strings = { 0 };
-	if (stays && ps_chore_is_awaited(&fleet->beat))
+	struct bytes *strings = ps_chore_prepare(&fleet->beat);
+	if (!strings || (stays && ps_chore_is_awaited(&fleet->beat)))
 		return;
-	ps_fleet_append_key(node, "record", &strings);
-	ps_fleet_append_key(node, "nodes", &strings);
-	ps_resp_text(&strings, fleet->name);
-	ps_resp_string(&strings, fleet->record, sizeof fleet->record);
-	ps_resp_text(&strings, stays ? "stays" : "leaves");
-	fleet->missed = !ps_chore_run(&fleet->beat, node->store->client, &strings);
+	ps_fleet_append_key(node, "record", strings);
+	ps_fleet_append_key(node, "nodes", strings);
+	ps_resp_text(strings, fleet->name);
+	ps_resp_string(strings, fleet->record, sizeof fleet->record);
+	ps_resp_text(strings, stays ? "stays" : "leaves");
+	fleet->missed = !ps_chore_run(&fleet->beat, node->store->client, strings);
 }
 
 int ps_fleet_init(struct penstock_redis *node)

@@ -223,7 +223,8 @@ void ps_forms_exchange(struct penstock_redis *node, bool insists)
 	struct forms *forms = &node->forms;
 	unsigned char announcements[ANNOUNCEMENTS_MAX * (sizeof(struct form) + STATE_FIELD_BYTES)],
 	        *end = announcements;
-	if (ps_chore_is_awaited(&forms->exchange))
+	struct bytes *strings = ps_chore_prepare(&forms->exchange);
+	if (!strings || ps_chore_is_awaited(&forms->exchange))
 		return;
 	const int64_t now_ns = monotonic_ns();
 	pthread_mutex_lock(&forms->lock);
@@ -235,12 +236,11 @@ void ps_forms_exchange(struct penstock_redis *node, bool insists)
 	if (end == announcements && !insists && !forms->missed)
 		return;
 
-	struct bytes strings = { 0 };
-	ps_fleet_append_key(node, "forms", &strings);
-	ps_fleet_append_key(node, "edition", &strings);
-	ps_resp_number(&strings, forms->edition);
-	ps_resp_string(&strings, announcements, (size_t)(end - announcements));
-	if (!ps_chore_run(&forms->exchange, node->store->client, &strings))
+	ps_fleet_append_key(node, "forms", strings);
+	ps_fleet_append_key(node, "edition", strings);
+	ps_resp_number(strings, forms->edition);
+	ps_resp_string(strings, announcements, (size_t)(end - announcements));
+	if (!ps_chore_run(&forms->exchange, node->store->client, strings))
 		on_exchanged(&forms->exchange, NULL, false);
 }
 
@@ -265,5 +265,6 @@ void ps_forms_destroy(struct forms *forms)
 			free(known);
 		}
 	}
+	ps_chore_destroy(&forms->exchange);
 	pthread_mutex_destroy(&forms->lock);
 }

@@ -149,6 +149,7 @@ static int start_loop(struct penstock_redis *node)
 static void free_node(struct penstock_redis *node)
 {
 	ps_backlog_destroy(&node->backlog);
+	ps_chore_destroy(&node->fleet.beat);
 	ps_forms_destroy(&node->forms);
 	ps_section_release(&node->section);
 	free(node);

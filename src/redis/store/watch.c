@@ -88,10 +88,12 @@ static void look(struct penstock_redis *node, unsigned shard, uint64_t connectio
 	end = put_fixed(end, node->fleet.nodes, 4);
 	*end++ = connection != post->connection;
 
-	struct bytes strings = { 0 };
-	ps_watch_append_key(node, shard, &strings);
-	ps_resp_string(&strings, message, (size_t)(end - message));
-	if (ps_chore_run(&post->look, node->store->client, &strings)) {
+	struct bytes *strings = ps_chore_prepare(&post->look);
+	if (!strings)
+		return;
+	ps_watch_append_key(node, shard, strings);
+	ps_resp_string(strings, message, (size_t)(end - message));
+	if (ps_chore_run(&post->look, node->store->client, strings)) {
 		post->asked_on = connection;
 		post->is_due = false;
 	}
@@ -157,5 +159,8 @@ void ps_watch_init(struct penstock_redis *node)
 			                                   .argument_count = 1,
 			                                   .slot = node->section.keys.slots[shard],
 			                                   .ended = on_looked };
+		for (size_t i = 0; i < CHORE_CALLS; i++)
+			watch->posts[shard].look.calls[i].call.strings =
+			        (struct bytes){ .data = watch->posts[shard].strings[i], .capacity = LOOK_BYTES_MAX };
 	}
 }

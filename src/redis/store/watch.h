@@ -12,6 +12,8 @@
 #include "redis/store/keys.h"
 #include "redis/store/state.h"
 
+#define LOOK_BYTES_MAX (KEY_NAME_SIZE + 64)
+
 struct penstock_redis;
 
 /* What this node knows of one mark. */
@@ -26,6 +28,7 @@ struct post {
 	int64_t since_known_ns; /* since every node knew of the loss; negative while some do not */
 
 	struct chore look;
+	char strings[CHORE_CALLS][LOOK_BYTES_MAX]; /* its calls', which never outgrow this */
 	struct penstock_redis *node;
 	uint64_t asked_on;
 	bool is_due;
