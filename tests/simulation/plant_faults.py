@@ -33,7 +33,7 @@ FAULTS = [
      "string.format('%d', expiry)", "string.format('%d', expiry - 1000)"),
     ("the script refunds into a later window", "redis/lua/fixed_window.lua",
      "if marked_end ~= 0 and ends ~= marked_end then", "if false then"),
-    ("the script charges a refused request", "redis/lua/limits.lua", "fits and charge_count or 0", "charge_count"),
+    ("the script charges a refused request", "redis/lua/limits.lua", "admitted * charged", "charged"),
     ("the script does not count the permits of others", "redis/lua/permits.lua",
      "and held_elsewhere + held + granted", "and held + granted"),
     ("a late charge is not given back", "redis/store/request.c",
