@@ -360,6 +360,53 @@ TEST(a_nodes_part_carries_over_to_new_rules)
 	close_node(&new);
 }
 
+TEST(a_nodes_part_carries_over_to_another_algorithm)
+{
+	const struct node old = open_node(PATIENT, TEN_A_DAY ", on_store_failure: share}");
+	struct node new = old;
+	assert_int_equal(decide(&old, "ada", 7).verdict, PENSTOCK_ALLOW);
+	server_stop(&server);
+	add_engine(&new, parse(PATIENT, "{name: user, key: [user], algorithm: sliding-window, rate: 10/day, "
+	                                "on_store_failure: share}"));
+	free_caller(&old);
+	penstock_engine_free(old.engine);
+	assert_int_equal(decide(&new, "ada", 1).remaining.units, 2);
+	close_node(&new);
+}
+
+TEST(a_reset_reaches_what_was_used_under_another_algorithm)
+{
+	const struct node old = open_node(PATIENT, TEN_A_DAY "}");
+	struct node new = old;
+	struct order order;
+	assert_int_equal(decide(&old, "ada", 7).verdict, PENSTOCK_ALLOW);
+	assert_int_equal(decide(&old, "bob", 7).verdict, PENSTOCK_ALLOW);
+	add_engine(&new, parse(PATIENT, "{name: user, key: [user], algorithm: sliding-window, rate: 10/day}"));
+	free_caller(&old);
+	penstock_engine_free(old.engine);
+	prepare(&order, "ada", 1);
+	assert_int_equal(penstock_forget(new.caller, &order.job.request, NULL), 0);
+	assert_int_equal(decide(&new, "ada", 1).remaining.units, 9);
+	assert_int_equal(decide(&new, "bob", 1).remaining.units, 2);
+	close_node(&new);
+}
+
+TEST(what_drained_at_another_nodes_faster_rate_is_not_given_back)
+{
+	const struct node slow = open_node(PATIENT, TEN_A_DAY "}"),
+	                  fast = open_node(PATIENT, "{name: user, key: [user], algorithm: token-bucket, rate: 10/ms}");
+	struct order early;
+	submit(&slow, &early, "ada", 4);
+	penstock_wait(&early.job);
+	assert_int_equal(decide(&fast, "ada", 1).verdict, PENSTOCK_ALLOW);
+	usleep(5000);
+	assert_int_equal(decide(&slow, "ada", 6).remaining.units, 4);
+	settle(&early, 0);
+	assert_int_equal(left_in_redis(&slow, "ada"), 4);
+	close_node(&slow);
+	close_node(&fast);
+}
+
 TEST(a_debt_is_dropped_once_its_window_is_over)
 {
 	const struct node node =
@@ -425,6 +472,9 @@ int main(void)
 		WITH_SERVER(what_share_admitted_is_charged_once_though_redis_ran_it_late),
 		WITH_SERVER(a_cost_above_the_nodes_part_is_unavailable),
 		WITH_SERVER(a_nodes_part_carries_over_to_new_rules),
+		WITH_SERVER(a_nodes_part_carries_over_to_another_algorithm),
+		WITH_SERVER(a_reset_reaches_what_was_used_under_another_algorithm),
+		WITH_SERVER(what_drained_at_another_nodes_faster_rate_is_not_given_back),
 		WITH_SERVER(a_debt_is_dropped_once_its_window_is_over),
 		WITH_SERVER(the_stored_format_is_fixed),
 	};

@@ -20,7 +20,7 @@ static uint64_t weighted(uint64_t cost, uint32_t nodes)
 static struct charge part_charge(const struct node_rule *rule, const struct target *target, uint64_t cost)
 {
 	return (struct charge){
-		.ledger = rule->part, .key = target->local_key, .limit_index = target->limit_index, .cost = cost
+		.ledger = rule->part, .key = target_part_key(target), .limit_index = target->limit_index, .cost = cost
 	};
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "redis/room/errand.h"
+#include "rules/text.h"
 
 /* With this many calls out, requests gather for up to HOLD_MS: the busier Redis is, the more share each call. */
 #define EAGER_CALLS 2
@@ -111,7 +112,9 @@ static void aim(struct target *target, const struct redis_store *store, const st
 {
 	target->form = rule_of(charge)->form;
 	target->subject = (struct subject){ .rule = target->form.digest, .values = values };
-	target->local_key = subject_key(&target->subject, &store->node->local_secret);
+	struct subject formless = { .values = values };
+	memcpy(&formless.rule, target->form.name, sizeof target->form.name);
+	target->local_key = with_form_toggled(subject_key(&formless, &store->node->local_secret), &target->form);
 	target->terms = *terms_of(store, charge);
 	if (target->terms.limit.algorithm == PENSTOCK_FIXED_WINDOW)
 		ps_terms_pass(
@@ -134,7 +137,9 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 		charge->refill_ns = 0;
 		if (!request)
 			continue;
-		const struct digest values = ps_digest_values(&store->node->section.keys, charge->key);
+		const struct digest values = i && text_equal(charge->key, charge[-1].key)
+		                                     ? notes_of(charge - 1).values
+		                                     : ps_digest_values(&store->node->section.keys, charge->key);
 		struct take *take = &request->takes[i];
 		*take = (struct take){ .request = request,
 			               .cost = call->rehearse ? 0 : charge->cost,
@@ -218,7 +223,7 @@ static void reset(struct penstock_store *base, const struct penstock_store_charg
 	struct target target;
 	aim(&target, store, charge, ps_digest_values(&store->node->section.keys, charge->key));
 	if (rule_of(charge)->part)
-		ps_ledger_reset(rule_of(charge)->part, target.local_key);
+		ps_ledger_reset(rule_of(charge)->part, target_part_key(&target));
 	ps_store_adjust(store, ACTION_RESET, &target, 0, NULL);
 }
 

@@ -18,6 +18,18 @@ struct target {
 	enum penstock_store_failure on_failure;
 };
 
+/* Local keys of one subject differ between a rule's forms only by this, so that the node's part can carry over. */
+static inline struct key with_form_toggled(struct key key, const struct form *form)
+{
+	key.high ^= form->kind;
+	return key;
+}
+
+static inline struct key target_part_key(const struct target *target)
+{
+	return with_form_toggled(target->local_key, &target->form);
+}
+
 enum fate {
 	FATE_UNSENT,
 	FATE_HELD, /* until the takes that were sent before it are answered */
