@@ -161,6 +161,7 @@ struct penstock_engine_options {
 	bool shared;         /* every caller brings a store, which decides all rules but those with `scope: local` */
 	bool local;          /* keep even the shared rules in this engine, as a replay or a test does */
 	bool total_hot_keys; /* count every request since the start, in place of sampling recent ones */
+	bool only_refused_hot_keys; /* leave PENSTOCK_BUSIEST empty, which saves time with total_hot_keys */
 
 	/* To change the rules: the engine in force, whose secret and clock stay. See penstock_engine_take_over. */
 	struct penstock_engine *follows;
@@ -181,9 +182,9 @@ int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engi
  * Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force, perhaps with some of the new limits. */
 int penstock_engine_take_over(struct penstock_engine *engine);
 
-/* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come; call
- * this now and then, so that one whose flood has ended leaves the room to others.
- * Threads: any, while others decide. Returns: whether another call would find more to do. */
+/* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come;
+ * call this now and then, so that one whose flood has ended leaves the room to others. Threads: any, while others
+ * decide. Returns: whether another call would find more to do. */
 bool penstock_engine_tidy(struct penstock_engine *engine);
 
 /* It lasts until its callers are freed too. NULL is fine. */

@@ -18,3 +18,4 @@ endforeach()
 set_target_properties(penstock_rules PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(
   request.c spelling.c http.c ip.c matcher.c patterns.c terms.c plan.c decision.c answer.c PROPERTIES UNITY_GROUP deciding)
+target_compile_options(penstock_rules PRIVATE -fno-tree-slp-vectorize)

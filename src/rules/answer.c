@@ -51,10 +51,10 @@ OUT_OF_LINE static void note_sighting(const struct penstock_receipt *receipt, co
                                       bool refused)
 {
 	const struct penstock_engine *engine = receipt->caller->engine;
-	const struct key hash =
-	        part->local ? part->local->key : ps_key_hash(&engine->secret, part->key.bytes, part->key.length);
+	const struct key hash = part->local ? part->local->key : engine_key(engine, part->key);
 	ps_hot_keys_count(engine->states[part->rule->public.index].hot_keys,
-	                  &(struct sighting){ hash.low, part->key, weight, refused, receipt->now.monotonic_ns });
+	                  &(struct sighting){ hash.low, part->key, weight, !engine->only_refused_hot_keys, refused,
+	                                      receipt->now.monotonic_ns });
 }
 
 static void count_key(const struct penstock_receipt *receipt, const struct part *part, bool refused)
@@ -64,7 +64,7 @@ static void count_key(const struct penstock_receipt *receipt, const struct part 
 	const uint64_t weight = caller->engine->total_hot_keys
 	                                ? 1
 	                                : sampler_weight(sampler, receipt->now.monotonic_ns, &caller->random);
-	if (weight)
+	if (weight && (refused || !caller->engine->only_refused_hot_keys))
 		note_sighting(receipt, part, weight, refused);
 }
 

@@ -16,8 +16,10 @@ int64_t ps_days_from_date(int year, int month, int day)
 static int take_field(struct penstock_text *text, size_t digits)
 {
 	int value = 0;
+	if (text->length < digits)
+		return -1;
 	for (size_t i = 0; i < digits; i++) {
-		if (i == text->length || !is_digit(text->bytes[i]))
+		if (!is_digit(text->bytes[i]))
 			return -1;
 		value = value * 10 + text->bytes[i] - '0';
 	}
@@ -34,7 +36,7 @@ static bool take_date(struct penstock_text *text, int64_t *days)
 	if (year < 1 || month < 1 || month > 12 || day < 1)
 		return false;
 	*days = ps_days_from_date(year, month, day);
-	return *days < ps_days_from_date(year + month / 12, month % 12 + 1, 1);
+	return day <= 28 || *days < ps_days_from_date(year + month / 12, month % 12 + 1, 1);
 }
 
 static bool take_fraction(struct penstock_text *text, int64_t *ns)
@@ -84,7 +86,7 @@ static bool parse_offset(struct penstock_text text, int64_t *ns)
 	return !text.length && hours >= 0 && hours < 24 && minutes >= 0 && minutes < 60;
 }
 
-const char *ps_parse_time(struct penstock_text text, int64_t *unix_ns, bool *has_offset)
+IN_ONE_PIECE const char *ps_parse_time(struct penstock_text text, int64_t *unix_ns, bool *has_offset)
 {
 	static const char not_a_time[] = "is not a time such as 2027-06-18T09:50:00+08:00";
 	text = text_trim(text);

@@ -14,8 +14,8 @@ enum {
 
 static void store_answered(struct penstock_store_call *call);
 
-/* Returns: whether the job is planned, and ready to be charged. Else it has its answer. */
-IN_ONE_PIECE static bool open_job(struct penstock_caller *caller, struct penstock_job *job, struct moment now)
+/* Returns: whether the job is planned, and ready to be charged once it has a time. Else it has its answer. */
+IN_ONE_PIECE static bool open_job(struct penstock_caller *caller, struct penstock_job *job)
 {
 	struct penstock_receipt *receipt = caller->spare_receipts;
 	if (receipt)
@@ -34,7 +34,6 @@ IN_ONE_PIECE static bool open_job(struct penstock_caller *caller, struct penstoc
 	receipt->job = job;
 	receipt->visit = NULL;
 	receipt->escort = NULL;
-	receipt->now = now;
 	receipt->has_time = job->request.has_time;
 	receipt->rehearses = job->request.rehearse;
 	receipt->looks = job->request.look_only || receipt->rehearses;
@@ -118,8 +117,10 @@ bool ps_charge_job(struct penstock_receipt *receipt)
 	return receipt->escort ? ps_escort_begin(receipt->escort) : ps_charge_rates(receipt);
 }
 
-static bool start_job(struct penstock_receipt *receipt)
+/* The clock is read only now, while the keys are on their way from memory. */
+static bool start_job(struct penstock_receipt *receipt, struct moment now)
 {
+	receipt->now = now;
 	return receipt->visit ? ps_visit_begin(receipt->visit) : ps_charge_job(receipt);
 }
 
@@ -127,15 +128,15 @@ static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *
 {
 	struct penstock_receipt *planned[BATCH];
 	size_t planned_count = 0, pending = 0;
-	struct moment now = { 0 };
-	for (size_t i = 0; i < count; i++) {
-		if (!i || jobs[i]->request.has_time || jobs[i - 1]->request.has_time)
-			now = engine_now(caller->engine, &jobs[i]->request);
-		if (open_job(caller, jobs[i], now))
+	for (size_t i = 0; i < count; i++)
+		if (open_job(caller, jobs[i]))
 			planned[planned_count++] = jobs[i]->receipt;
+	struct moment now = { 0 };
+	for (size_t i = 0; i < planned_count; i++) {
+		if (!i || planned[i]->has_time || planned[i - 1]->has_time)
+			now = engine_now(caller->engine, &planned[i]->job->request);
+		pending += !start_job(planned[i], now);
 	}
-	for (size_t i = 0; i < planned_count; i++)
-		pending += !start_job(planned[i]);
 	return pending;
 }
 
@@ -169,9 +170,9 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	struct penstock_job *job = &caller->own_job;
 	penstock_finish(job);
 	job->request = *request;
-	if (open_job(caller, job, engine_now(caller->engine, request))) {
+	if (open_job(caller, job)) {
 		job->receipt->call.blocks = true;
-		if (!start_job(job->receipt))
+		if (!start_job(job->receipt, engine_now(caller->engine, request)))
 			penstock_wait(job);
 	}
 	let_go(job->receipt);
@@ -288,7 +289,9 @@ static int visit_parts(struct penstock_caller *caller, struct penstock_request r
                        void (*visit)(const struct penstock_receipt *receipt, const struct part *part))
 {
 	struct penstock_job job = { .request = request };
-	const bool planned = open_job(caller, &job, engine_now(caller->engine, &request));
+	const bool planned = open_job(caller, &job);
+	if (planned)
+		job.receipt->now = engine_now(caller->engine, &request);
 	for (size_t i = 0; planned && i < job.receipt->part_count; i++)
 		if (!only || only == &job.receipt->parts[i].rule->public)
 			visit(job.receipt, &job.receipt->parts[i]);

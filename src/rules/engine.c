@@ -21,10 +21,11 @@ static int begin_lineage(struct penstock_engine *engine, const struct penstock_e
 	if (!ps_hold(&engine->lineage_holding, engine->lineage, free_lineage))
 		return -ENOMEM;
 	ps_clock_init(&engine->clock, options->clock);
-	if (!options->secret)
-		return ps_key_secret_random(&engine->secret);
-	memcpy(engine->secret.bytes, options->secret, PENSTOCK_SECRET_SIZE);
-	return 0;
+	const int status = options->secret ? 0 : ps_key_secret_random(&engine->secret);
+	if (options->secret)
+		memcpy(engine->secret.bytes, options->secret, PENSTOCK_SECRET_SIZE);
+	ps_local_hash_init(&engine->lineage->hash, &engine->secret);
+	return status;
 }
 
 static int open_engine(struct penstock_engine *engine, const struct penstock_engine_options *options)
@@ -34,6 +35,7 @@ static int open_engine(struct penstock_engine *engine, const struct penstock_eng
 		return -EINVAL;
 	engine->shared = options->shared;
 	engine->total_hot_keys = options->total_hot_keys;
+	engine->only_refused_hot_keys = options->only_refused_hot_keys;
 	engine->states = calloc(rules->count + 1, sizeof(*engine->states));
 	if (!engine->states)
 		return -ENOMEM;

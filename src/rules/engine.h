@@ -10,6 +10,7 @@
 #define PENSTOCK_RULES_ENGINE_H
 
 #include "core/ledger.h"
+#include "core/local_hash.h"
 #include "rules/guard/state.h"
 #include "rules/hot_keys.h"
 #include "rules/state/holding.h"
@@ -33,6 +34,8 @@ struct lineage {
 	struct tally tally; /* of whole requests */
 	struct breaker_watch breaker_watch;
 	struct journal *journal; /* or NULL */
+	bool is_saved;           /* so its keys must mean the same on any machine */
+	struct local_hash hash;
 };
 
 struct penstock_engine {
@@ -41,7 +44,7 @@ struct penstock_engine {
 	struct penstock_rules *rules;
 	struct rule_state *states; /* by rule */
 	bool shared;
-	bool total_hot_keys;
+	bool total_hot_keys, only_refused_hot_keys;
 	struct lineage *lineage;
 	struct holding *lineage_holding;
 	struct succession *succession; /* until it has taken over */
@@ -108,6 +111,12 @@ struct penstock_receipt {
 static inline struct moment engine_now(struct penstock_engine *engine, const struct penstock_request *request)
 {
 	return request->has_time ? moment_of(request->unix_ns, request->unix_ns) : clock_now(&engine->clock);
+}
+
+static inline struct key engine_key(const struct penstock_engine *engine, struct penstock_text key)
+{
+	return engine->lineage->is_saved ? ps_key_hash(&engine->secret, key.bytes, key.length)
+	                                 : local_hash_of(&engine->lineage->hash, key.bytes, key.length);
 }
 
 static inline struct moment receipt_now(const struct penstock_receipt *receipt)

@@ -70,16 +70,20 @@ static struct hot_set *current_set(struct hot_keys *tracker, enum penstock_ranki
 	return set;
 }
 
+/* Where a key lies cannot be predicted, so the searches have no branches. */
 static void count_in(struct hot_set *set, const struct sighting *sighting)
 {
-	size_t least = 0;
-	for (size_t way = 0; way < WAYS; way++) {
-		if (set->hashes[way] == sighting->hash) {
-			set->counts[way] += sighting->weight;
-			return;
-		}
-		if (set->counts[way] < set->counts[least])
-			least = way;
+	size_t found = 0, least = 0;
+	for (size_t way = 0; way < WAYS; way++)
+		found |= (size_t)(set->hashes[way] == sighting->hash) << way;
+	if (found) {
+		set->counts[__builtin_ctzll(found)] += sighting->weight;
+		return;
+	}
+	uint64_t least_count = set->counts[0];
+	for (size_t way = 1; way < WAYS; way++) {
+		least = set->counts[way] < least_count ? way : least;
+		least_count = set->counts[way] < least_count ? set->counts[way] : least_count;
 	}
 	set->hashes[least] = sighting->hash;
 	set->doubts[least] = set->counts[least];
@@ -93,7 +97,8 @@ void ps_hot_keys_count(struct hot_keys *tracker, const struct sighting *sighting
 {
 	const size_t index = (size_t)((sighting->hash >> 32) * tracker->set_count >> 32);
 	pthread_mutex_lock(&tracker->mutex);
-	count_in(current_set(tracker, PENSTOCK_BUSIEST, index, sighting->now_ns), sighting);
+	if (sighting->counts_as_busy)
+		count_in(current_set(tracker, PENSTOCK_BUSIEST, index, sighting->now_ns), sighting);
 	if (sighting->refused)
 		count_in(current_set(tracker, PENSTOCK_MOST_REFUSED, index, sighting->now_ns), sighting);
 	pthread_mutex_unlock(&tracker->mutex);
@@ -125,10 +130,10 @@ size_t ps_hot_keys_list(struct hot_keys *tracker, const struct rule *rule, enum 
 		const struct hot_set set = *current_set(tracker, ranking, index, now_ns);
 		pthread_mutex_unlock(&tracker->mutex);
 		for (size_t way = 0; way < WAYS; way++) {
-			struct penstock_hot_key key = { .count = set.counts[way] - set.doubts[way],
-				                        .doubt = set.doubts[way] };
-			if (!key.count)
+			const uint64_t sure = set.counts[way] - set.doubts[way];
+			if (!sure || (count && count == room && sure < keys[count - 1].count))
 				continue;
+			struct penstock_hot_key key = { .count = sure, .doubt = set.doubts[way] };
 			const struct penstock_text bytes = { set.keys[way].bytes, set.keys[way].length };
 			key.length = ps_key_format(rule, bytes, key.text, sizeof(key.text));
 			count = rank(&key, keys, count, room);

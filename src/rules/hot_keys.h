@@ -20,7 +20,7 @@ struct sighting {
 	uint64_t hash; /* never 0 */
 	struct penstock_text key;
 	uint64_t weight; /* the requests that it stands for */
-	bool refused;
+	bool counts_as_busy, refused;
 	int64_t now_ns;
 };
 

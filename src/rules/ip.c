@@ -17,33 +17,39 @@ const char *ps_ip_format(const struct ip *ip, char buffer[IP_TEXT_SIZE])
 	                       : inet_ntop(AF_INET6, ip->bytes, buffer, IP_TEXT_SIZE);
 }
 
+/* Whether the bits, of a text's dots, digits and zeros, are those of four numbers from 0 to 999. */
+static bool has_four_parts(size_t length, unsigned dots, unsigned digits, unsigned zeros)
+{
+	const unsigned later_dots = dots & (dots - 1), last_dot = later_dots & (later_dots - 1);
+	const unsigned starts = dots << 1 | 1, pairs = digits & digits >> 1;
+	return (dots | digits) == (1U << length) - 1 && last_dot && !(last_dot & (last_dot - 1)) &&
+	       !(starts & (~digits | (zeros & pairs))) && !(pairs & pairs >> 2);
+}
+
 /* As inet_pton, but with no branch on how many digits a part has, which would be mispredicted for most addresses. */
 static bool parse_v4(struct penstock_text text, struct ip *ip)
 {
-	static const unsigned least_of[] = { 256, 0, 10, 100 }; /* by the count of digits */
-	if (text.length < sizeof("0.0.0.0") - 1 || text.length >= sizeof("255.255.255.255"))
+	if (text.length >= sizeof("255.255.255.255"))
 		return false;
-	const byte_block block = text_block(text, 0);
-	const unsigned dots = block_bits(block == '.'), digits = block_bits((block >= '0') & (block <= '9'));
-	unsigned ends = dots | 1U << text.length;
-	const unsigned inner_ends = dots & (dots - 1), last_dot = inner_ends & (inner_ends - 1);
-	if ((ends | digits) != (2U << text.length) - 1 || !last_dot || last_dot & (last_dot - 1) ||
-	    ends & (ends << 1 | 1) || digits & digits >> 1 & digits >> 2 & digits >> 3)
+	const byte_block block = text_block(text, 0), figures = block & 0x0f;
+	const unsigned dots = block_bits(block == '.');
+	if (!has_four_parts(text.length, dots, block_bits((block > '0' - 1) & (block < '9' + 1)),
+	                    block_bits(block == '0')))
 		return false;
 	uint64_t address = 0;
-	bool valid = true;
+	unsigned ends = dots | 1U << text.length;
 #pragma GCC unroll 4
-	for (size_t part = 0, start = 0; part < V4_BYTES; part++, ends &= ends - 1) {
-		const size_t count = first_bit(ends) - start;
-		const uint32_t places = (uint32_t)(text_word(text, start) << 8 * (4 - count)) & 0x0f0f0f00;
-		const uint64_t number = (places >> 8) * UINT64_C(0x640a01) >> 16 & 0xff, hundreds = places >> 8 & 0xff;
-		address |= number << 8 * part;
-		valid &= number >= least_of[count] && number >= 100 * hundreds;
-		start += count + 1;
+	for (size_t part = 0, start = 0; part < V4_BYTES; part++, start = first_bit(ends) + 1, ends &= ends - 1) {
+		/* Hundreds, tens and units in the three high bytes. The product sums them in the highest. */
+		const uint32_t places = (uint32_t)half_word_at((const char *)&figures + start)
+		                        << 8 * (4 + start - first_bit(ends));
+		if (__builtin_bswap32(places) > 0x020505)
+			return false;
+		address |= (uint64_t)(places * (100 << 16 | 10 << 8 | 1) >> 24) << 8 * part;
 	}
 	const byte_block bytes = block_of_words(0, UINT64_C(0xffff0000) | address << 32);
 	memcpy(ip->bytes, &bytes, sizeof(bytes));
-	return valid;
+	return true;
 }
 
 static bool parse_bare(struct penstock_text text, struct ip *ip)

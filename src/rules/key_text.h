@@ -23,17 +23,23 @@ static inline struct penstock_text key_part(const struct rule *rule, const struc
 
 char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip);
 
-/* A short part is written in one store, which the hash can read back without waiting for it to reach the cache.
+/* It writes whole blocks, which the hash can read back without waiting for them to reach the cache.
  * `end` needs room for KEY_HEADER_MAX + part.length bytes, and at least a block. Returns: the new end. */
 static inline char *key_append(char *end, struct penstock_text part, bool is_ip)
 {
-	if (part.length >= BLOCK_BYTES)
+	const size_t header = part.length * 2 + is_ip, length = part.length;
+	if (header >= 0x80)
 		return ps_key_append_long(end, part, is_ip);
+	if (length >= BLOCK_BYTES) {
+		memcpy(end + 1 + length - BLOCK_BYTES, part.bytes + length - BLOCK_BYTES, BLOCK_BYTES);
+		for (size_t at = BLOCK_BYTES - 1; at + BLOCK_BYTES <= length; at += BLOCK_BYTES)
+			memcpy(end + 1 + at, part.bytes + at, BLOCK_BYTES);
+		part.length = BLOCK_BYTES;
+	}
 	const uint64_t first = first_word(part);
-	const byte_block block =
-	        block_of_words((part.length * 2 + is_ip) | first << 8, first >> 56 | second_word(part) << 8);
+	const byte_block block = block_of_words(header | first << 8, first >> 56 | second_word(part) << 8);
 	memcpy(end, &block, sizeof(block));
-	return end + 1 + part.length;
+	return end + 1 + length;
 }
 
 /* values: one for each of the rule's key attributes, or NULL. If memory is short, the arena says so. */

@@ -14,7 +14,8 @@ static void mark_conditions(struct search *search, uint32_t term)
 		if (finding->request != state->request) {
 			*finding = (struct finding){ state->request, state->value, choice,
 				                     state->previous ? NULL : state->value };
-			state->marked.items[state->marked.count++] = choice->condition;
+			if (choice->anchored)
+				*state->due_end++ = choice->anchored;
 		} else if (finding->value == state->value && choice->rank < finding->choice->rank) {
 			finding->choice = choice;
 		} else if (state->previous && finding->latest == state->previous) {
@@ -33,13 +34,14 @@ struct match_state *ps_match_state_new(const struct matcher *matcher)
 	state->attribute_numbers = matcher->attributes.numbers;
 	state->search.star_visits = ps_arena_zeroed(arena, matcher->inner_stars, sizeof(uint64_t));
 	state->findings = ps_arena_zeroed(arena, matcher->condition_count, sizeof(struct finding));
-	state->marked.items = ps_arena_zeroed(arena, matcher->condition_count, sizeof(uint32_t));
+	state->due = ps_arena_zeroed(arena, 1 + matcher->condition_count, sizeof(void *));
 	state->matched.items = ps_arena_zeroed(arena, matcher->selector_count, sizeof(uint32_t));
 	state->views = ps_arena_zeroed(arena, matcher->attributes.count, sizeof(struct attribute_view));
 	if (arena->exhausted) {
 		ps_match_state_free(state);
 		return NULL;
 	}
+	state->due[0] = &matcher->unanchored;
 	for (size_t i = 0; i < matcher->attributes.count; i++) {
 		state->views[i].kind = matcher->attributes.kinds[i];
 		state->views[i].index = matcher->indexes[i].terms.count ? &matcher->indexes[i] : NULL;
@@ -154,26 +156,23 @@ void ps_match_value(struct match_state *state, struct attribute_view *view, stru
 }
 
 /* Few selectors match as a rule, so each is put in its place as it comes. */
-static void test_selectors(struct match_state *state, const struct numbers *candidates)
-{
-	uint32_t *matched = state->matched.items;
-	for (size_t i = 0; i < candidates->count; i++) {
-		const uint32_t selector = candidates->items[i];
-		if (!selects(state, selector, false))
-			continue;
-		size_t at = state->matched.count++;
-		for (; at && matched[at - 1] > selector; at--)
-			matched[at] = matched[at - 1];
-		matched[at] = selector;
-	}
-}
-
 void ps_match_selectors(struct match_state *state)
 {
-	state->matched.count = 0;
-	test_selectors(state, &state->matcher->unanchored);
-	for (size_t i = 0; i < state->marked.count; i++)
-		test_selectors(state, &state->matcher->conditions[state->marked.items[i]].anchored);
+	uint32_t *matched = state->matched.items;
+	size_t count = 0;
+	for (const struct candidates **due = state->due; due < state->due_end; due++) {
+		const struct candidate *candidate = (*due)->items;
+		for (size_t left = (*due)->count; left; left--, candidate++) {
+			const uint32_t selector = candidate->selector;
+			if (!candidate->is_certain && !selects(state, selector, false))
+				continue;
+			size_t at = count++;
+			for (; at && matched[at - 1] > selector; at--)
+				matched[at] = matched[at - 1];
+			matched[at] = selector;
+		}
+	}
+	state->matched.count = count;
 }
 
 int ps_routes_find(struct match_state *state, const struct penstock_request *request)

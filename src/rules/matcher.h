@@ -23,10 +23,22 @@ struct capture {
 	size_t prefix_length, suffix_length;
 };
 
+/* A selector, where it hangs. */
+struct candidate {
+	uint32_t selector;
+	bool is_certain; /* it asks for nothing else */
+};
+
+struct candidates {
+	struct candidate *items;
+	size_t count;
+};
+
 /* One of a condition's values. */
 struct choice {
 	uint32_t condition;
-	uint32_t rank; /* in the condition's list */
+	uint32_t rank;                     /* in the condition's list */
+	const struct candidates *anchored; /* the condition's, or NULL if it has none */
 	struct capture *captures;
 	size_t capture_count;
 };
@@ -41,8 +53,8 @@ struct condition {
 	uint32_t attribute;
 	struct terms_index *param_terms; /* a param.* differs from one selector to the next, so it has its own index */
 	struct numbers terms;
-	struct numbers anchored;  /* the selectors that hang from it */
-	struct map capture_names; /* in any of its patterns */
+	struct candidates anchored; /* the selectors that hang from it */
+	struct map capture_names;   /* in any of its patterns */
 };
 
 struct selector {
@@ -68,7 +80,7 @@ struct matcher {
 	struct map condition_numbers;
 	struct selector *selectors;
 	size_t selector_count;
-	struct numbers unanchored;
+	struct candidates unanchored;
 	uint32_t inner_stars; /* the most in any index that is searched with this matcher's state */
 	bool early;           /* body.* and jwt.* are not known yet: take it that they match, and exempt nothing */
 };
@@ -123,10 +135,10 @@ struct match_state {
 	uint64_t request;
 	bool untrusted_proxy;
 
-	const struct choices *choices; /* of the index that is being searched, */
-	const struct value *value;     /* for this value, */
-	const struct value *previous;  /* which came after this one */
-	struct numbers marked;
+	const struct choices *choices;            /* of the index that is being searched, */
+	const struct value *value;                /* for this value, */
+	const struct value *previous;             /* which came after this one */
+	const struct candidates **due, **due_end; /* the unanchored, and those of each marked condition */
 
 	struct numbers matched; /* selectors, in the order that they were added */
 };

@@ -293,34 +293,46 @@ static size_t crowding(const struct matcher *matcher, const struct condition *co
 	return 2 * most + (index->terms.kind == ATTRIBUTE_METHOD);
 }
 
-static void number_captures(const struct matcher *matcher, const struct choices *choices)
+static bool hang_selector(struct matcher *matcher, uint32_t number, struct penstock_error *error)
 {
-	for (const struct choice *choice = choices->items; choice < choices->items + choices->count; choice++)
+	const struct selector *selector = &matcher->selectors[number];
+	struct candidates *anchor = &matcher->unanchored;
+	size_t least = SIZE_MAX;
+	for (size_t i = 0; i < selector->match.count; i++) {
+		struct condition *condition = &matcher->conditions[selector->match.items[i]];
+		const size_t crowd = crowding(matcher, condition);
+		if (crowd < least) {
+			least = crowd;
+			anchor = &condition->anchored;
+		}
+	}
+	const size_t conditions_met = anchor != &matcher->unanchored;
+	struct candidate *candidate = ARENA_APPEND(&matcher->arena, anchor->items, anchor->count);
+	if (candidate)
+		*candidate = (struct candidate){ number,
+			                         selector->match.count == conditions_met && !selector->unless_count };
+	return candidate || ps_out_of_memory(error);
+}
+
+static void link_choices(const struct matcher *matcher, const struct choices *choices)
+{
+	for (struct choice *choice = choices->items; choice < choices->items + choices->count; choice++) {
+		const struct candidates *anchored = &matcher->conditions[choice->condition].anchored;
+		choice->anchored = anchored->count ? anchored : NULL;
 		for (size_t i = 0; i < choice->capture_count; i++)
 			choice->captures[i].attribute =
 			        ps_map_get(&matcher->attributes.param_numbers, choice->captures[i].name);
+	}
 }
 
 bool ps_matcher_finish(struct matcher *matcher, struct penstock_error *error)
 {
+	for (uint32_t number = 0; number < matcher->selector_count; number++)
+		if (matcher->selectors[number].owner != NO_OWNER && !hang_selector(matcher, number, error))
+			return false;
 	for (size_t i = 0; i < matcher->index_count; i++)
 		for (size_t term = 0; term < matcher->indexes[i].terms.count; term++)
-			number_captures(matcher, &matcher->indexes[i].choices[term]);
-	for (uint32_t number = 0; number < matcher->selector_count; number++) {
-		const struct selector *selector = &matcher->selectors[number];
-		struct numbers *anchor = &matcher->unanchored;
-		size_t least = SIZE_MAX;
-		for (size_t i = 0; i < selector->match.count; i++) {
-			struct condition *condition = &matcher->conditions[selector->match.items[i]];
-			const size_t crowd = crowding(matcher, condition);
-			if (crowd < least) {
-				least = crowd;
-				anchor = &condition->anchored;
-			}
-		}
-		if (selector->owner != NO_OWNER && !add_number(matcher, anchor, number, error))
-			return false;
-	}
+			link_choices(matcher, &matcher->indexes[i].choices[term]);
 	return true;
 }
 

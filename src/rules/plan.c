@@ -163,8 +163,7 @@ static struct charge *add_local(struct penstock_receipt *receipt, const struct d
 	const struct penstock_engine *engine = receipt->caller->engine;
 	struct ledger *ledger = engine->states[demand->rule->public.index].ledger;
 	if (demand->key.length && !text_equal(demand->key, latest->key))
-		*latest = (struct hashed_key){ demand->key,
-			                       ps_key_hash(&engine->secret, demand->key.bytes, demand->key.length) };
+		*latest = (struct hashed_key){ demand->key, engine_key(engine, demand->key) };
 	struct charge *charge = &receipt->locals[receipt->local_count];
 	if (demand->rule->public.shadow) {
 		charge = --receipt->shadows;
@@ -278,12 +277,13 @@ static const struct rule *matched_rule(const struct penstock_caller *caller, con
 
 /* All the nodes that share a rule must agree on when it is in force. */
 OUT_OF_LINE static bool is_on_schedule(const struct penstock_caller *caller, const struct rule *rule,
-                                       const struct penstock_request *request, int64_t own_unix_ns)
+                                       const struct penstock_request *request)
 {
 	const struct penstock_store *store = caller->store;
 	const bool follows_store = store && store->methods->unix_ns && !request->has_time &&
 	                           (rule->is_shared || (rule->guard && rule->guard->lease_ns));
-	return rule_is_active(rule, follows_store ? store->methods->unix_ns(store) : own_unix_ns);
+	return rule_is_active(rule, follows_store ? store->methods->unix_ns(store)
+	                                          : engine_now(caller->engine, request).unix_ns);
 }
 
 bool ps_plan(struct penstock_receipt *receipt)
@@ -300,7 +300,7 @@ bool ps_plan(struct penstock_receipt *receipt)
 	struct hashed_key latest = { 0 };
 	for (size_t i = 0; i < count; i++) {
 		const struct rule *rule = only ? only : matched_rule(caller, match, i);
-		if (rule->active && !only && !is_on_schedule(caller, rule, request, receipt->now.unix_ns))
+		if (rule->active && !only && !is_on_schedule(caller, rule, request))
 			continue;
 		struct demand demand = { .rule = rule, .match = match, .is_singled_out = only };
 		if (!add_part(receipt, &demand, &latest) && (only || !rule->public.shadow))
@@ -324,7 +324,7 @@ unsigned penstock_request_needs(struct penstock_caller *caller, const struct pen
 	unsigned needs = 0;
 	for (size_t i = 0; i < match->matched.count; i++) {
 		const struct rule *rule = matched_rule(caller, match, i);
-		if (!rule->active || is_on_schedule(caller, rule, request, engine_now(caller->engine, request).unix_ns))
+		if (!rule->active || is_on_schedule(caller, rule, request))
 			needs |= rule->needs;
 	}
 	return needs;

@@ -96,7 +96,7 @@ IN_ONE_PIECE bool ps_match_request(struct match_state *state, const struct penst
 	arena_clear(&state->scratch);
 	state->request++;
 	state->untrusted_proxy = request->untrusted_proxy;
-	state->marked.count = 0;
+	state->due_end = state->due + 1;
 	const struct penstock_attribute *sent = request->attributes;
 	for (size_t left = request->attribute_count; left; left--, sent++) {
 		const uint32_t attribute = map_value(&state->attribute_numbers, sent->name, true);

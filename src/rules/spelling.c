@@ -5,7 +5,8 @@
 
 static void set_value(struct value *value, struct penstock_text exact)
 {
-	value->exact = value->folded = exact;
+	value->exact = exact;
+	value->folded = exact;
 	value->next = NULL;
 	value->is_ip = value->is_respelled_number = value->is_second_reading = false;
 }
@@ -71,10 +72,10 @@ void ps_spell(struct arena *arena, enum attribute_kind kind, struct penstock_tex
 		value->is_ip = ps_parse_ip(text, &value->ip);
 		break;
 	case ATTRIBUTE_METHOD:
-		value->exact = value->folded = lower_case(arena, text_trim(text), value);
+		set_value(value, lower_case(arena, text_trim(text), value));
 		break;
 	case ATTRIBUTE_HOST:
-		value->exact = value->folded = lower_case(arena, ps_host_name(text), value);
+		set_value(value, lower_case(arena, ps_host_name(text), value));
 		break;
 	case ATTRIBUTE_PATH:
 		spell_path(arena, text, value);

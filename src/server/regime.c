@@ -4,6 +4,7 @@
 
 #include "redis/bulletin/bulletin.h"
 #include "rules/engine.h"
+#include "rules/state/file.h"
 #include "server/base/failure.h"
 #include "server/base/log.h"
 #include "server/base/notify.h"
@@ -66,6 +67,8 @@ static int make_engine(struct regime *regime, const struct edition *edition, int
 	const struct penstock_engine_options options = { .shared = regime->crew->redis, .follows = regime->engine };
 	struct penstock_rules *rules = book_derive(&regime->book, edition->rules, now_ms);
 	const int code = rules ? penstock_engine_new(rules, &options, engine) : -ENOMEM;
+	if (!code && !regime->engine)
+		ps_state_prepare(*engine);
 	penstock_rules_free(rules);
 	return code;
 }

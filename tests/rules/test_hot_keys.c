@@ -33,6 +33,16 @@ TEST(totals_are_exact_while_the_keys_fit)
 	assert_int_equal(keys[0].doubt, 0);
 }
 
+TEST(an_engine_can_rank_only_its_refused_keys)
+{
+	given_with(rules, (struct penstock_engine_options){ .total_hot_keys = true, .only_refused_hot_keys = true },
+	           NULL);
+	count_allowed(150, REQUEST("item", "a"));
+	assert_int_equal(list(PENSTOCK_BUSIEST), 0);
+	assert_int_equal(list(PENSTOCK_MOST_REFUSED), 1);
+	assert_int_equal(keys[0].count, 50);
+}
+
 TEST(a_late_hot_key_stands_out_within_its_stated_doubt)
 {
 	given_with(rules, (struct penstock_engine_options){ .total_hot_keys = true }, NULL);
@@ -71,6 +81,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RULES_TEST(totals_are_exact_while_the_keys_fit),
+		RULES_TEST(an_engine_can_rank_only_its_refused_keys),
 		RULES_TEST(a_late_hot_key_stands_out_within_its_stated_doubt),
 		RULES_TEST(samples_find_the_hot_keys_of_a_flood_and_fade),
 		RULES_TEST(a_long_key_is_cut),

@@ -13,6 +13,12 @@ struct bytes {
 	size_t length;
 };
 
+static void given_saved(const char *yaml)
+{
+	given(yaml);
+	ps_state_prepare(fixture.engine);
+}
+
 static struct bytes save(void)
 {
 	FILE *file = tmpfile();
@@ -53,7 +59,7 @@ static void restart(const char *yaml, int64_t stopped_ns)
 static void time_spent_stopped_counts_at_the_old_rate(void **state)
 {
 	(void)state;
-	given(RULE("algorithm: token-bucket, rate: 1/min, capacity: 100"));
+	given_saved(RULE("algorithm: token-bucket, rate: 1/min, capacity: 100"));
 	assert_int_equal(count_allowed(100, USER("a")), 100);
 	restart(RULE("algorithm: token-bucket, rate: 1/s, capacity: 100"), 7 * PENSTOCK_MINUTE);
 	assert_int_equal(count_allowed(100, USER("a")), 7);
@@ -63,7 +69,7 @@ static void time_spent_stopped_counts_at_the_old_rate(void **state)
 static void a_wall_clock_that_went_back_grants_nothing(void **state)
 {
 	(void)state;
-	given(RULE("algorithm: sliding-window, rate: 5/min"));
+	given_saved(RULE("algorithm: sliding-window, rate: 5/min"));
 	assert_int_equal(count_allowed(9, USER("a")), 5);
 	restart(RULE("algorithm: sliding-window, rate: 5/min"), -PENSTOCK_HOUR);
 	assert_int_equal(decide(USER("a")).retry_after_ns, PENSTOCK_MINUTE);
@@ -72,7 +78,7 @@ static void a_wall_clock_that_went_back_grants_nothing(void **state)
 static void a_key_with_more_records_than_its_limit_makes_is_loaded(void **state)
 {
 	(void)state;
-	given(RULE("algorithm: sliding-window, rate: 50/h, slots: 50"));
+	given_saved(RULE("algorithm: sliding-window, rate: 50/h, slots: 50"));
 	for (int i = 0; i < 40; i++, fixture.now_ns += SECOND)
 		decide(USER("a"));
 	change_to(RULE("algorithm: sliding-window, rate: 45/h, slots: 2"));
@@ -83,7 +89,7 @@ static void a_key_with_more_records_than_its_limit_makes_is_loaded(void **state)
 static void every_key_is_loaded_whatever_the_rule_has_become(void **state)
 {
 	(void)state;
-	given(RULE("algorithm: token-bucket, rate: 1/h"));
+	given_saved(RULE("algorithm: token-bucket, rate: 1/h"));
 	assert_int_equal(admit_users(0, 50000), 50000);
 	restart(RULE("algorithm: sliding-window, rate: 1/h"), SECOND);
 	assert_int_equal(admit_users(0, 50001), 1);
@@ -101,7 +107,7 @@ static uint64_t journal_words[JOURNAL_PAGES * JOURNAL_PAGE_WORDS];
 /* Returns: the state as it was saved first. */
 static struct bytes given_journal(const char *yaml)
 {
-	given(yaml);
+	given_saved(yaml);
 	const struct bytes bytes = save();
 	ps_journal_begin(&journal, fixture.engine, memset(journal_words, 0, sizeof(journal_words)),
 	                 sizeof(journal_words));
@@ -240,9 +246,16 @@ static void any_changed_byte_is_noticed(void **state)
 	free(sample.at);
 }
 
+TEST(keys_that_mean_nothing_elsewhere_are_not_saved)
+{
+	given(RULE("algorithm: token-bucket, rate: 1/h"));
+	assert_int_equal(ps_state_write(fixture.engine, penstock_text(""), NULL, -1), -EINVAL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		RULES_TEST(keys_that_mean_nothing_elsewhere_are_not_saved),
 		RULES_TEST(time_spent_stopped_counts_at_the_old_rate),
 		RULES_TEST(a_wall_clock_that_went_back_grants_nothing),
 		RULES_TEST(a_key_with_more_records_than_its_limit_makes_is_loaded),

@@ -148,6 +148,8 @@ void node_reload(struct machine *node, unsigned edition)
 	struct penstock_engine *engine;
 	assert_int_equal(penstock_engine_new(rules, &options, &engine), 0);
 	penstock_rules_free(rules);
+	if (!node->engine)
+		ps_state_prepare(engine);
 	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
 	for (size_t i = 0; i < WORKERS; i++)

@@ -63,6 +63,7 @@ static int take_over(struct penstock_rules *rules, const struct saved_state *sav
 	                                 &next);
 	if (status)
 		return status;
+	ps_state_prepare(next);
 	if ((saved && (status = ps_state_load(next, saved, NULL))) ||
 	    (status = penstock_caller_new(next, NULL, &next_caller)) || (status = penstock_engine_take_over(next))) {
 		penstock_caller_free(next_caller);

@@ -42,7 +42,7 @@ static bool has_hit_limit(const struct penstock_receipt *receipt, const struct g
 static void lock_out_in_store(const struct penstock_receipt *receipt, const struct guard_part *guard, struct moment now)
 {
 	const struct penstock_caller *caller = receipt->caller;
-	const struct key key = ps_key_hash(&caller->engine->secret, guard->part->key.bytes, guard->part->key.length);
+	const struct key key = engine_key(caller->engine, guard->part->key);
 	const bool was_told = ps_ledger_take(guard->state->lockouts, key, 1, now).verdict == PENSTOCK_DENY;
 	if (!was_told || !guard->shared_lockout->unasked)
 		caller->store->methods->settle(caller->store, guard->shared_lockout, 1);

@@ -26,8 +26,11 @@ struct state_guest {
 	int (*import)(struct state_guest *guest, const struct saved_key *key, size_t list_length);
 };
 
+/* Before the first decision of an engine that will be saved. It holds for those that follow it too. */
+void ps_state_prepare(struct penstock_engine *engine);
+
 /* Decisions go on meanwhile, but the engine must not be followed. `notes` are the caller's own, and `guest` may be
- * NULL. Returns: 0, -ENOMEM or the -errno of writing. */
+ * NULL. Returns: 0, -EINVAL if it was neither prepared nor loaded, -ENOMEM or the -errno of writing. */
 int ps_state_write(struct penstock_engine *engine, struct penstock_text notes, struct state_guest *guest, int file);
 
 struct saved_state {

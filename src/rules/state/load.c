@@ -223,6 +223,7 @@ int ps_state_load(struct penstock_engine *engine, const struct saved_state *stat
 	struct loader *loader = calloc(1, sizeof(*loader));
 	if (!loader)
 		return -ENOMEM;
+	ps_state_prepare(engine);
 	engine->secret = state->secret;
 	ps_clock_resume(&engine->clock, state->saved_at);
 	loader->reader.rest = state->records;

@@ -191,8 +191,15 @@ static void put_state(struct writer *writer, struct penstock_engine *engine, str
 	flush(writer);
 }
 
+void ps_state_prepare(struct penstock_engine *engine)
+{
+	engine->lineage->is_saved = true;
+}
+
 int ps_state_write(struct penstock_engine *engine, struct penstock_text notes, struct state_guest *guest, int file)
 {
+	if (!engine->lineage->is_saved)
+		return -EINVAL;
 	struct writer *writer = aligned_alloc(_Alignof(struct writer), sizeof(*writer));
 	if (!writer)
 		return -ENOMEM;

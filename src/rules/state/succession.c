@@ -131,8 +131,7 @@ static void move_pinned_keys(struct penstock_engine *engine, const struct rule *
 		const struct pin *pin = &rule->pins[i];
 		if (!pin->key.length)
 			continue;
-		struct charge look = { ledger, ps_key_hash(&engine->secret, pin->key.bytes, pin->key.length),
-			               .limit_index = pin->limit_index };
+		struct charge look = { ledger, engine_key(engine, pin->key), .limit_index = pin->limit_index };
 		ps_ledger_decide(&look, 1, now, false);
 	}
 }
