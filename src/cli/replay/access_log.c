@@ -43,7 +43,7 @@ static int two_digits(const char *at, int most)
 }
 
 /* By way of ISO 8601, whose reader knows the calendar. It reads 14:00, as midnight may lie before 1970. */
-static bool read_day(struct access_log *log, const char *text)
+OUT_OF_LINE static bool read_day(struct access_log *log, const char *text)
 {
 	static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
 	size_t month = 0;
@@ -81,7 +81,7 @@ bool access_log_time(struct access_log *log, struct penstock_text text, int64_t 
 }
 
 /* nginx writes \x22; Apache writes \" and \\, \n and its like, and \xhh. */
-static struct penstock_text unescape(char *start, const char *end)
+OUT_OF_LINE static struct penstock_text unescape(char *start, const char *end)
 {
 	static const char letters[] = "bfnrtv\"\\", meanings[] = "\b\f\n\r\t\v\"\\";
 	char *out = start;
@@ -157,7 +157,7 @@ static void add_if_present(struct record *record, size_t field, struct penstock_
 
 /* The user's name is the client's choice and may hold spaces and brackets, but its quotes are escaped.
  * Returns: the bracket that opens the time, or NULL. */
-static char *find_time(const struct cursor *cursor)
+OUT_OF_LINE static char *find_time(const struct cursor *cursor)
 {
 	const size_t time_and_ends = sizeof " [" - 1 + LOG_TIME_LENGTH;
 	for (char *at = cursor->at; (size_t)(cursor->end - at) > time_and_ends;) {
@@ -174,7 +174,7 @@ static char *find_time(const struct cursor *cursor)
 }
 
 /* "[vhost:port] address identity user", as far as the bracket that opens the time. */
-static bool read_client(const struct access_log *log, struct cursor client, struct record *record)
+OUT_OF_LINE static bool read_client(const struct access_log *log, struct cursor client, struct record *record)
 {
 	struct penstock_text address = read_word(&client);
 	if (!address.length || !skip(&client, ' '))
@@ -310,7 +310,7 @@ bool access_log_recognise(struct line line)
 	return find_time(&(struct cursor){ .at = line.bytes, .end = line.bytes + line.length });
 }
 
-const char *access_log_parse(struct access_log *log, struct line line, struct record *record)
+IN_ONE_PIECE const char *access_log_parse(struct access_log *log, struct line line, struct record *record)
 {
 	struct cursor cursor = { line.bytes, line.bytes + line.length, memchr(line.bytes, '\\', line.length) };
 	const char *problem = read_head(log, &cursor, record);

@@ -154,7 +154,7 @@ static const char *use_decimal_point(struct csv *csv, size_t field, char *number
 	return NULL;
 }
 
-const char *csv_parse(struct csv *csv, struct input *input, struct line line, struct record *record)
+IN_ONE_PIECE const char *csv_parse(struct csv *csv, struct input *input, struct line line, struct record *record)
 {
 	struct row row = { .input = input, .line = line, .separator = csv->separator };
 	size_t count;

@@ -3,7 +3,6 @@
  * in whole seconds needs no sorting, however it is shuffled. */
 #include "cli/replay/reorder.h"
 
-#include <stdalign.h>
 #include <stdlib.h>
 
 #define BIN_COUNT 2048
@@ -122,15 +121,13 @@ char *reorder_add(struct reorder *reorder, int64_t time_ns, uint64_t line, size_
 		return NULL;
 
 	const size_t index = ((uint64_t)time_ns >> reorder->width_bits) % BIN_COUNT;
-	const size_t size = (offsetof(struct held, payload) + payload_bytes + alignof(struct held) - 1) &
-	                    ~(alignof(struct held) - 1);
+	const size_t size = sizeof(struct held) + payload_bytes;
 	struct bin *bin = &reorder->bins[index];
 	if (!make_room(bin, size))
 		return NULL;
 	struct held *held = (struct held *)(bin->bytes + bin->used);
-	held->time_ns = time_ns;
-	held->line = line;
-	held->size = (uint32_t)size;
+	*held = (struct held){ time_ns, line & ((UINT64_C(1) << HELD_LINE_BITS) - 1),
+		               size & ((1U << (64 - HELD_LINE_BITS)) - 1) };
 	bin->used += size;
 	bin->count++;
 	bin->unsorted |= time_ns < bin->last_ns;

@@ -6,10 +6,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct held {
+#define HELD_LINE_BITS 42
+
+/* A busy site's ten minutes are millions of these, and fresh memory costs more than unpacking. */
+struct __attribute__((packed)) held {
 	int64_t time_ns;
-	uint64_t line;
-	uint32_t size; /* of all of it, with padding */
+	uint64_t line : HELD_LINE_BITS;
+	uint64_t size : 64 - HELD_LINE_BITS; /* of all of it: a line's bytes at most, and a few more for each value */
 	char payload[];
 };
 

@@ -8,15 +8,14 @@
 #include "cli/replay/decisions.h"
 #include "cli/replay/flights.h"
 #include "cli/replay/html.h"
+#include "cli/replay/payload.h"
 #include "cli/replay/presence.h"
 #include "cli/replay/progress.h"
-#include "cli/replay/reorder.h"
 #include "cli/replay/shown.h"
 #include "cli/replay/summary.h"
-#include "rules/statuses.h"
-#include "rules/text.h"
 
 #define PROGRESS_EVERY 4096 /* requests */
+#define BATCH 16            /* requests whose keys are fetched from memory together */
 
 struct replay {
 	const struct replay_options *options;
@@ -34,83 +33,11 @@ struct replay {
 	int64_t latest_ns;
 	uint64_t latest_line;
 	struct traffic traffic;
-	struct penstock_attribute attributes[RECORD_VALUES_MAX];
+
+	size_t batched, attributes_used;
+	struct penstock_job jobs[BATCH];
+	struct penstock_attribute attributes[2 * RECORD_VALUES_MAX];
 };
-
-/* A held request's payload is its values, each one of these and then its bytes, and last the field END_OF_VALUES. */
-struct packed_value {
-	uint32_t field, length;
-};
-
-static const uint32_t END_OF_VALUES = UINT32_MAX;
-
-/* An empty value is an attribute that the request lacks. An empty cost is kept, as it must not pass for 1. */
-static bool is_kept(const struct fields *fields, const struct value *value)
-{
-	return value->field == fields->cost ||
-	       (value->text.length && (value->field < fields->attribute_count || value->field != fields->time));
-}
-
-static bool hold(struct replay *replay, const struct record *record)
-{
-	const struct value *end = record->values + record->count;
-	size_t size = sizeof END_OF_VALUES;
-	for (const struct value *value = record->values; value < end; value++)
-		size += is_kept(&replay->fields, value) ? sizeof(struct packed_value) + value->text.length : 0;
-	char *out = reorder_add(replay->reorder, record->time_ns, record->line, size);
-	if (!out)
-		return false;
-	for (const struct value *value = record->values; value < end; value++) {
-		if (!is_kept(&replay->fields, value))
-			continue;
-		const struct packed_value packed = { (uint32_t)value->field, (uint32_t)value->text.length };
-		out = mempcpy(mempcpy(out, &packed, sizeof packed), value->text.bytes, value->text.length);
-	}
-	memcpy(out, &END_OF_VALUES, sizeof END_OF_VALUES);
-	return true;
-}
-
-/* Returns: NULL, or what is wrong with the value. */
-static const char *read_ending(const struct fields *fields, struct value value, struct ending *ending)
-{
-	if (text_is(text_trim(value.text), "-"))
-		return NULL;
-	if (value.field == fields->verdict)
-		ending->was_refused = text_is(value.text, "deny") || text_is(value.text, "never") ||
-		                      text_is(value.text, "unavailable");
-	if (value.field == fields->status && !ps_parse_status(value.text, &ending->status))
-		return "is not an HTTP status";
-	return value.field == fields->duration ? ps_parse_seconds(value.text, &ending->duration_ns) : NULL;
-}
-
-/* Returns: false if the request was rejected. */
-static bool unpack(struct replay *replay, const struct held *held, struct penstock_request *request,
-                   struct ending *ending)
-{
-	bool has_cost = false;
-	for (const char *at = held->payload; memcmp(at, &END_OF_VALUES, sizeof END_OF_VALUES) != 0;) {
-		struct packed_value packed;
-		memcpy(&packed, at, sizeof packed);
-		const struct penstock_text text = { at + sizeof packed, packed.length };
-		at = text.bytes + text.length;
-		if (packed.field < replay->fields.attribute_count)
-			replay->attributes[request->attribute_count++] =
-			        (struct penstock_attribute){ replay->fields.names[packed.field], text };
-		const char *problem = NULL;
-		if (packed.field == replay->fields.cost) {
-			problem = has_cost ? "is its second" : penstock_request_set_cost(request, text);
-			has_cost = true;
-		} else if (replay->fields.status != FIELD_UNUSED) {
-			problem = read_ending(&replay->fields, (struct value){ packed.field, text }, ending);
-		}
-		if (problem) {
-			traffic_reject(&replay->traffic, held->line, "the %s \"%s\" %s",
-			               replay->fields.names[packed.field].bytes, shown(text).text, problem);
-			return false;
-		}
-	}
-	return true;
-}
 
 static void note_answer(void *context, uint64_t line, int64_t time_ns, const struct penstock_answer *answer)
 {
@@ -135,24 +62,45 @@ static void note_answer(void *context, uint64_t line, int64_t time_ns, const str
 	}
 }
 
+/* With no store and no permits, nothing is left pending. */
+static void decide_batch(struct replay *replay)
+{
+	struct penstock_job *jobs[BATCH];
+	for (size_t i = 0; i < replay->batched; i++)
+		jobs[i] = &replay->jobs[i];
+	penstock_submit(replay->caller, jobs, replay->batched);
+	for (struct penstock_job *job = replay->jobs; job < replay->jobs + replay->batched; job++) {
+		const struct held *held = job->context;
+		note_answer(replay, held->line, held->time_ns, &job->answer);
+		penstock_finish(job);
+	}
+	replay->batched = replay->attributes_used = 0;
+}
+
 static void decide(struct replay *replay, const struct held *held)
 {
 	struct traffic *traffic = &replay->traffic;
-	struct penstock_request request = {
-		.attributes = replay->attributes,
+	struct penstock_job *job = &replay->jobs[replay->batched];
+	const uint64_t line = held->line;
+	job->context = (void *)held;
+	job->request = (struct penstock_request){
 		/* A log's attributes are a client's, but for the size of the answer, which may well be 0. */
 		.from_client = traffic->format == TRAFFIC_ACCESS_LOG && traffic->log.bytes == FIELD_UNUSED,
 		.has_time = true,
 		.unix_ns = held->time_ns,
 	};
-	struct ending ending = { 0 };
-	if (!unpack(replay, held, &request, &ending))
-		return;
-	if (replay->fields.status == FIELD_UNUSED) {
-		const struct penstock_answer answer = penstock_decide(replay->caller, &request);
-		note_answer(replay, held->line, held->time_ns, &answer);
-	} else if (!flights_add(&replay->flights, &request, held->line, ending)) {
-		traffic_fail(traffic, EXIT_FAILED, "line %" PRIu64 ": out of memory", held->line);
+	struct unpacked unpacked;
+	payload_unpack(&replay->fields, held, replay->attributes + replay->attributes_used, &job->request, &unpacked);
+	if (unpacked.problem) {
+		decide_batch(replay);
+		traffic_reject(traffic, line, "the %s \"%s\" %s", replay->fields.names[unpacked.culprit.field].bytes,
+		               shown(unpacked.culprit.text).text, unpacked.problem);
+	} else if (replay->fields.status == FIELD_UNUSED) {
+		replay->attributes_used += job->request.attribute_count;
+		if (++replay->batched == BATCH || replay->attributes_used > RECORD_VALUES_MAX)
+			decide_batch(replay);
+	} else if (!flights_add(&replay->flights, &job->request, line, unpacked.ending)) {
+		traffic_fail(traffic, EXIT_FAILED, "line %" PRIu64 ": out of memory", line);
 	}
 }
 
@@ -161,6 +109,7 @@ static bool decide_all(void *context, const struct held *const *requests, size_t
 	struct replay *replay = context;
 	for (size_t i = 0; i < count && replay->traffic.status == EXIT_OK; i++)
 		decide(replay, requests[i]);
+	decide_batch(replay);
 	return replay->traffic.status == EXIT_OK && !ferror_unlocked(stdout);
 }
 
@@ -190,7 +139,7 @@ static bool read_and_decide(struct replay *replay)
 	if (traffic->format == TRAFFIC_CSV && !presence_check_header(&replay->presence, replay->rules, traffic))
 		return false;
 	for (uint64_t count = 1; record; record = traffic_next(traffic), count++) {
-		if (!check_order(replay, record) || !hold(replay, record))
+		if (!check_order(replay, record) || !payload_hold(replay->reorder, &replay->fields, record))
 			return false;
 		presence_note(&replay->presence, record);
 		if (count % PROGRESS_EVERY == 0)
@@ -261,6 +210,7 @@ static bool start(struct replay *replay)
 	static const unsigned char secret[PENSTOCK_SECRET_SIZE] = "penstock replay";
 	const struct penstock_engine_options engine = { .secret = secret,
 		                                        .local = true,
+		                                        .only_refused_hot_keys = true,
 		                                        .total_hot_keys = !replay->options->decisions ||
 		                                                          replay->options->html_path };
 	replay->reorder = reorder_new(replay->options->reorder_ns, decide_all, replay);

@@ -1,0 +1,92 @@
+#include "cli/replay/payload.h"
+
+#include "core/arithmetic.h"
+#include "rules/statuses.h"
+#include "rules/text.h"
+#include "rules/values.h"
+
+/* A held request's payload is its values: each one's field, its length and its bytes. Those two numbers take one byte,
+ * or this mark and four more. */
+#define LONG_NUMBER UINT8_MAX
+
+static size_t number_bytes(size_t number)
+{
+	return number < LONG_NUMBER ? 1 : 1 + sizeof(uint32_t);
+}
+
+static char *put_number(char *out, size_t number)
+{
+	*out++ = (char)least(number, LONG_NUMBER);
+	return number < LONG_NUMBER ? out : mempcpy(out, &(uint32_t){ (uint32_t)number }, sizeof(uint32_t));
+}
+
+static size_t take_number(const char **at)
+{
+	uint32_t number = (unsigned char)*(*at)++;
+	if (number == LONG_NUMBER) {
+		memcpy(&number, *at, sizeof number);
+		*at += sizeof number;
+	}
+	return number;
+}
+
+/* An empty value is an attribute that the request lacks. An empty cost is kept, as it must not pass for 1. */
+static bool is_kept(const struct fields *fields, const struct value *value)
+{
+	return value->field == fields->cost ||
+	       (value->text.length && (value->field < fields->attribute_count || value->field != fields->time));
+}
+
+bool payload_hold(struct reorder *reorder, const struct fields *fields, const struct record *record)
+{
+	const struct value *end = record->values + record->count;
+	size_t size = 0;
+	for (const struct value *value = record->values; value < end; value++)
+		if (is_kept(fields, value))
+			size += number_bytes(value->field) + number_bytes(value->text.length) + value->text.length;
+	char *out = reorder_add(reorder, record->time_ns, record->line, size);
+	for (const struct value *value = record->values; out && value < end; value++)
+		if (is_kept(fields, value))
+			out = mempcpy(put_number(put_number(out, value->field), value->text.length), value->text.bytes,
+			              value->text.length);
+	return out;
+}
+
+/* Returns: NULL, or what is wrong with the value. */
+static const char *read_ending(const struct fields *fields, struct value value, struct ending *ending)
+{
+	if (text_is(text_trim(value.text), "-"))
+		return NULL;
+	if (value.field == fields->verdict)
+		ending->was_refused = text_is(value.text, "deny") || text_is(value.text, "never") ||
+		                      text_is(value.text, "unavailable");
+	if (value.field == fields->status && !ps_parse_status(value.text, &ending->status))
+		return "is not an HTTP status";
+	return value.field == fields->duration ? ps_parse_seconds(value.text, &ending->duration_ns) : NULL;
+}
+
+void payload_unpack(const struct fields *fields, const struct held *held, struct penstock_attribute *attributes,
+                    struct penstock_request *request, struct unpacked *unpacked)
+{
+	const char *at = held->payload, *end = (const char *)held + held->size, *problem = NULL;
+	struct value value = { 0 };
+	request->attributes = attributes;
+	unpacked->ending = (struct ending){ 0 };
+	for (bool has_cost = false; at < end && !problem; at += value.text.length) {
+		value.field = take_number(&at);
+		value.text.length = take_number(&at);
+		value.text.bytes = at;
+		if (value.field < fields->attribute_count)
+			*attributes++ = (struct penstock_attribute){ fields->names[value.field], value.text };
+		if (value.field == fields->cost) {
+			problem = has_cost ? "is its second" : penstock_request_set_cost(request, value.text);
+			has_cost = true;
+		} else if (fields->status != FIELD_UNUSED) {
+			problem = read_ending(fields, value, &unpacked->ending);
+		}
+	}
+	request->attribute_count = (size_t)(attributes - request->attributes);
+	unpacked->problem = problem;
+	if (problem)
+		unpacked->culprit = value;
+}
