@@ -1,100 +1,232 @@
-/* Usage: bench_rules RULES USERS BATCH
- * Prints the nanoseconds that one decision takes, for POST /api/v1/buy/sku-N from USERS users in random order. */
+/* Decisions by a rule file, as a contender: see turns.py. Its ALGORITHM is the file's path. Each key becomes a request
+ * with five attributes: a POST to /api/v1/buy/KEY on shop.example, with a user and an address of its own. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <unistd.h>
 
-#include "penstock/rules.h"
+#include "contenders/harness.h"
+#include "penstock/protection.h"
+#include "rules/engine.h"
+#include "rules/state/file.h"
+#include "support/keys.h"
 
-enum {
-	BATCH_MAX = 32,
-	DECISIONS = 2000000,
-	ATTRIBUTES = 5,
-	DIGITS = 7
-};
+#define FOLDER "/api/v1/buy/"
+#define ADDRESS "100.100.100.100"
+#define JOURNAL_BYTES (32 << 20)
+#define DECISIONS_PER_RELOAD 50000
 
 struct visit {
 	struct penstock_job job;
-	struct penstock_attribute attributes[ATTRIBUTES];
-	char path[32];
+	struct penstock_attribute attributes[5];
+	char address[sizeof ADDRESS];
+	char user[LONG_KEY_BYTES];
+	char path[sizeof FOLDER + LONG_KEY_BYTES];
 };
 
-static void prepare(struct visit *visit)
+/* One for each of the harness's two threads. */
+static struct seat {
+	_Alignas(128) struct penstock_caller *caller;
+	struct penstock_job *jobs[BATCH];
+	struct visit visits[BATCH];
+} seats[2];
+
+static _Thread_local size_t seat_number = 1;
+static struct penstock_rules *rules, *other_rules;
+static struct penstock_engine *engine;
+
+static struct penstock_rules *load(const char *path)
 {
-	const int length = snprintf(visit->path, sizeof(visit->path), "/api/v1/buy/sku-%0*d", DIGITS, 0);
-	const char *const pairs[ATTRIBUTES][2] = {
-		{ "method", "POST" },
-		{ "host", "shop.example" },
-		{ "ip", "192.0.2.7" },
-		{ "path", visit->path },
-		{ "header.x-user-id", visit->path + length - DIGITS },
-	};
-	for (int i = 0; i < ATTRIBUTES; i++)
-		visit->attributes[i] =
-		        (struct penstock_attribute){ penstock_text(pairs[i][0]), penstock_text(pairs[i][1]) };
-	visit->job.request =
-	        (struct penstock_request){ .attributes = visit->attributes, .attribute_count = ATTRIBUTES };
+	struct penstock_rules *loaded;
+	struct penstock_error error;
+	require(!penstock_rules_load(path, &loaded, &error), error.message);
+	return loaded;
 }
 
-static void choose_user(struct visit *visit, uint64_t users, uint64_t *random)
+static void start_engine(struct penstock_engine *follows)
 {
-	*random = *random * 6364136223846793005 + 1442695040888963407;
-	uint64_t user = (*random >> 32) * users >> 32;
-	char *digit = visit->path + visit->attributes[3].value.length;
-	for (int i = 0; i < DIGITS; i++, user /= 10)
-		*--digit = (char)('0' + user % 10);
-}
-
-/* Returns: how many of the requests were allowed by a rule. */
-static size_t decide(struct penstock_caller *caller, uint64_t users, size_t batch, uint64_t random)
-{
-	struct visit visits[BATCH_MAX];
-	struct penstock_job *jobs[BATCH_MAX];
-	size_t allowed = 0;
-	memset(visits, 0, sizeof(visits));
-	for (size_t i = 0; i < batch; i++) {
-		prepare(&visits[i]);
-		jobs[i] = &visits[i].job;
+	struct penstock_engine *old = engine;
+	require(!penstock_engine_new(rules, &(struct penstock_engine_options){ .follows = follows }, &engine) &&
+	                (!follows || !penstock_engine_take_over(engine)),
+	        "cannot make an engine");
+	for (struct seat *seat = seats; seat < seats + 2; seat++) {
+		penstock_caller_free(seat->caller);
+		require(!penstock_caller_new(engine, NULL, &seat->caller), "cannot make a caller");
 	}
-	for (size_t done = 0; done < DECISIONS; done += batch) {
-		for (size_t i = 0; i < batch; i++)
-			choose_user(&visits[i], users, &random);
-		penstock_submit(caller, jobs, batch);
-		for (size_t i = 0; i < batch; i++) {
-			allowed += jobs[i]->answer.verdict == PENSTOCK_ALLOW && jobs[i]->answer.rule;
-			penstock_finish(jobs[i]);
+	penstock_engine_free(old);
+}
+
+void forget_keys(void)
+{
+	start_engine(NULL);
+}
+
+static void prepare(struct visit *visit, size_t key_bytes)
+{
+	const struct penstock_attribute attributes[] = {
+		{ penstock_text("method"), penstock_text("POST") },
+		{ penstock_text("host"), penstock_text("shop.example") },
+		{ penstock_text("ip"), penstock_text(strcpy(visit->address, ADDRESS)) },
+		{ penstock_text("path"), { strcpy(visit->path, FOLDER), strlen(FOLDER) + key_bytes } },
+		{ penstock_text("header.x-user-id"), { visit->user, key_bytes } },
+	};
+	memcpy(visit->attributes, attributes, sizeof attributes);
+	visit->job.request = (struct penstock_request){ .attributes = visit->attributes, .attribute_count = 5 };
+}
+
+static void write_request(struct visit *visit, const char *key, size_t key_bytes)
+{
+	memcpy(visit->path + strlen(FOLDER), key, key_bytes);
+	memcpy(visit->user, key, key_bytes);
+	visit->user[0] = 'U'; /* so that two rules cannot share one hash */
+	for (size_t part = 0; part < 4; part++)
+		memcpy(visit->address + 4 * part + 1, key + key_bytes - 8 + 2 * part, 2);
+}
+
+static bool is_admitted(const struct penstock_answer *answer)
+{
+	return answer->verdict == PENSTOCK_ALLOW && answer->outcome_count;
+}
+
+/* Each of these decides the first `count` of a seat's requests. Returns: how many were admitted. */
+typedef size_t way_to_decide(struct seat *seat, size_t count);
+
+static size_t decide(struct seat *seat, size_t count)
+{
+	size_t admitted = 0;
+	for (size_t i = 0; i < count; i++) {
+		const struct penstock_answer answer = penstock_decide(seat->caller, &seat->jobs[i]->request);
+		admitted += is_admitted(&answer);
+	}
+	return admitted;
+}
+
+static size_t submit_and_report(struct seat *seat, size_t count)
+{
+	size_t admitted = 0;
+	for (struct penstock_job **job = seat->jobs; job < seat->jobs + count; job++) {
+		penstock_submit(seat->caller, job, 1);
+		admitted += is_admitted(&(*job)->answer);
+		penstock_report(*job, &(struct penstock_report){ .status = 200 });
+		penstock_finish(*job);
+	}
+	return admitted;
+}
+
+static size_t submit_together(struct seat *seat, size_t count)
+{
+	size_t admitted = 0;
+	penstock_submit(seat->caller, seat->jobs, count);
+	for (size_t i = 0; i < count; i++) {
+		admitted += is_admitted(&seat->jobs[i]->answer);
+		penstock_finish(seat->jobs[i]);
+	}
+	return admitted;
+}
+
+/* No thread may decide during a reload, so its pause is part of one call here. */
+static size_t decide_and_reload(struct seat *seat, size_t count)
+{
+	static size_t decisions;
+	if ((decisions += count) >= DECISIONS_PER_RELOAD) {
+		struct penstock_rules *former = rules;
+		rules = other_rules;
+		other_rules = former;
+		decisions = 0;
+		start_engine(engine);
+	}
+	return decide(seat, count);
+}
+
+static size_t repeat(way_to_decide *way, const char *keys, size_t key_bytes, size_t count)
+{
+	struct seat *seat = &seats[seat_number];
+	size_t admitted = 0;
+	for (size_t first = 0; first < count; first += BATCH) {
+		const size_t length = least(count - first, BATCH);
+		for (size_t i = 0; i < length; i++)
+			write_request(&seat->visits[i], keys + (first + i) * key_bytes, key_bytes);
+		admitted += way(seat, length);
+	}
+	return admitted;
+}
+
+#define REPEAT_BY(way)                                                                                                 \
+	static size_t repeat_##way(const char *keys, size_t key_bytes, size_t count)                                   \
+	{                                                                                                              \
+		return repeat(way, keys, key_bytes, count);                                                            \
+	}
+
+REPEAT_BY(decide)
+REPEAT_BY(submit_and_report)
+REPEAT_BY(submit_together)
+REPEAT_BY(decide_and_reload)
+
+static void open_engine(const struct setup *setup, bool is_saved)
+{
+	seat_number = 0;
+	rules = load(setup->algorithm);
+	start_engine(NULL);
+	if (is_saved)
+		ps_state_prepare(engine);
+	for (struct seat *seat = seats; seat < seats + 2; seat++) {
+		for (size_t i = 0; i < BATCH; i++) {
+			prepare(&seat->visits[i], setup->key_bytes);
+			seat->jobs[i] = &seat->visits[i].job;
 		}
 	}
-	return allowed;
-}
-
-static double cpu_ns(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
-int main(int argc, char **argv)
-{
-	struct penstock_rules *rules;
-	struct penstock_engine *engine;
-	struct penstock_caller *caller;
-	struct penstock_error error = { "usage: bench_rules RULES USERS BATCH" };
-	const size_t batch = argc == 4 ? strtoul(argv[3], NULL, 10) : 0;
-	if (!batch || batch > BATCH_MAX || penstock_rules_load(argv[1], &rules, &error)) {
-		fprintf(stderr, "%s\n", error.message);
-		return 2;
+	char keys[BATCH * LONG_KEY_BYTES];
+	for (uint64_t first = 0; first < setup->keys; first += BATCH) {
+		const size_t count = least(setup->keys - first, BATCH);
+		for (size_t i = 0; i < count; i++)
+			write_key(first + i, keys + i * setup->key_bytes, setup->key_bytes);
+		repeat_submit_together(keys, setup->key_bytes, count);
 	}
-	if (penstock_engine_new(rules, NULL, &engine) || penstock_caller_new(engine, NULL, &caller))
-		return 1;
-	const uint64_t users = strtoull(argv[2], NULL, 10);
-	decide(caller, users, batch, 1);
-	const double start_ns = cpu_ns();
-	const size_t allowed = decide(caller, users, batch, 2);
-	printf("%.1f\n", (cpu_ns() - start_ns) / DECISIONS);
-	penstock_caller_free(caller);
-	penstock_engine_free(engine);
-	penstock_rules_free(rules);
-	return allowed < DECISIONS;
 }
+
+static void open_rules(const struct setup *setup)
+{
+	open_engine(setup, false);
+}
+
+/* The other limit is in the file PATH.other. */
+static void open_reloading(const struct setup *setup)
+{
+	char path[4096];
+	snprintf(path, sizeof path, "%s.other", setup->algorithm);
+	other_rules = load(path);
+	open_rules(setup);
+}
+
+static void *save_for_ever(void *journal)
+{
+	FILE *file = tmpfile();
+	for (bool saved = file; saved; ps_journal_saved(journal)) {
+		ps_journal_turn(journal, clock_now(&engine->clock).monotonic_ns);
+		saved = !lseek(fileno(file), 0, SEEK_SET) &&
+		        !ps_state_write(engine, penstock_text(""), NULL, fileno(file));
+	}
+	require(false, "cannot save the state");
+	return NULL;
+}
+
+/* As a server with a state file does, but with no rest between two saves. */
+static void open_saving(const struct setup *setup)
+{
+	static struct journal journal;
+	static uint64_t pages[JOURNAL_BYTES / sizeof(uint64_t)];
+	pthread_t saver;
+	open_engine(setup, true);
+	ps_journal_begin(&journal, engine, memset(pages, 0, sizeof pages), sizeof pages);
+	require(!pthread_create(&saver, NULL, save_for_ever, &journal), "cannot start a thread");
+}
+
+static const struct call calls[] = {
+	{ "rules-decide", open_rules, repeat_decide, 1 },
+	{ "rules-report", open_rules, repeat_submit_and_report, 1 },
+	{ "rules-batch", open_rules, repeat_submit_together, BATCH },
+	{ "rules-saving", open_saving, repeat_decide, 1 },
+	{ "rules-reloading", open_reloading, repeat_decide_and_reload, 1 },
+	{ 0 },
+};
+
+const struct call *const call_lists[] = { calls, NULL };

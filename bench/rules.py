@@ -1,67 +1,168 @@
-"""What a decision by a rule file costs, and how little that depends on the file's size."""
+"""What a decision by a rule file costs: by the number of rules and keys, by feature, and beside Guava."""
 
 import json
-import subprocess
-from functools import partial
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from report import BUILD, alternate, print_table
+from report import OURS, Figure, Measure, Table, Target, wanted
+from turns import CPU, GUAVA, TAIL, THROUGHPUT, Setup, Work, race
 
 Rule = dict[str, object]
+Figures = dict[Measure, dict[str, Figure]]
+
+MILLION = 1_000_000
+# Every request is admitted, and its key stays in the table for the whole run.
+BUCKET: Rule = {"algorithm": "token-bucket", "rate": "2/min", "capacity": 50 * MILLION}
+SPENT: Rule = {"algorithm": "token-bucket", "rate": "1/day"}
 
 BUY = {"method": "POST", "path": "/api/{version}/buy/{item}"}
-PER_ITEM: Rule = {"match": BUY, "key": "param.item"}
-THREE: list[Rule] = [{"match": {"host": "shop.example"}}, {"match": BUY, "key": "header.x-user-id"}, PER_ITEM]
+BY_USER: Rule = {"key": "header.x-user-id"}
+BY_ITEM: Rule = {"match": BUY, "key": "param.item"}
+THREE: list[Rule] = [{"match": {"host": "shop.example"}}, {"match": BUY, **BY_USER}, BY_ITEM]
+FIVE: list[Rule] = [*THREE, {"key": "ip"}, {"match": {"path": "/api/*"}, "key": ["ip", "header.x-user-id"]}]
 
 
-def other_rule(number: int) -> Rule:
+def near_miss(number: int) -> Rule:
     """Each comes close to the measured request, and does not cover it."""
     matches = [
         {"method": "POST", "path": f"/api/{{version}}/buy{number}/{{item}}"},
         {"host": "shop.example", "path": f"/api/v1/page{number}/*"},
         {"method": "POST", "host": f"*.tenant{number}.example"},
         {"path": "/api/*", "ip": f"10.{number // 256}.{number % 256}.0/24"},
-        {"path": "/api/*", "header.x-user-id": f"partner-{number}"},
+        {"path": "/api/*", "header.x-user-id": f"partner-{number:08}"},
     ]
     return {"match": matches[number % len(matches)], "key": "ip"}
 
 
 def with_overrides(suffix: str) -> list[Rule]:
-    return [{**PER_ITEM, "overrides": {f"sku-{number:07}{suffix}": "900000/h" for number in range(100_000)}}]
+    limit = {"rate": "3/min", "capacity": 50 * MILLION}
+    return [{**BY_ITEM, "overrides": {f"user-{number:011}{suffix}": limit for number in range(100_000)}}]
 
 
-# The work, its rules, the number of users, and the size of a batch.
-ROWS: list[tuple[str, list[Rule], int, int]] = [
-    ("1 rule", [PER_ITEM], 1024, 1),
-    ("3 rules, all match", THREE, 1024, 1),
-    ("1,000 rules, 3 match", [*THREE, *map(other_rule, range(997))], 1024, 1),
-    ("10,000 rules, 3 match", [*THREE, *map(other_rule, range(9997))], 1024, 1),
-    ("1 rule, 100,000 values overridden", with_overrides(""), 1024, 1),
-    ("1 rule, 100,000 patterns overridden", with_overrides("*"), 1024, 1),
-    ("1 rule, 1,000,000 keys", [PER_ITEM], 1_000_000, 1),
-    ("the same in batches of 32", [PER_ITEM], 1_000_000, 32),
-]
+@dataclass(frozen=True)
+class Row:
+    rules: list[Rule] = field(default_factory=lambda: [BY_ITEM])
+    limit: Rule = field(default_factory=BUCKET.copy)
+    call: str = "decide"
+    keys: int = 1024
+    key_bytes: int = 16
+    pattern: str = "uniform"
+    threads: int = 1
+
+    def write(self, path: Path, **changes: object) -> None:
+        rules = [{"name": f"r{number}", **self.limit, **rule, **changes} for number, rule in enumerate(self.rules)]
+        path.write_text(json.dumps({"memory": "1GiB", "rules": rules}))
+
+    def work(self, folder: Path) -> Work:
+        """Rows with the same rules, call and keys share a file, and so a process."""
+        path = folder / f"{hash(repr((self.rules, self.limit)))}.json"
+        self.write(path)
+        if self.call == "reloading":
+            self.write(Path(f"{path}.other"), rate="3/min")
+        setup = Setup(f"rules-{self.call}", str(path), keys=self.keys, key_bytes=self.key_bytes)
+        return Work(setup, self.pattern, self.threads, admits=self.limit != SPENT)
 
 
-def measure(path: Path, users: int, batch: int) -> float:
-    return float(subprocess.check_output([BUILD / "bench" / "bench_rules", path, str(users), str(batch)]))
+def by_rules() -> dict[str, Row]:
+    return {
+        "1 rule for all requests, by a header": Row([BY_USER]),
+        "1 rule for all requests, by address": Row([{"key": "ip"}]),
+        "1 rule": Row(),
+        "3 rules": Row(THREE),
+        "5 rules": Row(FIVE),
+        "1,000 rules, 3 match": Row([*THREE, *map(near_miss, range(997))]),
+        "10,000 rules, 3 match": Row([*THREE, *map(near_miss, range(9997))]),
+    }
 
 
-def write_rules(path: Path, rules: list[Rule]) -> Path:
-    """Every request is admitted, and its key stays in the table for the whole run."""
-    def complete(number: int, rule: Rule) -> Rule:
-        return {"name": f"r{number}", "algorithm": "fixed-window", "rate": "1000000000/h", **rule}
-    path.write_text(json.dumps({"rules": [complete(*pair) for pair in enumerate(rules)]}))
-    return path
+def by_feature() -> dict[str, Row]:
+    ramp = {"from": "1/min", "start": time.strftime("%FT00:00Z", time.gmtime()), "over": "2d"}
+    breaker = {"failure_ratio": 0.5, "min_calls": 20, "window": "10s", "open_for": "5s"}
+    return {
+        "leaky bucket": Row(limit={**BUCKET, "algorithm": "leaky-bucket"}),
+        "sliding window": Row(limit={"algorithm": "sliding-window", "rate": "1000000000/h"}),
+        "fixed window": Row(limit={"algorithm": "fixed-window", "rate": "1000000000/h"}),
+        "warm-up": Row(limit={"algorithm": "token-bucket", "rate": "1000000000/s", "warmup": "1h"}),
+        "ramp": Row(limit={**BUCKET, "capacity": MILLION, "ramp": ramp}),
+        "100,000 values overridden": Row(with_overrides("")),
+        "100,000 patterns overridden": Row(with_overrides("*")),
+        "concurrency limit, with a report": Row(limit={"concurrency": 10}, call="report"),
+        "breaker, with a report": Row([{"match": BUY}], {"breaker": breaker}, call="report"),
+        "128-byte keys": Row(key_bytes=128),
+        "batches of 32": Row(call="batch"),
+    }
+
+
+def by_few_keys() -> dict[str, Row]:
+    return {
+        "1 key": Row(keys=1),
+        "refusing 1 key": Row(limit=SPENT, keys=1),
+        "refusing 1,024 keys": Row(limit=SPENT),
+        "1,024 keys, Zipf": Row(pattern="zipf"),
+        "1,024 keys, two threads": Row(threads=2),
+        "refusing 1 key, two threads": Row([{"match": BUY}], SPENT, threads=2),
+        "3 rules, two threads": Row(THREE, threads=2),
+    }
+
+
+def by_many_keys() -> dict[str, Row]:
+    return {
+        "10,000,000 keys": Row(keys=10 * MILLION),
+        "10,000,000 keys, Zipf": Row(keys=10 * MILLION, pattern="zipf"),
+        "10,000,000 keys, two threads": Row(keys=10 * MILLION, threads=2),
+        "1,000,000 keys, batches of 32": Row(keys=MILLION, call="batch"),
+    }
+
+
+def measure(rows: Mapping[str, Row], folder: Path, counts: bool = True) -> Figures:
+    return race({work: (OURS, row.work(folder)) for work, row in rows.items() if wanted(work)}, counts)
+
+
+def add(table: Table, figures: Figures, measures: list[Measure]) -> None:
+    for each in measures:
+        for work, figure in figures.get(each, {}).items():
+            table.add(work, each, {OURS: figure})
+
+
+def publish_costs(folder: Path) -> None:
+    table = Table("rules", "Decisions by a rule file from C, on requests of five attributes. Unless a row says "
+                  "otherwise: one token bucket that matches a method and a path pattern and is keyed by a part of the "
+                  "path, 1,024 keys of 16 bytes, all admitted, one thread. Percentiles are of one call, and include a "
+                  "reading of the clock.")
+    ever_new = {"ever-new keys, up to 500,000": Row(keys=500_000, pattern="new")}
+    for rows in (by_rules(), by_feature(), by_few_keys(), by_many_keys(), ever_new):
+        figures = measure(rows, folder)
+        add(table, figures, [THROUGHPUT, CPU, *TAIL[:2]])
+        cpu, crowded = figures.get(CPU, {}), "1,000 rules, 3 match"
+        if crowded in cpu and "3 rules" in cpu:
+            table.add_ratio(crowded, "cost over its 3 rules", cpu[crowded] / cpu["3 rules"], Target(2, at_most=True))
+    table.publish()
+
+
+def publish_lead(folder: Path) -> None:
+    table = Table("rules", "Nanoseconds of CPU for three limits: one on the whole site, and two with a million keys "
+                  "each. Penstock also finds the rules and their keys in the request, and charges all or none.")
+    work = "three rules from C, 1,000,000 keys"
+    if wanted(work):
+        table.add(work, CPU, race({OURS: (OURS, Row(THREE, keys=MILLION).work(folder)),
+                                   GUAVA: (GUAVA, Work(Setup("three", keys=MILLION)))})[CPU])
+        table.add_lead(work, CPU, [GUAVA], target=3)
+    table.publish()
+
+
+def publish_pauses(folder: Path) -> None:
+    table = Table("rules", "One call's time with a million keys, calls back to back. A reload holds up every call "
+                  "that arrives during it, for as long as the longest here.")
+    for work, call in (("undisturbed", "decide"), ("while state is saved", "saving"),
+                       ("while reloads change the limit", "reloading")):
+        add(table, measure({work: Row(keys=MILLION, call=call)}, folder, counts=False), TAIL)
+    table.publish()
 
 
 def run() -> None:
     with TemporaryDirectory() as folder:
-        figures = alternate({
-            name: partial(measure, write_rules(Path(folder) / f"{index}.json", rules), users, batch)
-            for index, (name, rules, users, batch) in enumerate(ROWS)
-        })
-    print_table("Rules: nanoseconds per decision, one thread", ["work", "Penstock"], list(figures.items()))
-    ratio = figures["1,000 rules, 3 match"].median / figures["3 rules, all match"].median
-    print(f"\n1,000 rules cost {ratio:.2f}x what their 3 cost alone, target 2x: {'met' if ratio <= 2 else 'missed'}")
+        for publish in (publish_costs, publish_lead, publish_pauses):
+            publish(Path(folder))

@@ -105,6 +105,8 @@ def command_of(contender: str, setup: Setup) -> list[str]:
                 "-cp", f"{GUAVA_JAR}:{build_guava()}", "GuavaBench"]
     if contender == GO:
         return [str(build_go())]
+    if setup.call.startswith("rules-"):
+        return [str(PROGRAMS / "bench_rules")]
     return [str(PROGRAMS / ("bench_library" if contender == OURS else "bench_library_floor"))]
 
 
@@ -188,13 +190,3 @@ def race(entries: Mapping[Key, tuple[str, Work]], counts: bool = True) -> dict[M
             contenders[key].warm_up(work)
         are_long = any(work.pattern == "new" for _, work in entries.values())
         return turns(Contender.count, counts * ROUNDS * (1 if are_long else 5)) | turns(Contender.sample, ROUNDS)
-
-
-@contextmanager
-def guava_three_limits(keys: int) -> Iterator[Callable[[], float]]:
-    """Yields a short turn of Guava's, which gives the nanoseconds of CPU for three look-ups and acquires: one on a
-    site-wide limiter, and two in maps of `keys` each."""
-    work = Work(Setup("three", keys=keys))
-    with started({GUAVA: (GUAVA, work)}) as contenders:
-        contenders[GUAVA].warm_up(work)
-        yield lambda: contenders[GUAVA].count(work)[CPU]
