@@ -68,7 +68,7 @@ def test_the_report_masks_keys_that_may_be_secrets(tmp_path):
     traffic = "time,header.x-client\n" + "1,hunter2\n" * 3
     printed = replay(tmp_path, one_rule("header.x-client"), traffic, "--html", tmp_path / "report.html").stdout
     page = (tmp_path / "report.html").read_text()
-    assert "2  hunter2" in printed and "hunter2" not in page and "2  ••••" in page
+    assert "2  hunter2" in printed and "hunter2" not in page and "2  ••••\n" in page
 
 
 def test_a_report_overwrites_no_input_and_a_failed_write_is_a_failure(tmp_path):

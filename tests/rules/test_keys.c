@@ -59,6 +59,22 @@ TEST(values_cannot_run_into_each_other)
 	assert_int_equal(strlen(key_of(ASK("a", first, "b", "z"))), 127);
 }
 
+TEST(a_key_holds_all_of_its_values_at_every_length)
+{
+	char first[80], second[80], expected[160], key[160];
+	given_rule("algorithm: fixed-window, rate: 1/h, key: [a, b]");
+	for (int length = 1; length < 80; length++) {
+		for (int i = 0; i < 79; i++)
+			first[i] = second[78 - i] = (char)('0' + i);
+		first[length] = second[80 - length] = '\0';
+		const struct penstock_answer answer = ASK("a", first, "b", second);
+		snprintf(expected, sizeof(expected), "%s,%s", first, second);
+		penstock_outcome_key(&answer, 0, key, sizeof(key));
+		assert_int_equal(answer.verdict, PENSTOCK_ALLOW);
+		assert_string_equal(key, expected);
+	}
+}
+
 TEST(a_key_sent_twice_must_agree)
 {
 	given_rule(TWO_A_MINUTE "key: query.user");
@@ -148,6 +164,7 @@ int main(void)
 		RULES_TEST(values_from_a_path_query_or_body_ignore_case_and_outer_spaces),
 		RULES_TEST(a_param_comes_from_the_first_pattern_that_matches),
 		RULES_TEST(values_cannot_run_into_each_other),
+		RULES_TEST(a_key_holds_all_of_its_values_at_every_length),
 		RULES_TEST(a_key_sent_twice_must_agree),
 		RULES_TEST(requests_without_a_key_share_one_limit_unless_told_otherwise),
 		RULES_TEST(a_bad_cost_is_an_error_and_charges_nothing),

@@ -10,6 +10,8 @@
 #include "server/admin/mask.h"
 
 #define SHADOW_MARK " (shadow)"
+/* With no hash after it: a replay's secret is public, so a short key could be found by trying. */
+#define MASKED_KEY "\u2022\u2022\u2022\u2022"
 
 bool summary_init(struct summary *summary, const struct penstock_rules *rules)
 {
@@ -147,8 +149,8 @@ static void print_rules(FILE *out, const struct summary *summary)
 		fputs("A shadow rule's row shows what it would have done. It refused and delayed nothing.\n", out);
 }
 
-static void print_keys(FILE *out, struct penstock_engine *engine, const struct penstock_rule *rule, size_t most,
-                       bool masks)
+static void print_keys(FILE *out, const struct penstock_rules *rules, struct penstock_engine *engine,
+                       const struct penstock_rule *rule, size_t most, bool masks)
 {
 	struct penstock_hot_key keys[SUMMARY_KEYS_MAX];
 	const size_t count = penstock_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED, keys, most);
@@ -157,9 +159,8 @@ static void print_keys(FILE *out, struct penstock_engine *engine, const struct p
 		        rule->name);
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		const struct penstock_text text = { key->text, key->length };
-		char mark[SHOWN_KEY_SIZE];
 		fprintf(out, "  %10" PRIu64 "  %s", key->count,
-		        masks && show_key(engine, rule, text, mark) ? mark : shown(text).text);
+		        masks && key_may_be_secret(rules, rule, text) ? MASKED_KEY : shown(text).text);
 		if (key->length == sizeof key->text - 1)
 			fputs("...", out);
 		if (key->doubt)
@@ -200,7 +201,7 @@ void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_li
 	for (size_t i = 0; i < penstock_rules_count(summary->rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(summary->rules, i);
 		if (rule->key_count)
-			print_keys(out, engine, rule, key_count, masks);
+			print_keys(out, summary->rules, engine, rule, key_count, masks);
 		print_room(out, rule, &summary->forecast.rooms[i]);
 		print_unavailable(out, rule, summary->by_rule[i].verdicts[PENSTOCK_UNAVAILABLE]);
 	}
