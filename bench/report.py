@@ -196,10 +196,6 @@ def alternate_measures(
     return {measure: {name: Figure(values) for name, values in each.items()} for measure, each in runs.items()}
 
 
-def against_target(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x, target {target:g}x: {'met' if ratio >= target else 'missed'}"
-
-
 def print_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(f"\n{textwrap.fill(' '.join(caption.split()), 120, break_on_hyphens=False)}\n")
     for row in (header, ["---"] * len(header), *rows):

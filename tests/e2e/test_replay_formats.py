@@ -158,6 +158,13 @@ def test_json_values_and_nested_names(tmp_path):
     assert key_of(tmp_path, "n, ok, body.to.name", line) == ['1.50,true,é😀"/']
 
 
+def test_values_of_any_length_and_number_outlast_their_wait_for_order(tmp_path):
+    users = ["u" * length + last for length in (253, 254, 255, 70_000) for last in "ab"]
+    lines = [{"time": 9 - turn, "tag": ["x"] * 2100, "user": user} for turn in range(2) for user in users]
+    rules = one_rule("user", more="match: {tag: x}")
+    assert verdicts(tmp_path, rules, "\n".join(map(json.dumps, lines))).split() == ["allow"] * 8 + ["deny"] * 8
+
+
 def test_null_and_empty_values_are_missing(tmp_path):
     lines = '{"time":1,"user":null}\n{"time":1,"user":""}\n{"time":1}\n{"time":1,"user":"ann"}\n'
     assert sorted(key_of(tmp_path, "user", lines)) == ["(missing)", "ann"]
