@@ -60,7 +60,7 @@ def token_rows(algorithm: str, folder: Path) -> Iterator[Row]:
     job = Job(AMPLE, "jwt.sub", token_key=(algorithm, public))
     yield f"{algorithm}: proxying for {USERS} users", job, replace(PROXYING, requests=good), ["HAProxy"]
     if algorithm == "RS256":
-        yield "RS256: refusing one user's flood", replace(job, rate=0), replace(REFUSING, requests=good[:1]), ["HAProxy"]
+        yield "RS256: refusing one user", replace(job, rate=0), replace(REFUSING, requests=good[:1]), ["HAProxy"]
     yield f"{algorithm}: forged tokens that all differ", job, Load(forged, refused="HTTP/1.1 4", keys=0), ["HAProxy"]
 
 

@@ -24,7 +24,8 @@ def add_targets(tables: Tables) -> None:
                                ("proxying admitted requests", PROXYING, 1.2)]:
         if not wanted(work):
             continue
-        figures = compare(Job(AMPLE if load.admitted else 0), load, WITH_FLOOR, TURNS + ROUNDS * (load.depth == 1), True)
+        turns = TURNS + ROUNDS * (load.depth == 1)
+        figures = compare(Job(AMPLE if load.admitted else 0), load, WITH_FLOOR, turns, by_wrk=True)
         tables.add(work, figures, target)
         tables.cpu.add_ratio(work, "cost over the floor", figures[CPU][OURS] / figures[CPU]["floor"],
                              Target(1.1, at_most=True) if load is REFUSING else None)
@@ -61,9 +62,9 @@ def publish_overload() -> None:
 
 
 def run() -> None:
-    tables = Tables("gateway", "Requests to the gateway", "The server has one core. The load, on 64 connections, shares "
-                    "the other with the upstream; it is wrk in the rows that have a target. Unless a row says "
-                    "otherwise there is one token bucket, by address.")
+    tables = Tables("gateway", "Requests to the gateway", "The server has one core. The load, on 64 connections, "
+                    "shares the other with the upstream; it is wrk in the rows that have a target. Unless a row "
+                    "says otherwise there is one token bucket, by address.")
     add_targets(tables)
     for work, job, load, peers in other_rows():
         if wanted(work):

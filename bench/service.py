@@ -126,8 +126,8 @@ def rows() -> Iterator[Row]:
 
 def run() -> None:
     tables = Tables("service", "Decisions of the service", "The server has one core and the load another, with 64 "
-                    f"connections, or 8 that pipeline. Unless a row says otherwise there are {KEYS:,} keys and one token "
-                    "bucket, and all are admitted. Redis's CPU leaves out the process that it forks to save.")
+                    f"connections, or 8 that pipeline. Unless a row says otherwise there are {KEYS:,} keys and one "
+                    "token bucket, and all are admitted. Redis's CPU leaves out the process that it forks to save.")
     for row in rows():
         if wanted(row.work):
             tables.add(row.work, (compare_while_saving if row.saves else compare)(row), row.target)

@@ -95,7 +95,8 @@ def test_a_method_in_the_body_counts_as_one_in_the_query_does(gateway, nginx, co
 def test_a_large_body_streams_and_a_late_method_never_reaches_the_upstream(gateway, upstream, connect):
     server = gateway(upstream.url, rule("match: {method: DELETE, path: /a}", "0/s"), "body_limit: 1KiB")
     for target, start, end, status in [("/a", "_method=DELETE&" + "x" * 2000, "", 429), ("/b", "x", "", 200),
-                                       ("/a", "x" * 2000, "&_method=PUT", 200), ("/a", "x" * 2000, "&_method=DELETE", 400)]:
+                                       ("/a", "x" * 2000, "&_method=PUT", 200),
+                                       ("/a", "x" * 2000, "&_method=DELETE", 400)]:
         client = connect(server).send(f"POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: 3000\r\n\r\n{start}")
         if status != 429:
             shop = upstream.accept()

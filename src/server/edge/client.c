@@ -154,8 +154,9 @@ static bool walk_back(struct walk *walk, const struct client_settings *settings,
 
 static inline bool names_a_client(const struct client_settings *settings, struct span name)
 {
-	return client_may_be_told_by(settings, name) && (span_equals_caseless(name, X_FORWARDED_FOR) || span_equals_caseless(name, FORWARDED) ||
-	       span_equals_caseless(name, SPAN("X-Real-IP")) || span_equals_caseless(name, settings->header));
+	return client_may_be_told_by(settings, name) &&
+	       (span_equals_caseless(name, X_FORWARDED_FOR) || span_equals_caseless(name, FORWARDED) ||
+	        span_equals_caseless(name, SPAN("X-Real-IP")) || span_equals_caseless(name, settings->header));
 }
 
 static const struct http_field *find_forwarding(const struct client_settings *settings, const struct http_head *request)

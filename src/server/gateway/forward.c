@@ -127,7 +127,8 @@ static bool is_hidden(const struct client *client, const struct listen_settings 
 	       (!client->vouched && (span_starts_caseless(name, SPAN("X-Forwarded-")) || replaces_target(name)));
 }
 
-static inline bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client, struct span name)
+static inline bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client,
+                                             struct span name)
 {
 	const struct listen_settings *listen = &passage->gateway->shared.settings->listen;
 	char dashed[64];

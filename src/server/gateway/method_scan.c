@@ -3,6 +3,8 @@
 #include <glib.h>
 #include <llhttp.h>
 
+#include "rules/wide.h"
+
 enum {
 	FORMAT_FORM = 1,
 	FORMAT_PARTS = 2,
@@ -43,6 +45,13 @@ static unsigned add_hex_digit(unsigned number, char digit)
 	return number << 4 | (g_ascii_isxdigit(digit) ? (unsigned)g_ascii_xdigit_value(digit) : 0x100);
 }
 
+/* Returns: whether either is there. */
+static bool skip_to_either(struct span *data, signed char one, signed char other)
+{
+	*data = span_after(*data, text_find_either((struct penstock_text){ data->at, data->length }, one, other));
+	return data->length;
+}
+
 /* ---- URL-encoded forms. PHP drops spaces before a name, reads . as _ and stops at NUL; Rack drops brackets. ---- */
 
 static uint64_t form_result(const struct form_scan *form)
@@ -63,8 +72,6 @@ static void form_feed(struct method_scan *scan, char byte)
 	if (byte == '&' || byte == ';') {
 		scan->found |= form_result(form);
 		*form = (struct form_scan){ 0 };
-	} else if (form->in_value && !form->is_named) {
-		return;
 	} else if (byte == '=' && !form->in_value) {
 		const bool is_named = span_equals_caseless(word_text(&form->word), SPAN("_method"));
 		*form = (struct form_scan){ .in_value = true, .is_named = is_named };
@@ -77,6 +84,15 @@ static void form_feed(struct method_scan *scan, char byte)
 		form->escaped = add_hex_digit(form->escaped, byte);
 		if (!--form->escape_left)
 			form_add(form, form->escaped);
+	}
+}
+
+static void form_feed_all(struct method_scan *scan, struct span data)
+{
+	for (; data.length; data = span_after(data, 1)) {
+		if (scan->form.in_value && !scan->form.is_named && !skip_to_either(&data, '&', ';'))
+			return;
+		form_feed(scan, *data.at);
 	}
 }
 
@@ -206,6 +222,18 @@ static void json_feed(struct method_scan *scan, char byte)
 	}
 }
 
+static void json_feed_all(struct method_scan *scan, struct span data)
+{
+	const struct json_scan *json = &scan->json;
+	for (; data.length; data = span_after(data, 1)) {
+		const bool is_idle = json->in_string && !json->after_backslash && !json->escape_left &&
+		                     (json->depth > 1 || json->word.length > sizeof(json->word.letters));
+		if (is_idle && !skip_to_either(&data, '"', '\\'))
+			return;
+		json_feed(scan, *data.at);
+	}
+}
+
 /* ---- All of them ---- */
 
 /* Returns: what follows the word, or NULL bytes. */
@@ -267,10 +295,10 @@ void method_scan_start(struct method_scan *scan, unsigned formats)
 
 void method_scan_feed(struct method_scan *scan, struct span data)
 {
-	for (size_t i = 0; scan->formats & FORMAT_FORM && i < data.length; i++)
-		form_feed(scan, data.at[i]);
-	for (size_t i = 0; scan->formats & FORMAT_JSON && i < data.length; i++)
-		json_feed(scan, data.at[i]);
+	if (scan->formats & FORMAT_FORM)
+		form_feed_all(scan, data);
+	if (scan->formats & FORMAT_JSON)
+		json_feed_all(scan, data);
 	if (scan->formats & FORMAT_PARTS)
 		parts_feed_all(scan, data);
 }

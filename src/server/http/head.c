@@ -23,8 +23,8 @@ void http_head_free(struct http_head *head)
 }
 
 const bool http_host_characters[256] = {
-	['0' ... '9'] = true, ['A' ... 'Z'] = true, ['a' ... 'z'] = true, ['-'] = true,
-	['_'] = true, ['.'] = true, [':'] = true, ['['] = true, [']'] = true,
+	['0' ... '9'] = true, ['A' ... 'Z'] = true, ['a' ... 'z'] = true, ['-'] = true, ['_'] = true,
+	['.'] = true,         [':'] = true,         ['['] = true,         [']'] = true,
 };
 
 /* For a word of lower-case letters and dashes, and a name of that length that holds no control character. */

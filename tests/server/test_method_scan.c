@@ -1,0 +1,42 @@
+#include "test.h"
+
+#include "server/gateway/method_scan.h"
+
+static uint64_t scan_in_pieces(const char *type, struct span body, size_t size)
+{
+	struct http_head head = { .method = SPAN("POST"), .body_length = (int64_t)body.length };
+	struct method_scan scan;
+	assert_true(http_head_add(&head, SPAN("Content-Type"), span_of(type)));
+	method_scan_start(&scan, method_scan_formats(&head));
+	http_head_free(&head);
+	for (size_t length; body.length; body = span_after(body, length)) {
+		length = size < body.length ? size : body.length;
+		method_scan_feed(&scan, (struct span){ body.at, length });
+	}
+	return method_scan_result(&scan);
+}
+
+TEST(a_method_is_found_in_pieces_of_any_size)
+{
+	static const char *const bodies[][2] = {
+		{ "application/x-www-form-urlencoded",
+		  "note=_method%3DPUT+and+so+on+and+on&%5Fmethod=%44elete&a=PATCH" },
+		{ "application/json",
+		  "{\"a\": [{\"_method\": \"PUT\"}], \"a longer name\": \"\\\", \\\"_method\\\":\\\"PATCH\\\\\","
+		  " \"\\u005fmethod\": \"DELETE\"}" },
+		{ "multipart/form-data; boundary=b",
+		  "--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\nPUT\r\nname=_method\r\nPATCH\r\n- some - "
+		  "text\r\n"
+		  "--b\r\nContent-Disposition: form-data; name=\"_method\"\r\n\r\nDELETE\r\n--b--\r\n" },
+	};
+	for (size_t i = 0; i < sizeof(bodies) / sizeof(*bodies); i++)
+		for (size_t size = 1; size <= strlen(bodies[i][1]); size++)
+			assert_int_equal(scan_in_pieces(bodies[i][0], span_of(bodies[i][1]), size),
+			                 method_named(SPAN("DELETE")));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { cmocka_unit_test(a_method_is_found_in_pieces_of_any_size) };
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
