@@ -26,6 +26,16 @@ THROUGHPUT = Measure("throughput", "thousand/s")
 P99, P999 = (Measure(name, "us", lower_is_better=True) for name in ("p99", "p99.9"))
 ADMITTED_P50, ADMITTED_P99 = (Measure(f"{name} of those admitted", "us", True) for name in ("p50", "p99"))
 
+WRK_SCRIPT = """
+init = function() batch = string.rep(wrk.format(), %d) end
+request = %d > 1 and function() return batch end or nil
+done = function(run, latency)
+    local errors = run.errors
+    io.stderr:write(string.format("[%%d, %%d, %%d, %%d, %%d, %%d]", run.requests, run.duration, errors.status,
+        errors.connect + errors.read + errors.write, latency:percentile(99), latency:percentile(99.9)))
+end
+"""
+
 Turn = Callable[[], Mapping[Measure, float]]
 Figures = Mapping[Measure, Mapping[str, Figure]]
 
@@ -91,8 +101,6 @@ class Load:
 
 @dataclass
 class Client:
-    """Each call is a turn."""
-
     load: Load
     port: int
     pid: int
@@ -116,7 +124,7 @@ class Client:
         while self.first_key < count:
             self.run(load)
 
-    def __call__(self) -> dict[Measure, float]:
+    def turn(self) -> dict[Measure, float]:
         report = self.run(self.load)
         decisions = report["answers"] * self.load.decisions
         figures = {CPU: report["cpu_ns"] / decisions / 1000, THROUGHPUT: decisions / report["wall_ns"] * 1e6}
@@ -126,32 +134,21 @@ class Client:
             return {ADMITTED_P50: report["admitted_p50_ns"] / 1000, ADMITTED_P99: report["admitted_p99_ns"] / 1000}
         return figures | {P99: report["p99_ns"] / 1000, P999: report["p999_ns"] / 1000}
 
-
-WRK_SCRIPT = """
-init = function() batch = string.rep(wrk.format(), %d) end
-request = %d > 1 and function() return batch end or nil
-done = function(run, latency)
-    local errors = run.errors
-    io.stderr:write(string.format("[%%d, %%d, %%d, %%d, %%d, %%d]", run.requests, run.duration, errors.status,
-        errors.connect + errors.read + errors.write, latency:percentile(99), latency:percentile(99.9)))
-end
-"""
-
-
-def wrk_turn(load: Load, port: int, pid: int) -> dict[Measure, float]:
-    """wrk runs for whole seconds, but looks for SIGINT every 100 ms, so this takes 200."""
-    with tempfile.NamedTemporaryFile("w") as script:
-        print(WRK_SCRIPT % (load.depth, load.depth), file=script, flush=True)
-        command = ["wrk", "-t1", f"-c{load.connections}", "-d1s", "-s", script.name, f"http://127.0.0.1:{port}/"]
-        before = cpu_microseconds(pid)
-        with subprocess.Popen(on_core(CLIENT_CORE, command), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as wrk:
-            time.sleep(0.17)
-            wrk.send_signal(signal.SIGINT)
-            requests, microseconds, refusals, failures, p99, p999 = json.loads(wrk.communicate()[1])
-    if not requests or failures or refusals != (0 if load.admitted else requests):
-        raise SystemExit(f"wrk got {refusals} refusals and {failures} failures in {requests} requests of {load}")
-    return {CPU: (cpu_microseconds(pid) - before) / requests, THROUGHPUT: requests / microseconds * 1000,
-            P99: p99, P999: p999}
+    def turn_by_wrk(self) -> dict[Measure, float]:
+        """wrk runs for whole seconds, but looks for SIGINT every 100 ms, so this takes 200."""
+        load, url = self.load, f"http://127.0.0.1:{self.port}/"
+        with tempfile.NamedTemporaryFile("w") as script:
+            print(WRK_SCRIPT % (load.depth, load.depth), file=script, flush=True)
+            command = on_core(CLIENT_CORE, ["wrk", "-t1", f"-c{load.connections}", "-d1s", "-s", script.name, url])
+            before = cpu_microseconds(self.pid)
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as wrk:
+                time.sleep(0.17)
+                wrk.send_signal(signal.SIGINT)
+                requests, microseconds, refusals, failures, p99, p999 = json.loads(wrk.communicate()[1])
+        if not requests or failures or refusals != (0 if load.admitted else requests):
+            raise SystemExit(f"wrk got {refusals} refusals and {failures} failures in {requests} requests of {load}")
+        return {CPU: (cpu_microseconds(self.pid) - before) / requests, THROUGHPUT: requests / microseconds * 1000,
+                P99: p99, P999: p999}
 
 
 class Tables:

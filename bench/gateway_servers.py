@@ -8,10 +8,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from gateway_rig import CLIENT_CORE, SERVER_CORE, TURNS, Client, Figures, Load, Turn, free_port, serving, wrk_turn
+from gateway_rig import CLIENT_CORE, SERVER_CORE, TURNS, Client, Figures, Load, Turn, free_port, serving
 from report import BUILD, OURS, alternate_measures
 
 ADMITTED, REFUSED = "HTTP/1.1 200", "HTTP/1.1 429"
@@ -176,8 +175,9 @@ def compare(job: Job, load: Load, peers: Sequence[str] = PEERS, turns: int = TUR
         contenders: dict[str, Turn] = {}
         for name in (OURS, *peers):
             client = stack.enter_context(started(SERVERS[name], job, load))
-            contenders[name] = partial(wrk_turn, load, client.port, client.pid) if by_wrk else client
-        return alternate_measures(contenders, turns)
+            contenders[name] = client.turn_by_wrk if by_wrk else client.turn
+        figures = alternate_measures(contenders, turns)
+    return figures
 
 
 def request(*headers: str, body: str = "", target: str = "/") -> str:

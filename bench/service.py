@@ -63,7 +63,7 @@ def redis(row: Row, folder: Path) -> Iterator[Client]:
     load = replace(row.load, requests=[call], protocol="resp", depth=row.load.depth * row.load.decisions, decisions=1,
                    admitted=":1", refused=":0" if row.load.refused else "")
     options = ["--bind", "127.0.0.1", "--port", port, "--dir", folder, "--enable-debug-command", "local",
-               "--save", *([SAVE_SECONDS - 1, 1] if row.saves else [""])]
+               "--save", *([str(SAVE_SECONDS - 1), "1"] if row.saves else [""])]
     with serving([PROGRAM, *options], SERVER_CORE, port) as pid:
         for words in [["SCRIPT", "LOAD", BASELINE], ["DEBUG", "POPULATE", str(SAVED_KEYS * row.saves)]]:
             subprocess.run(["redis-cli", "-e", "-p", str(port), *words], check=True, capture_output=True)
@@ -73,10 +73,11 @@ def redis(row: Row, folder: Path) -> Iterator[Client]:
 def compare(row: Row) -> Figures:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        contenders: dict[str, Turn] = {OURS: stack.enter_context(penstock(row, folder))}
+        contenders: dict[str, Turn] = {OURS: stack.enter_context(penstock(row, folder)).turn}
         if row.has_peer:
-            contenders["Redis script"] = stack.enter_context(redis(row, folder))
-        return alternate_measures(contenders, TURNS)
+            contenders["Redis script"] = stack.enter_context(redis(row, folder)).turn
+        figures = alternate_measures(contenders, TURNS)
+    return figures
 
 
 def compare_while_saving(row: Row) -> Figures:
@@ -85,7 +86,7 @@ def compare_while_saving(row: Row) -> Figures:
         with tempfile.TemporaryDirectory() as folder, server(row, Path(folder)) as client:
             saved = Path(folder) / name
             before = saved.exists() and saved.stat().st_mtime_ns
-            figures = client()
+            figures = client.turn()
             if before == (saved.exists() and saved.stat().st_mtime_ns):
                 raise SystemExit(f"{name} was not saved during the turn.")
             return figures

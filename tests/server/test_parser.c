@@ -16,7 +16,8 @@ static const char requests[] = "GET /a?b=c HTTP/1.1\r\nHost: shop.example\r\nAcc
 
 static void describe_head(struct buffer *story, const struct http_head *head)
 {
-	http_write_field(story, head->method, head->target);
+	if (!head->status)
+		http_write_field(story, head->method, head->target);
 	http_write_field(story, SPAN("for"), head->host);
 	for (size_t i = 0; i < head->field_count; i++) {
 		const struct span value = head->fields[i].value;
