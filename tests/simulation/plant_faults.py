@@ -66,7 +66,7 @@ FAULTS = [
     ("a ramp in Redis runs ahead of its line", "redis/lua/pace.lua",
      "step_at(progress, limit.over)", "step_at(progress, divide(limit.over, 2))"),
     ("a key in Redis is warm from the start", "redis/lua/pace.lua",
-     "step_at(warmth, limit.warmup)", "step_at(limit.warmup, limit.warmup)"),
+     "if not limit.warmup then", "if true then"),
     ("a ramp starts a second late", "rules/limits.c", "&ramp->start_unix_ns, error) &&",
      "&ramp->start_unix_ns, error) && (ramp->start_unix_ns += PENSTOCK_SECOND) &&"),
     ("a key never cools", "core/climbing_bucket.c", "until_ns - turn_ns, true);", "until_ns - turn_ns, false);",

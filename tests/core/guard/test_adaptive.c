@@ -156,7 +156,7 @@ TEST(a_backend_that_turns_faster_is_not_taken_for_a_larger_one)
 {
 	begin((struct backend){ .servers = 1, .service_ns = 7 * MS });
 	run(10, 5 * SECOND, 0);
-	for (int change = 0; change < 20; change++) {
+	for (int64_t change = 0; change < 20; change++) {
 		backend.service_ns = change % 2 ? 4500 * MS / 1000 : 7 * MS;
 		assert_copes(SECOND, SECOND + change * 100 * MS, 0);
 	}
