@@ -11,7 +11,7 @@ target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net 
 penstock_embed_script(penstock_redis ps_redis_fleet_lua fleet)
 penstock_embed_script(penstock_redis ps_redis_watch_lua watch)
 penstock_embed_script(penstock_redis ps_redis_forms_lua forms)
-set(algorithms window fixed_window sliding_window bucket plain_course
+set(algorithms steps window fixed_window sliding_window bucket plain_course
                ramped_window exact_bucket course pace numbers wide)
 penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_crossing_lua crossing limits ${algorithms})

@@ -33,7 +33,7 @@ FAULTS = [
      "or string.format('%d', expiry)", "or string.format('%d', expiry - 1000)"),
     ("the script refunds into a later window", "redis/lua/fixed_window.lua",
      "if marked_end ~= 0 and ends ~= marked_end then", "if false then"),
-    ("the script charges a refused request", "redis/lua/limits.lua", "admitted * charged", "charged"),
+    ("the script charges a refused request", "redis/lua/steps.lua", "admitted * charged", "charged"),
     ("the script does not count the permits of others", "redis/lua/permits.lua",
      "and held_elsewhere + held + granted", "and held + granted"),
     ("a late charge is not given back", "redis/store/request.c",
