@@ -370,8 +370,9 @@ static void tell_story(enum penstock_algorithm algorithm)
 	for (struct model *model = models; model < models + KEYS; model++) {
 		const bool other = model > models && one_in(&seed, 3);
 		const enum penstock_algorithm its = other ? 1 + (unsigned)random_below(&seed, 4) : algorithm;
+		const bool is_twin = model > models && one_in(&seed, 3);
 		for (size_t i = 0; i < LIMITS; i++)
-			model->wanted[i] = any_limit(&seed, its, now_ns);
+			model->wanted[i] = is_twin ? models->wanted[i] : any_limit(&seed, its, now_ns);
 		model->usual = 0;
 		model_forget(model);
 	}
