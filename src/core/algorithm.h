@@ -93,7 +93,7 @@ static inline struct penstock_decision algorithm_charge(const struct limit *limi
 static inline void algorithm_note_refusal(const struct limit *limit, union state *state, const struct ask *ask,
                                           struct penstock_decision refusal)
 {
-	if (limit->warmup_ns && ask->cost && refusal.verdict == PENSTOCK_DENY)
+	if (ask->cost && refusal.verdict != PENSTOCK_ALLOW && climbing_is_recorded(limit, refusal.verdict))
 		ps_climbing_record(limit, &state->climbing, ask, refusal);
 }
 

@@ -25,8 +25,8 @@ static inline uint64_t divide_up(uint128 dividend, uint64_t divisor)
 
 static inline uint64_t capped_product(uint64_t first, uint64_t second)
 {
-	uint64_t product;
-	return RARELY(__builtin_mul_overflow(first, second, &product)) ? UINT64_MAX : product;
+	const uint128 product = (uint128)first * second;
+	return product >> 64 ? UINT64_MAX : (uint64_t)product;
 }
 
 static inline uint64_t remainder_of(uint128 dividend, uint64_t divisor)

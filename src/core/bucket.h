@@ -82,6 +82,12 @@ static inline int64_t leaky_max_wait(const struct ask *ask, uint64_t capacity)
 	return (int64_t)scale_down((uint64_t)ask->max_wait_ns, excess(capacity, ask->headroom), capacity);
 }
 
+/* `room` is the ticks that apply to this request, which must hold its cost. */
+static inline bool bucket_goes_at_once(const struct flow *flow, uint128 level, uint128 room, uint64_t cost)
+{
+	return !flow_is_above(flow, level, flow->leaky ? 0 : room - flow_plus_cost(flow, 0, cost));
+}
+
 /* `capacity` is the flow's, as a cost. `remaining` is what fits before this request is charged. */
 static inline struct penstock_decision bucket_check(const struct flow *flow, uint64_t capacity,
                                                     const struct bucket *bucket, const struct ask *ask)
@@ -92,10 +98,10 @@ static inline struct penstock_decision bucket_check(const struct flow *flow, uin
 	if (ask_can_never_fit(ask, capacity))
 		return decision_never(remaining);
 
-	const uint128 fitting = room - flow_plus_cost(flow, 0, ask->cost);
-	if (USUALLY(!flow_is_above(flow, level, flow->leaky ? 0 : fitting)))
+	if (USUALLY(bucket_goes_at_once(flow, level, room, ask->cost)))
 		return decision_allow(remaining, 0);
-	const int64_t fits_in_ns = flow_drain_time(flow, flow_minus(flow, level, fitting));
+	const int64_t fits_in_ns =
+	        flow_drain_time(flow, flow_minus(flow, level, room - flow_plus_cost(flow, 0, ask->cost)));
 	const struct penstock_decision decision = flow->leaky
 	                                                  ? bucket_verdict(fits_in_ns, flow_drain_time(flow, level),
 	                                                                   leaky_max_wait(ask, capacity), remaining)

@@ -206,6 +206,18 @@ __attribute__((flatten)) void ps_climbing_record(const struct limit *limit, stru
 	record(limit, &present, state, ask, decision);
 }
 
+__attribute__((flatten)) struct penstock_decision ps_climbing_take(const struct limit *limit,
+                                                                   struct climbing_bucket *state, const struct ask *ask)
+{
+	const struct present present = present_of(limit, state, ask->now);
+	const struct penstock_decision decision = judge(limit, &present, ask);
+	if (ask->cost && climbing_is_recorded(limit, decision.verdict))
+		record(limit, &present, state, ask, decision);
+	return decision.verdict == PENSTOCK_ALLOW
+	               ? decision_allow(excess(decision.remaining, ask->cost), decision.wait_ns)
+	               : decision_copy(decision);
+}
+
 int64_t ps_climbing_empty_at(const struct limit *limit, const struct climbing_bucket *state, struct moment now)
 {
 	const int64_t at_ns = state->bucket.at_ns;
@@ -214,7 +226,10 @@ int64_t ps_climbing_empty_at(const struct limit *limit, const struct climbing_bu
 	/* The cold rate is a lower bound: at the ramp's present step, or at the full rate once the ramp is over. */
 	const int64_t ramp_left_ns =
 	        limit->ramp_over_ns ? later(limit->ramp_start_ns + limit->ramp_over_ns - course.unix_ns, 0) : 0;
-	int64_t drains_in_ns = ramp_left_ns + (int64_t)divide_up(course.level, limit->flow.drain / limit->cold_factor);
+	const uint64_t cold_drain = limit->flow.drain / limit->cold_factor;
+	if (course.level > (uint128)cold_drain * (uint64_t)(DRAIN_MAX_NS + 2 * PENSTOCK_PERIOD_MAX))
+		return INT64_MAX; /* reservations have queued for longer than a cold key could drain */
+	int64_t drains_in_ns = ramp_left_ns + (int64_t)divide_up(course.level, cold_drain);
 	const uint64_t present_drain = pace_at(limit, course.unix_ns, 0, false).drain;
 	if (course.level < (uint128)present_drain * (uint64_t)drains_in_ns)
 		drains_in_ns = (int64_t)divide_up(course.level, present_drain);

@@ -19,9 +19,19 @@ struct KEY_STATE climbing_bucket {
 struct penstock_decision ps_climbing_check(const struct limit *limit, const struct climbing_bucket *state,
                                            const struct ask *ask);
 
+/* A denial charges nothing, but warms the key. */
+static inline bool climbing_is_recorded(const struct limit *limit, enum penstock_verdict verdict)
+{
+	return verdict == PENSTOCK_ALLOW || (limit->warmup_ns && verdict == PENSTOCK_DENY);
+}
+
 /* Count the request as demand, and charge it if the decision allows it. */
 void ps_climbing_record(const struct limit *limit, struct climbing_bucket *state, const struct ask *ask,
                         struct penstock_decision decision);
+
+/* Both in one, for a request that no other limit has a say in. */
+struct penstock_decision ps_climbing_take(const struct limit *limit, struct climbing_bucket *state,
+                                          const struct ask *ask);
 
 /* Bring the level, with its floor, and the warmth up to `now`. */
 void ps_climbing_advance(const struct limit *limit, struct climbing_bucket *state, struct moment now);

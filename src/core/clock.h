@@ -53,21 +53,29 @@ static inline uint64_t clock_ticks(void)
 #endif
 }
 
-/* Threads: any number may share one clock. */
-static inline struct moment clock_now(struct clock *clock)
+/* Returns: false if the counter will not do. */
+static inline bool clock_extrapolate(const struct clock *clock, struct moment *now)
 {
 	const unsigned version = atomic_load_explicit(&clock->version, memory_order_acquire);
 	const uint64_t span = atomic_load_explicit(&clock->span_ticks, memory_order_acquire);
 	if (RARELY(!span))
-		return ps_clock_now_slow(clock);
+		return false;
 	const uint64_t elapsed = clock_ticks() - atomic_load_explicit(&clock->anchor_ticks, memory_order_acquire);
 	const uint64_t scale = atomic_load_explicit(&clock->scale, memory_order_acquire);
 	const int64_t anchor_ns = atomic_load_explicit(&clock->anchor_ns, memory_order_acquire);
 	const int64_t unix_offset_ns = atomic_load_explicit(&clock->unix_offset_ns, memory_order_acquire);
 	if (RARELY(elapsed >= span || atomic_load_explicit(&clock->version, memory_order_relaxed) != (version & ~1U)))
-		return ps_clock_now_slow(clock);
+		return false;
 	const int64_t now_ns = anchor_ns + (int64_t)(elapsed * scale >> 32);
-	return (struct moment){ .monotonic_ns = now_ns, .unix_ns = now_ns + unix_offset_ns };
+	*now = (struct moment){ .monotonic_ns = now_ns, .unix_ns = now_ns + unix_offset_ns };
+	return true;
+}
+
+/* Threads: any number may share one clock. */
+static inline struct moment clock_now(struct clock *clock)
+{
+	struct moment now;
+	return USUALLY(clock_extrapolate(clock, &now)) ? now : ps_clock_now_slow(clock);
 }
 
 #endif

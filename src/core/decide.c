@@ -5,8 +5,8 @@
 static inline bool is_refused_again(struct charge *charge, struct moment now)
 {
 	const struct ledger *ledger = charge->ledger;
-	struct sighting seen = { ledger_table(ledger), NULL, 0 };
-	seen.entry = table_search(seen.table, table_start(seen.table, charge->key), charge->key, &seen.version);
+	const struct table *table = ledger_table(ledger);
+	const struct sighting seen = table_sight(table, table_start(table, charge->key), charge->key);
 	const enum shape shape = ledger_shape(ledger);
 	const struct ask ask = { charge->cost, charge->headroom, 0, now };
 	return seen.version & ENTRY_REFUSING &&
@@ -77,7 +77,12 @@ bool ps_ledger_decide(struct charge *charges, size_t count, struct moment now, b
 
 static inline struct penstock_decision take_alone(enum shape shape, struct hearing *hearing)
 {
-	hearing_record(shape, hearing, hearing_judge(shape, hearing));
+	const struct limit *limit = hearing->limit;
+	const struct ask ask = hearing->ask;
+	if (shape == SHAPE_OTHER && limit->climbs && limit_is_bucket(limit) && hearing->hold.entry)
+		decision_store(&hearing->decision, ps_climbing_take(limit, entry_state(hearing->hold.entry), &ask));
+	else
+		hearing_record(shape, hearing, hearing_judge(shape, hearing));
 	return hearing_close(hearing);
 }
 
@@ -127,6 +132,5 @@ __attribute__((flatten)) int64_t ps_ledger_reserve(struct charge *charge, int64_
 
 void ps_ledger_prefetch(const struct ledger *ledger, struct key key)
 {
-	const struct table *table = ledger_table(ledger);
-	table_prefetch(table, table_start(table, key));
+	table_fetch(ledger_table(ledger), key);
 }

@@ -51,16 +51,22 @@ static inline unsigned entry_version(const struct entry *entry)
 /* Whether all that was read since entry_version() is one state of the entry. */
 static inline bool entry_is_still_at(const struct entry *entry, unsigned version)
 {
+#ifndef __SANITIZE_THREAD__ /* which has no fences */
 	atomic_thread_fence(memory_order_acquire);
+#endif
 	return entry_version(entry) == version;
 }
 
-/* Succeeds only if the entry was unlocked at `version` and has not changed since. */
+/* version: one at which the entry was unlocked. Succeeds only if it has not changed since. */
+static inline bool entry_lock_from(struct entry *entry, unsigned version)
+{
+	return atomic_compare_exchange_strong_explicit(&entry->version, &version, version + ENTRY_LOCKED,
+	                                               memory_order_acquire, memory_order_relaxed);
+}
+
 static inline bool entry_try_lock(struct entry *entry, unsigned version)
 {
-	return !(version & ENTRY_LOCKED) &&
-	       atomic_compare_exchange_strong_explicit(&entry->version, &version, version + ENTRY_LOCKED,
-	                                               memory_order_acquire, memory_order_relaxed);
+	return !(version & ENTRY_LOCKED) && entry_lock_from(entry, version);
 }
 
 /* version: the one that the entry was locked at. */

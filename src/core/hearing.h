@@ -28,7 +28,7 @@ static inline void hearing_open(struct hearing *hearing, struct charge *charge, 
 	/* An index from before a change may be past the end. */
 	const uint32_t index = charge->limit_index < terms->count ? charge->limit_index : 0;
 	const struct limit *limit = &terms->limits[index];
-	const int64_t lag_ns = lag_behind(hold.table, algorithm_time(ledger->algorithm, now));
+	const int64_t lag_ns = USUALLY(hold.entry) ? 0 : lag_behind(hold.table, algorithm_time(ledger->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
 	if (hold.entry && RARELY(terms_index_of(terms, entry_state(hold.entry)) != index))
 		ps_hold_switch(ledger, hold.entry, limit, now);
@@ -36,7 +36,7 @@ static inline void hearing_open(struct hearing *hearing, struct charge *charge, 
 	hearing->charge = charge;
 	hearing->hold = hold;
 	hearing->limit = limit;
-	hearing->shape = state_is_in_shape(limit->shape, limit, hearing_state(hearing)) ? limit->shape : SHAPE_OTHER;
+	hearing->shape = state_shape(limit, hearing_state(hearing));
 	hearing->ask = (struct ask){ charge->cost, charge->headroom, limit->flow.max_wait_ns, now };
 	hearing->lag_ns = lag_ns;
 }

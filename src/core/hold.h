@@ -70,13 +70,6 @@ static inline enum shape ledger_shape(const struct ledger *ledger)
 	return atomic_load_explicit(&ledger->shape, memory_order_acquire);
 }
 
-/* A key as a search without a lock found it. */
-struct sighting {
-	struct table *table;
-	struct entry *entry; /* NULL if it was not seen */
-	unsigned version;
-};
-
 static inline struct hold hold_key(struct ledger *ledger, struct key key)
 {
 	struct table *table = ledger_table(ledger);
@@ -102,7 +95,8 @@ static inline void hold_release(const struct hold *hold)
 	hold_release_as(hold, false);
 }
 
-/* A key may have been forgotten at a later time than the caller's. Going back before that would grant its use twice. */
+/* An absent key may have been forgotten at a later time than the caller's. Going back before that would grant its use
+ * twice. */
 static inline int64_t lag_behind(const struct table *table, int64_t now_ns)
 {
 	return later(atomic_load_explicit(&table->forgotten_ns, memory_order_relaxed) - now_ns, 0);

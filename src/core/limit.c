@@ -108,6 +108,11 @@ static const char *prepare_climb(const struct penstock_limit *wanted, struct lim
 	return refine_ticks(limit, (uint64_t)CLIMB_STEPS * limit->cold_factor) ? NULL : too_extreme;
 }
 
+static uint128 highest_admitted_level(const struct flow *flow)
+{
+	return flow->capacity + (flow->leaky ? 0 : (uint128)flow->drain * (uint64_t)flow->max_wait_ns);
+}
+
 static const char *prepare_bucket(const struct penstock_limit *wanted, struct limit *limit)
 {
 	struct flow *flow = &limit->flow;
@@ -118,7 +123,9 @@ static const char *prepare_bucket(const struct penstock_limit *wanted, struct li
 	flow->max_wait_ns = flow->leaky && !wanted->max_wait_ns ? INT64_MAX : later(wanted->max_wait_ns, 0);
 	flow->wide = limit->climbs || !wanted->count ||
 	             flow->capacity + (uint128)flow->drain * (uint64_t)PENSTOCK_PERIOD_MAX > UINT64_MAX;
-	if (flow->capacity > (uint128)(flow->drain / limit->cold_factor) * (uint64_t)DRAIN_MAX_NS)
+	const uint128 cold_drain = flow->drain / limit->cold_factor;
+	if (flow->capacity > cold_drain * (uint64_t)DRAIN_MAX_NS ||
+	    highest_admitted_level(flow) > cold_drain * (uint64_t)(DRAIN_MAX_NS + PENSTOCK_PERIOD_MAX))
 		return "the bucket would take over 100 years to drain";
 	return NULL;
 }
@@ -134,14 +141,8 @@ static void prepare_sliding_window(const struct penstock_limit *wanted, struct l
 
 static enum shape shape_of(const struct limit *limit)
 {
-	const struct flow *flow = &limit->flow;
-	if (limit->climbs || !limit->capacity)
-		return SHAPE_OTHER;
-	if (!limit_is_bucket(limit))
-		return limit->algorithm == PENSTOCK_SLIDING_WINDOW ? SHAPE_SLIDING_WINDOW : SHAPE_FIXED_WINDOW;
-	if ((flow->capacity + (flow->leaky ? 0 : (uint128)flow->drain * (uint64_t)flow->max_wait_ns)) >> 64)
-		return SHAPE_OTHER;
-	return flow->leaky ? SHAPE_LEAKY_BUCKET : SHAPE_TOKEN_BUCKET;
+	const bool has_shape = !limit->climbs && limit->capacity && highest_admitted_level(&limit->flow) <= UINT64_MAX;
+	return has_shape ? (enum shape)limit->algorithm : SHAPE_OTHER;
 }
 
 const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit)

@@ -26,10 +26,11 @@ struct flow {
 /* The common kinds of limit, which have code of their own: see shape.h. */
 enum shape {
 	SHAPE_OTHER,
-	SHAPE_TOKEN_BUCKET, /* these two: at a constant rate, and no admission takes the level past 64 bits */
-	SHAPE_LEAKY_BUCKET,
-	SHAPE_SLIDING_WINDOW,
-	SHAPE_FIXED_WINDOW,
+	/* Each at a constant rate. In a bucket, no admission takes the level past 64 bits. */
+	SHAPE_TOKEN_BUCKET = PENSTOCK_TOKEN_BUCKET,
+	SHAPE_LEAKY_BUCKET = PENSTOCK_LEAKY_BUCKET,
+	SHAPE_SLIDING_WINDOW = PENSTOCK_SLIDING_WINDOW,
+	SHAPE_FIXED_WINDOW = PENSTOCK_FIXED_WINDOW,
 };
 
 struct limit {

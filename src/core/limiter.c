@@ -1,20 +1,11 @@
+/* A limiter's life, and its calls but for the takes, which are in take.c. */
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/local_hash.h"
-#include "core/peek.h"
-#include "core/shortcut.h"
+#include "core/limiter.h"
 #include "core/verdict.h"
-#include "penstock/penstock.h"
 
 #define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
-#define BATCH_KEYS 32 /* about as many cache misses as a core keeps in flight */
-
-struct penstock_limiter {
-	struct ledger *ledger;
-	struct clock clock;
-	struct local_hash hash;
-};
 
 int penstock_limiter_new(const struct penstock_limit *limit, const struct penstock_options *options,
                          struct penstock_limiter **limiter)
@@ -51,126 +42,16 @@ void penstock_limiter_free(struct penstock_limiter *limiter)
 	free(limiter);
 }
 
-/* A key, and where to look for it. */
-struct quest {
-	struct key key;
-	struct table *table;
-	struct entry *start;
-};
-
-/* The key's memory is on its way while the caller reads the clock. */
-static inline struct quest start_quest(const struct penstock_limiter *limiter, const void *bytes, size_t length)
-{
-	if (!length) {
-		struct table *table = ledger_table(limiter->ledger);
-		return (struct quest){ KEY_OF_ALL, table, table_slot(table, 0) };
-	}
-	const struct key key = local_hash_of(&limiter->hash, bytes, length);
-	struct table *table = ledger_table(limiter->ledger);
-	struct entry *start = table_start(table, key);
-	table_prefetch(table, start);
-	return (struct quest){ key, table, start };
-}
-
-static inline struct sighting end_quest(const struct quest *quest)
-{
-	struct sighting seen = { quest->table, NULL, 0 };
-	seen.entry = table_search(quest->table, quest->start, quest->key, &seen.version);
-	return seen;
-}
-
-static inline struct key fetch_key(const struct penstock_limiter *limiter, const void *bytes, size_t length)
-{
-	return start_quest(limiter, bytes, length).key;
-}
-
-static inline struct penstock_decision take_without_shortcut(enum shape shape, struct ledger *ledger, struct key key,
-                                                             const struct sighting *seen, uint64_t cost,
-                                                             struct moment now)
-{
-	struct penstock_decision refusal;
-	if (peek_refuses(shape, ledger, seen, (struct ask){ cost, 0, 0, now }, &refusal, NULL))
-		return decision_copy(refusal);
-	return ps_ledger_take(ledger, key, cost, now);
-}
-
-static inline struct penstock_decision take_in(enum shape shape, struct ledger *ledger, const struct quest *quest,
-                                               uint64_t cost, struct moment now)
-{
-	const struct sighting seen = end_quest(quest);
-	if (RARELY(!shortcut_open(shape, ledger, &seen, now)))
-		return take_without_shortcut(shape, ledger, quest->key, &seen, cost, now);
-	const struct penstock_decision decision = shortcut_take(shape, ledger, entry_state(seen.entry), cost, now);
-	shortcut_close(&seen, decision.verdict);
-	return decision_copy(decision);
-}
-
-static inline struct penstock_decision take(struct ledger *ledger, const struct quest *quest, uint64_t cost,
-                                            struct moment now)
-{
-	const enum shape shape = ledger_shape(ledger);
-	return CALL_IN_SHAPE(shape, take_in, ledger, quest, cost, now);
-}
-
-__attribute__((flatten)) struct penstock_decision penstock_take(struct penstock_limiter *limiter, const void *key,
-                                                                size_t key_length, uint64_t cost)
-{
-	const struct quest quest = start_quest(limiter, key, key_length);
-	return take(limiter->ledger, &quest, cost, clock_now(&limiter->clock));
-}
-
-__attribute__((flatten)) struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint64_t id,
-                                                                   uint64_t cost)
-{
-	return penstock_take(limiter, &id, sizeof id, cost);
-}
-
-__attribute__((flatten)) struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key,
-                                                                   size_t key_length, uint64_t cost, int64_t now_ns)
-{
-	const struct quest quest = start_quest(limiter, key, key_length);
-	return take(limiter->ledger, &quest, cost, moment_of(now_ns, now_ns));
-}
-
 int64_t penstock_now(struct penstock_limiter *limiter)
 {
 	return algorithm_time(limiter->ledger->algorithm, clock_now(&limiter->clock));
 }
 
-/* Requests that follow each other on one key share its lock. */
-static inline void take_together(enum shape shape, struct penstock_limiter *limiter, const struct penstock_item *items,
-                                 size_t count, struct moment now, struct penstock_decision *decisions)
+static struct key fetch_key(const struct penstock_limiter *limiter, const void *bytes, size_t length)
 {
-	struct ledger *ledger = limiter->ledger;
-	struct quest quests[BATCH_KEYS];
-	for (size_t index = 0; index < count; index++)
-		quests[index] = start_quest(limiter, items[index].key, items[index].key_length);
-	for (size_t index = 0; index < count; index++) {
-		const struct key key = quests[index].key;
-		const struct sighting seen = end_quest(&quests[index]);
-		if (RARELY(!shortcut_open(shape, ledger, &seen, now))) {
-			decision_store(&decisions[index],
-			               take_without_shortcut(shape, ledger, key, &seen, items[index].cost, now));
-			continue;
-		}
-		for (;; index++) {
-			decision_store(&decisions[index],
-			               shortcut_take(shape, ledger, entry_state(seen.entry), items[index].cost, now));
-			if (index + 1 == count || !key_equals(quests[index + 1].key, key))
-				break;
-		}
-		shortcut_close(&seen, decisions[index].verdict);
-	}
-}
-
-__attribute__((flatten)) void penstock_take_batch(struct penstock_limiter *limiter, const struct penstock_item *items,
-                                                  size_t count, struct penstock_decision *decisions)
-{
-	const struct moment now = clock_now(&limiter->clock);
-	const enum shape shape = ledger_shape(limiter->ledger);
-	for (size_t first = 0; first < count; first += BATCH_KEYS)
-		CALL_IN_SHAPE(shape, take_together, limiter, items + first, least(count - first, BATCH_KEYS), now,
-		              decisions + first);
+	const struct key key = local_hash_of(&limiter->hash, bytes, length);
+	table_fetch(ledger_table(limiter->ledger), key);
+	return key;
 }
 
 static void prepare_charge(struct charge *charge, const struct penstock_limiter *limiter, const void *key,

@@ -37,12 +37,13 @@ static inline __m128i pmac_load(const void *bytes)
 /* In assembly, since a function that may use AES intrinsics cannot be inlined into one that runs on any CPU. */
 static inline __m128i pmac_encrypt(const struct local_hash *hash, __m128i block)
 {
-	const __m128i *round_keys = (const void *)hash->round_keys;
-	block ^= round_keys[0];
-#pragma GCC unroll 9
-	for (int round = 1; round < AES_ROUNDS; round++)
-		__asm__ volatile("aesenc %1, %0" : "+x"(block) : "m"(round_keys[round]));
-	__asm__ volatile("aesenclast %1, %0" : "+x"(block) : "m"(round_keys[AES_ROUNDS]));
+	__asm__ volatile("pxor (%1), %0\n"
+	                 ".irp round, 1, 2, 3, 4, 5, 6, 7, 8, 9\n"
+	                 "aesenc 16 * \\round(%1), %0\n"
+	                 ".endr\n"
+	                 "aesenclast 160(%1), %0"
+	                 : "+x"(block)
+	                 : "r"(hash->round_keys), "m"(hash->round_keys));
 	return block;
 }
 
@@ -93,7 +94,7 @@ static inline struct key permuted_word(const struct local_hash *hash, const void
 	memcpy(&word, bytes, sizeof word);
 	word = (word ^ hash->word_mask) * hash->multipliers[0];
 	word = (word ^ word >> 32) * hash->multipliers[1];
-	return key_from_words(word, word ? 1 : 2);
+	return USUALLY(word) ? (struct key){ word, 1 } : (struct key){ 1, 2 };
 }
 
 static inline struct key local_hash_of(const struct local_hash *hash, const void *bytes, size_t length)

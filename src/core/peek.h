@@ -59,10 +59,8 @@ static inline bool peek_refuses(enum shape shape, const struct ledger *ledger, c
                                 struct ask ask, struct penstock_decision *decision, struct charge *charge)
 {
 	struct peek peek;
-	if (shape == SHAPE_OTHER || !seen->entry || (seen->version & ENTRY_FLAGS) != ENTRY_REFUSING ||
-	    RARELY(ledger_shape(ledger) != shape) ||
-	    RARELY(lag_behind(seen->table, shape_time(shape, NULL, ask.now))) ||
-	    RARELY(!peek_copy(shape, &ledger->only, seen, &peek)) ||
+	if (shape == SHAPE_OTHER || (seen->version & ENTRY_FLAGS) != ENTRY_REFUSING ||
+	    RARELY(ledger_shape(ledger) != shape) || RARELY(!peek_copy(shape, &ledger->only, seen, &peek)) ||
 	    RARELY(!entry_is_still_at(seen->entry, seen->version)))
 		return false;
 	ask.max_wait_ns = peek.limit.flow.max_wait_ns;

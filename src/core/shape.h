@@ -19,15 +19,18 @@ static inline bool shape_is_bucket(enum shape shape)
 }
 
 /* An overdraft can take a bucket's level out of its limit's shape. */
-static inline bool state_is_in_shape(enum shape shape, const struct limit *limit, const union state *state)
+static inline bool level_is_in_shape(const struct limit *limit, const union state *state)
 {
-	return !shape_is_bucket(shape) || USUALLY(!limit->flow.wide) || USUALLY(!state->bucket.level_high);
+	return USUALLY(!limit->flow.wide) || USUALLY(!state->bucket.level_high);
 }
 
-static inline int64_t shape_time(enum shape shape, const struct limit *limit, struct moment now)
+static inline enum shape state_shape(const struct limit *limit, const union state *state)
 {
-	if (shape == SHAPE_OTHER)
-		return algorithm_time(limit->algorithm, now);
+	return level_is_in_shape(limit, state) ? limit->shape : SHAPE_OTHER;
+}
+
+static inline int64_t shape_time(enum shape shape, struct moment now)
+{
 	return shape == SHAPE_FIXED_WINDOW ? now.unix_ns : now.monotonic_ns;
 }
 
@@ -54,8 +57,7 @@ static inline struct penstock_decision shape_check(enum shape shape, const struc
 	const struct flow flow = shape_flow(shape, limit);
 	if (shape_is_bucket(shape))
 		return bucket_check(&flow, limit->capacity, &state->bucket, ask);
-	return steady_window_check(shape == SHAPE_FIXED_WINDOW ? PENSTOCK_FIXED_WINDOW : PENSTOCK_SLIDING_WINDOW, limit,
-	                           state, ask);
+	return steady_window_check((enum penstock_algorithm)shape, limit, state, ask);
 }
 
 static inline bool shape_stores(enum shape shape, const struct limit *limit, const struct ask *ask)
@@ -78,6 +80,32 @@ static inline struct penstock_decision shape_charge(enum shape shape, const stru
 	else
 		bucket_charge(&flow, &state->bucket, ask);
 	return decision_allow(excess(allowed.remaining, ask->cost), allowed.wait_ns);
+}
+
+/* Check and charge a request that costs something and can go ahead at once, by its shape's clock.
+ * Returns: false, with nothing done, for any other. */
+static inline bool shape_admit_at_once(enum shape shape, const struct limit *limit, union state *state, uint64_t cost,
+                                       int64_t now_ns, uint64_t *remaining)
+{
+	const struct ask ask = { cost, 0, 0, { now_ns, now_ns } };
+	if (RARELY(cost - 1 >= limit->capacity))
+		return false;
+	if (!shape_is_bucket(shape)) {
+		const struct penstock_decision decision =
+		        window_check((enum penstock_algorithm)shape, limit, state, limit->capacity, cost, ask.now);
+		if (RARELY(decision.verdict != PENSTOCK_ALLOW))
+			return false;
+		*remaining = shape_charge(shape, limit, state, &ask, decision).remaining;
+		return true;
+	}
+	if (!level_is_in_shape(limit, state) || RARELY(now_ns < state->bucket.at_ns))
+		return false;
+	const struct flow flow = shape_flow(shape, limit);
+	if (RARELY(!bucket_goes_at_once(&flow, bucket_level(&flow, &state->bucket, now_ns), flow.capacity, cost)))
+		return false;
+	bucket_charge(&flow, &state->bucket, &ask);
+	*remaining = flow_cost(&flow, flow.capacity - state->bucket.level_low);
+	return true;
 }
 
 static inline void shape_note_refusal(enum shape shape, const struct limit *limit, union state *state,

@@ -8,21 +8,22 @@
 #define FIRST_SLOTS 8
 #define TAIL_SLOTS 128 /* at the load where tables grow, a run overflows this with a chance of 10^-23 */
 
-/* Smaller tables fit the CPU's cache, and are kept sparse for short searches. */
-#define SPARSE_SLOTS 16384
+/* A key that is not in its home slot costs a mispredicted branch, which is half of a decision. So a table that fits the
+ * CPU's cache, and needs no shared memory, is kept nearly empty. */
+#define SPARSE_SLOTS 32768
 #define SPARSE_BYTES ((size_t)2 << 20)
+#define SPARSE_SLOTS_PER_KEY 16
 
 #define MOVE_AT_ONCE_SLOTS 2048
 #define MOVE_STEP_SLOTS 64
-#define SWEEP_STEP_SLOTS 6 /* per new key: under a steady flood, expired keys hold about a tenth of the slots */
-#define BARREN_STEPS 256   /* after this many without a find, one slot per new key is enough to notice a change */
+#define SWEEP_STEP_KEYS 5 /* per new key: under a steady flood, expired keys hold about a tenth of the slots */
+#define SWEEP_SLOTS_PER_KEY 6
+#define BARREN_STEPS 256 /* after this many without a find, one key per new key is enough to notice a change */
 #define EVICTION_CHOICES 8
 #define VERSION_LEAP 0x9e3779bcU /* with the flags clear */
 
 /* A full table has a key 2 slots from home on average, so the lines after the first are worth fetching with it. */
-#define CACHED_BYTES ((size_t)1 << 20)
 #define PREFETCH_SLOTS 3
-#define PREFETCH_BYTES_MIN 192
 #define PREFETCH_BYTES_MAX 768
 
 /* A full table searches further for an expired key, on credit, so that hopeless searches take a tenth of the time at
@@ -98,7 +99,7 @@ static uint64_t hashes_per_move(size_t homes)
 
 static bool is_sparse(const struct table *table, size_t bytes)
 {
-	return bytes < least(SPARSE_SLOTS * table->stride, SPARSE_BYTES);
+	return bytes < least(SPARSE_SLOTS * table->stride, SPARSE_BYTES) && 2 * bytes <= table->region.own_bytes;
 }
 
 static size_t homes_in(const struct table *table, size_t bytes)
@@ -110,7 +111,7 @@ static size_t homes_in(const struct table *table, size_t bytes)
 /* The number of keys at which a table of this size grows. */
 static size_t crowd_for(const struct table *table, size_t bytes, size_t homes)
 {
-	return is_sparse(table, bytes) ? homes / 4 : homes / 5 * 4;
+	return is_sparse(table, bytes) ? homes / SPARSE_SLOTS_PER_KEY : homes / 5 * 4;
 }
 
 static void use_region(struct table *table)
@@ -119,10 +120,7 @@ static void use_region(struct table *table)
 	table->end = bytes / table->stride - 1;
 	table->homes = homes_in(table, bytes);
 	table->hand = table->hand < table->end ? table->hand : 0;
-	table->prefetch_bytes =
-	        bytes < CACHED_BYTES
-	                ? 0
-	                : least(greatest(PREFETCH_SLOTS * table->stride, PREFETCH_BYTES_MIN), PREFETCH_BYTES_MAX);
+	table->prefetch_bytes = bytes <= SPARSE_BYTES ? 0 : least(PREFETCH_SLOTS * table->stride, PREFETCH_BYTES_MAX);
 }
 
 static void grow_some(struct table *table)
@@ -183,6 +181,15 @@ static bool sweep_one(struct table *table, const struct expiry *expiry)
 	table->barren_steps += is_occupied(table, table->hand);
 	table->hand = table->hand + 1 < table->end ? table->hand + 1 : 0;
 	return false;
+}
+
+static void sweep_some(struct table *table, const struct expiry *expiry)
+{
+	size_t keys = table->barren_steps < BARREN_STEPS ? SWEEP_STEP_KEYS : 1;
+	for (size_t slots = keys * SWEEP_SLOTS_PER_KEY; slots && keys; slots--) {
+		keys -= is_occupied(table, table->hand);
+		sweep_one(table, expiry);
+	}
 }
 
 static void sweep_until_found(struct table *table, const struct expiry *expiry)
@@ -294,8 +301,7 @@ bool ps_table_reserve(struct table *table, size_t count)
 
 bool ps_table_make_room(struct table *table, struct key key, const struct expiry *expiry)
 {
-	for (int steps = table->barren_steps < BARREN_STEPS ? SWEEP_STEP_SLOTS : 1; steps; steps--)
-		sweep_one(table, expiry);
+	sweep_some(table, expiry);
 	if (!resize_some(table, expiry) && (is_crowded(table) || runs_off_the_end(table, key)) &&
 	    table->region.bytes < table->region.reserved_bytes)
 		grow(table);

@@ -16,7 +16,8 @@
 #include "core/entry.h"
 #include "core/region.h"
 
-#define CACHE_LINE_BYTES 64
+#define CACHE_LINE_BYTES ((size_t)64)
+#define PREFETCH_STEP_BYTES (3 * CACHE_LINE_BYTES)
 
 /* Tells the table which keys it may forget. */
 struct expiry {
@@ -60,50 +61,63 @@ static inline struct entry *table_slot(const struct table *table, size_t index)
 
 static inline size_t table_home(const struct table *table, uint64_t hash)
 {
-	const bool is_above = hash > atomic_load_explicit(&table->divide, memory_order_relaxed);
-	const size_t homes = atomic_load_explicit(is_above ? &table->homes : &table->fewer_homes, memory_order_acquire);
+	const size_t homes = USUALLY(hash > atomic_load_explicit(&table->divide, memory_order_relaxed))
+	                             ? atomic_load_explicit(&table->homes, memory_order_acquire)
+	                             : atomic_load_explicit(&table->fewer_homes, memory_order_acquire);
 	return (size_t)((uint128)hash * homes >> 64);
 }
 
+/* A key that is known to be KEY_OF_ALL needs no arithmetic. */
 static inline struct entry *table_start(const struct table *table, struct key key)
 {
-	return table_slot(table, table_home(table, key.low));
+	return table_slot(table,
+	                  __builtin_constant_p(key.low) && key.low == KEY_OF_ALL.low ? 0 : table_home(table, key.low));
 }
 
-static inline void table_prefetch(const struct table *table, const struct entry *start)
+/* The same, with its memory on its way. */
+static inline struct entry *table_fetch(const struct table *table, struct key key)
 {
-	const size_t bytes = atomic_load_explicit(&table->prefetch_bytes, memory_order_relaxed);
-	for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES)
+	struct entry *start = table_start(table, key);
+	const size_t bytes =
+	        __builtin_constant_p(key.low) ? 0 : atomic_load_explicit(&table->prefetch_bytes, memory_order_relaxed);
+	for (size_t offset = 0; offset < bytes; offset += PREFETCH_STEP_BYTES) {
 		__builtin_prefetch((const char *)start + offset);
+		__builtin_prefetch((const char *)start + offset + CACHE_LINE_BYTES);
+		__builtin_prefetch((const char *)start + offset + 2 * CACHE_LINE_BYTES);
+	}
+	return start;
 }
 
-/* Without the mutex, the entry may lose the key at any moment. It had the key at *version, unless that is locked. */
-static inline struct entry *table_search(const struct table *table, struct entry *entry, struct key key,
-                                         unsigned *version)
+/* A key as a search without the mutex found it. The entry had the key at this version, unless that is locked. */
+struct sighting {
+	const struct table *table;
+	struct entry *entry; /* NULL if it was not seen; the version is then locked */
+	unsigned version;
+};
+
+static inline struct sighting table_sight(const struct table *table, struct entry *entry, struct key key)
 {
 	for (;; entry = (struct entry *)((unsigned char *)entry + table->stride)) {
-		*version = entry_version(entry);
-		if (USUALLY(entry_has_key(entry, key)))
-			return entry;
+		const unsigned version = entry_version(entry);
+		if (entry_has_key(entry, key))
+			return (struct sighting){ table, entry, version };
 		if (!entry_key_low(entry))
-			return NULL;
+			return (struct sighting){ table, NULL, ENTRY_LOCKED };
 	}
 }
 
 static inline struct entry *table_find(const struct table *table, struct key key)
 {
-	unsigned version;
-	return table_search(table, table_start(table, key), key, &version);
+	return table_sight(table, table_start(table, key), key).entry;
 }
 
 /* Returns: the key's entry, locked, or NULL if it was not seen. */
 static inline struct entry *table_lock_key(const struct table *table, struct key key)
 {
 	for (unsigned attempts = 0;; attempts++) {
-		unsigned version;
-		struct entry *entry = table_search(table, table_start(table, key), key, &version);
-		if (RARELY(!entry) || USUALLY(entry_try_lock(entry, version)))
-			return entry;
+		const struct sighting seen = table_sight(table, table_start(table, key), key);
+		if (RARELY(!seen.entry) || USUALLY(entry_try_lock(seen.entry, seen.version)))
+			return seen.entry;
 		ps_entry_back_off(attempts);
 	}
 }

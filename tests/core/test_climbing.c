@@ -163,6 +163,20 @@ TEST(retry_times_hold_and_a_queue_keeps_its_order_and_spacing)
 	}
 }
 
+TEST(a_queue_that_a_cold_key_would_never_drain_is_refused_or_kept)
+{
+	struct penstock_limit limit = TOKEN(1, SECOND, .capacity = 3000000, .warmup_ns = SECOND, .cold_factor = 1000);
+	start(limit);
+	for (int call = 0; call < 10; call++)
+		assert_true(passes(
+		        penstock_reserve(limiter, NULL, 0, 3000000, 366 * DAY, &(struct penstock_reservation){ 0 })));
+	for (uint64_t id = 0; id < 1000; id++)
+		assert_true(passes(penstock_take_id(limiter, id, 1)));
+	assert_false(passes(take(1)));
+	limit.max_wait_ns = 366 * DAY;
+	assert_non_null(penstock_limit_problem(&limit));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -179,6 +193,7 @@ int main(void)
 		cmocka_unit_test(a_ramp_from_nothing_says_when_to_come_back),
 		cmocka_unit_test(a_changed_rate_keeps_the_warmth),
 		cmocka_unit_test(retry_times_hold_and_a_queue_keeps_its_order_and_spacing),
+		cmocka_unit_test(a_queue_that_a_cold_key_would_never_drain_is_refused_or_kept),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

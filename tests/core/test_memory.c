@@ -80,7 +80,7 @@ TEST(memory_follows_the_live_keys_and_not_all_that_were_seen)
 			        algorithm == PENSTOCK_FIXED_WINDOW ? id - id % 10000 / 2 : id - (id < 9999 ? id : 9999);
 			assert_false(passes(penstock_take_id(limiter, recent, 1)));
 		}
-		assert_in_range(penstock_limiter_usage(limiter).bytes, 1, 1280 * KIB);
+		assert_in_range(penstock_limiter_usage(limiter).bytes, 1, 2048 * KIB);
 	}
 }
 
@@ -104,14 +104,15 @@ TEST(a_table_shrinks_and_grows_with_its_traffic_and_loses_no_live_key)
 		start(LIMIT(algorithm, 1, SECOND));
 		uint64_t next_id = 0;
 		for (int wave = 0; wave < 2; wave++) {
-			assert_int_equal(touch(next_id, 40000, PENSTOCK_ALLOW), 40000);
-			next_id += 40000;
-			for (int second = 0; second < 200; second++, next_id += 200) {
+			assert_int_equal(touch(next_id, 120000, PENSTOCK_ALLOW), 120000);
+			const size_t peak_bytes = penstock_limiter_usage(limiter).bytes;
+			next_id += 120000;
+			for (int second = 0; second < 400; second++, next_id += 200) {
 				now_ns += SECOND;
 				assert_int_equal(touch(next_id, 200, PENSTOCK_ALLOW), 200);
 				assert_int_equal(touch(next_id, 200, PENSTOCK_DENY), 200);
 			}
-			assert_in_range(penstock_limiter_usage(limiter).bytes, 1, 1024 * KIB);
+			assert_in_range(penstock_limiter_usage(limiter).bytes, 1, peak_bytes / 2);
 		}
 	}
 }

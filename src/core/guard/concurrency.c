@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/guard/gate.h"
+#include "core/guard/counter.h"
 #include "core/guard/waiting.h"
 
 static uint32_t min_limit_of(const struct penstock_gate_options *options)
@@ -69,8 +69,24 @@ static uint32_t reserve_of(double share)
 	return millionths >= WHOLE_RESERVE ? WHOLE_RESERVE - 1 : millionths > 0 ? (uint32_t)millionths : 0;
 }
 
-enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const struct penstock_claim *claim,
-                                              struct penstock_permit *permit)
+/* Returns: whether the permit is now held or refused. */
+static inline bool join_by_count(struct penstock_gate *gate, const struct penstock_claim *claim,
+                                 struct penstock_permit *permit)
+{
+	if (gate->limit == PENSTOCK_AUTO || (claim && claim->key_length))
+		return false;
+	const enum counter_answer answer =
+	        counter_take(gate, claim ? permits_open_to(gate->limit, reserve_of(claim->reserve)) : gate->limit);
+	if (answer == COUNTER_GONE || (answer == COUNTER_FULL && claim && claim->max_wait_ns > 0 && counter_move(gate)))
+		return false;
+	permit->gate = answer == COUNTER_TAKEN ? gate : NULL;
+	permit->lane = NULL;
+	permit->state = answer == COUNTER_TAKEN ? PENSTOCK_PERMIT_HELD : PENSTOCK_PERMIT_NONE;
+	return true;
+}
+
+static enum penstock_permit_state join_lane(struct penstock_gate *gate, const struct penstock_claim *claim,
+                                            struct penstock_permit *permit)
 {
 	struct gate_ask ask = { .key = KEY_OF_ALL, .limit = gate->limit };
 	if (claim)
@@ -78,6 +94,12 @@ enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const 
 			                 reserve_of(claim->reserve), claim->max_wait_ns };
 	uint32_t remaining;
 	return ps_gate_join(gate, &ask, gate_now(gate), permit, &remaining);
+}
+
+enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const struct penstock_claim *claim,
+                                              struct penstock_permit *permit)
+{
+	return join_by_count(gate, claim, permit) ? permit->state : join_lane(gate, claim, permit);
 }
 
 enum penstock_permit_state penstock_permit_poll(struct penstock_permit *permit)
@@ -106,10 +128,12 @@ static bool wait_for_turn(struct penstock_gate *gate, struct penstock_permit *pe
 
 bool penstock_gate_enter(struct penstock_gate *gate, const struct penstock_claim *claim, struct penstock_permit *permit)
 {
+	if (join_by_count(gate, claim, permit))
+		return permit->state == PENSTOCK_PERMIT_HELD;
 	pthread_cond_t turn = PTHREAD_COND_INITIALIZER;
 	permit->wake = signal_waiter;
 	permit->context = &turn;
-	const enum penstock_permit_state state = penstock_gate_join(gate, claim, permit);
+	const enum penstock_permit_state state = join_lane(gate, claim, permit);
 	bool held = state == PENSTOCK_PERMIT_HELD;
 	if (claim && state == PENSTOCK_PERMIT_WAITING) {
 		held = wait_for_turn(gate, permit, claim->max_wait_ns);
@@ -124,6 +148,13 @@ void penstock_permit_release(struct penstock_permit *permit, enum penstock_resul
 	struct penstock_gate *gate = permit->gate;
 	if (!gate)
 		return;
+	if (!permit->lane && counter_give_back(gate)) {
+		permit->gate = NULL;
+		permit->state = PENSTOCK_PERMIT_NONE;
+		return;
+	}
+	if (!permit->lane)
+		permit->lane = counter_move(gate);
 	const int64_t now_ns = gate_now(gate);
 	if (gate->limit == PENSTOCK_AUTO && penstock_permit_poll(permit) == PENSTOCK_PERMIT_HELD)
 		ps_gate_learn(gate, result, now_ns - permit->since_ns, now_ns);
@@ -134,7 +165,7 @@ struct penstock_gate_status penstock_gate_status(struct penstock_gate *gate)
 {
 	pthread_mutex_lock(&gate->mutex);
 	const struct penstock_gate_status status = { gate->limit == PENSTOCK_AUTO ? gate->adaptive.limit : gate->limit,
-		                                     gate->in_flight, gate->waiting };
+		                                     gate->in_flight + counter_in_flight(gate), gate->waiting };
 	pthread_mutex_unlock(&gate->mutex);
 	return status;
 }

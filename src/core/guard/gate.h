@@ -22,6 +22,7 @@ struct gate_leases {
 };
 
 struct penstock_gate {
+	_Atomic uint64_t counted; /* see counter.h */
 	pthread_mutex_t mutex;
 	struct lanes lanes;
 	uint64_t in_flight, waiting;

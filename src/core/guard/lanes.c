@@ -56,7 +56,7 @@ struct penstock_lane *ps_lanes_open(struct lanes *lanes, struct key key)
 		return NULL;
 	struct penstock_lane **bucket = bucket_of(lanes, key), *lane;
 	for (lane = *bucket; lane; lane = lane->next)
-		if (lane->key.low == key.low && lane->key.high == key.high)
+		if (key_equals(lane->key, key))
 			return lane;
 	if (!(lane = new_lane(lanes)))
 		return NULL;

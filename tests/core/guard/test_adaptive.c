@@ -158,7 +158,7 @@ TEST(a_backend_that_turns_faster_is_not_taken_for_a_larger_one)
 	run(10, 5 * SECOND, 0);
 	for (int64_t change = 0; change < 20; change++) {
 		backend.service_ns = change % 2 ? 4500 * MS / 1000 : 7 * MS;
-		assert_copes(SECOND, SECOND + change * 100 * MS, 0);
+		assert_copes(SECOND, SECOND + 100 * MS * change, 0);
 	}
 }
 

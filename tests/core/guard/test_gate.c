@@ -240,6 +240,29 @@ TEST(threads_never_exceed_the_limit_and_no_waiter_is_forgotten)
 	close_gate();
 }
 
+static void ignore_wake(__attribute__((unused)) void *context)
+{
+}
+
+TEST(permits_from_before_the_first_waiter_still_count)
+{
+	struct penstock_permit first, second, waiter = { .wake = ignore_wake };
+	open_gate(2, 0, &fake_clock);
+	assert_true(penstock_gate_enter(gate, NULL, &first));
+	assert_false(penstock_gate_enter(gate, &(struct penstock_claim){ .reserve = 0.5 }, &second));
+	assert_true(penstock_gate_enter(gate, NULL, &second));
+	assert_int_equal(penstock_gate_join(gate, &(struct penstock_claim){ .max_wait_ns = HOUR }, &waiter), WAITING);
+	assert_int_equal(penstock_gate_status(gate).in_flight, 2);
+	penstock_permit_release(&first, PENSTOCK_SUCCESS);
+	penstock_permit_release(&first, PENSTOCK_SUCCESS);
+	assert_int_equal(penstock_permit_poll(&waiter), HELD);
+	assert_int_equal(penstock_permit_poll(&second), HELD);
+	assert_false(penstock_gate_enter(gate, NULL, &first));
+	penstock_permit_release(&second, PENSTOCK_SUCCESS);
+	penstock_permit_release(&waiter, PENSTOCK_SUCCESS);
+	close_gate();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -249,6 +272,7 @@ int main(void)
 		cmocka_unit_test(each_of_many_keys_has_its_own_permits),
 		cmocka_unit_test(random_interleavings_agree_with_a_model),
 		cmocka_unit_test(threads_never_exceed_the_limit_and_no_waiter_is_forgotten),
+		cmocka_unit_test(permits_from_before_the_first_waiter_still_count),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
