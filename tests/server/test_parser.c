@@ -128,8 +128,8 @@ TEST(a_plain_head_is_read_as_llhttp_reads_it)
 	static const char *const heads[] = {
 		"GET /a?b HTTP/1.1\r\nHost: a:1\r\nConnection: keep-alive\r\nX_y: \xc3\xa9 z\r\n\r\nGET",
 		"POST /a HTTP/1.1\r\nhost: a\r\nContent-Length: 10\r\nConnection: Close\r\n\r\n",
-		"PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nXontent-Length: 1\r\nProxy-Connectiox: "
-		"close\r\n\r\n",
+		"PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nXontent-Length: 1\r\n\r\n",
+		"GET / HTTP/1.1\r\nHost: a\r\nProxy-Connectiox: close\r\n\r\n",
 		"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nKeep-Alive: timeout=5\r\nXontent-Length: 1\r\n\r\n",
 		"HTTP/1.1 304 Same\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n",
 	};

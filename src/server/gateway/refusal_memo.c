@@ -4,15 +4,15 @@
 #include "server/gateway/limit_fields.h"
 #include "server/gateway/refusal.h"
 
-/* Sets a field. Returns: whether that changed it. */
+/* Sets a field. Returns: 1 if that changed it, else 0. */
 #define CHANGE(field, value) ((field) != (value) && ((field) = (value), true))
 
 static bool note_outcome(struct told_outcome *told, const struct penstock_outcome *outcome)
 {
-	return CHANGE(told->rule, outcome->rule) | CHANGE(told->count, outcome->limit->count) |
-	       CHANGE(told->capacity, outcome->limit->capacity) | CHANGE(told->period_ns, outcome->limit->period_ns) |
-	       CHANGE(told->remaining, outcome->decision.remaining) | CHANGE(told->cost, outcome->cost) |
-	       CHANGE(told->refill_s, seconds_rounded_up(outcome->refill_ns)) |
+	return CHANGE(told->rule, outcome->rule) + CHANGE(told->count, outcome->limit->count) +
+	       CHANGE(told->capacity, outcome->limit->capacity) + CHANGE(told->period_ns, outcome->limit->period_ns) +
+	       CHANGE(told->remaining, outcome->decision.remaining) + CHANGE(told->cost, outcome->cost) +
+	       CHANGE(told->refill_s, seconds_rounded_up(outcome->refill_ns)) +
 	       CHANGE(told->retry_after_s, seconds_rounded_up(outcome->decision.retry_after_ns));
 }
 
@@ -22,8 +22,8 @@ bool refusal_memo_update(struct refusal_memo *memo, const struct penstock_answer
 	if (answer->place || answer->outcome_count > MEMO_OUTCOMES_MAX ||
 	    (answer->rule && ps_rule_refusal(answer->rule)))
 		return false;
-	bool has_changed = CHANGE(memo->rule, answer->rule) | CHANGE(memo->verdict, answer->verdict) |
-	                   CHANGE(memo->is_page, is_page) | CHANGE(memo->outcome_count, answer->outcome_count) |
+	bool has_changed = CHANGE(memo->rule, answer->rule) + CHANGE(memo->verdict, answer->verdict) +
+	                   CHANGE(memo->is_page, is_page) + CHANGE(memo->outcome_count, answer->outcome_count) +
 	                   CHANGE(memo->retry_after_s, seconds_rounded_up(answer->retry_after_ns));
 	for (size_t i = 0; i < answer->outcome_count; i++)
 		has_changed |= note_outcome(&memo->outcomes[i], &answer->outcomes[i]);
