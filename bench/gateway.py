@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from gateway_rig import ADMITTED_P50, ADMITTED_P99, CPU, KEY, TURNS, Load, Tables
 from gateway_servers import ADMITTED, AMPLE, PEERS, REFUSED, Job, compare, request
-from report import OURS, ROUNDS, Table, Target, wanted
+from report import OURS, ROUNDS, Measure, Table, Target, wanted
 
 MEBIBYTE = 1 << 20
+OVER_FLOOR = Measure("cost over the floor", "x", lower_is_better=True)
 WITH_FLOOR = (*PEERS, "floor")
 REFUSING, PROXYING = Load([request()], refused=REFUSED), Load([request()], admitted=ADMITTED)
 BROWSER = request(
@@ -27,8 +28,8 @@ def add_targets(tables: Tables) -> None:
         turns = TURNS + ROUNDS * (load.depth == 1)
         figures = compare(Job(AMPLE if load.admitted else 0), load, WITH_FLOOR, turns, by_wrk=True)
         tables.add(work, figures, target)
-        tables.cpu.add_ratio(work, "cost over the floor", figures[CPU][OURS] / figures[CPU]["floor"],
-                             Target(1.1, at_most=True) if load is REFUSING else None)
+        tables.cpu.add(work, OVER_FLOOR, {OURS: figures[CPU][OURS] / figures[CPU]["floor"]},
+                       Target(1.1, at_most=True) if load is REFUSING else None)
 
 
 def other_rows() -> Iterator[tuple[str, Job, Load, Sequence[str]]]:

@@ -62,10 +62,10 @@ def redis(row: Row, folder: Path) -> Iterator[Client]:
     call = command("EVALSHA", sha1(BASELINE.encode()).hexdigest(), 1, KEY, 6_000_000, room * 6_000_000)
     load = replace(row.load, requests=[call], protocol="resp", depth=row.load.depth * row.load.decisions, decisions=1,
                    admitted=":1", refused=":0" if row.load.refused else "")
-    options = ["--bind", "127.0.0.1", "--port", port, "--dir", folder, "--enable-debug-command", "local",
-               "--save", *([str(SAVE_SECONDS - 1), "1"] if row.saves else [""])]
+    options = ["--bind", "127.0.0.1", "--port", port, "--dir", folder, "--enable-debug-command", "local", "--save", ""]
     with serving([PROGRAM, *options], SERVER_CORE, port) as pid:
-        for words in [["SCRIPT", "LOAD", BASELINE], ["DEBUG", "POPULATE", str(SAVED_KEYS * row.saves)]]:
+        saving = [["DEBUG", "POPULATE", str(SAVED_KEYS)], ["BGSAVE"]] if row.saves else []
+        for words in [["SCRIPT", "LOAD", BASELINE], *saving]:
             subprocess.run(["redis-cli", "-e", "-p", str(port), *words], check=True, capture_output=True)
         yield Client(load, port, pid)
 
