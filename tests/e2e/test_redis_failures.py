@@ -1,4 +1,5 @@
 """Three gateways under load while their one Redis fails."""
+import re
 import signal
 import socket
 import threading
@@ -174,7 +175,7 @@ class Proxy:
     def pump(self, source, sink, is_request, cut):
         try:
             while (data := source.recv(65536)) and (is_request or not cut.is_set()):
-                if is_request and self.armed and b"EVALSHA" in data and b"{fleet}" not in data:
+                if is_request and self.armed and re.search(b"EVALSHA|decide", data) and b"{fleet}" not in data:
                     self.armed = False
                     cut.set()
                 sink.sendall(data)
