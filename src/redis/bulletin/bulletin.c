@@ -54,7 +54,7 @@ void ps_bulletin_visit(struct bulletin *bulletin, struct penstock_store *store, 
 		                           .argument_count = 1 + 2 * count,
 		                           .slot = ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)),
 		                           .overdue = on_overdue,
-.done = on_done },
+		                           .done = on_done },
 		                 .bulletin = bulletin,
 		                 .lists = lists };
 	ps_redis_script_init(&visit->script, ps_redis_bulletin_lua);
