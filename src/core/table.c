@@ -69,9 +69,11 @@ static void move_entry(const struct table *table, struct entry *from, struct ent
 	entry_unlock(to);
 }
 
-/* Put each key from slot `index` on where a search will find it, up to the first empty slot at or after `until`. */
-static void resettle(struct table *table, size_t index, size_t until)
+/* Put each key from slot `index` on where a search will find it, up to the first empty slot at or after `until`.
+ * Returns: false if a key had to stay, because those that moved before it had piled up to the table's end. */
+static bool resettle(struct table *table, size_t index, size_t until)
 {
+	bool is_settled = true;
 	for (; index < until || is_occupied(table, index); index++) {
 		struct entry *entry = table_slot(table, index);
 		if (!entry_key_low(entry))
@@ -81,15 +83,19 @@ static void resettle(struct table *table, size_t index, size_t until)
 			place++;
 		if (place != index && place != table->end)
 			move_entry(table, entry, table_slot(table, place));
+		is_settled &= place != table->end;
 	}
+	return is_settled;
 }
 
 static void move_divide(struct table *table, uint64_t divide, size_t homes_before)
 {
 	const uint64_t lower = least(divide, table->divide), upper = greatest(divide, table->divide);
 	atomic_store_explicit(&table->divide, divide, memory_order_relaxed);
-	resettle(table, (size_t)((uint128)lower * homes_before >> 64),
-	         (size_t)((uint128)upper * homes_before >> 64) + 1);
+	const size_t first = (size_t)((uint128)lower * homes_before >> 64);
+	/* A pass leaves the others packed, so the next has room for one more at least. */
+	for (size_t until = (size_t)((uint128)upper * homes_before >> 64) + 1; !resettle(table, first, until);)
+		until = table->end;
 }
 
 static uint64_t hashes_per_move(size_t homes)

@@ -102,11 +102,34 @@ TEST(a_table_that_was_grown_for_its_keys_does_not_shrink_while_they_come)
 	ps_ledger_free(ledger);
 }
 
+TEST(a_small_crowded_table_loses_no_key_as_it_grows)
+{
+	const struct penstock_limit limit = { PENSTOCK_SLIDING_WINDOW, 10, .period_ns = PENSTOCK_HOUR };
+	const struct moment at = { PENSTOCK_SECOND, PENSTOCK_SECOND };
+	for (uint64_t seed = 1; seed <= 200; seed++) {
+		struct ledger *small;
+		struct key keys[300];
+		size_t count = 0;
+		uint64_t random = seed;
+		assert_int_equal(
+		        ps_ledger_new(&(struct ledger_options){ &limit, 1, .own_bytes = 8192 + 200 * seed }, &small),
+		        0);
+		for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+			keys[count] = key_from_words(random_next(&random), 0);
+			count += ps_ledger_take(small, keys[count], 10, at).verdict == PENSTOCK_ALLOW;
+		}
+		while (count)
+			assert_int_equal(ps_ledger_used(small, keys[--count], at), 10);
+		ps_ledger_free(small);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_visit_to_a_faster_override_voids_the_refund_of_that_key_alone),
 		cmocka_unit_test(use_counts_debt_and_not_what_a_warm_up_withholds),
+		cmocka_unit_test(a_small_crowded_table_loses_no_key_as_it_grows),
 		cmocka_unit_test(memory_that_a_flood_took_goes_back_once_its_keys_expire),
 		cmocka_unit_test(a_table_that_was_grown_for_its_keys_does_not_shrink_while_they_come),
 	};

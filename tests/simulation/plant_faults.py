@@ -30,7 +30,7 @@ FAULTS = [
     ("a restart starts the clock afresh", "rules/state/load.c",
      "ps_clock_resume(&engine->clock, state->saved_at);", ""),
     ("a key expires a second early in Redis", "redis/lua/limits.lua",
-     "or string.format('%d', expiry)", "or string.format('%d', expiry - 1000)"),
+     "or format('%d', expiry)", "or format('%d', expiry - 1000)"),
     ("the script refunds into a later window", "redis/lua/fixed_window.lua",
      "if marked_end ~= 0 and ends ~= marked_end then", "if false then"),
     ("the script charges a refused request", "redis/lua/steps.lua", "admitted * charged", "charged"),
