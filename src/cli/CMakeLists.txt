@@ -12,3 +12,4 @@ target_link_libraries(penstock_cli PUBLIC penstock_server penstock_rules PRIVATE
 add_executable(penstock main.c)
 set_target_properties(penstock PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(penstock PRIVATE penstock_cli)
+target_compile_options(penstock_cli PRIVATE -fno-tree-slp-vectorize)

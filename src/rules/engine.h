@@ -113,10 +113,15 @@ static inline struct moment engine_now(struct penstock_engine *engine, const str
 	return request->has_time ? moment_of(request->unix_ns, request->unix_ns) : clock_now(&engine->clock);
 }
 
+/* No key goes on with zeros where another ends, so a short one may be filled up to the size that is fastest. */
 static inline struct key engine_key(const struct penstock_engine *engine, struct penstock_text key)
 {
-	return engine->lineage->is_saved ? ps_key_hash(&engine->secret, key.bytes, key.length)
-	                                 : local_hash_of(&engine->lineage->hash, key.bytes, key.length);
+	const struct lineage *lineage = engine->lineage;
+	if (lineage->is_saved)
+		return ps_key_hash(&engine->secret, key.bytes, key.length);
+	return key.length && key.length < WORD_BYTES
+	               ? local_hash_of(&lineage->hash, &(uint64_t){ htole64(short_word(key)) }, WORD_BYTES)
+	               : local_hash_of(&lineage->hash, key.bytes, key.length);
 }
 
 static inline struct moment receipt_now(const struct penstock_receipt *receipt)

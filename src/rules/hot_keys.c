@@ -29,12 +29,13 @@ struct hot_keys {
 	pthread_mutex_t mutex;
 	bool fading;
 	size_t set_count;
+	atomic_bool *is_used;  /* by set, so that a listing touches no page that counting has not */
 	struct hot_set sets[]; /* for one ranking, then for the other */
 };
 
 size_t ps_hot_keys_bytes(size_t sets)
 {
-	return sets * RANKINGS * sizeof(struct hot_set);
+	return sets * RANKINGS * (sizeof(struct hot_set) + sizeof(atomic_bool));
 }
 
 struct hot_keys *ps_hot_keys_new(size_t sets, bool fading)
@@ -44,6 +45,7 @@ struct hot_keys *ps_hot_keys_new(size_t sets, bool fading)
 		pthread_mutex_init(&tracker->mutex, NULL);
 		tracker->fading = fading;
 		tracker->set_count = sets;
+		tracker->is_used = (atomic_bool *)(tracker->sets + RANKINGS * sets);
 	}
 	return tracker;
 }
@@ -59,6 +61,7 @@ static struct hot_set *current_set(struct hot_keys *tracker, enum penstock_ranki
                                    int64_t now_ns)
 {
 	struct hot_set *set = &tracker->sets[ranking * tracker->set_count + index];
+	atomic_store_explicit(&tracker->is_used[set - tracker->sets], true, memory_order_relaxed);
 	const int64_t halvings = tracker->fading ? now_ns / HALF_LIFE_NS - set->age : 0;
 	if (halvings <= 0)
 		return set;
@@ -126,6 +129,8 @@ size_t ps_hot_keys_list(struct hot_keys *tracker, const struct rule *rule, enum 
 {
 	size_t count = 0;
 	for (size_t index = 0; index < tracker->set_count; index++) {
+		if (!tracker->is_used[ranking * tracker->set_count + index])
+			continue;
 		pthread_mutex_lock(&tracker->mutex);
 		const struct hot_set set = *current_set(tracker, ranking, index, now_ns);
 		pthread_mutex_unlock(&tracker->mutex);

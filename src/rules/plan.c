@@ -63,8 +63,8 @@ static bool build_key(struct demand *demand, size_t count, struct arena *arena)
 	return true;
 }
 
-const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
-                         const struct penstock_text *given, uint64_t *cost)
+OUT_OF_LINE const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
+                                     const struct penstock_text *given, uint64_t *cost)
 {
 	*cost = request->look_only ? 0 : rule->fixed_cost;
 	if (request->look_only || rule->fixed_cost)
@@ -75,16 +75,17 @@ const char *ps_rule_cost(const struct rule *rule, const struct penstock_request 
 		if (problem || (!amount.units && request->from_client))
 			return problem ? problem : "must be above 0";
 	}
-	if (amount.decimals != rule->public.decimals || amount.units > PENSTOCK_COUNT_MAX)
-		return ps_amount_scale(amount, rule->public.decimals, cost);
-	*cost = amount.units;
-	return NULL;
+	return ps_amount_scale(amount, rule->public.decimals, cost);
 }
 
 static bool find_cost(struct demand *demand, const struct penstock_request *request)
 {
 	const uint32_t attribute = demand->rule->cost_attribute;
 	const struct value *value = NULL;
+	if (demand->rule->usual_cost && !request->cost.units && !request->look_only) {
+		demand->cost = demand->rule->usual_cost;
+		return true;
+	}
 	if (attribute != NO_ATTRIBUTE && !only_value(demand, attribute, &value))
 		return false;
 	const char *problem = ps_rule_cost(demand->rule, request, value ? &value->exact : NULL, &demand->cost);
@@ -216,7 +217,7 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 		find_headroom(demand);
 
 	struct part *part = &receipt->parts[receipt->part_count++];
-	*part = (struct part){ .rule = rule, .key = demand->key, .cost = demand->cost };
+	*part = (struct part){ .rule = rule, .key = { demand->key.bytes, demand->key.length }, .cost = demand->cost };
 	if (lacks_key)
 		receipt->barred |= !rule->public.shadow;
 	else if (receipt->caller->store && rule->is_shared)

@@ -168,8 +168,10 @@ static bool read_cost(struct penstock_rules *rules, struct rule *rule, struct pe
 	if (!ps_node_integer(setting(rule, "decimals"), 0, 15, &decimals, error) || !ps_node_text(node, &text, error))
 		return false;
 	rule->public.decimals = (unsigned)decimals;
-	if (!node)
+	if (!node) {
+		rule->usual_cost = ps_power_of_ten(rule->public.decimals);
 		return true;
+	}
 	if (is_digit(text[0]) || strchr("+-.", text[0]))
 		return ps_rule_read_amount(rule, node, &rule->fixed_cost, error) &&
 		       ps_node_accept(node, rule->fixed_cost ? NULL : "would never limit anything", error);

@@ -51,6 +51,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 
 	uint32_t cost_attribute; /* or NO_ATTRIBUTE */
 	uint64_t fixed_cost;     /* or 0. With neither, the cost is the request's */
+	uint64_t usual_cost;     /* a cost of 1 in its smallest unit, if the cost is the request's; else 0 */
 
 	bool has_rate;
 	struct guard_settings *guard;  /* or NULL */

@@ -310,9 +310,9 @@ bool access_log_recognise(struct line line)
 	return find_time(&(struct cursor){ .at = line.bytes, .end = line.bytes + line.length });
 }
 
-IN_ONE_PIECE const char *access_log_parse(struct access_log *log, struct line line, struct record *record)
+IN_ONE_PIECE const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record)
 {
-	struct cursor cursor = { line.bytes, line.bytes + line.length, memchr(line.bytes, '\\', line.length) };
+	struct cursor cursor = { line->bytes, line->bytes + line->length, memchr(line->bytes, '\\', line->length) };
 	const char *problem = read_head(log, &cursor, record);
 	if (problem)
 		return problem;

@@ -22,7 +22,7 @@ void access_log_init(struct access_log *log, const struct fields *fields);
 bool access_log_recognise(struct line line);
 
 /* Sets the record's time too. Returns: NULL, or a static phrase that says how the line is damaged. */
-const char *access_log_parse(struct access_log *log, struct line line, struct record *record);
+const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record);
 
 /* Read a time as logs spell it. Returns: false if it is not one. */
 bool access_log_time(struct access_log *log, struct penstock_text text, int64_t *unix_ns);

@@ -154,9 +154,11 @@ static const char *use_decimal_point(struct csv *csv, size_t field, char *number
 	return NULL;
 }
 
-IN_ONE_PIECE const char *csv_parse(struct csv *csv, struct input *input, struct line line, struct record *record)
+IN_ONE_PIECE const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record)
 {
-	struct row row = { .input = input, .line = line, .separator = csv->separator };
+	struct row row = { .input = input,
+		           .line = { line->bytes, line->length, line->number },
+		           .separator = csv->separator };
 	size_t count;
 	const char *problem = split(&row, csv->cells, &count);
 	if (problem)

@@ -27,6 +27,6 @@ bool csv_read_header(struct csv *csv, const struct fields *fields, struct line l
 
 /* Read the row that starts on `line`, and any more lines that it spans. An empty cell gives an empty value.
  * Returns: NULL, or a phrase that says what is wrong. A row with nothing in it leaves the record with no values. */
-const char *csv_parse(struct csv *csv, struct input *input, struct line line, struct record *record);
+const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record);
 
 #endif

@@ -122,17 +122,17 @@ static void add_json_value(void *context, struct penstock_text name, struct pens
 }
 
 /* Returns: whether the line gave a request. */
-static bool parse_line(struct traffic *traffic, struct line line)
+static bool parse_line(struct traffic *traffic, const struct line *line)
 {
 	struct record *record = &traffic->record;
-	record->line = line.number;
+	record->line = line->number;
 	record->count = 0;
 	const char *problem;
 	if (traffic->format == TRAFFIC_JSON_LINES) {
 		size_t offset;
-		problem = ps_json_flatten(line.bytes, line.length, add_json_value, traffic, &offset);
+		problem = ps_json_flatten(line->bytes, line->length, add_json_value, traffic, &offset);
 		if (problem)
-			return traffic_reject(traffic, line.number,
+			return traffic_reject(traffic, line->number,
 			                      "%s (column %zu); JSON Lines has one object on each line", problem,
 			                      offset + 1);
 	} else if (traffic->format == TRAFFIC_CSV) {
@@ -145,7 +145,7 @@ static bool parse_line(struct traffic *traffic, struct line line)
 	if (record->count > RECORD_VALUES_MAX)
 		problem = "the rules read more than 4096 of its values";
 	if (problem) {
-		traffic_reject(traffic, line.number, "%s", problem);
+		traffic_reject(traffic, line->number, "%s", problem);
 		return false;
 	}
 	return traffic->format == TRAFFIC_ACCESS_LOG || read_time(traffic);
@@ -185,9 +185,9 @@ static bool detect_format(struct traffic *traffic, struct line line)
 	return false;
 }
 
-static bool is_blank(struct line line)
+static bool is_blank(const struct line *line)
 {
-	return !text_trim((struct penstock_text){ line.bytes, line.length }).length;
+	return !text_trim((struct penstock_text){ line->bytes, line->length }).length;
 }
 
 static void reach_end(struct traffic *traffic)
@@ -215,9 +215,9 @@ const struct record *traffic_next(struct traffic *traffic)
 		else if (status != INPUT_LINE)
 			traffic_fail(traffic, status == INPUT_BAD ? EXIT_BAD_INPUT : EXIT_FAILED,
 			             "line %" PRIu64 ": %s", line.number, input_problem(traffic->input));
-		else if (is_blank(line) || (traffic->format == TRAFFIC_UNKNOWN && !detect_format(traffic, line)))
+		else if (is_blank(&line) || (traffic->format == TRAFFIC_UNKNOWN && !detect_format(traffic, line)))
 			continue;
-		else if (parse_line(traffic, line))
+		else if (parse_line(traffic, &line))
 			return &traffic->record;
 	}
 	return NULL;
