@@ -144,11 +144,16 @@ def publish_costs(folder: Path) -> None:
 
 def publish_lead(folder: Path) -> None:
     table = Table("rules", "Nanoseconds of CPU for three limits: one on the whole site, and two with a million keys "
-                  "each. Penstock also finds the rules and their keys in the request, and charges all or none.")
-    work = "three rules from C, 1,000,000 keys"
-    if wanted(work):
-        table.add(work, CPU, race({OURS: (OURS, Row(THREE, keys=MILLION).work(folder)),
-                                   GUAVA: (GUAVA, Work(Setup("three", keys=MILLION)))})[CPU])
+                  "each. Guava is handed keys that it has already hashed. Penstock finds them in the request, and "
+                  "charges all three or none.")
+    rows = {
+        "three rules from C, 1,000,000 keys": Row([{}, BY_USER, {"key": "ip"}], keys=MILLION),
+        "three rules from C that match a host, method and path, 1,000,000 keys": Row(THREE, keys=MILLION),
+    }
+    entries = {work: (OURS, row.work(folder)) for work, row in rows.items() if wanted(work)}
+    cpu = race({**entries, GUAVA: (GUAVA, Work(Setup("three", keys=MILLION)))})[CPU] if entries else {}
+    for work in entries:
+        table.add(work, CPU, {OURS: cpu[work], GUAVA: cpu[GUAVA]})
         table.add_lead(work, CPU, [GUAVA], target=3)
     table.publish()
 

@@ -117,6 +117,14 @@ bool ps_charge_job(struct penstock_receipt *receipt)
 	return receipt->escort ? ps_escort_begin(receipt->escort) : ps_charge_rates(receipt);
 }
 
+/* A fetch that misses the TLB holds up the instructions after it, so fetches overlap only if they are side by side. */
+static void fetch_keys(const struct penstock_receipt *receipt)
+{
+	for (const struct part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++)
+		if (part->local && part->key.length)
+			ps_ledger_prefetch(part->local->ledger, part->local->key);
+}
+
 /* The clock is read only now, while the keys are on their way from memory. */
 static bool start_job(struct penstock_receipt *receipt, struct moment now)
 {
@@ -131,6 +139,8 @@ static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *
 	for (size_t i = 0; i < count; i++)
 		if (open_job(caller, jobs[i]))
 			planned[planned_count++] = jobs[i]->receipt;
+	for (size_t i = 0; i < planned_count; i++)
+		fetch_keys(planned[i]);
 	struct moment now = { 0 };
 	for (size_t i = 0; i < planned_count; i++) {
 		if (!i || planned[i]->has_time || planned[i - 1]->has_time)
@@ -171,6 +181,7 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	penstock_finish(job);
 	job->request = *request;
 	if (open_job(caller, job)) {
+		fetch_keys(job->receipt);
 		job->receipt->call.blocks = true;
 		if (!start_job(job->receipt, engine_now(caller->engine, request)))
 			penstock_wait(job);

@@ -16,6 +16,7 @@ struct demand {
 	const struct rule *rule;
 	struct match_state *match;
 	struct penstock_text key;
+	const struct value *key_value; /* of its first attribute */
 	uint32_t limit_index;
 	uint64_t cost;
 	uint32_t reserve;
@@ -59,6 +60,7 @@ static bool build_key(struct demand *demand, size_t count, struct arena *arena)
 	for (size_t i = 0; i < count; i++)
 		if (!only_value(demand, rule->key[i], &values[i]))
 			return false;
+	demand->key_value = count ? values[0] : NULL;
 	demand->key = key_build(rule, values, count, arena);
 	return true;
 }
@@ -100,23 +102,29 @@ static bool is_stricter(const struct penstock_limit *limit, const struct penstoc
 
 /* Take the limit that the table gives the request, if any. Of a verified token's several values, the one that comes
  * first in the table counts. An untrusted proxy's address can only make the limit stricter. */
-static bool consult(struct demand *demand, const struct limit_table *table)
+static void consult(struct demand *demand, const struct limit_table *table, const struct value *value)
 {
 	const struct rule *rule = demand->rule;
 	const bool any_value = table->terms.kind == ATTRIBUTE_JWT;
-	const struct value *value;
-	if (any_value)
-		value = match_values(demand->match, rule->selector, table->attribute);
-	else if (!only_value(demand, table->attribute, &value))
-		return false;
 	uint32_t term = MAP_NONE;
 	for (; value; value = any_value ? value->next : NULL)
 		term = (uint32_t)least(term, ps_terms_best(&table->terms, value, &demand->match->search));
 	if (term == MAP_NONE)
-		return true;
+		return;
 	const bool doubted = table->terms.kind == ATTRIBUTE_IP && demand->match->untrusted_proxy;
 	if (!doubted || is_stricter(&rule->limits[table->limits[term]], &rule->limits[demand->limit_index]))
 		demand->limit_index = table->limits[term];
+}
+
+static bool consult_tiers(struct demand *demand)
+{
+	const struct limit_table *tiers = demand->rule->tiers;
+	const struct value *value;
+	if (tiers->terms.kind == ATTRIBUTE_JWT)
+		value = sent_values(demand->match, tiers->attribute);
+	else if (!only_value(demand, tiers->attribute, &value))
+		return false;
+	consult(demand, tiers, value);
 	return true;
 }
 
@@ -179,8 +187,6 @@ static struct charge *add_local(struct penstock_receipt *receipt, const struct d
 	charge->headroom = demand->headroom;
 	if (demand->is_singled_out && lacks_tier(demand))
 		charge->limit_index = ps_ledger_limit_index(ledger, charge->key);
-	if (demand->key.length)
-		ps_ledger_prefetch(ledger, charge->key);
 	return charge;
 }
 
@@ -208,9 +214,10 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 	const bool lacks_key = rule->missing_key != MISSING_KEY_SHARE && text_equal(demand->key, KEY_MISSING);
 	if (lacks_key && rule->missing_key == MISSING_KEY_SKIP)
 		return true;
-	if (!find_cost(demand, &receipt->job->request) || (rule->tiers && !consult(demand, rule->tiers)) ||
-	    (rule->overrides && !consult(demand, rule->overrides)))
+	if (!find_cost(demand, &receipt->job->request) || (rule->tiers && !consult_tiers(demand)))
 		return false;
+	if (rule->overrides)
+		consult(demand, rule->overrides, demand->key_value);
 	if (rule->pin_count)
 		consult_pins(demand);
 	if (rule->priority_count)
