@@ -18,4 +18,5 @@ endforeach()
 set_target_properties(penstock_rules PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(
   request.c spelling.c http.c ip.c matcher.c patterns.c terms.c plan.c decision.c answer.c PROPERTIES UNITY_GROUP deciding)
+# Two fields that were just written cannot be read back in one load until they reach the cache.
 target_compile_options(penstock_rules PRIVATE -fno-tree-slp-vectorize)

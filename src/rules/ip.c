@@ -11,9 +11,25 @@ bool ps_ip_is_v4(const struct ip *ip)
 	return !memcmp(ip->bytes, V4_PREFIX, sizeof(V4_PREFIX));
 }
 
+/* A pattern such as 10.1.* needs this for every request, and inet_ntop's printf takes as long as a decision. */
+static const char *format_v4(const unsigned char *parts, char *buffer)
+{
+	char *out = buffer;
+	for (size_t i = 0; i < V4_BYTES; i++) {
+		if (parts[i] >= 100)
+			*out++ = (char)('0' + parts[i] / 100);
+		if (parts[i] >= 10)
+			*out++ = (char)('0' + parts[i] / 10 % 10);
+		*out++ = (char)('0' + parts[i] % 10);
+		*out++ = '.';
+	}
+	out[-1] = '\0';
+	return buffer;
+}
+
 const char *ps_ip_format(const struct ip *ip, char buffer[IP_TEXT_SIZE])
 {
-	return ps_ip_is_v4(ip) ? inet_ntop(AF_INET, ip->bytes + sizeof(V4_PREFIX), buffer, IP_TEXT_SIZE)
+	return ps_ip_is_v4(ip) ? format_v4(ip->bytes + sizeof(V4_PREFIX), buffer)
 	                       : inet_ntop(AF_INET6, ip->bytes, buffer, IP_TEXT_SIZE);
 }
 

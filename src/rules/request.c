@@ -14,7 +14,7 @@ IN_ONE_PIECE static struct value *add_value(struct match_state *state, uint32_t 
 
 static struct penstock_text decoded(struct arena *arena, struct penstock_text text, bool plus_is_space)
 {
-	const bool escaped = text_has(text, '%') || (plus_is_space && text_has(text, '+'));
+	const bool escaped = text_find_either(text, '%', plus_is_space ? '+' : '%') < text.length;
 	char *bytes = escaped ? ps_arena_take(arena, text.length) : NULL;
 	return bytes ? (struct penstock_text){ bytes, ps_percent_decode(text, plus_is_space, bytes) } : text;
 }
@@ -35,20 +35,21 @@ static struct value *read_pair(struct match_state *state, struct penstock_text p
 {
 	const struct map *numbers = &state->matcher->attributes.query_numbers;
 	const struct penstock_text name = text_trim(decoded(&state->scratch, text_cut(&pair, '='), true));
-	uint32_t attribute = ps_map_get(numbers, name);
+	uint32_t attribute = map_value(numbers, name, true);
 	if (attribute == NO_ATTRIBUTE && without_index(name).length < name.length)
 		attribute = ps_map_get(numbers, without_index(name));
 	return attribute == NO_ATTRIBUTE ? NULL : add_value(state, attribute, decoded(&state->scratch, pair, true));
 }
 
 /* Older servers also split a query at semicolons. */
-OUT_OF_LINE static void read_query(struct match_state *state, struct penstock_text target)
+IN_ONE_PIECE static void read_query(struct match_state *state, struct penstock_text target)
 {
 	struct penstock_text path, query;
 	ps_split_target(target, &path, &query);
+	const bool has_semicolon = text_has(query, ';');
 	while (query.length) {
 		const struct penstock_text pair = text_cut(&query, '&');
-		const bool is_ambiguous = text_has(pair, ';');
+		const bool is_ambiguous = has_semicolon && text_has(pair, ';');
 		for (struct penstock_text rest = pair; is_ambiguous && rest.length;)
 			read_pair(state, text_cut(&rest, ';'));
 		struct value *whole = read_pair(state, pair);
@@ -58,12 +59,12 @@ OUT_OF_LINE static void read_query(struct match_state *state, struct penstock_te
 }
 
 /* Most frameworks take the quotes off a cookie and decode it, so those spellings are one value. */
-OUT_OF_LINE static void read_cookies(struct match_state *state, struct penstock_text header)
+IN_ONE_PIECE static void read_cookies(struct match_state *state, struct penstock_text header)
 {
 	while (header.length) {
 		struct penstock_text pair = text_cut(&header, ';');
 		const struct penstock_text name = decoded(&state->scratch, text_trim(text_cut(&pair, '=')), false);
-		const uint32_t attribute = ps_map_get(&state->matcher->attributes.cookie_numbers, name);
+		const uint32_t attribute = map_value(&state->matcher->attributes.cookie_numbers, name, true);
 		if (attribute == NO_ATTRIBUTE)
 			continue;
 		pair = text_trim(pair);

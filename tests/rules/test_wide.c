@@ -75,6 +75,8 @@ TEST(addresses_are_read_as_the_c_library_reads_them)
 		const bool is_address = inet_pton(AF_INET, text + 1, expected) == 1;
 		assert_int_equal(ps_parse_ip(penstock_text(text + 1), &ip), is_address);
 		assert_true(!is_address || (ps_ip_is_v4(&ip) && !memcmp(ip.bytes + 12, expected, V4_BYTES)));
+		if (is_address)
+			assert_string_equal(ps_ip_format(&ip, (char[IP_TEXT_SIZE]){ 0 }), text + 1);
 		valid += is_address;
 	}
 	assert_true(valid > 10000);
