@@ -53,7 +53,7 @@ class Row:
     threads: int = 1
 
     def write(self, path: Path, **changes: object) -> None:
-        rules = [{"name": f"r{number}", **self.limit, **rule, **changes} for number, rule in enumerate(self.rules)]
+        rules = [self.limit | rule | changes | {"name": f"r{number}"} for number, rule in enumerate(self.rules)]
         path.write_text(json.dumps({"memory": "1GiB", "rules": rules}))
 
     def work(self, folder: Path) -> Work:
