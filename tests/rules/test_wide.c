@@ -127,7 +127,7 @@ TEST(paths_match_and_capture_as_regular_expressions_do)
 		end = path;
 		for (size_t segments = 1 + random_below(&seed, 5); segments--;)
 			end += sprintf(end, "/%s",
-			               NAMES("a", "b", "ab", LONG_WORD, LONG_WORD "b")[random_below(&seed, 5)]);
+			               NAMES("a", "b", "ab", LONG_WORD, (LONG_WORD "b"))[random_below(&seed, 5)]);
 		const struct penstock_answer answer = ASK("path", path);
 		size_t next = 0;
 		for (size_t i = 0; i < PATTERNS; i++) {
