@@ -152,6 +152,10 @@ void fuzz(struct span input)
 	if (!client)
 		return;
 	ask_everything(client, &answers);
+	/* A repeat of a call that was saved unanswered waits, and would hold up the connection. */
+	far_end_hang_up(client, UV_EOF);
+	served_settle();
+	client = served_connect(DOOR_RESP);
 	fuzz_now_ns += (int64_t)fuzz_random(3) * 300 * PENSTOCK_MILLISECOND;
 	start.file = save();
 	start.journal = SPAN("");

@@ -44,7 +44,7 @@ struct far_end *served_open(unsigned listener)
 	return served_resume(listener, NULL);
 }
 
-struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office))
+struct far_end *served_connect(unsigned listener)
 {
 	struct listener *const listeners[] = { [DOOR_API] = &worker.service.api.server.listener,
 		                               [DOOR_RESP] = &worker.service.resp.listener,
@@ -52,13 +52,18 @@ struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_en
 		                               [LISTENER_GATEWAY] = &worker.front.listener };
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
+	struct far_end *client = network_call();
+	listeners[listener]->accepted(listeners[listener], &client->transport, &from);
+	return client;
+}
+
+struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office))
+{
 	if (!open_worker(load))
 		return NULL;
 	REQUIRE(!worker_listen(&worker, listener, -1));
 	served_settle();
-	struct far_end *client = network_call();
-	listeners[listener]->accepted(listeners[listener], &client->transport, &from);
-	return client;
+	return served_connect(listener);
 }
 
 int __wrap_listener_open(void)

@@ -14,6 +14,8 @@ struct far_end *served_open(unsigned listener);
 /* The same, once `load` has put state in the worker's engine and office. Returns: NULL, with nothing open, if it fails.
  */
 struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office));
+/* Another connection to the same listener. */
+struct far_end *served_connect(unsigned listener);
 /* Runs the loop until nothing is due. */
 void served_settle(void);
 void served_settle_loop(struct loop *loop);
