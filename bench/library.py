@@ -48,6 +48,8 @@ KEYS = {
     "10,000,000 keys": admitting(TEN_MILLION),
     "10,000,000 keys, Zipf": Work(TEN_MILLION, "zipf"),
 }
+RETURNING_KEYS = {f"{keys:,} keys that expire between requests": admitting(Setup("returning", keys=keys))
+                  for keys in (1024, 100_000, 1_000_000)}
 NEW_KEYS = {
     "ever-new keys, growing to 1,000,000": GROWING,
     "ever-new keys that expire in 1 ms": EXPIRING,
@@ -85,6 +87,7 @@ TWO_THREADS: dict[str, tuple[Work, float | None]] = {
     "two threads, refusals on one fixed window": (refusing(replace(ONE, algorithm="fixed-window")), 1.8),
     "two threads, 512 keys each": (admitting(SMALL), 1.8),
     "two threads, 500,000 keys each": (admitting(MILLION), 1.8),
+    "two threads, 100,000 keys that expire between requests": (admitting(Setup("returning", keys=100_000)), None),
     "two threads, admissions on one key": (admitting(ONE), None),
     "two threads, one concurrency limit": (admitting(GATE), None),
     "two threads, one breaker": (admitting(ONE, "breaker"), None),
@@ -222,7 +225,7 @@ def memory_table(results: Results) -> Table:
 def run() -> None:
     results = Results()
     headline_table(results).publish()
-    peer_table(results, CAPTIONS["keys"], [KEYS, NEW_KEYS]).publish()
+    peer_table(results, CAPTIONS["keys"], [KEYS, RETURNING_KEYS, NEW_KEYS]).publish()
     peer_table(results, CAPTIONS["calls"], [CALLS]).publish()
     for table in (algorithm_table, thread_table, tail_table, memory_table):
         table(results).publish()

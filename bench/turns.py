@@ -37,9 +37,9 @@ MEMORY = Measure("memory", "bytes per key", lower_is_better=True)
 # The calls that each peer has, and the one that stands in where it has no such form.
 PEER_CALLS = {
     GUAVA: {**{call: call for call in ("take", "acquire", "three", "expiring", "gate")},
-            **dict.fromkeys(("id", "at", "batch", "override"), "take")},
+            **dict.fromkeys(("returning", "id", "at", "batch", "override"), "take")},
     GO: {**{call: call for call in ("take", "acquire", "three", "at", "batch", "look", "cancel")},
-         **dict.fromkeys(("id", "override"), "take")},
+         **dict.fromkeys(("returning", "id", "override"), "take")},
     FLOOR: {"take": "take", "id": "take", "at": "at", "batch": "batch"},
 }
 

@@ -58,6 +58,18 @@ static void open_one(const struct setup *setup)
 	limiter = full_limiter(setup->keys, setup->key_bytes);
 }
 
+/* In real time, so that the table holds only the keys that it chooses to. */
+static void open_as_keys_come(const struct setup *setup)
+{
+	limit = limit_of(setup);
+	limiter = empty_limiter();
+	for (uint64_t id = 0; id < setup->keys; id++) {
+		char key[LONG_KEY_BYTES];
+		write_key(id, key, setup->key_bytes);
+		penstock_take(limiter, key, setup->key_bytes, 1);
+	}
+}
+
 static void open_three(const struct setup *setup)
 {
 	open_one(setup);
@@ -167,6 +179,7 @@ REPEAT(set_limit, 1)
 
 const struct call limiter_calls[] = {
 	{ "take", open_one, repeat_take, 1 },
+	{ "returning", open_as_keys_come, repeat_take, 1 },
 	{ "id", open_one, repeat_take_id, 1 },
 	{ "at", open_one, repeat_take_at, 1 },
 	{ "batch", open_one, repeat_take_batch, BATCH },

@@ -14,6 +14,11 @@
 #define SPARSE_BYTES ((size_t)2 << 20)
 #define SPARSE_SLOTS_PER_KEY 16
 
+/* A key under its limit expires between its requests, and adding it again costs five decisions. So while a table fits
+ * the CPU's cache and has memory to spare, expired keys stay for a while. */
+#define LINGER_NS 1000000000
+#define LINGER_BYTES ((size_t)4 << 20)
+
 #define MOVE_AT_ONCE_SLOTS 2048
 #define MOVE_STEP_SLOTS 64
 #define SWEEP_STEP_KEYS 5 /* per new key: under a steady flood, expired keys hold about a tenth of the slots */
@@ -160,14 +165,14 @@ static void remove_locked(struct table *table, size_t gap)
 	}
 }
 
-static bool forget_if_expired(struct table *table, size_t index, const struct expiry *expiry)
+static bool forget_if_expired_by(struct table *table, size_t index, const struct expiry *expiry, int64_t by_ns)
 {
 	struct entry *entry = table_slot(table, index);
 	if (!entry_key_low(entry))
 		return false;
 	entry_lock(entry);
 	const int64_t expires_ns = expiry->expires_ns(expiry, entry_state(entry));
-	if (expires_ns > expiry->now_ns) {
+	if (expires_ns > by_ns) {
 		entry_unlock(entry);
 		return false;
 	}
@@ -178,9 +183,9 @@ static bool forget_if_expired(struct table *table, size_t index, const struct ex
 }
 
 /* The hand stays after a find, since another key may have moved into the slot. */
-static bool sweep_one(struct table *table, const struct expiry *expiry)
+static bool sweep_one(struct table *table, const struct expiry *expiry, int64_t by_ns)
 {
-	if (forget_if_expired(table, table->hand, expiry)) {
+	if (forget_if_expired_by(table, table->hand, expiry, by_ns)) {
 		table->barren_steps = 0;
 		return true;
 	}
@@ -189,12 +194,18 @@ static bool sweep_one(struct table *table, const struct expiry *expiry)
 	return false;
 }
 
+static bool has_few_keys(const struct table *table)
+{
+	return table->count * table->stride < least(table->region.own_bytes / 4, LINGER_BYTES);
+}
+
 static void sweep_some(struct table *table, const struct expiry *expiry)
 {
+	const int64_t by_ns = expiry->now_ns - (has_few_keys(table) ? LINGER_NS : 0);
 	size_t keys = table->barren_steps < BARREN_STEPS ? SWEEP_STEP_KEYS : 1;
 	for (size_t slots = keys * SWEEP_SLOTS_PER_KEY; slots && keys; slots--) {
 		keys -= is_occupied(table, table->hand);
-		sweep_one(table, expiry);
+		sweep_one(table, expiry, by_ns);
 	}
 }
 
@@ -205,7 +216,7 @@ static void sweep_until_found(struct table *table, const struct expiry *expiry)
 	table->credited_ns = expiry->now_ns;
 	for (size_t left = least(table->sweep_credit, table->end); left; left--) {
 		table->sweep_credit--;
-		if (sweep_one(table, expiry)) {
+		if (sweep_one(table, expiry, expiry->now_ns)) {
 			table->sweep_credit += SWEEP_CREDIT_PER_FIND;
 			return;
 		}
@@ -215,7 +226,7 @@ static void sweep_until_found(struct table *table, const struct expiry *expiry)
 static void sweep_range(struct table *table, size_t index, size_t until, const struct expiry *expiry)
 {
 	while (index < until)
-		if (!forget_if_expired(table, index, expiry))
+		if (!forget_if_expired_by(table, index, expiry, expiry->now_ns))
 			index++;
 }
 
@@ -324,7 +335,7 @@ bool ps_table_tidy(struct table *table, size_t slots, const struct expiry *expir
 		return false;
 	bool found = false;
 	for (size_t step = 0; step < least(slots, table->end); step++) {
-		found |= sweep_one(table, expiry);
+		found |= sweep_one(table, expiry, expiry->now_ns);
 		found |= step % MOVE_STEP_SLOTS == 0 && resize_some(table, expiry);
 	}
 	return found;

@@ -84,11 +84,30 @@ TEST(memory_follows_the_live_keys_and_not_all_that_were_seen)
 	}
 }
 
+TEST(keys_that_expire_between_their_requests_stay_for_a_second)
+{
+	start(TOKEN(1000000, SECOND));
+	for (uint64_t id = 0; id < 1000; id++, now_ns += SECOND / 10000)
+		assert_true(passes(penstock_take_id(limiter, id, 1)));
+	assert_int_equal(penstock_limiter_usage(limiter).keys, 1000);
+	now_ns += SECOND;
+	assert_int_equal(touch(1000, 10000, PENSTOCK_ALLOW), 10000);
+	assert_int_equal(penstock_limiter_usage(limiter).keys, 10000);
+}
+
+TEST(a_flood_of_keys_that_expire_at_once_takes_little_memory)
+{
+	start(TOKEN(1000000, SECOND));
+	for (uint64_t id = 0; id < 500000; id++, now_ns += 1000)
+		assert_true(passes(penstock_take_id(limiter, id, 1)));
+	assert_in_range(penstock_limiter_usage(limiter).bytes, 1, 6144 * KIB);
+}
+
 TEST(a_forgotten_window_is_not_granted_again_when_the_clock_steps_back)
 {
 	start(FIXED(1, MINUTE));
 	assert_true(passes(take(1)));
-	now_ns = MINUTE;
+	now_ns = MINUTE + SECOND;
 	touch(0, 1000, PENSTOCK_ALLOW);
 	assert_int_equal(penstock_limiter_usage(limiter).keys, 1000);
 	now_ns = SECOND;
@@ -126,6 +145,8 @@ int main(void)
 		cmocka_unit_test(a_full_table_finds_its_only_expired_key),
 		cmocka_unit_test(eviction_admits_every_new_key_and_prefers_the_least_used),
 		cmocka_unit_test(memory_follows_the_live_keys_and_not_all_that_were_seen),
+		cmocka_unit_test(keys_that_expire_between_their_requests_stay_for_a_second),
+		cmocka_unit_test(a_flood_of_keys_that_expire_at_once_takes_little_memory),
 		cmocka_unit_test(a_forgotten_window_is_not_granted_again_when_the_clock_steps_back),
 		cmocka_unit_test(a_table_shrinks_and_grows_with_its_traffic_and_loses_no_live_key),
 	};
