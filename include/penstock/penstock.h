@@ -41,8 +41,8 @@ struct penstock_decision penstock_take(struct penstock_limiter *limiter, const v
 struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint64_t id, uint64_t cost);
 
 /* The same at a given time: that of penstock_now(), or of a clock of your own if every call on the limiter uses it.
- * Give times in order. One that is earlier than the key's last charge counts as that later time. So, for a new key, does
- * one that is earlier than the expiry of a key that has been forgotten. */
+ * Give times in order. One that is earlier than the key's last charge counts as that later time. So, for a new key,
+ * does one that is earlier than the expiry of a key that has been forgotten. */
 struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t now_ns);
 
