@@ -89,6 +89,13 @@ static int64_t count_possibly_ahead(const struct call *call, unsigned rule)
 	return count;
 }
 
+/* Its node may have learnt only after the decision that the ticket was spent. It then gives way to anyone who waits. */
+static bool lost_race_for_ticket(const struct call *call)
+{
+	const struct ticket *ticket = call->brought ? ticket_of(call->brought) : NULL;
+	return ticket && call->given != call->brought && ticket->may_be_spent && !ticket->is_spent;
+}
+
 /* A local room's visitors get more time to come back over a restart, and a crash empties its lines. */
 static bool must_keep_order(const struct account *account, const struct call *call)
 {
@@ -121,8 +128,9 @@ void check_visit(const struct account *account, const struct call *call)
 	           !may_be_full(account->rule, account->ledger, call->asked.ns)) {
 		const int64_t ahead = count_possibly_ahead(call, account->rule);
 		reach.waits++;
-		promise(account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity, call,
-		        account->rule, "kept a visitor waiting, though it had enough for the %ld ahead too", ahead);
+		const bool is_short = account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity;
+		promise(is_short || (ahead && lost_race_for_ticket(call)), call, account->rule,
+		        "kept a visitor waiting, though it had enough for the %ld ahead too", ahead);
 		promise(call->given, call, account->rule, "gave no ticket");
 	}
 }
