@@ -28,11 +28,13 @@ static uint128 refundable_ticks(const struct limit *limit, const union state *st
 		return 0;
 	const int64_t now_ns = later(now.monotonic_ns, state->bucket.at_ns);
 	const bool is_last = mark && mark->ends_ns == bucket_empty_at(flow, &state->bucket);
+	if (is_last && mark->charged_ns == state->bucket.at_ns)
+		return ticks;
 
 	/* With a queue, a lower level would give the next request a slot that is taken, unless the last one leaves. */
 	if (flow->leaky || present_level(limit, state, now) > flow->capacity)
 		return is_last && (flow->leaky || now_ns < mark->due_ns) ? ticks : 0;
-	if (!mark || (is_last && mark->charged_ns == state->bucket.at_ns))
+	if (!mark)
 		return ticks;
 	const uint128 own = wide_excess(ticks, (uint128)flow->drain * (uint64_t)later(now_ns - mark->due_ns, 0));
 	const uint128 lowest = lowest_level_since(limit, mark, refunded_since, now_ns);

@@ -195,6 +195,15 @@ TEST(a_change_that_keeps_the_rate_keeps_the_refund)
 	assert_int_equal(take(0).remaining, 20);
 }
 
+TEST(a_cost_above_a_cold_keys_capacity_comes_back)
+{
+	start(TOKEN(10, SECOND, .warmup_ns = MINUTE));
+	struct penstock_reservation reservation = reserve(5);
+	assert_false(passes(take(1)));
+	penstock_reservation_cancel(&reservation);
+	assert_true(passes(take(1)));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -208,6 +217,7 @@ int main(void)
 		cmocka_unit_test(what_is_not_cancelled_stays_within_the_promise),
 		cmocka_unit_test(what_drained_at_a_faster_rate_is_not_given_back_when_the_old_rate_returns),
 		cmocka_unit_test(a_change_that_keeps_the_rate_keeps_the_refund),
+		cmocka_unit_test(a_cost_above_a_cold_keys_capacity_comes_back),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

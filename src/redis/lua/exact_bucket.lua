@@ -136,11 +136,11 @@ local function refundable_ticks(limit, value, mark, ticks, now)
 	end
 	local since_charged = multiply(present.at - mark.charged, 1000)
 	local is_last = multiply(state.at - mark.charged, 1000) + divide_up(state.level, limit.drain) - mark.ends == 0
-	if has_queue then
-		return is_last and (limit.leaky or less(since_charged, mark.due)) and ticks or 0
-	end
 	if is_last and mark.charged == state.at then
 		return ticks
+	end
+	if has_queue then
+		return is_last and (limit.leaky or less(since_charged, mark.due)) and ticks or 0
 	end
 	return excess(ticks, multiply(limit.drain, excess(since_charged, mark.due)))
 end
