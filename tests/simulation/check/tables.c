@@ -10,10 +10,11 @@ static int64_t slot_bytes(const struct planned_rule *rule)
 	return rule->kind == SLIDING_WINDOW ? 48 + 16 * 11 : climbs(rule) ? 72 : 48;
 }
 
-/* How long a key with one charge may stay. */
+/* How long a key with one charge may stay. A cold one starts with its capacity used. */
 static int64_t lifetime_ns(const struct planned_rule *rule)
 {
-	return rule->ramp_over_ns ? NEVER_NS : COLD_FACTOR * rule->period_ns + 2 * rule->warmup_ns;
+	const int64_t periods = 1 + (rule->warmup_ns ? rule->quotas->capacity / rule->quotas->count : 0);
+	return rule->ramp_over_ns ? NEVER_NS : COLD_FACTOR * periods * rule->period_ns + 2 * rule->warmup_ns;
 }
 
 static bool is_still_felt(const struct flood *flood, unsigned rule, unsigned ledger, int64_t ns)
