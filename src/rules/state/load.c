@@ -170,6 +170,7 @@ static int load_keys(struct loader *loader, const struct rule *rule)
 	if (!(status = open_ledger_for(loader, &saved, list, &loaded)) && !(status = import_keys(loader, list, loaded)))
 		status = carry_loaded(loader, rule, &loaded, &saved);
 	ps_ledger_free(loaded);
+	ps_move_pinned_keys(loader->engine, rule, loader->now);
 	return status;
 }
 

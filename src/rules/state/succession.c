@@ -124,7 +124,7 @@ void ps_succession_abandon(struct penstock_engine *engine)
 }
 
 /* A look moves a key to the limit that it comes with. */
-static void move_pinned_keys(struct penstock_engine *engine, const struct rule *rule, struct moment now)
+void ps_move_pinned_keys(struct penstock_engine *engine, const struct rule *rule, struct moment now)
 {
 	struct ledger *ledger = engine->states[rule->public.index].ledger;
 	for (size_t i = 0; ledger && i < rule->pin_count; i++) {
@@ -166,7 +166,7 @@ int penstock_engine_take_over(struct penstock_engine *engine)
 			status = ps_guard_take_over(engine, rule, engine->succession->old, namesake);
 		if (status)
 			return status;
-		move_pinned_keys(engine, rule, now);
+		ps_move_pinned_keys(engine, rule, now);
 	}
 	end_succession(engine, engine);
 	return 0;

@@ -14,6 +14,9 @@ int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, 
 /* Undo the first step, if the engine has not taken over. */
 void ps_succession_abandon(struct penstock_engine *engine);
 
+/* Give the keys that an operator has named their own limits, without waiting for their next requests. */
+void ps_move_pinned_keys(struct penstock_engine *engine, const struct rule *rule, struct moment now);
+
 /* The rule's ledger has just been given the rule's limits, and may outlive the calendars in them. */
 void ps_keep_calendars(struct penstock_engine *engine, const struct rule *rule);
 
