@@ -149,6 +149,9 @@ uint128 ps_bucket_highest_level(const struct limit *limit);
 /* Charge `amount` whether or not it fits. */
 void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64_t amount, struct moment now);
 
+/* Raise the level, if need be, so that a mark would end no sooner than ends_ns. */
+void ps_bucket_prolong(const struct limit *limit, union state *state, int64_t ends_ns);
+
 /* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. What a warm-up or ramp withholds is not use. */
 uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 

@@ -39,6 +39,12 @@ void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64
 	}
 }
 
+void ps_bucket_prolong(const struct limit *limit, union state *state, int64_t ends_ns)
+{
+	const uint128 level = (uint128)limit->flow.drain * (uint64_t)later(ends_ns - state->bucket.at_ns, 0);
+	raise_level(limit, state, wide_excess(level, bucket_stored_level(&limit->flow, &state->bucket)));
+}
+
 /* Rounded up, so that a change of rate forgives nothing. */
 static uint128 convert_ticks(uint128 ticks, uint64_t old_unit, uint64_t unit)
 {

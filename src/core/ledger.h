@@ -64,6 +64,9 @@ int ps_ledger_settle(const struct charge *charge, uint64_t true_cost, struct mom
 /* Give back the latest `amount` of a key's charges, unless requests wait in its bucket. */
 void ps_ledger_refund(struct ledger *ledger, struct key key, uint64_t amount, struct moment now);
 
+/* Make a bucket's queue at least as long as it was when a charge's mark had lasts_ns to go. */
+void ps_ledger_prolong(struct ledger *ledger, struct key key, uint64_t lasts_ns, struct moment now);
+
 /* Decide one request by the first limit, with no mark or refill time. */
 struct penstock_decision ps_ledger_take(struct ledger *ledger, struct key key, uint64_t cost, struct moment now);
 

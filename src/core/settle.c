@@ -47,6 +47,18 @@ void ps_ledger_refund(struct ledger *ledger, struct key key, uint64_t amount, st
 	refund(ledger, key, NULL, amount, now);
 }
 
+void ps_ledger_prolong(struct ledger *ledger, struct key key, uint64_t lasts_ns, struct moment now)
+{
+	const struct hold hold = hold_key(ledger, key);
+	if (hold.entry) {
+		union state *state = entry_state(hold.entry);
+		const struct limit *limit = &ledger->terms.limits[terms_index_of(&ledger->terms, state)];
+		if (limit_is_bucket(limit) && !limit->unlimited)
+			ps_bucket_prolong(limit, state, now.monotonic_ns + (int64_t)least(lasts_ns, DRAIN_MAX_NS));
+	}
+	hold_release(&hold);
+}
+
 void ps_ledger_reset(struct ledger *ledger, struct key key)
 {
 	const struct hold hold = hold_key(ledger, key);

@@ -89,20 +89,20 @@ void ps_journal_add(struct penstock_caller *caller, const struct journal_record 
 }
 
 static void add_part(const struct penstock_receipt *receipt, const struct part *part, enum journal_kind kind,
-                     int64_t amount, struct moment at)
+                     int64_t amount, int64_t queue_ns, struct moment at)
 {
 	const struct charge *charge = part->local;
 	if (!charge)
 		return;
 	const struct penstock_rule *rule = &part->rule->public;
 	const struct penstock_limit *limit = &part->rule->limits[charge->limit_index];
-	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount };
+	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns };
+	const size_t word_count = kind == JOURNAL_CHARGE ? 2 + (queue_ns > 0) : 1;
 	const struct journal_record record = { kind,
 		                               rule->decimals,
 		                               receipt->caller->engine->states[rule->index].journal_name,
 		                               at.monotonic_ns,
-		                               { charge->key, charge->limit_index, 1 + (kind == JOURNAL_CHARGE),
-		                                 words } };
+		                               { charge->key, charge->limit_index, word_count, words } };
 	const bool is_by_period = kind == JOURNAL_CHARGE && limit->capacity / 8 <= limit->count;
 	ps_journal_add(receipt->caller, &record, is_by_period ? limit->period_ns : INT64_MAX);
 }
@@ -111,9 +111,12 @@ void ps_journal_admission(const struct penstock_receipt *receipt)
 {
 	for (const struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
 		const struct charge *charge = part->local;
-		if (charge && charge->cost && !receipt->rehearses && charge->decision.verdict == PENSTOCK_ALLOW &&
-		    charge->decision.remaining != PENSTOCK_UNLIMITED)
-			add_part(receipt, part, JOURNAL_CHARGE, (int64_t)charge->cost, receipt->now);
+		if (!charge || !charge->cost || receipt->rehearses || charge->decision.verdict != PENSTOCK_ALLOW ||
+		    charge->decision.remaining == PENSTOCK_UNLIMITED)
+			continue;
+		const int64_t queue_ns =
+		        charge->decision.wait_ns ? charge->mark.ends_ns - receipt->now.monotonic_ns : 0;
+		add_part(receipt, part, JOURNAL_CHARGE, (int64_t)charge->cost, queue_ns, receipt->now);
 	}
 }
 
@@ -127,11 +130,11 @@ void ps_journal_settlement(const struct penstock_receipt *receipt, const struct 
 	/* Left out of the middle of a queue, a charge would give the next request a slot that is taken. */
 	if (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns))
 		return;
-	add_part(receipt, part, JOURNAL_CHARGE, more, more < 0 ? receipt->now : now);
+	add_part(receipt, part, JOURNAL_CHARGE, more, 0, more < 0 ? receipt->now : now);
 }
 
 void ps_journal_event(const struct penstock_receipt *receipt, const struct part *part, enum journal_kind kind,
                       struct moment now)
 {
-	add_part(receipt, part, kind, 0, now);
+	add_part(receipt, part, kind, 0, 0, now);
 }

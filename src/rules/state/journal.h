@@ -23,7 +23,9 @@
 /* Of records with one time, the lower kinds are replayed first. */
 enum journal_kind {
 	JOURNAL_RESET = 1,
-	JOURNAL_CHARGE,  /* a Unix time, and an amount. A negative one takes back part of the charge of that time */
+	/* A Unix time, and an amount. A negative one takes back part of the charge of that time. One that waits adds
+	 * how long its queue is, since requests that were refused later may have left gaps in it. */
+	JOURNAL_CHARGE,
 	JOURNAL_LOCKOUT, /* a Unix time */
 	JOURNAL_TICKET,  /* the line and the serial of one that was spent. The key stands for its era */
 	JOURNAL_GUEST,   /* a key as the guest saves it */

@@ -54,21 +54,32 @@ static int compare_records(const void *first, const void *second)
 
 static bool is_charge(const struct journal_record *record)
 {
-	return record->kind == JOURNAL_CHARGE && record->saved.word_count == 2 && record->decimals <= DECIMALS_MAX;
+	return record->kind == JOURNAL_CHARGE && record->saved.word_count >= 2 && record->decimals <= DECIMALS_MAX;
 }
 
+struct net_charge {
+	uint64_t amount, queue_ns;
+};
+
 /* Of the charge at *index and those that compare equal, which *index then passes. */
-static uint64_t net_amount(const struct recovery *recovery, size_t *index)
+static struct net_charge net_charge(const struct recovery *recovery, size_t *index)
 {
 	const uint64_t *const *records = recovery->records;
-	__int128 sum = (int64_t)records[*index][JOURNAL_FIXED_WORDS + 1];
-	while (*index + 1 < recovery->count && !compare_records(&records[*index], &records[*index + 1]))
-		sum += (int64_t)records[++*index][JOURNAL_FIXED_WORDS + 1];
-	return sum < 0 ? 0 : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX);
+	__int128 sum = 0;
+	uint64_t queue_ns = 0;
+	for (;; ++*index) {
+		const struct saved_key saved = record_at(records[*index]).saved;
+		sum += (int64_t)saved.words[1];
+		queue_ns = greatest(queue_ns, saved.word_count > 2 ? saved.words[2] : 0);
+		if (*index + 1 == recovery->count || compare_records(&records[*index], &records[*index + 1]))
+			return (struct net_charge){ sum < 0 ? 0
+				                            : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX),
+				                    queue_ns };
+	}
 }
 
 static int replay_on_rule(struct penstock_engine *engine, const struct rule *rule, const struct journal_record *record,
-                          uint64_t amount)
+                          struct net_charge net)
 {
 	const struct rule_state *state = &engine->states[rule->public.index];
 	const struct saved_key *saved = &record->saved;
@@ -84,13 +95,17 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule *rul
 		ps_ledger_reset(state->guard.lockouts, saved->key);
 	if (record->kind == JOURNAL_LOCKOUT && state->guard.lockouts)
 		ps_ledger_take(state->guard.lockouts, saved->key, 1, at);
-	if (!amount)
+	if (!net.amount)
 		return 0;
 	const struct charge nothing = { .ledger = state->ledger,
 		                        .key = saved->key,
 		                        .limit_index =
 		                                saved->limit_index < rule->limit_count ? saved->limit_index : 0 };
-	return ps_ledger_settle(&nothing, ps_carry_amount(amount, record->decimals, rule->public.decimals), at);
+	const int status =
+	        ps_ledger_settle(&nothing, ps_carry_amount(net.amount, record->decimals, rule->public.decimals), at);
+	if (net.queue_ns)
+		ps_ledger_prolong(state->ledger, saved->key, net.queue_ns, at);
+	return status;
 }
 
 static struct penstock_text text_of_name(const uint64_t *name)
@@ -104,13 +119,12 @@ static int replay_records(struct recovery *recovery)
 	for (size_t i = 0; i < recovery->count; i++) {
 		int status = 0;
 		const struct journal_record record = record_at(recovery->records[i]);
-		const uint64_t amount = is_charge(&record) ? net_amount(recovery, &i) : 0;
+		const struct net_charge net = is_charge(&record) ? net_charge(recovery, &i) : (struct net_charge){ 0 };
 		const uint32_t index = ps_map_get(&recovery->rule_indexes, text_of_name(&record.name));
 		if (record.kind == JOURNAL_GUEST && recovery->guest && record.saved.word_count)
 			status = recovery->guest->import(recovery->guest, &record.saved, 1);
 		else if (index != MAP_NONE)
-			status = replay_on_rule(recovery->engine, &recovery->engine->rules->rules[index], &record,
-			                        amount);
+			status = replay_on_rule(recovery->engine, &recovery->engine->rules->rules[index], &record, net);
 		if (status == -ENOMEM)
 			return status;
 		shortage = status == -ENOSPC ? status : shortage;
