@@ -140,18 +140,12 @@ static bool redirect(struct redis_call *call, const redisReply *reply, bool for_
 	return true;
 }
 
-/* The primary has become a replica. Calls wait while its successor is sought. */
 static void seek_primary(struct redis_call *call)
 {
-	struct redis_client *client = call->client;
 	if (call->connection != call->lane->connection)
 		return;
-	if (!client->cluster) {
-		memset(client->slots, 0, sizeof client->slots);
-		client->mapped = client->lost = false;
-	}
+	ps_servers_seek_primary(call->client);
 	ps_lane_retire(call->lane);
-	ps_scout_search(&client->scout);
 }
 
 /* An inspection tells of every other cause, but the module's own refusal of a call would go unseen. */
@@ -300,6 +294,16 @@ bool ps_client_run(struct redis_client *client, struct redis_call *call)
 	if (!uv_is_active((uv_handle_t *)&client->deadline))
 		uv_timer_start(&client->deadline, on_deadline, client->settings->timeout_ms, 0);
 	return true;
+}
+
+bool ps_client_is_stranded(const struct redis_call *call)
+{
+	return call->late && call->connection != call->lane->connection;
+}
+
+void ps_client_give_up(struct redis_call *call)
+{
+	ps_lane_close_retired(call->lane);
 }
 
 /* ---- Life ---- */

@@ -87,6 +87,11 @@ unsigned ps_client_deciders(const struct redis_client *client);
 /* Whether every primary has been connected to or has failed, or none can be found. */
 bool ps_client_settled(const struct redis_client *client);
 
+/* Whether a call that is out is overdue on a connection that is kept only for its late answers. Giving it up closes
+ * that connection, and ends all of its calls as lost. */
+bool ps_client_is_stranded(const struct redis_call *call);
+void ps_client_give_up(struct redis_call *call);
+
 /* Calls made in one turn of the loop go out together. Returns: false, with no callback to follow, if the slot is not
  * available or memory ran short in `strings`. */
 bool ps_client_run(struct redis_client *client, struct redis_call *call);

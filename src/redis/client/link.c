@@ -34,7 +34,7 @@ struct link {
 	size_t confirming;
 	struct expectation login, hello, database, inspection, modules, trial, after_trial, wait;
 	enum redis_mode mode;
-	bool has_module, told_of_module;
+	bool is_to_replica, has_module, told_of_module;
 	bool connected, ready, inspecting, broken, closed;
 };
 
@@ -174,11 +174,17 @@ static void on_hello(struct expectation *expectation, const redisReply *reply)
 		link->mode = ps_reply_field_is(reply, "mode", "cluster")    ? REDIS_CLUSTER
 		             : ps_reply_field_is(reply, "mode", "sentinel") ? REDIS_SENTINEL
 		                                                            : REDIS_STANDALONE;
-		if (link->mode == REDIS_STANDALONE && ps_reply_field_is(reply, "role", "replica"))
+		link->is_to_replica = link->mode == REDIS_STANDALONE && ps_reply_field_is(reply, "role", "replica");
+		if (link->is_to_replica)
 			report(link, REDIS_OUTAGE, "is a replica");
 		else if (link->options.purpose == LINK_PRIMARY)
 			look_for_module(link, reply);
 	}
+}
+
+bool ps_link_is_to_replica(const struct link *link)
+{
+	return link->is_to_replica;
 }
 
 static void on_inspection(struct expectation *expectation, const redisReply *reply)

@@ -77,6 +77,8 @@ bool ps_link_busy(const struct link *link);
 /* Once ready: reads the eviction policy and looks for the module again, which also keeps an idle connection open. */
 void ps_link_inspect(struct link *link);
 
+bool ps_link_is_to_replica(const struct link *link);
+
 /* Whether the server has this build's version of Penstock's module, and lets this user call it. */
 bool ps_link_has_module(const struct link *link);
 

@@ -40,7 +40,7 @@ static struct link *detach(struct lane *lane)
 	return link;
 }
 
-static void close_retired(struct lane *lane)
+void ps_lane_close_retired(struct lane *lane)
 {
 	struct link *link = lane->retired;
 	lane->retired = NULL;
@@ -68,13 +68,25 @@ static void on_ready(void *owner, enum redis_mode mode)
 		client->events->recovered(client->owner);
 }
 
+void ps_servers_seek_primary(struct redis_client *client)
+{
+	if (!client->cluster) {
+		memset(client->slots, 0, sizeof client->slots);
+		client->mapped = client->lost = false;
+	}
+	ps_scout_search(&client->scout);
+}
+
 static void on_trouble(void *owner, enum redis_trouble trouble, const char *reason)
 {
 	struct lane *lane = owner;
 	struct redis_client *client = lane->server->client;
 	/* Servers and proxies close idle connections, so one that ends with nothing owed is only made again. */
 	const bool harmless = trouble == REDIS_OUTAGE && lane->ready && !ps_link_busy(lane->link);
-	if (!harmless && (lane->server->has_slots || trouble == REDIS_FAULT))
+	/* An idle client learns of a failover only when it next connects. */
+	if (lane->server->has_slots && !lane->failing && ps_link_is_to_replica(lane->link))
+		ps_servers_seek_primary(client);
+	else if (!harmless && (lane->server->has_slots || trouble == REDIS_FAULT))
 		ps_client_report(client, &lane->server->endpoint, trouble, reason);
 	if (trouble == REDIS_NOTICE)
 		return;
@@ -107,7 +119,7 @@ static void tend_lane(struct lane *lane, bool inspect)
 	struct redis_client *client = lane->server->client;
 	const bool out_of_patience = uv_now(client->loop) - lane->since_ms >= redis_patience_ms(client->settings);
 	if (lane->retired && !ps_link_busy(lane->retired))
-		close_retired(lane);
+		ps_lane_close_retired(lane);
 	if (lane->link && !lane->ready && out_of_patience) {
 		on_trouble(lane, REDIS_OUTAGE, "does not answer");
 	} else if (lane->overdue && out_of_patience) {
@@ -151,7 +163,7 @@ static void free_server(struct server *server)
 {
 	for (size_t i = 0; i < 2; i++) {
 		ps_link_close(detach(&server->lanes[i]));
-		close_retired(&server->lanes[i]);
+		ps_lane_close_retired(&server->lanes[i]);
 	}
 	free(server);
 }

@@ -56,6 +56,9 @@ void ps_servers_start(struct redis_client *client);
 void ps_servers_stop(struct redis_client *client);
 void ps_servers_tick(struct redis_client *client);
 
+/* The primary has become a replica. Calls wait while its successor is sought. */
+void ps_servers_seek_primary(struct redis_client *client);
+
 /* Returns: the server, which is added if it is new, or NULL if memory is short. */
 struct server *ps_servers_find(struct redis_client *client, const struct endpoint *endpoint);
 
@@ -64,6 +67,7 @@ void ps_lane_open(struct lane *lane);
 
 /* Sends nothing more on the lane's connection. */
 void ps_lane_retire(struct lane *lane);
+void ps_lane_close_retired(struct lane *lane);
 
 void ps_client_report(struct redis_client *client, const struct endpoint *endpoint, enum redis_trouble trouble,
                       const char *reason);

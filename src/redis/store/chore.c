@@ -7,8 +7,18 @@ bool ps_chore_is_awaited(const struct chore *chore)
 	return chore->out && !chore->out->call.late;
 }
 
+/* After a failover, each server may have a silent connection. */
+static void give_up_if_all_are_stranded(struct chore *chore)
+{
+	for (const struct chore_call *each = chore->calls; each < chore->calls + CHORE_CALLS; each++)
+		if (!each->chore || !ps_client_is_stranded(&each->call))
+			return;
+	ps_client_give_up(&chore->calls[chore->out == chore->calls].call);
+}
+
 struct bytes *ps_chore_prepare(struct chore *chore)
 {
+	give_up_if_all_are_stranded(chore);
 	for (struct chore_call *next = chore->calls; next < chore->calls + CHORE_CALLS; next++) {
 		if (!next->chore) {
 			bytes_clear(&next->call.strings);

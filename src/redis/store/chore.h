@@ -5,7 +5,7 @@
 
 #include "redis/client/client.h"
 
-#define CHORE_CALLS 2 /* a client keeps one silent connection beside the new one */
+#define CHORE_CALLS 2 /* one on a silent connection, and one on the new */
 
 struct chore_call {
 	struct redis_call call;
