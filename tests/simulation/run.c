@@ -138,6 +138,15 @@ struct call *run_call(unsigned node, struct call call)
 	return submit(nodes[node].workers, call);
 }
 
+void run_restart(unsigned node, unsigned edition, bool crashes)
+{
+	if (crashes)
+		node_crash(&nodes[node], true);
+	else
+		node_stop(&nodes[node]);
+	node_start(&nodes[node], node, edition);
+}
+
 void run_end(void)
 {
 	for (unsigned number = 0; number < plan.node_count; number++) {

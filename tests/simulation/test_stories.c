@@ -96,6 +96,55 @@ TEST(a_late_answer_does_not_set_a_nodes_clock_back)
 	end_story();
 }
 
+TEST(an_idle_node_finds_the_new_primary_without_failing_a_request)
+{
+	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR, .confirms = true, .on_failure = REFUSE), 10, 10);
+	weather_add((struct trouble){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
+	run_begin();
+	assert_true(is_admitted(ask(0, 6 * SECOND, 1, 1)));
+	end_story();
+}
+
+TEST(heartbeats_go_on_with_a_silent_connection_to_each_server)
+{
+	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR), 10, 10);
+	weather_add((struct trouble){ SILENCE, SECOND, SECOND, 1, EVERY });
+	weather_add((struct trouble){ FAILOVER, 4 * SECOND, 4 * SECOND + 20 * MS, EVERY, EVERY });
+	weather_add((struct trouble){ SILENCE, 6 * SECOND, 6 * SECOND, 1, EVERY });
+	run_begin();
+	assert_int_equal(ask(1, 18 * SECOND, 1, 1)->known_nodes, 2);
+	end_story();
+}
+
+TEST(a_crash_does_not_close_the_gaps_in_a_queue)
+{
+	plan_rule(RULE(LEAKY_BUCKET, .period_ns = SECOND, .is_local = true), 1, 10);
+	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR), 1, 1);
+	run_begin();
+	assert_true(is_admitted(ask(1, SECOND, 2, 1)));
+	const struct call *refused = run_call(0, (struct call){ .rules = 3, .cost = 1, .true_cost = 1 });
+	assert_int_equal(ask(0, SECOND + MS, 1, 1)->answer.wait_ns, SECOND);
+	assert_false(is_admitted(refused));
+	run_restart(0, 0, true);
+	assert_int_equal(ask(0, 2 * SECOND + MS, 1, 1)->answer.wait_ns, SECOND);
+	end_story();
+}
+
+TEST(a_key_that_an_operator_names_has_its_rate_from_the_start)
+{
+	plan_rule(RULE(TOKEN_BUCKET, .key = BY_USER, .period_ns = SECOND, .is_local = true, .varies = true), 10, 10);
+	plan.second_keys[0] = plan.rules[0];
+	plan.rules[0].overrides[1] = BY_OPERATOR;
+	plan.second_keys[0].quotas[1].count = 1;
+	run_begin();
+	const struct call call = { .rules = 1, .keys[BY_USER] = 1, .cost = 10, .true_cost = 10 };
+	assert_true(is_admitted(run_call(0, call)));
+	run_restart(0, 1, false);
+	world_run_until(world.now_ns + SECOND);
+	assert_int_equal(run_call(0, call)->answer.remaining, 1);
+	end_story();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -106,6 +155,10 @@ int main(void)
 		                       plan_two_nodes),
 		cmocka_unit_test_setup(a_charge_that_is_given_back_leaves_what_there_was_before, plan_two_nodes),
 		cmocka_unit_test_setup(a_late_answer_does_not_set_a_nodes_clock_back, plan_two_nodes),
+		cmocka_unit_test_setup(an_idle_node_finds_the_new_primary_without_failing_a_request, plan_two_nodes),
+		cmocka_unit_test_setup(heartbeats_go_on_with_a_silent_connection_to_each_server, plan_two_nodes),
+		cmocka_unit_test_setup(a_crash_does_not_close_the_gaps_in_a_queue, plan_two_nodes),
+		cmocka_unit_test_setup(a_key_that_an_operator_names_has_its_rate_from_the_start, plan_two_nodes),
 	};
 	return cmocka_run_group_tests(tests, scripts_start_redis, scripts_stop_redis);
 }
