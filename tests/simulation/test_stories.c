@@ -108,10 +108,12 @@ TEST(an_idle_node_finds_the_new_primary_without_failing_a_request)
 TEST(heartbeats_go_on_with_a_silent_connection_to_each_server)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR), 10, 10);
-	weather_add((struct trouble){ SILENCE, SECOND, SECOND, 1, EVERY });
+	weather_add((struct trouble){ SILENCE, 3500 * MS, 3500 * MS, 1, EVERY });
 	weather_add((struct trouble){ FAILOVER, 4 * SECOND, 4 * SECOND + 20 * MS, EVERY, EVERY });
-	weather_add((struct trouble){ SILENCE, 6 * SECOND, 6 * SECOND, 1, EVERY });
+	weather_add((struct trouble){ SILENCE, 5500 * MS, 5500 * MS, 1, EVERY });
 	run_begin();
+	for (int64_t at_ns = 3 * SECOND; at_ns < 8 * SECOND; at_ns += 100 * MS)
+		ask(0, at_ns, 1, 1);
 	assert_int_equal(ask(1, 18 * SECOND, 1, 1)->known_nodes, 2);
 	end_story();
 }
