@@ -233,7 +233,8 @@ static void run_for(int64_t duration_ns)
 	int64_t due_ns = send_what_is_due(wall_ns(), end_ns);
 	while (idle_count < (size_t)plan.connections || (plan.rate && wall_ns() < end_ns)) {
 		struct epoll_event events[CONNECTIONS_MAX];
-		const bool may_sleep = !plan.rate || !idle_count || wall_ns() >= end_ns;
+		const bool is_owed = idle_count < (size_t)plan.connections;
+		const bool may_sleep = is_owed && (!plan.rate || !idle_count || wall_ns() >= end_ns);
 		const int count = epoll_wait(poller, events, CONNECTIONS_MAX, may_sleep ? PATIENCE_MS : 0);
 		if (!count && may_sleep)
 			errx(1, "the server does not answer");

@@ -147,8 +147,9 @@ class Client:
                 requests, microseconds, refusals, failures, p99, p999 = json.loads(wrk.communicate()[1])
         if not requests or failures or refusals != (0 if load.admitted else requests):
             raise SystemExit(f"wrk got {refusals} refusals and {failures} failures in {requests} requests of {load}")
-        return {CPU: (cpu_microseconds(self.pid) - before) / requests, THROUGHPUT: requests / microseconds * 1000,
-                P99: p99, P999: p999}
+        figures = {CPU: (cpu_microseconds(self.pid) - before) / requests, THROUGHPUT: requests / microseconds * 1000}
+        # With pipelining, wrk often reports a percentile as 0.
+        return figures | {P99: p99, P999: p999} if load.depth == 1 else figures
 
 
 class Tables:
