@@ -74,18 +74,54 @@ static inline struct entry *table_start(const struct table *table, struct key ke
 	                  __builtin_constant_p(key.low) && key.low == KEY_OF_ALL.low ? 0 : table_home(table, key.low));
 }
 
-/* The same, with its memory on its way. */
-static inline struct entry *table_fetch(const struct table *table, struct key key)
+/* How much to fetch ahead of a search: 0 if the table fits the CPU's cache. */
+static inline size_t table_prefetch_bytes(const struct table *table)
 {
-	struct entry *start = table_start(table, key);
-	const size_t bytes =
-	        __builtin_constant_p(key.low) ? 0 : atomic_load_explicit(&table->prefetch_bytes, memory_order_relaxed);
+	return atomic_load_explicit(&table->prefetch_bytes, memory_order_relaxed);
+}
+
+static inline void prefetch_slots(const struct entry *start, size_t bytes)
+{
 	for (size_t offset = 0; offset < bytes; offset += PREFETCH_STEP_BYTES) {
+		__asm__ volatile(""); /* GCC drops a function that only prefetches */
 		__builtin_prefetch((const char *)start + offset);
 		__builtin_prefetch((const char *)start + offset + CACHE_LINE_BYTES);
 		__builtin_prefetch((const char *)start + offset + 2 * CACHE_LINE_BYTES);
 	}
+}
+
+/* As table_start, with its memory on its way. */
+static inline struct entry *table_fetch(const struct table *table, struct key key)
+{
+	struct entry *start = table_start(table, key);
+	prefetch_slots(start, __builtin_constant_p(key.low) ? 0 : table_prefetch_bytes(table));
 	return start;
+}
+
+static inline struct entry *table_next(const struct table *table, struct entry *entry)
+{
+	return (struct entry *)((unsigned char *)entry + table->stride);
+}
+
+/* For many keys at once, in two passes: a core keeps only so many misses in flight, and a key that lies beyond what was
+ * fetched would hold up all the others. */
+static inline struct entry *table_fetch_home(const struct table *table, struct key key)
+{
+	struct entry *start = table_start(table, key);
+	__builtin_prefetch(start);
+	__builtin_prefetch((const char *)start + CACHE_LINE_BYTES);
+	return start;
+}
+
+/* Returns: where the search goes on. */
+static inline struct entry *table_fetch_rest(const struct table *table, struct entry *entry, struct key key)
+{
+	const uintptr_t fetched_end = ((uintptr_t)entry & -CACHE_LINE_BYTES) + 2 * CACHE_LINE_BYTES;
+	while ((uintptr_t)entry < fetched_end && entry_key_low(entry) != key.low && entry_key_low(entry))
+		entry = table_next(table, entry);
+	if ((uintptr_t)entry + table->stride > fetched_end)
+		prefetch_slots(entry, table_prefetch_bytes(table));
+	return entry;
 }
 
 /* A key as a search without the mutex found it. The entry had the key at this version, unless that is locked. */
@@ -97,7 +133,7 @@ struct sighting {
 
 static inline struct sighting table_sight(const struct table *table, struct entry *entry, struct key key)
 {
-	for (;; entry = (struct entry *)((unsigned char *)entry + table->stride)) {
+	for (;; entry = table_next(table, entry)) {
 		const unsigned version = entry_version(entry);
 		if (entry_has_key(entry, key))
 			return (struct sighting){ table, entry, version };

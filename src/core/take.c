@@ -162,11 +162,14 @@ static inline void take_together(enum shape shape, struct penstock_limiter *limi
 	for (const struct penstock_item *item = items; item < items + count; last++) {
 		const struct penstock_item *first = item;
 		last->key = local_hash_of(&limiter->hash, item->key, item->key_length);
-		last->start = table_fetch(table, last->key);
+		last->start = table_fetch_home(table, last->key);
 		while (++item < items + count && names_the_same_key(item, first))
 			continue;
 		last->end = item;
 	}
+	if (table_prefetch_bytes(table))
+		for (struct run *run = runs; run < last; run++)
+			run->start = table_fetch_rest(table, run->start, run->key);
 	const struct penstock_item *item = items;
 	for (const struct run *run = runs; run < last; run += item == run->end) {
 		const struct sighting seen = table_sight(table, run->start, run->key);
