@@ -1,13 +1,12 @@
 """Limits shared through Redis, by the script and by the module: the server's CPU, the added latency, and memory.
 
-REDIS_SERVER names another server for all the rows. If valkey-server is on the PATH, it gets a few rows of its own.
+REDIS_SERVER names another server for all the rows but Valkey's own.
 """
 
 import functools
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -17,9 +16,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from report import BUILD, OURS, Figure, Measure, Table, alternate, alternate_measures, wanted
+from report import BUILD, OURS, ROOT, Figure, Measure, Table, alternate, alternate_measures, wanted
 
 PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
+VALKEY = str(ROOT / "tests/redis/valkey-server")
 KEYS = 100_000
 PEER = "a GCRA script"
 RATE = Measure("decisions", "a second of CPU")
@@ -196,9 +196,8 @@ def publish_rates(servers: Servers) -> None:
     for work, load in {"256 in flight": replace(MANY_KEYS, decisions=KEYS // 2, in_flight=256),
                        "one in flight": ONE_AT_A_TIME}.items():
         add_rates(table, servers, [Case(f"100,000 keys, {work}", load)], load)
-    if shutil.which("valkey-server"):
-        with both_ways("valkey-server") as valkeys:
-            add_rates(table, valkeys, [Case("100,000 keys in Valkey", MANY_KEYS)], MANY_KEYS)
+    with both_ways(VALKEY) as valkeys:
+        add_rates(table, valkeys, [Case("100,000 keys in Valkey", MANY_KEYS)], MANY_KEYS)
     table.publish()
 
 
