@@ -13,7 +13,7 @@
 #define FOLDER "/api/v1/buy/"
 #define ADDRESS "100.100.100.100"
 #define JOURNAL_BYTES (32 << 20)
-#define DECISIONS_PER_RELOAD 50000
+#define DECISIONS_PER_RELOAD 5000 /* so that every turn has one */
 
 struct visit {
 	struct penstock_job job;
