@@ -58,7 +58,7 @@ FAULTS = [
     ("an override by a key's hash is not applied", "rules/state/override.c",
      "index != MAP_NONE || !rule->pin_secret", "true"),
     ("an overridden key keeps its old rate until its next request", "rules/state/succession.c",
-     "\t\tmove_pinned_keys(engine, rule, now);\n", ""),
+     "\t\tps_move_pinned_keys(engine, rule, now);\n", ""),
     ("a calendar ignores its time zone", "rules/zone.c", "end_s = MAX(end_s, unix_s + 1);",
      "end_s = next_first_day(calendar->unit, unix_s / DAY_SECONDS) * DAY_SECONDS;"),
     ("a week starts on Sunday", "rules/zone.c", "(day + DAYS_FROM_MONDAY_TO_1970) % 7",
