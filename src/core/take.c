@@ -158,16 +158,17 @@ static inline void take_together(enum shape shape, struct penstock_limiter *limi
 {
 	struct ledger *ledger = limiter->ledger;
 	struct table *table = ledger_table(ledger);
+	const bool is_large = table_prefetch_bytes(table);
 	struct run runs[BATCH_KEYS], *last = runs;
 	for (const struct penstock_item *item = items; item < items + count; last++) {
 		const struct penstock_item *first = item;
 		last->key = local_hash_of(&limiter->hash, item->key, item->key_length);
-		last->start = table_fetch_home(table, last->key);
+		last->start = is_large ? table_fetch_home(table, last->key) : table_start(table, last->key);
 		while (++item < items + count && names_the_same_key(item, first))
 			continue;
 		last->end = item;
 	}
-	if (table_prefetch_bytes(table))
+	if (is_large)
 		for (struct run *run = runs; run < last; run++)
 			run->start = table_fetch_rest(table, run->start, run->key);
 	const struct penstock_item *item = items;
