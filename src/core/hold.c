@@ -23,7 +23,7 @@ struct hold ps_hold_slow(struct ledger *ledger, struct key key)
 static int64_t expires_ns(const struct expiry *expiry, void *state)
 {
 	const struct ledger_expiry *context = (const struct ledger_expiry *)expiry;
-	return algorithm_expiry(&context->terms->limits[terms_index_of(context->terms, state)], state, context->now);
+	return algorithm_expiry(terms_limit_of(context->terms, state), state, context->now);
 }
 
 struct ledger_expiry ps_ledger_expiry(const struct terms *terms, struct moment now)
@@ -53,7 +53,7 @@ void ps_hold_switch(struct ledger *ledger, struct entry *entry, const struct lim
 {
 	const struct terms *terms = &ledger->terms;
 	union state *state = entry_state(entry);
-	const struct limit *old = &terms->limits[terms_index_of(terms, state)];
+	const struct limit *old = terms_limit_of(terms, state);
 	ps_algorithm_carry(old, state, limit, state, now);
 	terms_assign(terms, state, limit,
 	             limits_share_a_rate(old, limit) ? ledger_rate_changes(ledger, state) : ++ledger->rate_changes);

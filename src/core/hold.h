@@ -122,6 +122,11 @@ static inline uint32_t terms_index_of(const struct terms *terms, const void *sta
 	return terms->indexed ? terms_standing(terms, state)->limit_index : 0;
 }
 
+static inline const struct limit *terms_limit_of(const struct terms *terms, const void *state)
+{
+	return &terms->limits[terms_index_of(terms, state)];
+}
+
 static inline void terms_assign(const struct terms *terms, void *state, const struct limit *limit,
                                 uint32_t rate_changes)
 {

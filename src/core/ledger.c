@@ -281,7 +281,7 @@ uint64_t ps_ledger_used(struct ledger *ledger, struct key key, struct moment now
 	const struct hold hold = hold_key(ledger, key);
 	const struct terms *terms = &ledger->terms;
 	const union state *state = hold.entry ? entry_state(hold.entry) : NULL;
-	const uint64_t used = state ? ps_algorithm_used(&terms->limits[terms_index_of(terms, state)], state, now) : 0;
+	const uint64_t used = state ? ps_algorithm_used(terms_limit_of(terms, state), state, now) : 0;
 	hold_release(&hold);
 	return used;
 }

@@ -10,7 +10,7 @@ static void refund(struct ledger *ledger, struct key key, const struct charge *m
 	const struct hold hold = hold_key(ledger, key);
 	if (hold.entry) {
 		union state *state = entry_state(hold.entry);
-		const struct limit *limit = &ledger->terms.limits[terms_index_of(&ledger->terms, state)];
+		const struct limit *limit = terms_limit_of(&ledger->terms, state);
 		const uint64_t tally = atomic_fetch_add(refund_tally(ledger, key), least(amount, PENSTOCK_COUNT_MAX));
 		if (marked) {
 			struct penstock_mark mark = marked->mark;
@@ -52,7 +52,7 @@ void ps_ledger_prolong(struct ledger *ledger, struct key key, uint64_t lasts_ns,
 	const struct hold hold = hold_key(ledger, key);
 	if (hold.entry) {
 		union state *state = entry_state(hold.entry);
-		const struct limit *limit = &ledger->terms.limits[terms_index_of(&ledger->terms, state)];
+		const struct limit *limit = terms_limit_of(&ledger->terms, state);
 		if (limit_is_bucket(limit) && !limit->unlimited)
 			ps_bucket_prolong(limit, state, now.monotonic_ns + (int64_t)least(lasts_ns, DRAIN_MAX_NS));
 	}
