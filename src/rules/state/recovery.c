@@ -72,10 +72,9 @@ static struct net_charge net_charge(const struct recovery *recovery, size_t *ind
 		sum += (int64_t)saved.words[1];
 		queue_ns = greatest(queue_ns, saved.word_count > 2 ? saved.words[2] : 0);
 		if (*index + 1 == recovery->count || compare_records(&records[*index], &records[*index + 1]))
-			return (struct net_charge){ sum < 0 ? 0
-				                            : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX),
-				                    queue_ns };
+			break;
 	}
+	return (struct net_charge){ sum < 0 ? 0 : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX), queue_ns };
 }
 
 static int replay_on_rule(struct penstock_engine *engine, const struct rule *rule, const struct journal_record *record,
