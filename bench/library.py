@@ -106,8 +106,8 @@ CAPTIONS = {
         `AllowN` for a given time or a batch. The floor is one clock read, one cache line and one locked instruction,
         with no key kept.""",
     "keys": """**Other keys.** Million decisions a second on one thread, admitted unless the row says otherwise. Guava
-        gets each 128-byte key as a new `String`. For keys that expire it has its `LoadingCache`, and Go has no
-        counterpart.""",
+        gets each 128-byte key as a new `String`. For ever-new keys that expire it has its `LoadingCache`, and Go has
+        no counterpart. Where keys expire between requests, both peers keep theirs for ever.""",
     "calls": """**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Guava has its own warm-up,
         and Java's `Semaphore` as the concurrency limit. The peers need no look-up for an override, since each key has
         its own limiter. They take three limits one after another, and give nothing back if the last refuses.""",
