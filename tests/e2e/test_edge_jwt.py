@@ -148,6 +148,17 @@ def test_keys_are_refreshed_unasked_and_outlast_a_broken_issuer(gateway, nginx):
     wait_for(lambda: ask(server, cached).status == 401, "the withdrawal")
 
 
+@pytest.mark.parametrize("left", [[], [{"kty": "oct", "k": "c2VjcmV0"}], [{"kty": "unknown"}] * 65])
+def test_a_key_stops_working_even_if_no_usable_one_is_left(gateway, nginx, left):
+    publish(nginx, jwk("RS256", kid="a"))
+    server = gateway(nginx.url, f"{ROOMY}jwt: {{jwks: {{url: '{nginx.url}/files/jwks', refresh: 1s}}}}")
+    cached = token("RS256", header={"kid": "a"})
+    assert ask(server, cached).status == 200
+    publish(nginx, *left)
+    wait_for(lambda: ask(server, cached).status == 401, "the withdrawal", 10)
+    assert "0 of its keys are in use" in server.log()
+
+
 def test_made_up_key_ids_do_not_flood_the_issuer(gateway, nginx):
     publish(nginx, jwk("RS256", kid="a"))
     started = time.monotonic()

@@ -85,7 +85,11 @@ static void check_by_keys(struct span file, struct span token)
 {
 	static struct jwt_keys keys;
 	static struct buffer claims;
-	(*file.at == '{' ? jwt_keys_add_json : jwt_keys_add_pem)(&keys, file);
+	bool is_key_set;
+	if (*file.at == '{')
+		jwt_keys_add_json(&keys, file, &is_key_set);
+	else
+		jwt_keys_add_pem(&keys, file);
 	jwt_token_check(jwt, &keys, token, &claims);
 	jwt_keys_clear(&keys);
 }

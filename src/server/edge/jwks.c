@@ -143,15 +143,19 @@ static const char *download(struct jwks *jwks, struct buffer *document, char det
 	return status == 200 ? NULL : detail;
 }
 
-/* Returns: NULL, or what is wrong with the document. */
+/* A key set replaces the last one even if none of its keys is of use, since that is how an issuer withdraws them.
+ * Returns: NULL, or why the document is no key set. */
 static const char *publish(struct jwks *jwks, struct buffer *document)
 {
 	if (document->length && span_equals(buffer_span(document), buffer_span(&jwks->document)))
 		return NULL;
 	struct jwt_keys keys = { 0 };
-	const char *problem = jwt_keys_add_json(&keys, buffer_span(document));
-	if (problem)
+	bool is_key_set;
+	const char *problem = jwt_keys_add_json(&keys, buffer_span(document), &is_key_set);
+	if (!is_key_set)
 		return problem;
+	if (problem)
+		LOG_WARNING("the answer of jwt.jwks %s, so %zu of its keys are in use", problem, keys.count);
 	uv_mutex_lock(&jwks->mutex);
 	jwt_keys_clear(&jwks->keys);
 	jwks->keys = keys;

@@ -167,21 +167,22 @@ static void add_jwk(struct jwt_keys *keys, const json_t *jwk)
 	ERR_clear_error();
 }
 
-const char *jwt_keys_add_json(struct jwt_keys *keys, struct span json)
+const char *jwt_keys_add_json(struct jwt_keys *keys, struct span json, bool *is_key_set)
 {
 	const size_t before = keys->count;
 	json_t *root = json_loadb(json.at, json.length, JSON_REJECT_DUPLICATES, NULL);
 	const json_t *list = json_object_get(root, "keys");
 	const char *problem = NULL;
+	*is_key_set = json_is_array(list) || member(root, "kty");
 	if (!root)
 		problem = "is not well-formed JSON";
-	else if (!json_is_array(list) && !member(root, "kty"))
+	else if (!*is_key_set)
 		problem = "is not a JWKS: a JSON object with a list of `keys`";
 	else if (json_array_size(list) > JWT_KEYS_MAX - keys->count)
 		problem = "makes more than 64 keys";
 	else if (!list)
 		add_jwk(keys, root);
-	for (size_t i = 0; !problem && i < json_array_size(list); i++)
+	for (size_t i = 0; i < json_array_size(list) && i < JWT_KEYS_MAX - before; i++)
 		add_jwk(keys, json_array_get(list, i));
 	json_decref(root);
 	return problem || keys->count > before ? problem : "holds no public signing key of a known type and safe size";

@@ -35,8 +35,9 @@ const char *jwt_keys_add_secret(struct jwt_keys *keys, struct span secret);
 const char *jwt_keys_add_public(struct jwt_keys *keys, EVP_PKEY *key, const char *id, const char *algorithm);
 /* Public keys and certificates. */
 const char *jwt_keys_add_pem(struct jwt_keys *keys, struct span pem);
-/* A JWKS or one JWK. Keys that are not public signing keys of a known type are passed over. */
-const char *jwt_keys_add_json(struct jwt_keys *keys, struct span json);
+/* A JWKS or one JWK. Keys that are not public signing keys of a known type are passed over.
+ * *is_key_set: whether the text is a JWKS or a JWK at all. If so, the keys that fit were added despite any problem. */
+const char *jwt_keys_add_json(struct jwt_keys *keys, struct span json, bool *is_key_set);
 void jwt_keys_clear(struct jwt_keys *keys);
 
 bool jwt_key_verifies(const struct jwt_key *key, int algorithm, struct span signed_text, struct span signature);

@@ -59,8 +59,9 @@ static bool read_key_file(struct jwt *jwt, const struct node *section, const str
 		return false;
 	}
 	const struct span content = span_of(g_strchug(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0)));
-	const char *problem =
-	        *content.at == '{' ? jwt_keys_add_json(&jwt->keys, content) : jwt_keys_add_pem(&jwt->keys, content);
+	bool is_key_set;
+	const char *problem = *content.at == '{' ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
+	                                         : jwt_keys_add_pem(&jwt->keys, content);
 	g_free(text);
 	return !problem || ps_node_fail(item, error, "%s %s", path, problem);
 }
