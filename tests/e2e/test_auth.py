@@ -58,6 +58,26 @@ def test_behind_a_proxy_a_client_sees_429_cannot_choose_who_it_is_and_is_paced(p
     assert time.monotonic() - started >= 0.5
 
 
+def test_behind_ingress_nginx_a_client_cannot_describe_another_request(service, start_nginx):
+    node = service("""rules: [{name: login, match: {method: POST, host: shop.example, path: /login},
+                               algorithm: sliding-window, rate: 2/h}]""")
+    ingress = start_nginx(f"""
+        location /login {{ auth_request /auth; auth_request_set $real $upstream_http_x_penstock_status;
+                           add_header Real-Status $real always; proxy_pass http://127.0.0.1:$server_port/; }}
+        location = /auth {{ internal; proxy_pass http://127.0.0.1:{node.api}/v1/auth/nginx;
+                            proxy_pass_request_body off; proxy_set_header Content-Length "";
+                            proxy_set_header X-Original-URL $scheme://$http_host$request_uri;
+                            proxy_set_header X-Original-Method $request_method;
+                            proxy_set_header X-Forwarded-For $remote_addr; }}""")
+
+    def log_in(**lies):
+        headers = {"Host": "shop.example:80", **{f"X-Forwarded-{name}": lie for name, lie in lies.items()}}
+        answer = request(ingress.port, "/login", "POST", headers, "a body")
+        return int(answer.headers["Real-Status"] or answer.status)
+    assert [log_in(), log_in(Uri="/login", Method="POST", Host="Shop.example"), log_in()] == [200, 200, 429]
+    assert [log_in(Uri="/", Method="GET"), log_in(Uri="/"), log_in(Method="GET"), log_in(Host="other")] == [400] * 4
+
+
 def test_the_client_is_the_last_address_that_is_no_trusted_proxy(service):
     node = service(BY_IP, api="trusted_proxies: [10.0.0.0/8]")
     chains = ["192.0.2.1", "192.0.2.9, 192.0.2.1", "192.0.2.1, 10.0.0.7", "192.0.2.1, 192.0.2.2"]

@@ -1,7 +1,6 @@
-/* Forward auth: a proxy asks about its client's request, which it describes in X-Forwarded-* fields, and relays any
+/* Forward auth: a proxy asks about its client's request, which it describes as in forwarded.h, and relays any
  * answer but a 2xx. nginx relays nothing and understands only 401 and 403, so it gets the status in a field. */
-#include <stdio.h>
-
+#include "server/api/forwarded.h"
 #include "server/api/inquiry.h"
 #include "server/base/log.h"
 #include "server/gateway/limit_fields.h"
@@ -46,49 +45,41 @@ void auth_reply_send(struct inquiry *inquiry)
 	}
 }
 
-/* A second such field would be the client's own. Returns: false if there is not exactly one. */
-static bool read_forwarded(const struct http_head *head, struct span name, struct span *value)
+/* Returns: NULL, or why the rules cannot be asked about this request. */
+static const char *problem_with(const struct forwarded_request *forwarded, const struct attribute_plan *plan)
 {
-	const struct http_field *field = http_head_find(head, name, NULL);
-	const bool is_alone = field && !http_head_find(head, name, field);
-	*value = is_alone ? field->value : (struct span){ 0 };
-	return is_alone;
+	if (plan->reads_path && !forwarded->target.text.at)
+		return "The proxy must send X-Forwarded-Uri or X-Original-URL.";
+	if (plan->reads_method && !forwarded->method.text.at)
+		return "The proxy must send X-Forwarded-Method or X-Original-Method.";
+	if ((plan->reads_path || plan->reads_method) && forwarded->target.is_disputed) /* its query may have _method */
+		return "X-Forwarded-Uri, X-Original-URI and X-Original-URL name more than one target.";
+	if (plan->reads_method && forwarded->method.is_disputed)
+		return "X-Forwarded-Method and X-Original-Method name more than one method.";
+	if (plan->reads_host && forwarded->host.is_disputed)
+		return "X-Forwarded-Host and X-Original-URL name more than one host.";
+	/* The proxy sends the target on as it is, so one that needs resolving cannot be let through. */
+	return plan->reads_path && target_shape(forwarded->target.text) >= TARGET_DETOUR ? TARGET_PROBLEM : NULL;
 }
 
-static bool lacks(const struct penstock_request *request, const char *name)
-{
-	for (size_t i = 0; i < request->attribute_count; i++)
-		if (!request->attributes[i].value.bytes && !strcasecmp(request->attributes[i].name.bytes, name))
-			return true;
-	return false;
-}
-
-/* The proxy sends the target on as it is, so one that needs resolving cannot be let through. */
-static bool has_detour(const struct inquiry *inquiry)
-{
-	struct span target;
-	return tenure_of(inquiry)->settings->auth_attributes.reads_path &&
-	       read_forwarded(&inquiry->exchange.request, SPAN("X-Forwarded-Uri"), &target) &&
-	       target_shape(target) >= TARGET_DETOUR;
-}
-
-/* The request points into `original`. Returns: a field that the rules need and the proxy did not send, or NULL. */
+/* The request points into `original`. Returns: as problem_with. */
 static const char *gather(struct inquiry *inquiry, struct exchange *original, struct penstock_request *request)
 {
 	struct api *api = inquiry->api;
+	const struct attribute_plan *plan = &tenure_of(inquiry)->settings->auth_attributes;
 	struct http_head *head = &original->request;
+	const struct forwarded_request forwarded = forwarded_request_read(head);
 	struct peer proxy = *inquiry->exchange.peer;
 	proxy.trusted = true; /* as every caller of the API is */
 	client_identify(&original->client, &api->door->listen.clients, &proxy, head);
-	read_forwarded(head, SPAN("X-Forwarded-Method"), &head->method);
-	read_forwarded(head, SPAN("X-Forwarded-Uri"), &head->target);
-	struct span host;
-	if (read_forwarded(head, SPAN("X-Forwarded-Host"), &host))
-		head->host = host;
-	attributes_gather(&api->attributes, &tenure_of(inquiry)->settings->auth_attributes, original, request);
-	attributes_add_other_methods(&api->attributes, &tenure_of(inquiry)->settings->auth_attributes, head, request);
+	head->method = forwarded.method.text;
+	head->target = forwarded.target.text;
+	if (forwarded.host.text.at)
+		head->host = forwarded.host.text;
+	attributes_gather(&api->attributes, plan, original, request);
+	attributes_add_other_methods(&api->attributes, plan, head, request);
 	request->queues = false; /* a waiting room needs the gateway to serve its page */
-	return lacks(request, "path") ? "X-Forwarded-Uri" : lacks(request, "method") ? "X-Forwarded-Method" : NULL;
+	return problem_with(&forwarded, plan);
 }
 
 /* Returns: false if the request has been answered, or waits for the token's key. */
@@ -112,14 +103,9 @@ static void examine(struct inquiry *inquiry)
 {
 	struct penstock_request request;
 	struct exchange original = { .request = inquiry->exchange.request };
-	const char *missing = gather(inquiry, &original, &request);
-	if (missing) {
-		snprintf(inquiry->problem, sizeof(inquiry->problem), "The proxy must send %s, once.", missing);
-		fail(inquiry, 400, inquiry->problem);
-		return;
-	}
-	if (has_detour(inquiry)) {
-		fail(inquiry, 400, TARGET_PROBLEM);
+	const char *problem = gather(inquiry, &original, &request);
+	if (problem) {
+		fail(inquiry, 400, problem);
 		return;
 	}
 	const unsigned needs = penstock_request_needs(tenure_of(inquiry)->caller, &request);

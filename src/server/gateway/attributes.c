@@ -60,6 +60,7 @@ bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text 
 	for (size_t i = 0; i < count; i++) {
 		const struct step step = { names[i], source_of(span_of_text(names[i])) };
 		plan->reads_method |= step.source == SOURCE_METHOD;
+		plan->reads_host |= step.source == SOURCE_HOST;
 		plan->reads_path |= step.source == SOURCE_PATH;
 		if (step.source != SOURCE_NONE && !has_step(plan, span_of_text(names[i])))
 			buffer_append(&plan->steps, (struct span){ (const char *)&step, sizeof(step) });

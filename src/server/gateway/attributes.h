@@ -8,7 +8,7 @@
 /* A zeroed plan is empty. */
 struct attribute_plan {
 	struct buffer steps;
-	bool reads_method, reads_path;
+	bool reads_method, reads_path, reads_host;
 };
 
 /* Whether a head gives the attribute, or one that it is worked out from. The name ends in a NUL. */
