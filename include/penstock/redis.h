@@ -61,7 +61,7 @@ struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis);
 int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store **store);
 
 /* For jobs on such a store: the descriptor is readable while some are complete, and dispatching calls their `done`.
- * Neither blocks. */
+ * Neither blocks. A store on your loop needs neither: its descriptor is -1, and dispatching does nothing. */
 int penstock_redis_store_fd(const struct penstock_store *store);
 void penstock_redis_store_dispatch(struct penstock_store *store);
 

@@ -186,6 +186,8 @@ TEST(requests_that_arrive_together_share_a_call_and_a_write)
 		penstock_finish(&orders[i].job);
 	}
 	assert_int_equal(penstock_redis_stats(node.redis).calls - calls, 1);
+	assert_int_equal(penstock_redis_store_fd(worker.store), -1);
+	penstock_redis_store_dispatch(worker.store);
 	free_caller(&worker);
 	uv_run(&loop, UV_RUN_DEFAULT);
 	assert_int_equal(uv_loop_close(&loop), 0);

@@ -120,7 +120,7 @@ static void cancel(struct penstock_store *base, struct penstock_store_call *call
 void penstock_redis_store_dispatch(struct penstock_store *store)
 {
 	struct relay *relay = relay_of(store);
-	for (bool more = true; more;) {
+	for (bool more = !ps_store_is_on_loop(store); more;) {
 		pthread_mutex_lock(&relay->node->loop_lock);
 		struct relayed *relayed =
 		        relay->complete.first ? OWNER_OF(relay->complete.first, struct relayed, chain) : NULL;
@@ -235,7 +235,7 @@ int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store
 
 int penstock_redis_store_fd(const struct penstock_store *store)
 {
-	return relay_of(store)->ready;
+	return ps_store_is_on_loop(store) ? -1 : relay_of(store)->ready;
 }
 
 void ps_relay_free(struct penstock_store *store)

@@ -298,9 +298,14 @@ int penstock_redis_store_on_loop(struct penstock_redis *redis, struct uv_loop_s 
 	return 0;
 }
 
+bool ps_store_is_on_loop(const struct penstock_store *store)
+{
+	return store->methods == &methods;
+}
+
 void penstock_redis_store_free(struct penstock_store *store)
 {
-	if (store && store->methods == &methods)
+	if (store && ps_store_is_on_loop(store))
 		ps_store_close(store_of(store));
 	else if (store)
 		ps_relay_free(store);

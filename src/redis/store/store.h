@@ -75,7 +75,10 @@ static inline unsigned store_groups(const struct redis_store *store)
 struct redis_store *ps_store_new(struct penstock_redis *node, uv_loop_t *loop);
 void ps_store_close(struct redis_store *store);
 
-/* For a store from penstock_redis_store_on_loop. */
+/* Whether it came from penstock_redis_store_on_loop. */
+bool ps_store_is_on_loop(const struct penstock_store *store);
+
+/* For such a store. */
 static inline struct redis_store *store_of(struct penstock_store *base)
 {
 	return OWNER_OF(base, struct redis_store, base);
