@@ -97,7 +97,7 @@ static bool read_active(struct penstock_rules *rules, struct rule *rule, struct 
 		return ps_out_of_memory(error);
 	schedule->zone = rule->zone;
 	rule->active = schedule;
-	return ps_zone_read(ps_node_get(node, "timezone"), &rules->arena, &rules->zones, &schedule->zone, error) &&
+	return ps_zone_read(ps_node_get(node, "timezone"), &rules->arena, &schedule->zone, error) &&
 	       ps_schedule_read(node, &rules->arena, schedule, error);
 }
 
@@ -271,7 +271,7 @@ bool ps_rule_read(struct penstock_rules *rules, struct rule *rule, struct pensto
 		return false;
 	rule->public.shadow = shadow;
 	return read_selector(rules, rule, rule->node, (uint32_t)rule->public.index, &rule->selector, error) &&
-	       ps_zone_read(setting(rule, "timezone"), &rules->arena, &rules->zones, &rule->zone, error) &&
+	       ps_zone_read(setting(rule, "timezone"), &rules->arena, &rule->zone, error) &&
 	       read_active(rules, rule, error) && read_key(rules, rule, error) && read_cost(rules, rule, error) &&
 	       ps_guard_read(rules, rule, error) && ps_rule_read_limits(rules, rule, error) &&
 	       read_priorities(rules, rule, error) && read_sharing(rules, rule, error) &&

@@ -82,7 +82,6 @@ struct penstock_rules {
 	struct penstock_rules *base; /* or NULL. If set, all is borrowed from it but what is in `arena` */
 	struct document *document;
 	struct arena arena;
-	struct zone *zones;
 	struct matcher *matcher;
 	struct matcher *early_matcher; /* of the rules that read body.* or jwt.*; NULL if none does */
 	struct rule *rules;

@@ -122,7 +122,6 @@ void penstock_rules_free(struct penstock_rules *rules)
 	if (rules->base) {
 		penstock_rules_free(rules->base);
 	} else {
-		ps_zones_close(rules->zones);
 		ps_matcher_free(rules->matcher);
 		ps_matcher_free(rules->early_matcher);
 		ps_document_free(rules->document);

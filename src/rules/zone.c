@@ -1,21 +1,26 @@
 #include "rules/zone.h"
 
-#include <glib.h>
+#include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
+#include "core/arithmetic.h"
 #include "rules/text.h"
+#include "rules/tzif.h"
 
 enum {
 	DAY_SECONDS = 86400,
 	DAYS_FROM_MONDAY_TO_1970 = 3,
+	ZONE_FILE_BYTES_MAX = 1 << 20,
 };
 
-/* GLib searches a zone's history from its start, so the latest answers are kept, each packed into one atomic word. */
+/* Finding an offset takes longer than a decision, so the latest answers are kept, each packed into one atomic word. */
 struct zone {
-	GTimeZone *rules;
+	struct tzif rules;
 	const char *name;
-	struct zone *next;
 	_Atomic uint64_t latest; /* a second since 1970 plus 1, then 20 bits of its offset plus a day */
 };
 
@@ -27,36 +32,55 @@ struct calendar {
 	        latest; /* the second that a window ends at, then 24 bits of how long before that it is known */
 };
 
-/* GLib also takes file paths, and POSIX rules in which UTC+8 lies west of Greenwich. */
-static bool is_plain_zone_name(const char *name)
+/* +08:00, +0800 or +08. */
+static bool read_offset(const char *name, struct tzif *rules)
 {
-	if (name[0] == '+' || name[0] == '-')
-		return true;
-	return is_letter(name[0]) && !strstr(name, "..") && (strchr(name, '/') || !strpbrk(name, "0123456789"));
+	char spelled[16];
+	const bool is_compact = strlen(name) == strlen("+0800") && !strchr(name, ':');
+	snprintf(spelled, sizeof(spelled), "%.3s:%.2s", name, is_compact ? name + 3 : "");
+	struct penstock_text text = penstock_text(is_compact ? spelled : name);
+	int32_t offset_s;
+	if (!ps_tzif_take_time(&text, &offset_s) || text.length || abs(offset_s) >= DAY_SECONDS)
+		return false;
+	rules->standard_offset_s = rules->summer_offset_s = offset_s;
+	return true;
 }
 
-bool ps_zone_read(const struct node *node, struct arena *arena, struct zone **zones, struct zone **zone,
-                  struct penstock_error *error)
+/* Returns: 0 or -errno. */
+static int load_rules(const char *name, struct arena *arena, struct tzif *rules)
+{
+	if (!strcmp(name, "UTC") || !strcmp(name, "Z"))
+		return 0;
+	if (name[0] == '+' || name[0] == '-')
+		return read_offset(name, rules) ? 0 : -EINVAL;
+	const char *folder = getenv("TZDIR");
+	char path[PATH_MAX], *bytes;
+	size_t length;
+	snprintf(path, sizeof(path), "%s/%s", folder && *folder ? folder : "/usr/share/zoneinfo", name);
+	const int status = is_letter(name[0]) && !strstr(name, "..")
+	                           ? ps_read_file(path, ZONE_FILE_BYTES_MAX, &bytes, &length)
+	                           : -EINVAL;
+	if (status)
+		return status;
+	const bool is_zone = ps_tzif_read((struct penstock_text){ bytes, length }, arena, rules);
+	free(bytes);
+	return is_zone ? 0 : arena->exhausted ? -ENOMEM : -EINVAL;
+}
+
+bool ps_zone_read(const struct node *node, struct arena *arena, struct zone **zone, struct penstock_error *error)
 {
 	const char *name = NULL;
 	if (!ps_node_text(node, &name, error) || !name)
 		return !node;
 	struct zone *found = ps_arena_zeroed(arena, 1, sizeof(*found));
-	if (!found)
+	const int status = found ? load_rules(name, arena, &found->rules) : -ENOMEM;
+	if (status == -ENOMEM)
 		return ps_out_of_memory(error);
-	found->rules = is_plain_zone_name(name) ? g_time_zone_new_identifier(name) : NULL;
-	if (!found->rules)
+	if (status)
 		return ps_node_accept(node, "is not a known time zone, such as Asia/Shanghai, UTC or +08:00", error);
 	found->name = name;
-	found->next = *zones;
-	*zones = *zone = found;
+	*zone = found;
 	return true;
-}
-
-void ps_zones_close(struct zone *zones)
-{
-	for (; zones; zones = zones->next)
-		g_time_zone_unref(zones->rules);
 }
 
 const char *ps_zone_name(const struct zone *zone)
@@ -66,10 +90,7 @@ const char *ps_zone_name(const struct zone *zone)
 
 static int64_t offset_at(const struct zone *zone, int64_t unix_s)
 {
-	if (!zone)
-		return 0;
-	return g_time_zone_get_offset(zone->rules,
-	                              g_time_zone_find_interval(zone->rules, G_TIME_TYPE_UNIVERSAL, unix_s));
+	return zone ? ps_tzif_offset(&zone->rules, unix_s) : 0;
 }
 
 int64_t ps_zone_local_ns(struct zone *zone, int64_t unix_ns)
@@ -90,8 +111,8 @@ static int64_t first_reaching(const struct zone *zone, int64_t local_s, int64_t 
 {
 	const int64_t by_old = local_s - offset_at(zone, local_s - DAY_SECONDS);
 	const int64_t by_new = local_s - offset_at(zone, local_s + DAY_SECONDS);
-	const int64_t sooner = MIN(by_old, by_new);
-	return sooner > after_s && sooner + offset_at(zone, sooner) >= local_s ? sooner : MAX(by_old, by_new);
+	const int64_t sooner = earlier(by_old, by_new);
+	return sooner > after_s && sooner + offset_at(zone, sooner) >= local_s ? sooner : later(by_old, by_new);
 }
 
 bool ps_node_time(const struct node *node, struct zone *zone, int64_t *unix_ns, struct penstock_error *error)
@@ -131,7 +152,7 @@ static int64_t window_end(const struct penstock_calendar *public, int64_t unix_n
 	if (unix_s >= end_s || unix_s < end_s - (int64_t)(latest & 0xffffff)) {
 		const int64_t day = (unix_s + offset_at(calendar->zone, unix_s) + DAY_SECONDS) / DAY_SECONDS - 1;
 		end_s = first_reaching(calendar->zone, next_first_day(calendar->unit, day) * DAY_SECONDS, unix_s);
-		end_s = MAX(end_s, unix_s + 1);
+		end_s = later(end_s, unix_s + 1);
 		atomic_store_explicit(&calendar->latest, (uint64_t)end_s << 24 | (uint64_t)(end_s - unix_s),
 		                      memory_order_relaxed);
 	}

@@ -8,10 +8,8 @@
 /* A NULL zone is UTC. */
 struct zone;
 
-/* Find a zone by name or offset (+08:00) and add it to *zones, a list for ps_zones_close. A NULL node leaves *zone. */
-bool ps_zone_read(const struct node *node, struct arena *arena, struct zone **zones, struct zone **zone,
-                  struct penstock_error *error);
-void ps_zones_close(struct zone *zones);
+/* Find a zone by name or offset (+08:00). A NULL node leaves *zone. */
+bool ps_zone_read(const struct node *node, struct arena *arena, struct zone **zone, struct penstock_error *error);
 const char *ps_zone_name(const struct zone *zone);
 
 /* What the zone's clocks show at that time, in nanoseconds since they showed the start of 1970. */
