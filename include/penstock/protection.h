@@ -35,6 +35,7 @@ struct penstock_report {
 	unsigned status;             /* HTTP, for `refund`. If left out, a success is 200 and a failure 500 */
 	int64_t duration_ns;         /* default: the time since the request was due */
 	bool has_time;               /* as in a request; the job then also ends at this time */
+	bool is_in_doubt;            /* no answer came, though the work may have been done, so nothing is refunded */
 	int64_t unix_ns;
 };
 

@@ -68,19 +68,6 @@ def test_retries_stop_at_a_rule(gateway, backend, guard):
     assert (answer.status, answer.body, len(backend.seen)) == (503, backend.body, 2)
 
 
-def test_a_resend_after_a_closed_connection_stops_at_a_rule_too(gateway, upstream, connect):
-    client = connect(gateway(upstream.url, one_rule("algorithm: sliding-window, rate: 2/1h"))).get()
-    call = upstream.accept()
-    call.head()
-    call.answer()
-    assert client.message().status == 200
-    client.get()
-    call.head()
-    call.close()
-    assert client.message().status == 502
-    assert not upstream.has_caller()
-
-
 def test_the_budget_keeps_an_outage_from_multiplying(gateway, backend):
     backend.status = 503
     server = gateway(backend.url, settings="retry: {attempts: 5, backoff: 1ms, budget: 10%}", workers=2)

@@ -30,7 +30,7 @@ void penstock_report(struct penstock_job *job, const struct penstock_report *rep
 		ps_breaker_finish(&guard->pass, full.result, full.duration_ns, now.monotonic_ns);
 		if (guard->permit.gate)
 			ps_gate_learn(guard->permit.gate, full.result, full.duration_ns, now.monotonic_ns);
-		if (statuses_have(&guard->part->rule->guard->refunded, full.status)) {
+		if (!full.is_in_doubt && statuses_have(&guard->part->rule->guard->refunded, full.status)) {
 			ps_settle_part(receipt, guard->part, &(struct penstock_request){ .look_only = true }, now);
 			guard->is_refunded = true;
 		}

@@ -27,15 +27,19 @@ void outcome_note_head(struct passage *passage, unsigned status)
 		outcome_report(passage, 0);
 }
 
+/* A refund goes by the upstream's own status. The gateway's counts only if the upstream cannot have got the request. */
 void outcome_report(struct passage *passage, unsigned failed_status)
 {
 	struct outcome *outcome = &passage->outcome;
-	const unsigned status = failed_status ? failed_status : outcome->status;
+	const unsigned status = outcome->status ? outcome->status : failed_status;
 	if (!passage->job.answer.holds || !status || passage->call.progress.was_stale)
 		return;
 	stop_clock(outcome);
 	penstock_report(&passage->job,
-	                &(struct penstock_report){ .status = status, .duration_ns = outcome->latency_ns });
+	                &(struct penstock_report){ .result = failed_status ? PENSTOCK_FAILURE : PENSTOCK_NO_RESULT,
+	                                           .status = status,
+	                                           .duration_ns = outcome->latency_ns,
+	                                           .is_in_doubt = !outcome->status && passage_was_sent(passage) });
 }
 
 void orphan_end(struct passage *passage)

@@ -55,6 +55,12 @@ static inline struct passage *passage_of(struct exchange *exchange)
 	return OWNER_OF(exchange, struct passage, exchange);
 }
 
+/* Whether any of the present attempt may have reached an upstream. */
+static inline bool passage_was_sent(const struct passage *passage)
+{
+	return passage->call.progress.was_sent || passage->retrying.progress.is_resending;
+}
+
 /* Writes its line of the access log, once. */
 void passage_log(struct passage *passage);
 

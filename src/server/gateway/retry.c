@@ -37,7 +37,7 @@ void retry_begin_attempt(struct passage *passage)
 {
 	struct retry_progress *progress = &passage->retrying.progress;
 	struct penstock_retry *retry = policy_of(passage)->retry;
-	http_call_prefer(&passage->call, progress->avoided, progress->needs_new_connection);
+	http_call_prefer(&passage->call, progress->avoided, progress->is_resending);
 	drop_response(&passage->retrying);
 	if (progress->has_begun)
 		return;
@@ -158,10 +158,11 @@ static void end_attempt(struct passage *passage, unsigned status)
 	passage->retrying.progress.avoided = passage->call.progress.target;
 	passage->has_answer = false;
 	exchange_read_body(&passage->exchange, false);
-	if (passage->call.progress.was_sent)
+	if (passage_was_sent(passage))
 		penstock_finish(&passage->job);
 	else
 		penstock_cancel(&passage->job);
+	passage->retrying.progress.is_resending = false;
 }
 
 static void try_again(struct passage *passage, unsigned status)
@@ -187,15 +188,11 @@ bool retry_after_failure(struct passage *passage, unsigned status)
 	struct retry_progress *progress = &passage->retrying.progress;
 	const bool was_planned = progress->holds_response;
 	drop_response(&passage->retrying);
-	/* An idle connection that had been closed is no fault of the upstream's, and a new one cannot be stale. */
+	/* An idle connection that had been closed is no fault of the upstream's, nor of the client's, so the
+	 * request goes out again under the admission that it has. A new connection cannot be stale. */
 	if (passage->call.progress.was_stale && is_safe(passage)) {
-		progress->needs_new_connection = true;
-		if (passage->job.answer.verdict != PENSTOCK_ALLOW) {
-			forward_start(passage);
-			return true;
-		}
-		end_attempt(passage, status);
-		intake_repeat(passage);
+		progress->is_resending = true;
+		forward_start(passage);
 		return true;
 	}
 	if (!(was_planned ? is_safe(passage) : plan_attempt(passage, 0)))

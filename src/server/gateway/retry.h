@@ -20,9 +20,9 @@ struct retrying {
 	struct retry_progress {
 		struct penstock_attempts attempts;
 		bool has_begun;
-		bool keeps_body;     /* the passage has all of the body that has arrived */
-		bool holds_response; /* it is sent after all if the next attempt cannot be made */
-		bool needs_new_connection;
+		bool keeps_body;        /* the passage has all of the body that has arrived */
+		bool holds_response;    /* it is sent after all if the next attempt cannot be made */
+		bool is_resending;      /* within one attempt, since its first connection turned out to be closed */
 		unsigned failed_status; /* of the attempt before this one, or 0 */
 		int64_t due_ns;
 		const struct pool_target *avoided;
