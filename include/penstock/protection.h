@@ -12,7 +12,10 @@
 extern "C" {
 #endif
 
-/* ---- Queues. A job that waits for a permit is pending. Block in penstock_wait, or drive these from a loop. ---- */
+/* ---- Queues ----
+ * A job is pending while it waits for a permit, or in a bucket's queue if its request `waits`. Block in penstock_wait,
+ * or drive these from a loop. After penstock_engine_take_over, dispatch each old caller: its jobs that follow reloads
+ * are then done with -ESTALE, for penstock_resubmit. */
 
 /* `wake` asks for a call of penstock_caller_dispatch. It runs on any thread with locks held, so it may only signal the
  * caller's thread. Set it before the first job. */
@@ -27,6 +30,10 @@ int64_t penstock_caller_dispatch_at(struct penstock_caller *caller, int64_t unix
 
 /* Whether a pending job waits behind other requests, and not merely for a store's answer. */
 bool penstock_job_is_queued(struct penstock_job *job);
+
+/* For a pending job whose client may have left: if it is queued, or comes to be, it is done with -ECANCELED. That
+ * happens in a later dispatch. */
+void penstock_job_stop_waiting(struct penstock_job *job);
 
 /* ---- Outcomes ---- */
 

@@ -81,7 +81,8 @@ const char *penstock_attribute_source(const char *name);
 /* Names ignore ASCII case, and may repeat. Give these as they were sent; the rules see through their spelling:
  *   path           the request target, with its ?query. It yields query.* and param.*
  *   header.cookie  yields cookie.*
- *   host, ip       with or without a port */
+ *   host, ip       with or without a port
+ * Give `ip` even if no rule reads it: when a rule's memory runs short, its new keys are rationed by that. */
 struct penstock_attribute {
 	struct penstock_text name;
 	struct penstock_text value;
@@ -96,6 +97,12 @@ struct penstock_request {
 	bool from_client;            /* strangers chose the attributes: one that gives a cost of 0 is a bad request */
 	bool untrusted_proxy;        /* `ip` is a proxy that spoke for someone else, so it earns no exemption */
 	bool queues;                 /* its sender can wait with a ticket: see penstock/room.h */
+
+	/* The engine does the waiting for a bucket that has a queue, so the answer comes when the request may go ahead,
+	 * and the other rules are charged then. Without this, all are charged at once and the wait is yours to keep.
+	 * See penstock/protection.h for both of these. */
+	bool waits;
+	bool follows_reloads; /* if the rules change while it is undecided, its status is -ESTALE */
 
 	/* Optional: ask this rule alone, whether or not it covers the request. Give param.* as attributes then. */
 	const struct penstock_rule *only_rule;
@@ -123,8 +130,9 @@ struct penstock_outcome {
 };
 
 struct penstock_answer {
-	/* 0, -EINVAL for a bad request (HTTP 400), -ENOMEM, -ECANCELED, or -EINPROGRESS while pending. Unless it is 0,
-	 * nothing is charged, `problem` is a sentence that quotes nothing of the request, and the verdict is not ALLOW.
+	/* 0, -EINVAL for a bad request (HTTP 400), -ENOMEM, -ECANCELED, -ESTALE, or -EINPROGRESS while pending. Unless
+	 * it is 0, nothing is charged, `problem` is a sentence that quotes nothing of the request, and the verdict is
+	 * not ALLOW.
 	 */
 	int status;
 	const char *problem;
@@ -137,8 +145,9 @@ struct penstock_answer {
 	struct penstock_amount remaining;   /* on `rule`; without one, units is PENSTOCK_UNLIMITED */
 	const struct penstock_place *place; /* in the waiting room of `rule`, or NULL: see penstock/room.h */
 
-	int64_t queued_ns; /* how long it waited for permits, before this answer */
+	int64_t queued_ns; /* how long it waited for permits and in queues, before this answer */
 	bool holds;        /* admitted, and the job should last as long as the request: see penstock/protection.h */
+	bool is_unchecked; /* refused for want of the store or of memory, so it is not known to be over a limit */
 
 	/* Each rule that was asked, in file order, shadow rules too. A local refusal leaves shared rules unasked. */
 	const struct penstock_outcome *outcomes;
@@ -175,11 +184,11 @@ int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engi
                         struct penstock_engine **engine);
 
 /* Put an engine that was made with `follows` in force. What each key has used carries over by rule name. Its callers
- * may be made beforehand, and decide only afterwards. The old callers then take no new requests, but their jobs go on
- * as they would have. To give up a change, free the new engine in place of this.
- * Threads:  no other may be inside a call on either engine, or on their callers.
- * Blocking: it visits every key of the rules whose limits have changed.
- * Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force, perhaps with some of the new limits. */
+ * may be made beforehand, and decide only afterwards. The old callers then take no new requests. Their jobs go on
+ * under the rules that they began with, unless they follow reloads. To give up a change, free the new engine in place
+ * of this. Threads:  no other may be inside a call on either engine, or on their callers. Blocking: it visits every key
+ * of the rules whose limits have changed. Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force as it
+ * was, and this one can only be freed. */
 int penstock_engine_take_over(struct penstock_engine *engine);
 
 /* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come;
@@ -224,7 +233,8 @@ size_t penstock_caller_jobs(const struct penstock_caller *caller);
 void penstock_caller_free(struct penstock_caller *caller);
 
 /* Charge every rule that covers the request, or none. The answer's pointers last until the caller's next such call.
- * Blocking: until the store answers, if a shared rule covers the request. It never sleeps for wait_ns: you do. */
+ * Blocking: until the store answers, if a shared rule covers the request. Unless the request `waits`, it never sleeps
+ *           for wait_ns: you do. */
 struct penstock_answer penstock_decide(struct penstock_caller *caller, const struct penstock_request *request);
 
 enum {
@@ -252,6 +262,11 @@ struct penstock_job {
 /* Decide jobs in order. Each is complete on return, unless its answer.status is -EINPROGRESS. Never blocks on a store.
  * Returns: how many are pending. */
 size_t penstock_submit(struct penstock_caller *caller, struct penstock_job *const *jobs, size_t count);
+
+/* For a job whose status is -ESTALE: decide its request, which you may have changed, by a caller of the engine now in
+ * force. It keeps its place in each queue that still applies. The two callers belong to one thread.
+ * Returns: whether it is pending. */
+bool penstock_resubmit(struct penstock_caller *caller, struct penstock_job *job);
 
 /* Block until the job is complete. Not for use inside `done`. */
 void penstock_wait(struct penstock_job *job);

@@ -42,6 +42,8 @@ struct penstock_store_charge {
 	int64_t refill_ns;
 	struct penstock_mark mark;
 	bool unasked;      /* it has no figure for this rule, and its verdict is ALLOW: leave it out of the answer */
+	bool is_estimate;  /* it was decided without the fleet's count */
+	bool is_new_key;   /* the store had nothing for this key. Needed only with `room` */
 	uint64_t notes[6]; /* anything that settle will need */
 };
 
@@ -100,6 +102,10 @@ struct penstock_store_methods {
 	/* Optional. The store's wall clock, which the `active` of the rules that it keeps then follows. Never blocks.
 	 */
 	int64_t (*unix_ns)(const struct penstock_store *store);
+
+	/* Optional. About how many more keys the rule may add, once its share of the store runs short; until then
+	 * SIZE_MAX. The engine then rations new keys. Never blocks. */
+	size_t (*room)(struct penstock_store *store, void *binding);
 };
 
 /* Embed it in the store's own state. */

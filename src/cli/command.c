@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rules/document.h"
+
 __attribute__((format(printf, 1, 0))) static void complain_with(const char *format, va_list arguments)
 {
 	fputs("penstock: ", stderr);
@@ -56,7 +58,13 @@ bool read_flags(int argc, char **argv, const struct option *options, const char 
 int load_rules(const char *path, struct penstock_rules **rules)
 {
 	struct penstock_error error;
-	const int failure = penstock_rules_load(path, rules, &error);
+	int failure = penstock_rules_load(path, rules, &error);
+	if (!failure && ps_rules_root(*rules)->kind == NODE_EMPTY) {
+		ps_node_fail(ps_rules_root(*rules), &error, "the file is empty; to have no rules, write `rules: []`");
+		penstock_rules_free(*rules);
+		*rules = NULL;
+		failure = -EINVAL;
+	}
 	if (!failure)
 		return EXIT_OK;
 	complain("%s", error.message);

@@ -155,8 +155,7 @@ void ps_bucket_prolong(const struct limit *limit, union state *state, int64_t en
 /* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. What a warm-up or ramp withholds is not use. */
 uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 
-/* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size; the new
- * ring must hold all of the old one's records. */
+/* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size. */
 void ps_algorithm_carry(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                         union state *state, struct moment now);
 

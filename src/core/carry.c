@@ -93,9 +93,13 @@ static void carry_sliding(const struct limit *old_limit, const struct sliding_wi
                           struct sliding_window *window, int64_t now_ns)
 {
 	if (window != old) {
-		*window = (struct sliding_window){ .at_ns = old->at_ns, .total = old->total, .length = old->length };
-		for (uint32_t age = 0; age < old->length; age++)
-			*sliding_record(limit, window, age) = *sliding_record(old_limit, old, age);
+		/* Records that the ring has no room for join the oldest that it keeps, and so expire later. */
+		const uint32_t surplus = (uint32_t)excess(old->length, limit->ring_size);
+		*window = (struct sliding_window){ old->at_ns, old->total, .length = old->length - surplus };
+		for (uint32_t age = surplus; age < old->length; age++)
+			*sliding_record(limit, window, age - surplus) = *sliding_record(old_limit, old, age);
+		for (uint32_t age = 0; age < surplus; age++)
+			sliding_record(limit, window, 0)->amount += sliding_record(old_limit, old, age)->amount;
 	}
 	/* What expired under the old period stays expired under a longer one. */
 	const struct limit until_now = { .period_ns = old_limit->period_ns, .ring_size = limit->ring_size };

@@ -37,6 +37,7 @@ struct ledger {
 	enum penstock_algorithm algorithm;
 	bool evict;
 	struct retired *retired;
+	struct terms prepared;         /* whose limits a change may use, so that it need not allocate */
 	_Atomic uint32_t rate_changes; /* of any key, so far */
 	/* Running totals of refunds, each for a share of the keys. They tell a later refund how low a level has been.
 	 */

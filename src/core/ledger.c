@@ -18,13 +18,17 @@ static size_t stored_bytes(const struct terms *terms)
 	return terms->state_bytes + (terms->indexed ? sizeof(struct standing) : 0);
 }
 
-/* Slots never shrink from the `old` terms, so a rate that goes back and forth replaces the table once. */
+/* Slots never shrink from the `old` terms, so a rate that goes back and forth replaces the table once. It
+ * takes over the memory of `spare`. */
 static int prepare_terms(const struct penstock_limit *wanted, size_t count, const struct terms *old,
-                         struct terms *terms)
+                         struct terms *spare, struct terms *terms)
 {
 	if (!count || count > UINT32_MAX)
 		return -EINVAL;
-	struct limit *limits = calloc(count, sizeof *limits);
+	struct limit *limits = spare->count == count ? spare->limits : calloc(count, sizeof *limits);
+	if (limits != spare->limits)
+		free(spare->limits);
+	*spare = (struct terms){ 0 };
 	if (!limits)
 		return -ENOMEM;
 	*terms = (struct terms){ limits, count, old ? old->state_bytes : 0, count > 1 || (old && old->indexed) };
@@ -70,7 +74,7 @@ size_t ps_ledger_least_bytes(const struct penstock_limit *limits, size_t limit_c
 int ps_ledger_new(const struct ledger_options *options, struct ledger **ledger)
 {
 	struct terms terms;
-	int error = prepare_terms(options->limits, options->limit_count, NULL, &terms);
+	int error = prepare_terms(options->limits, options->limit_count, NULL, &(struct terms){ 0 }, &terms);
 	if (error)
 		return error;
 	struct table *table = NULL;
@@ -101,6 +105,7 @@ void ps_ledger_free(struct ledger *ledger)
 	}
 	ps_table_free(ledger->table);
 	free(ledger->terms.limits);
+	free(ledger->prepared.limits);
 	free(ledger);
 }
 
@@ -200,14 +205,26 @@ static int apply_change(struct ledger *ledger, struct table *table, const struct
 	return 0;
 }
 
+/* A window that admits nothing has no use for a period of its own, and a shorter one would forgive what was used. */
+static void keep_periods(const struct terms *old, struct terms *terms, const uint32_t *successors)
+{
+	for (size_t index = 0; index < old->count; index++) {
+		struct limit *limit = &terms->limits[successors ? successors[index] : 0];
+		if (!limit_is_bucket(limit) && !limit->unlimited && !limit->capacity)
+			limit->period_ns = later(limit->period_ns, old->limits[index].period_ns);
+	}
+}
+
 int ps_ledger_change(struct ledger *ledger, const struct penstock_limit *limits, size_t limit_count,
                      const uint32_t *successors, struct moment now)
 {
 	struct table *table = ps_hold_table(ledger);
 	struct change change = { .ledger = ledger, .successors = successors, .now = now };
-	int error = prepare_terms(limits, limit_count, &ledger->terms, &change.terms);
-	if (!error)
+	int error = prepare_terms(limits, limit_count, &ledger->terms, &ledger->prepared, &change.terms);
+	if (!error) {
+		keep_periods(&ledger->terms, &change.terms, successors);
 		error = apply_change(ledger, table, &change);
+	}
 	pthread_mutex_unlock(&table->mutex);
 	return error;
 }
@@ -239,13 +256,13 @@ int ps_ledger_prepare(struct ledger *ledger, const struct ledger_options *option
 {
 	struct table *table = ps_hold_table(ledger);
 	struct terms coming;
-	int error = prepare_terms(options->limits, options->limit_count, &ledger->terms, &coming);
+	int error = prepare_terms(options->limits, options->limit_count, &ledger->terms, &ledger->prepared, &coming);
 	if (!error) {
 		if (stored_bytes(&coming) != stored_bytes(&ledger->terms))
 			error = move_to_layout(ledger, table, &coming, options, now);
 		else if (ps_region_span(options->own_bytes, options->shared) > table->region.reserved_bytes)
 			move_to_layout(ledger, table, &coming, options, now); /* else it only cannot grow as far */
-		free(coming.limits);
+		ledger->prepared = coming;
 	}
 	pthread_mutex_unlock(&table->mutex);
 	return error;
@@ -284,6 +301,22 @@ uint64_t ps_ledger_used(struct ledger *ledger, struct key key, struct moment now
 	const uint64_t used = state ? ps_algorithm_used(terms_limit_of(terms, state), state, now) : 0;
 	hold_release(&hold);
 	return used;
+}
+
+bool ps_ledger_is_short(const struct ledger *ledger)
+{
+	return !ledger->evict && atomic_load_explicit(&ledger_table(ledger)->is_short, memory_order_relaxed);
+}
+
+size_t ps_ledger_room(struct ledger *ledger, struct moment now)
+{
+	if (!ps_ledger_is_short(ledger))
+		return SIZE_MAX;
+	struct table *table = ps_hold_table(ledger);
+	const struct ledger_expiry context = ps_ledger_expiry(&ledger->terms, now);
+	const size_t room = ps_table_room(table, &context.expiry);
+	pthread_mutex_unlock(&table->mutex);
+	return room;
 }
 
 struct ledger_usage ps_ledger_usage(struct ledger *ledger)

@@ -61,6 +61,9 @@ bool ps_ledger_decide(struct charge *charges, size_t count, struct moment now, b
  * Returns: 0, or -ENOSPC or -ENOMEM if a higher cost finds no room for its key. */
 int ps_ledger_settle(const struct charge *charge, uint64_t true_cost, struct moment now);
 
+/* Give back a whole charge of a bucket, as far as that keeps the promise. Returns: whether any came back. */
+bool ps_ledger_withdraw(const struct charge *charge, struct moment now);
+
 /* Give back the latest `amount` of a key's charges, unless requests wait in its bucket. */
 void ps_ledger_refund(struct ledger *ledger, struct key key, uint64_t amount, struct moment now);
 
@@ -73,6 +76,10 @@ struct penstock_decision ps_ledger_take(struct ledger *ledger, struct key key, u
 /* Decide one charge whose caller will wait up to max_wait_ns. A bucket's own max_wait_ns still holds, if it sets one.
  * Returns: for a denial, how long until the request could go ahead. */
 int64_t ps_ledger_reserve(struct charge *charge, int64_t max_wait_ns, struct moment now);
+
+/* Take what a key has used from one ledger to another of the same algorithm, where it comes under limit_index and is
+ * added to any use that it has there. If there is no room for it, it stays. */
+void ps_ledger_move(struct ledger *from, struct ledger *to, struct key key, uint32_t limit_index, struct moment now);
 
 /* Forget what a key has used. */
 void ps_ledger_reset(struct ledger *ledger, struct key key);
@@ -87,7 +94,7 @@ void ps_ledger_prefetch(const struct ledger *ledger, struct key key);
 int ps_ledger_change(struct ledger *ledger, const struct penstock_limit *limits, size_t limit_count,
                      const uint32_t *successors, struct moment now);
 
-/* Make the room that a change to these options will need, so that the change cannot fail for lack of it. The limits in
+/* Make the room that a change to these options will need, so that it cannot fail if it comes next. The limits in
  * force stay. Blocks and returns as ps_ledger_change. */
 int ps_ledger_prepare(struct ledger *ledger, const struct ledger_options *options, struct moment now);
 
@@ -103,6 +110,12 @@ uint64_t ps_ledger_used(struct ledger *ledger, struct key key, struct moment now
 
 /* Returns: the index of the limit that the key came with last, or 0 for a new key. */
 uint32_t ps_ledger_limit_index(struct ledger *ledger, struct key key);
+
+/* Whether its keys take three quarters of all the memory that it can get, and it evicts none. It takes no lock. */
+bool ps_ledger_is_short(const struct ledger *ledger);
+
+/* Returns: about how many more keys fit, if it is short; else SIZE_MAX. */
+size_t ps_ledger_room(struct ledger *ledger, struct moment now);
 
 struct ledger_usage {
 	size_t keys; /* with those that have expired and await reuse */

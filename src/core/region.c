@@ -63,6 +63,13 @@ static void return_shared(struct region *region, size_t bytes)
 		budget_return(region->shared, bytes);
 }
 
+size_t ps_region_reach(const struct region *region)
+{
+	const struct budget *shared = region->shared;
+	const size_t unclaimed = shared ? excess(shared->total_bytes, shared->taken_bytes) : 0;
+	return least(greatest(region->bytes, region->own_bytes) + unclaimed, region->reserved_bytes);
+}
+
 void ps_region_allot(struct region *region, size_t own_bytes, struct budget *shared)
 {
 	return_shared(region, excess(region->bytes, region->own_bytes));

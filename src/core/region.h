@@ -23,6 +23,9 @@ int ps_region_open(struct region *region, size_t own_bytes, struct budget *share
 /* The address space that such a region has. */
 size_t ps_region_span(size_t own_bytes, const struct budget *shared);
 
+/* The size that it could grow to now. */
+size_t ps_region_reach(const struct region *region);
+
 /* Grow within other bounds from now on. What the region has, it keeps. */
 void ps_region_allot(struct region *region, size_t own_bytes, struct budget *shared);
 

@@ -308,12 +308,30 @@ bool ps_table_has_room(const struct table *table, struct key key)
 bool ps_table_reserve(struct table *table, size_t count)
 {
 	table->may_shrink = false;
+	table->is_short = true; /* until the next new key finds out */
 	table->divide = table->shrinks_to_bytes = 0;
 	for (size_t bytes = 0; bytes < table->region.bytes && count > table->homes / 5 * 4; use_region(table)) {
 		bytes = table->region.bytes;
 		ps_region_grow(&table->region, count / 4 * 5 * table->stride);
 	}
 	return count <= table->homes - table->homes / 8;
+}
+
+/* Returns: the bytes of the slots that keys could fill, were the table to grow as far as it may. */
+static size_t note_shortage(struct table *table)
+{
+	const size_t most_bytes = ps_region_reach(&table->region) / 8 * 7;
+	const bool is_short = table->count * table->stride >= most_bytes / 4 * 3;
+	if (is_short != atomic_load_explicit(&table->is_short, memory_order_relaxed))
+		table->is_short = is_short;
+	return most_bytes;
+}
+
+size_t ps_table_room(struct table *table, const struct expiry *expiry)
+{
+	sweep_until_found(table, expiry);
+	const size_t most_bytes = note_shortage(table);
+	return table->is_short ? excess(most_bytes / table->stride, table->count) : SIZE_MAX;
 }
 
 bool ps_table_make_room(struct table *table, struct key key, const struct expiry *expiry)
@@ -326,6 +344,7 @@ bool ps_table_make_room(struct table *table, struct key key, const struct expiry
 		sweep_until_found(table, expiry);
 	if (runs_off_the_end(table, key))
 		sweep_range(table, table_home(table, key.low), table->end, expiry);
+	note_shortage(table);
 	return ps_table_has_room(table, key);
 }
 

@@ -34,6 +34,7 @@ struct table {
 	_Atomic uint64_t divide;
 	_Atomic int64_t forgotten_ns; /* the latest expiry of any key that was forgotten */
 	atomic_size_t prefetch_bytes;
+	atomic_bool is_short; /* as of its latest new key: see ps_table_room */
 
 	alignas(CACHE_LINE_BYTES) pthread_mutex_t mutex;
 	struct region region;
@@ -169,6 +170,10 @@ bool ps_table_reserve(struct table *table, size_t count);
 /* Forget some expired keys, and grow or shrink if that is due. Returns: whether `key`, which is absent, can be added.
  */
 bool ps_table_make_room(struct table *table, struct key key, const struct expiry *expiry);
+
+/* Forget some expired keys. Returns: about how many more fit, once three quarters of all that can are there; until
+ * then SIZE_MAX. */
+size_t ps_table_room(struct table *table, const struct expiry *expiry);
 
 /* Forget the key near `key` that would expire soonest, until `key` can be added. */
 void ps_table_evict(struct table *table, struct key key, const struct expiry *expiry);

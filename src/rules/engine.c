@@ -4,20 +4,20 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "rules/decision/stages.h"
 #include "rules/state/succession.h"
 
 static void free_lineage(void *lineage)
 {
 	ps_tally_destroy(&((struct lineage *)lineage)->tally);
+	ps_ledger_free(((struct lineage *)lineage)->rations);
 	free(lineage);
 }
 
 static int begin_lineage(struct penstock_engine *engine, const struct penstock_engine_options *options)
 {
-	if ((engine->lineage = calloc(1, sizeof(*engine->lineage)))) {
-		engine->lineage->budget.total_bytes = engine->rules->common_bytes;
+	if ((engine->lineage = calloc(1, sizeof(*engine->lineage))))
 		ps_tally_init(&engine->lineage->tally);
-	}
 	if (!ps_hold(&engine->lineage_holding, engine->lineage, free_lineage))
 		return -ENOMEM;
 	ps_clock_init(&engine->clock, options->clock);
@@ -25,7 +25,17 @@ static int begin_lineage(struct penstock_engine *engine, const struct penstock_e
 	if (options->secret)
 		memcpy(engine->secret.bytes, options->secret, PENSTOCK_SECRET_SIZE);
 	ps_local_hash_init(&engine->lineage->hash, &engine->secret);
-	return status;
+	return status ? status : ps_rations_new(engine->rules->memory_bytes, &engine->lineage->rations);
+}
+
+static int join_lineage(struct penstock_engine *engine, const struct penstock_engine *old)
+{
+	engine->secret = old->secret;
+	ps_clock_init(&engine->clock, old->clock.custom.monotonic_ns ? &old->clock.custom : NULL);
+	engine->clock.lead_ns = old->clock.lead_ns;
+	engine->lineage = old->lineage;
+	engine->lineage_holding = ps_holding_share(old->lineage_holding);
+	return 0;
 }
 
 static int open_engine(struct penstock_engine *engine, const struct penstock_engine_options *options)
@@ -36,13 +46,8 @@ static int open_engine(struct penstock_engine *engine, const struct penstock_eng
 	engine->shared = options->shared;
 	engine->total_hot_keys = options->total_hot_keys;
 	engine->only_refused_hot_keys = options->only_refused_hot_keys;
-	engine->states = calloc(rules->count + 1, sizeof(*engine->states));
-	if (!engine->states)
-		return -ENOMEM;
-	int status = options->follows ? ps_succession_begin(engine, options->follows) : begin_lineage(engine, options);
-	for (size_t i = 0; !status && i < rules->count; i++)
-		status = ps_rule_state_open(engine, &rules->rules[i], &engine->states[i]);
-	return status;
+	const int status = options->follows ? join_lineage(engine, options->follows) : begin_lineage(engine, options);
+	return status ? status : ps_succession_begin(engine, options->follows);
 }
 
 int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engine_options *options,
@@ -68,9 +73,8 @@ void penstock_engine_free(struct penstock_engine *engine)
 	if (!engine || atomic_fetch_sub(&engine->references, 1) > 1)
 		return;
 	ps_succession_abandon(engine);
-	for (size_t i = 0; engine->states && i < engine->rules->count; i++)
-		for (size_t piece = 0; piece < PIECE_COUNT; piece++)
-			ps_holding_release(engine->states[i].holdings[piece]);
+	for (size_t i = 0; i < engine->state_count; i++)
+		ps_rule_state_close(&engine->states[i]);
 	free(engine->states);
 	ps_holding_release(engine->lineage_holding);
 	penstock_rules_free(engine->rules);
@@ -84,6 +88,29 @@ size_t penstock_hot_keys(struct penstock_engine *engine, const struct penstock_r
 	if (!tracker)
 		return 0;
 	return ps_hot_keys_list(tracker, rule_of(rule), ranking, clock_now(&engine->clock).monotonic_ns, keys, room);
+}
+
+static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
+{
+	struct penstock_store *store = caller->store;
+	const struct rule_state *state = &caller->engine->states[rule->public.index];
+	if (rule->guard && rule->guard->lease_ns)
+		return store->methods->lend
+		               ? store->methods->lend(store, &rule->shared, state->guard.gate, rule->guard->lease_ns)
+		               : -ENOTSUP;
+	if (!rule->is_shared && !state->former_until_ns)
+		return 0;
+	const struct penstock_shared_rule *bound[BINDING_KINDS] = { rule->is_shared ? &rule->shared
+		                                                                    : &state->former_rate };
+	if (guard_locks_out(rule->guard))
+		bound[BINDING_LOCKOUT] = &rule->guard->lockout.shared;
+	struct rule_use *use = &caller->uses[rule->public.index];
+	int status = 0;
+	for (size_t kind = 0; !status && kind < BINDING_KINDS && bound[kind]; kind++) {
+		status = store->methods->bind(store, bound[kind], &use->bindings[kind]);
+		use->is_bound[kind] = !status;
+	}
+	return status;
 }
 
 static int open_caller(struct penstock_caller *caller)
@@ -100,17 +127,10 @@ static int open_caller(struct penstock_caller *caller)
 	for (size_t i = 0; i < rules->count; i++)
 		if (!(caller->uses[i].row = ps_tally_take_row(caller->engine->states[i].tally)))
 			return -ENOMEM;
-	for (size_t i = 0; caller->store && i < rules->count; i++) {
-		int status = rules->rules[i].guard ? ps_guard_bind(caller, &rules->rules[i]) : 0;
-		if (!status && rules->rules[i].is_shared) {
-			status = caller->store->methods->bind(caller->store, &rules->rules[i].shared,
-			                                      &caller->uses[i].binding);
-			caller->uses[i].bound = !status;
-		}
-		if (status)
-			return status;
-	}
-	return 0;
+	int status = 0;
+	for (size_t i = 0; !status && caller->store && i < rules->count; i++)
+		status = bind_rule(caller, &rules->rules[i]);
+	return status;
 }
 
 int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *store, struct penstock_caller **caller)
@@ -124,7 +144,7 @@ int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *s
 	engine->references++;
 	made->engine = engine;
 	made->store = store;
-	made->turns = NO_TURNS;
+	made->wakeups = NO_WAKEUPS;
 	const int status = open_caller(made);
 	if (status)
 		penstock_caller_free(made);
@@ -138,11 +158,10 @@ void penstock_caller_free(struct penstock_caller *caller)
 	if (!caller)
 		return;
 	penstock_finish(&caller->own_job);
-	for (size_t i = 0; caller->store && caller->uses && i < caller->engine->rules->count; i++) {
-		ps_guard_unbind(caller, i);
-		if (caller->uses[i].bound)
-			caller->store->methods->unbind(caller->store, caller->uses[i].binding);
-	}
+	for (size_t i = 0; caller->store && caller->uses && i < caller->engine->rules->count; i++)
+		for (size_t kind = 0; kind < BINDING_KINDS; kind++)
+			if (caller->uses[i].is_bound[kind])
+				caller->store->methods->unbind(caller->store, caller->uses[i].bindings[kind]);
 	while (caller->spare_receipts) {
 		struct penstock_receipt *receipt = caller->spare_receipts;
 		caller->spare_receipts = receipt->next_spare;

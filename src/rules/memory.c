@@ -61,15 +61,21 @@ bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *e
 	return true;
 }
 
+static void tidy(struct ledger *ledger, struct moment now, size_t *turns)
+{
+	while (ledger && ps_ledger_tidy(ledger, TIDY_SLOTS, now) && *turns)
+		--*turns;
+}
+
 bool penstock_engine_tidy(struct penstock_engine *engine)
 {
 	const struct moment now = clock_now(&engine->clock);
 	size_t turns = TIDY_TURNS;
-	for (const struct rule_state *state = engine->states; state < engine->states + engine->rules->count; state++) {
-		struct ledger *const ledgers[] = { state->ledger, state->guard.lockouts };
-		for (size_t i = 0; i < sizeof(ledgers) / sizeof(struct ledger *); i++)
-			while (ledgers[i] && ps_ledger_tidy(ledgers[i], TIDY_SLOTS, now) && turns)
-				turns--;
+	for (const struct rule_state *state = engine->states; state < engine->states + engine->state_count; state++) {
+		for (size_t kind = 0; kind < USAGE_KINDS; kind++)
+			tidy(state->usages[kind] ? state->usages[kind]->ledger : NULL, now, &turns);
+		tidy(state_needs(state, USAGE_LOCKOUTS) ? NULL : state->guard.lockouts, now, &turns);
 	}
+	tidy(engine->lineage->rations, now, &turns);
 	return !turns;
 }

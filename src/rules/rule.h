@@ -57,6 +57,8 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	struct guard_settings *guard;  /* or NULL */
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
+	size_t file_limit_count; /* those after these are an operator's */
+	uint32_t default_limit;  /* the index of the one that stands in for the rule's own */
 	struct limit_table *overrides, *tiers;
 	struct pin *pins;
 	size_t pin_count;
@@ -87,6 +89,7 @@ struct penstock_rules {
 	struct rule *rules;
 	size_t count;
 	size_t keyed_count;
+	bool has_operators_limits;
 	size_t memory_bytes;
 	size_t common_bytes; /* what rules compete for */
 };
@@ -96,11 +99,50 @@ static inline const struct rule *rule_of(const struct penstock_rule *rule)
 	return (const struct rule *)rule;
 }
 
-/* The wait that a rule is behind: its rate's, or else the request's time in queues if it has one. */
+/* The wait that a rule is behind: its rate's, or else the request's time in the queues for permits. */
 static inline int64_t outcome_wait_ns(const struct penstock_outcome *outcome, const struct penstock_answer *answer)
 {
 	const struct guard_settings *guard = rule_of(outcome->rule)->guard;
-	return guard && guard->has_gate && !outcome->rule->shadow ? answer->queued_ns : outcome->decision.wait_ns;
+	if (!guard || !guard->has_gate || outcome->rule->shadow)
+		return outcome->decision.wait_ns;
+	int64_t wait_ns = answer->queued_ns;
+	for (size_t i = 0; !answer->wait_ns && wait_ns > 0 && i < answer->outcome_count; i++)
+		wait_ns -= answer->outcomes[i].rule->shadow ? 0 : answer->outcomes[i].decision.wait_ns;
+	return wait_ns > 0 ? wait_ns : 0;
+}
+
+/* The limit of a key that has none of its own. */
+static inline const struct penstock_limit *rule_limit(const struct rule *rule)
+{
+	return &rule->limits[rule->default_limit];
+}
+
+/* Whether a rate's verdict depends on what the key has used. If not, the key is left as it is. */
+static inline bool limit_counts(const struct penstock_limit *limit)
+{
+	return limit->count && limit->count != PENSTOCK_UNLIMITED;
+}
+
+static inline bool limit_can_delay(const struct penstock_limit *limit)
+{
+	return limit_counts(limit) &&
+	       (limit->max_wait_ns > 0 || (limit->algorithm == PENSTOCK_LEAKY_BUCKET && !limit->max_wait_ns));
+}
+
+static inline bool rule_can_delay(const struct rule *rule)
+{
+	for (size_t i = 0; i < rule->limit_count && !rule->public.shadow; i++)
+		if (limit_can_delay(&rule->limits[i]))
+			return true;
+	return false;
+}
+
+/* Whether an operator's limit would forget what the file's must remember. It then keeps a count of its own, while the
+ * file's limit goes on counting without a say. */
+static inline bool override_counts_apart(const struct penstock_limit *override, const struct penstock_limit *file)
+{
+	return file->algorithm && limit_counts(file) &&
+	       (!limit_counts(override) || override->period_ns < file->period_ns);
 }
 
 static inline bool rule_is_active(const struct rule *rule, int64_t unix_ns)
@@ -112,6 +154,17 @@ static inline bool rule_is_active(const struct rule *rule, int64_t unix_ns)
 static inline uint64_t limit_capacity(const struct penstock_limit *limit)
 {
 	return limit->capacity && limit->count && limit->count != PENSTOCK_UNLIMITED ? limit->capacity : limit->count;
+}
+
+/* Roughly how long a key that has used all of its limit is remembered. */
+static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
+{
+	if (!limit_counts(limit))
+		return 0;
+	const unsigned __int128 drain_ns =
+	        (unsigned __int128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
+	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
+	return (drain_ns < PENSTOCK_PERIOD_MAX ? (int64_t)drain_ns : PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)

@@ -33,6 +33,7 @@ static bool read_rule_list(struct penstock_rules *rules, const struct node *list
 		rule->public.index = i;
 		if (!ps_rule_read(rules, rule, error) || !check_name_is_new(rules, &names, rule, error))
 			return false;
+		rule->file_limit_count = rule->limit_count;
 		rules->keyed_count += rule->public.key_count > 0;
 		covering_all +=
 		        !rules->matcher->selectors[rule->selector].match.count && !rule->active && !rule->public.shadow;

@@ -1,19 +1,22 @@
-/* Goes on, on one loop, with a caller's jobs that wait for permits. */
+/* Resumes a caller's jobs that wait in a queue or for a permit. It runs on the worker's event loop. */
 #ifndef PENSTOCK_SERVER_DISPATCHER_H
 #define PENSTOCK_SERVER_DISPATCHER_H
 
-#include <uv.h>
-
 #include "penstock/protection.h"
+#include "server/base/alarm.h"
 
 struct dispatcher {
 	struct penstock_caller *caller; /* NULL unless it is open */
 	uv_async_t bell;
-	uv_timer_t timer;
+	struct alarm_clock *alarms;
+	struct alarm alarm;
 };
 
 /* Start zeroed. Returns: 0 or a libuv error. */
-int dispatcher_open(struct dispatcher *dispatcher, uv_loop_t *loop, struct penstock_caller *caller);
+int dispatcher_open(struct dispatcher *dispatcher, uv_loop_t *loop, struct alarm_clock *alarms,
+                    struct penstock_caller *caller);
+/* Has it look at the jobs soon. Any thread may call it. */
+void dispatcher_wake(struct dispatcher *dispatcher);
 /* Once the caller's jobs have ended. The structure must outlive the loop's next turn. */
 void dispatcher_close(struct dispatcher *dispatcher);
 

@@ -70,7 +70,14 @@ static int read_state(struct keeper *keeper, struct penstock_error *error)
 	return problem ? keeper_refuse(keeper, problem, error) : 0;
 }
 
-int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, struct penstock_error *error)
+void keeper_note_version(const struct keeper *keeper, const struct penstock_rules *rules, const char *version)
+{
+	if (keeper->path)
+		state_path_note_owner(keeper->lock_file, rules, version);
+}
+
+int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, const char *version,
+                struct penstock_error *error)
 {
 	char path[PATH_MAX], target[PATH_MAX];
 	struct stat status;
@@ -88,7 +95,11 @@ int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, struc
 		return -EINVAL;
 	}
 	const int code = lock_path(keeper);
-	return code ? fail_to_keep(keeper, code, error) : read_state(keeper, error);
+	if (code)
+		return fail_to_keep(keeper, code, error);
+	state_path_adopt(keeper->path, rules, version);
+	keeper_note_version(keeper, rules, version);
+	return read_state(keeper, error);
 }
 
 static void drop_bytes(struct keeper *keeper)
@@ -115,11 +126,13 @@ int keeper_load(struct keeper *keeper, struct penstock_engine *engine, struct st
 	int code = keeper->bytes.bytes ? ps_state_load(engine, &keeper->saved, keeper->guest) : 0;
 	if (!code && keeper->bytes.bytes)
 		code = recover(keeper, engine);
+	if (code == -ENOSPC) {
+		keeper_refuse(keeper, "has more keys than fit in `memory` under these rules", error);
+		return code;
+	}
 	drop_bytes(keeper);
 	if (code == -EINVAL)
 		return keeper_refuse(keeper, "is damaged", error);
-	if (code == -ENOSPC)
-		return keeper_refuse(keeper, "has more keys than fit in `memory` under these rules", error);
 	succeeds(error, code, "load the state file", keeper->path);
 	return code;
 }

@@ -34,10 +34,15 @@ struct keeper {
 
 /* Start zeroed, and close also after a failure. It locks the state file and reads it.
  * Both return: 0, or with *error set: -EINVAL for a damaged file, or another -errno. */
-int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, struct penstock_error *error);
-/* Into a new engine that has no callers yet. `guest` may be NULL; else it must last until the keeper is closed. */
+int keeper_open(struct keeper *keeper, const struct penstock_rules *rules, const char *version,
+                struct penstock_error *error);
+/* Into a new engine that has no callers yet. `guest` may be NULL; else it must last until the keeper is closed. After
+ * -ENOSPC, for keys that do not fit, it may be tried with another engine. */
 int keeper_load(struct keeper *keeper, struct penstock_engine *engine, struct state_guest *guest,
                 struct penstock_error *error);
+
+/* Says whose the state is, so that it is found if the rule file moves. */
+void keeper_note_version(const struct keeper *keeper, const struct penstock_rules *rules, const char *version);
 
 /* Sets an error about the file that was found; `problem` is such as "is damaged". Returns: -EINVAL. */
 int keeper_refuse(const struct keeper *keeper, const char *problem, struct penstock_error *error);

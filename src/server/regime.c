@@ -116,34 +116,41 @@ void regime_refresh(struct regime *regime)
 {
 	struct penstock_error error;
 	int code = put_in_force(regime, regime->edition);
-	if (code == -ENOSPC) {
-		FOR_EACH_OVERRIDE (override, &regime->book)
-			override->does_not_fit |= !override->is_in_force;
+	if (code == -ENOSPC && book_set_aside_unfit(&regime->book))
 		code = put_in_force(regime, regime->edition);
-	}
 	if (!regime->is_final && !takes_effect(code, &error))
 		LOG_ERROR("cannot follow the overrides: %s", error.message);
+}
+
+/* Returns: as keeper_load. */
+static int load_engine(struct regime *regime, int64_t now_ms, struct penstock_engine **engine,
+                       struct penstock_error *error)
+{
+	if (!succeeds(error, make_engine(regime, regime->edition, now_ms, engine), "set up", "the rules"))
+		return -EIO;
+	penstock_engine_watch_breakers(*engine, log_breaker_change, NULL);
+	const int code = keeper_load(&regime->keeper, *engine, office_guest(&regime->crew->office), error);
+	if (code)
+		penstock_engine_free(*engine);
+	return code;
 }
 
 static int resume_saved_state(struct regime *regime, struct penstock_error *error)
 {
 	struct keeper *keeper = &regime->keeper;
-	int code = keeper_open(keeper, regime->edition->rules, error);
+	int code = keeper_open(keeper, regime->edition->rules, regime->edition->version, error);
 	if (code)
 		return code;
 	if (!book_read(&regime->book, keeper->saved.notes))
 		return keeper_refuse(keeper, "has an override that this version of Penstock cannot read", error);
 	const int64_t now_ms = regime_now_ms(regime);
 	struct penstock_engine *engine;
-	if (!succeeds(error, make_engine(regime, regime->edition, now_ms, &engine), "set up", "the rules"))
-		return -EIO;
-	penstock_engine_watch_breakers(engine, log_breaker_change, NULL);
-	struct office *office = &regime->crew->office;
-	if ((code = keeper_load(keeper, engine, office_guest(office), error))) {
-		penstock_engine_free(engine);
-		return code;
-	}
-	office->key_secret = engine->secret;
+	code = load_engine(regime, now_ms, &engine, error);
+	if (code == -ENOSPC && book_set_aside_unfit(&regime->book))
+		code = load_engine(regime, now_ms, &engine, error);
+	if (code)
+		return code == -ENOSPC ? -EINVAL : code;
+	regime->crew->office.key_secret = engine->secret;
 	if (!succeeds(error, hand_over(regime, regime->edition, engine, now_ms), "set up", "the rules"))
 		return -EIO;
 	keeper_pause(keeper);
@@ -162,21 +169,31 @@ int regime_begin(struct regime *regime, struct penstock_error *error)
 	return resume_saved_state(regime, error);
 }
 
-static bool reload(struct regime *regime, struct penstock_error *error)
+/* A file that is cut short before its rules is still valid, and would let everything pass. */
+static bool has_its_rules(const struct edition *edition, const struct edition *old, struct penstock_error *error)
+{
+	const struct node *root = ps_rules_root(edition->rules), *list = ps_node_get(root, "rules");
+	return !penstock_rules_count(old->rules) || (list && list->kind == NODE_LIST) ||
+	       ps_node_fail(root, error,
+	                    "the file has no `rules`, and may be cut short; to have none, write `rules: []`");
+}
+
+static bool reload(struct regime *regime, bool is_unasked, struct penstock_error *error)
 {
 	struct edition *edition;
 	if (edition_read(regime->path, &edition, error))
 		return false;
 	list_append(&regime->editions, &edition->link);
-	return edition_can_follow(edition, regime->edition, error) && edition_start(edition, regime->edition, error) &&
-	       takes_effect(put_in_force(regime, edition), error);
+	return edition_can_follow(edition, regime->edition, error) &&
+	       (!is_unasked || has_its_rules(edition, regime->edition, error)) &&
+	       edition_start(edition, regime->edition, error) && takes_effect(put_in_force(regime, edition), error);
 }
 
-bool regime_reload(struct regime *regime, const char *cause)
+bool regime_reload(struct regime *regime, const char *cause, bool is_unasked)
 {
 	if (!regime->is_final)
 		notify_reloading();
-	const bool reloaded = reload(regime, &regime->refusal);
+	const bool reloaded = reload(regime, is_unasked, &regime->refusal);
 	if (!regime->is_final)
 		notify_ready();
 	if (!reloaded) {
@@ -186,6 +203,7 @@ bool regime_reload(struct regime *regime, const char *cause)
 		return false;
 	}
 	regime->reloads++;
+	keeper_note_version(&regime->keeper, regime->edition->rules, regime->edition->version);
 	*regime->refusal.message = '\0';
 	LOG_EVENT("reloaded", NULL, "%s: reloaded %s, version %s", cause, regime->path, regime->edition->version);
 	return true;

@@ -31,8 +31,9 @@ void regime_init(struct regime *regime, struct loop *loop, struct edition *editi
  * Returns: 0, or with *error set: -EINVAL for a damaged state file, or another -errno. */
 int regime_begin(struct regime *regime, struct penstock_error *error);
 
-/* Reads the rule file again and puts it in force, or else logs why not and sets `refusal`. */
-bool regime_reload(struct regime *regime, const char *cause);
+/* Reads the rule file again and puts it in force, or else logs why not and sets `refusal`.
+ * is_unasked: nobody has said that the file is ready. */
+bool regime_reload(struct regime *regime, const char *cause, bool is_unasked);
 
 /* Puts the book in force as it is now. If that fails, it is logged and the book still `has_changed`. */
 void regime_refresh(struct regime *regime);

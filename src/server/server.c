@@ -94,12 +94,12 @@ static void on_signal(uv_signal_t *handle, int number)
 		return;
 	}
 	regime_reopen_logs(&server->regime);
-	regime_reload(&server->regime, "SIGHUP");
+	regime_reload(&server->regime, "SIGHUP", false);
 }
 
 static void on_file_changed(struct watch *watch)
 {
-	regime_reload(&OWNER_OF(watch, struct server, watch)->regime, "the file changed");
+	regime_reload(&OWNER_OF(watch, struct server, watch)->regime, "the file changed", true);
 }
 
 static void on_rules_changed(struct regime *regime)
@@ -252,7 +252,7 @@ static bool close_all(struct server *server)
 	steward_close(&server->steward);
 	regime_close(&server->regime);
 	if (server->options->watch)
-		uv_close((uv_handle_t *)&server->watch.timer, NULL);
+		watch_stop(&server->watch);
 	for (size_t i = 0; i < SIGNAL_COUNT; i++) {
 		uv_close((uv_handle_t *)&server->signals[i], NULL);
 		signal(handled_signals[i], SIG_IGN); /* a late one must not spoil the exit status */

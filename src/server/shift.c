@@ -33,7 +33,8 @@ int roster_prepare(struct roster *roster, struct edition *edition, struct pensto
 	shift->edition = edition;
 	list_append(&roster->shifts, &shift->link);
 	roster->next = shift;
-	if ((error = dispatcher_open(&shift->dispatcher, &roster->loop->uv, shift->caller)))
+	if (roster->alarms &&
+	    (error = dispatcher_open(&shift->dispatcher, &roster->loop->uv, roster->alarms, shift->caller)))
 		return error;
 	if (!open_tenure(roster, shift))
 		return UV_ENOMEM;
@@ -73,10 +74,14 @@ static void sweep(uv_timer_t *timer)
 		struct shift *shift = OWNER_OF(link, struct shift, link);
 		next = link->next;
 		left += shift != roster->current;
-		if (!shift->caller)
+		if (!shift->caller) {
 			free_shift(shift);
-		else if (shift != roster->current && !shift->users && !penstock_caller_jobs(shift->caller))
-			close_shift(shift);
+		} else if (shift != roster->current) {
+			if (shift->has_gateway)
+				gateway_pass_on_streams(&shift->gateway);
+			if (!shift->users && !penstock_caller_jobs(shift->caller))
+				close_shift(shift);
+		}
 	}
 	if (!left)
 		uv_timer_stop(timer);
@@ -85,6 +90,8 @@ static void sweep(uv_timer_t *timer)
 /* A shift that is dropped closes at once, so that its engine does not outlast the attempt. */
 void roster_switch(struct roster *roster, bool goes_ahead)
 {
+	if (goes_ahead && roster->current)
+		dispatcher_wake(&roster->current->dispatcher); /* its waiting jobs move to the new rules */
 	if (goes_ahead)
 		roster->current = roster->next;
 	else if (roster->next)

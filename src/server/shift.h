@@ -1,5 +1,6 @@
 /* How one loop goes from one set of rules to the next. A shift is what the loop needs to serve under one edition and
- * one engine. New requests go to the current shift; an old one lasts until the last that began under it has ended. */
+ * one engine. New requests go to the current shift, and so do those that are undecided and open streams. An old one
+ * lasts until the other requests that it admitted have ended. */
 #ifndef PENSTOCK_SERVER_SHIFT_H
 #define PENSTOCK_SERVER_SHIFT_H
 
@@ -19,7 +20,8 @@ struct shift {
 };
 
 struct roster {
-	/* Set these first. `store`, `alarms` and `front` may be NULL; a shift has a gateway only with `front`. */
+	/* Set these first. `store`, `alarms` and `front` may be NULL; a shift has a gateway only with `front`, and its
+	 * jobs can wait only with `alarms`. */
 	struct loop *loop;
 	struct penstock_store *store;
 	struct alarm_clock *alarms;

@@ -33,6 +33,14 @@ const struct penstock_rule *rule_needing_statuses(const struct penstock_rules *r
 	return NULL;
 }
 
+bool rules_meet_after_a_wait(const struct penstock_rules *rules)
+{
+	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
+		if (rule_can_delay(rule) && (rules->count > 1 || rule->guard))
+			return true;
+	return false;
+}
+
 static void recycle_if_over(struct flight *flight)
 {
 	if (!flight->is_given || flight->end.sequence)
@@ -108,10 +116,10 @@ bool flights_add(struct flights *flights, const struct penstock_request *request
 	flights->newest = flight;
 
 	struct penstock_job *job = &flight->job;
-	if (penstock_submit(flights->caller, &job, 1))
-		flights->next_turn_ns = request->unix_ns;
-	else
+	job->request.waits = true;
+	if (!penstock_submit(flights->caller, &job, 1))
 		on_decided(job);
+	flights->next_turn_ns = request->unix_ns;
 	give_answers(flights);
 	return true;
 }

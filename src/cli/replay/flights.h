@@ -31,6 +31,9 @@ struct flights {
 const struct penstock_rule *rule_needing_durations(const struct penstock_rules *rules);
 const struct penstock_rule *rule_needing_statuses(const struct penstock_rules *rules);
 
+/* Whether a request may wait in a queue, and be judged by another rule when its turn comes. */
+bool rules_meet_after_a_wait(const struct penstock_rules *rules);
+
 /* In order of time. Returns: false if out of memory. */
 bool flights_add(struct flights *flights, const struct penstock_request *request, uint64_t line, struct ending ending);
 

@@ -26,6 +26,7 @@ struct replay {
 	struct presence presence;
 	struct reorder *reorder;
 	struct flights flights;
+	bool follows_requests; /* to their ends, through `flights` */
 	struct summary summary;
 	struct comparison *comparison; /* or NULL */
 	struct html_report html;
@@ -62,7 +63,7 @@ static void note_answer(void *context, uint64_t line, int64_t time_ns, const str
 	}
 }
 
-/* With no store and no permits, nothing is left pending. */
+/* With no store and no waiting, nothing is left pending. */
 static void decide_batch(struct replay *replay)
 {
 	struct penstock_job *jobs[BATCH];
@@ -95,7 +96,7 @@ static void decide(struct replay *replay, const struct held *held)
 		decide_batch(replay);
 		traffic_reject(traffic, line, "the %s \"%s\" %s", replay->fields.names[unpacked.culprit.field].bytes,
 		               shown(unpacked.culprit.text).text, unpacked.problem);
-	} else if (replay->fields.status == FIELD_UNUSED) {
+	} else if (!replay->follows_requests) {
 		replay->attributes_used += job->request.attribute_count;
 		if (++replay->batched == BATCH || replay->attributes_used > RECORD_VALUES_MAX)
 			decide_batch(replay);
@@ -243,6 +244,8 @@ static int play(struct replay *replay)
 	if (start(replay)) {
 		replay->flights =
 		        (struct flights){ .caller = replay->caller, .answered = note_answer, .context = replay };
+		replay->follows_requests =
+		        replay->fields.status != FIELD_UNUSED || rules_meet_after_a_wait(replay->rules);
 		traffic_open(&replay->traffic, replay->options->traffic_path, &replay->fields);
 		progress_start(&replay->progress, replay->options->decisions);
 		finished = read_and_decide(replay);

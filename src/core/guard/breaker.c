@@ -267,10 +267,11 @@ struct penstock_breaker_status penstock_breaker_status(struct penstock_breaker *
 	return ps_breaker_status(breaker, breaker_now(breaker));
 }
 
-bool ps_breaker_counts_alike(const struct penstock_breaker_options *one, const struct penstock_breaker_options *other)
+bool ps_breaker_counts_alike(const struct penstock_breaker *breaker, const struct penstock_breaker_options *options)
 {
-	return one->window_ns == other->window_ns && one->window_calls == other->window_calls &&
-	       one->probes == other->probes;
+	const struct penstock_breaker_options *own = &breaker->options;
+	return own->window_ns == options->window_ns && own->window_calls == options->window_calls &&
+	       own->probes == options->probes;
 }
 
 void ps_breaker_follow(struct penstock_breaker *breaker, struct penstock_breaker *old,

@@ -13,8 +13,8 @@ void ps_breaker_finish(struct penstock_pass *pass, enum penstock_result result, 
 void ps_breaker_force(struct penstock_breaker *breaker, enum penstock_breaker_state state, int64_t now_ns);
 struct penstock_breaker_status ps_breaker_status(struct penstock_breaker *breaker, int64_t now_ns);
 
-/* Whether two sets of options, with their defaults, have the same window and probes, so one breaker can take either. */
-bool ps_breaker_counts_alike(const struct penstock_breaker_options *one, const struct penstock_breaker_options *other);
+/* Whether the options, with their defaults, have the breaker's window and probes, so that it can take them. */
+bool ps_breaker_counts_alike(const struct penstock_breaker *breaker, const struct penstock_breaker_options *options);
 
 /* Take the state of `old`, which may be this breaker, and the thresholds and times of `options`. No other thread may be
  * in a call on either. */

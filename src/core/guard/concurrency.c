@@ -39,7 +39,7 @@ int penstock_gate_new(const struct penstock_gate_options *options, struct pensto
 		return -ENOMEM;
 	*made = (struct penstock_gate){
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.lanes.multiplier = ps_key_hash(&secret, "", 0).low | 1,
+		.lanes = { sizeof(struct penstock_lane), ps_key_hash(&secret, "", 0).low | 1 },
 		.references = 1,
 	};
 	ps_gate_configure(made, options);
@@ -53,7 +53,7 @@ void penstock_gate_free(struct penstock_gate *gate)
 {
 	if (!gate || atomic_fetch_sub(&gate->references, 1) > 1)
 		return;
-	ps_lanes_free(&gate->lanes);
+	ps_key_map_free(&gate->lanes);
 	pthread_mutex_destroy(&gate->mutex);
 	free(gate);
 }

@@ -43,7 +43,7 @@ static inline uint64_t counter_in_flight(const struct penstock_gate *gate)
 static inline struct penstock_lane *counter_move(struct penstock_gate *gate)
 {
 	pthread_mutex_lock(&gate->mutex);
-	struct penstock_lane *lane = ps_lanes_open(&gate->lanes, KEY_OF_ALL);
+	struct penstock_lane *lane = ps_key_map_open(&gate->lanes, KEY_OF_ALL);
 	if (lane && gate->counted != COUNTER_MOVED) {
 		const uint64_t count = atomic_exchange(&gate->counted, COUNTER_MOVED);
 		lane->in_flight += (uint32_t)count;

@@ -66,7 +66,7 @@ static void serve_queue(struct penstock_gate *gate, struct penstock_lane *lane, 
 static void close_if_unused(struct penstock_gate *gate, struct penstock_lane *lane)
 {
 	if (!lane->in_flight && !lane->waiting && !lane->lease.is_being_told && !lane->lease.turn.sequence)
-		ps_lanes_close(&gate->lanes, lane);
+		ps_key_map_remove(&gate->lanes, &lane->keyed);
 }
 
 static void after_leaving(struct penstock_gate *gate, struct penstock_lane *lane, int64_t now_ns)
@@ -116,7 +116,7 @@ static void prepare(struct penstock_permit *permit, const struct gate_ask *ask, 
 
 static struct penstock_lane *open_lane(struct penstock_gate *gate, const struct gate_ask *ask)
 {
-	return ask->limit ? ps_lanes_open(&gate->lanes, is_adaptive(gate) ? KEY_OF_ALL : ask->key) : NULL;
+	return ask->limit ? ps_key_map_open(&gate->lanes, is_adaptive(gate) ? KEY_OF_ALL : ask->key) : NULL;
 }
 
 /* Unlocks the gate. */
@@ -159,6 +159,35 @@ enum penstock_permit_state ps_gate_poll(struct penstock_permit *permit, int64_t 
 		after_leaving(gate, permit->lane, now_ns);
 	}
 	return report_state(gate, permit, remaining);
+}
+
+bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, const struct gate_ask *ask,
+                      int64_t now_ns)
+{
+	struct penstock_gate *gate = from->gate;
+	if (!gate)
+		return false;
+	pthread_mutex_lock(&gate->mutex);
+	struct penstock_lane *lane = from->lane;
+	const bool is_waiting = from->state == PENSTOCK_PERMIT_WAITING;
+	const bool stands = is_waiting ||
+	                    (from->state == PENSTOCK_PERMIT_HELD &&
+	                     (ask->limit >= from->limit || lane->in_flight + lane->lease.held_elsewhere <= ask->limit));
+	if (stands) {
+		const struct penstock_permit own = *to;
+		*to = *from;
+		to->wake = own.wake;
+		to->context = own.context;
+		to->limit = ask->limit;
+		from->gate = NULL;
+	}
+	if (is_waiting) {
+		*(to->previous ? &to->previous->next : &lane->first) = to;
+		*(to->next ? &to->next->previous : &lane->last) = to;
+		after_leaving(gate, lane, now_ns); /* the limit may be higher now */
+	}
+	pthread_mutex_unlock(&gate->mutex);
+	return stands;
 }
 
 bool ps_gate_has_queued(const struct penstock_permit *permit)

@@ -24,7 +24,7 @@ struct gate_leases {
 struct penstock_gate {
 	_Atomic uint64_t counted; /* see counter.h */
 	pthread_mutex_t mutex;
-	struct lanes lanes;
+	struct key_map lanes;
 	uint64_t in_flight, waiting;
 	uint32_t limit, queue;
 	struct adaptive adaptive;
@@ -50,6 +50,12 @@ struct gate_ask {
 enum penstock_permit_state ps_gate_join(struct penstock_gate *gate, const struct gate_ask *ask, int64_t now_ns,
                                         struct penstock_permit *permit, uint32_t *remaining);
 enum penstock_permit_state ps_gate_poll(struct penstock_permit *permit, int64_t now_ns, uint32_t *remaining);
+
+/* Let `to` stand where `from` stands, in the queue or among the holders, under the limit of `ask`. Set its `wake`
+ * first. Returns: false if `from` has no standing, or holds a permit that this limit has no room for. It is then as it
+ * was. */
+bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, const struct gate_ask *ask,
+                      int64_t now_ns);
 
 /* For a permit that was left waiting: whether it did not get its turn as soon as it could have. */
 bool ps_gate_has_queued(const struct penstock_permit *permit);

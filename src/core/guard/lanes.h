@@ -3,7 +3,7 @@
 #define PENSTOCK_CORE_GUARD_LANES_H
 
 #include "core/guard/agenda.h"
-#include "core/key.h"
+#include "core/key_map.h"
 #include "penstock/concurrency.h"
 
 /* What a lane knows of its record in a store. */
@@ -15,27 +15,11 @@ struct lane_lease {
 };
 
 struct penstock_lane {
-	struct key key;
-	struct penstock_lane *next; /* in its bucket, or among the spares */
+	struct keyed keyed;
 	uint32_t in_flight, waiting;
 	struct penstock_permit *first, *last;
 	struct lane_lease lease;
 };
-
-/* Zeroed but for `multiplier`, it is empty. */
-struct lanes {
-	uint64_t multiplier; /* odd and secret, since a key that is shared through a store is no secret hash */
-	struct penstock_lane **buckets;
-	unsigned bits;
-	size_t count;
-	struct penstock_lane *spares;
-	size_t spare_count;
-};
-
-/* Returns: the key's lane, which is added if there is none, or NULL if memory is short. */
-struct penstock_lane *ps_lanes_open(struct lanes *lanes, struct key key);
-void ps_lanes_close(struct lanes *lanes, struct penstock_lane *lane);
-void ps_lanes_free(struct lanes *lanes);
 
 /* Behind every waiter whose reserve is no greater. */
 void ps_lane_enqueue(struct penstock_lane *lane, struct penstock_permit *permit);

@@ -3,9 +3,13 @@
 #include <endian.h>
 #include <sodium/crypto_generichash.h>
 
-#define POLL_NS (4 * PENSTOCK_MILLISECOND) /* how soon a waiter learns that another node has let a permit go */
-#define RENEWALS 4                         /* in one lease, at least */
-#define RENEWAL_NS_MAX PENSTOCK_SECOND     /* so a store that has lost its data soon knows the holders again */
+/* A waiter asks unprompted too, in case a holder has died or its news was lost. All lanes together do so 100 times a
+ * second at most, until that would let their records lapse. */
+#define POLL_NS (100 * PENSTOCK_MILLISECOND)
+#define POLL_NS_PER_LANE (10 * PENSTOCK_MILLISECOND)
+#define YIELD_NS (260 * PENSTOCK_MILLISECOND) /* just past the time that permits.lua gives a waiter to answer */
+#define RENEWALS 4                            /* in one lease, at least */
+#define RENEWAL_NS_MAX PENSTOCK_SECOND        /* so a store that has lost its data soon knows the holders again */
 
 static int64_t lock_and_read_clock(struct penstock_gate *gate)
 {
@@ -41,7 +45,7 @@ int64_t ps_lease_due_in(struct penstock_gate *gate)
 static void describe(const struct penstock_gate *gate, struct penstock_lane *lane, struct lease_report *report)
 {
 	report->lane = lane;
-	report->key = lane->key;
+	report->key = lane->keyed.key;
 	report->held = lane->in_flight;
 	report->waiting = lane->waiting;
 	report->queue = report->listed = 0;
@@ -92,16 +96,30 @@ static void trim_queue(struct penstock_gate *gate, struct penstock_lane *lane, u
 	}
 }
 
-/* Unlocks the gate. */
-static void plan_next_turn(struct penstock_gate *gate, struct penstock_lane *lane, int64_t now_ns)
+static int64_t next_report_ns(const struct penstock_gate *gate, const struct penstock_lane *lane, int64_t most_ns,
+                              int64_t now_ns)
+{
+	const int64_t renewal_ns = earlier(gate->leases.length_ns / RENEWALS, RENEWAL_NS_MAX);
+	if (!lane->waiting)
+		return now_ns + renewal_ns;
+	const int64_t poll_ns = later((int64_t)least(gate->waiting, gate->lanes.count) * POLL_NS_PER_LANE, POLL_NS);
+	int64_t due_ns =
+	        now_ns + earlier(earlier(poll_ns, most_ns), lane->in_flight ? renewal_ns : gate->leases.length_ns / 2);
+	for (const struct penstock_permit *permit = lane->first; permit; permit = permit->next)
+		due_ns = earlier(due_ns, permit->deadline_ns);
+	return due_ns;
+}
+
+/* most_ns: the longest pause for a lane with waiters. Unlocks the gate. */
+static void plan_next_turn(struct penstock_gate *gate, struct penstock_lane *lane, int64_t most_ns, int64_t now_ns)
 {
 	struct lane_lease *lease = &lane->lease;
-	const int64_t pause_ns = lane->waiting ? POLL_NS : earlier(gate->leases.length_ns / RENEWALS, RENEWAL_NS_MAX);
 	lease->is_being_told = false;
 	if (lane->in_flight || lane->waiting || now_ns < lease->recorded_until_ns)
-		ps_agenda_set(&gate->leases.turns, &lease->turn, lease->has_news ? 0 : now_ns + pause_ns);
+		ps_agenda_set(&gate->leases.turns, &lease->turn,
+		              lease->has_news ? 0 : next_report_ns(gate, lane, most_ns, now_ns));
 	else
-		ps_lanes_close(&gate->lanes, lane);
+		ps_key_map_remove(&gate->lanes, &lane->keyed);
 	pthread_mutex_unlock(&gate->mutex);
 }
 
@@ -113,6 +131,8 @@ void ps_lease_answer(struct penstock_gate *gate, const struct lease_report *repo
 	const bool is_recorded = report->held || granted || (report->queue && report->waiting);
 	lane->lease.recorded_until_ns = is_recorded ? now_ns + gate->leases.length_ns : 0;
 	lane->lease.held_elsewhere = answer->held_elsewhere;
+	for (struct penstock_permit *permit = lane->first; permit; permit = permit->next)
+		permit->is_unserved = false;
 
 	/* The queue may have changed meanwhile, so a grant goes only to one with as good a right to it. */
 	for (uint32_t index = 0; index < granted && lane->first; index++)
@@ -124,7 +144,16 @@ void ps_lease_answer(struct penstock_gate *gate, const struct lease_report *repo
 	else
 		lane->lease.has_news |= lane->waiting > 0;
 	lane->lease.has_news |= report->queue && granted < report->waiting && !lane->waiting;
-	plan_next_turn(gate, lane, now_ns);
+	plan_next_turn(gate, lane, answer->yields ? YIELD_NS : INT64_MAX, now_ns);
+}
+
+void ps_lease_note_release(struct penstock_gate *gate, struct key key)
+{
+	pthread_mutex_lock(&gate->mutex);
+	struct penstock_lane *lane = ps_key_map_find(&gate->lanes, key);
+	if (lane && lane->waiting)
+		ps_lease_note_change(gate, lane);
+	pthread_mutex_unlock(&gate->mutex);
 }
 
 static bool fits_share(const struct penstock_lane *lane, uint32_t nodes)
@@ -144,8 +173,8 @@ void ps_lease_fail(struct penstock_gate *gate, const struct lease_report *report
 		ps_gate_end_wait(gate, lane->first, PENSTOCK_PERMIT_HELD, now_ns);
 	for (struct penstock_permit *permit = lane->first; permit; permit = permit->next)
 		permit->is_unserved = true;
-	trim_queue(gate, lane, gate->queue, -1, nodes == LEASE_REFUSE_ALL ? INT64_MAX : now_ns);
-	plan_next_turn(gate, lane, now_ns);
+	trim_queue(gate, lane, gate->queue, -1, now_ns);
+	plan_next_turn(gate, lane, RENEWAL_NS_MAX, now_ns);
 }
 
 struct key ps_lease_key(const void *bytes, size_t length)

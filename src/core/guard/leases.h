@@ -1,6 +1,9 @@
 /* A gate whose permits are shared with other processes. Every call then waits in its lane until a keeper has asked the
  * store. The keeper tells the store a lane's whole state each time, so a lost or repeated message does no harm, and the
- * store always counts at least as many permits as the lane holds. One report of a lane is under way at a time. */
+ * store always counts at least as many permits as the lane holds. One report of a lane is under way at a time.
+ *
+ * A lane with waiters reports again when it hears that a permit was let go elsewhere, and otherwise seldom: the more
+ * lanes wait, the more seldom. */
 #ifndef PENSTOCK_CORE_GUARD_LEASES_H
 #define PENSTOCK_CORE_GUARD_LEASES_H
 
@@ -28,6 +31,7 @@ struct lease_answer {
 	uint32_t granted;
 	uint32_t held_elsewhere, waiting_elsewhere;
 	int64_t stamp_us;
+	bool yields; /* a permit is free, but for a waiter elsewhere, who may be gone */
 };
 
 /* Before the gate is first used; it may be repeated. The keeper holds one of the gate's references. `wake` says that a
@@ -41,10 +45,14 @@ int64_t ps_lease_due_in(struct penstock_gate *gate);
 bool ps_lease_report(struct penstock_gate *gate, struct lease_report *report);
 void ps_lease_answer(struct penstock_gate *gate, const struct lease_report *report, const struct lease_answer *answer);
 
+/* Another holder has let a permit of this key go, or left its queue. */
+void ps_lease_note_release(struct penstock_gate *gate, struct key key);
+
 #define LEASE_REFUSE_ALL UINT32_MAX
 #define LEASE_ALLOW_ALL 0
 
 /* The store gave no answer, so the lane makes do with one part in `nodes` of its limit, or with one of the above.
+ * Waiters that get no permit so stay in the queue for as long as they may.
  * may_have_run: the store may have recorded the report. */
 void ps_lease_fail(struct penstock_gate *gate, const struct lease_report *report, uint32_t nodes, bool may_have_run);
 

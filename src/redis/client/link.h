@@ -5,10 +5,10 @@
 
 #include <uv.h>
 
+#include "core/list.h"
 #include "redis/client/bytes.h"
 #include "redis/client/reply.h"
 #include "redis/client/settings.h"
-#include "redis/list.h"
 
 enum redis_trouble {
 	REDIS_OUTAGE, /* may mend by itself */

@@ -10,6 +10,13 @@
 #define SPARE_REPORTS_MAX 256
 #define SWEEP_MS 1000 /* for gates whose engine has gone */
 
+/* Places in the script's reply. */
+enum {
+	REPLY_SAME_ERA = 4,
+	REPLY_YIELDS,
+	REPLY_MUST_TELL,
+};
+
 extern const char ps_redis_permits_lua[];
 
 /* A gate is a holder of its own, so two engines in one process share a limit as two nodes do. */
@@ -21,6 +28,7 @@ struct loan {
 	enum penstock_store_failure on_failure;
 	int64_t lease_ns;
 	size_t reports_out;
+	int64_t listens_until_ns; /* since some of its waiters are behind other holders */
 };
 
 struct report_call {
@@ -48,14 +56,52 @@ static void fail(const struct penstock_redis *node, const struct loan *loan, con
 
 static bool read_answer(const redisReply *reply, struct lease_answer *answer)
 {
-	long long numbers[4];
-	for (size_t i = 0; i < 4; i++) {
+	long long numbers[REPLY_MUST_TELL + 1];
+	for (size_t i = 0; i <= REPLY_MUST_TELL; i++) {
 		const redisReply *item = ps_reply_item(reply, i, REDIS_REPLY_INTEGER);
 		if (!item || (numbers[i] = item->integer) < 0)
 			return false;
 	}
-	*answer = (struct lease_answer){ (uint32_t)numbers[0], (uint32_t)numbers[1], (uint32_t)numbers[2], numbers[3] };
+	*answer = (struct lease_answer){ (uint32_t)numbers[0], (uint32_t)numbers[1], (uint32_t)numbers[2], numbers[3],
+		                         numbers[REPLY_YIELDS] };
 	return true;
+}
+
+static struct release release_of(const struct loan *loan, struct key key)
+{
+	struct release release;
+	memcpy(release.rule, &loan->rule, sizeof release.rule);
+	memcpy(release.holder, &loan->holder, sizeof release.holder);
+	put_fixed(put_fixed(release.key, key.low, 8), key.high, 4);
+	return release;
+}
+
+static void on_release(struct penstock_redis *node, const struct release *release)
+{
+	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
+	for (struct chain *item = node->lender.loans.first; item; item = item->next) {
+		const struct loan *loan = OWNER_OF(item, struct loan, chain);
+		if (!memcmp(release->rule, &loan->rule, sizeof release->rule) &&
+		    memcmp(release->holder, &loan->holder, sizeof release->holder) != 0)
+			ps_lease_note_release(loan->gate, key);
+	}
+}
+
+static void on_exchanged(struct penstock_redis *node)
+{
+	if (node->lender.is_open && node->lender.releases.unsent_count)
+		uv_async_send(&node->lender.bell);
+}
+
+static void note_others(struct report_call *sent, const struct lease_answer *answer, const redisReply *reply)
+{
+	if (answer->granted < sent->report.waiting && sent->report.queue &&
+	    (answer->held_elsewhere || answer->waiting_elsewhere))
+		sent->loan->listens_until_ns = monotonic_ns() + sent->loan->lease_ns;
+	if (!reply->element[REPLY_MUST_TELL]->integer)
+		return;
+	const struct release release = release_of(sent->loan, sent->report.key);
+	ps_releases_add(&sent->node->lender.releases, &release);
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -66,7 +112,7 @@ static void on_timer(uv_timer_t *timer)
 /* Whether Redis knew of every permit that is held. */
 static bool is_informed(const struct report_call *sent, const redisReply *reply)
 {
-	const redisReply *same_era = ps_reply_item(reply, 4, REDIS_REPLY_INTEGER);
+	const redisReply *same_era = ps_reply_item(reply, REPLY_SAME_ERA, REDIS_REPLY_INTEGER);
 	if (!same_era || !same_era->integer) {
 		ps_watch_doubt(&sent->node->watch, sent->shard);
 		return false;
@@ -80,7 +126,10 @@ static void tell_gate(struct report_call *sent, const redisReply *reply, bool ma
 	struct lease_answer answer;
 	if (!sent->loan)
 		return;
-	if (read_answer(reply, &answer) && (is_informed(sent, reply) || !sent->report.listed))
+	const bool is_answered = read_answer(reply, &answer);
+	if (is_answered)
+		note_others(sent, &answer, reply);
+	if (is_answered && (is_informed(sent, reply) || !sent->report.listed))
 		ps_lease_answer(sent->loan->gate, &sent->report, &answer);
 	else
 		fail(sent->node, sent->loan, &sent->report, may_have_run);
@@ -215,10 +264,14 @@ bool ps_lender_deliver(struct penstock_redis *node)
 {
 	struct lender *lender = &node->lender;
 	int64_t pause_ns = SWEEP_MS * PENSTOCK_MILLISECOND;
+	bool listens = false;
 	for (struct chain *item = lender->loans.first, *next; item; item = next) {
+		struct loan *loan = OWNER_OF(item, struct loan, chain);
 		next = item->next;
-		pause_ns = earlier(pause_ns, serve(node, OWNER_OF(item, struct loan, chain)));
+		listens |= monotonic_ns() < loan->listens_until_ns && penstock_gate_status(loan->gate).waiting;
+		pause_ns = earlier(pause_ns, serve(node, loan));
 	}
+	pause_ns = earlier(pause_ns, ps_releases_exchange(node, listens));
 	ps_client_flush(node->store->client);
 	if (!pause_ns)
 		uv_async_send(&lender->bell);
@@ -279,6 +332,9 @@ int ps_lender_open(struct penstock_redis *node)
 	if (error)
 		return error;
 	ps_redis_script_init(&lender->script, ps_redis_permits_lua);
+	lender->releases.heard = on_release;
+	lender->releases.exchanged = on_exchanged;
+	ps_releases_init(&lender->releases);
 	uv_timer_init(&node->loop, &lender->timer);
 	lender->bell.data = lender->timer.data = node;
 	lender->is_open = true;
@@ -296,6 +352,7 @@ void ps_lender_close(struct lender *lender)
 
 void ps_lender_free(struct lender *lender)
 {
+	ps_chore_destroy(&lender->releases.exchange);
 	for (struct chain *item = lender->loans.first, *next; item; item = next) {
 		next = item->next;
 		end_loan(lender, OWNER_OF(item, struct loan, chain));

@@ -4,7 +4,7 @@
 #define PENSTOCK_REDIS_GUARD_LENDER_H
 
 #include "penstock/store.h"
-#include "redis/client/client.h"
+#include "redis/guard/releases.h"
 
 struct penstock_redis;
 
@@ -14,6 +14,7 @@ struct lender {
 	uv_async_t bell;
 	uv_timer_t timer;
 	size_t reports_out;
+	struct releases releases;
 	bool is_open;
 };
 

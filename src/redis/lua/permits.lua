@@ -2,10 +2,14 @@
 -- when it was written and when it lapses (microseconds), its permits, its waiters, and the first of those in order.
 -- KEYS[2], if there is one, is the mark of watch.lua. ARGV: the holder's name, its figures, and its first waiters.
 -- The reply is how many of those now have permits, the others' permits, the others' waiters, the time, and whether the
--- mark is of the era that the holder trusts. If not, records may be missing, and no permit is granted.
+-- mark is of the era that the holder trusts. If not, records may be missing, and no permit is granted. Then come whether
+-- a permit is free but for another holder's waiter, and whether such holders must be told: see releases.lua.
+--
+-- Waiters report seldom, so silence does not show that their holder is dead. It does once they have been told of a free
+-- permit. A record's time is then made odd, and is that of the telling.
 local VERSION, RECORD, PLACE = 1, '<BI7I7I4I4', '<I4I7'
 local FIGURES, WAITER = '<I4I4I4I7I7', '<I4I4I7'
-local WAITER_SILENCE = 250000 -- waiters report every few milliseconds, so those of a dead holder soon stop counting
+local TIME_TO_ANSWER = 250000
 
 local key, holder, waiters = KEYS[1], ARGV[1], ARGV[3]
 local held, waiting, queue, lease, era = struct.unpack(FIGURES, ARGV[2])
@@ -14,7 +18,7 @@ local same_era = era ~= 0 and (not KEYS[2] or mark and struct.unpack('<xI7', mar
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 
-local held_elsewhere, waiting_elsewhere, last_lapse = 0, 0, 0
+local held_elsewhere, waiting_elsewhere, last_lapse, held_before, waiting_before = 0, 0, 0, 0, 0
 local rivals, lapsed = {}, { holder }
 local fields = redis.call('HGETALL', key)
 for i = 1, #fields, 2 do
@@ -25,11 +29,14 @@ for i = 1, #fields, 2 do
 	local _, written, lapses, its_held, its_waiting, position = struct.unpack(RECORD, record)
 	if lapses <= now then
 		lapsed[#lapsed + 1] = name
-	elseif name ~= holder then
+	elseif name == holder then
+		held_before, waiting_before = its_held, its_waiting
+	else
 		held_elsewhere, last_lapse = held_elsewhere + its_held, math.max(last_lapse, lapses)
-		if its_waiting > 0 and now - written < WAITER_SILENCE then
+		local was_told = written % 2 == 1
+		if its_waiting > 0 and not (was_told and now - written >= TIME_TO_ANSWER) then
 			waiting_elsewhere = waiting_elsewhere + its_waiting
-			rivals[#rivals + 1] = { record = record, position = position, wins_ties = name < holder }
+			rivals[#rivals + 1] = { name = name, record = record, position = position, was_told = was_told }
 		end
 	end
 end
@@ -40,7 +47,7 @@ local function count_ahead(reserve, stamp)
 	for _, rival in ipairs(rivals) do
 		while rival.position <= #rival.record do
 			local its_reserve, its_stamp, after = struct.unpack(PLACE, rival.record, rival.position)
-			local is_earlier = its_stamp < stamp or its_stamp == stamp and rival.wins_ties
+			local is_earlier = its_stamp < stamp or its_stamp == stamp and rival.name < holder
 			if its_reserve > reserve or its_reserve == reserve and not is_earlier then
 				break
 			end
@@ -50,29 +57,39 @@ local function count_ahead(reserve, stamp)
 	return ahead
 end
 
-local granted, places, position = 0, {}, 1
+local granted, places, position, yields = 0, {}, 1, false
 while position <= #waiters do
 	local open, reserve, stamp
 	open, reserve, stamp, position = struct.unpack(WAITER, waiters, position)
 	stamp = stamp == 0 and now or stamp
-	if same_era and #places == 0 and held_elsewhere + held + granted + count_ahead(reserve, stamp) < open then
+	local unused = same_era and #places == 0 and open - held_elsewhere - held - granted or 0
+	if unused > 0 and count_ahead(reserve, stamp) < unused then
 		granted = granted + 1
 	else
+		yields = yields or unused > 0
 		places[#places + 1] = struct.pack(PLACE, reserve, stamp)
 	end
 end
+local makes_way = yields or held + granted < held_before or granted == 0 and waiting < waiting_before
 held, waiting = held + granted, math.min(waiting - granted, math.max(queue - waiting_elsewhere, math.min(queue, 1)))
 
 -- A first write that frees memory lets the others through on a full Redis, where permits must still come back.
 for _, name in ipairs(lapsed) do
 	redis.call('HDEL', key, name)
 end
+local must_tell = 0
+for _, rival in ipairs(makes_way and rivals or {}) do
+	if not rival.was_told then
+		redis.call('HSET', key, rival.name, struct.pack('<BI7', VERSION, now - now % 2 + 1) .. rival.record:sub(9))
+		must_tell = 1
+	end
+end
 if held + waiting > 0 then
-	local record = struct.pack(RECORD, VERSION, now, now + lease, held, waiting)
+	local record = struct.pack(RECORD, VERSION, now - now % 2, now + lease, held, waiting)
 	redis.call('HSET', key, holder, record .. table.concat(places, '', 1, math.min(#places, waiting)))
 	last_lapse = math.max(last_lapse, now + lease)
 end
 if last_lapse > 0 then
 	redis.call('PEXPIRE', key, string.format('%d', math.ceil((last_lapse - now) / 1000)))
 end
-return { granted, held_elsewhere, waiting_elsewhere, now, same_era and 1 or 0 }
+return { granted, held_elsewhere, waiting_elsewhere, now, same_era and 1 or 0, yields and 1 or 0, must_tell }

@@ -1,7 +1,7 @@
 -- A node's look at one primary's clock and data. KEYS[1] is the mark that the fleet keeps there: see store/watch.h.
 -- ARGV[1]: the node's name, the era that it knows (or 0), the time that it expects, the size of the fleet, and whether
--- its connection is new. The reply is the era, the latest time ever, the time, and the microseconds since data was last
--- lost and since every node knew of that (or -1).
+-- its connection is new. The reply is the era, the latest time ever, the time, the microseconds since data was last
+-- lost and since every node knew of that (or -1), and the bytes of memory that the server uses and may use (or 0).
 local LOOK = '<c16I7I7I4B'
 -- The version, the era, the latest time, when data was lost, when a node last learned of it, how many nodes are to, the
 -- server's run ID, and then the names of those nodes.
@@ -16,6 +16,15 @@ local now = clock[1] * 1e6 + clock[2]
 local function run_id()
 	local info = redis.pcall('INFO', 'server')
 	return type(info) == 'string' and info:match('run_id:(%x+)') or ''
+end
+
+local function memory()
+	local info = redis.pcall('INFO', 'memory')
+	local function field(label)
+		return type(info) == 'string' and tonumber(info:match('\n' .. label .. ':(%d+)')) or 0
+	end
+	local most = field('maxmemory')
+	return field('used_memory') - field('mem_not_counted_for_evict'), most > 0 and most or field('total_system_memory')
 end
 
 local era, latest, lost, learned, awaited, names, server = now, 0, 0, 0, 0, ''
@@ -45,4 +54,4 @@ latest, lost, learned = math.max(latest, expected_time, now), math.min(lost, now
 redis.call('PEXPIRE', KEYS[1], LIFETIME_MS)
 local mark = struct.pack(MARK, VERSION, era, latest, lost, learned, awaited, #server, server) .. names
 redis.call('SET', KEYS[1], mark, 'PX', LIFETIME_MS)
-return { era, latest, now, now - lost, #names >= awaited * #name and now - learned or -1 }
+return { era, latest, now, now - lost, #names >= awaited * #name and now - learned or -1, memory() }

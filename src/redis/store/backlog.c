@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define TIMES_FREE 4
+
 void ps_backlog_init(struct backlog *backlog)
 {
 	pthread_mutex_init(&backlog->lock, NULL);
@@ -27,12 +29,14 @@ static void add(struct backlog *backlog, struct adjustment *adjustment)
 {
 	chain_append(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->chain);
 	backlog->count++;
+	backlog->counts[share_index(&adjustment->form)]++;
 }
 
 static void withdraw(struct backlog *backlog, struct adjustment *adjustment)
 {
 	chain_remove(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->chain);
 	backlog->count--;
+	backlog->counts[share_index(&adjustment->form)]--;
 	if (!adjustment->serial)
 		return;
 	*find_debt(backlog, adjustment->local_key, adjustment->epoch) = adjustment->next_debt;
@@ -40,10 +44,24 @@ static void withdraw(struct backlog *backlog, struct adjustment *adjustment)
 	ps_ask_set_cost(&adjustment->ask, adjustment->amount);
 }
 
+size_t ps_backlog_room(struct backlog *backlog, const struct form *form)
+{
+	const size_t unused = excess(BACKLOG_MAX, backlog_count(backlog));
+	return divide_up(excess(TIMES_FREE * unused, backlog_count_of(backlog, form)), TIMES_FREE + 1);
+}
+
+bool ps_backlog_has_debt(struct backlog *backlog, struct key local_key, int64_t epoch)
+{
+	pthread_mutex_lock(&backlog->lock);
+	const bool has_debt = *find_debt(backlog, local_key, epoch);
+	pthread_mutex_unlock(&backlog->lock);
+	return has_debt;
+}
+
 void ps_backlog_keep(struct backlog *backlog, struct adjustment *adjustment)
 {
 	pthread_mutex_lock(&backlog->lock);
-	if (backlog->count < BACKLOG_MAX) {
+	if (ps_backlog_room(backlog, &adjustment->form)) {
 		add(backlog, adjustment);
 	} else {
 		backlog->dropped++;
@@ -57,7 +75,7 @@ uint64_t ps_backlog_owe(struct backlog *backlog, const struct adjustment *debt, 
 	pthread_mutex_lock(&backlog->lock);
 	struct adjustment **place = find_debt(backlog, debt->local_key, debt->epoch);
 	struct adjustment *sum = *place;
-	if (!sum && backlog->count < BACKLOG_MAX && (sum = malloc(sizeof *sum))) {
+	if (!sum && ps_backlog_room(backlog, &debt->form) && (sum = malloc(sizeof *sum))) {
 		*sum = *debt;
 		sum->next_debt = NULL;
 		sum->serial = ++backlog->serials;

@@ -5,11 +5,11 @@
 
 #include <pthread.h>
 
-#include "redis/list.h"
+#include "core/list.h"
 #include "redis/store/ask.h"
-#include "redis/store/forms.h"
+#include "redis/store/shares.h"
 
-#define BACKLOG_MAX 200000 /* about 60 MB */
+#define BACKLOG_MAX 250000 /* about 75 MB. One rule can have four fifths: see shares.h */
 #define BACKLOG_BUCKETS 65536
 
 /* A change to a key that needs no verdict. It comes from malloc. */
@@ -35,7 +35,7 @@ struct backlog {
 	struct chain_list shards[SHARDS];
 	struct adjustment *debts[BACKLOG_BUCKETS];
 	uint64_t serials;
-	atomic_size_t count;
+	atomic_size_t count, counts[SHARES];
 	_Atomic uint64_t dropped;
 };
 
@@ -47,6 +47,16 @@ static inline size_t backlog_count(struct backlog *backlog)
 {
 	return atomic_load_explicit(&backlog->count, memory_order_relaxed);
 }
+
+static inline size_t backlog_count_of(struct backlog *backlog, const struct form *form)
+{
+	return atomic_load_explicit(&backlog->counts[share_index(form)], memory_order_relaxed);
+}
+
+/* Returns: how many more the rule may add. */
+size_t ps_backlog_room(struct backlog *backlog, const struct form *form);
+
+bool ps_backlog_has_debt(struct backlog *backlog, struct key local_key, int64_t epoch);
 
 /* Takes over the adjustment, and drops it if there is no room. */
 void ps_backlog_keep(struct backlog *backlog, struct adjustment *adjustment);

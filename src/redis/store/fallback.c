@@ -43,6 +43,38 @@ void ps_fallback_count(struct redis_store *store, const struct node_rule *rule, 
 	}
 }
 
+/* ---- Room ---- */
+
+static int64_t debt_epoch(const struct limit *limit, int64_t redis_ns, int64_t lifetime_ns)
+{
+	if (limit_is_bucket(limit))
+		return 0;
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->from_first_request)
+		return redis_ns + lifetime_ns;
+	return redis_ns / (limit->period_ns / DEBT_EPOCHS);
+}
+
+size_t ps_fallback_room(struct penstock_redis *node, const struct node_rule *rule)
+{
+	const size_t debts = rule->part ? backlog_count_of(&node->backlog, &rule->form) : 0;
+	if (!debts)
+		return SIZE_MAX;
+	const size_t room = ps_backlog_room(&node->backlog, &rule->form);
+	return least(3 * room < debts ? room : SIZE_MAX, ps_ledger_room(rule->part, node_now(node)));
+}
+
+/* A key that is in debt already takes no more room. */
+static bool has_room(struct redis_store *store, const struct target *target, struct penstock_store_charge *charge)
+{
+	struct penstock_redis *node = store->node;
+	if (ps_fallback_room(node, rule_of(charge)) == SIZE_MAX && ps_backlog_room(&node->backlog, &target->form))
+		return true;
+	const int64_t redis_ns = node_now(node).unix_ns;
+	const int64_t epoch = debt_epoch(&target->terms.limit, redis_ns, ps_terms_lifetime(&target->terms, redis_ns));
+	charge->is_new_key = !ps_backlog_has_debt(&node->backlog, target->local_key, epoch);
+	return !charge->is_new_key || ps_backlog_room(&node->backlog, &target->form);
+}
+
 /* ---- Deciding ---- */
 
 /* Sets the result unless it depends on the node's part. Returns: whether it does. */
@@ -60,8 +92,9 @@ static bool needs_part(struct redis_store *store, struct take *take, struct pens
 		set_unasked(charge);
 	} else {
 		charge->decision = unavailable;
+		charge->is_estimate = true;
 		return take->target.on_failure == PENSTOCK_FAILURE_SHARE && nodes &&
-		       backlog_count(&store->node->backlog) < BACKLOG_MAX;
+		       has_room(store, &take->target, charge);
 	}
 	return false;
 }
@@ -126,15 +159,6 @@ static uint64_t debt_ceiling(const struct target *target, uint32_t nodes)
 	const uint64_t most =
 	        (uint64_t)wide_least((limit->flow.capacity + queue) / limit->flow.unit, PENSTOCK_COUNT_MAX);
 	return target->on_failure == PENSTOCK_FAILURE_SHARE && nodes ? divide_up(most, nodes) : most;
-}
-
-static int64_t debt_epoch(const struct limit *limit, int64_t redis_ns, int64_t lifetime_ns)
-{
-	if (limit_is_bucket(limit))
-		return 0;
-	if (limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->from_first_request)
-		return redis_ns + lifetime_ns;
-	return redis_ns / (limit->period_ns / DEBT_EPOCHS);
 }
 
 void ps_fallback_owe(struct redis_store *store, const struct target *target, uint64_t cost, struct charge_notes *notes)

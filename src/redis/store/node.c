@@ -199,6 +199,8 @@ static int add_rule(struct penstock_redis *node, const struct penstock_shared_ru
 		return -ENOMEM;
 	}
 	*rule = (struct node_rule){ .shared = shared, .form = form, .serial = ++node->rule_serials };
+	const struct ledger_terms terms = terms_of_part(shared);
+	rule->lifetime_ns = ps_terms_lifetime_ns(&terms);
 	const int error = shared->on_failure == PENSTOCK_FAILURE_SHARE ? find_part(node, rule) : 0;
 	if (error) {
 		ps_forms_release(&node->forms, &form);

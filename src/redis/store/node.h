@@ -32,6 +32,7 @@ struct node_rule {
 	size_t bindings;
 	struct form form;
 	uint64_t serial;
+	int64_t lifetime_ns; /* of its keys, at most */
 	/* With `share`: what this node has admitted, each cost times the number of nodes, against the whole limit. */
 	struct ledger *part;
 };
@@ -48,6 +49,7 @@ struct penstock_redis {
 	struct redis_script limits_script, crossing_script;
 	struct key_secret local_secret; /* for keys in this process's tables */
 	struct backlog backlog;
+	struct memory_shares memory;
 	struct fleet fleet;
 	struct forms forms;
 	struct watch watch;

@@ -204,6 +204,11 @@ static int64_t redis_time(const struct penstock_store *base)
 	return node_now(relay_of(base)->node).unix_ns;
 }
 
+static size_t room(struct penstock_store *base, void *binding)
+{
+	return inner_of(base)->methods->room(inner_of(base), binding);
+}
+
 int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store **store)
 {
 	static const struct penstock_store_methods methods = {
@@ -217,6 +222,7 @@ int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store
 		.reset = reset,
 		.lend = lend,
 		.unix_ns = redis_time,
+		.room = room,
 	};
 	struct relay *relay = malloc(sizeof *relay);
 	if (!relay)

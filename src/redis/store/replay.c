@@ -14,6 +14,7 @@ static bool judge(struct take *take, struct replayed_key *key, int64_t redis_ns)
 	const struct ask ask = take_ask(take, redis_ns);
 	const struct limit limit = terms_limit(&take->target.terms);
 	struct stored *stored = &key->stored;
+	take->is_new_key = !stored->exists;
 	ps_stored_adopt(stored, &limit, ask.now);
 	take->decision = algorithm_check(&stored->limit, stored->state, &ask);
 	/* Of equal requests at one instant, only the first that is refused counts as demand. */

@@ -65,6 +65,9 @@ static void report(struct redis_store *store, const struct take *take, struct pe
 		charge->decision = take->decision;
 		charge->refill_ns = take->refill_ns;
 		charge->mark = take->mark;
+		charge->is_new_key = take->is_new_key;
+		if (take->charged && take->is_new_key)
+			ps_shares_note_new_key(&store->node->memory, &take->target.form, rule_of(charge)->lifetime_ns);
 		if (take->charged && take->admitted)
 			ps_fallback_count(store, rule_of(charge), &take->target, take->cost);
 		else if (take->charged)

@@ -238,6 +238,13 @@ static int64_t redis_time(const struct penstock_store *base)
 	return node_now(OWNER_OF(base, const struct redis_store, base)->node).unix_ns;
 }
 
+static size_t room(struct penstock_store *base, void *binding)
+{
+	struct penstock_redis *node = store_of(base)->node;
+	const struct node_rule *rule = ((const struct binding *)binding)->rule;
+	return least(ps_shares_room(&node->memory, &rule->form), ps_fallback_room(node, rule));
+}
+
 /* ---- Life ---- */
 
 static void on_trouble(void *owner, enum redis_trouble trouble, const char *message)
@@ -263,6 +270,7 @@ static const struct penstock_store_methods methods = {
 	.reset = reset,
 	.lend = lend,
 	.unix_ns = redis_time,
+	.room = room,
 };
 
 struct redis_store *ps_store_new(struct penstock_redis *node, uv_loop_t *loop)

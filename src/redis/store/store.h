@@ -121,6 +121,9 @@ void ps_take_retry(struct redis_store *store, struct take *take);
  * others_allow: the decided takes do. Returns: whether the request is admitted. */
 bool ps_fallback_decide(struct redis_store *store, struct request *request, bool others_allow);
 
+/* Returns: how many more keys the rule can take on during this outage, if that is few; else SIZE_MAX. Any thread. */
+size_t ps_fallback_room(struct penstock_redis *node, const struct node_rule *rule);
+
 /* Counts what Redis admitted through this node against the node's part. */
 void ps_fallback_count(struct redis_store *store, const struct node_rule *rule, const struct target *target,
                        uint64_t cost);

@@ -3,7 +3,7 @@
 #ifndef PENSTOCK_REDIS_TAKE_H
 #define PENSTOCK_REDIS_TAKE_H
 
-#include "redis/list.h"
+#include "core/list.h"
 #include "redis/store/ask.h"
 #include "redis/store/forms.h"
 
@@ -55,7 +55,7 @@ struct take {
 	/* What Redis made of it. */
 	enum fate fate;
 	bool judged; /* false if the script had to pass it over */
-	bool charged;
+	bool charged, is_new_key;
 	struct penstock_decision decision;
 	uint64_t uncharged_remaining;
 	uint64_t primary; /* as from ps_client_primary, when it was sent */

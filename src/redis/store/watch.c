@@ -62,10 +62,39 @@ static bool learn(struct post *post, const redisReply *reply, bool is_late)
 	return is_news;
 }
 
+/* Keys spread evenly over the shards, so the fullest primary is full first. */
+static void note_memory(struct post *post, const redisReply *reply)
+{
+	const redisReply *used = ps_reply_item(reply, 5, REDIS_REPLY_INTEGER),
+	                 *most = ps_reply_item(reply, 6, REDIS_REPLY_INTEGER);
+	if (!used || !most || used->integer < 0 || most->integer < 0)
+		return;
+	struct penstock_redis *node = post->node;
+	struct post *const posts = node->watch.posts, *const end = posts + store_groups(node->store);
+	size_t shards = 0;
+	for (const struct post *other = posts; other < end; other++)
+		shards += other->connection == post->connection;
+	const uint64_t primaries = (size_t)(end - posts) / greatest(shards, 1);
+	const struct post *fullest = post;
+	for (struct post *other = posts; other < end; other++)
+		if (other->connection == post->connection) {
+			other->used_bytes = capped_product((uint64_t)used->integer, primaries);
+			other->most_bytes = capped_product((uint64_t)most->integer, primaries);
+		}
+	for (const struct post *other = posts; other < end; other++)
+		if ((uint128)other->used_bytes * fullest->most_bytes >
+		            (uint128)fullest->used_bytes * other->most_bytes &&
+		    other->most_bytes)
+			fullest = other;
+	ps_shares_note_memory(&node->memory, fullest->used_bytes, fullest->most_bytes, node->fleet.nodes);
+}
+
 static void on_looked(struct chore *look, const redisReply *reply, bool is_late)
 {
 	struct post *post = OWNER_OF(look, struct post, look), *posts = post->node->watch.posts;
-	if (!learn(post, reply, is_late))
+	const bool is_news = learn(post, reply, is_late);
+	note_memory(post, reply);
+	if (!is_news)
 		return;
 	for (struct post *other = posts; other < posts + SHARDS; other++)
 		other->is_due |= other != post && !other->look.out && other->connection == post->connection;

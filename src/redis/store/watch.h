@@ -27,6 +27,8 @@ struct post {
 	int64_t since_loss_ns;  /* as of the latest look */
 	int64_t since_known_ns; /* since every node knew of the loss; negative while some do not */
 
+	uint64_t used_bytes, most_bytes; /* of its primary, over all primaries as if they were alike */
+
 	struct chore look;
 	char strings[CHORE_CALLS][LOOK_BYTES_MAX]; /* its calls', which never outgrow this */
 	struct penstock_redis *node;

@@ -1,60 +1,59 @@
 /* block_for. A request looks at its key's lockout by asking it to leave room for one more, and is never charged to it.
  */
-#include "rules/guard/escort.h"
+#include "rules/guard/permits.h"
 
-static struct charge local_lockout(const struct guard_part *guard, struct key key)
+struct penstock_store_charge ps_lockout_in_store(const struct penstock_receipt *receipt, const struct part *part)
 {
-	return (struct charge){ .ledger = guard->state->lockouts, .key = key, .headroom = 1 };
-}
-
-void ps_lockout_plan(struct penstock_receipt *receipt, struct guard_part *guard)
-{
-	const struct part *part = guard->part;
-	if (!guard->state->lockouts || !part->shared)
-		return;
-	guard->shared_lockout = &receipt->call.charges[receipt->call.count++];
-	*guard->shared_lockout = (struct penstock_store_charge){
+	return (struct penstock_store_charge){
 		.rule = &part->rule->guard->lockout.shared,
-		.binding = receipt->caller->uses[part->rule->public.index].lockout_binding,
+		.binding = receipt->caller->uses[part->rule->public.index].bindings[BINDING_LOCKOUT],
 		.key = part->key,
 		.headroom = 1,
 		.shadow = part->rule->public.shadow,
 	};
 }
 
-void ps_lockout_look(struct guard_part *guard, struct moment now)
+void ps_lockout_plan(struct penstock_receipt *receipt, struct guard_part *guard)
 {
-	if (!guard->state->lockouts || !guard->part->local)
+	if (!guard->state->lockouts || rule_is_local(receipt->caller->engine, guard->part->rule))
 		return;
-	struct charge lockout = local_lockout(guard, guard->part->local->key);
-	if (!ps_ledger_decide(&lockout, 1, now, false))
+	guard->shared_lockout = &receipt->shareds[receipt->shared_count++];
+	*guard->shared_lockout = ps_lockout_in_store(receipt, guard->part);
+}
+
+void ps_lockout_look(const struct penstock_receipt *receipt, struct guard_part *guard)
+{
+	if (!guard->state->lockouts || guard->shared_lockout)
+		return;
+	struct charge lockout = { guard->state->lockouts, part_hash(receipt, guard->part), .headroom = 1 };
+	if (!ps_ledger_decide(&lockout, 1, receipt->now, false))
 		ps_guard_decide(guard, lockout.decision);
 }
 
 /* A request that is refused only to leave room for a higher priority has not hit the limit. */
-static bool has_hit_limit(const struct penstock_receipt *receipt, const struct guard_part *guard)
+static bool has_hit_limit(const struct penstock_receipt *receipt, const struct part *part)
 {
-	const struct part *part = guard->part;
-	return !receipt->looks && part_decision(part)->verdict == PENSTOCK_DENY &&
-	       !(part->local ? part->local->headroom : part->shared->headroom);
+	return !receipt->looks && part->decision->verdict == PENSTOCK_DENY && !*part_headroom(part);
 }
 
 static void lock_out_in_store(const struct penstock_receipt *receipt, const struct guard_part *guard, struct moment now)
 {
-	const struct penstock_caller *caller = receipt->caller;
-	const struct key key = engine_key(caller->engine, guard->part->key);
+	struct penstock_store *store = receipt->caller->store;
+	const struct key key = part_hash(receipt, guard->part);
 	const bool was_told = ps_ledger_take(guard->state->lockouts, key, 1, now).verdict == PENSTOCK_DENY;
 	if (!was_told || !guard->shared_lockout->unasked)
-		caller->store->methods->settle(caller->store, guard->shared_lockout, 1);
+		store->methods->settle(store, guard->shared_lockout, 1);
 }
 
 void ps_lockout_conclude(const struct penstock_receipt *receipt, struct guard_part *guard, struct moment now)
 {
 	if (!guard->state->lockouts || (guard->shared_lockout && !receipt->asked_store))
 		return;
-	if (guard->shared_lockout && guard->shared_lockout->decision.verdict != PENSTOCK_ALLOW)
+	if (guard->shared_lockout && guard->shared_lockout->decision.verdict != PENSTOCK_ALLOW) {
 		ps_guard_decide(guard, guard->shared_lockout->decision);
-	if (guard->decision.verdict == PENSTOCK_DENY || !has_hit_limit(receipt, guard))
+		guard->is_unchecked = guard->decision.verdict == PENSTOCK_UNAVAILABLE;
+	}
+	if (guard->decision.verdict == PENSTOCK_DENY || !has_hit_limit(receipt, guard->part))
 		return;
 	if (guard->shared_lockout)
 		lock_out_in_store(receipt, guard, now);
@@ -72,5 +71,5 @@ void ps_lockout_lift(const struct penstock_receipt *receipt, const struct guard_
 	if (guard->shared_lockout)
 		receipt->caller->store->methods->reset(receipt->caller->store, guard->shared_lockout);
 	else if (guard->state->lockouts)
-		ps_ledger_reset(guard->state->lockouts, guard->part->local->key);
+		ps_ledger_reset(guard->state->lockouts, part_hash(receipt, guard->part));
 }

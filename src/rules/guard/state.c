@@ -18,14 +18,6 @@ static bool shares_permits(const struct penstock_engine *engine, const struct ru
 	return engine->shared && rule->guard->lease_ns;
 }
 
-static struct penstock_limit lockout_limit(const struct penstock_engine *engine, const struct rule *rule)
-{
-	struct penstock_limit limit = rule->guard->lockout.limit;
-	if (!rule_has_ledger(engine, rule))
-		limit.period_ns = earlier(limit.period_ns, RETELL_NS);
-	return limit;
-}
-
 /* ---- Making ---- */
 
 static void free_gate(void *gate)
@@ -37,6 +29,7 @@ static int open_gate(const struct penstock_engine *engine, const struct rule *ru
 {
 	struct penstock_gate_options options = rule->guard->gate;
 	options.clock = engine->clock.custom.monotonic_ns ? &engine->clock.custom : NULL;
+	state->guard.shares_permits = shares_permits(engine, rule);
 	const int status = penstock_gate_new(&options, &state->guard.gate);
 	return status || ps_hold(&state->holdings[PIECE_GATE], state->guard.gate, free_gate) ? status : -ENOMEM;
 }
@@ -75,16 +68,18 @@ static void free_lockouts(void *lockouts)
 	ps_ledger_free(lockouts);
 }
 
-static int open_lockouts(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+static int open_reported_lockouts(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
 {
-	const struct penstock_limit limit = lockout_limit(engine, rule);
+	struct penstock_limit limit = rule->guard->lockout.limit;
+	limit.period_ns = earlier(limit.period_ns, RETELL_NS);
 	const struct ledger_options options = { .limits = &limit,
 		                                .limit_count = 1,
 		                                .own_bytes = rule->guard->lockout.own_bytes,
 		                                .shared = rule->competes ? &engine->lineage->budget : NULL };
 	const int status = ps_ledger_new(&options, &state->guard.lockouts);
-	return status || ps_hold(&state->holdings[PIECE_LOCKOUTS], state->guard.lockouts, free_lockouts) ? status
-	                                                                                                 : -ENOMEM;
+	return status || ps_hold(&state->holdings[PIECE_REPORTED_LOCKOUTS], state->guard.lockouts, free_lockouts)
+	               ? status
+	               : -ENOMEM;
 }
 
 int ps_guard_open(struct penstock_engine *engine, const struct rule *rule)
@@ -93,8 +88,8 @@ int ps_guard_open(struct penstock_engine *engine, const struct rule *rule)
 	int status = rule->guard->has_gate && !state->guard.gate ? open_gate(engine, rule, state) : 0;
 	if (!status && rule->guard->has_breaker && !state->guard.breaker)
 		status = open_breaker(engine, rule, state);
-	if (!status && guard_locks_out(rule->guard) && !state->guard.lockouts)
-		status = open_lockouts(engine, rule, state);
+	if (!status && guard_locks_out(rule->guard) && !rule_is_local(engine, rule))
+		status = open_reported_lockouts(engine, rule, state);
 	return status;
 }
 
@@ -107,64 +102,30 @@ static bool share_if(bool fits, struct rule_state *state, const struct rule_stat
 	return fits;
 }
 
-void ps_guard_inherit(struct penstock_engine *engine, const struct rule *rule, const struct penstock_engine *old,
-                      const struct rule *namesake)
+void ps_guard_inherit(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state,
+                      const struct rule_state *old)
 {
-	const struct guard_settings *guard = rule->guard;
-	struct rule_state *state = &engine->states[rule->public.index];
-	const struct rule_state *before = &old->states[namesake->public.index];
-	if (share_if(guard->has_gate && shares_permits(engine, rule) == shares_permits(old, namesake), state, before,
-	             PIECE_GATE))
-		state->guard.gate = before->guard.gate;
-	if (share_if(guard->has_breaker && ps_breaker_counts_alike(&guard->breaker, &namesake->guard->breaker), state,
-	             before, PIECE_BREAKER))
-		state->guard.breaker = before->guard.breaker;
-	if (share_if(guard_locks_out(guard) && rule_has_ledger(engine, rule) == rule_has_ledger(old, namesake), state,
-	             before, PIECE_LOCKOUTS))
-		state->guard.lockouts = before->guard.lockouts;
+	const struct guard_settings *guard = rule ? rule->guard : NULL;
+	const bool keeps_gate = guard && guard->has_gate && shares_permits(engine, rule) == old->guard.shares_permits;
+	if (share_if(!rule || keeps_gate, state, old, PIECE_GATE)) {
+		state->guard.gate = old->guard.gate;
+		state->guard.shares_permits = old->guard.shares_permits;
+	}
+	const bool keeps_breaker = guard && guard->has_breaker && old->guard.breaker &&
+	                           ps_breaker_counts_alike(old->guard.breaker, &guard->breaker);
+	if (share_if(!rule || keeps_breaker, state, old, PIECE_BREAKER))
+		state->guard.breaker = old->guard.breaker;
 }
 
-int ps_guard_take_over(struct penstock_engine *engine, const struct rule *rule, const struct penstock_engine *old,
-                       const struct rule *namesake)
+void ps_guard_take_over(const struct rule *rule, const struct guard_state *state, const struct guard_state *old)
 {
-	const struct guard_state *state = &engine->states[rule->public.index].guard;
-	const struct guard_state *before = &old->states[namesake->public.index].guard;
 	if (state->gate)
 		ps_gate_configure(state->gate, &rule->guard->gate);
-	if (state->breaker && before->breaker)
-		ps_breaker_follow(state->breaker, before->breaker, &rule->guard->breaker);
-	const struct penstock_limit limit = lockout_limit(engine, rule);
-	if (!state->lockouts || limit.period_ns == lockout_limit(old, namesake).period_ns)
-		return 0;
-	return ps_ledger_change(state->lockouts, &limit, 1, NULL, clock_now(&engine->clock));
+	if (state->breaker && old->breaker)
+		ps_breaker_follow(state->breaker, old->breaker, &rule->guard->breaker);
 }
 
-/* ---- Callers and operators ---- */
-
-int ps_guard_bind(struct penstock_caller *caller, const struct rule *rule)
-{
-	const struct guard_settings *guard = rule->guard;
-	struct penstock_store *store = caller->store;
-	struct rule_use *use = &caller->uses[rule->public.index];
-	if (guard->lease_ns)
-		return store->methods->lend
-		               ? store->methods->lend(store, &rule->shared,
-		                                      caller->engine->states[rule->public.index].guard.gate,
-		                                      guard->lease_ns)
-		               : -ENOTSUP;
-	if (!rule->is_shared || !guard_locks_out(guard))
-		return 0;
-	const int status = store->methods->bind(store, &guard->lockout.shared, &use->lockout_binding);
-	use->lockout_bound = !status;
-	return status;
-}
-
-void ps_guard_unbind(struct penstock_caller *caller, size_t rule_index)
-{
-	const struct rule_use *use = &caller->uses[rule_index];
-	if (use->lockout_bound)
-		caller->store->methods->unbind(caller->store, use->lockout_binding);
-}
+/* ---- Operators ---- */
 
 struct penstock_rule_status penstock_rule_status(struct penstock_engine *engine, const struct penstock_rule *rule)
 {

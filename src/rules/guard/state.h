@@ -13,32 +13,19 @@ struct breaker_watch {
 /* Each part is NULL unless the rule has it. */
 struct guard_state {
 	struct penstock_gate *gate;
+	bool shares_permits;
 	struct penstock_breaker *breaker;
 	/* The keys that are locked out; if a store keeps those, the keys that it was lately told to lock out. */
 	struct ledger *lockouts;
 };
 
-/* A caller's jobs that wait for permits. Other threads put those whose turn has come at the front. */
-struct turns {
-	pthread_mutex_t mutex;
-	pthread_cond_t changed;
-	struct agenda agenda;
-	void (*wake)(void *context);
-	void *context;
-};
+struct rule_state;
 
-#define NO_TURNS ((struct turns){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER })
-
-/* The steps of rules/state/succession.h: share what can go on under the new settings, make the rest, and put those
- * settings in force. The last two return: 0 or -errno. */
-void ps_guard_inherit(struct penstock_engine *engine, const struct rule *rule, const struct penstock_engine *old,
-                      const struct rule *namesake);
+/* The steps of rules/state/succession.h: share what can go on under the new settings, or all if `rule` is NULL; make
+ * the rest, which returns 0 or -errno; and put those settings in force. */
+void ps_guard_inherit(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state,
+                      const struct rule_state *old);
 int ps_guard_open(struct penstock_engine *engine, const struct rule *rule);
-int ps_guard_take_over(struct penstock_engine *engine, const struct rule *rule, const struct penstock_engine *old,
-                       const struct rule *namesake);
-
-/* For a caller with a store. Returns: 0 or -errno. */
-int ps_guard_bind(struct penstock_caller *caller, const struct rule *rule);
-void ps_guard_unbind(struct penstock_caller *caller, size_t rule_index);
+void ps_guard_take_over(const struct rule *rule, const struct guard_state *state, const struct guard_state *old);
 
 #endif

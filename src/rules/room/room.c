@@ -15,23 +15,25 @@ static int begin_own_era(struct room *room)
 	return status;
 }
 
-int ps_room_change(struct room *room, const struct room_settings *settings, struct moment now)
+int ps_room_prepare(struct room *room, const struct room_settings *settings, struct moment now)
 {
-	if (!settings->per_ip.count) {
-		ps_ledger_free(room->per_ip);
-		room->per_ip = NULL;
-		return 0;
-	}
 	const struct ledger_options options = { &settings->per_ip, 1, PER_IP_BYTES, .evict = true };
-	return room->per_ip ? ps_ledger_change(room->per_ip, options.limits, 1, NULL, now)
-	                    : ps_ledger_new(&options, &room->per_ip);
+	if (!settings->per_ip.count)
+		return 0;
+	return room->per_ip ? ps_ledger_prepare(room->per_ip, &options, now) : ps_ledger_new(&options, &room->per_ip);
+}
+
+void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now)
+{
+	if (settings->per_ip.count)
+		ps_ledger_change(room->per_ip, &settings->per_ip, 1, NULL, now);
 }
 
 static int open_room(struct room *room, const struct room_settings *settings, bool shared)
 {
 	if (shared && !(room->link = calloc(1, sizeof(*room->link))))
 		return -ENOMEM;
-	const int status = ps_room_change(room, settings, (struct moment){ 0 });
+	const int status = ps_room_prepare(room, settings, (struct moment){ 0 });
 	return status || shared ? status : begin_own_era(room);
 }
 

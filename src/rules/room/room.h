@@ -40,7 +40,7 @@ struct rack {
 struct room {
 	pthread_mutex_t lock;
 	struct room_link *link; /* NULL for a local room */
-	struct ledger *per_ip;  /* or NULL */
+	struct ledger *per_ip;  /* NULL until it first has `tickets_per_ip` */
 
 	bool has_era;
 	struct key_secret secret;
@@ -70,8 +70,10 @@ struct visitor {
 int ps_room_new(const struct room_settings *settings, bool shared, struct room **room);
 void ps_room_free(struct room *room);
 
-/* Go on under other settings, while no other thread uses the room. Returns: 0 or -errno. */
-int ps_room_change(struct room *room, const struct room_settings *settings, struct moment now);
+/* Go on under other settings, while no other thread uses the room. Only the first step can fail, with -errno, and only
+ * the second changes what the room admits. */
+int ps_room_prepare(struct room *room, const struct room_settings *settings, struct moment now);
+void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now);
 
 /* papers: NULL for someone who comes after everybody. A ticket that is forged, expired or spent counts as none. */
 struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct papers *papers,

@@ -1,7 +1,5 @@
 #include "rules/room/visit.h"
 
-#include <errno.h>
-
 #include "rules/room/errand.h"
 #include "rules/room/turn.h"
 
@@ -9,15 +7,11 @@
 #define BRIEF_REFUSAL_NS (2 * PENSTOCK_SECOND)
 #define IPV6_CLIENT_BITS 64
 
-/* Returns: whether the job is complete. */
-typedef bool step(struct visit *visit);
-
 struct visit {
-	struct penstock_store_call call;
 	struct errand errand;
-	step *next; /* while an errand is out */
 	unsigned catch_ups;
-	bool cut_off; /* an errand has failed, so this copy of the room is all there is */
+	bool has_notes; /* for the other copies, of a ticket that it spent before it waited */
+	bool cut_off;   /* an errand has failed, so this copy of the room is all there is */
 
 	struct penstock_receipt *receipt;
 	struct part *part;
@@ -29,8 +23,9 @@ struct visit {
 	struct key client; /* for tickets_per_ip; zeroed if that does not count it */
 
 	struct visitor visitor;
-	bool was_held;                 /* without asking the rules */
-	struct penstock_answer answer; /* the job's, once the visit is over */
+	bool was_held;                   /* without asking the rules */
+	struct penstock_decision denial; /* for that */
+	struct penstock_answer answer;   /* the job's, once the visit is over */
 	struct penstock_place place;
 };
 
@@ -51,50 +46,20 @@ static struct moment now_of(const struct visit *visit)
 
 /* ---- Errands ---- */
 
-static bool resume(struct visit *visit)
+void ps_visit_end_errand(struct penstock_receipt *receipt)
 {
-	step *next = visit->next;
-	visit->next = NULL;
+	struct visit *visit = receipt->progress->visit;
 	visit->cut_off = !ps_errand_end(&visit->errand, now_of(visit));
-	return next(visit);
 }
 
-static void on_errand_done(struct penstock_store_call *call)
+static enum stage send_errand(struct visit *visit, enum stage next)
 {
-	struct visit *visit = (struct visit *)call;
-	struct penstock_job *job = visit->receipt->job;
-	if (resume(visit) && job->done)
-		job->done(job);
-}
-
-static bool send_errand(struct visit *visit, step *next)
-{
-	struct penstock_store *store = visit->receipt->caller->store;
-	visit->next = next;
-	visit->call = (struct penstock_store_call){ .errand = &visit->errand.public, .done = on_errand_done };
-	if (store->methods->submit(store, &visit->call))
-		return resume(visit);
-	ps_answer_failure(visit->receipt->job, -EINPROGRESS, NULL, "The store has not answered yet.");
-	return false;
+	return ps_send_errand(visit->receipt, &visit->errand.public, next);
 }
 
 static bool reaches_store(const struct visit *visit)
 {
 	return room_of(visit)->link && !visit->cut_off;
-}
-
-struct penstock_store_call *ps_visit_awaited(struct visit *visit)
-{
-	return visit && visit->next ? &visit->call : NULL;
-}
-
-void ps_visit_cancel(struct visit *visit)
-{
-	struct penstock_store *store = visit->receipt->caller->store;
-	store->methods->cancel(store, &visit->call);
-	visit->next = NULL;
-	ps_errand_end(&visit->errand, now_of(visit));
-	ps_take_back(visit->receipt);
 }
 
 /* ---- Estimates ---- */
@@ -113,10 +78,10 @@ static int64_t estimate(const struct visit *visit, uint64_t ahead, uint64_t save
 
 /* ---- After the rules ---- */
 
-static bool finish(struct visit *visit)
+static enum stage finish(struct visit *visit)
 {
 	visit->receipt->job->answer = visit->answer;
-	return true;
+	return STAGE_ANSWERED;
 }
 
 static bool has_notes_to_pass(struct visit *visit)
@@ -124,9 +89,9 @@ static bool has_notes_to_pass(struct visit *visit)
 	return reaches_store(visit) && ps_errand_pass_notes(&visit->errand, now_of(visit));
 }
 
-static bool admit(struct visit *visit)
+static enum stage admit(struct visit *visit)
 {
-	return has_notes_to_pass(visit) ? send_errand(visit, finish) : finish(visit);
+	return has_notes_to_pass(visit) ? send_errand(visit, STAGE_TICKET_NOTED) : finish(visit);
 }
 
 static const struct penstock_outcome *own_outcome(const struct visit *visit)
@@ -155,13 +120,13 @@ static void show_place(struct visit *visit, int64_t return_ns)
 	ps_cookie_name(visit->answer.rule, visit->part->key, visit->place.cookie_name);
 }
 
-static bool turn_away(struct visit *visit, int64_t return_ns)
+static enum stage turn_away(struct visit *visit, int64_t return_ns)
 {
 	show_place(visit, return_ns);
 	return finish(visit);
 }
 
-static bool hand_over_ticket(struct visit *visit)
+static enum stage hand_over_ticket(struct visit *visit)
 {
 	const struct visitor *visitor = &visit->visitor;
 	struct penstock_place *place = &visit->place;
@@ -176,21 +141,24 @@ static bool hand_over_ticket(struct visit *visit)
 	return finish(visit);
 }
 
-static bool recount(struct visit *visit)
+enum stage ps_stage_ticket_noted(struct penstock_receipt *receipt)
 {
+	struct visit *visit = receipt->progress->visit;
+	if (!visit->answer.place)
+		return finish(visit);
 	ps_room_recount(room_of(visit), &visit->visitor);
 	return hand_over_ticket(visit);
 }
 
-static bool keep_place(struct visit *visit, bool is_new)
+static enum stage keep_place(struct visit *visit, bool is_new)
 {
 	const int64_t return_ns = earlier(ps_turn_return(soonest_turn(visit)), is_new ? RETURN_FIRST_NS : INT64_MAX);
 	ps_room_keep(room_of(visit), rule_at(visit)->room, &visit->visitor, turn_patience(return_ns), is_new);
 	show_place(visit, return_ns);
-	return has_notes_to_pass(visit) ? send_errand(visit, recount) : hand_over_ticket(visit);
+	return has_notes_to_pass(visit) ? send_errand(visit, STAGE_TICKET_NOTED) : hand_over_ticket(visit);
 }
 
-static bool give_ticket(struct visit *visit, uint32_t number)
+static enum stage give_ticket(struct visit *visit, uint32_t number)
 {
 	visit->visitor.has_ticket = true;
 	visit->visitor.serial = number | (opens_in(visit) ? SERIAL_EARLY : 0);
@@ -198,22 +166,23 @@ static bool give_ticket(struct visit *visit, uint32_t number)
 }
 
 /* The reply may have brought a new era, in which the ticket that the visitor came with is good after all. */
-static bool take_number(struct visit *visit)
+enum stage ps_stage_ticket_numbered(struct penstock_receipt *receipt)
 {
+	struct visit *visit = receipt->progress->visit;
 	if (visit->cut_off)
 		return turn_away(visit, RETURN_FIRST_NS);
 	visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->papers, now_of(visit));
 	return visit->visitor.has_ticket ? keep_place(visit, false) : give_ticket(visit, visit->errand.result);
 }
 
-static bool join(struct visit *visit)
+static enum stage join(struct visit *visit)
 {
 	struct room *room = room_of(visit);
 	if (!visit->visitor.finds_room)
 		return turn_away(visit, RETURN_MOST_NS);
 	if (visit->cut_off)
 		return turn_away(visit, RETURN_FIRST_NS);
-	if (room->per_ip && visit->client.low) {
+	if (visit->client.low) {
 		const struct penstock_decision allowance =
 		        ps_ledger_take(room->per_ip, visit->client, 1, now_of(visit));
 		if (allowance.verdict != PENSTOCK_ALLOW)
@@ -221,25 +190,28 @@ static bool join(struct visit *visit)
 	}
 	uint32_t number;
 	if (room->link && ps_errand_number(&visit->errand))
-		return send_errand(visit, take_number);
+		return send_errand(visit, STAGE_TICKET_NUMBERED);
 	if (!room->link && ps_room_number(room, &visit->visitor, &number))
 		return give_ticket(visit, number);
 	return turn_away(visit, RETURN_FIRST_NS);
 }
 
-static void hold(struct visit *visit);
-
-static bool retract(struct visit *visit, step *next)
+/* Refuse the request in the name of the room's rule alone. */
+static void hold(struct visit *visit)
 {
-	ps_take_back(visit->receipt);
-	hold(visit);
-	visit->answer = visit->receipt->job->answer;
-	return next(visit);
-}
-
-static bool keep_old_place(struct visit *visit)
-{
-	return keep_place(visit, false);
+	struct penstock_receipt *receipt = visit->receipt;
+	ps_release(receipt, now_of(visit));
+	receipt->progress->waits = NULL;
+	receipt->progress->guards = NULL;
+	visit->denial = (struct penstock_decision){ PENSTOCK_DENY,
+		                                    .retry_after_ns =
+		                                            later(estimate(visit, visit->visitor.ahead.count, 0), 1) };
+	const struct part own = *visit->part;
+	visit->part = receipt->parts;
+	*visit->part = (struct part){ own.rule, own.key, own.cost, &visit->denial, .limit_index = own.limit_index };
+	receipt->part_count = 1;
+	visit->was_held = true;
+	ps_answer(receipt, 0);
 }
 
 static void journal_spending(const struct visit *visit)
@@ -247,33 +219,65 @@ static void journal_spending(const struct visit *visit)
 	struct penstock_caller *caller = visit->receipt->caller;
 	const uint64_t words[] = { visit->visitor.line, visit->visitor.serial };
 	const struct journal_record record = {
-		JOURNAL_TICKET, .name = caller->engine->states[rule_at(visit)->public.index].journal_name,
+		JOURNAL_TICKET, .name = part_state(visit->receipt, visit->part)->journal_names[USAGE_MAIN],
 		.saved = { room_era_name(&visit->visitor.secret), 0, 2, words }
 	};
 	ps_journal_add(caller, &record, rule_at(visit)->room->keep_ns);
 }
 
-static bool admit_holder(struct visit *visit)
+static enum stage spend_ticket(struct visit *visit, enum stage next)
 {
-	if (!room_of(visit)->link)
-		journal_spending(visit);
-	struct ledger *per_ip = room_of(visit)->per_ip;
-	if (per_ip && visit->client.low && rule_at(visit)->room->per_ip_is_default)
-		ps_ledger_refund(per_ip, visit->client, 1, now_of(visit));
-	return admit(visit);
+	if (!reaches_store(visit))
+		return next;
+	visit->cut_off = !ps_errand_spend(&visit->errand, &visit->visitor);
+	return visit->cut_off ? next : send_errand(visit, next);
 }
 
-/* Whoever is second with a ticket is a newcomer, and may go ahead as one if nobody waits. */
-static bool spend(struct visit *visit)
+/* Whoever is second with a ticket is a newcomer, and may go ahead as one if nobody waits.
+ * Returns: whether it may. Its ticket is gone either way, unless the store could not be asked. */
+static bool end_spending(struct visit *visit)
 {
 	if (visit->cut_off && rule_at(visit)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
-		return retract(visit, keep_old_place);
+		return false;
 	const bool is_first_here = ps_room_spend(room_of(visit), &visit->visitor);
-	if (reaches_store(visit) ? visit->errand.result : is_first_here)
-		return admit_holder(visit);
+	const bool is_first = reaches_store(visit) ? visit->errand.result : is_first_here;
+	if (is_first && !room_of(visit)->link)
+		journal_spending(visit);
+	if (is_first && visit->client.low && rule_at(visit)->room->per_ip_is_default)
+		ps_ledger_refund(room_of(visit)->per_ip, visit->client, 1, now_of(visit));
 	visit->papers.ticket_count = 0;
-	visit->visitor = ps_room_find(room_of(visit), visit->part->key, NULL, now_of(visit));
-	return visit->visitor.ahead.count ? retract(visit, join) : admit(visit);
+	visit->visitor.has_ticket = false;
+	if (!is_first)
+		visit->visitor = ps_room_find(room_of(visit), visit->part->key, NULL, now_of(visit));
+	return is_first || !visit->visitor.ahead.count;
+}
+
+static enum stage send_back(struct visit *visit)
+{
+	ps_take_back(visit->receipt);
+	hold(visit);
+	visit->answer = visit->receipt->job->answer;
+	return visit->visitor.has_ticket ? keep_place(visit, false) : join(visit);
+}
+
+enum stage ps_stage_ticket_spent(struct penstock_receipt *receipt)
+{
+	struct visit *visit = receipt->progress->visit;
+	return end_spending(visit) ? admit(visit) : send_back(visit);
+}
+
+/* If the ticket lasted until the request goes ahead, its copies could fill the queue. */
+enum stage ps_stage_enter(struct penstock_receipt *receipt)
+{
+	struct visit *visit = receipt->progress->visit;
+	return visit->visitor.has_ticket ? spend_ticket(visit, STAGE_ENTERED) : STAGE_QUEUE;
+}
+
+enum stage ps_stage_entered(struct penstock_receipt *receipt)
+{
+	struct visit *visit = receipt->progress->visit;
+	visit->has_notes = true;
+	return end_spending(visit) ? STAGE_QUEUE : send_back(visit);
 }
 
 /* A visitor whom another rule goes on refusing would hold up the line for ever. It keeps its place through a brief
@@ -292,70 +296,53 @@ static bool another_rule_objects(const struct visit *visit)
 	return false;
 }
 
-bool ps_visit_end(struct visit *visit)
+enum stage ps_stage_ticket(struct penstock_receipt *receipt)
 {
-	visit->answer = visit->receipt->job->answer;
-	if (visit->answer.verdict == PENSTOCK_ALLOW) {
-		if (!visit->visitor.has_ticket)
-			return true;
-		if (!reaches_store(visit))
-			return spend(visit);
-		visit->cut_off = !ps_errand_spend(&visit->errand, &visit->visitor);
-		return visit->cut_off ? spend(visit) : send_errand(visit, spend);
-	}
+	struct visit *visit = receipt->progress->visit;
+	visit->answer = receipt->job->answer;
+	if (visit->answer.verdict == PENSTOCK_ALLOW && visit->visitor.has_ticket)
+		return spend_ticket(visit, STAGE_TICKET_SPENT);
+	if (visit->answer.verdict == PENSTOCK_ALLOW)
+		return visit->has_notes ? admit(visit) : STAGE_ANSWERED;
 	if (!visit->queues || another_rule_objects(visit))
-		return true;
+		return STAGE_ANSWERED;
+	if (visit->answer.queued_ns)
+		visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->papers, now_of(visit));
 	if (visit->visitor.has_ticket)
 		return keep_place(visit, false);
 	const struct penstock_outcome *own = own_outcome(visit);
-	return !own || own->decision.verdict == PENSTOCK_ALLOW || join(visit);
+	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(visit);
 }
 
 /* ---- Before the rules ---- */
 
-/* Refuse the request in the name of the room's rule alone. */
-static void hold(struct visit *visit)
+static enum stage judge(struct visit *visit)
 {
 	struct penstock_receipt *receipt = visit->receipt;
-	struct part *part = visit->part = memmove(receipt->parts, visit->part, sizeof(*part));
-	const struct penstock_decision denial = { PENSTOCK_DENY,
-		                                  .retry_after_ns =
-		                                          later(estimate(visit, visit->visitor.ahead.count, 0), 1) };
-	if (part->local) {
-		part->local->decision = denial;
-		part->local->refill_ns = 0;
-	} else {
-		part->shared->decision = denial;
-		part->shared->refill_ns = 0;
-		part->shared->unasked = false;
-	}
-	receipt->part_count = 1;
-	receipt->asked_store = visit->was_held = true;
-	ps_answer(receipt, 0);
-}
-
-static bool judge(struct visit *visit)
-{
-	struct penstock_receipt *receipt = visit->receipt;
-	if (visit->catch_ups)
-		receipt->now = now_of(visit);
 	visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->papers, receipt->now);
-	const uint64_t headroom = visit->reserve + ps_turn_headroom(visit->limit, visit->cost, visit->visitor.ahead);
+	/* A reload does not send back those who were let in before it, and have been waiting for something else. */
+	const uint64_t headroom =
+	        visit->reserve +
+	        (receipt->progress->was_let_in ? 0 : ps_turn_headroom(visit->limit, visit->cost, visit->visitor.ahead));
 	if (opens_in(visit) || visit->cost > excess(limit_capacity(visit->limit), headroom)) {
 		hold(visit);
-		return ps_visit_end(visit);
+		return STAGE_TICKET;
 	}
-	*(visit->part->local ? &visit->part->local->headroom : &visit->part->shared->headroom) = headroom;
-	return ps_charge_job(receipt);
+	if (part_headroom(visit->part))
+		*part_headroom(visit->part) = headroom;
+	return STAGE_FORMER_SCOPE;
 }
 
-bool ps_visit_begin(struct visit *visit)
+enum stage ps_stage_room(struct penstock_receipt *receipt)
 {
+	struct visit *visit = receipt->progress->visit;
+	if (!visit)
+		return receipt->progress->has_former_scope ? STAGE_FORMER_SCOPE : STAGE_LOOK;
 	if (!reaches_store(visit) || visit->catch_ups == CATCH_UPS_MAX ||
 	    !ps_errand_catch_up(&visit->errand, now_of(visit)))
 		return judge(visit);
 	visit->catch_ups++;
-	return send_errand(visit, ps_visit_begin);
+	return send_errand(visit, STAGE_ROOM);
 }
 
 /* Such an address is most often a balancer's, with all the visitors behind it. */
@@ -398,13 +385,14 @@ static struct key client_key(const struct penstock_engine *engine, const struct 
 void ps_visit_plan(struct penstock_receipt *receipt, struct part *part)
 {
 	const struct rule *rule = part->rule;
-	const struct penstock_limit *limit =
-	        &rule->limits[part->local ? part->local->limit_index : part->shared->limit_index];
-	const uint64_t cost = part->local ? part->local->cost : part->shared->cost;
-	const uint64_t reserve = part->local ? part->local->headroom : part->shared->headroom;
+	const struct penstock_limit *limit = part_limit(part);
+	const uint64_t cost = part->cost, reserve = part_headroom(part) ? *part_headroom(part) : 0;
 	if (!cost || cost > excess(limit_capacity(limit), reserve))
 		return; /* waiting would change nothing */
-	struct visit *visit = receipt->visit = ps_arena_take(&receipt->arena, sizeof(*visit));
+	struct progress *progress = ps_progress(receipt);
+	if (!progress || progress->visit)
+		return;
+	struct visit *visit = progress->visit = ps_arena_take(&receipt->arena, sizeof(*visit));
 	if (!visit)
 		return;
 	const struct penstock_engine *engine = receipt->caller->engine;
@@ -424,7 +412,7 @@ void ps_visit_plan(struct penstock_receipt *receipt, struct part *part)
 	visit->queues = receipt->job->request.queues && !visit->papers.is_page_part;
 	if (!visit->queues)
 		visit->papers.ticket_count = 0;
-	else if (room_of(visit)->per_ip)
+	else if (rule->room->per_ip.count)
 		visit->client = client_key(engine, rule->room, visit->papers.ip);
 }
 

@@ -1,22 +1,22 @@
-/* A request's way through a waiting room, in two stages around the rules. The first holds it back, or sets its
- * headroom. The second spends its ticket if the rules admit it, and else keeps or gives it a place. */
+/* A request's stages in a waiting room, on either side of the rules. The first holds it back, or sets its headroom. The
+ * others spend its ticket if the rules admit it, and else keep or give it a place. */
 #ifndef PENSTOCK_RULES_ROOM_VISIT_H
 #define PENSTOCK_RULES_ROOM_VISIT_H
 
-#include "rules/engine.h"
+#include "rules/decision/stages.h"
 
-/* For the part of a rule that has a room, while the request's attributes last. It sets receipt->visit. */
+/* For the part of a rule that has a room, while the request's attributes last. Only the first room counts. */
 void ps_visit_plan(struct penstock_receipt *receipt, struct part *part);
 
-/* In place of ps_charge_job, which it calls, and after ps_answer. Both return whether the job is complete; if not, its
- * `done` follows. */
-bool ps_visit_begin(struct visit *visit);
-bool ps_visit_end(struct visit *visit);
+enum stage ps_stage_room(struct penstock_receipt *receipt);
+enum stage ps_stage_enter(struct penstock_receipt *receipt);
+enum stage ps_stage_entered(struct penstock_receipt *receipt);
+enum stage ps_stage_ticket(struct penstock_receipt *receipt);
+enum stage ps_stage_ticket_spent(struct penstock_receipt *receipt);
+enum stage ps_stage_ticket_numbered(struct penstock_receipt *receipt);
+enum stage ps_stage_ticket_noted(struct penstock_receipt *receipt);
 
-/* Returns: the call that the visit awaits, or NULL. Takes NULL. */
-struct penstock_store_call *ps_visit_awaited(struct visit *visit);
-
-/* Let go of the awaited call, and give back what the request was charged. */
-void ps_visit_cancel(struct visit *visit);
+/* Once for each errand, when it is answered or cancelled. */
+void ps_visit_end_errand(struct penstock_receipt *receipt);
 
 #endif

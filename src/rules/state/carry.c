@@ -40,22 +40,24 @@ static uint32_t find_limit(const struct map *indexes, const struct penstock_limi
 	return ps_map_get(indexes, text_of_words(&words));
 }
 
-static bool drains_slower(const struct penstock_limit *limit, const struct penstock_limit *other)
+/* A window forgets by its period, and a bucket by its rate. */
+static bool forgets_later(const struct penstock_limit *limit, const struct penstock_limit *other)
 {
-	return limit->count &&
-	       (!other->count || compare_rates(limit->count, limit->period_ns, other->count, other->period_ns) < 0);
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW || limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		return limit->period_ns > other->period_ns;
+	return compare_rates(limit->count, limit->period_ns, other->count, other->period_ns) < 0;
 }
 
 /* A key is only a hash, so which limit it gets is known at its next request. Until then a key whose limit is gone has
- * the slowest that it may have been given, so that nothing is forgiven early. Returns: NULL if memory ran out. */
-static const uint32_t *find_successors(const struct ledger_terms *old, const struct ledger_terms *terms,
-                                       struct arena *arena)
+ * the slowest that it may have been given, so that nothing is forgiven early. */
+const uint32_t *ps_carry_successors(const struct ledger_terms *old, const struct ledger_terms *terms,
+                                    struct arena *arena)
 {
 	const struct map before = index_limits(old, arena), after = index_limits(terms, arena);
 	uint32_t slowest = 0;
 	for (uint32_t i = 1; i < terms->count; i++)
 		if (find_limit(&before, &terms->limits[i]) == MAP_NONE &&
-		    drains_slower(&terms->limits[i], &terms->limits[slowest]))
+		    forgets_later(&terms->limits[i], &terms->limits[slowest]))
 			slowest = i;
 	uint32_t *successors = ps_arena_zeroed(arena, old->count, sizeof(*successors));
 	for (size_t i = 1; successors && i < old->count; i++) {
@@ -65,15 +67,51 @@ static const uint32_t *find_successors(const struct ledger_terms *old, const str
 	return arena->exhausted ? NULL : successors;
 }
 
-int ps_carry_in_place(struct ledger *ledger, const struct ledger_terms *old, const struct ledger_terms *terms,
-                      struct moment now)
+uint32_t ps_terms_find(const struct ledger_terms *terms, uint64_t id, uint32_t guess)
+{
+	if (guess < terms->count && limit_id(&terms->limits[guess]) == id)
+		return guess;
+	for (uint32_t i = 0; i < terms->count; i++)
+		if (limit_id(&terms->limits[i]) == id)
+			return i;
+	return MAP_NONE;
+}
+
+int64_t ps_terms_lifetime_ns(const struct ledger_terms *terms)
+{
+	int64_t longest_ns = 0;
+	for (size_t i = 0; i < terms->count; i++)
+		longest_ns = later(longest_ns, limit_lifetime_ns(&terms->limits[i]));
+	return longest_ns;
+}
+
+const struct penstock_limit *ps_terms_slowest(const struct ledger_terms *terms)
+{
+	const struct penstock_limit *slowest = NULL;
+	for (const struct penstock_limit *limit = terms->limits; limit < terms->limits + terms->count; limit++)
+		if (limit_counts(limit) && (!slowest || forgets_later(limit, slowest)))
+			slowest = limit;
+	return slowest;
+}
+
+static void find_slower_than(const struct ledger_terms *terms, const struct map *others,
+                             const struct penstock_limit **slowest)
+{
+	for (const struct penstock_limit *limit = terms->limits + 1; limit < terms->limits + terms->count; limit++)
+		if (limit_counts(limit) && find_limit(others, limit) == MAP_NONE &&
+		    (!*slowest || forgets_later(limit, *slowest)))
+			*slowest = limit;
+}
+
+const struct penstock_limit *ps_terms_slowest_changed(const struct ledger_terms *old, const struct ledger_terms *terms)
 {
 	struct arena arena = { 0 };
-	const uint32_t *successors = find_successors(old, terms, &arena);
-	const int status =
-	        successors ? ps_ledger_change(ledger, terms->limits, terms->count, successors, now) : -ENOMEM;
+	const struct map before = index_limits(old, &arena), after = index_limits(terms, &arena);
+	const struct penstock_limit *slowest = limit_counts(terms->limits) ? terms->limits : NULL;
+	find_slower_than(old, &after, &slowest);
+	find_slower_than(terms, &before, &slowest);
 	ps_arena_free(&arena);
-	return status;
+	return slowest ? slowest : ps_terms_slowest(terms);
 }
 
 struct crossing {
@@ -107,7 +145,7 @@ int ps_carry_across(struct ledger *from, const struct ledger_terms *old, struct 
 	crossing->export.take = note_key;
 	ps_ledger_expect(to, ps_ledger_usage(from).keys);
 	struct arena arena = { 0 };
-	const uint32_t *successors = find_successors(old, terms, &arena);
+	const uint32_t *successors = ps_carry_successors(old, terms, &arena);
 	int status = successors ? 0 : -ENOMEM;
 	for (bool more = true; more && !status;) {
 		arena_clear(&crossing->arena);

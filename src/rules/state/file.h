@@ -10,6 +10,10 @@
 #define STATE_FORMAT 1
 #define STATE_CHECKSUM_BYTES 16
 
+/* After a rule's name, a record of one key, whose word is the Unix time by which the rule's keys in the store are gone.
+ */
+#define STATE_SHARED_SUFFIX " shared"
+
 enum state_record {
 	RECORD_END,
 	RECORD_KEYS,

@@ -25,6 +25,5 @@ void ps_holding_release(struct holding *holding)
 	if (!holding || atomic_fetch_sub(&holding->references, 1) > 1)
 		return;
 	holding->free_object(holding->object);
-	penstock_rules_free(holding->rules);
 	free(holding);
 }

@@ -3,17 +3,16 @@
 #define PENSTOCK_RULES_STATE_HOLDING_H
 
 #include <stdatomic.h>
-
-#include "penstock/rules.h"
+#include <stdbool.h>
 
 enum piece {
-	PIECE_LEDGER,
+	PIECE_QUEUES,
 	PIECE_HOT_KEYS,
 	PIECE_ROOM,
 	PIECE_TALLY,
 	PIECE_GATE,
 	PIECE_BREAKER,
-	PIECE_LOCKOUTS,
+	PIECE_REPORTED_LOCKOUTS,
 	PIECE_COUNT,
 };
 
@@ -21,7 +20,6 @@ struct holding {
 	atomic_size_t references;
 	void *object;
 	void (*free_object)(void *object);
-	struct penstock_rules *rules; /* a reference to the set that the object points into, or NULL */
 };
 
 /* Take over `object`, unless *holding is set already. Returns: false if it is NULL, or is freed for lack of memory. */

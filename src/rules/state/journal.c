@@ -1,7 +1,8 @@
 /* Writing the journal. */
 #include "rules/state/journal.h"
 
-#include "rules/engine.h"
+#include "rules/state/limit_words.h"
+#include "rules/wait/stage.h"
 
 #define BRIEF_NS (10 * PENSTOCK_SECOND)
 #define KIND_WORDS_MAX 32
@@ -95,14 +96,15 @@ static void add_part(const struct penstock_receipt *receipt, const struct part *
 	if (!charge)
 		return;
 	const struct penstock_rule *rule = &part->rule->public;
-	const struct penstock_limit *limit = &part->rule->limits[charge->limit_index];
-	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns };
-	const size_t word_count = kind == JOURNAL_CHARGE ? 2 + (queue_ns > 0) : 1;
+	const struct penstock_limit *limit = part_limit(part);
+	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns,
+		                   part->limit_index ? limit_id(limit) : 0 };
+	const size_t word_count = kind != JOURNAL_CHARGE ? 1 : part->limit_index ? 4 : 2 + (queue_ns > 0);
 	const struct journal_record record = { kind,
 		                               rule->decimals,
-		                               receipt->caller->engine->states[rule->index].journal_name,
+		                               part_state(receipt, part)->journal_names[part->usage],
 		                               at.monotonic_ns,
-		                               { charge->key, charge->limit_index, word_count, words } };
+		                               { charge->key, part->limit_index, word_count, words } };
 	const bool is_by_period = kind == JOURNAL_CHARGE && limit->capacity / 8 <= limit->count;
 	ps_journal_add(receipt->caller, &record, is_by_period ? limit->period_ns : INT64_MAX);
 }
@@ -111,24 +113,20 @@ void ps_journal_admission(const struct penstock_receipt *receipt)
 {
 	for (const struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
 		const struct charge *charge = part->local;
-		if (!charge || !charge->cost || receipt->rehearses || charge->decision.verdict != PENSTOCK_ALLOW ||
-		    charge->decision.remaining == PENSTOCK_UNLIMITED)
+		if (!charge || !charge->cost || charge->decision.verdict != PENSTOCK_ALLOW)
 			continue;
-		const int64_t queue_ns =
-		        charge->decision.wait_ns ? charge->mark.ends_ns - receipt->now.monotonic_ns : 0;
-		add_part(receipt, part, JOURNAL_CHARGE, (int64_t)charge->cost, queue_ns, receipt->now);
+		const bool is_queued = charge->decision.wait_ns && !part_has_place(part);
+		add_part(receipt, part, JOURNAL_CHARGE, (int64_t)part->cost,
+		         is_queued ? charge->mark.ends_ns - receipt->now.monotonic_ns : 0, receipt->now);
 	}
 }
 
-void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, uint64_t true_cost,
+void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, int64_t more,
                            struct moment now)
 {
-	if (!part->local)
-		return;
-	const int64_t more = (int64_t)true_cost - (int64_t)part->local->cost;
-	const struct penstock_limit *limit = &part->rule->limits[part->local->limit_index];
+	const struct penstock_limit *limit = part_limit(part);
 	/* Left out of the middle of a queue, a charge would give the next request a slot that is taken. */
-	if (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns))
+	if (!more || (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns)))
 		return;
 	add_part(receipt, part, JOURNAL_CHARGE, more, 0, more < 0 ? receipt->now : now);
 }

@@ -24,7 +24,8 @@
 enum journal_kind {
 	JOURNAL_RESET = 1,
 	/* A Unix time, and an amount. A negative one takes back part of the charge of that time. One that waits adds
-	 * how long its queue is, since requests that were refused later may have left gaps in it. */
+	 * how long its queue is, since requests that were refused later may have left gaps in it. One under any limit
+	 * but the rule's own has that too, and then the limit's id. */
 	JOURNAL_CHARGE,
 	JOURNAL_LOCKOUT, /* a Unix time */
 	JOURNAL_TICKET,  /* the line and the serial of one that was spent. The key stands for its era */
@@ -34,7 +35,7 @@ enum journal_kind {
 struct journal_record {
 	enum journal_kind kind;
 	unsigned decimals;
-	uint64_t name; /* of its rule: see ps_journal_name */
+	uint64_t name; /* of its rule: ps_journal_name, plus the usage's kind if that has a suffix */
 	int64_t at_ns;
 	struct saved_key saved;
 };
@@ -74,7 +75,7 @@ struct part;
 
 /* Parts that are not local are passed over. */
 void ps_journal_admission(const struct penstock_receipt *receipt);
-void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, uint64_t true_cost,
+void ps_journal_settlement(const struct penstock_receipt *receipt, const struct part *part, int64_t more,
                            struct moment now);
 /* A reset or a lockout. */
 void ps_journal_event(const struct penstock_receipt *receipt, const struct part *part, enum journal_kind kind,

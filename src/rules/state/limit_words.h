@@ -20,6 +20,16 @@ static inline struct limit_words words_of_limit(const struct penstock_limit *lim
 		                       (uint64_t)ramp->over_ns } };
 }
 
+/* Names a limit whatever its place among its rule's, in any version of the rule. The journal stores it. */
+static inline uint64_t limit_id(const struct penstock_limit *limit)
+{
+	const struct limit_words words = words_of_limit(limit);
+	uint64_t id = 0;
+	for (size_t i = 0; i < LIMIT_WORDS; i++)
+		id = ((id << 31 | id >> 33) ^ words.at[i]) * 0x9e3779b97f4a7c15;
+	return id;
+}
+
 static inline struct penstock_limit limit_of_words(const struct limit_words *words)
 {
 	const uint64_t *at = words->at;

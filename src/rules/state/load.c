@@ -7,10 +7,8 @@
 #include "core/transfer.h"
 #include "rules/room/room.h"
 #include "rules/room/wire.h"
-#include "rules/state/carry.h"
 #include "rules/state/file.h"
 #include "rules/state/limit_words.h"
-#include "rules/state/override.h"
 #include "rules/state/succession.h"
 #include "rules/text.h"
 
@@ -59,7 +57,10 @@ struct loader {
 	struct penstock_engine *engine;
 	struct state_guest *guest;
 	struct moment now;
-	struct arena arena;
+	struct arena arena; /* for one record */
+	struct arena name_arena;
+	struct map names; /* the states' indexes */
+	size_t state_room;
 	uint64_t words[TRANSFER_WORDS_MAX];
 };
 
@@ -138,53 +139,130 @@ static int take_terms(struct loader *loader, struct ledger_terms *terms)
 	return limits ? 0 : -ENOMEM;
 }
 
-/* If the loaded ledger can go on as the rule's, the two change places. */
-static int carry_loaded(struct loader *loader, const struct rule *rule, struct ledger **loaded,
-                        const struct ledger_terms *saved)
+/* Returns: the index of the state of that name, which is added if no rule has it; MAP_NONE if memory ran out. */
+static uint32_t find_state(struct loader *loader, struct penstock_text name)
 {
-	struct rule_state *state = &loader->engine->states[rule->public.index];
-	const struct ledger_terms terms = terms_of(rule);
-	if (!terms_share_a_ledger(saved, &terms))
-		return ps_carry_across(*loaded, saved, state->ledger, &terms, loader->now);
-	const struct ledger_options options = rule_ledger_options(loader->engine, rule);
-	int status = ps_ledger_prepare(*loaded, &options, loader->now);
-	if (!status && !ps_terms_equal(saved, &terms))
-		status = ps_carry_in_place(*loaded, saved, &terms, loader->now);
-	if (status)
-		return status;
-	ps_ledger_allot(*loaded, &options);
-	struct ledger *empty = state->ledger;
-	state->holdings[PIECE_LEDGER]->object = state->ledger = *loaded;
-	*loaded = empty;
-	return 0;
+	struct penstock_engine *engine = loader->engine;
+	const uint32_t index = ps_map_get(&loader->names, name);
+	if (index != MAP_NONE)
+		return index;
+	if (engine->state_count == loader->state_room) {
+		struct rule_state *states = reallocarray(engine->states, 2 * loader->state_room + 1, sizeof(*states));
+		if (!states)
+			return MAP_NONE;
+		engine->states = states;
+		loader->state_room = 2 * loader->state_room + 1;
+	}
+	engine->states[engine->state_count] = (struct rule_state){ 0 };
+	return ps_rule_state_name(&engine->states[engine->state_count], name)
+	               ? ps_map_add(&loader->names, &loader->name_arena, name, (uint32_t)engine->state_count++)
+	               : MAP_NONE;
 }
 
-static int load_keys(struct loader *loader, const struct rule *rule)
+/* Takes over the loaded usage, and has the state's follow it as in a reload. */
+static int follow_loaded(struct loader *loader, uint32_t index, enum usage_kind kind, struct usage *loaded)
+{
+	struct penstock_engine *engine = loader->engine;
+	struct rule_state *state = &engine->states[index];
+	const struct usage_need need = ps_state_need(engine, engine_rule(engine, index), loaded, kind);
+	struct usage *replaced = state->usages[kind], *usage;
+	struct usage_change change;
+	int status = ps_usage_begin_change(&change, loaded, need, loader->now, &usage);
+	if (!status && !(status = ps_usage_copy_keys(&change, loader->now))) {
+		ps_usage_commit_change(&change, loader->now);
+		ps_usage_allot(usage, &need);
+		state->usages[kind] = usage;
+		state->needed |= (unsigned)(need.terms.count > 0) << kind;
+		usage = replaced;
+	}
+	ps_usage_end_change(&change);
+	ps_usage_release(usage);
+	ps_usage_release(loaded);
+	return status;
+}
+
+static int load_usage(struct loader *loader, const struct ledger_terms *saved, struct key_list list,
+                      struct usage **usage)
+{
+	struct ledger *ledger = NULL;
+	int status = open_ledger_for(loader, saved, list, &ledger);
+	if (status || (status = import_keys(loader, list, ledger))) {
+		ps_ledger_free(ledger);
+		return status;
+	}
+	return (*usage = ps_usage_new(ledger, saved)) ? 0 : -ENOMEM;
+}
+
+/* Earlier versions kept pinned keys with the others, under limits that come after the file's. */
+static void move_earlier_pins(struct loader *loader, uint32_t index, const struct usage *loaded, struct key_list list)
+{
+	const struct rule *rule = engine_rule(loader->engine, index);
+	const struct usage *pinned = loader->engine->states[index].usages[USAGE_PINNED];
+	if (!rule || !pinned || loaded->terms.count <= rule->file_limit_count ||
+	    !terms_share_a_ledger(&loaded->terms, &pinned->terms))
+		return;
+	for (struct saved_key key; take_key(&list.start, loader->words, &key);) {
+		if (key.limit_index < rule->file_limit_count)
+			continue;
+		const struct penstock_limit *limit = &loaded->terms.limits[key.limit_index];
+		const uint32_t own = ps_terms_find(&pinned->terms, limit_id(limit), key.limit_index);
+		if (own != MAP_NONE && !override_counts_apart(limit, rule->limits))
+			ps_ledger_move(loaded->ledger, pinned->ledger, key.key, own, loader->now);
+	}
+}
+
+static int load_keys(struct loader *loader, struct penstock_text name, struct penstock_text suffix)
 {
 	struct ledger_terms saved;
 	int status = take_terms(loader, &saved);
 	const struct key_list list = skip_keys(loader);
-	if (status || !list.count || !rule || !loader->engine->states[rule->public.index].ledger)
+	enum usage_kind kind = USAGE_MAIN;
+	while (kind < USAGE_LOCKOUTS && !text_is(suffix, ps_usage_suffixes[kind]))
+		kind++;
+	if (status || !list.count || kind == USAGE_LOCKOUTS)
 		return status;
-	struct ledger *loaded = NULL;
-	if (!(status = open_ledger_for(loader, &saved, list, &loaded)) && !(status = import_keys(loader, list, loaded)))
-		status = carry_loaded(loader, rule, &loaded, &saved);
-	ps_ledger_free(loaded);
-	ps_move_pinned_keys(loader->engine, rule, loader->now);
-	return status;
+	const uint32_t index = find_state(loader, name);
+	struct usage *loaded;
+	if ((status = index == MAP_NONE ? -ENOMEM : load_usage(loader, &saved, list, &loaded)))
+		return status;
+	if (kind == USAGE_MAIN)
+		move_earlier_pins(loader, index, loaded, list);
+	return follow_loaded(loader, index, kind, loaded);
 }
 
 /* A lockout ends when it was going to, whatever block_for is now. */
-static int load_lockouts(struct loader *loader, const struct rule_state *state)
+static int load_lockouts(struct loader *loader, uint32_t index, struct key_list list)
 {
-	const struct key_list list = skip_keys(loader);
-	return state->ledger && state->guard.lockouts ? import_keys(loader, list, state->guard.lockouts) : 0;
+	static const struct penstock_limit any = { PENSTOCK_FIXED_WINDOW, 1, PENSTOCK_DAY, .from_first_request = true };
+	const struct usage *own = loader->engine->states[index].usages[USAGE_LOCKOUTS];
+	struct usage *loaded;
+	const int status = load_usage(loader, own ? &own->terms : &(struct ledger_terms){ &any, 1, 0 }, list, &loaded);
+	return status ? status : follow_loaded(loader, index, USAGE_LOCKOUTS, loaded);
 }
 
-static int load_room(struct loader *loader, const struct rule_state *state)
+static int load_key_list(struct loader *loader, struct penstock_text name, struct penstock_text suffix)
+{
+	struct key_list list = skip_keys(loader);
+	if (!list.count)
+		return 0;
+	const uint32_t index = find_state(loader, name);
+	if (index == MAP_NONE)
+		return -ENOMEM;
+	if (!suffix.length)
+		return load_lockouts(loader, index, list);
+	struct saved_key key;
+	if (text_is(suffix, STATE_SHARED_SUFFIX) && take_key(&list.start, loader->words, &key) &&
+	    (int64_t)key.words[0] > loader->now.unix_ns)
+		loader->engine->states[index].store_until_ns = (int64_t)key.words[0];
+	return 0;
+}
+
+static int load_room(struct loader *loader, struct penstock_text name)
 {
 	const struct penstock_text bytes = take_text(&loader->reader);
-	return state->room && !state->room->link ? ps_room_load(state->room, bytes, loader->now.unix_ns) : 0;
+	const uint32_t index = ps_map_get(&loader->names, name);
+	struct room *room = index == MAP_NONE ? NULL : loader->engine->states[index].room;
+	return room && !room->link ? ps_room_load(room, bytes, loader->now.unix_ns) : 0;
 }
 
 static int load_guest_list(struct loader *loader)
@@ -198,25 +276,42 @@ static int load_guest_list(struct loader *loader)
 
 static int load_record(struct loader *loader, uint64_t kind)
 {
-	static const struct rule_state of_no_rule;
 	arena_clear(&loader->arena);
-	const char *name = ps_arena_copy(&loader->arena, take_text(&loader->reader));
-	if (!name)
-		return -ENOMEM;
-	const struct penstock_rule *rule = ps_rules_find(loader->engine->rules, name);
-	const struct rule_state *state = rule ? &loader->engine->states[rule->index] : &of_no_rule;
+	const struct penstock_text whole = take_text(&loader->reader), name = text_head(whole, text_find(whole, ' '));
+	const struct penstock_text suffix = text_from(whole, name.length);
+	if (text_has(name, '\0'))
+		return -EINVAL;
 	switch (kind) {
 	case RECORD_KEYS:
-		return load_keys(loader, rule_of(rule));
+		return load_keys(loader, name, suffix);
 	case RECORD_LOCKOUTS:
-		return load_lockouts(loader, state);
+		return load_key_list(loader, name, suffix);
 	case RECORD_ROOM:
-		return load_room(loader, state);
+		return load_room(loader, name);
 	case RECORD_GUEST:
 		return load_guest_list(loader);
 	default:
 		return -EINVAL;
 	}
+}
+
+static int load_records(struct loader *loader)
+{
+	struct penstock_engine *engine = loader->engine;
+	loader->state_room = engine->state_count;
+	for (uint32_t i = 0; i < engine->state_count; i++)
+		ps_map_add(&loader->names, &loader->name_arena, penstock_text(engine->states[i].name), i);
+	int status = loader->name_arena.exhausted ? -ENOMEM : 0;
+	for (uint64_t kind; !status && (kind = take_number(&loader->reader)) != RECORD_END;)
+		status = load_record(loader, kind);
+	if (!status && (loader->reader.failed || loader->reader.rest.length))
+		status = -EINVAL;
+	for (size_t i = 0; i < engine->rules->count; i++) {
+		const int index_status = ps_rule_state_index(engine, engine_rule(engine, i), &engine->states[i]);
+		if (!status && !(status = index_status))
+			ps_move_pinned_keys(engine, engine_rule(engine, i), loader->now);
+	}
+	return status;
 }
 
 int ps_state_load(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest)
@@ -231,11 +326,8 @@ int ps_state_load(struct penstock_engine *engine, const struct saved_state *stat
 	loader->engine = engine;
 	loader->guest = guest;
 	loader->now = clock_now(&engine->clock);
-	int status = 0;
-	for (uint64_t kind; !status && (kind = take_number(&loader->reader)) != RECORD_END;)
-		status = load_record(loader, kind);
-	if (!status && (loader->reader.failed || loader->reader.rest.length))
-		status = -EINVAL;
+	const int status = load_records(loader);
+	ps_arena_free(&loader->name_arena);
 	ps_arena_free(&loader->arena);
 	free(loader);
 	return status;

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/ledger.h"
 #include "rules/key_text.h"
 #include "rules/room/wire.h"
 
@@ -42,6 +41,7 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 		                          .early_matcher = base->early_matcher,
 		                          .count = base->count,
 		                          .keyed_count = base->keyed_count,
+		                          .has_operators_limits = base->has_operators_limits,
 		                          .memory_bytes = base->memory_bytes,
 		                          .common_bytes = base->common_bytes };
 	rules->rules = ps_arena_zeroed(&rules->arena, base->count, sizeof(*rules->rules));
@@ -125,6 +125,16 @@ static uint32_t pin_key(struct penstock_rules *rules, struct rule *rule, const s
 	return index;
 }
 
+/* Returns: the index for a limit that takes the place of the rule's own. */
+static uint32_t replace_default(struct rule *rule, const struct penstock_limit *limit)
+{
+	if (!rule->default_limit && override_counts_apart(limit, rule->limits)) {
+		rule->default_limit = (uint32_t)rule->limit_count;
+		rule->shared.limit_count = ++rule->limit_count;
+	}
+	return rule->default_limit;
+}
+
 bool ps_rules_override(struct penstock_rules *derived, const struct limit_override *override,
                        struct penstock_error *error)
 {
@@ -134,11 +144,11 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 		return false;
 	if (!own_limits(derived, rule))
 		return ps_out_of_memory(error);
-	const uint32_t index = override->key.length || override->digest ? pin_key(derived, rule, override) : 0;
+	const uint32_t index = override->key.length || override->digest ? pin_key(derived, rule, override)
+	                                                                : replace_default(rule, &limit);
 	if (index == MAP_NONE)
 		return ps_out_of_memory(error);
 	rule->limits[index] = limit;
-	if (rule->has_rate)
-		rule->own_bytes = greatest(rule->own_bytes, ps_ledger_least_bytes(rule->limits, rule->limit_count));
+	derived->has_operators_limits |= rule->limit_count > rule->file_limit_count;
 	return true;
 }

@@ -4,14 +4,13 @@
 
 #include "rules/engine.h"
 #include "rules/room/room.h"
-#include "rules/state/carry.h"
 #include "rules/state/file.h"
 
 struct recovery {
 	struct penstock_engine *engine;
 	struct state_guest *guest;
 	struct arena arena;
-	struct map rule_indexes; /* by their names in the journal */
+	struct map usage_indexes; /* by their names in the journal: the state's, times USAGE_KINDS, plus the kind */
 	const uint64_t **records;
 	size_t count;
 };
@@ -77,33 +76,40 @@ static struct net_charge net_charge(const struct recovery *recovery, size_t *ind
 	return (struct net_charge){ sum < 0 ? 0 : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX), queue_ns };
 }
 
-static int replay_on_rule(struct penstock_engine *engine, const struct rule *rule, const struct journal_record *record,
-                          struct net_charge net)
+/* The file may have been edited since, so a limit is known by its id. A record from before there were ids has only its
+ * place. */
+static uint32_t limit_of(const struct usage *usage, const struct saved_key *saved)
 {
-	const struct rule_state *state = &engine->states[rule->public.index];
+	const uint32_t index = saved->word_count > 3 ? ps_terms_find(&usage->terms, saved->words[3], saved->limit_index)
+	                                             : saved->limit_index;
+	return index < usage->terms.count ? index : ps_ledger_limit_index(usage->ledger, saved->key);
+}
+
+static int replay_on_rule(struct penstock_engine *engine, const struct rule_state *state, enum usage_kind kind,
+                          const struct journal_record *record, struct net_charge net)
+{
+	const struct usage *usage = state->usages[kind], *lockouts = state->usages[USAGE_LOCKOUTS];
 	const struct saved_key *saved = &record->saved;
-	if (!state->ledger || !saved->key.low || !saved->word_count)
+	if (!saved->key.low || !saved->word_count)
 		return 0;
 	const struct moment at =
 	        moment_of(earlier(record->at_ns, clock_now(&engine->clock).monotonic_ns), (int64_t)saved->words[0]);
 	if (record->kind == JOURNAL_TICKET && state->room && saved->word_count == 2)
 		ps_room_recall_spending(state->room, saved->key, (uint32_t)saved->words[0], (uint32_t)saved->words[1]);
-	if (record->kind == JOURNAL_RESET)
-		ps_ledger_reset(state->ledger, saved->key);
-	if (record->kind == JOURNAL_RESET && state->guard.lockouts)
-		ps_ledger_reset(state->guard.lockouts, saved->key);
-	if (record->kind == JOURNAL_LOCKOUT && state->guard.lockouts)
-		ps_ledger_take(state->guard.lockouts, saved->key, 1, at);
-	if (!net.amount)
+	for (size_t other = 0; record->kind == JOURNAL_RESET && other < USAGE_KINDS; other++)
+		if (state->usages[other])
+			ps_ledger_reset(state->usages[other]->ledger, saved->key);
+	if (record->kind == JOURNAL_LOCKOUT && lockouts)
+		ps_ledger_take(lockouts->ledger, saved->key, 1, at);
+	/* A key's use moves from the main usage to that of pinned keys, so it can wait there. */
+	usage = usage || kind != USAGE_PINNED ? usage : state->usages[USAGE_MAIN];
+	if (!net.amount || !usage)
 		return 0;
-	const struct charge nothing = { .ledger = state->ledger,
-		                        .key = saved->key,
-		                        .limit_index =
-		                                saved->limit_index < rule->limit_count ? saved->limit_index : 0 };
+	const struct charge nothing = { usage->ledger, saved->key, .limit_index = limit_of(usage, saved) };
 	const int status =
-	        ps_ledger_settle(&nothing, ps_carry_amount(net.amount, record->decimals, rule->public.decimals), at);
+	        ps_ledger_settle(&nothing, ps_carry_amount(net.amount, record->decimals, usage->terms.decimals), at);
 	if (net.queue_ns)
-		ps_ledger_prolong(state->ledger, saved->key, net.queue_ns, at);
+		ps_ledger_prolong(usage->ledger, saved->key, net.queue_ns, at);
 	return status;
 }
 
@@ -119,11 +125,12 @@ static int replay_records(struct recovery *recovery)
 		int status = 0;
 		const struct journal_record record = record_at(recovery->records[i]);
 		const struct net_charge net = is_charge(&record) ? net_charge(recovery, &i) : (struct net_charge){ 0 };
-		const uint32_t index = ps_map_get(&recovery->rule_indexes, text_of_name(&record.name));
+		const uint32_t index = ps_map_get(&recovery->usage_indexes, text_of_name(&record.name));
 		if (record.kind == JOURNAL_GUEST && recovery->guest && record.saved.word_count)
 			status = recovery->guest->import(recovery->guest, &record.saved, 1);
 		else if (index != MAP_NONE)
-			status = replay_on_rule(recovery->engine, &recovery->engine->rules->rules[index], &record, net);
+			status = replay_on_rule(recovery->engine, &recovery->engine->states[index / USAGE_KINDS],
+			                        index % USAGE_KINDS, &record, net);
 		if (status == -ENOMEM)
 			return status;
 		shortage = status == -ENOSPC ? status : shortage;
@@ -136,8 +143,9 @@ int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *
 {
 	struct recovery recovery = { engine, guest,
 		                     .records = calloc(word_count / JOURNAL_FIXED_WORDS + 1, sizeof(uint64_t *)) };
-	for (uint32_t i = 0; i < engine->rules->count; i++)
-		ps_map_add(&recovery.rule_indexes, &recovery.arena, text_of_name(&engine->states[i].journal_name), i);
+	for (uint32_t i = 0; i < engine->state_count * USAGE_KINDS; i++)
+		ps_map_add(&recovery.usage_indexes, &recovery.arena,
+		           text_of_name(&engine->states[i / USAGE_KINDS].journal_names[i % USAGE_KINDS]), i);
 	int status = -ENOMEM;
 	if (recovery.records && !recovery.arena.exhausted) {
 		const uint64_t salt = ps_journal_salt(engine);
@@ -147,6 +155,9 @@ int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *
 		qsort(recovery.records, recovery.count, sizeof(*recovery.records), compare_records);
 		status = replay_records(&recovery);
 	}
+	for (size_t i = 0; status != -ENOMEM && i < engine->rules->count; i++)
+		if (ps_rule_state_index(engine, engine_rule(engine, i), &engine->states[i]))
+			status = -ENOMEM;
 	ps_arena_free(&recovery.arena);
 	free(recovery.records);
 	return status;

@@ -109,50 +109,59 @@ static void put_keys(struct writer *writer, struct ledger *ledger, struct moment
 	put_number(writer, 0);
 }
 
-static void begin_record(struct writer *writer, enum state_record kind, const struct rule *rule)
+static void begin_record(struct writer *writer, enum state_record kind, const char *name, const char *suffix)
 {
 	put_number(writer, kind);
-	put_text(writer, penstock_text(rule->public.name));
+	put_number(writer, strlen(name) + strlen(suffix));
+	put_bytes(writer, name, strlen(name));
+	put_bytes(writer, suffix, strlen(suffix));
 }
 
-static void put_terms(struct writer *writer, const struct rule *rule)
+static void put_terms(struct writer *writer, const struct ledger_terms *terms)
 {
-	put_number(writer, rule->public.decimals);
-	put_number(writer, rule->limit_count);
-	for (size_t i = 0; i < rule->limit_count; i++) {
-		const struct limit_words words = words_of_limit(&rule->limits[i]);
+	put_number(writer, terms->decimals);
+	put_number(writer, terms->count);
+	for (size_t i = 0; i < terms->count; i++) {
+		const struct limit_words words = words_of_limit(&terms->limits[i]);
 		for (size_t word = 0; word < LIMIT_WORDS; word++)
 			put_number(writer, words.at[word]);
 	}
 }
 
-static void put_room(struct writer *writer, const struct rule *rule, struct room *room, struct moment now)
+static void put_room(struct writer *writer, const struct rule_state *state, struct moment now)
 {
 	char *bytes;
 	size_t length;
-	const int error = ps_room_save(room, now.unix_ns, &bytes, &length);
+	const int error = ps_room_save(state->room, now.unix_ns, &bytes, &length);
 	if (error)
 		writer->error = error;
 	if (!bytes)
 		return;
-	begin_record(writer, RECORD_ROOM, rule);
+	begin_record(writer, RECORD_ROOM, state->name, "");
 	put_text(writer, (struct penstock_text){ bytes, length });
 	free(bytes);
 }
 
-static void put_rule(struct writer *writer, const struct rule *rule, const struct rule_state *state, struct moment now)
+static void put_rule(struct writer *writer, const struct rule_state *state, struct moment now)
 {
-	if (state->ledger) {
-		begin_record(writer, RECORD_KEYS, rule);
-		put_terms(writer, rule);
-		put_keys(writer, state->ledger, now);
-	}
-	if (state->ledger && state->guard.lockouts) {
-		begin_record(writer, RECORD_LOCKOUTS, rule);
-		put_keys(writer, state->guard.lockouts, now);
+	for (size_t kind = 0; kind < USAGE_KINDS; kind++) {
+		const struct usage *usage = state->usages[kind];
+		if (!usage)
+			continue;
+		begin_record(writer, kind == USAGE_LOCKOUTS ? RECORD_LOCKOUTS : RECORD_KEYS, state->name,
+		             ps_usage_suffixes[kind]);
+		if (kind != USAGE_LOCKOUTS)
+			put_terms(writer, &usage->terms);
+		put_keys(writer, usage->ledger, now);
 	}
 	if (state->room)
-		put_room(writer, rule, state->room, now);
+		put_room(writer, state, now);
+	const uint64_t until_ns = (uint64_t)state_store_until(state, now);
+	if (!until_ns)
+		return;
+	begin_record(writer, RECORD_LOCKOUTS, state->name, STATE_SHARED_SUFFIX);
+	put_key(&writer->export, &(struct saved_key){ KEY_OF_ALL, 0, 1, &until_ns });
+	put_number(writer, 0);
 }
 
 static void put_guest_list(struct writer *writer, struct state_guest *guest, size_t list)
@@ -177,8 +186,8 @@ static void put_state(struct writer *writer, struct penstock_engine *engine, str
 	put_number(writer, (uint64_t)now.unix_ns);
 	put_bytes(writer, &engine->secret, sizeof(engine->secret));
 	put_text(writer, notes);
-	for (size_t i = 0; i < engine->rules->count; i++)
-		put_rule(writer, &engine->rules->rules[i], &engine->states[i], now);
+	for (size_t i = 0; i < engine->state_count; i++)
+		put_rule(writer, &engine->states[i], now);
 	for (size_t list = 0; guest && list < guest->list_count; list++)
 		put_guest_list(writer, guest, list);
 	put_number(writer, RECORD_END);

@@ -34,7 +34,7 @@ struct tally_row {
 struct tally {
 	pthread_mutex_t mutex; /* over the list */
 	struct tally_row *rows;
-	atomic_size_t held; /* requests that a server now keeps until they are due */
+	atomic_size_t held; /* requests that now wait in the rule's queues */
 };
 
 struct tally_sum {
@@ -48,10 +48,6 @@ void ps_tally_destroy(struct tally *tally);
 /* Returns: NULL if memory ran out. */
 struct tally_row *ps_tally_take_row(struct tally *tally);
 struct tally_sum ps_tally_sum(struct tally *tally);
-
-/* Where to count an admitted job while it is kept waiting: with the rule that delays it most. It lasts as long as the
- * job's engine. NULL for a job that has ended. */
-atomic_size_t *ps_held_count(const struct penstock_job *job);
 
 size_t ps_histogram_bucket(int64_t duration_ns);
 /* For a histogram that has one writer. */

@@ -3,7 +3,7 @@
 void answer_reload(struct inquiry *inquiry)
 {
 	struct regime *regime = inquiry->admin->regime;
-	if (regime_reload(regime, "the admin API"))
+	if (regime_reload(regime, "the admin API", false))
 		inquiry_answer(inquiry, json_pack("{s:s}", "version", regime->edition->version));
 	else
 		inquiry_fail(inquiry, 422, "%s", regime->refusal.message);

@@ -3,6 +3,7 @@
 
 #include "penstock/protection.h"
 #include "penstock/room.h"
+#include "rules/decision/receipt.h"
 #include "rules/engine.h"
 #include "rules/key_text.h"
 #include "rules/room/settings.h"

@@ -52,6 +52,12 @@ static struct reading read_rule(struct penstock_engine *engine, const struct rul
 	};
 	if (state->ledger)
 		reading.usage = ps_ledger_usage(state->ledger);
+	for (enum usage_kind kind = USAGE_PINNED; kind < USAGE_LOCKOUTS; kind++) {
+		const struct ledger_usage more =
+		        state->usages[kind] ? ps_ledger_usage(state->usages[kind]->ledger) : (struct ledger_usage){ 0 };
+		reading.usage.keys += more.keys;
+		reading.usage.bytes += more.bytes;
+	}
 	if (state->guard.lockouts)
 		reading.usage.bytes += ps_ledger_usage(state->guard.lockouts).bytes;
 	return reading;
@@ -59,9 +65,7 @@ static struct reading read_rule(struct penstock_engine *engine, const struct rul
 
 static bool can_delay(const struct reading *reading)
 {
-	const struct penstock_limit *limit = reading->rule->limits;
-	return reading->status.has_gate || limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns > 0 ||
-	       reading->tally.waits.count;
+	return reading->status.has_gate || rule_can_delay(reading->rule) || reading->tally.waits.count;
 }
 
 static void put_of_rule(GString *out, const char *name, const struct reading *reading, bool applies, uint64_t value)

@@ -94,12 +94,12 @@ static json_t *describe_rule(struct penstock_engine *engine, const struct rule *
 		json_array_append_new(key, json_string(rule->public.key[i]));
 	json_t *fields =
 	        json_pack("{s:s, s:s, s:o, s:o, s:b, s:b, s:b, s:b, s:o}", "name", rule->public.name, "kind",
-	                  kind_of(rule), "limit", describe_limit(&rule->public, rule->limits), "key", key, "tiered",
+	                  kind_of(rule), "limit", describe_limit(&rule->public, rule_limit(rule)), "key", key, "tiered",
 	                  rule->tiers != NULL, "shadow", rule->public.shadow, "shared",
 	                  engine->shared && (rule->is_shared || (rule->guard && rule->guard->lease_ns)), "active",
 	                  rule_is_active(rule, unix_now_ns()), "decisions", describe_counts(state->tally));
-	if (rule->limits->capacity)
-		json_object_set_new(fields, "capacity", describe_amount(&rule->public, rule->limits->capacity));
+	if (rule_limit(rule)->capacity)
+		json_object_set_new(fields, "capacity", describe_amount(&rule->public, rule_limit(rule)->capacity));
 	if (state->ledger) {
 		const struct ledger_usage usage = ps_ledger_usage(state->ledger);
 		json_object_set_new(fields, "keys", json_integer((json_int_t)usage.keys));

@@ -180,7 +180,7 @@ static void on_hangup(struct exchange *exchange)
 {
 	struct inquiry *inquiry = inquiry_of(exchange);
 	for (struct link *link = inquiry->calls.next; link != &inquiry->calls; link = link->next)
-		if (call_of(link)->stage == CALL_HELD) {
+		if (call_notice_hangup(call_of(link))) {
 			give_up(inquiry);
 			return;
 		}

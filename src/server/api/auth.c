@@ -82,47 +82,68 @@ static const char *gather(struct inquiry *inquiry, struct exchange *original, st
 	return problem_with(&forwarded, plan);
 }
 
-/* Returns: false if the request has been answered, or waits for the token's key. */
-static bool add_claims(struct inquiry *inquiry, struct penstock_request *request, const struct client *client,
-                       bool is_enforced)
+static struct findings add_claims(struct inquiry *inquiry, struct penstock_request *request,
+                                  const struct client *client, struct jwt_wait *wait)
 {
-	struct api *api = inquiry->api;
-	struct findings claims = { .status = 501,
-		                   .problem = "A rule reads a token's claims, but there is no jwt section." };
-	if (tenure_of(inquiry)->verifier)
-		claims = jwt_verify(tenure_of(inquiry)->verifier, &inquiry->exchange.request, client_address(client),
-		                    time(NULL), is_enforced ? &inquiry->jwt_wait : NULL);
+	if (!tenure_of(inquiry)->verifier)
+		return (struct findings){ .status = 501,
+			                  .problem = "A rule reads a token's claims, but there is no jwt section." };
+	const struct findings claims = jwt_verify(tenure_of(inquiry)->verifier, &inquiry->exchange.request,
+	                                          client_address(client), time(NULL), wait);
 	if (!claims.status)
-		attributes_append(&api->attributes, claims.attributes, claims.count, request);
-	else if (is_enforced && claims.status != JWT_WAITING)
-		fail(inquiry, claims.status, claims.problem);
-	return !claims.status || !is_enforced;
+		attributes_append(&inquiry->api->attributes, claims.attributes, claims.count, request);
+	return claims;
+}
+
+/* The request points into `original`. wait: NULL if it cannot wait for a token's key.
+ * Returns: a status of 0 if the rules can be asked, JWT_WAITING, or why they cannot. */
+static struct findings make_request(struct inquiry *inquiry, struct exchange *original,
+                                    struct penstock_request *request, struct jwt_wait *wait)
+{
+	*original = (struct exchange){ .request = inquiry->exchange.request };
+	const char *problem = gather(inquiry, original, request);
+	if (problem)
+		return (struct findings){ .status = 400, .problem = problem };
+	const unsigned needs = penstock_request_needs(tenure_of(inquiry)->caller, request);
+	if (needs & PENSTOCK_NEEDS_BODY)
+		return (struct findings){
+			.status = 501,
+			.problem = "A rule reads the body of this request, which forward auth does not see."
+		};
+	const bool is_enforced = needs & PENSTOCK_NEEDS_JWT;
+	if (is_enforced || needs & PENSTOCK_SHADOW_NEEDS_JWT) {
+		const struct findings claims =
+		        add_claims(inquiry, request, &original->client, is_enforced ? wait : NULL);
+		if (claims.status && is_enforced)
+			return claims;
+	}
+	return (struct findings){ .status = inquiry->api->attributes.failed ? 503 : 0, .problem = "Memory ran out." };
+}
+
+static struct reply refresh(struct call *call)
+{
+	struct exchange original;
+	const struct findings findings = make_request(call->owner, &original, &call->job.request, NULL);
+	if (!findings.status && !call_copy_attributes(call))
+		return (struct reply){ .status = REPLY_FAILED, .problem = "Memory ran out." };
+	return (struct reply){ .status = (enum reply_status)findings.status, .problem = findings.problem };
 }
 
 static void examine(struct inquiry *inquiry)
 {
 	struct penstock_request request;
-	struct exchange original = { .request = inquiry->exchange.request };
-	const char *problem = gather(inquiry, &original, &request);
-	if (problem) {
-		fail(inquiry, 400, problem);
+	struct exchange original;
+	const struct findings findings = make_request(inquiry, &original, &request, &inquiry->jwt_wait);
+	if (findings.status == JWT_WAITING)
 		return;
-	}
-	const unsigned needs = penstock_request_needs(tenure_of(inquiry)->caller, &request);
-	if (needs & PENSTOCK_NEEDS_BODY) {
-		fail(inquiry, 501, "A rule reads the body of this request, which forward auth does not see.");
-		return;
-	}
-	if (needs & (PENSTOCK_NEEDS_JWT | PENSTOCK_SHADOW_NEEDS_JWT) &&
-	    !add_claims(inquiry, &request, &original.client, needs & PENSTOCK_NEEDS_JWT))
-		return;
-	struct call *call = inquiry->api->attributes.failed ? NULL : inquiry_add_call(inquiry);
+	struct call *call = findings.status ? NULL : inquiry_add_call(inquiry);
 	if (!call) {
-		fail(inquiry, 503, "Memory ran out.");
+		fail(inquiry, findings.status ? findings.status : 503, findings.problem);
 		return;
 	}
 	call->job.request = request;
 	call->holds = true;
+	call->refresh = refresh;
 	calls_submit(&inquiry->calls, &call->link);
 	inquiry_await(inquiry);
 }

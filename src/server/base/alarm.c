@@ -94,12 +94,6 @@ bool alarm_set(struct alarm_clock *clock, struct alarm *alarm, int64_t due_ns)
 	return true;
 }
 
-void alarm_count_in(struct alarm *alarm, atomic_size_t *gauge)
-{
-	if ((alarm->gauge = gauge))
-		++*gauge;
-}
-
 void alarm_cancel(struct alarm_clock *clock, struct alarm *alarm)
 {
 	if (!alarm->place)
@@ -108,7 +102,4 @@ void alarm_cancel(struct alarm_clock *clock, struct alarm *alarm)
 	if (last != alarm)
 		sift(clock, last, alarm->place);
 	alarm->place = 0;
-	if (alarm->gauge)
-		--*alarm->gauge;
-	alarm->gauge = NULL;
 }

@@ -3,8 +3,6 @@
 #ifndef PENSTOCK_SERVER_ALARM_H
 #define PENSTOCK_SERVER_ALARM_H
 
-#include <stdatomic.h>
-
 #include "server/base/loop.h"
 
 struct alarm {
@@ -12,7 +10,6 @@ struct alarm {
 	int64_t due_ns;
 	uint64_t sequence;
 	size_t place; /* in the heap, from 1; 0 while not set */
-	atomic_size_t *gauge;
 };
 
 struct alarm_clock {
@@ -29,8 +26,6 @@ void alarm_clock_close(struct alarm_clock *clock);
 
 /* due_ns is on CLOCK_MONOTONIC. Returns: false if memory is short. */
 bool alarm_set(struct alarm_clock *clock, struct alarm *alarm, int64_t due_ns);
-/* Counts an alarm that is set in *gauge, until it rings or is cancelled. NULL is fine. */
-void alarm_count_in(struct alarm *alarm, atomic_size_t *gauge);
 /* Does nothing to an alarm that is not set. */
 void alarm_cancel(struct alarm_clock *clock, struct alarm *alarm);
 

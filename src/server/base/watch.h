@@ -12,14 +12,18 @@ struct file_stamp {
 
 struct watch {
 	const char *path;
-	void (*changed)(struct watch *watch); /* once the file has also stopped changing */
+	void (*changed)(
+	        struct watch *watch); /* once the file has also stopped changing, and its writer has closed it */
 	uv_timer_t timer;
+	int events; /* an inotify descriptor, or -1 */
+	int place;  /* its watch on the file's folder */
+	bool is_being_written;
 	struct file_stamp known, latest;
 };
 
 /* Call it before the file is first read. */
 void watch_init(struct watch *watch, const char *path, void (*changed)(struct watch *watch));
-/* Close its `timer` afterwards. */
 void watch_start(struct watch *watch, struct loop *loop);
+void watch_stop(struct watch *watch);
 
 #endif

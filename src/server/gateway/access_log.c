@@ -142,10 +142,18 @@ static void append_field(struct buffer *out, struct span name, struct span value
 	buffer_append(out, SPAN("\""));
 }
 
+void access_record_begin(struct access_record *record)
+{
+	buffer_clear(&record->attributes);
+	*record = (struct access_record){ .arrived_ns = unix_now_ns(), .attributes = record->attributes };
+}
+
 void access_record_decision(struct access_record *record, const struct access_log_settings *settings,
                             const struct penstock_request *request)
 {
-	record->decided_ns = unix_now_ns();
+	buffer_clear(&record->attributes);
+	if (!record->decided_ns)
+		record->decided_ns = unix_now_ns();
 	for (size_t wanted = 0; wanted < settings->attribute_count; wanted++) {
 		const struct span name = span_of_text(settings->attributes[wanted]);
 		for (size_t i = 0; i < request->attribute_count; i++)

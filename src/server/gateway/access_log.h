@@ -46,6 +46,9 @@ struct access_record {
 	struct buffer attributes;                   /* the fields for access_log_attributes */
 };
 
+/* For a request that has just arrived. The record is zeroed, or has been used. */
+void access_record_begin(struct access_record *record);
+
 void access_writer_init(struct access_writer *writer, struct access_log *log, struct loop *loop);
 /* Writes what is left. The structure must outlive the loop's next turn. */
 void access_writer_close(struct access_writer *writer);

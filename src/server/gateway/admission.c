@@ -1,7 +1,6 @@
 #include <errno.h>
 
 #include "penstock/protection.h"
-#include "rules/state/tally.h"
 #include "server/gateway/passage.h"
 
 void admission_withdraw(struct passage *passage)
@@ -13,36 +12,28 @@ void admission_withdraw(struct passage *passage)
 	passage->stage = PASSAGE_ANSWERED;
 }
 
-static void on_due(struct alarm *alarm)
+void admission_drop(struct passage *passage)
 {
-	forward_start(OWNER_OF(alarm, struct passage, alarm));
-}
-
-void admission_wait(struct passage *passage, int64_t due_ns, void (*ring)(struct alarm *alarm))
-{
-	passage->stage = PASSAGE_WAITING;
-	passage->alarm.ring = ring;
-	if (!passage->exchange.progress.client_left && alarm_set(passage->gateway->alarms, &passage->alarm, due_ns)) {
-		alarm_count_in(&passage->alarm, ps_held_count(&passage->job));
-		return;
-	}
 	admission_withdraw(passage);
 	exchange_abort(&passage->exchange);
 }
 
 void admission_notice_hangup(struct passage *passage)
 {
-	if (!passage->exchange.progress.client_left ||
-	    (passage->stage != PASSAGE_WAITING && !penstock_job_is_queued(&passage->job)))
+	if (!passage->exchange.progress.client_left)
 		return;
-	admission_withdraw(passage);
-	exchange_abort(&passage->exchange);
+	if (passage->stage == PASSAGE_WAITING || penstock_job_is_queued(&passage->job))
+		admission_drop(passage);
+	else
+		penstock_job_stop_waiting(&passage->job);
 }
 
 static void refuse(struct passage *passage)
 {
 	const struct penstock_rule *rule = passage->job.answer.rule;
-	const struct upstream *fallback = rule ? passage->gateway->shared.settings->fallbacks[rule->index] : NULL;
+	const struct upstream *fallback = rule && !passage->job.answer.is_unchecked
+	                                          ? passage->gateway->shared.settings->fallbacks[rule->index]
+	                                          : NULL;
 	if (!fallback) {
 		answer_refusal(passage);
 		return;
@@ -56,14 +47,20 @@ static void on_decided(struct penstock_job *job)
 	struct passage *passage = job->context;
 	const struct penstock_answer *answer = &job->answer;
 	passage->has_answer = !answer->status;
+	if (answer->status == -ESTALE) {
+		intake_repeat(passage);
+		return;
+	}
+	if (answer->status == -ECANCELED) {
+		admission_drop(passage);
+		return;
+	}
 	if (answer->verdict != PENSTOCK_ALLOW && retry_gives_up(passage))
 		return;
 	if (answer->status)
 		answer_error(passage, answer->status == -EINVAL ? 400 : 503, answer->problem);
 	else if (answer->verdict != PENSTOCK_ALLOW)
 		refuse(passage);
-	else if (answer->wait_ns)
-		admission_wait(passage, answer->due_ns, on_due);
 	else
 		forward_start(passage);
 }
@@ -79,12 +76,16 @@ void admission_submit(struct gateway *gateway, struct passage *const *passages, 
 		passage->job.done = on_decided;
 		passage->job.context = passage;
 		passage->job.request.queues &= !passage->retrying.progress.has_begun;
+		passage->job.request.waits = passage->job.request.follows_reloads = true;
 		jobs[i] = &passage->job;
-		if (gateway->shared.access_log && !passage->retrying.progress.has_begun)
+		if (gateway->shared.access_log)
 			access_record_decision(&passage->record, gateway->shared.access_log->settings,
 			                       &passage->job.request);
 	}
-	penstock_submit(gateway->caller, jobs, count);
+	if (jobs[0]->receipt) /* it comes alone, from the rules before a reload */
+		penstock_resubmit(gateway->caller, jobs[0]);
+	else
+		penstock_submit(gateway->caller, jobs, count);
 	for (size_t i = 0; i < count; i++)
 		if (jobs[i]->answer.status != -EINPROGRESS)
 			on_decided(jobs[i]);

@@ -68,6 +68,17 @@ bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text 
 	return !plan->steps.failed;
 }
 
+bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules)
+{
+	size_t count;
+	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
+	bool has_keys = false;
+	for (size_t i = 0; i < penstock_rules_count(rules); i++)
+		has_keys |= penstock_rules_at(rules, i)->key_count > 0;
+	return attribute_plan_add(plan, inputs, count) &&
+	       attribute_plan_add(plan, &(struct penstock_text){ "ip", 2 }, has_keys);
+}
+
 void attribute_plan_free(struct attribute_plan *plan)
 {
 	buffer_free(&plan->steps);

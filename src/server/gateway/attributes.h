@@ -21,6 +21,8 @@ static inline bool attribute_is_claim_or_body_field(struct span name)
 
 /* Names that do not come straight from a head are passed over. Returns: false if memory is short. */
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count);
+/* What the rules read, and `ip` if they have keys, since new ones may be rationed by it. */
+bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules);
 void attribute_plan_free(struct attribute_plan *plan);
 /* Whether a header of that name would give an attribute. */
 bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span name);

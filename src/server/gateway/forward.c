@@ -1,6 +1,5 @@
 /* Both heads are written afresh and both bodies framed afresh, so that the two sides cannot read one message
  * differently. */
-#include "penstock/protection.h"
 #include "server/gateway/limit_fields.h"
 #include "server/gateway/passage.h"
 
@@ -31,9 +30,8 @@ void forward_response_head(struct passage *passage, const struct http_head *resp
 	else
 		exchange_start_body(exchange, response->body_length);
 
-	passage->is_stream = passage->call.progress.is_stream;
-	if (passage->is_stream) /* it may last for hours, and its line would be that far out of order */
-		passage_log(passage);
+	if (passage->call.progress.is_stream)
+		passage_begin_stream(passage);
 }
 
 static void on_head(struct http_call *call, const struct http_head *response)
@@ -74,7 +72,7 @@ static void on_end(struct http_call *call)
 		return;
 	if (!passage->exchange.progress.has_ended)
 		exchange_end(&passage->exchange, SPAN(""));
-	penstock_release(&passage->job);
+	passage_release(passage);
 }
 
 /* The upstream was not asked, so the charge goes back and no breaker hears of it. Closing frees a descriptor. */
@@ -102,7 +100,7 @@ static void on_failed(struct http_call *call, unsigned status)
 		answer_refusal(passage);
 	else
 		answer_upstream_failure(passage, status);
-	penstock_release(&passage->job);
+	passage_release(passage);
 }
 
 void answer_upstream_failure(struct passage *passage, unsigned status)

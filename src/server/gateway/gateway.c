@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "penstock/protection.h"
 #include "server/gateway/passage.h"
 
 void passage_log(struct passage *passage)
@@ -9,6 +10,50 @@ void passage_log(struct passage *passage)
 		access_writer_add(&gateway->access_writer, &passage->exchange, &passage->record,
 		                  passage->has_answer ? &passage->job.answer : NULL);
 	passage->is_logged = true;
+}
+
+void passage_release(struct passage *passage)
+{
+	penstock_release(&passage->job);
+	if (passage->permits)
+		ps_kept_permits_release(passage->permits);
+	passage->permits = NULL;
+}
+
+/* Its line is written now, since it would else be hours out of order. */
+void passage_begin_stream(struct passage *passage)
+{
+	passage->is_stream = true;
+	passage_log(passage);
+	if (!ps_finish_keeping_permits(&passage->job, &passage->permits))
+		return;
+	passage->has_answer = false;
+	list_append(&passage->gateway->streams, &passage->stream);
+}
+
+bool passage_follow_reload(struct passage *passage)
+{
+	struct gateway *old = passage->gateway, *gateway = old->server->context;
+	if (gateway == old)
+		return false;
+	http_server_renew_exchange(gateway->server, &passage->exchange);
+	old->held_body_bytes -= passage->body.length;
+	gateway->held_body_bytes += passage->body.length;
+	passage->gateway = gateway;
+	if (gateway->shared.access_log && !old->shared.access_log)
+		access_record_begin(&passage->record);
+	return true;
+}
+
+void gateway_pass_on_streams(struct gateway *gateway)
+{
+	while (!list_is_empty(&gateway->streams)) {
+		struct passage *passage = OWNER_OF(gateway->streams.next, struct passage, stream);
+		link_remove(&passage->stream);
+		passage_follow_reload(passage);
+		http_call_move(&passage->call, &passage->gateway->client);
+		list_append(&passage->gateway->streams, &passage->stream);
+	}
 }
 
 static void on_body(struct exchange *exchange, struct span data)
@@ -67,6 +112,10 @@ static void on_finish(struct exchange *exchange)
 	if (passage->stage == PASSAGE_FORWARDED)
 		outcome_report(passage, 0);
 	penstock_finish(&passage->job);
+	if (passage->is_stream) {
+		passage_release(passage);
+		link_remove(&passage->stream);
+	}
 	http_call_cancel(&passage->call);
 }
 
@@ -112,6 +161,7 @@ bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, 
 	const struct gateway_settings *settings = shared->settings;
 	*gateway = (struct gateway){ .shared = *shared, .caller = caller, .alarms = alarms, .server = server };
 	list_init(&gateway->orphans);
+	list_init(&gateway->streams);
 	http_client_init(&gateway->client, loop, &settings->upstream_timeouts);
 	if (shared->access_log)
 		access_writer_init(&gateway->access_writer, shared->access_log, loop);

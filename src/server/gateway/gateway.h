@@ -31,6 +31,7 @@ struct gateway {
 	struct body_reader *body_reader;
 	size_t held_body_bytes;
 	struct link orphans; /* passages whose clients have left */
+	struct link streams; /* those that have become WebSockets or event streams */
 	struct access_writer access_writer;
 	struct buffer scratch;
 	struct refusal_memo refusal;
@@ -42,6 +43,8 @@ extern const struct http_handler gateway_handler;
 /* Returns: false if memory is short. Close it either way. */
 bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, struct http_server *server,
                   struct loop *loop, struct alarm_clock *alarms, struct penstock_caller *caller);
+/* Once its server has another gateway: hands the open streams to that one, since they may last for days. */
+void gateway_pass_on_streams(struct gateway *gateway);
 /* Once it has no requests left, or its server has closed. */
 void gateway_close(struct gateway *gateway);
 /* After the loop has closed. */

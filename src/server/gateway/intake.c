@@ -28,11 +28,8 @@ static void reset(struct passage *passage, struct gateway *gateway)
 	passage->has_whole_body = !exchange_has_body(&passage->exchange);
 	retry_reset(passage);
 	passage->jwt_wait = (struct jwt_wait){ .resume = resume_with_keys };
-	if (!gateway->shared.access_log)
-		return;
-	buffer_clear(&passage->record.attributes);
-	passage->record =
-	        (struct access_record){ .arrived_ns = unix_now_ns(), .attributes = passage->record.attributes };
+	if (gateway->shared.access_log)
+		access_record_begin(&passage->record);
 }
 
 static void gather_from_head(struct passage *passage)
@@ -168,20 +165,51 @@ bool intake_allows_late_body(struct passage *passage, struct span data)
 	return effect_of(passage, methods) != METHODS_ADD_RULES;
 }
 
+/* Returns: false if the request has been answered. */
+static bool read_head(struct passage *passage)
+{
+	gather_from_head(passage);
+	if (!find_route(passage))
+		return false;
+	passage->needs = penstock_request_needs(passage->gateway->caller, &passage->job.request);
+	consider_body_methods(passage);
+	return true;
+}
+
+/* The new rules may route it elsewhere, and read other parts of it. Returns: false if the request has been answered. */
+static bool start_afresh(struct passage *passage)
+{
+	passage->jwt_wait = (struct jwt_wait){ .resume = resume_with_keys };
+	if (!read_head(passage))
+		return false;
+	if (passage->scans_methods)
+		method_scan_feed(&passage->method_scan, buffer_span(&passage->body));
+	retry_follow_reload(passage);
+	return true;
+}
+
 /* Claims and fields lie in the worker's scratch space, so after any wait they are gathered afresh and used at once.
- * The token goes first: a bad one costs no room for its body. */
-static void examine(struct passage *passage)
+ * The token goes first: a bad one costs no room for its body.
+ * Returns: false if the request has been answered, or waits for its body or its token's key. */
+static bool gather_all(struct passage *passage)
 {
 	exchange_read_body(&passage->exchange, false);
+	jwt_cancel(&passage->jwt_wait);
+	if (passage_follow_reload(passage) && !start_afresh(passage))
+		return false;
 	gather_from_head(passage);
 	add_other_methods(passage);
-	if (passage->scans_methods && !add_body_methods(passage))
-		return;
-	if (passage->needs & ANY_NEED_OF_JWT && !add_claims(passage))
-		return;
-	if (passage->needs & ANY_NEED_OF_BODY && !add_body_fields(passage))
-		return;
-	admission_submit(passage->gateway, &passage, 1);
+	return (!passage->scans_methods || add_body_methods(passage)) &&
+	       (!(passage->needs & ANY_NEED_OF_JWT) || add_claims(passage)) &&
+	       (!(passage->needs & ANY_NEED_OF_BODY) || add_body_fields(passage));
+}
+
+static void examine(struct passage *passage)
+{
+	if (gather_all(passage))
+		admission_submit(passage->gateway, &passage, 1);
+	else
+		penstock_finish(&passage->job); /* it may have kept a place from before a reload */
 }
 
 void intake_begin(void *context, struct exchange *const *exchanges, size_t count)
@@ -197,11 +225,8 @@ void intake_begin(void *context, struct exchange *const *exchanges, size_t count
 			answer_preflight(passage);
 			continue;
 		}
-		gather_from_head(passage);
-		if (!find_route(passage))
+		if (!read_head(passage))
 			continue;
-		passage->needs = penstock_request_needs(gateway->caller, &passage->job.request);
-		consider_body_methods(passage);
 		if (!passage->needs && !passage->scans_methods) {
 			batch[batched++] = passage;
 			continue;

@@ -1,12 +1,13 @@
 /* One request's way through the gateway. Private to it. In order:
  *   intake.c     finds its route and its attributes, and submits it to the rules
- *   admission.c  acts on their answer: refuses it (answer.c), or lets it wait and go
+ *   admission.c  acts on their answer: refuses it (answer.c), or lets it go
  *   forward.c    relays it to an upstream, and the response back
  *   outcome.c    tells the rules how that went, and keeps a call's permits after its client has left
  *   retry.c      sends a request that failed round again */
 #ifndef PENSTOCK_SERVER_GATEWAY_PASSAGE_H
 #define PENSTOCK_SERVER_GATEWAY_PASSAGE_H
 
+#include "rules/guard/kept_permits.h"
 #include "server/gateway/gateway.h"
 #include "server/gateway/method_scan.h"
 #include "server/gateway/retry.h"
@@ -15,7 +16,7 @@
 enum passage_stage {
 	PASSAGE_ARRIVING, /* the rules have not been asked yet */
 	PASSAGE_DECIDING,
-	PASSAGE_WAITING, /* admitted but not yet due, or between two attempts */
+	PASSAGE_WAITING, /* between two attempts */
 	PASSAGE_FORWARDED,
 	PASSAGE_ANSWERED, /* by the gateway itself */
 };
@@ -42,6 +43,8 @@ struct passage {
 	struct buffer body; /* what was read of it for the rules, or is kept for another attempt */
 	struct jwt_wait jwt_wait;
 	struct penstock_job job;
+	struct link stream;          /* among its gateway's */
+	struct kept_permit *permits; /* of a stream, whose job has ended */
 	struct alarm alarm;
 	struct access_record record;
 	struct http_call call;
@@ -64,6 +67,13 @@ static inline bool passage_was_sent(const struct passage *passage)
 /* Writes its line of the access log, once. */
 void passage_log(struct passage *passage);
 
+/* Gives back its permits, once the upstream has no more to do for it. */
+void passage_release(struct passage *passage);
+/* Its response has turned out to be a stream, which needs nothing more of the rules. */
+void passage_begin_stream(struct passage *passage);
+/* Returns: whether a reload has replaced its gateway. It then belongs to the new one. */
+bool passage_follow_reload(struct passage *passage);
+
 void intake_begin(void *context, struct exchange *const *exchanges, size_t count);
 void intake_body(struct passage *passage, struct span data);
 void intake_body_end(struct passage *passage);
@@ -71,17 +81,18 @@ void intake_body_end(struct passage *passage);
 bool intake_allows_late_body(struct passage *passage, struct span data);
 /* Returns: false if memory is short. */
 bool intake_keep_body(struct passage *passage, struct span data);
-/* Submits it to the rules again. */
+/* Submits it to the rules again: those that are in force now. */
 void intake_repeat(struct passage *passage);
 void intake_release_body(struct passage *passage);
 
 /* Their requests must be complete. */
 void admission_submit(struct gateway *gateway, struct passage *const *passages, size_t count);
-void admission_wait(struct passage *passage, int64_t due_ns, void (*ring)(struct alarm *alarm));
 /* Drops the request if its client has left while it waits its turn. */
 void admission_notice_hangup(struct passage *passage);
 /* For a passage that will not go ahead: its charge goes back, where that keeps the rules' promise. */
 void admission_withdraw(struct passage *passage);
+/* The same, and its connection closes. */
+void admission_drop(struct passage *passage);
 
 void answer_preflight(struct passage *passage);
 void answer_error(struct passage *passage, unsigned status, const char *detail);
@@ -107,6 +118,8 @@ bool orphan_begin(struct passage *passage);
 void orphan_end(struct passage *passage);
 
 void retry_reset(struct passage *passage);
+/* Once it has its new route. */
+void retry_follow_reload(struct passage *passage);
 void retry_free(struct passage *passage);
 /* Once the call has been started. */
 void retry_begin_attempt(struct passage *passage);

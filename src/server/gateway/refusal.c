@@ -52,10 +52,12 @@ static struct problem problem_of(const struct penstock_answer *answer)
 	};
 }
 
+/* A rule's own text, such as "Sold out", is said only if the rule is known to refuse. */
 static const struct refusal *refusal_of(const struct penstock_answer *answer)
 {
 	static const struct refusal usual;
-	const struct refusal *own = answer->rule && !answer->place ? ps_rule_refusal(answer->rule) : NULL;
+	const struct refusal *own =
+	        answer->rule && !answer->place && !answer->is_unchecked ? ps_rule_refusal(answer->rule) : NULL;
 	return own ? own : &usual;
 }
 

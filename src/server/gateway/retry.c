@@ -27,6 +27,14 @@ void retry_reset(struct passage *passage)
 	passage->retrying.progress = (struct retry_progress){ 0 };
 }
 
+void retry_follow_reload(struct passage *passage)
+{
+	struct retry_progress *progress = &passage->retrying.progress;
+	progress->avoided = NULL;
+	if (progress->attempts.retry)
+		progress->attempts.retry = policy_of(passage)->retry;
+}
+
 void retry_free(struct passage *passage)
 {
 	http_head_free(&passage->retrying.head);
@@ -168,7 +176,11 @@ static void end_attempt(struct passage *passage, unsigned status)
 static void try_again(struct passage *passage, unsigned status)
 {
 	end_attempt(passage, status);
-	admission_wait(passage, passage->retrying.progress.due_ns, on_due);
+	passage->stage = PASSAGE_WAITING;
+	passage->alarm.ring = on_due;
+	if (passage->exchange.progress.client_left ||
+	    !alarm_set(passage->gateway->alarms, &passage->alarm, passage->retrying.progress.due_ns))
+		admission_drop(passage);
 }
 
 bool retry_after_response(struct passage *passage)

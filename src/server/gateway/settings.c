@@ -110,10 +110,8 @@ static bool read_connection_limit(struct client_settings *clients, const struct 
 
 static bool plan_attributes(struct gateway_settings *settings, struct penstock_error *error)
 {
-	size_t count;
-	const struct penstock_text *inputs = penstock_rules_inputs(settings->rules, &count);
 	const struct access_log_settings *log = &settings->access_log;
-	return (attribute_plan_add(&settings->attributes, inputs, count) &&
+	return (attribute_plan_add_rules(&settings->attributes, settings->rules) &&
 	        attribute_plan_add(&settings->attributes, log->attributes, log->attribute_count)) ||
 	       settings_out_of_memory(error);
 }

@@ -47,7 +47,7 @@ static void give_up(struct http_call *call, unsigned status)
 
 static void fail(struct http_call *call, unsigned status, const char *reason)
 {
-	LOG_WARNING("upstream %s: %s", origin_of(call)->url, reason);
+	LOG_WARNING("upstream %s: %s", origin_of(call) ? origin_of(call)->url : "from before a reload", reason);
 	if (!call->progress.has_response)
 		meter_count_failure(origin_of(call)->meter, status == 504 ? RESULT_TIMED_OUT : RESULT_BROKEN);
 	if (call->progress.connection)
@@ -253,6 +253,18 @@ static void advance(struct task *task)
 		return;
 	send_output(call);
 	transport_pause(progress->connection->transport, progress->is_paused);
+	renew_timeout(call);
+}
+
+void http_call_move(struct http_call *call, struct http_client *client)
+{
+	struct call_progress *progress = &call->progress;
+	progress->client = client;
+	progress->pool = NULL;
+	if (!progress->is_active)
+		return;
+	progress->connection->pool = NULL;
+	progress->connection->origin = NULL;
 	renew_timeout(call);
 }
 

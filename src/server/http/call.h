@@ -95,6 +95,9 @@ static inline bool http_call_is_congested(const struct http_call *call)
 	return call->progress.is_congested;
 }
 
+/* For a call that has its response's head: from now on it needs neither its pool nor its client, but this one. */
+void http_call_move(struct http_call *call, struct http_client *client);
+
 /* No event follows. Does nothing to a call that is over. */
 void http_call_cancel(struct http_call *call);
 void http_call_free(struct http_call *call);

@@ -20,11 +20,11 @@ void http_pool_discard(struct pooled_connection *connection)
 	free(connection);
 }
 
-/* Returns: NULL if the addresses have changed since the connection was made. */
+/* Returns: NULL if the addresses have changed since the connection was made, or it has left its pool. */
 static struct pool_target *target_of(const struct pooled_connection *connection)
 {
 	struct http_pool *pool = connection->pool;
-	return connection->generation == pool->generation ? &pool->targets[connection->target] : NULL;
+	return pool && connection->generation == pool->generation ? &pool->targets[connection->target] : NULL;
 }
 
 static void on_idle_received(void *owner, const char *bytes, size_t length)

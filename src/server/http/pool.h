@@ -29,7 +29,7 @@ struct pool_target {
 };
 
 struct pooled_connection {
-	struct http_pool *pool;
+	struct http_pool *pool; /* this and `origin` are NULL once it has left its pool */
 	struct transport *transport;
 	const struct origin *origin;
 	size_t target;

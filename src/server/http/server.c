@@ -33,6 +33,12 @@ void http_server_switch(struct http_server *server, const struct listen_settings
 	timeout_queue_set_length(&server->idle, settings->idle_timeout_ns);
 }
 
+void http_server_renew_exchange(struct http_server *server, struct exchange *exchange)
+{
+	http_leave(&exchange->users);
+	exchange->users = http_join(server);
+}
+
 int http_server_listen(struct http_server *server, int socket)
 {
 	server->listener.accepted = http_connection_accept;

@@ -38,6 +38,9 @@ void http_server_init(struct http_server *server, struct loop *loop, const struc
 void http_server_switch(struct http_server *server, const struct listen_settings *settings, void *context,
                         size_t *users);
 
+/* Counts an exchange under the present settings and context, in place of those that it began with. */
+void http_server_renew_exchange(struct http_server *server, struct exchange *exchange);
+
 /* Takes over a listening socket. Returns: 0 or a libuv error. */
 int http_server_listen(struct http_server *server, int socket);
 

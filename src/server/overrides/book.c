@@ -152,6 +152,18 @@ struct penstock_rules *book_derive(struct book *book, struct penstock_rules *bas
 	return derived;
 }
 
+bool book_set_aside_unfit(struct book *book)
+{
+	bool has_any = false;
+	FOR_EACH_OVERRIDE (override, book) {
+		const struct override_terms *terms = &override->terms;
+		if (override->is_in_force || override->does_not_fit || !terms->limit || override_has_key(terms))
+			continue;
+		has_any = override->does_not_fit = true;
+	}
+	return has_any;
+}
+
 static void log_start(const struct override *override, const struct penstock_engine *engine)
 {
 	const struct override_terms *terms = &override->terms;

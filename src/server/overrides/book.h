@@ -40,6 +40,10 @@ int64_t book_expire(struct book *book, int64_t now_ms);
  * hidden first. Returns: NULL if memory ran out. */
 struct penstock_rules *book_derive(struct book *book, struct penstock_rules *base, int64_t now_ms);
 
+/* The keys do not fit under the overrides. Leaves out those that are not yet in force and can be the cause, which are
+ * those of a whole rule's limit. Returns: whether there were any. */
+bool book_set_aside_unfit(struct book *book);
+
 /* Once the engine of the rules that were derived at now_ms is in force: forces its breakers, and logs what changed. */
 void book_note_in_force(struct book *book, struct penstock_engine *engine, int64_t now_ms);
 

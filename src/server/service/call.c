@@ -1,7 +1,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "rules/state/tally.h"
+#include "penstock/protection.h"
+#include "rules/decision/job.h"
 #include "server/service/desk.h"
 
 #define BATCH 64
@@ -17,6 +18,7 @@ struct call *call_new(struct desk *desk, enum door_kind door, void (*answered)(s
 	link_remove(&call->link);
 	/* Field by field, since a recycled call has left the rest clean. */
 	call->answered = answered;
+	call->refresh = NULL;
 	call->owner = owner;
 	call->form = 0;
 	call->wish = RECEIPT_NEVER;
@@ -64,6 +66,18 @@ struct penstock_attribute *call_attributes(struct call *call, size_t count)
 	return attributes;
 }
 
+bool call_copy_attributes(struct call *call)
+{
+	const struct penstock_request request = call->job.request;
+	struct penstock_attribute *copies = call_attributes(call, request.attribute_count);
+	for (size_t i = 0; copies && i < request.attribute_count; i++) {
+		copies[i] = request.attributes[i];
+		copies[i].name.bytes = ps_arena_copy(&call->arena, copies[i].name);
+		copies[i].value.bytes = ps_arena_copy(&call->arena, copies[i].value);
+	}
+	return !call->arena.exhausted;
+}
+
 void call_answer(struct call *call)
 {
 	call->stage = CALL_ANSWERED;
@@ -95,7 +109,6 @@ void call_answer_when_due(struct call *call, int64_t due_ns)
 			call_reject(call, REPLY_FAILED, "Memory ran out.");
 			return;
 		}
-		alarm_count_in(&call->alarm, ps_held_count(&call->job));
 		call->reply.wait_ns = 0;
 		call->stage = CALL_HELD;
 		return;
@@ -113,10 +126,31 @@ static bool holds_a_permit(const struct penstock_answer *answer)
 	return false;
 }
 
+static void on_decided(struct penstock_job *job);
+
+static void follow_reload(struct call *call)
+{
+	call_renew_tenure(call);
+	const struct reply refusal = call->refresh ? call->refresh(call) : (struct reply){ 0 };
+	if (refusal.status) {
+		penstock_finish(&call->job);
+		call_reject(call, refusal.status, refusal.problem);
+		return;
+	}
+	call->job.request.waits = call->holds;
+	call->job.request.follows_reloads = true;
+	if (!penstock_resubmit(call->desk->tenure->caller, &call->job))
+		on_decided(&call->job);
+}
+
 static void on_decided(struct penstock_job *job)
 {
 	struct call *call = job->context;
 	const struct penstock_answer *answer = &job->answer;
+	if (answer->status == -ESTALE) {
+		follow_reload(call);
+		return;
+	}
 	if (answer->status) {
 		call_reject(call, answer->status == -EINVAL ? REPLY_INVALID : REPLY_FAILED, answer->problem);
 		return;
@@ -147,7 +181,18 @@ static struct penstock_job *job_of(struct call *call)
 	call->stage = CALL_DECIDING;
 	call->job.done = on_decided;
 	call->job.context = call;
+	call->job.request.waits = call->holds;
+	call->job.request.follows_reloads = true;
 	return &call->job;
+}
+
+/* A reload has it decided again, after the listener's input is gone. */
+static void keep_request(struct call *call)
+{
+	if (call->refresh || call->claim || !job_may_go_stale(&call->job) || call_copy_attributes(call))
+		return;
+	penstock_finish(&call->job);
+	call_reject(call, REPLY_FAILED, "Memory ran out.");
 }
 
 static void decide_jobs(struct penstock_job **jobs, size_t count)
@@ -158,6 +203,8 @@ static void decide_jobs(struct penstock_job **jobs, size_t count)
 	for (size_t i = 0; i < count; i++)
 		if (jobs[i]->answer.status != -EINPROGRESS)
 			on_decided(jobs[i]);
+		else
+			keep_request(jobs[i]->context);
 }
 
 void call_renew_tenure(struct call *call)
@@ -195,6 +242,13 @@ void calls_submit(struct link *list, struct link *first)
 	decide_jobs(jobs, count);
 	for (struct link *link = first; link != list; link = link->next)
 		call_of(link)->is_submitting = false;
+}
+
+bool call_notice_hangup(struct call *call)
+{
+	if (!call->claim)
+		penstock_job_stop_waiting(&call->job);
+	return call->stage == CALL_HELD || penstock_job_is_queued(&call->job);
 }
 
 void call_withdraw(struct call *call)

@@ -84,6 +84,9 @@ struct call {
 	/* The listener's to set. What they point to need last only until the call is submitted. */
 	struct link link;
 	void (*answered)(struct call *call); /* only if it is not answered by the time it has been submitted */
+	/* Optional: make its request anew, for rules that a reload has changed while it waited. The status of the
+	 * result is 0 unless the call is to be rejected. */
+	struct reply (*refresh)(struct call *call);
 	void *owner;
 	int form; /* of the reply */
 	bool holds;
@@ -112,6 +115,8 @@ struct call {
 struct call *call_new(struct desk *desk, enum door_kind door, void (*answered)(struct call *), void *owner);
 /* Returns: room for the request's attributes, or NULL if memory is short. */
 struct penstock_attribute *call_attributes(struct call *call, size_t count);
+/* Moves the request's attributes into its own arena. Returns: false if memory is short. */
+bool call_copy_attributes(struct call *call);
 
 /* Decides the new calls of a list in order, from `first` to its end. */
 void calls_submit(struct link *list, struct link *first);
@@ -119,6 +124,8 @@ void calls_submit(struct link *list, struct link *first);
 void call_end_receipt(struct call *call, struct ending *ending);
 void call_reject(struct call *call, enum reply_status status, const char *problem);
 
+/* Its client may have left, so it is not to start waiting. Returns: whether it is waiting already. */
+bool call_notice_hangup(struct call *call);
 /* Gives back what the call was charged, unless a repeat of it could still get its answer. */
 void call_withdraw(struct call *call);
 /* Records the cost of a call that only looked, even beyond the limit. */

@@ -1,6 +1,6 @@
 /* What stands behind the three doors on one worker. A call passes through, in order:
  *   repeats.c    its idempotency key is claimed, or leads to an earlier answer
- *   call.c       the rules decide it, or own_limit.c does; then it is held until it is due
+ *   call.c       the rules decide it, or own_limit.c does; a wait is held until it is over
  *   receipts.c   its job is kept, until an ending arrives by mail.c or the receipt expires */
 #ifndef PENSTOCK_SERVER_SERVICE_DESK_H
 #define PENSTOCK_SERVER_SERVICE_DESK_H

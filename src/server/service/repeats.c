@@ -157,23 +157,11 @@ static void try_claim(struct alarm *alarm)
 		be_unavailable(call);
 }
 
-/* The decision may come after the listener's input is gone. */
-static void copy_attributes(struct call *call)
-{
-	const struct penstock_request request = call->job.request;
-	struct penstock_attribute *copies = call_attributes(call, request.attribute_count);
-	for (size_t i = 0; copies && i < request.attribute_count; i++) {
-		copies[i] = request.attributes[i];
-		copies[i].name.bytes = ps_arena_copy(&call->arena, copies[i].name);
-		copies[i].value.bytes = ps_arena_copy(&call->arena, copies[i].value);
-	}
-}
-
 void repeats_claim(struct call *call)
 {
 	struct claim *claim = ps_arena_take(&call->arena, sizeof(*claim));
-	copy_attributes(call);
-	if (!claim || call->arena.exhausted) {
+	/* The decision may come after the listener's input is gone. */
+	if (!claim || !call_copy_attributes(call)) {
 		call_reject(call, REPLY_FAILED, "Memory ran out.");
 		return;
 	}

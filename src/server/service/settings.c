@@ -79,8 +79,6 @@ bool service_settings_read(struct service_settings *settings, const struct penst
 {
 	const struct node *root = ps_rules_root(rules);
 	const struct node *api = ps_node_get(root, "api"), *envoy = ps_node_get(root, "envoy");
-	size_t count;
-	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	settings->rules = rules;
 	if (!read_door(settings, DOOR_API, api,
 	               NAMES(COMMON_NAMES, RECEIPT_NAMES, "trusted_proxies", "client_ip_header", "limit_headers"),
@@ -92,7 +90,8 @@ bool service_settings_read(struct service_settings *settings, const struct penst
 		settings->memory_bytes = 128 << 20;
 	return limit_headers_read(ps_node_get(api, "limit_headers"), &settings->limit_headers, error) &&
 	       ps_node_bool(ps_node_get(envoy, "charge_refused"), &settings->charges_refused, error) &&
-	       (!api || attribute_plan_add(&settings->auth_attributes, inputs, count) || settings_out_of_memory(error));
+	       (!api || attribute_plan_add_rules(&settings->auth_attributes, settings->rules) ||
+	        settings_out_of_memory(error));
 }
 
 void service_settings_free(struct service_settings *settings)

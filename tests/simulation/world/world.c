@@ -51,15 +51,6 @@ void event_clear(struct event *event)
 	event->is_set = false;
 }
 
-/* next: NULL for the end. */
-static void chain_insert(struct chain_list *list, struct chain *item, struct chain *next)
-{
-	*item = (struct chain){ next ? next->previous : list->last, next };
-	*(item->previous ? &item->previous->next : &list->first) = item;
-	*(next ? &next->previous : &list->last) = item;
-	list->count++;
-}
-
 void event_set(struct event *event, int64_t at_ns, void (*fire)(void *context), void *context)
 {
 	event_clear(event);

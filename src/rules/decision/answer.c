@@ -1,7 +1,7 @@
 /* The last stage: many rules' decisions become one answer, and are counted. */
 #include "core/verdict.h"
-#include "rules/guard/escort.h"
-#include "rules/text.h"
+#include "rules/guard/permits.h"
+#include "rules/wait/stage.h"
 
 OUT_OF_LINE void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
 {
@@ -13,27 +13,44 @@ OUT_OF_LINE void ps_answer_failure(struct penstock_job *job, int status, const s
 	};
 }
 
-static void gather(const struct part *part, int64_t late_ns, struct penstock_outcome *outcome)
+/* Whether its rate has spoken. A local refusal leaves the store unasked. */
+static bool has_decision(const struct penstock_receipt *receipt, const struct part *part)
 {
-	const struct rule *rule = part->rule;
-	const struct penstock_decision *decision = part_decision(part);
-	const bool has_figures = part->shared && !part->shared->unasked;
-	outcome->rule = &rule->public;
+	const struct penstock_store_charge *charge = part->shared;
+	return !charge || part->decision != &charge->decision ||
+	       ((receipt->asked_store || part_has_place(part)) && !charge->unasked);
+}
+
+static void gather(const struct penstock_receipt *receipt, const struct part *part, int64_t late_ns,
+                   struct penstock_outcome *outcome)
+{
+	outcome->rule = &part->rule->public;
 	outcome->key = part->key;
-	outcome->decision = *decision;
-	if (part->local) {
-		outcome->limit = &rule->limits[part->local->limit_index];
-		outcome->refill_ns = part->local->refill_ns;
-		outcome->cost = part->local->cost;
-		if (late_ns && !rule->public.shadow)
-			outcome->decision.wait_ns = later(decision->wait_ns - late_ns, 0);
-	} else {
-		outcome->limit = &rule->limits[has_figures ? part->shared->limit_index : 0];
-		outcome->refill_ns = has_figures ? part->shared->refill_ns : 0;
-		outcome->cost = has_figures ? part->cost : 0;
-	}
+	outcome->limit = part_limit(part);
+	outcome->cost = part->cost;
+	outcome->decision = *part->decision;
+	outcome->refill_ns = part->local ? part->local->refill_ns : part->shared ? part->shared->refill_ns : 0;
+	if (part->local && late_ns && !outcome->rule->shadow)
+		outcome->decision.wait_ns = later(outcome->decision.wait_ns - late_ns, 0);
+	if (!receipt->progress)
+		return;
+	if (part->wait)
+		outcome->decision.wait_ns = part->wait->waited_ns;
+	if (!has_decision(receipt, part))
+		outcome->decision = ps_no_objection;
 	if (part->guard)
-		ps_escort_gather(part->guard, outcome);
+		ps_guard_gather(part->guard, outcome);
+}
+
+/* Whether the part refuses only for want of the store or of memory. */
+OUT_OF_LINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct part *part)
+{
+	const enum penstock_verdict verdict = part->decision->verdict;
+	const bool rate_refuses =
+	        part->guard ? part->rule->has_rate && has_decision(receipt, part) && verdict != PENSTOCK_ALLOW : true;
+	const bool is_estimate = part->shared && part->shared->is_estimate && part->decision == &part->shared->decision;
+	return !(rate_refuses && verdict != PENSTOCK_UNAVAILABLE && !is_estimate) &&
+	       !(guard_refuses(part->guard) && !part->guard->is_unchecked);
 }
 
 /* Rules with different `decimals` count what is left in different units. */
@@ -51,7 +68,7 @@ OUT_OF_LINE static void note_sighting(const struct penstock_receipt *receipt, co
                                       bool refused)
 {
 	const struct penstock_engine *engine = receipt->caller->engine;
-	const struct key hash = part->local ? part->local->key : engine_key(engine, part->key);
+	const struct key hash = part_hash(receipt, part);
 	ps_hot_keys_count(engine->states[part->rule->public.index].hot_keys,
 	                  &(struct sighting){ hash.low, part->key, weight, !engine->only_refused_hot_keys, refused,
 	                                      receipt->now.monotonic_ns });
@@ -96,39 +113,37 @@ static void speak_for(const struct penstock_outcome *chosen, struct penstock_ans
 void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 {
 	const struct penstock_outcome *chosen = NULL;
+	const struct part *chosen_part = NULL;
 	struct penstock_outcome *next = receipt->outcomes;
 	int64_t wait_ns = 0;
 	for (const struct part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++) {
-		if (part->shared && (!receipt->asked_store || part->shared->unasked) && !guard_refuses(part->guard))
+		if (part->is_hidden || (!has_decision(receipt, part) && !guard_refuses(part->guard)))
 			continue;
 		struct penstock_outcome *outcome = next++;
-		gather(part, late_ns, outcome);
+		gather(receipt, part, late_ns, outcome);
 		if (part->key.length && !receipt->looks)
 			count_key(receipt, part, outcome->decision.verdict != PENSTOCK_ALLOW);
 		if (outcome->rule->shadow)
 			continue;
-		wait_ns = later(wait_ns, outcome->decision.wait_ns);
-		if (!chosen || outranks(outcome, chosen))
+		if (!part->wait) /* else the wait is over */
+			wait_ns = later(wait_ns, outcome->decision.wait_ns);
+		if (!chosen || outranks(outcome, chosen)) {
 			chosen = outcome;
+			chosen_part = part;
+		}
 	}
 	struct penstock_answer *answer = &receipt->job->answer;
 	const int64_t decided_ns = receipt->now.monotonic_ns - receipt->caller->engine->clock.lead_ns + late_ns;
 	speak_for(chosen, answer);
 	answer->wait_ns = receipt->admitted ? wait_ns : 0;
 	answer->due_ns = receipt->admitted ? decided_ns + wait_ns : 0;
-	answer->queued_ns = receipt->escort ? receipt->escort->queued_ns : 0;
-	answer->holds = receipt->escort && receipt->admitted && ps_escort_holds(receipt->escort);
+	answer->queued_ns = receipt->progress ? receipt->progress->queued_ns : 0;
+	answer->holds = receipt->progress && receipt->admitted && ps_guards_hold(receipt);
+	answer->is_unchecked = chosen && answer->verdict != PENSTOCK_ALLOW &&
+	                       (answer->verdict == PENSTOCK_UNAVAILABLE || chosen_part->shared) &&
+	                       is_unchecked(receipt, chosen_part);
 	answer->outcomes = receipt->outcomes;
 	answer->outcome_count = (size_t)(next - receipt->outcomes);
 	if (!receipt->looks)
 		count_answer(receipt->caller, answer);
-}
-
-atomic_size_t *ps_held_count(const struct penstock_job *job)
-{
-	const struct penstock_answer *answer = &job->answer;
-	for (size_t i = 0; job->receipt && i < answer->outcome_count; i++)
-		if (!answer->outcomes[i].rule->shadow && answer->outcomes[i].decision.wait_ns == answer->wait_ns)
-			return &job->receipt->caller->engine->states[answer->outcomes[i].rule->index].tally->held;
-	return NULL;
 }

@@ -1,7 +1,7 @@
 /* Intrusive doubly linked lists. Unlike the server's circular ones, they are counted, can be moved by assignment, and
  * are empty when zeroed; but an item cannot leave without naming its list. */
-#ifndef PENSTOCK_REDIS_LIST_H
-#define PENSTOCK_REDIS_LIST_H
+#ifndef PENSTOCK_CORE_LIST_H
+#define PENSTOCK_CORE_LIST_H
 
 #include "core/owner.h"
 
@@ -14,12 +14,18 @@ struct chain_list {
 	size_t count;
 };
 
+/* next: an item of the list, or NULL for its end. */
+static inline void chain_insert(struct chain_list *list, struct chain *item, struct chain *next)
+{
+	*item = (struct chain){ next ? next->previous : list->last, next };
+	*(item->previous ? &item->previous->next : &list->first) = item;
+	*(next ? &next->previous : &list->last) = item;
+	list->count++;
+}
+
 static inline void chain_append(struct chain_list *list, struct chain *item)
 {
-	*item = (struct chain){ .previous = list->last };
-	*(list->last ? &list->last->next : &list->first) = item;
-	list->last = item;
-	list->count++;
+	chain_insert(list, item, NULL);
 }
 
 static inline void chain_remove(struct chain_list *list, struct chain *item)

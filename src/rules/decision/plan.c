@@ -2,12 +2,11 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "rules/engine.h"
-#include "rules/guard/escort.h"
+#include "rules/guard/permits.h"
 #include "rules/key_text.h"
 #include "rules/room/visit.h"
 #include "rules/state/override.h"
-#include "rules/text.h"
+#include "rules/wait/stage.h"
 
 static const char SENT_TWICE[] = "was sent twice, with different values";
 
@@ -22,6 +21,7 @@ struct demand {
 	uint32_t reserve;
 	uint64_t headroom;
 	bool has_priority;
+	bool is_upkeep;
 	bool is_singled_out; /* the rule need not cover the request, which then brings its param.* itself */
 
 	uint32_t culprit; /* an attribute, or NO_ATTRIBUTE for the request's cost */
@@ -128,17 +128,16 @@ static bool consult_tiers(struct demand *demand)
 	return true;
 }
 
-static void consult_pins(struct demand *demand)
+/* Returns: the index of the limit that an operator has given the key itself, or MAP_NONE. */
+static uint32_t find_pin(const struct demand *demand)
 {
 	const struct rule *rule = demand->rule;
-	const uint32_t index = ps_pinned_limit(rule, demand->key);
-	if (index == MAP_NONE)
-		return;
+	const uint32_t index = rule->pin_count ? ps_pinned_limit(rule, demand->key) : MAP_NONE;
 	bool doubted = false;
-	for (size_t i = 0; demand->match->untrusted_proxy && i < rule->public.key_count; i++)
+	for (size_t i = 0; index != MAP_NONE && demand->match->untrusted_proxy && i < rule->public.key_count; i++)
 		doubted |= demand->match->matcher->attributes.kinds[rule->key[i]] == ATTRIBUTE_IP;
-	if (!doubted || is_stricter(&rule->limits[index], &rule->limits[demand->limit_index]))
-		demand->limit_index = index;
+	const uint32_t otherwise = demand->limit_index ? demand->limit_index : rule->default_limit;
+	return !doubted || is_stricter(&rule->limits[index], &rule->limits[otherwise]) ? index : MAP_NONE;
 }
 
 /* A request must leave what is reserved for each priority above its own. */
@@ -161,82 +160,212 @@ struct hashed_key {
 	struct key hash;
 };
 
-static bool lacks_tier(const struct demand *demand)
+static struct part *begin_part(struct penstock_receipt *receipt, const struct demand *demand)
 {
-	return demand->rule->tiers && !sent_values(demand->match, demand->rule->tiers->attribute);
+	struct part *part = &receipt->parts[receipt->part_count++];
+	*part = (struct part){ .rule = demand->rule,
+		               .key = { demand->key.bytes, demand->key.length },
+		               .cost = demand->cost,
+		               .decision = &ps_never,
+		               .limit_index = demand->limit_index };
+	return part;
 }
 
-static struct charge *add_local(struct penstock_receipt *receipt, const struct demand *demand,
-                                struct hashed_key *latest)
+static struct key hash_of(const struct penstock_receipt *receipt, struct penstock_text key, struct hashed_key *latest)
 {
-	const struct penstock_engine *engine = receipt->caller->engine;
-	struct ledger *ledger = engine->states[demand->rule->public.index].ledger;
-	if (demand->key.length && !text_equal(demand->key, latest->key))
-		*latest = (struct hashed_key){ demand->key, engine_key(engine, demand->key) };
+	if (key.length && !text_equal(key, latest->key))
+		*latest = (struct hashed_key){ key, engine_key(receipt->caller->engine, key) };
+	return key.length ? latest->hash : KEY_OF_ALL;
+}
+
+static void add_local(struct penstock_receipt *receipt, struct part *part, struct ledger *ledger, struct key key,
+                      uint64_t headroom)
+{
 	struct charge *charge = &receipt->locals[receipt->local_count];
-	if (demand->rule->public.shadow) {
+	if (part_is_enforced(part)) {
+		receipt->local_count++;
+	} else {
 		charge = --receipt->shadows;
 		receipt->shadow_count++;
-	} else {
-		receipt->local_count++;
 	}
 	charge->ledger = ledger;
-	charge->key = demand->key.length ? latest->hash : KEY_OF_ALL;
-	charge->limit_index = demand->limit_index;
-	charge->cost = demand->cost;
-	charge->headroom = demand->headroom;
-	if (demand->is_singled_out && lacks_tier(demand))
-		charge->limit_index = ps_ledger_limit_index(ledger, charge->key);
-	return charge;
+	charge->key = key;
+	charge->limit_index = part->limit_index;
+	charge->cost = part->cost;
+	charge->headroom = headroom;
+	part->local = charge;
+	part->decision = &charge->decision;
+	if (RARELY(ps_ledger_is_short(ledger)))
+		ps_ration_plan(receipt, part);
 }
 
-static struct penstock_store_charge *add_shared(struct penstock_receipt *receipt, const struct demand *demand)
+static void add_shared(struct penstock_receipt *receipt, struct part *part, struct penstock_text key, uint64_t headroom)
 {
-	struct penstock_store_charge *charge = &receipt->call.charges[receipt->call.count++];
-	*charge = (struct penstock_store_charge){
-		.rule = &demand->rule->shared,
-		.binding = receipt->caller->uses[demand->rule->public.index].binding,
-		.key = demand->key,
-		.limit_index = demand->limit_index,
-		.cost = demand->cost,
-		.headroom = demand->headroom,
-		.shadow = demand->rule->public.shadow,
+	struct penstock_store *store = receipt->caller->store;
+	part->shared = &receipt->shareds[receipt->shared_count++];
+	*part->shared = (struct penstock_store_charge){
+		.rule = &part->rule->shared,
+		.binding = receipt->caller->uses[part->rule->public.index].bindings[BINDING_RATE],
+		.key = key,
+		.limit_index = part->limit_index,
+		.cost = part->cost,
+		.headroom = headroom,
+		.shadow = !part_is_enforced(part),
 	};
-	return charge;
+	part->decision = &part->shared->decision;
+	if (store->methods->room && RARELY(store->methods->room(store, part->shared->binding) != SIZE_MAX))
+		ps_ration_plan(receipt, part);
+}
+
+/* ---- Keys whose limit is an operator's, or counts nothing ---- */
+
+/* No key goes on with a zero where another ends. */
+static struct penstock_text key_apart(struct penstock_text key, struct arena *arena)
+{
+	static const char suffix[] = "\0apart";
+	char *bytes = ps_arena_take(arena, key.length + sizeof(suffix));
+	if (!bytes)
+		return key;
+	memcpy(mempcpy(bytes, key.bytes, key.length), suffix, sizeof(suffix));
+	return (struct penstock_text){ bytes, key.length + sizeof(suffix) };
+}
+
+/* A key that is named by its hash is not known until it comes, so its use is moved only then. */
+static void add_charge(struct penstock_receipt *receipt, struct part *part, uint64_t headroom,
+                       struct hashed_key *latest)
+{
+	const struct rule_state *state = part_state(receipt, part);
+	if (!rule_is_local(receipt->caller->engine, part->rule)) {
+		add_shared(receipt, part,
+		           part->usage == USAGE_APART ? key_apart(part->key, &receipt->arena) : part->key, headroom);
+		return;
+	}
+	const struct key key = hash_of(receipt, part->key, latest);
+	if (part->usage == USAGE_MAIN && ps_state_has_pinned(state, key))
+		part->usage = USAGE_PINNED;
+	if (!state_needs(state, part->usage))
+		return;
+	struct ledger *ledger = state->usages[part->usage]->ledger;
+	if (part->usage == USAGE_PINNED && state->ledger && limit_counts(part_limit(part)))
+		ps_ledger_move(state->ledger, ledger, key, part->limit_index,
+		               engine_now(receipt->caller->engine, &receipt->job->request));
+	add_local(receipt, part, ledger, key, headroom);
+}
+
+static struct part *add_rate(struct penstock_receipt *receipt, struct demand *demand, enum usage_kind usage,
+                             struct hashed_key *latest)
+{
+	if (demand->rule->priority_count)
+		find_headroom(demand);
+	struct part *part = begin_part(receipt, demand);
+	part->usage = (uint8_t)usage;
+	const struct penstock_limit *limit = part_limit(part);
+	if (!demand->rule->has_rate)
+		return part;
+	if (limit_counts(limit) || demand->is_upkeep)
+		add_charge(receipt, part, demand->headroom, latest);
+	else if (limit->count)
+		part->decision = &ps_no_objection;
+	else
+		receipt->barred |= part_is_enforced(part);
+	return part;
+}
+
+OUT_OF_LINE static struct part *add_unusual_part(struct penstock_receipt *receipt, struct demand *demand,
+                                                 struct hashed_key *latest)
+{
+	const struct rule *rule = demand->rule;
+	const uint32_t file_index = demand->limit_index, pin = find_pin(demand);
+	demand->limit_index = pin != MAP_NONE ? pin : file_index ? file_index : rule->default_limit;
+	const bool is_apart = demand->limit_index != file_index &&
+	                      override_counts_apart(&rule->limits[demand->limit_index], &rule->limits[file_index]);
+	struct part *part = add_rate(receipt, demand,
+	                             is_apart          ? USAGE_APART
+	                             : pin != MAP_NONE ? USAGE_PINNED
+	                                               : USAGE_MAIN,
+	                             latest);
+	if (is_apart && (demand->is_upkeep || part_limit(part)->count)) {
+		struct part *hidden = begin_part(receipt, demand);
+		hidden->limit_index = file_index;
+		hidden->is_hidden = true;
+		add_charge(receipt, hidden, 0, latest);
+	}
+	if (part_state(receipt, part)->former_until_ns && ps_progress(receipt))
+		receipt->progress->has_former_scope = true;
+	return part;
+}
+
+/* An operator who looks a key up need not know its tier. */
+OUT_OF_LINE static void recall_tier(const struct penstock_receipt *receipt, struct demand *demand)
+{
+	struct ledger *ledger = receipt->caller->engine->states[demand->rule->public.index].ledger;
+	if (ledger && !sent_values(demand->match, demand->rule->tiers->attribute))
+		demand->limit_index =
+		        ps_ledger_limit_index(ledger, hash_of(receipt, demand->key, &(struct hashed_key){ 0 }));
+}
+
+/* ---- Any key ---- */
+
+static struct part *add_usual_part(struct penstock_receipt *receipt, struct demand *demand, struct ledger *ledger,
+                                   struct hashed_key *latest)
+{
+	if (demand->rule->priority_count)
+		find_headroom(demand);
+	struct part *part = begin_part(receipt, demand);
+	if (ledger)
+		add_local(receipt, part, ledger, hash_of(receipt, demand->key, latest), demand->headroom);
+	else if (demand->rule->has_rate)
+		add_shared(receipt, part, demand->key, demand->headroom);
+	return part;
 }
 
 static bool add_part(struct penstock_receipt *receipt, struct demand *demand, struct hashed_key *latest)
 {
 	const struct rule *rule = demand->rule;
+	const struct penstock_request *request = &receipt->job->request;
 	const size_t key_count = rule->public.key_count; /* mostly 1, and then the loops over it are compiled away */
 	if (!(key_count == 1 ? build_key(demand, 1, &receipt->arena) : build_key(demand, key_count, &receipt->arena)))
 		return false;
 	const bool lacks_key = rule->missing_key != MISSING_KEY_SHARE && text_equal(demand->key, KEY_MISSING);
 	if (lacks_key && rule->missing_key == MISSING_KEY_SKIP)
 		return true;
-	if (!find_cost(demand, &receipt->job->request) || (rule->tiers && !consult_tiers(demand)))
+	if (!find_cost(demand, request) || (rule->tiers && !consult_tiers(demand)))
 		return false;
+	if (rule->tiers && demand->is_singled_out)
+		recall_tier(receipt, demand);
 	if (rule->overrides)
 		consult(demand, rule->overrides, demand->key_value);
-	if (rule->pin_count)
-		consult_pins(demand);
-	if (rule->priority_count)
-		find_headroom(demand);
-
-	struct part *part = &receipt->parts[receipt->part_count++];
-	*part = (struct part){ .rule = rule, .key = { demand->key.bytes, demand->key.length }, .cost = demand->cost };
-	if (lacks_key)
+	if (lacks_key) {
+		begin_part(receipt, demand);
 		receipt->barred |= !rule->public.shadow;
-	else if (receipt->caller->store && rule->is_shared)
-		part->shared = add_shared(receipt, demand);
-	else if (rule->has_rate)
-		part->local = add_local(receipt, demand, latest);
-	if (rule->guard && !lacks_key)
-		ps_escort_add(receipt, part, demand->limit_index, demand->reserve, demand->has_priority);
-	if (rule->room && !receipt->visit && !receipt->looks && !lacks_key && !rule->public.shadow &&
-	    !demand->has_priority)
+		return true;
+	}
+
+	const struct rule_state *state = &receipt->caller->engine->states[rule->public.index];
+	struct part *part = USUALLY(state->is_plain) ? add_usual_part(receipt, demand, state->ledger, latest)
+	                                             : add_unusual_part(receipt, demand, latest);
+	if (rule->guard)
+		ps_guard_plan(receipt, part, demand->reserve, demand->has_priority);
+	if (state->queues && request->waits && !receipt->looks && part->cost && limit_can_delay(part_limit(part)))
+		ps_wait_plan(receipt, part);
+	if (rule->room && !receipt->looks && !rule->public.shadow && !demand->has_priority)
 		ps_visit_plan(receipt, part);
 	return true;
+}
+
+OUT_OF_LINE struct progress *ps_progress(struct penstock_receipt *receipt)
+{
+	if (!receipt->progress && (receipt->progress = ps_arena_take(&receipt->arena, sizeof(struct progress))))
+		*receipt->progress = (struct progress){ .receipt = receipt };
+	return receipt->progress;
+}
+
+const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name)
+{
+	for (size_t i = 0; i < request->attribute_count; i++)
+		if (text_is(request->attributes[i].name, name))
+			return &request->attributes[i].value;
+	return NULL;
 }
 
 static bool fail_for_memory(struct penstock_receipt *receipt)
@@ -264,6 +393,7 @@ OUT_OF_LINE static bool reject(struct penstock_receipt *receipt, const struct ru
 /* Enforced charges fill `locals` from its start, and shadow ones from its end. */
 static bool make_room(struct penstock_receipt *receipt, size_t count)
 {
+	count <<= receipt->caller->engine->rules->has_operators_limits;     /* each may bring a hidden part */
 	const size_t shared_count = receipt->caller->store ? 2 * count : 0; /* a rate and its lockout */
 	receipt->locals = ps_arena_take(&receipt->arena, count * (sizeof(struct charge) + sizeof(struct part) +
 	                                                          sizeof(struct penstock_outcome)) +
@@ -273,7 +403,7 @@ static bool make_room(struct penstock_receipt *receipt, size_t count)
 	receipt->shadows = receipt->locals + count;
 	receipt->parts = (void *)receipt->shadows;
 	receipt->outcomes = (void *)(receipt->parts + count);
-	receipt->call.charges = (void *)(receipt->outcomes + count);
+	receipt->shareds = (void *)(receipt->outcomes + count);
 	return true;
 }
 
@@ -294,7 +424,7 @@ OUT_OF_LINE static bool is_on_schedule(const struct penstock_caller *caller, con
 	                                          : engine_now(caller->engine, request).unix_ns);
 }
 
-bool ps_plan(struct penstock_receipt *receipt)
+bool ps_plan(struct penstock_receipt *receipt, bool is_upkeep)
 {
 	const struct penstock_caller *caller = receipt->caller;
 	const struct penstock_request *request = &receipt->job->request;
@@ -310,10 +440,12 @@ bool ps_plan(struct penstock_receipt *receipt)
 		const struct rule *rule = only ? only : matched_rule(caller, match, i);
 		if (rule->active && !only && !is_on_schedule(caller, rule, request))
 			continue;
-		struct demand demand = { .rule = rule, .match = match, .is_singled_out = only };
+		struct demand demand = { .rule = rule, .match = match, .is_upkeep = is_upkeep, .is_singled_out = only };
 		if (!add_part(receipt, &demand, &latest) && (only || !rule->public.shadow))
 			return reject(receipt, rule, demand.culprit, demand.problem);
 	}
+	if (caller->engine->is_replaced)
+		ps_progress(receipt);
 	if (receipt->arena.exhausted || match->scratch.exhausted)
 		return fail_for_memory(receipt);
 	if (receipt->local_count <= LEDGER_CHARGES_MAX)

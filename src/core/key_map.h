@@ -1,0 +1,32 @@
+/* A small hash map from keys to items that stay in place. It has no lock of its own. */
+#ifndef PENSTOCK_CORE_KEY_MAP_H
+#define PENSTOCK_CORE_KEY_MAP_H
+
+#include "core/key.h"
+
+/* The first member of each item. */
+struct keyed {
+	struct key key;
+	struct keyed *next; /* in its bucket, or among the spares */
+};
+
+/* Zeroed but for the first two fields, it is empty. */
+struct key_map {
+	size_t item_bytes;
+	uint64_t multiplier; /* odd. It must be secret unless the keys are */
+	struct keyed **buckets;
+	unsigned bits;
+	size_t count;
+	struct keyed *spares;
+	size_t spare_count;
+};
+
+/* Returns: the key's item, or NULL. */
+void *ps_key_map_find(const struct key_map *map, struct key key);
+
+/* Returns: the key's item, which is added zeroed if there is none, or NULL if memory is short. */
+void *ps_key_map_open(struct key_map *map, struct key key);
+void ps_key_map_remove(struct key_map *map, struct keyed *item);
+void ps_key_map_free(struct key_map *map);
+
+#endif

@@ -1,0 +1,154 @@
+/* Takes a request from stage to stage. Only this file suspends a job, resumes it and calls its `done`. */
+#include <errno.h>
+
+#include "rules/guard/permits.h"
+#include "rules/room/visit.h"
+#include "rules/wait/stage.h"
+
+static enum stage run_stage(struct penstock_receipt *receipt)
+{
+	static enum stage (*const stages[STAGE_ANSWERED])(struct penstock_receipt *) = {
+		[STAGE_ROOM] = ps_stage_room,
+		[STAGE_FORMER_SCOPE] = ps_stage_former_scope,
+		[STAGE_FORMER_SCOPE_SEEN] = ps_stage_former_scope_seen,
+		[STAGE_LOOK] = ps_stage_look,
+		[STAGE_LOOKED] = ps_stage_looked,
+		[STAGE_RESERVE] = ps_stage_reserve,
+		[STAGE_RESERVED] = ps_stage_reserved,
+		[STAGE_ENTER] = ps_stage_enter,
+		[STAGE_ENTERED] = ps_stage_entered,
+		[STAGE_QUEUE] = ps_stage_queue,
+		[STAGE_PERMIT] = ps_stage_permit,
+		[STAGE_GO] = ps_stage_go,
+		[STAGE_CHARGE] = ps_stage_charge,
+		[STAGE_CHARGED] = ps_stage_charged,
+		[STAGE_TICKET] = ps_stage_ticket,
+		[STAGE_TICKET_SPENT] = ps_stage_ticket_spent,
+		[STAGE_TICKET_NUMBERED] = ps_stage_ticket_numbered,
+		[STAGE_TICKET_NOTED] = ps_stage_ticket_noted,
+	};
+	return receipt->stage == STAGE_CHARGE ? ps_stage_charge(receipt) : stages[receipt->stage](receipt);
+}
+
+/* From STAGE_CHARGE on the request is decided, and a place that was just reserved must first be taken up. */
+static bool is_stale(const struct penstock_receipt *receipt)
+{
+	return receipt->stage < STAGE_CHARGE && receipt->caller->engine->is_replaced &&
+	       receipt->job->request.follows_reloads &&
+	       (receipt->stage < STAGE_RESERVED || receipt->stage >= STAGE_QUEUE);
+}
+
+/* Returns: whether the job has its answer after all. */
+static bool suspend(struct penstock_receipt *receipt)
+{
+	struct penstock_job *job = receipt->job;
+	ps_answer_failure(job, -EINPROGRESS, NULL,
+	                  receipt->awaits == AWAITS_STORE ? "The store has not answered yet."
+	                                                  : "The request is waiting for its turn.");
+	if (!receipt->progress || !receipt->progress->stops_waiting || !penstock_job_is_queued(job))
+		return false;
+	ps_abandon(receipt);
+	return true;
+}
+
+bool ps_advance(struct penstock_receipt *receipt)
+{
+	while (receipt->stage != STAGE_ANSWERED) {
+		if (is_stale(receipt)) {
+			ps_answer_failure(receipt->job, -ESTALE, NULL,
+			                  "The rules changed while the request was waiting.");
+			return true;
+		}
+		receipt->stage = run_stage(receipt);
+		if (receipt->awaits)
+			return suspend(receipt);
+	}
+	return true;
+}
+
+/* ---- Waiting ---- */
+
+static void end_store_call(struct penstock_receipt *receipt)
+{
+	if (receipt->call.errand)
+		ps_visit_end_errand(receipt);
+}
+
+void ps_resume(struct penstock_receipt *receipt, struct moment now)
+{
+	struct penstock_job *job = receipt->job;
+	if (receipt->stage < STAGE_CHARGED)
+		receipt->now = moment_of(now.monotonic_ns, now.unix_ns);
+	if (receipt->awaits == AWAITS_STORE)
+		end_store_call(receipt);
+	receipt->awaits = AWAITS_NOTHING;
+	if (ps_advance(receipt) && job->done)
+		job->done(job);
+}
+
+static void on_store_answer(struct penstock_store_call *call)
+{
+	struct penstock_receipt *receipt = OWNER_OF(call, struct penstock_receipt, call);
+	ps_resume(receipt, receipt_now(receipt));
+}
+
+static enum stage call_store(struct penstock_receipt *receipt, struct penstock_store_call call, enum stage next)
+{
+	struct penstock_store *store = receipt->caller->store;
+	receipt->call = call;
+	receipt->call.done = on_store_answer;
+	if (store->methods->submit(store, &receipt->call))
+		end_store_call(receipt);
+	else
+		receipt->awaits = AWAITS_STORE;
+	return next;
+}
+
+OUT_OF_LINE enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges,
+                                    size_t count, bool rehearse, enum stage next)
+{
+	for (struct penstock_store_charge *charge = charges; charge < charges + count; charge++)
+		charge->unasked = charge->is_estimate = charge->is_new_key = false;
+	return call_store(receipt, (struct penstock_store_call){ charges, count, rehearse, .blocks = receipt->blocks },
+	                  next);
+}
+
+enum stage ps_send_errand(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next)
+{
+	return call_store(receipt, (struct penstock_store_call){ .errand = errand }, next);
+}
+
+enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next)
+{
+	receipt->awaits = AWAITS_TURN;
+	ps_wake_at(receipt->progress, deadline_ns);
+	return next;
+}
+
+/* ---- Letting go ---- */
+
+OUT_OF_LINE void ps_release(struct penstock_receipt *receipt, struct moment now)
+{
+	ps_waits_release(receipt, now);
+	ps_permits_release(receipt, now);
+	ps_rations_release(receipt, now);
+	if (receipt->progress->has_waited)
+		ps_wakeup_cancel(receipt->progress);
+	receipt->progress->has_waited = false;
+}
+
+void ps_abandon(struct penstock_receipt *receipt)
+{
+	if (receipt->awaits == AWAITS_STORE) {
+		receipt->caller->store->methods->cancel(receipt->caller->store, &receipt->call);
+		end_store_call(receipt);
+	}
+	if (receipt->stage == STAGE_CHARGED) {
+		ps_give_back_locals(receipt, receipt_now(receipt));
+		receipt->admitted = false;
+	}
+	ps_take_back(receipt);
+	receipt->awaits = AWAITS_NOTHING;
+	receipt->stage = STAGE_ANSWERED;
+	ps_answer_failure(receipt->job, -ECANCELED, NULL, "The request was cancelled.");
+}

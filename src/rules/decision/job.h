@@ -1,0 +1,20 @@
+#ifndef PENSTOCK_RULES_DECISION_JOB_H
+#define PENSTOCK_RULES_DECISION_JOB_H
+
+#include "rules/decision/stages.h"
+
+/* is_upkeep: as for ps_plan. Returns: whether the job is planned. Else it has its answer. */
+bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_upkeep);
+
+static inline bool job_is_pending(const struct penstock_job *job)
+{
+	return job->receipt && job->receipt->awaits;
+}
+
+/* For a pending job: whether a reload could still make it stale. */
+static inline bool job_may_go_stale(const struct penstock_job *job)
+{
+	return job->receipt->progress;
+}
+
+#endif

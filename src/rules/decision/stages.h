@@ -1,0 +1,106 @@
+/* What the files of a decision offer each other. receipt.h has the order of the stages. */
+#ifndef PENSTOCK_RULES_DECISION_STAGES_H
+#define PENSTOCK_RULES_DECISION_STAGES_H
+
+#include "rules/decision/receipt.h"
+
+/* ---- driver.c ---- */
+
+/* Run stages until the job has its answer or must wait. Returns: whether it has its answer. */
+bool ps_advance(struct penstock_receipt *receipt);
+
+/* Go on with a job whose wait is over, and call its `done` if that completes it. */
+void ps_resume(struct penstock_receipt *receipt, struct moment now);
+
+/* Each of these returns `next`, which runs once the store has answered or the job is woken. */
+enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges, size_t count,
+                        bool rehearse, enum stage next);
+enum stage ps_send_errand(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next);
+enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next);
+
+/* Stop a pending job where it is, and give back what it was charged. */
+void ps_abandon(struct penstock_receipt *receipt);
+
+/* Give back its places, permits and trials. It may be called again. */
+void ps_release(struct penstock_receipt *receipt, struct moment now);
+
+/* ---- plan.c ---- */
+
+/* Fill in the receipt's parts and charges. is_upkeep: for acting on the keys, which then have charges even under limits
+ * that count nothing. Returns: false, with the job's answer set, if that fails. */
+bool ps_plan(struct penstock_receipt *receipt, bool is_upkeep);
+
+/* The receipt's progress, which is made if need be. Returns: NULL if memory is short, which the arena then says. */
+struct progress *ps_progress(struct penstock_receipt *receipt);
+
+/* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
+ * Returns: NULL, or a phrase that says what is wrong. */
+const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
+                         const struct penstock_text *given, uint64_t *cost);
+
+const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
+
+/* ---- former_scope.c ---- */
+
+enum stage ps_stage_former_scope(struct penstock_receipt *receipt);
+enum stage ps_stage_former_scope_seen(struct penstock_receipt *receipt);
+
+/* Forget what the part's key used there. */
+void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct part *part);
+
+/* ---- ration.c ---- */
+
+/* Returns: as ps_ledger_new. */
+int ps_rations_new(size_t memory_bytes, struct ledger **rations);
+
+/* For a part whose rule may be short of room, while the request's attributes last. */
+void ps_ration_plan(struct penstock_receipt *receipt, struct part *part);
+
+/* Before and after the store is looked at. The first returns whether it must be. Either may bar the request. */
+bool ps_rations_claim(struct penstock_receipt *receipt);
+void ps_rations_check(struct penstock_receipt *receipt);
+
+/* Give back the claims, but for those of the keys that an admitted request has added. */
+void ps_rations_release(struct penstock_receipt *receipt, struct moment now);
+
+/* ---- look.c ---- */
+
+enum stage ps_stage_look(struct penstock_receipt *receipt);
+enum stage ps_stage_looked(struct penstock_receipt *receipt);
+
+/* ---- charge.c ---- */
+
+enum stage ps_stage_go(struct penstock_receipt *receipt);
+enum stage ps_stage_charge(struct penstock_receipt *receipt);
+enum stage ps_stage_charged(struct penstock_receipt *receipt);
+
+/* Gather the answer from the decisions as they stand. Returns: the next stage. */
+enum stage ps_conclude(struct penstock_receipt *receipt, struct moment now);
+
+/* Refuse the request in the name of a part, whatever its charge says. */
+void ps_bar(struct penstock_receipt *receipt, struct part *part, struct penstock_decision refusal);
+
+/* Leave a part's charge out of those that are judged together, or put it back. */
+void ps_set_aside(struct penstock_receipt *receipt, struct part *part);
+void ps_put_back(struct penstock_receipt *receipt, struct part *part);
+
+/* If another engine has taken over, aim the local charges at where their keys are counted now. */
+void ps_follow_usages(struct penstock_receipt *receipt);
+
+void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now);
+
+/* ---- answer.c ---- */
+
+/* late_ns: how long ago the local rules were asked. */
+void ps_answer(struct penstock_receipt *receipt, int64_t late_ns);
+void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem);
+
+/* ---- settle.c ---- */
+
+/* Replace what a part was charged. */
+void ps_settle_part(const struct penstock_receipt *receipt, const struct part *part, uint64_t cost, struct moment now);
+
+/* Undo an admission that its caller has not been told of. */
+void ps_take_back(struct penstock_receipt *receipt);
+
+#endif

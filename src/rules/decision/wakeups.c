@@ -1,0 +1,104 @@
+#include "core/guard/waiting.h"
+#include "rules/decision/stages.h"
+
+#define AT_ONCE 0
+
+static struct wakeups *wakeups_of(const struct progress *progress)
+{
+	return &progress->receipt->caller->wakeups;
+}
+
+void ps_wake_at(void *context, int64_t due_ns)
+{
+	struct progress *progress = context;
+	struct wakeups *wakeups = wakeups_of(progress);
+	pthread_mutex_lock(&wakeups->mutex);
+	/* Its turn may have come even before its deadline is set. */
+	if (!progress->wakeup.sequence || due_ns < progress->wakeup.due_ns) {
+		ps_agenda_set(&wakeups->agenda, &progress->wakeup, due_ns);
+		if (wakeups->agenda.first == &progress->wakeup && due_ns != INT64_MAX) {
+			pthread_cond_signal(&wakeups->changed);
+			if (wakeups->wake)
+				wakeups->wake(wakeups->context);
+		}
+	}
+	pthread_mutex_unlock(&wakeups->mutex);
+}
+
+void ps_wake(void *progress)
+{
+	ps_wake_at(progress, AT_ONCE);
+}
+
+void ps_wakeup_cancel(struct progress *progress)
+{
+	struct wakeups *wakeups = wakeups_of(progress);
+	pthread_mutex_lock(&wakeups->mutex);
+	ps_agenda_remove(&wakeups->agenda, &progress->wakeup);
+	pthread_mutex_unlock(&wakeups->mutex);
+}
+
+void penstock_caller_set_waker(struct penstock_caller *caller, void (*wake)(void *context), void *context)
+{
+	caller->wakeups.wake = wake;
+	caller->wakeups.context = context;
+}
+
+/* With the mutex held. */
+static void wake_all(struct wakeups *wakeups)
+{
+	struct agenda all = wakeups->agenda;
+	wakeups->agenda.first = NULL;
+	for (struct appointment *wakeup; (wakeup = agenda_take(&all, INT64_MAX));)
+		ps_agenda_set(&wakeups->agenda, wakeup, AT_ONCE);
+}
+
+/* One at a time, since a `done` may end other jobs. Returns: INT64_MIN if it found one, else when the next is due. */
+static int64_t dispatch_one(struct penstock_caller *caller, struct moment now)
+{
+	struct wakeups *wakeups = &caller->wakeups;
+	pthread_mutex_lock(&wakeups->mutex);
+	if (caller->engine->is_replaced && !wakeups->has_seen_reload)
+		wake_all(wakeups);
+	wakeups->has_seen_reload = caller->engine->is_replaced;
+	struct appointment *wakeup = agenda_take(&wakeups->agenda, now.monotonic_ns);
+	const int64_t next_ns = agenda_next_ns(&wakeups->agenda);
+	pthread_mutex_unlock(&wakeups->mutex);
+	if (!wakeup)
+		return next_ns;
+	struct penstock_receipt *receipt = OWNER_OF(wakeup, struct progress, wakeup)->receipt;
+	if (receipt->awaits == AWAITS_TURN)
+		ps_resume(receipt, now);
+	return INT64_MIN;
+}
+
+int64_t penstock_caller_dispatch(struct penstock_caller *caller)
+{
+	int64_t next_ns;
+	while ((next_ns = dispatch_one(caller, clock_now(&caller->engine->clock))) == INT64_MIN)
+		continue;
+	return next_ns == INT64_MAX ? next_ns : next_ns - caller->engine->clock.lead_ns;
+}
+
+int64_t penstock_caller_dispatch_at(struct penstock_caller *caller, int64_t unix_ns)
+{
+	int64_t next_ns;
+	while ((next_ns = dispatch_one(caller, moment_of(unix_ns, unix_ns))) == INT64_MIN)
+		continue;
+	return next_ns;
+}
+
+void ps_wakeups_await(struct penstock_receipt *receipt)
+{
+	struct wakeups *wakeups = &receipt->caller->wakeups;
+	pthread_mutex_lock(&wakeups->mutex);
+	const int64_t due_ns = agenda_next_ns(&wakeups->agenda);
+	const int64_t left_ns = due_ns - receipt_now(receipt).monotonic_ns;
+	const bool is_due = left_ns <= 0 || (receipt->has_time && due_ns != INT64_MAX) ||
+	                    !wait_on(&wakeups->changed, &wakeups->mutex, wait_deadline(left_ns));
+	pthread_mutex_unlock(&wakeups->mutex);
+	/* A clock that is not the system's may not have moved, and yet the wait must end. */
+	const struct moment now = receipt_now(receipt);
+	const int64_t behind_ns = is_due && due_ns != INT64_MAX ? later(due_ns - now.monotonic_ns, 0) : 0;
+	dispatch_one(receipt->caller, moment_of(now.monotonic_ns + behind_ns, now.unix_ns + behind_ns));
+}

@@ -1,0 +1,35 @@
+/* A caller's jobs that wait in a queue or for a permit, by when each is to go on. A job belongs to its caller's thread,
+ * but any thread may end its wait. */
+#ifndef PENSTOCK_RULES_DECISION_WAKEUPS_H
+#define PENSTOCK_RULES_DECISION_WAKEUPS_H
+
+#include <pthread.h>
+
+#include "core/guard/agenda.h"
+#include "penstock/rules.h"
+
+struct wakeups {
+	pthread_mutex_t mutex;
+	pthread_cond_t changed;
+	struct agenda agenda;
+	void (*wake)(void *context);
+	void *context;
+	bool has_seen_reload;
+};
+
+#define NO_WAKEUPS ((struct wakeups){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER })
+
+/* Have the job of a struct progress go on by due_ns, or at once. Any thread may call these, with any locks held. Being
+ * woken early does no harm. */
+void ps_wake_at(void *progress, int64_t due_ns);
+void ps_wake(void *progress);
+
+struct progress;
+
+/* Once nothing can wake it any more. */
+void ps_wakeup_cancel(struct progress *progress);
+
+/* Block until one of the caller's waiting jobs has made some progress. */
+void ps_wakeups_await(struct penstock_receipt *receipt);
+
+#endif

@@ -1,0 +1,102 @@
+#include "rules/wait/slots.h"
+
+#include <stdlib.h>
+
+#include "core/limit.h"
+
+int64_t ps_rate_span(const struct queue_rate *rate, uint64_t cost)
+{
+	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, DRAIN_MAX_NS);
+}
+
+void ps_slots_insert(struct slots *slots, struct slot *slot)
+{
+	/* Nearly all are new and belong at the end, or were handed back and belong at the start. */
+	struct chain *next = slots->list.first;
+	if (next && slot_of(next)->due_ns <= slot->due_ns) {
+		next = NULL;
+		for (struct chain *item = slots->list.last; slot_of(item)->due_ns > slot->due_ns; item = item->previous)
+			next = item;
+	}
+	chain_insert(&slots->list, &slot->chain, next);
+	slots->cost += slot->cost;
+}
+
+static struct slot *detach(struct slots *slots, struct slot *slot)
+{
+	chain_remove(&slots->list, &slot->chain);
+	slots->cost -= slot->cost;
+	return slot;
+}
+
+void ps_slots_drop(struct slots *slots, struct slot *slot)
+{
+	free(detach(slots, slot));
+}
+
+void ps_slots_clear(struct slots *slots)
+{
+	for (struct chain *item; (item = chain_shift(&slots->list));)
+		free(slot_of(item));
+	slots->cost = 0;
+}
+
+/* Returns: the slot in which the cost ends. *surplus is what that has beyond it. */
+static struct slot *last_for(const struct slots *slots, uint64_t cost, uint64_t *surplus)
+{
+	struct slot *slot = slot_of(slots->list.first);
+	for (; slot->cost < cost; slot = slot_of(slot->chain.next))
+		cost -= slot->cost;
+	*surplus = slot->cost - cost;
+	return slot;
+}
+
+/* A leaky bucket lets a cost go as it starts to drain, and a token bucket once it has. A rate that climbs is not known
+ * between two slots, so there the later one counts. */
+static int64_t slot_time(const struct slots *slots, const struct queue_rate *rate, const struct slot *last)
+{
+	return rate->is_leaky && !rate->climbs ? slot_of(slots->list.first)->due_ns : last->due_ns;
+}
+
+struct turn ps_slots_turn(const struct slots *slots, const struct queue_rate *rate, uint64_t cost)
+{
+	uint64_t surplus;
+	const int64_t due_ns = slot_time(slots, rate, last_for(slots, cost, &surplus));
+	return (struct turn){ due_ns - (rate->is_leaky || rate->climbs ? 0 : ps_rate_span(rate, surplus)),
+		              due_ns + ps_rate_span(rate, cost) + QUEUE_JITTER_NS };
+}
+
+struct slot *ps_slots_take(struct slots *slots, const struct queue_rate *rate, uint64_t cost)
+{
+	uint64_t surplus;
+	struct slot *last = last_for(slots, cost, &surplus);
+	const int64_t due_ns = slot_time(slots, rate, last);
+	const bool is_whole = &last->chain == slots->list.first && !surplus;
+	while (&last->chain != slots->list.first)
+		ps_slots_drop(slots, slot_of(slots->list.first));
+	detach(slots, last);
+	struct slot *rest = surplus && !rate->climbs ? malloc(sizeof(*rest)) : NULL;
+	if (rest) {
+		*rest = *last;
+		rest->cost = surplus;
+		rest->due_ns += rate->is_leaky ? ps_rate_span(rate, last->cost - surplus) : 0;
+		ps_slots_insert(slots, rest);
+	}
+	last->cost = cost;
+	last->due_ns = due_ns;
+	last->can_be_refunded &= is_whole;
+	return last;
+}
+
+void ps_slots_change_rate(struct slots *slots, const struct queue_rate *old, const struct queue_rate *rate)
+{
+	const long double stretch =
+	        (long double)old->count * rate->period_ns / ((long double)rate->count * old->period_ns);
+	for (struct slot *slot = slot_of(slots->list.first); slot && stretch != 1; slot = slot_of(slot->chain.next)) {
+		const long double ahead_ns = (long double)later(slot->due_ns - rate->since_ns, 0) * stretch;
+		if (ahead_ns > 0)
+			slot->due_ns =
+			        rate->since_ns + (ahead_ns < DRAIN_MAX_NS ? (int64_t)(ahead_ns + 0.5L) : DRAIN_MAX_NS);
+		slot->can_be_refunded = false;
+	}
+}

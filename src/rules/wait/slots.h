@@ -1,0 +1,40 @@
+/* Slots by when they are due, with the arithmetic of taking a cost from them. The queue's lock covers them. */
+#ifndef PENSTOCK_RULES_WAIT_SLOTS_H
+#define PENSTOCK_RULES_WAIT_SLOTS_H
+
+#include "core/arithmetic.h"
+#include "rules/wait/queue.h"
+
+/* Zeroed, it is empty. */
+struct slots {
+	struct chain_list list;
+	uint128 cost;
+};
+
+static inline struct slot *slot_of(struct chain *item)
+{
+	return item ? OWNER_OF(item, struct slot, chain) : NULL;
+}
+
+/* How long the rate takes for this cost, rounded down. */
+int64_t ps_rate_span(const struct queue_rate *rate, uint64_t cost);
+
+/* Takes over the slot, which is from malloc. */
+void ps_slots_insert(struct slots *slots, struct slot *slot);
+void ps_slots_drop(struct slots *slots, struct slot *slot);
+void ps_slots_clear(struct slots *slots);
+
+/* When the first slots, which must hold the cost, let it go; and until when. */
+struct turn {
+	int64_t due_ns, lapses_ns;
+};
+
+struct turn ps_slots_turn(const struct slots *slots, const struct queue_rate *rate, uint64_t cost);
+
+/* Make one slot of that turn, which is then the caller's. */
+struct slot *ps_slots_take(struct slots *slots, const struct queue_rate *rate, uint64_t cost);
+
+/* A bucket keeps its level when its rate changes, so what lay ahead then comes sooner or later in proportion. */
+void ps_slots_change_rate(struct slots *slots, const struct queue_rate *old, const struct queue_rate *rate);
+
+#endif
