@@ -183,7 +183,7 @@ def test_a_batch_can_be_repeated_and_a_key_expires(service):
     wait_for(lambda: node.check(idempotency_key="k").json()["remaining"] == 1)
 
 
-def test_the_charge_of_a_keyed_call_stands_for_its_repeat_when_the_caller_leaves(service):
+def test_a_keyed_call_whose_caller_leaves_and_its_repeat_are_charged_once(service):
     node = service(SLOWLY_PACED)
     node.check()
     wire = start_check(node, idempotency_key="k")

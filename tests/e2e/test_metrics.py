@@ -15,6 +15,7 @@ def busy_node(one_redis, node, nginx):
     dead = f"http://127.0.0.1:{free_port()}"
     server = node(rule(scope="local"), rule("shared"), rule("trial", "1/h", mode="shadow"),
                   rule("paced", "1/min", "leaky-bucket", capacity=3, scope="local"),
+                  rule("brisk", "1/s", "leaky-bucket", capacity=3, scope="local"),
                   rule("sale", "1/h", "token-bucket", on_refuse={"waiting_room": {}}, scope="local"),
                   {"name": "permits", "concurrency": 7, "scope": "local"},
                   {"name": "pay", "match": {"path": "/pay"}, "breaker": {"failure_count": 2, "open_for": "1h"}},
@@ -28,6 +29,7 @@ def test_metrics_count_what_happened_and_outlast_a_reload(busy_node, nginx, conn
     server = busy_node
     for path in ("limit", "shared", "trial", "sale", "pay"):
         server.statuses(3, f"/{path}")
+    server.statuses(2, "/brisk")
     server.request("/paced")
     waiting = connect(server).get("/paced")
     wait_for(lambda: server.metrics()['penstock_queued_requests{rule="paced"}'] == 1)
@@ -38,14 +40,14 @@ def test_metrics_count_what_happened_and_outlast_a_reload(busy_node, nginx, conn
         'decisions_total{rule="shared",mode="enforce",verdict="deny"}': 1,
         'decisions_total{rule="trial",mode="shadow",verdict="deny"}': 2,
         'decisions_total{rule="pay",mode="enforce",verdict="unavailable"}': 1,
-        'requests_total{verdict="allow"}': 12, 'requests_total{verdict="deny"}': 4,
-        'wait_seconds_bucket{rule="paced",le="10"}': 0, 'wait_seconds_bucket{rule="paced",le="60"}': 1,
+        'requests_total{verdict="allow"}': 13, 'requests_total{verdict="deny"}': 4,
+        'wait_seconds_bucket{rule="brisk",le="0.1"}': 0, 'wait_seconds_bucket{rule="brisk",le="1"}': 1,
         'queued_requests{rule="paced"}': 1, 'keys{rule="limit"}': 1, 'room_visitors{rule="sale"}': 2,
         'breaker_state{rule="pay",state="open"}': 1, 'breaker_state{rule="pay",state="closed"}': 0,
-        'concurrency_limit{rule="permits"}': 7, 'in_flight_requests{rule="permits"}': 1,
+        'concurrency_limit{rule="permits"}': 7, 'in_flight_requests{rule="permits"}': 0,
         f'upstream_up{{upstream="{server.dead}"}}': 0, f'upstream_up{{upstream="{nginx.url}"}}': 1,
         f'upstream_calls_total{{upstream="{server.dead}",result="unreachable"}}': 2,
-        f'upstream_latency_seconds_count{{upstream="{nginx.url}"}}': 9,
+        f'upstream_latency_seconds_count{{upstream="{nginx.url}"}}': 11,
         "redis_up": 1, 'reloads_total{result="done"}': 1,
     }
     metrics = server.metrics()

@@ -1,6 +1,8 @@
 """Every decision of a replay equals that of an exact model, on seeded traffic."""
+import csv
 import random
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -60,13 +62,34 @@ def test_one_rule(tmp_path, algorithm):
     assert min(verdicts["allow"], verdicts["deny"], verdicts["never"]) > 100
 
 
+def random_rules(dice, algorithms):
+    return [random_rule(dice, f"{algorithm}-{number}", algorithm) for number, algorithm in enumerate(algorithms)]
+
+
 @pytest.mark.parametrize("write", [as_csv, as_json_lines, as_access_log])
 @pytest.mark.parametrize("seed", range(6))
 def test_several_rules_charge_all_or_nothing(tmp_path, seed, write):
     dice = random.Random(f"{seed} {write.__name__}")
-    rules = [random_rule(dice, algorithm, algorithm) for algorithm in dice.sample(list(ALGORITHMS), 4)]
-    requests = random_traffic(dice)
-    assert assert_agrees(tmp_path, rules, requests, write)["deny"]
+    rules = random_rules(dice, dice.sample(["token-bucket", "token-bucket", "sliding-window", "fixed-window"], 4))
+    rules = [replace(rule, max_wait=None) for rule in rules]
+    assert assert_agrees(tmp_path, rules, random_traffic(dice), write)["deny"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_requests_that_have_waited_go_ahead_within_every_rule(tmp_path, seed):
+    """The model is given only the admitted requests, each at the end of its wait, and must admit them all at once."""
+    dice = random.Random(seed)
+    rules = random_rules(dice, ["leaky-bucket", *dice.choices(list(ALGORITHMS), k=dice.choice([1, 2, 3]))])
+    requests = {request.line: request for request in random_traffic(dice)}
+    decisions = replay(tmp_path, rule_file(rules), as_csv([*requests.values()]), "--decisions").stdout
+    gone = [requests[int(row["line"])]._replace(time=Fraction(row["time"]) + Fraction(row["wait"]))
+            for row in csv.DictReader(decisions.split()) if row["verdict"] == "allow"]
+    assert gone
+    for rule in rules:
+        # A queue may make up for 10 ms of lateness. Which requests share a slot depends on the refused ones too.
+        slack = Fraction("0.010001") if rule.algorithm == "leaky-bucket" or rule.max_wait else 0
+        for row in csv.DictReader(decide([replace(rule, slots=1000)], [each for each in gone if each.cost])[0]):
+            assert row["verdict"] == "allow" and Fraction(row["wait"]) <= slack, (rule, row)
 
 
 def test_days_follow_a_time_zone_across_a_change_of_its_clocks(tmp_path):

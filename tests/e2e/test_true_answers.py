@@ -2,7 +2,8 @@
 import pytest
 
 from guard_support import one_rule
-from harness import free_port
+from harness import free_port, wait_for
+from operate_support import rule
 
 REFUNDED = one_rule("algorithm: sliding-window, rate: 1/h, refund: [5xx]")
 
@@ -41,3 +42,13 @@ def test_only_the_upstreams_own_status_earns_a_refund(gateway, upstream, connect
 
 def test_a_request_that_was_never_sent_is_refunded(gateway):
     assert gateway(f"http://127.0.0.1:{free_port()}", REFUNDED).statuses(3, "/transfer", "POST") == [502] * 3
+
+
+def test_a_stall_of_redis_does_not_say_sold_out(one_redis, node):
+    server = node(rule(rate="3/day", key=(), on_refuse={"status": 410, "body": "Sold out"}),
+                  redis={"url": one_redis.url})
+    assert server.request("/limit").status == 200
+    with one_redis.frozen():
+        stalled = server.request("/limit")
+    assert stalled.status == 503 and b"Sold out" not in stalled.body and stalled.headers["Retry-After"]
+    wait_for(lambda: server.request("/limit").body == b"Sold out")

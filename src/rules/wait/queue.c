@@ -94,6 +94,8 @@ static void enqueue(struct queue *queue, struct waiter *waiter)
 		next = next->next;
 		previous = previous->previous;
 	}
+	if (next && next == queue->waiters.first)
+		waiter_of(next)->due_ns = INT64_MAX; /* only the first has a time */
 	chain_insert(&queue->waiters, &waiter->chain, next);
 	queue->wanted += waiter->cost;
 	waiter->state = WAITER_QUEUED;

@@ -1,9 +1,14 @@
 #include "rules/wait/stage.h"
 
 #include "rules/guard/permits.h"
+#include "rules/wait/slots.h"
 
 #define FOR_EACH_WAIT(name, receipt)                                                                                   \
 	for (struct wait * (name) = (receipt)->progress->waits; (name); (name) = (name)->next)
+
+/* A request in two queues needs its turn in both at once. It rejoins at the front, so a second try nearly always does.
+ */
+#define TURNS_MAX 8
 
 struct pending_cost {
 	struct key key;
@@ -59,6 +64,7 @@ OUT_OF_LINE void ps_wait_plan(struct penstock_receipt *receipt, struct part *par
 	wait->state = WAIT_NONE;
 	wait->waited_ns = 0;
 	wait->has_joined = false;
+	wait->turns = 0;
 	wait->pending_count = 0;
 	insert(progress, wait);
 }
@@ -270,6 +276,11 @@ enum stage ps_stage_reserve(struct penstock_receipt *receipt)
 		wait = wait->next;
 	if (!wait)
 		return STAGE_PERMIT;
+	if (wait->turns >= TURNS_MAX) {
+		const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
+		ps_bar(receipt, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
+		return STAGE_CHARGE;
+	}
 	if (wait->state == WAIT_ASIDE) {
 		const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, NULL, receipt->now.monotonic_ns);
 		return turn_ns < 0 ? STAGE_LOOK : after_joining(receipt, wait, turn_ns);
@@ -341,6 +352,7 @@ enum stage ps_stage_queue(struct penstock_receipt *receipt)
 	}
 	if (state == WAITER_OUTSIDE)
 		catch_up(receipt);
+	wait->turns += state == WAITER_HAS_TURN;
 	change_state(wait, state == WAITER_HAS_TURN ? WAIT_HAS_TURN : WAIT_NONE, receipt->now.monotonic_ns);
 	return STAGE_LOOK;
 }

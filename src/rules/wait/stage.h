@@ -28,6 +28,7 @@ struct wait {
 	int64_t since_ns, waited_ns;
 
 	bool has_joined;
+	unsigned turns;                /* that have come to it */
 	struct pending_cost *pendings; /* while it is first queued */
 	size_t pending_count;
 };

@@ -181,7 +181,7 @@ static struct penstock_job *job_of(struct call *call)
 	call->stage = CALL_DECIDING;
 	call->job.done = on_decided;
 	call->job.context = call;
-	call->job.request.waits = call->holds;
+	call->job.request.waits = call->holds && !call->is_released;
 	call->job.request.follows_reloads = true;
 	return &call->job;
 }
@@ -246,14 +246,19 @@ void calls_submit(struct link *list, struct link *first)
 
 bool call_notice_hangup(struct call *call)
 {
-	if (!call->claim)
-		penstock_job_stop_waiting(&call->job);
+	penstock_job_stop_waiting(&call->job);
 	return call->stage == CALL_HELD || penstock_job_is_queued(&call->job);
+}
+
+/* A repeat will want its answer. */
+static bool outlives_its_client(const struct call *call)
+{
+	return call->stage == CALL_DECIDING && call->claim;
 }
 
 void call_withdraw(struct call *call)
 {
-	if (call->is_remembered)
+	if (call->is_remembered || outlives_its_client(call))
 		return;
 	receipt_revoke(call);
 	penstock_cancel(&call->job);
@@ -273,8 +278,9 @@ void call_release(struct call *call)
 {
 	link_remove(&call->link);
 	call->is_released = true;
-	if (call->stage == CALL_DECIDING && call->claim) {
+	if (outlives_its_client(call)) {
 		list_append(&call->desk->orphans, &call->link);
+		penstock_job_stop_waiting(&call->job); /* which frees its place in a queue, and its key */
 		return;
 	}
 	if (call->stage != CALL_ANSWERED) {

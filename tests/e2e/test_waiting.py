@@ -1,0 +1,124 @@
+"""Queues beside permits, windows and breakers, as the backend sees them. `store` runs each locally and on Redis."""
+import signal
+import time
+
+import pytest
+
+from guard_support import in_parallel
+from harness import wait_for
+from operate_support import rule
+from wire import get
+
+
+def queued(server):
+    return sum(value for name, value in server.metrics().items() if name.startswith("penstock_queued_requests"))
+
+
+def most_within(times, span):
+    return max(sum(start <= each < start + span for each in times) for start in times)
+
+
+def arrivals(backend):
+    return [when for when, _, _ in backend.seen]
+
+
+@pytest.mark.parametrize("concurrency", [20, "auto"])
+def test_one_users_queue_holds_no_permits(store, node, connect, concurrency):
+    server = node(rule(rate="1/min", algorithm="leaky-bucket", capacity=100),
+                  {"name": "permits", "concurrency": concurrency}, **store)
+    server.request("/limit?user=greedy")
+    for _ in range(60):
+        connect(server).get("/limit?user=greedy")
+    wait_for(lambda: queued(server) >= 10)
+    assert [server.request(f"/limit?user={number}").status for number in range(50)] == [200] * 50
+    wait_for(lambda: queued(server) == 60)
+
+
+def test_a_window_counts_requests_as_they_leave_a_queue(store, node, backend):
+    server = node(rule(rate="1/s", algorithm="leaky-bucket", capacity=5), rule("all", "10/s", key=(), match={}),
+                  gateway={"upstream": backend.url}, **store)
+
+    def visit(number):
+        """Two users queue five requests each. From the next second on, others come at 20 a second."""
+        time.sleep(0 if number < 10 else 0.55 + number * 0.05)
+        return server.request(f"/limit?user={number % 2 if number < 10 else number}").status
+
+    assert set(in_parallel(70, visit)) == {200, 429}
+    assert len(backend.seen) >= 25 and most_within(arrivals(backend), 0.9) <= 10
+
+
+def test_a_breaker_that_opens_stops_those_in_a_queue(store, node, backend):
+    server = node(rule(rate="10/s", algorithm="leaky-bucket", key=(), capacity=60),
+                  {"name": "health", "breaker": {"failure_count": 3, "open_for": "1h"}},
+                  gateway={"upstream": backend.url}, **store)
+    backend.status = 500
+    statuses = in_parallel(20, lambda _: server.request("/limit").status)
+    assert 3 <= len(backend.seen) <= 5 and statuses.count(503) == 20 - len(backend.seen)
+
+
+def test_the_places_of_clients_that_give_up_go_to_those_behind(store, node, backend, connect):
+    server = node(rule(rate="1200/min", algorithm="leaky-bucket", key=()), gateway={"upstream": backend.url}, **store)
+    wires, started = [], time.monotonic()
+    for number in range(160):
+        time.sleep(max(0, started + number / 40 - time.monotonic()))
+        wires.append(connect(server).get("/limit"))
+        if number >= 20:
+            wires[number - 20].close()
+    assert sum(started + 2 <= when < started + 4 for when in arrivals(backend)) >= 0.9 * 40
+    for wire in wires:
+        wire.close()
+    wait_for(lambda: not queued(server))
+    started = time.monotonic()
+    assert server.request("/limit").status == 200 and time.monotonic() - started < 0.5
+
+
+def test_after_a_stall_waiters_leave_evenly(store, node, backend, connect):
+    server = node(rule(rate="10/s", algorithm="leaky-bucket", key=(), capacity=60), gateway={"upstream": backend.url},
+                  **store)
+    wires = [connect(server).get("/limit") for _ in range(25)]
+    wait_for(lambda: queued(server) >= 15)
+    server.process.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    server.process.send_signal(signal.SIGCONT)
+    assert [wire.message().status for wire in wires] == [200] * 25
+    assert most_within(arrivals(backend), 0.5) <= 7
+
+
+@pytest.fixture
+def full_house(one_redis, node, backend):
+    """Two nodes that share two permits."""
+    rules = {"name": "permits", "concurrency": 2, "max_wait": "30s"}
+    return [node(rules, gateway={"upstream": backend.url}, redis={"url": one_redis.url}) for _ in range(2)]
+
+
+def test_waiters_for_shared_permits_put_no_load_on_redis(one_redis, full_house, backend, connect):
+    def calls_a_second():
+        before = int(one_redis.info("stats")["total_commands_processed"])
+        time.sleep(1)
+        return int(one_redis.info("stats")["total_commands_processed"]) - before
+
+    def add_waiters(count):
+        goal = queued(full_house[0]) + count
+        wires.extend(connect(full_house[0]).send(get("/")) for _ in range(count))
+        wait_for(lambda: queued(full_house[0]) == goal)
+        time.sleep(0.5)
+
+    wires = [connect(full_house[1]).get("/hold") for _ in range(2)]
+    wait_for(lambda: backend.inside == 2)
+    add_waiters(10)
+    few = calls_a_second()
+    add_waiters(490)
+    assert calls_a_second() <= 1.5 * few + 100 < 5000
+    backend.let_go.set()
+    assert [wire.message().status for wire in wires] == [200] * 502 and backend.most_inside == 2
+
+
+def test_waiters_for_shared_permits_outlast_a_pause_of_redis(one_redis, full_house, backend, connect):
+    wires = [connect(full_house[1]).get("/hold") for _ in range(2)]
+    wait_for(lambda: backend.inside == 2)
+    wires += [connect(full_house[0]).get("/") for _ in range(20)]
+    wait_for(lambda: queued(full_house[0]) == 20)
+    with one_redis.frozen():
+        time.sleep(0.5)
+    backend.let_go.set()
+    assert [wire.message().status for wire in wires] == [200] * 22 and backend.most_inside == 2
