@@ -144,7 +144,7 @@ def test_open_streams_keep_no_rules_alive(node, upstream, connect):
     def rules(turn):
         return rule(rate=f"{1000 + turn}/h"), {"name": "permits", "concurrency": 100}
 
-    server = node(*rules(0), gateway={"upstream": upstream.url})
+    server = node(*rules(0), gateway={"upstream": upstream.url, "access_log": "access.log"})
     streams = []
     for turn in range(30):
         client = connect(server).get("/limit")

@@ -7,7 +7,6 @@ import pytest
 from guard_support import in_parallel
 from harness import wait_for
 from operate_support import rule
-from wire import get
 
 
 def queued(server):
@@ -85,40 +84,35 @@ def test_after_a_stall_waiters_leave_evenly(store, node, backend, connect):
 
 
 @pytest.fixture
-def full_house(one_redis, node, backend):
-    """Two nodes that share two permits."""
-    rules = {"name": "permits", "concurrency": 2, "max_wait": "30s"}
-    return [node(rules, gateway={"upstream": backend.url}, redis={"url": one_redis.url}) for _ in range(2)]
+def sharing(one_redis, node, backend):
+    """Two nodes that share one permit for each user."""
+    permits = {"name": "permits", "key": ["query.user"], "concurrency": 1, "max_wait": "30s"}
+    return [node(permits, gateway={"upstream": backend.url}, redis={"url": one_redis.url}) for _ in range(2)]
 
 
-def test_waiters_for_shared_permits_put_no_load_on_redis(one_redis, full_house, backend, connect):
-    def calls_a_second():
-        before = int(one_redis.info("stats")["total_commands_processed"])
-        time.sleep(1)
-        return int(one_redis.info("stats")["total_commands_processed"]) - before
+@pytest.mark.parametrize("users", [1, 200])
+def test_waiters_for_shared_permits_put_no_load_on_redis(one_redis, sharing, backend, connect, users):
+    def script_calls():
+        return sum(map(one_redis.calls, ["evalsha", "fcall"]))
 
-    def add_waiters(count):
-        goal = queued(full_house[0]) + count
-        wires.extend(connect(full_house[0]).send(get("/")) for _ in range(count))
-        wait_for(lambda: queued(full_house[0]) == goal)
-        time.sleep(0.5)
-
-    wires = [connect(full_house[1]).get("/hold") for _ in range(2)]
-    wait_for(lambda: backend.inside == 2)
-    add_waiters(10)
-    few = calls_a_second()
-    add_waiters(490)
-    assert calls_a_second() <= 1.5 * few + 100 < 5000
+    wires = [connect(sharing[0]).get(f"/hold?user={number}") for number in range(users)]
+    wait_for(lambda: backend.inside == users)
+    wires += [connect(sharing[1]).get(f"/?user={number % users}") for number in range(400)]
+    wait_for(lambda: queued(sharing[1]) == 400)
+    time.sleep(0.5)
+    before = script_calls()
+    time.sleep(1)
+    assert 0 < script_calls() - before < 600
     backend.let_go.set()
-    assert [wire.message().status for wire in wires] == [200] * 502 and backend.most_inside == 2
+    assert {wire.message().status for wire in wires} == {200} and backend.most_inside == users
 
 
-def test_waiters_for_shared_permits_outlast_a_pause_of_redis(one_redis, full_house, backend, connect):
-    wires = [connect(full_house[1]).get("/hold") for _ in range(2)]
-    wait_for(lambda: backend.inside == 2)
-    wires += [connect(full_house[0]).get("/") for _ in range(20)]
-    wait_for(lambda: queued(full_house[0]) == 20)
+def test_waiters_for_shared_permits_outlast_a_pause_of_redis(one_redis, sharing, backend, connect):
+    wires = [connect(sharing[0]).get("/hold")]
+    wait_for(lambda: backend.inside)
+    wires += [connect(sharing[1]).get("/") for _ in range(20)]
+    wait_for(lambda: queued(sharing[1]) == 20)
     with one_redis.frozen():
         time.sleep(0.5)
     backend.let_go.set()
-    assert [wire.message().status for wire in wires] == [200] * 22 and backend.most_inside == 2
+    assert [wire.message().status for wire in wires] == [200] * 21 and backend.most_inside == 1

@@ -30,6 +30,8 @@ void call_describe(FILE *out, const struct call *call)
 	if (call->given)
 		fprintf(out, " gets #%td, place %lu, until %.6f", call->given - history.calls, call->place.number,
 		        seconds(call->answered.ns + call->answer.retry_after_ns));
+	if (call->met_reload)
+		fputs(" met a reload", out);
 	if (call->by_fallback)
 		fprintf(out, " by fallback among %u", call->known_nodes);
 	if (call->status)
@@ -58,6 +60,10 @@ void history_describe(FILE *out)
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
 		fprintf(out, "%.6f: a flood on r%u of node %u: %ld admitted, %ld unavailable\n", seconds(flood->at_ns),
 		        flood->rule, flood->process->node, flood->admitted, flood->unavailable);
+	for (const struct opening *opening = history.openings; opening < history.openings + history.opening_count;
+	     opening++)
+		fprintf(out, "%.6f: r%u opens on node %u\n", seconds(opening->at.ns), opening->rule,
+		        opening->process->node);
 	for (size_t i = 0; i < history.call_count; i++)
 		call_describe(out, &history.calls[i]);
 }

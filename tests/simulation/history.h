@@ -10,6 +10,7 @@
 #define TERMS_MAX 512
 #define PROCESSES_MAX 128
 #define FLOODS_MAX 128
+#define OPENINGS_MAX 1024
 
 /* One run of a node's program. */
 struct process {
@@ -35,7 +36,9 @@ struct call {
 	bool is_rehearsal;
 	enum penstock_result result;           /* that it reports, if it is admitted */
 	struct instant asked, answered, ended; /* one that is given up is answered and ended at once */
-	bool was_pending;
+	bool was_pending, met_reload;
+	bool is_last; /* it comes alone, when everything has long been quiet */
+	int64_t queued_ns;
 	bool by_fallback;     /* the store counted it as failed */
 	uint32_t known_nodes; /* when it was answered */
 
@@ -58,12 +61,21 @@ struct flood {
 	int64_t at_ns, admitted, unavailable;
 };
 
+/* A breaker has told its watcher that it is no longer closed. */
+struct opening {
+	const struct process *process;
+	unsigned rule;
+	struct instant at;
+};
+
 struct history {
 	struct call calls[CALLS_MAX]; /* in the order of `asked` */
 	struct tenure terms[TERMS_MAX];
 	struct process processes[PROCESSES_MAX];
 	struct flood floods[FLOODS_MAX];
-	size_t call_count, term_count, process_count, flood_count;
+	struct opening openings[OPENINGS_MAX];
+	size_t call_count, term_count, process_count, flood_count, opening_count;
+	size_t failed_reloads, stalls;
 };
 
 extern struct history history;
@@ -83,11 +95,13 @@ static inline bool is_judged(const struct call *call, unsigned rule)
 	return call->judges >> rule & 1;
 }
 
-/* A request that a room covers is covered by no other rule. Returns: that rule, or NULL. */
+/* Without a backend, a request that a room covers is covered by no other rule. Returns: such a rule, or NULL. */
 static inline const struct planned_rule *room_of(const struct call *call)
 {
-	const struct planned_rule *first = call->rules ? &plan.rules[__builtin_ctz(call->rules)] : NULL;
-	return first && first->has_room ? first : NULL;
+	for (unsigned rule = 0; rule < plan.rule_count; rule++)
+		if (call->rules >> rule & 1 && plan.rules[rule].has_room)
+			return &plan.rules[rule];
+	return NULL;
 }
 
 void call_describe(FILE *out, const struct call *call);

@@ -33,8 +33,9 @@ static void override(struct penstock_rules *rules, size_t index, const struct pl
 	const struct penstock_rule *rule = penstock_rules_at(rules, index);
 	char capacity[24];
 	snprintf(capacity, sizeof capacity, "%ld", quota.capacity);
-	struct limit_override terms = { rule, penstock_text(""), plan_limit_text(planned, quota.count),
-		                        .capacity = is_bucket(planned) ? capacity : NULL };
+	struct limit_override terms = { rule, penstock_text(""),
+		                        quota.count ? plan_limit_text(planned, quota.count) : "0/10ms",
+		                        .capacity = is_bucket(planned) && quota.count ? capacity : NULL };
 	struct arena arena = { 0 };
 	struct key_digest digest = { 0 };
 	struct penstock_error error;
@@ -75,16 +76,17 @@ static void close_desk(struct desk *desk)
 	chain_remove(&desk->worker->desks, &desk->chain);
 }
 
-static void open_desk(struct worker *worker, struct penstock_engine *engine, unsigned edition)
+static void open_desk(struct worker *worker, struct penstock_caller *caller, unsigned edition)
 {
 	struct desk *desk = world_memory(sizeof *desk);
-	*desk = (struct desk){ .worker = worker, .edition = edition };
-	assert_int_equal(penstock_caller_new(engine, worker->store, &desk->caller), 0);
+	*desk = (struct desk){ .worker = worker, .caller = caller, .edition = edition };
 	penstock_caller_set_waker(desk->caller, desk_wake, desk);
 	for (struct chain *item = worker->desks.first, *next; item; item = next) {
 		next = item->next;
 		if (!OWNER_OF(item, struct desk, chain)->visits.count)
 			close_desk(OWNER_OF(item, struct desk, chain));
+		else if (plan.has_backend)
+			desk_wake(OWNER_OF(item, struct desk, chain));
 	}
 	chain_append(&worker->desks, &desk->chain);
 }
@@ -137,7 +139,38 @@ void node_flood(struct machine *node, unsigned rule)
 	memory_fails = fails;
 }
 
-void node_reload(struct machine *node, unsigned edition)
+static void note_opening(void *node, const char *rule_name, const struct penstock_breaker_change *change)
+{
+	if (change->from == PENSTOCK_CLOSED && history.opening_count < OPENINGS_MAX)
+		history.openings[history.opening_count++] =
+		        (struct opening){ ((struct machine *)node)->process, (unsigned)(rule_name[1] - '0'),
+			                  world_instant() };
+}
+
+static bool fails_often(void)
+{
+	return world_chance(30);
+}
+
+/* Returns: whether the engine is in force. */
+static bool take_over(struct machine *node, struct penstock_engine *engine, unsigned edition, enum reload_luck luck)
+{
+	struct penstock_caller *callers[WORKERS];
+	for (size_t i = 0; i < WORKERS; i++)
+		assert_int_equal(penstock_caller_new(engine, node->workers[i].store, &callers[i]), 0);
+	memory_fails = luck == RELOAD_LACKS_MEMORY ? fails_often : NULL;
+	const bool works = luck != RELOAD_IS_GIVEN_UP && !penstock_engine_take_over(engine);
+	memory_fails = NULL;
+	assert_true(works || luck != RELOAD_WORKS);
+	for (size_t i = 0; i < WORKERS; i++)
+		if (works)
+			open_desk(&node->workers[i], callers[i], edition);
+		else
+			penstock_caller_free(callers[i]);
+	return works;
+}
+
+void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 {
 	bool (*const fails)(void) = memory_fails;
 	memory_fails = NULL;
@@ -148,17 +181,22 @@ void node_reload(struct machine *node, unsigned edition)
 	struct penstock_engine *engine;
 	assert_int_equal(penstock_engine_new(rules, &options, &engine), 0);
 	penstock_rules_free(rules);
-	if (!node->engine)
+	if (!node->engine) {
 		ps_state_prepare(engine);
+		penstock_engine_watch_breakers(engine, note_opening, node);
+	}
 	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
-	for (size_t i = 0; i < WORKERS; i++)
-		open_desk(&node->workers[i], engine, edition);
-	assert_int_equal(penstock_engine_take_over(engine), 0);
-	penstock_engine_free(node->engine);
-	node->engine = engine;
-	assert_true(history.term_count < TERMS_MAX);
-	history.terms[history.term_count++] = (struct tenure){ node->process->ledger, edition, world_instant() };
+	if (take_over(node, engine, edition, luck)) {
+		penstock_engine_free(node->engine);
+		node->engine = engine;
+		assert_true(history.term_count < TERMS_MAX);
+		history.terms[history.term_count++] =
+		        (struct tenure){ node->process->ledger, edition, world_instant() };
+	} else {
+		penstock_engine_free(engine);
+		history.failed_reloads++;
+	}
 	memory_fails = fails;
 }
 
@@ -184,7 +222,7 @@ void node_start(struct machine *node, unsigned number, unsigned edition)
 		uv_loop_init(&worker->loop);
 		assert_int_equal(penstock_redis_store_on_loop(node->redis, &worker->loop, &worker->store), 0);
 	}
-	node_reload(node, edition);
+	node_reload(node, edition, RELOAD_WORKS);
 	node_save(node);
 	node->journal_words = world_memory(JOURNAL_WORDS * sizeof(uint64_t));
 	ps_journal_begin(&node->journal, node->engine, node->journal_words, JOURNAL_WORDS * sizeof(uint64_t));

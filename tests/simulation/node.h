@@ -35,7 +35,8 @@ struct machine {
 	struct penstock_engine *engine;
 	struct worker workers[WORKERS];
 	bool is_serving;
-	int state_file; /* the last that it saved; -1 if there is none */
+	int64_t stalled_until_ns; /* it takes no requests, and wakes no waiters */
+	int state_file;           /* the last that it saved; -1 if there is none */
 	bool has_crashed;
 	struct journal journal;
 	uint64_t *journal_words;
@@ -46,7 +47,13 @@ void node_start(struct machine *node, unsigned number, unsigned edition);
 void node_stop(struct machine *node);
 void node_crash(struct machine *node, bool keeps_its_disk);
 
-void node_reload(struct machine *node, unsigned edition);
+enum reload_luck {
+	RELOAD_WORKS,
+	RELOAD_IS_GIVEN_UP,  /* with its engine and callers made */
+	RELOAD_LACKS_MEMORY, /* in the last step, if that needs any */
+};
+
+void node_reload(struct machine *node, unsigned edition, enum reload_luck luck);
 void node_save(struct machine *node);
 void node_flood(struct machine *node, unsigned rule);
 

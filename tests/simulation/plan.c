@@ -198,6 +198,55 @@ void plan_make(void)
 		plan_trouble(&roles_free_ns);
 }
 
+/* Most buckets have queues, and any rate may have a room. An operator may stop a rule, and an edition may lack it. */
+static void plan_meeting_rule(unsigned number, bool is_local)
+{
+	struct planned_rule *rule = &plan.rules[number];
+	*rule = (struct planned_rule){ 0 };
+	plan.second_keys[number] = *rule;
+	if (number && world_chance(15)) {
+		plan_breaker(rule);
+		return;
+	}
+	plan_rule(rule, number > 0);
+	rule->is_local |= is_local;
+	rule->period_ns = ONE_OF(100, 250, 700, 1000, 3000) * MS;
+	rule->is_shadow = rule->confirms = false;
+	rule->on_failure = REFUSE;
+	if ((is_bucket(rule) || rule->kind == CONCURRENCY) && world_chance(50))
+		rule->max_wait_ns = ONE_OF(200, 900, 2500) * MS;
+	rule->has_room = has_rate(rule) && world_chance(12);
+	if (rule->key && world_chance(30))
+		plan_overrides(rule, &plan.second_keys[number]);
+	if (has_rate(rule) && world_chance(10)) {
+		rule->is_replaced[1] = rule->varies = true;
+		rule->quotas[1] = (struct quota){ 0 };
+	}
+	rule->is_absent[2] = world_chance(10);
+}
+
+void plan_make_with_backend(void)
+{
+	plan_make();
+	plan.has_backend = true;
+	plan.has_floods = false;
+	plan.refund_percent = plan.overdraft_percent = 0;
+	plan.rule_count = (unsigned)world_random(2, RULES_MAX);
+	plan.gap_ns = ONE_OF(8, 25, 80) * MS;
+	const bool is_local = world_chance(40);
+	for (unsigned i = 0; i < plan.rule_count; i++)
+		plan_meeting_rule(i, is_local);
+	for (unsigned i = 0; i < plan.node_count; i++)
+		plan.node_clocks[i] = random_clock(0);
+	weather.redis_clock = random_clock(0);
+	/* What Redis forgets, no rule can hold to. */
+	for (size_t i = 0; i < weather.trouble_count; i++)
+		if (weather.troubles[i].kind == FAILOVER || weather.troubles[i].kind == WIPE)
+			weather.troubles[i].kind = CUT;
+	if (world_chance(60))
+		weather.trouble_count = 0;
+}
+
 unsigned plan_rule_at(unsigned edition, size_t index)
 {
 	return (unsigned)((index + edition) % plan.rule_count);

@@ -74,6 +74,7 @@ struct planned_rule {
 
 	enum override_way overrides[EDITIONS];
 	bool is_replaced[EDITIONS]; /* its own quota is an operator's, in place of the file's */
+	bool is_absent[EDITIONS];   /* a rule of another name, which covers nothing, stands in its place */
 	/* Of a second key whose limit may be changed without its text: until its next request it may drain by this. */
 	const struct planned_rule *stand_in;
 
@@ -88,6 +89,8 @@ struct planned_rule {
 };
 
 struct plan {
+	/* Requests wait in the engine and follow reloads, as a gateway's do, and any rules may meet on one. */
+	bool has_backend;
 	unsigned node_count, rule_count;
 	struct planned_rule rules[RULES_MAX];
 	struct planned_rule second_keys[RULES_MAX]; /* the same rules as their overrides make them */
@@ -104,6 +107,7 @@ struct plan {
 extern struct plan plan;
 
 void plan_make(void);
+void plan_make_with_backend(void);
 
 /* Editions also differ in the order of their rules. */
 unsigned plan_rule_at(unsigned edition, size_t index);

@@ -90,7 +90,8 @@ static void write_rule(FILE *out, unsigned number, unsigned edition)
 {
 	static const char *const keys[] = { "", ", key: user", ", key: item" };
 	const struct planned_rule *rule = &plan.rules[number];
-	fprintf(out, "- {name: r%u, match: {r%u: covered}%s, ", number, number, keys[rule->key]);
+	const char *prefix = rule->is_absent[edition] ? "not-r" : "r";
+	fprintf(out, "- {name: %s%u, match: {%s%u: covered}%s, ", prefix, number, prefix, number, keys[rule->key]);
 	if (rule->kind == BREAKER)
 		write_breaker(out, &rule->breaker);
 	else

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "simulation/check/check.h"
 #include "simulation/memory.h"
 #include "simulation/node.h"
 #include "simulation/world/servers.h"
@@ -19,6 +20,10 @@ static struct call random_call(void)
 	call.keys[BY_USER] = world_chance(30);
 	call.keys[BY_ITEM] = world_chance(30);
 	call.result = world_chance(10) ? PENSTOCK_NO_RESULT : world_chance(25) ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS;
+	if (plan.has_backend) {
+		call.rules |= (unsigned)world_random(0, (1 << plan.rule_count) - 1);
+		return call;
+	}
 	/* The checker needs to know when a breaker was asked, which a queue for permits would hide. */
 	if (call.rules & plan_rules_of_kind(BREAKER) && call.rules & plan_rules_of_kind(CONCURRENCY))
 		call.rules &= ~plan_rules_of_kind(world_chance(50) ? BREAKER : CONCURRENCY);
@@ -47,6 +52,11 @@ static struct call *submit(struct worker *worker, struct call call)
 	return recorded;
 }
 
+static bool takes_requests(const struct machine *node)
+{
+	return node->is_serving && world.now_ns >= node->stalled_until_ns && history.call_count < CALLS_MAX - NODES_MAX;
+}
+
 static void on_return(void *context)
 {
 	const struct call *last = context;
@@ -55,7 +65,7 @@ static void on_return(void *context)
 	struct call call = { .rules = last->rules, .cost = 1, .true_cost = 1, .place = last->place };
 	memcpy(call.keys, last->keys, sizeof call.keys);
 	call.brought = last->given ? last->given : last->brought;
-	if (node->is_serving && history.call_count < CALLS_MAX && world.now_ns < RUN_NS)
+	if (takes_requests(node) && world.now_ns < RUN_NS)
 		submit(&node->workers[world_random(0, WORKERS - 1)], call);
 }
 
@@ -86,10 +96,9 @@ static void on_arrival(void *context)
 	struct machine *node = &nodes[world_random(0, plan.node_count - 1)];
 	struct worker *worker = &node->workers[world_random(0, WORKERS - 1)];
 	struct call call = random_call();
-	for (int64_t count = world_chance(15) ? world_random(2, 8) : 1;
-	     count && node->is_serving && history.call_count < CALLS_MAX; count--) {
+	for (int64_t count = world_chance(15) ? world_random(2, 8) : 1; count && takes_requests(node); count--) {
 		call = world_chance(50) ? call : random_call();
-		call.true_cost = room_of(&call) ? 1 : random_true_cost(call.cost);
+		call.true_cost = room_of(&call) ? call.cost : random_true_cost(call.cost);
 		submit(worker, call);
 	}
 	const int64_t most_ns = world_chance(1) ? SECOND : world_chance(30) ? 2 * MS : 2 * plan.gap_ns;
@@ -103,14 +112,25 @@ static bool is_short_of_memory(void)
 	       world_chance(10);
 }
 
+static enum reload_luck random_luck(void)
+{
+	return world_chance(70) ? RELOAD_WORKS : world_chance(50) ? RELOAD_IS_GIVEN_UP : RELOAD_LACKS_MEMORY;
+}
+
 static void operate(void)
 {
 	const unsigned number = (unsigned)world_random(0, plan.node_count - 1);
 	const unsigned edition = (unsigned)world_random(0, EDITIONS - 1);
 	if (world_chance(50))
 		node_save(&nodes[world_random(0, plan.node_count - 1)]);
+	if (plan.has_backend && world_chance(20)) {
+		nodes[number].stalled_until_ns =
+		        world.now_ns + world_random(0, world_chance(50) ? 50 * MS : 2 * SECOND);
+		history.stalls++;
+		return;
+	}
 	if (world_chance(70)) {
-		node_reload(&nodes[number], edition);
+		node_reload(&nodes[number], edition, plan.has_backend ? random_luck() : RELOAD_WORKS);
 		return;
 	}
 	if (world_chance(60))
@@ -124,6 +144,7 @@ static void operate(void)
 void run_begin(void)
 {
 	history.call_count = history.term_count = history.process_count = history.flood_count = 0;
+	history.opening_count = history.failed_reloads = history.stalls = 0;
 	servers_begin();
 	network_begin();
 	memory_fails = is_short_of_memory;
@@ -156,10 +177,30 @@ void run_end(void)
 	network_end();
 }
 
-void run_seed(uint64_t seed)
+/* Until a full queue has emptied and its bucket has filled again, and a room has forgotten its visitors. */
+static int64_t time_to_settle(const struct planned_rule *rule)
+{
+	const int64_t drain_ns =
+	        rule->period_ns * loosest_quota(rule).capacity / greater(tightest_quota(rule).count, 1);
+	return rule->max_wait_ns + (is_bucket(rule) ? 2 * drain_ns : rule->period_ns) + rule->has_room * 40 * SECOND;
+}
+
+static void come_when_all_is_quiet(void)
+{
+	int64_t quiet_ns = 0;
+	for (unsigned i = 0; i < plan.rule_count; i++)
+		quiet_ns = greater(quiet_ns,
+		                   greater(time_to_settle(&plan.rules[i]), time_to_settle(&plan.second_keys[i])));
+	world_run_until(world.now_ns + 4 * SECOND + quiet_ns);
+	const struct call last = { .rules = (1U << plan.rule_count) - 1, .cost = 1, .true_cost = 1, .is_last = true };
+	submit(nodes[world_random(0, plan.node_count - 1)].workers, last);
+	world_run_until(world.now_ns + SECOND);
+}
+
+void run_seed(uint64_t seed, void (*make_plan)(void))
 {
 	world_begin(seed);
-	plan_make();
+	make_plan();
 	world_later(0, on_arrival, NULL);
 	world_later(2 * SECOND, on_flood, NULL);
 	run_begin();
@@ -168,5 +209,7 @@ void run_seed(uint64_t seed)
 		operate();
 	}
 	world_run_until(RUN_NS + 2 * SECOND);
+	if (plan.has_backend)
+		come_when_all_is_quiet();
 	run_end();
 }

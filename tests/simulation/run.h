@@ -4,7 +4,7 @@
 #include "simulation/history.h"
 
 /* Makes the seed's plan and runs it, which fills the history. world_end must follow. */
-void run_seed(uint64_t seed);
+void run_seed(uint64_t seed, void (*make_plan)(void));
 
 /* For a story that is told by hand, between world_begin and world_end and by a plan of its own. */
 void run_begin(void);

@@ -13,6 +13,7 @@ struct visit {
 	struct desk *desk;
 	struct call *call;
 	struct penstock_job job;
+	struct penstock_attribute attributes[3 + RULES_MAX];
 	struct event end;
 };
 
@@ -44,6 +45,7 @@ static void note_answer(struct visit *visit)
 	call->known_nodes = penstock_redis_stats(worker->node->redis).nodes;
 	call->status = answer->status;
 	call->answer = decision_of(answer);
+	call->queued_ns = answer->queued_ns;
 	note_place(call, answer->place);
 	if ((call->is_rehearsal && is_admitted(call)) || (room_of(call) && !room_of(call)->is_local)) /* uncounted */
 		call->by_fallback = !weather_outlook(call->process->node, call->asked.ns, world.now_ns).is_calm;
@@ -80,9 +82,23 @@ void desk_end_visits(struct desk *desk)
 		end_visit(OWNER_OF(desk->visits.first, struct visit, chain));
 }
 
+static void take_to_newest_desk(struct visit *visit, struct worker *worker)
+{
+	visit->desk = OWNER_OF(worker->desks.last, struct desk, chain);
+	visit->call->edition = visit->desk->edition;
+	chain_append(&visit->desk->visits, &visit->chain);
+}
+
 static void on_done(struct penstock_job *job)
 {
 	struct visit *visit = job->context;
+	if (job->answer.status == -ESTALE) {
+		visit->call->met_reload = true;
+		chain_remove(&visit->desk->visits, &visit->chain);
+		take_to_newest_desk(visit, visit->desk->worker);
+		if (penstock_resubmit(visit->desk->caller, job))
+			return;
+	}
 	note_answer(visit);
 	if (room_of(visit->call))
 		visitor_goes_on(visit->call);
@@ -96,6 +112,10 @@ static void on_done(struct penstock_job *job)
 static void dispatch(void *context)
 {
 	struct desk *desk = context;
+	if (world.now_ns < desk->worker->node->stalled_until_ns) {
+		event_set(&desk->dispatch, desk->worker->node->stalled_until_ns, dispatch, desk);
+		return;
+	}
 	const int64_t next_ns = penstock_caller_dispatch(desk->caller);
 	if (next_ns != INT64_MAX && !desk->dispatch.is_set)
 		event_set(&desk->dispatch, world.host->booted_ns + next_ns, dispatch, desk);
@@ -109,34 +129,38 @@ void desk_wake(void *desk)
 void visit_begin(struct worker *worker, struct call *call)
 {
 	static const char *const rule_names[RULES_MAX] = { "r0", "r1", "r2", "r3", "r4" };
-	struct penstock_attribute attributes[3 + RULES_MAX] = {
-		{ penstock_text("user"), penstock_text(key_value(BY_USER, call->keys[BY_USER])) },
-		{ penstock_text("item"), penstock_text(key_value(BY_ITEM, call->keys[BY_ITEM])) },
-		{ penstock_text(PENSTOCK_TICKET), penstock_text(call->place.ticket) },
-	};
+	struct visit *visit = world_memory(sizeof *visit);
+	*visit = (struct visit){ .call = call,
+		                 .attributes = {
+		                         { penstock_text("user"),
+		                           penstock_text(key_value(BY_USER, call->keys[BY_USER])) },
+		                         { penstock_text("item"),
+		                           penstock_text(key_value(BY_ITEM, call->keys[BY_ITEM])) },
+		                         { penstock_text(PENSTOCK_TICKET), penstock_text(call->place.ticket) },
+		                 } };
 	size_t count = 3;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (call->rules >> rule & 1)
-			attributes[count++] = (struct penstock_attribute){ penstock_text(rule_names[rule]),
-				                                           penstock_text("covered") };
+			visit->attributes[count++] = (struct penstock_attribute){ penstock_text(rule_names[rule]),
+				                                                  penstock_text("covered") };
 
 	world.host = worker->node->host;
-	struct visit *visit = world_memory(sizeof *visit);
-	visit->desk = OWNER_OF(worker->desks.last, struct desk, chain);
-	visit->call = call;
+	take_to_newest_desk(visit, worker);
 	visit->job = (struct penstock_job){
-		.request = { attributes, count, .cost.units = (uint64_t)call->cost, .look_only = !call->cost,
-		             .rehearse = call->is_rehearsal, .queues = room_of(call) },
+		.request = { visit->attributes, count, .cost.units = (uint64_t)call->cost, .look_only = !call->cost,
+		             .rehearse = call->is_rehearsal, .queues = room_of(call), .waits = plan.has_backend,
+		             .follows_reloads = plan.has_backend },
 		.done = on_done,
 		.context = visit,
 	};
-	chain_append(&visit->desk->visits, &visit->chain);
 	call->process = worker->node->process;
-	call->edition = visit->desk->edition;
 	call->asked = world_instant();
 	call->was_pending = penstock_submit(visit->desk->caller, &(struct penstock_job *){ &visit->job }, 1);
 	if (!call->was_pending)
 		on_done(&visit->job);
+	else if (plan.has_backend && !call->is_last && world_chance(25))
+		event_set(&visit->end, world.now_ns + world_random(0, world_chance(20) ? 5 * MS : SECOND), end_visit,
+		          visit);
 	else if (world_chance(plan.refund_percent / 3))
 		event_set(&visit->end, world.now_ns + world_random(0, 2 * weather.latency_ns), end_visit, visit);
 }

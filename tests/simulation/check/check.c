@@ -117,3 +117,14 @@ bool check_history(void)
 		check_answer(&history.calls[i]);
 	return !is_breached;
 }
+
+bool check_backend(void)
+{
+	is_breached = false;
+	reach.failed_reloads += history.failed_reloads;
+	reach.stalls += history.stalls;
+	reach.openings += history.opening_count;
+	for (size_t i = 0; i < history.call_count && !is_breached; i++)
+		check_at_backend(&history.calls[i]);
+	return !is_breached;
+}

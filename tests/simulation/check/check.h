@@ -9,12 +9,16 @@ struct reach {
 	size_t calls, admissions, refusals, exact_figures, fallbacks, shares, permits, permit_refusals;
 	size_t overridden, by_calendar, climbing, climbing_refusals, recovered;
 	size_t breaker_refusals, trials, full_tables, turns, waits;
+	size_t arrivals, after_waits, after_reloads, given_up, failed_reloads, stalls, openings, backend_refusals;
 };
 
 extern struct reach reach;
 
 /* Returns: whether the history keeps every promise. The first breach is printed. */
 bool check_history(void);
+
+/* The same for a plan with a backend, which an admitted request reaches as it is answered, and leaves as it ends. */
+bool check_backend(void);
 
 /* ---- For its parts ---- */
 
@@ -24,6 +28,7 @@ bool check_history(void);
 __attribute__((format(printf, 4, 5))) bool promise(bool kept, const struct call *call, unsigned rule,
                                                    const char *format, ...);
 
+void check_at_backend(const struct call *call);
 void check_answer(const struct call *call);
 void check_permits(const struct call *call, unsigned rule);
 void check_breaker(unsigned rule);

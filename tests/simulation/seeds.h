@@ -1,0 +1,18 @@
+/* The main function of a program that runs seeds and checks their histories.
+ *
+ * Usage: PROGRAM [FIRST_SEED COUNT | SEED]
+ * A seed alone also prints its whole history. */
+#ifndef PENSTOCK_SIMULATION_SEEDS_H
+#define PENSTOCK_SIMULATION_SEEDS_H
+
+#include <stdbool.h>
+
+struct simulation {
+	void (*make_plan)(void);
+	bool (*check)(void);
+	bool (*summarize)(void); /* prints what was checked, and returns whether every check had something to judge */
+};
+
+int seeds_main(int count, char **arguments, struct simulation simulation);
+
+#endif
