@@ -61,6 +61,7 @@ simulate:
 	@scripts/install-packages build test
 	@$(call build,build,-DPENSTOCK_TESTS=ON)
 	build/tests/simulation/test_simulation_fleet 1 $(SEEDS)
+	build/tests/simulation/test_simulation_backend 1 $(SEEDS)
 	/usr/bin/python3 tests/simulation/plant_faults.py
 
 # make bench [TABLES='NAME...'] [ONLY=PATTERN] [ROUNDS=N] [CSV=FILE]; bench/report.py explains them.

@@ -43,6 +43,8 @@ struct quota {
 	int64_t count, capacity; /* they differ only in a bucket */
 };
 
+#define REPLACED_QUOTA ((struct quota){ 100, 100 }) /* what the file says under an operator's limit */
+
 enum calendar {
 	NO_CALENDAR,
 	DAY,

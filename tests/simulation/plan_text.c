@@ -62,7 +62,7 @@ static void write_limit(FILE *out, unsigned number, unsigned edition)
 	static const char *const algorithms[] = { "token-bucket", "leaky-bucket", "sliding-window", "fixed-window" };
 	static const char *const policies[] = { "share", "refuse", "allow" };
 	const struct planned_rule *rule = &plan.rules[number];
-	write_quota(out, rule, rule->is_replaced[edition] ? (struct quota){ 100, 100 } : rule->quotas[edition]);
+	write_quota(out, rule, rule->is_replaced[edition] ? REPLACED_QUOTA : rule->quotas[edition]);
 	if (has_rate(rule))
 		fprintf(out, ", algorithm: %s", algorithms[rule->kind]);
 	else if (!rule->is_local)

@@ -22,11 +22,10 @@ FAULTS = [
      "return is_last && (flow->leaky", "return mark && (flow->leaky"),
     ("a clock that steps back opens a window again", "core/fixed_window.h", "if (unix_ns >= window->ends_ns)",
      "if (fixed_window_end(limit, unix_ns) != window->ends_ns)"),
-    ("a local charge stays when Redis refuses", "rules/decision.c",
+    ("a local charge stays when Redis refuses", "rules/decision/charge.c",
      "\t\tps_ledger_settle(charge, 0, now);\n", "\t\t(void)now;\n"),
     ("a reload forgets what was used", "rules/state/succession.c",
-     "if (!from || !to || (from == to", "if (!from || !to || from != to || (from == to",
-     "if (!old->ledger || ", "if (old->ledger || "),
+     "return may_get_keys || (usage", "return !may_get_keys && (usage"),
     ("a restart starts the clock afresh", "rules/state/load.c",
      "ps_clock_resume(&engine->clock, state->saved_at);", ""),
     ("a key expires a second early in Redis", "redis/lua/limits.lua",
@@ -35,7 +34,7 @@ FAULTS = [
      "if marked_end ~= 0 and ends ~= marked_end then", "if false then"),
     ("the script charges a refused request", "redis/lua/steps.lua", "admitted * charged", "charged"),
     ("the script does not count the permits of others", "redis/lua/permits.lua",
-     "and held_elsewhere + held + granted", "and held + granted"),
+     "open - held_elsewhere - held - granted", "open - held - granted"),
     ("a late charge is not given back", "redis/store/request.c",
      "if (take->charged && !take->admitted)", "if (take->charged && !take->admitted && take->request->call)"),
     ("what share admitted is never charged", "redis/store/request.c",
@@ -53,13 +52,13 @@ FAULTS = [
      "+ client->settings->timeout_ms;", "+ 2 * client->settings->timeout_ms;"),
     ("a node keeps its own key secret", "redis/store/fleet.c",
      "memcpy(fleet->record, record, FLEET_RECORD_BYTES);", ""),
-    ("a file's override is not applied", "rules/plan.c",
+    ("a file's override is not applied", "rules/decision/plan.c",
      "demand->limit_index = table->limits[term];", "demand->limit_index = 0;"),
     ("an override by a key's hash is not applied", "rules/state/override.c",
      "index != MAP_NONE || !rule->pin_secret", "true"),
     ("an overridden key keeps its old rate until its next request", "rules/state/succession.c",
-     "\t\tps_move_pinned_keys(engine, rule, now);\n", ""),
-    ("a calendar ignores its time zone", "rules/zone.c", "end_s = MAX(end_s, unix_s + 1);",
+     "\tps_move_pinned_keys(engine, rule, now);\n", ""),
+    ("a calendar ignores its time zone", "rules/zone.c", "end_s = later(end_s, unix_s + 1);",
      "end_s = next_first_day(calendar->unit, unix_s / DAY_SECONDS) * DAY_SECONDS;"),
     ("a week starts on Sunday", "rules/zone.c", "(day + DAYS_FROM_MONDAY_TO_1970) % 7",
      "(day + DAYS_FROM_MONDAY_TO_1970 + 1) % 7"),
@@ -89,18 +88,43 @@ FAULTS = [
     ("a room's notes do not reach the other nodes", "redis/lua/room.lua",
      "elseif secret == offered and notes_at", "elseif false and notes_at"),
     ("a visitor need not leave enough for those ahead", "rules/room/visit.c",
-     "->headroom) = headroom;", "->headroom) = visit->reserve;"),
+     "(visit->part) = headroom;", "(visit->part) = visit->reserve;"),
     ("an abandoned place is kept for 20 s more", "rules/room/visit.c",
      "turn_patience(return_ns), is_new);", "turn_patience(return_ns) + 20 * PENSTOCK_SECOND, is_new);"),
     ("a room opens a second early", "rules/room/visit.c",
      "->opens_ns - visit->visitor.now_ns, 0)", "->opens_ns - visit->visitor.now_ns - PENSTOCK_SECOND, 0)"),
 ]
 
+# These show only in what reaches a backend.
+BACKEND_FAULTS = [
+    ("a request that waits is charged as it arrives", "rules/decision/charge.c",
+     "return wait ? queue_after_all(", "return wait && !now.unix_ns ? queue_after_all(",
+     "if (!ps_waits_use_turns(receipt))", "if (false)"),
+    ("a request that joins a queue keeps its other charges", "rules/decision/charge.c",
+     "\tps_permits_release(receipt, now);\n\tps_give_back_locals(receipt, now);\n",
+     "\tps_permits_release(receipt, now);\n", "\t\t\tstore->methods->settle(store, charge, 0);\n", ""),
+    ("a breaker is not asked after a wait for a permit", "rules/guard/permits.c",
+     "if (!guard_refuses(guard))\n\t\t\task_breaker", "if (!receipt->progress->has_waited)\n\t\t\task_breaker"),
+    ("a waiter is decided by the rules that it arrived under", "rules/decision/driver.c",
+     "receipt->stage < STAGE_CHARGE &&", "receipt->stage > STAGE_CHARGE &&"),
+    ("after a stall, waiters leave together", "rules/wait/queue.c",
+     "return latest.cost ?", "return !queue ?", "if (turn.lapses_ns < later(", "if (!queue && turn.lapses_ns < later("),
+    ("a token that is used late is forgotten", "rules/wait/queue.c",
+     "queue->has_been_late |= left_ns > slot->due_ns;", ""),
+    ("a waiter that gives up keeps its permits", "rules/decision/driver.c",
+     "\tps_permits_release(receipt, now);\n", "\tif (receipt->admitted)\n\t\tps_permits_release(receipt, now);\n"),
+    ("a reload that fails late has changed some rules", "rules/state/succession.c",
+     "\t\t\treturn status;\n\t}\n\tfor (size_t i = 0; i < engine->state_count; i++)\n\t\tcommit_state(engine, i, now);",
+     "\t\t\treturn status;\n\t\tcommit_state(engine, i, now);\n\t}"),
+    ("a rule that leaves the file is forgotten", "rules/state/succession.c",
+     "else if (i < old->rules->count || ps_rule_state_is_live(&old->states[i], now))", "else if (!now.unix_ns)"),
+]
 
-def simulate(copy):
+
+def simulate(copy, name):
     """Returns: what the checker says of the first seed that fails, or None."""
-    subprocess.run(["ninja", "-C", copy / "build", "test_simulation_fleet"], check=True, stdout=subprocess.DEVNULL)
-    program = copy / "build/tests/simulation/test_simulation_fleet"
+    subprocess.run(["ninja", "-C", copy / "build", name], check=True, stdout=subprocess.DEVNULL)
+    program = copy / "build/tests/simulation" / name
     output = subprocess.run([program, "1", str(SEEDS)], capture_output=True, text=True).stdout
     breach = re.search(r"(.*):\n  #.*\nSeed (\d+) failed", output)
     return breach and f"seed {breach[2]}: {breach[1]}"
@@ -115,19 +139,21 @@ def plant(text, texts):
     return text
 
 
-def is_caught(copy, name, file, *texts):
+def is_caught(copy, program, name, file, *texts):
     path = copy / "src" / file
     sound = path.read_text()
     path.write_text(plant(sound, texts))
-    breach = simulate(copy)
+    breach = simulate(copy, program)
     path.write_text(sound)
     print(f"{'caught' if breach else 'MISSED'}  {name}" + (f" ({breach})" if breach else ""), flush=True)
     return bool(breach)
 
 
 def main():
-    chosen = [fault for fault in FAULTS if any(part in fault[0] for part in sys.argv[1:] or [""])]
-    stale = [f"src/{file} no longer has the place for: {name}" for name, file, *texts in chosen
+    programs = {"test_simulation_fleet": FAULTS, "test_simulation_backend": BACKEND_FAULTS}
+    chosen = [(program, *fault) for program, faults in programs.items() for fault in faults
+              if any(part in fault[0] for part in sys.argv[1:] or [""])]
+    stale = [f"src/{file} no longer has the place for: {name}" for _, name, file, *texts in chosen
              if not plant((PROJECT / "src" / file).read_text(), texts)]
     if stale:
         return "\n".join(stale)

@@ -21,10 +21,12 @@ struct queue {
 	struct slots slots;
 	struct slots turns; /* which have been given, and not yet used */
 
+	/* The bucket once more, as it would be if each were charged as it left. */
 	struct departure {
-		int64_t at_ns;
+		int64_t at_ns; /* for a token bucket, when it would have been empty */
 		uint64_t cost; /* 0 before the first */
 	} latest, previous;
+	bool has_been_late;        /* so the bucket itself is ahead of that */
 	struct appointment expiry; /* while it has no waiters */
 };
 
@@ -79,7 +81,8 @@ void ps_queues_free(struct queues *queues)
 static int64_t spaced_ns(const struct queue *queue, uint64_t cost)
 {
 	const struct departure latest = queue->latest;
-	return latest.cost ? latest.at_ns + ps_rate_span(&queue->rate, queue->rate.is_leaky ? latest.cost : cost) : 0;
+	return latest.cost ? latest.at_ns + ps_rate_span(&queue->rate, queue->rate.is_leaky ? latest.cost : cost)
+	                   : INT64_MIN;
 }
 
 /* Waiters come back to a queue near its front, and arrive at its end. */
@@ -185,7 +188,8 @@ static int64_t end_of(const struct queue *queue, const struct slots *slots)
 /* From then on a queue with no waiters makes no difference. */
 static int64_t idle_from(const struct queue *queue)
 {
-	return later(spaced_ns(queue, queue->latest.cost),
+	const bool sets_pace = queue->rate.is_leaky || queue->has_been_late;
+	return later(sets_pace ? spaced_ns(queue, queue->rate.burst) : 0,
 	             later(end_of(queue, &queue->slots), end_of(queue, &queue->turns)));
 }
 
@@ -290,9 +294,12 @@ static void depart(struct queue *queue, struct waiter *waiter, struct slot *slot
 	struct slot *turn = ps_slots_take(&queue->turns, &queue->rate, waiter->cost);
 	*slot = *turn;
 	free(turn);
-	const int64_t on_time_ns = later(earlier(slot->due_ns, queue->now_ns), spaced_ns(queue, waiter->cost));
+	const struct queue_rate *rate = &queue->rate;
+	const int64_t left_ns = later(earlier(slot->due_ns, queue->now_ns), queue->now_ns - QUEUE_JITTER_NS);
+	const int64_t saved_ns = ps_rate_span(rate, excess(rate->burst, waiter->cost));
+	queue->has_been_late |= left_ns > slot->due_ns;
 	queue->previous = queue->latest;
-	queue->latest = (struct departure){ later(on_time_ns, queue->now_ns - QUEUE_JITTER_NS), waiter->cost };
+	queue->latest = (struct departure){ later(left_ns - saved_ns, spaced_ns(queue, waiter->cost)), waiter->cost };
 	waiter->gone_ns = queue->latest.at_ns;
 	waiter->state = WAITER_HAS_GONE;
 	give_back_spares(queue, waiter);

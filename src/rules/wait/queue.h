@@ -5,7 +5,7 @@
  * due its waiter has its turn, and uses it if the other rules agree.
  *
  * Invariants: no waiter goes without a slot that is due; a slot lapses once the next would be due, and is then lost;
- * and departures are as far apart as the rate says, less QUEUE_JITTER_NS. So a stall causes no burst.
+ * and the departures themselves keep to the bucket's limit, but for QUEUE_JITTER_NS. So a stall causes no burst.
  *
  * Any thread may call these. Times are monotonic. */
 #ifndef PENSTOCK_RULES_WAIT_QUEUE_H
@@ -33,6 +33,7 @@ struct slot {
 struct queue_rate {
 	uint64_t count;
 	int64_t period_ns;
+	uint64_t burst; /* a token bucket's capacity; else 0 */
 	bool is_leaky, climbs;
 	uint64_t generation;
 	int64_t since_ns;

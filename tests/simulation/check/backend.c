@@ -29,7 +29,8 @@ static bool has_arrived(const struct call *call)
 static struct quota quota_in(const struct call *call, unsigned rule, unsigned edition)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
-	return (planned->overrides[edition] && call->keys[planned->key] ? &plan.second_keys[rule] : planned)->quotas[edition];
+	return (planned->overrides[edition] && call->keys[planned->key] ? &plan.second_keys[rule] : planned)
+	        ->quotas[edition];
 }
 
 static struct quota looser(struct quota first, struct quota second)
@@ -71,8 +72,10 @@ static int64_t count_in_force(const struct call **arrivals, size_t count, unsign
 static int64_t window_began_ns(const struct call *call, unsigned rule, int64_t ns)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
-	const struct wall_clock *clock = planned->is_local ? &plan.node_clocks[call->process->node] : &weather.redis_clock;
-	return ns - (planned->kind == FIXED_WINDOW ? wall_time(clock, ns) % planned->period_ns : planned->period_ns - 1);
+	const struct wall_clock *clock =
+	        planned->is_local ? &plan.node_clocks[call->process->node] : &weather.redis_clock;
+	return ns -
+	       (planned->kind == FIXED_WINDOW ? wall_time(clock, ns) % planned->period_ns : planned->period_ns - 1);
 }
 
 static void check_window(const struct call **arrivals, size_t count, unsigned rule)
@@ -84,7 +87,8 @@ static void check_window(const struct call **arrivals, size_t count, unsigned ru
 	promise(sum <= count_in_force(arrivals, count, rule), *arrivals, rule, "let %ld through in one window", sum);
 }
 
-/* Of the editions that were in force anywhere that counts, at some time since then. */
+/* Of the editions that were in force anywhere that counts, at some time since then. Under an operator's 0, a bucket
+ * refills as its file says. */
 static struct quota loosest_since(const struct call *call, unsigned rule, int64_t since_ns)
 {
 	struct quota quota = { 0 };
@@ -95,7 +99,9 @@ static struct quota loosest_since(const struct call *call, unsigned rule, int64_
 			next++;
 		if ((next == end || next->from.ns >= since_ns) &&
 		    (!plan.rules[rule].is_local || term->ledger == call->process->ledger))
-			quota = looser(quota, quota_in(call, rule, term->edition));
+			quota = looser(quota, quota_in(call, rule, term->edition).count
+			                              ? quota_in(call, rule, term->edition)
+			                              : REPLACED_QUOTA);
 	}
 	return quota;
 }
@@ -111,11 +117,16 @@ static void check_bucket(const struct call **arrivals, size_t count, unsigned ru
 		asked_ns = lesser(asked_ns, arrivals[i]->asked.ns);
 		greatest_cost = greater(greatest_cost, arrivals[i]->cost);
 		processes |= UINT64_C(1) << (arrivals[i]->process - history.processes) % 64;
-		const struct quota quota = loosest_since(last, rule, (planned->is_local ? arrivals[i]->answered.ns : asked_ns) - lag_ns());
+		const struct quota quota =
+		        loosest_since(last, rule, (planned->is_local ? arrivals[i]->answered.ns : asked_ns) - lag_ns());
 		/* Each process keeps its own departures apart, but may be a place late beside another's. */
 		const int64_t late = processes & (processes - 1) ? greatest_cost * __builtin_popcountl(processes) : 0;
-		const int64_t burst = late + (planned->kind == TOKEN_BUCKET ? quota.capacity : lag_ns() ? greatest_cost : last->cost);
-		const int64_t span_ns = last->answered.ns - arrivals[i]->answered.ns + JITTER_NS + lag_ns() + US;
+		const int64_t burst = late + (planned->kind == TOKEN_BUCKET ? quota.capacity
+		                              : lag_ns()                    ? greatest_cost
+		                                                            : last->cost);
+		/* A node's new rate does not move the places that other nodes hold. */
+		const int64_t since_ns = planned->varies && !planned->is_local ? asked_ns : arrivals[i]->answered.ns;
+		const int64_t span_ns = last->answered.ns - since_ns + JITTER_NS + lag_ns() + US;
 		if (!promise((sum - burst) * planned->period_ns <= quota.count * span_ns, last, rule,
 		             "let %ld through since #%td", sum, arrivals[i] - history.calls))
 			return;
@@ -124,24 +135,24 @@ static void check_bucket(const struct call **arrivals, size_t count, unsigned ru
 
 static void check_in_flight(const struct call **arrivals, size_t count, unsigned rule)
 {
-	int64_t inside = 0, limit = 0;
-	for (size_t i = 0; i < count; i++) {
-		if (i && is_before(arrivals[i]->ended, arrivals[0]->answered))
-			continue;
-		inside++;
-		if (arrivals[i]->answered.ns >= arrivals[0]->answered.ns - lag_ns())
-			limit = greater(limit, quota_in(arrivals[i], rule, arrivals[i]->edition).count);
-	}
+	const bool is_local = plan.rules[rule].is_local;
+	const int64_t since_ns = arrivals[0]->answered.ns - lag_ns() - (is_local ? 0 : LEASE_NS);
+	int64_t inside = 1;
+	for (size_t i = 1; i < count; i++)
+		inside += is_before(arrivals[0]->answered, arrivals[i]->ended);
 	/* A node that is cut off loses its leases. */
-	if (plan.rules[rule].is_local || !weather.trouble_count)
-		promise(inside <= limit, *arrivals, rule, "let %ld in at once", inside);
+	if (is_local || !weather.trouble_count)
+		promise(inside <= loosest_since(*arrivals, rule, since_ns).count, *arrivals, rule, "let %ld in at once",
+		        inside);
 }
 
 static void check_breaker_is_shut(const struct call *call, unsigned rule)
 {
-	for (const struct opening *opening = history.openings; opening < history.openings + history.opening_count; opening++) {
+	for (const struct opening *opening = history.openings; opening < history.openings + history.opening_count;
+	     opening++) {
 		const int64_t since_ns = call->answered.ns - opening->at.ns;
-		if (opening->rule == rule && opening->process == call->process && is_before(opening->at, call->answered))
+		if (opening->rule == rule && opening->process == call->process &&
+		    is_before(opening->at, call->answered))
 			promise(since_ns < lag_ns() || since_ns >= plan.rules[rule].breaker.open_for_ns, call, rule,
 			        "let a request through an open breaker");
 	}
@@ -175,22 +186,26 @@ static void check_arrival(const struct call *call)
 		else if (!quota_in(call, rule, call->edition).count)
 			promise(false, call, rule, "let a request through a limit of 0");
 		else
-			(planned->kind == CONCURRENCY ? check_in_flight : is_bucket(planned) ? check_bucket : check_window)(arrivals, count, rule);
+			(planned->kind == CONCURRENCY ? check_in_flight
+			 : is_bucket(planned)         ? check_bucket
+			                              : check_window)(arrivals, count, rule);
 	}
 }
 
-/* What a window may count at the time of this refusal: those that went ahead, and those that are undecided. */
+/* What a window may count at the time of this refusal: those that went ahead, and those that are undecided. While
+ * Redis is asked, one of those may count both as charged and as queued; and a node trusts a refusal for a second. */
 static int64_t window_demand(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	const int64_t from_ns = window_began_ns(call, rule, call->answered.ns - lag_ns()) -
 	                        (planned->kind == SLIDING_WINDOW ? planned->period_ns / SLOTS * 2 : 0);
+	const int64_t undecided_ns = call->answered.ns - 2 * lag_ns() - (planned->is_local ? 0 : SECOND);
 	int64_t sum = call->cost;
 	for (const struct call *other = history.calls; other < history.calls + history.call_count; other++)
 		if (other != call && would_charge(other) && count_together(call, other, rule) &&
 		    is_before(other->asked, call->answered) &&
-		    other->answered.ns >= (has_arrived(other) ? from_ns : call->answered.ns - 2 * lag_ns()))
-			sum += other->cost;
+		    other->answered.ns >= (has_arrived(other) ? from_ns : undecided_ns))
+			sum += other->cost * (lag_ns() && other->answered.ns >= undecided_ns ? 2 : 1);
 	return sum;
 }
 
@@ -221,9 +236,11 @@ static void check_refusal(const struct call *call, unsigned rule)
 static void check_last(const struct call *call)
 {
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
-		if (is_ruled_by(call, rule) && plan.rules[rule].kind != BREAKER && !quota_in(call, rule, call->edition).count)
+		if (is_ruled_by(call, rule) && plan.rules[rule].kind != BREAKER &&
+		    !quota_in(call, rule, call->edition).count)
 			return;
-	promise(is_admitted(call) && call->queued_ns <= lag_ns(), call, NO_RULE, "something was left behind that holds a request up");
+	promise(is_admitted(call) && call->queued_ns <= lag_ns(), call, NO_RULE,
+	        "something was left behind that holds a request up");
 }
 
 void check_at_backend(const struct call *call)
