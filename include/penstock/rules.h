@@ -132,8 +132,7 @@ struct penstock_outcome {
 struct penstock_answer {
 	/* 0, -EINVAL for a bad request (HTTP 400), -ENOMEM, -ECANCELED, -ESTALE, or -EINPROGRESS while pending. Unless
 	 * it is 0, nothing is charged, `problem` is a sentence that quotes nothing of the request, and the verdict is
-	 * not ALLOW.
-	 */
+	 * not ALLOW. */
 	int status;
 	const char *problem;
 
@@ -186,9 +185,10 @@ int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engi
 /* Put an engine that was made with `follows` in force. What each key has used carries over by rule name. Its callers
  * may be made beforehand, and decide only afterwards. The old callers then take no new requests. Their jobs go on
  * under the rules that they began with, unless they follow reloads. To give up a change, free the new engine in place
- * of this. Threads:  no other may be inside a call on either engine, or on their callers. Blocking: it visits every key
- * of the rules whose limits have changed. Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force as it
- * was, and this one can only be freed. */
+ * of this.
+ * Threads:  no other may be inside a call on either engine, or on their callers.
+ * Blocking: it visits every key of the rules whose limits have changed.
+ * Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force as it was, and this one can only be freed. */
 int penstock_engine_take_over(struct penstock_engine *engine);
 
 /* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come;

@@ -36,19 +36,19 @@ def assert_nobody_else_is_kept_out(server, wire, most):
     assert server.statuses(2, "/daily?user=regular", headers=from_the_flood) == [200, 429]
 
 
-def test_in_memory(node, connect):
+def test_a_flood_in_memory_keeps_nobody_out(node, connect):
     server = node(*RULES, memory="1MiB", gateway=PROXY)
     assert_nobody_else_is_kept_out(server, connect(server), 100_000)
 
 
-def test_in_redis(start_redis, node, connect):
+def test_a_flood_in_redis_keeps_nobody_out(start_redis, node, connect):
     redis = start_redis("maxmemory 12mb")
     server = node(*RULES, redis={"url": redis.url, "timeout": "10s"}, gateway=PROXY)
     assert_nobody_else_is_kept_out(server, connect(server), 200_000)
     assert not [name for name in redis.info("errorstats") if "OOM" in name]
 
 
-def test_in_the_debts_of_an_outage(one_redis, node, connect):
+def test_a_flood_in_an_outage_keeps_nobody_out(one_redis, node, connect):
     rules = [{**each, "rate": "1000/day", "on_store_failure": "share"} for each in RULES]
     server = node(*rules, redis={"url": one_redis.url}, gateway=PROXY)
     assert server.request("/daily").status == 200
