@@ -58,6 +58,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
 	size_t file_limit_count; /* those after these are an operator's */
+	int64_t *inherits_until_ns; /* for each of those, a Unix time: see decision/override_start.c */
 	uint32_t default_limit;  /* the index of the one that stands in for the rule's own */
 	struct limit_table *overrides, *tiers;
 	struct pin *pins;

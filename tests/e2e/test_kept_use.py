@@ -58,7 +58,7 @@ def fill(server, name):
 
 
 @pytest.mark.parametrize("algorithm", ["sliding-window", "fixed-window", "token-bucket"])
-@pytest.mark.parametrize("limit, passing", [("0/s", 0), ("unlimited", 5), ("1/s", 1)])
+@pytest.mark.parametrize("limit, passing", [("0/s", 0), ("unlimited", 5), ("4/s", 1)])
 def test_a_days_use_outlasts_an_override(store, node, algorithm, limit, passing):
     server = node(rule(rate="3/day", algorithm=algorithm), **store)
     assert server.passing("/limit?user=a") == 3
@@ -68,6 +68,26 @@ def test_a_days_use_outlasts_an_override(store, node, algorithm, limit, passing)
     server.request("/limit?user=a")
     server.admin(f"/v1/overrides/{override['id']}", "DELETE")
     assert server.passing("/limit?user=a") == 0
+
+
+@pytest.mark.parametrize("algorithm", ["sliding-window", "fixed-window", "token-bucket"])
+@pytest.mark.parametrize("key", [{}, {"key": ["a"]}])
+def test_an_override_with_a_shorter_period_starts_from_what_was_used(store, node, algorithm, key):
+    aligned = {"align": "first-request"} if algorithm == "fixed-window" else {}
+    server = node(rule(rate="3/day", algorithm=algorithm, **aligned), **store)
+    assert server.passing("/limit?user=a") == 3
+    server.override("8/h", **key)
+    assert server.passing("/limit?user=a", 2) + server.restart().passing("/limit?user=a") == 5
+    assert server.passing("/limit?user=b") == (3 if key else 8)
+
+
+def test_a_sliding_override_counts_only_its_own_period(store, node):
+    server = node(rule(rate="5/day"), **store)
+    assert server.passing("/limit?user=a", 3) == 3
+    time.sleep(2.1)
+    assert server.passing("/limit?user=a", 1) == 1
+    server.override("3/2s")
+    assert server.passing("/limit?user=a") == 2
 
 
 @pytest.mark.parametrize("restarts", [False, True])

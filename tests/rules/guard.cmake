@@ -1,2 +1,3 @@
 penstock_test(guards LIBRARIES penstock_rules)
 penstock_test(guard_threads THREADED LIBRARIES penstock_rules)
+penstock_test(queues LIBRARIES penstock_rules)

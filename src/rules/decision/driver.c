@@ -9,6 +9,8 @@ static enum stage run_stage(struct penstock_receipt *receipt)
 {
 	static enum stage (*const stages[STAGE_ANSWERED])(struct penstock_receipt *) = {
 		[STAGE_ROOM] = ps_stage_room,
+		[STAGE_OVERRIDE] = ps_stage_override,
+		[STAGE_OVERRIDE_SEEN] = ps_stage_override_seen,
 		[STAGE_FORMER_SCOPE] = ps_stage_former_scope,
 		[STAGE_FORMER_SCOPE_SEEN] = ps_stage_former_scope_seen,
 		[STAGE_LOOK] = ps_stage_look,

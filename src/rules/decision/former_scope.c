@@ -69,8 +69,6 @@ static size_t aim_at_store(const struct penstock_receipt *receipt, const struct 
 
 enum stage ps_stage_former_scope(struct penstock_receipt *receipt)
 {
-	if (!receipt->progress->has_former_scope)
-		return STAGE_LOOK;
 	struct penstock_store_charge *charges =
 	        ps_arena_take(&receipt->arena, 2 * receipt->part_count * sizeof(*charges));
 	size_t count = 0;

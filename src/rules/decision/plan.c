@@ -290,8 +290,9 @@ OUT_OF_LINE static struct part *add_unusual_part(struct penstock_receipt *receip
 		hidden->is_hidden = true;
 		add_charge(receipt, hidden, 0, latest);
 	}
-	if (part_state(receipt, part)->former_until_ns && ps_progress(receipt))
-		receipt->progress->has_former_scope = true;
+	const bool may_inherit = is_apart && limit_counts(part_limit(part));
+	if ((may_inherit || part_state(receipt, part)->former_until_ns) && ps_progress(receipt))
+		receipt->progress->has_earlier_use = true;
 	return part;
 }
 

@@ -2,6 +2,7 @@
  *
  *   match     plan.c: the rules that cover it, and each one's key, limit and cost
  *   room      room/visit.c: a waiting room holds it back, or sets what it must leave for those in line
+ *   inherit   override_start.c, former_scope.c: after such a change, what its keys used before is brought in
  *   look      look.c: any rule may refuse it early. Nothing is charged
  *   wait      wait/stage.c: it takes a place in a bucket's queue, and holds nothing else until its turn. Then it goes
  *             back to `look`
@@ -22,6 +23,8 @@
 /* A stage whose name is in the past tense reads the store's answer to the one before. */
 enum stage {
 	STAGE_ROOM,
+	STAGE_OVERRIDE,
+	STAGE_OVERRIDE_SEEN,
 	STAGE_FORMER_SCOPE,
 	STAGE_FORMER_SCOPE_SEEN,
 	STAGE_LOOK,
@@ -99,7 +102,7 @@ struct progress {
 	struct wait *waits;        /* in the order that queues are joined */
 	struct ration *rations;
 	struct wait *reserving; /* for STAGE_RESERVED */
-	bool has_former_scope;
+	bool has_earlier_use; /* perhaps, under the file's limit or the other scope */
 	bool has_looked; /* at the store, since the latest STAGE_LOOK */
 
 	struct appointment wakeup;

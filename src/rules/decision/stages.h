@@ -40,6 +40,11 @@ const char *ps_rule_cost(const struct rule *rule, const struct penstock_request 
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
 
+/* ---- override_start.c ---- */
+
+enum stage ps_stage_override(struct penstock_receipt *receipt);
+enum stage ps_stage_override_seen(struct penstock_receipt *receipt);
+
 /* ---- former_scope.c ---- */
 
 enum stage ps_stage_former_scope(struct penstock_receipt *receipt);

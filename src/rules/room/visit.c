@@ -314,6 +314,11 @@ enum stage ps_stage_ticket(struct penstock_receipt *receipt)
 	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(visit);
 }
 
+static enum stage after_room(const struct penstock_receipt *receipt)
+{
+	return receipt->progress->has_earlier_use ? STAGE_OVERRIDE : STAGE_LOOK;
+}
+
 /* ---- Before the rules ---- */
 
 static enum stage judge(struct visit *visit)
@@ -330,14 +335,14 @@ static enum stage judge(struct visit *visit)
 	}
 	if (part_headroom(visit->part))
 		*part_headroom(visit->part) = headroom;
-	return STAGE_FORMER_SCOPE;
+	return after_room(receipt);
 }
 
 enum stage ps_stage_room(struct penstock_receipt *receipt)
 {
 	struct visit *visit = receipt->progress->visit;
 	if (!visit)
-		return receipt->progress->has_former_scope ? STAGE_FORMER_SCOPE : STAGE_LOOK;
+		return after_room(receipt);
 	if (!reaches_store(visit) || visit->catch_ups == CATCH_UPS_MAX ||
 	    !ps_errand_catch_up(&visit->errand, now_of(visit)))
 		return judge(visit);

@@ -76,9 +76,20 @@ static bool own_limits(struct penstock_rules *rules, struct rule *rule)
 		return true;
 	struct penstock_limit *limits =
 	        ps_arena_zeroed(&rules->arena, rule->limit_count + OVERRIDES_MAX, sizeof(*limits));
-	if (limits)
-		rule->shared.limits = rule->limits = memcpy(limits, rule->limits, rule->limit_count * sizeof(*limits));
-	return limits;
+	rule->inherits_until_ns = ps_arena_zeroed(&rules->arena, OVERRIDES_MAX, sizeof(int64_t));
+	if (!limits || !rule->inherits_until_ns)
+		return false;
+	rule->shared.limits = rule->limits = memcpy(limits, rule->limits, rule->limit_count * sizeof(*limits));
+	return true;
+}
+
+/* When a limit that began then would have forgotten all that was used before. */
+static int64_t first_period_end(const struct penstock_limit *limit, int64_t since_ns)
+{
+	if (limit->calendar)
+		return limit->calendar->window_end(limit->calendar, since_ns);
+	const bool is_aligned = limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->from_first_request;
+	return since_ns + limit_lifetime_ns(limit) - (is_aligned ? since_ns % limit->period_ns : 0);
 }
 
 #define HASH_NAME_BYTES 13
@@ -149,6 +160,8 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 	if (index == MAP_NONE)
 		return ps_out_of_memory(error);
 	rule->limits[index] = limit;
+	if (index >= rule->file_limit_count && limit.algorithm && limit_counts(&limit))
+		rule->inherits_until_ns[index - rule->file_limit_count] = first_period_end(&limit, override->since_unix_ns);
 	derived->has_operators_limits |= rule->limit_count > rule->file_limit_count;
 	return true;
 }

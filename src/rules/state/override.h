@@ -30,6 +30,7 @@ struct limit_override {
 	const char *limit;                /* a rate, or for a concurrency limit a number */
 	const char *capacity;             /* or NULL */
 	const struct key_digest *digest;  /* or NULL. It names the key, whose text may then be unknown */
+	int64_t since_unix_ns;
 };
 
 /* At most OVERRIDES_MAX times on one derived set. Returns: false, with *error set and nothing changed. */

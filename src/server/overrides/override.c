@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "core/arithmetic.h"
 #include "rules/guard/settings.h"
 #include "rules/key_text.h"
 #include "server/admin/mask.h"
@@ -84,8 +85,13 @@ static bool find_target(const struct penstock_rules *rules, const struct overrid
                         struct limit_override *target, struct penstock_error *error)
 {
 	const char *values[KEY_ATTRIBUTES_MAX];
-	*target = (struct limit_override){ ps_rules_find(rules, terms->rule), penstock_text(""), terms->limit,
-		                           terms->capacity, NULL };
+	*target = (struct limit_override){ ps_rules_find(rules, terms->rule),
+		                           penstock_text(""),
+		                           terms->limit,
+		                           terms->capacity,
+		                           NULL,
+		                           .since_unix_ns =
+		                                   earlier(later(terms->made_us, 0), PENSTOCK_TIME_MAX / 1000) * 1000 };
 	if (!target->rule)
 		return fails(error, "there is no rule named `%.100s`", terms->rule);
 	if (!terms->key)
