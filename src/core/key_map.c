@@ -36,7 +36,8 @@ static void grow(struct key_map *map)
 			push(bucket_of(&grown, item->key), item);
 		}
 	free(map->buckets);
-	*map = grown;
+	map->buckets = grown.buckets;
+	map->bits = grown.bits;
 }
 
 static struct keyed *new_item(struct key_map *map)

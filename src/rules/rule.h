@@ -57,9 +57,9 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	struct guard_settings *guard;  /* or NULL */
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
-	size_t file_limit_count; /* those after these are an operator's */
+	size_t file_limit_count;    /* those after these are an operator's */
 	int64_t *inherits_until_ns; /* for each of those, a Unix time: see decision/override_start.c */
-	uint32_t default_limit;  /* the index of the one that stands in for the rule's own */
+	uint32_t default_limit;     /* the index of the one that stands in for the rule's own */
 	struct limit_table *overrides, *tiers;
 	struct pin *pins;
 	size_t pin_count;
@@ -165,7 +165,7 @@ static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
 	const unsigned __int128 drain_ns =
 	        (unsigned __int128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
 	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
-	return (drain_ns < PENSTOCK_PERIOD_MAX ? (int64_t)drain_ns : PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
+	return (drain_ns < (uint64_t)PENSTOCK_PERIOD_MAX ? (int64_t)drain_ns : PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)

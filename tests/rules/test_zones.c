@@ -58,7 +58,8 @@ static int check_zone(const char *path, const struct stat *status, int kind, str
 
 TEST(every_zones_days_are_the_c_librarys)
 {
-	folder = getenv("TZDIR") ? getenv("TZDIR") : "/usr/share/zoneinfo";
+	const char *chosen = getenv("TZDIR");
+	folder = chosen ? chosen : "/usr/share/zoneinfo";
 	assert_int_equal(nftw(folder, check_zone, 8, FTW_PHYS | FTW_ACTIONRETVAL), 0);
 	assert_true(zone_count > 300);
 }

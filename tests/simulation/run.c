@@ -182,7 +182,8 @@ static int64_t time_to_settle(const struct planned_rule *rule)
 {
 	const int64_t drain_ns =
 	        rule->period_ns * loosest_quota(rule).capacity / greater(tightest_quota(rule).count, 1);
-	return rule->max_wait_ns + (is_bucket(rule) ? 2 * drain_ns : rule->period_ns) + rule->has_room * 40 * SECOND;
+	return rule->max_wait_ns + (is_bucket(rule) ? 2 * drain_ns : rule->period_ns) +
+	       (rule->has_room ? 40 * SECOND : 0);
 }
 
 static void come_when_all_is_quiet(void)

@@ -9,7 +9,8 @@ static bool summarize(void)
 	       "Also %zu failed reloads, %zu stalls, %zu openings of a breaker, and %zu refusals checked\n",
 	       reach.arrivals, reach.after_waits, reach.after_reloads, reach.given_up, reach.failed_reloads,
 	       reach.stalls, reach.openings, reach.backend_refusals);
-	return reach.after_waits && reach.after_reloads && reach.given_up && reach.failed_reloads && reach.stalls && reach.openings && reach.backend_refusals;
+	return reach.after_waits && reach.after_reloads && reach.given_up && reach.failed_reloads && reach.stalls &&
+	       reach.openings && reach.backend_refusals;
 }
 
 int main(int count, char **arguments)

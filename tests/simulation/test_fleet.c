@@ -15,7 +15,9 @@ static bool summarize(void)
 	       "rooms %zu turns and %zu waits\n",
 	       reach.overridden, reach.by_calendar, reach.climbing, reach.climbing_refusals, reach.recovered,
 	       reach.breaker_refusals, reach.trials, reach.full_tables, reach.turns, reach.waits);
-	return reach.shares && reach.refusals && reach.exact_figures && reach.permits && reach.permit_refusals && reach.overridden && reach.by_calendar && reach.climbing && reach.climbing_refusals && reach.recovered && reach.breaker_refusals && reach.trials && reach.full_tables && reach.turns && reach.waits;
+	return reach.shares && reach.refusals && reach.exact_figures && reach.permits && reach.permit_refusals &&
+	       reach.overridden && reach.by_calendar && reach.climbing && reach.climbing_refusals && reach.recovered &&
+	       reach.breaker_refusals && reach.trials && reach.full_tables && reach.turns && reach.waits;
 }
 
 int main(int count, char **arguments)

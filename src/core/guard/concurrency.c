@@ -39,7 +39,8 @@ int penstock_gate_new(const struct penstock_gate_options *options, struct pensto
 		return -ENOMEM;
 	*made = (struct penstock_gate){
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.lanes = { sizeof(struct penstock_lane), ps_key_hash(&secret, "", 0).low | 1 },
+		.lanes = { .item_bytes = sizeof(struct penstock_lane),
+		           .multiplier = ps_key_hash(&secret, "", 0).low | 1 },
 		.references = 1,
 	};
 	ps_gate_configure(made, options);

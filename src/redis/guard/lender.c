@@ -98,7 +98,8 @@ static void note_others(struct report_call *sent, const struct lease_answer *ans
 	if (answer->granted < sent->report.waiting && sent->report.queue &&
 	    (answer->held_elsewhere || answer->waiting_elsewhere))
 		sent->loan->listens_until_ns = monotonic_ns() + sent->loan->lease_ns;
-	if (!reply->element[REPLY_MUST_TELL]->integer)
+	const redisReply *must_tell = ps_reply_item(reply, REPLY_MUST_TELL, REDIS_REPLY_INTEGER);
+	if (!must_tell || !must_tell->integer)
 		return;
 	const struct release release = release_of(sent->loan, sent->report.key);
 	ps_releases_add(&sent->node->lender.releases, &release);

@@ -2,8 +2,8 @@
 -- when it was written and when it lapses (microseconds), its permits, its waiters, and the first of those in order.
 -- KEYS[2], if there is one, is the mark of watch.lua. ARGV: the holder's name, its figures, and its first waiters.
 -- The reply is how many of those now have permits, the others' permits, the others' waiters, the time, and whether the
--- mark is of the era that the holder trusts. If not, records may be missing, and no permit is granted. Then come whether
--- a permit is free but for another holder's waiter, and whether such holders must be told: see releases.lua.
+-- mark is of the era that the holder trusts. If not, records may be missing, and no permit is granted. Then come
+-- whether a permit is free but for another holder's waiter, and whether such holders must be told: see releases.lua.
 --
 -- Waiters report seldom, so silence does not show that their holder is dead. It does once they have been told of a free
 -- permit. A record's time is then made odd, and is that of the telling.

@@ -27,8 +27,11 @@ static void inherit_locally(const struct penstock_receipt *receipt, const struct
 
 static struct penstock_store_charge look_by_override(const struct part *part, struct penstock_text key)
 {
-	return (struct penstock_store_charge){ .rule = part->shared->rule, .binding = part->shared->binding, .key = key,
-		                               .limit_index = part->limit_index, .shadow = true };
+	return (struct penstock_store_charge){ .rule = part->shared->rule,
+		                               .binding = part->shared->binding,
+		                               .key = key,
+		                               .limit_index = part->limit_index,
+		                               .shadow = true };
 }
 
 enum stage ps_stage_override(struct penstock_receipt *receipt)

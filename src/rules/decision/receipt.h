@@ -102,8 +102,8 @@ struct progress {
 	struct wait *waits;        /* in the order that queues are joined */
 	struct ration *rations;
 	struct wait *reserving; /* for STAGE_RESERVED */
-	bool has_earlier_use; /* perhaps, under the file's limit or the other scope */
-	bool has_looked; /* at the store, since the latest STAGE_LOOK */
+	bool has_earlier_use;   /* perhaps, under the file's limit or the other scope */
+	bool has_looked;        /* at the store, since the latest STAGE_LOOK */
 
 	struct appointment wakeup;
 	int64_t arrived_ns;

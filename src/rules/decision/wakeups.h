@@ -21,7 +21,7 @@ struct wakeups {
 
 /* Have the job of a struct progress go on by due_ns, or at once. Any thread may call these, with any locks held. Being
  * woken early does no harm. */
-void ps_wake_at(void *progress, int64_t due_ns);
+void ps_wake_at(void *context, int64_t due_ns);
 void ps_wake(void *progress);
 
 struct progress;

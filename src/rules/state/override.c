@@ -150,7 +150,7 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
                        struct penstock_error *error)
 {
 	struct rule *rule = &derived->rules[override->rule->index];
-	struct penstock_limit limit;
+	struct penstock_limit limit = { 0 };
 	if (!read_limit(derived, rule, override, &limit, error))
 		return false;
 	if (!own_limits(derived, rule))
@@ -161,7 +161,8 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 		return ps_out_of_memory(error);
 	rule->limits[index] = limit;
 	if (index >= rule->file_limit_count && limit.algorithm && limit_counts(&limit))
-		rule->inherits_until_ns[index - rule->file_limit_count] = first_period_end(&limit, override->since_unix_ns);
+		rule->inherits_until_ns[index - rule->file_limit_count] =
+		        first_period_end(&limit, override->since_unix_ns);
 	derived->has_operators_limits |= rule->limit_count > rule->file_limit_count;
 	return true;
 }

@@ -132,8 +132,9 @@ static int begin_with_new_ledger(struct usage_change *change, const struct ledge
 
 static int begin_with_old_ledger(struct usage_change *change, const struct ledger_options *options, struct moment now)
 {
-	struct usage *usage = change->usage = ps_usage_share(change->old);
+	struct usage *usage = change->old;
 	const int status = ps_ledger_prepare(usage->ledger, options, now);
+	change->usage = ps_usage_share(usage);
 	if (status || ps_terms_equal(&usage->terms, &change->terms)) {
 		drop_terms(change);
 		return status;

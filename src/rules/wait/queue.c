@@ -8,8 +8,9 @@
 #include "core/key_map.h"
 #include "rules/wait/slots.h"
 
-#define SWEPT_PER_CALL 2    /* more than a call can leave behind */
-#define STORE_GRAIN_NS 2000 /* two marks of a store's clock may each be a microsecond out */
+#define SWEPT_PER_CALL 2                  /* more than a call can leave behind */
+#define STORE_GRAIN_NS 2000               /* two marks of a store's clock may each be a microsecond out */
+#define ANY_MULTIPLIER 0x9e3779b97f4a7c15 /* the keys are secret hashes already */
 
 struct queue {
 	struct keyed keyed;
@@ -47,14 +48,15 @@ static struct waiter *waiter_of(struct chain *item)
 	return item ? OWNER_OF(item, struct waiter, chain) : NULL;
 }
 
-/* The keys are secret hashes, so any multiplier spreads them. */
 struct queues *ps_queues_new(void)
 {
 	struct queues *queues = malloc(sizeof(*queues));
 	if (queues)
-		*queues = (struct queues){ PTHREAD_MUTEX_INITIALIZER,
-			                   .queues = { sizeof(struct queue), 0x9e3779b97f4a7c15 },
-			                   .pendings = { sizeof(struct pending), 0x9e3779b97f4a7c15 } };
+		*queues =
+		        (struct queues){ PTHREAD_MUTEX_INITIALIZER,
+			                 .queues = { .item_bytes = sizeof(struct queue), .multiplier = ANY_MULTIPLIER },
+			                 .pendings = { .item_bytes = sizeof(struct pending),
+			                               .multiplier = ANY_MULTIPLIER } };
 	return queues;
 }
 
@@ -132,8 +134,9 @@ static void serve(struct queue *queue, const struct waiter *caller)
 {
 	drop_lapsed_turns(queue);
 	for (;;) {
-		for (struct waiter *last; queue->wanted > queue->slots.cost;) {
-			dequeue(queue, last = waiter_of(queue->waiters.last), WAITER_OUTSIDE);
+		for (struct waiter *last;
+		     (last = waiter_of(queue->waiters.last)) && queue->wanted > queue->slots.cost;) {
+			dequeue(queue, last, WAITER_OUTSIDE);
 			wake(last, 0, caller);
 		}
 		struct waiter *first = waiter_of(queue->waiters.first);

@@ -6,7 +6,7 @@
 
 int64_t ps_rate_span(const struct queue_rate *rate, uint64_t cost)
 {
-	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, DRAIN_MAX_NS);
+	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, (uint64_t)DRAIN_MAX_NS);
 }
 
 void ps_slots_insert(struct slots *slots, struct slot *slot)
@@ -72,8 +72,8 @@ struct slot *ps_slots_take(struct slots *slots, const struct queue_rate *rate, u
 	struct slot *last = last_for(slots, cost, &surplus);
 	const int64_t due_ns = slot_time(slots, rate, last);
 	const bool is_whole = &last->chain == slots->list.first && !surplus;
-	while (&last->chain != slots->list.first)
-		ps_slots_drop(slots, slot_of(slots->list.first));
+	while (last->chain.previous)
+		ps_slots_drop(slots, slot_of(last->chain.previous));
 	detach(slots, last);
 	struct slot *rest = surplus && !rate->climbs ? malloc(sizeof(*rest)) : NULL;
 	if (rest) {
