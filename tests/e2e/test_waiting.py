@@ -1,5 +1,7 @@
 """Queues beside permits, windows and breakers, as the backend sees them. `store` runs each locally and on Redis."""
+import itertools
 import signal
+import threading
 import time
 
 import pytest
@@ -116,3 +118,38 @@ def test_waiters_for_shared_permits_outlast_a_pause_of_redis(one_redis, sharing,
         time.sleep(0.5)
     backend.let_go.set()
     assert [wire.message().status for wire in wires] == [200] * 21 and backend.most_inside == 1
+
+
+@pytest.mark.threaded
+def test_a_sale_under_reloads_gives_the_backend_only_what_every_rule_allows(store, node, backend, connect):
+    """Greedy and modest buyers, some of whom give up, meet two queues, a window, permits, a breaker and the stock."""
+    def rules(turn):
+        listed = [rule("buyer", "20/s", "leaky-bucket", match={}, overrides={f"nobody-{turn}": "unlimited"}),
+                  rule("pace", "150/s", "token-bucket", key=(), match={}, capacity=10, max_wait="2s"),
+                  rule("orders", "40/day", match={}),
+                  rule("second", "100/s", key=(), match={}),
+                  rule("stock", "300/day", key=(), match={}, on_refuse={"status": 410}),
+                  {"name": "backend", "concurrency": 4, "max_wait": "2s", "breaker": {"failure_ratio": 0.9}}]
+        return listed[::1 if turn % 2 else -1]
+
+    def shop(number):
+        if number == 0:
+            for turn in itertools.count():
+                if sold_out.wait(0.1):
+                    return
+                servers[turn % len(servers)].reload(*rules(turn))
+        server = servers[number % len(servers)]
+        for visit in itertools.count():
+            path = f"/?user={'greedy' if number < 12 else f'{number}-{visit}'}"
+            if visit % 4 == 3:
+                connect(server).get(path).close()
+            elif server.request(path).status == 410 or sold_out.is_set():
+                return sold_out.set()
+
+    servers = [node(*rules(0), gateway={"upstream": backend.url}, **store) for _ in range(2 if store else 1)]
+    sold_out, backend.pause = threading.Event(), 0.005
+    in_parallel(24, shop)
+    greedy = [when for when, path, _ in backend.seen if "greedy" in path]
+    assert 200 < len(backend.seen) <= 300 and 0 < len(greedy) <= 40 and backend.most_inside <= 4
+    assert most_within(arrivals(backend), 0.7) <= 100 and most_within(greedy, 0.7) <= 20
+    wait_for(lambda: not any(map(queued, servers)))

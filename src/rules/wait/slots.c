@@ -22,16 +22,11 @@ void ps_slots_insert(struct slots *slots, struct slot *slot)
 	slots->cost += slot->cost;
 }
 
-static struct slot *detach(struct slots *slots, struct slot *slot)
+void ps_slots_drop(struct slots *slots, struct slot *slot)
 {
 	chain_remove(&slots->list, &slot->chain);
 	slots->cost -= slot->cost;
-	return slot;
-}
-
-void ps_slots_drop(struct slots *slots, struct slot *slot)
-{
-	free(detach(slots, slot));
+	free(slot);
 }
 
 void ps_slots_clear(struct slots *slots)
@@ -72,9 +67,12 @@ struct slot *ps_slots_take(struct slots *slots, const struct queue_rate *rate, u
 	struct slot *last = last_for(slots, cost, &surplus);
 	const int64_t due_ns = slot_time(slots, rate, last);
 	const bool is_whole = &last->chain == slots->list.first && !surplus;
-	while (last->chain.previous)
-		ps_slots_drop(slots, slot_of(last->chain.previous));
-	detach(slots, last);
+	for (struct slot *first; (first = slot_of(chain_shift(&slots->list)));) {
+		slots->cost -= first->cost;
+		if (first == last)
+			break;
+		free(first);
+	}
 	struct slot *rest = surplus && !rate->climbs ? malloc(sizeof(*rest)) : NULL;
 	if (rest) {
 		*rest = *last;
