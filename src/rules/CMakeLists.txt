@@ -21,3 +21,5 @@ set_source_files_properties(
   decision/charge.c decision/answer.c PROPERTIES UNITY_GROUP deciding)
 # Two fields that were just written cannot be read back in one load until they reach the cache.
 target_compile_options(penstock_rules PRIVATE -fno-tree-slp-vectorize)
+# Otherwise the matcher's speed moves by a fifth with the size of unrelated code.
+target_compile_options(penstock_rules PRIVATE -falign-functions=64)
