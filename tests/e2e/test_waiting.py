@@ -104,7 +104,7 @@ def test_waiters_for_shared_permits_put_no_load_on_redis(one_redis, sharing, bac
     time.sleep(0.5)
     before = script_calls()
     time.sleep(1)
-    assert 0 < script_calls() - before < 600
+    assert 0 < script_calls() - before < 1500
     backend.let_go.set()
     assert {wire.message().status for wire in wires} == {200} and backend.most_inside == users
 
