@@ -175,6 +175,17 @@ TEST(a_rule_that_a_reload_adds_judges_those_who_wait)
 	assert_string_equal(strchr(departures(), ' '), " 100 cap@200 cap@300");
 }
 
+TEST(a_reload_refuses_the_waiters_that_the_new_limit_cannot_serve)
+{
+	given_rule("algorithm: leaky-bucket, rate: 10/s, max_wait: 1200ms");
+	crowd(2);
+	arrive("ann", 4);
+	crowd(3);
+	reload("rules: [{name: r, algorithm: leaky-bucket, rate: 2/s, capacity: 3, max_wait: 1200ms}]");
+	run_for(5 * SECOND);
+	assert_string_equal(strchr(departures(), ' '), " 500 r@0 1000 r@1210 r@1210");
+}
+
 #define QUEUE_TEST(name) cmocka_unit_test_teardown(name, send_all_away)
 
 int main(void)
@@ -188,6 +199,7 @@ int main(void)
 		QUEUE_TEST(a_key_cannot_queue_more_than_its_own_limit_will_allow),
 		QUEUE_TEST(a_client_in_two_queues_keeps_to_both),
 		QUEUE_TEST(waiters_keep_their_order_and_take_the_new_rate_at_a_reload),
+		QUEUE_TEST(a_reload_refuses_the_waiters_that_the_new_limit_cannot_serve),
 		QUEUE_TEST(a_rule_that_a_reload_adds_judges_those_who_wait),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

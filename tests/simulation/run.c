@@ -180,8 +180,9 @@ void run_end(void)
 /* Until a full queue has emptied and its bucket has filled again, and a room has forgotten its visitors. */
 static int64_t time_to_settle(const struct planned_rule *rule)
 {
-	const int64_t drain_ns =
-	        rule->period_ns * loosest_quota(rule).capacity / greater(tightest_quota(rule).count, 1);
+	const struct quota most = loosest_quota(rule);
+	const int64_t drain_ns = (rule->period_ns * most.capacity + rule->max_wait_ns * most.count) /
+	                         greater(tightest_quota(rule).count, 1);
 	return rule->max_wait_ns + (is_bucket(rule) ? 2 * drain_ns : rule->period_ns) +
 	       (rule->has_room ? 40 * SECOND : 0);
 }

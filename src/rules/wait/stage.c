@@ -115,6 +115,7 @@ static void change_state(struct wait *wait, enum wait_state state, int64_t now_n
 		remove_pendings(wait);
 	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
 		wait->since_ns = now_ns;
+		wait->deadline_ns = INT64_MAX;
 		receipt->progress->has_waited = true;
 		tally->held++;
 	}
@@ -267,6 +268,21 @@ static bool must_reserve(const struct wait *wait)
 	       (is_shared && (!wait->receipt->progress->has_looked || wait->part->decision->wait_ns));
 }
 
+/* For a place that the present limit has not judged. A reload may have moved its turn past max_wait. */
+static void set_deadline(struct wait *wait)
+{
+	const int64_t max_wait_ns = part_limit(wait->part)->max_wait_ns;
+	if (max_wait_ns > 0)
+		wait->deadline_ns = wait->since_ns + max_wait_ns + QUEUE_JITTER_NS;
+}
+
+static enum stage give_up(const struct wait *wait)
+{
+	const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
+	ps_bar(wait->receipt, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
+	return STAGE_CHARGE;
+}
+
 enum stage ps_stage_reserve(struct penstock_receipt *receipt)
 {
 	if (find_queued(receipt))
@@ -276,14 +292,15 @@ enum stage ps_stage_reserve(struct penstock_receipt *receipt)
 		wait = wait->next;
 	if (!wait)
 		return STAGE_PERMIT;
-	if (wait->turns >= TURNS_MAX) {
-		const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
-		ps_bar(receipt, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
-		return STAGE_CHARGE;
-	}
+	if (wait->turns >= TURNS_MAX)
+		return give_up(wait);
 	if (wait->state == WAIT_ASIDE) {
 		const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, NULL, receipt->now.monotonic_ns);
-		return turn_ns < 0 ? STAGE_LOOK : after_joining(receipt, wait, turn_ns);
+		if (turn_ns < 0)
+			return STAGE_LOOK;
+		const enum stage next = after_joining(receipt, wait, turn_ns);
+		set_deadline(wait);
+		return next;
 	}
 	ps_wait_begin(receipt, wait);
 	if (wait->part->shared)
@@ -346,9 +363,11 @@ enum stage ps_stage_queue(struct penstock_receipt *receipt)
 	struct wait *wait = find_queued(receipt);
 	int64_t due_ns;
 	const enum waiter_state state = ps_queue_poll(wait->queues, &wait->waiter, receipt->now.monotonic_ns, &due_ns);
+	if (state == WAITER_QUEUED && receipt->now.monotonic_ns >= wait->deadline_ns)
+		return give_up(wait);
 	if (state == WAITER_QUEUED) {
 		ps_permits_release(receipt, receipt->now);
-		return ps_await_turn(receipt, due_ns, STAGE_QUEUE);
+		return ps_await_turn(receipt, earlier(due_ns, wait->deadline_ns), STAGE_QUEUE);
 	}
 	if (state == WAITER_OUTSIDE)
 		catch_up(receipt);
@@ -454,6 +473,7 @@ void ps_waits_release(struct penstock_receipt *receipt, struct moment now)
 static bool has_same_bucket(const struct wait *old, const struct wait *wait)
 {
 	return old->queues == wait->queues && old->part->cost == wait->part->cost &&
+	       wait->part->cost <= limit_capacity(part_limit(wait->part)) &&
 	       (old->part->usage == USAGE_APART) == (wait->part->usage == USAGE_APART) &&
 	       text_equal(old->part->key, wait->part->key);
 }
@@ -470,6 +490,7 @@ static void transfer(struct wait *old, struct wait *wait, int64_t now_ns)
 	note_place(wait);
 	wait->since_ns = old->since_ns;
 	wait->waited_ns = old->waited_ns;
+	set_deadline(wait);
 	/* The sums that it is in stay until its turn. */
 	wait->pendings = ps_arena_take(&wait->receipt->arena, (old->pending_count + 1) * sizeof(*wait->pendings));
 	for (; wait->pendings && old->pending_count; old->pending_count--)

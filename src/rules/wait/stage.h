@@ -25,7 +25,7 @@ struct wait {
 	enum wait_state state;
 	enum queue_sight sight; /* at the latest look */
 	struct slot slot;       /* the one that it used */
-	int64_t since_ns, waited_ns;
+	int64_t since_ns, waited_ns, deadline_ns;
 
 	bool has_joined;
 	unsigned turns;                /* that have come to it */
