@@ -229,6 +229,11 @@ int ps_ledger_change(struct ledger *ledger, const struct penstock_limit *limits,
 	return error;
 }
 
+size_t ps_ledger_limit_count(const struct ledger *ledger)
+{
+	return ledger->terms.count;
+}
+
 /* Move the keys, under the limits that they have, to slots that are laid out for `coming`. */
 static int move_to_layout(struct ledger *ledger, struct table *table, const struct terms *coming,
                           const struct ledger_options *room, struct moment now)

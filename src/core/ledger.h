@@ -94,6 +94,8 @@ void ps_ledger_prefetch(const struct ledger *ledger, struct key key);
 int ps_ledger_change(struct ledger *ledger, const struct penstock_limit *limits, size_t limit_count,
                      const uint32_t *successors, struct moment now);
 
+size_t ps_ledger_limit_count(const struct ledger *ledger);
+
 /* Make the room that a change to these options will need, so that it cannot fail if it comes next. The limits in
  * force stay. Blocks and returns as ps_ledger_change. */
 int ps_ledger_prepare(struct ledger *ledger, const struct ledger_options *options, struct moment now);

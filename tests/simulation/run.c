@@ -159,6 +159,11 @@ struct call *run_call(unsigned node, struct call call)
 	return submit(nodes[node].workers, call);
 }
 
+void run_reload(unsigned node, unsigned edition)
+{
+	node_reload(&nodes[node], edition, RELOAD_WORKS);
+}
+
 void run_restart(unsigned node, unsigned edition, bool crashes)
 {
 	if (crashes)

@@ -147,6 +147,28 @@ TEST(a_key_that_an_operator_names_has_its_rate_from_the_start)
 	end_story();
 }
 
+TEST(a_nodes_part_of_a_key_with_its_own_limit_outlasts_a_reload)
+{
+	plan_rule(RULE(TOKEN_BUCKET, .key = BY_USER, .period_ns = 100 * SECOND, .on_failure = SHARE), 1000, 10);
+	plan.second_keys[0] = plan.rules[0];
+	for (unsigned edition = 0; edition < EDITIONS; edition++) {
+		plan.rules[0].overrides[edition] = IN_THE_FILE;
+		plan.second_keys[0].quotas[edition].count = 1;
+	}
+	weather_add((struct trouble){ RESET, 4 * SECOND, 5 * SECOND, EVERY, EVERY });
+	run_begin();
+	world_run_until(2 * SECOND);
+	const struct call call = { .rules = 1, .keys[BY_USER] = 1, .cost = 5, .true_cost = 5 };
+	const struct call *first = run_call(0, call);
+	world_run_until(2 * SECOND + 100 * MS);
+	run_reload(0, 0);
+	world_run_until(4 * SECOND + 100 * MS);
+	const struct call *second = run_call(0, call);
+	world_run_until(5 * SECOND);
+	assert_true(is_admitted(first) && second->by_fallback && !is_admitted(second));
+	end_story();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -160,6 +182,7 @@ int main(void)
 		cmocka_unit_test_setup(an_idle_node_finds_the_new_primary_without_failing_a_request, plan_two_nodes),
 		cmocka_unit_test_setup(heartbeats_go_on_with_a_silent_connection_to_each_server, plan_two_nodes),
 		cmocka_unit_test_setup(a_crash_does_not_close_the_gaps_in_a_queue, plan_two_nodes),
+		cmocka_unit_test_setup(a_nodes_part_of_a_key_with_its_own_limit_outlasts_a_reload, plan_two_nodes),
 		cmocka_unit_test_setup(a_key_that_an_operator_names_has_its_rate_from_the_start, plan_two_nodes),
 	};
 	return cmocka_run_group_tests(tests, scripts_start_redis, scripts_stop_redis);

@@ -149,14 +149,22 @@ static struct node_rule *other_version(const struct penstock_redis *node, const 
 	return NULL;
 }
 
-static bool change_part(struct penstock_redis *node, struct ledger *part, const struct penstock_shared_rule *shared)
-{
-	return !ps_ledger_change(part, shared->limits, shared->limit_count, NULL, node_now(node));
-}
-
 static struct ledger_terms terms_of_part(const struct penstock_shared_rule *shared)
 {
 	return (struct ledger_terms){ shared->limits, shared->limit_count, shared->rule->decimals };
+}
+
+/* Put another version's limits in force on a rule's part. A key with a limit of its own keeps that. */
+static bool change_part(struct penstock_redis *node, const struct node_rule *rule, const struct node_rule *next)
+{
+	const struct ledger_terms old = terms_of_part(rule->shared), terms = terms_of_part(next->shared);
+	struct arena arena = { 0 };
+	/* They differ only if an earlier change ran out of memory. */
+	const uint32_t *successors =
+	        ps_ledger_limit_count(rule->part) == old.count ? ps_carry_successors(&old, &terms, &arena) : NULL;
+	const int error = ps_ledger_change(rule->part, terms.limits, terms.count, successors, node_now(node));
+	ps_arena_free(&arena);
+	return !error;
 }
 
 /* What the node has admitted carries over a reload, as far as the new part has room. */
@@ -164,7 +172,7 @@ static int find_part(struct penstock_redis *node, struct node_rule *rule)
 {
 	const struct node_rule *earlier = other_version(node, rule);
 	if (earlier && earlier->form.kind == rule->form.kind && !has_calendar(earlier->shared) &&
-	    !has_calendar(rule->shared) && change_part(node, earlier->part, rule->shared)) {
+	    !has_calendar(rule->shared) && change_part(node, earlier, rule)) {
 		rule->part = earlier->part;
 		return 0;
 	}
@@ -184,7 +192,7 @@ static bool hand_over_part(struct penstock_redis *node, const struct node_rule *
 		if (heir->part != rule->part)
 			continue;
 		if (heir->serial < rule->serial)
-			change_part(node, heir->part, heir->shared);
+			change_part(node, rule, heir);
 		return true;
 	}
 	return false;
