@@ -35,7 +35,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
-set(parts core)
+set(parts util core)
 if(NOT PENSTOCK_CORE_ONLY)
   list(APPEND parts net rules redis server cli)
 endif()

@@ -7,7 +7,7 @@ function(install_library part name description)
   cmake_parse_arguments(PARSE_ARGV 3 library "" "ON" "WITH;PACKAGES")
   set(shared penstock_${part}_shared)
   set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
-  add_library(${shared} SHARED $<TARGET_OBJECTS:penstock_${part}>)
+  add_library(${shared} SHARED $<TARGET_OBJECTS:penstock_${part}> $<$<STREQUAL:${part},core>:$<TARGET_OBJECTS:penstock_util>>)
   set_target_properties(${shared} PROPERTIES OUTPUT_NAME ${name} EXPORT_NAME ${part} VERSION ${PROJECT_VERSION}
                         SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${symbols} LINKER_LANGUAGE C)
   target_include_directories(${shared} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

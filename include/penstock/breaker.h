@@ -84,7 +84,8 @@ struct penstock_breaker_status {
 };
 
 /* Time moves a breaker on only when it is called, as here. */
-struct penstock_breaker_status penstock_breaker_status(struct penstock_breaker *breaker);
+struct penstock_breaker_status penstock_breaker_get_status(struct penstock_breaker *breaker);
+#define penstock_breaker_status(...) penstock_breaker_get_status(__VA_ARGS__)
 
 /* Returns: "closed", "open", "half-open", "forced open" or "forced closed". */
 const char *penstock_breaker_state_name(enum penstock_breaker_state state);

@@ -86,7 +86,8 @@ struct penstock_gate_status {
 	uint64_t waiting;
 };
 
-struct penstock_gate_status penstock_gate_status(struct penstock_gate *gate);
+struct penstock_gate_status penstock_gate_get_status(struct penstock_gate *gate);
+#define penstock_gate_status(...) penstock_gate_get_status(__VA_ARGS__)
 
 #ifdef __cplusplus
 }

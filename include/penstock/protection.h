@@ -48,7 +48,8 @@ struct penstock_report {
 
 /* Tell breakers, adaptive limits and refunds how an admitted request went. Only the first call on a job counts, and it
  * does not end the job. One that ends with no report counts as neither a success nor a failure. */
-void penstock_report(struct penstock_job *job, const struct penstock_report *report);
+void penstock_report_outcome(struct penstock_job *job, const struct penstock_report *report);
+#define penstock_report(...) penstock_report_outcome(__VA_ARGS__)
 
 /* Give a complete job's permits and unspent trials back, but keep the job: to settle later, or for its answer. */
 void penstock_release(struct penstock_job *job);
@@ -62,7 +63,8 @@ struct penstock_rule_status {
 	struct penstock_breaker_status breaker;
 };
 
-struct penstock_rule_status penstock_rule_status(struct penstock_engine *engine, const struct penstock_rule *rule);
+struct penstock_rule_status penstock_rule_get_status(struct penstock_engine *engine, const struct penstock_rule *rule);
+#define penstock_rule_status(...) penstock_rule_get_status(__VA_ARGS__)
 
 /* As penstock_breaker_force. Returns: 0, or -ENOENT if the rule has no breaker. */
 int penstock_rule_force(struct penstock_engine *engine, const struct penstock_rule *rule,

@@ -52,7 +52,8 @@ struct penstock_redis_stats {
 	uint64_t call_duration_ns; /* summed over answered_calls */
 };
 
-struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis);
+struct penstock_redis_stats penstock_redis_get_stats(struct penstock_redis *redis);
+#define penstock_redis_stats(...) penstock_redis_get_stats(__VA_ARGS__)
 
 /* ---- Stores, for penstock_caller_new. A store belongs to one thread at a time. ---- */
 

@@ -6,22 +6,11 @@
 #include <string.h>
 
 #include "penstock/limit.h"
+#include "penstock/text.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* Any bytes; no terminator is needed. */
-struct penstock_text {
-	const char *bytes;
-	size_t length;
-};
-
-static inline struct penstock_text penstock_text(const char *string)
-{
-	const struct penstock_text text = { string, strlen(string) };
-	return text;
-}
 
 /* An exact decimal: units / 10^decimals. 12.50 is { 1250, 2 }. */
 struct penstock_amount {

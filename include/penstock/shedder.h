@@ -37,7 +37,8 @@ struct penstock_shedder_status {
 	double admitted; /* the share of the offered work that now passes */
 };
 
-struct penstock_shedder_status penstock_shedder_status(struct penstock_shedder *shedder);
+struct penstock_shedder_status penstock_shedder_get_status(struct penstock_shedder *shedder);
+#define penstock_shedder_status(...) penstock_shedder_get_status(__VA_ARGS__)
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,5 @@
 /* What the program's commands have in common. Results go to stdout, and all else to stderr. */
-#ifndef PENSTOCK_CLI_COMMAND_H
-#define PENSTOCK_CLI_COMMAND_H
+#pragma once
 
 #include <getopt.h>
 
@@ -35,5 +34,3 @@ bool read_flags(int argc, char **argv, const struct option *options, const char 
 
 /* Load a rule file, or complain. Returns: an exit_status. */
 int load_rules(const char *path, struct penstock_rules **rules);
-
-#endif

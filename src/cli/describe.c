@@ -6,7 +6,7 @@
 
 #include "rules/room/settings.h"
 #include "rules/rule.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	LISTED_MAX = 5

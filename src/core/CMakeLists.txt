@@ -1,7 +1,7 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-add_library(penstock_core STATIC ${sources})
+add_library(penstock_core STATIC ${sources} $<TARGET_OBJECTS:penstock_util>)
 add_library(penstock::core ALIAS penstock_core)
 set_target_properties(penstock_core PROPERTIES OUTPUT_NAME penstock ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(penstock_core PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)

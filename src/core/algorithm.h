@@ -1,6 +1,5 @@
 /* The four algorithms behind one set of pure functions: a limit, a key's state and the time come in as arguments. */
-#ifndef PENSTOCK_CORE_ALGORITHM_H
-#define PENSTOCK_CORE_ALGORITHM_H
+#pragma once
 
 #include "core/climbing_bucket.h"
 #include "core/fixed_window.h"
@@ -47,7 +46,7 @@ static inline struct penstock_decision steady_window_check(enum penstock_algorit
 	const bool never = ask_can_never_fit(ask, limit->capacity);
 	const struct penstock_decision decision = window_check(
 	        algorithm, limit, state, excess(limit->capacity, ask->headroom), never ? 0 : ask->cost, ask->now);
-	return RARELY(never) ? decision_never(decision.remaining) : decision;
+	return UNLIKELY(never) ? decision_never(decision.remaining) : decision;
 }
 
 struct penstock_decision ps_ramped_window_check(const struct limit *limit, const union state *state,
@@ -158,5 +157,3 @@ uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, 
 /* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size. */
 void ps_algorithm_carry(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                         union state *state, struct moment now);
-
-#endif

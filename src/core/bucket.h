@@ -1,6 +1,5 @@
 /* The token bucket and the leaky bucket at a constant rate. They share a level and differ in who waits. */
-#ifndef PENSTOCK_CORE_BUCKET_H
-#define PENSTOCK_CORE_BUCKET_H
+#pragma once
 
 #include "core/limit.h"
 
@@ -98,7 +97,7 @@ static inline struct penstock_decision bucket_check(const struct flow *flow, uin
 	if (ask_can_never_fit(ask, capacity))
 		return decision_never(remaining);
 
-	if (USUALLY(bucket_goes_at_once(flow, level, room, ask->cost)))
+	if (LIKELY(bucket_goes_at_once(flow, level, room, ask->cost)))
 		return decision_allow(remaining, 0);
 	const int64_t fits_in_ns =
 	        flow_drain_time(flow, flow_minus(flow, level, room - flow_plus_cost(flow, 0, ask->cost)));
@@ -137,5 +136,3 @@ static inline struct penstock_mark bucket_mark(const struct flow *flow, const st
 		                       .ends_ns = bucket_empty_at(flow, bucket),
 		                       .rate_tag = flow_tag(flow) };
 }
-
-#endif

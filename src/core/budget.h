@@ -1,6 +1,5 @@
 /* Memory that several key tables compete for. */
-#ifndef PENSTOCK_CORE_BUDGET_H
-#define PENSTOCK_CORE_BUDGET_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -26,5 +25,3 @@ static inline void budget_return(struct budget *budget, size_t bytes)
 {
 	atomic_fetch_sub(&budget->taken_bytes, bytes);
 }
-
-#endif

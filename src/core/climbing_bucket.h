@@ -3,8 +3,7 @@
  * The level drains by the sum over the steps that pass. A token bucket keeps its full capacity, and the part that the
  * pace withholds is a floor under the level. As the floor sinks, the level must still drain down to it, so a growing
  * capacity hands out nothing extra. */
-#ifndef PENSTOCK_CORE_CLIMBING_BUCKET_H
-#define PENSTOCK_CORE_CLIMBING_BUCKET_H
+#pragma once
 
 #include "core/bucket.h"
 
@@ -41,5 +40,3 @@ uint128 ps_climbing_floor(const struct limit *limit, const struct climbing_bucke
 
 /* A monotonic time by which the key is cold and drained. It may be late, never early. */
 int64_t ps_climbing_empty_at(const struct limit *limit, const struct climbing_bucket *state, struct moment now);
-
-#endif

@@ -1,12 +1,11 @@
 /* One slot of the key table, with its own lock, so that threads on different keys share nothing. */
-#ifndef PENSTOCK_CORE_ENTRY_H
-#define PENSTOCK_CORE_ENTRY_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "core/arithmetic.h"
 #include "core/key.h"
+#include "util/arithmetic.h"
 
 /* The low bits of an entry's version. */
 #define ENTRY_LOCKED 1U
@@ -39,8 +38,8 @@ static inline struct key entry_key(const struct entry *entry)
 
 static inline bool entry_has_key(const struct entry *entry, struct key key)
 {
-	return USUALLY(entry_key_low(entry) == key.low) &&
-	       USUALLY(atomic_load_explicit(&entry->key_high, memory_order_relaxed) == key.high);
+	return LIKELY(entry_key_low(entry) == key.low) &&
+	       LIKELY(atomic_load_explicit(&entry->key_high, memory_order_relaxed) == key.high);
 }
 
 static inline unsigned entry_version(const struct entry *entry)
@@ -89,5 +88,3 @@ static inline void entry_lock(struct entry *entry)
 	for (unsigned attempts = 0; !entry_try_lock(entry, entry_version(entry)); attempts++)
 		ps_entry_back_off(attempts);
 }
-
-#endif

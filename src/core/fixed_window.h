@@ -1,7 +1,6 @@
 /* The fixed window. Invariant: the cost admitted in one window is at most the count. A clock that steps back stays in
  * the stored window, so nothing is granted twice. */
-#ifndef PENSTOCK_CORE_FIXED_WINDOW_H
-#define PENSTOCK_CORE_FIXED_WINDOW_H
+#pragma once
 
 #include "core/limit.h"
 
@@ -40,5 +39,3 @@ static inline struct penstock_mark fixed_window_mark(const struct fixed_window *
 {
 	return (struct penstock_mark){ .ends_ns = window->ends_ns };
 }
-
-#endif

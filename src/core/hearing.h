@@ -1,6 +1,5 @@
 /* One charge while its key is held: open the hearing, judge, record, close. */
-#ifndef PENSTOCK_CORE_HEARING_H
-#define PENSTOCK_CORE_HEARING_H
+#pragma once
 
 #include "core/hold.h"
 
@@ -17,7 +16,7 @@ struct hearing {
 static inline const union state *hearing_state(const struct hearing *hearing)
 {
 	static const union state new_key;
-	return USUALLY(hearing->hold.entry) ? entry_state(hearing->hold.entry) : &new_key;
+	return LIKELY(hearing->hold.entry) ? entry_state(hearing->hold.entry) : &new_key;
 }
 
 static inline void hearing_open(struct hearing *hearing, struct charge *charge, struct moment now)
@@ -28,9 +27,9 @@ static inline void hearing_open(struct hearing *hearing, struct charge *charge, 
 	/* An index from before a change may be past the end. */
 	const uint32_t index = charge->limit_index < terms->count ? charge->limit_index : 0;
 	const struct limit *limit = &terms->limits[index];
-	const int64_t lag_ns = USUALLY(hold.entry) ? 0 : lag_behind(hold.table, algorithm_time(ledger->algorithm, now));
+	const int64_t lag_ns = LIKELY(hold.entry) ? 0 : lag_behind(hold.table, algorithm_time(ledger->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
-	if (hold.entry && RARELY(terms_index_of(terms, entry_state(hold.entry)) != index))
+	if (hold.entry && UNLIKELY(terms_index_of(terms, entry_state(hold.entry)) != index))
 		ps_hold_switch(ledger, hold.entry, limit, now);
 
 	hearing->charge = charge;
@@ -44,14 +43,14 @@ static inline void hearing_open(struct hearing *hearing, struct charge *charge, 
 /* Returns: whether the key is there, or can be added. */
 static inline bool hearing_has_room(const struct hearing *hearing)
 {
-	return USUALLY(hearing->hold.entry) ||
+	return LIKELY(hearing->hold.entry) ||
 	       ps_hold_make_room(hearing->charge->ledger, hearing->hold.table, hearing->charge->key, hearing->ask.now);
 }
 
 /* The state to charge, once hearing_has_room(). */
 static inline union state *hearing_own_state(struct hearing *hearing)
 {
-	if (RARELY(!hearing->hold.entry))
+	if (UNLIKELY(!hearing->hold.entry))
 		hearing->hold.entry = ps_hold_add(hearing->charge->ledger, hearing->hold.table, hearing->charge->key,
 		                                  hearing->limit, hearing->ask.now);
 	return entry_state(hearing->hold.entry);
@@ -63,7 +62,7 @@ static inline bool hearing_judge(enum shape shape, struct hearing *hearing)
 	decision_store(&hearing->decision, shape_check(shape, hearing->limit, hearing_state(hearing), &hearing->ask));
 	if (hearing->decision.verdict != PENSTOCK_ALLOW)
 		return false;
-	if (!shape_stores(shape, hearing->limit, &hearing->ask) || USUALLY(hearing_has_room(hearing)))
+	if (!shape_stores(shape, hearing->limit, &hearing->ask) || LIKELY(hearing_has_room(hearing)))
 		return true;
 	hearing->decision = (struct penstock_decision){ PENSTOCK_UNAVAILABLE, 0, 0, 0 };
 	return false;
@@ -98,5 +97,3 @@ static inline uint64_t rate_stamp(const struct ledger *ledger, const void *state
 {
 	return ledger_rate_changes(ledger, state) * UINT64_C(0xd6e8feb86659fd93);
 }
-
-#endif

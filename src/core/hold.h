@@ -1,6 +1,5 @@
 /* The inside of a ledger, and how a thread gets one key of it to itself. */
-#ifndef PENSTOCK_CORE_HOLD_H
-#define PENSTOCK_CORE_HOLD_H
+#pragma once
 
 #include "core/algorithm.h"
 #include "core/ledger.h"
@@ -75,7 +74,7 @@ static inline struct hold hold_key(struct ledger *ledger, struct key key)
 {
 	struct table *table = ledger_table(ledger);
 	struct entry *entry = table_lock_key(table, key);
-	if (USUALLY(entry && !ledger_is_changing(ledger)))
+	if (LIKELY(entry && !ledger_is_changing(ledger)))
 		return (struct hold){ table, entry, false };
 	if (entry)
 		entry_unlock(entry);
@@ -87,7 +86,7 @@ static inline void hold_release_as(const struct hold *hold, bool is_refusing)
 {
 	if (hold->entry)
 		entry_unlock_from(hold->entry, entry_version(hold->entry), is_refusing);
-	if (RARELY(hold->has_mutex))
+	if (UNLIKELY(hold->has_mutex))
 		pthread_mutex_unlock(&hold->table->mutex);
 }
 
@@ -149,5 +148,3 @@ struct ledger_expiry {
 };
 
 struct ledger_expiry ps_ledger_expiry(const struct terms *terms, struct moment now);
-
-#endif

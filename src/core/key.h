@@ -1,6 +1,5 @@
 /* A key is 96 bits of a secret-keyed hash, so clients can neither aim for a collision nor be recognised from it. */
-#ifndef PENSTOCK_CORE_KEY_H
-#define PENSTOCK_CORE_KEY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -33,5 +32,3 @@ static inline struct key key_from_words(uint64_t low, uint64_t high)
 {
 	return (struct key){ .low = low + !low, .high = (uint32_t)high };
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A small hash map from keys to items that stay in place. It has no lock of its own. */
-#ifndef PENSTOCK_CORE_KEY_MAP_H
-#define PENSTOCK_CORE_KEY_MAP_H
+#pragma once
 
 #include "core/key.h"
 
@@ -28,5 +27,3 @@ void *ps_key_map_find(const struct key_map *map, struct key key);
 void *ps_key_map_open(struct key_map *map, struct key key);
 void ps_key_map_remove(struct key_map *map, struct keyed *item);
 void ps_key_map_free(struct key_map *map);
-
-#endif

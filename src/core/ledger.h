@@ -1,11 +1,10 @@
 /* The keys of one limit and what each has used: a table joined to an algorithm. Safe and exact across threads. */
-#ifndef PENSTOCK_CORE_LEDGER_H
-#define PENSTOCK_CORE_LEDGER_H
+#pragma once
 
 #include "core/budget.h"
-#include "core/clock.h"
 #include "core/key.h"
 #include "penstock/limit.h"
+#include "util/clock.h"
 
 struct ledger;
 
@@ -125,5 +124,3 @@ struct ledger_usage {
 };
 
 struct ledger_usage ps_ledger_usage(struct ledger *ledger);
-
-#endif

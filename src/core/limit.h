@@ -1,10 +1,9 @@
 /* A limit that has been checked and put in the form that the algorithms compute with. */
-#ifndef PENSTOCK_CORE_LIMIT_H
-#define PENSTOCK_CORE_LIMIT_H
+#pragma once
 
-#include "core/arithmetic.h"
-#include "core/clock.h"
 #include "penstock/limit.h"
+#include "util/arithmetic.h"
+#include "util/clock.h"
 
 #define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
 #define CLIMB_STEPS 100
@@ -78,7 +77,7 @@ static inline bool limits_share_a_rate(const struct limit *first, const struct l
 
 static inline bool ask_can_never_fit(const struct ask *ask, uint64_t capacity)
 {
-	return RARELY(!capacity) || RARELY(ask->cost > excess(capacity, ask->headroom));
+	return UNLIKELY(!capacity) || UNLIKELY(ask->cost > excess(capacity, ask->headroom));
 }
 
 /* These name every field. GCC then keeps a decision in registers, where it would clear and copy it in memory. */
@@ -117,11 +116,9 @@ static inline void decision_store(struct penstock_decision *place, struct pensto
 /* A key whose time is lag_ns ahead of the caller's answers for its own time; the caller has that much longer to go. */
 static inline struct penstock_decision decision_delayed(struct penstock_decision decision, int64_t lag_ns)
 {
-	if (RARELY(lag_ns)) {
+	if (UNLIKELY(lag_ns)) {
 		decision.wait_ns += decision.wait_ns ? lag_ns : 0;
 		decision.retry_after_ns += decision.retry_after_ns ? lag_ns : 0;
 	}
 	return decision_copy(decision);
 }
-
-#endif

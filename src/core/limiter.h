@@ -1,5 +1,4 @@
-#ifndef PENSTOCK_CORE_LIMITER_H
-#define PENSTOCK_CORE_LIMITER_H
+#pragma once
 
 #include "core/hold.h"
 #include "core/local_hash.h"
@@ -10,5 +9,3 @@ struct penstock_limiter {
 	struct clock clock;
 	struct local_hash hash;
 };
-
-#endif

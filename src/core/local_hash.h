@@ -1,15 +1,14 @@
 /* Keys that never leave the process: AES-PMAC (Black and Rogaway, 2002) where the CPU has AES instructions, else
  * SipHash. Both are pseudorandom functions, and the first takes a fraction of the time. A key of 8 bytes, such as an
  * id, is only shuffled. */
-#ifndef PENSTOCK_CORE_LOCAL_HASH_H
-#define PENSTOCK_CORE_LOCAL_HASH_H
+#pragma once
 
 #include <stdalign.h>
 #include <stdbool.h>
 #include <string.h>
 
-#include "core/arithmetic.h"
 #include "core/key.h"
+#include "util/arithmetic.h"
 
 #define AES_ROUNDS 10
 #define AES_BLOCK_BYTES 16
@@ -65,7 +64,7 @@ static inline uint64_t pmac_padded_word(const unsigned char *bytes, size_t lengt
 
 static inline __m128i pmac_last_block(const struct local_hash *hash, const unsigned char *bytes, size_t length)
 {
-	if (USUALLY(length == AES_BLOCK_BYTES))
+	if (LIKELY(length == AES_BLOCK_BYTES))
 		return pmac_load(bytes) ^ pmac_load(hash->whole_block_mask);
 	return length < 8 ? _mm_cvtsi64_si128((long long)pmac_padded_word(bytes, length))
 	                  : _mm_unpacklo_epi64(_mm_loadl_epi64((const void *)bytes),
@@ -76,7 +75,7 @@ static inline __m128i pmac_last_block(const struct local_hash *hash, const unsig
 static inline struct key pmac_of(const struct local_hash *hash, const unsigned char *bytes, size_t length)
 {
 	__m128i sum = _mm_setzero_si128(), offset = sum;
-	for (size_t block = 1; RARELY(length > AES_BLOCK_BYTES);
+	for (size_t block = 1; UNLIKELY(length > AES_BLOCK_BYTES);
 	     block++, bytes += AES_BLOCK_BYTES, length -= AES_BLOCK_BYTES) {
 		offset ^= pmac_load(hash->offset_steps[__builtin_ctzl(block)]);
 		sum ^= pmac_encrypt(hash, pmac_load(bytes) ^ offset);
@@ -94,7 +93,7 @@ static inline struct key permuted_word(const struct local_hash *hash, const void
 	memcpy(&word, bytes, sizeof word);
 	word = (word ^ hash->word_mask) * hash->multipliers[0];
 	word = (word ^ word >> 32) * hash->multipliers[1];
-	return USUALLY(word) ? (struct key){ word, 1 } : (struct key){ 1, 2 };
+	return LIKELY(word) ? (struct key){ word, 1 } : (struct key){ 1, 2 };
 }
 
 static inline struct key local_hash_of(const struct local_hash *hash, const void *bytes, size_t length)
@@ -104,10 +103,8 @@ static inline struct key local_hash_of(const struct local_hash *hash, const void
 	if (length == sizeof(uint64_t))
 		return permuted_word(hash, bytes);
 #ifdef __x86_64__
-	if (USUALLY(hash->has_aes))
+	if (LIKELY(hash->has_aes))
 		return pmac_of(hash, bytes, length);
 #endif
 	return ps_key_hash(&hash->secret, bytes, length);
 }
-
-#endif

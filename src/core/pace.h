@@ -1,7 +1,6 @@
 /* What a limit with a ramp or a warm-up allows for the moment. Each moves in 100 steps, never above its straight line.
  */
-#ifndef PENSTOCK_CORE_PACE_H
-#define PENSTOCK_CORE_PACE_H
+#pragma once
 
 #include "core/limit.h"
 
@@ -79,5 +78,3 @@ static inline uint64_t pace_room(const struct limit *limit, uint64_t capacity, c
 		return capacity;
 	return capacity - scale_down(least(ask->headroom, limit->capacity), capacity, limit->capacity);
 }
-
-#endif

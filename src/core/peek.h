@@ -1,7 +1,6 @@
 /* A refusal that is judged on a copy of the key, which the entry's version confirms. It writes nothing, so a flood on
  * one key scales across cores. */
-#ifndef PENSTOCK_CORE_PEEK_H
-#define PENSTOCK_CORE_PEEK_H
+#pragma once
 
 #include "core/hold.h"
 
@@ -60,8 +59,8 @@ static inline bool peek_refuses(enum shape shape, const struct ledger *ledger, c
 {
 	struct peek peek;
 	if (shape == SHAPE_OTHER || (seen->version & ENTRY_FLAGS) != ENTRY_REFUSING ||
-	    RARELY(ledger_shape(ledger) != shape) || RARELY(!peek_copy(shape, &ledger->only, seen, &peek)) ||
-	    RARELY(!entry_is_still_at(seen->entry, seen->version)))
+	    UNLIKELY(ledger_shape(ledger) != shape) || UNLIKELY(!peek_copy(shape, &ledger->only, seen, &peek)) ||
+	    UNLIKELY(!entry_is_still_at(seen->entry, seen->version)))
 		return false;
 	ask.max_wait_ns = peek.limit.flow.max_wait_ns;
 	const struct penstock_decision found = shape_check(shape, &peek.limit, &peek.state, &ask);
@@ -76,5 +75,3 @@ static inline bool peek_refuses(enum shape shape, const struct ledger *ledger, c
 	}
 	return true;
 }
-
-#endif

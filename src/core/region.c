@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/arithmetic.h"
+#include "util/arithmetic.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define RESERVED_BYTES_MAX ((size_t)1 << 40)

@@ -1,6 +1,5 @@
 /* Zeroed memory that grows in place, so that threads can read it without a lock while it does. */
-#ifndef PENSTOCK_CORE_REGION_H
-#define PENSTOCK_CORE_REGION_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -36,5 +35,3 @@ void ps_region_grow(struct region *region, size_t wanted_bytes);
 void ps_region_shrink(struct region *region, size_t bytes);
 
 void ps_region_close(struct region *region);
-
-#endif

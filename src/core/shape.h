@@ -1,17 +1,16 @@
 /* The algorithms for the common kinds of limit. With the shape as a constant, the compiler drops from the general code
  * all that the shape rules out, which is two thirds of a decision. */
-#ifndef PENSTOCK_CORE_SHAPE_H
-#define PENSTOCK_CORE_SHAPE_H
+#pragma once
 
 #include "core/algorithm.h"
 
 /* function(shape, ...), with the shape as a constant. */
 #define CALL_IN_SHAPE(shape, function, ...)                                                                            \
-	(USUALLY((shape) == SHAPE_TOKEN_BUCKET) ? function(SHAPE_TOKEN_BUCKET, __VA_ARGS__)                            \
-	 : (shape) == SHAPE_LEAKY_BUCKET        ? function(SHAPE_LEAKY_BUCKET, __VA_ARGS__)                            \
-	 : (shape) == SHAPE_SLIDING_WINDOW      ? function(SHAPE_SLIDING_WINDOW, __VA_ARGS__)                          \
-	 : (shape) == SHAPE_FIXED_WINDOW        ? function(SHAPE_FIXED_WINDOW, __VA_ARGS__)                            \
-	                                        : function(SHAPE_OTHER, __VA_ARGS__))
+	(LIKELY((shape) == SHAPE_TOKEN_BUCKET) ? function(SHAPE_TOKEN_BUCKET, __VA_ARGS__)                             \
+	 : (shape) == SHAPE_LEAKY_BUCKET       ? function(SHAPE_LEAKY_BUCKET, __VA_ARGS__)                             \
+	 : (shape) == SHAPE_SLIDING_WINDOW     ? function(SHAPE_SLIDING_WINDOW, __VA_ARGS__)                           \
+	 : (shape) == SHAPE_FIXED_WINDOW       ? function(SHAPE_FIXED_WINDOW, __VA_ARGS__)                             \
+	                                       : function(SHAPE_OTHER, __VA_ARGS__))
 
 static inline bool shape_is_bucket(enum shape shape)
 {
@@ -21,7 +20,7 @@ static inline bool shape_is_bucket(enum shape shape)
 /* An overdraft can take a bucket's level out of its limit's shape. */
 static inline bool level_is_in_shape(const struct limit *limit, const union state *state)
 {
-	return USUALLY(!limit->flow.wide) || USUALLY(!state->bucket.level_high);
+	return LIKELY(!limit->flow.wide) || LIKELY(!state->bucket.level_high);
 }
 
 static inline enum shape state_shape(const struct limit *limit, const union state *state)
@@ -62,7 +61,7 @@ static inline struct penstock_decision shape_check(enum shape shape, const struc
 
 static inline bool shape_stores(enum shape shape, const struct limit *limit, const struct ask *ask)
 {
-	return shape == SHAPE_OTHER ? algorithm_stores(limit, ask) : USUALLY(ask->cost);
+	return shape == SHAPE_OTHER ? algorithm_stores(limit, ask) : LIKELY(ask->cost);
 }
 
 static inline struct penstock_decision shape_charge(enum shape shape, const struct limit *limit, union state *state,
@@ -88,20 +87,20 @@ static inline bool shape_admit_at_once(enum shape shape, const struct limit *lim
                                        int64_t now_ns, uint64_t *remaining)
 {
 	const struct ask ask = { cost, 0, 0, { now_ns, now_ns } };
-	if (RARELY(cost - 1 >= limit->capacity))
+	if (UNLIKELY(cost - 1 >= limit->capacity))
 		return false;
 	if (!shape_is_bucket(shape)) {
 		const struct penstock_decision decision =
 		        window_check((enum penstock_algorithm)shape, limit, state, limit->capacity, cost, ask.now);
-		if (RARELY(decision.verdict != PENSTOCK_ALLOW))
+		if (UNLIKELY(decision.verdict != PENSTOCK_ALLOW))
 			return false;
 		*remaining = shape_charge(shape, limit, state, &ask, decision).remaining;
 		return true;
 	}
-	if (!level_is_in_shape(limit, state) || RARELY(now_ns < state->bucket.at_ns))
+	if (!level_is_in_shape(limit, state) || UNLIKELY(now_ns < state->bucket.at_ns))
 		return false;
 	const struct flow flow = shape_flow(shape, limit);
-	if (RARELY(!bucket_goes_at_once(&flow, bucket_level(&flow, &state->bucket, now_ns), flow.capacity, cost)))
+	if (UNLIKELY(!bucket_goes_at_once(&flow, bucket_level(&flow, &state->bucket, now_ns), flow.capacity, cost)))
 		return false;
 	bucket_charge(&flow, &state->bucket, &ask);
 	*remaining = flow_cost(&flow, flow.capacity - state->bucket.level_low);
@@ -134,5 +133,3 @@ static inline int64_t shape_refill_time(enum shape shape, const struct limit *li
 	const struct ask one_more = refill_ask(&flow, ask, remaining);
 	return shape_check(shape, limit, state, &one_more).retry_after_ns;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The sliding window. Invariant: the cost admitted in any span (t - period, t] is at most the count, because each
  * charge stays on record until a whole period after the latest admission that shares its record. */
-#ifndef PENSTOCK_CORE_SLIDING_WINDOW_H
-#define PENSTOCK_CORE_SLIDING_WINDOW_H
+#pragma once
 
 #include "core/limit.h"
 
@@ -99,5 +98,3 @@ static inline struct penstock_mark sliding_window_mark(const struct sliding_wind
 {
 	return (struct penstock_mark){ .charged_ns = window->at_ns };
 }
-
-#endif

@@ -5,16 +5,15 @@
  *
  * A key's home slot rises with its hash, so growth only moves keys upwards. They are moved in place, the highest hashes
  * first and a few with each new key: there is no second table and no long pause. Shrinking is the same in reverse. */
-#ifndef PENSTOCK_CORE_TABLE_H
-#define PENSTOCK_CORE_TABLE_H
+#pragma once
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdalign.h>
 
-#include "core/arithmetic.h"
 #include "core/entry.h"
 #include "core/region.h"
+#include "util/arithmetic.h"
 
 #define CACHE_LINE_BYTES ((size_t)64)
 #define PREFETCH_STEP_BYTES (3 * CACHE_LINE_BYTES)
@@ -62,7 +61,7 @@ static inline struct entry *table_slot(const struct table *table, size_t index)
 
 static inline size_t table_home(const struct table *table, uint64_t hash)
 {
-	const size_t homes = USUALLY(hash > atomic_load_explicit(&table->divide, memory_order_relaxed))
+	const size_t homes = LIKELY(hash > atomic_load_explicit(&table->divide, memory_order_relaxed))
 	                             ? atomic_load_explicit(&table->homes, memory_order_acquire)
 	                             : atomic_load_explicit(&table->fewer_homes, memory_order_acquire);
 	return (size_t)((uint128)hash * homes >> 64);
@@ -153,7 +152,7 @@ static inline struct entry *table_lock_key(const struct table *table, struct key
 {
 	for (unsigned attempts = 0;; attempts++) {
 		const struct sighting seen = table_sight(table, table_start(table, key), key);
-		if (RARELY(!seen.entry) || USUALLY(entry_try_lock(seen.entry, seen.version)))
+		if (UNLIKELY(!seen.entry) || LIKELY(entry_try_lock(seen.entry, seen.version)))
 			return seen.entry;
 		ps_entry_back_off(attempts);
 	}
@@ -201,5 +200,3 @@ static inline int table_shortage(const struct table *table)
 {
 	return table->region.is_starved ? -ENOMEM : -ENOSPC;
 }
-
-#endif

@@ -43,8 +43,8 @@ APART static struct penstock_decision take_locked(const struct ledger *ledger, s
  * so the lock also confirms the shape. */
 static inline bool try_lock(enum shape shape, const struct sighting *seen)
 {
-	return shape != SHAPE_OTHER && USUALLY(!(seen->version & ENTRY_FLAGS)) &&
-	       USUALLY(entry_lock_from(seen->entry, seen->version));
+	return shape != SHAPE_OTHER && LIKELY(!(seen->version & ENTRY_FLAGS)) &&
+	       LIKELY(entry_lock_from(seen->entry, seen->version));
 }
 
 static inline struct penstock_decision take_seen(enum shape shape, struct ledger *ledger, struct sighting seen,
@@ -54,7 +54,7 @@ static inline struct penstock_decision take_seen(enum shape shape, struct ledger
 		return take_unlocked(shape, ledger, &seen, key, cost, now);
 	const int64_t now_ns = shape_time(shape, now);
 	uint64_t remaining;
-	if (RARELY(!shape_admit_at_once(shape, &ledger->only, entry_state(seen.entry), cost, now_ns, &remaining)))
+	if (UNLIKELY(!shape_admit_at_once(shape, &ledger->only, entry_state(seen.entry), cost, now_ns, &remaining)))
 		return take_locked(ledger, seen.entry, cost, now_ns);
 	entry_unlock_from(seen.entry, seen.version, false);
 	return decision_allow(remaining, 0);
@@ -87,7 +87,7 @@ static inline struct penstock_decision take_now(struct penstock_limiter *limiter
 	struct table *table = ledger_table(ledger);
 	struct entry *start = table_fetch(table, key);
 	struct moment now;
-	if (RARELY(!clock_extrapolate(&limiter->clock, &now)))
+	if (UNLIKELY(!clock_extrapolate(&limiter->clock, &now)))
 		return take_by_slow_clock(limiter, key, cost);
 	return take(ledger, table, start, key, cost, now);
 }
@@ -103,7 +103,7 @@ FLAT struct penstock_decision penstock_take(struct penstock_limiter *limiter, co
 {
 	if (!key_length)
 		return take_now(limiter, KEY_OF_ALL, cost);
-	if (RARELY(!limiter->hash.has_aes))
+	if (UNLIKELY(!limiter->hash.has_aes))
 		return take_by_siphash(limiter, key, key_length, cost);
 	return take_now(limiter, local_hash_of(&limiter->hash, key, key_length), cost);
 }
@@ -123,7 +123,7 @@ APART static struct penstock_decision take_key_at(struct penstock_limiter *limit
 FLAT struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                                uint64_t cost, int64_t now_ns)
 {
-	if (key_length || RARELY((uint64_t)now_ns >= PENSTOCK_TIME_MAX))
+	if (key_length || UNLIKELY((uint64_t)now_ns >= PENSTOCK_TIME_MAX))
 		return take_key_at(limiter, key, key_length, cost, now_ns);
 	return take_at(limiter->ledger, KEY_OF_ALL, cost, (struct moment){ now_ns, now_ns });
 }
@@ -174,10 +174,10 @@ static inline void take_together(enum shape shape, struct penstock_limiter *limi
 	const struct penstock_item *item = items;
 	for (const struct run *run = runs; run < last; run += item == run->end) {
 		const struct sighting seen = table_sight(table, run->start, run->key);
-		if (USUALLY(ledger_shape(ledger) == shape) && try_lock(shape, &seen)) {
+		if (LIKELY(ledger_shape(ledger) == shape) && try_lock(shape, &seen)) {
 			const int64_t now_ns = shape_time(shape, now);
 			item = admit_run(shape, ledger, &seen, item, run->end, now_ns, &decisions[item - items]);
-			if (USUALLY(item == run->end)) {
+			if (LIKELY(item == run->end)) {
 				entry_unlock_from(seen.entry, seen.version, false);
 				continue;
 			}

@@ -7,8 +7,7 @@
  *   fixed window    end of the window; amount used
  *
  * Times are on the clock that the algorithm follows, so a loader goes on with the saver's: see ps_clock_resume(). */
-#ifndef PENSTOCK_CORE_TRANSFER_H
-#define PENSTOCK_CORE_TRANSFER_H
+#pragma once
 
 #include "core/ledger.h"
 
@@ -40,5 +39,3 @@ bool ps_ledger_expect(struct ledger *ledger, size_t count);
 /* Add a key to a ledger that has the limits it was saved under.
  * Returns: 0; -EINVAL if the words are no such key's, or it is there already; -ENOSPC. */
 int ps_ledger_import(struct ledger *ledger, const struct saved_key *saved);
-
-#endif

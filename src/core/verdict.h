@@ -1,6 +1,5 @@
 /* Which of several limits speaks for a request. */
-#ifndef PENSTOCK_CORE_VERDICT_H
-#define PENSTOCK_CORE_VERDICT_H
+#pragma once
 
 #include "penstock/limit.h"
 
@@ -14,5 +13,3 @@ static inline bool decision_outranks(const struct penstock_decision *decision, c
 		return decision->remaining < other->remaining;
 	return decision->retry_after_ns > other->retry_after_ns;
 }
-
-#endif

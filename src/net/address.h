@@ -1,6 +1,5 @@
 /* Socket addresses, and the HOST:PORT texts that name them. */
-#ifndef PENSTOCK_NET_ADDRESS_H
-#define PENSTOCK_NET_ADDRESS_H
+#pragma once
 
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -41,5 +40,3 @@ bool ps_address_is_loopback(const union address *address);
 size_t ps_address_format_ip(const union address *address, char text[INET6_ADDRSTRLEN]);
 /* The address with its port, or a Unix socket's path. Returns: text. */
 const char *ps_address_format(const union address *address, char text[ADDRESS_TEXT_SIZE]);
-
-#endif

@@ -1,7 +1,6 @@
 /* Follows the addresses of a host name without blocking the loop. It asks the system's resolver (so /etc/hosts and
  * search domains apply) every 5 seconds, and every second while the name fails. Belongs to its loop's thread. */
-#ifndef PENSTOCK_NET_RESOLVER_H
-#define PENSTOCK_NET_RESOLVER_H
+#pragma once
 
 #include <uv.h>
 
@@ -27,5 +26,3 @@ void ps_resolver_hurry(struct resolver *resolver);
 /* No callback follows, and a lookup in progress does not hold the loop up. May be called from the callback. Takes NULL.
  */
 void ps_resolver_stop(struct resolver *resolver);
-
-#endif

@@ -1,6 +1,5 @@
 /* Stream sockets (TCP, or Unix) as transports. */
-#ifndef PENSTOCK_NET_TCP_H
-#define PENSTOCK_NET_TCP_H
+#pragma once
 
 #include <uv.h>
 
@@ -21,5 +20,3 @@ int ps_tcp_descriptor(const struct transport *transport);
  * Port 0 picks a free one, and writes it to `address`.
  * Returns: 0, or a libuv error with none left open. */
 int ps_tcp_listen(union address *address, int *sockets, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* TLS 1.2 and 1.3 as a layer over another transport. */
-#ifndef PENSTOCK_NET_TLS_H
-#define PENSTOCK_NET_TLS_H
+#pragma once
 
 #include <uv.h>
 
@@ -55,5 +54,3 @@ int ps_tls_accept(uv_loop_t *loop, struct tls_context *context, struct transport
 /* `transport` must be a TLS layer. Returns: the subject of the peer's verified certificate, such as "CN=till-7,O=Shop",
  * in printable ASCII; it lasts as long as the layer. NULL if there is none. */
 const char *ps_tls_peer_subject(struct transport *transport);
-
-#endif

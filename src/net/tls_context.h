@@ -1,6 +1,5 @@
 /* What the TLS layer needs of a context. */
-#ifndef PENSTOCK_NET_TLS_CONTEXT_H
-#define PENSTOCK_NET_TLS_CONTEXT_H
+#pragma once
 
 #include <openssl/ssl.h>
 #include <stdatomic.h>
@@ -20,5 +19,3 @@ BIO_METHOD *ps_tls_wire_method(void);
 
 /* Returns: the root cause of this thread's last OpenSSL failure, which is then forgotten. */
 const char *ps_tls_take_reason(void);
-
-#endif

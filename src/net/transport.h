@@ -1,8 +1,7 @@
 /* A byte stream on a libuv loop: a TCP connection, or a layer such as TLS over another transport.
  * A transport belongs to its loop's thread. No call below ever runs an event before it returns, and any of them may be
  * made from inside an event. */
-#ifndef PENSTOCK_NET_TRANSPORT_H
-#define PENSTOCK_NET_TRANSPORT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -87,5 +86,3 @@ static inline void transport_close(struct transport *transport)
 {
 	transport->methods->close(transport);
 }
-
-#endif

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "rules/text.h"
 #include "rules/values.h"
+#include "util/text.h"
 
 static const char NOT_A_NUMBER[] = "is not a number such as 3 or 12.50";
 static const char TOO_LARGE[] = "is too large";

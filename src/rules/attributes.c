@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	NAME_LENGTH_MAX = 256

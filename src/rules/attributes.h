@@ -1,9 +1,8 @@
 /* The attributes that a rule set reads, by number. */
-#ifndef PENSTOCK_RULES_ATTRIBUTES_H
-#define PENSTOCK_RULES_ATTRIBUTES_H
+#pragma once
 
 #include "rules/document.h"
-#include "rules/map.h"
+#include "util/map.h"
 
 #define NO_ATTRIBUTE MAP_NONE
 
@@ -41,5 +40,3 @@ uint32_t ps_attribute_add(struct attribute_table *table, struct arena *arena, co
 
 /* Refuse a name that is one slip away from an HTTP attribute's: in a gateway it would silently never match. */
 bool ps_attributes_check_spelling(const struct attribute_table *table, struct penstock_error *error);
-
-#endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "rules/document.h"
-#include "rules/json.h"
+#include "util/json_reader.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 

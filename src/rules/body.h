@@ -1,7 +1,6 @@
 /* Turns a request's body into body.FIELD attributes. The server behind us reads the same bytes with a parser of its
  * own, so whatever two parsers could read differently is refused. Time is linear in the body's length. */
-#ifndef PENSTOCK_RULES_BODY_H
-#define PENSTOCK_RULES_BODY_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -33,5 +32,3 @@ struct findings ps_body_read(struct body_reader *reader, const struct body *body
 
 /* JSON from a trusted source, in which an array gives its attribute once for each item. */
 struct findings ps_body_read_claims(struct body_reader *reader, struct penstock_text json);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the readers of each body format share. */
-#ifndef PENSTOCK_RULES_BODY_READER_H
-#define PENSTOCK_RULES_BODY_READER_H
+#pragma once
 
 #include <glib.h>
 
@@ -100,5 +99,3 @@ static inline struct piece piece_trim(struct piece piece)
 		piece.end--;
 	return piece;
 }
-
-#endif

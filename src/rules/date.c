@@ -1,6 +1,6 @@
 /* Dates and times of day, as ISO 8601 writes them. */
-#include "rules/text.h"
 #include "rules/values.h"
+#include "util/text.h"
 
 int64_t ps_days_from_date(int year, int month, int day)
 {
@@ -86,7 +86,7 @@ static bool parse_offset(struct penstock_text text, int64_t *ns)
 	return !text.length && hours >= 0 && hours < 24 && minutes >= 0 && minutes < 60;
 }
 
-IN_ONE_PIECE const char *ps_parse_time(struct penstock_text text, int64_t *unix_ns, bool *has_offset)
+FLATTEN const char *ps_parse_time(struct penstock_text text, int64_t *unix_ns, bool *has_offset)
 {
 	static const char not_a_time[] = "is not a time such as 2027-06-18T09:50:00+08:00";
 	text = text_trim(text);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <yaml.h>
 
-#include "rules/map.h"
-#include "rules/text.h"
+#include "util/map.h"
+#include "util/text.h"
 
 struct document {
 	struct arena arena;

@@ -7,8 +7,7 @@
  *     if (!ps_node_names(section, NAMES("url", "timeout"), error) || !ps_node_require(section, "url", error) ||
  *         !ps_node_duration(ps_node_get(section, "timeout"), &timeout_ns, error))
  */
-#ifndef PENSTOCK_RULES_DOCUMENT_H
-#define PENSTOCK_RULES_DOCUMENT_H
+#pragma once
 
 #include "rules/values.h"
 
@@ -103,5 +102,3 @@ bool ps_node_ip_range(const struct node *node, struct ip_range *range, struct pe
 
 /* A file's name; a relative one is taken from the document's folder. */
 bool ps_node_path(const struct node *node, char *path, size_t size, struct penstock_error *error);
-
-#endif

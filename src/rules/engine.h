@@ -1,6 +1,5 @@
 /* The engine and its callers. rules/decision/receipt.h follows one request through them. */
-#ifndef PENSTOCK_RULES_ENGINE_H
-#define PENSTOCK_RULES_ENGINE_H
+#pragma once
 
 #include "core/ledger.h"
 #include "core/local_hash.h"
@@ -94,5 +93,3 @@ static inline bool rule_is_local(const struct penstock_engine *engine, const str
 {
 	return rule->has_rate && (!engine->shared || !rule->is_shared);
 }
-
-#endif

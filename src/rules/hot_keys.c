@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "rules/key_text.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define HALF_LIFE_NS (10 * PENSTOCK_SECOND)
 

@@ -3,8 +3,7 @@
  * Keys are spread over sets of eight, each counted by the Space-Saving method (Metwally, Agrawal and El Abbadi): a new
  * key replaces the least counted one, and inherits that count as doubt. A key with over an eighth of its set's requests
  * is always held. Threads share a tracker, and take its lock only for a sample that thins out as traffic rises. */
-#ifndef PENSTOCK_RULES_HOT_KEYS_H
-#define PENSTOCK_RULES_HOT_KEYS_H
+#pragma once
 
 #include "rules/rule.h"
 
@@ -47,5 +46,3 @@ static inline uint64_t sampler_weight(struct sampler *sampler, int64_t now_ns, u
 	*random = *random * 6364136223846793005 + 1442695040888963407;
 	return *random >> 32 & (weight - 1) ? 0 : weight;
 }
-
-#endif

@@ -1,7 +1,7 @@
 #include "rules/http.h"
 
-#include "rules/text.h"
-#include "rules/wide.h"
+#include "util/percent.h"
+#include "util/simd.h"
 
 void ps_split_target(struct penstock_text target, struct penstock_text *path, struct penstock_text *query)
 {
@@ -14,34 +14,6 @@ void ps_split_target(struct penstock_text target, struct penstock_text *path, st
 		const struct penstock_text authority = text_from(*path, slash + 2);
 		*path = text_from(authority, text_find(authority, '/'));
 	}
-}
-
-static int hex_value(char c)
-{
-	const char lower = to_lower(c);
-	return is_digit(c) ? c - '0' : lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
-}
-
-/* Returns: the byte that an escape at `at` stands for, or -1. */
-static int escape_at(struct penstock_text text, size_t at)
-{
-	if (text.bytes[at] != '%' || at + 2 >= text.length)
-		return -1;
-	const int high = hex_value(text.bytes[at + 1]), low = hex_value(text.bytes[at + 2]);
-	return high < 0 || low < 0 ? -1 : high * 16 + low;
-}
-
-size_t ps_percent_decode(struct penstock_text text, bool plus_is_space, char *out)
-{
-	size_t length = 0;
-	for (size_t i = 0; i < text.length; i++) {
-		const int escaped = escape_at(text, i);
-		out[length++] = (char)(escaped >= 0                            ? escaped
-		                       : plus_is_space && text.bytes[i] == '+' ? ' '
-		                                                               : text.bytes[i]);
-		i += escaped >= 0 ? 2 : 0;
-	}
-	return length;
 }
 
 /* Returns: the place of the first ? or #, or of anything that resolving might change but a final slash. */
@@ -80,7 +52,7 @@ bool ps_path_is_resolved(struct penstock_text path)
 bool ps_path_is_ambiguous(struct penstock_text path)
 {
 	for (size_t i = 0; i < path.length; i++) {
-		const int escaped = escape_at(path, i);
+		const int escaped = percent_escape_at(path, i);
 		if (escaped == '/' || escaped == '\\' || path.bytes[i] == '\\')
 			return true;
 	}
@@ -89,7 +61,7 @@ bool ps_path_is_ambiguous(struct penstock_text path)
 
 static char take_byte(struct penstock_text path, size_t *at)
 {
-	const int escaped = escape_at(path, *at);
+	const int escaped = percent_escape_at(path, *at);
 	const char c = (char)(escaped >= 0 ? escaped : path.bytes[*at]);
 	*at += escaped >= 0 ? 3 : 1;
 	return c;

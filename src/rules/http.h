@@ -1,14 +1,10 @@
 /* What the parts of an HTTP request mean, however they are spelled. */
-#ifndef PENSTOCK_RULES_HTTP_H
-#define PENSTOCK_RULES_HTTP_H
+#pragma once
 
 #include "penstock/rules.h"
 
 /* The path and the query of a request target, which may be a whole URL. */
 void ps_split_target(struct penstock_text target, struct penstock_text *path, struct penstock_text *query);
-
-/* A % that starts no escape stands for itself. `out` needs text.length bytes. Returns: the length. */
-size_t ps_percent_decode(struct penstock_text text, bool plus_is_space, char *out);
 
 /* Returns: the length of the target's path if it is sure that ps_path_resolve would leave that as it is, and then
  * *has_upper is set; else 0. */
@@ -35,5 +31,3 @@ struct penstock_text ps_number_shorten(struct penstock_text text);
 
 /* Without its port and final dot. */
 struct penstock_text ps_host_name(struct penstock_text host);
-
-#endif

@@ -1,8 +1,8 @@
 #include <arpa/inet.h>
 
-#include "rules/text.h"
 #include "rules/values.h"
-#include "rules/wide.h"
+#include "util/simd.h"
+#include "util/text.h"
 
 static const unsigned char V4_PREFIX[12] = { [10] = 0xff, [11] = 0xff };
 
@@ -80,7 +80,7 @@ static bool parse_bare(struct penstock_text text, struct ip *ip)
 	return inet_pton(AF_INET6, copy, ip->bytes) == 1;
 }
 
-OUT_OF_LINE static bool parse_dressed(struct penstock_text text, struct ip *ip)
+NOINLINE static bool parse_dressed(struct penstock_text text, struct ip *ip)
 {
 	text = text_trim(text);
 	struct penstock_text port = text;

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "rules/text.h"
+#include "util/text.h"
 
 char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip)
 {

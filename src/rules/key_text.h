@@ -1,7 +1,6 @@
 /* A key's bytes: each value after a header of twice its length, plus 1 for an address, in base 128 with the low digit
  * first. Stored state is found by a hash of these bytes, so changing them would forget it. */
-#ifndef PENSTOCK_RULES_KEY_TEXT_H
-#define PENSTOCK_RULES_KEY_TEXT_H
+#pragma once
 
 #include "rules/rule.h"
 
@@ -64,5 +63,3 @@ static inline struct penstock_text key_build(const struct rule *rule, const stru
 
 /* As penstock_outcome_key. The key may have been cut short. */
 size_t ps_key_format(const struct rule *rule, struct penstock_text key, char *buffer, size_t size);
-
-#endif

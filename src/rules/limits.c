@@ -1,7 +1,7 @@
 /* Reading a rule's limits: its own, and those of its overrides and tiers. */
 #include "rules/algorithm_names.h"
 #include "rules/rule.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 struct limit_reader {
 	struct penstock_rules *rules;

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "rules/text.h"
+#include "util/text.h"
 
 static void mark_conditions(struct search *search, uint32_t term)
 {
@@ -74,7 +74,7 @@ static struct penstock_text captured(struct penstock_text path, const struct cap
 	return (struct penstock_text){ path.bytes + start, end - capture->suffix_length - start };
 }
 
-IN_ONE_PIECE const struct value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute)
+FLATTEN const struct value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute)
 {
 	const struct finding *finding = &state->findings[state->matcher->selectors[selector].path];
 	if (finding->request != state->request)
@@ -88,7 +88,7 @@ IN_ONE_PIECE const struct value *ps_match_param(struct match_state *state, uint3
 	return NULL;
 }
 
-OUT_OF_LINE static bool param_holds(struct match_state *state, uint32_t selector, const struct condition *condition)
+NOINLINE static bool param_holds(struct match_state *state, uint32_t selector, const struct condition *condition)
 {
 	const struct value *value = ps_match_param(state, selector, condition->attribute);
 	return value && ps_terms_best(condition->param_terms, value, &state->search) != MAP_NONE;
@@ -129,7 +129,7 @@ static bool selects(struct match_state *state, uint32_t number, bool for_favour)
 	return true;
 }
 
-IN_ONE_PIECE bool ps_match_grants(struct match_state *state, uint32_t selector)
+FLATTEN bool ps_match_grants(struct match_state *state, uint32_t selector)
 {
 	return selects(state, selector, true);
 }

@@ -3,8 +3,7 @@
  * A section is a clause of conditions, each one attribute with its terms; equal conditions are shared. A request's
  * values are looked up in one index per attribute, which marks the conditions that hold. Each selector hangs from its
  * rarest condition, and is tested only when that one is marked. */
-#ifndef PENSTOCK_RULES_MATCHER_H
-#define PENSTOCK_RULES_MATCHER_H
+#pragma once
 
 #include "rules/routes.h"
 #include "rules/terms.h"
@@ -167,5 +166,3 @@ static inline const struct value *match_values(struct match_state *state, uint32
 	return state->views[attribute].kind == ATTRIBUTE_PARAM ? ps_match_param(state, selector, attribute)
 	                                                       : sent_values(state, attribute);
 }
-
-#endif

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "rules/matcher.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 struct matcher *ps_matcher_new(struct penstock_error *error)
 {

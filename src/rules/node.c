@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "rules/document.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 __attribute__((format(printf, 5, 0))) static void report(struct penstock_error *error, const struct node *node,
                                                          uint32_t line, uint32_t column, const char *format,

@@ -1,6 +1,6 @@
 #include "rules/patterns.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 struct branch {
 	struct penstock_text label; /* the bytes that lead here; empty after a wildcard */
@@ -167,8 +167,8 @@ static size_t next_start(const struct branch *branch, struct penstock_text text,
 
 /* A star is first reached as early in the text as it can be, and a later visit could find nothing more. So each is
  * tried once, and no text makes the search backtrack without end. */
-OUT_OF_LINE static void walk_inner_star(const struct branch *branch, struct penstock_text text, size_t at,
-                                        struct search *search, term_finder *found)
+NOINLINE static void walk_inner_star(const struct branch *branch, struct penstock_text text, size_t at,
+                                     struct search *search, term_finder *found)
 {
 	if (search->star_visits[branch->star_number] == search->visit)
 		return;

@@ -1,10 +1,9 @@
 /* Any number of patterns in one radix tree, so that a search costs what its text and its near misses cost.
  * `*` is any run of bytes. In a path, {NAME} is one or more bytes of a segment, and a final slash and star also match
  * the path without them. A zeroed tree is empty. */
-#ifndef PENSTOCK_RULES_PATTERNS_H
-#define PENSTOCK_RULES_PATTERNS_H
+#pragma once
 
-#include "rules/map.h"
+#include "util/map.h"
 
 struct patterns {
 	struct branch *root;
@@ -27,5 +26,3 @@ uint32_t ps_patterns_add(struct patterns *patterns, struct arena *arena, struct 
 
 void ps_patterns_search(const struct patterns *patterns, struct penstock_text text, struct search *search,
                         term_finder *found);
-
-#endif

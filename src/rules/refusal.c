@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "rules/rule.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	BODY_BYTES_MAX = 1 << 20

@@ -1,6 +1,5 @@
 /* A rule's `on_refuse`: what a way in that speaks HTTP does in place of its usual refusal. */
-#ifndef PENSTOCK_RULES_REFUSAL_H
-#define PENSTOCK_RULES_REFUSAL_H
+#pragma once
 
 #include "rules/document.h"
 
@@ -25,5 +24,3 @@ const struct refusal *ps_rule_refusal(const struct penstock_rule *rule);
 /* Fill in {retry_after}: whole seconds, rounded up. The result is never longer than the template, and has no NUL added.
  * Returns: its length. */
 size_t ps_refusal_fill(struct penstock_text template, int64_t retry_after_ns, char *buffer);
-
-#endif

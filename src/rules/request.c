@@ -1,9 +1,10 @@
 /* A request's attributes become values, and the matcher is told of each. */
 #include "rules/http.h"
 #include "rules/matcher.h"
-#include "rules/text.h"
+#include "util/percent.h"
+#include "util/text.h"
 
-IN_ONE_PIECE static struct value *add_value(struct match_state *state, uint32_t attribute, struct penstock_text text)
+FLATTEN static struct value *add_value(struct match_state *state, uint32_t attribute, struct penstock_text text)
 {
 	struct attribute_view *view = &state->views[attribute];
 	struct value *value = ps_value_spell(&state->scratch, view->kind, text);
@@ -16,7 +17,7 @@ static struct penstock_text decoded(struct arena *arena, struct penstock_text te
 {
 	const bool escaped = text_find_either(text, '%', plus_is_space ? '+' : '%') < text.length;
 	char *bytes = escaped ? ps_arena_take(arena, text.length) : NULL;
-	return bytes ? (struct penstock_text){ bytes, ps_percent_decode(text, plus_is_space, bytes) } : text;
+	return bytes ? (struct penstock_text){ bytes, percent_decode(text, plus_is_space, bytes) } : text;
 }
 
 /* Many servers read item[] and item[0] as item. */
@@ -42,7 +43,7 @@ static struct value *read_pair(struct match_state *state, struct penstock_text p
 }
 
 /* Older servers also split a query at semicolons. */
-IN_ONE_PIECE static void read_query(struct match_state *state, struct penstock_text target)
+FLATTEN static void read_query(struct match_state *state, struct penstock_text target)
 {
 	struct penstock_text path, query;
 	ps_split_target(target, &path, &query);
@@ -59,7 +60,7 @@ IN_ONE_PIECE static void read_query(struct match_state *state, struct penstock_t
 }
 
 /* Most frameworks take the quotes off a cookie and decode it, so those spellings are one value. */
-IN_ONE_PIECE static void read_cookies(struct match_state *state, struct penstock_text header)
+FLATTEN static void read_cookies(struct match_state *state, struct penstock_text header)
 {
 	while (header.length) {
 		struct penstock_text pair = text_cut(&header, ';');
@@ -92,7 +93,7 @@ static void read_attribute(struct match_state *state, uint32_t attribute, struct
 	ps_match_value(state, view, value);
 }
 
-IN_ONE_PIECE bool ps_match_request(struct match_state *state, const struct penstock_request *request)
+FLATTEN bool ps_match_request(struct match_state *state, const struct penstock_request *request)
 {
 	arena_clear(&state->scratch);
 	state->request++;

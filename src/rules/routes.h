@@ -1,6 +1,5 @@
 /* A list of `match` sections, with the meaning that they have in rules, of which a request takes the first. */
-#ifndef PENSTOCK_RULES_ROUTES_H
-#define PENSTOCK_RULES_ROUTES_H
+#pragma once
 
 #include "rules/document.h"
 
@@ -21,5 +20,3 @@ void ps_match_state_free(struct match_state *state);
 
 /* Returns: the index of the first route that matches, -ENOENT for none, or -ENOMEM. */
 int ps_routes_find(struct match_state *state, const struct penstock_request *request);
-
-#endif

@@ -2,7 +2,7 @@
 #include "rules/rule.h"
 
 #include "rules/room/settings.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	RULE_NAME_MAX = 100,

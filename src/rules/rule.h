@@ -1,6 +1,5 @@
 /* A rule set as the engine sees it. */
-#ifndef PENSTOCK_RULES_RULE_H
-#define PENSTOCK_RULES_RULE_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -212,5 +211,3 @@ bool ps_refusal_read_file(const struct node *node, struct arena *arena, struct p
 
 /* Divide `memory` among the rules. */
 bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *error);
-
-#endif

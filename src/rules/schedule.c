@@ -1,6 +1,6 @@
 #include "rules/schedule.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	EVERY_DAY = 0x7f

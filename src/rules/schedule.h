@@ -1,6 +1,5 @@
 /* A rule's `active`: when it holds. */
-#ifndef PENSTOCK_RULES_SCHEDULE_H
-#define PENSTOCK_RULES_SCHEDULE_H
+#pragma once
 
 #include "rules/zone.h"
 
@@ -21,5 +20,3 @@ bool ps_schedule_read(const struct node *node, struct arena *arena, struct sched
                       struct penstock_error *error);
 
 bool ps_schedule_holds(const struct schedule *schedule, int64_t unix_ns);
-
-#endif

@@ -1,7 +1,7 @@
 #include "rules/spelling.h"
 
 #include "rules/http.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 static void set_value(struct value *value, struct penstock_text exact)
 {
@@ -11,7 +11,7 @@ static void set_value(struct value *value, struct penstock_text exact)
 	value->is_ip = value->is_respelled_number = value->is_second_reading = false;
 }
 
-OUT_OF_LINE static struct penstock_text long_in_lower_case(struct arena *arena, struct penstock_text text)
+NOINLINE static struct penstock_text long_in_lower_case(struct arena *arena, struct penstock_text text)
 {
 	char *lower = text_has_upper(text) ? ps_arena_take(arena, text.length) : NULL;
 	return lower ? text_write_lower(text, lower) : text;
@@ -33,7 +33,7 @@ static void resolve_path(struct arena *arena, struct penstock_text path, bool do
 	value->folded = lower_case(arena, path, value);
 }
 
-OUT_OF_LINE static void spell_path(struct arena *arena, struct penstock_text path, struct value *value)
+NOINLINE static void spell_path(struct arena *arena, struct penstock_text path, struct value *value)
 {
 	resolve_path(arena, path, true, value);
 	if (!ps_path_is_ambiguous(path) || !(value->next = ps_arena_take(arena, sizeof(*value))))

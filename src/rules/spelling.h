@@ -1,6 +1,5 @@
 /* An attribute's value in a standard spelling. */
-#ifndef PENSTOCK_RULES_SPELLING_H
-#define PENSTOCK_RULES_SPELLING_H
+#pragma once
 
 #include "rules/attributes.h"
 
@@ -25,5 +24,3 @@ void ps_spell(struct arena *arena, enum attribute_kind kind, struct penstock_tex
 
 /* The same for the path of a request target. */
 void ps_spell_target(struct arena *arena, struct penstock_text target, struct value *value);
-
-#endif

@@ -1,6 +1,6 @@
 #include "rules/statuses.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 bool ps_parse_status(struct penstock_text text, unsigned *status)
 {

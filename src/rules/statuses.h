@@ -1,6 +1,5 @@
 /* A set of HTTP statuses, written as one or a list of such as 401 and 5xx. */
-#ifndef PENSTOCK_RULES_STATUSES_H
-#define PENSTOCK_RULES_STATUSES_H
+#pragma once
 
 #include "rules/document.h"
 
@@ -25,5 +24,3 @@ bool ps_parse_status(struct penstock_text text, unsigned *status);
 
 /* Adds to the set. */
 bool ps_node_statuses(const struct node *node, struct statuses *set, struct penstock_error *error);
-
-#endif

@@ -1,6 +1,6 @@
 #include "rules/terms.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 enum {
 	TERM_LENGTH_MAX = 4096
@@ -124,8 +124,8 @@ static uint32_t range_term(const struct range_level *level, const struct ip *ip)
 	return map_value(&level->ranges, address_bytes(&first), false);
 }
 
-OUT_OF_LINE static void search_address(const struct terms_index *index, const struct ip *ip, struct search *search,
-                                       term_finder *found)
+NOINLINE static void search_address(const struct terms_index *index, const struct ip *ip, struct search *search,
+                                    term_finder *found)
 {
 	char address[IP_TEXT_SIZE];
 	ps_patterns_search(&index->patterns, penstock_text(ps_ip_format(ip, address)), search, found);
@@ -173,7 +173,7 @@ static void keep_first(struct search *search, uint32_t term)
 		first->term = term;
 }
 
-IN_ONE_PIECE uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search)
+FLATTEN uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search)
 {
 	struct first_search first = { *search, text_term(index, value) };
 	for (size_t i = 0; value->is_ip && i < index->level_count && first.term == MAP_NONE; i++)

@@ -1,6 +1,5 @@
 /* The texts, patterns and address ranges that one attribute is compared with. Each distinct one is a numbered term. */
-#ifndef PENSTOCK_RULES_TERMS_H
-#define PENSTOCK_RULES_TERMS_H
+#pragma once
 
 #include "rules/patterns.h"
 #include "rules/spelling.h"
@@ -38,5 +37,3 @@ void ps_terms_search(const struct terms_index *index, const struct value *value,
 
 /* Returns: the value's own term, else its narrowest range, else the first pattern that matches, else MAP_NONE. */
 uint32_t ps_terms_best(const struct terms_index *index, const struct value *value, struct search *search);
-
-#endif

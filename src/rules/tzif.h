@@ -1,9 +1,8 @@
 /* A zone's offsets from UTC, from its file in the system's database (RFC 9636). The C library knows only the process's
  * own zone, and GLib misreads rules such as Dublin's, whose winter time is the one that differs. */
-#ifndef PENSTOCK_RULES_TZIF_H
-#define PENSTOCK_RULES_TZIF_H
+#pragma once
 
-#include "rules/arena.h"
+#include "util/arena.h"
 
 struct tzif_transition {
 	int64_t unix_s;
@@ -37,5 +36,3 @@ bool ps_tzif_read(struct penstock_text bytes, struct arena *arena, struct tzif *
 bool ps_tzif_take_time(struct penstock_text *text, int32_t *seconds);
 
 int32_t ps_tzif_offset(const struct tzif *zone, int64_t unix_s);
-
-#endif

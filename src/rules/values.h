@@ -1,7 +1,6 @@
 /* Values written as text. Each parser returns NULL, or a static phrase to follow the quoted text, such as
  * "is negative". Spaces around a value are ignored. */
-#ifndef PENSTOCK_RULES_VALUES_H
-#define PENSTOCK_RULES_VALUES_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -77,5 +76,3 @@ const char *ps_ip_format(const struct ip *ip, char buffer[IP_TEXT_SIZE]);
 
 /* The first address of the range of `bits` bits that holds ip. */
 struct ip ps_ip_truncate(struct ip ip, unsigned bits);
-
-#endif

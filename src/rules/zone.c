@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "core/arithmetic.h"
-#include "rules/text.h"
 #include "rules/tzif.h"
+#include "util/arithmetic.h"
+#include "util/text.h"
 
 enum {
 	DAY_SECONDS = 86400,

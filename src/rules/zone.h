@@ -1,9 +1,8 @@
 /* Time zones, from the system's database, and the calendar windows in them. Threads may share all of these. */
-#ifndef PENSTOCK_RULES_ZONE_H
-#define PENSTOCK_RULES_ZONE_H
+#pragma once
 
-#include "rules/arena.h"
 #include "rules/document.h"
+#include "util/arena.h"
 
 /* A NULL zone is UTC. */
 struct zone;
@@ -23,5 +22,3 @@ const struct penstock_calendar *ps_calendar_new(struct arena *arena, struct zone
 
 /* Either may be NULL. */
 bool ps_calendar_equal(const struct penstock_calendar *first, const struct penstock_calendar *second);
-
-#endif

@@ -12,18 +12,18 @@ static void dispatch(struct dispatcher *dispatcher)
 {
 	const int64_t next_ns = penstock_caller_dispatch(dispatcher->caller);
 	alarm_cancel(dispatcher->alarms, &dispatcher->alarm);
-	if (next_ns != INT64_MAX && !alarm_set(dispatcher->alarms, &dispatcher->alarm, next_ns))
-		dispatcher_wake(dispatcher);
+	if (next_ns != INT64_MAX)
+		alarm_set(dispatcher->alarms, &dispatcher->alarm, next_ns);
 }
 
 static void on_alarm(struct alarm *alarm)
 {
-	dispatch(OWNER_OF(alarm, struct dispatcher, alarm));
+	dispatch(CONTAINER_OF(alarm, struct dispatcher, alarm));
 }
 
 static void on_bell(uv_async_t *bell)
 {
-	dispatch(OWNER_OF(bell, struct dispatcher, bell));
+	dispatch(CONTAINER_OF(bell, struct dispatcher, bell));
 }
 
 static void ring(void *bell)

@@ -1,6 +1,5 @@
 /* Resumes a caller's jobs that wait in a queue or for a permit. It runs on the worker's event loop. */
-#ifndef PENSTOCK_SERVER_DISPATCHER_H
-#define PENSTOCK_SERVER_DISPATCHER_H
+#pragma once
 
 #include "penstock/protection.h"
 #include "server/base/alarm.h"
@@ -22,5 +21,3 @@ void dispatcher_close(struct dispatcher *dispatcher);
 
 /* For penstock_engine_watch_breakers. */
 penstock_breaker_watcher log_breaker_change;
-
-#endif

@@ -7,6 +7,7 @@
 #include "penstock/redis.h"
 #include "server/base/failure.h"
 #include "server/base/log.h"
+#include "util/clock.h"
 
 static int read_rules(struct edition *edition, const char *path, struct penstock_error *error)
 {
@@ -18,7 +19,7 @@ static int read_rules(struct edition *edition, const char *path, struct penstock
 	unsigned char digest[crypto_hash_sha256_BYTES];
 	crypto_hash_sha256(digest, (const unsigned char *)bytes, length);
 	sodium_bin2hex(edition->version, sizeof(edition->version), digest, EDITION_VERSION_SIZE / 2);
-	edition->read_ns = unix_now_ns();
+	edition->read_ns = system_unix_ns();
 	code = penstock_rules_parse((struct penstock_text){ bytes, length }, path, &edition->rules, error);
 	free(bytes);
 	return code;
@@ -106,7 +107,7 @@ static void warn_of_absent_attributes(const struct penstock_rules *rules)
 	size_t count;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	for (size_t i = 0; i < count; i++)
-		if (!attribute_is_in_head(inputs[i]) && !attribute_is_claim_or_body_field(span_of_text(inputs[i])))
+		if (!attribute_is_in_head(inputs[i]) && !attribute_is_claim_or_body_field(inputs[i]))
 			LOG_WARNING("the rules read `%s`, which no HTTP request has. Did you mean header.%s?",
 			            inputs[i].bytes, inputs[i].bytes);
 }

@@ -1,6 +1,5 @@
 /* One reading of the rule file, with the files that it names. It never changes, so workers share it. */
-#ifndef PENSTOCK_SERVER_EDITION_H
-#define PENSTOCK_SERVER_EDITION_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -30,5 +29,3 @@ bool edition_start(struct edition *edition, const struct edition *old, struct pe
 
 /* Only the main thread frees an edition, since that may wait for a thread of its own. NULL is fine. */
 void edition_free(struct edition *edition);
-
-#endif

@@ -1,6 +1,5 @@
 /* The journal of a state file, as a mapped file beside it. A process has one at most. */
-#ifndef PENSTOCK_SERVER_JOURNAL_FILE_H
-#define PENSTOCK_SERVER_JOURNAL_FILE_H
+#pragma once
 
 #include "rules/state/file.h"
 #include "rules/state/journal.h"
@@ -24,5 +23,3 @@ bool journal_file_mend(struct journal_file *journal);
 
 /* Once no thread decides any more. The file stays. */
 void journal_file_close(struct journal_file *journal);
-
-#endif

@@ -12,17 +12,11 @@
 #include "server/base/failure.h"
 #include "server/base/log.h"
 #include "server/state_path.h"
+#include "util/clock.h"
 
 /* A power cut loses what was charged since the last finished save began: one gap between starts, and one save. The gap
  * leaves room within 5 s for a save that takes twice as long as the last. */
 #define LOSS_MAX_NS (4 * PENSTOCK_SECOND)
-
-static int64_t time_on(clockid_t clock)
-{
-	struct timespec now;
-	clock_gettime(clock, &now);
-	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec;
-}
 
 /* ---- Loading ---- */
 
@@ -179,9 +173,9 @@ static int replace_file(struct keeper *keeper)
 
 static int save(struct keeper *keeper)
 {
-	const int64_t began_ns = time_on(CLOCK_MONOTONIC), began_unix_ns = time_on(CLOCK_REALTIME);
+	const int64_t began_ns = system_monotonic_ns(), began_unix_ns = system_unix_ns();
 	const int code = replace_file(keeper);
-	keeper->duration_ns = code ? 0 : time_on(CLOCK_MONOTONIC) - began_ns;
+	keeper->duration_ns = code ? 0 : system_monotonic_ns() - began_ns;
 	keeper->failures += code != 0;
 	if (code)
 		return code;
@@ -214,7 +208,7 @@ static void *keep_saving(void *argument)
 {
 	struct keeper *keeper = argument;
 	uint64_t saved_activity = 0;
-	int64_t began_ns = time_on(CLOCK_MONOTONIC);
+	int64_t began_ns = system_monotonic_ns();
 	pthread_mutex_lock(&keeper->lock);
 	for (;;) {
 		const int64_t due_ns = began_ns + later(LOSS_MAX_NS - 2 * keeper->duration_ns, 0);
@@ -223,7 +217,7 @@ static void *keep_saving(void *argument)
 			is_due = pthread_cond_clockwait(&keeper->wake, &keeper->lock, CLOCK_MONOTONIC, &due);
 		if (keeper->is_stopping)
 			break;
-		began_ns = time_on(CLOCK_MONOTONIC);
+		began_ns = system_monotonic_ns();
 		const uint64_t activity = activity_of(keeper->engine);
 		const bool has_changed =
 		        keeper->has_news || keeper->has_new_engine || activity != saved_activity || keeper->is_failing;
@@ -233,7 +227,7 @@ static void *keep_saving(void *argument)
 		if (has_changed)
 			save_and_tell(keeper);
 		else
-			keeper->saved_ns = time_on(CLOCK_REALTIME);
+			keeper->saved_ns = system_unix_ns();
 		pthread_mutex_lock(&keeper->lock);
 	}
 	pthread_mutex_unlock(&keeper->lock);

@@ -1,6 +1,5 @@
 /* Keeps the state file: it loads it at the start, and saves it on a thread of its own while the server runs. */
-#ifndef PENSTOCK_SERVER_KEEPER_H
-#define PENSTOCK_SERVER_KEEPER_H
+#pragma once
 
 #include <pthread.h>
 
@@ -57,5 +56,3 @@ bool keeper_start(struct keeper *keeper, struct penstock_error *error);
 
 /* If it was started, saves for the last time. Returns: false, with *error set, if that failed. */
 bool keeper_close(struct keeper *keeper, struct penstock_error *error);
-
-#endif

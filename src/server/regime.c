@@ -8,6 +8,7 @@
 #include "server/base/failure.h"
 #include "server/base/log.h"
 #include "server/base/notify.h"
+#include "util/clock.h"
 
 #define SWEEP_MS 250
 #define BUSY_SWEEP_MS 10
@@ -15,7 +16,7 @@
 static void free_editions(struct regime *regime, const struct edition *kept)
 {
 	for (struct link *link = regime->editions.next, *next; link != &regime->editions; link = next) {
-		struct edition *edition = OWNER_OF(link, struct edition, link);
+		struct edition *edition = CONTAINER_OF(link, struct edition, link);
 		next = link->next;
 		if (edition != kept && !edition->shifts)
 			edition_free(edition);
@@ -24,7 +25,7 @@ static void free_editions(struct regime *regime, const struct edition *kept)
 
 static void sweep(uv_timer_t *timer)
 {
-	struct regime *regime = OWNER_OF(timer, struct regime, sweeper);
+	struct regime *regime = CONTAINER_OF(timer, struct regime, sweeper);
 	free_editions(regime, regime->edition);
 	uv_timer_start(timer, sweep, penstock_engine_tidy(regime->engine) ? BUSY_SWEEP_MS : SWEEP_MS, 0);
 }
@@ -57,7 +58,7 @@ static int switch_shifts(struct regime *regime, struct edition *edition, struct 
 
 int64_t regime_now_ms(const struct regime *regime)
 {
-	return (regime->roster.store ? ps_fleet_now_ns(regime->roster.store) : unix_now_ns()) / PENSTOCK_MILLISECOND;
+	return (regime->roster.store ? ps_fleet_now_ns(regime->roster.store) : system_unix_ns()) / PENSTOCK_MILLISECOND;
 }
 
 /* Returns: 0 or -errno. */
@@ -212,7 +213,7 @@ bool regime_reload(struct regime *regime, const char *cause, bool is_unasked)
 void regime_reopen_logs(struct regime *regime)
 {
 	for (struct link *link = regime->editions.next; link != &regime->editions; link = link->next) {
-		struct access_log *log = OWNER_OF(link, struct edition, link)->gateway.access_log;
+		struct access_log *log = CONTAINER_OF(link, struct edition, link)->gateway.access_log;
 		if (log && log->spool)
 			access_log_reopen(log);
 	}

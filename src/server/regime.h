@@ -1,6 +1,5 @@
 /* The rules in force, and how they are replaced while the workers go on. It belongs to the main thread. */
-#ifndef PENSTOCK_SERVER_REGIME_H
-#define PENSTOCK_SERVER_REGIME_H
+#pragma once
 
 #include "server/keeper.h"
 #include "server/overrides/book.h"
@@ -47,5 +46,3 @@ void regime_reopen_logs(struct regime *regime);
 void regime_close(struct regime *regime);
 /* After the loop has closed. It saves the state. Returns: false, with *error set, if that failed. */
 bool regime_free(struct regime *regime, struct penstock_error *error);
-
-#endif

@@ -61,7 +61,7 @@ static void on_drain_overdue(uv_timer_t *timer)
 
 static void drain(uv_timer_t *timer)
 {
-	struct server *server = OWNER_OF(timer, struct server, phase_timer);
+	struct server *server = CONTAINER_OF(timer, struct server, phase_timer);
 	server->phase = PHASE_DRAINING;
 	server->regime.is_final = true;
 	LOG_INFO("draining");
@@ -99,12 +99,12 @@ static void on_signal(uv_signal_t *handle, int number)
 
 static void on_file_changed(struct watch *watch)
 {
-	regime_reload(&OWNER_OF(watch, struct server, watch)->regime, "the file changed", true);
+	regime_reload(&CONTAINER_OF(watch, struct server, watch)->regime, "the file changed", true);
 }
 
 static void on_rules_changed(struct regime *regime)
 {
-	struct server *server = OWNER_OF(regime, struct server, regime);
+	struct server *server = CONTAINER_OF(regime, struct server, regime);
 	if (server->has_admin)
 		admin_follow_regime(&server->admin);
 }

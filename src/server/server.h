@@ -1,6 +1,5 @@
 /* Runs the listeners that a rule file names. */
-#ifndef PENSTOCK_SERVER_SERVER_H
-#define PENSTOCK_SERVER_SERVER_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -20,5 +19,3 @@ struct server_options {
 
 /* Serves until SIGTERM or SIGINT. Sets *error unless it returns SERVER_STOPPED. */
 enum server_result server_run(const struct server_options *options, struct penstock_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The sections of a rule file that belong to the server. */
-#ifndef PENSTOCK_SERVER_SETTINGS_H
-#define PENSTOCK_SERVER_SETTINGS_H
+#pragma once
 
 #include "server/admin/settings.h"
 #include "server/gateway/gateway.h"
@@ -22,5 +21,3 @@ struct server_settings {
 bool server_settings_read(struct server_settings *settings, const struct penstock_rules *rules,
                           struct penstock_error *error);
 void server_settings_free(struct server_settings *settings);
-
-#endif

@@ -68,10 +68,10 @@ static void free_shift(struct shift *shift)
 
 static void sweep(uv_timer_t *timer)
 {
-	struct roster *roster = OWNER_OF(timer, struct roster, sweeper);
+	struct roster *roster = CONTAINER_OF(timer, struct roster, sweeper);
 	size_t left = 0;
 	for (struct link *link = roster->shifts.next, *next; link != &roster->shifts; link = next) {
-		struct shift *shift = OWNER_OF(link, struct shift, link);
+		struct shift *shift = CONTAINER_OF(link, struct shift, link);
 		next = link->next;
 		left += shift != roster->current;
 		if (!shift->caller) {
@@ -106,7 +106,7 @@ void roster_switch(struct roster *roster, bool goes_ahead)
 void roster_close(struct roster *roster)
 {
 	for (struct link *link = roster->shifts.next; link != &roster->shifts; link = link->next)
-		close_shift(OWNER_OF(link, struct shift, link));
+		close_shift(CONTAINER_OF(link, struct shift, link));
 	uv_close((uv_handle_t *)&roster->sweeper, NULL);
 }
 
@@ -114,6 +114,6 @@ void roster_free(struct roster *roster)
 {
 	for (struct link *link = roster->shifts.next, *next; link != &roster->shifts; link = next) {
 		next = link->next;
-		free_shift(OWNER_OF(link, struct shift, link));
+		free_shift(CONTAINER_OF(link, struct shift, link));
 	}
 }

@@ -1,8 +1,7 @@
 /* How one loop goes from one set of rules to the next. A shift is what the loop needs to serve under one edition and
  * one engine. New requests go to the current shift, and so do those that are undecided and open streams. An old one
  * lasts until the other requests that it admitted have ended. */
-#ifndef PENSTOCK_SERVER_SHIFT_H
-#define PENSTOCK_SERVER_SHIFT_H
+#pragma once
 
 #include "server/dispatcher.h"
 #include "server/edition.h"
@@ -44,5 +43,3 @@ void roster_switch(struct roster *roster, bool goes_ahead);
 void roster_close(struct roster *roster);
 /* After the loop has closed. */
 void roster_free(struct roster *roster);
-
-#endif

@@ -1,6 +1,5 @@
 /* The `state_file` setting. */
-#ifndef PENSTOCK_SERVER_STATE_PATH_H
-#define PENSTOCK_SERVER_STATE_PATH_H
+#pragma once
 
 #include <limits.h>
 
@@ -17,5 +16,3 @@ void state_path_note_owner(int lock_file, const struct penstock_rules *rules, co
  * the same address. Where the system chooses the port, that server's rule file must be gone, and have had this version.
  */
 void state_path_adopt(const char *path, const struct penstock_rules *rules, const char *version);
-
-#endif

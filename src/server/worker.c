@@ -1,5 +1,7 @@
 #include "server/worker.h"
 
+#include "util/clock.h"
+
 #define PARKING_S 5
 
 static void count_drained(struct worker *worker)
@@ -10,12 +12,12 @@ static void count_drained(struct worker *worker)
 
 static void on_front_drained(struct http_server *front)
 {
-	count_drained(OWNER_OF(front, struct worker, front));
+	count_drained(CONTAINER_OF(front, struct worker, front));
 }
 
 static void on_service_drained(struct service *service)
 {
-	count_drained(OWNER_OF(service, struct worker, service));
+	count_drained(CONTAINER_OF(service, struct worker, service));
 }
 
 static void drain(struct worker *worker)
@@ -42,9 +44,7 @@ static void park(struct crew *crew)
 
 bool crew_park(struct crew *crew)
 {
-	struct timespec deadline;
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_sec += PARKING_S;
+	const struct timespec deadline = wait_deadline(PARKING_S * PENSTOCK_SECOND);
 	pthread_mutex_lock(&crew->lock);
 	crew->must_park = true;
 	for (size_t i = 0; i < crew->count; i++)
@@ -66,7 +66,7 @@ void crew_release(struct crew *crew)
 
 static void on_order(uv_async_t *bell)
 {
-	struct worker *worker = OWNER_OF(bell, struct worker, bell);
+	struct worker *worker = CONTAINER_OF(bell, struct worker, bell);
 	park(worker->crew);
 	const enum worker_order order = worker->order;
 	if (order == ORDER_STOP)

@@ -1,6 +1,5 @@
 /* A thread with a loop of its own, which serves its share of the connections. Only the main thread calls these. */
-#ifndef PENSTOCK_SERVER_WORKER_H
-#define PENSTOCK_SERVER_WORKER_H
+#pragma once
 
 #include "penstock/redis.h"
 #include "server/service/service.h"
@@ -60,5 +59,3 @@ void worker_switch(struct worker *worker, bool goes_ahead);
 void worker_give_order(struct worker *worker, enum worker_order order);
 /* Stops the thread if it still runs, and drops the connections that are left. */
 void worker_close(struct worker *worker);
-
-#endif

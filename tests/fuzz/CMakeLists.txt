@@ -5,7 +5,7 @@ target_link_libraries(fuzz_support PUBLIC penstock_cli PkgConfig::EDGE PkgConfig
 # Calls of these go to the harness, so that no input can name a host or a file outside it.
 set(wrapped_by_rules ps_node_path)
 set(wrapped_by_imports glob)
-set(network ps_tcp_connect ps_resolver_start ps_key_secret_random uv_hrtime uv_now)
+set(network ps_tcp_connect ps_resolver_start ps_key_secret_random clock_gettime uv_now)
 set(wrapped_by_proxy ${network})
 set(wrapped_by_redis ${network} uv_run pthread_create pthread_join)
 foreach(name admin http resp grpc state)

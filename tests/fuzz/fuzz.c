@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 	random_state = 0;
 	for (size_t i = 0; i < length; i++)
 		random_state = random_state * 31 + bytes[i];
-	fuzz((struct span){ (const char *)bytes, length });
+	fuzz((struct penstock_text){ (const char *)bytes, length });
 	return 0;
 }
 
@@ -30,45 +30,45 @@ void fuzz_fail(const char *file, int line, const char *what)
 	abort();
 }
 
-void fuzz_compare(const char *file, int line, struct span a, struct span b)
+void fuzz_compare(const char *file, int line, struct penstock_text a, struct penstock_text b)
 {
-	if (span_equals(a, b))
+	if (text_equal(a, b))
 		return;
 	struct buffer both = { 0 };
-	buffer_append_escaped(&both, a);
-	buffer_append(&both, SPAN("\nis not the same as\n"));
-	buffer_append_escaped(&both, b);
-	buffer_append(&both, SPAN("\0"));
+	ps_buffer_append_escaped(&both, a);
+	buffer_append(&both, TEXT("\nis not the same as\n"));
+	ps_buffer_append_escaped(&both, b);
+	buffer_append(&both, TEXT("\0"));
 	fuzz_fail(file, line, both.bytes);
 }
 
-char *fuzz_copy(struct span bytes)
+char *fuzz_copy(struct penstock_text bytes)
 {
 	char *copy = malloc(bytes.length ? bytes.length : 1);
 	REQUIRE(copy);
-	return bytes.length ? memcpy(copy, bytes.at, bytes.length) : copy;
+	return bytes.length ? memcpy(copy, bytes.bytes, bytes.length) : copy;
 }
 
-struct span fuzz_take_bytes(struct span *rest, size_t length)
+struct penstock_text fuzz_take_bytes(struct penstock_text *rest, size_t length)
 {
-	const struct span taken = { rest->at, length < rest->length ? length : rest->length };
-	*rest = span_after(*rest, taken.length);
+	const struct penstock_text taken = { rest->bytes, length < rest->length ? length : rest->length };
+	*rest = text_from(*rest, taken.length);
 	return taken;
 }
 
-uint64_t fuzz_take(struct span *rest, size_t count)
+uint64_t fuzz_take(struct penstock_text *rest, size_t count)
 {
-	const struct span bytes = fuzz_take_bytes(rest, count);
+	const struct penstock_text bytes = fuzz_take_bytes(rest, count);
 	uint64_t number = 0;
 	for (size_t i = bytes.length; i--;)
-		number = number << 8 | (unsigned char)bytes.at[i];
+		number = number << 8 | (unsigned char)bytes.bytes[i];
 	return number;
 }
 
-struct span fuzz_cut(struct span *rest, struct span separator)
+struct penstock_text fuzz_cut(struct penstock_text *rest, struct penstock_text separator)
 {
-	const char *found = memmem(rest->at, rest->length, separator.at, separator.length);
-	const struct span first = fuzz_take_bytes(rest, found ? (size_t)(found - rest->at) : rest->length);
+	const char *found = memmem(rest->bytes, rest->length, separator.bytes, separator.length);
+	const struct penstock_text first = fuzz_take_bytes(rest, found ? (size_t)(found - rest->bytes) : rest->length);
 	fuzz_take_bytes(rest, separator.length);
 	return first;
 }
@@ -79,7 +79,7 @@ size_t fuzz_random(size_t bound)
 	return (size_t)(random_state >> 33) % bound;
 }
 
-const char *fuzz_file(size_t slot, struct span bytes)
+const char *fuzz_file(size_t slot, struct penstock_text bytes)
 {
 	static int files[2];
 	static char paths[2][32];
@@ -87,35 +87,35 @@ const char *fuzz_file(size_t slot, struct span bytes)
 		files[slot] = memfd_create("input", MFD_CLOEXEC);
 		snprintf(paths[slot], sizeof(paths[slot]), "/proc/self/fd/%d", files[slot]);
 	}
-	REQUIRE(pwrite(files[slot], bytes.at, bytes.length, 0) == (ssize_t)bytes.length);
+	REQUIRE(pwrite(files[slot], bytes.bytes, bytes.length, 0) == (ssize_t)bytes.length);
 	REQUIRE(!ftruncate(files[slot], (off_t)bytes.length));
 	return paths[slot];
 }
 
-bool fuzz_is_plain(struct span text)
+bool fuzz_is_plain(struct penstock_text text)
 {
-	return text.length && *text.at >= ' ' && *text.at <= '~' && !memchr(text.at, '\r', text.length);
+	return text.length && *text.bytes >= ' ' && *text.bytes <= '~' && !memchr(text.bytes, '\r', text.length);
 }
 
-struct span fuzz_as_windows_saves(struct span text, struct buffer *out)
+struct penstock_text fuzz_as_windows_saves(struct penstock_text text, struct buffer *out)
 {
 	buffer_clear(out);
-	buffer_append(out, SPAN("\xef\xbb\xbf"));
+	buffer_append(out, TEXT("\xef\xbb\xbf"));
 	for (size_t i = 0; i < text.length; i++)
-		buffer_append(out, text.at[i] == '\n' ? SPAN("\r\n") : (struct span){ text.at + i, 1 });
-	return buffer_span(out);
+		buffer_append(out, text.bytes[i] == '\n' ? TEXT("\r\n") : (struct penstock_text){ text.bytes + i, 1 });
+	return buffer_text(out);
 }
 
-struct span fuzz_resolved(struct span target, struct buffer *out)
+struct penstock_text fuzz_resolved(struct penstock_text target, struct buffer *out)
 {
 	struct penstock_text path, query;
 	ps_split_target(fuzz_text(target), &path, &query);
 	buffer_clear(out);
 	REQUIRE(buffer_reserve(out, path.length + 1));
 	out->length = ps_path_resolve(path, true, out->bytes);
-	buffer_append(out, SPAN("?"));
+	buffer_append(out, TEXT("?"));
 	buffer_append(out, fuzz_span(query));
-	return buffer_span(out);
+	return buffer_text(out);
 }
 
 int fuzz_command(int (*command)(int, char **), const char *const *arguments, struct buffer *output)
@@ -132,7 +132,7 @@ int fuzz_command(int (*command)(int, char **), const char *const *arguments, str
 	fclose(stdout);
 	stdout = real;
 	buffer_clear(output);
-	buffer_append(output, (struct span){ printed, length });
+	buffer_append(output, (struct penstock_text){ printed, length });
 	free(printed);
 	return status;
 }
@@ -174,14 +174,14 @@ void fuzz_describe(const struct penstock_answer *answer, struct buffer *out)
 {
 	char text[512];
 	snprintf(text, sizeof(text), "%d %d", answer->status, answer->verdict);
-	buffer_append(out, span_of(text));
+	buffer_append(out, penstock_text(text));
 	for (size_t i = 0; i < answer->outcome_count; i++) {
-		buffer_append(out, SPAN(" "));
-		buffer_append(out, span_of(answer->outcomes[i].rule->name));
-		buffer_append(out, SPAN("="));
-		buffer_append(out, (struct span){ text, penstock_outcome_key(answer, i, text, sizeof(text)) });
-		buffer_append(out, SPAN(":"));
-		buffer_append_decimal(out, answer->outcomes[i].decision.remaining);
+		buffer_append(out, TEXT(" "));
+		buffer_append(out, penstock_text(answer->outcomes[i].rule->name));
+		buffer_append(out, TEXT("="));
+		buffer_append(out, (struct penstock_text){ text, penstock_outcome_key(answer, i, text, sizeof(text)) });
+		buffer_append(out, TEXT(":"));
+		ps_buffer_append_decimal(out, answer->outcomes[i].decision.remaining);
 	}
-	buffer_append(out, SPAN("\n"));
+	buffer_append(out, TEXT("\n"));
 }

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 #include "penstock/rules.h"
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 /* Once, before the first input. */
 void fuzz_start(void);
-void fuzz(struct span input);
+void fuzz(struct penstock_text input);
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
@@ -18,46 +18,46 @@ _Noreturn void fuzz_fail(const char *file, int line, const char *what);
 
 /* Prints both if they differ. */
 #define REQUIRE_SAME(a, b) fuzz_compare(__FILE__, __LINE__, a, b)
-void fuzz_compare(const char *file, int line, struct span a, struct span b);
+void fuzz_compare(const char *file, int line, struct penstock_text a, struct penstock_text b);
 
-static inline struct penstock_text fuzz_text(struct span span)
+static inline struct penstock_text fuzz_text(struct penstock_text span)
 {
-	return (struct penstock_text){ span.at, span.length };
+	return span;
 }
 
-static inline struct span fuzz_span(struct penstock_text text)
+static inline struct penstock_text fuzz_span(struct penstock_text text)
 {
-	return (struct span){ text.bytes, text.length };
+	return text;
 }
 
 /* In memory of just that size, so that ASan sees a read past the end. The caller frees it. */
-char *fuzz_copy(struct span bytes);
+char *fuzz_copy(struct penstock_text bytes);
 
 /* Returns: the next `count` bytes as a number, with zeros past the end. */
-uint64_t fuzz_take(struct span *rest, size_t count);
+uint64_t fuzz_take(struct penstock_text *rest, size_t count);
 
 /* Returns: the next `length` bytes, or as many as there are. */
-struct span fuzz_take_bytes(struct span *rest, size_t length);
+struct penstock_text fuzz_take_bytes(struct penstock_text *rest, size_t length);
 
 /* Between the parts of an input. */
-#define FUZZ_SEPARATOR SPAN("\n====\n")
+#define FUZZ_SEPARATOR TEXT("\n====\n")
 
-/* Like span_cut, with a longer separator. */
-struct span fuzz_cut(struct span *rest, struct span separator);
+/* Like text_cut, with a longer separator. */
+struct penstock_text fuzz_cut(struct penstock_text *rest, struct penstock_text separator);
 
 /* A number below `bound`. The sequence depends only on the input. */
 size_t fuzz_random(size_t bound);
 
 /* A path that holds these bytes until the next call with that slot, which is 0 or 1. */
-const char *fuzz_file(size_t slot, struct span bytes);
+const char *fuzz_file(size_t slot, struct penstock_text bytes);
 
 /* Whether it has neither a mark at its start nor a CR. */
-bool fuzz_is_plain(struct span text);
+bool fuzz_is_plain(struct penstock_text text);
 /* With a BOM and CRLF, in `out`. */
-struct span fuzz_as_windows_saves(struct span text, struct buffer *out);
+struct penstock_text fuzz_as_windows_saves(struct penstock_text text, struct buffer *out);
 
 /* A request target as the rules see it, in `out`: its resolved path, a ? and its query. */
-struct span fuzz_resolved(struct span target, struct buffer *out);
+struct penstock_text fuzz_resolved(struct penstock_text target, struct buffer *out);
 
 /* Call a command of the program. Returns: its exit status; `output` gets its stdout. */
 int fuzz_command(int (*command)(int, char **), const char *const *arguments, struct buffer *output);

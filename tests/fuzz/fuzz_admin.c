@@ -37,7 +37,7 @@ static const char *rule_file;
 
 void fuzz_start(void)
 {
-	rule_file = fuzz_file(1, span_of(RULES));
+	rule_file = fuzz_file(1, penstock_text(RULES));
 }
 
 static void on_rules_changed(struct regime *regime)
@@ -86,7 +86,7 @@ static void settle(void)
 }
 
 /* Returns: what came back, until the node is closed. */
-static struct span converse(struct span bytes, bool in_pieces)
+static struct penstock_text converse(struct penstock_text bytes, bool in_pieces)
 {
 	struct listener *listener = &node.admin.server.listener;
 	const union address from = { .v4 = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
@@ -95,37 +95,37 @@ static struct span converse(struct span bytes, bool in_pieces)
 	far_end_send(client, bytes, in_pieces, settle);
 	far_end_hang_up(client, UV_EOF);
 	settle();
-	return buffer_span(&client->heard);
+	return buffer_text(&client->heard);
 }
 
-static bool holds(struct span text, const char *part)
+static bool holds(struct penstock_text text, const char *part)
 {
-	return memmem(text.at, text.length, part, strlen(part));
+	return memmem(text.bytes, text.length, part, strlen(part));
 }
 
 /* Returns: the status. */
-static long call(struct span line)
+static long call(struct penstock_text line)
 {
 	static struct buffer request;
-	const struct span whole = line, method = span_cut(&line, ' '), target = span_cut(&line, ' ');
-	const struct span start[] = { method, SPAN(" "), target,
-		                      SPAN(" HTTP/1.1\r\nHost: localhost\r\nContent-Length: ") };
+	const struct penstock_text whole = line, method = text_cut(&line, ' '), target = text_cut(&line, ' ');
+	const struct penstock_text start[] = { method, TEXT(" "), target,
+		                               TEXT(" HTTP/1.1\r\nHost: localhost\r\nContent-Length: ") };
 	buffer_clear(&request);
 	for (size_t i = 0; i < G_N_ELEMENTS(start); i++)
 		buffer_append(&request, start[i]);
-	buffer_append_decimal(&request, line.length);
-	buffer_append(&request, SPAN("\r\n\r\n"));
+	ps_buffer_append_decimal(&request, line.length);
+	buffer_append(&request, TEXT("\r\n\r\n"));
 	buffer_append(&request, line);
-	struct span body = converse(buffer_span(&request), false);
+	struct penstock_text body = converse(buffer_text(&request), false);
 	REQUIRE(!holds(body, SECRET) || holds(whole, SECRET) || holds(whole, "\\u") || holds(whole, "%"));
-	const struct span head = fuzz_cut(&body, SPAN("\r\n\r\n"));
-	REQUIRE(span_starts_caseless(head, SPAN("HTTP/1.1 ")));
+	const struct penstock_text head = fuzz_cut(&body, TEXT("\r\n\r\n"));
+	REQUIRE(text_starts_any_case(head, TEXT("HTTP/1.1 ")));
 	if (holds(head, "json\r\n") && body.length) {
-		json_t *value = json_loadb(body.at, body.length, JSON_REJECT_DUPLICATES, NULL);
+		json_t *value = json_loadb(body.bytes, body.length, JSON_REJECT_DUPLICATES, NULL);
 		REQUIRE(json_is_object(value));
 		json_decref(value);
 	}
-	const long status = strtol(head.at + strlen("HTTP/1.1 "), NULL, 10);
+	const long status = strtol(head.bytes + strlen("HTTP/1.1 "), NULL, 10);
 	REQUIRE(status < 500 || body.length || holds(method, "HEAD"));
 	return status;
 }
@@ -143,16 +143,16 @@ static void require_sound_book(void)
 	free(text);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
-	struct span lines = fuzz_cut(&input, FUZZ_SEPARATOR);
+	struct penstock_text lines = fuzz_cut(&input, FUZZ_SEPARATOR);
 	open_node();
 	const char *const *shown = NAMES("GET /v1/status", "GET /metrics", "GET /v1/hot-keys/client");
 	for (int i = 0; i < CALLS_MAX && lines.length; i++)
-		call(span_cut(&lines, '\n'));
+		call(text_cut(&lines, '\n'));
 	converse(input, true);
 	require_sound_book();
 	for (; *shown; shown++)
-		REQUIRE(call(span_of(*shown)) == 200);
+		REQUIRE(call(penstock_text(*shown)) == 200);
 	close_node();
 }

@@ -4,7 +4,7 @@
 
 #include "fuzz.h"
 #include "rules/body.h"
-#include "rules/json.h"
+#include "util/json_reader.h"
 
 static struct body_reader *reader;
 
@@ -16,11 +16,11 @@ void fuzz_start(void)
 	REQUIRE((reader = ps_body_reader_new(inputs, 3, "body.")));
 }
 
-static void require_user(struct findings found, struct span user)
+static void require_user(struct findings found, struct penstock_text user)
 {
 	size_t seen = 0;
 	for (size_t i = 0; i < found.count; i++) {
-		if (!span_equals(fuzz_span(found.attributes[i].name), SPAN("body.user")))
+		if (!text_equal(fuzz_span(found.attributes[i].name), TEXT("body.user")))
 			continue;
 		REQUIRE_SAME(fuzz_span(found.attributes[i].value), user);
 		seen++;
@@ -29,16 +29,16 @@ static void require_user(struct findings found, struct span user)
 }
 
 /* We drop a line break at the end of a form, where a file or an editor left it. */
-static void compare_with_glib(struct findings found, struct span form)
+static void compare_with_glib(struct findings found, struct penstock_text form)
 {
-	while (form.length && (form.at[form.length - 1] == '\n' || form.at[form.length - 1] == '\r'))
+	while (form.length && (form.bytes[form.length - 1] == '\n' || form.bytes[form.length - 1] == '\r'))
 		form.length--;
-	GHashTable *fields = g_uri_parse_params(form.at, (gssize)form.length, "&", G_URI_PARAMS_WWW_FORM, NULL);
+	GHashTable *fields = g_uri_parse_params(form.bytes, (gssize)form.length, "&", G_URI_PARAMS_WWW_FORM, NULL);
 	if (!fields)
 		return;
 	const char *user = g_hash_table_lookup(fields, "user");
 	if (user)
-		require_user(found, span_of(user));
+		require_user(found, penstock_text(user));
 	g_hash_table_unref(fields);
 }
 
@@ -49,33 +49,33 @@ static void ignore_value(void *context, struct penstock_text name, struct pensto
 }
 
 /* Jansson is stricter in the size of numbers, in text that is not Unicode and in NUL, and nests deeper. */
-static void compare_with_jansson(struct findings found, bool read_as_json, struct span text)
+static void compare_with_jansson(struct findings found, bool read_as_json, struct penstock_text text)
 {
 	json_error_t error;
-	json_t *object = json_loadb(text.at, text.length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+	json_t *object = json_loadb(text.bytes, text.length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
 	char *copy = fuzz_copy(text);
 	size_t offset;
 	const char *problem = ps_json_flatten(copy, text.length, ignore_value, NULL, &offset);
 	free(copy);
 	if (problem)
 		REQUIRE(offset <= text.length &&
-		        (!json_is_object(object) || strstr(problem, "deep") || memchr(text.at, 0, text.length)));
+		        (!json_is_object(object) || strstr(problem, "deep") || memchr(text.bytes, 0, text.length)));
 	else
 		REQUIRE(object || json_error_code(&error) != json_error_invalid_syntax ||
 		        strstr(error.text, "Unicode"));
 	const json_t *user = json_object_get(object, "user");
 	if (read_as_json && json_is_string(user))
-		require_user(found, (struct span){ json_string_value(user), json_string_length(user) });
+		require_user(found, (struct penstock_text){ json_string_value(user), json_string_length(user) });
 	json_decref(object);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
-	const struct span type = span_cut(&input, '\n'), query = span_cut(&input, '\n');
+	const struct penstock_text type = text_cut(&input, '\n'), query = text_cut(&input, '\n');
 	const struct findings found =
 	        ps_body_read(reader, &(struct body){ fuzz_text(type), fuzz_text(query), fuzz_text(input) });
 	REQUIRE(!found.status || (found.status >= 400 && found.status < 500 && found.problem));
-	if (!found.status && span_equals(type, SPAN("application/x-www-form-urlencoded")))
+	if (!found.status && text_equal(type, TEXT("application/x-www-form-urlencoded")))
 		compare_with_glib(found, input);
-	compare_with_jansson(found, !found.status && span_equals(type, SPAN("application/json")), input);
+	compare_with_jansson(found, !found.status && text_equal(type, TEXT("application/json")), input);
 }

@@ -2,9 +2,9 @@
  * framed here. Each of those must be answered, in the same way however the bytes are cut into reads. */
 #include "served.h"
 
-#define PREFACE SPAN("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+#define PREFACE TEXT("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
 #define HEADERS                                                                                                        \
-	SPAN("\x83\x86\1\1a\4\x3c/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"                         \
+	TEXT("\x83\x86\1\1a\4\x3c/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"                         \
 	     "\x0f\x10\020application/grpc")
 #define CALLS_MAX 8
 
@@ -28,7 +28,7 @@ void fuzz_start(void)
 static void append_number(struct buffer *out, size_t number, size_t bytes)
 {
 	while (bytes--)
-		buffer_append(out, (struct span){ &(char){ (char)(number >> 8 * bytes) }, 1 });
+		buffer_append(out, (struct penstock_text){ &(char){ (char)(number >> 8 * bytes) }, 1 });
 }
 
 static void start_frame(struct buffer *out, size_t length, size_t type, size_t flags, size_t stream)
@@ -38,14 +38,14 @@ static void start_frame(struct buffer *out, size_t length, size_t type, size_t f
 }
 
 /* Returns: how many calls it made. */
-static size_t frame_calls(struct span messages, struct buffer *out)
+static size_t frame_calls(struct penstock_text messages, struct buffer *out)
 {
 	size_t calls = 0;
 	buffer_clear(out);
 	buffer_append(out, PREFACE);
 	start_frame(out, 0, FRAME_SETTINGS, 0, 0);
 	for (; messages.length && calls < CALLS_MAX; calls++) {
-		const struct span message = fuzz_cut(&messages, FUZZ_SEPARATOR);
+		const struct penstock_text message = fuzz_cut(&messages, FUZZ_SEPARATOR);
 		start_frame(out, HEADERS.length, FRAME_HEADERS, END_HEADERS, 2 * calls + 1);
 		buffer_append(out, HEADERS);
 		start_frame(out, 5 + message.length, FRAME_DATA, END_STREAM, 2 * calls + 1);
@@ -55,21 +55,21 @@ static size_t frame_calls(struct span messages, struct buffer *out)
 	return calls;
 }
 
-static size_t take_number(struct span *rest, size_t bytes)
+static size_t take_number(struct penstock_text *rest, size_t bytes)
 {
 	REQUIRE(rest->length >= bytes);
 	return __builtin_bswap64(fuzz_take(rest, bytes)) >> (64 - 8 * bytes);
 }
 
 /* Returns: how many streams ended. */
-static size_t gather_data(struct span frames, struct buffer *data)
+static size_t gather_data(struct penstock_text frames, struct buffer *data)
 {
 	size_t ended = 0;
 	buffer_clear(data);
 	while (frames.length) {
 		const size_t length = take_number(&frames, 3), type = take_number(&frames, 1);
 		const size_t flags = take_number(&frames, 1), stream = take_number(&frames, 4);
-		const struct span payload = fuzz_take_bytes(&frames, length);
+		const struct penstock_text payload = fuzz_take_bytes(&frames, length);
 		REQUIRE(payload.length == length);
 		ended += stream && type <= FRAME_HEADERS && flags & END_STREAM;
 		if (type == FRAME_DATA)
@@ -78,18 +78,18 @@ static size_t gather_data(struct span frames, struct buffer *data)
 	return ended;
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer framed, heard, whole, cut;
-	if (span_starts_caseless(input, SPAN("PRI"))) {
+	if (text_starts_any_case(input, TEXT("PRI"))) {
 		served_converse(DOOR_ENVOY, input, fuzz_random(2), &heard);
-		gather_data(buffer_span(&heard), &whole);
+		gather_data(buffer_text(&heard), &whole);
 		return;
 	}
 	const size_t calls = frame_calls(input, &framed);
-	served_converse(DOOR_ENVOY, buffer_span(&framed), false, &heard);
-	REQUIRE(gather_data(buffer_span(&heard), &whole) == calls);
-	served_converse(DOOR_ENVOY, buffer_span(&framed), true, &heard);
-	REQUIRE(gather_data(buffer_span(&heard), &cut) == calls);
-	REQUIRE_SAME(buffer_span(&whole), buffer_span(&cut));
+	served_converse(DOOR_ENVOY, buffer_text(&framed), false, &heard);
+	REQUIRE(gather_data(buffer_text(&heard), &whole) == calls);
+	served_converse(DOOR_ENVOY, buffer_text(&framed), true, &heard);
+	REQUIRE(gather_data(buffer_text(&heard), &cut) == calls);
+	REQUIRE_SAME(buffer_text(&whole), buffer_text(&cut));
 }

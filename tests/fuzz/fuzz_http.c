@@ -6,7 +6,7 @@
 #include "server/http/parser.h"
 
 struct conversation {
-	struct span requests, responses;
+	struct penstock_text requests, responses;
 	bool cuts_requests, cuts_responses;
 };
 
@@ -27,17 +27,18 @@ void fuzz_start(void)
 	             "- {name: user, match: {user: '*'}, key: user, algorithm: sliding-window, rate: 3/s}\n");
 }
 
-static void append_request(struct buffer *out, struct span method, struct span target, struct span body)
+static void append_request(struct buffer *out, struct penstock_text method, struct penstock_text target,
+                           struct penstock_text body)
 {
-	const struct span parts[] = { method, SPAN(" "), target, SPAN(" "), body };
-	buffer_append(out, SPAN("\n"));
+	const struct penstock_text parts[] = { method, TEXT(" "), target, TEXT(" "), body };
+	buffer_append(out, TEXT("\n"));
 	for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
-		buffer_append_escaped(out, parts[i]);
-	buffer_append(out, SPAN("\n"));
+		ps_buffer_append_escaped(out, parts[i]);
+	buffer_append(out, TEXT("\n"));
 }
 
 /* Returns: whether the message is whole. */
-static bool read_body(struct http_parser *parser, struct span *input, struct buffer *body)
+static bool read_body(struct http_parser *parser, struct penstock_text *input, struct buffer *body)
 {
 	while (parser->stage != STAGE_HEAD && input->length && !parser->error)
 		buffer_append(body, http_parser_read_body(parser, input, NULL));
@@ -45,7 +46,7 @@ static bool read_body(struct http_parser *parser, struct span *input, struct buf
 }
 
 /* Whole requests as by append_request; responses without their framing, and without 100 Continue. */
-static void read_messages(llhttp_type_t type, struct span input, struct buffer *out)
+static void read_messages(llhttp_type_t type, struct penstock_text input, struct buffer *out)
 {
 	static struct http_head head;
 	static struct buffer body, resolved;
@@ -61,56 +62,56 @@ static void read_messages(llhttp_type_t type, struct span input, struct buffer *
 			http_parser_skip_body(&parser);
 		whole = read_body(&parser, &input, &body);
 		if (type == HTTP_REQUEST && whole)
-			append_request(out, head.method, fuzz_resolved(head.target, &resolved), buffer_span(&body));
+			append_request(out, head.method, fuzz_resolved(head.target, &resolved), buffer_text(&body));
 		else if (type == HTTP_RESPONSE && head.status != 100)
-			append_request(out, buffer_span(&head.text), SPAN(""), buffer_span(&body));
+			append_request(out, buffer_text(&head.text), TEXT(""), buffer_text(&body));
 	}
 }
 
 /* ---- An upstream that shares no code with the gateway, and takes only the plainest form of each thing ---- */
 
-static bool take_line(struct span *rest, struct span *line)
+static bool take_line(struct penstock_text *rest, struct penstock_text *line)
 {
-	if (!memmem(rest->at, rest->length, "\r\n", 2))
+	if (!memmem(rest->bytes, rest->length, "\r\n", 2))
 		return false;
-	*line = fuzz_cut(rest, SPAN("\r\n"));
+	*line = fuzz_cut(rest, TEXT("\r\n"));
 	for (size_t i = 0; i < line->length; i++)
-		REQUIRE(line->at[i] == '\t' || !g_ascii_iscntrl(line->at[i]));
+		REQUIRE(line->bytes[i] == '\t' || !g_ascii_iscntrl(line->bytes[i]));
 	return true;
 }
 
-static size_t number_of(struct span digits, int base)
+static size_t number_of(struct penstock_text digits, int base)
 {
 	char *end;
-	REQUIRE(digits.length && g_ascii_isxdigit(*digits.at));
-	const size_t number = strtoull(digits.at, &end, base);
-	REQUIRE(end == digits.at + digits.length);
+	REQUIRE(digits.length && g_ascii_isxdigit(*digits.bytes));
+	const size_t number = strtoull(digits.bytes, &end, base);
+	REQUIRE(end == digits.bytes + digits.length);
 	return number;
 }
 
-static struct span take_name(struct span *line)
+static struct penstock_text take_name(struct penstock_text *line)
 {
-	const struct span name = span_cut(line, ':');
+	const struct penstock_text name = text_cut(line, ':');
 	for (size_t i = 0; i < name.length; i++)
-		REQUIRE(g_ascii_isalnum(name.at[i]) || strchr("!#$%&'*+-.^_`|~", name.at[i]));
+		REQUIRE(g_ascii_isalnum(name.bytes[i]) || strchr("!#$%&'*+-.^_`|~", name.bytes[i]));
 	return name;
 }
 
-static bool take_trailers(struct span *rest)
+static bool take_trailers(struct penstock_text *rest)
 {
-	for (struct span line; take_line(rest, &line);) {
+	for (struct penstock_text line; take_line(rest, &line);) {
 		if (!line.length)
 			return true;
-		const struct span name = take_name(&line);
-		REQUIRE(name.length && !span_equals_caseless(name, SPAN("X-User")) &&
-		        !span_equals_caseless(name, SPAN("Content-Length")));
+		const struct penstock_text name = take_name(&line);
+		REQUIRE(name.length && !text_equal_any_case(name, TEXT("X-User")) &&
+		        !text_equal_any_case(name, TEXT("Content-Length")));
 	}
 	return false;
 }
 
-static bool take_chunks(struct span *rest, struct buffer *body)
+static bool take_chunks(struct penstock_text *rest, struct buffer *body)
 {
-	for (struct span line; take_line(rest, &line);) {
+	for (struct penstock_text line; take_line(rest, &line);) {
 		const size_t size = number_of(line, 16);
 		buffer_append(body, fuzz_take_bytes(rest, size));
 		if (!size)
@@ -122,22 +123,22 @@ static bool take_chunks(struct span *rest, struct buffer *body)
 	return false;
 }
 
-static bool take_fields_and_body(struct span *rest, struct buffer *body)
+static bool take_fields_and_body(struct penstock_text *rest, struct buffer *body)
 {
 	size_t hosts = 0, framings = 0, chains = 0, length = 0;
 	bool is_chunked = false;
-	for (struct span value; REQUIRE(take_line(rest, &value)), value.length;) {
-		const struct span name = take_name(&value);
-		const bool sized = span_equals_caseless(name, SPAN("Content-Length"));
-		const bool coded = span_equals_caseless(name, SPAN("Transfer-Encoding"));
-		const bool chain = span_equals_caseless(name, SPAN("X-Forwarded-For"));
-		REQUIRE(name.length && (!coded || span_equals(value, SPAN(" chunked"))));
-		REQUIRE(!chain || span_equals(value, SPAN(" " CLIENT_IP)));
-		length = sized ? number_of(span_trim(value), 10) : length;
+	for (struct penstock_text value; REQUIRE(take_line(rest, &value)), value.length;) {
+		const struct penstock_text name = take_name(&value);
+		const bool sized = text_equal_any_case(name, TEXT("Content-Length"));
+		const bool coded = text_equal_any_case(name, TEXT("Transfer-Encoding"));
+		const bool chain = text_equal_any_case(name, TEXT("X-Forwarded-For"));
+		REQUIRE(name.length && (!coded || text_equal(value, TEXT(" chunked"))));
+		REQUIRE(!chain || text_equal(value, TEXT(" " CLIENT_IP)));
+		length = sized ? number_of(text_trim_blanks(value), 10) : length;
 		is_chunked |= coded;
 		framings += sized || coded;
 		chains += chain;
-		hosts += span_equals_caseless(name, SPAN("Host"));
+		hosts += text_equal_any_case(name, TEXT("Host"));
 	}
 	REQUIRE(hosts == 1 && chains == 1 && framings <= 1);
 	buffer_append(body, fuzz_take_bytes(rest, length));
@@ -147,28 +148,28 @@ static bool take_fields_and_body(struct span *rest, struct buffer *body)
 static bool take_request(struct far_end *upstream)
 {
 	static struct buffer body, request, resolved;
-	struct span rest = far_end_unhandled(upstream), line;
+	struct penstock_text rest = far_end_unhandled(upstream), line;
 	if (!take_line(&rest, &line))
 		return false;
-	const struct span method = span_cut(&line, ' '), target = span_cut(&line, ' ');
-	REQUIRE(span_equals(line, SPAN("HTTP/1.1")));
-	const struct span meant = fuzz_resolved(target, &resolved);
-	REQUIRE(!span_equals_caseless(meant, SPAN("/closed?")));
+	const struct penstock_text method = text_cut(&line, ' '), target = text_cut(&line, ' ');
+	REQUIRE(text_equal(line, TEXT("HTTP/1.1")));
+	const struct penstock_text meant = fuzz_resolved(target, &resolved);
+	REQUIRE(!text_equal_any_case(meant, TEXT("/closed?")));
 	buffer_clear(&body);
 	if (!take_fields_and_body(&rest, &body))
 		return false;
 	upstream->handled = upstream->heard.length - rest.length;
 	buffer_clear(&request);
-	append_request(&request, method, meant, buffer_span(&body));
-	REQUIRE(memmem(buffer_span(&sent_requests).at, sent_requests.length, request.bytes, request.length));
+	append_request(&request, method, meant, buffer_text(&body));
+	REQUIRE(memmem(buffer_text(&sent_requests).bytes, sent_requests.length, request.bytes, request.length));
 	return true;
 }
 
 static void respond(struct far_end *upstream)
 {
-	const struct span response = fuzz_cut(&conversation.responses, FUZZ_SEPARATOR);
+	const struct penstock_text response = fuzz_cut(&conversation.responses, FUZZ_SEPARATOR);
 	if (!response.length) {
-		far_end_send(upstream, SPAN("HTTP/1.1 204 No Content\r\n\r\n"), false, NULL);
+		far_end_send(upstream, TEXT("HTTP/1.1 204 No Content\r\n\r\n"), false, NULL);
 		return;
 	}
 	/* No turn of the loop between the pieces: no proxy can tell bytes that follow its next request from the answer.
@@ -190,24 +191,24 @@ static void run_upstreams(void)
 
 static void converse(struct conversation how, struct buffer *understood)
 {
-	const bool is_for_api = memmem(how.requests.at, how.requests.length, " /v1/", 5);
+	const bool is_for_api = memmem(how.requests.bytes, how.requests.length, " /v1/", 5);
 	conversation = how;
 	struct far_end *client = served_open(is_for_api ? DOOR_API : LISTENER_GATEWAY);
 	far_end_send(client, how.requests, how.cuts_requests, run_upstreams);
-	read_messages(HTTP_RESPONSE, buffer_span(&client->heard), understood);
+	read_messages(HTTP_RESPONSE, buffer_text(&client->heard), understood);
 	far_end_hang_up(client, UV_EOF);
 	run_upstreams();
 	served_close();
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer whole, cut;
-	const struct span requests = fuzz_cut(&input, FUZZ_SEPARATOR);
+	const struct penstock_text requests = fuzz_cut(&input, FUZZ_SEPARATOR);
 	read_messages(HTTP_REQUEST, requests, &sent_requests);
 	converse((struct conversation){ requests, input, false, false }, &whole);
 	converse((struct conversation){ requests, input, !input.length, true }, &cut);
 	/* The answer to HEAD cannot be told from the next without knowing its request. */
-	if (!input.length || !memmem(requests.at, requests.length, "HEAD", 4))
-		REQUIRE_SAME(buffer_span(&whole), buffer_span(&cut));
+	if (!input.length || !memmem(requests.bytes, requests.length, "HEAD", 4))
+		REQUIRE_SAME(buffer_text(&whole), buffer_text(&cut));
 }

@@ -21,28 +21,28 @@ void fuzz_start(void)
 	REQUIRE(!clearenv());
 }
 
-static int import(const char *kind, struct span file, struct buffer *output)
+static int import(const char *kind, struct penstock_text file, struct buffer *output)
 {
 	path = fuzz_file(0, file);
 	return fuzz_command(import_command, NAMES("import", "--", kind, path), output);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer output, again, variant;
-	const struct span line = span_cut(&input, '\n');
-	char *kind = strndup(line.at, line.length);
+	const struct penstock_text line = text_cut(&input, '\n');
+	char *kind = strndup(line.bytes, line.length);
 	const int status = import(kind, input, &output);
 	REQUIRE(status == EXIT_OK || (status == EXIT_BAD_INPUT && !output.length));
 	if (status == EXIT_OK) {
 		struct penstock_rules *rules;
 		struct penstock_error error;
-		REQUIRE(!penstock_rules_parse(fuzz_text(buffer_span(&output)), "imported", &rules, &error));
+		REQUIRE(!penstock_rules_parse(fuzz_text(buffer_text(&output)), "imported", &rules, &error));
 		penstock_rules_free(rules);
 	}
 	if (status == EXIT_OK && fuzz_is_plain(input)) {
 		REQUIRE(import(kind, fuzz_as_windows_saves(input, &variant), &again) == EXIT_OK);
-		REQUIRE_SAME(buffer_span(&output), buffer_span(&again));
+		REQUIRE_SAME(buffer_text(&output), buffer_text(&again));
 	}
 	free(kind);
 }

@@ -14,22 +14,22 @@ void fuzz_start(void)
 }
 
 /* The buffers are of just the sizes that the module gives, so that ASan sees any use of more. */
-static void write_back(const struct program_key *key, struct span *value, int64_t now_ns)
+static void write_back(const struct program_key *key, struct penstock_text *value, int64_t now_ns)
 {
 	unsigned char *written = malloc(key->length + VALUE_GROWTH_MAX);
 	const size_t length = ps_value_write(&key->stored, written);
 	REQUIRE(ps_value_expiry_ms(&key->stored, now_ns) > 0 && !length == !key->stored.exists);
-	free((char *)value->at);
-	*value = (struct span){ fuzz_copy((struct span){ (char *)written, length }), length };
+	free((char *)value->bytes);
+	*value = (struct penstock_text){ fuzz_copy((struct penstock_text){ (char *)written, length }), length };
 	free(written);
 }
 
-static void run(struct span values[KEYS], int64_t now_ns)
+static void run(struct penstock_text values[KEYS], int64_t now_ns)
 {
 	struct program_key keys[KEYS];
 	size_t requests = 0;
 	for (size_t i = 0; i < KEYS; i++)
-		ps_program_key_init(&keys[i], values[i].at, values[i].length,
+		ps_program_key_init(&keys[i], values[i].bytes, values[i].length,
 		                    malloc(ps_program_state_bytes(values[i].length)));
 	for (size_t i = 0; i < program.step_count; i++)
 		requests += program.steps[i].times;
@@ -41,16 +41,16 @@ static void run(struct span values[KEYS], int64_t now_ns)
 	}
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
-	struct span values[KEYS];
+	struct penstock_text values[KEYS];
 	for (size_t i = 0; i < KEYS; i++) {
 		values[i] = fuzz_cut(&input, FUZZ_SEPARATOR);
-		values[i].at = fuzz_copy(values[i]);
+		values[i].bytes = fuzz_copy(values[i]);
 	}
 	int64_t now_ns = FUZZ_START_NS;
 	for (int count = 0; input.length && count < PROGRAMS_MAX; count++) {
-		const struct span part = fuzz_cut(&input, FUZZ_SEPARATOR);
+		const struct penstock_text part = fuzz_cut(&input, FUZZ_SEPARATOR);
 		char *bytes = fuzz_copy(part);
 		if (!ps_program_read(&program, bytes, part.length, KEYS))
 			run(values, now_ns);
@@ -58,5 +58,5 @@ void fuzz(struct span input)
 		now_ns += (int64_t)NS_PER_US << fuzz_random(40);
 	}
 	for (size_t i = 0; i < KEYS; i++)
-		free((char *)values[i].at);
+		free((char *)values[i].bytes);
 }

@@ -24,55 +24,55 @@ void fuzz_start(void)
 	penstock_rules_free(rules);
 }
 
-static void resolving_twice_changes_nothing(struct span path, bool doubtful_slashes)
+static void resolving_twice_changes_nothing(struct penstock_text path, bool doubtful_slashes)
 {
 	char *once = malloc(path.length + 1);
-	const struct span resolved = { once, ps_path_resolve(fuzz_text(path), doubtful_slashes, once) };
+	const struct penstock_text resolved = { once, ps_path_resolve(fuzz_text(path), doubtful_slashes, once) };
 	if (ps_path_is_resolved(fuzz_text(path)))
 		REQUIRE_SAME(resolved, path);
 	struct buffer escaped = { 0 };
 	for (size_t i = 0; i < resolved.length; i++)
-		buffer_append(&escaped, once[i] == '%' ? SPAN("%25") : (struct span){ once + i, 1 });
+		buffer_append(&escaped, once[i] == '%' ? TEXT("%25") : (struct penstock_text){ once + i, 1 });
 	char *twice = malloc(escaped.length + 1);
-	const size_t length = ps_path_resolve(fuzz_text(buffer_span(&escaped)), doubtful_slashes, twice);
-	REQUIRE_SAME(resolved, ((struct span){ twice, length }));
+	const size_t length = ps_path_resolve(fuzz_text(buffer_text(&escaped)), doubtful_slashes, twice);
+	REQUIRE_SAME(resolved, ((struct penstock_text){ twice, length }));
 	free(twice);
-	buffer_free(&escaped);
+	ps_buffer_free(&escaped);
 	free(once);
 }
 
-static void upstreams_get_the_path_that_rules_saw(struct span target)
+static void upstreams_get_the_path_that_rules_saw(struct penstock_text target)
 {
 	static struct buffer forwarded, seen, meant;
-	if (!target.length || *target.at != '/' || memchr(target.at, '#', target.length))
+	if (!target.length || *target.bytes != '/' || memchr(target.bytes, '#', target.length))
 		return;
 	const enum target_shape shape = target_shape(target);
 	if (shape == TARGET_PLAIN || shape == TARGET_DOUBTFUL)
 		return;
 	buffer_clear(&forwarded);
 	target_write_resolved(&forwarded, target);
-	REQUIRE(target_shape(buffer_span(&forwarded)) == TARGET_PLAIN);
-	REQUIRE_SAME(fuzz_resolved(target, &seen), fuzz_resolved(buffer_span(&forwarded), &meant));
+	REQUIRE(target_shape(buffer_text(&forwarded)) == TARGET_PLAIN);
+	REQUIRE_SAME(fuzz_resolved(target, &seen), fuzz_resolved(buffer_text(&forwarded), &meant));
 }
 
-static void respell(struct span path, struct buffer *out)
+static void respell(struct penstock_text path, struct buffer *out)
 {
 	static const char *const slashes[] = { "/", "//", "/./", "/x/../", "/%2e/", "/;a=b/" };
 	for (size_t i = 0; i < path.length; i++) {
-		const char c = path.at[i];
-		const bool near_escape = (i > 0 && path.at[i - 1] == '%') || (i > 1 && path.at[i - 2] == '%');
+		const char c = path.bytes[i];
+		const bool near_escape = (i > 0 && path.bytes[i - 1] == '%') || (i > 1 && path.bytes[i - 2] == '%');
 		char text[4] = { g_ascii_toupper(c) };
 		if (g_ascii_isalnum(c) && !near_escape && fuzz_random(2))
 			g_snprintf(text, sizeof(text), "%%%02x", c);
-		buffer_append(out,
-		              c == '/' ? span_of(slashes[fuzz_random(6)]) : (struct span){ text, text[1] ? 3 : 1 });
+		buffer_append(out, c == '/' ? penstock_text(slashes[fuzz_random(6)])
+		                            : (struct penstock_text){ text, text[1] ? 3 : 1 });
 	}
-	buffer_append(out, fuzz_random(2) ? SPAN("/") : SPAN(""));
+	buffer_append(out, fuzz_random(2) ? TEXT("/") : TEXT(""));
 }
 
-static void look(struct span target, struct span ip, struct span rest, struct buffer *out)
+static void look(struct penstock_text target, struct penstock_text ip, struct penstock_text rest, struct buffer *out)
 {
-	const struct span host = span_cut(&rest, '\n');
+	const struct penstock_text host = text_cut(&rest, '\n');
 	char *exact = fuzz_copy(target);
 	const struct penstock_attribute attributes[] = { { penstock_text("path"), { exact, target.length } },
 		                                         { penstock_text("ip"), fuzz_text(ip) },
@@ -85,7 +85,7 @@ static void look(struct span target, struct span ip, struct span rest, struct bu
 	free(exact);
 }
 
-static void spelling_does_not_matter(struct span target, struct span ip, struct span rest)
+static void spelling_does_not_matter(struct penstock_text target, struct penstock_text ip, struct penstock_text rest)
 {
 	static struct buffer answer, other_answer, other;
 	look(target, ip, rest, &answer);
@@ -95,16 +95,17 @@ static void spelling_does_not_matter(struct span target, struct span ip, struct 
 		return;
 	buffer_clear(&other);
 	respell(fuzz_span(path), &other);
-	buffer_append(&other, SPAN("?"));
+	buffer_append(&other, TEXT("?"));
 	buffer_append(&other, fuzz_span(query));
 	struct ip address;
 	char text[IP_TEXT_SIZE];
-	look(buffer_span(&other), ps_parse_ip(fuzz_text(ip), &address) ? span_of(ps_ip_format(&address, text)) : ip,
-	     rest, &other_answer);
-	REQUIRE_SAME(buffer_span(&answer), buffer_span(&other_answer));
+	look(buffer_text(&other),
+	     ps_parse_ip(fuzz_text(ip), &address) ? penstock_text(ps_ip_format(&address, text)) : ip, rest,
+	     &other_answer);
+	REQUIRE_SAME(buffer_text(&answer), buffer_text(&other_answer));
 }
 
-static struct client identify(struct span name, struct span value, bool trusted)
+static struct client identify(struct penstock_text name, struct penstock_text value, bool trusted)
 {
 	static struct http_head head;
 	struct ip_range proxies;
@@ -112,7 +113,7 @@ static struct client identify(struct span name, struct span value, bool trusted)
 	const struct client_settings settings = { .trusted = &proxies, .trusted_count = 1, .header = name };
 	char *exact = fuzz_copy(value);
 	http_head_clear(&head);
-	REQUIRE(http_head_add(&head, name, (struct span){ exact, value.length }));
+	REQUIRE(http_head_add(&head, name, (struct penstock_text){ exact, value.length }));
 	struct client client;
 	const struct peer peer = { .trusted = trusted, .text_length = 8, .text = "10.0.0.1" };
 	client_identify(&client, &settings, &peer, &head);
@@ -120,7 +121,8 @@ static struct client identify(struct span name, struct span value, bool trusted)
 	return client;
 }
 
-static void clients_cannot_choose_their_address(struct span name, struct span value, struct span proxy_adds)
+static void clients_cannot_choose_their_address(struct penstock_text name, struct penstock_text value,
+                                                struct penstock_text proxy_adds)
 {
 	struct ip ip;
 	REQUIRE(ps_parse_ip(penstock_text(identify(name, value, true).text), &ip));
@@ -128,17 +130,17 @@ static void clients_cannot_choose_their_address(struct span name, struct span va
 	struct buffer chain = { 0 };
 	buffer_append(&chain, value);
 	buffer_append(&chain, proxy_adds);
-	REQUIRE(!strcmp(identify(name, buffer_span(&chain), true).text, "2001:db8::9"));
-	buffer_free(&chain);
+	REQUIRE(!strcmp(identify(name, buffer_text(&chain), true).text, "2001:db8::9"));
+	ps_buffer_free(&chain);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
-	const struct span target = span_cut(&input, '\n'), forwarded = span_cut(&input, '\n');
+	const struct penstock_text target = text_cut(&input, '\n'), forwarded = text_cut(&input, '\n');
 	resolving_twice_changes_nothing(target, true);
 	resolving_twice_changes_nothing(target, false);
 	upstreams_get_the_path_that_rules_saw(target);
 	spelling_does_not_matter(target, forwarded, input);
-	clients_cannot_choose_their_address(SPAN("X-Forwarded-For"), forwarded, SPAN(", 2001:db8::9, 10.1.1.1"));
-	clients_cannot_choose_their_address(SPAN("Forwarded"), forwarded, SPAN(", for=\"[2001:db8::9]\";proto=http"));
+	clients_cannot_choose_their_address(TEXT("X-Forwarded-For"), forwarded, TEXT(", 2001:db8::9, 10.1.1.1"));
+	clients_cannot_choose_their_address(TEXT("Forwarded"), forwarded, TEXT(", for=\"[2001:db8::9]\";proto=http"));
 }

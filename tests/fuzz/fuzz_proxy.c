@@ -21,7 +21,7 @@ static void on_received(void *owner, const char *bytes, size_t length)
 {
 	struct reception *reception = owner;
 	REQUIRE(!reception->refused);
-	buffer_append(&reception->passed, (struct span){ bytes, length });
+	buffer_append(&reception->passed, (struct penstock_text){ bytes, length });
 }
 
 static void on_ended(void *owner, int error, const char *reason)
@@ -31,7 +31,7 @@ static void on_ended(void *owner, int error, const char *reason)
 	reception->refused = true;
 }
 
-static struct reception receive(struct span input, bool in_pieces)
+static struct reception receive(struct penstock_text input, bool in_pieces)
 {
 	static const struct transport_events events = { .received = on_received, .ended = on_ended };
 	const struct client_settings settings = { .proxy_protocol = true };
@@ -47,16 +47,16 @@ static struct reception receive(struct span input, bool in_pieces)
 	return reception;
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	struct reception whole = receive(input, false), cut = receive(input, true);
 	REQUIRE(whole.refused == cut.refused && !strcmp(whole.peer.text, cut.peer.text));
-	REQUIRE_SAME(buffer_span(&whole.passed), buffer_span(&cut.passed));
+	REQUIRE_SAME(buffer_text(&whole.passed), buffer_text(&cut.passed));
 	union address source;
 	const int length = proxy_header_parse(input, &source);
 	REQUIRE(length <= PROXY_HEADER_MAX && whole.refused == (length < 0));
-	REQUIRE_SAME(buffer_span(&whole.passed), length > 0 ? span_after(input, (size_t)length) : SPAN(""));
+	REQUIRE_SAME(buffer_text(&whole.passed), length > 0 ? text_from(input, (size_t)length) : TEXT(""));
 	REQUIRE(inet_pton(strchr(whole.peer.text, ':') ? AF_INET6 : AF_INET, whole.peer.text, &source) == 1);
-	buffer_free(&whole.passed);
-	buffer_free(&cut.passed);
+	ps_buffer_free(&whole.passed);
+	ps_buffer_free(&cut.passed);
 }

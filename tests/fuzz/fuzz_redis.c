@@ -26,7 +26,7 @@
 #define STEPS_MAX 16
 
 static struct penstock_rules *rule_sets[2];
-static struct span answers[26], script_step;
+static struct penstock_text answers[26], script_step;
 
 void fuzz_start(void)
 {
@@ -34,13 +34,13 @@ void fuzz_start(void)
 	rule_sets[1] = fuzz_rules("redis: {url: 'redis://127.0.0.1', sentinel: {name: main}}\n" RULES);
 }
 
-static void append_bulk(struct buffer *out, struct span value)
+static void append_bulk(struct buffer *out, struct penstock_text value)
 {
-	buffer_append(out, SPAN("$"));
-	buffer_append_decimal(out, value.length);
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("$"));
+	ps_buffer_append_decimal(out, value.length);
+	buffer_append(out, TEXT("\r\n"));
 	buffer_append(out, value);
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("\r\n"));
 }
 
 /* A waiting room's call has two keys and one argument, and a permit's has three arguments. The first byte of a value is
@@ -48,22 +48,22 @@ static void append_bulk(struct buffer *out, struct span value)
 static void answer_script(const redisReply *command, struct buffer *out)
 {
 	const size_t keys = strtoul(command->element[2]->str, NULL, 10);
-	struct span value = script_step;
+	struct penstock_text value = script_step;
 	if (fuzz_take(&value, 1) >= 'a') {
 		buffer_append(out, value);
-		script_step = SPAN("");
+		script_step = TEXT("");
 	} else if (keys == 2 && command->elements == 8) {
-		buffer_append(out, SPAN("*5\r\n:1\r\n:0\r\n:0\r\n:" NOW "\r\n:1\r\n"));
+		buffer_append(out, TEXT("*5\r\n:1\r\n:0\r\n:0\r\n:" NOW "\r\n:1\r\n"));
 	} else if (keys == 2 && command->elements == 6) {
 		append_bulk(out, value);
 	} else {
 		const uint64_t admitted = value.length ? fuzz_take(&value, 1) % 2 : 1;
-		buffer_append(out, SPAN("*"));
-		buffer_append_decimal(out, keys + 2);
-		buffer_append(out, SPAN("\r\n"));
+		buffer_append(out, TEXT("*"));
+		ps_buffer_append_decimal(out, keys + 2);
+		buffer_append(out, TEXT("\r\n"));
 		for (size_t i = 0; i < keys; i++)
 			append_bulk(out, value);
-		buffer_append(out, admitted ? SPAN(":" NOW "\r\n:1\r\n") : SPAN(":" NOW "\r\n:0\r\n"));
+		buffer_append(out, admitted ? TEXT(":" NOW "\r\n:1\r\n") : TEXT(":" NOW "\r\n:0\r\n"));
 	}
 }
 
@@ -80,32 +80,32 @@ static void answer(struct far_end *end, const redisReply *command, struct buffer
 	else if (answers[letter - 'A'].length && (letter != 'H' || end == far_ends || !answers['S' - 'A'].length))
 		buffer_append(out, answers[letter - 'A']);
 	else if (letter == 'L')
-		buffer_append(out, SPAN("*2\r\n:1\r\n$0\r\n\r\n"));
+		buffer_append(out, TEXT("*2\r\n:1\r\n$0\r\n\r\n"));
 	else if (letter == 'M')
-		buffer_append(out, SPAN("*5\r\n:1\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n"));
+		buffer_append(out, TEXT("*5\r\n:1\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n"));
 	else if (is_script)
-		buffer_append(out, SPAN("*3\r\n$32\r\n\1abcdefghijklmnopqrstuvwxyzabcde\r\n:2\r\n:" NOW "\r\n"));
+		buffer_append(out, TEXT("*3\r\n$32\r\n\1abcdefghijklmnopqrstuvwxyzabcde\r\n:2\r\n:" NOW "\r\n"));
 	else if (letter == 'I')
-		append_bulk(out, SPAN("maxmemory_policy:noeviction"));
+		append_bulk(out, TEXT("maxmemory_policy:noeviction"));
 	else
-		buffer_append(out, SPAN(":1\r\n"));
+		buffer_append(out, TEXT(":1\r\n"));
 }
 
 static bool serve(struct far_end *end)
 {
-	const struct span commands = far_end_unhandled(end);
+	const struct penstock_text commands = far_end_unhandled(end);
 	if (!commands.length || end->is_closed)
 		return false;
 	end->handled += commands.length;
 	struct buffer out = { 0 };
 	redisReader *reader = redisReaderCreate();
-	redisReaderFeed(reader, commands.at, commands.length);
+	redisReaderFeed(reader, commands.bytes, commands.length);
 	for (void *command; redisReaderGetReply(reader, &command) == REDIS_OK && command; freeReplyObject(command))
 		answer(end, command, &out);
 	REQUIRE(!reader->err && reader->pos == reader->len);
 	redisReaderFree(reader);
-	far_end_send(end, buffer_span(&out), !fuzz_random(4), NULL);
-	buffer_free(&out);
+	far_end_send(end, buffer_text(&out), !fuzz_random(4), NULL);
+	ps_buffer_free(&out);
 	return true;
 }
 
@@ -137,9 +137,9 @@ int __wrap_pthread_join(void)
 	return 0;
 }
 
-static void ask(struct penstock_redis *node, struct penstock_caller *caller, struct span step)
+static void ask(struct penstock_redis *node, struct penstock_caller *caller, struct penstock_text step)
 {
-	const char rule = (char)(*step.at >= 'a' ? *step.at - 'a' + '0' : *step.at);
+	const char rule = (char)(*step.bytes >= 'a' ? *step.bytes - 'a' + '0' : *step.bytes);
 	const struct penstock_attribute attribute = { penstock_text("r"), { &rule, 1 } };
 	struct penstock_job job = { .request = { &attribute, 1, .queues = true } };
 	script_step = step;
@@ -155,33 +155,34 @@ static void ask(struct penstock_redis *node, struct penstock_caller *caller, str
 }
 
 /* Returns: the next step that is not an answer to keep. */
-static struct span next_step(struct span *input)
+static struct penstock_text next_step(struct penstock_text *input)
 {
 	for (;;) {
-		const struct span step = fuzz_cut(input, FUZZ_SEPARATOR);
-		if (!step.length || !*step.at || !strchr("ACFHILMSW", *step.at))
+		const struct penstock_text step = fuzz_cut(input, FUZZ_SEPARATOR);
+		if (!step.length || !*step.bytes || !strchr("ACFHILMSW", *step.bytes))
 			return step;
-		answers[*step.at - 'A'] = span_after(step, 1);
+		answers[*step.bytes - 'A'] = text_from(step, 1);
 	}
 }
 
-static void take_steps(struct penstock_redis *node, struct penstock_caller *caller, struct span step, struct span rest)
+static void take_steps(struct penstock_redis *node, struct penstock_caller *caller, struct penstock_text step,
+                       struct penstock_text rest)
 {
 	for (int count = 0; step.length && count < STEPS_MAX; count++, step = next_step(&rest)) {
-		for (size_t i = 0; *step.at == 'X' && i < far_end_count; i++)
+		for (size_t i = 0; *step.bytes == 'X' && i < far_end_count; i++)
 			far_end_hang_up(&far_ends[i], UV_ECONNRESET);
-		for (int i = 0; *step.at == 'T' && i < 20; i++)
+		for (int i = 0; *step.bytes == 'T' && i < 20; i++)
 			uv_run(&node->loop, UV_RUN_ONCE);
-		if (*step.at && strchr("01234567abcdefgh", *step.at))
+		if (*step.bytes && strchr("01234567abcdefgh", *step.bytes))
 			ask(node, caller, step);
 	}
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	memset(answers, 0, sizeof(answers));
-	script_step = SPAN("");
-	const struct span first = next_step(&input);
+	script_step = TEXT("");
+	const struct penstock_text first = next_step(&input);
 	struct penstock_rules *rules = rule_sets[answers['S' - 'A'].length > 0];
 	struct penstock_redis *node;
 	struct penstock_error error;

@@ -14,23 +14,23 @@ void fuzz_start(void)
 }
 
 /* hiredis knows only RESP2. */
-static void require_replies(struct span heard)
+static void require_replies(struct penstock_text heard)
 {
-	if (memmem(heard.at, heard.length, "proto\r\n:3", strlen("proto\r\n:3")))
+	if (memmem(heard.bytes, heard.length, "proto\r\n:3", strlen("proto\r\n:3")))
 		return;
 	redisReader *reader = redisReaderCreate();
-	redisReaderFeed(reader, heard.at, heard.length);
+	redisReaderFeed(reader, heard.bytes, heard.length);
 	for (void *reply; redisReaderGetReply(reader, &reply) == REDIS_OK && reply;)
 		freeReplyObject(reply);
 	REQUIRE(!reader->err && reader->pos == reader->len);
 	redisReaderFree(reader);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer whole, cut;
 	served_converse(DOOR_RESP, input, false, &whole);
 	served_converse(DOOR_RESP, input, true, &cut);
-	REQUIRE_SAME(buffer_span(&whole), buffer_span(&cut));
-	require_replies(buffer_span(&whole));
+	REQUIRE_SAME(buffer_text(&whole), buffer_text(&cut));
+	require_replies(buffer_text(&whole));
 }

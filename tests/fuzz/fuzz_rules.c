@@ -58,7 +58,7 @@ static void use(struct penstock_rules *rules)
 	decider_close(old);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer output;
 	struct penstock_rules *rules;

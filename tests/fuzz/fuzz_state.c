@@ -34,7 +34,7 @@ static struct penstock_rules *rules;
 
 /* What the next worker starts from, and what it then has. */
 static struct {
-	struct span file, journal;
+	struct penstock_text file, journal;
 	struct penstock_engine *engine;
 	struct state_guest *guest;
 } start;
@@ -48,7 +48,7 @@ void fuzz_start(void)
 static int replay_journal(const struct saved_state *state)
 {
 	uint64_t page[JOURNAL_PAGE_WORDS] = { (uint64_t)state->saved_at.monotonic_ns };
-	memcpy(page + 1, start.journal.at, least(start.journal.length, sizeof(page) - sizeof(*page)));
+	memcpy(page + 1, start.journal.bytes, least(start.journal.length, sizeof(page) - sizeof(*page)));
 	for (size_t at = 1, count; at < JOURNAL_PAGE_WORDS && page[at]; at += count) {
 		count = JOURNAL_FIXED_WORDS + (page[at] & 0xff);
 		if (at + count <= JOURNAL_PAGE_WORDS)
@@ -93,8 +93,8 @@ static void ask_everything(struct far_end *client, struct buffer *answers)
 	buffer_clear(answers);
 	ask_each_rule(start.engine, answers);
 	buffer_clear(&client->heard);
-	far_end_send(client, span_of(SERVICE_CALLS), false, served_settle);
-	buffer_append(answers, buffer_span(&client->heard));
+	far_end_send(client, penstock_text(SERVICE_CALLS), false, served_settle);
+	buffer_append(answers, buffer_text(&client->heard));
 }
 
 static void stop(struct far_end *client)
@@ -105,18 +105,18 @@ static void stop(struct far_end *client)
 }
 
 /* The caller frees it. */
-static struct span save(void)
+static struct penstock_text save(void)
 {
-	const char *path = fuzz_file(0, SPAN(""));
+	const char *path = fuzz_file(0, TEXT(""));
 	const int file = open(path, O_WRONLY | O_CLOEXEC);
 	char *bytes;
 	size_t length;
 	REQUIRE(!ps_state_write(start.engine, penstock_text(""), start.guest, file));
 	REQUIRE(!ps_read_file(path, (size_t)lseek(file, 0, SEEK_CUR), &bytes, &length) && !close(file));
-	return (struct span){ bytes, length };
+	return (struct penstock_text){ bytes, length };
 }
 
-static void follow_overrides(struct span notes, struct buffer *answers)
+static void follow_overrides(struct penstock_text notes, struct buffer *answers)
 {
 	const int64_t now_ms = fuzz_now_ns / PENSTOCK_MILLISECOND;
 	struct book book;
@@ -137,15 +137,15 @@ static void follow_overrides(struct span notes, struct buffer *answers)
 	book_free(&book);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer answers, after_restart;
-	const struct span file = fuzz_cut(&input, FUZZ_SEPARATOR), notes = fuzz_cut(&input, FUZZ_SEPARATOR);
+	const struct penstock_text file = fuzz_cut(&input, FUZZ_SEPARATOR), notes = fuzz_cut(&input, FUZZ_SEPARATOR);
 	const size_t length = file.length + STATE_CHECKSUM_BYTES;
 	unsigned char *sealed = malloc(length);
-	memcpy(sealed, file.at, file.length);
+	memcpy(sealed, file.bytes, file.length);
 	crypto_generichash(sealed + file.length, STATE_CHECKSUM_BYTES, sealed, file.length, NULL, 0);
-	start.file = (struct span){ (char *)sealed, length };
+	start.file = (struct penstock_text){ (char *)sealed, length };
 	start.journal = input;
 	struct far_end *client = served_resume(DOOR_RESP, load);
 	free(sealed);
@@ -158,14 +158,14 @@ void fuzz(struct span input)
 	client = served_connect(DOOR_RESP);
 	fuzz_now_ns += (int64_t)fuzz_random(3) * 300 * PENSTOCK_MILLISECOND;
 	start.file = save();
-	start.journal = SPAN("");
+	start.journal = TEXT("");
 	ask_everything(client, &answers);
 	stop(client);
 
 	REQUIRE((client = served_resume(DOOR_RESP, load)));
-	free((char *)start.file.at);
+	free((char *)start.file.bytes);
 	ask_everything(client, &after_restart);
-	REQUIRE_SAME(buffer_span(&answers), buffer_span(&after_restart));
+	REQUIRE_SAME(buffer_text(&answers), buffer_text(&after_restart));
 	follow_overrides(notes, &answers);
 	stop(client);
 }

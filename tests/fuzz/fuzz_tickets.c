@@ -17,7 +17,7 @@ void fuzz_start(void)
 	rules = fuzz_rules("rules: [{name: r, algorithm: token-bucket, rate: 1/s, on_refuse: {waiting_room: true}}]");
 }
 
-static void knock(struct penstock_place *place, const char *name, struct span value)
+static void knock(struct penstock_place *place, const char *name, struct penstock_text value)
 {
 	char *exact = fuzz_copy(value);
 	const struct penstock_attribute attributes[] = { { penstock_text(name), { exact, value.length } },
@@ -34,7 +34,7 @@ static void knock(struct penstock_place *place, const char *name, struct span va
 	REQUIRE(has_forged || place->number <= penstock_room_waiting(decider.engine, answer.rule));
 }
 
-static struct visitor identify(const char *name, struct span value)
+static struct visitor identify(const char *name, struct penstock_text value)
 {
 	const struct penstock_attribute attribute = { penstock_text(name), fuzz_text(value) };
 	struct papers papers;
@@ -44,36 +44,36 @@ static struct visitor identify(const char *name, struct span value)
 	                    (struct moment){ fuzz_now_ns, fuzz_now_ns });
 }
 
-static void come_with_cookie(struct penstock_place *place, struct span other_cookies)
+static void come_with_cookie(struct penstock_place *place, struct penstock_text other_cookies)
 {
 	struct buffer cookies = { 0 };
 	buffer_append(&cookies, other_cookies);
-	buffer_append(&cookies, span_of(place->cookie_name));
-	buffer_append(&cookies, SPAN("="));
-	buffer_append(&cookies, span_of(place->ticket));
-	knock(place, "header.cookie", buffer_span(&cookies));
-	buffer_free(&cookies);
+	buffer_append(&cookies, penstock_text(place->cookie_name));
+	buffer_append(&cookies, TEXT("="));
+	buffer_append(&cookies, penstock_text(place->ticket));
+	knock(place, "header.cookie", buffer_text(&cookies));
+	ps_buffer_free(&cookies);
 }
 
 static void come_with_altered_ticket(struct penstock_place *place, size_t index)
 {
 	char *digit = &place->ticket[index % (PENSTOCK_TICKET_SIZE - 1)];
-	const bool was_good = identify(PENSTOCK_TICKET, span_of(place->ticket)).has_ticket;
+	const bool was_good = identify(PENSTOCK_TICKET, penstock_text(place->ticket)).has_ticket;
 	*digit = *digit == '0' ? '1' : '0';
-	REQUIRE(!was_good || !identify(PENSTOCK_TICKET, span_of(place->ticket)).has_ticket);
-	knock(place, PENSTOCK_TICKET, span_of(place->ticket));
+	REQUIRE(!was_good || !identify(PENSTOCK_TICKET, penstock_text(place->ticket)).has_ticket);
+	knock(place, PENSTOCK_TICKET, penstock_text(place->ticket));
 }
 
 /* A room has a bit for each number, so the numbers stay small. */
 static void sign_ticket(struct penstock_place *place, uint64_t serial, uint64_t lasts_s)
 {
-	const struct visitor visitor = identify(PENSTOCK_TICKET, SPAN(""));
+	const struct visitor visitor = identify(PENSTOCK_TICKET, TEXT(""));
 	has_forged = true;
 	ps_ticket_write(&visitor.secret, visitor.line, (uint32_t)(serial >> 1 | (serial & 1 ? SERIAL_EARLY : 0)),
 	                fuzz_now_ns / PENSTOCK_SECOND + (int64_t)lasts_s, place->ticket);
 }
 
-static void step(struct span *input)
+static void step(struct penstock_text *input)
 {
 	const char action = (char)fuzz_take(input, 1);
 	const uint64_t number = fuzz_take(input, 1);
@@ -81,23 +81,23 @@ static void step(struct span *input)
 	if (action == 'w') {
 		fuzz_now_ns += (int64_t)(number * number * number) * 10000;
 	} else if (action == 'c') {
-		come_with_cookie(place, span_cut(input, '\n'));
+		come_with_cookie(place, text_cut(input, '\n'));
 	} else if (action == 'a') {
 		come_with_altered_ticket(place, (size_t)fuzz_take(input, 1));
 	} else if (action == 's') {
 		sign_ticket(place, fuzz_take(input, 2), number);
 	} else if (action == 'g') {
-		const struct span guess = span_cut(input, '\n');
+		const struct penstock_text guess = text_cut(input, '\n');
 		REQUIRE(!identify(PENSTOCK_TICKET, guess).has_ticket);
 		knock(place, PENSTOCK_TICKET, guess);
 	} else {
 		const int64_t before = admitted;
-		knock(place, PENSTOCK_TICKET, span_of(place->ticket));
-		REQUIRE(admitted == before || !identify(PENSTOCK_TICKET, span_of(place->ticket)).has_ticket);
+		knock(place, PENSTOCK_TICKET, penstock_text(place->ticket));
+		REQUIRE(admitted == before || !identify(PENSTOCK_TICKET, penstock_text(place->ticket)).has_ticket);
 	}
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	decider = decider_open(rules);
 	memset(places, 0, sizeof(places));

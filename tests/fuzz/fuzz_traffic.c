@@ -17,26 +17,26 @@ void fuzz_start(void)
 	                   "- {name: permits, match: {method: POST}, concurrency: 1, max_wait: 1s}\n"
 	                   "- {name: breaker, match: {query.a: b}, breaker: {failure_count: 1}}\n";
 	penstock_rules_free(fuzz_rules(yaml));
-	rules_path = fuzz_file(1, span_of(yaml));
+	rules_path = fuzz_file(1, penstock_text(yaml));
 }
 
-static struct span gzipped(struct span text, struct buffer *out)
+static struct penstock_text gzipped(struct penstock_text text, struct buffer *out)
 {
-	z_stream stream = { .next_in = (Bytef *)text.at, .avail_in = (uInt)text.length };
+	z_stream stream = { .next_in = (Bytef *)text.bytes, .avail_in = (uInt)text.length };
 	REQUIRE(deflateInit2(&stream, 1, Z_DEFLATED, 9 + 16, 1, Z_DEFAULT_STRATEGY) == Z_OK);
 	REQUIRE(buffer_reserve(out, deflateBound(&stream, text.length)));
 	stream.next_out = (Bytef *)out->bytes;
 	stream.avail_out = (uInt)out->capacity;
 	REQUIRE(deflate(&stream, Z_FINISH) == Z_STREAM_END && deflateEnd(&stream) == Z_OK);
-	return (struct span){ out->bytes, stream.total_out };
+	return (struct penstock_text){ out->bytes, stream.total_out };
 }
 
-static int decide(struct span traffic, struct buffer *output)
+static int decide(struct penstock_text traffic, struct buffer *output)
 {
 	return fuzz_command(replay_command, NAMES("replay", rules_path, fuzz_file(0, traffic), "--decisions"), output);
 }
 
-void fuzz(struct span input)
+void fuzz(struct penstock_text input)
 {
 	static struct buffer output, again, variant;
 	const int status = decide(input, &output);
@@ -46,7 +46,7 @@ void fuzz(struct span input)
 	buffer_clear(&variant);
 	if (fuzz_is_plain(input) && fuzz_random(2)) {
 		REQUIRE(decide((fuzz_random(2) ? fuzz_as_windows_saves : gzipped)(input, &variant), &again) == EXIT_OK);
-		REQUIRE_SAME(buffer_span(&output), buffer_span(&again));
+		REQUIRE_SAME(buffer_text(&output), buffer_text(&again));
 	} else {
 		const char *path = fuzz_file(0, input);
 		REQUIRE(fuzz_command(replay_command,

@@ -16,7 +16,8 @@ static struct far_end *still_open(const struct transport *transport)
 static bool on_write(struct transport *transport, const struct iovec *parts, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		buffer_append(&still_open(transport)->heard, (struct span){ parts[i].iov_base, parts[i].iov_len });
+		buffer_append(&still_open(transport)->heard,
+		              (struct penstock_text){ parts[i].iov_base, parts[i].iov_len });
 	return true;
 }
 
@@ -46,7 +47,7 @@ void network_reset(void)
 {
 	for (; far_end_count; far_end_count--) {
 		REQUIRE(far_ends[far_end_count - 1].is_closed);
-		buffer_free(&far_ends[far_end_count - 1].heard);
+		ps_buffer_free(&far_ends[far_end_count - 1].heard);
 	}
 }
 
@@ -70,11 +71,11 @@ bool network_connect(void)
 	return any;
 }
 
-void far_end_send(struct far_end *end, struct span bytes, bool in_pieces, void (*between)(void))
+void far_end_send(struct far_end *end, struct penstock_text bytes, bool in_pieces, void (*between)(void))
 {
 	while (bytes.length && !end->is_closed && !end->has_ended) {
 		const size_t length = in_pieces ? 1 + fuzz_random(fuzz_random(2) ? 3 : bytes.length) : bytes.length;
-		const struct span piece = fuzz_take_bytes(&bytes, length);
+		const struct penstock_text piece = fuzz_take_bytes(&bytes, length);
 		char *exact = fuzz_copy(piece);
 		end->transport.events->received(end->transport.owner, exact, piece.length);
 		free(exact);
@@ -126,9 +127,14 @@ struct resolver *__wrap_ps_resolver_start(uv_loop_t *loop, const struct endpoint
 	                                callback, owner);
 }
 
-uint64_t __wrap_uv_hrtime(void)
+int __real_clock_gettime(clockid_t id, struct timespec *time);
+
+int __wrap_clock_gettime(clockid_t id, struct timespec *time)
 {
-	return (uint64_t)fuzz_now_ns;
+	if (id != CLOCK_MONOTONIC)
+		return __real_clock_gettime(id, time);
+	*time = (struct timespec){ fuzz_now_ns / PENSTOCK_SECOND, fuzz_now_ns % PENSTOCK_SECOND };
+	return 0;
 }
 
 uint64_t __wrap_uv_now(const uv_loop_t *loop)

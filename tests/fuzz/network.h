@@ -29,12 +29,12 @@ struct far_end *network_call(void);
 bool network_connect(void);
 
 /* In one read, or in pieces of random size with `between` (if not NULL) called after each. */
-void far_end_send(struct far_end *end, struct span bytes, bool in_pieces, void (*between)(void));
+void far_end_send(struct far_end *end, struct penstock_text bytes, bool in_pieces, void (*between)(void));
 void far_end_hang_up(struct far_end *end, int error);
 
-static inline struct span far_end_unhandled(const struct far_end *end)
+static inline struct penstock_text far_end_unhandled(const struct far_end *end)
 {
-	return span_after(buffer_span(&end->heard), end->handled);
+	return text_from(buffer_text(&end->heard), end->handled);
 }
 
 void network_pass_time(uv_loop_t *loop, unsigned milliseconds);

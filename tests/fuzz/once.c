@@ -12,7 +12,7 @@ int main(int argc, char **argv)
 		size_t length;
 		fprintf(stderr, "%s\n", argv[i]);
 		REQUIRE(g_file_get_contents(argv[i], &bytes, &length, NULL));
-		char *exact = fuzz_copy((struct span){ bytes, length });
+		char *exact = fuzz_copy((struct penstock_text){ bytes, length });
 		LLVMFuzzerTestOneInput((const uint8_t *)exact, length);
 		free(exact);
 		g_free(bytes);

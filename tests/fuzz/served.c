@@ -15,7 +15,7 @@ time_t __wrap_time(time_t *result)
 void served_start(const char *yaml)
 {
 	struct penstock_error error;
-	if (edition_read(fuzz_file(1, span_of(yaml)), &edition, &error) || !edition_start(edition, NULL, &error))
+	if (edition_read(fuzz_file(1, penstock_text(yaml)), &edition, &error) || !edition_start(edition, NULL, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
 }
 
@@ -91,12 +91,12 @@ void served_close(void)
 	network_reset();
 }
 
-void served_converse(unsigned listener, struct span input, bool in_pieces, struct buffer *heard)
+void served_converse(unsigned listener, struct penstock_text input, bool in_pieces, struct buffer *heard)
 {
 	struct far_end *client = served_open(listener);
 	far_end_send(client, input, in_pieces, served_settle);
 	buffer_clear(heard);
-	buffer_append(heard, buffer_span(&client->heard));
+	buffer_append(heard, buffer_text(&client->heard));
 	far_end_hang_up(client, UV_EOF);
 	served_settle();
 	served_close();

@@ -22,6 +22,6 @@ void served_settle_loop(struct loop *loop);
 void served_close(void);
 
 /* All of that, for a client that sends `input` and hangs up. `heard` gets the answer. */
-void served_converse(unsigned listener, struct span input, bool in_pieces, struct buffer *heard);
+void served_converse(unsigned listener, struct penstock_text input, bool in_pieces, struct buffer *heard);
 
 #endif

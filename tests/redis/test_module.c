@@ -9,8 +9,8 @@
 #include "redis/random_limit.h"
 #include "redis/server.h"
 
-#define TEXT(number) #number
-#define TEXT_OF(number) TEXT(number)
+#define STRINGIFY(number) #number
+#define TEXT_OF(number) STRINGIFY(number)
 #define CALL MODULE_COMMAND " " TEXT_OF(MODULE_VERSION)
 #define YEAR_2060 (INT64_C(2840140800) * PENSTOCK_SECOND)
 

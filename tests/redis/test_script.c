@@ -210,32 +210,32 @@ static void compare_take(const struct take *actual, const struct take *wanted)
 
 /* ---- Stories ---- */
 
-static void write_script_call(struct bytes *command)
+static void write_script_call(struct buffer *command)
 {
 	ps_resp_array(command, 4 + batch.call.key_count + batch.call.argument_count);
 	ps_resp_text(command, "EVALSHA");
 	ps_resp_text(command, script.sha);
 	ps_resp_number(command, batch.call.key_count);
-	ps_bytes_append(command, batch.call.strings.data, batch.call.strings.length);
+	buffer_append_bytes(command, batch.call.strings.bytes, batch.call.strings.length);
 	ps_resp_number(command, (uint64_t)now_ns / NS_PER_US);
 }
 
-static void write_module_call(struct bytes *command)
+static void write_module_call(struct buffer *command)
 {
 	assert_int_equal(pwrite(module_clock, &now_ns, sizeof now_ns, 0), sizeof now_ns);
 	ps_resp_array(command, 2 + batch.call.key_count + batch.call.argument_count);
 	ps_resp_text(command, MODULE_COMMAND);
 	ps_resp_number(command, MODULE_VERSION);
-	ps_bytes_append(command, batch.call.strings.data, batch.call.strings.length);
+	buffer_append_bytes(command, batch.call.strings.bytes, batch.call.strings.length);
 }
 
 static void run_batch(void)
 {
-	struct bytes command = { 0 };
+	struct buffer command = { 0 };
 	ps_batch_seal(&batch);
 	(module_clock && !one_in(&seed, 8) ? write_module_call : write_script_call)(&command);
-	redisAppendFormattedCommand(server.admin, command.data, command.length);
-	ps_bytes_free(&command);
+	redisAppendFormattedCommand(server.admin, command.bytes, command.length);
+	ps_buffer_free(&command);
 
 	redisReply *reply;
 	int64_t redis_ns;

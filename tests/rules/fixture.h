@@ -8,8 +8,8 @@
 
 #include "penstock/store.h"
 #include "rules/document.h"
-#include "rules/text.h"
 #include "test.h"
+#include "util/text.h"
 
 #define MS PENSTOCK_MILLISECOND
 #define SECOND PENSTOCK_SECOND

@@ -18,14 +18,14 @@ struct record {
 
 static void ring(struct alarm *alarm)
 {
-	const struct waiter *waiter = OWNER_OF(alarm, struct waiter, alarm);
+	const struct waiter *waiter = CONTAINER_OF(alarm, struct waiter, alarm);
 	struct record *record = waiter->record;
 	const struct waiter *last = record->last;
 	assert_false(waiter->is_cancelled);
-	assert_true((int64_t)uv_hrtime() >= alarm->due_ns);
+	assert_true((int64_t)uv_hrtime() >= alarm->deadline.due_ns);
 	if (last)
-		assert_true(last->alarm.due_ns < alarm->due_ns ||
-		            (last->alarm.due_ns == alarm->due_ns && last < waiter));
+		assert_true(last->alarm.deadline.due_ns < alarm->deadline.due_ns ||
+		            (last->alarm.deadline.due_ns == alarm->deadline.due_ns && last < waiter));
 	record->last = waiter;
 	if (!--record->left)
 		uv_stop(&record->loop.uv);
@@ -43,7 +43,7 @@ TEST(alarms_microseconds_apart_ring_in_order_and_never_early)
 	const int64_t now_ns = (int64_t)uv_hrtime();
 	for (size_t i = 0; i < ALARM_COUNT; i++) {
 		waiters[i] = (struct waiter){ .alarm.ring = ring, .record = &record };
-		assert_true(alarm_set(&clock, &waiters[i].alarm, now_ns + 20000 * (int64_t)random_below(&seed, 1000)));
+		alarm_set(&clock, &waiters[i].alarm, now_ns + 20000 * (int64_t)random_below(&seed, 1000));
 		struct waiter *leaver = &waiters[random_below(&seed, i + 1)];
 		if (i % 3)
 			continue;
@@ -52,7 +52,7 @@ TEST(alarms_microseconds_apart_ring_in_order_and_never_early)
 		alarm_cancel(&clock, &leaver->alarm);
 	}
 	uv_run(&record.loop.uv, UV_RUN_DEFAULT);
-	assert_int_equal(clock.count, 0);
+	assert_int_equal(clock.heap.first, 0);
 	alarm_clock_close(&clock);
 	loop_close(&record.loop);
 }

@@ -2,16 +2,16 @@
 
 #include "server/gateway/method_scan.h"
 
-static uint64_t scan_in_pieces(const char *type, struct span body, size_t size)
+static uint64_t scan_in_pieces(const char *type, struct penstock_text body, size_t size)
 {
-	struct http_head head = { .method = SPAN("POST"), .body_length = (int64_t)body.length };
+	struct http_head head = { .method = TEXT("POST"), .body_length = (int64_t)body.length };
 	struct method_scan scan;
-	assert_true(http_head_add(&head, SPAN("Content-Type"), span_of(type)));
+	assert_true(http_head_add(&head, TEXT("Content-Type"), penstock_text(type)));
 	method_scan_start(&scan, method_scan_formats(&head));
 	http_head_free(&head);
-	for (size_t length; body.length; body = span_after(body, length)) {
+	for (size_t length; body.length; body = text_from(body, length)) {
 		length = size < body.length ? size : body.length;
-		method_scan_feed(&scan, (struct span){ body.at, length });
+		method_scan_feed(&scan, (struct penstock_text){ body.bytes, length });
 	}
 	return method_scan_result(&scan);
 }
@@ -31,8 +31,8 @@ TEST(a_method_is_found_in_pieces_of_any_size)
 	};
 	for (size_t i = 0; i < sizeof(bodies) / sizeof(*bodies); i++)
 		for (size_t size = 1; size <= strlen(bodies[i][1]); size++)
-			assert_int_equal(scan_in_pieces(bodies[i][0], span_of(bodies[i][1]), size),
-			                 method_named(SPAN("DELETE")));
+			assert_int_equal(scan_in_pieces(bodies[i][0], penstock_text(bodies[i][1]), size),
+			                 method_named(TEXT("DELETE")));
 }
 
 int main(void)

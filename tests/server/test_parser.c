@@ -18,18 +18,18 @@ static void describe_head(struct buffer *story, const struct http_head *head)
 {
 	if (!head->status)
 		http_write_field(story, head->method, head->target);
-	http_write_field(story, SPAN("for"), head->host);
+	http_write_field(story, TEXT("for"), head->host);
 	for (size_t i = 0; i < head->field_count; i++) {
-		const struct span value = head->fields[i].value;
+		const struct penstock_text value = head->fields[i].value;
 		for (size_t at = 0; at < value.length; at++)
-			assert_true(value.at[at] && value.at[at] != '\r' && value.at[at] != '\n');
+			assert_true(value.bytes[at] && value.bytes[at] != '\r' && value.bytes[at] != '\n');
 		http_write_field(story, head->fields[i].name, value);
 	}
 }
 
 /* Each piece has an allocation of its own, so that the sanitizers see any read beyond it.
  * Returns: the length of the story up to the end of its last whole message. */
-static size_t read_in_pieces(struct span text, size_t most, uint64_t *seed, struct buffer *story)
+static size_t read_in_pieces(struct penstock_text text, size_t most, uint64_t *seed, struct buffer *story)
 {
 	struct http_parser parser;
 	struct http_head head = { 0 };
@@ -40,9 +40,9 @@ static size_t read_in_pieces(struct span text, size_t most, uint64_t *seed, stru
 		const size_t wanted = seed ? 1 + random_below(seed, most) : most;
 		const size_t length = wanted < text.length ? wanted : text.length;
 		char *piece = malloc(length);
-		memcpy(piece, text.at, length);
-		text = span_after(text, length);
-		for (struct span input = { piece, length }; input.length && !parser.error;) {
+		memcpy(piece, text.bytes, length);
+		text = text_from(text, length);
+		for (struct penstock_text input = { piece, length }; input.length && !parser.error;) {
 			if (parser.stage != STAGE_HEAD)
 				buffer_append(story, http_parser_read_body(&parser, &input, &trailers));
 			else if (http_parser_read_head(&parser, &input, &head))
@@ -52,29 +52,29 @@ static size_t read_in_pieces(struct span text, size_t most, uint64_t *seed, stru
 			http_head_clear(&head);
 			if (parser.stage != STAGE_HEAD || parser.error)
 				continue;
-			buffer_append(story, buffer_span(&trailers));
+			buffer_append(story, buffer_text(&trailers));
 			buffer_clear(&trailers);
 			whole_length = story->length;
 		}
 		free(piece);
 	}
 	http_head_free(&head);
-	buffer_free(&trailers);
+	ps_buffer_free(&trailers);
 	return whole_length;
 }
 
 TEST(requests_are_read_the_same_in_pieces_of_any_size)
 {
-	const struct span expected =
-	        SPAN("GET: /a?b=c\r\nfor: shop.example\r\nHost: shop.example\r\nAccept: */*\r\nEmpty: \r\n"
+	const struct penstock_text expected =
+	        TEXT("GET: /a?b=c\r\nfor: shop.example\r\nHost: shop.example\r\nAccept: */*\r\nEmpty: \r\n"
 	             "POST: /b\r\nfor: other.example\r\nHost: a\r\nContent-Length: 5\r\nhello"
 	             "PUT: /c\r\nfor: a\r\nHost: a\r\nTransfer-Encoding: Chunked\r\n\r\n\rhiTrailer: z\r\n"
 	             "HEAD: /\r\nfor: \r\n");
 	for (size_t size = 1; size <= sizeof(requests); size++) {
 		struct buffer story = { 0 };
-		assert_int_equal(read_in_pieces(span_of(requests), size, NULL, &story), expected.length);
-		assert_memory_equal(story.bytes, expected.at, expected.length);
-		buffer_free(&story);
+		assert_int_equal(read_in_pieces(penstock_text(requests), size, NULL, &story), expected.length);
+		assert_memory_equal(story.bytes, expected.bytes, expected.length);
+		ps_buffer_free(&story);
 	}
 }
 
@@ -87,23 +87,23 @@ TEST(damaged_requests_are_judged_the_same_wherever_they_are_cut)
 		memcpy(text, requests, sizeof(text));
 		for (uint64_t hits = 1 + random_below(&seed, 3); hits--;)
 			text[random_below(&seed, sizeof(text))] = damage[random_below(&seed, sizeof(damage))];
-		const struct span damaged = { text, sizeof(text) };
+		const struct penstock_text damaged = { text, sizeof(text) };
 		struct buffer whole = { 0 }, cut = { 0 };
 		const size_t length = read_in_pieces(damaged, sizeof(text), NULL, &whole);
 		assert_int_equal(read_in_pieces(damaged, 20, &seed, &cut), length);
-		assert_memory_equal(buffer_span(&whole).at, buffer_span(&cut).at, length);
-		buffer_free(&whole);
-		buffer_free(&cut);
+		assert_memory_equal(buffer_text(&whole).bytes, buffer_text(&cut).bytes, length);
+		ps_buffer_free(&whole);
+		ps_buffer_free(&cut);
 	}
 }
 
 /* Everything that the head and the parser say of it. Returns: whether it is whole. */
-static bool describe_first_head(struct span text, llhttp_type_t type, size_t first_piece, struct buffer *story)
+static bool describe_first_head(struct penstock_text text, llhttp_type_t type, size_t first_piece, struct buffer *story)
 {
 	struct http_parser parser;
 	struct http_head head = { 0 };
-	char *exact = memcpy(malloc(text.length), text.at, text.length);
-	struct span input = { exact, first_piece };
+	char *exact = memcpy(malloc(text.length), text.bytes, text.length);
+	struct penstock_text input = { exact, first_piece };
 	http_parser_init(&parser, type);
 	bool is_whole = http_parser_read_head(&parser, &input, &head);
 	input.length += text.length - first_piece;
@@ -113,7 +113,7 @@ static bool describe_first_head(struct span text, llhttp_type_t type, size_t fir
 		                   head.keeps_alive, head.names_hop_fields, (uint64_t)head.body_length,
 		                   head.kinds,       parser.stage };
 	for (size_t i = 0; is_whole && i < sizeof(facts) / sizeof(*facts); i++)
-		http_write_number(story, SPAN("fact"), facts[i]);
+		http_write_number(story, TEXT("fact"), facts[i]);
 	if (is_whole) {
 		describe_head(story, &head);
 		buffer_append(story, head.reason);
@@ -137,9 +137,9 @@ TEST(a_plain_head_is_read_as_llhttp_reads_it)
 	for (size_t i = 0; i < sizeof(heads) / sizeof(*heads); i++) {
 		const llhttp_type_t type = *heads[i] == 'H' ? HTTP_RESPONSE : HTTP_REQUEST;
 		char text[128];
-		const struct span changed = { text, strlen(heads[i]) };
+		const struct penstock_text changed = { text, strlen(heads[i]) };
 		struct http_head plain = { 0 };
-		assert_true(http_read_plain_head(span_of(heads[i]), type == HTTP_REQUEST, &plain));
+		assert_true(http_read_plain_head(penstock_text(heads[i]), type == HTTP_REQUEST, &plain));
 		http_head_free(&plain);
 		for (size_t change = 0; change < changed.length * 256; change++) {
 			struct buffer at_once = { 0 }, cut = { 0 };
@@ -148,9 +148,9 @@ TEST(a_plain_head_is_read_as_llhttp_reads_it)
 			whole_count += describe_first_head(changed, type, changed.length, &at_once);
 			describe_first_head(changed, type, 1, &cut);
 			assert_int_equal(at_once.length, cut.length);
-			assert_memory_equal(buffer_span(&at_once).at, buffer_span(&cut).at, cut.length);
-			buffer_free(&at_once);
-			buffer_free(&cut);
+			assert_memory_equal(buffer_text(&at_once).bytes, buffer_text(&cut).bytes, cut.length);
+			ps_buffer_free(&at_once);
+			ps_buffer_free(&cut);
 		}
 	}
 	assert_true(whole_count > 10000);

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "rules/arena.h"
+#include "util/arena.h"
 
 bool (*memory_fails)(void);
 

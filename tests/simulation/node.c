@@ -83,10 +83,10 @@ static void open_desk(struct worker *worker, struct penstock_caller *caller, uns
 	penstock_caller_set_waker(desk->caller, desk_wake, desk);
 	for (struct chain *item = worker->desks.first, *next; item; item = next) {
 		next = item->next;
-		if (!OWNER_OF(item, struct desk, chain)->visits.count)
-			close_desk(OWNER_OF(item, struct desk, chain));
+		if (!CONTAINER_OF(item, struct desk, chain)->visits.count)
+			close_desk(CONTAINER_OF(item, struct desk, chain));
 		else if (plan.has_backend)
-			desk_wake(OWNER_OF(item, struct desk, chain));
+			desk_wake(CONTAINER_OF(item, struct desk, chain));
 	}
 	chain_append(&worker->desks, &desk->chain);
 }
@@ -129,7 +129,7 @@ void node_flood(struct machine *node, unsigned rule)
 		                                         { penstock_text("item"), key },
 		                                         { { (char[]){ 'r', (char)('0' + rule) }, 2 },
 		                                           penstock_text("covered") } };
-	struct penstock_caller *caller = OWNER_OF(node->workers->desks.last, struct desk, chain)->caller;
+	struct penstock_caller *caller = CONTAINER_OF(node->workers->desks.last, struct desk, chain)->caller;
 	for (int i = 0; i < FLOOD_KEYS; i++, keys++) {
 		const struct penstock_answer answer =
 		        penstock_decide(caller, &(struct penstock_request){ attributes, .attribute_count = 3 });
@@ -245,7 +245,7 @@ void node_stop(struct machine *node)
 		note_departure(node);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
 		while (worker->desks.first)
-			close_desk(OWNER_OF(worker->desks.first, struct desk, chain));
+			close_desk(CONTAINER_OF(worker->desks.first, struct desk, chain));
 		penstock_redis_store_free(worker->store);
 	}
 	if (!node->host->is_dead)

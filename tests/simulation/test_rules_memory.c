@@ -24,7 +24,7 @@ static int64_t read_clock(void *context)
 	return now_ns;
 }
 
-static const struct penstock_clock clock = { read_clock, read_clock, NULL, NULL };
+static const struct penstock_clock fake_clock = { read_clock, read_clock, NULL, NULL };
 
 static struct penstock_request request_of(struct penstock_attribute *attributes, const char *const *texts)
 {
@@ -59,8 +59,8 @@ static int take_over(struct penstock_rules *rules, const struct saved_state *sav
 {
 	struct penstock_engine *next;
 	struct penstock_caller *next_caller = NULL;
-	int status = penstock_engine_new(rules, &(struct penstock_engine_options){ .clock = &clock, .follows = engine },
-	                                 &next);
+	int status = penstock_engine_new(
+	        rules, &(struct penstock_engine_options){ .clock = &fake_clock, .follows = engine }, &next);
 	if (status)
 		return status;
 	ps_state_prepare(next);

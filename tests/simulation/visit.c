@@ -79,12 +79,12 @@ static void end_visit(void *context)
 void desk_end_visits(struct desk *desk)
 {
 	while (desk->visits.first)
-		end_visit(OWNER_OF(desk->visits.first, struct visit, chain));
+		end_visit(CONTAINER_OF(desk->visits.first, struct visit, chain));
 }
 
 static void take_to_newest_desk(struct visit *visit, struct worker *worker)
 {
-	visit->desk = OWNER_OF(worker->desks.last, struct desk, chain);
+	visit->desk = CONTAINER_OF(worker->desks.last, struct desk, chain);
 	visit->call->edition = visit->desk->edition;
 	chain_append(&visit->desk->visits, &visit->chain);
 }

@@ -1,6 +1,5 @@
 /* Calls to a server's admin API. */
-#ifndef PENSTOCK_CLI_ADMIN_CLIENT_H
-#define PENSTOCK_CLI_ADMIN_CLIENT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -12,5 +11,3 @@ struct admin_client {
 /* `body` may be NULL. It complains of any failure. Returns: an exit_status; with EXIT_OK, *answer is set. */
 int admin_call(const struct admin_client *client, const char *method, const char *path, const json_t *body,
                json_t **answer);
-
-#endif

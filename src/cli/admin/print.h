@@ -1,6 +1,5 @@
 /* The admin API's answers in plain words, on stdout. */
-#ifndef PENSTOCK_CLI_ADMIN_PRINT_H
-#define PENSTOCK_CLI_ADMIN_PRINT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -12,5 +11,3 @@ void print_reset(const json_t *answer);
 void print_explanation(const json_t *answer);
 void print_override(const json_t *override);
 void print_end(const json_t *answer);
-
-#endif

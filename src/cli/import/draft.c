@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "rules/document.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define NAME_LENGTH_MAX 90 /* leaves room for a number */
 

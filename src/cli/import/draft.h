@@ -1,7 +1,6 @@
 /* The rule file that an import writes, with the lists of what it leaves out and what will behave differently.
  * The first error sticks, so an importer reads on with defaults and need not check each value. */
-#ifndef PENSTOCK_CLI_IMPORT_DRAFT_H
-#define PENSTOCK_CLI_IMPORT_DRAFT_H
+#pragma once
 
 #include <glib.h>
 #include <stdbool.h>
@@ -76,5 +75,3 @@ bool draft_count_value(struct draft *draft, struct place place, size_t length);
 
 /* Returns: a UTF-8 file's text without its BOM and with LF for CRLF or CR, or NULL after an error. */
 const char *draft_read_file(struct draft *draft, const char *path);
-
-#endif

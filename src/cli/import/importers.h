@@ -1,6 +1,5 @@
 /* One function for each limiter whose rules can be imported. `paths` ends in NULL, and holds at least one. */
-#ifndef PENSTOCK_CLI_IMPORT_IMPORTERS_H
-#define PENSTOCK_CLI_IMPORT_IMPORTERS_H
+#pragma once
 
 #include "cli/import/draft.h"
 
@@ -18,5 +17,3 @@ void import_nginx(struct draft *draft, char *const *paths);
 	"# gateway:\n"                                                                                                 \
 	"#   listen: 127.0.0.1:8080\n"                                                                                 \
 	"#   upstream: http://127.0.0.1:3000\n"
-
-#endif

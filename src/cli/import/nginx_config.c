@@ -2,7 +2,7 @@
 
 #include <glob.h>
 
-#include "rules/text.h"
+#include "util/text.h"
 
 #define DEPTH_MAX 32 /* of blocks and included files together */
 #define FILES_MAX 10000

@@ -1,6 +1,5 @@
 /* nginx's configuration syntax. */
-#ifndef PENSTOCK_CLI_IMPORT_NGINX_CONFIG_H
-#define PENSTOCK_CLI_IMPORT_NGINX_CONFIG_H
+#pragma once
 
 #include "cli/import/draft.h"
 
@@ -23,5 +22,3 @@ static inline bool directive_is(const struct directive *directive, const char *n
 {
 	return g_str_equal(directive_word(directive, 0), name);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* An nginx configuration as servers and locations, each with the limits that it has or inherits. */
-#ifndef PENSTOCK_CLI_IMPORT_NGINX_SITES_H
-#define PENSTOCK_CLI_IMPORT_NGINX_SITES_H
+#pragma once
 
 #include "cli/import/nginx_config.h"
 
@@ -46,5 +45,3 @@ bool location_beats(const struct location *first, const struct location *second)
 
 /* Returns: what follows `prefix` in the argument that starts with it, or NULL. */
 const char *directive_option(const struct directive *directive, const char *prefix);
-
-#endif

@@ -1,6 +1,6 @@
 #include "cli/import/pattern.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 #define PATTERNS_MAX 64
 #define REGEX_LENGTH_MAX 512

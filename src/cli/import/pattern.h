@@ -1,6 +1,5 @@
 /* Other programs' patterns as ours, whose only wildcard is the star. */
-#ifndef PENSTOCK_CLI_IMPORT_PATTERN_H
-#define PENSTOCK_CLI_IMPORT_PATTERN_H
+#pragma once
 
 #include "cli/import/draft.h"
 
@@ -10,5 +9,3 @@ GPtrArray *patterns_of_regex(struct draft *draft, const char *regex, bool is_who
 
 /* Whether some path might match a pattern of each list. It errs on the side of true. */
 bool paths_may_overlap(const GPtrArray *first, const GPtrArray *second);
-
-#endif

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "rules/document.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define PATH_DEPTH_MAX 64
 #define PLACEHOLDERS_MAX 32

@@ -1,7 +1,6 @@
 /* Another program's configuration as a tree that remembers what has been read, so that the rest can be listed.
  * Names match as in Spring, without regard to letter case, - and _. Every function takes NULL for an absent setting. */
-#ifndef PENSTOCK_CLI_IMPORT_SETTING_H
-#define PENSTOCK_CLI_IMPORT_SETTING_H
+#pragma once
 
 #include "cli/import/draft.h"
 
@@ -46,5 +45,3 @@ int64_t setting_duration(const struct setting *setting, int64_t otherwise_ns);
 void setting_skip(struct setting *setting);
 /* Lists each setting under this one that was not read as an omission. */
 void setting_list_unread(const struct setting *setting);
-
-#endif

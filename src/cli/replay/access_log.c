@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "rules/text.h"
 #include "rules/values.h"
+#include "util/text.h"
 
 #define NO_USER " - - ["
 #define TIME_END "] \""
@@ -43,7 +43,7 @@ static int two_digits(const char *at, int most)
 }
 
 /* By way of ISO 8601, whose reader knows the calendar. It reads 14:00, as midnight may lie before 1970. */
-OUT_OF_LINE static bool read_day(struct access_log *log, const char *text)
+NOINLINE static bool read_day(struct access_log *log, const char *text)
 {
 	static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
 	size_t month = 0;
@@ -81,7 +81,7 @@ bool access_log_time(struct access_log *log, struct penstock_text text, int64_t 
 }
 
 /* nginx writes \x22; Apache writes \" and \\, \n and its like, and \xhh. */
-OUT_OF_LINE static struct penstock_text unescape(char *start, const char *end)
+NOINLINE static struct penstock_text unescape(char *start, const char *end)
 {
 	static const char letters[] = "bfnrtv\"\\", meanings[] = "\b\f\n\r\t\v\"\\";
 	char *out = start;
@@ -157,7 +157,7 @@ static void add_if_present(struct record *record, size_t field, struct penstock_
 
 /* The user's name is the client's choice and may hold spaces and brackets, but its quotes are escaped.
  * Returns: the bracket that opens the time, or NULL. */
-OUT_OF_LINE static char *find_time(const struct cursor *cursor)
+NOINLINE static char *find_time(const struct cursor *cursor)
 {
 	const size_t time_and_ends = sizeof " [" - 1 + LOG_TIME_LENGTH;
 	for (char *at = cursor->at; (size_t)(cursor->end - at) > time_and_ends;) {
@@ -174,7 +174,7 @@ OUT_OF_LINE static char *find_time(const struct cursor *cursor)
 }
 
 /* "[vhost:port] address identity user", as far as the bracket that opens the time. */
-OUT_OF_LINE static bool read_client(const struct access_log *log, struct cursor client, struct record *record)
+NOINLINE static bool read_client(const struct access_log *log, struct cursor client, struct record *record)
 {
 	struct penstock_text address = read_word(&client);
 	if (!address.length || !skip(&client, ' '))
@@ -310,7 +310,7 @@ bool access_log_recognise(struct line line)
 	return find_time(&(struct cursor){ .at = line.bytes, .end = line.bytes + line.length });
 }
 
-IN_ONE_PIECE const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record)
+FLATTEN const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record)
 {
 	struct cursor cursor = { line->bytes, line->bytes + line->length, memchr(line->bytes, '\\', line->length) };
 	const char *problem = read_head(log, &cursor, record);

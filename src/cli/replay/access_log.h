@@ -1,6 +1,5 @@
 /* The common and combined log formats of nginx and Apache, with any fields after them. */
-#ifndef PENSTOCK_CLI_REPLAY_ACCESS_LOG_H
-#define PENSTOCK_CLI_REPLAY_ACCESS_LOG_H
+#pragma once
 
 #include "cli/replay/input.h"
 #include "cli/replay/record.h"
@@ -26,5 +25,3 @@ const char *access_log_parse(struct access_log *log, const struct line *line, st
 
 /* Read a time as logs spell it. Returns: false if it is not one. */
 bool access_log_time(struct access_log *log, struct penstock_text text, int64_t *unix_ns);
-
-#endif

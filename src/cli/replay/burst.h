@@ -1,6 +1,5 @@
 /* The most that any one key sent ahead within one period, measured exactly and apart from any algorithm. */
-#ifndef PENSTOCK_CLI_REPLAY_BURST_H
-#define PENSTOCK_CLI_REPLAY_BURST_H
+#pragma once
 
 #include <glib.h>
 #include <stdint.h>
@@ -18,5 +17,3 @@ void burst_meter_destroy(struct burst_meter *meter);
 
 /* A request that came at now_ns goes ahead at due_ns. Neither may be earlier than the key's last. */
 void burst_meter_add(struct burst_meter *meter, uint64_t key, uint64_t cost, int64_t now_ns, int64_t due_ns);
-
-#endif

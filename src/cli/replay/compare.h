@@ -1,6 +1,5 @@
 /* One rule, on its own, under each of the four algorithms. */
-#ifndef PENSTOCK_CLI_REPLAY_COMPARE_H
-#define PENSTOCK_CLI_REPLAY_COMPARE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -17,5 +16,3 @@ void comparison_add(struct comparison *comparison, int64_t time_ns, const struct
 
 void comparison_print(FILE *out, const struct comparison *comparison);
 void comparison_plot(FILE *out, const struct comparison *comparison);
-
-#endif

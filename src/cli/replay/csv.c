@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "rules/text.h"
+#include "util/text.h"
 
 struct row {
 	struct input *input; /* NULL if the row may not go on to the next line */
@@ -154,7 +154,7 @@ static const char *use_decimal_point(struct csv *csv, size_t field, char *number
 	return NULL;
 }
 
-IN_ONE_PIECE const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record)
+FLATTEN const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record)
 {
 	struct row row = { .input = input,
 		           .line = { line->bytes, line->length, line->number },

@@ -1,6 +1,5 @@
 /* CSV with a header, as RFC 4180 has it and as spreadsheets write it. */
-#ifndef PENSTOCK_CLI_REPLAY_CSV_H
-#define PENSTOCK_CLI_REPLAY_CSV_H
+#pragma once
 
 #include "cli/replay/input.h"
 #include "cli/replay/record.h"
@@ -28,5 +27,3 @@ bool csv_read_header(struct csv *csv, const struct fields *fields, struct line l
 /* Read the row that starts on `line`, and any more lines that it spans. An empty cell gives an empty value.
  * Returns: NULL, or a phrase that says what is wrong. A row with nothing in it leaves the record with no values. */
 const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record);
-
-#endif

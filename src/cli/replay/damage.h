@@ -1,6 +1,5 @@
 /* The lines of an access log that could not be decided. */
-#ifndef PENSTOCK_CLI_REPLAY_DAMAGE_H
-#define PENSTOCK_CLI_REPLAY_DAMAGE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -18,5 +17,3 @@ void damage_add(struct damage *damage, uint64_t line, const char *cause);
 
 /* List them on stderr. */
 void damage_report(struct damage *damage, const char *file_name);
-
-#endif

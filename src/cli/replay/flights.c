@@ -3,14 +3,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/arithmetic.h"
 #include "rules/rule.h"
+#include "util/arithmetic.h"
 
 struct flight {
 	struct penstock_job job;
 	struct flights *flights;
 	struct flight *next;
-	struct appointment end;
+	struct heap_node end;
 	uint64_t line;
 	struct ending ending;
 	bool is_given;
@@ -54,9 +54,9 @@ static void on_decided(struct penstock_job *job)
 {
 	struct flight *flight = job->context;
 	if (job->answer.holds)
-		ps_agenda_set(&flight->flights->ends, &flight->end,
-		              earlier(job->answer.due_ns + earlier(flight->ending.duration_ns, PENSTOCK_PERIOD_MAX),
-		                      PENSTOCK_TIME_MAX));
+		ps_heap_set(&flight->flights->ends, &flight->end,
+		            earlier(job->answer.due_ns + earlier(flight->ending.duration_ns, PENSTOCK_PERIOD_MAX),
+		                    PENSTOCK_TIME_MAX));
 }
 
 static void end(struct flight *flight)
@@ -90,11 +90,11 @@ static void run_until(struct flights *flights, int64_t until_ns)
 {
 	for (;;) {
 		const int64_t turn_ns = flights->oldest ? flights->next_turn_ns : INT64_MAX;
-		const int64_t now_ns = earlier(turn_ns, agenda_next_ns(&flights->ends));
+		const int64_t now_ns = earlier(turn_ns, heap_next_ns(&flights->ends));
 		if (now_ns > until_ns)
 			return;
-		for (struct appointment *due; (due = agenda_take(&flights->ends, now_ns));)
-			end(OWNER_OF(due, struct flight, end));
+		for (struct heap_node *due; (due = heap_pop_due(&flights->ends, now_ns));)
+			end(CONTAINER_OF(due, struct flight, end));
 		flights->next_turn_ns = penstock_caller_dispatch_at(flights->caller, now_ns);
 		give_answers(flights);
 	}

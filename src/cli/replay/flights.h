@@ -1,10 +1,9 @@
 /* Requests that last: each holds its permits for its `duration`, and then its `status` is reported. What ends at an
  * instant ends before anything arrives at it. */
-#ifndef PENSTOCK_CLI_REPLAY_FLIGHTS_H
-#define PENSTOCK_CLI_REPLAY_FLIGHTS_H
+#pragma once
 
-#include "core/guard/agenda.h"
 #include "penstock/protection.h"
+#include "util/heap.h"
 
 /* What the traffic says became of a request. */
 struct ending {
@@ -23,7 +22,7 @@ struct flights {
 
 	struct flight *oldest, *newest; /* of those whose answers have not been given */
 	struct flight *spares;
-	struct agenda ends;
+	struct heap ends;
 	int64_t next_turn_ns;
 };
 
@@ -39,5 +38,3 @@ bool flights_add(struct flights *flights, const struct penstock_request *request
 
 /* Let every request run to its end, and free the memory. It may be called again. */
 void flights_land(struct flights *flights);
-
-#endif

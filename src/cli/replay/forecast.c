@@ -1,9 +1,9 @@
 #include "cli/replay/forecast.h"
 
-#include "core/arithmetic.h"
 #include "rules/room/settings.h"
 #include "rules/room/turn.h"
 #include "rules/rule.h"
+#include "util/arithmetic.h"
 
 #define LINES_MAX 100000 /* for each room, over the whole of the traffic */
 

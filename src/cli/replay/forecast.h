@@ -1,9 +1,9 @@
 /* How long the waiting rooms' lines would grow. Recorded requests do not come back for their turn, so each is taken for
  * a visitor who stays, in a line that moves at its limit's rate. */
-#ifndef PENSTOCK_CLI_REPLAY_FORECAST_H
-#define PENSTOCK_CLI_REPLAY_FORECAST_H
+#pragma once
 
-#include "rules/map.h"
+#include "penstock/rules.h"
+#include "util/map.h"
 
 struct room_forecast {
 	uint64_t queued, longest_line;
@@ -25,5 +25,3 @@ bool forecast_init(struct forecast *forecast, const struct penstock_rules *rules
 void forecast_destroy(struct forecast *forecast);
 
 void forecast_add(struct forecast *forecast, int64_t time_ns, const struct penstock_answer *answer);
-
-#endif

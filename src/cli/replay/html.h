@@ -1,6 +1,5 @@
 /* The replay as one HTML page that needs no other file. */
-#ifndef PENSTOCK_CLI_REPLAY_HTML_H
-#define PENSTOCK_CLI_REPLAY_HTML_H
+#pragma once
 
 #include "cli/replay/compare.h"
 
@@ -19,5 +18,3 @@ void html_report_add(struct html_report *report, int64_t time_ns, const struct p
 /* comparison may be NULL. Returns: an exit_status, after complaining of any failure. */
 int html_report_write(const struct html_report *report, const char *summary, const struct comparison *comparison,
                       const char *path);
-
-#endif

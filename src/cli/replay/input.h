@@ -1,6 +1,5 @@
 /* The lines of a file or of stdin, gzipped or not, in fixed memory. */
-#ifndef PENSTOCK_CLI_REPLAY_INPUT_H
-#define PENSTOCK_CLI_REPLAY_INPUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -38,5 +37,3 @@ const char *input_problem(const struct input *input);
 
 /* Returns: the part of the file that has been read, from 0 to 1, or -1 if its size is unknown. */
 double input_part_read(const struct input *input);
-
-#endif

@@ -1,9 +1,9 @@
 #include "cli/replay/payload.h"
 
-#include "core/arithmetic.h"
 #include "rules/statuses.h"
-#include "rules/text.h"
 #include "rules/values.h"
+#include "util/arithmetic.h"
+#include "util/text.h"
 
 /* A held request's payload is its values: each one's field, its length and its bytes. Those two numbers take one byte,
  * or this mark and four more. */

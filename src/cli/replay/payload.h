@@ -1,6 +1,5 @@
 /* A request's values, packed for the time that it is held. */
-#ifndef PENSTOCK_CLI_REPLAY_PAYLOAD_H
-#define PENSTOCK_CLI_REPLAY_PAYLOAD_H
+#pragma once
 
 #include "cli/replay/flights.h"
 #include "cli/replay/record.h"
@@ -18,5 +17,3 @@ struct unpacked {
 /* Set the request's cost and attributes, for which `attributes` needs as much room as the record had values. */
 void payload_unpack(const struct fields *fields, const struct held *held, struct penstock_attribute *attributes,
                     struct penstock_request *request, struct unpacked *unpacked);
-
-#endif

@@ -1,6 +1,5 @@
 /* Offered and admitted traffic as an SVG picture that also stands alone. */
-#ifndef PENSTOCK_CLI_REPLAY_PLOT_H
-#define PENSTOCK_CLI_REPLAY_PLOT_H
+#pragma once
 
 #include <stdio.h>
 
@@ -13,5 +12,3 @@ struct panel {
 
 /* One below the other, on the same time axis. */
 void plot_panels(FILE *out, const struct timeline *timeline, const struct panel *panels, size_t count);
-
-#endif

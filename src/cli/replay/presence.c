@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/replay/flights.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 static void expect_if(struct presence *presence, bool is_needed, size_t field)
 {

@@ -1,7 +1,6 @@
 /* Which of the attributes that the rules read occur in the traffic. A misspelt key would otherwise go unnoticed, and
  * put every request under one limit. */
-#ifndef PENSTOCK_CLI_REPLAY_PRESENCE_H
-#define PENSTOCK_CLI_REPLAY_PRESENCE_H
+#pragma once
 
 #include "cli/replay/traffic.h"
 
@@ -29,5 +28,3 @@ bool presence_check(const struct presence *presence, const struct penstock_rules
 
 /* Name on stderr the other attributes that were in no request, such as those of a `match`. */
 void presence_report(const struct presence *presence, const char *file_name);
-
-#endif

@@ -7,15 +7,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/clock.h"
+
 #define BAR_CELLS 24
 #define REDRAW_MS 100
 #define CLEAR_LINE "\r\033[K"
 
 static int64_t now_ms(void)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	return system_monotonic_ns() / PENSTOCK_MILLISECOND;
 }
 
 /* A pipe counts, since it often ends in a pager or a filter. */

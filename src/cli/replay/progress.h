@@ -1,6 +1,5 @@
 /* A progress bar on stderr. It is drawn only on a terminal, and only once a run has taken a moment. */
-#ifndef PENSTOCK_CLI_REPLAY_PROGRESS_H
-#define PENSTOCK_CLI_REPLAY_PROGRESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,5 +16,3 @@ void progress_start(struct progress *progress, bool printing);
 /* part: from 0 to 1, or negative if unknown. */
 void progress_show(struct progress *progress, double part, uint64_t lines);
 void progress_clear(struct progress *progress);
-
-#endif

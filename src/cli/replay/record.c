@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/replay/flights.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define OWN_FIELDS 5
 

@@ -1,6 +1,5 @@
 /* One request as the traffic spells it, cut down to the fields that a replay has a use for. */
-#ifndef PENSTOCK_CLI_REPLAY_RECORD_H
-#define PENSTOCK_CLI_REPLAY_RECORD_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -42,10 +41,3 @@ static inline void record_add(struct record *record, size_t field, struct pensto
 	if (field != FIELD_UNUSED && record->count++ < RECORD_VALUES_MAX)
 		record->values[record->count - 1] = (struct value){ field, text };
 }
-
-static inline struct penstock_text text_between(const char *start, const char *end)
-{
-	return (struct penstock_text){ start, (size_t)(end - start) };
-}
-
-#endif

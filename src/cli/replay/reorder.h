@@ -1,6 +1,5 @@
 /* Puts requests in order of time, ties in order of arrival, holding only those of the latest span of time. */
-#ifndef PENSTOCK_CLI_REPLAY_REORDER_H
-#define PENSTOCK_CLI_REPLAY_REORDER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -32,5 +31,3 @@ char *reorder_add(struct reorder *reorder, int64_t time_ns, uint64_t line, size_
 
 /* Release everything. Returns: false if out of memory or stopped by the sink. */
 bool reorder_finish(struct reorder *reorder);
-
-#endif

@@ -1,6 +1,5 @@
 /* One replay: read the traffic, put it in order, decide it and report. */
-#ifndef PENSTOCK_CLI_REPLAY_RUN_H
-#define PENSTOCK_CLI_REPLAY_RUN_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -16,5 +15,3 @@ struct replay_options {
 
 /* Returns: an exit_status. */
 int replay_run(struct penstock_rules *rules, const struct replay_options *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* Strangers' bytes, made safe to print on a terminal. */
-#ifndef PENSTOCK_CLI_REPLAY_SHOWN_H
-#define PENSTOCK_CLI_REPLAY_SHOWN_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -12,5 +11,3 @@ struct shown {
 
 /* Printable UTF-8 stays as it is, any other byte and the backslash become \xHH, and "..." ends a text that was cut. */
 struct shown shown(struct penstock_text text);
-
-#endif

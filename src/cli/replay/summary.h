@@ -1,10 +1,10 @@
 /* Who would have been refused, and by which rule. */
-#ifndef PENSTOCK_CLI_REPLAY_SUMMARY_H
-#define PENSTOCK_CLI_REPLAY_SUMMARY_H
+#pragma once
 
 #include <stdio.h>
 
 #include "cli/replay/forecast.h"
+#include "penstock/rules.h"
 
 #define VERDICT_COUNT (PENSTOCK_UNAVAILABLE + 1)
 
@@ -44,5 +44,3 @@ void summary_add(struct summary *summary, int64_t time_ns, const struct penstock
 /* With up to key_count of each rule's most refused keys, masked as on the dashboard if it is to be passed on. */
 void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_lines, struct penstock_engine *engine,
                    size_t key_count, bool masks);
-
-#endif

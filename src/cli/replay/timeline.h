@@ -1,6 +1,5 @@
 /* Requests counted over time, in a fixed number of bins that widen as the traffic goes on. */
-#ifndef PENSTOCK_CLI_REPLAY_TIMELINE_H
-#define PENSTOCK_CLI_REPLAY_TIMELINE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ void timeline_destroy(struct timeline *timeline);
 
 /* No time may be earlier than the first one. */
 void timeline_count(struct timeline *timeline, size_t series, int64_t time_ns);
-
-#endif

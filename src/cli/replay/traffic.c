@@ -6,9 +6,9 @@
 #include <stdio.h>
 
 #include "cli/replay/shown.h"
-#include "rules/json.h"
-#include "rules/text.h"
 #include "rules/values.h"
+#include "util/json_reader.h"
+#include "util/text.h"
 
 /* How many lines of titles may stand above a CSV header. */
 #define TITLE_LINES_MAX 20

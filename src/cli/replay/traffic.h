@@ -1,6 +1,5 @@
 /* The requests of an access log, a CSV file or JSON Lines, in file order. The content says which it is. */
-#ifndef PENSTOCK_CLI_REPLAY_TRAFFIC_H
-#define PENSTOCK_CLI_REPLAY_TRAFFIC_H
+#pragma once
 
 #include "cli/command.h"
 #include "cli/replay/access_log.h"
@@ -45,5 +44,3 @@ __attribute__((format(printf, 3, 4))) bool traffic_reject(struct traffic *traffi
 /* Stop with "NAME: message", unless it has stopped already. Returns: false. */
 __attribute__((format(printf, 3, 4))) bool traffic_fail(struct traffic *traffic, enum exit_status status,
                                                         const char *format, ...);
-
-#endif

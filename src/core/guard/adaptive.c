@@ -1,7 +1,7 @@
 #include "core/guard/adaptive.h"
 
-#include "core/arithmetic.h"
 #include "penstock/limit.h"
+#include "util/arithmetic.h"
 
 #define FIRST_LIMIT 20
 #define HEADROOM 1.5

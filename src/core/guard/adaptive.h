@@ -3,8 +3,7 @@
  * With c calls in flight at a mean latency L, where an unloaded call takes B, only c * B / L are being worked on and
  * the rest queue. The limit is one and a half times that, plus one: enough to keep the backend busy and to find out
  * when it can do more. B cannot be seen under load, so now and then the limit is cut until latency stops falling. */
-#ifndef PENSTOCK_CORE_GUARD_ADAPTIVE_H
-#define PENSTOCK_CORE_GUARD_ADAPTIVE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -43,5 +42,3 @@ static inline void adaptive_note_full(struct adaptive *adaptive)
 {
 	adaptive->round.was_full = true;
 }
-
-#endif

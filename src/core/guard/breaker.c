@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "core/clock.h"
 #include "core/guard/history.h"
+#include "util/clock.h"
 
 #define DEFAULT_MIN_CALLS 10
 #define TRIAL_FREE INT64_MAX
@@ -262,7 +262,7 @@ void penstock_breaker_force(struct penstock_breaker *breaker, enum penstock_brea
 	ps_breaker_force(breaker, state, breaker_now(breaker));
 }
 
-struct penstock_breaker_status penstock_breaker_status(struct penstock_breaker *breaker)
+struct penstock_breaker_status penstock_breaker_get_status(struct penstock_breaker *breaker)
 {
 	return ps_breaker_status(breaker, breaker_now(breaker));
 }

@@ -1,6 +1,5 @@
 /* A breaker's calls for those who bring their own time, which is monotonic. */
-#ifndef PENSTOCK_CORE_GUARD_BREAKER_H
-#define PENSTOCK_CORE_GUARD_BREAKER_H
+#pragma once
 
 #include "penstock/breaker.h"
 
@@ -20,5 +19,3 @@ bool ps_breaker_counts_alike(const struct penstock_breaker *breaker, const struc
  * in a call on either. */
 void ps_breaker_follow(struct penstock_breaker *breaker, struct penstock_breaker *old,
                        const struct penstock_breaker_options *options);
-
-#endif

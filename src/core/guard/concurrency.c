@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/guard/counter.h"
-#include "core/guard/waiting.h"
+#include "util/clock.h"
 
 static uint32_t min_limit_of(const struct penstock_gate_options *options)
 {
@@ -162,7 +162,7 @@ void penstock_permit_release(struct penstock_permit *permit, enum penstock_resul
 	ps_gate_release(permit, now_ns);
 }
 
-struct penstock_gate_status penstock_gate_status(struct penstock_gate *gate)
+struct penstock_gate_status penstock_gate_get_status(struct penstock_gate *gate)
 {
 	pthread_mutex_lock(&gate->mutex);
 	const struct penstock_gate_status status = { gate->limit == PENSTOCK_AUTO ? gate->adaptive.limit : gate->limit,

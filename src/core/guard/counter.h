@@ -1,7 +1,6 @@
 /* Until a call without a key has to wait, a fixed gate only counts such calls, with no lock and no clock. The first
  * waiter moves the count to their lane for good. A permit that is held and has no lane is one of those counted. */
-#ifndef PENSTOCK_CORE_GUARD_COUNTER_H
-#define PENSTOCK_CORE_GUARD_COUNTER_H
+#pragma once
 
 #include "core/guard/gate.h"
 
@@ -52,5 +51,3 @@ static inline struct penstock_lane *counter_move(struct penstock_gate *gate)
 	pthread_mutex_unlock(&gate->mutex);
 	return lane;
 }
-
-#endif

@@ -1,13 +1,12 @@
 /* The inside of a gate, and its calls for those who bring their own keys and time. Times are monotonic. */
-#ifndef PENSTOCK_CORE_GUARD_GATE_H
-#define PENSTOCK_CORE_GUARD_GATE_H
+#pragma once
 
 #include <pthread.h>
 
-#include "core/clock.h"
 #include "core/guard/adaptive.h"
 #include "core/guard/lanes.h"
 #include "core/local_hash.h"
+#include "util/clock.h"
 
 #define WHOLE_RESERVE 1000000 /* reserves are counted in millionths */
 #define GATE_DEFAULT_QUEUE 1000
@@ -18,7 +17,7 @@ struct gate_leases {
 	void (*wake)(void *context);
 	void *context;
 	int64_t length_ns;
-	struct agenda turns;
+	struct heap turns;
 };
 
 struct penstock_gate {
@@ -81,5 +80,3 @@ void ps_gate_end_wait(struct penstock_gate *gate, struct penstock_permit *permit
 
 /* A leased lane has changed, so its store must be told. */
 void ps_lease_note_change(struct penstock_gate *gate, struct penstock_lane *lane);
-
-#endif

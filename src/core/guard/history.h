@@ -1,12 +1,11 @@
 /* A breaker's window: how many of the recent calls failed or were slow. It is a ring of slots, each either one call or
  * a twentieth of the window's time. */
-#ifndef PENSTOCK_CORE_GUARD_HISTORY_H
-#define PENSTOCK_CORE_GUARD_HISTORY_H
+#pragma once
 
 #include <stdbool.h>
 #include <string.h>
 
-#include "core/arithmetic.h"
+#include "util/arithmetic.h"
 
 #define HISTORY_TIME_SLOTS 20
 
@@ -62,5 +61,3 @@ static inline void history_add(struct history *history, bool failed, bool slow, 
 	counts_add(&history->slots[history->newest % history->slot_count], failed, slow);
 	counts_add(&history->total, failed, slow);
 }
-
-#endif

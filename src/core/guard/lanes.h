@@ -1,14 +1,13 @@
 /* The keys of a gate that are in use, each with its count of permits and its queue. The gate's lock covers them. */
-#ifndef PENSTOCK_CORE_GUARD_LANES_H
-#define PENSTOCK_CORE_GUARD_LANES_H
+#pragma once
 
-#include "core/guard/agenda.h"
 #include "core/key_map.h"
 #include "penstock/concurrency.h"
+#include "util/heap.h"
 
 /* What a lane knows of its record in a store. */
 struct lane_lease {
-	struct appointment turn;   /* when the store is next told */
+	struct heap_node turn;     /* when the store is next told */
 	int64_t recorded_until_ns; /* by when the record has lapsed; 0 if there is none */
 	uint32_t held_elsewhere;
 	bool is_being_told, has_news;
@@ -24,5 +23,3 @@ struct penstock_lane {
 /* Behind every waiter whose reserve is no greater. */
 void ps_lane_enqueue(struct penstock_lane *lane, struct penstock_permit *permit);
 void ps_lane_dequeue(struct penstock_lane *lane, struct penstock_permit *permit);
-
-#endif

@@ -26,9 +26,9 @@ void ps_lease_begin(struct penstock_gate *gate, int64_t length_ns, void (*wake)(
 
 void ps_lease_note_change(struct penstock_gate *gate, struct penstock_lane *lane)
 {
-	const bool was_due = agenda_next_ns(&gate->leases.turns) == 0;
+	const bool was_due = heap_next_ns(&gate->leases.turns) == 0;
 	if (!lane->lease.has_news && !lane->lease.is_being_told) {
-		ps_agenda_set(&gate->leases.turns, &lane->lease.turn, 0);
+		ps_heap_set(&gate->leases.turns, &lane->lease.turn, 0);
 		if (!was_due)
 			gate->leases.wake(gate->leases.context);
 	}
@@ -37,7 +37,7 @@ void ps_lease_note_change(struct penstock_gate *gate, struct penstock_lane *lane
 
 int64_t ps_lease_due_in(struct penstock_gate *gate)
 {
-	const int64_t now_ns = lock_and_read_clock(gate), due_ns = agenda_next_ns(&gate->leases.turns);
+	const int64_t now_ns = lock_and_read_clock(gate), due_ns = heap_next_ns(&gate->leases.turns);
 	pthread_mutex_unlock(&gate->mutex);
 	return due_ns == INT64_MAX ? INT64_MAX : later(due_ns - now_ns, 0);
 }
@@ -64,9 +64,9 @@ static void describe(const struct penstock_gate *gate, struct penstock_lane *lan
 bool ps_lease_report(struct penstock_gate *gate, struct lease_report *report)
 {
 	report->made_ns = lock_and_read_clock(gate);
-	struct appointment *turn = agenda_take(&gate->leases.turns, report->made_ns);
+	struct heap_node *turn = heap_pop_due(&gate->leases.turns, report->made_ns);
 	if (turn) {
-		struct penstock_lane *lane = OWNER_OF(turn, struct penstock_lane, lease.turn);
+		struct penstock_lane *lane = CONTAINER_OF(turn, struct penstock_lane, lease.turn);
 		lane->lease.is_being_told = true;
 		lane->lease.has_news = false;
 		describe(gate, lane, report);
@@ -116,8 +116,8 @@ static void plan_next_turn(struct penstock_gate *gate, struct penstock_lane *lan
 	struct lane_lease *lease = &lane->lease;
 	lease->is_being_told = false;
 	if (lane->in_flight || lane->waiting || now_ns < lease->recorded_until_ns)
-		ps_agenda_set(&gate->leases.turns, &lease->turn,
-		              lease->has_news ? 0 : next_report_ns(gate, lane, most_ns, now_ns));
+		ps_heap_set(&gate->leases.turns, &lease->turn,
+		            lease->has_news ? 0 : next_report_ns(gate, lane, most_ns, now_ns));
 	else
 		ps_key_map_remove(&gate->lanes, &lane->keyed);
 	pthread_mutex_unlock(&gate->mutex);

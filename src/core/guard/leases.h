@@ -4,8 +4,7 @@
  *
  * A lane with waiters reports again when it hears that a permit was let go elsewhere, and otherwise seldom: the more
  * lanes wait, the more seldom. */
-#ifndef PENSTOCK_CORE_GUARD_LEASES_H
-#define PENSTOCK_CORE_GUARD_LEASES_H
+#pragma once
 
 #include "core/guard/gate.h"
 
@@ -58,5 +57,3 @@ void ps_lease_fail(struct penstock_gate *gate, const struct lease_report *report
 
 /* A key that is the same in every process, and as hard to collide with as a secret hash. */
 struct key ps_lease_key(const void *bytes, size_t length);
-
-#endif

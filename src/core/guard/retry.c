@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/clock.h"
 #include "core/key.h"
+#include "util/clock.h"
 
 #define ONE_RETRY UINT64_C(1000000) /* the budget is counted in millionths */
 #define CALLS_SAVED 100

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "core/clock.h"
+#include "util/clock.h"
 
 #define INTERVAL_NS (100 * PENSTOCK_MILLISECOND)
 #define RISE_MAX 1.25  /* in one interval */
@@ -33,9 +33,7 @@ struct penstock_shedder {
 
 static int64_t process_cpu_ns(__attribute__((unused)) void *context)
 {
-	struct timespec time;
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-	return time.tv_sec * PENSTOCK_SECOND + time.tv_nsec;
+	return system_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static double usable_cores(void)
@@ -125,7 +123,7 @@ bool penstock_shedder_admits(struct penstock_shedder *shedder, unsigned priority
 	return admits;
 }
 
-struct penstock_shedder_status penstock_shedder_status(struct penstock_shedder *shedder)
+struct penstock_shedder_status penstock_shedder_get_status(struct penstock_shedder *shedder)
 {
 	lock_and_measure(shedder);
 	const struct penstock_shedder_status status = shedder->status;

@@ -28,16 +28,16 @@ static void hand_over(struct bulletin *bulletin, const redisReply *reply)
 /* On a connection that has gone silent it may never end, and must not hold up the next visit. */
 static void on_overdue(struct redis_call *call)
 {
-	OWNER_OF(call, struct visit, call)->bulletin->is_visiting = false;
+	CONTAINER_OF(call, struct visit, call)->bulletin->is_visiting = false;
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct visit *visit = OWNER_OF(call, struct visit, call);
+	struct visit *visit = CONTAINER_OF(call, struct visit, call);
 	visit->bulletin->is_visiting &= call->late;
 	if (visit->lists && outcome == REDIS_ANSWERED && reply->type == REDIS_REPLY_ARRAY)
 		hand_over(visit->bulletin, reply);
-	ps_bytes_free(&call->strings);
+	ps_buffer_free(&call->strings);
 	free(visit);
 }
 
@@ -58,7 +58,7 @@ void ps_bulletin_visit(struct bulletin *bulletin, struct penstock_store *store, 
 		                 .bulletin = bulletin,
 		                 .lists = lists };
 	ps_redis_script_init(&visit->script, ps_redis_bulletin_lua);
-	struct bytes *strings = &visit->call.strings;
+	struct buffer *strings = &visit->call.strings;
 	ps_resp_text(strings, key);
 	ps_resp_text(strings, lists ? "list" : "post");
 	for (size_t i = 0; i < count; i++) {

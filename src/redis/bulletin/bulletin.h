@@ -1,6 +1,5 @@
 /* Boards in Redis on which the nodes of a fleet post texts for each other. For a store on your own loop. */
-#ifndef PENSTOCK_REDIS_BULLETIN_H
-#define PENSTOCK_REDIS_BULLETIN_H
+#pragma once
 
 #include "penstock/redis.h"
 
@@ -29,5 +28,3 @@ int64_t ps_fleet_now_ns(struct penstock_store *store);
 
 /* What tells this node from the others. */
 const char *ps_fleet_node_name(struct penstock_store *store);
-
-#endif

@@ -35,7 +35,7 @@ static void on_flush(uv_idle_t *flusher)
 
 static void on_answer(struct expectation *answer, const redisReply *reply);
 
-static void write_command(struct bytes *command, const struct redis_call *call)
+static void write_command(struct buffer *command, const struct redis_call *call)
 {
 	ps_resp_array(command, (call->by_module ? 2 : 3) + call->key_count + call->argument_count);
 	if (call->by_module) {
@@ -46,14 +46,14 @@ static void write_command(struct bytes *command, const struct redis_call *call)
 		ps_resp_text(command, call->with_source ? call->script->source : call->script->sha);
 		ps_resp_number(command, call->key_count);
 	}
-	ps_bytes_append(command, call->strings.data, call->strings.length);
+	buffer_append_bytes(command, call->strings.bytes, call->strings.length);
 }
 
 static void send_on(struct lane *lane, struct redis_call *call)
 {
 	if (call->redirected) {
 		call->asking = (struct expectation){ .answered = ps_link_ignore_answer };
-		struct bytes *asking = ps_link_command(lane->link, &call->asking);
+		struct buffer *asking = ps_link_command(lane->link, &call->asking);
 		ps_resp_array(asking, 1);
 		ps_resp_text(asking, "ASKING");
 	}
@@ -116,7 +116,7 @@ void ps_client_release_held(struct redis_client *client)
 {
 	struct chain_list held = chain_take(&client->held);
 	for (struct chain *item; (item = chain_shift(&held));)
-		dispatch_again(OWNER_OF(item, struct redis_call, held_chain));
+		dispatch_again(CONTAINER_OF(item, struct redis_call, held_chain));
 }
 
 /* ---- Answers ---- */
@@ -201,7 +201,7 @@ static void on_error(struct redis_call *call, enum redis_error error, const redi
 
 static void on_answer(struct expectation *answer, const redisReply *reply)
 {
-	struct redis_call *call = OWNER_OF(answer, struct redis_call, answer);
+	struct redis_call *call = CONTAINER_OF(answer, struct redis_call, answer);
 	struct redis_client *client = call->client;
 	struct lane *lane = call->lane;
 	const bool recovered = call->late && call->connection == lane->connection && !--lane->overdue;
@@ -257,7 +257,7 @@ static void expire_sent(struct redis_call *call)
 
 static struct redis_call *oldest_call(const struct redis_client *client)
 {
-	return client->timed.first ? OWNER_OF(client->timed.first, struct redis_call, timed_chain) : NULL;
+	return client->timed.first ? CONTAINER_OF(client->timed.first, struct redis_call, timed_chain) : NULL;
 }
 
 /* Timers run before sockets are read. A call expires only on the timer's second visit, so that when it is this process

@@ -2,8 +2,7 @@
  * failovers and moving slots, loads scripts as needed, and sends a call again only when Redis has said that it did not
  * run. A client belongs to its loop's thread and never blocks it. No call here runs a callback before it returns, but
  * for ps_client_free. */
-#ifndef PENSTOCK_REDIS_CLIENT_H
-#define PENSTOCK_REDIS_CLIENT_H
+#pragma once
 
 #include "redis/client/link.h"
 
@@ -27,7 +26,7 @@ enum redis_outcome {
 /* One run of a script. It must stay in place from ps_client_run until `done`. */
 struct redis_call {
 	const struct redis_script *script;
-	struct bytes strings; /* the keys, then the arguments, each written by ps_resp_string */
+	struct buffer strings; /* the keys, then the arguments, each written by ps_resp_string */
 	size_t key_count, argument_count;
 	uint16_t slot; /* of every key */
 	bool confirm;  /* wait until a replica has the writes */
@@ -98,5 +97,3 @@ bool ps_client_run(struct redis_client *client, struct redis_call *call);
 
 /* Send now what would go out on the loop's next turn. */
 void ps_client_flush(struct redis_client *client);
-
-#endif

@@ -28,7 +28,7 @@ struct link {
 	struct transport *transport;
 	redisReader *reader;
 	redisReplyObjectFunctions makers, *hiredis_makers;
-	struct bytes output;
+	struct buffer output;
 	struct chain_list expected;
 	struct chain_list unconfirmed; /* answered; the first `confirming` of them are covered by a WAIT that is out */
 	size_t confirming;
@@ -41,7 +41,7 @@ struct link {
 static void answer_all_lost(struct link *link)
 {
 	for (struct chain *item; (item = chain_shift(&link->unconfirmed)) || (item = chain_shift(&link->expected));) {
-		struct expectation *expectation = OWNER_OF(item, struct expectation, chain);
+		struct expectation *expectation = CONTAINER_OF(item, struct expectation, chain);
 		freeReplyObject(expectation->held);
 		expectation->held = NULL;
 		expectation->answered(expectation, NULL);
@@ -67,7 +67,7 @@ __attribute__((format(printf, 3, 4))) static void report(struct link *link, enum
 
 static void say_hello(struct link *link, struct expectation *expectation)
 {
-	struct bytes *command = ps_link_command(link, expectation);
+	struct buffer *command = ps_link_command(link, expectation);
 	ps_resp_array(command, 2);
 	ps_resp_text(command, "HELLO");
 	ps_resp_number(command, 2);
@@ -85,7 +85,7 @@ static void pass_over_module(struct link *link, const char *why)
 /* A server that is full or read-only says so only after it has found the command and the user's right to it. */
 static void on_trial(struct expectation *expectation, const redisReply *reply)
 {
-	struct link *link = OWNER_OF(expectation, struct link, trial);
+	struct link *link = CONTAINER_OF(expectation, struct link, trial);
 	link->has_module = reply && ps_reply_error(reply) != REDIS_ERROR_FAULT;
 	if (reply && !link->has_module)
 		pass_over_module(link, reply->str);
@@ -94,7 +94,7 @@ static void on_trial(struct expectation *expectation, const redisReply *reply)
 /* A call with no keys and no steps. The module is not unloaded while its command is any connection's last. */
 static void try_module(struct link *link)
 {
-	struct bytes *command = ps_link_command(link, &link->trial);
+	struct buffer *command = ps_link_command(link, &link->trial);
 	ps_resp_array(command, 3);
 	ps_resp_text(command, MODULE_COMMAND);
 	ps_resp_number(command, MODULE_VERSION);
@@ -126,7 +126,7 @@ static void look_for_module(struct link *link, const redisReply *hello)
 static void on_modules(struct expectation *expectation, const redisReply *reply)
 {
 	if (reply && !ps_reply_error(reply))
-		look_for_module(OWNER_OF(expectation, struct link, modules), reply);
+		look_for_module(CONTAINER_OF(expectation, struct link, modules), reply);
 }
 
 bool ps_link_has_module(const struct link *link)
@@ -152,7 +152,7 @@ static bool accepted(struct link *link, const redisReply *reply, const char *wha
 
 static void on_login(struct expectation *expectation, const redisReply *reply)
 {
-	struct link *link = OWNER_OF(expectation, struct link, login);
+	struct link *link = CONTAINER_OF(expectation, struct link, login);
 	/* That error quotes the command's arguments. */
 	if (reply && reply->type == REDIS_REPLY_ERROR && strstr(reply->str, "unknown command"))
 		report(link, REDIS_FAULT, "does not know AUTH");
@@ -162,12 +162,12 @@ static void on_login(struct expectation *expectation, const redisReply *reply)
 
 static void on_database(struct expectation *expectation, const redisReply *reply)
 {
-	accepted(OWNER_OF(expectation, struct link, database), reply, "the database number");
+	accepted(CONTAINER_OF(expectation, struct link, database), reply, "the database number");
 }
 
 static void on_hello(struct expectation *expectation, const redisReply *reply)
 {
-	struct link *link = OWNER_OF(expectation, struct link, hello);
+	struct link *link = CONTAINER_OF(expectation, struct link, hello);
 	if (reply && reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, "NOAUTH", 6) == 0)
 		report(link, REDIS_FAULT, "needs a password, and none is set (NOAUTH)");
 	else if (accepted(link, reply, "HELLO, which Redis 6.2 and later know")) {
@@ -190,7 +190,7 @@ bool ps_link_is_to_replica(const struct link *link)
 static void on_inspection(struct expectation *expectation, const redisReply *reply)
 {
 	static const char field[] = "maxmemory_policy:";
-	struct link *link = OWNER_OF(expectation, struct link, inspection);
+	struct link *link = CONTAINER_OF(expectation, struct link, inspection);
 	link->inspecting = false;
 	if (!reply || link->options.settings->accept_eviction)
 		return;
@@ -215,7 +215,7 @@ void ps_link_inspect(struct link *link)
 	link->inspecting = true;
 	if (link->ready)
 		say_hello(link, &link->modules);
-	struct bytes *command = ps_link_command(link, &link->inspection);
+	struct buffer *command = ps_link_command(link, &link->inspection);
 	ps_resp_array(command, 2);
 	ps_resp_text(command, "INFO");
 	ps_resp_text(command, "memory");
@@ -225,7 +225,7 @@ static void log_in(struct link *link, const struct redis_credentials *credential
 {
 	if (!*credentials->username && !*credentials->password)
 		return;
-	struct bytes *command = ps_link_command(link, &link->login);
+	struct buffer *command = ps_link_command(link, &link->login);
 	ps_resp_array(command, *credentials->username ? 3 : 2);
 	ps_resp_text(command, "AUTH");
 	if (*credentials->username)
@@ -242,7 +242,7 @@ static void on_opened(void *owner)
 	log_in(link, !primary && *settings->sentinel_name ? &settings->sentinel_credentials : &settings->credentials);
 	say_hello(link, &link->hello);
 	if (primary && settings->database) {
-		struct bytes *command = ps_link_command(link, &link->database);
+		struct buffer *command = ps_link_command(link, &link->database);
 		ps_resp_array(command, 2);
 		ps_resp_text(command, "SELECT");
 		ps_resp_number(command, settings->database);
@@ -256,11 +256,12 @@ static void on_opened(void *owner)
 
 static void on_wait(struct expectation *wait, const redisReply *reply)
 {
-	struct link *link = OWNER_OF(wait, struct link, wait);
+	struct link *link = CONTAINER_OF(wait, struct link, wait);
 	if (reply && reply->type == REDIS_REPLY_ERROR)
 		report(link, REDIS_NOTICE, "refused WAIT: %s", reply->str);
 	for (; reply && link->confirming && !link->broken; link->confirming--) {
-		struct expectation *expectation = OWNER_OF(chain_shift(&link->unconfirmed), struct expectation, chain);
+		struct expectation *expectation =
+		        CONTAINER_OF(chain_shift(&link->unconfirmed), struct expectation, chain);
 		redisReply *held = expectation->held;
 		expectation->held = NULL;
 		expectation->confirmed = reply->type == REDIS_REPLY_INTEGER && reply->integer > 0;
@@ -273,7 +274,7 @@ static void on_wait(struct expectation *wait, const redisReply *reply)
 static void confirm(struct link *link)
 {
 	link->confirming = link->unconfirmed.count;
-	struct bytes *command = ps_link_command(link, &link->wait);
+	struct buffer *command = ps_link_command(link, &link->wait);
 	ps_resp_array(command, 3);
 	ps_resp_text(command, "WAIT");
 	ps_resp_number(command, 1);
@@ -284,7 +285,7 @@ static void confirm(struct link *link)
 static void deliver(struct link *link, redisReply *reply)
 {
 	struct chain *first = chain_shift(&link->expected);
-	struct expectation *expectation = first ? OWNER_OF(first, struct expectation, chain) : NULL;
+	struct expectation *expectation = first ? CONTAINER_OF(first, struct expectation, chain) : NULL;
 	if (!expectation) {
 		report(link, REDIS_OUTAGE, "spoke unasked: %s", reply->type == REDIS_REPLY_ERROR ? reply->str : "data");
 	} else if (expectation->confirm && reply->type != REDIS_REPLY_ERROR) {
@@ -441,7 +442,7 @@ static void on_closed(uv_handle_t *starter)
 {
 	struct link *link = starter->data;
 	redisReaderFree(link->reader);
-	ps_bytes_free(&link->output);
+	ps_buffer_free(&link->output);
 	free(link);
 }
 
@@ -469,7 +470,7 @@ void ps_link_ignore_answer(struct expectation *expectation, const redisReply *re
 	(void)reply;
 }
 
-struct bytes *ps_link_command(struct link *link, struct expectation *expectation)
+struct buffer *ps_link_command(struct link *link, struct expectation *expectation)
 {
 	expectation->confirmed = false;
 	expectation->held = NULL;
@@ -490,8 +491,8 @@ void ps_link_flush(struct link *link)
 		uv_timer_start(&link->starter, on_out_of_memory, 0, 0);
 		return;
 	}
-	transport_write(link->transport, link->output.data, link->output.length);
-	bytes_clear(&link->output);
+	transport_write(link->transport, link->output.bytes, link->output.length);
+	buffer_rewind(&link->output);
 }
 
 bool ps_link_busy(const struct link *link)

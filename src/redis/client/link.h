@@ -1,14 +1,13 @@
 /* One connection to one server: it resolves, connects, logs in, and pairs replies with commands. Deadlines are its
  * owner's. No call here runs an event before it returns, but for the answers that ps_link_close gives. */
-#ifndef PENSTOCK_REDIS_LINK_H
-#define PENSTOCK_REDIS_LINK_H
+#pragma once
 
 #include <uv.h>
 
-#include "core/list.h"
-#include "redis/client/bytes.h"
 #include "redis/client/reply.h"
+#include "redis/client/resp_writer.h"
 #include "redis/client/settings.h"
+#include "util/chain.h"
 
 enum redis_trouble {
 	REDIS_OUTAGE, /* may mend by itself */
@@ -68,7 +67,7 @@ void ps_link_close(struct link *link);
 void ps_link_disown(struct link *link);
 
 /* Once ready: append exactly one command to the result, which ps_link_flush sends. */
-struct bytes *ps_link_command(struct link *link, struct expectation *expectation);
+struct buffer *ps_link_command(struct link *link, struct expectation *expectation);
 void ps_link_flush(struct link *link);
 
 /* Whether any command awaits its reply. */
@@ -84,5 +83,3 @@ bool ps_link_has_module(const struct link *link);
 
 /* Until the next inspection. */
 void ps_link_forget_module(struct link *link);
-
-#endif

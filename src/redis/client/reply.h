@@ -1,6 +1,5 @@
 /* What Redis's replies mean. */
-#ifndef PENSTOCK_REDIS_REPLY_H
-#define PENSTOCK_REDIS_REPLY_H
+#pragma once
 
 #include <hiredis/hiredis.h>
 
@@ -36,5 +35,3 @@ bool ps_reply_redirection(const redisReply *reply, const struct endpoint *asked,
 
 /* The server in an array that begins with a host and a port, as Sentinel and CLUSTER SLOTS give them. */
 bool ps_reply_endpoint(const redisReply *reply, const struct endpoint *asked, struct endpoint *target);
-
-#endif

@@ -81,7 +81,7 @@ static void read_slots(struct scout *scout, const redisReply *reply)
 
 static void on_answer(struct expectation *question, const redisReply *reply)
 {
-	struct scout *scout = OWNER_OF(question, struct scout, question);
+	struct scout *scout = CONTAINER_OF(question, struct scout, question);
 	struct endpoint primary;
 	if (!reply)
 		return;
@@ -101,7 +101,7 @@ static void on_answer(struct expectation *question, const redisReply *reply)
 static void ask(struct scout *scout)
 {
 	scout->question.answered = on_answer;
-	struct bytes *command = ps_link_command(scout->link, &scout->question);
+	struct buffer *command = ps_link_command(scout->link, &scout->question);
 	if (scout->mode == REDIS_CLUSTER) {
 		ps_resp_array(command, 2);
 		ps_resp_text(command, "CLUSTER");

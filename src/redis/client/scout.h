@@ -1,6 +1,5 @@
 /* Finds out where the primaries are, and keeps asking: the seeds themselves, their sentinels or their cluster. */
-#ifndef PENSTOCK_REDIS_SCOUT_H
-#define PENSTOCK_REDIS_SCOUT_H
+#pragma once
 
 #include "redis/client/link.h"
 
@@ -43,5 +42,3 @@ void ps_scout_tick(struct scout *scout, bool troubled);
 void ps_scout_search(struct scout *scout);
 
 void ps_scout_stop(struct scout *scout);
-
-#endif

@@ -1,6 +1,5 @@
 /* The client's insides: its primaries and the connections to them. client.c holds the calls. */
-#ifndef PENSTOCK_REDIS_SERVERS_H
-#define PENSTOCK_REDIS_SERVERS_H
+#pragma once
 
 #include "redis/client/client.h"
 #include "redis/client/scout.h"
@@ -79,5 +78,3 @@ static inline bool lane_is_available(const struct lane *lane)
 {
 	return !lane->failing && !lane->overdue;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Where Redis is and how to talk to it. Settings do not change once made, so threads may share them. */
-#ifndef PENSTOCK_REDIS_SETTINGS_H
-#define PENSTOCK_REDIS_SETTINGS_H
+#pragma once
 
 #include "net/address.h"
 
@@ -42,5 +41,3 @@ static inline uint64_t redis_patience_ms(const struct redis_settings *settings)
 /* redis://[user][:password]@host[:port][/database], rediss:// for TLS, the same with valkey, and unix:///path[?db=N].
  * Returns: NULL, or a static sentence that says what is wrong and quotes nothing, since a URL may hold a password. */
 const char *ps_redis_url_parse(struct redis_url *url, const char *text, uint16_t default_port);
-
-#endif

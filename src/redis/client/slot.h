@@ -1,6 +1,5 @@
 /* Redis Cluster's hash slots. */
-#ifndef PENSTOCK_REDIS_SLOT_H
-#define PENSTOCK_REDIS_SLOT_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -9,5 +8,3 @@
 
 /* The slot of a key, or of the text in its first {...} if that is not empty. */
 uint16_t ps_redis_slot(const char *key, size_t length);
-
-#endif

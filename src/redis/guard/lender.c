@@ -5,6 +5,7 @@
 
 #include "core/guard/leases.h"
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define WAITER_BYTES (4 + 4 + STATE_FIELD_BYTES)
 #define SPARE_REPORTS_MAX 256
@@ -80,7 +81,7 @@ static void on_release(struct penstock_redis *node, const struct release *releas
 {
 	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
 	for (struct chain *item = node->lender.loans.first; item; item = item->next) {
-		const struct loan *loan = OWNER_OF(item, struct loan, chain);
+		const struct loan *loan = CONTAINER_OF(item, struct loan, chain);
 		if (!memcmp(release->rule, &loan->rule, sizeof release->rule) &&
 		    memcmp(release->holder, &loan->holder, sizeof release->holder) != 0)
 			ps_lease_note_release(loan->gate, key);
@@ -97,7 +98,7 @@ static void note_others(struct report_call *sent, const struct lease_answer *ans
 {
 	if (answer->granted < sent->report.waiting && sent->report.queue &&
 	    (answer->held_elsewhere || answer->waiting_elsewhere))
-		sent->loan->listens_until_ns = monotonic_ns() + sent->loan->lease_ns;
+		sent->loan->listens_until_ns = system_monotonic_ns() + sent->loan->lease_ns;
 	const redisReply *must_tell = ps_reply_item(reply, REPLY_MUST_TELL, REDIS_REPLY_INTEGER);
 	if (!must_tell || !must_tell->integer)
 		return;
@@ -143,12 +144,12 @@ static void tell_gate(struct report_call *sent, const redisReply *reply, bool ma
 
 static void on_overdue(struct redis_call *call)
 {
-	tell_gate(OWNER_OF(call, struct report_call, call), NULL, true);
+	tell_gate(CONTAINER_OF(call, struct report_call, call), NULL, true);
 }
 
 static void free_call(struct report_call *sent)
 {
-	ps_bytes_free(&sent->call.strings);
+	ps_buffer_free(&sent->call.strings);
 	free(sent);
 }
 
@@ -156,7 +157,7 @@ static bool run_report(struct report_call *sent, size_t key_count);
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct report_call *sent = OWNER_OF(call, struct report_call, call);
+	struct report_call *sent = CONTAINER_OF(call, struct report_call, call);
 	struct chain_list *spares = &sent->node->lender.spare_reports;
 	/* While a slot moves, only a call with one key gets through, so the mark is left out. */
 	if (outcome == REDIS_SPLIT && sent->loan && call->key_count > 1 && run_report(sent, 1))
@@ -186,7 +187,7 @@ static void write_key(struct penstock_redis *node, struct report_call *sent)
 
 static void write_arguments(struct report_call *sent)
 {
-	struct bytes *strings = &sent->call.strings;
+	struct buffer *strings = &sent->call.strings;
 	const struct loan *loan = sent->loan;
 	const struct lease_report *report = &sent->report;
 	unsigned char bytes[LEASE_WAITERS_MAX * WAITER_BYTES];
@@ -205,7 +206,7 @@ static void write_arguments(struct report_call *sent)
 static bool run_report(struct report_call *sent, size_t key_count)
 {
 	struct penstock_redis *node = sent->node;
-	bytes_clear(&sent->call.strings);
+	buffer_rewind(&sent->call.strings);
 	sent->call = (struct redis_call){ .script = &node->lender.script,
 		                          .strings = sent->call.strings,
 		                          .key_count = key_count,
@@ -226,7 +227,7 @@ static bool run_report(struct report_call *sent, size_t key_count)
 static void send_report(struct penstock_redis *node, struct loan *loan, const struct lease_report *report)
 {
 	struct chain *spare = chain_shift(&node->lender.spare_reports);
-	struct report_call *sent = spare ? OWNER_OF(spare, struct report_call, chain) : calloc(1, sizeof *sent);
+	struct report_call *sent = spare ? CONTAINER_OF(spare, struct report_call, chain) : calloc(1, sizeof *sent);
 	if (!sent) {
 		fail(node, loan, report, false);
 		return;
@@ -267,9 +268,9 @@ bool ps_lender_deliver(struct penstock_redis *node)
 	int64_t pause_ns = SWEEP_MS * PENSTOCK_MILLISECOND;
 	bool listens = false;
 	for (struct chain *item = lender->loans.first, *next; item; item = next) {
-		struct loan *loan = OWNER_OF(item, struct loan, chain);
+		struct loan *loan = CONTAINER_OF(item, struct loan, chain);
 		next = item->next;
-		listens |= monotonic_ns() < loan->listens_until_ns && penstock_gate_status(loan->gate).waiting;
+		listens |= system_monotonic_ns() < loan->listens_until_ns && penstock_gate_status(loan->gate).waiting;
 		pause_ns = earlier(pause_ns, serve(node, loan));
 	}
 	pause_ns = earlier(pause_ns, ps_releases_exchange(node, listens));
@@ -294,7 +295,7 @@ static void ring(void *bell)
 static int open_loan(struct lender *lender, struct penstock_gate *gate, struct loan **opened)
 {
 	for (struct chain *item = lender->loans.first; item; item = item->next)
-		if ((*opened = OWNER_OF(item, struct loan, chain))->gate == gate)
+		if ((*opened = CONTAINER_OF(item, struct loan, chain))->gate == gate)
 			return 0;
 	struct loan *loan = calloc(1, sizeof *loan);
 	const int error = loan ? ps_key_secret_random(&loan->holder) : -ENOMEM;
@@ -356,8 +357,8 @@ void ps_lender_free(struct lender *lender)
 	ps_chore_destroy(&lender->releases.exchange);
 	for (struct chain *item = lender->loans.first, *next; item; item = next) {
 		next = item->next;
-		end_loan(lender, OWNER_OF(item, struct loan, chain));
+		end_loan(lender, CONTAINER_OF(item, struct loan, chain));
 	}
 	for (struct chain *item; (item = chain_shift(&lender->spare_reports));)
-		free_call(OWNER_OF(item, struct report_call, chain));
+		free_call(CONTAINER_OF(item, struct report_call, chain));
 }

@@ -1,7 +1,6 @@
 /* Permits as leases. On the node's thread, the lender reports each busy key of each shared gate to Redis, and hands
  * out the permits that Redis grants. All of it is under the node's loop_lock. */
-#ifndef PENSTOCK_REDIS_GUARD_LENDER_H
-#define PENSTOCK_REDIS_GUARD_LENDER_H
+#pragma once
 
 #include "penstock/store.h"
 #include "redis/guard/releases.h"
@@ -31,5 +30,3 @@ bool ps_lender_deliver(struct penstock_redis *node);
 /* Before the loop runs to its end, and after. */
 void ps_lender_close(struct lender *lender);
 void ps_lender_free(struct lender *lender);
-
-#endif

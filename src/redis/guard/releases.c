@@ -4,6 +4,7 @@
 
 #include "redis/client/slot.h"
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define READ_NS (4 * PENSTOCK_MILLISECOND) /* how soon a waiter learns of another node's release */
 #define SEAL_BYTES (crypto_secretbox_NONCEBYTES + crypto_secretbox_MACBYTES)
@@ -35,7 +36,7 @@ static void read_message(struct penstock_redis *node, const unsigned char *key, 
 static void on_exchanged(struct chore *exchange, const redisReply *reply, bool is_late)
 {
 	(void)is_late;
-	struct penstock_redis *node = OWNER_OF(exchange, struct penstock_redis, lender.releases.exchange);
+	struct penstock_redis *node = CONTAINER_OF(exchange, struct penstock_redis, lender.releases.exchange);
 	struct releases *releases = &node->lender.releases;
 	const redisReply *latest = ps_reply_item(reply, 0, REDIS_REPLY_INTEGER);
 	const redisReply *messages = ps_reply_item(reply, 1, REDIS_REPLY_ARRAY);
@@ -65,7 +66,7 @@ void ps_releases_add(struct releases *releases, const struct release *release)
 		releases->unsent[releases->unsent_count++] = *release;
 }
 
-static void write_message(struct penstock_redis *node, struct bytes *strings)
+static void write_message(struct penstock_redis *node, struct buffer *strings)
 {
 	struct releases *releases = &node->lender.releases;
 	unsigned char key[crypto_secretbox_KEYBYTES], message[SEAL_BYTES + sizeof(releases->unsent)];
@@ -83,10 +84,12 @@ static void write_message(struct penstock_redis *node, struct bytes *strings)
 int64_t ps_releases_exchange(struct penstock_redis *node, bool listens)
 {
 	struct releases *releases = &node->lender.releases;
-	const int64_t now_ns = monotonic_ns(), pause_ns = listens ? releases->read_ns + READ_NS - now_ns : INT64_MAX;
+	const int64_t now_ns = system_monotonic_ns(),
+	              pause_ns = listens ? releases->read_ns + READ_NS - now_ns : INT64_MAX;
 	if (!releases->unsent_count && pause_ns > 0)
 		return pause_ns;
-	struct bytes *strings = ps_chore_is_awaited(&releases->exchange) ? NULL : ps_chore_prepare(&releases->exchange);
+	struct buffer *strings =
+	        ps_chore_is_awaited(&releases->exchange) ? NULL : ps_chore_prepare(&releases->exchange);
 	if (!strings)
 		return READ_NS;
 	char read_up_to[24];

@@ -2,8 +2,7 @@
  * does not grow with the waiters. News may be lost: waiters also ask by themselves now and then. Under the node's
  * loop_lock.
  */
-#ifndef PENSTOCK_REDIS_GUARD_RELEASES_H
-#define PENSTOCK_REDIS_GUARD_RELEASES_H
+#pragma once
 
 #include "redis/store/chore.h"
 #include "redis/store/keys.h"
@@ -36,5 +35,3 @@ void ps_releases_add(struct releases *releases, const struct release *release);
 /* Sends the news, and if the node listens, fetches the others' when that is due.
  * Returns: how long until it should be called again, or INT64_MAX. */
 int64_t ps_releases_exchange(struct penstock_redis *node, bool listens);
-
-#endif

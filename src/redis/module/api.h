@@ -1,6 +1,5 @@
 /* The part of the module API that this module uses. Redis and Valkey both offer it under the names RedisModule_*. */
-#ifndef PENSTOCK_REDIS_MODULE_API_H
-#define PENSTOCK_REDIS_MODULE_API_H
+#pragma once
 
 #include <stddef.h>
 
@@ -62,5 +61,3 @@ typedef int api_lookup(const char *name, void *pointer);
 /* The server calls these, and either may refuse. */
 __attribute__((visibility("default"))) api_command RedisModule_OnLoad;
 __attribute__((visibility("default"))) int RedisModule_OnUnload(struct api_context *context);
-
-#endif

@@ -3,11 +3,12 @@
 #include <string.h>
 #include <time.h>
 
-#include "redis/client/bytes.h"
 #include "redis/module/command.h"
 #include "redis/module/program.h"
 #include "redis/module/value.h"
 #include "redis/store/keys.h"
+#include "util/buffer.h"
+#include "util/clock.h"
 
 struct opened {
 	struct api_key *handle;
@@ -87,10 +88,10 @@ static void open_keys(struct call *call)
 static bool replicate_key(struct api_context *context, struct api_string *name, const struct opened *key,
                           struct api_string *option)
 {
-	char digits[DIGITS_MAX];
-	const char *expiry = digits_before(digits + DIGITS_MAX, (uint64_t)key->expiry_ms);
+	char expiry[DECIMAL_BYTES_MAX];
+	const char *expiry_end = put_decimal(expiry, (uint64_t)key->expiry_ms);
 	return api.Replicate(context, "SET", "sbsb", name, key->value, key->length, option, expiry,
-	                     (size_t)(digits + DIGITS_MAX - expiry)) == API_OK;
+	                     (size_t)(expiry_end - expiry)) == API_OK;
 }
 
 /* Replicas and the append-only file get the script's very writes, which the server wraps in MULTI and EXEC.
@@ -142,9 +143,7 @@ static void store(const struct opened *key)
 
 int64_t ps_module_time_ns(void)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec / NS_PER_US * NS_PER_US;
+	return system_unix_ns() / NS_PER_US * NS_PER_US;
 }
 
 /* The clock is read after the keys, so that none has expired at a later time than the one that it is judged at. */

@@ -1,6 +1,5 @@
 /* One call of the module's command: it opens the keys, runs the program, writes what changed, and replies. */
-#ifndef PENSTOCK_REDIS_MODULE_CALL_H
-#define PENSTOCK_REDIS_MODULE_CALL_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ const char *ps_module_call(struct api_context *context, struct api_string **argu
 
 /* Unix time to the microsecond, as TIME gives it to the script. */
 int64_t ps_module_time_ns(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* How a node finds the server module and calls it: PENSTOCK.DECIDE VERSION [key ...] PROGRAM.
  * The keys, the program and the reply are those of lua/limits.lua, so a call can go either way. */
-#ifndef PENSTOCK_REDIS_MODULE_COMMAND_H
-#define PENSTOCK_REDIS_MODULE_COMMAND_H
+#pragma once
 
 #define MODULE_NAME "penstock"
 #define MODULE_COMMAND "penstock.decide"
@@ -10,6 +9,4 @@
 /* Raise it whenever a program is laid out, or acted on, differently. Nodes use only a module of their own version. */
 #ifndef MODULE_VERSION
 #define MODULE_VERSION 1
-#endif
-
 #endif

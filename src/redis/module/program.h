@@ -1,6 +1,5 @@
 /* One call's work, apart from any server: the steps of lua/limits.lua, taken with the core's algorithms. */
-#ifndef PENSTOCK_REDIS_MODULE_PROGRAM_H
-#define PENSTOCK_REDIS_MODULE_PROGRAM_H
+#pragma once
 
 #include "redis/store/ask.h"
 
@@ -43,5 +42,3 @@ void ps_program_key_init(struct program_key *key, const void *value, size_t leng
 /* The values may be anything: one that cannot be read is left alone, and admits nothing.
  * Returns: how many requests were admitted. */
 size_t ps_program_run(const struct program *program, struct program_key *keys, int64_t now_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* A key's state as the value and the expiry that the script would give it. store/state.h has the layout. */
-#ifndef PENSTOCK_REDIS_MODULE_VALUE_H
-#define PENSTOCK_REDIS_MODULE_VALUE_H
+#pragma once
 
 #include "redis/store/state.h"
 
@@ -15,5 +14,3 @@ size_t ps_value_write(const struct stored *stored, unsigned char *value);
 
 /* Returns: the Unix millisecond from which the key is as good as new, which is 1 or more. */
 int64_t ps_value_expiry_ms(const struct stored *stored, int64_t now_ns);
-
-#endif

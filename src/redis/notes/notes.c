@@ -39,18 +39,18 @@ static void tell(struct note *note, const struct penstock_text *reply)
 
 static void on_overdue(struct redis_call *call)
 {
-	tell(OWNER_OF(call, struct note, call), NULL);
+	tell(CONTAINER_OF(call, struct note, call), NULL);
 }
 
 static void free_note(struct note *note)
 {
-	ps_bytes_free(&note->call.strings);
+	ps_buffer_free(&note->call.strings);
 	free(note);
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct note *note = OWNER_OF(call, struct note, call);
+	struct note *note = CONTAINER_OF(call, struct note, call);
 	const bool is_answered = reply && reply->type == REDIS_REPLY_STRING;
 	const bool is_heard = is_answered && note->order.done;
 	tell(note, is_answered ? &(struct penstock_text){ reply->str, reply->len } : NULL);

@@ -1,6 +1,5 @@
 /* Small strings that the nodes of a fleet leave for each other in Redis. Each expires by itself. */
-#ifndef PENSTOCK_REDIS_NOTES_H
-#define PENSTOCK_REDIS_NOTES_H
+#pragma once
 
 #include "penstock/store.h"
 
@@ -32,5 +31,3 @@ struct note *ps_note_send(struct penstock_store *store, const struct note_order 
 
 /* `done` will not be called. Takes NULL. */
 void ps_note_abandon(struct note *note);
-
-#endif

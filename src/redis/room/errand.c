@@ -22,7 +22,7 @@ static void prepare_script(void)
 
 static void free_trip(struct trip *trip)
 {
-	ps_bytes_free(&trip->call.strings);
+	ps_buffer_free(&trip->call.strings);
 	free(trip);
 }
 
@@ -40,12 +40,12 @@ static void answer(struct trip *trip, const redisReply *reply)
 
 static void on_overdue(struct redis_call *call)
 {
-	answer(OWNER_OF(call, struct trip, call), NULL);
+	answer(CONTAINER_OF(call, struct trip, call), NULL);
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct trip *trip = OWNER_OF(call, struct trip, call);
+	struct trip *trip = CONTAINER_OF(call, struct trip, call);
 	answer(trip, outcome == REDIS_ANSWERED ? reply : NULL);
 	free_trip(trip);
 }

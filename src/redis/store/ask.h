@@ -1,7 +1,6 @@
 /* What the script or the module is told to do to a key. Unlike a value, an ask is read only by the script that this
  * build sends, or by a module of its MODULE_VERSION. */
-#ifndef PENSTOCK_REDIS_ASK_H
-#define PENSTOCK_REDIS_ASK_H
+#pragma once
 
 #include "redis/store/state.h"
 
@@ -81,5 +80,3 @@ struct unpacked_ask {
 
 /* The bytes may be anything. Returns: whether they are an ask that the core's functions can safely be given. */
 bool ps_ask_unpack(struct unpacked_ask *ask, const unsigned char *bytes, size_t length);
-
-#endif

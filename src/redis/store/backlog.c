@@ -109,7 +109,7 @@ void ps_backlog_take(struct backlog *backlog, unsigned shard, size_t most, struc
 {
 	pthread_mutex_lock(&backlog->lock);
 	for (; most && backlog->shards[shard].first; most--) {
-		struct adjustment *adjustment = OWNER_OF(backlog->shards[shard].first, struct adjustment, chain);
+		struct adjustment *adjustment = CONTAINER_OF(backlog->shards[shard].first, struct adjustment, chain);
 		withdraw(backlog, adjustment);
 		chain_append(taken, &adjustment->chain);
 	}
@@ -120,7 +120,7 @@ void ps_backlog_sweep(struct backlog *backlog, unsigned shard, int64_t now_ns)
 {
 	pthread_mutex_lock(&backlog->lock);
 	for (struct chain *item = backlog->shards[shard].first; item;) {
-		struct adjustment *adjustment = OWNER_OF(item, struct adjustment, chain);
+		struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
 		item = item->next;
 		if (adjustment->expires_ns <= now_ns) {
 			withdraw(backlog, adjustment);

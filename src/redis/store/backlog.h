@@ -1,13 +1,12 @@
 /* What a node owes Redis and could not deliver: the charges of requests admitted during an outage, and refunds and
  * resets. Any thread may use it. */
-#ifndef PENSTOCK_REDIS_BACKLOG_H
-#define PENSTOCK_REDIS_BACKLOG_H
+#pragma once
 
 #include <pthread.h>
 
-#include "core/list.h"
 #include "redis/store/ask.h"
 #include "redis/store/shares.h"
+#include "util/chain.h"
 
 #define BACKLOG_MAX 250000 /* about 75 MB. One rule can have four fifths: see shares.h */
 #define BACKLOG_BUCKETS 65536
@@ -73,5 +72,3 @@ void ps_backlog_take(struct backlog *backlog, unsigned shard, size_t most, struc
 
 /* Drops a shard's expired adjustments. */
 void ps_backlog_sweep(struct backlog *backlog, unsigned shard, int64_t now_ns);
-
-#endif

@@ -11,10 +11,10 @@ enum {
 
 void ps_batch_clear(struct batch *batch)
 {
-	bytes_clear(&batch->call.strings);
-	bytes_clear(&batch->asks);
-	bytes_clear(&batch->other_keys);
-	bytes_clear(&batch->crossings);
+	buffer_rewind(&batch->call.strings);
+	buffer_rewind(&batch->asks);
+	buffer_rewind(&batch->other_keys);
+	buffer_rewind(&batch->crossings);
 	batch->items = (struct chain_list){ 0 };
 	batch->key_count = batch->other_key_count = batch->step_count = batch->ask_count = 0;
 	memset(batch->places, 0, sizeof batch->places);
@@ -22,10 +22,10 @@ void ps_batch_clear(struct batch *batch)
 
 void ps_batch_destroy(struct batch *batch)
 {
-	ps_bytes_free(&batch->call.strings);
-	ps_bytes_free(&batch->asks);
-	ps_bytes_free(&batch->other_keys);
-	ps_bytes_free(&batch->crossings);
+	ps_buffer_free(&batch->call.strings);
+	ps_buffer_free(&batch->asks);
+	ps_buffer_free(&batch->other_keys);
+	ps_buffer_free(&batch->crossings);
 }
 
 static unsigned char key_index(struct batch *batch, const struct key_space *space, unsigned shard, struct key key)
@@ -48,7 +48,7 @@ static unsigned char ask_index(struct batch *batch, const struct packed_ask *ask
 		if (recent->length == ask->length && memcmp(recent->bytes, ask->bytes, ask->length) == 0)
 			return (unsigned char)index;
 	}
-	ps_bytes_append(&batch->asks, ask, 1 + (size_t)ask->length);
+	buffer_append_bytes(&batch->asks, ask, 1 + (size_t)ask->length);
 	batch->recent_asks[batch->ask_count % BATCH_RECENT_ASKS] = *ask;
 	return (unsigned char)batch->ask_count++;
 }
@@ -98,8 +98,8 @@ void ps_batch_cross(struct batch *batch, const struct key_space *space, const st
 		subject.rule = other->digest;
 		ps_resp_string(&batch->other_keys, name,
 		               ps_key_name(space, subject_shard(&subject), subject_key(&subject, secret), name));
-		ps_bytes_append(&batch->crossings, (unsigned char[]){ index, other->kind, others->is_news }, 3);
-		ps_bytes_append(&batch->crossings, form, sizeof *form);
+		buffer_append_bytes(&batch->crossings, (unsigned char[]){ index, other->kind, others->is_news }, 3);
+		buffer_append_bytes(&batch->crossings, form, sizeof *form);
 	}
 	batch->other_key_count += others->count;
 	batch->keys[index].crosses = true;
@@ -107,18 +107,18 @@ void ps_batch_cross(struct batch *batch, const struct key_space *space, const st
 
 void ps_batch_seal(struct batch *batch)
 {
-	struct bytes *strings = &batch->call.strings;
+	struct buffer *strings = &batch->call.strings;
 	const size_t step_bytes = batch->step_count * sizeof *batch->steps;
 	char head[32];
 	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->asks.length, (int)batch->step_count);
 	if (batch->other_key_count)
-		ps_bytes_append(strings, batch->other_keys.data, batch->other_keys.length);
-	ps_bytes_append(strings, head, (size_t)length);
-	ps_bytes_append(strings, batch->steps, step_bytes);
-	ps_bytes_append(strings, batch->asks.data, batch->asks.length);
-	ps_bytes_append(strings, "\r\n", 2);
+		buffer_append_bytes(strings, batch->other_keys.bytes, batch->other_keys.length);
+	buffer_append_bytes(strings, head, (size_t)length);
+	buffer_append_bytes(strings, batch->steps, step_bytes);
+	buffer_append_bytes(strings, batch->asks.bytes, batch->asks.length);
+	buffer_append_bytes(strings, "\r\n", 2);
 	if (batch->other_key_count)
-		ps_resp_string(strings, batch->crossings.data, batch->crossings.length);
+		ps_resp_string(strings, batch->crossings.bytes, batch->crossings.length);
 	strings->failed |= batch->asks.failed || batch->other_keys.failed || batch->crossings.failed;
 	batch->call.key_count = batch->key_count + batch->other_key_count;
 	batch->call.argument_count = batch->other_key_count ? 2 : 1;
@@ -159,7 +159,7 @@ const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct
 	if (!place_states(batch, reply, room))
 		return "there was no memory to read Redis's answer";
 	for (struct chain *item = batch->items.first; item; item = item->next) {
-		const struct take *take = OWNER_OF(item, struct take, chain);
+		const struct take *take = CONTAINER_OF(item, struct take, chain);
 		const size_t index = take->key_index;
 		struct replayed_key *key = &room->keys[index];
 		if (!key->stored.limit.algorithm)

@@ -1,6 +1,5 @@
 /* One call of the limits script, as it is put together and as its reply is read. lua/limits.lua has the format. */
-#ifndef PENSTOCK_REDIS_BATCH_H
-#define PENSTOCK_REDIS_BATCH_H
+#pragma once
 
 #include "redis/client/client.h"
 #include "redis/store/replay.h"
@@ -30,12 +29,12 @@ struct batch {
 	unsigned char places[2 * BATCH_KEYS_MAX]; /* a hash table of indexes into `keys`, plus 1 */
 	unsigned char steps[BATCH_STEPS_MAX][3];
 	size_t key_count, step_count, ask_count;
-	struct bytes asks;
+	struct buffer asks;
 	struct packed_ask recent_asks[BATCH_RECENT_ASKS];
 
 	/* With any of these, the call is for lua/crossing.lua. */
 	size_t other_key_count;
-	struct bytes other_keys, crossings;
+	struct buffer other_keys, crossings;
 };
 
 /* Empties a batch, which is zeroed or has been used. */
@@ -72,5 +71,3 @@ struct replay_room {
 
 /* Gives each take its results. Returns: NULL, or why the reply is of no use. */
 const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_room *room, int64_t *redis_ns);
-
-#endif

@@ -1,6 +1,6 @@
 #include "redis/store/chore.h"
 
-#include "core/owner.h"
+#include "util/macros.h"
 
 bool ps_chore_is_awaited(const struct chore *chore)
 {
@@ -16,12 +16,12 @@ static void give_up_if_all_are_stranded(struct chore *chore)
 	ps_client_give_up(&chore->calls[chore->out == chore->calls].call);
 }
 
-struct bytes *ps_chore_prepare(struct chore *chore)
+struct buffer *ps_chore_prepare(struct chore *chore)
 {
 	give_up_if_all_are_stranded(chore);
 	for (struct chore_call *next = chore->calls; next < chore->calls + CHORE_CALLS; next++) {
 		if (!next->chore) {
-			bytes_clear(&next->call.strings);
+			buffer_rewind(&next->call.strings);
 			return &next->call.strings;
 		}
 	}
@@ -30,7 +30,7 @@ struct bytes *ps_chore_prepare(struct chore *chore)
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct chore_call *sent = OWNER_OF(call, struct chore_call, call);
+	struct chore_call *sent = CONTAINER_OF(call, struct chore_call, call);
 	struct chore *chore = sent->chore;
 	(void)outcome;
 	sent->chore = NULL;
@@ -40,9 +40,9 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	}
 }
 
-bool ps_chore_run(struct chore *chore, struct redis_client *client, struct bytes *strings)
+bool ps_chore_run(struct chore *chore, struct redis_client *client, struct buffer *strings)
 {
-	struct chore_call *next = OWNER_OF(strings, struct chore_call, call.strings);
+	struct chore_call *next = CONTAINER_OF(strings, struct chore_call, call.strings);
 	next->call = (struct redis_call){ .script = chore->script,
 		                          .strings = *strings,
 		                          .key_count = chore->key_count,
@@ -59,5 +59,5 @@ bool ps_chore_run(struct chore *chore, struct redis_client *client, struct bytes
 void ps_chore_destroy(struct chore *chore)
 {
 	for (size_t i = 0; i < CHORE_CALLS; i++)
-		ps_bytes_free(&chore->calls[i].call.strings);
+		ps_buffer_free(&chore->calls[i].call.strings);
 }

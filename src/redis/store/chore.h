@@ -1,7 +1,6 @@
 /* A call that a node makes again and again, one at a time. One that is overdue may never end, on a connection that has
  * gone silent, so the next takes its place as soon as it can be sent. */
-#ifndef PENSTOCK_REDIS_CHORE_H
-#define PENSTOCK_REDIS_CHORE_H
+#pragma once
 
 #include "redis/client/client.h"
 
@@ -27,11 +26,9 @@ struct chore {
 bool ps_chore_is_awaited(const struct chore *chore);
 
 /* Returns: the next call's strings, to be filled; NULL if no call is free. */
-struct bytes *ps_chore_prepare(struct chore *chore);
+struct buffer *ps_chore_prepare(struct chore *chore);
 
 /* Returns: false, with no call of `ended`, if the prepared call cannot be sent. */
-bool ps_chore_run(struct chore *chore, struct redis_client *client, struct bytes *strings);
+bool ps_chore_run(struct chore *chore, struct redis_client *client, struct buffer *strings);
 
 void ps_chore_destroy(struct chore *chore);
-
-#endif

@@ -1,7 +1,6 @@
 /* Copies of the keys that Redis last showed to be exhausted. Other nodes can only have added to them, refunds and
  * resets aside, so what a copy refuses, Redis would refuse too. */
-#ifndef PENSTOCK_REDIS_EXHAUSTED_H
-#define PENSTOCK_REDIS_EXHAUSTED_H
+#pragma once
 
 #include "redis/store/take.h"
 
@@ -36,5 +35,3 @@ void ps_exhausted_forget(struct exhausted *exhausted, struct key local_key);
 
 /* Returns: whether a copy no older than oldest_ns refuses the take, whose decision is then set. */
 bool ps_exhausted_refuses(struct exhausted *exhausted, struct take *take, int64_t now_ns, int64_t oldest_ns);
-
-#endif

@@ -6,6 +6,7 @@
 
 #include "redis/client/slot.h"
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 /* The record, as in fleet.lua: the version, when the secret was made, the secret, and key_secret's fingerprint. */
 #define RECORD_VERSION 1
@@ -51,7 +52,7 @@ static bool learn(struct fleet *fleet, const redisReply *reply, bool is_late)
 	if (!record || record->len != FLEET_RECORD_BYTES || !nodes || !ps_reply_time(reply, 2, &redis_ns))
 		return false;
 	if (!is_late || !fleet->answered_beats)
-		fleet->clock_offset_ns = redis_ns - monotonic_ns();
+		fleet->clock_offset_ns = redis_ns - system_monotonic_ns();
 	note_nodes(fleet, (uint32_t)nodes->integer);
 	adopt_record(fleet, record->str);
 	return true;
@@ -59,13 +60,13 @@ static bool learn(struct fleet *fleet, const redisReply *reply, bool is_late)
 
 static void on_beat(struct chore *beat, const redisReply *reply, bool is_late)
 {
-	struct penstock_redis *node = OWNER_OF(beat, struct penstock_redis, fleet.beat);
+	struct penstock_redis *node = CONTAINER_OF(beat, struct penstock_redis, fleet.beat);
 	node->fleet.missed = !learn(&node->fleet, reply, is_late);
 	if (!node->fleet.missed)
 		ps_redis_heard(node, ps_client_deciders(node->store->client));
 }
 
-void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct bytes *strings)
+void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct buffer *strings)
 {
 	char name[KEY_NAME_SIZE];
 	snprintf(name, sizeof name, "%s" FLEET_TAG "%s", node->section.keys.prefix, suffix);
@@ -75,7 +76,7 @@ void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, 
 void ps_fleet_beat(struct penstock_redis *node, bool stays)
 {
 	struct fleet *fleet = &node->fleet;
-	struct bytes *strings = ps_chore_prepare(&fleet->beat);
+	struct buffer *strings = ps_chore_prepare(&fleet->beat);
 	if (!strings || (stays && ps_chore_is_awaited(&fleet->beat)))
 		return;
 	ps_fleet_append_key(node, "record", strings);
@@ -99,9 +100,7 @@ int ps_fleet_init(struct penstock_redis *node)
 	memcpy(fleet->record + SECRET_OFFSET, &proposal, sizeof proposal);
 	memcpy(fleet->record + FINGERPRINT_OFFSET, &fingerprint, FLEET_RECORD_BYTES - FINGERPRINT_OFFSET);
 
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	fleet->clock_offset_ns = now.tv_sec * PENSTOCK_SECOND + now.tv_nsec - monotonic_ns();
+	fleet->clock_offset_ns = system_unix_ns() - system_monotonic_ns();
 	ps_redis_script_init(&fleet->script, ps_redis_fleet_lua);
 	fleet->beat = (struct chore){ .script = &fleet->script,
 		                      .key_count = 2,

@@ -1,6 +1,5 @@
 /* A node's membership: by heartbeats it learns the fleet's key secret, the number of nodes and Redis's time. */
-#ifndef PENSTOCK_REDIS_FLEET_H
-#define PENSTOCK_REDIS_FLEET_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -39,8 +38,6 @@ int ps_fleet_init(struct penstock_redis *node);
 void ps_fleet_beat(struct penstock_redis *node, bool stays);
 
 /* The name of one of the fleet's own keys, as a call's argument. */
-void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct bytes *strings);
+void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct buffer *strings);
 
 struct key_secret ps_fleet_secret(struct fleet *fleet);
-
-#endif

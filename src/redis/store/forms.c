@@ -4,6 +4,7 @@
 
 #include "redis/client/slot.h"
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define RENEWAL_NS (5 * PENSTOCK_MINUTE)
 #define NEWS_NS (5 * PENSTOCK_SECOND)
@@ -93,7 +94,7 @@ bool ps_forms_hold(struct forms *forms, const struct form *form, const struct pe
 		if (lifetime_ns > known->lifetime_ns || known->due_ns == NEVER_NS)
 			set_due(forms, known, 0);
 		known->lifetime_ns = known->holders ? later(known->lifetime_ns, lifetime_ns) : lifetime_ns;
-		known->held_ns = known->holders++ ? known->held_ns : monotonic_ns();
+		known->held_ns = known->holders++ ? known->held_ns : system_monotonic_ns();
 	}
 	pthread_mutex_unlock(&forms->lock);
 	return known;
@@ -130,7 +131,7 @@ bool ps_forms_others(struct forms *forms, const struct form *form, struct other_
 		if (same_rule(&known->form, form) && known->form.kind != form->kind)
 			others->forms[others->count++] = known->form;
 		else if (same_rule(&known->form, form))
-			others->is_news = known->holders && monotonic_ns() - known->held_ns < NEWS_NS;
+			others->is_news = known->holders && system_monotonic_ns() - known->held_ns < NEWS_NS;
 	}
 	pthread_mutex_unlock(&forms->lock);
 	return others->count;
@@ -186,7 +187,7 @@ static void end_announcements(struct forms *forms, bool arrived)
 
 static void on_exchanged(struct chore *exchange, const redisReply *reply, bool is_late)
 {
-	struct forms *forms = OWNER_OF(exchange, struct forms, exchange);
+	struct forms *forms = CONTAINER_OF(exchange, struct forms, exchange);
 	const redisReply *edition = ps_reply_item(reply, 0, REDIS_REPLY_INTEGER);
 	const redisReply *list = ps_reply_item(reply, 1, REDIS_REPLY_STRING);
 	(void)is_late;
@@ -223,10 +224,10 @@ void ps_forms_exchange(struct penstock_redis *node, bool insists)
 	struct forms *forms = &node->forms;
 	unsigned char announcements[ANNOUNCEMENTS_MAX * (sizeof(struct form) + STATE_FIELD_BYTES)],
 	        *end = announcements;
-	struct bytes *strings = ps_chore_prepare(&forms->exchange);
+	struct buffer *strings = ps_chore_prepare(&forms->exchange);
 	if (!strings || ps_chore_is_awaited(&forms->exchange))
 		return;
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	pthread_mutex_lock(&forms->lock);
 	if (forms->exchange.out)
 		end_announcements(forms, false);

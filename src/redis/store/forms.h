@@ -1,8 +1,7 @@
 /* A rule's form is its algorithm and decimals. A key's name depends on it, so after a change the key's use must be
  * fetched from under the old name: see lua/crossing.lua. For that the fleet lists the forms of each rule in Redis, for
  * as long as keys of theirs can be live, and each node has a copy. */
-#ifndef PENSTOCK_REDIS_FORMS_H
-#define PENSTOCK_REDIS_FORMS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -77,5 +76,3 @@ bool ps_forms_others(struct forms *forms, const struct form *form, struct other_
 
 /* Announces the forms that are due, and brings the copy up to date; unless `insists`, only if any are due. */
 void ps_forms_exchange(struct penstock_redis *node, bool insists);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Hashing takes two steps, so that a charge can be noted before the fleet's secret is known. The shard follows from the
  * key's values alone: the rules that count one user share a cluster slot, and so are decided atomically. */
-#ifndef PENSTOCK_REDIS_KEYS_H
-#define PENSTOCK_REDIS_KEYS_H
+#pragma once
 
 #include "core/key.h"
 #include "penstock/store.h"
@@ -57,5 +56,3 @@ char *ps_key_start(const struct key_space *space, unsigned shard, char name[KEY_
 
 /* Returns: the name's length. */
 size_t ps_key_name(const struct key_space *space, unsigned shard, struct key key, char name[KEY_NAME_SIZE]);
-
-#endif

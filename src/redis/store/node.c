@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "rules/state/carry.h"
+#include "util/clock.h"
 
 #define LOG_GAP_NS PENSTOCK_SECOND
 #define LOG_REPEAT_NS PENSTOCK_MINUTE
@@ -28,7 +29,7 @@ static void tell_sparingly(const struct penstock_redis *node, struct logged *las
 
 void ps_redis_trouble(struct penstock_redis *node, enum redis_trouble trouble, const char *message)
 {
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	pthread_mutex_lock(&node->lock);
 	if (trouble != REDIS_NOTICE) {
 		node->healthy = false;
@@ -60,7 +61,7 @@ void ps_redis_heard(struct penstock_redis *node, unsigned deciders)
 {
 	const int64_t quiet_ns = (int64_t)redis_patience_ms(&node->section.settings) * PENSTOCK_MILLISECOND * 3 / 2;
 	pthread_mutex_lock(&node->lock);
-	if (!node->healthy && (!node->troubled_ns || monotonic_ns() - node->troubled_ns > quiet_ns)) {
+	if (!node->healthy && (!node->troubled_ns || system_monotonic_ns() - node->troubled_ns > quiet_ns)) {
 		node->healthy = true;
 		if (*node->trouble.message)
 			tell(node, "Redis is answering again");
@@ -97,12 +98,12 @@ void ps_redis_remove_counters(struct penstock_redis *node, struct counters *coun
 	pthread_mutex_unlock(&node->lock);
 }
 
-struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)
+struct penstock_redis_stats penstock_redis_get_stats(struct penstock_redis *redis)
 {
 	pthread_mutex_lock(&redis->lock);
 	struct penstock_redis_stats stats = redis->of_freed_stores;
 	for (struct chain *item = redis->counters.first; item; item = item->next)
-		add_up(&stats, OWNER_OF(item, struct counters, chain));
+		add_up(&stats, CONTAINER_OF(item, struct counters, chain));
 	stats.healthy = redis->healthy;
 	stats.by_module = redis->deciders & REDIS_BY_MODULE;
 	stats.by_script = redis->deciders & REDIS_BY_SCRIPT;
@@ -117,7 +118,7 @@ struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)
 
 static struct node_rule *rule_at(struct chain *item)
 {
-	return OWNER_OF(item, struct node_rule, chain);
+	return CONTAINER_OF(item, struct node_rule, chain);
 }
 
 static int new_part(const struct penstock_shared_rule *shared, struct ledger **part)

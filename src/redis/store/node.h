@@ -1,6 +1,5 @@
 /* What the stores of one process share. */
-#ifndef PENSTOCK_REDIS_NODE_H
-#define PENSTOCK_REDIS_NODE_H
+#pragma once
 
 #include "core/ledger.h"
 #include "penstock/redis.h"
@@ -12,6 +11,7 @@
 #include "redis/store/section.h"
 #include "redis/store/thread.h"
 #include "redis/store/watch.h"
+#include "util/clock.h"
 
 /* Each store has its own, which only its thread writes. */
 struct counters {
@@ -76,15 +76,10 @@ struct penstock_redis {
 	bool stopping;
 };
 
-static inline int64_t monotonic_ns(void)
-{
-	return (int64_t)uv_hrtime();
-}
-
 /* This node's monotonic time, and its idea of Redis's. */
 static inline struct moment node_now(const struct penstock_redis *node)
 {
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	return (struct moment){ now_ns,
 		                now_ns + atomic_load_explicit(&node->fleet.clock_offset_ns, memory_order_relaxed) };
 }
@@ -100,5 +95,3 @@ void ps_redis_remove_counters(struct penstock_redis *node, struct counters *coun
 /* Returns: 0 or -errno. */
 int ps_redis_hold_rule(struct penstock_redis *node, const struct penstock_shared_rule *shared, struct node_rule **rule);
 void ps_redis_release_rule(struct penstock_redis *node, struct node_rule *rule);
-
-#endif

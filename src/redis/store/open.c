@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define TICK_MS 100
 #define SHARDS_SWEPT_PER_TICK 16
@@ -53,7 +54,7 @@ static void on_tick(uv_timer_t *ticker)
 	if (!backlog_count(&node->backlog))
 		return;
 	for (unsigned i = 0; i < SHARDS_SWEPT_PER_TICK; i++)
-		ps_backlog_sweep(&node->backlog, (tick * SHARDS_SWEPT_PER_TICK + i) % SHARDS, monotonic_ns());
+		ps_backlog_sweep(&node->backlog, (tick * SHARDS_SWEPT_PER_TICK + i) % SHARDS, system_monotonic_ns());
 	ps_store_schedule(node->store);
 }
 

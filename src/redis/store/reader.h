@@ -1,6 +1,5 @@
 /* Reads the fields of values and asks, whatever the bytes are. A failure sticks, so a run of reads needs one check. */
-#ifndef PENSTOCK_REDIS_READER_H
-#define PENSTOCK_REDIS_READER_H
+#pragma once
 
 #include "redis/store/state.h"
 
@@ -73,5 +72,3 @@ static inline struct reader take_block(struct reader *reader)
  * no valid limit has, since the core may divide by zero or never return on those. */
 void ps_take_terms(struct reader *reader, struct limit *limit);
 void ps_take_flow_terms(struct reader *reader, struct limit *limit);
-
-#endif

@@ -27,7 +27,7 @@ struct relayed {
 
 static struct relay *relay_of(const struct penstock_store *base)
 {
-	return OWNER_OF(base, struct relay, base);
+	return CONTAINER_OF(base, struct relay, base);
 }
 
 static struct penstock_store *inner_of(const struct penstock_store *base)
@@ -52,7 +52,7 @@ static void leave(const struct penstock_store *base)
 
 static void on_complete(struct penstock_store_call *inner)
 {
-	struct relayed *relayed = OWNER_OF(inner, struct relayed, inner);
+	struct relayed *relayed = CONTAINER_OF(inner, struct relayed, inner);
 	struct relay *relay = relayed->relay;
 	relayed->complete = true;
 	chain_append(&relay->complete, &relayed->chain);
@@ -72,7 +72,7 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 {
 	struct relay *relay = relay_of(base);
 	struct chain *spare = chain_shift(&relay->spares);
-	struct relayed *relayed = spare ? OWNER_OF(spare, struct relayed, chain) : malloc(sizeof *relayed);
+	struct relayed *relayed = spare ? CONTAINER_OF(spare, struct relayed, chain) : malloc(sizeof *relayed);
 	if (!relayed) {
 		for (size_t i = 0; i < call->count; i++)
 			call->charges[i].decision = (struct penstock_decision){ .verdict = PENSTOCK_UNAVAILABLE };
@@ -123,7 +123,7 @@ void penstock_redis_store_dispatch(struct penstock_store *store)
 	for (bool more = !ps_store_is_on_loop(store); more;) {
 		pthread_mutex_lock(&relay->node->loop_lock);
 		struct relayed *relayed =
-		        relay->complete.first ? OWNER_OF(relay->complete.first, struct relayed, chain) : NULL;
+		        relay->complete.first ? CONTAINER_OF(relay->complete.first, struct relayed, chain) : NULL;
 		if (relayed)
 			collect(relay, relayed);
 		more = relay->complete.count;
@@ -248,7 +248,7 @@ void ps_relay_free(struct penstock_store *store)
 {
 	struct relay *relay = relay_of(store);
 	for (struct chain *item; (item = chain_shift(&relay->spares));)
-		free(OWNER_OF(item, struct relayed, chain));
+		free(CONTAINER_OF(item, struct relayed, chain));
 	close(relay->ready);
 	free(relay);
 }

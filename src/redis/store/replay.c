@@ -2,7 +2,7 @@
 
 static struct take *take_of(struct chain *item)
 {
-	return OWNER_OF(item, struct take, chain);
+	return CONTAINER_OF(item, struct take, chain);
 }
 
 static bool judge(struct take *take, struct replayed_key *key, int64_t redis_ns)

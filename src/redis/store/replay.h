@@ -1,7 +1,6 @@
 /* The script returns the values that it found and its time. Running the same steps on them with the core's algorithms
  * gives every decision in full, and checks the script's count of admissions. */
-#ifndef PENSTOCK_REDIS_REPLAY_H
-#define PENSTOCK_REDIS_REPLAY_H
+#pragma once
 
 #include "redis/store/take.h"
 
@@ -15,5 +14,3 @@ struct replayed_key {
 /* Sets each take's results. `keys` end as the script left them.
  * Returns: the number of admissions, as the script counts them. */
 size_t ps_replay_takes(const struct chain_list *takes, struct replayed_key *keys, int64_t redis_ns);
-
-#endif

@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define SPARE_REQUESTS_MAX 8192
 
 struct request *ps_request_new(struct redis_store *store, struct penstock_store_call *call)
 {
 	struct chain *spare = store->spare_requests.last;
-	struct request *request = spare ? OWNER_OF(spare, struct request, chain) : NULL;
+	struct request *request = spare ? CONTAINER_OF(spare, struct request, chain) : NULL;
 	if (spare)
 		chain_remove(&store->spare_requests, spare);
 	const size_t room = request ? greatest(request->room, call->count) : call->count;
@@ -146,7 +147,7 @@ static bool foresee(struct redis_store *store, struct take *take, int64_t now_ns
 
 bool ps_request_begin(struct redis_store *store, struct request *request)
 {
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	bool doomed = false, known_exhausted = false;
 	for (struct take *take = request->takes; take < request->takes + request->count; take++) {
 		const bool sinks = foresee(store, take, now_ns) && sinks_request(take);

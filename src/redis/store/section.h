@@ -1,6 +1,5 @@
 /* The rule file's `redis` section. */
-#ifndef PENSTOCK_REDIS_SECTION_H
-#define PENSTOCK_REDIS_SECTION_H
+#pragma once
 
 #include "redis/client/settings.h"
 #include "redis/store/keys.h"
@@ -14,5 +13,3 @@ struct redis_section {
 /* Returns: true, and then the section must be released, or false with *error set. */
 bool ps_section_read(struct redis_section *section, const struct node *node, struct penstock_error *error);
 void ps_section_release(struct redis_section *section);
-
-#endif

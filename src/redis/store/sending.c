@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 #define MOVING_NS PENSTOCK_SECOND
 #define BACKLOG_PAUSE_NS (100 * PENSTOCK_MILLISECOND)
@@ -39,12 +40,12 @@ static struct batch **place_of(struct redis_store *store, unsigned shard, bool c
 static void send_gathered(struct redis_store *store)
 {
 	for (struct chain *item; (item = chain_shift(&store->gathered));) {
-		struct batch *batch = OWNER_OF(item, struct batch, chain);
+		struct batch *batch = CONTAINER_OF(item, struct batch, chain);
 		*place_of(store, batch->shard, batch->call.confirm) = NULL;
 		ps_batch_seal(batch);
 		batch->call.script =
 		        batch->other_key_count ? &store->node->crossing_script : &store->node->limits_script;
-		batch->sent_ns = monotonic_ns();
+		batch->sent_ns = system_monotonic_ns();
 		store->timely_calls++;
 		if (ps_client_run(store->client, &batch->call))
 			counter_add(&store->counters.calls, 1);
@@ -55,7 +56,7 @@ static void send_gathered(struct redis_store *store)
 
 static bool is_moving(const struct redis_store *store, unsigned shard)
 {
-	return store->moving_until_ns[shard] && store->moving_until_ns[shard] > monotonic_ns();
+	return store->moving_until_ns[shard] && store->moving_until_ns[shard] > system_monotonic_ns();
 }
 
 struct batch_kind {
@@ -72,7 +73,7 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 	    (!is_moving(store, shard) || ((*place)->key_count == 1 && same_key((*place)->keys[0].key, key))))
 		return *place;
 	struct chain *spare = chain_shift(&store->spare_batches);
-	struct batch *batch = spare ? OWNER_OF(spare, struct batch, chain) : calloc(1, sizeof *batch);
+	struct batch *batch = spare ? CONTAINER_OF(spare, struct batch, chain) : calloc(1, sizeof *batch);
 	if (!batch)
 		return NULL;
 	ps_batch_clear(batch);
@@ -100,7 +101,7 @@ static void cross_if_needed(struct batch *batch, unsigned char index, const stru
 static bool note_ending(struct batch *batch, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct redis_store *store = batch->store;
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	store->timely_calls -= !batch->call.late;
 	if (reply) {
 		counter_add(&store->counters.answered_calls, 1);
@@ -116,10 +117,10 @@ static bool note_ending(struct batch *batch, enum redis_outcome outcome, const r
 
 static void on_takes_overdue(struct redis_call *call)
 {
-	struct batch *batch = OWNER_OF(call, struct batch, call);
+	struct batch *batch = CONTAINER_OF(call, struct batch, call);
 	batch->store->timely_calls--;
 	for (struct chain *item = batch->items.first; item; item = item->next)
-		ps_take_expire(batch->store, OWNER_OF(item, struct take, chain));
+		ps_take_expire(batch->store, CONTAINER_OF(item, struct take, chain));
 	ps_store_schedule(batch->store);
 }
 
@@ -136,7 +137,7 @@ static bool looks_exhausted(const struct replayed_key *key, int64_t redis_ns)
 static bool read_answer(struct batch *batch, const redisReply *reply, bool is_lasting)
 {
 	struct redis_store *store = batch->store;
-	struct sighting sighting = { .sent_ns = batch->sent_ns, .received_ns = monotonic_ns() };
+	struct sighting sighting = { .sent_ns = batch->sent_ns, .received_ns = system_monotonic_ns() };
 	const char *problem = ps_batch_replay(batch, reply, &store->replay_room, &sighting.redis_ns);
 	if (problem) {
 		ps_redis_trouble(store->node, REDIS_FAULT, problem);
@@ -162,7 +163,7 @@ static bool finds_moved_key(const struct batch *batch, const redisReply *reply, 
 {
 	bool found = false, more = true;
 	for (const struct chain *item = first; more; item = item->next) {
-		const struct take *take = OWNER_OF(item, const struct take, chain);
+		const struct take *take = CONTAINER_OF(item, const struct take, chain);
 		const redisReply *value = reply->element[take->key_index];
 		found |= !take->judged && !batch->keys[take->key_index].crosses &&
 		         ps_forms_learn(&batch->store->node->forms, &take->target.form, value->str, value->len);
@@ -173,14 +174,14 @@ static bool finds_moved_key(const struct batch *batch, const redisReply *reply, 
 
 static void on_takes_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct batch *batch = OWNER_OF(call, struct batch, call);
+	struct batch *batch = CONTAINER_OF(call, struct batch, call);
 	const bool again = note_ending(batch, outcome, reply);
 	const bool replayed = reply && read_answer(batch, reply, outcome == REDIS_ANSWERED);
 	const enum fate otherwise = outcome == REDIS_LOST || (reply && !replayed) ? FATE_LOST : FATE_NOT_RUN;
 	for (bool begins_request = true, has_moved = false; batch->items.first;) {
 		if (begins_request)
 			has_moved = replayed && finds_moved_key(batch, reply, batch->items.first);
-		struct take *take = OWNER_OF(chain_shift(&batch->items), struct take, chain);
+		struct take *take = CONTAINER_OF(chain_shift(&batch->items), struct take, chain);
 		begins_request = !take->joined;
 		if (again || (has_moved && !take->charged))
 			ps_take_retry(batch->store, take);
@@ -263,14 +264,14 @@ void ps_store_send_waiting(struct redis_store *store)
 	struct chain_list unsendable = { 0 };
 	struct take *part[BATCH_KEYS_MAX];
 	for (struct chain *item; (item = chain_shift(&store->waiting));) {
-		struct request *request = OWNER_OF(item, struct request, chain);
+		struct request *request = CONTAINER_OF(item, struct request, chain);
 		request->is_waiting = false;
 		for (struct take *take = request->takes; take < request->takes + request->count; take++)
 			if (take->fate == FATE_UNSENT)
 				send_part(store, part, gather_part(store, take, part), &unsendable);
 	}
 	for (struct chain *item; (item = chain_shift(&unsendable));)
-		ps_take_resolve(store, OWNER_OF(item, struct take, chain), FATE_NOT_RUN, false);
+		ps_take_resolve(store, CONTAINER_OF(item, struct take, chain), FATE_NOT_RUN, false);
 	send_gathered(store);
 }
 
@@ -286,7 +287,7 @@ static void retire_adjustment(struct redis_store *store, struct adjustment *adju
 
 static void on_adjustments_overdue(struct redis_call *call)
 {
-	struct batch *batch = OWNER_OF(call, struct batch, call);
+	struct batch *batch = CONTAINER_OF(call, struct batch, call);
 	batch->store->timely_calls--;
 	batch->store->timely_adjustments -= batch->items.count;
 	ps_store_schedule(batch->store);
@@ -295,17 +296,17 @@ static void on_adjustments_overdue(struct redis_call *call)
 /* One whose answer was lost is not sent again. */
 static void on_adjustments_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct batch *batch = OWNER_OF(call, struct batch, call);
+	struct batch *batch = CONTAINER_OF(call, struct batch, call);
 	struct redis_store *store = batch->store;
 	const bool again = note_ending(batch, outcome, reply);
 	const bool failed = !again && !reply && outcome != REDIS_LOST;
 	store->timely_adjustments -= call->late ? 0 : batch->items.count;
 	if (failed)
-		store->backlog_after_ns = monotonic_ns() + BACKLOG_PAUSE_NS;
+		store->backlog_after_ns = system_monotonic_ns() + BACKLOG_PAUSE_NS;
 	if (again)
 		ps_store_schedule(store);
 	for (struct chain *item; (item = chain_shift(&batch->items));) {
-		struct adjustment *adjustment = OWNER_OF(item, struct adjustment, chain);
+		struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
 		if (again) {
 			chain_append(&store->outbox, item);
 		} else if (failed) {
@@ -344,14 +345,14 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 
 static void send_backlog(struct redis_store *store)
 {
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	for (unsigned shard = 0; shard < SHARDS && now_ns >= store->backlog_after_ns; shard++) {
 		struct chain_list taken = { 0 };
 		if (store->timely_adjustments < ADJUSTMENTS_OUT_MAX && ps_store_reaches(store, shard, false))
 			ps_backlog_take(&store->node->backlog, shard, ADJUSTMENTS_OUT_MAX - store->timely_adjustments,
 			                &taken);
 		for (struct chain *item; (item = chain_shift(&taken));) {
-			struct adjustment *adjustment = OWNER_OF(item, struct adjustment, chain);
+			struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
 			if (adjustment->expires_ns > now_ns)
 				send_adjustment(store, adjustment);
 			else
@@ -365,7 +366,7 @@ bool ps_store_deliver(struct redis_store *store)
 	if (!store->closing && backlog_count(&store->node->backlog))
 		send_backlog(store);
 	for (struct chain *item; (item = chain_shift(&store->outbox));)
-		send_adjustment(store, OWNER_OF(item, struct adjustment, chain));
+		send_adjustment(store, CONTAINER_OF(item, struct adjustment, chain));
 	send_gathered(store);
 	return store->timely_adjustments;
 }

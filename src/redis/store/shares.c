@@ -1,6 +1,7 @@
 #include "redis/store/shares.h"
 
 #include "redis/store/node.h"
+#include "util/clock.h"
 
 enum {
 	KEY_BYTES = 200,    /* in Redis, with its expiry: a little more than most take */
@@ -25,7 +26,7 @@ void ps_shares_note_new_key(struct memory_shares *memory, const struct form *for
 	if (!memory_is_short(memory))
 		return;
 	struct memory_share *share = &memory->shares[share_index(form)];
-	const int64_t now_ns = monotonic_ns();
+	const int64_t now_ns = system_monotonic_ns();
 	int64_t ends_ns = share->ends_ns;
 	if (now_ns >= ends_ns && atomic_compare_exchange_strong(&share->ends_ns, &ends_ns, now_ns + lifetime_ns)) {
 		const uint64_t keys = atomic_exchange(&share->keys, 0);
@@ -40,7 +41,7 @@ size_t ps_shares_room(struct memory_shares *memory, const struct form *form)
 	if (!memory_is_short(memory))
 		return SIZE_MAX;
 	const struct memory_share *share = &memory->shares[share_index(form)];
-	const int64_t since_end_ns = monotonic_ns() - share->ends_ns;
+	const int64_t since_end_ns = system_monotonic_ns() - share->ends_ns;
 	const uint64_t live_keys =
 	        (since_end_ns < share->lifetime_ns ? share->keys : 0) + (since_end_ns < 0 ? share->earlier_keys : 0);
 	const uint64_t free_keys = excess(memory->full_from, memory->added_bytes) / KEY_BYTES;

@@ -1,8 +1,7 @@
 /* Each rule's share of what a flood of keys could use up: Redis's memory, and this node's backlog during an outage. No
  * share is set aside. A rule may instead hold only so many times what is still free, so one rule alone can have most of
  * it, and some is always left for the others. Any thread may use these. */
-#ifndef PENSTOCK_REDIS_SHARES_H
-#define PENSTOCK_REDIS_SHARES_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -41,5 +40,3 @@ static inline bool memory_is_short(const struct memory_shares *memory)
 
 /* Returns: how many keys this node may still add for the rule, or SIZE_MAX unless memory is short. */
 size_t ps_shares_room(struct memory_shares *memory, const struct form *form);
-
-#endif

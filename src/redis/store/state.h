@@ -13,8 +13,7 @@
  * factor; and with a ramp also its length, its start in seconds and nanoseconds, and its first drain. Because a value
  * carries its terms, a node with another limit for the key can convert it. A value with an unknown tag is never
  * overwritten. */
-#ifndef PENSTOCK_REDIS_STATE_H
-#define PENSTOCK_REDIS_STATE_H
+#pragma once
 
 #include "core/algorithm.h"
 
@@ -105,5 +104,3 @@ bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct mo
 
 /* As ps_algorithm_refund, for a key that exists, under the limit that it has. */
 void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now);
-
-#endif

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "redis/room/errand.h"
-#include "rules/text.h"
+#include "util/clock.h"
+#include "util/text.h"
 
 /* With this many calls out, requests gather for up to HOLD_MS: the busier Redis is, the more share each call. */
 #define EAGER_CALLS 2
@@ -18,12 +19,12 @@ static void on_closed(uv_handle_t *handle)
 	if (--store->open_handles)
 		return;
 	for (struct chain *item; (item = chain_shift(&store->spare_requests));)
-		free(OWNER_OF(item, struct request, chain));
+		free(CONTAINER_OF(item, struct request, chain));
 	for (struct chain *item; (item = chain_shift(&store->spare_adjustments));)
-		free(OWNER_OF(item, struct adjustment, chain));
+		free(CONTAINER_OF(item, struct adjustment, chain));
 	for (struct chain *item; (item = chain_shift(&store->spare_batches));) {
-		ps_batch_destroy(OWNER_OF(item, struct batch, chain));
-		free(OWNER_OF(item, struct batch, chain));
+		ps_batch_destroy(CONTAINER_OF(item, struct batch, chain));
+		free(CONTAINER_OF(item, struct batch, chain));
 	}
 	ps_exhausted_destroy(&store->exhausted);
 	free(store->replay_room.states);
@@ -36,7 +37,7 @@ static void shut_down(struct redis_store *store)
 	uv_close((uv_handle_t *)&store->holder, on_closed);
 	ps_client_free(store->client);
 	for (struct chain *item; (item = chain_shift(&store->outbox));)
-		ps_backlog_keep(&store->node->backlog, OWNER_OF(item, struct adjustment, chain));
+		ps_backlog_keep(&store->node->backlog, CONTAINER_OF(item, struct adjustment, chain));
 	ps_redis_remove_counters(store->node, &store->counters);
 }
 
@@ -117,9 +118,9 @@ static void aim(struct target *target, const struct redis_store *store, const st
 	target->local_key = with_form_toggled(subject_key(&formless, &store->node->local_secret), &target->form);
 	target->terms = *terms_of(store, charge);
 	if (target->terms.limit.algorithm == PENSTOCK_FIXED_WINDOW)
-		ps_terms_pass(
-		        &target->terms, charge->rule->limits[charge->limit_index].calendar,
-		        ps_watch_reached_ns(&store->node->watch, subject_shard(&target->subject), monotonic_ns()));
+		ps_terms_pass(&target->terms, charge->rule->limits[charge->limit_index].calendar,
+		              ps_watch_reached_ns(&store->node->watch, subject_shard(&target->subject),
+		                                  system_monotonic_ns()));
 	target->rule_serial = rule_of(charge)->serial;
 	target->limit_index = charge->limit_index;
 	target->on_failure = charge->rule->on_failure;
@@ -171,7 +172,8 @@ struct adjustment *ps_store_adjust(struct redis_store *store, enum action action
                                    uint64_t amount, const struct penstock_mark *mark)
 {
 	struct chain *spare = chain_shift(&store->spare_adjustments);
-	struct adjustment *adjustment = spare ? OWNER_OF(spare, struct adjustment, chain) : malloc(sizeof *adjustment);
+	struct adjustment *adjustment =
+	        spare ? CONTAINER_OF(spare, struct adjustment, chain) : malloc(sizeof *adjustment);
 	if (!adjustment) {
 		store->node->backlog.dropped++;
 		return NULL;
@@ -235,7 +237,7 @@ static int lend(struct penstock_store *base, const struct penstock_shared_rule *
 
 static int64_t redis_time(const struct penstock_store *base)
 {
-	return node_now(OWNER_OF(base, const struct redis_store, base)->node).unix_ns;
+	return node_now(CONTAINER_OF(base, const struct redis_store, base)->node).unix_ns;
 }
 
 static size_t room(struct penstock_store *base, void *binding)

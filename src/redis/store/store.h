@@ -1,7 +1,6 @@
 /* A store on one loop. store.c has its methods, request.c what becomes of a request, sending.c the calls to Redis, and
  * fallback.c what happens without Redis. */
-#ifndef PENSTOCK_REDIS_STORE_H
-#define PENSTOCK_REDIS_STORE_H
+#pragma once
 
 #include "redis/store/batch.h"
 #include "redis/store/exhausted.h"
@@ -81,7 +80,7 @@ bool ps_store_is_on_loop(const struct penstock_store *store);
 /* For such a store. */
 static inline struct redis_store *store_of(struct penstock_store *base)
 {
-	return OWNER_OF(base, struct redis_store, base);
+	return CONTAINER_OF(base, struct redis_store, base);
 }
 
 /* Whatever is waiting goes out on the loop's next turn. */
@@ -162,5 +161,3 @@ static inline void set_unasked(struct penstock_store_charge *charge)
 	charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
 	charge->unasked = true;
 }
-
-#endif

@@ -1,11 +1,10 @@
 /* One charge of a request, on its way to Redis and back. It owns all it needs, since a late answer may outlive the
  * request and its rule. */
-#ifndef PENSTOCK_REDIS_TAKE_H
-#define PENSTOCK_REDIS_TAKE_H
+#pragma once
 
-#include "core/list.h"
 #include "redis/store/ask.h"
 #include "redis/store/forms.h"
+#include "util/chain.h"
 
 /* A key under one of its rule's limits. */
 struct target {
@@ -81,5 +80,3 @@ static inline struct ask take_question(const struct take *take, int64_t redis_ns
 	ask.cost += take->rehearsed;
 	return ask;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The node's thread, which runs the node's loop. A caller that blocks runs the loop in its place meanwhile, since
  * waking one thread to send a call and another to hand back its answer would take as long as Redis does. */
-#ifndef PENSTOCK_REDIS_THREAD_H
-#define PENSTOCK_REDIS_THREAD_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -28,5 +27,3 @@ void ps_thread_relieve(struct penstock_redis *node);
 void ps_thread_await_work(struct penstock_redis *node, int other);
 
 void ps_thread_resume(struct penstock_redis *node);
-
-#endif

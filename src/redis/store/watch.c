@@ -1,6 +1,7 @@
 #include "redis/store/watch.h"
 
 #include "redis/store/store.h"
+#include "util/clock.h"
 
 /* Less than a window's grace, and far more than two clocks drift apart between looks. */
 #define CLOCK_SLACK_NS (STATE_WINDOW_GRACE_MS * PENSTOCK_MILLISECOND / 2)
@@ -47,7 +48,7 @@ static bool learn(struct post *post, const redisReply *reply, bool is_late)
 	    !ps_reply_time(reply, 2, &redis_ns))
 		return false;
 	const uint64_t era = (uint64_t)era_ns / NS_PER_US;
-	const int64_t now_ns = monotonic_ns(), most_us = PENSTOCK_PERIOD_MAX / NS_PER_US;
+	const int64_t now_ns = system_monotonic_ns(), most_us = PENSTOCK_PERIOD_MAX / NS_PER_US;
 	const bool has_stepped = !is_late && llabs(redis_ns - expected_ns(post, now_ns)) > CLOCK_SLACK_NS;
 	const bool is_news = post->era && (era != post->era || has_stepped);
 	if (latest_ns - redis_ns > 2 * CLOCK_SLACK_NS)
@@ -91,7 +92,7 @@ static void note_memory(struct post *post, const redisReply *reply)
 
 static void on_looked(struct chore *look, const redisReply *reply, bool is_late)
 {
-	struct post *post = OWNER_OF(look, struct post, look), *posts = post->node->watch.posts;
+	struct post *post = CONTAINER_OF(look, struct post, look), *posts = post->node->watch.posts;
 	const bool is_news = learn(post, reply, is_late);
 	note_memory(post, reply);
 	if (!is_news)
@@ -100,7 +101,7 @@ static void on_looked(struct chore *look, const redisReply *reply, bool is_late)
 		other->is_due |= other != post && !other->look.out && other->connection == post->connection;
 }
 
-void ps_watch_append_key(struct penstock_redis *node, unsigned shard, struct bytes *strings)
+void ps_watch_append_key(struct penstock_redis *node, unsigned shard, struct buffer *strings)
 {
 	char name[KEY_NAME_SIZE];
 	const unsigned home = (unsigned)(watch_post(&node->watch, shard) - node->watch.posts);
@@ -113,11 +114,11 @@ static void look(struct penstock_redis *node, unsigned shard, uint64_t connectio
 	struct post *post = &node->watch.posts[shard];
 	unsigned char message[sizeof node->fleet.name + 3 * (size_t)STATE_FIELD_BYTES];
 	unsigned char *end = mempcpy(message, node->fleet.name, sizeof node->fleet.name - 1);
-	end = put_time(put_field(end, post->era), later(expected_ns(post, monotonic_ns()), 0));
+	end = put_time(put_field(end, post->era), later(expected_ns(post, system_monotonic_ns()), 0));
 	end = put_fixed(end, node->fleet.nodes, 4);
 	*end++ = connection != post->connection;
 
-	struct bytes *strings = ps_chore_prepare(&post->look);
+	struct buffer *strings = ps_chore_prepare(&post->look);
 	if (!strings)
 		return;
 	ps_watch_append_key(node, shard, strings);
@@ -190,6 +191,6 @@ void ps_watch_init(struct penstock_redis *node)
 			                                   .ended = on_looked };
 		for (size_t i = 0; i < CHORE_CALLS; i++)
 			watch->posts[shard].look.calls[i].call.strings =
-			        (struct bytes){ .data = watch->posts[shard].strings[i], .capacity = LOOK_BYTES_MAX };
+			        (struct buffer){ .bytes = watch->posts[shard].strings[i], .capacity = LOOK_BYTES_MAX };
 	}
 }

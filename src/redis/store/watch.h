@@ -3,8 +3,7 @@
  * Nodes keep a mark beside the keys: one on a single primary, and one for each shard in a Cluster. It holds the latest
  * time that the clock there has reached, and an era, which ends when the mark is lost or turns up in another server
  * process. Any thread may ask for times and note them; the rest is under the node's loop_lock. */
-#ifndef PENSTOCK_REDIS_WATCH_H
-#define PENSTOCK_REDIS_WATCH_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -68,6 +67,4 @@ uint64_t ps_watch_trusted_era(struct penstock_redis *node, unsigned shard, int64
 /* The shard's mark was not as expected. */
 void ps_watch_doubt(struct watch *watch, unsigned shard);
 
-void ps_watch_append_key(struct penstock_redis *node, unsigned shard, struct bytes *strings);
-
-#endif
+void ps_watch_append_key(struct penstock_redis *node, unsigned shard, struct buffer *strings);

@@ -3,7 +3,7 @@
 #include "rules/guard/permits.h"
 #include "rules/wait/stage.h"
 
-OUT_OF_LINE void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
+NOINLINE void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
 {
 	job->answer = (struct penstock_answer){
 		.status = status,
@@ -43,7 +43,7 @@ static void gather(const struct penstock_receipt *receipt, const struct part *pa
 }
 
 /* Whether the part refuses only for want of the store or of memory. */
-OUT_OF_LINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct part *part)
+NOINLINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct part *part)
 {
 	const enum penstock_verdict verdict = part->decision->verdict;
 	const bool rate_refuses =
@@ -64,8 +64,8 @@ static bool outranks(const struct penstock_outcome *outcome, const struct pensto
 	       (uint128)second->remaining * ps_power_of_ten(outcome->rule->decimals);
 }
 
-OUT_OF_LINE static void note_sighting(const struct penstock_receipt *receipt, const struct part *part, uint64_t weight,
-                                      bool refused)
+NOINLINE static void note_sighting(const struct penstock_receipt *receipt, const struct part *part, uint64_t weight,
+                                   bool refused)
 {
 	const struct penstock_engine *engine = receipt->caller->engine;
 	const struct key hash = part_hash(receipt, part);

@@ -77,7 +77,7 @@ void ps_follow_usages(struct penstock_receipt *receipt)
 			                          part->limit_index ? part_limit(part) : NULL, part->cost, part->local);
 }
 
-OUT_OF_LINE void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now)
+NOINLINE void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now)
 {
 	for (struct charge *charge = receipt->locals; charge < receipt->locals + receipt->local_count; charge++) {
 		if (!charge->cost || receipt->rehearses)
@@ -88,7 +88,7 @@ OUT_OF_LINE void ps_give_back_locals(struct penstock_receipt *receipt, struct mo
 }
 
 /* A hidden part never refuses, so a cost that does not fit takes what is left. */
-OUT_OF_LINE static void fill_hidden_parts(const struct penstock_receipt *receipt, struct moment now)
+NOINLINE static void fill_hidden_parts(const struct penstock_receipt *receipt, struct moment now)
 {
 	for (struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
 		if (!part->is_hidden || part->decision->verdict == PENSTOCK_ALLOW)
@@ -129,7 +129,7 @@ enum stage ps_stage_go(struct penstock_receipt *receipt)
 }
 
 /* A bucket may have filled since it was looked at. The request then keeps only its place in that bucket's queue. */
-OUT_OF_LINE static enum stage queue_after_all(struct penstock_receipt *receipt, struct wait *wait, struct moment now)
+NOINLINE static enum stage queue_after_all(struct penstock_receipt *receipt, struct wait *wait, struct moment now)
 {
 	struct penstock_store *store = receipt->caller->store;
 	ps_wait_begin(receipt, wait);
@@ -152,7 +152,7 @@ static enum stage after_charges(struct penstock_receipt *receipt, struct moment 
 	return wait ? queue_after_all(receipt, wait, now) : ps_conclude(receipt, now);
 }
 
-IN_ONE_PIECE enum stage ps_stage_charge(struct penstock_receipt *receipt)
+FLATTEN enum stage ps_stage_charge(struct penstock_receipt *receipt)
 {
 	const bool allowed =
 	        !receipt->local_count || ps_ledger_decide(receipt->locals, receipt->local_count, receipt->now,

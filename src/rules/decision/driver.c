@@ -90,7 +90,7 @@ void ps_resume(struct penstock_receipt *receipt, struct moment now)
 
 static void on_store_answer(struct penstock_store_call *call)
 {
-	struct penstock_receipt *receipt = OWNER_OF(call, struct penstock_receipt, call);
+	struct penstock_receipt *receipt = CONTAINER_OF(call, struct penstock_receipt, call);
 	ps_resume(receipt, receipt_now(receipt));
 }
 
@@ -106,8 +106,8 @@ static enum stage call_store(struct penstock_receipt *receipt, struct penstock_s
 	return next;
 }
 
-OUT_OF_LINE enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges,
-                                    size_t count, bool rehearse, enum stage next)
+NOINLINE enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges, size_t count,
+                                 bool rehearse, enum stage next)
 {
 	for (struct penstock_store_charge *charge = charges; charge < charges + count; charge++)
 		charge->unasked = charge->is_estimate = charge->is_new_key = false;
@@ -129,7 +129,7 @@ enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, 
 
 /* ---- Letting go ---- */
 
-OUT_OF_LINE void ps_release(struct penstock_receipt *receipt, struct moment now)
+NOINLINE void ps_release(struct penstock_receipt *receipt, struct moment now)
 {
 	ps_waits_release(receipt, now);
 	ps_permits_release(receipt, now);

@@ -11,7 +11,7 @@ enum {
 	SPARE_BYTES_MAX = 128 << 10, /* a spare receipt keeps no more scratch space than this */
 };
 
-IN_ONE_PIECE bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_upkeep)
+FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_upkeep)
 {
 	struct penstock_receipt *receipt = caller->spare_receipts;
 	if (receipt)

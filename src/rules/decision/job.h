@@ -1,5 +1,4 @@
-#ifndef PENSTOCK_RULES_DECISION_JOB_H
-#define PENSTOCK_RULES_DECISION_JOB_H
+#pragma once
 
 #include "rules/decision/stages.h"
 
@@ -16,5 +15,3 @@ static inline bool job_may_go_stale(const struct penstock_job *job)
 {
 	return job->receipt->progress;
 }
-
-#endif

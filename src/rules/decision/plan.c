@@ -35,7 +35,7 @@ static bool object(struct demand *demand, uint32_t culprit, const char *problem)
 	return false;
 }
 
-OUT_OF_LINE static bool same_value(const struct rule *rule, const struct value *first, const struct value *second)
+NOINLINE static bool same_value(const struct rule *rule, const struct value *first, const struct value *second)
 {
 	struct ip blocks[2];
 	return first->is_ip == second->is_ip &&
@@ -65,8 +65,8 @@ static bool build_key(struct demand *demand, size_t count, struct arena *arena)
 	return true;
 }
 
-OUT_OF_LINE const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
-                                     const struct penstock_text *given, uint64_t *cost)
+NOINLINE const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
+                                  const struct penstock_text *given, uint64_t *cost)
 {
 	*cost = request->look_only ? 0 : rule->fixed_cost;
 	if (request->look_only || rule->fixed_cost)
@@ -195,7 +195,7 @@ static void add_local(struct penstock_receipt *receipt, struct part *part, struc
 	charge->headroom = headroom;
 	part->local = charge;
 	part->decision = &charge->decision;
-	if (RARELY(ps_ledger_is_short(ledger)))
+	if (UNLIKELY(ps_ledger_is_short(ledger)))
 		ps_ration_plan(receipt, part);
 }
 
@@ -213,7 +213,7 @@ static void add_shared(struct penstock_receipt *receipt, struct part *part, stru
 		.shadow = !part_is_enforced(part),
 	};
 	part->decision = &part->shared->decision;
-	if (store->methods->room && RARELY(store->methods->room(store, part->shared->binding) != SIZE_MAX))
+	if (store->methods->room && UNLIKELY(store->methods->room(store, part->shared->binding) != SIZE_MAX))
 		ps_ration_plan(receipt, part);
 }
 
@@ -271,8 +271,8 @@ static struct part *add_rate(struct penstock_receipt *receipt, struct demand *de
 	return part;
 }
 
-OUT_OF_LINE static struct part *add_unusual_part(struct penstock_receipt *receipt, struct demand *demand,
-                                                 struct hashed_key *latest)
+NOINLINE static struct part *add_unusual_part(struct penstock_receipt *receipt, struct demand *demand,
+                                              struct hashed_key *latest)
 {
 	const struct rule *rule = demand->rule;
 	const uint32_t file_index = demand->limit_index, pin = find_pin(demand);
@@ -297,7 +297,7 @@ OUT_OF_LINE static struct part *add_unusual_part(struct penstock_receipt *receip
 }
 
 /* An operator who looks a key up need not know its tier. */
-OUT_OF_LINE static void recall_tier(const struct penstock_receipt *receipt, struct demand *demand)
+NOINLINE static void recall_tier(const struct penstock_receipt *receipt, struct demand *demand)
 {
 	struct ledger *ledger = receipt->caller->engine->states[demand->rule->public.index].ledger;
 	if (ledger && !sent_values(demand->match, demand->rule->tiers->attribute))
@@ -343,8 +343,8 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 	}
 
 	const struct rule_state *state = &receipt->caller->engine->states[rule->public.index];
-	struct part *part = USUALLY(state->is_plain) ? add_usual_part(receipt, demand, state->ledger, latest)
-	                                             : add_unusual_part(receipt, demand, latest);
+	struct part *part = LIKELY(state->is_plain) ? add_usual_part(receipt, demand, state->ledger, latest)
+	                                            : add_unusual_part(receipt, demand, latest);
 	if (rule->guard)
 		ps_guard_plan(receipt, part, demand->reserve, demand->has_priority);
 	if (state->queues && request->waits && !receipt->looks && part->cost && limit_can_delay(part_limit(part)))
@@ -354,7 +354,7 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 	return true;
 }
 
-OUT_OF_LINE struct progress *ps_progress(struct penstock_receipt *receipt)
+NOINLINE struct progress *ps_progress(struct penstock_receipt *receipt)
 {
 	if (!receipt->progress && (receipt->progress = ps_arena_take(&receipt->arena, sizeof(struct progress))))
 		*receipt->progress = (struct progress){ .receipt = receipt };
@@ -375,8 +375,8 @@ static bool fail_for_memory(struct penstock_receipt *receipt)
 	return false;
 }
 
-OUT_OF_LINE static bool reject(struct penstock_receipt *receipt, const struct rule *rule, uint32_t culprit,
-                               const char *phrase)
+NOINLINE static bool reject(struct penstock_receipt *receipt, const struct rule *rule, uint32_t culprit,
+                            const char *phrase)
 {
 	enum {
 		PROBLEM_SIZE = 400
@@ -415,8 +415,8 @@ static const struct rule *matched_rule(const struct penstock_caller *caller, con
 }
 
 /* All the nodes that share a rule must agree on when it is in force. */
-OUT_OF_LINE static bool is_on_schedule(const struct penstock_caller *caller, const struct rule *rule,
-                                       const struct penstock_request *request)
+NOINLINE static bool is_on_schedule(const struct penstock_caller *caller, const struct rule *rule,
+                                    const struct penstock_request *request)
 {
 	const struct penstock_store *store = caller->store;
 	const bool follows_store = store && store->methods->unix_ns && !request->has_time &&

@@ -52,7 +52,7 @@ static struct key client_of(const struct penstock_receipt *receipt, const struct
 	return local_hash_of(&receipt->caller->engine->lineage->hash, &client, sizeof(client));
 }
 
-OUT_OF_LINE void ps_ration_plan(struct penstock_receipt *receipt, struct part *part)
+NOINLINE void ps_ration_plan(struct penstock_receipt *receipt, struct part *part)
 {
 	if (receipt->looks || !part->cost || part->rule->public.shadow)
 		return;

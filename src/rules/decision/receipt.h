@@ -14,11 +14,10 @@
  *
  * A stage is a function that returns the next one. If it has called the store or must wait, it says so in `awaits`, and
  * the driver goes on from there later. Most requests need only `match` and `charge`. */
-#ifndef PENSTOCK_RULES_DECISION_RECEIPT_H
-#define PENSTOCK_RULES_DECISION_RECEIPT_H
+#pragma once
 
 #include "rules/engine.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 /* A stage whose name is in the past tense reads the store's answer to the one before. */
 enum stage {
@@ -105,7 +104,7 @@ struct progress {
 	bool has_earlier_use;   /* perhaps, under the file's limit or the other scope */
 	bool has_looked;        /* at the store, since the latest STAGE_LOOK */
 
-	struct appointment wakeup;
+	struct heap_node wakeup;
 	int64_t arrived_ns;
 	int64_t queued_ns, permit_wait_ns; /* the waits that have ended: all of them, and those for permits */
 	bool has_waited;                   /* so it may have a wakeup */
@@ -153,5 +152,3 @@ static inline bool part_is_personal(const struct part *other, const struct part 
 {
 	return other->key.length && !text_equal(other->key, part->key);
 }
-
-#endif

@@ -104,7 +104,7 @@ static struct penstock_report completed(const struct penstock_job *job, struct p
 	return report;
 }
 
-void penstock_report(struct penstock_job *job, const struct penstock_report *report)
+void penstock_report_outcome(struct penstock_job *job, const struct penstock_report *report)
 {
 	struct penstock_receipt *receipt = job->receipt;
 	struct progress *progress = receipt ? receipt->progress : NULL;

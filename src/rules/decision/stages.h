@@ -1,6 +1,5 @@
 /* What the files of a decision offer each other. receipt.h has the order of the stages. */
-#ifndef PENSTOCK_RULES_DECISION_STAGES_H
-#define PENSTOCK_RULES_DECISION_STAGES_H
+#pragma once
 
 #include "rules/decision/receipt.h"
 
@@ -107,5 +106,3 @@ void ps_settle_part(const struct penstock_receipt *receipt, const struct part *p
 
 /* Undo an admission that its caller has not been told of. */
 void ps_take_back(struct penstock_receipt *receipt);
-
-#endif

@@ -1,5 +1,5 @@
-#include "core/guard/waiting.h"
 #include "rules/decision/stages.h"
+#include "util/clock.h"
 
 #define AT_ONCE 0
 
@@ -15,7 +15,7 @@ void ps_wake_at(void *context, int64_t due_ns)
 	pthread_mutex_lock(&wakeups->mutex);
 	/* Its turn may have come even before its deadline is set. */
 	if (!progress->wakeup.sequence || due_ns < progress->wakeup.due_ns) {
-		ps_agenda_set(&wakeups->agenda, &progress->wakeup, due_ns);
+		ps_heap_set(&wakeups->agenda, &progress->wakeup, due_ns);
 		if (wakeups->agenda.first == &progress->wakeup && due_ns != INT64_MAX) {
 			pthread_cond_signal(&wakeups->changed);
 			if (wakeups->wake)
@@ -34,7 +34,7 @@ void ps_wakeup_cancel(struct progress *progress)
 {
 	struct wakeups *wakeups = wakeups_of(progress);
 	pthread_mutex_lock(&wakeups->mutex);
-	ps_agenda_remove(&wakeups->agenda, &progress->wakeup);
+	ps_heap_remove(&wakeups->agenda, &progress->wakeup);
 	pthread_mutex_unlock(&wakeups->mutex);
 }
 
@@ -47,10 +47,10 @@ void penstock_caller_set_waker(struct penstock_caller *caller, void (*wake)(void
 /* With the mutex held. */
 static void wake_all(struct wakeups *wakeups)
 {
-	struct agenda all = wakeups->agenda;
+	struct heap all = wakeups->agenda;
 	wakeups->agenda.first = NULL;
-	for (struct appointment *wakeup; (wakeup = agenda_take(&all, INT64_MAX));)
-		ps_agenda_set(&wakeups->agenda, wakeup, AT_ONCE);
+	for (struct heap_node *wakeup; (wakeup = heap_pop_due(&all, INT64_MAX));)
+		ps_heap_set(&wakeups->agenda, wakeup, AT_ONCE);
 }
 
 /* One at a time, since a `done` may end other jobs. Returns: INT64_MIN if it found one, else when the next is due. */
@@ -61,12 +61,12 @@ static int64_t dispatch_one(struct penstock_caller *caller, struct moment now)
 	if (caller->engine->is_replaced && !wakeups->has_seen_reload)
 		wake_all(wakeups);
 	wakeups->has_seen_reload = caller->engine->is_replaced;
-	struct appointment *wakeup = agenda_take(&wakeups->agenda, now.monotonic_ns);
-	const int64_t next_ns = agenda_next_ns(&wakeups->agenda);
+	struct heap_node *wakeup = heap_pop_due(&wakeups->agenda, now.monotonic_ns);
+	const int64_t next_ns = heap_next_ns(&wakeups->agenda);
 	pthread_mutex_unlock(&wakeups->mutex);
 	if (!wakeup)
 		return next_ns;
-	struct penstock_receipt *receipt = OWNER_OF(wakeup, struct progress, wakeup)->receipt;
+	struct penstock_receipt *receipt = CONTAINER_OF(wakeup, struct progress, wakeup)->receipt;
 	if (receipt->awaits == AWAITS_TURN)
 		ps_resume(receipt, now);
 	return INT64_MIN;
@@ -92,7 +92,7 @@ void ps_wakeups_await(struct penstock_receipt *receipt)
 {
 	struct wakeups *wakeups = &receipt->caller->wakeups;
 	pthread_mutex_lock(&wakeups->mutex);
-	const int64_t due_ns = agenda_next_ns(&wakeups->agenda);
+	const int64_t due_ns = heap_next_ns(&wakeups->agenda);
 	const int64_t left_ns = due_ns - receipt_now(receipt).monotonic_ns;
 	const bool is_due = left_ns <= 0 || (receipt->has_time && due_ns != INT64_MAX) ||
 	                    !wait_on(&wakeups->changed, &wakeups->mutex, wait_deadline(left_ns));

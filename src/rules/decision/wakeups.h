@@ -1,17 +1,16 @@
 /* A caller's jobs that wait in a queue or for a permit, by when each is to go on. A job belongs to its caller's thread,
  * but any thread may end its wait. */
-#ifndef PENSTOCK_RULES_DECISION_WAKEUPS_H
-#define PENSTOCK_RULES_DECISION_WAKEUPS_H
+#pragma once
 
 #include <pthread.h>
 
-#include "core/guard/agenda.h"
 #include "penstock/rules.h"
+#include "util/heap.h"
 
 struct wakeups {
 	pthread_mutex_t mutex;
 	pthread_cond_t changed;
-	struct agenda agenda;
+	struct heap agenda;
 	void (*wake)(void *context);
 	void *context;
 	bool has_seen_reload;
@@ -31,5 +30,3 @@ void ps_wakeup_cancel(struct progress *progress);
 
 /* Block until one of the caller's waiting jobs has made some progress. */
 void ps_wakeups_await(struct penstock_receipt *receipt);
-
-#endif

@@ -1,6 +1,5 @@
 /* The permits of a request that lasts for hours, such as a WebSocket. Unlike its job, they keep no rules alive. */
-#ifndef PENSTOCK_RULES_GUARD_KEPT_PERMITS_H
-#define PENSTOCK_RULES_GUARD_KEPT_PERMITS_H
+#pragma once
 
 #include "penstock/rules.h"
 
@@ -12,5 +11,3 @@ bool ps_finish_keeping_permits(struct penstock_job *job, struct kept_permit **pe
 
 /* NULL is fine. */
 void ps_kept_permits_release(struct kept_permit *permits);
-
-#endif

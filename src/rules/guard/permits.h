@@ -1,8 +1,7 @@
 /* The share of a request that falls to rules with `concurrency`, `breaker` or `block_for`. Permits by key are taken
  * first, so that one key's backlog holds none of everyone's. Every job takes them in the same order, so none can wait
  * for another in a circle. */
-#ifndef PENSTOCK_RULES_GUARD_PERMITS_H
-#define PENSTOCK_RULES_GUARD_PERMITS_H
+#pragma once
 
 #include "rules/decision/stages.h"
 
@@ -69,5 +68,3 @@ void ps_lockout_plan(struct penstock_receipt *receipt, struct guard_part *guard)
 void ps_lockout_look(const struct penstock_receipt *receipt, struct guard_part *guard);
 void ps_lockout_conclude(const struct penstock_receipt *receipt, struct guard_part *guard, struct moment now);
 void ps_lockout_lift(const struct penstock_receipt *receipt, const struct guard_part *guard);
-
-#endif

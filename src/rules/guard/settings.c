@@ -5,7 +5,7 @@
 #include "core/guard/breaker.h"
 #include "core/guard/gate.h"
 #include "rules/rule.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define DEFAULT_LEASE_NS (10 * PENSTOCK_SECOND)
 #define LEASE_NS_MIN (200 * PENSTOCK_MILLISECOND)

@@ -1,8 +1,7 @@
 /* What a rule has beside a rate, or in place of one: `concurrency`, `breaker`, `refund` and `block_for`.
  *
  * A rule with no rate has limits with no algorithm, whose count is the number of permits, or else unlimited. */
-#ifndef PENSTOCK_RULES_GUARD_SETTINGS_H
-#define PENSTOCK_RULES_GUARD_SETTINGS_H
+#pragma once
 
 #include "penstock/protection.h"
 #include "penstock/store.h"
@@ -46,5 +45,3 @@ bool ps_guard_read_limit(const struct rule *rule, const struct node *entry, stru
 
 /* After the rest of the rule has been read. */
 bool ps_guard_read_sharing(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error);
-
-#endif

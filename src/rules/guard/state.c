@@ -127,7 +127,7 @@ void ps_guard_take_over(const struct rule *rule, const struct guard_state *state
 
 /* ---- Operators ---- */
 
-struct penstock_rule_status penstock_rule_status(struct penstock_engine *engine, const struct penstock_rule *rule)
+struct penstock_rule_status penstock_rule_get_status(struct penstock_engine *engine, const struct penstock_rule *rule)
 {
 	const struct guard_state *state = &engine->states[rule->index].guard;
 	struct penstock_rule_status status = { .has_gate = state->gate, .has_breaker = state->breaker };

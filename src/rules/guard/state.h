@@ -1,6 +1,5 @@
 /* What an engine and its callers keep for guarded rules. */
-#ifndef PENSTOCK_RULES_GUARD_STATE_H
-#define PENSTOCK_RULES_GUARD_STATE_H
+#pragma once
 
 #include "core/guard/gate.h"
 #include "rules/guard/settings.h"
@@ -27,5 +26,3 @@ void ps_guard_inherit(const struct penstock_engine *engine, const struct rule *r
                       const struct rule_state *old);
 int ps_guard_open(struct penstock_engine *engine, const struct rule *rule);
 void ps_guard_take_over(const struct rule *rule, const struct guard_state *state, const struct guard_state *old);
-
-#endif

@@ -1,11 +1,10 @@
 /* What a shared room asks of its store; redis/lua/room.lua is the other end. No timer runs: requests carry the errands,
  * about twenty a second for notes however many visitors come back, and one for each ticket given or spent. */
-#ifndef PENSTOCK_RULES_ROOM_ERRAND_H
-#define PENSTOCK_RULES_ROOM_ERRAND_H
+#pragma once
 
 #include "penstock/store.h"
-#include "rules/arena.h"
 #include "rules/room/room.h"
+#include "util/arena.h"
 
 enum errand_kind {
 	ERRAND_READ = 1, /* pass on this copy's notes, and fetch the others' */
@@ -35,5 +34,3 @@ bool ps_errand_spend(struct errand *errand, const struct visitor *visitor);
 
 /* Once for each errand that was sent, even if it was cancelled. Returns: whether the store answered. */
 bool ps_errand_end(struct errand *errand, struct moment now);
-
-#endif

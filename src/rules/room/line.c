@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/arithmetic.h"
+#include "util/arithmetic.h"
 
 enum {
 	DOUBT_ENOUGH = 3,

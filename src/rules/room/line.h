@@ -1,7 +1,6 @@
 /* The visitors who wait for one key, in order, at five bytes each. Only those who keep coming back are in it: a visitor
  * who misses its time drops out, and takes its old place again if it returns. */
-#ifndef PENSTOCK_RULES_ROOM_LINE_H
-#define PENSTOCK_RULES_ROOM_LINE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -85,5 +84,3 @@ struct ahead {
 };
 
 struct ahead ps_line_ahead(const struct line *line, uint32_t order);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A record is a byte and a 32-bit word. Without the word's top bit, they are a mark and a serial. With it, the byte
  * says whether the rest is a serial that was spent, or the line that the following records are about. */
-#ifndef PENSTOCK_RULES_ROOM_NOTES_H
-#define PENSTOCK_RULES_ROOM_NOTES_H
+#pragma once
 
 #include "rules/room/wire.h"
 
@@ -28,5 +27,3 @@ void ps_outbox_add(struct outbox *outbox, struct note note, int64_t now_s);
 
 /* Read the next note into *note, which must still hold the one before. Returns: false at the end. */
 bool ps_note_take(struct wire *records, struct note *note);
-
-#endif

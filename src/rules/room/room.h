@@ -5,8 +5,7 @@
  *
  * Tickets, numbers and bits belong to an era, which has its own secret. It ends when nobody has waited for as long as a
  * place is kept, or when its numbers run out. */
-#ifndef PENSTOCK_RULES_ROOM_ROOM_H
-#define PENSTOCK_RULES_ROOM_ROOM_H
+#pragma once
 
 #include <pthread.h>
 
@@ -133,5 +132,3 @@ static inline bool room_is_in_era(const struct room *room, const struct key_secr
 {
 	return room->has_era && !memcmp(&room->secret, secret, sizeof(*secret));
 }
-
-#endif

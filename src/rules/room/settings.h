@@ -1,6 +1,5 @@
 /* A rule's `on_refuse: {waiting_room: ...}`. */
-#ifndef PENSTOCK_RULES_ROOM_SETTINGS_H
-#define PENSTOCK_RULES_ROOM_SETTINGS_H
+#pragma once
 
 #include "rules/document.h"
 
@@ -21,5 +20,3 @@ bool ps_room_settings_read(struct penstock_rules *rules, struct rule *rule, stru
 
 /* Returns: NULL if the rule has no room. It lives as long as the rules. */
 const struct room_settings *ps_rule_room(const struct penstock_rule *rule);
-
-#endif

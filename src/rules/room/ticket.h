@@ -1,7 +1,6 @@
 /* Tickets, as visitors carry them: in hex, a serial, when it expires, and 96 bits of SipHash over those and the line.
  */
-#ifndef PENSTOCK_RULES_ROOM_TICKET_H
-#define PENSTOCK_RULES_ROOM_TICKET_H
+#pragma once
 
 #include "core/key.h"
 #include "penstock/room.h"
@@ -37,5 +36,3 @@ void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, 
 /* papers->ip points into the request. */
 void ps_papers_read(struct papers *papers, const struct penstock_request *request, const struct penstock_rule *rule,
                     struct penstock_text key);
-
-#endif

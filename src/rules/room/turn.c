@@ -1,7 +1,7 @@
 #include "rules/room/turn.h"
 
-#include "core/arithmetic.h"
 #include "rules/rule.h"
+#include "util/arithmetic.h"
 
 enum {
 	RAMP_STEPS = 16,

@@ -1,7 +1,6 @@
 /* When a visitor's turn comes. A room admits nobody by itself: it has each request leave, of the rule's limit, what
  * those ahead of it will need. So the limit holds as ever, and nobody takes what an earlier visitor is waiting for. */
-#ifndef PENSTOCK_RULES_ROOM_TURN_H
-#define PENSTOCK_RULES_ROOM_TURN_H
+#pragma once
 
 #include "penstock/limit.h"
 #include "rules/room/line.h"
@@ -26,5 +25,3 @@ static inline int64_t turn_patience(int64_t return_ns)
 {
 	return return_ns + return_ns / 10 + 2 * PENSTOCK_SECOND;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* A request's stages in a waiting room, on either side of the rules. The first holds it back, or sets its headroom. The
  * others spend its ticket if the rules admit it, and else keep or give it a place. */
-#ifndef PENSTOCK_RULES_ROOM_VISIT_H
-#define PENSTOCK_RULES_ROOM_VISIT_H
+#pragma once
 
 #include "rules/decision/stages.h"
 
@@ -18,5 +17,3 @@ enum stage ps_stage_ticket_noted(struct penstock_receipt *receipt);
 
 /* Once for each errand, when it is answered or cancelled. */
 void ps_visit_end_errand(struct penstock_receipt *receipt);
-
-#endif

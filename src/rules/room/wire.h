@@ -1,8 +1,7 @@
 /* Little-endian fields, for tickets, errands and saved rooms. */
-#ifndef PENSTOCK_RULES_ROOM_WIRE_H
-#define PENSTOCK_RULES_ROOM_WIRE_H
+#pragma once
 
-#include "rules/text.h"
+#include "util/text.h"
 
 /* Returns: the end of what was written. */
 static inline char *wire_put(char *out, uint64_t value, size_t size)
@@ -34,5 +33,3 @@ static inline uint64_t wire_take(struct wire *wire, size_t size)
 		value = value << 8 | (unsigned char)bytes.bytes[i];
 	return value;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How the keys of a ledger come under other limits. */
-#ifndef PENSTOCK_RULES_STATE_CARRY_H
-#define PENSTOCK_RULES_STATE_CARRY_H
+#pragma once
 
 #include "core/ledger.h"
 #include "rules/rule.h"
@@ -43,5 +42,3 @@ const struct penstock_limit *ps_terms_slowest(const struct ledger_terms *terms);
  * Returns: 0, -ENOSPC or -ENOMEM. */
 int ps_carry_across(struct ledger *from, const struct ledger_terms *old, struct ledger *to,
                     const struct ledger_terms *terms, struct moment now);
-
-#endif

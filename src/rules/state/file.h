@@ -1,6 +1,5 @@
 /* What an engine's local rules have used, as one stream of bytes. docs/operating.md describes the format. */
-#ifndef PENSTOCK_RULES_STATE_FILE_H
-#define PENSTOCK_RULES_STATE_FILE_H
+#pragma once
 
 #include "core/transfer.h"
 #include "penstock/rules.h"
@@ -49,5 +48,3 @@ const char *ps_state_open(struct penstock_text bytes, struct saved_state *state)
 /* Into a new engine that has no callers yet, as if it had followed the one that was saved.
  * Returns: 0, -EINVAL if the records make no sense, -ENOSPC if the keys do not fit in `memory`, or -ENOMEM. */
 int ps_state_load(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest);
-
-#endif

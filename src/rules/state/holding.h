@@ -1,6 +1,5 @@
 /* Common ownership of a piece of a rule's state. An engine's jobs outlast it, so it keeps what it has handed on. */
-#ifndef PENSTOCK_RULES_STATE_HOLDING_H
-#define PENSTOCK_RULES_STATE_HOLDING_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -28,5 +27,3 @@ bool ps_hold(struct holding **holding, void *object, void (*free_object)(void *o
 /* Both take NULL. */
 struct holding *ps_holding_share(struct holding *holding);
 void ps_holding_release(struct holding *holding);
-
-#endif

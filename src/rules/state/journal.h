@@ -8,8 +8,7 @@
  * The memory has two halves of pages. Each epoch takes the other half, unless the last save failed. A thread claims a
  * page and fills it with 64-bit words: the epoch, then records. A record is a head (see journal_head), a name, a time,
  * the key's low word, its high one with the index of its limit, and the words of its kind. */
-#ifndef PENSTOCK_RULES_STATE_JOURNAL_H
-#define PENSTOCK_RULES_STATE_JOURNAL_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -99,5 +98,3 @@ struct state_guest;
  * Returns: 0, -ENOSPC if some new keys did not fit in `memory` (the rest is replayed), or -ENOMEM. */
 int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state, struct state_guest *guest,
                       const uint64_t *words, size_t word_count);
-
-#endif

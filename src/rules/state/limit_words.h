@@ -1,6 +1,5 @@
 /* A limit as plain numbers, all of it but its calendar. The words are part of the state file's format. */
-#ifndef PENSTOCK_RULES_STATE_LIMIT_WORDS_H
-#define PENSTOCK_RULES_STATE_LIMIT_WORDS_H
+#pragma once
 
 #include "penstock/limit.h"
 
@@ -44,5 +43,3 @@ static inline struct penstock_limit limit_of_words(const struct limit_words *wor
 		                        .from_first_request = at[8],
 		                        .ramp = { at[9], (int64_t)at[10], (int64_t)at[11], (int64_t)at[12] } };
 }
-
-#endif

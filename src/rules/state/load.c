@@ -10,7 +10,7 @@
 #include "rules/state/file.h"
 #include "rules/state/limit_words.h"
 #include "rules/state/succession.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 static uint64_t take_number(struct wire *reader)
 {

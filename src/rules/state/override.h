@@ -1,6 +1,5 @@
 /* Rule sets in which an operator has put other limits in the place of the file's. */
-#ifndef PENSTOCK_RULES_STATE_OVERRIDE_H
-#define PENSTOCK_RULES_STATE_OVERRIDE_H
+#pragma once
 
 #include "core/key.h"
 #include "rules/rule.h"
@@ -39,5 +38,3 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 
 /* Returns: the index of the limit that an operator has given the key, or MAP_NONE. */
 uint32_t ps_pinned_limit(const struct rule *rule, struct penstock_text key);
-
-#endif

@@ -1,12 +1,11 @@
 /* All that an engine keeps under one rule's name. It points to nothing in a rule set but calendars, so it can outlast
  * the rule: a name that has left the file keeps its state for as long as any of it is live. */
-#ifndef PENSTOCK_RULES_STATE_RULE_STATE_H
-#define PENSTOCK_RULES_STATE_RULE_STATE_H
+#pragma once
 
-#include "core/arithmetic.h"
 #include "rules/guard/state.h"
 #include "rules/state/holding.h"
 #include "rules/state/usage.h"
+#include "util/arithmetic.h"
 
 struct rule_state {
 	struct ledger *ledger;     /* that of USAGE_MAIN; NULL if a store decides the rule, or no limit of it counts */
@@ -69,5 +68,3 @@ bool ps_state_has_pinned(const struct rule_state *state, struct key key);
 bool ps_rule_state_is_live(const struct rule_state *state, struct moment now);
 
 void ps_rule_state_close(struct rule_state *state);
-
-#endif

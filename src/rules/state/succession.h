@@ -1,8 +1,7 @@
 /* One engine follows another in two steps. First it shares the old state by rule name and makes all the room that it
  * will need, while the old one goes on deciding. Then it takes over: it copies the keys that need another ledger, which
  * may still fail, and only then puts its limits in force, which cannot. */
-#ifndef PENSTOCK_RULES_STATE_SUCCESSION_H
-#define PENSTOCK_RULES_STATE_SUCCESSION_H
+#pragma once
 
 #include "rules/engine.h"
 
@@ -15,5 +14,3 @@ void ps_succession_abandon(struct penstock_engine *engine);
 
 /* Give each usage the memory that the engine's rules have for it. */
 void ps_allot_memory(struct penstock_engine *engine);
-
-#endif

@@ -1,7 +1,6 @@
 /* Counts of decisions. Each caller writes a row of its own without a lock, and any thread may add the rows up. A row
  * keeps its counts when it passes to another caller, so the sums never fall. */
-#ifndef PENSTOCK_RULES_STATE_TALLY_H
-#define PENSTOCK_RULES_STATE_TALLY_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -79,5 +78,3 @@ static inline void tally_return_row(struct tally_row *row)
 	if (row)
 		row->is_taken = false;
 }
-
-#endif

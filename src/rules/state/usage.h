@@ -1,7 +1,6 @@
 /* What the keys of a rule have used: a ledger, and the limits that it counts by. It belongs to the rule's name and not
  * to a rule set, so it passes from engine to engine. While no rule in force needs it, it is kept until it is empty. */
-#ifndef PENSTOCK_RULES_STATE_USAGE_H
-#define PENSTOCK_RULES_STATE_USAGE_H
+#pragma once
 
 #include "rules/state/carry.h"
 
@@ -73,5 +72,3 @@ void ps_usage_allot(const struct usage *usage, const struct usage_need *need);
  * one that it was planned with, or NULL for the rule's own. Returns: `amount`, in the unit that is counted there. */
 uint64_t ps_usage_redirect(const struct usage *usage, const struct penstock_limit *limit, uint64_t amount,
                            struct charge *charge);
-
-#endif

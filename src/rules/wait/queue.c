@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "core/guard/agenda.h"
 #include "core/key_map.h"
 #include "rules/wait/slots.h"
+#include "util/heap.h"
 
 #define SWEPT_PER_CALL 2                  /* more than a call can leave behind */
 #define STORE_GRAIN_NS 2000               /* two marks of a store's clock may each be a microsecond out */
@@ -27,8 +27,8 @@ struct queue {
 		int64_t at_ns; /* for a token bucket, when it would have been empty */
 		uint64_t cost; /* 0 before the first */
 	} latest, previous;
-	bool has_been_late;        /* so the bucket itself is ahead of that */
-	struct appointment expiry; /* while it has no waiters */
+	bool has_been_late;      /* so the bucket itself is ahead of that */
+	struct heap_node expiry; /* while it has no waiters */
 };
 
 struct pending {
@@ -39,13 +39,13 @@ struct pending {
 struct queues {
 	pthread_mutex_t mutex;
 	struct key_map queues, pendings;
-	struct agenda expiries;
+	struct heap expiries;
 	atomic_bool has_any;
 };
 
 static struct waiter *waiter_of(struct chain *item)
 {
-	return item ? OWNER_OF(item, struct waiter, chain) : NULL;
+	return item ? CONTAINER_OF(item, struct waiter, chain) : NULL;
 }
 
 struct queues *ps_queues_new(void)
@@ -62,7 +62,7 @@ struct queues *ps_queues_new(void)
 
 static void close_queue(struct queues *queues, struct queue *queue)
 {
-	ps_agenda_remove(&queues->expiries, &queue->expiry);
+	ps_heap_remove(&queues->expiries, &queue->expiry);
 	ps_slots_clear(&queue->slots);
 	ps_slots_clear(&queue->turns);
 	ps_key_map_remove(&queues->queues, &queue->keyed);
@@ -71,7 +71,7 @@ static void close_queue(struct queues *queues, struct queue *queue)
 void ps_queues_free(struct queues *queues)
 {
 	while (queues->expiries.first)
-		close_queue(queues, OWNER_OF(queues->expiries.first, struct queue, expiry));
+		close_queue(queues, CONTAINER_OF(queues->expiries.first, struct queue, expiry));
 	ps_key_map_free(&queues->queues);
 	ps_key_map_free(&queues->pendings);
 	free(queues);
@@ -200,8 +200,8 @@ static int64_t idle_from(const struct queue *queue)
 static struct queue *lock_queue(struct queues *queues, const struct waiter *waiter, int64_t now_ns, bool opens)
 {
 	pthread_mutex_lock(&queues->mutex);
-	for (size_t i = 0; i < SWEPT_PER_CALL && agenda_next_ns(&queues->expiries) <= now_ns; i++)
-		close_queue(queues, OWNER_OF(queues->expiries.first, struct queue, expiry));
+	for (size_t i = 0; i < SWEPT_PER_CALL && heap_next_ns(&queues->expiries) <= now_ns; i++)
+		close_queue(queues, CONTAINER_OF(queues->expiries.first, struct queue, expiry));
 	struct queue *queue =
 	        opens ? ps_key_map_open(&queues->queues, waiter->key) : ps_key_map_find(&queues->queues, waiter->key);
 	if (!queue)
@@ -218,11 +218,11 @@ static struct queue *lock_queue(struct queues *queues, const struct waiter *wait
 static void unlock_queue(struct queues *queues, struct queue *queue)
 {
 	if (queue && queue->waiters.count)
-		ps_agenda_remove(&queues->expiries, &queue->expiry);
+		ps_heap_remove(&queues->expiries, &queue->expiry);
 	else if (queue && idle_from(queue) <= queue->now_ns)
 		close_queue(queues, queue);
 	else if (queue)
-		ps_agenda_set(&queues->expiries, &queue->expiry, idle_from(queue));
+		ps_heap_set(&queues->expiries, &queue->expiry, idle_from(queue));
 	atomic_store_explicit(&queues->has_any, queues->queues.count, memory_order_relaxed);
 	pthread_mutex_unlock(&queues->mutex);
 }

@@ -8,12 +8,11 @@
  * and the departures themselves keep to the bucket's limit, but for QUEUE_JITTER_NS. So a stall causes no burst.
  *
  * Any thread may call these. Times are monotonic. */
-#ifndef PENSTOCK_RULES_WAIT_QUEUE_H
-#define PENSTOCK_RULES_WAIT_QUEUE_H
+#pragma once
 
 #include "core/key.h"
-#include "core/list.h"
 #include "penstock/store.h"
+#include "util/chain.h"
 
 /* An event loop is often this late, and at a high rate that would lose most slots. */
 #define QUEUE_JITTER_NS (10 * PENSTOCK_MILLISECOND)
@@ -106,5 +105,3 @@ enum waiter_state ps_queue_transfer(struct queues *queues, struct waiter *from, 
  * Returns: false, with nothing added, if the sum would pass `most` or memory is short. */
 bool ps_queues_add_pending(struct queues *queues, struct key key, uint64_t cost, uint64_t most);
 void ps_queues_remove_pending(struct queues *queues, struct key key, uint64_t cost);
-
-#endif

@@ -1,9 +1,8 @@
 /* Slots by when they are due, with the arithmetic of taking a cost from them. The queue's lock covers them. */
-#ifndef PENSTOCK_RULES_WAIT_SLOTS_H
-#define PENSTOCK_RULES_WAIT_SLOTS_H
+#pragma once
 
-#include "core/arithmetic.h"
 #include "rules/wait/queue.h"
+#include "util/arithmetic.h"
 
 /* Zeroed, it is empty. */
 struct slots {
@@ -13,7 +12,7 @@ struct slots {
 
 static inline struct slot *slot_of(struct chain *item)
 {
-	return item ? OWNER_OF(item, struct slot, chain) : NULL;
+	return item ? CONTAINER_OF(item, struct slot, chain) : NULL;
 }
 
 /* How long the rate takes for this cost, rounded down. */
@@ -36,5 +35,3 @@ struct slot *ps_slots_take(struct slots *slots, const struct queue_rate *rate, u
 
 /* A bucket keeps its level when its rate changes, so what lay ahead then comes sooner or later in proportion. */
 void ps_slots_change_rate(struct slots *slots, const struct queue_rate *old, const struct queue_rate *rate);
-
-#endif

@@ -19,13 +19,13 @@ struct pending_cost {
 
 static void wake(struct waiter *waiter, int64_t due_ns)
 {
-	ps_wake_at(OWNER_OF(waiter, struct wait, waiter)->receipt->progress, due_ns);
+	ps_wake_at(CONTAINER_OF(waiter, struct wait, waiter)->receipt->progress, due_ns);
 }
 
 /* Any waiter's charge serves to name the bucket, since all have one key. */
 static bool give_back(struct waiter *waiter, const struct slot *slot, int64_t now_ns)
 {
-	const struct wait *wait = OWNER_OF(waiter, struct wait, waiter);
+	const struct wait *wait = CONTAINER_OF(waiter, struct wait, waiter);
 	if (wait->part->local) {
 		struct charge charge = *wait->part->local;
 		charge.cost = slot->cost;
@@ -51,7 +51,7 @@ static void insert(struct progress *progress, struct wait *wait)
 	*place = wait;
 }
 
-OUT_OF_LINE void ps_wait_plan(struct penstock_receipt *receipt, struct part *part)
+NOINLINE void ps_wait_plan(struct penstock_receipt *receipt, struct part *part)
 {
 	struct progress *progress = ps_progress(receipt);
 	struct wait *wait = part->wait = progress ? ps_arena_take(&receipt->arena, sizeof(*wait)) : NULL;

@@ -1,7 +1,6 @@
 /* The stages in which a request waits for a bucket that has a queue. While it has a place there, that rule's charge is
  * set aside: it was made when the place was taken. All the other rules are charged only when the request goes ahead. */
-#ifndef PENSTOCK_RULES_WAIT_STAGE_H
-#define PENSTOCK_RULES_WAIT_STAGE_H
+#pragma once
 
 #include "rules/decision/stages.h"
 #include "rules/wait/queue.h"
@@ -79,5 +78,3 @@ void ps_waits_release(struct penstock_receipt *receipt, struct moment now);
 
 /* Pass on the places that the same request needs under the new rules too. */
 void ps_waits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt);
-
-#endif

@@ -2,32 +2,32 @@
  * could otherwise send it requests: directly, or under a name of its own that it has pointed at loopback. */
 #include "server/admin/inquiry.h"
 
-static struct span field_value(const struct http_head *request, struct span name)
+static struct penstock_text field_value(const struct http_head *request, struct penstock_text name)
 {
 	const struct http_field *field = http_head_find(request, name, NULL);
-	return field ? field->value : SPAN("");
+	return field ? field->value : TEXT("");
 }
 
 static bool is_from_another_site(const struct http_head *request)
 {
-	struct span origin = field_value(request, SPAN("Origin"));
-	const struct span site = field_value(request, SPAN("Sec-Fetch-Site"));
+	struct penstock_text origin = field_value(request, TEXT("Origin"));
+	const struct penstock_text site = field_value(request, TEXT("Sec-Fetch-Site"));
 	if (site.length) /* the browser knows best, also behind a proxy that changes Host */
-		return !span_equals(site, SPAN("same-origin")) && !span_equals(site, SPAN("none"));
+		return !text_equal(site, TEXT("same-origin")) && !text_equal(site, TEXT("none"));
 	if (!origin.length)
 		return false;
-	span_cut(&origin, '/');
-	span_cut(&origin, '/');
-	return !origin.length || !span_equals_caseless(origin, request->host);
+	text_cut(&origin, '/');
+	text_cut(&origin, '/');
+	return !origin.length || !text_equal_any_case(origin, request->host);
 }
 
 /* No website can own such a name. */
-static bool names_this_machine(struct span host)
+static bool names_this_machine(struct penstock_text host)
 {
 	struct endpoint endpoint;
 	union address address;
 	return !host.length ||
-	       (!ps_endpoint_parse(&endpoint, host.at, host.length, 80) &&
+	       (!ps_endpoint_parse(&endpoint, host.bytes, host.length, 80) &&
 	        (!strcasecmp(endpoint.host, "localhost") || ps_address_from_ip(&address, endpoint.host, 0)));
 }
 
@@ -43,7 +43,7 @@ bool inquiry_is_let_in(struct inquiry *inquiry, bool is_public)
 		inquiry_fail(inquiry, 403, "requests from other websites are refused");
 	else if (needs_certificate && !exchange->certificate) /* its connection is older than the setting */
 		inquiry_fail(inquiry, 403, "a client certificate is needed");
-	else if (!is_public && !door_admits_bearer(door, field_value(&exchange->request, SPAN("Authorization"))))
+	else if (!is_public && !door_admits_bearer(door, field_value(&exchange->request, TEXT("Authorization"))))
 		inquiry_fail(inquiry, 401, "the admin token is missing or wrong");
 	return !exchange->progress.status;
 }

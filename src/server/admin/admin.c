@@ -10,13 +10,13 @@ static void answer_health(struct inquiry *inquiry)
 	struct admin *admin = inquiry->admin;
 	admin->is_watched = true;
 	inquiry_respond(inquiry, admin->is_ready ? 200 : 503);
-	exchange_send(&inquiry->exchange, SPAN("text/plain"), admin->is_ready ? SPAN("ok\n") : SPAN("stopping\n"));
+	exchange_send(&inquiry->exchange, TEXT("text/plain"), admin->is_ready ? TEXT("ok\n") : TEXT("stopping\n"));
 }
 
 static void answer_file(struct inquiry *inquiry)
 {
 	inquiry_respond(inquiry, 200);
-	exchange_send(&inquiry->exchange, span_of(inquiry->route->type), span_of(inquiry->route->file));
+	exchange_send(&inquiry->exchange, penstock_text(inquiry->route->type), penstock_text(inquiry->route->file));
 }
 
 #define SCRIPT "text/javascript; charset=utf-8"
@@ -45,13 +45,13 @@ static const struct route routes[] = {
 	{ 0 },
 };
 
-static const struct route *find_route(struct span path, struct span *rest)
+static const struct route *find_route(struct penstock_text path, struct penstock_text *rest)
 {
 	for (const struct route *route = routes; route->path; route++) {
-		const struct span own = span_of(route->path);
-		const bool takes_rest = !route->file && own.at[own.length - 1] == '/';
-		if (takes_rest ? span_starts_caseless(path, own) : span_equals(path, own)) {
-			*rest = span_after(path, own.length);
+		const struct penstock_text own = penstock_text(route->path);
+		const bool takes_rest = !route->file && own.bytes[own.length - 1] == '/';
+		if (takes_rest ? text_starts_any_case(path, own) : text_equal(path, own)) {
+			*rest = text_from(path, own.length);
 			return route;
 		}
 	}
@@ -59,28 +59,28 @@ static const struct route *find_route(struct span path, struct span *rest)
 }
 
 /* Some load balancers check health by OPTIONS. */
-static bool has_method(const struct route *route, struct span method)
+static bool has_method(const struct route *route, struct penstock_text method)
 {
 	if (route->answer == answer_health)
 		return http_method_is_safe(method);
-	return span_equals(span_equals(method, SPAN("HEAD")) ? SPAN("GET") : method, span_of(route->method));
+	return text_equal(text_equal(method, TEXT("HEAD")) ? TEXT("GET") : method, penstock_text(route->method));
 }
 
 static void on_body_end(struct exchange *exchange)
 {
-	struct inquiry *inquiry = OWNER_OF(exchange, struct inquiry, exchange);
-	const struct span body = inquiry->body.length ? buffer_span(&inquiry->body) : SPAN("{}");
+	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
+	const struct penstock_text body = inquiry->body.length ? buffer_text(&inquiry->body) : TEXT("{}");
 	json_error_t error;
-	inquiry->fields = json_loadb(body.at, body.length, JSON_REJECT_DUPLICATES, &error);
+	inquiry->fields = json_loadb(body.bytes, body.length, JSON_REJECT_DUPLICATES, &error);
 	if (inquiry->fields)
 		inquiry->route->answer(inquiry);
 	else
 		inquiry_fail(inquiry, 400, "the body is not valid JSON: line %d, column %d", error.line, error.column);
 }
 
-static void on_body(struct exchange *exchange, struct span data)
+static void on_body(struct exchange *exchange, struct penstock_text data)
 {
-	struct inquiry *inquiry = OWNER_OF(exchange, struct inquiry, exchange);
+	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
 	buffer_append(&inquiry->body, data);
 	if (inquiry->body.length > BODY_BYTES_MAX || inquiry->body.failed)
 		inquiry_fail(inquiry, 413, "the body is larger than 64 KiB");
@@ -89,8 +89,8 @@ static void on_body(struct exchange *exchange, struct span data)
 static void begin_one(struct inquiry *inquiry)
 {
 	struct exchange *exchange = &inquiry->exchange;
-	struct span target = exchange->request.target;
-	const struct route *route = inquiry->route = find_route(span_cut(&target, '?'), &inquiry->rest);
+	struct penstock_text target = exchange->request.target;
+	const struct route *route = inquiry->route = find_route(text_cut(&target, '?'), &inquiry->rest);
 	if ((!route || route->answer != answer_health) && !inquiry_is_let_in(inquiry, route && route->file))
 		return;
 	if (!route)
@@ -106,7 +106,7 @@ static void begin_one(struct inquiry *inquiry)
 static void begin(void *context, struct exchange *const *exchanges, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		struct inquiry *inquiry = OWNER_OF(exchanges[i], struct inquiry, exchange);
+		struct inquiry *inquiry = CONTAINER_OF(exchanges[i], struct inquiry, exchange);
 		inquiry->admin = context;
 		begin_one(inquiry);
 	}
@@ -114,9 +114,9 @@ static void begin(void *context, struct exchange *const *exchanges, size_t count
 
 static void on_finish(struct exchange *exchange)
 {
-	struct inquiry *inquiry = OWNER_OF(exchange, struct inquiry, exchange);
+	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
 	penstock_finish(&inquiry->job);
-	buffer_free(&inquiry->body);
+	ps_buffer_free(&inquiry->body);
 	json_decref(inquiry->fields);
 	inquiry->fields = NULL;
 }

@@ -1,6 +1,5 @@
 /* The `admin` listener, for operators and their tools. It runs on the main thread. */
-#ifndef PENSTOCK_SERVER_ADMIN_ADMIN_H
-#define PENSTOCK_SERVER_ADMIN_ADMIN_H
+#pragma once
 
 #include "server/admin/history.h"
 #include "server/overrides/steward.h"
@@ -19,5 +18,3 @@ void admin_open(struct admin *admin, struct regime *regime, struct steward *stew
 void admin_follow_regime(struct admin *admin);
 /* The structure must outlive the loop's next turn. */
 void admin_close(struct admin *admin);
-
-#endif

@@ -39,7 +39,7 @@ void answer_override(struct inquiry *inquiry)
 void answer_end_of_override(struct inquiry *inquiry)
 {
 	char id[OVERRIDE_ID_SIZE + 1];
-	snprintf(id, sizeof(id), "%.*s", (int)inquiry->rest.length, inquiry->rest.at);
+	snprintf(id, sizeof(id), "%.*s", (int)inquiry->rest.length, inquiry->rest.bytes);
 	if (steward_end(inquiry->admin->steward, id))
 		inquiry_answer(inquiry, json_pack("{s:s}", "id", id));
 	else

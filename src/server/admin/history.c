@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "rules/engine.h"
+#include "util/clock.h"
 
 enum lane {
 	LANE_ALLOWED, /* at once */
@@ -46,9 +47,9 @@ static gboolean is_of_no_rule(gpointer name, gpointer series, gpointer history)
 
 static void sample(uv_timer_t *timer)
 {
-	struct history *history = OWNER_OF(timer, struct history, timer);
+	struct history *history = CONTAINER_OF(timer, struct history, timer);
 	const struct penstock_engine *engine = history->regime->engine;
-	const uint64_t elapsed_ns = uv_hrtime() - history->sampled_ns;
+	const uint64_t elapsed_ns = (uint64_t)system_monotonic_ns() - history->sampled_ns;
 	history->sampled_ns += elapsed_ns;
 	history->samples++;
 	sample_tally(history, "", &engine->lineage->tally, elapsed_ns);
@@ -61,7 +62,7 @@ void history_open(struct history *history, const struct regime *regime)
 {
 	*history = (struct history){ .regime = regime,
 		                     .series = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-		                     .sampled_ns = uv_hrtime() };
+		                     .sampled_ns = (uint64_t)system_monotonic_ns() };
 	uv_timer_init(&regime->roster.loop->uv, &history->timer);
 	uv_timer_start(&history->timer, sample, 1000, 1000);
 }

@@ -1,6 +1,5 @@
 /* Each rule's decisions per second over the last minutes, so that a dashboard has charts the moment it is opened. */
-#ifndef PENSTOCK_SERVER_ADMIN_HISTORY_H
-#define PENSTOCK_SERVER_ADMIN_HISTORY_H
+#pragma once
 
 #include "server/regime.h"
 
@@ -20,5 +19,3 @@ void history_close(struct history *history);
 /* {"total": SERIES, "rules": {NAME: SERIES}} without the idle rules. A series is {"allowed", "waiting", "refused"},
  * each a list of rates, oldest first. */
 json_t *history_describe(const struct history *history);
-
-#endif

@@ -7,16 +7,16 @@
 
 struct buffer *inquiry_respond(struct inquiry *inquiry, unsigned status)
 {
-	struct buffer *out = exchange_respond(&inquiry->exchange, status, SPAN(""));
-	buffer_append(out, SPAN("Cache-Control: no-store\r\n"
+	struct buffer *out = exchange_respond(&inquiry->exchange, status, TEXT(""));
+	buffer_append(out, TEXT("Cache-Control: no-store\r\n"
 	                        "Content-Security-Policy: default-src 'self'; base-uri 'none'; form-action 'none'; "
 	                        "frame-ancestors 'none'\r\n"
 	                        "Cross-Origin-Resource-Policy: same-origin\r\n"
 	                        "X-Content-Type-Options: nosniff\r\n"));
 	if (status == 401)
-		buffer_append(out, SPAN("WWW-Authenticate: Bearer\r\n"));
+		buffer_append(out, TEXT("WWW-Authenticate: Bearer\r\n"));
 	if (status == 405)
-		http_write_field(out, SPAN("Allow"), span_of(inquiry->route->method));
+		http_write_field(out, TEXT("Allow"), penstock_text(inquiry->route->method));
 	return out;
 }
 
@@ -24,8 +24,8 @@ static void send_json(struct inquiry *inquiry, unsigned status, json_t *value)
 {
 	char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(15));
 	inquiry_respond(inquiry, text ? status : 503);
-	exchange_send(&inquiry->exchange, status == 200 ? SPAN("application/json") : SPAN("application/problem+json"),
-	              span_of(text ? text : ""));
+	exchange_send(&inquiry->exchange, status == 200 ? TEXT("application/json") : TEXT("application/problem+json"),
+	              penstock_text(text ? text : ""));
 	free(text);
 	json_decref(value);
 }
@@ -42,9 +42,9 @@ void inquiry_fail(struct inquiry *inquiry, unsigned status, const char *format, 
 	g_autofree char *message = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
 	g_autofree char *detail = g_utf8_make_valid(message, -1);
-	const struct span title = http_status_reason(status);
+	const struct penstock_text title = http_status_reason(status);
 	send_json(inquiry, status,
-	          json_pack("{s:s%, s:i, s:s}", "title", title.at, title.length, "status", (int)status, "detail",
+	          json_pack("{s:s%, s:i, s:s}", "title", title.bytes, title.length, "status", (int)status, "detail",
 	                    detail));
 }
 

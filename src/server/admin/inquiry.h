@@ -3,12 +3,11 @@
  *   status.c   the state of the node as JSON; metrics.c has it for Prometheus
  *   keys.c     hot keys, one key, and the reasons for a verdict
  *   changes.c  reloads and overrides */
-#ifndef PENSTOCK_SERVER_ADMIN_INQUIRY_H
-#define PENSTOCK_SERVER_ADMIN_INQUIRY_H
+#pragma once
 
-#include "core/arithmetic.h"
 #include "rules/guard/settings.h"
 #include "server/admin/admin.h"
+#include "util/arithmetic.h"
 
 struct inquiry;
 
@@ -23,7 +22,7 @@ struct inquiry {
 	struct exchange exchange;
 	struct admin *admin;
 	const struct route *route;
-	struct span rest; /* of the path, after a route that ends in a slash */
+	struct penstock_text rest; /* of the path, after a route that ends in a slash */
 	struct buffer body;
 	json_t *fields; /* the body's; an empty object if it has none */
 	struct penstock_job job;
@@ -69,5 +68,3 @@ static inline json_t *json_seconds(int64_t duration_ns)
 {
 	return json_real((double)duration_ns / PENSTOCK_SECOND);
 }
-
-#endif

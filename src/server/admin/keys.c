@@ -8,10 +8,11 @@
 #include "rules/key_text.h"
 #include "rules/room/settings.h"
 #include "rules/state/override.h"
-#include "rules/text.h"
 #include "server/admin/inquiry.h"
 #include "server/admin/mask.h"
 #include "server/base/log.h"
+#include "util/clock.h"
+#include "util/text.h"
 
 #define HOT_KEYS_SHOWN 10
 
@@ -33,7 +34,8 @@ static json_t *list_hot_keys(struct penstock_engine *engine, const struct pensto
 void answer_hot_keys(struct inquiry *inquiry)
 {
 	struct penstock_engine *engine = inquiry->admin->regime->engine;
-	g_autofree char *name = g_uri_unescape_segment(inquiry->rest.at, inquiry->rest.at + inquiry->rest.length, NULL);
+	g_autofree char *name =
+	        g_uri_unescape_segment(inquiry->rest.bytes, inquiry->rest.bytes + inquiry->rest.length, NULL);
 	const struct penstock_rule *rule = inquiry_find_rule(inquiry, name ? name : "");
 	if (rule)
 		inquiry_answer(inquiry,
@@ -64,7 +66,7 @@ static const char *note_on(struct penstock_engine *engine, const struct penstock
 	if (status.has_gate && !decision->remaining)
 		return rule->guard->max_wait_ns ? "no permit is free, so it would queue for one"
 		                                : "no permit is free, so it would be refused";
-	if (rule->room && (rule->room->opens_ns > unix_now_ns() || penstock_room_waiting(engine, outcome->rule)))
+	if (rule->room && (rule->room->opens_ns > system_unix_ns() || penstock_room_waiting(engine, outcome->rule)))
 		return "its waiting room may put the request in line";
 	return NULL;
 }

@@ -6,7 +6,7 @@
 #include "rules/engine.h"
 #include "rules/key_text.h"
 #include "rules/state/override.h"
-#include "rules/text.h"
+#include "util/text.h"
 
 #define MARK "\u2022\u2022\u2022\u2022"
 #define TOKEN_LENGTH_LEAST 20

@@ -1,6 +1,5 @@
 /* Keys as operators see them. One that may be a secret is shown as a mark, which is the same each time. */
-#ifndef PENSTOCK_SERVER_ADMIN_MASK_H
-#define PENSTOCK_SERVER_ADMIN_MASK_H
+#pragma once
 
 #include "server/overrides/override.h"
 
@@ -19,5 +18,3 @@ void show_key_values(const struct penstock_engine *engine, const char *rule_name
                      char shown[SHOWN_KEY_SIZE]);
 void show_override_key(const struct penstock_engine *engine, const struct override_terms *terms,
                        char shown[SHOWN_KEY_SIZE]);
-
-#endif

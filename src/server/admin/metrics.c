@@ -6,6 +6,7 @@
 #include "rules/engine.h"
 #include "server/admin/inquiry.h"
 #include "server/http/meter.h"
+#include "util/clock.h"
 
 static void begin_family(GString *out, const char *name, const char *type, const char *help)
 {
@@ -247,12 +248,10 @@ static void put_regime(GString *out, const struct regime *regime)
 static void put_process(GString *out, int64_t started_ns)
 {
 	size_t resident = 0;
-	struct timespec used;
 	uv_resident_set_memory(&resident);
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
 	put_value(out, "process_resident_memory_bytes", "gauge", "Resident memory.", (double)resident);
 	put_value(out, "process_cpu_seconds_total", "counter", "User and system CPU time.",
-	          (double)used.tv_sec + (double)used.tv_nsec / PENSTOCK_SECOND);
+	          (double)system_clock_ns(CLOCK_PROCESS_CPUTIME_ID) / PENSTOCK_SECOND);
 	put_value(out, "process_start_time_seconds", "gauge", "When the server started, in Unix time.",
 	          (double)started_ns / PENSTOCK_SECOND);
 }
@@ -270,6 +269,6 @@ void answer_metrics(struct inquiry *inquiry)
 	put_regime(out, regime);
 	put_process(out, inquiry->admin->steward->started_ns);
 	inquiry_respond(inquiry, 200);
-	exchange_send(&inquiry->exchange, SPAN("text/plain; version=0.0.4; charset=utf-8"),
-	              (struct span){ out->str, out->len });
+	exchange_send(&inquiry->exchange, TEXT("text/plain; version=0.0.4; charset=utf-8"),
+	              (struct penstock_text){ out->str, out->len });
 }

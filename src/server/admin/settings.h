@@ -1,6 +1,5 @@
 /* The `admin` section. */
-#ifndef PENSTOCK_SERVER_ADMIN_SETTINGS_H
-#define PENSTOCK_SERVER_ADMIN_SETTINGS_H
+#pragma once
 
 #include "server/service/settings.h"
 
@@ -13,5 +12,3 @@ struct admin_settings {
 bool admin_settings_read(struct admin_settings *settings, const struct node *section,
                          const struct penstock_rules *rules, struct penstock_error *error);
 void admin_settings_free(struct admin_settings *settings);
-
-#endif

@@ -9,6 +9,7 @@
 #include "server/admin/inquiry.h"
 #include "server/admin/mask.h"
 #include "server/http/meter.h"
+#include "util/clock.h"
 
 json_t *describe_amount(const struct penstock_rule *rule, uint64_t units)
 {
@@ -83,7 +84,7 @@ static void add_guards(json_t *fields, struct penstock_engine *engine, const str
 		json_object_set_new(fields, "room",
 		                    json_pack("{s:I, s:o}", "waiting",
 		                              (json_int_t)penstock_room_waiting(engine, &rule->public), "opens_in",
-		                              json_seconds(later(rule->room->opens_ns - unix_now_ns(), 0))));
+		                              json_seconds(later(rule->room->opens_ns - system_unix_ns(), 0))));
 }
 
 static json_t *describe_rule(struct penstock_engine *engine, const struct rule *rule)
@@ -97,7 +98,7 @@ static json_t *describe_rule(struct penstock_engine *engine, const struct rule *
 	                  kind_of(rule), "limit", describe_limit(&rule->public, rule_limit(rule)), "key", key, "tiered",
 	                  rule->tiers != NULL, "shadow", rule->public.shadow, "shared",
 	                  engine->shared && (rule->is_shared || (rule->guard && rule->guard->lease_ns)), "active",
-	                  rule_is_active(rule, unix_now_ns()), "decisions", describe_counts(state->tally));
+	                  rule_is_active(rule, system_unix_ns()), "decisions", describe_counts(state->tally));
 	if (rule_limit(rule)->capacity)
 		json_object_set_new(fields, "capacity", describe_amount(&rule->public, rule_limit(rule)->capacity));
 	if (state->ledger) {

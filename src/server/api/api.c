@@ -67,14 +67,14 @@ void inquiry_await(struct inquiry *inquiry)
 		send_response(inquiry);
 }
 
-static enum route route_of(struct span target)
+static enum route route_of(struct penstock_text target)
 {
 	static const char *const paths[] = { "/v1/check",      "/v1/refund",       "/v1/settle",
 		                             "/v1/release",    "/v1/report",       "/v1/auth",
 		                             "/v1/auth/nginx", "/v1/openapi.yaml", "/healthz" };
-	const struct span path = span_cut(&target, '?');
+	const struct penstock_text path = text_cut(&target, '?');
 	enum route route = 0;
-	while (route < ROUTE_NONE && !span_equals(path, span_of(paths[route])))
+	while (route < ROUTE_NONE && !text_equal(path, penstock_text(paths[route])))
 		route++;
 	return route;
 }
@@ -86,15 +86,15 @@ static bool has_token(const struct inquiry *inquiry)
 	const struct http_head *head = &inquiry->exchange.request;
 	if (!door->token.length)
 		return true;
-	const struct http_field *own = http_head_find(head, SPAN("X-Penstock-Token"), NULL);
+	const struct http_field *own = http_head_find(head, TEXT("X-Penstock-Token"), NULL);
 	const struct http_field *usual =
-	        is_auth(inquiry->route) ? NULL : http_head_find(head, SPAN("Authorization"), NULL);
+	        is_auth(inquiry->route) ? NULL : http_head_find(head, TEXT("Authorization"), NULL);
 	return (own && door_admits(door, own->value)) || (usual && door_admits_bearer(door, usual->value));
 }
 
-static void fail_with_field(struct exchange *exchange, unsigned status, struct span field, const char *detail)
+static void fail_with_field(struct exchange *exchange, unsigned status, struct penstock_text field, const char *detail)
 {
-	buffer_append(exchange_respond(exchange, status, SPAN("")), field);
+	buffer_append(exchange_respond(exchange, status, TEXT("")), field);
 	exchange_send_problem(exchange, &(struct problem){ .detail = detail });
 }
 
@@ -104,7 +104,7 @@ static void on_body_end(struct exchange *exchange)
 	(inquiry->route == ROUTE_CHECK ? check_start : ending_start)(inquiry);
 }
 
-static void on_body(struct exchange *exchange, struct span data)
+static void on_body(struct exchange *exchange, struct penstock_text data)
 {
 	struct inquiry *inquiry = inquiry_of(exchange);
 	const size_t before = inquiry->body.length;
@@ -120,9 +120,9 @@ static void on_body(struct exchange *exchange, struct span data)
 static void begin_post(struct inquiry *inquiry)
 {
 	struct exchange *exchange = &inquiry->exchange;
-	if (!span_equals(exchange->request.method, SPAN("POST")))
-		fail_with_field(exchange, 405, SPAN("Allow: POST\r\n"), "Use POST.");
-	else if (!inquiry->api->door->token.length && http_head_find(&exchange->request, SPAN("Origin"), NULL))
+	if (!text_equal(exchange->request.method, TEXT("POST")))
+		fail_with_field(exchange, 405, TEXT("Allow: POST\r\n"), "Use POST.");
+	else if (!inquiry->api->door->token.length && http_head_find(&exchange->request, TEXT("Origin"), NULL))
 		exchange_fail(exchange, 403,
 		              "This API is for servers. A web page could reach it, so Origin is refused.");
 	else if (exchange->request.body_length > BODY_BYTES_MAX)
@@ -133,13 +133,13 @@ static void begin_post(struct inquiry *inquiry)
 		exchange_fail(exchange, 400, "The request needs a JSON body.");
 }
 
-static void send_page(struct exchange *exchange, struct span type, struct span body)
+static void send_page(struct exchange *exchange, struct penstock_text type, struct penstock_text body)
 {
 	if (!http_method_is_safe(exchange->request.method)) {
-		fail_with_field(exchange, 405, SPAN("Allow: GET, HEAD, OPTIONS\r\n"), "Use GET.");
+		fail_with_field(exchange, 405, TEXT("Allow: GET, HEAD, OPTIONS\r\n"), "Use GET.");
 		return;
 	}
-	exchange_respond(exchange, 200, SPAN(""));
+	exchange_respond(exchange, 200, TEXT(""));
 	exchange_send(exchange, type, body);
 }
 
@@ -147,15 +147,15 @@ static void begin_one(struct inquiry *inquiry)
 {
 	struct exchange *exchange = &inquiry->exchange;
 	if (inquiry->route == ROUTE_HEALTH)
-		send_page(exchange, SPAN("text/plain"), SPAN("ok\n"));
+		send_page(exchange, TEXT("text/plain"), TEXT("ok\n"));
 	else if (!has_token(inquiry))
 		fail_with_field(
-		        exchange, 401, SPAN("WWW-Authenticate: Bearer\r\n"),
+		        exchange, 401, TEXT("WWW-Authenticate: Bearer\r\n"),
 		        "Send the API's token in X-Penstock-Token or, except for forward auth, as a bearer token.");
 	else if (inquiry->route == ROUTE_NONE)
 		exchange_fail(exchange, 404, "There is no such call. /v1/openapi.yaml lists them.");
 	else if (inquiry->route == ROUTE_OPENAPI)
-		send_page(exchange, SPAN("application/yaml"), span_of(penstock_openapi));
+		send_page(exchange, TEXT("application/yaml"), penstock_text(penstock_openapi));
 	else if (is_auth(inquiry->route))
 		auth_start(inquiry);
 	else
@@ -197,7 +197,7 @@ static void on_finish(struct exchange *exchange)
 
 static void on_dispose(struct exchange *exchange)
 {
-	buffer_free(&inquiry_of(exchange)->body);
+	ps_buffer_free(&inquiry_of(exchange)->body);
 }
 
 void api_open(struct api *api, struct desk *desk, const struct door *door)
@@ -218,6 +218,6 @@ void api_open(struct api *api, struct desk *desk, const struct door *door)
 void api_close(struct api *api)
 {
 	http_server_close(&api->server);
-	buffer_free(&api->attributes);
-	buffer_free(&api->scratch);
+	ps_buffer_free(&api->attributes);
+	ps_buffer_free(&api->scratch);
 }

@@ -1,6 +1,5 @@
 /* The `api` listener, as one worker runs it: decisions as JSON, and forward auth. */
-#ifndef PENSTOCK_SERVER_API_API_H
-#define PENSTOCK_SERVER_API_API_H
+#pragma once
 
 #include "server/edge/cors.h"
 #include "server/edge/jwt.h"
@@ -17,5 +16,3 @@ struct api {
 
 void api_open(struct api *api, struct desk *desk, const struct door *door);
 void api_close(struct api *api);
-
-#endif

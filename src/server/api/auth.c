@@ -7,15 +7,16 @@
 #include "server/gateway/refusal.h"
 #include "server/gateway/target.h"
 #include "server/http/problem.h"
+#include "util/clock.h"
 
 /* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
 static struct buffer *refuse(struct inquiry *inquiry, unsigned status)
 {
 	const bool is_for_nginx = inquiry->route == ROUTE_AUTH_NGINX;
 	status = status < 300 ? 429 : status;
-	struct buffer *out = exchange_respond(&inquiry->exchange, is_for_nginx ? 403 : status, SPAN(""));
+	struct buffer *out = exchange_respond(&inquiry->exchange, is_for_nginx ? 403 : status, TEXT(""));
 	if (is_for_nginx)
-		http_write_number(out, SPAN("X-Penstock-Status"), status);
+		http_write_number(out, TEXT("X-Penstock-Status"), status);
 	cors_write(tenure_of(inquiry)->cors, &inquiry->exchange.request, NULL, out);
 	return out;
 }
@@ -40,17 +41,17 @@ void auth_reply_send(struct inquiry *inquiry)
 		limit_fields_write(refuse(inquiry, refusal_status(answer)), answer, headers);
 		refusal_send(&inquiry->exchange, answer, &inquiry->api->scratch);
 	} else {
-		limit_fields_write(exchange_respond(&inquiry->exchange, 200, SPAN("")), answer, headers);
-		exchange_send(&inquiry->exchange, SPAN(""), SPAN(""));
+		limit_fields_write(exchange_respond(&inquiry->exchange, 200, TEXT("")), answer, headers);
+		exchange_send(&inquiry->exchange, TEXT(""), TEXT(""));
 	}
 }
 
 /* Returns: NULL, or why the rules cannot be asked about this request. */
 static const char *problem_with(const struct forwarded_request *forwarded, const struct attribute_plan *plan)
 {
-	if (plan->reads_path && !forwarded->target.text.at)
+	if (plan->reads_path && !forwarded->target.text.bytes)
 		return "The proxy must send X-Forwarded-Uri or X-Original-URL.";
-	if (plan->reads_method && !forwarded->method.text.at)
+	if (plan->reads_method && !forwarded->method.text.bytes)
 		return "The proxy must send X-Forwarded-Method or X-Original-Method.";
 	if ((plan->reads_path || plan->reads_method) && forwarded->target.is_disputed) /* its query may have _method */
 		return "X-Forwarded-Uri, X-Original-URI and X-Original-URL name more than one target.";
@@ -74,7 +75,7 @@ static const char *gather(struct inquiry *inquiry, struct exchange *original, st
 	client_identify(&original->client, &api->door->listen.clients, &proxy, head);
 	head->method = forwarded.method.text;
 	head->target = forwarded.target.text;
-	if (forwarded.host.text.at)
+	if (forwarded.host.text.bytes)
 		head->host = forwarded.host.text;
 	attributes_gather(&api->attributes, plan, original, request);
 	attributes_add_other_methods(&api->attributes, plan, head, request);
@@ -89,7 +90,7 @@ static struct findings add_claims(struct inquiry *inquiry, struct penstock_reque
 		return (struct findings){ .status = 501,
 			                  .problem = "A rule reads a token's claims, but there is no jwt section." };
 	const struct findings claims = jwt_verify(tenure_of(inquiry)->verifier, &inquiry->exchange.request,
-	                                          client_address(client), time(NULL), wait);
+	                                          client_address(client), system_unix_ns() / PENSTOCK_SECOND, wait);
 	if (!claims.status)
 		attributes_append(&inquiry->api->attributes, claims.attributes, claims.count, request);
 	return claims;
@@ -150,7 +151,7 @@ static void examine(struct inquiry *inquiry)
 
 static void resume_with_keys(struct jwt_wait *wait)
 {
-	examine(OWNER_OF(wait, struct inquiry, jwt_wait));
+	examine(CONTAINER_OF(wait, struct inquiry, jwt_wait));
 }
 
 void auth_start(struct inquiry *inquiry)

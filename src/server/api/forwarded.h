@@ -6,13 +6,12 @@
  *
  * A proxy sets the fields of its own convention and passes on the client's others. Which are which cannot be told, so
  * all that are there must agree. */
-#ifndef PENSTOCK_SERVER_API_FORWARDED_H
-#define PENSTOCK_SERVER_API_FORWARDED_H
+#pragma once
 
 #include "server/http/head.h"
 
 struct forwarded_value {
-	struct span text; /* `at` is NULL if no field gives it */
+	struct penstock_text text; /* `at` is NULL if no field gives it */
 	bool is_disputed;
 };
 
@@ -22,5 +21,3 @@ struct forwarded_request {
 
 /* The result points into the head. */
 struct forwarded_request forwarded_request_read(const struct http_head *head);
-
-#endif

@@ -1,6 +1,5 @@
 /* One request to the API. Private to it. */
-#ifndef PENSTOCK_SERVER_API_INQUIRY_H
-#define PENSTOCK_SERVER_API_INQUIRY_H
+#pragma once
 
 #include "server/api/api.h"
 
@@ -31,7 +30,7 @@ struct inquiry {
 
 static inline struct inquiry *inquiry_of(struct exchange *exchange)
 {
-	return OWNER_OF(exchange, struct inquiry, exchange);
+	return CONTAINER_OF(exchange, struct inquiry, exchange);
 }
 
 static inline const struct tenure *tenure_of(const struct inquiry *inquiry)
@@ -57,5 +56,3 @@ void json_reply_send(struct inquiry *inquiry);
 
 void auth_start(struct inquiry *inquiry);
 void auth_reply_send(struct inquiry *inquiry);
-
-#endif

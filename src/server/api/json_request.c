@@ -2,13 +2,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "rules/json.h"
-#include "rules/text.h"
 #include "server/api/inquiry.h"
 #include "server/http/problem.h"
+#include "util/json_reader.h"
+#include "util/text.h"
 
 #define BATCH_MAX 1000
-#define ATTRIBUTE_PREFIX SPAN("attributes.")
+#define ATTRIBUTE_PREFIX TEXT("attributes.")
 
 struct reading {
 	struct inquiry *inquiry;
@@ -45,23 +45,25 @@ __attribute__((format(printf, 2, 3))) static void object(struct reading *reading
 	va_end(arguments);
 }
 
-static void object_to(struct reading *reading, struct span name, const char *problem)
+static void object_to(struct reading *reading, struct penstock_text name, const char *problem)
 {
 	if (problem)
-		object(reading, "'%.*s' %s.", (int)(name.length < 60 ? name.length : 60), name.at, problem);
+		object(reading, "'%.*s' %s.", (int)(name.length < 60 ? name.length : 60), name.bytes, problem);
 }
 
-static bool is_attribute(struct span name)
+static bool is_attribute(struct penstock_text name)
 {
-	return name.length >= ATTRIBUTE_PREFIX.length && !memcmp(name.at, ATTRIBUTE_PREFIX.at, ATTRIBUTE_PREFIX.length);
+	return name.length >= ATTRIBUTE_PREFIX.length &&
+	       !memcmp(name.bytes, ATTRIBUTE_PREFIX.bytes, ATTRIBUTE_PREFIX.length);
 }
 
 /* A null stands for a field that is left out, except that a cost which went missing must not pass for 1.
  * Returns: MEMBER_UNKNOWN if there is nothing to do. */
-static enum member member_of(struct reading *reading, struct span name, struct penstock_text value, unsigned allowed)
+static enum member member_of(struct reading *reading, struct penstock_text name, struct penstock_text value,
+                             unsigned allowed)
 {
 	enum member field = 0;
-	while (field < MEMBER_UNKNOWN && !span_equals(name, span_of(member_names[field])))
+	while (field < MEMBER_UNKNOWN && !text_equal(name, penstock_text(member_names[field])))
 		field++;
 	if (!(allowed >> field & 1))
 		object_to(reading, name, "is not a field of this call");
@@ -78,14 +80,14 @@ static enum member member_of(struct reading *reading, struct span name, struct p
 	return MEMBER_UNKNOWN;
 }
 
-static bool read_flag(struct reading *reading, struct span name, struct penstock_text value)
+static bool read_flag(struct reading *reading, struct penstock_text name, struct penstock_text value)
 {
 	const bool is_set = text_equal(value, penstock_text("true"));
 	object_to(reading, name, is_set || text_equal(value, penstock_text("false")) ? NULL : "must be true or false");
 	return is_set;
 }
 
-static const char *key_problem(struct span key)
+static const char *key_problem(struct penstock_text key)
 {
 	return key.length && key.length <= IDEMPOTENCY_KEY_MAX ? NULL : "must be 1 to 255 bytes long";
 }
@@ -94,7 +96,7 @@ static void visit_check(void *context, struct penstock_text whole_name, struct p
 {
 	struct reading *reading = context;
 	struct call *call = reading->call;
-	const struct span name = span_of_text(whole_name);
+	const struct penstock_text name = whole_name;
 	if (is_attribute(name)) {
 		struct penstock_attribute attribute = { text_from(whole_name, ATTRIBUTE_PREFIX.length), value };
 		if (call->job.request.attribute_count == CALL_ATTRIBUTES_MAX) {
@@ -115,15 +117,15 @@ static void visit_check(void *context, struct penstock_text whole_name, struct p
 	} else if (field == MEMBER_RECEIPT) {
 		call->wish = read_flag(reading, name, value) ? RECEIPT_ALWAYS : RECEIPT_IF_NEEDED;
 	} else if (field == MEMBER_IDEMPOTENCY_KEY) {
-		call->idempotency_key = span_of_text(value);
+		call->idempotency_key = value;
 		object_to(reading, name, key_problem(call->idempotency_key));
 	}
 }
 
-static void flatten(struct reading *reading, struct span text, json_visitor *visit)
+static void flatten(struct reading *reading, struct penstock_text text, json_visitor *visit)
 {
 	struct buffer *body = &reading->inquiry->body;
-	const size_t start = (size_t)(text.at - body->bytes);
+	const size_t start = (size_t)(text.bytes - body->bytes);
 	size_t offset;
 	const char *problem = ps_json_flatten(body->bytes + start, text.length, visit, reading, &offset);
 	if (!problem)
@@ -133,20 +135,20 @@ static void flatten(struct reading *reading, struct span text, json_visitor *vis
 }
 
 /* The header's key covers a whole batch, so each item adds its number. */
-static void use_header_key(struct reading *reading, struct span key)
+static void use_header_key(struct reading *reading, struct penstock_text key)
 {
 	char *own = ps_arena_take(&reading->call->arena, key.length + 1 + sizeof(reading->item));
 	if (!own)
 		return;
-	memcpy(own, key.at, key.length);
+	memcpy(own, key.bytes, key.length);
 	own[key.length] = '\0';
 	memcpy(own + key.length + 1, &reading->item, sizeof(reading->item));
 	reading->call->idempotency_key =
-	        (struct span){ own, key.length + (reading->item ? 1 + sizeof(reading->item) : 0) };
+	        (struct penstock_text){ own, key.length + (reading->item ? 1 + sizeof(reading->item) : 0) };
 }
 
 /* Returns: false if memory is short. */
-static bool read_check(struct inquiry *inquiry, struct span text, size_t item, const struct http_field *key)
+static bool read_check(struct inquiry *inquiry, struct penstock_text text, size_t item, const struct http_field *key)
 {
 	struct buffer *gathered = &inquiry->api->attributes;
 	struct call *call = inquiry_add_call(inquiry);
@@ -170,11 +172,11 @@ static bool read_check(struct inquiry *inquiry, struct span text, size_t item, c
 }
 
 /* Returns: the text up to the first comma that is not inside a value. The JSON reader finds its faults. */
-static struct span cut_item(struct span *rest)
+static struct penstock_text cut_item(struct penstock_text *rest)
 {
 	size_t length = 0, depth = 0;
 	for (bool is_quoted = false; length < rest->length; length++) {
-		const char byte = rest->at[length];
+		const char byte = rest->bytes[length];
 		if (is_quoted && byte == '\\' && length + 1 < rest->length)
 			length++;
 		else if (byte == '"')
@@ -186,21 +188,21 @@ static struct span cut_item(struct span *rest)
 		else if (!is_quoted && !depth && byte == ',')
 			break;
 	}
-	const struct span item = { rest->at, length };
-	*rest = span_after(*rest, length);
+	const struct penstock_text item = { rest->bytes, length };
+	*rest = text_from(*rest, length);
 	return item;
 }
 
-static bool read_batch(struct inquiry *inquiry, struct span text, const struct http_field *key)
+static bool read_batch(struct inquiry *inquiry, struct penstock_text text, const struct http_field *key)
 {
 	struct reading whole = { .inquiry = inquiry };
-	if (text.length < 2 || text.at[text.length - 1] != ']') {
+	if (text.length < 2 || text.bytes[text.length - 1] != ']') {
 		object(&whole, "The batch does not end with ].");
 		return true;
 	}
-	struct span rest = span_of_text(text_trim((struct penstock_text){ text.at + 1, text.length - 2 }));
+	struct penstock_text rest = text_trim((struct penstock_text){ text.bytes + 1, text.length - 2 });
 	for (size_t item = 1; rest.length && !*inquiry->problem; item++) {
-		rest = span_after(rest, item > 1);
+		rest = text_from(rest, item > 1);
 		if (item > BATCH_MAX)
 			object(&whole, "A batch can have %d items at most.", BATCH_MAX);
 		else if (!read_check(inquiry, cut_item(&rest), item, key))
@@ -210,11 +212,11 @@ static bool read_batch(struct inquiry *inquiry, struct span text, const struct h
 }
 
 /* Without outer space, or the BOM that Windows tools put first. */
-static struct span body_text(const struct inquiry *inquiry)
+static struct penstock_text body_text(const struct inquiry *inquiry)
 {
-	const struct span body = buffer_span(&inquiry->body);
-	const bool has_mark = body.length >= 3 && !memcmp(body.at, "\xef\xbb\xbf", 3);
-	return span_of_text(text_trim(text_of_span(span_after(body, has_mark ? 3 : 0))));
+	const struct penstock_text body = buffer_text(&inquiry->body);
+	const bool has_mark = body.length >= 3 && !memcmp(body.bytes, "\xef\xbb\xbf", 3);
+	return text_trim(text_from(body, has_mark ? 3 : 0));
 }
 
 /* Returns: whether it has been refused. */
@@ -229,15 +231,15 @@ static bool refuse_if_faulty(struct inquiry *inquiry, bool has_memory)
 
 void check_start(struct inquiry *inquiry)
 {
-	const struct span text = body_text(inquiry);
-	const struct http_field *key = http_head_find(&inquiry->exchange.request, SPAN("Idempotency-Key"), NULL);
+	const struct penstock_text text = body_text(inquiry);
+	const struct http_field *key = http_head_find(&inquiry->exchange.request, TEXT("Idempotency-Key"), NULL);
 	if (key && key_problem(key->value))
 		object_to(&(struct reading){ .inquiry = inquiry }, key->name, key_problem(key->value));
 	if (!text.length)
 		object(&(struct reading){ .inquiry = inquiry }, "The request needs a JSON body.");
 	if (refuse_if_faulty(inquiry, true))
 		return;
-	inquiry->is_batch = *text.at == '[';
+	inquiry->is_batch = *text.bytes == '[';
 	if (refuse_if_faulty(inquiry,
 	                     inquiry->is_batch ? read_batch(inquiry, text, key) : read_check(inquiry, text, 0, key)))
 		return;
@@ -249,13 +251,13 @@ static void visit_ending(void *context, struct penstock_text whole_name, struct 
 {
 	struct reading *reading = context;
 	struct ending *ending = &reading->ending;
-	const struct span name = span_of_text(whole_name), value = span_of_text(text);
+	const struct penstock_text name = whole_name, value = text;
 	const enum route route = reading->inquiry->route;
 	if (route == ROUTE_SETTLE && is_attribute(name)) {
 		reading->seen |= 1 << MEMBER_ATTRIBUTES;
 		object_to(reading, name,
-		          value.at ? ending_add_amount(ending, span_after(name, ATTRIBUTE_PREFIX.length), value)
-		                   : "is null");
+		          value.bytes ? ending_add_amount(ending, text_from(name, ATTRIBUTE_PREFIX.length), value)
+		                      : "is null");
 		return;
 	}
 	const unsigned allowed = 1U << MEMBER_RECEIPT | 1U << MEMBER_OUTCOME | 1U << MEMBER_DURATION |

@@ -1,5 +1,4 @@
-#ifndef PENSTOCK_SERVER_FAILURE_H
-#define PENSTOCK_SERVER_FAILURE_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,5 +22,3 @@ static inline bool succeeds(struct penstock_error *error, int code, const char *
 		fails(error, "cannot %s %.800s: %s", action, object, strerror(-code));
 	return !code;
 }
-
-#endif

@@ -30,7 +30,7 @@ static void resume(uv_timer_t *timer);
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
 	(void)events;
-	struct listener *listener = OWNER_OF(poll, struct listener, poll);
+	struct listener *listener = CONTAINER_OF(poll, struct listener, poll);
 	const int error = status ? status : accept_some(listener, ACCEPTS_PER_TURN);
 	if (!error || error == UV_EAGAIN)
 		return;
@@ -42,7 +42,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 
 static void resume(uv_timer_t *timer)
 {
-	uv_poll_start(&OWNER_OF(timer, struct listener, rest)->poll, UV_READABLE, on_readable);
+	uv_poll_start(&CONTAINER_OF(timer, struct listener, rest)->poll, UV_READABLE, on_readable);
 }
 
 int listener_open(struct listener *listener, struct loop *loop, int socket)

@@ -1,6 +1,5 @@
 /* Accepts one listening socket's connections on one loop. */
-#ifndef PENSTOCK_SERVER_LISTENER_H
-#define PENSTOCK_SERVER_LISTENER_H
+#pragma once
 
 #include "net/address.h"
 #include "net/transport.h"
@@ -18,5 +17,3 @@ struct listener {
 int listener_open(struct listener *listener, struct loop *loop, int socket);
 /* Accepts the connections that are already queued, which closing would reset, then closes. May be repeated. */
 void listener_close(struct listener *listener);
-
-#endif

@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/clock.h"
+
 #define WINDOW_S 10
 #define MESSAGE_SIZE 1200
 
@@ -23,10 +25,9 @@ static bool reader_keeps_up(void)
 /* Returns: whether the site may write now; then `skipped` is how often it might not since its last line. */
 static bool take_turn(struct log_site *site, uint64_t *skipped)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	if (now.tv_sec >= site->window_ends_s) {
-		site->window_ends_s = now.tv_sec + WINDOW_S;
+	const int64_t now_s = system_monotonic_ns() / PENSTOCK_SECOND;
+	if (now_s >= site->window_ends_s) {
+		site->window_ends_s = now_s + WINDOW_S;
 		site->written = 0;
 	}
 	const bool allowed = site->written < site->lines_per_window && reader_keeps_up();
@@ -65,7 +66,7 @@ void log_write(struct log_site *site, const char *rule, const char *format, ...)
 	va_end(arguments);
 
 	struct tm parts;
-	const time_t now = time(NULL);
+	const time_t now = system_unix_ns() / PENSTOCK_SECOND;
 	end += strftime(end, 64, "time=%FT%TZ level=", gmtime_r(&now, &parts));
 	end = stpcpy(end, site->level);
 	if (site->event)

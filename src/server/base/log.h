@@ -1,6 +1,5 @@
 /* The server's messages on standard error, a line of logfmt each. Any thread may log. */
-#ifndef PENSTOCK_SERVER_LOG_H
-#define PENSTOCK_SERVER_LOG_H
+#pragma once
 
 #include <stdint.h>
 
@@ -29,5 +28,3 @@ struct log_site {
 #define LOG_EVENT(event, rule, ...) LOG_AT("info", event, 1000, rule, __VA_ARGS__)
 
 __attribute__((format(printf, 3, 4))) void log_write(struct log_site *site, const char *rule, const char *format, ...);
-
-#endif

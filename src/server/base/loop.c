@@ -18,9 +18,9 @@ void loop_close(struct loop *loop)
 
 static void run_tasks(uv_idle_t *idle)
 {
-	struct loop *loop = OWNER_OF(idle, struct loop, idle);
+	struct loop *loop = CONTAINER_OF(idle, struct loop, idle);
 	while (!list_is_empty(&loop->tasks)) {
-		struct task *task = OWNER_OF(loop->tasks.next, struct task, link);
+		struct task *task = CONTAINER_OF(loop->tasks.next, struct task, link);
 		link_remove(&task->link);
 		task->run(task);
 	}

@@ -1,10 +1,9 @@
 /* One thread's event loop, with work that is put off until the events of one turn have all been seen. */
-#ifndef PENSTOCK_SERVER_LOOP_H
-#define PENSTOCK_SERVER_LOOP_H
+#pragma once
 
 #include <uv.h>
 
-#include "server/base/list.h"
+#include "util/list.h"
 
 struct task {
 	struct link link;
@@ -29,5 +28,3 @@ static inline void task_cancel(struct task *task)
 {
 	link_remove(&task->link);
 }
-
-#endif

@@ -9,6 +9,7 @@
 
 #include "net/address.h"
 #include "server/base/log.h"
+#include "util/clock.h"
 
 static void notify(const char *message)
 {
@@ -34,7 +35,8 @@ void notify_ready(void)
 void notify_reloading(void)
 {
 	char message[64];
-	snprintf(message, sizeof(message), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, uv_hrtime() / 1000);
+	snprintf(message, sizeof(message), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
+	         (uint64_t)system_monotonic_ns() / 1000);
 	notify(message);
 }
 

@@ -7,8 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "server/base/buffer.h"
 #include "server/base/log.h"
+#include "util/buffer.h"
+#include "util/clock.h"
 
 #define WAITING_BYTES_MAX (64 << 20)
 #define KEPT_BYTES_MAX (1 << 20)
@@ -30,7 +31,7 @@ struct spool {
 static void free_spool(struct spool *spool)
 {
 	close(spool->file);
-	buffer_free(&spool->waiting);
+	ps_buffer_free(&spool->waiting);
 	free(spool);
 }
 
@@ -39,17 +40,17 @@ static void report_loss(const struct spool *spool, const char *cause)
 	LOG_ERROR("lines of %s are lost: %s", spool->name, cause);
 }
 
-static bool write_all(struct spool *spool, struct span bytes)
+static bool write_all(struct spool *spool, struct penstock_text bytes)
 {
 	while (bytes.length) {
-		const ssize_t written = write(spool->file, bytes.at, bytes.length);
+		const ssize_t written = write(spool->file, bytes.bytes, bytes.length);
 		if (written < 0 && errno == EAGAIN) /* whoever made the pipe has set it not to block */
 			poll(&(struct pollfd){ .fd = spool->file, .events = POLLOUT }, 1, -1);
 		else if (written < 0 && errno != EINTR)
 			return false;
 		if (written > 0) {
-			spool->ends_midline = bytes.at[written - 1] != '\n';
-			bytes = span_after(bytes, (size_t)written);
+			spool->ends_midline = bytes.bytes[written - 1] != '\n';
+			bytes = text_from(bytes, (size_t)written);
 		}
 	}
 	return true;
@@ -80,13 +81,13 @@ static void *run(void *argument)
 	struct spool *spool = argument;
 	struct buffer lines = { 0 };
 	while (take_lines(spool, &lines)) {
-		if ((spool->ends_midline && !write_all(spool, SPAN("\n"))) || !write_all(spool, buffer_span(&lines)))
+		if ((spool->ends_midline && !write_all(spool, TEXT("\n"))) || !write_all(spool, buffer_text(&lines)))
 			report_loss(spool, strerror(errno));
 		lines.length = 0;
 		if (lines.capacity > KEPT_BYTES_MAX)
-			buffer_free(&lines);
+			ps_buffer_free(&lines);
 	}
-	buffer_free(&lines);
+	ps_buffer_free(&lines);
 	pthread_mutex_lock(&spool->lock);
 	spool->is_done = true;
 	const bool is_abandoned = spool->is_abandoned;
@@ -116,7 +117,7 @@ int spool_open(int file, const char *name, struct spool **spool)
 	return -error;
 }
 
-void spool_write(struct spool *spool, struct span lines)
+void spool_write(struct spool *spool, struct penstock_text lines)
 {
 	pthread_mutex_lock(&spool->lock);
 	const bool fits = spool->waiting.length < WAITING_BYTES_MAX && buffer_reserve(&spool->waiting, lines.length);
@@ -142,9 +143,7 @@ void spool_close(struct spool *spool)
 {
 	if (!spool)
 		return;
-	struct timespec deadline;
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_sec += CLOSING_S;
+	const struct timespec deadline = wait_deadline(CLOSING_S * PENSTOCK_SECOND);
 	pthread_mutex_lock(&spool->lock);
 	spool->is_closing = true;
 	pthread_cond_broadcast(&spool->changed);

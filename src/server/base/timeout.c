@@ -23,10 +23,10 @@ void timeout_queue_close(struct timeout_queue *queue)
 
 static void expire(uv_timer_t *timer)
 {
-	struct timeout_queue *queue = OWNER_OF(timer, struct timeout_queue, timer);
+	struct timeout_queue *queue = CONTAINER_OF(timer, struct timeout_queue, timer);
 	const uint64_t now_ms = uv_now(timer->loop);
 	while (!list_is_empty(&queue->pending)) {
-		struct timeout *first = OWNER_OF(queue->pending.next, struct timeout, link);
+		struct timeout *first = CONTAINER_OF(queue->pending.next, struct timeout, link);
 		if (first->due_ms > now_ms) {
 			uv_timer_start(timer, expire, first->due_ms - now_ms, 0);
 			return;

@@ -1,6 +1,5 @@
 /* Timeouts of one length share a queue and one timer, so starting or renewing one only moves a link. */
-#ifndef PENSTOCK_SERVER_TIMEOUT_H
-#define PENSTOCK_SERVER_TIMEOUT_H
+#pragma once
 
 #include "server/base/loop.h"
 
@@ -29,5 +28,3 @@ static inline void timeout_stop(struct timeout *timeout)
 {
 	link_remove(&timeout->link);
 }
-
-#endif

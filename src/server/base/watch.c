@@ -45,7 +45,7 @@ static bool is_being_written(struct watch *watch)
 
 static void look(uv_timer_t *timer)
 {
-	struct watch *watch = OWNER_OF(timer, struct watch, timer);
+	struct watch *watch = CONTAINER_OF(timer, struct watch, timer);
 	const struct file_stamp stamp = stamp_of(watch->path);
 	const bool has_settled = !memcmp(&stamp, &watch->latest, sizeof(stamp));
 	watch->latest = stamp;

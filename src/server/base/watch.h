@@ -1,7 +1,6 @@
 /* Notices changes to a file. It looks at the path again and again, since editors and Kubernetes replace a file, or a
  * link on the way to it, in place of writing to it. */
-#ifndef PENSTOCK_SERVER_WATCH_H
-#define PENSTOCK_SERVER_WATCH_H
+#pragma once
 
 #include "server/base/loop.h"
 
@@ -25,5 +24,3 @@ struct watch {
 void watch_init(struct watch *watch, const char *path, void (*changed)(struct watch *watch));
 void watch_start(struct watch *watch, struct loop *loop);
 void watch_stop(struct watch *watch);
-
-#endif

@@ -1,11 +1,9 @@
 /* body.FIELD attributes from an HTTP request. */
-#ifndef PENSTOCK_SERVER_EDGE_BODY_FIELDS_H
-#define PENSTOCK_SERVER_EDGE_BODY_FIELDS_H
+#pragma once
 
 #include "rules/body.h"
 #include "server/http/head.h"
 
 /* `body` is the whole of it, without chunk framing. */
-struct findings body_fields_read(struct body_reader *reader, const struct http_head *request, struct span body);
-
-#endif
+struct findings body_fields_read(struct body_reader *reader, const struct http_head *request,
+                                 struct penstock_text body);

@@ -6,8 +6,8 @@
 #include "server/base/log.h"
 #include "server/edge/settings.h"
 
-#define FORWARDED SPAN("Forwarded")
-#define X_FORWARDED_FOR SPAN("X-Forwarded-For")
+#define FORWARDED TEXT("Forwarded")
+#define X_FORWARDED_FOR TEXT("X-Forwarded-For")
 
 static bool read_trusted(struct client_settings *settings, const struct node *node, struct penstock_error *error)
 {
@@ -95,32 +95,32 @@ void peer_judge(struct peer *peer, const struct client_settings *settings)
 
 /* Returns: what follows the last separator outside quotes, and leaves in `rest` what precedes it. Reading from the
  * right means that nothing a client wrote, such as an open quote, can change how the proxies' entries are read. */
-static struct span cut_last(struct span *rest, char separator)
+static struct penstock_text cut_last(struct penstock_text *rest, char separator)
 {
-	const char *end = rest->at + rest->length, *start = end;
-	for (bool quoted = false; start > rest->at && (quoted || start[-1] != separator); start--)
-		if (start[-1] == '"' && !(quoted && start - 1 > rest->at && start[-2] == '\\'))
+	const char *end = rest->bytes + rest->length, *start = end;
+	for (bool quoted = false; start > rest->bytes && (quoted || start[-1] != separator); start--)
+		if (start[-1] == '"' && !(quoted && start - 1 > rest->bytes && start[-2] == '\\'))
 			quoted = !quoted;
-	rest->length = start > rest->at ? (size_t)(start - rest->at) - 1 : 0;
-	return span_trim(span_between(start, end));
+	rest->length = start > rest->bytes ? (size_t)(start - rest->bytes) - 1 : 0;
+	return text_trim_blanks(text_between(start, end));
 }
 
 /* Returns: the `for` of an RFC 7239 element; empty unless there is exactly one. */
-static struct span forwarded_for(struct span element)
+static struct penstock_text forwarded_for(struct penstock_text element)
 {
-	struct span node = SPAN("");
+	struct penstock_text node = TEXT("");
 	size_t count = 0;
 	while (element.length) {
-		const struct span pair = cut_last(&element, ';');
-		if (span_starts_caseless(pair, SPAN("for="))) {
-			node = span_after(pair, strlen("for="));
+		const struct penstock_text pair = cut_last(&element, ';');
+		if (text_starts_any_case(pair, TEXT("for="))) {
+			node = text_from(pair, strlen("for="));
 			count++;
 		}
 	}
-	if (node.length >= 2 && node.at[0] == '"' && node.at[node.length - 1] == '"')
-		node = (struct span){ node.at + 1, node.length - 2 };
-	const char *hidden_port = memmem(node.at, node.length, ":_", 2);
-	return count != 1 ? SPAN("") : hidden_port ? span_between(node.at, hidden_port) : node;
+	if (node.length >= 2 && node.bytes[0] == '"' && node.bytes[node.length - 1] == '"')
+		node = (struct penstock_text){ node.bytes + 1, node.length - 2 };
+	const char *hidden_port = memmem(node.bytes, node.length, ":_", 2);
+	return count != 1 ? TEXT("") : hidden_port ? text_between(node.bytes, hidden_port) : node;
 }
 
 struct walk {
@@ -131,17 +131,17 @@ struct walk {
 
 /* Each entry was written by the proxy after it, so entries count up to the first that is not a trusted proxy.
  * Returns: whether the whole list was trusted proxies. */
-static bool walk_back(struct walk *walk, const struct client_settings *settings, struct span list)
+static bool walk_back(struct walk *walk, const struct client_settings *settings, struct penstock_text list)
 {
-	const bool has_elements = span_equals_caseless(settings->header, FORWARDED);
+	const bool has_elements = text_equal_any_case(settings->header, FORWARDED);
 	while (list.length) {
-		struct span entry = cut_last(&list, ',');
+		struct penstock_text entry = cut_last(&list, ',');
 		if (!entry.length)
 			continue;
 		if (has_elements)
 			entry = forwarded_for(entry);
 		struct ip ip;
-		walk->unreadable = !ps_parse_ip((struct penstock_text){ entry.at, entry.length }, &ip);
+		walk->unreadable = !ps_parse_ip(entry, &ip);
 		if (walk->unreadable)
 			return false;
 		walk->ip = ip;
@@ -152,11 +152,11 @@ static bool walk_back(struct walk *walk, const struct client_settings *settings,
 	return true;
 }
 
-static inline bool names_a_client(const struct client_settings *settings, struct span name)
+static inline bool names_a_client(const struct client_settings *settings, struct penstock_text name)
 {
 	return client_may_be_told_by(settings, name) &&
-	       (span_equals_caseless(name, X_FORWARDED_FOR) || span_equals_caseless(name, FORWARDED) ||
-	        span_equals_caseless(name, SPAN("X-Real-IP")) || span_equals_caseless(name, settings->header));
+	       (text_equal_any_case(name, X_FORWARDED_FOR) || text_equal_any_case(name, FORWARDED) ||
+	        text_equal_any_case(name, TEXT("X-Real-IP")) || text_equal_any_case(name, settings->header));
 }
 
 static const struct http_field *find_forwarding(const struct client_settings *settings, const struct http_head *request)
@@ -167,7 +167,7 @@ static const struct http_field *find_forwarding(const struct client_settings *se
 	return NULL;
 }
 
-static void warn_once(const struct peer *peer, struct span header)
+static void warn_once(const struct peer *peer, struct penstock_text header)
 {
 	static atomic_bool warned[2];
 	if (atomic_load_explicit(&warned[peer->trusted], memory_order_relaxed) ||
@@ -176,11 +176,11 @@ static void warn_once(const struct peer *peer, struct span header)
 	if (peer->trusted)
 		LOG_WARNING("%s sends %.*s, which gives no client address here, so all its clients share one `ip`. "
 		            "Set client_ip_header to the header that this proxy maintains",
-		            peer->text, (int)header.length, header.at);
+		            peer->text, (int)header.length, header.bytes);
 	else
 		LOG_WARNING("%s sends %.*s but is not a trusted proxy, so all its clients share one `ip`. "
 		            "If it is your proxy, set trusted_proxies: [%s]",
-		            peer->text, (int)header.length, header.at, peer->text);
+		            peer->text, (int)header.length, header.bytes, peer->text);
 }
 
 static size_t format_ip(const struct ip *ip, char text[INET6_ADDRSTRLEN])
@@ -195,9 +195,9 @@ void client_identify(struct client *client, const struct client_settings *settin
 {
 	struct walk walk = { 0 };
 	client->vouched = peer->trusted && settings->header.length;
-	client->peer_kept_chain = client->vouched && span_equals_caseless(settings->header, X_FORWARDED_FOR);
+	client->peer_kept_chain = client->vouched && text_equal_any_case(settings->header, X_FORWARDED_FOR);
 	for (size_t i = client->vouched ? request->field_count : 0; i--;)
-		if (span_equals_caseless(request->fields[i].name, settings->header) &&
+		if (text_equal_any_case(request->fields[i].name, settings->header) &&
 		    !walk_back(&walk, settings, request->fields[i].value))
 			break;
 	if (walk.hops) {
@@ -213,21 +213,21 @@ void client_identify(struct client *client, const struct client_settings *settin
 		warn_once(peer, ignored->name);
 }
 
-bool client_hides_field(const struct client *client, const struct client_settings *settings, struct span name)
+bool client_hides_field(const struct client *client, const struct client_settings *settings, struct penstock_text name)
 {
-	return client->vouched ? span_equals_caseless(name, X_FORWARDED_FOR) : names_a_client(settings, name);
+	return client->vouched ? text_equal_any_case(name, X_FORWARDED_FOR) : names_a_client(settings, name);
 }
 
 void client_write_chain(const struct client *client, const struct peer *peer, const struct http_head *request,
                         struct buffer *out)
 {
-	buffer_append(out, SPAN("X-Forwarded-For: "));
+	buffer_append(out, TEXT("X-Forwarded-For: "));
 	const struct http_field *field = NULL;
 	while (client->peer_kept_chain && (field = http_head_find(request, X_FORWARDED_FOR, field))) {
 		buffer_append(out, field->value);
-		buffer_append(out, field->value.length ? SPAN(", ") : SPAN(""));
+		buffer_append(out, field->value.length ? TEXT(", ") : TEXT(""));
 	}
-	buffer_append(out, client->peer_kept_chain ? (struct span){ peer->text, peer->text_length }
-	                                           : (struct span){ client->text, client->text_length });
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, client->peer_kept_chain ? (struct penstock_text){ peer->text, peer->text_length }
+	                                           : (struct penstock_text){ client->text, client->text_length });
+	buffer_append(out, TEXT("\r\n"));
 }

@@ -1,6 +1,5 @@
 /* Who a request is from, when trusted proxies may stand between the client and a listener. */
-#ifndef PENSTOCK_SERVER_EDGE_CLIENT_H
-#define PENSTOCK_SERVER_EDGE_CLIENT_H
+#pragma once
 
 #include "net/address.h"
 #include "rules/document.h"
@@ -13,7 +12,8 @@
 struct client_settings {
 	struct ip_range *trusted;
 	size_t trusted_count;
-	struct span header; /* the only one that is believed, since proxies pass the others on as sent. May be empty */
+	struct penstock_text
+	        header; /* the only one that is believed, since proxies pass the others on as sent. May be empty */
 	bool proxy_protocol;
 	bool rules_read_ip;
 	uint64_t connections_max; /* for each client; 0 on a listener for trusted callers, which turns nobody away */
@@ -35,9 +35,9 @@ struct client {
 	char text[INET6_ADDRSTRLEN]; /* the `ip` attribute */
 };
 
-static inline struct span client_address(const struct client *client)
+static inline struct penstock_text client_address(const struct client *client)
 {
-	return (struct span){ client->text, client->text_length };
+	return (struct penstock_text){ client->text, client->text_length };
 }
 
 /* The rules must outlive the settings. Free them also after a failure. */
@@ -59,17 +59,15 @@ void client_identify(struct client *client, const struct client_settings *settin
                      const struct http_head *request);
 
 /* A quick first test: every other field that tells of a client is Forwarded, or starts with an X. */
-static inline bool client_may_be_told_by(const struct client_settings *settings, struct span name)
+static inline bool client_may_be_told_by(const struct client_settings *settings, struct penstock_text name)
 {
-	return (*name.at | 0x20) == 'x' || (*name.at | 0x20) == 'f' || name.length == settings->header.length;
+	return (*name.bytes | 0x20) == 'x' || (*name.bytes | 0x20) == 'f' || name.length == settings->header.length;
 }
 
 /* Whether to leave a field out of the request for the upstream: every X-Forwarded-For, and any other field that names
  * a client when no trusted proxy stands behind it. */
-bool client_hides_field(const struct client *client, const struct client_settings *settings, struct span name);
+bool client_hides_field(const struct client *client, const struct client_settings *settings, struct penstock_text name);
 
 /* Appends the X-Forwarded-For line for the upstream. */
 void client_write_chain(const struct client *client, const struct peer *peer, const struct http_head *request,
                         struct buffer *out);
-
-#endif

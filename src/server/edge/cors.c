@@ -6,13 +6,13 @@
 #include "server/http/writer.h"
 
 #define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
-#define ALLOW_ORIGIN SPAN("Access-Control-Allow-Origin")
-#define REQUEST_METHOD SPAN("Access-Control-Request-Method")
-#define REQUEST_HEADERS SPAN("Access-Control-Request-Headers")
+#define ALLOW_ORIGIN TEXT("Access-Control-Allow-Origin")
+#define REQUEST_METHOD TEXT("Access-Control-Request-Method")
+#define REQUEST_HEADERS TEXT("Access-Control-Request-Headers")
 
 /* An origin is `start`, or with a wildcard `start`, then one or more labels, then `end`. */
 struct origin {
-	struct span start, end;
+	struct penstock_text start, end;
 	bool wildcard;
 };
 
@@ -25,20 +25,20 @@ struct cors {
 	struct origin origins[];
 };
 
-static bool is_made_of(struct span text, const char *others)
+static bool is_made_of(struct penstock_text text, const char *others)
 {
 	for (size_t i = 0; i < text.length; i++) {
-		const char lower = (char)(text.at[i] | 0x20);
-		if ((lower < 'a' || lower > 'z') && (text.at[i] < '0' || text.at[i] > '9') &&
-		    (!text.at[i] || !strchr(others, text.at[i])))
+		const char lower = (char)(text.bytes[i] | 0x20);
+		if ((lower < 'a' || lower > 'z') && (text.bytes[i] < '0' || text.bytes[i] > '9') &&
+		    (!text.bytes[i] || !strchr(others, text.bytes[i])))
 			return false;
 	}
 	return text.length;
 }
 
-static struct span without_ending(struct span text, struct span ending)
+static struct penstock_text without_ending(struct penstock_text text, struct penstock_text ending)
 {
-	if (text.length >= ending.length && span_equals(span_after(text, text.length - ending.length), ending))
+	if (text.length >= ending.length && text_equal(text_from(text, text.length - ending.length), ending))
 		text.length -= ending.length;
 	return text;
 }
@@ -55,21 +55,22 @@ static bool read_origin(struct cors *cors, const struct node *node, struct penst
 		       ps_node_fail(node, error,
 		                    "with credentials, \"*\" would let any site act as your users: list the origins");
 	}
-	struct span whole = without_ending(span_of(text), SPAN("/"));
-	if (span_starts_caseless(whole, SPAN("http://")))
-		whole = without_ending(whole, SPAN(":80"));
-	if (span_starts_caseless(whole, SPAN("https://")))
-		whole = without_ending(whole, SPAN(":443"));
-	const char *mark = memmem(whole.at, whole.length, "://", 3);
-	const struct span host = mark ? span_between(mark + 3, whole.at + whole.length) : SPAN("");
-	const bool wildcard = span_starts_caseless(host, SPAN("*."));
-	if (!mark || !is_made_of(span_between(text, mark), "+-.") || !is_made_of(span_after(host, wildcard), "-._:[]"))
+	struct penstock_text whole = without_ending(penstock_text(text), TEXT("/"));
+	if (text_starts_any_case(whole, TEXT("http://")))
+		whole = without_ending(whole, TEXT(":80"));
+	if (text_starts_any_case(whole, TEXT("https://")))
+		whole = without_ending(whole, TEXT(":443"));
+	const char *mark = memmem(whole.bytes, whole.length, "://", 3);
+	const struct penstock_text host = mark ? text_between(mark + 3, whole.bytes + whole.length) : TEXT("");
+	const bool wildcard = text_starts_any_case(host, TEXT("*."));
+	if (!mark || !is_made_of(text_between(text, mark), "+-.") || !is_made_of(text_from(host, wildcard), "-._:[]"))
 		return ps_node_fail(node, error,
 		                    "\"%s\" is not an origin such as https://shop.example or https://*.shop.example",
 		                    text);
-	cors->origins[cors->origin_count++] = (struct origin){ .start = wildcard ? span_between(text, host.at) : whole,
-		                                               .end = wildcard ? span_after(host, 1) : SPAN(""),
-		                                               .wildcard = wildcard };
+	cors->origins[cors->origin_count++] =
+	        (struct origin){ .start = wildcard ? text_between(text, host.bytes) : whole,
+		                 .end = wildcard ? text_from(host, 1) : TEXT(""),
+		                 .wildcard = wildcard };
 	return true;
 }
 
@@ -78,10 +79,10 @@ static bool read_list(const struct node *node, struct buffer *list, struct penst
 	size_t count;
 	const struct node *items = ps_node_items(node, &count);
 	for (size_t i = 0; i < count; i++) {
-		struct span token;
+		struct penstock_text token;
 		if (!settings_read_token(&items[i], &token, error))
 			return false;
-		buffer_append(list, list->length ? SPAN(", ") : SPAN(""));
+		buffer_append(list, list->length ? TEXT(", ") : TEXT(""));
 		buffer_append(list, token);
 	}
 	return !list->failed || settings_out_of_memory(error);
@@ -90,7 +91,7 @@ static bool read_list(const struct node *node, struct buffer *list, struct penst
 static bool read_settings(struct cors *cors, const struct node *section, struct penstock_error *error)
 {
 	int64_t max_age_ns = 600 * PENSTOCK_SECOND;
-	buffer_append(&cors->exposed, SPAN(OUR_FIELDS));
+	buffer_append(&cors->exposed, TEXT(OUR_FIELDS));
 	if (!ps_node_bool(ps_node_get(section, "credentials"), &cors->credentials, error) ||
 	    !ps_node_duration(ps_node_get(section, "max_age"), &max_age_ns, error) ||
 	    !read_list(ps_node_get(section, "methods"), &cors->methods, error) ||
@@ -129,37 +130,37 @@ void cors_free(struct cors *cors)
 {
 	if (!cors)
 		return;
-	buffer_free(&cors->methods);
-	buffer_free(&cors->headers);
-	buffer_free(&cors->exposed);
+	ps_buffer_free(&cors->methods);
+	ps_buffer_free(&cors->headers);
+	ps_buffer_free(&cors->exposed);
 	free(cors);
 }
 
-static struct span value_of(const struct http_head *head, struct span name)
+static struct penstock_text value_of(const struct http_head *head, struct penstock_text name)
 {
 	const struct http_field *field = http_head_find(head, name, NULL);
-	return field ? field->value : SPAN("");
+	return field ? field->value : TEXT("");
 }
 
 bool cors_is_preflight(const struct cors *cors, const struct http_head *request)
 {
-	return cors && span_equals(request->method, SPAN("OPTIONS")) && value_of(request, SPAN("Origin")).length &&
+	return cors && text_equal(request->method, TEXT("OPTIONS")) && value_of(request, TEXT("Origin")).length &&
 	       value_of(request, REQUEST_METHOD).length;
 }
 
-static bool matches(const struct origin *allowed, struct span origin)
+static bool matches(const struct origin *allowed, struct penstock_text origin)
 {
 	if (!allowed->wildcard)
-		return span_equals_caseless(origin, allowed->start);
+		return text_equal_any_case(origin, allowed->start);
 	if (origin.length <= allowed->start.length + allowed->end.length ||
-	    !span_starts_caseless(origin, allowed->start))
+	    !text_starts_any_case(origin, allowed->start))
 		return false;
-	const struct span end = span_after(origin, origin.length - allowed->end.length);
-	return span_equals_caseless(end, allowed->end) &&
-	       is_made_of(span_between(origin.at + allowed->start.length, end.at), "-._");
+	const struct penstock_text end = text_from(origin, origin.length - allowed->end.length);
+	return text_equal_any_case(end, allowed->end) &&
+	       is_made_of(text_between(origin.bytes + allowed->start.length, end.bytes), "-._");
 }
 
-static bool allows(const struct cors *cors, struct span origin)
+static bool allows(const struct cors *cors, struct penstock_text origin)
 {
 	for (size_t i = 0; i < cors->origin_count; i++)
 		if (matches(&cors->origins[i], origin))
@@ -167,20 +168,21 @@ static bool allows(const struct cors *cors, struct span origin)
 	return cors->any_origin;
 }
 
-static void write_allowed(struct buffer *out, struct span name, const struct buffer *listed, struct span asked)
+static void write_allowed(struct buffer *out, struct penstock_text name, const struct buffer *listed,
+                          struct penstock_text asked)
 {
 	if (listed->length || asked.length)
-		http_write_field(out, name, listed->length ? buffer_span(listed) : asked);
+		http_write_field(out, name, listed->length ? buffer_text(listed) : asked);
 }
 
 static void write_preflight(const struct cors *cors, const struct http_head *request, struct buffer *out)
 {
-	write_allowed(out, SPAN("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
-	write_allowed(out, SPAN("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
-	buffer_append(out, SPAN("Vary: Access-Control-Request-Method, Access-Control-Request-Headers\r\n"
+	write_allowed(out, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
+	write_allowed(out, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
+	buffer_append(out, TEXT("Vary: Access-Control-Request-Method, Access-Control-Request-Headers\r\n"
 	                        "Access-Control-Max-Age: "));
-	buffer_append_decimal(out, cors->max_age_s);
-	buffer_append(out, SPAN("\r\n"));
+	ps_buffer_append_decimal(out, cors->max_age_s);
+	buffer_append(out, TEXT("\r\n"));
 }
 
 void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
@@ -190,19 +192,19 @@ void cors_write(const struct cors *cors, const struct http_head *request, const 
 		return;
 	/* Also with no Origin, or a cache would hand this answer to a page that needs the fields below. */
 	if (!cors->any_origin)
-		buffer_append(out, SPAN("Vary: Origin\r\n"));
-	const struct span origin = value_of(request, SPAN("Origin"));
+		buffer_append(out, TEXT("Vary: Origin\r\n"));
+	const struct penstock_text origin = value_of(request, TEXT("Origin"));
 	if (!allows(cors, origin))
 		return;
 	/* An upstream that decides for itself is left to it: browsers refuse a field that comes twice. */
 	if (!upstream || !http_head_find(upstream, ALLOW_ORIGIN, NULL)) {
-		const struct span allow_credentials = SPAN("Access-Control-Allow-Credentials");
-		http_write_field(out, ALLOW_ORIGIN, cors->any_origin ? SPAN("*") : origin);
+		const struct penstock_text allow_credentials = TEXT("Access-Control-Allow-Credentials");
+		http_write_field(out, ALLOW_ORIGIN, cors->any_origin ? TEXT("*") : origin);
 		if (cors->credentials && !(upstream && http_head_find(upstream, allow_credentials, NULL)))
-			http_write_field(out, allow_credentials, SPAN("true"));
+			http_write_field(out, allow_credentials, TEXT("true"));
 	}
 	if (cors_is_preflight(cors, request))
 		write_preflight(cors, request, out);
 	else
-		http_write_field(out, SPAN("Access-Control-Expose-Headers"), buffer_span(&cors->exposed));
+		http_write_field(out, TEXT("Access-Control-Expose-Headers"), buffer_text(&cors->exposed));
 }

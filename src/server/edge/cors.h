@@ -1,6 +1,5 @@
 /* The `cors` section: lets pages on other origins read our answers. Any number of threads may share it. */
-#ifndef PENSTOCK_SERVER_EDGE_CORS_H
-#define PENSTOCK_SERVER_EDGE_CORS_H
+#pragma once
 
 #include "rules/document.h"
 #include "server/http/head.h"
@@ -18,5 +17,3 @@ bool cors_is_preflight(const struct cors *cors, const struct http_head *request)
  */
 void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
                 struct buffer *out);
-
-#endif

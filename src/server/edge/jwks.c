@@ -11,6 +11,7 @@
 #include "net/address.h"
 #include "server/base/log.h"
 #include "server/edge/settings.h"
+#include "util/clock.h"
 
 #define DOCUMENT_MAX (1 << 20)
 #define TIMEOUT_MS 5000L
@@ -51,10 +52,10 @@ static bool read_url(struct jwks *jwks, const struct node *node, bool allow_http
 {
 	if (!ps_node_text(node, &jwks->url, error))
 		return false;
-	jwks->plain_http = span_starts_caseless(span_of(jwks->url), SPAN("http://"));
+	jwks->plain_http = text_starts_any_case(penstock_text(jwks->url), TEXT("http://"));
 	CURLU *url = curl_url();
-	const bool valid = (jwks->plain_http || span_starts_caseless(span_of(jwks->url), SPAN("https://"))) && url &&
-	                   !curl_url_set(url, CURLUPART_URL, jwks->url, 0);
+	const bool valid = (jwks->plain_http || text_starts_any_case(penstock_text(jwks->url), TEXT("https://"))) &&
+	                   url && !curl_url_set(url, CURLUPART_URL, jwks->url, 0);
 	const bool safe = valid && (!jwks->plain_http || allow_http || is_loopback(url));
 	curl_url_cleanup(url);
 	if (!valid)
@@ -98,7 +99,7 @@ bool jwks_read(const struct node *node, struct jwks **jwks, struct penstock_erro
 static size_t on_data(char *bytes, size_t size, size_t count, void *context)
 {
 	struct buffer *document = context;
-	buffer_append(document, (struct span){ bytes, size * count });
+	buffer_append(document, (struct penstock_text){ bytes, size * count });
 	return document->failed || document->length > DOCUMENT_MAX ? 0 : size * count;
 }
 
@@ -147,11 +148,11 @@ static const char *download(struct jwks *jwks, struct buffer *document, char det
  * Returns: NULL, or why the document is no key set. */
 static const char *publish(struct jwks *jwks, struct buffer *document)
 {
-	if (document->length && span_equals(buffer_span(document), buffer_span(&jwks->document)))
+	if (document->length && text_equal(buffer_text(document), buffer_text(&jwks->document)))
 		return NULL;
 	struct jwt_keys keys = { 0 };
 	bool is_key_set;
-	const char *problem = jwt_keys_add_json(&keys, buffer_span(document), &is_key_set);
+	const char *problem = jwt_keys_add_json(&keys, buffer_text(document), &is_key_set);
 	if (!is_key_set)
 		return problem;
 	if (problem)
@@ -161,7 +162,7 @@ static const char *publish(struct jwks *jwks, struct buffer *document)
 	jwks->keys = keys;
 	atomic_fetch_add(&jwks->version, 1);
 	uv_mutex_unlock(&jwks->mutex);
-	buffer_free(&jwks->document);
+	ps_buffer_free(&jwks->document);
 	jwks->document = *document;
 	*document = (struct buffer){ 0 };
 	return NULL;
@@ -173,7 +174,7 @@ static bool fetch(struct jwks *jwks)
 	struct buffer document = { 0 };
 	const char *failure = download(jwks, &document, detail);
 	const char *problem = failure ? failure : publish(jwks, &document);
-	buffer_free(&document);
+	ps_buffer_free(&document);
 	if (problem && !jwks->failing && !atomic_load(&jwks->stopping))
 		LOG_WARNING("cannot get keys from jwt.jwks: %s%s. %s", failure ? "" : "its answer ", problem,
 		            jwks_version(jwks) ? "The last ones stay in use" : "Tokens that need them get 503");
@@ -185,11 +186,11 @@ static bool fetch(struct jwks *jwks)
 /* With the mutex held. */
 static void rest(struct jwks *jwks)
 {
-	const uint64_t since_ns = uv_hrtime();
+	const uint64_t since_ns = (uint64_t)system_monotonic_ns();
 	while (!atomic_load(&jwks->stopping)) {
 		const int64_t rest_ns =
 		        (jwks->asked || jwks->failing) && jwks->refresh_ns > GAP_NS ? GAP_NS : jwks->refresh_ns;
-		const int64_t left_ns = rest_ns - (int64_t)(uv_hrtime() - since_ns);
+		const int64_t left_ns = rest_ns - (int64_t)((uint64_t)system_monotonic_ns() - since_ns);
 		if (left_ns <= 0)
 			return;
 		uv_cond_timedwait(&jwks->wake, &jwks->mutex, (uint64_t)left_ns);
@@ -242,7 +243,7 @@ void jwks_free(struct jwks *jwks)
 	uv_cond_destroy(&jwks->wake);
 	uv_mutex_destroy(&jwks->mutex);
 	jwt_keys_clear(&jwks->keys);
-	buffer_free(&jwks->document);
+	ps_buffer_free(&jwks->document);
 	free(jwks);
 }
 

@@ -1,6 +1,5 @@
 /* Keeps the keys at a JWKS address fresh, on a thread of its own. Any thread may call the functions. */
-#ifndef PENSTOCK_SERVER_EDGE_JWKS_H
-#define PENSTOCK_SERVER_EDGE_JWKS_H
+#pragma once
 
 #include "rules/document.h"
 #include "server/edge/jwt_keys.h"
@@ -24,5 +23,3 @@ uint64_t jwks_fetches(const struct jwks *jwks);
 /* For a token whose key is unknown. Strangers can send those, so such fetches are some seconds apart.
  * Returns: the count of jwks_fetches() to wait for, or 0 if waiting is of no use. */
 uint64_t jwks_ask(struct jwks *jwks);
-
-#endif

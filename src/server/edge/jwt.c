@@ -32,7 +32,7 @@ static void free_verifier(struct jwt_verifier *verifier)
 	penstock_limiter_free(verifier->failures);
 	jwt_cache_free(verifier->cache);
 	ps_body_reader_free(verifier->reader);
-	buffer_free(&verifier->claims);
+	ps_buffer_free(&verifier->claims);
 	jwt_keys_clear(&verifier->fetched);
 	free(verifier);
 }
@@ -68,24 +68,24 @@ void jwt_verifier_close(struct jwt_verifier *verifier)
 }
 
 /* Returns: false if it differs from one found before. */
-static bool note_token(struct span *token, struct span found)
+static bool note_token(struct penstock_text *token, struct penstock_text found)
 {
 	if (!found.length)
 		return true;
-	const bool agrees = !token->length || span_equals(*token, found);
+	const bool agrees = !token->length || text_equal(*token, found);
 	*token = found;
 	return agrees;
 }
 
-static bool note_cookies(struct span *token, struct span wanted, struct span cookies)
+static bool note_cookies(struct penstock_text *token, struct penstock_text wanted, struct penstock_text cookies)
 {
 	while (cookies.length) {
-		struct span value = span_cut(&cookies, ';');
-		if (!span_equals_caseless(span_trim(span_cut(&value, '=')), wanted))
+		struct penstock_text value = text_cut(&cookies, ';');
+		if (!text_equal_any_case(text_trim_blanks(text_cut(&value, '=')), wanted))
 			continue;
-		value = span_trim(value);
-		if (value.length >= 2 && value.at[0] == '"' && value.at[value.length - 1] == '"')
-			value = (struct span){ value.at + 1, value.length - 2 };
+		value = text_trim_blanks(value);
+		if (value.length >= 2 && value.bytes[0] == '"' && value.bytes[value.length - 1] == '"')
+			value = (struct penstock_text){ value.bytes + 1, value.length - 2 };
 		if (!note_token(token, value))
 			return false;
 	}
@@ -93,17 +93,17 @@ static bool note_cookies(struct span *token, struct span wanted, struct span coo
 }
 
 /* Returns: false for two different tokens: the upstream might act on one while we charge the other. */
-static bool find_token(const struct jwt *jwt, const struct http_head *request, struct span *token)
+static bool find_token(const struct jwt *jwt, const struct http_head *request, struct penstock_text *token)
 {
-	const struct span scheme = SPAN("Bearer");
+	const struct penstock_text scheme = TEXT("Bearer");
 	for (const struct http_field *field = request->fields; field < request->fields + request->field_count;
 	     field++) {
 		if (field->kind == FIELD_COOKIE && jwt->cookie.length &&
 		    !note_cookies(token, jwt->cookie, field->value))
 			return false;
-		if (span_equals_caseless(field->name, SPAN("Authorization")) &&
-		    span_starts_caseless(field->value, scheme) &&
-		    !note_token(token, span_trim(span_after(field->value, scheme.length))))
+		if (text_equal_any_case(field->name, TEXT("Authorization")) &&
+		    text_starts_any_case(field->value, scheme) &&
+		    !note_token(token, text_trim_blanks(text_from(field->value, scheme.length))))
 			return false;
 	}
 	return true;
@@ -119,13 +119,12 @@ static void follow_rotation(struct jwt_verifier *verifier)
 	jwt_cache_clear(verifier->cache);
 }
 
-static struct jwt_entry *check(struct jwt_verifier *verifier, struct span token)
+static struct jwt_entry *check(struct jwt_verifier *verifier, struct penstock_text token)
 {
 	struct jwt_verdict verdict = jwt_token_check(verifier->jwt, &verifier->fetched, token, &verifier->claims);
 	struct findings claims = { 0 };
 	if (!verdict.problem)
-		claims = ps_body_read_claims(verifier->reader,
-		                             (struct penstock_text){ verifier->claims.bytes, verifier->claims.length });
+		claims = ps_body_read_claims(verifier->reader, buffer_text(&verifier->claims));
 	if (verifier->claims.failed || claims.status >= 500)
 		return NULL;
 	if (claims.status)
@@ -138,7 +137,7 @@ static void on_poll(uv_timer_t *timer)
 	struct jwt_verifier *verifier = timer->data;
 	struct jwks *jwks = verifier->jwt->jwks;
 	while (!list_is_empty(&verifier->waiting)) {
-		struct jwt_wait *wait = OWNER_OF(verifier->waiting.next, struct jwt_wait, link);
+		struct jwt_wait *wait = CONTAINER_OF(verifier->waiting.next, struct jwt_wait, link);
 		if (jwks_fetches(jwks) < wait->fetch && jwks_version(jwks) == wait->version)
 			return;
 		link_remove(&wait->link);
@@ -170,10 +169,10 @@ static struct findings refuse(unsigned status, const char *problem)
 	return (struct findings){ .status = status, .problem = problem };
 }
 
-struct findings jwt_verify(struct jwt_verifier *verifier, const struct http_head *request, struct span sender,
+struct findings jwt_verify(struct jwt_verifier *verifier, const struct http_head *request, struct penstock_text sender,
                            int64_t unix_s, struct jwt_wait *wait)
 {
-	struct span token = SPAN("");
+	struct penstock_text token = TEXT("");
 	if (!find_token(verifier->jwt, request, &token))
 		return refuse(401, "The request carries two different tokens.");
 	if (!token.length)
@@ -183,7 +182,7 @@ struct findings jwt_verify(struct jwt_verifier *verifier, const struct http_head
 	follow_rotation(verifier);
 	struct jwt_entry *entry = jwt_cache_find(verifier->cache, token);
 	if (!entry) {
-		const struct ip client = seat_client_of((struct penstock_text){ sender.at, sender.length });
+		const struct ip client = seat_client_of(sender);
 		if (penstock_look(verifier->failures, &client, sizeof(client), 1).verdict == PENSTOCK_DENY)
 			return refuse(429, "Too many bad tokens have come from this address.");
 		if (!(entry = check(verifier, token)))

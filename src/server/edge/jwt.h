@@ -1,13 +1,12 @@
 /* The `jwt` section: jwt.CLAIM attributes from a verified bearer token or cookie. */
-#ifndef PENSTOCK_SERVER_EDGE_JWT_H
-#define PENSTOCK_SERVER_EDGE_JWT_H
+#pragma once
 
 #include <uv.h>
 
 #include "rules/body.h"
 #include "rules/document.h"
-#include "server/base/list.h"
 #include "server/http/head.h"
+#include "util/list.h"
 
 /* Settings and keys, shared by all threads. */
 struct jwt;
@@ -38,17 +37,17 @@ struct jwt_wait {
 #define JWT_WAITING 1 /* in place of an HTTP status */
 
 /* Returns: the header lines, if any, that go with a status from jwt_verify(). */
-static inline struct span jwt_error_fields(unsigned status)
+static inline struct penstock_text jwt_error_fields(unsigned status)
 {
-	return status == 401   ? SPAN("WWW-Authenticate: Bearer error=\"invalid_token\"\r\n")
-	       : status == 429 ? SPAN("Retry-After: 1\r\n")
-	                       : SPAN("");
+	return status == 401   ? TEXT("WWW-Authenticate: Bearer error=\"invalid_token\"\r\n")
+	       : status == 429 ? TEXT("Retry-After: 1\r\n")
+	                       : TEXT("");
 }
 
 /* A request with no token has no claims. A bad token is status 401, and one that cannot be checked for lack of keys is
  * 503. JWT_WAITING: the token's key is being fetched, and wait->resume follows within seconds; `wait` may be NULL.
  * While the address `sender` floods with bad tokens, those that it has not shown before are 429, unchecked. */
-struct findings jwt_verify(struct jwt_verifier *verifier, const struct http_head *request, struct span sender,
+struct findings jwt_verify(struct jwt_verifier *verifier, const struct http_head *request, struct penstock_text sender,
                            int64_t unix_s, struct jwt_wait *wait);
 
 /* For a request that ends. Does nothing unless it is waiting. */
@@ -56,5 +55,3 @@ static inline void jwt_cancel(struct jwt_wait *wait)
 {
 	link_remove(&wait->link);
 }
-
-#endif

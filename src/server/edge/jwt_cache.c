@@ -32,7 +32,7 @@ struct jwt_cache *jwt_cache_new(void)
 static void shrink(struct jwt_cache *cache, struct shelf *shelf, size_t bytes)
 {
 	for (struct link *oldest = shelf->entries.next, *next; shelf->bytes > bytes; oldest = next) {
-		struct jwt_entry *entry = OWNER_OF(oldest, struct jwt_entry, age);
+		struct jwt_entry *entry = CONTAINER_OF(oldest, struct jwt_entry, age);
 		struct jwt_entry **place = &cache->buckets[entry->hash % BUCKETS];
 		while (*place != entry)
 			place = &(*place)->next;
@@ -57,10 +57,10 @@ void jwt_cache_free(struct jwt_cache *cache)
 	free(cache);
 }
 
-static uint64_t hash_of(const struct jwt_cache *cache, struct span token)
+static uint64_t hash_of(const struct jwt_cache *cache, struct penstock_text token)
 {
 	uint64_t hash;
-	crypto_shorthash((unsigned char *)&hash, (const unsigned char *)token.at, token.length, cache->secret);
+	crypto_shorthash((unsigned char *)&hash, (const unsigned char *)token.bytes, token.length, cache->secret);
 	return hash;
 }
 
@@ -70,11 +70,11 @@ static struct shelf *shelf_for(struct jwt_cache *cache, const struct jwt_verdict
 }
 
 /* Texts are compared only when their keyed hashes agree, so the time taken tells a guesser nothing. */
-struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct span token)
+struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct penstock_text token)
 {
 	const uint64_t hash = hash_of(cache, token);
 	struct jwt_entry *entry = cache->buckets[hash % BUCKETS];
-	while (entry && (entry->hash != hash || !span_equals(entry->token, token)))
+	while (entry && (entry->hash != hash || !text_equal(entry->token, token)))
 		entry = entry->next;
 	if (entry) {
 		link_remove(&entry->age);
@@ -83,7 +83,7 @@ struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct span token)
 	return entry;
 }
 
-struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct span token, struct jwt_verdict verdict,
+struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct penstock_text token, struct jwt_verdict verdict,
                                 const struct findings *claims)
 {
 	size_t size = sizeof(struct jwt_entry) + token.length;
@@ -100,7 +100,7 @@ struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct span token, stru
 		                     .token = { text, token.length },
 		                     .verdict = verdict,
 		                     .attribute_count = claims->count };
-	text = mempcpy(text, token.at, token.length);
+	text = mempcpy(text, token.bytes, token.length);
 	for (size_t i = 0; i < claims->count; i++) {
 		const struct penstock_attribute *claim = &claims->attributes[i];
 		entry->attributes[i] = (struct penstock_attribute){ claim->name, { text, claim->value.length } };

@@ -1,6 +1,5 @@
 /* Remembers the verdicts on recent tokens, in bounded memory, for one thread. */
-#ifndef PENSTOCK_SERVER_EDGE_JWT_CACHE_H
-#define PENSTOCK_SERVER_EDGE_JWT_CACHE_H
+#pragma once
 
 #include "server/edge/jwt_token.h"
 
@@ -13,7 +12,7 @@ struct jwt_entry {
 	struct link age;
 	uint64_t hash;
 	size_t size;
-	struct span token;
+	struct penstock_text token;
 	struct jwt_verdict verdict;
 	uint64_t fetch; /* the JWKS fetch that was asked for on its behalf, or 0 */
 	size_t attribute_count;
@@ -28,9 +27,7 @@ void jwt_cache_free(struct jwt_cache *cache);
 void jwt_cache_clear(struct jwt_cache *cache);
 
 /* Returns: the entry, or NULL. An entry lasts until the next jwt_cache_add() or jwt_cache_clear(). */
-struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct span token);
+struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct penstock_text token);
 /* Copies the token and the claims' values, and forgets the least recently used. Returns: NULL if memory is short. */
-struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct span token, struct jwt_verdict verdict,
+struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct penstock_text token, struct jwt_verdict verdict,
                                 const struct findings *claims);
-
-#endif

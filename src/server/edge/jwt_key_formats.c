@@ -10,14 +10,14 @@
 
 #define COORDINATE_MAX 66
 
-bool base64url_decode(struct span text, struct buffer *bytes)
+bool base64url_decode(struct penstock_text text, struct buffer *bytes)
 {
 	buffer_clear(bytes);
 	for (size_t i = 0; i < text.length; i++)
-		if (text.at[i] & 0x80) /* libsodium 1.0.18 reads these as _ */
+		if (text.bytes[i] & 0x80) /* libsodium 1.0.18 reads these as _ */
 			return false;
 	return buffer_reserve(bytes, text.length + 1) &&
-	       !sodium_base642bin((unsigned char *)bytes->bytes, bytes->capacity, text.at, text.length, NULL,
+	       !sodium_base642bin((unsigned char *)bytes->bytes, bytes->capacity, text.bytes, text.length, NULL,
 	                          &bytes->length, NULL, sodium_base64_VARIANT_URLSAFE_NO_PADDING);
 }
 
@@ -33,11 +33,11 @@ static EVP_PKEY *key_from_der(const char *label, const unsigned char *der, long 
 	return key;
 }
 
-const char *jwt_keys_add_pem(struct jwt_keys *keys, struct span pem)
+const char *jwt_keys_add_pem(struct jwt_keys *keys, struct penstock_text pem)
 {
 	const size_t before = keys->count;
 	const char *problem = NULL;
-	BIO *input = BIO_new_mem_buf(pem.at, (int)pem.length);
+	BIO *input = BIO_new_mem_buf(pem.bytes, (int)pem.length);
 	char *label, *headers;
 	unsigned char *der;
 	long length;
@@ -69,8 +69,8 @@ static bool member_is(const json_t *jwk, const char *name, const char *value)
 /* Some issuers pad their numbers, against the RFC. */
 static bool decode_member(const json_t *jwk, const char *name, struct buffer *bytes)
 {
-	struct span text = span_of(member(jwk, name) ? member(jwk, name) : "");
-	return base64url_decode(span_cut(&text, '='), bytes) && bytes->length;
+	struct penstock_text text = penstock_text(member(jwk, name) ? member(jwk, name) : "");
+	return base64url_decode(text_cut(&text, '='), bytes) && bytes->length;
 }
 
 static BIGNUM *number_member(const json_t *jwk, const char *name)
@@ -79,7 +79,7 @@ static BIGNUM *number_member(const json_t *jwk, const char *name)
 	BIGNUM *number = decode_member(jwk, name, &bytes)
 	                         ? BN_bin2bn((unsigned char *)bytes.bytes, (int)bytes.length, NULL)
 	                         : NULL;
-	buffer_free(&bytes);
+	ps_buffer_free(&bytes);
 	return number;
 }
 
@@ -140,7 +140,7 @@ static EVP_PKEY *edwards_key(const json_t *jwk)
 	EVP_PKEY *key = NULL;
 	if (member_is(jwk, "crv", "Ed25519") && decode_member(jwk, "x", &x))
 		key = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, (unsigned char *)x.bytes, x.length);
-	buffer_free(&x);
+	ps_buffer_free(&x);
 	return key;
 }
 
@@ -167,10 +167,10 @@ static void add_jwk(struct jwt_keys *keys, const json_t *jwk)
 	ERR_clear_error();
 }
 
-const char *jwt_keys_add_json(struct jwt_keys *keys, struct span json, bool *is_key_set)
+const char *jwt_keys_add_json(struct jwt_keys *keys, struct penstock_text json, bool *is_key_set)
 {
 	const size_t before = keys->count;
-	json_t *root = json_loadb(json.at, json.length, JSON_REJECT_DUPLICATES, NULL);
+	json_t *root = json_loadb(json.bytes, json.length, JSON_REJECT_DUPLICATES, NULL);
 	const json_t *list = json_object_get(root, "keys");
 	const char *problem = NULL;
 	*is_key_set = json_is_array(list) || member(root, "kty");

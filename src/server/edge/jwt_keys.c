@@ -77,7 +77,7 @@ static unsigned algorithms_for(const EVP_PKEY *key, const char *only)
 	return set;
 }
 
-const char *jwt_keys_add_secret(struct jwt_keys *keys, struct span secret)
+const char *jwt_keys_add_secret(struct jwt_keys *keys, struct penstock_text secret)
 {
 	if (keys->count == JWT_KEYS_MAX)
 		return TOO_MANY;
@@ -110,16 +110,18 @@ void jwt_keys_clear(struct jwt_keys *keys)
 	keys->count = 0;
 }
 
-static bool check_mac(const struct algorithm *algorithm, struct span secret, struct span text, struct span signature)
+static bool check_mac(const struct algorithm *algorithm, struct penstock_text secret, struct penstock_text text,
+                      struct penstock_text signature)
 {
 	unsigned char mac[EVP_MAX_MD_SIZE];
 	size_t length;
-	return EVP_Q_mac(NULL, "HMAC", NULL, algorithm->digest, NULL, secret.at, secret.length,
-	                 (const unsigned char *)text.at, text.length, mac, sizeof(mac), &length) &&
-	       length == signature.length && !CRYPTO_memcmp(mac, signature.at, length);
+	return EVP_Q_mac(NULL, "HMAC", NULL, algorithm->digest, NULL, secret.bytes, secret.length,
+	                 (const unsigned char *)text.bytes, text.length, mac, sizeof(mac), &length) &&
+	       length == signature.length && !CRYPTO_memcmp(mac, signature.bytes, length);
 }
 
-static bool check_signature(const struct algorithm *algorithm, EVP_PKEY *key, struct span text, struct span signature)
+static bool check_signature(const struct algorithm *algorithm, EVP_PKEY *key, struct penstock_text text,
+                            struct penstock_text signature)
 {
 	EVP_MD_CTX *context = EVP_MD_CTX_new();
 	EVP_PKEY_CTX *options;
@@ -128,21 +130,22 @@ static bool check_signature(const struct algorithm *algorithm, EVP_PKEY *key, st
 	                  (algorithm->family != FAMILY_RSA_PSS ||
 	                   (EVP_PKEY_CTX_set_rsa_padding(options, RSA_PKCS1_PSS_PADDING) > 0 &&
 	                    EVP_PKEY_CTX_set_rsa_pss_saltlen(options, RSA_PSS_SALTLEN_DIGEST) > 0)) &&
-	                  EVP_DigestVerify(context, (const unsigned char *)signature.at, signature.length,
-	                                   (const unsigned char *)text.at, text.length) == 1;
+	                  EVP_DigestVerify(context, (const unsigned char *)signature.bytes, signature.length,
+	                                   (const unsigned char *)text.bytes, text.length) == 1;
 	EVP_MD_CTX_free(context);
 	return good;
 }
 
 /* A token holds R and S side by side, each as wide as the curve; OpenSSL wants them in DER. */
-static bool check_ecdsa(const struct algorithm *algorithm, EVP_PKEY *key, struct span text, struct span signature)
+static bool check_ecdsa(const struct algorithm *algorithm, EVP_PKEY *key, struct penstock_text text,
+                        struct penstock_text signature)
 {
 	const int width = (EVP_PKEY_get_bits(key) + 7) / 8;
 	if (signature.length != 2 * (size_t)width)
 		return false;
 	ECDSA_SIG *pair = ECDSA_SIG_new();
-	BIGNUM *r = BN_bin2bn((const unsigned char *)signature.at, width, NULL);
-	BIGNUM *s = BN_bin2bn((const unsigned char *)signature.at + width, width, NULL);
+	BIGNUM *r = BN_bin2bn((const unsigned char *)signature.bytes, width, NULL);
+	BIGNUM *s = BN_bin2bn((const unsigned char *)signature.bytes + width, width, NULL);
 	unsigned char *der = NULL;
 	int length = 0;
 	if (pair && ECDSA_SIG_set0(pair, r, s)) {
@@ -151,14 +154,15 @@ static bool check_ecdsa(const struct algorithm *algorithm, EVP_PKEY *key, struct
 		BN_free(r);
 		BN_free(s);
 	}
-	const bool good =
-	        length > 0 && check_signature(algorithm, key, text, (struct span){ (char *)der, (size_t)length });
+	const bool good = length > 0 &&
+	                  check_signature(algorithm, key, text, (struct penstock_text){ (char *)der, (size_t)length });
 	OPENSSL_free(der);
 	ECDSA_SIG_free(pair);
 	return good;
 }
 
-bool jwt_key_verifies(const struct jwt_key *key, int algorithm, struct span signed_text, struct span signature)
+bool jwt_key_verifies(const struct jwt_key *key, int algorithm, struct penstock_text signed_text,
+                      struct penstock_text signature)
 {
 	if (!(key->algorithms >> algorithm & 1))
 		return false;

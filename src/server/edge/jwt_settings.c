@@ -41,7 +41,7 @@ static bool read_secret(struct jwt *jwt, const struct node *section, const struc
 		                    "a secret of fewer than %d bytes can be guessed from one token; "
 		                    "if your issuer cannot change it, set allow_short_secret: true",
 		                    SECRET_MIN);
-	const char *problem = jwt_keys_add_secret(&jwt->keys, span_of(secret));
+	const char *problem = jwt_keys_add_secret(&jwt->keys, penstock_text(secret));
 	return !problem || ps_node_fail(item, error, "this secret %s", problem);
 }
 
@@ -58,10 +58,11 @@ static bool read_key_file(struct jwt *jwt, const struct node *section, const str
 		g_error_free(failure);
 		return false;
 	}
-	const struct span content = span_of(g_strchug(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0)));
+	const struct penstock_text content =
+	        penstock_text(g_strchug(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0)));
 	bool is_key_set;
-	const char *problem = *content.at == '{' ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
-	                                         : jwt_keys_add_pem(&jwt->keys, content);
+	const char *problem = *content.bytes == '{' ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
+	                                            : jwt_keys_add_pem(&jwt->keys, content);
 	g_free(text);
 	return !problem || ps_node_fail(item, error, "%s %s", path, problem);
 }
@@ -122,7 +123,7 @@ bool jwt_read(const struct penstock_rules *rules, struct jwt **jwt, struct penst
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	*jwt = NULL;
 	for (size_t i = 0; !section && i < count; i++)
-		if (span_starts_caseless(span_of(inputs[i].bytes), SPAN("jwt.")))
+		if (text_starts_any_case(penstock_text(inputs[i].bytes), TEXT("jwt.")))
 			return ps_node_fail_name(ps_node_get(root, "rules"), error,
 			                         "a rule reads %s, but there is no jwt section to verify tokens with",
 			                         inputs[i].bytes);

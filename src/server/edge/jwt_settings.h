@@ -1,6 +1,5 @@
 /* The `jwt` section as it was read. */
-#ifndef PENSTOCK_SERVER_EDGE_JWT_SETTINGS_H
-#define PENSTOCK_SERVER_EDGE_JWT_SETTINGS_H
+#pragma once
 
 #include "server/edge/jwks.h"
 #include "server/edge/jwt.h"
@@ -10,11 +9,9 @@ struct jwt {
 	struct jwks *jwks;    /* or NULL */
 	unsigned algorithms;
 	const struct node *issuers, *audiences; /* a text or a list of them, or NULL */
-	struct span cookie;                     /* empty: only Authorization is read */
+	struct penstock_text cookie;            /* empty: only Authorization is read */
 	int64_t leeway_s;
 	bool require_expiry;
 	const struct penstock_text *inputs;
 	size_t input_count;
 };
-
-#endif

@@ -9,11 +9,11 @@
 struct signed_token {
 	int algorithm;
 	const char *key_id;
-	struct span text, signature;
+	struct penstock_text text, signature;
 	bool key_named; /* one of the keys has its id */
 };
 
-static json_t *decode_object(struct span part, struct buffer *bytes)
+static json_t *decode_object(struct penstock_text part, struct buffer *bytes)
 {
 	if (!base64url_decode(part, bytes))
 		return NULL;
@@ -39,7 +39,7 @@ static bool any_key_verifies(const struct jwt_keys *keys, struct signed_token *t
 }
 
 static struct jwt_verdict check_signature(const struct jwt *jwt, const struct jwt_keys *fetched, const json_t *header,
-                                          struct span text, struct span signature)
+                                          struct penstock_text text, struct penstock_text signature)
 {
 	struct signed_token token = { .algorithm =
 		                              jwt_algorithm_find(json_string_value(json_object_get(header, "alg"))),
@@ -102,16 +102,16 @@ static struct jwt_verdict check_claims(const struct jwt *jwt, const json_t *clai
 	return verdict;
 }
 
-struct jwt_verdict jwt_token_check(const struct jwt *jwt, const struct jwt_keys *fetched, struct span token,
+struct jwt_verdict jwt_token_check(const struct jwt *jwt, const struct jwt_keys *fetched, struct penstock_text token,
                                    struct buffer *claims)
 {
-	struct span rest = token;
-	const struct span header_part = span_cut(&rest, '.'), claims_part = span_cut(&rest, '.');
-	const struct span text = span_between(token.at, claims_part.at + claims_part.length);
+	struct penstock_text rest = token;
+	const struct penstock_text header_part = text_cut(&rest, '.'), claims_part = text_cut(&rest, '.');
+	const struct penstock_text text = text_between(token.bytes, claims_part.bytes + claims_part.length);
 	struct jwt_verdict verdict = { .problem = MALFORMED };
 	json_t *header = decode_object(header_part, claims);
 	if (header && base64url_decode(rest, claims))
-		verdict = check_signature(jwt, fetched, header, text, buffer_span(claims));
+		verdict = check_signature(jwt, fetched, header, text, buffer_text(claims));
 	json_decref(header);
 	if (verdict.problem)
 		return verdict;

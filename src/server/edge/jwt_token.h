@@ -1,6 +1,5 @@
 /* Checks all about a token that does not depend on the time (RFC 7515, 7519 and 8725). */
-#ifndef PENSTOCK_SERVER_EDGE_JWT_TOKEN_H
-#define PENSTOCK_SERVER_EDGE_JWT_TOKEN_H
+#pragma once
 
 #include "server/edge/jwt_settings.h"
 
@@ -13,7 +12,5 @@ struct jwt_verdict {
 };
 
 /* `fetched` are keys beside the settings' own. A good token leaves its claims, as JSON, in `claims`. */
-struct jwt_verdict jwt_token_check(const struct jwt *jwt, const struct jwt_keys *fetched, struct span token,
+struct jwt_verdict jwt_token_check(const struct jwt *jwt, const struct jwt_keys *fetched, struct penstock_text token,
                                    struct buffer *claims);
-
-#endif

@@ -25,12 +25,13 @@ static void on_ended(void *owner, int error, const char *reason)
 }
 
 /* Takes the header's bytes from `input`, and sets `passing` once it is whole. */
-static void read_header(struct layer *layer, struct span *input)
+static void read_header(struct layer *layer, struct penstock_text *input)
 {
 	const size_t before = layer->header.length, room = PROXY_HEADER_MAX - before;
-	buffer_append(&layer->header, (struct span){ input->at, input->length < room ? input->length : room });
+	buffer_append(&layer->header,
+	              (struct penstock_text){ input->bytes, input->length < room ? input->length : room });
 	union address source = { .any.sa_family = AF_UNSPEC };
-	const int length = layer->header.failed ? -1 : proxy_header_parse(buffer_span(&layer->header), &source);
+	const int length = layer->header.failed ? -1 : proxy_header_parse(buffer_text(&layer->header), &source);
 	if (length < 0) {
 		LOG_WARNING("%s did not start with a PROXY header, which proxy_protocol requires", layer->peer->text);
 		on_ended(layer, UV_EPROTO, "no valid PROXY header");
@@ -43,19 +44,19 @@ static void read_header(struct layer *layer, struct span *input)
 		on_ended(layer, UV_EMFILE, "too many connections");
 		return;
 	}
-	buffer_free(&layer->header);
-	*input = span_after(*input, (size_t)length - before);
+	ps_buffer_free(&layer->header);
+	*input = text_from(*input, (size_t)length - before);
 	layer->passing = true;
 }
 
 static void on_received(void *owner, const char *bytes, size_t length)
 {
 	struct layer *layer = owner;
-	struct span input = { bytes, length };
+	struct penstock_text input = { bytes, length };
 	if (!layer->passing)
 		read_header(layer, &input);
 	if (layer->passing && input.length)
-		layer->transport.events->received(layer->transport.owner, input.at, input.length);
+		layer->transport.events->received(layer->transport.owner, input.bytes, input.length);
 }
 
 static void on_drained(void *owner)
@@ -94,7 +95,7 @@ static void on_closed(uv_handle_t *reaper)
 static void layer_close(struct transport *transport)
 {
 	struct layer *layer = (struct layer *)transport;
-	buffer_free(&layer->header);
+	ps_buffer_free(&layer->header);
 	transport_close(layer->lower);
 	uv_close((uv_handle_t *)&layer->reaper, on_closed);
 }

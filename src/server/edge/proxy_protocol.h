@@ -1,6 +1,5 @@
 /* The PROXY protocol, versions 1 and 2, with which a balancer names its client at the start of a connection. */
-#ifndef PENSTOCK_SERVER_EDGE_PROXY_PROTOCOL_H
-#define PENSTOCK_SERVER_EDGE_PROXY_PROTOCOL_H
+#pragma once
 
 #include <uv.h>
 
@@ -11,12 +10,10 @@
 
 /* Reads the header at the start of `bytes`. `source` is left alone if the proxy speaks for itself.
  * Returns: the header's length, 0 if more is needed, or -1 if it is no such header. */
-int proxy_header_parse(struct span bytes, union address *source);
+int proxy_header_parse(struct penstock_text bytes, union address *source);
 
 /* Replaces *transport by a layer that takes the header off and sets *peer from it, before any byte is delivered.
  * `peer` and `settings` must stay until the layer is closed.
  * Returns: 0, or a libuv error (UV_EACCES: the peer is not trusted), after which *transport is closed and NULL. */
 int proxy_protocol_accept(uv_loop_t *loop, const struct client_settings *settings, struct peer *peer,
                           struct transport **transport);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The system hands out the lowest free descriptor, so a new one's number tells how many are open. The more connections
  * a client holds, the more descriptors it must leave free. Nobody is turned away until they run short. */
-#ifndef PENSTOCK_SERVER_EDGE_SEAT_H
-#define PENSTOCK_SERVER_EDGE_SEAT_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -30,5 +29,3 @@ static inline unsigned seat_count(const struct seat *seat)
 
 /* Whether a client with that many seats may keep a new connection to an upstream. */
 bool seat_allows_upstream(unsigned count, int descriptor);
-
-#endif

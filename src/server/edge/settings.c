@@ -3,22 +3,23 @@
 #include <ctype.h>
 #include <stdio.h>
 
-bool is_http_token(struct span text)
+bool is_http_token(struct penstock_text text)
 {
 	for (size_t i = 0; i < text.length; i++)
-		if (!isalnum((unsigned char)text.at[i]) && (!text.at[i] || !strchr("!#$%&'*+-.^_`|~", text.at[i])))
+		if (!isalnum((unsigned char)text.bytes[i]) &&
+		    (!text.bytes[i] || !strchr("!#$%&'*+-.^_`|~", text.bytes[i])))
 			return false;
 	return text.length;
 }
 
-bool settings_read_token(const struct node *node, struct span *token, struct penstock_error *error)
+bool settings_read_token(const struct node *node, struct penstock_text *token, struct penstock_error *error)
 {
 	const char *text = NULL;
 	if (!ps_node_text(node, &text, error))
 		return false;
 	if (!text)
 		return true;
-	*token = span_of(text);
+	*token = penstock_text(text);
 	return is_http_token(*token) ||
 	       ps_node_fail(node, error, "\"%s\" is not a name that HTTP allows: use letters, digits and -", text);
 }

@@ -85,7 +85,7 @@ bool tls_upstream_read(const struct node *section, struct upstream_tls *tls, str
 	    !ps_node_text(ps_node_get(section, "server_name"), &tls->server_name, error) ||
 	    !ps_node_bool(ps_node_get(section, "verify"), &verify, error))
 		return false;
-	if (tls->server_name && !is_http_token(span_of(tls->server_name)))
+	if (tls->server_name && !is_http_token(penstock_text(tls->server_name)))
 		return ps_node_fail(ps_node_get(section, "server_name"), error, "server_name must be a host's name");
 	options.skip_verification = !verify;
 	tls->context = ps_tls_client_context(&options, problem);

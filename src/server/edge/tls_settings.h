@@ -1,6 +1,5 @@
 /* The `tls` section of a listener, and `upstream_tls`. Both read the files that they name. */
-#ifndef PENSTOCK_SERVER_EDGE_TLS_SETTINGS_H
-#define PENSTOCK_SERVER_EDGE_TLS_SETTINGS_H
+#pragma once
 
 #include "net/tls.h"
 #include "rules/document.h"
@@ -15,5 +14,3 @@ struct upstream_tls {
 
 /* With no section, it verifies against the system's authorities. */
 bool tls_upstream_read(const struct node *section, struct upstream_tls *tls, struct penstock_error *error);
-
-#endif

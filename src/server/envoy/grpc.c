@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "rules/text.h"
 #include "server/envoy/rpc.h"
+#include "util/text.h"
 
 #define PREFIX_BYTES 5 /* a flag and a length */
 #define MESSAGE_BYTES_MAX (256 << 10)
@@ -38,7 +38,7 @@ static struct connection *connection_of(const struct rpc *rpc)
 
 static struct rpc *rpc_of(struct link *link)
 {
-	return OWNER_OF(link, struct rpc, link);
+	return CONTAINER_OF(link, struct rpc, link);
 }
 
 static void move_to(struct link *list, struct rpc *rpc)
@@ -49,7 +49,7 @@ static void move_to(struct link *list, struct rpc *rpc)
 
 static void free_rpc(struct rpc *rpc)
 {
-	buffer_free(&rpc->bytes);
+	ps_buffer_free(&rpc->bytes);
 	ps_arena_free(&rpc->arena);
 	free(rpc);
 }
@@ -108,8 +108,8 @@ static ssize_t give_body(nghttp2_session *session, int32_t stream_id, uint8_t *b
 	(void)context;
 	struct rpc *rpc = source->ptr;
 	const size_t length = least(room, rpc->unsent.length);
-	memcpy(bytes, rpc->unsent.at, length);
-	rpc->unsent = span_after(rpc->unsent, length);
+	memcpy(bytes, rpc->unsent.bytes, length);
+	rpc->unsent = text_from(rpc->unsent, length);
 	if (rpc->unsent.length)
 		return (ssize_t)length;
 	*flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
@@ -129,7 +129,7 @@ void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response)
 	memcpy(packed + 1, &(uint32_t){ htonl((uint32_t)size) }, sizeof(uint32_t));
 	protobuf_c_message_pack(response, packed + PREFIX_BYTES);
 	forget_request(rpc);
-	rpc->unsent = (struct span){ (const char *)packed, PREFIX_BYTES + size };
+	rpc->unsent = (struct penstock_text){ (const char *)packed, PREFIX_BYTES + size };
 	respond(rpc, headers, LENGTH_OF(headers), &(nghttp2_data_provider){ { .ptr = rpc }, give_body });
 }
 
@@ -191,7 +191,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 }
 
 /* Up to 8 digits and a unit. */
-static void read_timeout_header(struct rpc *rpc, struct span value)
+static void read_timeout_header(struct rpc *rpc, struct penstock_text value)
 {
 	static const char units[] = "HMSmun";
 	static const int64_t unit_ns[] = {
@@ -199,9 +199,9 @@ static void read_timeout_header(struct rpc *rpc, struct span value)
 	};
 	int64_t count = 0;
 	size_t at = 0;
-	for (; at < value.length && at < 8 && is_digit(value.at[at]); at++)
-		count = count * 10 + (value.at[at] - '0');
-	const char *unit = at && at + 1 == value.length ? memchr(units, value.at[at], LENGTH_OF(unit_ns)) : NULL;
+	for (; at < value.length && at < 8 && is_digit(value.bytes[at]); at++)
+		count = count * 10 + (value.bytes[at] - '0');
+	const char *unit = at && at + 1 == value.length ? memchr(units, value.bytes[at], LENGTH_OF(unit_ns)) : NULL;
 	if (unit && count < PENSTOCK_PERIOD_MAX / unit_ns[unit - units])
 		rpc->deadline_ns = clock_now(&rpc->channel->server->desk->office->clock).monotonic_ns +
 		                   count * unit_ns[unit - units];
@@ -213,20 +213,21 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 	(void)flags;
 	(void)context;
 	struct rpc *rpc = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
-	const struct span name = { (const char *)name_bytes, name_length },
-	                  value = { (const char *)value_bytes, value_length };
+	const struct penstock_text name = { (const char *)name_bytes, name_length },
+	                           value = { (const char *)value_bytes, value_length };
 	if (!rpc || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
 		return 0;
-	if (span_equals(name, SPAN(":path")))
-		rpc->method = span_equals(value, span_of(should_rate_limit_method.path)) ? &should_rate_limit_method
-		              : span_equals(value, span_of(health_check_method.path))    ? &health_check_method
-		                                                                         : NULL;
-	else if (span_equals(name, SPAN("content-type")))
-		rpc->is_grpc = span_equals_caseless(value, SPAN("application/grpc")) ||
-		               span_equals_caseless(value, SPAN("application/grpc+proto"));
-	else if (span_equals(name, SPAN("authorization")))
+	if (text_equal(name, TEXT(":path")))
+		rpc->method = text_equal(value, penstock_text(should_rate_limit_method.path))
+		                      ? &should_rate_limit_method
+		              : text_equal(value, penstock_text(health_check_method.path)) ? &health_check_method
+		                                                                           : NULL;
+	else if (text_equal(name, TEXT("content-type")))
+		rpc->is_grpc = text_equal_any_case(value, TEXT("application/grpc")) ||
+		               text_equal_any_case(value, TEXT("application/grpc+proto"));
+	else if (text_equal(name, TEXT("authorization")))
 		rpc->has_token = door_admits_bearer(rpc->channel->server->door, value);
-	else if (span_equals(name, SPAN("grpc-timeout")))
+	else if (text_equal(name, TEXT("grpc-timeout")))
 		read_timeout_header(rpc, value);
 	return 0;
 }
@@ -275,7 +276,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 	} else if (connection->held_bytes > HELD_BYTES_MAX || !buffer_reserve(&rpc->bytes, length)) {
 		rpc_fail(rpc, GRPC_RESOURCE_EXHAUSTED, "too many large requests are arriving at once");
 	} else {
-		buffer_append(&rpc->bytes, (struct span){ (const char *)bytes, length });
+		buffer_append(&rpc->bytes, (struct penstock_text){ (const char *)bytes, length });
 		connection->held_bytes += length;
 	}
 	return 0;
@@ -299,15 +300,15 @@ static bool send_frames(struct connection *connection)
 	while (channel_has_room(&connection->channel) &&
 	       (length = nghttp2_session_mem_send(connection->session, &bytes)) > 0)
 		buffer_append(&connection->channel.server->output,
-		              (struct span){ (const char *)bytes, (size_t)length });
+		              (struct penstock_text){ (const char *)bytes, (size_t)length });
 	return length >= 0;
 }
 
-static enum channel_state advance(struct channel *channel, struct span received)
+static enum channel_state advance(struct channel *channel, struct penstock_text received)
 {
 	struct connection *connection = (struct connection *)channel;
 	nghttp2_session *session = connection->session;
-	if (received.length && nghttp2_session_mem_recv(session, (const uint8_t *)received.at, received.length) < 0)
+	if (received.length && nghttp2_session_mem_recv(session, (const uint8_t *)received.bytes, received.length) < 0)
 		return CHANNEL_DONE;
 	while (!list_is_empty(&connection->whole)) {
 		struct rpc *rpc = rpc_of(connection->whole.next);

@@ -2,10 +2,10 @@
 #include <stdio.h>
 
 #include "rate_limit.pb-c.h"
-#include "rules/text.h"
 #include "server/base/log.h"
 #include "server/envoy/rpc.h"
 #include "server/gateway/limit_fields.h"
+#include "util/text.h"
 
 #define DESCRIPTORS_MAX 256
 #define ENTRIES_MAX 64
@@ -210,7 +210,7 @@ static void add_retry_after(struct rpc *rpc, Response *response, int64_t retry_a
 
 static void on_due(struct alarm *alarm)
 {
-	struct rpc *rpc = OWNER_OF(alarm, struct rpc, alarm);
+	struct rpc *rpc = CONTAINER_OF(alarm, struct rpc, alarm);
 	rpc_answer(rpc, rpc->response);
 }
 
@@ -317,7 +317,9 @@ static void conclude(struct rpc *rpc)
 		give_back_and_refuse(rpc);
 	else if (response && !due_ns)
 		rpc_answer(rpc, rpc->response);
-	else if (!response || !alarm_set(rpc->channel->server->desk->alarms, &rpc->alarm, due_ns))
+	else if (response)
+		alarm_set(rpc->channel->server->desk->alarms, &rpc->alarm, due_ns);
+	else
 		fail_all(rpc, GRPC_RESOURCE_EXHAUSTED, "memory ran out");
 }
 

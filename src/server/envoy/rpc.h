@@ -1,6 +1,5 @@
 /* One gRPC call. Private to the listener: grpc.c carries it, and rate_limit.c or health.c answers it. */
-#ifndef PENSTOCK_SERVER_ENVOY_RPC_H
-#define PENSTOCK_SERVER_ENVOY_RPC_H
+#pragma once
 
 #include <protobuf-c/protobuf-c.h>
 
@@ -36,8 +35,8 @@ struct rpc {
 	int32_t stream_id;
 	const struct rpc_method *method;
 	bool is_grpc, has_token, is_answered;
-	struct buffer bytes; /* of the request */
-	struct span unsent;  /* of the response */
+	struct buffer bytes;         /* of the request */
+	struct penstock_text unsent; /* of the response */
 
 	const ProtobufCMessage *request, *response;
 	struct arena arena; /* it lasts as long as the call */
@@ -49,5 +48,3 @@ struct rpc {
 
 void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response);
 void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message);
-
-#endif

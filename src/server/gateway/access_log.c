@@ -9,6 +9,7 @@
 #include "server/base/log.h"
 #include "server/edge/settings.h"
 #include "server/gateway/attributes.h"
+#include "util/clock.h"
 
 #define FLUSH_BYTES 65536
 #define FLUSH_MS 100
@@ -19,14 +20,14 @@ static bool is_stdout(const char *path)
 	return strcmp(path, "-") == 0;
 }
 
-static bool can_be_logged(struct span name, const struct penstock_rules *rules)
+static bool can_be_logged(struct penstock_text name, const struct penstock_rules *rules)
 {
-	if (span_starts_caseless(name, SPAN("header.")))
+	if (text_starts_any_case(name, TEXT("header.")))
 		return is_http_token(name);
 	size_t count;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	for (size_t i = 0; i < count; i++)
-		if (span_equals_caseless(span_of_text(inputs[i]), name))
+		if (text_equal_any_case(inputs[i], name))
 			return is_http_token(name) && attribute_is_claim_or_body_field(name);
 	return false;
 }
@@ -42,7 +43,7 @@ static bool read_attributes(struct access_log_settings *settings, const struct n
 		const char *name;
 		if (!ps_node_text(&items[i], &name, error))
 			return false;
-		if (!can_be_logged(span_of(name), rules))
+		if (!can_be_logged(penstock_text(name), rules))
 			return ps_node_fail(&items[i], error,
 			                    "\"%s\" cannot be added to the log: name a header.NAME, "
 			                    "or a jwt.CLAIM or body.FIELD that a rule reads",
@@ -104,11 +105,11 @@ void access_log_close(struct access_log *log)
 
 static void flush(uv_timer_t *timer)
 {
-	struct access_writer *writer = OWNER_OF(timer, struct access_writer, timer);
+	struct access_writer *writer = CONTAINER_OF(timer, struct access_writer, timer);
 	if (writer->lines.failed)
 		LOG_ERROR("lines of the access log are lost: %s", strerror(ENOMEM));
 	else if (writer->lines.length)
-		spool_write(writer->log->spool, buffer_span(&writer->lines));
+		spool_write(writer->log->spool, buffer_text(&writer->lines));
 	writer->lines.length = 0;
 	writer->lines.failed = false;
 }
@@ -122,30 +123,23 @@ void access_writer_init(struct access_writer *writer, struct access_log *log, st
 void access_writer_close(struct access_writer *writer)
 {
 	flush(&writer->timer);
-	buffer_free(&writer->lines);
+	ps_buffer_free(&writer->lines);
 	uv_close((uv_handle_t *)&writer->timer, NULL);
 }
 
-int64_t unix_now_ns(void)
+static void append_field(struct buffer *out, struct penstock_text name, struct penstock_text value)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec;
-}
-
-static void append_field(struct buffer *out, struct span name, struct span value)
-{
-	buffer_append(out, SPAN(" "));
+	buffer_append(out, TEXT(" "));
 	buffer_append(out, name);
-	buffer_append(out, SPAN("=\""));
-	buffer_append_escaped(out, value);
-	buffer_append(out, SPAN("\""));
+	buffer_append(out, TEXT("=\""));
+	ps_buffer_append_escaped(out, value);
+	buffer_append(out, TEXT("\""));
 }
 
 void access_record_begin(struct access_record *record)
 {
 	buffer_clear(&record->attributes);
-	*record = (struct access_record){ .arrived_ns = unix_now_ns(), .attributes = record->attributes };
+	*record = (struct access_record){ .arrived_ns = system_unix_ns(), .attributes = record->attributes };
 }
 
 void access_record_decision(struct access_record *record, const struct access_log_settings *settings,
@@ -153,16 +147,16 @@ void access_record_decision(struct access_record *record, const struct access_lo
 {
 	buffer_clear(&record->attributes);
 	if (!record->decided_ns)
-		record->decided_ns = unix_now_ns();
+		record->decided_ns = system_unix_ns();
 	for (size_t wanted = 0; wanted < settings->attribute_count; wanted++) {
-		const struct span name = span_of_text(settings->attributes[wanted]);
+		const struct penstock_text name = settings->attributes[wanted];
 		for (size_t i = 0; i < request->attribute_count; i++)
-			if (span_equals_caseless(span_of_text(request->attributes[i].name), name))
-				append_field(&record->attributes, name, span_of_text(request->attributes[i].value));
+			if (text_equal_any_case(request->attributes[i].name, name))
+				append_field(&record->attributes, name, request->attributes[i].value);
 	}
 }
 
-static struct span stamp_of(struct access_writer *writer, int64_t unix_ns)
+static struct penstock_text stamp_of(struct access_writer *writer, int64_t unix_ns)
 {
 	const time_t unix_s = unix_ns / PENSTOCK_SECOND;
 	struct tm parts;
@@ -170,31 +164,31 @@ static struct span stamp_of(struct access_writer *writer, int64_t unix_ns)
 		strftime(writer->stamp, sizeof(writer->stamp), " - - [%d/%b/%Y:%T +0000] \"",
 		         gmtime_r(&unix_s, &parts));
 	writer->stamp_s = unix_s;
-	return span_of(writer->stamp);
+	return penstock_text(writer->stamp);
 }
 
-static void append_header(struct buffer *out, const struct http_head *request, struct span name)
+static void append_header(struct buffer *out, const struct http_head *request, struct penstock_text name)
 {
 	const struct http_field *field = http_head_find(request, name, NULL);
-	buffer_append(out, SPAN(" \""));
-	buffer_append_escaped(out, field ? field->value : SPAN("-"));
-	buffer_append(out, SPAN("\""));
+	buffer_append(out, TEXT(" \""));
+	ps_buffer_append_escaped(out, field ? field->value : TEXT("-"));
+	buffer_append(out, TEXT("\""));
 }
 
-static void append_combined(struct buffer *out, const struct exchange *exchange, struct span stamp)
+static void append_combined(struct buffer *out, const struct exchange *exchange, struct penstock_text stamp)
 {
 	const struct http_head *request = &exchange->request;
-	buffer_append(out, (struct span){ exchange->client.text, exchange->client.text_length });
+	buffer_append(out, (struct penstock_text){ exchange->client.text, exchange->client.text_length });
 	buffer_append(out, stamp);
 	buffer_append(out, request->method);
-	buffer_append(out, SPAN(" "));
-	buffer_append_escaped(out, request->target);
-	buffer_append(out, request->is_http_1_0 ? SPAN(" HTTP/1.0\" ") : SPAN(" HTTP/1.1\" "));
-	buffer_append_decimal(out, exchange->progress.status ? exchange->progress.status : STATUS_CLIENT_LEFT);
-	buffer_append(out, SPAN(" "));
-	buffer_append_decimal(out, exchange->progress.body_written);
-	append_header(out, request, SPAN("Referer"));
-	append_header(out, request, SPAN("User-Agent"));
+	buffer_append(out, TEXT(" "));
+	ps_buffer_append_escaped(out, request->target);
+	buffer_append(out, request->is_http_1_0 ? TEXT(" HTTP/1.0\" ") : TEXT(" HTTP/1.1\" "));
+	ps_buffer_append_decimal(out, exchange->progress.status ? exchange->progress.status : STATUS_CLIENT_LEFT);
+	buffer_append(out, TEXT(" "));
+	ps_buffer_append_decimal(out, exchange->progress.body_written);
+	append_header(out, request, TEXT("Referer"));
+	append_header(out, request, TEXT("User-Agent"));
 }
 
 void access_writer_add(struct access_writer *writer, const struct exchange *exchange,
@@ -204,24 +198,24 @@ void access_writer_add(struct access_writer *writer, const struct exchange *exch
 	if (!out->length)
 		uv_timer_start(&writer->timer, flush, FLUSH_MS, 0);
 	append_combined(out, exchange, stamp_of(writer, record->arrived_ns));
-	buffer_append(out, SPAN(" time="));
-	buffer_append_seconds(out, record->decided_ns ? record->decided_ns : record->arrived_ns);
+	buffer_append(out, TEXT(" time="));
+	ps_buffer_append_seconds(out, record->decided_ns ? record->decided_ns : record->arrived_ns);
 	if (record->started_ns) {
-		buffer_append(out, SPAN(" duration="));
-		buffer_append_seconds(out, unix_now_ns() - record->started_ns);
+		buffer_append(out, TEXT(" duration="));
+		ps_buffer_append_seconds(out, system_unix_ns() - record->started_ns);
 	}
-	append_field(out, SPAN("host"), exchange->request.host);
+	append_field(out, TEXT("host"), exchange->request.host);
 	if (answer) {
-		buffer_append(out, SPAN(" verdict="));
-		buffer_append(out, span_of(penstock_verdict_name(answer->verdict)));
+		buffer_append(out, TEXT(" verdict="));
+		buffer_append(out, penstock_text(penstock_verdict_name(answer->verdict)));
 	}
 	if (answer && answer->rule)
-		append_field(out, SPAN("rule"), span_of(answer->rule->name));
+		append_field(out, TEXT("rule"), penstock_text(answer->rule->name));
 	for (size_t i = 0; answer && i < answer->outcome_count; i++)
 		if (answer->outcomes[i].rule->shadow && answer->outcomes[i].decision.verdict != PENSTOCK_ALLOW)
-			append_field(out, SPAN("would_refuse"), span_of(answer->outcomes[i].rule->name));
-	buffer_append(out, buffer_span(&record->attributes));
-	buffer_append(out, SPAN("\n"));
+			append_field(out, TEXT("would_refuse"), penstock_text(answer->outcomes[i].rule->name));
+	buffer_append(out, buffer_text(&record->attributes));
+	buffer_append(out, TEXT("\n"));
 	if (out->length >= FLUSH_BYTES)
 		flush(&writer->timer);
 }

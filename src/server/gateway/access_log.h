@@ -1,6 +1,5 @@
 /* A line for each request: nginx's "combined" format, then name=value fields that `penstock replay` reads too. */
-#ifndef PENSTOCK_SERVER_GATEWAY_ACCESS_LOG_H
-#define PENSTOCK_SERVER_GATEWAY_ACCESS_LOG_H
+#pragma once
 
 #include "rules/document.h"
 #include "server/base/loop.h"
@@ -53,8 +52,6 @@ void access_writer_init(struct access_writer *writer, struct access_log *log, st
 /* Writes what is left. The structure must outlive the loop's next turn. */
 void access_writer_close(struct access_writer *writer);
 
-int64_t unix_now_ns(void);
-
 /* Notes the time and the attributes of a request that is being decided. */
 void access_record_decision(struct access_record *record, const struct access_log_settings *settings,
                             const struct penstock_request *request);
@@ -62,5 +59,3 @@ void access_record_decision(struct access_record *record, const struct access_lo
 /* `answer` is NULL if the rules gave none. */
 void access_writer_add(struct access_writer *writer, const struct exchange *exchange,
                        const struct access_record *record, const struct penstock_answer *answer);
-
-#endif

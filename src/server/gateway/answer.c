@@ -7,7 +7,7 @@
 
 static struct buffer *respond(struct passage *passage, unsigned status)
 {
-	struct buffer *out = exchange_respond(&passage->exchange, status, SPAN(""));
+	struct buffer *out = exchange_respond(&passage->exchange, status, TEXT(""));
 	passage->stage = PASSAGE_ANSWERED;
 	if (passage->has_answer)
 		limit_fields_write(out, &passage->job.answer, passage->gateway->shared.settings->limit_headers);
@@ -18,7 +18,7 @@ static struct buffer *respond(struct passage *passage, unsigned status)
 void answer_preflight(struct passage *passage)
 {
 	respond(passage, 204);
-	exchange_send(&passage->exchange, SPAN(""), SPAN(""));
+	exchange_send(&passage->exchange, TEXT(""), TEXT(""));
 }
 
 void answer_error(struct passage *passage, unsigned status, const char *detail)
@@ -36,11 +36,11 @@ void answer_refusal(struct passage *passage)
 	struct refusal_memo *memo = &gateway->refusal;
 	if (refusal_memo_update(memo, answer, gateway->shared.settings->limit_headers,
 	                        http_wants_page(&exchange->request))) {
-		struct buffer *out = exchange_respond_with(exchange, memo->status, buffer_span(&memo->head));
+		struct buffer *out = exchange_respond_with(exchange, memo->status, buffer_text(&memo->head));
 		passage->stage = PASSAGE_ANSWERED;
 		if (gateway->shared.cors)
 			cors_write(gateway->shared.cors, &exchange->request, NULL, out);
-		exchange_send(exchange, SPAN(""), buffer_span(&memo->body));
+		exchange_send(exchange, TEXT(""), buffer_text(&memo->body));
 		return;
 	}
 	respond(passage, refusal_status(answer));

@@ -2,7 +2,7 @@
 
 #include "server/gateway/method_scan.h"
 
-#define HEADER_PREFIX SPAN("header.")
+#define HEADER_PREFIX TEXT("header.")
 
 enum source {
 	SOURCE_NONE,
@@ -19,24 +19,24 @@ struct step {
 	enum source source;
 };
 
-static enum source source_of(struct span name)
+static enum source source_of(struct penstock_text name)
 {
-	if (span_equals_caseless(name, SPAN("ip")))
+	if (text_equal_any_case(name, TEXT("ip")))
 		return SOURCE_IP;
-	if (span_equals_caseless(name, SPAN("method")))
+	if (text_equal_any_case(name, TEXT("method")))
 		return SOURCE_METHOD;
-	if (span_equals_caseless(name, SPAN("host")) || span_equals_caseless(name, SPAN("header.host")))
+	if (text_equal_any_case(name, TEXT("host")) || text_equal_any_case(name, TEXT("header.host")))
 		return SOURCE_HOST;
-	if (span_equals_caseless(name, SPAN("path")))
+	if (text_equal_any_case(name, TEXT("path")))
 		return SOURCE_PATH;
-	if (span_equals_caseless(name, SPAN("client_certificate")))
+	if (text_equal_any_case(name, TEXT("client_certificate")))
 		return SOURCE_CERTIFICATE;
-	return span_starts_caseless(name, HEADER_PREFIX) ? SOURCE_HEADER : SOURCE_NONE;
+	return text_starts_any_case(name, HEADER_PREFIX) ? SOURCE_HEADER : SOURCE_NONE;
 }
 
 bool attribute_is_in_head(struct penstock_text name)
 {
-	return source_of(span_of_text(name)) != SOURCE_NONE || penstock_attribute_source(name.bytes);
+	return source_of(name) != SOURCE_NONE || penstock_attribute_source(name.bytes);
 }
 
 static const struct step *steps_of(const struct attribute_plan *plan, size_t *count)
@@ -45,12 +45,12 @@ static const struct step *steps_of(const struct attribute_plan *plan, size_t *co
 	return (const void *)plan->steps.bytes;
 }
 
-static bool has_step(const struct attribute_plan *plan, struct span name)
+static bool has_step(const struct attribute_plan *plan, struct penstock_text name)
 {
 	size_t count;
 	const struct step *steps = steps_of(plan, &count);
 	for (size_t i = 0; i < count; i++)
-		if (span_equals_caseless(span_of_text(steps[i].name), name))
+		if (text_equal_any_case(steps[i].name, name))
 			return true;
 	return false;
 }
@@ -58,12 +58,12 @@ static bool has_step(const struct attribute_plan *plan, struct span name)
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct step step = { names[i], source_of(span_of_text(names[i])) };
+		const struct step step = { names[i], source_of(names[i]) };
 		plan->reads_method |= step.source == SOURCE_METHOD;
 		plan->reads_host |= step.source == SOURCE_HOST;
 		plan->reads_path |= step.source == SOURCE_PATH;
-		if (step.source != SOURCE_NONE && !has_step(plan, span_of_text(names[i])))
-			buffer_append(&plan->steps, (struct span){ (const char *)&step, sizeof(step) });
+		if (step.source != SOURCE_NONE && !has_step(plan, names[i]))
+			buffer_append(&plan->steps, (struct penstock_text){ (const char *)&step, sizeof(step) });
 	}
 	return !plan->steps.failed;
 }
@@ -81,18 +81,18 @@ bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock
 
 void attribute_plan_free(struct attribute_plan *plan)
 {
-	buffer_free(&plan->steps);
+	ps_buffer_free(&plan->steps);
 }
 
-static void add(struct buffer *attributes, struct penstock_text name, struct span value)
+static void add(struct buffer *attributes, struct penstock_text name, struct penstock_text value)
 {
-	const struct penstock_attribute attribute = { name, { value.at, value.length } };
-	buffer_append(attributes, (struct span){ (const char *)&attribute, sizeof(attribute) });
+	const struct penstock_attribute attribute = { name, { value.bytes, value.length } };
+	buffer_append(attributes, (struct penstock_text){ (const char *)&attribute, sizeof(attribute) });
 }
 
 static void add_headers(struct buffer *attributes, struct penstock_text name, const struct http_head *head)
 {
-	const struct span header = span_after(span_of_text(name), HEADER_PREFIX.length);
+	const struct penstock_text header = text_from(name, HEADER_PREFIX.length);
 	for (size_t i = 0; i < head->field_count; i++)
 		if (http_names_match(head->fields[i].name, header))
 			add(attributes, name, head->fields[i].value);
@@ -108,7 +108,8 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 	for (size_t i = 0; i < count; i++) {
 		const struct penstock_text name = steps[i].name;
 		if (steps[i].source == SOURCE_IP)
-			add(attributes, name, (struct span){ exchange->client.text, exchange->client.text_length });
+			add(attributes, name,
+			    (struct penstock_text){ exchange->client.text, exchange->client.text_length });
 		else if (steps[i].source == SOURCE_METHOD)
 			add(attributes, name, head->method);
 		else if (steps[i].source == SOURCE_PATH)
@@ -116,7 +117,7 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 		else if (steps[i].source == SOURCE_HEADER)
 			add_headers(attributes, name, head);
 		else if (steps[i].source == SOURCE_CERTIFICATE && exchange->certificate)
-			add(attributes, name, span_of(exchange->certificate));
+			add(attributes, name, penstock_text(exchange->certificate));
 		else if (steps[i].source == SOURCE_HOST && head->host.length)
 			add(attributes, name, head->host);
 	}
@@ -126,10 +127,10 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 	attributes_append(attributes, NULL, 0, request);
 }
 
-static bool is_method_override(struct span name)
+static bool is_method_override(struct penstock_text name)
 {
-	return http_names_match(name, SPAN("x-http-method-override")) ||
-	       http_names_match(name, SPAN("x-http-method")) || http_names_match(name, SPAN("x-method-override"));
+	return http_names_match(name, TEXT("x-http-method-override")) ||
+	       http_names_match(name, TEXT("x-http-method")) || http_names_match(name, TEXT("x-method-override"));
 }
 
 void attributes_add_methods(struct buffer *attributes, uint64_t methods, struct penstock_request *request)
@@ -144,22 +145,23 @@ void attributes_add_other_methods(struct buffer *attributes, const struct attrib
 {
 	if (!plan->reads_method)
 		return;
-	struct span query = head->target;
-	span_cut(&query, '?');
+	struct penstock_text query = head->target;
+	text_cut(&query, '?');
 	uint64_t methods = methods_in_query(query);
 	for (size_t i = 0; i < head->field_count; i++)
-		for (struct span list = head->fields[i].value; is_method_override(head->fields[i].name) && list.length;)
-			methods |= method_named(span_trim(span_cut(&list, ',')));
+		for (struct penstock_text list = head->fields[i].value;
+		     is_method_override(head->fields[i].name) && list.length;)
+			methods |= method_named(text_trim_blanks(text_cut(&list, ',')));
 	attributes_add_methods(attributes, methods, request);
 }
 
-bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span name)
+bool attribute_plan_reads_field(const struct attribute_plan *plan, struct penstock_text name)
 {
 	size_t count;
 	const struct step *steps = steps_of(plan, &count);
 	for (size_t i = 0; i < count; i++)
 		if (steps[i].source == SOURCE_HEADER &&
-		    http_names_match(span_after(span_of_text(steps[i].name), HEADER_PREFIX.length), name))
+		    http_names_match(text_from(steps[i].name, HEADER_PREFIX.length), name))
 			return true;
 	return plan->reads_method && is_method_override(name);
 }
@@ -167,7 +169,7 @@ bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span n
 void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,
                        struct penstock_request *request)
 {
-	buffer_append(attributes, (struct span){ (const char *)more, count * sizeof(*more) });
+	buffer_append(attributes, (struct penstock_text){ (const char *)more, count * sizeof(*more) });
 	request->attributes = (const void *)attributes->bytes;
 	request->attribute_count = attributes->length / sizeof(*more);
 }

@@ -1,6 +1,5 @@
 /* Turns a request's head into the attributes that something reads, and no others. */
-#ifndef PENSTOCK_SERVER_GATEWAY_ATTRIBUTES_H
-#define PENSTOCK_SERVER_GATEWAY_ATTRIBUTES_H
+#pragma once
 
 #include "penstock/rules.h"
 #include "server/http/exchange.h"
@@ -14,9 +13,9 @@ struct attribute_plan {
 /* Whether a head gives the attribute, or one that it is worked out from. The name ends in a NUL. */
 bool attribute_is_in_head(struct penstock_text name);
 
-static inline bool attribute_is_claim_or_body_field(struct span name)
+static inline bool attribute_is_claim_or_body_field(struct penstock_text name)
 {
-	return span_starts_caseless(name, SPAN("jwt.")) || span_starts_caseless(name, SPAN("body."));
+	return text_starts_any_case(name, TEXT("jwt.")) || text_starts_any_case(name, TEXT("body."));
 }
 
 /* Names that do not come straight from a head are passed over. Returns: false if memory is short. */
@@ -25,7 +24,7 @@ bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text 
 bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules);
 void attribute_plan_free(struct attribute_plan *plan);
 /* Whether a header of that name would give an attribute. */
-bool attribute_plan_reads_field(const struct attribute_plan *plan, struct span name);
+bool attribute_plan_reads_field(const struct attribute_plan *plan, struct penstock_text name);
 
 /* `attributes` is a buffer of struct penstock_attribute; these two point `request` at it. */
 void attributes_gather(struct buffer *attributes, const struct attribute_plan *plan, const struct exchange *exchange,
@@ -38,10 +37,3 @@ void attributes_add_other_methods(struct buffer *attributes, const struct attrib
 void attributes_add_methods(struct buffer *attributes, uint64_t methods, struct penstock_request *request);
 void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,
                        struct penstock_request *request);
-
-static inline struct span span_of_text(struct penstock_text text)
-{
-	return (struct span){ text.bytes, text.length };
-}
-
-#endif

@@ -2,14 +2,15 @@
  * differently. */
 #include "server/gateway/limit_fields.h"
 #include "server/gateway/passage.h"
+#include "util/clock.h"
 
-#define CLIENT_SUBJECT SPAN("X-Client-Subject")
+#define CLIENT_SUBJECT TEXT("X-Client-Subject")
 
 static const struct client stranger = { .vouched = false };
 
 static struct passage *caller_of(struct http_call *call)
 {
-	return OWNER_OF(call, struct passage, call);
+	return CONTAINER_OF(call, struct passage, call);
 }
 
 void forward_response_head(struct passage *passage, const struct http_head *response)
@@ -22,7 +23,7 @@ void forward_response_head(struct passage *passage, const struct http_head *resp
 			http_write_field(out, response->fields[i].name, response->fields[i].value);
 	exchange->progress.has_date = http_head_has(response, FIELD_DATE);
 	if (is_fallback) /* or a cache would go on showing the stand-in in place of the real page */
-		buffer_append(out, SPAN("Cache-Control: no-store\r\n"));
+		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
 	limit_fields_write(out, &passage->job.answer, passage->gateway->shared.settings->limit_headers);
 	cors_write(passage->gateway->shared.cors, &exchange->request, response, out);
 	if (response->status == 101)
@@ -42,7 +43,7 @@ static void on_head(struct http_call *call, const struct http_head *response)
 		forward_response_head(passage, response);
 }
 
-static void on_body(struct http_call *call, struct span data)
+static void on_body(struct http_call *call, struct penstock_text data)
 {
 	struct exchange *exchange = &caller_of(call)->exchange;
 	if (retry_holds_body(caller_of(call), data))
@@ -52,7 +53,7 @@ static void on_body(struct http_call *call, struct span data)
 		http_call_pause(call, true);
 }
 
-static void on_trailers(struct http_call *call, struct span lines)
+static void on_trailers(struct http_call *call, struct penstock_text lines)
 {
 	struct passage *passage = caller_of(call);
 	if (!retry_holds_trailers(passage, lines))
@@ -71,7 +72,7 @@ static void on_end(struct http_call *call)
 	if (retry_after_response(passage))
 		return;
 	if (!passage->exchange.progress.has_ended)
-		exchange_end(&passage->exchange, SPAN(""));
+		exchange_end(&passage->exchange, TEXT(""));
 	passage_release(passage);
 }
 
@@ -111,42 +112,42 @@ void answer_upstream_failure(struct passage *passage, unsigned status)
 }
 
 /* Some servers route by these in place of the target. */
-static bool replaces_target(struct span name)
+static bool replaces_target(struct penstock_text name)
 {
-	return span_equals_caseless(name, SPAN("X-Original-URL")) || span_equals_caseless(name, SPAN("X-Rewrite-URL"));
+	return text_equal_any_case(name, TEXT("X-Original-URL")) || text_equal_any_case(name, TEXT("X-Rewrite-URL"));
 }
 
 /* Whether the field tells something about the client that only the gateway or a trusted proxy may. */
-static bool is_hidden(const struct client *client, const struct listen_settings *listen, struct span name)
+static bool is_hidden(const struct client *client, const struct listen_settings *listen, struct penstock_text name)
 {
-	if (span_equals_caseless(name, CLIENT_SUBJECT))
+	if (text_equal_any_case(name, CLIENT_SUBJECT))
 		return !client->vouched || listen->tls;
 	return client_hides_field(client, &listen->clients, name) ||
-	       (!client->vouched && (span_starts_caseless(name, SPAN("X-Forwarded-")) || replaces_target(name)));
+	       (!client->vouched && (text_starts_any_case(name, TEXT("X-Forwarded-")) || replaces_target(name)));
 }
 
 static inline bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client,
-                                             struct span name)
+                                             struct penstock_text name)
 {
 	const struct listen_settings *listen = &passage->gateway->shared.settings->listen;
 	char dashed[64];
 	if (!client_may_be_told_by(&listen->clients, name))
 		return false;
-	if (name.length > sizeof(dashed) || !memchr(name.at, '_', name.length))
+	if (name.length > sizeof(dashed) || !memchr(name.bytes, '_', name.length))
 		return is_hidden(client, listen, name);
 	/* Many servers read _ as -, but a proxy passes that spelling on as the client sent it. */
 	for (size_t i = 0; i < name.length; i++)
-		dashed[i] = (char)(name.at[i] == '_' ? '-' : name.at[i]);
-	return is_hidden(&stranger, listen, (struct span){ dashed, name.length });
+		dashed[i] = (char)(name.bytes[i] == '_' ? '-' : name.bytes[i]);
+	return is_hidden(&stranger, listen, (struct penstock_text){ dashed, name.length });
 }
 
-static bool belongs_in_head(const struct passage *passage, struct span name)
+static bool belongs_in_head(const struct passage *passage, struct penstock_text name)
 {
 	static const char *const names[] = { "Authorization",    "Content-Encoding", "Content-Length",
 		                             "Content-Type",     "Cookie",           "Host",
 		                             "Transfer-Encoding" };
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
-		if (http_names_match(name, span_of(names[i])))
+		if (http_names_match(name, penstock_text(names[i])))
 			return true;
 	return is_hidden_in_any_spelling(passage, &stranger, name) ||
 	       attribute_plan_reads_field(&passage->gateway->shared.settings->attributes, name);
@@ -154,9 +155,9 @@ static bool belongs_in_head(const struct passage *passage, struct span name)
 
 bool forward_allows_trailers(const struct passage *passage)
 {
-	for (struct span lines = buffer_span(&passage->exchange.request.trailers); lines.length;) {
-		struct span line = span_cut(&lines, '\n');
-		if (belongs_in_head(passage, span_cut(&line, ':')))
+	for (struct penstock_text lines = buffer_text(&passage->exchange.request.trailers); lines.length;) {
+		struct penstock_text line = text_cut(&lines, '\n');
+		if (belongs_in_head(passage, text_cut(&line, ':')))
 			return false;
 	}
 	return true;
@@ -171,18 +172,18 @@ void forward_cut_off(struct passage *passage, const char *problem)
 		answer_error(passage, 400, problem);
 }
 
-static void write_unless_vouched(struct buffer *out, const struct exchange *exchange, struct span name,
-                                 struct span value)
+static void write_unless_vouched(struct buffer *out, const struct exchange *exchange, struct penstock_text name,
+                                 struct penstock_text value)
 {
 	if (value.length && !(exchange->client.vouched && http_head_find(&exchange->request, name, NULL)))
 		http_write_field(out, name, value);
 }
 
-static struct span upstream_host(const struct passage *passage)
+static struct penstock_text upstream_host(const struct passage *passage)
 {
 	if (passage->upstream->host.length)
 		return passage->upstream->host;
-	const struct span asked = passage->exchange.request.host;
+	const struct penstock_text asked = passage->exchange.request.host;
 	return asked.length ? asked : passage->upstream->origins->authority;
 }
 
@@ -190,7 +191,7 @@ static void write_request_fields(const struct passage *passage, struct buffer *o
 {
 	const struct exchange *exchange = &passage->exchange;
 	const struct http_head *request = &exchange->request;
-	http_write_field(out, SPAN("Host"), upstream_host(passage));
+	http_write_field(out, TEXT("Host"), upstream_host(passage));
 	for (size_t i = 0; i < request->field_count; i++) {
 		const struct http_field *field = &request->fields[i];
 		if (field->kind == FIELD_HOST || field->kind == FIELD_EXPECT || http_field_is_hop_by_hop(field))
@@ -199,11 +200,11 @@ static void write_request_fields(const struct passage *passage, struct buffer *o
 			http_write_field(out, field->name, field->value);
 	}
 	client_write_chain(&exchange->client, exchange->peer, request, out);
-	write_unless_vouched(out, exchange, SPAN("X-Forwarded-Proto"),
-	                     passage->gateway->shared.settings->listen.tls ? SPAN("https") : SPAN("http"));
-	write_unless_vouched(out, exchange, SPAN("X-Forwarded-Host"), request->host);
+	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Proto"),
+	                     passage->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
+	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Host"), request->host);
 	if (exchange->certificate)
-		http_write_field(out, CLIENT_SUBJECT, span_of(exchange->certificate));
+		http_write_field(out, CLIENT_SUBJECT, penstock_text(exchange->certificate));
 }
 
 static void start_request_body(struct passage *passage)
@@ -211,24 +212,24 @@ static void start_request_body(struct passage *passage)
 	const struct http_head *request = &passage->exchange.request;
 	const bool is_sized = passage->has_whole_body && !request->trailers.length;
 	http_call_start_body(&passage->call, is_sized ? (int64_t)passage->body.length : request->body_length);
-	http_call_write(&passage->call, buffer_span(&passage->body));
+	http_call_write(&passage->call, buffer_text(&passage->body));
 	if (!passage->retrying.progress.keeps_body)
 		intake_release_body(passage);
 	if (passage->has_whole_body)
-		http_call_end(&passage->call, buffer_span(&request->trailers));
+		http_call_end(&passage->call, buffer_text(&request->trailers));
 	else
 		exchange_read_body(&passage->exchange, !http_call_is_congested(&passage->call));
 }
 
 /* Returns: a text that lasts until the gateway's scratch space is next used. It is empty if memory is short. */
-static struct span upstream_target(const struct passage *passage)
+static struct penstock_text upstream_target(const struct passage *passage)
 {
 	struct buffer *scratch = &passage->gateway->scratch;
 	if (passage->shape == TARGET_PLAIN)
 		return passage->exchange.request.target;
 	buffer_clear(scratch);
 	target_write_resolved(scratch, passage->exchange.request.target);
-	return scratch->failed ? SPAN("") : buffer_span(scratch);
+	return scratch->failed ? TEXT("") : buffer_text(scratch);
 }
 
 void forward_start(struct passage *passage)
@@ -239,9 +240,9 @@ void forward_start(struct passage *passage)
 	struct http_pool *pool = &gateway->pools[passage->upstream - gateway->shared.settings->upstreams];
 	passage->stage = PASSAGE_FORWARDED;
 	if (gateway->shared.access_log)
-		passage->record.started_ns = unix_now_ns();
+		passage->record.started_ns = system_unix_ns();
 
-	const struct span target = upstream_target(passage);
+	const struct penstock_text target = upstream_target(passage);
 	struct buffer *out = http_call_start(&passage->call, &gateway->client, pool, &events, request->method, target);
 	out->failed |= !target.length;
 	passage->call.progress.seats = seat_count(&passage->exchange.peer->seat);
@@ -257,7 +258,7 @@ void forward_start(struct passage *passage)
 		http_call_send_without_body(&passage->call);
 }
 
-void forward_body(struct passage *passage, struct span data)
+void forward_body(struct passage *passage, struct penstock_text data)
 {
 	http_call_write(&passage->call, data);
 	retry_keep_body(passage, data);

@@ -48,7 +48,7 @@ bool passage_follow_reload(struct passage *passage)
 void gateway_pass_on_streams(struct gateway *gateway)
 {
 	while (!list_is_empty(&gateway->streams)) {
-		struct passage *passage = OWNER_OF(gateway->streams.next, struct passage, stream);
+		struct passage *passage = CONTAINER_OF(gateway->streams.next, struct passage, stream);
 		link_remove(&passage->stream);
 		passage_follow_reload(passage);
 		http_call_move(&passage->call, &passage->gateway->client);
@@ -56,7 +56,7 @@ void gateway_pass_on_streams(struct gateway *gateway)
 	}
 }
 
-static void on_body(struct exchange *exchange, struct span data)
+static void on_body(struct exchange *exchange, struct penstock_text data)
 {
 	struct passage *passage = passage_of(exchange);
 	if (passage->stage != PASSAGE_FORWARDED)
@@ -76,7 +76,7 @@ static void on_body_end(struct exchange *exchange)
 	if (!forward_allows_trailers(passage)) {
 		forward_cut_off(passage, "A trailer of this request belongs among its headers.");
 	} else if (passage->stage == PASSAGE_FORWARDED) {
-		http_call_end(&passage->call, buffer_span(&exchange->request.trailers));
+		http_call_end(&passage->call, buffer_text(&exchange->request.trailers));
 		outcome_start_clock(passage);
 	} else if (passage->stage == PASSAGE_ARRIVING) {
 		intake_body_end(passage);
@@ -122,9 +122,9 @@ static void on_finish(struct exchange *exchange)
 static void on_dispose(struct exchange *exchange)
 {
 	struct passage *passage = passage_of(exchange);
-	buffer_free(&passage->attributes);
-	buffer_free(&passage->body);
-	buffer_free(&passage->record.attributes);
+	ps_buffer_free(&passage->attributes);
+	ps_buffer_free(&passage->body);
+	ps_buffer_free(&passage->record.attributes);
 	http_call_free(&passage->call);
 	retry_free(passage);
 }
@@ -181,7 +181,7 @@ void gateway_close(struct gateway *gateway)
 {
 	for (struct link *link = gateway->orphans.next, *next; link != &gateway->orphans; link = next) {
 		next = link->next;
-		orphan_end(OWNER_OF(link, struct passage, outcome.orphan));
+		orphan_end(CONTAINER_OF(link, struct passage, outcome.orphan));
 	}
 	for (size_t i = 0; i < gateway->pool_count; i++)
 		http_pool_close(&gateway->pools[i]);
@@ -197,7 +197,7 @@ void gateway_free(struct gateway *gateway)
 	ps_match_state_free(gateway->watched);
 	if (gateway->body_reader)
 		ps_body_reader_free(gateway->body_reader);
-	buffer_free(&gateway->scratch);
+	ps_buffer_free(&gateway->scratch);
 	refusal_memo_free(&gateway->refusal);
 	free(gateway->pools);
 }

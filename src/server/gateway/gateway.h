@@ -1,6 +1,5 @@
 /* The reverse proxy, as one worker runs it under one set of rules. */
-#ifndef PENSTOCK_SERVER_GATEWAY_GATEWAY_H
-#define PENSTOCK_SERVER_GATEWAY_GATEWAY_H
+#pragma once
 
 #include "server/base/alarm.h"
 #include "server/edge/cors.h"
@@ -49,5 +48,3 @@ void gateway_pass_on_streams(struct gateway *gateway);
 void gateway_close(struct gateway *gateway);
 /* After the loop has closed. */
 void gateway_free(struct gateway *gateway);
-
-#endif

@@ -3,6 +3,7 @@
 #include "server/edge/body_fields.h"
 #include "server/gateway/passage.h"
 #include "server/room/reply.h"
+#include "util/clock.h"
 
 #define ANY_NEED_OF_BODY (PENSTOCK_NEEDS_BODY | PENSTOCK_SHADOW_NEEDS_BODY)
 #define ANY_NEED_OF_JWT (PENSTOCK_NEEDS_JWT | PENSTOCK_SHADOW_NEEDS_JWT)
@@ -17,7 +18,7 @@ static void examine(struct passage *passage);
 
 static void resume_with_keys(struct jwt_wait *wait)
 {
-	examine(OWNER_OF(wait, struct passage, jwt_wait));
+	examine(CONTAINER_OF(wait, struct passage, jwt_wait));
 }
 
 static void reset(struct passage *passage, struct gateway *gateway)
@@ -79,8 +80,9 @@ static bool take_findings(struct passage *passage, struct findings findings, uns
 static bool add_claims(struct passage *passage)
 {
 	struct jwt_wait *wait = passage->needs & PENSTOCK_NEEDS_JWT ? &passage->jwt_wait : NULL;
-	const struct findings claims = jwt_verify(passage->gateway->verifier, &passage->exchange.request,
-	                                          client_address(&passage->exchange.client), time(NULL), wait);
+	const struct findings claims =
+	        jwt_verify(passage->gateway->verifier, &passage->exchange.request,
+	                   client_address(&passage->exchange.client), system_unix_ns() / PENSTOCK_SECOND, wait);
 	return claims.status != JWT_WAITING && take_findings(passage, claims, PENSTOCK_NEEDS_JWT);
 }
 
@@ -113,7 +115,7 @@ static bool add_body_fields(struct passage *passage)
 	}
 	if (!fields.status)
 		fields = body_fields_read(passage->gateway->body_reader, &exchange->request,
-		                          buffer_span(&passage->body));
+		                          buffer_text(&passage->body));
 	/* A body with a gap in it cannot be forwarded, whichever rule wanted it. */
 	return take_findings(passage, fields, passage->body.failed ? ANY_NEED_OF_BODY : PENSTOCK_NEEDS_BODY);
 }
@@ -151,7 +153,7 @@ static bool add_body_methods(struct passage *passage)
 	return passage->stage == PASSAGE_ARRIVING;
 }
 
-bool intake_allows_late_body(struct passage *passage, struct span data)
+bool intake_allows_late_body(struct passage *passage, struct penstock_text data)
 {
 	if (!passage->scans_methods)
 		return true;
@@ -183,7 +185,7 @@ static bool start_afresh(struct passage *passage)
 	if (!read_head(passage))
 		return false;
 	if (passage->scans_methods)
-		method_scan_feed(&passage->method_scan, buffer_span(&passage->body));
+		method_scan_feed(&passage->method_scan, buffer_text(&passage->body));
 	retry_follow_reload(passage);
 	return true;
 }
@@ -238,7 +240,7 @@ void intake_begin(void *context, struct exchange *const *exchanges, size_t count
 	admission_submit(gateway, batch, batched);
 }
 
-bool intake_keep_body(struct passage *passage, struct span data)
+bool intake_keep_body(struct passage *passage, struct penstock_text data)
 {
 	const size_t before = passage->body.length;
 	buffer_append(&passage->body, data);
@@ -246,7 +248,7 @@ bool intake_keep_body(struct passage *passage, struct span data)
 	return !passage->body.failed;
 }
 
-void intake_body(struct passage *passage, struct span data)
+void intake_body(struct passage *passage, struct penstock_text data)
 {
 	intake_keep_body(passage, data);
 	if (passage->scans_methods)

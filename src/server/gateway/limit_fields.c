@@ -20,8 +20,8 @@ static inline uint64_t whole(uint64_t units, unsigned decimals)
 
 static inline char *put_state(char *at, const struct penstock_outcome *outcome)
 {
-	at = put_decimal(put_text(at, SPAN("\";r=")), whole(outcome->decision.remaining, outcome->rule->decimals));
-	return outcome->refill_ns > 0 ? put_decimal(put_text(at, SPAN(";t=")), seconds_rounded_up(outcome->refill_ns))
+	at = put_decimal(put_text(at, TEXT("\";r=")), whole(outcome->decision.remaining, outcome->rule->decimals));
+	return outcome->refill_ns > 0 ? put_decimal(put_text(at, TEXT(";t=")), seconds_rounded_up(outcome->refill_ns))
 	                              : at;
 }
 
@@ -34,13 +34,13 @@ static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 	if (window_s * PENSTOCK_SECOND != (uint64_t)limit->period_ns)
 		quota = (uint64_t)((unsigned __int128)quota * window_s * (uint64_t)PENSTOCK_SECOND /
 		                   (uint64_t)limit->period_ns);
-	at = put_decimal(put_text(at, SPAN("\";q=")), whole(quota, outcome->rule->decimals));
-	return window_s ? put_decimal(put_text(at, SPAN(";w=")), window_s)
-	                : put_text(at, SPAN(";qu=\"concurrent-requests\""));
+	at = put_decimal(put_text(at, TEXT("\";q=")), whole(quota, outcome->rule->decimals));
+	return window_s ? put_decimal(put_text(at, TEXT(";w=")), window_s)
+	                : put_text(at, TEXT(";qu=\"concurrent-requests\""));
 }
 
 __attribute__((always_inline)) static inline void
-write_field(struct buffer *out, struct span opening, const struct penstock_answer *answer,
+write_field(struct buffer *out, struct penstock_text opening, const struct penstock_answer *answer,
             char *(*put_parameters)(char *, const struct penstock_outcome *))
 {
 	bool is_open = false;
@@ -48,16 +48,16 @@ write_field(struct buffer *out, struct span opening, const struct penstock_answe
 		const struct penstock_outcome *outcome = &answer->outcomes[i];
 		if (!is_shown(outcome))
 			continue;
-		const struct span name = span_of(outcome->rule->name);
+		const struct penstock_text name = penstock_text(outcome->rule->name);
 		char *at = buffer_open(out, name.length + ITEM_BYTES_MAX);
 		if (!at)
 			return;
-		at = is_open ? put_text(at, SPAN(", \"")) : put_text(at, opening);
+		at = is_open ? put_text(at, TEXT(", \"")) : put_text(at, opening);
 		buffer_close(out, put_parameters(put_text(at, name), outcome));
 		is_open = true;
 	}
 	if (is_open)
-		buffer_append(out, SPAN("\r\n"));
+		buffer_append(out, TEXT("\r\n"));
 }
 
 const struct penstock_outcome *outcome_that_speaks(const struct penstock_answer *answer)
@@ -68,9 +68,9 @@ const struct penstock_outcome *outcome_that_speaks(const struct penstock_answer 
 	return NULL;
 }
 
-static void write_number(struct buffer *out, struct span name, uint64_t units, unsigned decimals)
+static void write_number(struct buffer *out, struct penstock_text name, uint64_t units, unsigned decimals)
 {
-	buffer_append(out, SPAN("X-RateLimit-"));
+	buffer_append(out, TEXT("X-RateLimit-"));
 	http_write_number(out, name, whole(units, decimals));
 }
 
@@ -80,27 +80,27 @@ static void write_older_fields(struct buffer *out, const struct penstock_outcome
 	const unsigned decimals = outcome->rule->decimals;
 	const uint64_t capacity = limit->capacity && limit->count ? limit->capacity : limit->count;
 	const int64_t retry_after_ns = outcome->decision.retry_after_ns;
-	write_number(out, SPAN("Remaining"), outcome->decision.remaining, decimals);
+	write_number(out, TEXT("Remaining"), outcome->decision.remaining, decimals);
 	if (headers & HEADERS_X_RATELIMIT) {
-		write_number(out, SPAN("Limit"), capacity, decimals);
-		write_number(out, SPAN("Reset"),
+		write_number(out, TEXT("Limit"), capacity, decimals);
+		write_number(out, TEXT("Reset"),
 		             seconds_rounded_up(retry_after_ns ? retry_after_ns : outcome->refill_ns), 0);
 	}
 	if (headers & HEADERS_SPRING && limit->period_ns) {
-		write_number(out, SPAN("Replenish-Rate"),
+		write_number(out, TEXT("Replenish-Rate"),
 		             (uint64_t)((unsigned __int128)limit->count * (uint64_t)PENSTOCK_SECOND /
 		                        (uint64_t)limit->period_ns),
 		             decimals);
-		write_number(out, SPAN("Burst-Capacity"), capacity, decimals);
-		write_number(out, SPAN("Requested-Tokens"), outcome->cost, decimals);
+		write_number(out, TEXT("Burst-Capacity"), capacity, decimals);
+		write_number(out, TEXT("Requested-Tokens"), outcome->cost, decimals);
 	}
 }
 
 void limit_fields_write(struct buffer *out, const struct penstock_answer *answer, unsigned headers)
 {
 	if (headers & HEADERS_RATELIMIT) {
-		write_field(out, SPAN("RateLimit: \""), answer, put_state);
-		write_field(out, SPAN("RateLimit-Policy: \""), answer, put_policy);
+		write_field(out, TEXT("RateLimit: \""), answer, put_state);
+		write_field(out, TEXT("RateLimit-Policy: \""), answer, put_policy);
 	}
 	const struct penstock_outcome *outcome = headers > HEADERS_RATELIMIT ? outcome_that_speaks(answer) : NULL;
 	if (outcome && is_shown(outcome))

@@ -1,9 +1,8 @@
 /* A decision as HTTP fields: those of the IETF draft "RateLimit header fields for HTTP", and the older ones. */
-#ifndef PENSTOCK_SERVER_GATEWAY_LIMIT_FIELDS_H
-#define PENSTOCK_SERVER_GATEWAY_LIMIT_FIELDS_H
+#pragma once
 
 #include "rules/document.h"
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 enum limit_headers {
 	HEADERS_RATELIMIT = 1,   /* RateLimit and RateLimit-Policy, with an item for each rule that was enforced */
@@ -24,5 +23,3 @@ static inline uint64_t seconds_rounded_up(int64_t duration_ns)
 {
 	return duration_ns > 0 ? (uint64_t)(duration_ns - 1) / PENSTOCK_SECOND + 1 : 0;
 }
-
-#endif

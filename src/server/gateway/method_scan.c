@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <llhttp.h>
 
-#include "rules/wide.h"
+#include "util/simd.h"
 
 enum {
 	FORMAT_FORM = 1,
@@ -12,15 +12,15 @@ enum {
 	FORMAT_OPAQUE = 8,
 };
 
-struct span method_name(unsigned bit)
+struct penstock_text method_name(unsigned bit)
 {
-	return span_of(llhttp_method_name((llhttp_method_t)bit));
+	return penstock_text(llhttp_method_name((llhttp_method_t)bit));
 }
 
-uint64_t method_named(struct span name)
+uint64_t method_named(struct penstock_text name)
 {
 	for (unsigned bit = 0; name.length && bit < METHOD_COUNT; bit++)
-		if (span_equals_caseless(name, method_name(bit)))
+		if (text_equal_any_case(name, method_name(bit)))
 			return UINT64_C(1) << bit;
 	return 0;
 }
@@ -35,9 +35,9 @@ static void word_add(struct method_word *word, unsigned letter)
 	word->length++;
 }
 
-static struct span word_text(const struct method_word *word)
+static struct penstock_text word_text(const struct method_word *word)
 {
-	return (struct span){ word->letters, word->length <= sizeof(word->letters) ? word->length : 0 };
+	return (struct penstock_text){ word->letters, word->length <= sizeof(word->letters) ? word->length : 0 };
 }
 
 static unsigned add_hex_digit(unsigned number, char digit)
@@ -46,9 +46,9 @@ static unsigned add_hex_digit(unsigned number, char digit)
 }
 
 /* Returns: whether either is there. */
-static bool skip_to_either(struct span *data, signed char one, signed char other)
+static bool skip_to_either(struct penstock_text *data, signed char one, signed char other)
 {
-	*data = span_after(*data, text_find_either((struct penstock_text){ data->at, data->length }, one, other));
+	*data = text_from(*data, text_find_either((struct penstock_text){ data->bytes, data->length }, one, other));
 	return data->length;
 }
 
@@ -73,7 +73,7 @@ static void form_feed(struct method_scan *scan, char byte)
 		scan->found |= form_result(form);
 		*form = (struct form_scan){ 0 };
 	} else if (byte == '=' && !form->in_value) {
-		const bool is_named = span_equals_caseless(word_text(&form->word), SPAN("_method"));
+		const bool is_named = text_equal_any_case(word_text(&form->word), TEXT("_method"));
 		*form = (struct form_scan){ .in_value = true, .is_named = is_named };
 	} else if (byte == '%') {
 		form->escape_left = 2;
@@ -87,21 +87,21 @@ static void form_feed(struct method_scan *scan, char byte)
 	}
 }
 
-static void form_feed_all(struct method_scan *scan, struct span data)
+static void form_feed_all(struct method_scan *scan, struct penstock_text data)
 {
-	for (; data.length; data = span_after(data, 1)) {
+	for (; data.length; data = text_from(data, 1)) {
 		if (scan->form.in_value && !scan->form.is_named && !skip_to_either(&data, '&', ';'))
 			return;
-		form_feed(scan, *data.at);
+		form_feed(scan, *data.bytes);
 	}
 }
 
 /* ---- Multipart forms. Servers differ on the boundary, on quoting and on where a part's header ends, so this goes by
  * none of them: a header starts at "Content-D" or "Content-I", and any line from a name on may be the value. ---- */
 
-static bool recent_is(unsigned __int128 recent, struct span text)
+static bool recent_is(unsigned __int128 recent, struct penstock_text text)
 {
-	while (text.length && (char)recent == text.at[text.length - 1]) {
+	while (text.length && (char)recent == text.bytes[text.length - 1]) {
 		text.length--;
 		recent >>= 8;
 	}
@@ -111,10 +111,10 @@ static bool recent_is(unsigned __int128 recent, struct span text)
 /* Tomcat decodes name*=UTF-8''... and name="=?UTF-8?...", so either may be the name. */
 static bool ends_in_the_name(unsigned __int128 recent)
 {
-	return recent_is(recent, SPAN("name=_method")) || recent_is(recent, SPAN("name=.method")) ||
-	       recent_is(recent, SPAN("id:_method")) ||
-	       (recent_is(recent, SPAN("name*")) && !recent_is(recent, SPAN("filename*"))) ||
-	       (recent_is(recent, SPAN("name==?")) && !recent_is(recent, SPAN("filename==?")));
+	return recent_is(recent, TEXT("name=_method")) || recent_is(recent, TEXT("name=.method")) ||
+	       recent_is(recent, TEXT("id:_method")) ||
+	       (recent_is(recent, TEXT("name*")) && !recent_is(recent, TEXT("filename*"))) ||
+	       (recent_is(recent, TEXT("name==?")) && !recent_is(recent, TEXT("filename==?")));
 }
 
 static uint64_t parts_result(const struct parts_scan *parts)
@@ -159,25 +159,25 @@ static void parts_feed(struct method_scan *scan, char byte)
 		return;
 	}
 	parts->recent = parts->recent << 8 | (unsigned char)g_ascii_tolower(byte);
-	parts->in_header = recent_is(parts->recent, SPAN("content-d")) || recent_is(parts->recent, SPAN("content-i"));
+	parts->in_header = recent_is(parts->recent, TEXT("content-d")) || recent_is(parts->recent, TEXT("content-i"));
 }
 
 /* Returns: how many bytes of a part's content can be passed over: all but the word before the next dash. */
-static size_t parts_skippable(const struct parts_scan *parts, struct span data, size_t *dash)
+static size_t parts_skippable(const struct parts_scan *parts, struct penstock_text data, size_t *dash)
 {
 	const size_t before = strlen("content");
 	if (parts->in_header || parts->in_value || (char)parts->recent == '-')
 		return *dash = 0;
-	const char *found = memchr(data.at, '-', data.length);
-	*dash = found ? (size_t)(found - data.at) : data.length - 1;
+	const char *found = memchr(data.bytes, '-', data.length);
+	*dash = found ? (size_t)(found - data.bytes) : data.length - 1;
 	return *dash > before ? *dash - before : 0;
 }
 
-static void parts_feed_all(struct method_scan *scan, struct span data)
+static void parts_feed_all(struct method_scan *scan, struct penstock_text data)
 {
-	for (size_t last; data.length; data = span_after(data, last + 1))
+	for (size_t last; data.length; data = text_from(data, last + 1))
 		for (size_t i = parts_skippable(&scan->parts, data, &last); i <= last; i++)
-			parts_feed(scan, data.at[i]);
+			parts_feed(scan, data.bytes[i]);
 }
 
 /* ---- JSON, whose top level is a form to Laravel ---- */
@@ -214,7 +214,7 @@ static void json_feed(struct method_scan *scan, char byte)
 		json->in_string = true;
 		json->word.length = 0;
 	} else if (byte == ':') {
-		json->is_named = json->depth == 1 && span_equals(word_text(&json->word), SPAN("_method"));
+		json->is_named = json->depth == 1 && text_equal(word_text(&json->word), TEXT("_method"));
 	} else if (byte > ' ') {
 		json->is_named = false;
 		json->depth += byte == '{' || byte == '[';
@@ -222,39 +222,39 @@ static void json_feed(struct method_scan *scan, char byte)
 	}
 }
 
-static void json_feed_all(struct method_scan *scan, struct span data)
+static void json_feed_all(struct method_scan *scan, struct penstock_text data)
 {
 	const struct json_scan *json = &scan->json;
-	for (; data.length; data = span_after(data, 1)) {
+	for (; data.length; data = text_from(data, 1)) {
 		const bool is_idle = json->in_string && !json->after_backslash && !json->escape_left &&
 		                     (json->depth > 1 || json->word.length > sizeof(json->word.letters));
 		if (is_idle && !skip_to_either(&data, '"', '\\'))
 			return;
-		json_feed(scan, *data.at);
+		json_feed(scan, *data.bytes);
 	}
 }
 
 /* ---- All of them ---- */
 
 /* Returns: what follows the word, or NULL bytes. */
-static struct span after_word(struct span text, struct span word)
+static struct penstock_text after_word(struct penstock_text text, struct penstock_text word)
 {
-	for (; text.length; text = span_after(text, 1))
-		if (span_starts_caseless(text, word))
-			return span_after(text, word.length);
-	return (struct span){ 0 };
+	for (; text.length; text = text_from(text, 1))
+		if (text_starts_any_case(text, word))
+			return text_from(text, word.length);
+	return (struct penstock_text){ 0 };
 }
 
 /* Whether every character set that the type names spells ASCII as ASCII does. */
-static bool keeps_ascii(struct span type)
+static bool keeps_ascii(struct penstock_text type)
 {
 	static const char *const known[] = { "utf-8", "utf8", "us-ascii", "iso-8859-", "windows-125",
 		                             "gb",    "big5", "euc-",     "shift_jis", "koi8" };
-	while ((type = after_word(type, SPAN("charset"))).at) {
-		while (type.length && strchr("=\"' \t", *type.at))
-			type = span_after(type, 1);
+	while ((type = after_word(type, TEXT("charset"))).bytes) {
+		while (type.length && strchr("=\"' \t", *type.bytes))
+			type = text_from(type, 1);
 		size_t i = 0;
-		while (i < G_N_ELEMENTS(known) && !span_starts_caseless(type, span_of(known[i])))
+		while (i < G_N_ELEMENTS(known) && !text_starts_any_case(type, penstock_text(known[i])))
 			i++;
 		if (i == G_N_ELEMENTS(known))
 			return false;
@@ -263,15 +263,15 @@ static bool keeps_ascii(struct span type)
 }
 
 /* Rack reads a multipart body without a boundary, and one without a type, as URL-encoded. */
-static unsigned formats_of(struct span type)
+static unsigned formats_of(struct penstock_text type)
 {
-	const struct span media = span_trim(span_cut(&(struct span){ type.at, type.length }, ';'));
-	const bool has_parts = span_starts_caseless(type, SPAN("multipart/"));
-	const struct span boundary = after_word(type, SPAN("boundary="));
-	const bool has_boundary = boundary.length > 1 && !strchr(";,\"", boundary.at[*boundary.at == '"']);
-	const bool is_form = !media.length || *media.at == ',' || (has_parts && !has_boundary) ||
-	                     span_starts_caseless(type, SPAN("application/x-www-form-urlencoded"));
-	const bool is_json = after_word(type, SPAN("/json")).at || after_word(type, SPAN("+json")).at;
+	const struct penstock_text media = text_trim_blanks(text_head(type, text_find(type, ';')));
+	const bool has_parts = text_starts_any_case(type, TEXT("multipart/"));
+	const struct penstock_text boundary = after_word(type, TEXT("boundary="));
+	const bool has_boundary = boundary.length > 1 && !strchr(";,\"", boundary.bytes[*boundary.bytes == '"']);
+	const bool is_form = !media.length || *media.bytes == ',' || (has_parts && !has_boundary) ||
+	                     text_starts_any_case(type, TEXT("application/x-www-form-urlencoded"));
+	const bool is_json = after_word(type, TEXT("/json")).bytes || after_word(type, TEXT("+json")).bytes;
 	const unsigned formats =
 	        (is_form ? FORMAT_FORM : 0) | (has_parts ? FORMAT_PARTS : 0) | (is_json ? FORMAT_JSON : 0);
 	return formats && !keeps_ascii(type) ? FORMAT_OPAQUE : formats;
@@ -279,11 +279,11 @@ static unsigned formats_of(struct span type)
 
 unsigned method_scan_formats(const struct http_head *request)
 {
-	if (!request->body_length || !span_equals(request->method, SPAN("POST")))
+	if (!request->body_length || !text_equal(request->method, TEXT("POST")))
 		return 0;
 	unsigned formats = http_head_has(request, FIELD_CONTENT_TYPE) ? 0 : FORMAT_FORM;
 	for (const struct http_field *field = request->fields; field < request->fields + request->field_count; field++)
-		if (field->kind == FIELD_CONTENT_TYPE || span_equals_caseless(field->name, SPAN("Content_Type")))
+		if (field->kind == FIELD_CONTENT_TYPE || text_equal_any_case(field->name, TEXT("Content_Type")))
 			formats |= formats_of(field->value);
 	return formats && http_head_is_encoded(request) ? FORMAT_OPAQUE : formats;
 }
@@ -293,7 +293,7 @@ void method_scan_start(struct method_scan *scan, unsigned formats)
 	*scan = (struct method_scan){ .formats = formats, .found = formats & FORMAT_OPAQUE ? METHODS_ALL : 0 };
 }
 
-void method_scan_feed(struct method_scan *scan, struct span data)
+void method_scan_feed(struct method_scan *scan, struct penstock_text data)
 {
 	if (scan->formats & FORMAT_FORM)
 		form_feed_all(scan, data);
@@ -308,7 +308,7 @@ uint64_t method_scan_result(const struct method_scan *scan)
 	return scan->found | form_result(&scan->form) | parts_result(&scan->parts);
 }
 
-uint64_t methods_in_query(struct span query)
+uint64_t methods_in_query(struct penstock_text query)
 {
 	struct method_scan scan;
 	if (query.length < strlen("_method=GET"))

@@ -1,8 +1,7 @@
 /* Finds the methods that a POST asks for in place of its own, by a field called _method. Rack, Symfony, Laravel and
  * Spring each read that field in their own way, so this takes every spelling that any of them does. It holds none of
  * the body, which may come in pieces of any size. */
-#ifndef PENSTOCK_SERVER_GATEWAY_METHOD_SCAN_H
-#define PENSTOCK_SERVER_GATEWAY_METHOD_SCAN_H
+#pragma once
 
 #include "server/http/head.h"
 
@@ -11,8 +10,8 @@
 #define METHODS_ALL ((UINT64_C(1) << METHOD_COUNT) - 1)
 
 /* Returns: the set of that one method, in any letter case; empty if there is no such method. */
-uint64_t method_named(struct span name);
-struct span method_name(unsigned bit);
+uint64_t method_named(struct penstock_text name);
+struct penstock_text method_name(unsigned bit);
 
 struct method_word {
 	char letters[12];
@@ -45,10 +44,8 @@ struct method_scan {
 unsigned method_scan_formats(const struct http_head *request);
 /* A body that cannot be read, because it is compressed or in another character set, is taken to name every method. */
 void method_scan_start(struct method_scan *scan, unsigned formats);
-void method_scan_feed(struct method_scan *scan, struct span data);
+void method_scan_feed(struct method_scan *scan, struct penstock_text data);
 /* Returns: the methods that the body names if it ends here. */
 uint64_t method_scan_result(const struct method_scan *scan);
 
-uint64_t methods_in_query(struct span query);
-
-#endif
+uint64_t methods_in_query(struct penstock_text query);

@@ -25,18 +25,18 @@ static uint64_t methods_that_match(const struct node *match)
 	size_t count;
 	uint64_t methods = 0;
 	for (const struct node *item = ps_node_items(method_condition(match), &count); count--; item++) {
-		const uint64_t method = method_named(span_trim(span_of(item->text)));
-		if (method == method_named(SPAN("POST")))
+		const uint64_t method = method_named(text_trim_blanks(penstock_text(item->text)));
+		if (method == method_named(TEXT("POST")))
 			return 0;
 		methods |= method ? method : METHODS_ALL;
 	}
-	return methods & method_named(SPAN("GET")) ? methods | method_named(SPAN("HEAD")) : methods;
+	return methods & method_named(TEXT("GET")) ? methods | method_named(TEXT("HEAD")) : methods;
 }
 
 static bool waits_for_more(const struct node *clause)
 {
 	for (uint32_t i = 0; i < clause->count; i++)
-		if (attribute_is_claim_or_body_field(span_of(clause->items[i].name)))
+		if (attribute_is_claim_or_body_field(penstock_text(clause->items[i].name)))
 			return true;
 	return false;
 }
@@ -110,7 +110,7 @@ enum method_effect method_watch_effect(const struct method_watch *watch, struct 
 {
 	struct cover with, without = { 0 };
 	const size_t length = attributes->length;
-	methods &= watch->methods & ~method_named(SPAN("POST"));
+	methods &= watch->methods & ~method_named(TEXT("POST"));
 	if (!methods)
 		return METHODS_CHANGE_NOTHING;
 	attributes_add_methods(attributes, methods, request);

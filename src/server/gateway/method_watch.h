@@ -1,9 +1,8 @@
 /* Tells whether a POST would come under more rules with a further method. Only then is its body worth reading. */
-#ifndef PENSTOCK_SERVER_GATEWAY_METHOD_WATCH_H
-#define PENSTOCK_SERVER_GATEWAY_METHOD_WATCH_H
+#pragma once
 
 #include "rules/routes.h"
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 struct method_watch {
 	struct matcher *matcher; /* of the rules that a further method may bring in; NULL if there are none */
@@ -28,5 +27,3 @@ void method_watch_free(struct method_watch *watch);
  * state: for the watch's matcher. */
 enum method_effect method_watch_effect(const struct method_watch *watch, struct match_state *state,
                                        struct buffer *attributes, struct penstock_request *request, uint64_t methods);
-
-#endif

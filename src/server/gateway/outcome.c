@@ -2,19 +2,20 @@
  * to the head of the response, so a slow client cannot make the upstream look slow. */
 #include "penstock/protection.h"
 #include "server/gateway/passage.h"
+#include "util/clock.h"
 
 #define ORPHAN_BYTES_MAX (1 << 20) /* past this, closing the connection ends the upstream's work sooner */
 
 void outcome_start_clock(struct passage *passage)
 {
 	if (passage->job.answer.holds && !passage->outcome.status)
-		passage->outcome.asked_ns = (int64_t)uv_hrtime();
+		passage->outcome.asked_ns = system_monotonic_ns();
 }
 
 static void stop_clock(struct outcome *outcome)
 {
 	if (!outcome->status)
-		outcome->latency_ns = (int64_t)uv_hrtime() - outcome->asked_ns + 1;
+		outcome->latency_ns = system_monotonic_ns() - outcome->asked_ns + 1;
 }
 
 void outcome_note_head(struct passage *passage, unsigned status)
@@ -54,19 +55,19 @@ void orphan_end(struct passage *passage)
 
 static void on_enough(struct alarm *alarm)
 {
-	orphan_end(OWNER_OF(alarm, struct passage, alarm));
+	orphan_end(CONTAINER_OF(alarm, struct passage, alarm));
 }
 
 static struct passage *orphan_of(struct http_call *call)
 {
-	return OWNER_OF(call, struct passage, call);
+	return CONTAINER_OF(call, struct passage, call);
 }
 
 /* A call cannot be cancelled inside these events. */
 static void stop_soon(struct passage *passage)
 {
 	passage->alarm.ring = on_enough;
-	if (!passage->alarm.place)
+	if (!passage->alarm.deadline.sequence)
 		alarm_set(passage->gateway->alarms, &passage->alarm, 1);
 }
 
@@ -77,7 +78,7 @@ static void on_head(struct http_call *call, const struct http_head *response)
 		stop_soon(orphan_of(call));
 }
 
-static void on_body(struct http_call *call, struct span data)
+static void on_body(struct http_call *call, struct penstock_text data)
 {
 	if ((orphan_of(call)->outcome.discarded += data.length) > ORPHAN_BYTES_MAX)
 		stop_soon(orphan_of(call));

@@ -4,8 +4,7 @@
  *   forward.c    relays it to an upstream, and the response back
  *   outcome.c    tells the rules how that went, and keeps a call's permits after its client has left
  *   retry.c      sends a request that failed round again */
-#ifndef PENSTOCK_SERVER_GATEWAY_PASSAGE_H
-#define PENSTOCK_SERVER_GATEWAY_PASSAGE_H
+#pragma once
 
 #include "rules/guard/kept_permits.h"
 #include "server/gateway/gateway.h"
@@ -55,7 +54,7 @@ struct passage {
 
 static inline struct passage *passage_of(struct exchange *exchange)
 {
-	return OWNER_OF(exchange, struct passage, exchange);
+	return CONTAINER_OF(exchange, struct passage, exchange);
 }
 
 /* Whether any of the present attempt may have reached an upstream. */
@@ -75,12 +74,12 @@ void passage_begin_stream(struct passage *passage);
 bool passage_follow_reload(struct passage *passage);
 
 void intake_begin(void *context, struct exchange *const *exchanges, size_t count);
-void intake_body(struct passage *passage, struct span data);
+void intake_body(struct passage *passage, struct penstock_text data);
 void intake_body_end(struct passage *passage);
 /* For a piece of the body that the rules did not wait for. Returns: false if it names a method that they had to see. */
-bool intake_allows_late_body(struct passage *passage, struct span data);
+bool intake_allows_late_body(struct passage *passage, struct penstock_text data);
 /* Returns: false if memory is short. */
-bool intake_keep_body(struct passage *passage, struct span data);
+bool intake_keep_body(struct passage *passage, struct penstock_text data);
 /* Submits it to the rules again: those that are in force now. */
 void intake_repeat(struct passage *passage);
 void intake_release_body(struct passage *passage);
@@ -100,7 +99,7 @@ void answer_upstream_failure(struct passage *passage, unsigned status);
 void answer_refusal(struct passage *passage);
 
 void forward_start(struct passage *passage);
-void forward_body(struct passage *passage, struct span data);
+void forward_body(struct passage *passage, struct penstock_text data);
 /* Some servers add trailers to the headers, so none may be a field that the rules or the gateway go by. */
 bool forward_allows_trailers(const struct passage *passage);
 /* Ends a request with a 400, so that an upstream that has part of its body never sees it whole. */
@@ -123,14 +122,12 @@ void retry_follow_reload(struct passage *passage);
 void retry_free(struct passage *passage);
 /* Once the call has been started. */
 void retry_begin_attempt(struct passage *passage);
-void retry_keep_body(struct passage *passage, struct span data);
+void retry_keep_body(struct passage *passage, struct penstock_text data);
 /* Each returns: whether it has taken the event over, so that the client is not to be told. */
 bool retry_holds_head(struct passage *passage, const struct http_head *response);
-bool retry_holds_body(struct passage *passage, struct span data);
-bool retry_holds_trailers(struct passage *passage, struct span lines);
+bool retry_holds_body(struct passage *passage, struct penstock_text data);
+bool retry_holds_trailers(struct passage *passage, struct penstock_text lines);
 bool retry_after_response(struct passage *passage);
 bool retry_after_failure(struct passage *passage, unsigned status);
 /* The rules did not admit this attempt. Returns: whether there was one before, whose failure is now the answer. */
 bool retry_gives_up(struct passage *passage);
-
-#endif

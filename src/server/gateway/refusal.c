@@ -22,14 +22,14 @@ static void write_refusal_fields(struct buffer *out, const struct refusal *refus
                                  bool redirects)
 {
 	if (retry_after_ns && !redirects && !sets_header(refusal, "Retry-After"))
-		http_write_number(out, SPAN("Retry-After"), seconds_rounded_up(retry_after_ns));
+		http_write_number(out, TEXT("Retry-After"), seconds_rounded_up(retry_after_ns));
 	if (!sets_header(refusal, "Cache-Control"))
-		buffer_append(out, SPAN("Cache-Control: no-store\r\n"));
+		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
 	for (size_t i = 0; i < refusal->header_count; i++) {
-		buffer_append(out, span_of(refusal->headers[i].name));
-		buffer_append(out, SPAN(": "));
+		buffer_append(out, penstock_text(refusal->headers[i].name));
+		buffer_append(out, TEXT(": "));
 		append_filled(out, refusal->headers[i].value, retry_after_ns);
-		buffer_append(out, SPAN("\r\n"));
+		buffer_append(out, TEXT("\r\n"));
 	}
 }
 
@@ -45,9 +45,9 @@ static struct problem problem_of(const struct penstock_answer *answer)
 {
 	return (struct problem){
 		.detail = answer->verdict == PENSTOCK_NEVER ? "This request is more than its limit ever allows." : NULL,
-		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? SPAN("temporary-reduced-capacity")
-		                                                : SPAN("quota-exceeded"),
-		.policy = answer->rule ? span_of(answer->rule->name) : SPAN(""),
+		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? TEXT("temporary-reduced-capacity")
+		                                                : TEXT("quota-exceeded"),
+		.policy = answer->rule ? penstock_text(answer->rule->name) : TEXT(""),
 		.retry_after_s = seconds_rounded_up(retry_after_of(answer)),
 	};
 }
@@ -76,7 +76,7 @@ void refusal_write(struct buffer *fields, struct buffer *body, const struct pens
 	write_refusal_fields(fields, refusal, retry_after_of(answer), redirects);
 
 	if (refusal->content_type) {
-		http_write_field(fields, SPAN("Content-Type"), span_of(refusal->content_type));
+		http_write_field(fields, TEXT("Content-Type"), penstock_text(refusal->content_type));
 		append_filled(body, refusal->body, retry_after_of(answer));
 	} else if (status >= 400) {
 		const struct problem problem = problem_of(answer);
@@ -88,5 +88,5 @@ void refusal_send(struct exchange *exchange, const struct penstock_answer *answe
 {
 	scratch->length = 0;
 	refusal_write(&exchange->output, scratch, answer, http_wants_page(&exchange->request));
-	exchange_send(exchange, SPAN(""), buffer_span(scratch));
+	exchange_send(exchange, TEXT(""), buffer_text(scratch));
 }

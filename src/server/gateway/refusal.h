@@ -1,6 +1,5 @@
 /* A refusal as the client sees it, from the gateway or through forward auth: the rule's `on_refuse`, or the usual. */
-#ifndef PENSTOCK_SERVER_GATEWAY_REFUSAL_H
-#define PENSTOCK_SERVER_GATEWAY_REFUSAL_H
+#pragma once
 
 #include "penstock/rules.h"
 #include "server/http/exchange.h"
@@ -12,5 +11,3 @@ void refusal_write(struct buffer *fields, struct buffer *body, const struct pens
 
 /* Completes a response that exchange_respond() began. */
 void refusal_send(struct exchange *exchange, const struct penstock_answer *answer, struct buffer *scratch);
-
-#endif

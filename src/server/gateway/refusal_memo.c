@@ -31,7 +31,7 @@ bool refusal_memo_update(struct refusal_memo *memo, const struct penstock_answer
 		return true;
 	buffer_clear(&memo->head);
 	buffer_clear(&memo->body);
-	http_write_status_line(&memo->head, refusal_status(answer), SPAN(""));
+	http_write_status_line(&memo->head, refusal_status(answer), TEXT(""));
 	limit_fields_write(&memo->head, answer, headers);
 	refusal_write(&memo->head, &memo->body, answer, is_page);
 	memo->status = memo->head.failed || memo->body.failed ? 0 : refusal_status(answer);
@@ -40,6 +40,6 @@ bool refusal_memo_update(struct refusal_memo *memo, const struct penstock_answer
 
 void refusal_memo_free(struct refusal_memo *memo)
 {
-	buffer_free(&memo->head);
-	buffer_free(&memo->body);
+	ps_buffer_free(&memo->head);
+	ps_buffer_free(&memo->body);
 }

@@ -1,9 +1,8 @@
 /* The latest of the usual refusals, as text. A flood gets the same one for a second at a time. */
-#ifndef PENSTOCK_SERVER_GATEWAY_REFUSAL_MEMO_H
-#define PENSTOCK_SERVER_GATEWAY_REFUSAL_MEMO_H
+#pragma once
 
 #include "penstock/rules.h"
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 #define MEMO_OUTCOMES_MAX 8
 
@@ -31,5 +30,3 @@ struct refusal_memo {
 bool refusal_memo_update(struct refusal_memo *memo, const struct penstock_answer *answer, unsigned headers,
                          bool is_page);
 void refusal_memo_free(struct refusal_memo *memo);
-
-#endif

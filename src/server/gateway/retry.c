@@ -2,8 +2,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "core/arithmetic.h"
 #include "server/gateway/passage.h"
+#include "util/arithmetic.h"
+#include "util/clock.h"
 
 #define KEPT_BYTES_MAX 65536 /* of a request's body, and of a failed response's */
 
@@ -38,7 +39,7 @@ void retry_follow_reload(struct passage *passage)
 void retry_free(struct passage *passage)
 {
 	http_head_free(&passage->retrying.head);
-	buffer_free(&passage->retrying.body);
+	ps_buffer_free(&passage->retrying.body);
 }
 
 void retry_begin_attempt(struct passage *passage)
@@ -56,7 +57,7 @@ void retry_begin_attempt(struct passage *passage)
 		progress->attempts = penstock_retry_begin(retry);
 }
 
-void retry_keep_body(struct passage *passage, struct span data)
+void retry_keep_body(struct passage *passage, struct penstock_text data)
 {
 	struct retry_progress *progress = &passage->retrying.progress;
 	if (!progress->keeps_body || passage->exchange.progress.status)
@@ -81,21 +82,21 @@ static bool plan_attempt(struct passage *passage, int64_t retry_after_ns)
 	if (!progress->attempts.retry || !is_safe(passage) || passage->exchange.progress.client_left ||
 	    penstock_retry_next(&progress->attempts, retry_after_ns, &delay_ns) != PENSTOCK_TRY_AGAIN)
 		return false;
-	progress->due_ns = (int64_t)uv_hrtime() + delay_ns;
+	progress->due_ns = system_monotonic_ns() + delay_ns;
 	return true;
 }
 
 /* Seconds, or an HTTP date. What cannot be read asks for nothing. */
 static int64_t retry_after_of(const struct http_head *response)
 {
-	const struct http_field *field = http_head_find(response, SPAN("Retry-After"), NULL);
+	const struct http_field *field = http_head_find(response, TEXT("Retry-After"), NULL);
 	char text[64] = "";
 	struct tm date = { 0 };
 	if (field)
-		memcpy(text, field->value.at, least(field->value.length, sizeof text - 1));
+		memcpy(text, field->value.bytes, least(field->value.length, sizeof text - 1));
 	int64_t seconds = 0;
 	if (strptime(text, "%a, %d %b %Y %T GMT", &date))
-		seconds = timegm(&date) - time(NULL);
+		seconds = timegm(&date) - system_unix_ns() / PENSTOCK_SECOND;
 	else if (!text[strspn(text, "0123456789")])
 		seconds = strtoll(text, NULL, 10);
 	return earlier(later(seconds, 0), PENSTOCK_PERIOD_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
@@ -116,7 +117,7 @@ bool retry_holds_head(struct passage *passage, const struct http_head *response)
 static void write_held_response(struct passage *passage)
 {
 	forward_response_head(passage, &passage->retrying.head);
-	exchange_write(&passage->exchange, buffer_span(&passage->retrying.body));
+	exchange_write(&passage->exchange, buffer_text(&passage->retrying.body));
 }
 
 static void send_held_response(struct passage *passage)
@@ -128,11 +129,11 @@ static void send_held_response(struct passage *passage)
 static void send_whole_held_response(struct passage *passage)
 {
 	write_held_response(passage);
-	exchange_end(&passage->exchange, buffer_span(&passage->retrying.head.trailers));
+	exchange_end(&passage->exchange, buffer_text(&passage->retrying.head.trailers));
 	drop_response(&passage->retrying);
 }
 
-bool retry_holds_trailers(struct passage *passage, struct span lines)
+bool retry_holds_trailers(struct passage *passage, struct penstock_text lines)
 {
 	struct retrying *retrying = &passage->retrying;
 	if (!retrying->progress.holds_response)
@@ -143,7 +144,7 @@ bool retry_holds_trailers(struct passage *passage, struct span lines)
 	return retrying->progress.holds_response;
 }
 
-bool retry_holds_body(struct passage *passage, struct span data)
+bool retry_holds_body(struct passage *passage, struct penstock_text data)
 {
 	struct retrying *retrying = &passage->retrying;
 	if (!retrying->progress.holds_response)
@@ -157,7 +158,7 @@ bool retry_holds_body(struct passage *passage, struct span data)
 
 static void on_due(struct alarm *alarm)
 {
-	intake_repeat(OWNER_OF(alarm, struct passage, alarm));
+	intake_repeat(CONTAINER_OF(alarm, struct passage, alarm));
 }
 
 static void end_attempt(struct passage *passage, unsigned status)
@@ -178,9 +179,10 @@ static void try_again(struct passage *passage, unsigned status)
 	end_attempt(passage, status);
 	passage->stage = PASSAGE_WAITING;
 	passage->alarm.ring = on_due;
-	if (passage->exchange.progress.client_left ||
-	    !alarm_set(passage->gateway->alarms, &passage->alarm, passage->retrying.progress.due_ns))
+	if (passage->exchange.progress.client_left)
 		admission_drop(passage);
+	else
+		alarm_set(passage->gateway->alarms, &passage->alarm, passage->retrying.progress.due_ns);
 }
 
 bool retry_after_response(struct passage *passage)

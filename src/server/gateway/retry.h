@@ -1,6 +1,5 @@
 /* An upstream's `retry` settings, and one request's attempts. */
-#ifndef PENSTOCK_SERVER_GATEWAY_RETRY_H
-#define PENSTOCK_SERVER_GATEWAY_RETRY_H
+#pragma once
 
 #include "penstock/retry.h"
 #include "rules/statuses.h"
@@ -30,5 +29,3 @@ struct retrying {
 	struct http_head head;
 	struct buffer body;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* The `gateway` section. It never changes, so workers share it. */
-#ifndef PENSTOCK_SERVER_GATEWAY_SETTINGS_H
-#define PENSTOCK_SERVER_GATEWAY_SETTINGS_H
+#pragma once
 
 #include "rules/routes.h"
 #include "server/gateway/access_log.h"
@@ -36,5 +35,3 @@ struct gateway_settings {
 bool gateway_settings_read(struct gateway_settings *settings, const struct node *section,
                            const struct penstock_rules *rules, struct penstock_error *error);
 void gateway_settings_free(struct gateway_settings *settings);
-
-#endif

@@ -2,13 +2,13 @@
 
 #include "rules/http.h"
 
-static struct penstock_text path_of(struct span target)
+static struct penstock_text path_of(struct penstock_text target)
 {
-	const struct span path = span_cut(&target, '?');
-	return (struct penstock_text){ path.at, path.length };
+	const struct penstock_text path = text_cut(&target, '?');
+	return path;
 }
 
-enum target_shape target_shape(struct span target)
+enum target_shape target_shape(struct penstock_text target)
 {
 	const struct penstock_text path = path_of(target);
 	const bool has_double_slash = path.length > 1 && (path.bytes[1] == '/' || path.bytes[1] == '\\');
@@ -18,10 +18,10 @@ enum target_shape target_shape(struct span target)
 	return shape != TARGET_PLAIN && ps_path_is_ambiguous(path) ? TARGET_DOUBTFUL : shape;
 }
 
-void target_write_resolved(struct buffer *out, struct span target)
+void target_write_resolved(struct buffer *out, struct penstock_text target)
 {
 	const struct penstock_text path = path_of(target);
 	if (buffer_reserve(out, path.length + 1))
 		out->length += ps_path_straighten(path, out->bytes + out->length);
-	buffer_append(out, span_after(target, path.length));
+	buffer_append(out, text_from(target, path.length));
 }

@@ -1,9 +1,8 @@
 /* The rules see a path with its dots resolved, and many servers route by the path as it was sent. So that both mean one
  * resource, the gateway sends such a path on in its resolved form. */
-#ifndef PENSTOCK_SERVER_GATEWAY_TARGET_H
-#define PENSTOCK_SERVER_GATEWAY_TARGET_H
+#pragma once
 
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 #define TARGET_PROBLEM "Servers differ on what this path means. Send it without . and .. segments."
 
@@ -14,9 +13,7 @@ enum target_shape {
 	TARGET_DOUBTFUL, /* it has no resolved form that is sure to mean the same */
 };
 
-enum target_shape target_shape(struct span target);
+enum target_shape target_shape(struct penstock_text target);
 
 /* Not for a doubtful target. */
-void target_write_resolved(struct buffer *out, struct span target);
-
-#endif
+void target_write_resolved(struct buffer *out, struct penstock_text target);

@@ -7,21 +7,21 @@
 
 static bool is_secure(const struct origin *origin)
 {
-	return span_starts_caseless(span_of(origin->url), SPAN("https://"));
+	return text_starts_any_case(penstock_text(origin->url), TEXT("https://"));
 }
 
 /* Returns: NULL, or what is wrong with the URL. */
 static const char *parse_url(struct origin *origin)
 {
-	struct span rest = span_of(origin->url);
-	if (!is_secure(origin) && !span_starts_caseless(rest, SPAN("http://")))
+	struct penstock_text rest = penstock_text(origin->url);
+	if (!is_secure(origin) && !text_starts_any_case(rest, TEXT("http://")))
 		return "it must start with http:// or https://";
-	span_cut(&rest, '/');
-	span_cut(&rest, '/');
-	origin->authority = span_cut(&rest, '/');
+	text_cut(&rest, '/');
+	text_cut(&rest, '/');
+	origin->authority = text_cut(&rest, '/');
 	if (rest.length)
 		return "it cannot have a path, since each request keeps its own";
-	return ps_endpoint_parse(&origin->endpoint, origin->authority.at, origin->authority.length,
+	return ps_endpoint_parse(&origin->endpoint, origin->authority.bytes, origin->authority.length,
 	                         is_secure(origin) ? 443 : 80);
 }
 
@@ -46,14 +46,14 @@ static bool read_origin(struct upstream *upstream, struct origin *origin, const 
 	return true;
 }
 
-static bool read_host(const struct node *node, struct span *host, struct penstock_error *error)
+static bool read_host(const struct node *node, struct penstock_text *host, struct penstock_error *error)
 {
 	const char *text = "";
 	struct endpoint endpoint;
 	if (!ps_node_text(node, &text, error))
 		return false;
-	*host = span_of(text);
-	const char *problem = node ? ps_endpoint_parse(&endpoint, host->at, host->length, 80) : NULL;
+	*host = penstock_text(text);
+	const char *problem = node ? ps_endpoint_parse(&endpoint, host->bytes, host->length, 80) : NULL;
 	return !problem || ps_node_fail(node, error, "\"%s\" is not a host: %s", text, problem);
 }
 

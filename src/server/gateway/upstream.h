@@ -1,6 +1,5 @@
 /* Where admitted requests go: the `upstream` of a route or of a rule's on_refuse, with the settings that go with it. */
-#ifndef PENSTOCK_SERVER_GATEWAY_UPSTREAM_H
-#define PENSTOCK_SERVER_GATEWAY_UPSTREAM_H
+#pragma once
 
 #include "server/edge/tls_settings.h"
 #include "server/gateway/retry.h"
@@ -19,7 +18,7 @@ struct upstream {
 	size_t origin_count;
 	struct upstream_tls tls;
 	struct retry_policy retry;
-	struct span host; /* to send as Host; empty: the client's */
+	struct penstock_text host; /* to send as Host; empty: the client's */
 };
 
 /* Start zeroed, and free also after a failure. */
@@ -28,5 +27,3 @@ void upstream_free(struct upstream *upstream);
 
 /* Whether the nodes describe the same servers, so that their connections can be shared. */
 bool upstream_is(const struct upstream *upstream, struct upstream_nodes nodes);
-
-#endif

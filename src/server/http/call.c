@@ -2,6 +2,7 @@
 
 #include "server/base/log.h"
 #include "server/http/meter.h"
+#include "util/clock.h"
 
 static void wake(struct http_call *call)
 {
@@ -29,7 +30,7 @@ void http_call_cancel(struct http_call *call)
 
 void http_call_free(struct http_call *call)
 {
-	buffer_free(&call->output);
+	ps_buffer_free(&call->output);
 	http_head_free(&call->response);
 }
 
@@ -74,7 +75,7 @@ static void complete(struct http_call *call, bool has_more_input)
 	struct call_progress *progress = &call->progress;
 	struct transport *transport = progress->connection->transport;
 	if (call->response.trailers.length)
-		progress->events->trailers(call, buffer_span(&call->response.trailers));
+		progress->events->trailers(call, buffer_text(&call->response.trailers));
 	http_pool_note_result(progress->connection, call->response.status >= 500);
 	if (call->response.keeps_alive && !has_more_input && progress->has_request_ended && !call->output.length &&
 	    !transport_queued(transport)) {
@@ -100,7 +101,7 @@ static void renew_timeout(struct http_call *call)
 
 static void on_expired(struct timeout *timeout)
 {
-	struct http_call *call = OWNER_OF(timeout, struct http_call, timeout);
+	struct http_call *call = CONTAINER_OF(timeout, struct http_call, timeout);
 	const struct pooled_connection *connection = call->progress.connection;
 	if (connection && connection->is_open)
 		fail(call, 504, "timed out");
@@ -114,7 +115,7 @@ static const char *accept_head(struct http_call *call)
 	struct call_progress *progress = &call->progress;
 	struct http_head *response = &call->response;
 	if (response->status == 101) {
-		if (!progress->wants_websocket || !http_head_lists(response, FIELD_UPGRADE, SPAN("websocket")))
+		if (!progress->wants_websocket || !http_head_lists(response, FIELD_UPGRADE, TEXT("websocket")))
 			return "switched to a protocol that was not asked for";
 		progress->is_tunnel = true;
 		progress->has_request_ended = false;
@@ -127,21 +128,22 @@ static const char *accept_head(struct http_call *call)
 		http_parser_skip_body(&call->parser);
 	}
 	http_head_drop_named_fields(response);
-	meter_count_answer(origin_of(call)->meter, response->status, (int64_t)(uv_hrtime() - progress->started_ns));
+	meter_count_answer(origin_of(call)->meter, response->status,
+	                   (int64_t)((uint64_t)system_monotonic_ns() - progress->started_ns));
 	progress->has_response = true;
-	progress->is_stream = progress->is_tunnel || span_starts_caseless(http_head_value(response, FIELD_CONTENT_TYPE),
-	                                                                  SPAN("text/event-stream"));
+	progress->is_stream = progress->is_tunnel || text_starts_any_case(http_head_value(response, FIELD_CONTENT_TYPE),
+	                                                                  TEXT("text/event-stream"));
 	progress->events->head(call, response);
 	return NULL;
 }
 
 /* Returns: NULL, or what is wrong with the response. */
-static const char *read_piece(struct http_call *call, struct span *input)
+static const char *read_piece(struct http_call *call, struct penstock_text *input)
 {
 	if (!call->progress.has_response)
 		return http_parser_read_head(&call->parser, input, &call->response) ? accept_head(call)
 		                                                                    : call->parser.error;
-	const struct span data = http_parser_read_body(&call->parser, input, &call->response.trailers);
+	const struct penstock_text data = http_parser_read_body(&call->parser, input, &call->response.trailers);
 	if (data.length)
 		call->progress.events->body(call, data);
 	return call->parser.error;
@@ -151,7 +153,7 @@ static void on_received(void *owner, const char *bytes, size_t length)
 {
 	struct http_call *call = owner;
 	call->progress.may_be_stale = false;
-	for (struct span input = { bytes, length }; input.length;) {
+	for (struct penstock_text input = { bytes, length }; input.length;) {
 		const char *problem = read_piece(call, &input);
 		if (problem) {
 			fail(call, 502, problem);
@@ -243,7 +245,7 @@ static void send_output(struct http_call *call)
 /* Pausing is put off to here too: by now the owner has mostly passed its bytes on and resumed, at no cost. */
 static void advance(struct task *task)
 {
-	struct http_call *call = OWNER_OF(task, struct http_call, task);
+	struct http_call *call = CONTAINER_OF(task, struct http_call, task);
 	struct call_progress *progress = &call->progress;
 	if (call->output.failed) {
 		fail(call, 502, "out of memory");
@@ -284,23 +286,24 @@ void http_client_close(struct http_client *client)
 }
 
 struct buffer *http_call_start(struct http_call *call, struct http_client *client, struct http_pool *pool,
-                               const struct http_call_events *events, struct span method, struct span target)
+                               const struct http_call_events *events, struct penstock_text method,
+                               struct penstock_text target)
 {
 	call->progress = (struct call_progress){
 		.client = client,
 		.events = events,
 		.pool = pool,
-		.started_ns = uv_hrtime(),
+		.started_ns = (uint64_t)system_monotonic_ns(),
 		.is_active = true,
 		.is_idempotent = http_method_is_idempotent(method),
-		.is_head = span_equals(method, SPAN("HEAD")),
+		.is_head = text_equal(method, TEXT("HEAD")),
 	};
 	call->task.run = advance;
 	http_parser_init(&call->parser, HTTP_RESPONSE);
 	char *at = buffer_open(&call->output, method.length + target.length + sizeof("  HTTP/1.1\r\n"));
 	if (at)
-		buffer_close(&call->output, put_text(put_text(put_text(put_text(at, method), SPAN(" ")), target),
-		                                     SPAN(" HTTP/1.1\r\n")));
+		buffer_close(&call->output, put_text(put_text(put_text(put_text(at, method), TEXT(" ")), target),
+		                                     TEXT(" HTTP/1.1\r\n")));
 	wake(call);
 	return &call->output;
 }
@@ -310,23 +313,23 @@ void http_call_start_body(struct http_call *call, int64_t body_length)
 	call->progress.is_chunked = body_length == HTTP_LENGTH_UNKNOWN;
 	call->progress.has_request_ended = !body_length;
 	http_write_framing(&call->output, body_length);
-	buffer_append(&call->output, SPAN("\r\n"));
+	buffer_append(&call->output, TEXT("\r\n"));
 }
 
 void http_call_send_without_body(struct http_call *call)
 {
 	call->progress.has_request_ended = true;
-	buffer_append(&call->output, SPAN("\r\n"));
+	buffer_append(&call->output, TEXT("\r\n"));
 }
 
 void http_call_ask_for_websocket(struct http_call *call)
 {
 	call->progress.wants_websocket = true;
-	buffer_append(&call->output, SPAN("Connection: upgrade\r\nUpgrade: websocket\r\n"));
+	buffer_append(&call->output, TEXT("Connection: upgrade\r\nUpgrade: websocket\r\n"));
 	http_call_send_without_body(call);
 }
 
-void http_call_write(struct http_call *call, struct span data)
+void http_call_write(struct http_call *call, struct penstock_text data)
 {
 	struct call_progress *progress = &call->progress;
 	if (!progress->is_active)
@@ -342,7 +345,7 @@ void http_call_write(struct http_call *call, struct span data)
 	wake(call);
 }
 
-void http_call_end(struct http_call *call, struct span trailers)
+void http_call_end(struct http_call *call, struct penstock_text trailers)
 {
 	if (!call->progress.is_active)
 		return;

@@ -1,6 +1,5 @@
 /* One request to a pool's servers, and its response. None of these functions runs an event before it returns. */
-#ifndef PENSTOCK_SERVER_HTTP_CALL_H
-#define PENSTOCK_SERVER_HTTP_CALL_H
+#pragma once
 
 #include "server/http/parser.h"
 #include "server/http/pool.h"
@@ -24,9 +23,9 @@ struct http_call;
 struct http_call_events {
 	/* Not for interim responses. After a 101, both bodies are the bytes of the WebSocket. */
 	void (*head)(struct http_call *call, const struct http_head *response);
-	void (*body)(struct http_call *call, struct span data);
+	void (*body)(struct http_call *call, struct penstock_text data);
 	/* Just before `end`, if the response has any: as in a head. */
-	void (*trailers)(struct http_call *call, struct span lines);
+	void (*trailers)(struct http_call *call, struct penstock_text lines);
 	/* The call is no longer congested. */
 	void (*drained)(struct http_call *call);
 	/* One of these two comes last. `status` is 504 for a timeout, 503 if it was crowded out, else 502; the cause
@@ -69,7 +68,8 @@ void http_client_close(struct http_client *client);
 /* An address that cannot be reached is passed over for the next.
  * Returns: where to write fields, Host among them, with http_write_field(); none of them may frame the message. */
 struct buffer *http_call_start(struct http_call *call, struct http_client *client, struct http_pool *pool,
-                               const struct http_call_events *events, struct span method, struct span target);
+                               const struct http_call_events *events, struct penstock_text method,
+                               struct penstock_text target);
 /* Before the loop next turns. avoided: the `target` of an earlier call, to be used only if no other will do, or NULL.
  */
 static inline void http_call_prefer(struct http_call *call, const struct pool_target *avoided, bool new_connection)
@@ -84,8 +84,8 @@ void http_call_send_without_body(struct http_call *call);
 void http_call_ask_for_websocket(struct http_call *call);
 
 /* These three do nothing once the call is over. */
-void http_call_write(struct http_call *call, struct span data);
-void http_call_end(struct http_call *call, struct span trailers);
+void http_call_write(struct http_call *call, struct penstock_text data);
+void http_call_end(struct http_call *call, struct penstock_text trailers);
 /* Holds the response back, or lets it flow. A piece that was already read still comes. */
 void http_call_pause(struct http_call *call, bool paused);
 
@@ -101,5 +101,3 @@ void http_call_move(struct http_call *call, struct http_client *client);
 /* No event follows. Does nothing to a call that is over. */
 void http_call_cancel(struct http_call *call);
 void http_call_free(struct http_call *call);
-
-#endif

@@ -13,7 +13,7 @@
 
 static struct exchange *oldest(struct http_connection *connection)
 {
-	return OWNER_OF(connection->exchanges.next, struct exchange, link);
+	return CONTAINER_OF(connection->exchanges.next, struct exchange, link);
 }
 
 static void retire(struct http_connection *connection, struct exchange *exchange)
@@ -35,7 +35,7 @@ static void retire(struct http_connection *connection, struct exchange *exchange
 static void retire_all(struct http_connection *connection)
 {
 	while (connection->exchange_count)
-		retire(connection, OWNER_OF(connection->exchanges.previous, struct exchange, link));
+		retire(connection, CONTAINER_OF(connection->exchanges.previous, struct exchange, link));
 	connection->takes_no_more = true;
 }
 
@@ -49,7 +49,7 @@ void http_connection_close(struct http_connection *connection)
 	transport_close(connection->transport);
 	seat_leave(&connection->peer.seat);
 	http_leave(&connection->users);
-	buffer_free(&connection->input);
+	ps_buffer_free(&connection->input);
 	http_server_forget(connection->server, connection);
 	free(connection);
 }
@@ -82,7 +82,7 @@ static void reject(struct http_connection *connection, unsigned status, const ch
 }
 
 /* Returns: whether `incoming` has a whole head. */
-static bool read_head(struct http_connection *connection, struct span *input)
+static bool read_head(struct http_connection *connection, struct penstock_text *input)
 {
 	if (connection->incoming_is_whole || !input->length)
 		return connection->incoming_is_whole;
@@ -126,7 +126,7 @@ static void identify(struct http_connection *connection, struct exchange *exchan
 }
 
 /* Returns: whether any request began. */
-static bool begin_requests(struct http_connection *connection, struct span *input)
+static bool begin_requests(struct http_connection *connection, struct penstock_text *input)
 {
 	struct exchange *batch[HTTP_BATCH_MAX];
 	size_t count = 0;
@@ -163,7 +163,7 @@ static void end_body(struct http_connection *connection)
 }
 
 /* Returns: whether anything happened. */
-static bool read_body(struct http_connection *connection, struct span *input)
+static bool read_body(struct http_connection *connection, struct penstock_text *input)
 {
 	struct http_parser *parser = &connection->parser;
 	if (!wants_body(connection) || (!input->length && !connection->has_input_ended))
@@ -175,7 +175,7 @@ static bool read_body(struct http_connection *connection, struct span *input)
 		return true;
 	}
 	struct buffer *trailers = connection->reading ? &connection->reading->request.trailers : NULL;
-	const struct span data = http_parser_read_body(parser, input, trailers);
+	const struct penstock_text data = http_parser_read_body(parser, input, trailers);
 	connection->body_since_wait += data.length;
 	if (connection->body_since_wait >= BODY_STEP_BYTES || parser->stage == STAGE_HEAD)
 		connection->wait = WAIT_NOTHING;
@@ -208,7 +208,7 @@ static void take_output(struct http_connection *connection, struct exchange *exc
 		send_output(connection, &exchange->output);
 		return;
 	}
-	buffer_append(gathered, buffer_span(&exchange->output));
+	buffer_append(gathered, buffer_text(&exchange->output));
 	exchange->output.length = 0;
 }
 
@@ -284,7 +284,7 @@ static void set_timeout(struct http_connection *connection)
 	connection->queued_at_wait = wait == WAIT_SEND ? transport_queued(connection->transport) : 0;
 }
 
-static void keep_unread_input(struct http_connection *connection, struct span unread, bool is_kept_already)
+static void keep_unread_input(struct http_connection *connection, struct penstock_text unread, bool is_kept_already)
 {
 	struct buffer *input = &connection->input;
 	if (connection->takes_no_more && !connection->reading && !connection->runs_alone)
@@ -294,11 +294,11 @@ static void keep_unread_input(struct http_connection *connection, struct span un
 	connection->is_broken |= input->failed;
 	connection->input_start = input->failed ? 0 : input->length - unread.length;
 	if (connection->input_start > unread.length) { /* no sooner, or a long pipeline would be moved over and over */
-		buffer_drop_front(input, connection->input_start);
+		ps_buffer_drop_front(input, connection->input_start);
 		connection->input_start = 0;
 	}
 	if (!input->length && input->capacity)
-		buffer_free(input);
+		ps_buffer_free(input);
 	if (connection->is_paused != (unread.length >= HTTP_HIGH_WATER)) {
 		connection->is_paused = !connection->is_paused;
 		transport_pause(connection->transport, connection->is_paused);
@@ -319,12 +319,13 @@ static bool wind_down(struct http_connection *connection)
 }
 
 /* `received` is read where it lies, unless older input is waiting. This may free the connection. */
-static void advance(struct http_connection *connection, struct span received)
+static void advance(struct http_connection *connection, struct penstock_text received)
 {
 	const bool is_kept = connection->input.length;
 	if (is_kept)
 		buffer_append(&connection->input, received);
-	struct span input = is_kept ? span_after(buffer_span(&connection->input), connection->input_start) : received;
+	struct penstock_text input =
+	        is_kept ? text_from(buffer_text(&connection->input), connection->input_start) : received;
 
 	connection->is_broken |= connection->input.failed;
 	connection->is_advancing = true;
@@ -346,12 +347,12 @@ static void advance(struct http_connection *connection, struct span received)
 
 static void run_task(struct task *task)
 {
-	advance(OWNER_OF(task, struct http_connection, task), SPAN(""));
+	advance(CONTAINER_OF(task, struct http_connection, task), TEXT(""));
 }
 
 void http_connection_expired(struct timeout *timeout)
 {
-	struct http_connection *connection = OWNER_OF(timeout, struct http_connection, timeout);
+	struct http_connection *connection = CONTAINER_OF(timeout, struct http_connection, timeout);
 	const enum http_wait wait = connection->wait;
 	connection->wait = WAIT_NOTHING;
 	if (wait == WAIT_HEAD || wait == WAIT_BODY)
@@ -360,12 +361,12 @@ void http_connection_expired(struct timeout *timeout)
 		connection->is_broken |= transport_queued(connection->transport) >= connection->queued_at_wait;
 	else if (wait != WAIT_NOTHING)
 		connection->is_broken = true;
-	advance(connection, SPAN(""));
+	advance(connection, TEXT(""));
 }
 
 static void on_received(void *owner, const char *bytes, size_t length)
 {
-	advance(owner, (struct span){ bytes, length });
+	advance(owner, (struct penstock_text){ bytes, length });
 }
 
 static void on_drained(void *owner)
@@ -373,7 +374,7 @@ static void on_drained(void *owner)
 	struct http_connection *connection = owner;
 	if (connection->wait == WAIT_SEND)
 		connection->wait = WAIT_NOTHING;
-	advance(connection, SPAN(""));
+	advance(connection, TEXT(""));
 }
 
 static void on_ended(void *owner, int error, const char *reason)
@@ -388,12 +389,12 @@ static void on_ended(void *owner, int error, const char *reason)
 	connection->has_input_ended = true;
 	for (struct link *link = connection->exchanges.previous; link != &connection->exchanges;
 	     link = link->previous) {
-		struct exchange *exchange = OWNER_OF(link, struct exchange, link);
+		struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
 		exchange->progress.client_left = true;
 		if (handler->hangup && !exchange->progress.has_ended)
 			handler->hangup(exchange);
 	}
-	advance(connection, SPAN(""));
+	advance(connection, TEXT(""));
 }
 
 /* Returns: false if the transport is closed. */
@@ -414,7 +415,7 @@ static bool add_layers(struct http_server *server, struct peer *peer, struct tra
 void http_connection_accept(struct listener *listener, struct transport *transport, const union address *from)
 {
 	static const struct transport_events events = { NULL, on_received, on_drained, on_ended };
-	struct http_server *server = OWNER_OF(listener, struct http_server, listener);
+	struct http_server *server = CONTAINER_OF(listener, struct http_server, listener);
 	struct http_connection *connection = calloc(1, sizeof(*connection));
 	if (!connection) {
 		transport_close(transport);

@@ -1,6 +1,5 @@
 /* A client's connection. Private to the HTTP server. */
-#ifndef PENSTOCK_SERVER_HTTP_CONNECTION_H
-#define PENSTOCK_SERVER_HTTP_CONNECTION_H
+#pragma once
 
 #include "server/http/parser.h"
 #include "server/http/server.h"
@@ -72,6 +71,4 @@ static inline void http_leave(size_t **users)
 struct exchange *http_server_take_exchange(struct http_server *server);
 void http_server_forget(struct http_server *server, struct http_connection *connection);
 /* Returns: the whole line, for the present second. */
-struct span http_server_date_field(struct http_server *server);
-
-#endif
+struct penstock_text http_server_date_field(struct http_server *server);

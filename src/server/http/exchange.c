@@ -1,86 +1,86 @@
 #include "server/base/log.h"
 #include "server/http/connection.h"
 
-struct span http_status_reason(unsigned status)
+struct penstock_text http_status_reason(unsigned status)
 {
 	switch (status) {
 	case 200:
-		return SPAN("OK");
+		return TEXT("OK");
 	case 202:
-		return SPAN("Accepted");
+		return TEXT("Accepted");
 	case 204:
-		return SPAN("No Content");
+		return TEXT("No Content");
 	case 301:
-		return SPAN("Moved Permanently");
+		return TEXT("Moved Permanently");
 	case 302:
-		return SPAN("Found");
+		return TEXT("Found");
 	case 303:
-		return SPAN("See Other");
+		return TEXT("See Other");
 	case 307:
-		return SPAN("Temporary Redirect");
+		return TEXT("Temporary Redirect");
 	case 400:
-		return SPAN("Bad Request");
+		return TEXT("Bad Request");
 	case 401:
-		return SPAN("Unauthorized");
+		return TEXT("Unauthorized");
 	case 403:
-		return SPAN("Forbidden");
+		return TEXT("Forbidden");
 	case 404:
-		return SPAN("Not Found");
+		return TEXT("Not Found");
 	case 405:
-		return SPAN("Method Not Allowed");
+		return TEXT("Method Not Allowed");
 	case 408:
-		return SPAN("Request Timeout");
+		return TEXT("Request Timeout");
 	case 409:
-		return SPAN("Conflict");
+		return TEXT("Conflict");
 	case 413:
-		return SPAN("Content Too Large");
+		return TEXT("Content Too Large");
 	case 414:
-		return SPAN("URI Too Long");
+		return TEXT("URI Too Long");
 	case 415:
-		return SPAN("Unsupported Media Type");
+		return TEXT("Unsupported Media Type");
 	case 422:
-		return SPAN("Unprocessable Content");
+		return TEXT("Unprocessable Content");
 	case 429:
-		return SPAN("Too Many Requests");
+		return TEXT("Too Many Requests");
 	case 431:
-		return SPAN("Request Header Fields Too Large");
+		return TEXT("Request Header Fields Too Large");
 	case 501:
-		return SPAN("Not Implemented");
+		return TEXT("Not Implemented");
 	case 502:
-		return SPAN("Bad Gateway");
+		return TEXT("Bad Gateway");
 	case 503:
-		return SPAN("Service Unavailable");
+		return TEXT("Service Unavailable");
 	case 504:
-		return SPAN("Gateway Timeout");
+		return TEXT("Gateway Timeout");
 	default:
-		return SPAN("");
+		return TEXT("");
 	}
 }
 
 static bool awaits_continue(const struct exchange *exchange)
 {
 	return exchange_has_body(exchange) && !exchange->progress.sent_continue && !exchange->request.is_http_1_0 &&
-	       http_head_lists(&exchange->request, FIELD_EXPECT, SPAN("100-continue"));
+	       http_head_lists(&exchange->request, FIELD_EXPECT, TEXT("100-continue"));
 }
 
 void exchange_read_body(struct exchange *exchange, bool wanted)
 {
 	if (wanted && !exchange->progress.status && awaits_continue(exchange)) {
 		exchange->progress.sent_continue = true;
-		buffer_append(&exchange->output, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+		buffer_append(&exchange->output, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
 	}
 	exchange->progress.reads_body = wanted;
 	http_connection_wake(exchange->connection);
 }
 
-void http_write_status_line(struct buffer *out, unsigned status, struct span reason)
+void http_write_status_line(struct buffer *out, unsigned status, struct penstock_text reason)
 {
 	reason = reason.length ? reason : http_status_reason(status);
 	char *at = buffer_open(out, reason.length + sizeof("HTTP/1.1 200 \r\n"));
 	if (!at)
 		return;
-	at = put_status(put_text(at, SPAN("HTTP/1.1 ")), status);
-	buffer_close(out, put_text(put_text(put_text(at, SPAN(" ")), reason), SPAN("\r\n")));
+	at = put_status(put_text(at, TEXT("HTTP/1.1 ")), status);
+	buffer_close(out, put_text(put_text(put_text(at, TEXT(" ")), reason), TEXT("\r\n")));
 }
 
 /* A short body that was not wanted is skipped, so that refusing a flood of small posts keeps their connections. */
@@ -100,7 +100,7 @@ void exchange_start_body(struct exchange *exchange, int64_t body_length)
 	struct exchange_progress *progress = &exchange->progress;
 	struct buffer *out = &exchange->output;
 	progress->omits_body = progress->status == 204 || progress->status == 304 ||
-	                       span_equals(exchange->request.method, SPAN("HEAD"));
+	                       text_equal(exchange->request.method, TEXT("HEAD"));
 	const bool needs_end_mark = body_length == HTTP_LENGTH_UNKNOWN && !progress->omits_body;
 	progress->is_chunked = needs_end_mark && !exchange->request.is_http_1_0;
 	progress->closes = !can_keep_connection(exchange) || (needs_end_mark && !progress->is_chunked);
@@ -110,16 +110,16 @@ void exchange_start_body(struct exchange *exchange, int64_t body_length)
 	if (progress->is_chunked || (body_length != HTTP_LENGTH_UNKNOWN && progress->status != 204))
 		http_write_framing(out, body_length);
 	if (progress->closes)
-		buffer_append(out, SPAN("Connection: close\r\n"));
+		buffer_append(out, TEXT("Connection: close\r\n"));
 	else if (exchange->request.is_http_1_0)
-		buffer_append(out, SPAN("Connection: keep-alive\r\n"));
-	buffer_append(out, SPAN("\r\n"));
+		buffer_append(out, TEXT("Connection: keep-alive\r\n"));
+	buffer_append(out, TEXT("\r\n"));
 	http_connection_wake(exchange->connection);
 }
 
 void exchange_start_tunnel(struct exchange *exchange)
 {
-	buffer_append(&exchange->output, SPAN("Connection: upgrade\r\nUpgrade: websocket\r\n\r\n"));
+	buffer_append(&exchange->output, TEXT("Connection: upgrade\r\nUpgrade: websocket\r\n\r\n"));
 	exchange->progress.closes = true;
 	exchange->connection->reading = exchange;
 	http_parser_read_to_close(&exchange->connection->parser);
@@ -127,7 +127,7 @@ void exchange_start_tunnel(struct exchange *exchange)
 }
 
 /* Returns: false if other output has to go first. */
-static bool send_at_once(struct exchange *exchange, struct span data)
+static bool send_at_once(struct exchange *exchange, struct penstock_text data)
 {
 	struct http_connection *connection = exchange->connection;
 	if (connection->exchanges.next != &exchange->link || connection->is_advancing || connection->is_broken ||
@@ -139,7 +139,7 @@ static bool send_at_once(struct exchange *exchange, struct span data)
 	return true;
 }
 
-void exchange_write(struct exchange *exchange, struct span data)
+void exchange_write(struct exchange *exchange, struct penstock_text data)
 {
 	if (exchange->progress.omits_body)
 		return;
@@ -151,7 +151,7 @@ void exchange_write(struct exchange *exchange, struct span data)
 	http_connection_wake(exchange->connection);
 }
 
-void exchange_end(struct exchange *exchange, struct span trailers)
+void exchange_end(struct exchange *exchange, struct penstock_text trailers)
 {
 	if (trailers.length && !exchange->progress.is_chunked)
 		LOG_WARNING("a response's trailers are lost, since its client speaks HTTP/1.0");
@@ -160,13 +160,13 @@ void exchange_end(struct exchange *exchange, struct span trailers)
 	http_connection_wake(exchange->connection);
 }
 
-void exchange_send(struct exchange *exchange, struct span content_type, struct span body)
+void exchange_send(struct exchange *exchange, struct penstock_text content_type, struct penstock_text body)
 {
 	if (content_type.length)
-		http_write_field(&exchange->output, SPAN("Content-Type"), content_type);
+		http_write_field(&exchange->output, TEXT("Content-Type"), content_type);
 	exchange_start_body(exchange, (int64_t)body.length);
 	exchange_write(exchange, body);
-	exchange_end(exchange, SPAN(""));
+	exchange_end(exchange, TEXT(""));
 }
 
 void exchange_abort(struct exchange *exchange)

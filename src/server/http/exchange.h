@@ -1,11 +1,10 @@
 /* One request and its response, as a handler sees them: no socket and no parser.
  * None of these calls runs a handler's event before it returns; what they write is sent before the loop next sleeps. */
-#ifndef PENSTOCK_SERVER_HTTP_EXCHANGE_H
-#define PENSTOCK_SERVER_HTTP_EXCHANGE_H
+#pragma once
 
-#include "server/base/list.h"
 #include "server/edge/client.h"
 #include "server/http/writer.h"
+#include "util/list.h"
 
 #define HTTP_BATCH_MAX 16
 
@@ -38,7 +37,7 @@ struct http_handler {
 	void (*begin)(void *context, struct exchange *const *exchanges, size_t count);
 
 	/* The rest are optional. The body's events come only while exchange_read_body() asks for them. */
-	void (*body)(struct exchange *exchange, struct span data);
+	void (*body)(struct exchange *exchange, struct penstock_text data);
 	void (*body_end)(struct exchange *exchange);
 	/* The exchange is no longer congested. */
 	void (*drained)(struct exchange *exchange);
@@ -59,11 +58,11 @@ static inline bool exchange_has_body(const struct exchange *exchange)
 void exchange_read_body(struct exchange *exchange, bool wanted);
 
 /* An empty reason picks the usual one. */
-void http_write_status_line(struct buffer *out, unsigned status, struct span reason);
+void http_write_status_line(struct buffer *out, unsigned status, struct penstock_text reason);
 
 /* Begins the response.
  * Returns: where to write fields, with http_write_field(); none of them may frame the message. */
-static inline struct buffer *exchange_respond(struct exchange *exchange, unsigned status, struct span reason)
+static inline struct buffer *exchange_respond(struct exchange *exchange, unsigned status, struct penstock_text reason)
 {
 	exchange->progress.status = status;
 	http_write_status_line(&exchange->output, status, reason);
@@ -71,7 +70,8 @@ static inline struct buffer *exchange_respond(struct exchange *exchange, unsigne
 }
 
 /* The same with a status line, and perhaps fields, that are written already. */
-static inline struct buffer *exchange_respond_with(struct exchange *exchange, unsigned status, struct span start)
+static inline struct buffer *exchange_respond_with(struct exchange *exchange, unsigned status,
+                                                   struct penstock_text start)
 {
 	exchange->progress.status = status;
 	buffer_append(&exchange->output, start);
@@ -82,11 +82,11 @@ static inline struct buffer *exchange_respond_with(struct exchange *exchange, un
 void exchange_start_body(struct exchange *exchange, int64_t body_length);
 /* Ends the fields of a 101 response. From here on, both bodies are the bytes of the WebSocket. */
 void exchange_start_tunnel(struct exchange *exchange);
-void exchange_write(struct exchange *exchange, struct span data);
+void exchange_write(struct exchange *exchange, struct penstock_text data);
 /* trailers: as in a head. */
-void exchange_end(struct exchange *exchange, struct span trailers);
+void exchange_end(struct exchange *exchange, struct penstock_text trailers);
 /* Ends the fields, writes the whole body and ends the response. */
-void exchange_send(struct exchange *exchange, struct span content_type, struct span body);
+void exchange_send(struct exchange *exchange, struct penstock_text content_type, struct penstock_text body);
 /* Closes the connection after what was written so far, so that the client sees a response cut short, or none. */
 void exchange_abort(struct exchange *exchange);
 
@@ -104,6 +104,4 @@ static inline bool exchange_is_congested(const struct exchange *exchange)
 }
 
 /* Returns: such as "Too Many Requests", or an empty text. */
-struct span http_status_reason(unsigned status);
-
-#endif
+struct penstock_text http_status_reason(unsigned status);

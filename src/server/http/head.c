@@ -8,7 +8,7 @@ void http_head_clear(struct http_head *head)
 	buffer_clear(&head->field_memory);
 	buffer_clear(&head->trailers);
 	/* Field by field, as a compiler clears the whole with an instruction that is slow to start. */
-	head->method = head->target = head->host = head->reason = (struct span){ 0 };
+	head->method = head->target = head->host = head->reason = (struct penstock_text){ 0 };
 	head->status = head->kinds = 0;
 	head->is_http_1_0 = head->keeps_alive = head->names_hop_fields = false;
 	head->body_length = 0;
@@ -17,9 +17,9 @@ void http_head_clear(struct http_head *head)
 
 void http_head_free(struct http_head *head)
 {
-	buffer_free(&head->text);
-	buffer_free(&head->field_memory);
-	buffer_free(&head->trailers);
+	ps_buffer_free(&head->text);
+	ps_buffer_free(&head->field_memory);
+	ps_buffer_free(&head->trailers);
 }
 
 const bool http_host_characters[256] = {
@@ -28,17 +28,17 @@ const bool http_host_characters[256] = {
 };
 
 /* For a word of lower-case letters and dashes, and a name of that length that holds no control character. */
-static inline bool spells(const char *name, struct span word)
+static inline bool spells(const char *name, struct penstock_text word)
 {
 	unsigned char differences = 0;
 	for (size_t i = 0; i < word.length; i++)
-		differences |= (unsigned char)((name[i] | 0x20) ^ word.at[i]);
+		differences |= (unsigned char)((name[i] | 0x20) ^ word.bytes[i]);
 	return !differences;
 }
 
-enum http_field_kind http_field_kind_of(struct span name)
+enum http_field_kind http_field_kind_of(struct penstock_text name)
 {
-#define IS(word) (name.length == SPAN(word).length && (*name.at | 0x20) == *(word) && spells(name.at, SPAN(word)))
+#define IS(word) (name.length == TEXT(word).length && (*name.bytes | 0x20) == *(word) && spells(name.bytes, TEXT(word)))
 	return IS("host")                ? FIELD_HOST
 	       : IS("content-length")    ? FIELD_CONTENT_LENGTH
 	       : IS("content-type")      ? FIELD_CONTENT_TYPE
@@ -56,7 +56,7 @@ enum http_field_kind http_field_kind_of(struct span name)
 #undef IS
 }
 
-bool http_head_add(struct http_head *head, struct span name, struct span value)
+bool http_head_add(struct http_head *head, struct penstock_text name, struct penstock_text value)
 {
 	struct http_field *field = http_head_extend(head);
 	if (!field)
@@ -66,10 +66,10 @@ bool http_head_add(struct http_head *head, struct span name, struct span value)
 	return true;
 }
 
-static struct span keep_text(struct http_head *head, struct span text)
+static struct penstock_text keep_text(struct http_head *head, struct penstock_text text)
 {
 	buffer_append(&head->text, text);
-	return (struct span){ head->text.bytes + head->text.length - text.length, text.length };
+	return (struct penstock_text){ head->text.bytes + head->text.length - text.length, text.length };
 }
 
 bool http_head_copy_response(struct http_head *copy, const struct http_head *response)
@@ -89,26 +89,27 @@ bool http_head_copy_response(struct http_head *copy, const struct http_head *res
 	return true;
 }
 
-const struct http_field *http_head_find(const struct http_head *head, struct span name, const struct http_field *after)
+const struct http_field *http_head_find(const struct http_head *head, struct penstock_text name,
+                                        const struct http_field *after)
 {
 	for (size_t i = after ? (size_t)(after - head->fields) + 1 : 0; i < head->field_count; i++)
-		if (span_equals_caseless(head->fields[i].name, name))
+		if (text_equal_any_case(head->fields[i].name, name))
 			return &head->fields[i];
 	return NULL;
 }
 
-struct span http_head_value(const struct http_head *head, enum http_field_kind kind)
+struct penstock_text http_head_value(const struct http_head *head, enum http_field_kind kind)
 {
 	for (size_t i = 0; http_head_has(head, kind) && i < head->field_count; i++)
 		if (head->fields[i].kind == kind)
 			return head->fields[i].value;
-	return SPAN("");
+	return TEXT("");
 }
 
 bool http_head_is_encoded(const struct http_head *head)
 {
-	for (const struct http_field *field = NULL; (field = http_head_find(head, SPAN("Content-Encoding"), field));)
-		if (field->value.length && !span_equals_caseless(field->value, SPAN("identity")))
+	for (const struct http_field *field = NULL; (field = http_head_find(head, TEXT("Content-Encoding"), field));)
+		if (field->value.length && !text_equal_any_case(field->value, TEXT("identity")))
 			return true;
 	return false;
 }
@@ -118,25 +119,25 @@ static int folded(char c)
 	return c == '_' ? '-' : tolower((unsigned char)c);
 }
 
-bool http_names_match(struct span a, struct span b)
+bool http_names_match(struct penstock_text a, struct penstock_text b)
 {
 	if (a.length != b.length)
 		return false;
 	for (size_t i = 0; i < a.length; i++)
-		if (folded(a.at[i]) != folded(b.at[i]))
+		if (folded(a.bytes[i]) != folded(b.bytes[i]))
 			return false;
 	return true;
 }
 
-static bool list_has(struct span list, struct span item)
+static bool list_has(struct penstock_text list, struct penstock_text item)
 {
 	while (list.length)
-		if (span_equals_caseless(span_trim(span_cut(&list, ',')), item))
+		if (text_equal_any_case(text_trim_blanks(text_cut(&list, ',')), item))
 			return true;
 	return false;
 }
 
-bool http_head_lists(const struct http_head *head, enum http_field_kind kind, struct span item)
+bool http_head_lists(const struct http_head *head, enum http_field_kind kind, struct penstock_text item)
 {
 	for (size_t i = 0; http_head_has(head, kind) && i < head->field_count; i++)
 		if (head->fields[i].kind == kind && list_has(head->fields[i].value, item))
@@ -148,7 +149,7 @@ void http_head_drop_named_fields(struct http_head *head)
 {
 	if (!head->names_hop_fields)
 		return;
-	struct span lists[HTTP_FIELDS_MAX];
+	struct penstock_text lists[HTTP_FIELDS_MAX];
 	size_t list_count = 0, kept = 0;
 	for (size_t i = 0; i < head->field_count; i++)
 		if (head->fields[i].kind == FIELD_CONNECTION)
@@ -168,20 +169,20 @@ void http_head_drop_named_fields(struct http_head *head)
 	head->field_memory.length = kept * sizeof(struct http_field);
 }
 
-bool http_method_is_safe(struct span method)
+bool http_method_is_safe(struct penstock_text method)
 {
-	return span_equals(method, SPAN("GET")) || span_equals(method, SPAN("HEAD")) ||
-	       span_equals(method, SPAN("OPTIONS"));
+	return text_equal(method, TEXT("GET")) || text_equal(method, TEXT("HEAD")) ||
+	       text_equal(method, TEXT("OPTIONS"));
 }
 
-bool http_method_is_idempotent(struct span method)
+bool http_method_is_idempotent(struct penstock_text method)
 {
-	return http_method_is_safe(method) || span_equals(method, SPAN("PUT")) || span_equals(method, SPAN("DELETE"));
+	return http_method_is_safe(method) || text_equal(method, TEXT("PUT")) || text_equal(method, TEXT("DELETE"));
 }
 
 bool http_wants_websocket(const struct http_head *request)
 {
-	return http_head_lists(request, FIELD_UPGRADE, SPAN("websocket")) &&
-	       http_head_lists(request, FIELD_CONNECTION, SPAN("upgrade")) &&
-	       span_equals(request->method, SPAN("GET")) && !request->is_http_1_0 && !request->body_length;
+	return http_head_lists(request, FIELD_UPGRADE, TEXT("websocket")) &&
+	       http_head_lists(request, FIELD_CONNECTION, TEXT("upgrade")) &&
+	       text_equal(request->method, TEXT("GET")) && !request->is_http_1_0 && !request->body_length;
 }

@@ -1,8 +1,7 @@
 /* The start line and header fields of a request or a response. */
-#ifndef PENSTOCK_SERVER_HTTP_HEAD_H
-#define PENSTOCK_SERVER_HTTP_HEAD_H
+#pragma once
 
-#include "server/base/buffer.h"
+#include "util/buffer.h"
 
 #define HTTP_HEAD_MAX 65536
 #define HTTP_FIELDS_MAX 256
@@ -25,17 +24,17 @@ enum http_field_kind {
 };
 
 struct http_field {
-	struct span name;
-	struct span value; /* without outer spaces */
+	struct penstock_text name;
+	struct penstock_text value; /* without outer spaces */
 	enum http_field_kind kind;
 };
 
 struct http_head {
-	struct span method; /* requests only, as are the next two */
-	struct span target; /* path and query, also of a request that named a whole URL */
-	struct span host;   /* with its port, if it had one */
-	unsigned status;    /* responses only, as is the next */
-	struct span reason;
+	struct penstock_text method; /* requests only, as are the next two */
+	struct penstock_text target; /* path and query, also of a request that named a whole URL */
+	struct penstock_text host;   /* with its port, if it had one */
+	unsigned status;             /* responses only, as is the next */
+	struct penstock_text reason;
 
 	bool is_http_1_0;
 	bool keeps_alive;
@@ -56,10 +55,10 @@ void http_head_free(struct http_head *head);
 
 extern const bool http_host_characters[256];
 
-static inline bool http_host_is_valid(struct span host)
+static inline bool http_host_is_valid(struct penstock_text host)
 {
 	for (size_t i = 0; i < host.length; i++)
-		if (!http_host_characters[(unsigned char)host.at[i]])
+		if (!http_host_characters[(unsigned char)host.bytes[i]])
 			return false;
 	return true;
 }
@@ -75,26 +74,27 @@ static inline struct http_field *http_head_extend(struct http_head *head)
 }
 
 /* Returns: false if memory is short. The spans must outlive the head's use. */
-bool http_head_add(struct http_head *head, struct span name, struct span value);
+bool http_head_add(struct http_head *head, struct penstock_text name, struct penstock_text value);
 
 /* Into an empty head, with its own text. Returns: false if memory is short. */
 bool http_head_copy_response(struct http_head *copy, const struct http_head *response);
 
 /* Returns: the first field of that name, in any letter case, that follows `after` (NULL: the start), or NULL. */
-const struct http_field *http_head_find(const struct http_head *head, struct span name, const struct http_field *after);
+const struct http_field *http_head_find(const struct http_head *head, struct penstock_text name,
+                                        const struct http_field *after);
 
 /* Returns: the value of the first field of that kind, or an empty text. */
-struct span http_head_value(const struct http_head *head, enum http_field_kind kind);
+struct penstock_text http_head_value(const struct http_head *head, enum http_field_kind kind);
 
 /* Whether the body has a Content-Encoding. */
 bool http_head_is_encoded(const struct http_head *head);
 
-enum http_field_kind http_field_kind_of(struct span name);
+enum http_field_kind http_field_kind_of(struct penstock_text name);
 /* In any letter case, and with _ for -, as many servers read names. */
-bool http_names_match(struct span a, struct span b);
+bool http_names_match(struct penstock_text a, struct penstock_text b);
 
 /* Whether any field of that kind has `item` in its comma-separated list. */
-bool http_head_lists(const struct http_head *head, enum http_field_kind kind, struct span item);
+bool http_head_lists(const struct http_head *head, enum http_field_kind kind, struct penstock_text item);
 
 static inline bool http_head_has(const struct http_head *head, enum http_field_kind kind)
 {
@@ -112,8 +112,6 @@ static inline bool http_field_is_hop_by_hop(const struct http_field *field)
 /* Removes the other fields that Connection names, so that nothing is decided by a field that is not passed on. */
 void http_head_drop_named_fields(struct http_head *head);
 
-bool http_method_is_safe(struct span method);
-bool http_method_is_idempotent(struct span method);
+bool http_method_is_safe(struct penstock_text method);
+bool http_method_is_idempotent(struct penstock_text method);
 bool http_wants_websocket(const struct http_head *request);
-
-#endif

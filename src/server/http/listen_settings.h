@@ -1,6 +1,5 @@
 /* What the section of every HTTP listener has: where it listens, its TLS, and the proxies in front of it. */
-#ifndef PENSTOCK_SERVER_HTTP_LISTEN_SETTINGS_H
-#define PENSTOCK_SERVER_HTTP_LISTEN_SETTINGS_H
+#pragma once
 
 #include "net/tls.h"
 #include "server/edge/client.h"
@@ -24,5 +23,3 @@ void listen_settings_free(struct listen_settings *settings);
 /* Reads one duration above 0 from a section's `timeouts`, or takes the default. */
 bool read_timeout(const struct node *section, const char *name, int64_t default_ns, int64_t *ns,
                   struct penstock_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* How each upstream has answered since the server started. Any thread may count and read. */
-#ifndef PENSTOCK_SERVER_HTTP_METER_H
-#define PENSTOCK_SERVER_HTTP_METER_H
+#pragma once
 
 #include "rules/state/tally.h"
 
@@ -31,5 +30,3 @@ const struct meter *meter_first(void);
 
 void meter_count_answer(struct meter *meter, unsigned status, int64_t latency_ns);
 void meter_count_failure(struct meter *meter, enum call_result result);
-
-#endif

@@ -2,20 +2,20 @@
 
 #include <ctype.h>
 
-#include "server/base/list.h"
 #include "server/http/plain_head.h"
+#include "util/list.h"
 
 #define CONNECTION_LIST_MAX 1024 /* each field is looked up in it */
 
 static int pause_at_end(llhttp_t *llhttp)
 {
-	OWNER_OF(llhttp, struct http_parser, llhttp)->paused_at_end = true;
+	CONTAINER_OF(llhttp, struct http_parser, llhttp)->paused_at_end = true;
 	return HPE_PAUSED;
 }
 
 static int pause_at_data(llhttp_t *llhttp, const char *at, size_t length)
 {
-	OWNER_OF(llhttp, struct http_parser, llhttp)->chunk = (struct span){ at, length };
+	CONTAINER_OF(llhttp, struct http_parser, llhttp)->chunk = (struct penstock_text){ at, length };
 	return HPE_PAUSED;
 }
 
@@ -39,39 +39,40 @@ static bool fail(struct http_parser *parser, unsigned status, const char *error)
 }
 
 /* Runs llhttp until it pauses, on at most `most` bytes. Returns: the input that it took. */
-static struct span execute(struct http_parser *parser, struct span *input, size_t most)
+static struct penstock_text execute(struct http_parser *parser, struct penstock_text *input, size_t most)
 {
-	struct span taken = { input->at, input->length < most ? input->length : most };
+	struct penstock_text taken = { input->bytes, input->length < most ? input->length : most };
 	parser->paused_at_end = false;
-	const llhttp_errno_t result = llhttp_execute(&parser->llhttp, taken.at, taken.length);
+	const llhttp_errno_t result = llhttp_execute(&parser->llhttp, taken.bytes, taken.length);
 	if (result == HPE_PAUSED) {
-		taken = span_between(taken.at, llhttp_get_error_pos(&parser->llhttp));
+		taken = text_between(taken.bytes, llhttp_get_error_pos(&parser->llhttp));
 		llhttp_resume(&parser->llhttp);
 	} else if (result != HPE_OK) {
 		fail(parser, 400, llhttp_get_error_reason(&parser->llhttp));
 	}
-	*input = span_after(*input, taken.length);
+	*input = text_from(*input, taken.length);
 	return taken;
 }
 
 /* Returns: false unless `rest` starts with a line that ends in CRLF. */
-static bool cut_line(struct span *rest, struct span *line)
+static bool cut_line(struct penstock_text *rest, struct penstock_text *line)
 {
-	*line = span_cut(rest, '\n');
-	return line->length && line->at[--line->length] == '\r';
+	*line = text_cut(rest, '\n');
+	return line->length && line->bytes[--line->length] == '\r';
 }
 
-static bool split_field(struct http_parser *parser, struct span line, struct http_field *field)
+static bool split_field(struct http_parser *parser, struct penstock_text line, struct http_field *field)
 {
-	const struct span name = span_cut(&line, ':');
-	*field = (struct http_field){ .name = name, .value = span_trim(line) };
-	return (name.length && name.at + name.length != line.at && span_trim(name).length == name.length) ||
+	const struct penstock_text name = text_cut(&line, ':');
+	*field = (struct http_field){ .name = name, .value = text_trim_blanks(line) };
+	return (name.length && name.bytes + name.length != line.bytes &&
+	        text_trim_blanks(name).length == name.length) ||
 	       fail(parser, 400, "A header is folded or has no name");
 }
 
-static bool read_fields(struct http_parser *parser, struct span rest, struct http_head *head)
+static bool read_fields(struct http_parser *parser, struct penstock_text rest, struct http_head *head)
 {
-	for (struct span line; cut_line(&rest, &line);) {
+	for (struct penstock_text line; cut_line(&rest, &line);) {
 		if (!line.length)
 			return !rest.length || fail(parser, 400, "The headers go on after an empty line");
 		struct http_field field;
@@ -85,39 +86,39 @@ static bool read_fields(struct http_parser *parser, struct span rest, struct htt
 	return fail(parser, 400, "A line does not end in CRLF");
 }
 
-static bool read_version(struct http_parser *parser, struct span version, struct http_head *head)
+static bool read_version(struct http_parser *parser, struct penstock_text version, struct http_head *head)
 {
-	head->is_http_1_0 = span_equals(version, SPAN("HTTP/1.0"));
-	return head->is_http_1_0 || span_equals(version, SPAN("HTTP/1.1")) ||
+	head->is_http_1_0 = text_equal(version, TEXT("HTTP/1.0"));
+	return head->is_http_1_0 || text_equal(version, TEXT("HTTP/1.1")) ||
 	       fail(parser, 400, "Only HTTP/1.0 and HTTP/1.1 are spoken here");
 }
 
-static bool read_status_line(struct http_parser *parser, struct span line, struct http_head *head)
+static bool read_status_line(struct http_parser *parser, struct penstock_text line, struct http_head *head)
 {
-	if (!read_version(parser, span_cut(&line, ' '), head))
+	if (!read_version(parser, text_cut(&line, ' '), head))
 		return false;
-	span_cut(&line, ' ');
+	text_cut(&line, ' ');
 	head->status = parser->llhttp.status_code;
 	head->reason = line;
 	for (size_t i = 0; i < line.length; i++)
-		if (iscntrl((unsigned char)line.at[i]))
-			head->reason = SPAN("");
+		if (iscntrl((unsigned char)line.bytes[i]))
+			head->reason = TEXT("");
 	return head->status >= 100 || fail(parser, 400, "Invalid status code");
 }
 
 /* "http://host/path?query": the host overrides the Host header. */
 static bool read_absolute_target(struct http_parser *parser, struct http_head *head)
 {
-	struct span rest = head->target;
-	if (!span_starts_caseless(rest, SPAN("http://")) && !span_starts_caseless(rest, SPAN("https://")))
+	struct penstock_text rest = head->target;
+	if (!text_starts_any_case(rest, TEXT("http://")) && !text_starts_any_case(rest, TEXT("https://")))
 		return fail(parser, 400, "The target is neither a path nor an HTTP URL");
-	span_cut(&rest, '/');
-	rest = span_after(rest, 1);
-	head->host = (struct span){ rest.at, strcspn(rest.at, "/? ") };
-	head->target = span_after(rest, head->host.length);
+	text_cut(&rest, '/');
+	rest = text_from(rest, 1);
+	head->host = (struct penstock_text){ rest.bytes, strcspn(rest.bytes, "/? ") };
+	head->target = text_from(rest, head->host.length);
 	if (!head->target.length)
-		head->target = SPAN("/");
-	return (head->host.length && *head->target.at == '/') || fail(parser, 400, "The URL lacks a host or a path");
+		head->target = TEXT("/");
+	return (head->host.length && *head->target.bytes == '/') || fail(parser, 400, "The URL lacks a host or a path");
 }
 
 static size_t count_fields(const struct http_head *head, enum http_field_kind kind)
@@ -128,10 +129,10 @@ static size_t count_fields(const struct http_head *head, enum http_field_kind ki
 	return count;
 }
 
-static bool read_request_line(struct http_parser *parser, struct span line, struct http_head *head)
+static bool read_request_line(struct http_parser *parser, struct penstock_text line, struct http_head *head)
 {
-	head->method = span_cut(&line, ' ');
-	head->target = span_cut(&line, ' ');
+	head->method = text_cut(&line, ' ');
+	head->target = text_cut(&line, ' ');
 	head->host = http_head_value(head, FIELD_HOST);
 	if (!read_version(parser, line, head))
 		return false;
@@ -140,10 +141,10 @@ static bool read_request_line(struct http_parser *parser, struct span line, stru
 	const size_t hosts = count_fields(head, FIELD_HOST);
 	if (hosts > 1 || (!hosts && !head->is_http_1_0))
 		return fail(parser, 400, "There must be exactly one Host header");
-	if (!head->target.length || memchr(head->target.at, '#', head->target.length))
+	if (!head->target.length || memchr(head->target.bytes, '#', head->target.length))
 		return fail(parser, 400, "The target is empty or has a fragment");
-	const bool is_whole_server = parser->llhttp.method == HTTP_OPTIONS && span_equals(head->target, SPAN("*"));
-	if (*head->target.at != '/' && !is_whole_server && !read_absolute_target(parser, head))
+	const bool is_whole_server = parser->llhttp.method == HTTP_OPTIONS && text_equal(head->target, TEXT("*"));
+	if (*head->target.bytes != '/' && !is_whole_server && !read_absolute_target(parser, head))
 		return false;
 	return http_host_is_valid(head->host) || fail(parser, 400, "The host is not valid");
 }
@@ -153,8 +154,8 @@ static bool read_connection_fields(struct http_parser *parser, struct http_head 
 	size_t list_length = 0;
 	for (size_t i = 0; http_head_has(head, FIELD_CONNECTION) && i < head->field_count; i++) {
 		const struct http_field *field = &head->fields[i];
-		if (field->kind == FIELD_CONNECTION && !span_equals_caseless(field->value, SPAN("keep-alive")) &&
-		    !span_equals_caseless(field->value, SPAN("close")))
+		if (field->kind == FIELD_CONNECTION && !text_equal_any_case(field->value, TEXT("keep-alive")) &&
+		    !text_equal_any_case(field->value, TEXT("close")))
 			list_length += field->value.length;
 	}
 	head->names_hop_fields = list_length;
@@ -169,7 +170,7 @@ static bool start_body(struct http_parser *parser, struct http_head *head)
 	head->body_length = HTTP_LENGTH_UNKNOWN;
 	if (http_head_has(head, FIELD_TRANSFER_ENCODING)) {
 		if (is_sized || head->is_http_1_0 || count_fields(head, FIELD_TRANSFER_ENCODING) > 1 ||
-		    !span_equals_caseless(http_head_value(head, FIELD_TRANSFER_ENCODING), SPAN("chunked")) ||
+		    !text_equal_any_case(http_head_value(head, FIELD_TRANSFER_ENCODING), TEXT("chunked")) ||
 		    !(parser->llhttp.flags & F_CHUNKED))
 			return fail(parser, 400,
 			            "Transfer-Encoding must be just chunked, in HTTP/1.1, with no Content-Length");
@@ -194,8 +195,8 @@ static bool start_body(struct http_parser *parser, struct http_head *head)
 
 static bool read_whole_head(struct http_parser *parser, struct http_head *head)
 {
-	struct span rest = buffer_span(&head->text);
-	struct span start_line;
+	struct penstock_text rest = buffer_text(&head->text);
+	struct penstock_text start_line;
 	if (!cut_line(&rest, &start_line))
 		return fail(parser, 400, "A line does not end in CRLF");
 	if (!read_fields(parser, rest, head))
@@ -214,23 +215,23 @@ static void start_plain_body(struct http_parser *parser, const struct http_head 
 		parser->stage = parser->body_left ? STAGE_SIZED_BODY : STAGE_HEAD;
 		return;
 	}
-	struct span announcement = parser->type == HTTP_REQUEST
-	                                   ? SPAN("PUT / HTTP/1.1\r\nTransfer-Encoding:chunked\r\n\r\n")
-	                                   : SPAN("HTTP/1.1 200\r\nTransfer-Encoding:chunked\r\n\r\n");
+	struct penstock_text announcement = parser->type == HTTP_REQUEST
+	                                            ? TEXT("PUT / HTTP/1.1\r\nTransfer-Encoding:chunked\r\n\r\n")
+	                                            : TEXT("HTTP/1.1 200\r\nTransfer-Encoding:chunked\r\n\r\n");
 	start_llhttp(parser);
 	execute(parser, &announcement, SIZE_MAX);
 	parser->stage = STAGE_CHUNKED_BODY;
 }
 
-bool http_parser_read_head(struct http_parser *parser, struct span *input, struct http_head *head)
+bool http_parser_read_head(struct http_parser *parser, struct penstock_text *input, struct http_head *head)
 {
-	while (!head->text.length && input->length && (*input->at == '\r' || *input->at == '\n'))
-		*input = span_after(*input, 1);
+	while (!head->text.length && input->length && (*input->bytes == '\r' || *input->bytes == '\n'))
+		*input = text_from(*input, 1);
 	if (!input->length)
 		return false;
 	if (!head->text.length) {
 		const size_t length = http_read_plain_head(*input, parser->type == HTTP_REQUEST, head);
-		*input = span_after(*input, length);
+		*input = text_from(*input, length);
 		if (length) {
 			start_plain_body(parser, head);
 			return true;
@@ -251,12 +252,12 @@ bool http_parser_read_head(struct http_parser *parser, struct span *input, struc
 }
 
 /* Chunk sizes, extensions and trailers: bounded, and with CR and LF only in pairs. */
-static void check_framing(struct http_parser *parser, struct span framing)
+static void check_framing(struct http_parser *parser, struct penstock_text framing)
 {
 	for (size_t i = 0; i < framing.length; i++) {
-		if (parser->after_cr != (framing.at[i] == '\n'))
+		if (parser->after_cr != (framing.bytes[i] == '\n'))
 			fail(parser, 400, "A line does not end in CRLF");
-		parser->after_cr = framing.at[i] == '\r';
+		parser->after_cr = framing.bytes[i] == '\r';
 	}
 	parser->framing_length += framing.length;
 	if (parser->framing_length > HTTP_HEAD_MAX)
@@ -267,7 +268,7 @@ static void check_framing(struct http_parser *parser, struct span framing)
  * `text` is all that followed the last data: the end of that chunk, the empty chunk, the trailers and an empty line. */
 static void keep_trailers(struct http_parser *parser, struct buffer *text)
 {
-	struct span rest = buffer_span(text), line;
+	struct penstock_text rest = buffer_text(text), line;
 	while (cut_line(&rest, &line) && !line.length)
 		;
 	text->length = 0;
@@ -275,20 +276,20 @@ static void keep_trailers(struct http_parser *parser, struct buffer *text)
 		field.kind = http_field_kind_of(field.name);
 		if (http_field_is_hop_by_hop(&field))
 			continue;
-		memmove(text->bytes + text->length, line.at, line.length + strlen("\r\n"));
+		memmove(text->bytes + text->length, line.bytes, line.length + strlen("\r\n"));
 		text->length += line.length + strlen("\r\n");
 	}
 	if (text->failed)
 		fail(parser, 503, "Out of memory");
 }
 
-static struct span read_chunk(struct http_parser *parser, struct span *input, struct buffer *trailers)
+static struct penstock_text read_chunk(struct http_parser *parser, struct penstock_text *input, struct buffer *trailers)
 {
-	parser->chunk = SPAN("");
-	const struct span taken = execute(parser, input, SIZE_MAX);
-	const struct span data = parser->chunk;
+	parser->chunk = TEXT("");
+	const struct penstock_text taken = execute(parser, input, SIZE_MAX);
+	const struct penstock_text data = parser->chunk;
 	if (!parser->error)
-		check_framing(parser, data.length ? span_between(taken.at, data.at) : taken);
+		check_framing(parser, data.length ? text_between(taken.bytes, data.bytes) : taken);
 	if (trailers && data.length)
 		trailers->length = 0;
 	else if (trailers && !parser->error)
@@ -296,7 +297,7 @@ static struct span read_chunk(struct http_parser *parser, struct span *input, st
 	if (trailers && parser->paused_at_end && !parser->error)
 		keep_trailers(parser, trailers);
 	if (parser->error)
-		return SPAN("");
+		return TEXT("");
 	if (data.length)
 		parser->framing_length = 0;
 	if (parser->paused_at_end)
@@ -304,11 +305,12 @@ static struct span read_chunk(struct http_parser *parser, struct span *input, st
 	return data;
 }
 
-struct span http_parser_read_body(struct http_parser *parser, struct span *input, struct buffer *trailers)
+struct penstock_text http_parser_read_body(struct http_parser *parser, struct penstock_text *input,
+                                           struct buffer *trailers)
 {
 	if (parser->stage == STAGE_CHUNKED_BODY)
 		return read_chunk(parser, input, trailers);
-	struct span data = *input;
+	struct penstock_text data = *input;
 	if (parser->stage == STAGE_SIZED_BODY) {
 		if (data.length > parser->body_left)
 			data.length = (size_t)parser->body_left;
@@ -316,6 +318,6 @@ struct span http_parser_read_body(struct http_parser *parser, struct span *input
 		if (!parser->body_left)
 			http_parser_skip_body(parser);
 	}
-	*input = span_after(*input, data.length);
+	*input = text_from(*input, data.length);
 	return data;
 }

@@ -1,7 +1,6 @@
 /* Reads HTTP/1.x messages one piece at a time. llhttp checks the syntax; this refuses what llhttp lets through although
  * another server might frame it differently. */
-#ifndef PENSTOCK_SERVER_HTTP_PARSER_H
-#define PENSTOCK_SERVER_HTTP_PARSER_H
+#pragma once
 
 #include <llhttp.h>
 
@@ -22,7 +21,7 @@ struct http_parser {
 	const char *error;
 
 	llhttp_t llhttp; /* started afresh for each message that needs it */
-	struct span chunk;
+	struct penstock_text chunk;
 	size_t framing_length; /* since the last byte of a chunked body's data */
 	bool after_cr, paused_at_end;
 };
@@ -36,11 +35,12 @@ static inline void http_parser_init(struct http_parser *parser, llhttp_type_t ty
 
 /* Moves bytes from `input` into `head`, which starts empty.
  * Returns: whether the head is whole. If not, either all the input was taken or `error` is set. */
-bool http_parser_read_head(struct http_parser *parser, struct span *input, struct http_head *head);
+bool http_parser_read_head(struct http_parser *parser, struct penstock_text *input, struct http_head *head);
 
 /* Takes the next piece of the body from `input`. `trailers` starts empty, and once the body has ended it is as in a
  * head; with NULL they are skipped. Returns: the piece's data, which may be empty. Check `error` afterwards. */
-struct span http_parser_read_body(struct http_parser *parser, struct span *input, struct buffer *trailers);
+struct penstock_text http_parser_read_body(struct http_parser *parser, struct penstock_text *input,
+                                           struct buffer *trailers);
 
 /* The message whose head was just read has no body, whatever it declares. */
 static inline void http_parser_skip_body(struct http_parser *parser)
@@ -53,5 +53,3 @@ static inline void http_parser_read_to_close(struct http_parser *parser)
 {
 	parser->stage = STAGE_ENDLESS_BODY;
 }
-
-#endif

@@ -1,6 +1,6 @@
 #include "server/http/plain_head.h"
 
-#include "rules/wide.h"
+#include "util/simd.h"
 
 #define LENGTH_DIGITS_MAX 18
 
@@ -8,9 +8,9 @@ struct reader {
 	const char *at, *end; /* the input is at least a block long */
 };
 
-static inline bool skip(struct reader *reader, struct span text)
+static inline bool skip(struct reader *reader, struct penstock_text text)
 {
-	if ((size_t)(reader->end - reader->at) < text.length || memcmp(reader->at, text.at, text.length) != 0)
+	if ((size_t)(reader->end - reader->at) < text.length || memcmp(reader->at, text.bytes, text.length) != 0)
 		return false;
 	reader->at += text.length;
 	return true;
@@ -38,7 +38,7 @@ static inline unsigned stops_at(const char *at, byte_block (*ends)(byte_block))
 	return block_bits(ends(text_block((struct penstock_text){ at, BLOCK_BYTES }, 0)));
 }
 
-static inline struct span take_run(struct reader *reader, byte_block (*ends)(byte_block))
+static inline struct penstock_text take_run(struct reader *reader, byte_block (*ends)(byte_block))
 {
 	const char *start = reader->at, *last = reader->end - BLOCK_BYTES, *at = start;
 	unsigned found = 0;
@@ -47,48 +47,49 @@ static inline struct span take_run(struct reader *reader, byte_block (*ends)(byt
 	if (!found)
 		found = (stops_at(last, ends) | 1U << BLOCK_BYTES) >> (at - last);
 	reader->at = at + first_bit(found);
-	return span_between(start, reader->at);
+	return text_between(start, reader->at);
 }
 
 static bool read_request_line(struct reader *reader, struct http_head *head)
 {
 	const char *start = reader->at;
-	if (!skip(reader, SPAN("GET /")) && !skip(reader, SPAN("POST /")) && !skip(reader, SPAN("PUT /")) &&
-	    !skip(reader, SPAN("HEAD /")) && !skip(reader, SPAN("PATCH /")) && !skip(reader, SPAN("DELETE /")) &&
-	    !skip(reader, SPAN("OPTIONS /")))
+	if (!skip(reader, TEXT("GET /")) && !skip(reader, TEXT("POST /")) && !skip(reader, TEXT("PUT /")) &&
+	    !skip(reader, TEXT("HEAD /")) && !skip(reader, TEXT("PATCH /")) && !skip(reader, TEXT("DELETE /")) &&
+	    !skip(reader, TEXT("OPTIONS /")))
 		return false;
 	const char *target = reader->at - 1;
 	take_run(reader, ends_target);
-	head->method = span_between(start, target - 1);
-	head->target = span_between(target, reader->at);
-	return skip(reader, SPAN(" HTTP/1.1\r\n"));
+	head->method = text_between(start, target - 1);
+	head->target = text_between(target, reader->at);
+	return skip(reader, TEXT(" HTTP/1.1\r\n"));
 }
 
 /* Returns: -1 unless it is all digits. */
-static int64_t number_of(struct span digits)
+static int64_t number_of(struct penstock_text digits)
 {
 	int64_t number = 0;
 	if (!digits.length || digits.length > LENGTH_DIGITS_MAX)
 		return -1;
 	for (size_t i = 0; i < digits.length; i++) {
-		if (digits.at[i] < '0' || digits.at[i] > '9')
+		if (digits.bytes[i] < '0' || digits.bytes[i] > '9')
 			return -1;
-		number = number * 10 + (digits.at[i] - '0');
+		number = number * 10 + (digits.bytes[i] - '0');
 	}
 	return number;
 }
 
 static bool read_status_line(struct reader *reader, struct http_head *head)
 {
-	if (!skip(reader, SPAN("HTTP/1.1 ")))
+	if (!skip(reader, TEXT("HTTP/1.1 ")))
 		return false;
-	const struct span line = take_run(reader, ends_line);
-	const int64_t status = line.length > 3 && line.at[3] == ' ' ? number_of((struct span){ line.at, 3 }) : -1;
+	const struct penstock_text line = take_run(reader, ends_line);
+	const int64_t status =
+	        line.length > 3 && line.bytes[3] == ' ' ? number_of((struct penstock_text){ line.bytes, 3 }) : -1;
 	if (status < 200)
 		return false;
 	head->status = (unsigned)status;
-	head->reason = span_after(line, 4);
-	return skip(reader, SPAN("\r\n"));
+	head->reason = text_from(line, 4);
+	return skip(reader, TEXT("\r\n"));
 }
 
 /* Returns: false for what is not plain among the fields that frame a message. */
@@ -105,12 +106,12 @@ static bool note_field(struct http_head *head, const struct http_field *field)
 		return is_first && head->body_length >= 0;
 	case FIELD_TRANSFER_ENCODING:
 		head->body_length = HTTP_LENGTH_UNKNOWN;
-		return is_first && span_equals(field->value, SPAN("chunked"));
+		return is_first && text_equal(field->value, TEXT("chunked"));
 	case FIELD_CONNECTION:
-		head->keeps_alive = span_equals_caseless(field->value, SPAN("keep-alive"));
-		return is_first && (head->keeps_alive || span_equals_caseless(field->value, SPAN("close")));
+		head->keeps_alive = text_equal_any_case(field->value, TEXT("keep-alive"));
+		return is_first && (head->keeps_alive || text_equal_any_case(field->value, TEXT("close")));
 	case FIELD_HOP_BY_HOP:
-		return !span_equals_caseless(field->name, SPAN("Proxy-Connection"));
+		return !text_equal_any_case(field->name, TEXT("Proxy-Connection"));
 	default:
 		return field->kind != FIELD_UPGRADE;
 	}
@@ -119,16 +120,17 @@ static bool note_field(struct http_head *head, const struct http_field *field)
 static bool read_field(struct reader *reader, struct http_field *field)
 {
 	field->name = take_run(reader, ends_name);
-	if (!field->name.length || !skip(reader, SPAN(": ")))
+	if (!field->name.length || !skip(reader, TEXT(": ")))
 		return false;
-	const struct span value = field->value = take_run(reader, ends_line);
+	const struct penstock_text value = field->value = take_run(reader, ends_line);
 	field->kind = http_field_kind_of(field->name);
-	return value.length && value.at[0] != ' ' && value.at[value.length - 1] != ' ' && skip(reader, SPAN("\r\n"));
+	return value.length && value.bytes[0] != ' ' && value.bytes[value.length - 1] != ' ' &&
+	       skip(reader, TEXT("\r\n"));
 }
 
 static bool read_fields(struct reader *reader, struct http_head *head)
 {
-	while (!skip(reader, SPAN("\r\n"))) {
+	while (!skip(reader, TEXT("\r\n"))) {
 		struct http_field *field = head->field_count < HTTP_FIELDS_MAX ? http_head_extend(head) : NULL;
 		if (!field || !read_field(reader, field) || !note_field(head, field))
 			return false;
@@ -143,38 +145,39 @@ static bool is_framed_plainly(const struct http_head *head, bool is_request)
 	                  : framings == 1 && !http_head_has(head, FIELD_HOST);
 }
 
-static void move(struct span *span, const char *from, const char *to)
+static void move(struct penstock_text *span, const char *from, const char *to)
 {
-	span->at = span->at ? to + (span->at - from) : NULL;
+	span->bytes = span->bytes ? to + (span->bytes - from) : NULL;
 }
 
 /* The input does not last, so the head gets a copy of its text. */
-static bool keep_text(struct http_head *head, struct span text)
+static bool keep_text(struct http_head *head, struct penstock_text text)
 {
 	buffer_append(&head->text, text);
 	const char *copy = head->text.bytes;
 	if (head->text.failed)
 		return false;
-	move(&head->method, text.at, copy);
-	move(&head->target, text.at, copy);
-	move(&head->host, text.at, copy);
-	move(&head->reason, text.at, copy);
+	move(&head->method, text.bytes, copy);
+	move(&head->target, text.bytes, copy);
+	move(&head->host, text.bytes, copy);
+	move(&head->reason, text.bytes, copy);
 	for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
-		field->name.at = copy + (field->name.at - text.at);
-		field->value.at = copy + (field->value.at - text.at);
+		field->name.bytes = copy + (field->name.bytes - text.bytes);
+		field->value.bytes = copy + (field->value.bytes - text.bytes);
 	}
 	return true;
 }
 
-size_t http_read_plain_head(struct span input, bool is_request, struct http_head *head)
+size_t http_read_plain_head(struct penstock_text input, bool is_request, struct http_head *head)
 {
-	struct reader reader = { input.at, input.at + (input.length < HTTP_HEAD_MAX ? input.length : HTTP_HEAD_MAX) };
+	struct reader reader = { input.bytes,
+		                 input.bytes + (input.length < HTTP_HEAD_MAX ? input.length : HTTP_HEAD_MAX) };
 	if (input.length < BLOCK_BYTES)
 		return 0;
 	head->keeps_alive = true;
 	if ((is_request ? read_request_line(&reader, head) : read_status_line(&reader, head)) &&
 	    read_fields(&reader, head) && is_framed_plainly(head, is_request) &&
-	    keep_text(head, span_between(input.at, reader.at)))
+	    keep_text(head, text_between(input.bytes, reader.at)))
 		return head->text.length;
 	http_head_clear(head);
 	return 0;

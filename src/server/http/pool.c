@@ -43,7 +43,7 @@ static void on_idle_ended(void *owner, int error, const char *reason)
 
 static void on_idle_expired(struct timeout *timeout)
 {
-	http_pool_discard(OWNER_OF(timeout, struct pooled_connection, timeout));
+	http_pool_discard(CONTAINER_OF(timeout, struct pooled_connection, timeout));
 }
 
 void http_pool_keep(struct pooled_connection *connection)
@@ -65,7 +65,7 @@ static void drop_targets(struct http_pool *pool)
 		struct link *idle = &pool->targets[i].idle;
 		for (struct link *link = idle->next, *next; link != idle; link = next) {
 			next = link->next;
-			http_pool_discard(OWNER_OF(link, struct pooled_connection, link));
+			http_pool_discard(CONTAINER_OF(link, struct pooled_connection, link));
 		}
 	}
 	pool->target_count = pool->next_target = 0;
@@ -98,7 +98,7 @@ static void on_resolved(void *owner, const union address *addresses, size_t coun
 	for (size_t i = 0; i < pool->member_count; i++)
 		add_targets(pool, &pool->members[i]);
 	while (!list_is_empty(&pool->waiting)) {
-		struct task *task = OWNER_OF(pool->waiting.next, struct task, link);
+		struct task *task = CONTAINER_OF(pool->waiting.next, struct task, link);
 		task_cancel(task);
 		loop_defer(pool->loop, task);
 	}
@@ -211,7 +211,7 @@ int http_pool_take(struct http_pool *pool, const struct pool_target *avoided, bo
 		return UV_EAI_NONAME;
 	if (!may_reuse || list_is_empty(&target->idle))
 		return connect_to(pool, target, seats, connection);
-	*connection = OWNER_OF(target->idle.previous, struct pooled_connection, link);
+	*connection = CONTAINER_OF(target->idle.previous, struct pooled_connection, link);
 	link_remove(&(*connection)->link);
 	timeout_stop(&(*connection)->timeout);
 	return 0;

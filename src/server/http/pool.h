@@ -1,16 +1,15 @@
 /* Servers that can stand in for each other, and one loop's idle connections to them. */
-#ifndef PENSTOCK_SERVER_HTTP_POOL_H
-#define PENSTOCK_SERVER_HTTP_POOL_H
+#pragma once
 
 #include "net/resolver.h"
 #include "net/tls.h"
-#include "server/base/span.h"
 #include "server/base/timeout.h"
+#include "util/text.h"
 
 /* One http:// or https:// address. */
 struct origin {
 	const char *url;
-	struct span authority;
+	struct penstock_text authority;
 	struct endpoint endpoint;
 	struct tls_context *tls; /* NULL for http:// */
 	const char *server_name; /* for its certificate to hold; NULL: the endpoint's host */
@@ -81,5 +80,3 @@ void http_pool_mark_unreachable(struct pooled_connection *connection);
 /* Each of these ends the caller's use of the connection. */
 void http_pool_keep(struct pooled_connection *connection);
 void http_pool_discard(struct pooled_connection *connection);
-
-#endif

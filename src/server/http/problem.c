@@ -8,8 +8,8 @@
 static inline char *put_detail(char *at, const struct problem *problem)
 {
 	if (!problem->detail) {
-		at = put_decimal(put_text(at, SPAN("Please try again in ")), problem->retry_after_s);
-		return problem->retry_after_s == 1 ? put_text(at, SPAN(" second.")) : put_text(at, SPAN(" seconds."));
+		at = put_decimal(put_text(at, TEXT("Please try again in ")), problem->retry_after_s);
+		return problem->retry_after_s == 1 ? put_text(at, TEXT(" second.")) : put_text(at, TEXT(" seconds."));
 	}
 	for (const char *letter = problem->detail; *letter; letter++) {
 		const bool is_plain = *letter >= ' ' && *letter <= '~' && *letter != '\\' && *letter != '<' &&
@@ -23,36 +23,36 @@ static char *put_json(char *at, unsigned status, const struct problem *problem)
 {
 	*at++ = '{';
 	if (problem->type.length) {
-		at = put_text(at, SPAN("\"type\":\"https://iana.org/assignments/http-problem-types#"));
-		at = put_text(put_text(at, problem->type), SPAN("\","));
+		at = put_text(at, TEXT("\"type\":\"https://iana.org/assignments/http-problem-types#"));
+		at = put_text(put_text(at, problem->type), TEXT("\","));
 	}
-	at = put_text(put_text(at, SPAN("\"title\":\"")), http_status_reason(status));
-	at = put_status(put_text(at, SPAN("\",\"status\":")), status);
-	at = put_detail(put_text(at, SPAN(",\"detail\":\"")), problem);
+	at = put_text(put_text(at, TEXT("\"title\":\"")), http_status_reason(status));
+	at = put_status(put_text(at, TEXT("\",\"status\":")), status);
+	at = put_detail(put_text(at, TEXT(",\"detail\":\"")), problem);
 	if (!problem->policy.length)
-		return put_text(at, SPAN("\"}\n"));
-	at = put_text(put_text(at, SPAN("\",\"violated-policies\":[\"")), problem->policy);
-	return put_text(at, SPAN("\"]}\n"));
+		return put_text(at, TEXT("\"}\n"));
+	at = put_text(put_text(at, TEXT("\",\"violated-policies\":[\"")), problem->policy);
+	return put_text(at, TEXT("\"]}\n"));
 }
 
 static char *put_page(char *at, unsigned status, const struct problem *problem)
 {
-	at = put_text(at, SPAN("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
+	at = put_text(at, TEXT("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
 	                       "<meta name=\"viewport\" content=\"width=device-width\">"
 	                       "<meta name=\"color-scheme\" content=\"light dark\"><title>"));
 	at = put_text(at, http_status_reason(status));
-	at = put_text(at, SPAN("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
+	at = put_text(at, TEXT("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
 	                       "margin:20vh auto;padding:0 1rem\"><h1>"));
-	at = put_text(put_text(at, http_status_reason(status)), SPAN("</h1><p>"));
-	return put_text(put_detail(at, problem), SPAN("</p></body></html>\n"));
+	at = put_text(put_text(at, http_status_reason(status)), TEXT("</h1><p>"));
+	return put_text(put_detail(at, problem), TEXT("</p></body></html>\n"));
 }
 
 /* Browsers put HTML first when they navigate. Java's default Accept does too, but no browser's goes on to GIF. */
 bool http_wants_page(const struct http_head *request)
 {
-	const struct span accepted = http_head_value(request, FIELD_ACCEPT);
-	return span_starts_caseless(accepted, SPAN("text/html")) &&
-	       !span_starts_caseless(accepted, SPAN("text/html, image/gif"));
+	const struct penstock_text accepted = http_head_value(request, FIELD_ACCEPT);
+	return text_starts_any_case(accepted, TEXT("text/html")) &&
+	       !text_starts_any_case(accepted, TEXT("text/html, image/gif"));
 }
 
 void problem_write(struct buffer *fields, struct buffer *body, unsigned status, const struct problem *problem,
@@ -64,10 +64,10 @@ void problem_write(struct buffer *fields, struct buffer *body, unsigned status, 
 		fields->failed = true;
 	} else if (is_page) {
 		buffer_close(body, put_page(at, status, problem));
-		buffer_append(fields, SPAN("Content-Type: text/html; charset=utf-8\r\n"));
+		buffer_append(fields, TEXT("Content-Type: text/html; charset=utf-8\r\n"));
 	} else {
 		buffer_close(body, put_json(at, status, problem));
-		buffer_append(fields, SPAN("Content-Type: application/problem+json\r\n"));
+		buffer_append(fields, TEXT("Content-Type: application/problem+json\r\n"));
 	}
 }
 
@@ -76,11 +76,11 @@ void exchange_send_problem(struct exchange *exchange, const struct problem *prob
 	struct buffer *body = &exchange->connection->server->scratch;
 	buffer_clear(body);
 	problem_write(&exchange->output, body, exchange->progress.status, problem, http_wants_page(&exchange->request));
-	exchange_send(exchange, SPAN(""), buffer_span(body));
+	exchange_send(exchange, TEXT(""), buffer_text(body));
 }
 
 void exchange_fail(struct exchange *exchange, unsigned status, const char *detail)
 {
-	exchange_respond(exchange, status, SPAN(""));
+	exchange_respond(exchange, status, TEXT(""));
 	exchange_send_problem(exchange, &(struct problem){ .detail = detail });
 }

@@ -1,14 +1,13 @@
 /* The answers that the server makes itself: application/problem+json, or a plain page for a browser. */
-#ifndef PENSTOCK_SERVER_HTTP_PROBLEM_H
-#define PENSTOCK_SERVER_HTTP_PROBLEM_H
+#pragma once
 
 #include "server/http/exchange.h"
 
 struct problem {
-	const char *detail;     /* a sentence; needless if there is a retry time */
-	struct span type;       /* optional: a name in IANA's registry of problem types */
-	struct span policy;     /* optional: the rule that refused. Rule names need no escaping */
-	uint64_t retry_after_s; /* 0: none */
+	const char *detail;          /* a sentence; needless if there is a retry time */
+	struct penstock_text type;   /* optional: a name in IANA's registry of problem types */
+	struct penstock_text policy; /* optional: the rule that refused. Rule names need no escaping */
+	uint64_t retry_after_s;      /* 0: none */
 };
 
 /* Whether a browser is navigating. */
@@ -23,5 +22,3 @@ void exchange_send_problem(struct exchange *exchange, const struct problem *prob
 
 /* A whole response. */
 void exchange_fail(struct exchange *exchange, unsigned status, const char *detail);
-
-#endif

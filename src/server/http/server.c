@@ -3,6 +3,7 @@
 
 #include "penstock/limit.h"
 #include "server/http/connection.h"
+#include "util/clock.h"
 
 #define SPARE_EXCHANGES_MAX 1024
 /* Closing while the client still sends would reset the connection, and with it the answer that is on its way. */
@@ -49,7 +50,7 @@ struct exchange *http_server_take_exchange(struct http_server *server)
 {
 	if (!server->spare_count)
 		return calloc(1, server->handler->exchange_size);
-	struct exchange *exchange = OWNER_OF(server->spare_exchanges.previous, struct exchange, link);
+	struct exchange *exchange = CONTAINER_OF(server->spare_exchanges.previous, struct exchange, link);
 	link_remove(&exchange->link);
 	server->spare_count--;
 	return exchange;
@@ -60,7 +61,7 @@ static void free_exchange(struct http_server *server, struct exchange *exchange)
 	if (server->handler->dispose)
 		server->handler->dispose(exchange);
 	http_head_free(&exchange->request);
-	buffer_free(&exchange->output);
+	ps_buffer_free(&exchange->output);
 	free(exchange);
 }
 
@@ -78,17 +79,17 @@ void http_server_return_exchange(struct http_server *server, struct exchange *ex
 	server->spare_count++;
 }
 
-struct span http_server_date_field(struct http_server *server)
+struct penstock_text http_server_date_field(struct http_server *server)
 {
 	const uint64_t now_ms = uv_now(&server->loop->uv);
 	if (now_ms - server->date_checked_ms >= 100 || !server->date_field_length) {
 		struct tm parts;
-		const time_t now = time(NULL);
+		const time_t now = system_unix_ns() / PENSTOCK_SECOND;
 		server->date_checked_ms = now_ms;
 		server->date_field_length = strftime(server->date_field, sizeof(server->date_field),
 		                                     "Date: %a, %d %b %Y %T GMT\r\n", gmtime_r(&now, &parts));
 	}
-	return (struct span){ server->date_field, server->date_field_length };
+	return (struct penstock_text){ server->date_field, server->date_field_length };
 }
 
 static void report_if_drained(struct http_server *server)
@@ -112,7 +113,7 @@ void http_server_drain(struct http_server *server, void (*drained)(struct http_s
 	server->is_draining = true;
 	server->drained = drained;
 	for (struct link *link = server->connections.next; link != &server->connections; link = link->next) {
-		struct http_connection *connection = OWNER_OF(link, struct http_connection, link);
+		struct http_connection *connection = CONTAINER_OF(link, struct http_connection, link);
 		connection->wait = WAIT_NOTHING; /* so that its timeout is chosen again */
 		http_connection_wake(connection);
 	}
@@ -126,16 +127,16 @@ void http_server_close(struct http_server *server)
 	server->is_closed = true;
 	for (struct link *link = server->connections.next, *next; link != &server->connections; link = next) {
 		next = link->next;
-		http_connection_close(OWNER_OF(link, struct http_connection, link));
+		http_connection_close(CONTAINER_OF(link, struct http_connection, link));
 	}
 	for (struct link *link = server->spare_exchanges.next, *next; link != &server->spare_exchanges; link = next) {
 		next = link->next;
-		free_exchange(server, OWNER_OF(link, struct exchange, link));
+		free_exchange(server, CONTAINER_OF(link, struct exchange, link));
 	}
 	timeout_queue_close(&server->slow);
 	timeout_queue_close(&server->idle);
 	timeout_queue_close(&server->lingering);
 	timeout_queue_close(&server->parting);
-	buffer_free(&server->output);
-	buffer_free(&server->scratch);
+	ps_buffer_free(&server->output);
+	ps_buffer_free(&server->scratch);
 }

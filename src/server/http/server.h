@@ -1,6 +1,5 @@
 /* Serves HTTP/1.1 connections on one loop, and hands their requests to one handler. */
-#ifndef PENSTOCK_SERVER_HTTP_SERVER_H
-#define PENSTOCK_SERVER_HTTP_SERVER_H
+#pragma once
 
 #include "server/base/listener.h"
 #include "server/base/timeout.h"
@@ -53,5 +52,3 @@ void http_server_drain(struct http_server *server, void (*drained)(struct http_s
 
 /* Drops the connections that are left. The structure must outlive the loop's next turn. */
 void http_server_close(struct http_server *server);
-
-#endif

@@ -7,11 +7,11 @@
 #include "penstock/protection.h"
 #include "rules/engine.h"
 #include "rules/state/override.h"
-#include "rules/text.h"
 #include "server/admin/mask.h"
-#include "server/base/buffer.h"
 #include "server/base/failure.h"
 #include "server/base/log.h"
+#include "util/buffer.h"
+#include "util/text.h"
 
 void book_init(struct book *book)
 {
@@ -29,7 +29,7 @@ void book_free(struct book *book)
 {
 	for (struct link *link = book->entries.next, *next; link != &book->entries; link = next) {
 		next = link->next;
-		drop(book, OWNER_OF(link, struct override, link));
+		drop(book, CONTAINER_OF(link, struct override, link));
 	}
 }
 
@@ -68,7 +68,8 @@ bool book_enter(struct book *book, struct override *override)
 	if (known)
 		drop(book, known);
 	struct link *next = &book->entries;
-	while (next->previous != &book->entries && is_later(OWNER_OF(next->previous, struct override, link), override))
+	while (next->previous != &book->entries &&
+	       is_later(CONTAINER_OF(next->previous, struct override, link), override))
 		next = next->previous;
 	list_append(next, &override->link);
 	book->count++;
@@ -80,12 +81,12 @@ char *book_write(const struct book *book)
 {
 	struct buffer out = { 0 };
 	FOR_EACH_OVERRIDE (override, book) {
-		buffer_append(&out, span_of(override->text));
-		buffer_append(&out, SPAN("\n"));
+		buffer_append(&out, penstock_text(override->text));
+		buffer_append(&out, TEXT("\n"));
 	}
-	buffer_append(&out, (struct span){ "", 1 });
+	buffer_append(&out, (struct penstock_text){ "", 1 });
 	if (out.failed)
-		buffer_free(&out);
+		ps_buffer_free(&out);
 	return out.bytes;
 }
 
@@ -104,7 +105,7 @@ int64_t book_expire(struct book *book, int64_t now_ms)
 {
 	int64_t next_ms = INT64_MAX;
 	for (struct link *link = book->entries.next, *next; link != &book->entries; link = next) {
-		struct override *override = OWNER_OF(link, struct override, link);
+		struct override *override = CONTAINER_OF(link, struct override, link);
 		next = link->next;
 		if (override_is_running(override, now_ms))
 			next_ms = earlier(next_ms, override->terms.until_ms);
@@ -120,7 +121,7 @@ int64_t book_expire(struct book *book, int64_t now_ms)
 static void hide_keys(struct book *book, const struct penstock_rules *rules)
 {
 	for (struct link *link = book->entries.next, *next; link != &book->entries; link = next) {
-		struct override_terms terms = OWNER_OF(link, struct override, link)->terms;
+		struct override_terms terms = CONTAINER_OF(link, struct override, link)->terms;
 		char hidden_key[HIDDEN_KEY_SIZE];
 		next = link->next;
 		if (terms.hidden_key || !override_hide_key(rules, &terms, hidden_key))

@@ -1,6 +1,5 @@
 /* The overrides that a node knows of, the latest of each id. A book belongs to the main thread. */
-#ifndef PENSTOCK_SERVER_OVERRIDES_BOOK_H
-#define PENSTOCK_SERVER_OVERRIDES_BOOK_H
+#pragma once
 
 #include "server/overrides/override.h"
 
@@ -51,5 +50,3 @@ static inline bool override_is_running(const struct override *override, int64_t 
 {
 	return now_ms < override->terms.until_ms;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What is stored of an override's key that may be a secret. Every node of a fleet makes the same of the same key. */
-#ifndef PENSTOCK_SERVER_OVERRIDES_HIDDEN_KEY_H
-#define PENSTOCK_SERVER_OVERRIDES_HIDDEN_KEY_H
+#pragma once
 
 #include "rules/state/override.h"
 
@@ -22,5 +21,3 @@ bool hidden_key_read(const struct penstock_rules *rules, const struct penstock_r
 
 /* A hash of as much of a key's text as the hot keys have, from which a node makes the key's mark. */
 uint64_t key_label(const struct penstock_rules *rules, struct penstock_text shown);
-
-#endif

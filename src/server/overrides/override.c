@@ -3,11 +3,11 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "core/arithmetic.h"
 #include "rules/guard/settings.h"
 #include "rules/key_text.h"
 #include "server/admin/mask.h"
 #include "server/base/failure.h"
+#include "util/arithmetic.h"
 
 #define TEXT_BYTES_MAX 16384
 

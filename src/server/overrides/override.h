@@ -7,15 +7,14 @@
  *
  * Of two with one id, the later made counts. One is ended by a later one with an until_ms of 0, and each is kept until
  * those that it replaced would have ended, so that a node which was away cannot bring one of them back. */
-#ifndef PENSTOCK_SERVER_OVERRIDES_OVERRIDE_H
-#define PENSTOCK_SERVER_OVERRIDES_OVERRIDE_H
+#pragma once
 
 #include <jansson.h>
 
 #include "penstock/breaker.h"
 #include "rules/rule.h"
-#include "server/base/list.h"
 #include "server/overrides/hidden_key.h"
+#include "util/list.h"
 
 #define OVERRIDE_ID_SIZE 13
 
@@ -71,5 +70,3 @@ static inline enum penstock_breaker_state override_breaker_state(const struct ov
 {
 	return strcmp(terms->breaker, "open") ? PENSTOCK_FORCED_CLOSED : PENSTOCK_FORCED_OPEN;
 }
-
-#endif

@@ -29,7 +29,7 @@ static void read_override(struct peers *peers, struct penstock_text text)
 
 static void on_overrides(struct bulletin *board, const struct penstock_text *texts, size_t count)
 {
-	struct peers *peers = OWNER_OF(board, struct peers, override_board);
+	struct peers *peers = CONTAINER_OF(board, struct peers, override_board);
 	json_array_clear(peers->outdated);
 	FOR_EACH_OVERRIDE (override, peers->book)
 		override->is_posted = false;
@@ -40,7 +40,7 @@ static void on_overrides(struct bulletin *board, const struct penstock_text *tex
 
 static void on_nodes(struct bulletin *board, const struct penstock_text *texts, size_t count)
 {
-	struct peers *peers = OWNER_OF(board, struct peers, node_board);
+	struct peers *peers = CONTAINER_OF(board, struct peers, node_board);
 	json_object_clear(peers->nodes);
 	for (size_t i = 0; i < count; i++) {
 		json_t *node = json_loadb(texts[i].bytes, texts[i].length, 0, NULL);

@@ -1,7 +1,6 @@
 /* What the nodes that share a Redis tell each other: the overrides, and who runs which version of the rule file. Each
  * node posts the overrides that Redis lacks, so they also outlast an outage and an empty Redis. */
-#ifndef PENSTOCK_SERVER_OVERRIDES_PEERS_H
-#define PENSTOCK_SERVER_OVERRIDES_PEERS_H
+#pragma once
 
 #include "redis/bulletin/bulletin.h"
 #include "server/overrides/book.h"
@@ -29,5 +28,3 @@ void peers_call_roll(struct peers *peers, const json_t *self);
 
 /* After the store. */
 void peers_free(struct peers *peers);
-
-#endif

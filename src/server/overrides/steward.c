@@ -4,9 +4,10 @@
 #include <sodium.h>
 #include <unistd.h>
 
-#include "core/arithmetic.h"
 #include "rules/state/override.h"
 #include "server/base/failure.h"
+#include "util/arithmetic.h"
+#include "util/clock.h"
 
 #define FIRST_NEWS_MS 1000
 #define DURATION_MAX_NS (31 * PENSTOCK_DAY)
@@ -61,7 +62,7 @@ static void follow_book(struct steward *steward)
 
 static void on_timer(uv_timer_t *timer)
 {
-	struct steward *steward = OWNER_OF(timer, struct steward, timer);
+	struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
 	visit_peers(steward);
 	follow_book(steward);
 }
@@ -69,14 +70,14 @@ static void on_timer(uv_timer_t *timer)
 /* Not here and now: a new engine must not be made inside a call of the store's. */
 static void on_heard(struct peers *peers)
 {
-	struct steward *steward = OWNER_OF(peers, struct steward, peers);
+	struct steward *steward = CONTAINER_OF(peers, struct steward, peers);
 	if (peers->book->has_changed && !uv_is_closing((uv_handle_t *)&steward->timer))
 		loop_defer(steward->regime->roster.loop, &steward->task);
 }
 
 static void on_task(struct task *task)
 {
-	follow_book(OWNER_OF(task, struct steward, task));
+	follow_book(CONTAINER_OF(task, struct steward, task));
 }
 
 static void await_first_news(struct steward *steward, uv_loop_t *loop)
@@ -96,7 +97,7 @@ void steward_start(struct steward *steward, struct regime *regime)
 	*steward = (struct steward){ .regime = regime,
 		                     .peers = { regime->roster.store, &regime->book, .heard = on_heard },
 		                     .task.run = on_task,
-		                     .started_ns = unix_now_ns() };
+		                     .started_ns = system_unix_ns() };
 	gethostname(steward->host, sizeof(steward->host) - 1);
 	peers_init(&steward->peers);
 	uv_timer_init(&regime->roster.loop->uv, &steward->timer);

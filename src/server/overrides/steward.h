@@ -1,6 +1,5 @@
 /* Keeps the rules in force in step with the overrides: an operator's here, those of the other nodes, and their ends. */
-#ifndef PENSTOCK_SERVER_OVERRIDES_STEWARD_H
-#define PENSTOCK_SERVER_OVERRIDES_STEWARD_H
+#pragma once
 
 #include "server/overrides/peers.h"
 #include "server/regime.h"
@@ -33,5 +32,3 @@ json_t *steward_list_nodes(const struct steward *steward);
 /* Before the regime closes, and after its loop has. */
 void steward_close(struct steward *steward);
 void steward_free(struct steward *steward);
-
-#endif

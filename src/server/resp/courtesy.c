@@ -7,22 +7,22 @@
 static void write_ok(struct session *session, const struct command *command)
 {
 	(void)command;
-	buffer_append(session_output(session), SPAN("+OK\r\n"));
+	buffer_append(session_output(session), TEXT("+OK\r\n"));
 }
 
 static void write_error(struct session *session, const char *message)
 {
-	resp_write_error(session_output(session), message, SPAN(""));
+	resp_write_error(session_output(session), message, TEXT(""));
 }
 
 static void write_map(struct session *session, size_t count)
 {
-	resp_write_number(session_output(session), session->speaks_3 ? SPAN("%") : SPAN("*"),
+	resp_write_number(session_output(session), session->speaks_3 ? TEXT("%") : TEXT("*"),
 	                  session->speaks_3 ? count : 2 * count);
 }
 
 /* Any user name will do. Returns: false with the error written. */
-static bool log_in(struct session *session, struct span password)
+static bool log_in(struct session *session, struct penstock_text password)
 {
 	const bool is_right = door_admits(session->channel.server->door, password);
 	session->is_admitted |= is_right;
@@ -39,7 +39,7 @@ static void run_auth(struct session *session, const struct command *command)
 
 static void run_hello(struct session *session, const struct command *command)
 {
-	const struct span *words = command->words;
+	const struct penstock_text *words = command->words;
 	if (command->count > 1 && !word_is(words[1], "2") && !word_is(words[1], "3")) {
 		write_error(session, "NOPROTO unsupported protocol version");
 		return;
@@ -54,10 +54,10 @@ static void run_hello(struct session *session, const struct command *command)
 	session->speaks_3 = command->count > 1 ? word_is(words[1], "3") : session->speaks_3;
 	struct buffer *out = session_output(session);
 	write_map(session, 7);
-	buffer_append(out, SPAN("$6\r\nserver\r\n$8\r\npenstock\r\n$7\r\nversion\r\n"));
-	resp_write_string(out, SPAN(REDIS_VERSION));
-	resp_write_number(out, SPAN("$5\r\nproto\r\n:"), session->speaks_3 ? 3 : 2);
-	buffer_append(out, SPAN("$2\r\nid\r\n:1\r\n$4\r\nmode\r\n$10\r\nstandalone\r\n$4\r\nrole\r\n$6\r\nmaster\r\n"
+	buffer_append(out, TEXT("$6\r\nserver\r\n$8\r\npenstock\r\n$7\r\nversion\r\n"));
+	resp_write_string(out, TEXT(REDIS_VERSION));
+	resp_write_number(out, TEXT("$5\r\nproto\r\n:"), session->speaks_3 ? 3 : 2);
+	buffer_append(out, TEXT("$2\r\nid\r\n:1\r\n$4\r\nmode\r\n$10\r\nstandalone\r\n$4\r\nrole\r\n$6\r\nmaster\r\n"
 	                        "$7\r\nmodules\r\n*0\r\n"));
 }
 
@@ -72,14 +72,14 @@ static void run_ping(struct session *session, const struct command *command)
 	if (command->count > 1)
 		resp_write_string(session_output(session), command->words[1]);
 	else
-		buffer_append(session_output(session), SPAN("+PONG\r\n"));
+		buffer_append(session_output(session), TEXT("+PONG\r\n"));
 }
 
 static void run_info(struct session *session, const struct command *command)
 {
 	(void)command;
 	resp_write_string(session_output(session),
-	                  SPAN("# Server\r\nserver_name:penstock\r\nredis_version:" REDIS_VERSION "\r\n"
+	                  TEXT("# Server\r\nserver_name:penstock\r\nredis_version:" REDIS_VERSION "\r\n"
 	                       "redis_mode:standalone\r\n\r\n# Persistence\r\nloading:0\r\n\r\n"
 	                       "# Replication\r\nrole:master\r\n"));
 }
@@ -103,7 +103,7 @@ static void run_config(struct session *session, const struct command *command)
 	write_map(session, is_known);
 	if (is_known) {
 		resp_write_string(session_output(session), command->words[2]);
-		resp_write_string(session_output(session), word_is(command->words[2], "save") ? SPAN("") : SPAN("no"));
+		resp_write_string(session_output(session), word_is(command->words[2], "save") ? TEXT("") : TEXT("no"));
 	}
 }
 
@@ -159,12 +159,12 @@ void courtesy_run(struct session *session, const struct command *command)
 }
 
 /* The commands then run in order, but those of other clients may come between them. */
-void courtesy_queue(struct session *session, const struct command *command, struct span bytes)
+void courtesy_queue(struct session *session, const struct command *command, struct penstock_text bytes)
 {
-	const struct span name = command->words[0];
+	const struct penstock_text name = command->words[0];
 	if (word_is(name, "exec")) {
 		session->is_queueing = false;
-		resp_write_number(session_output(session), SPAN("*"), session->queued_count);
+		resp_write_number(session_output(session), TEXT("*"), session->queued_count);
 	} else if (word_is(name, "discard")) {
 		session->is_queueing = false;
 		session->queued.length = 0;
@@ -177,6 +177,6 @@ void courtesy_queue(struct session *session, const struct command *command, stru
 	} else {
 		buffer_append(&session->queued, bytes);
 		session->queued_count++;
-		buffer_append(session_output(session), SPAN("+QUEUED\r\n"));
+		buffer_append(session_output(session), TEXT("+QUEUED\r\n"));
 	}
 }

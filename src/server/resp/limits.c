@@ -1,15 +1,15 @@
 /* PENSTOCK.CHECK, the commands that end a receipt, and redis-cell's CL.THROTTLE. */
 #include <stdio.h>
 
-#include "core/arithmetic.h"
-#include "rules/text.h"
 #include "server/resp/session.h"
+#include "util/arithmetic.h"
+#include "util/text.h"
 
 #define PROBLEM_SIZE 160
 
-enum command_kind command_kind_of(struct span name)
+enum command_kind command_kind_of(struct penstock_text name)
 {
-	if (span_equals(name, SPAN("PENSTOCK.CHECK")) || word_is(name, "penstock.check"))
+	if (text_equal(name, TEXT("PENSTOCK.CHECK")) || word_is(name, "penstock.check"))
 		return COMMAND_CHECK;
 	if (word_is(name, "cl.throttle"))
 		return COMMAND_THROTTLE;
@@ -30,9 +30,10 @@ static bool accept_value(struct call *call, const char *what, const char *phrase
 }
 
 /* Returns: the first word that is no option. */
-static const struct span *read_options(struct call *call, const struct span *word, const struct span *end)
+static const struct penstock_text *read_options(struct call *call, const struct penstock_text *word,
+                                                const struct penstock_text *end)
 {
-	for (; word < end && word->length && is_letter(*word->at); word++) {
+	for (; word < end && word->length && is_letter(*word->bytes); word++) {
 		if (word_is(*word, "hold"))
 			call->holds = true;
 		else if (word_is(*word, "receipt"))
@@ -48,36 +49,35 @@ static const struct span *read_options(struct call *call, const struct span *wor
 
 static void read_check(struct call *call, const struct command *command)
 {
-	const struct span *end = command->words + command->count;
+	const struct penstock_text *end = command->words + command->count;
 	call->wish = RECEIPT_IF_NEEDED;
-	const struct span *cost = read_options(call, command->words + 1, end);
+	const struct penstock_text *cost = read_options(call, command->words + 1, end);
 	const size_t count = (size_t)(end - cost) / 2;
 	if ((end - cost) % 2 == 0 || count > CALL_ATTRIBUTES_MAX) {
 		call_reject(call, REPLY_INVALID,
 		            "usage: PENSTOCK.CHECK [HOLD] [RECEIPT] [ID key] cost [name value ...]");
 		return;
 	}
-	if (!span_equals(*cost, SPAN("1")) &&
-	    !accept_value(call, "the cost", penstock_request_set_cost(&call->job.request, text_of_span(*cost))))
+	if (!text_equal(*cost, TEXT("1")) &&
+	    !accept_value(call, "the cost", penstock_request_set_cost(&call->job.request, *cost)))
 		return;
 	struct penstock_attribute *attributes = call_attributes(call, count);
 	for (size_t i = 0; attributes && i < count; i++)
-		attributes[i] =
-		        (struct penstock_attribute){ text_of_span(cost[2 * i + 1]), text_of_span(cost[2 * i + 2]) };
+		attributes[i] = (struct penstock_attribute){ cost[2 * i + 1], cost[2 * i + 2] };
 	if (!attributes)
 		call_reject(call, REPLY_FAILED, "Memory ran out.");
 }
 
 /* Returns: whether it is a whole number of at most 18 digits. */
-static bool read_integer(struct span word, int64_t *number)
+static bool read_integer(struct penstock_text word, int64_t *number)
 {
-	const bool is_negative = word.length && *word.at == '-';
-	word = span_after(word, is_negative || (word.length && *word.at == '+'));
+	const bool is_negative = word.length && *word.bytes == '-';
+	word = text_from(word, is_negative || (word.length && *word.bytes == '+'));
 	*number = 0;
 	for (size_t i = 0; i < word.length; i++) {
-		if (!is_digit(word.at[i]) || i == 18)
+		if (!is_digit(word.bytes[i]) || i == 18)
 			return false;
-		*number = *number * 10 + (is_negative ? '0' - word.at[i] : word.at[i] - '0');
+		*number = *number * 10 + (is_negative ? '0' - word.bytes[i] : word.bytes[i] - '0');
 	}
 	return word.length;
 }
@@ -104,7 +104,7 @@ static void read_throttle(struct call *call, const struct command *command)
 		                                   .count = (uint64_t)count,
 		                                   .period_ns = period_s * PENSTOCK_SECOND,
 		                                   .capacity = (uint64_t)burst + 1 },
-		                        .key = text_of_span(command->words[1]),
+		                        .key = command->words[1],
 		                        .refund = least((uint64_t)later(-quantity, 0), PENSTOCK_COUNT_MAX) };
 	call->job.request =
 	        (struct penstock_request){ .cost.units = (uint64_t)later(quantity, 0), .look_only = quantity <= 0 };
@@ -113,7 +113,7 @@ static void read_throttle(struct call *call, const struct command *command)
 /* Returns: false with the call rejected. */
 static bool read_ending_details(struct call *call, const struct command *command, struct ending *ending)
 {
-	const struct span name = command->words[0], *details = command->words + 2;
+	const struct penstock_text name = command->words[0], *details = command->words + 2;
 	const size_t count = command->count - 2;
 	if (word_is(name, "penstock.settle") && count % 2 == 1) {
 		bool is_good = accept_value(call, "the cost", ending_set_cost(ending, details[0]));
@@ -124,8 +124,8 @@ static bool read_ending_details(struct call *call, const struct command *command
 	}
 	if (word_is(name, "penstock.report") && (count == 1 || count == 2))
 		return accept_value(call, "the outcome", ending_set_outcome(ending, details[0])) &&
-		       (count == 1 || accept_value(call, "the duration",
-		                                   ps_parse_seconds(text_of_span(details[1]), &ending->duration_ns)));
+		       (count == 1 ||
+		        accept_value(call, "the duration", ps_parse_seconds(details[1], &ending->duration_ns)));
 	ending->is_free = word_is(name, "penstock.refund");
 	const bool takes_nothing = ending->is_free || word_is(name, "penstock.release");
 	return accept_value(call, "usage:",
@@ -152,9 +152,9 @@ void limits_read(struct call *call, enum command_kind kind, const struct command
 /* A simple string, which needs no length before it. */
 static void write_seconds(struct buffer *out, int64_t duration_ns)
 {
-	buffer_append(out, SPAN("+"));
+	buffer_append(out, TEXT("+"));
 	append_seconds(out, duration_ns);
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("\r\n"));
 }
 
 static void write_name(const struct session *session, const char *name)
@@ -164,16 +164,16 @@ static void write_name(const struct session *session, const char *name)
 		resp_write_null(session);
 		return;
 	}
-	buffer_append(out, SPAN("+"));
-	buffer_append(out, span_of(name));
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("+"));
+	buffer_append(out, penstock_text(name));
+	buffer_append(out, TEXT("\r\n"));
 }
 
 static void write_decision(const struct session *session, const struct reply *reply)
 {
 	struct buffer *out = session_output(session);
 	char receipt[RECEIPT_TEXT_SIZE];
-	buffer_append(out, SPAN("*6\r\n"));
+	buffer_append(out, TEXT("*6\r\n"));
 	write_name(session, penstock_verdict_name(reply->verdict));
 	write_name(session, reply->rule);
 	write_seconds(out, reply->wait_ns);
@@ -182,9 +182,9 @@ static void write_decision(const struct session *session, const struct reply *re
 	else
 		resp_write_null(session);
 	if (reply->remaining.units != PENSTOCK_UNLIMITED) {
-		buffer_append(out, SPAN("+"));
+		buffer_append(out, TEXT("+"));
 		append_amount(out, reply->remaining);
-		buffer_append(out, SPAN("\r\n"));
+		buffer_append(out, TEXT("\r\n"));
 	} else {
 		resp_write_null(session);
 	}
@@ -210,18 +210,18 @@ static void write_throttle(struct buffer *out, const struct call *call)
 	const struct reply *reply = &call->reply;
 	if (reply->status || reply->verdict == PENSTOCK_UNAVAILABLE) {
 		resp_write_error(out, "Cell error: ",
-		                 reply->status ? span_of(reply->problem)
-		                               : SPAN("there is no room for the key, or Redis is down"));
+		                 reply->status ? penstock_text(reply->problem)
+		                               : TEXT("there is no room for the key, or Redis is down"));
 		return;
 	}
-	buffer_append(out, reply->verdict == PENSTOCK_ALLOW ? SPAN("*5\r\n:0\r\n") : SPAN("*5\r\n:1\r\n"));
-	resp_write_number(out, SPAN(":"), call->own.limit.capacity);
-	resp_write_number(out, SPAN(":"), reply->remaining.units);
+	buffer_append(out, reply->verdict == PENSTOCK_ALLOW ? TEXT("*5\r\n:0\r\n") : TEXT("*5\r\n:1\r\n"));
+	resp_write_number(out, TEXT(":"), call->own.limit.capacity);
+	resp_write_number(out, TEXT(":"), reply->remaining.units);
 	if (reply->verdict == PENSTOCK_DENY)
-		resp_write_number(out, SPAN(":"), cell_seconds(reply->retry_after_ns));
+		resp_write_number(out, TEXT(":"), cell_seconds(reply->retry_after_ns));
 	else
-		buffer_append(out, SPAN(":-1\r\n"));
-	resp_write_number(out, SPAN(":"), cell_seconds(time_until_full(call)));
+		buffer_append(out, TEXT(":-1\r\n"));
+	resp_write_number(out, TEXT(":"), cell_seconds(time_until_full(call)));
 }
 
 void limits_write_reply(struct session *session, const struct call *call)
@@ -233,7 +233,7 @@ void limits_write_reply(struct session *session, const struct call *call)
 	else if (status == REPLY_DECIDED)
 		write_decision(session, &call->reply);
 	else if (status == REPLY_NO_RECEIPT || status == REPLY_ENDED || status == REPLY_PASSED_ON)
-		resp_write_number(out, SPAN(":"), status == REPLY_NO_RECEIPT ? 0 : status == REPLY_ENDED ? 1 : 2);
+		resp_write_number(out, TEXT(":"), status == REPLY_NO_RECEIPT ? 0 : status == REPLY_ENDED ? 1 : 2);
 	else
-		resp_write_error(out, "ERR ", span_of(call->reply.problem));
+		resp_write_error(out, "ERR ", penstock_text(call->reply.problem));
 }

@@ -45,14 +45,14 @@ static bool read_array(struct cursor *cursor, struct command *command)
 		return false;
 	if (command->count > RESP_WORDS_MAX)
 		return fail(cursor, "a command can have 520 arguments at most");
-	for (struct span *word = command->words; word < command->words + command->count; word++) {
+	for (struct penstock_text *word = command->words; word < command->words + command->count; word++) {
 		if (!read_length(cursor, '$', &word->length))
 			return false;
 		if ((size_t)(cursor->at - start) + word->length > RESP_COMMAND_BYTES_MAX)
 			return fail(cursor, "a command can be 256 KiB long at most");
 		if ((size_t)(cursor->end - cursor->at) < word->length)
 			return false;
-		word->at = cursor->at;
+		word->bytes = cursor->at;
 		cursor->at += word->length;
 		if (!skip_line_end(cursor, "a bulk string is longer than it says"))
 			return false;
@@ -66,22 +66,22 @@ static bool read_line(struct cursor *cursor, struct command *command)
 	const char *end = memchr(cursor->at, '\n', length < RESP_LINE_BYTES_MAX ? length : RESP_LINE_BYTES_MAX);
 	if (!end)
 		return length >= RESP_LINE_BYTES_MAX && fail(cursor, "an inline command can be 4 KiB long at most");
-	struct span line = span_between(cursor->at, end - (end > cursor->at && end[-1] == '\r'));
-	if (memchr(line.at, '"', line.length) || memchr(line.at, '\'', line.length))
+	struct penstock_text line = text_between(cursor->at, end - (end > cursor->at && end[-1] == '\r'));
+	if (memchr(line.bytes, '"', line.length) || memchr(line.bytes, '\'', line.length))
 		return fail(cursor, "an inline command cannot hold quotes");
-	for (command->count = 0; (line = span_trim(line)).length; command->count++) {
+	for (command->count = 0; (line = text_trim_blanks(line)).length; command->count++) {
 		if (command->count == RESP_WORDS_MAX)
 			return fail(cursor, "a command can have 520 arguments at most");
-		command->words[command->count] = span_cut(&line, ' ');
+		command->words[command->count] = text_cut(&line, ' ');
 	}
 	cursor->at = end + 1;
 	return true;
 }
 
-const char *resp_parse(struct span input, struct command *command)
+const char *resp_parse(struct penstock_text input, struct command *command)
 {
-	struct cursor cursor = { input.at, input.at + input.length, NULL };
-	const bool is_whole = input.length && (*input.at == '*' ? read_array : read_line)(&cursor, command);
-	command->length = is_whole ? (size_t)(cursor.at - input.at) : 0;
+	struct cursor cursor = { input.bytes, input.bytes + input.length, NULL };
+	const bool is_whole = input.length && (*input.bytes == '*' ? read_array : read_line)(&cursor, command);
+	command->length = is_whole ? (size_t)(cursor.at - input.bytes) : 0;
 	return cursor.problem;
 }

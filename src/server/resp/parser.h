@@ -1,9 +1,8 @@
 /* Commands as Redis clients send them: arrays of bulk strings, or words on a line. It keeps no state and allocates
  * nothing; a command that is not whole is simply read again. */
-#ifndef PENSTOCK_SERVER_RESP_PARSER_H
-#define PENSTOCK_SERVER_RESP_PARSER_H
+#pragma once
 
-#include "server/base/span.h"
+#include "util/text.h"
 
 #define RESP_COMMAND_BYTES_MAX (256 << 10)
 #define RESP_LINE_BYTES_MAX 4096
@@ -12,10 +11,8 @@
 struct command {
 	size_t length; /* in the input; 0 while it is not whole */
 	size_t count;  /* 0 for an empty line or array */
-	struct span words[RESP_WORDS_MAX];
+	struct penstock_text words[RESP_WORDS_MAX];
 };
 
 /* Returns: NULL, or a phrase that says why the input can never become a command. */
-const char *resp_parse(struct span input, struct command *command);
-
-#endif
+const char *resp_parse(struct penstock_text input, struct command *command);

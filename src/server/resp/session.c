@@ -6,12 +6,12 @@
 #define CALLS_MAX 1024
 #define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any command that is not whole */
 
-void resp_write_error(struct buffer *out, const char *start, struct span text)
+void resp_write_error(struct buffer *out, const char *start, struct penstock_text text)
 {
-	buffer_append(out, SPAN("-"));
-	buffer_append(out, span_of(start));
-	buffer_append_escaped(out, (struct span){ text.at, text.length < 200 ? text.length : 200 });
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("-"));
+	buffer_append(out, penstock_text(start));
+	ps_buffer_append_escaped(out, (struct penstock_text){ text.bytes, text.length < 200 ? text.length : 200 });
+	buffer_append(out, TEXT("\r\n"));
 }
 
 static void on_answered(struct call *call)
@@ -52,7 +52,7 @@ static void start_call(struct session *session, enum command_kind kind, const st
 }
 
 /* Returns: false if the command has to wait for the replies before it. */
-static bool take_command(struct session *session, const struct command *command, struct span bytes)
+static bool take_command(struct session *session, const struct command *command, struct penstock_text bytes)
 {
 	if (!command->count)
 		return true;
@@ -75,26 +75,27 @@ static bool runs_transaction(const struct session *session)
 }
 
 /* Takes commands as far as they can be decided together. Returns: whether it took any. */
-static bool take_batch(struct session *session, struct span *input)
+static bool take_batch(struct session *session, struct penstock_text *input)
 {
 	struct command command;
 	struct link *last_submitted = session->calls.previous;
 	size_t taken = 0;
 	for (; taken < BATCH && !session->quits && !awaits_ending(session); taken++) {
 		const bool is_queued = runs_transaction(session);
-		const struct span source =
-		        is_queued ? span_after(buffer_span(&session->queued), session->queued_taken) : *input;
+		const struct penstock_text source =
+		        is_queued ? text_from(buffer_text(&session->queued), session->queued_taken) : *input;
 		const char *problem = resp_parse(source, &command);
 		if (problem && !session->call_count) {
-			resp_write_error(session_output(session), "ERR Protocol error: ", span_of(problem));
+			resp_write_error(session_output(session), "ERR Protocol error: ", penstock_text(problem));
 			session->quits = true;
 		}
-		if (!command.length || !take_command(session, &command, (struct span){ source.at, command.length }))
+		if (!command.length ||
+		    !take_command(session, &command, (struct penstock_text){ source.bytes, command.length }))
 			break;
 		if (is_queued)
 			session->queued_taken += command.length;
 		else
-			*input = span_after(*input, command.length);
+			*input = text_from(*input, command.length);
 	}
 	calls_submit(&session->calls, last_submitted->next);
 	return taken;
@@ -123,20 +124,20 @@ static void drop_calls(struct session *session)
 }
 
 /* `received` is read where it lies, unless older input is waiting. */
-static enum channel_state advance(struct channel *channel, struct span received)
+static enum channel_state advance(struct channel *channel, struct penstock_text received)
 {
 	struct session *session = (struct session *)channel;
 	const bool is_kept = session->input.length;
 	if (is_kept)
 		buffer_append(&session->input, received);
-	struct span input = is_kept ? buffer_span(&session->input) : received;
+	struct penstock_text input = is_kept ? buffer_text(&session->input) : received;
 	write_replies(session);
 	while (session->call_count < CALLS_MAX && channel_has_room(channel) && take_batch(session, &input)) {
 		write_replies(session);
 		channel->has_progressed = session->is_admitted;
 	}
 	if (is_kept)
-		buffer_drop_front(&session->input, session->input.length - input.length);
+		ps_buffer_drop_front(&session->input, session->input.length - input.length);
 	else
 		buffer_append(&session->input, input);
 	if (!session->input.length && !session->input.failed)
@@ -159,8 +160,8 @@ static void close_session(struct channel *channel)
 {
 	struct session *session = (struct session *)channel;
 	drop_calls(session);
-	buffer_free(&session->input);
-	buffer_free(&session->queued);
+	ps_buffer_free(&session->input);
+	ps_buffer_free(&session->queued);
 }
 
 const struct channel_protocol resp_protocol = { sizeof(struct session), open_session, advance, close_session };

@@ -2,8 +2,7 @@
  *   session.c    takes the commands of each read, and keeps their replies in order
  *   limits.c     the commands that become calls
  *   courtesy.c   the commands that clients expect of any Redis */
-#ifndef PENSTOCK_SERVER_RESP_SESSION_H
-#define PENSTOCK_SERVER_RESP_SESSION_H
+#pragma once
 
 #include "server/resp/parser.h"
 #include "server/resp/resp.h"
@@ -28,7 +27,7 @@ enum command_kind {
 	COMMAND_COURTESY,
 };
 
-enum command_kind command_kind_of(struct span name);
+enum command_kind command_kind_of(struct penstock_text name);
 
 /* Fills in a new call; for an ending, it also starts it. */
 void limits_read(struct call *call, enum command_kind kind, const struct command *command);
@@ -36,7 +35,7 @@ void limits_write_reply(struct session *session, const struct call *call);
 
 /* Writes its reply at once. */
 void courtesy_run(struct session *session, const struct command *command);
-void courtesy_queue(struct session *session, const struct command *command, struct span bytes);
+void courtesy_queue(struct session *session, const struct command *command, struct penstock_text bytes);
 
 static inline struct buffer *session_output(const struct session *session)
 {
@@ -44,31 +43,29 @@ static inline struct buffer *session_output(const struct session *session)
 }
 
 /* Such as ":12" or "*3". */
-static inline void resp_write_number(struct buffer *out, struct span mark, uint64_t number)
+static inline void resp_write_number(struct buffer *out, struct penstock_text mark, uint64_t number)
 {
 	buffer_append(out, mark);
-	buffer_append_decimal(out, number);
-	buffer_append(out, SPAN("\r\n"));
+	ps_buffer_append_decimal(out, number);
+	buffer_append(out, TEXT("\r\n"));
 }
 
-static inline void resp_write_string(struct buffer *out, struct span text)
+static inline void resp_write_string(struct buffer *out, struct penstock_text text)
 {
-	resp_write_number(out, SPAN("$"), text.length);
+	resp_write_number(out, TEXT("$"), text.length);
 	buffer_append(out, text);
-	buffer_append(out, SPAN("\r\n"));
+	buffer_append(out, TEXT("\r\n"));
 }
 
 static inline void resp_write_null(const struct session *session)
 {
-	buffer_append(session_output(session), session->speaks_3 ? SPAN("_\r\n") : SPAN("$-1\r\n"));
+	buffer_append(session_output(session), session->speaks_3 ? TEXT("_\r\n") : TEXT("$-1\r\n"));
 }
 
 /* `start` is such as "ERR ". The text may be a stranger's. */
-void resp_write_error(struct buffer *out, const char *start, struct span text);
+void resp_write_error(struct buffer *out, const char *start, struct penstock_text text);
 
-static inline bool word_is(struct span word, const char *name)
+static inline bool word_is(struct penstock_text word, const char *name)
 {
-	return span_equals_caseless(word, span_of(name));
+	return text_equal_any_case(word, penstock_text(name));
 }
-
-#endif

@@ -1,7 +1,7 @@
 #include "server/room/page.h"
 
-#include "core/arithmetic.h"
 #include "rules/room/settings.h"
+#include "util/arithmetic.h"
 
 #define PLACEHOLDER_MAX sizeof("retry_after_ms}")
 
@@ -22,64 +22,64 @@ static void append_duration(struct buffer *out, int64_t duration_ns)
 	const uint64_t seconds = rounded_up(duration_ns, PENSTOCK_SECOND);
 	const uint64_t minutes = rounded_up(duration_ns, PENSTOCK_MINUTE);
 	if (seconds < 60) {
-		buffer_append_decimal(out, seconds);
-		buffer_append(out, SPAN(" s"));
+		ps_buffer_append_decimal(out, seconds);
+		buffer_append(out, TEXT(" s"));
 		return;
 	}
 	if (minutes >= 60) {
-		buffer_append_decimal(out, minutes / 60);
-		buffer_append(out, minutes % 60 ? SPAN(" h ") : SPAN(" h"));
+		ps_buffer_append_decimal(out, minutes / 60);
+		buffer_append(out, minutes % 60 ? TEXT(" h ") : TEXT(" h"));
 	}
 	if (minutes % 60) {
-		buffer_append_decimal(out, minutes % 60);
-		buffer_append(out, SPAN(" min"));
+		ps_buffer_append_decimal(out, minutes % 60);
+		buffer_append(out, TEXT(" min"));
 	}
 }
 
 static void append_state(struct buffer *out, const struct filling *filling)
 {
 	const struct penstock_place *place = filling->answer->place;
-	buffer_append(out, !place->ticket[0] ? SPAN("full") : place->opens_in_ns ? SPAN("early") : SPAN("waiting"));
+	buffer_append(out, !place->ticket[0] ? TEXT("full") : place->opens_in_ns ? TEXT("early") : TEXT("waiting"));
 	if (!filling->may_reload)
-		buffer_append(out, SPAN(" unsent"));
+		buffer_append(out, TEXT(" unsent"));
 }
 
 /* Returns: whether the name is a placeholder's. */
-static bool append_value(struct buffer *out, struct span name, const struct filling *filling)
+static bool append_value(struct buffer *out, struct penstock_text name, const struct filling *filling)
 {
 	const struct penstock_place *place = filling->answer->place;
-	if (span_equals(name, SPAN("state")))
+	if (text_equal(name, TEXT("state")))
 		append_state(out, filling);
-	else if (span_equals(name, SPAN("place")) && !place->number)
-		buffer_append(out, SPAN("&ndash;"));
-	else if (span_equals(name, SPAN("place")))
-		buffer_append_decimal(out, place->number);
-	else if (span_equals(name, SPAN("wait")))
+	else if (text_equal(name, TEXT("place")) && !place->number)
+		buffer_append(out, TEXT("&ndash;"));
+	else if (text_equal(name, TEXT("place")))
+		ps_buffer_append_decimal(out, place->number);
+	else if (text_equal(name, TEXT("wait")))
 		append_duration(out, place->wait_ns);
-	else if (span_equals(name, SPAN("wait_seconds")))
-		buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_SECOND));
-	else if (span_equals(name, SPAN("wait_minutes")))
-		buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_MINUTE));
-	else if (span_equals(name, SPAN("retry_after")))
-		buffer_append_decimal(out, rounded_up(filling->answer->retry_after_ns, PENSTOCK_SECOND));
-	else if (span_equals(name, SPAN("retry_after_ms")))
-		buffer_append_decimal(out, rounded_up(filling->answer->retry_after_ns, PENSTOCK_MILLISECOND));
+	else if (text_equal(name, TEXT("wait_seconds")))
+		ps_buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_SECOND));
+	else if (text_equal(name, TEXT("wait_minutes")))
+		ps_buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_MINUTE));
+	else if (text_equal(name, TEXT("retry_after")))
+		ps_buffer_append_decimal(out, rounded_up(filling->answer->retry_after_ns, PENSTOCK_SECOND));
+	else if (text_equal(name, TEXT("retry_after_ms")))
+		ps_buffer_append_decimal(out, rounded_up(filling->answer->retry_after_ns, PENSTOCK_MILLISECOND));
 	else
 		return false;
 	return true;
 }
 
 /* Any other braces, such as a style sheet's, stay as they are. */
-static void fill(struct buffer *out, struct span template, const struct filling *filling)
+static void fill(struct buffer *out, struct penstock_text template, const struct filling *filling)
 {
-	for (const char *open; (open = memchr(template.at, '{', template.length));) {
-		buffer_append(out, span_between(template.at, open));
-		template = span_after(template, (size_t)(open + 1 - template.at));
-		const char *close = memchr(template.at, '}', least(template.length, PLACEHOLDER_MAX));
-		if (close && append_value(out, span_between(template.at, close), filling))
-			template = span_after(template, (size_t)(close + 1 - template.at));
+	for (const char *open; (open = memchr(template.bytes, '{', template.length));) {
+		buffer_append(out, text_between(template.bytes, open));
+		template = text_from(template, (size_t)(open + 1 - template.bytes));
+		const char *close = memchr(template.bytes, '}', least(template.length, PLACEHOLDER_MAX));
+		if (close && append_value(out, text_between(template.bytes, close), filling))
+			template = text_from(template, (size_t)(close + 1 - template.bytes));
 		else
-			buffer_append(out, SPAN("{"));
+			buffer_append(out, TEXT("{"));
 	}
 	buffer_append(out, template);
 }
@@ -88,7 +88,7 @@ void room_page_write(struct buffer *out, const struct penstock_answer *answer, b
 {
 	const struct penstock_text own = ps_rule_room(answer->rule)->page;
 	const struct filling filling = { answer, may_reload };
-	fill(out, own.bytes ? (struct span){ own.bytes, own.length } : span_of(room_page_html), &filling);
+	fill(out, own.bytes ? own : penstock_text(room_page_html), &filling);
 	if (may_reload)
-		fill(out, span_of(room_refresh_html), &filling);
+		fill(out, penstock_text(room_refresh_html), &filling);
 }

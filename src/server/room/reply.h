@@ -1,6 +1,5 @@
 /* A waiting room over HTTP. */
-#ifndef PENSTOCK_SERVER_ROOM_REPLY_H
-#define PENSTOCK_SERVER_ROOM_REPLY_H
+#pragma once
 
 #include "penstock/room.h"
 #include "server/http/exchange.h"
@@ -12,5 +11,3 @@ void room_reply(struct exchange *exchange, const struct penstock_answer *answer,
 /* Whether the request is the page's way of asking if the gateway is there. It is answered 204, and counts for nothing.
  */
 bool room_is_ping(const struct http_head *request);
-
-#endif

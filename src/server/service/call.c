@@ -97,18 +97,14 @@ void call_reject(struct call *call, enum reply_status status, const char *proble
 
 static void on_due(struct alarm *alarm)
 {
-	call_answer(OWNER_OF(alarm, struct call, alarm));
+	call_answer(CONTAINER_OF(alarm, struct call, alarm));
 }
 
 void call_answer_when_due(struct call *call, int64_t due_ns)
 {
 	call->alarm.ring = on_due;
 	if (call->holds && call->reply.wait_ns && !call->is_released) {
-		if (!alarm_set(call->desk->alarms, &call->alarm, due_ns)) {
-			call_withdraw(call);
-			call_reject(call, REPLY_FAILED, "Memory ran out.");
-			return;
-		}
+		alarm_set(call->desk->alarms, &call->alarm, due_ns);
 		call->reply.wait_ns = 0;
 		call->stage = CALL_HELD;
 		return;
@@ -304,10 +300,10 @@ void calls_release(struct link *list)
 void append_seconds(struct buffer *out, int64_t duration_ns)
 {
 	if (duration_ns % PENSTOCK_SECOND == 0) {
-		buffer_append_decimal(out, (uint64_t)(duration_ns / PENSTOCK_SECOND));
+		ps_buffer_append_decimal(out, (uint64_t)(duration_ns / PENSTOCK_SECOND));
 		return;
 	}
-	buffer_append_seconds(out, duration_ns);
+	ps_buffer_append_seconds(out, duration_ns);
 	while (!out->failed && out->bytes[out->length - 1] == '0')
 		out->length--;
 }
@@ -316,7 +312,7 @@ void append_amount(struct buffer *out, struct penstock_amount amount)
 {
 	char text[PENSTOCK_AMOUNT_SIZE];
 	if (amount.decimals)
-		buffer_append(out, span_of(penstock_amount_format(amount, text)));
+		buffer_append(out, penstock_text(penstock_amount_format(amount, text)));
 	else
-		buffer_append_decimal(out, amount.units);
+		ps_buffer_append_decimal(out, amount.units);
 }

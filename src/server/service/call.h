@@ -1,14 +1,13 @@
 /* One question from a caller, whichever door it came through. A listener fills in a call, submits it, writes its reply
  * once it is answered, and releases it. All of that happens on one worker's thread. */
-#ifndef PENSTOCK_SERVER_SERVICE_CALL_H
-#define PENSTOCK_SERVER_SERVICE_CALL_H
+#pragma once
 
 #include "penstock/result.h"
 #include "penstock/store.h"
 #include "redis/notes/notes.h"
-#include "rules/arena.h"
 #include "server/base/alarm.h"
 #include "server/service/settings.h"
+#include "util/arena.h"
 
 #define CALL_ATTRIBUTES_MAX 256
 #define IDEMPOTENCY_KEY_MAX 255
@@ -91,7 +90,7 @@ struct call {
 	int form; /* of the reply */
 	bool holds;
 	enum receipt_wish wish;
-	struct span idempotency_key;
+	struct penstock_text idempotency_key;
 	struct penstock_job job; /* its request; its answer lasts while job.receipt is set */
 	struct own_limit own;
 
@@ -137,7 +136,7 @@ void calls_release(struct link *list);
 
 static inline struct call *call_of(struct link *link)
 {
-	return OWNER_OF(link, struct call, link);
+	return CONTAINER_OF(link, struct call, link);
 }
 
 /* As few decimals as it needs. */
@@ -147,15 +146,8 @@ void append_amount(struct buffer *out, struct penstock_amount amount);
 char *receipt_format(const struct receipt *receipt, char text[RECEIPT_TEXT_SIZE]);
 
 /* Each returns NULL, or a phrase that says what is wrong with the text. Start with a zeroed ending. */
-const char *ending_set_receipt(struct ending *ending, struct span text);
-const char *ending_set_cost(struct ending *ending, struct span text);
-const char *ending_add_amount(struct ending *ending, struct span name, struct span value);
+const char *ending_set_receipt(struct ending *ending, struct penstock_text text);
+const char *ending_set_cost(struct ending *ending, struct penstock_text text);
+const char *ending_add_amount(struct ending *ending, struct penstock_text name, struct penstock_text value);
 /* success, failure, or an HTTP status. */
-const char *ending_set_outcome(struct ending *ending, struct span text);
-
-static inline struct penstock_text text_of_span(struct span span)
-{
-	return (struct penstock_text){ span.at, span.length };
-}
-
-#endif
+const char *ending_set_outcome(struct ending *ending, struct penstock_text text);

@@ -72,7 +72,7 @@ static void wait_for_client(struct channel *channel, enum channel_state state)
 }
 
 /* This may free the channel. */
-static void advance(struct channel *channel, struct span received)
+static void advance(struct channel *channel, struct penstock_text received)
 {
 	struct channel_server *server = channel->server;
 	const enum channel_state state = channel->is_done ? CHANNEL_DONE : server->protocol->advance(channel, received);
@@ -93,18 +93,18 @@ static void advance(struct channel *channel, struct span received)
 
 static void run_task(struct task *task)
 {
-	advance(OWNER_OF(task, struct channel, task), SPAN(""));
+	advance(CONTAINER_OF(task, struct channel, task), TEXT(""));
 }
 
 static void on_received(void *owner, const char *bytes, size_t length)
 {
-	advance(owner, (struct span){ bytes, length });
+	advance(owner, (struct penstock_text){ bytes, length });
 }
 
 static void on_drained(void *owner)
 {
 	((struct channel *)owner)->has_progressed = true;
-	advance(owner, SPAN(""));
+	advance(owner, TEXT(""));
 }
 
 static void on_ended(void *owner, int error, const char *reason)
@@ -112,21 +112,21 @@ static void on_ended(void *owner, int error, const char *reason)
 	(void)reason;
 	((struct channel *)owner)->has_input_ended = true;
 	if (error == UV_EOF)
-		advance(owner, SPAN(""));
+		advance(owner, TEXT(""));
 	else
 		close_channel(owner);
 }
 
 static void on_expired(struct timeout *timeout)
 {
-	close_channel(OWNER_OF(timeout, struct channel, timeout));
+	close_channel(CONTAINER_OF(timeout, struct channel, timeout));
 }
 
 static void on_accepted(struct listener *listener, struct transport *transport, const union address *from)
 {
 	static const struct transport_events events = { NULL, on_received, on_drained, on_ended };
 	(void)from;
-	struct channel_server *server = OWNER_OF(listener, struct channel_server, listener);
+	struct channel_server *server = CONTAINER_OF(listener, struct channel_server, listener);
 	struct tls_context *tls = server->door->listen.tls;
 	if (tls && ps_tls_accept(&server->loop->uv, tls, &transport))
 		return;
@@ -172,7 +172,7 @@ void channel_server_drain(struct channel_server *server, void (*drained)(struct 
 	server->is_draining = true;
 	server->drained = drained;
 	for (struct link *link = server->channels.next; link != &server->channels; link = link->next)
-		channel_wake(OWNER_OF(link, struct channel, link));
+		channel_wake(CONTAINER_OF(link, struct channel, link));
 	report_if_drained(server);
 }
 
@@ -181,12 +181,12 @@ void channel_server_close(struct channel_server *server)
 	listener_close(&server->listener);
 	server->drained = NULL;
 	for (struct link *link = server->channels.next; link != &server->channels;) {
-		struct channel *channel = OWNER_OF(link, struct channel, link);
+		struct channel *channel = CONTAINER_OF(link, struct channel, link);
 		link = link->next;
 		close_channel(channel);
 	}
 	timeout_queue_close(&server->slow);
 	timeout_queue_close(&server->idle);
 	timeout_queue_close(&server->parting);
-	buffer_free(&server->output);
+	ps_buffer_free(&server->output);
 }

@@ -1,6 +1,5 @@
 /* Connections that carry many calls at once, for RESP and gRPC: accepting, TLS, back pressure, timeouts and closing. */
-#ifndef PENSTOCK_SERVER_SERVICE_CHANNEL_H
-#define PENSTOCK_SERVER_SERVICE_CHANNEL_H
+#pragma once
 
 #include "server/base/listener.h"
 #include "server/base/timeout.h"
@@ -31,7 +30,7 @@ struct channel_protocol {
 	bool (*open)(struct channel *channel);
 	/* Bytes have come, or anything else has changed. It writes to server->output, with channel_has_room() in mind.
 	 */
-	enum channel_state (*advance)(struct channel *channel, struct span received);
+	enum channel_state (*advance)(struct channel *channel, struct penstock_text received);
 	void (*close)(struct channel *channel);
 };
 
@@ -65,5 +64,3 @@ static inline void channel_wake(struct channel *channel)
 /* Sends the output if there is much. Returns: false if the client is behind; the channel advances once it catches up.
  */
 bool channel_has_room(struct channel *channel);
-
-#endif

@@ -2,15 +2,14 @@
  *   repeats.c    its idempotency key is claimed, or leads to an earlier answer
  *   call.c       the rules decide it, or own_limit.c does; a wait is held until it is over
  *   receipts.c   its job is kept, until an ending arrives by mail.c or the receipt expires */
-#ifndef PENSTOCK_SERVER_SERVICE_DESK_H
-#define PENSTOCK_SERVER_SERVICE_DESK_H
+#pragma once
 
 #include "core/bucket.h"
-#include "core/clock.h"
 #include "rules/state/file.h"
 #include "server/service/call.h"
 #include "server/service/memo.h"
 #include "server/service/shelf.h"
+#include "util/clock.h"
 
 #define OWN_LIMITS_KEPT 256
 
@@ -138,5 +137,3 @@ void desk_journal(const struct desk *desk, const struct shelf *shelf, const stru
 
 /* The shelves' part in the state file. Returns: NULL if the office is not open. */
 struct state_guest *office_guest(struct office *office);
-
-#endif

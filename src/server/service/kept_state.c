@@ -73,7 +73,7 @@ void desk_journal(const struct desk *desk, const struct shelf *shelf, const stru
 
 static bool export_shard(struct state_guest *guest, size_t list, struct key_export *export)
 {
-	struct office *office = OWNER_OF(guest, struct office, guest);
+	struct office *office = CONTAINER_OF(guest, struct office, guest);
 	struct walk walk = { export, (enum saved_shelf)(list / SHELF_SHARDS), clock_now(&office->clock) };
 	struct table *table = shelf_of(office, walk.shelf)->shards[list % SHELF_SHARDS];
 	pthread_mutex_lock(&table->mutex);
@@ -124,7 +124,7 @@ static size_t read_record(const struct saved_key *key, struct moment now, union 
 
 static int import_record(struct state_guest *guest, const struct saved_key *key, size_t list_length)
 {
-	struct office *office = OWNER_OF(guest, struct office, guest);
+	struct office *office = CONTAINER_OF(guest, struct office, guest);
 	const struct moment now = clock_now(&office->clock);
 	union shelved record;
 	const size_t size = read_record(key, now, &record);

@@ -45,12 +45,12 @@ static struct letter *next_letter(struct mailbox *mailbox)
 	if (link)
 		link_remove(link);
 	pthread_mutex_unlock(&mailbox->lock);
-	return link ? OWNER_OF(link, struct letter, link) : NULL;
+	return link ? CONTAINER_OF(link, struct letter, link) : NULL;
 }
 
 static void read_letters(uv_async_t *bell)
 {
-	struct desk *desk = OWNER_OF(bell, struct desk, bell);
+	struct desk *desk = CONTAINER_OF(bell, struct desk, bell);
 	for (struct letter *letter; (letter = next_letter(desk->mailbox));) {
 		if (!letter->status) {
 			letter->status = receipt_end(desk, &letter->ending);
@@ -147,7 +147,7 @@ static void on_collected(void *context, const struct penstock_text *reply)
 
 static void collect(uv_timer_t *collector)
 {
-	struct desk *desk = OWNER_OF(collector, struct desk, collector);
+	struct desk *desk = CONTAINER_OF(collector, struct desk, collector);
 	struct note_order order = order_for(desk->mailbox->desk, NOTE_COLLECT);
 	order.done = on_collected;
 	order.context = desk;

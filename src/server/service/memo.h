@@ -1,6 +1,5 @@
 /* What is known of an idempotency key: that a call has claimed it, or that call's answer. */
-#ifndef PENSTOCK_SERVER_SERVICE_MEMO_H
-#define PENSTOCK_SERVER_SERVICE_MEMO_H
+#pragma once
 
 #include "core/limit.h"
 #include "server/service/call.h"
@@ -31,5 +30,3 @@ struct kept_answer {
 /* For the state file. Returns: false for words that no memo has. */
 bool memo_read(const uint64_t words[MEMO_WORDS], struct memo *memo);
 void memo_write(const struct memo *memo, uint64_t words[MEMO_WORDS]);
-
-#endif

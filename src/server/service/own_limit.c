@@ -156,7 +156,7 @@ static void set_reply(struct own_charge *own)
 
 static void on_store_answered(struct penstock_store_call *store_call)
 {
-	struct own_charge *own = OWNER_OF(store_call, struct own_charge, store_call);
+	struct own_charge *own = CONTAINER_OF(store_call, struct own_charge, store_call);
 	set_reply(own);
 	call_answer(own->call);
 }

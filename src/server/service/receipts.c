@@ -2,8 +2,8 @@
 #include <sodium.h>
 
 #include "penstock/protection.h"
-#include "rules/text.h"
 #include "server/service/desk.h"
+#include "util/text.h"
 
 #define RECEIPTS_MAX 250000 /* for each worker; about 1 KiB each */
 #define AMOUNTS_MAX 16
@@ -23,7 +23,7 @@ void receipt_revoke(struct call *call)
 	alarm_cancel(desk->alarms, &call->expiry);
 	call->issued.nonce = 0;
 	*slot_at(desk, slot) = NULL;
-	buffer_append(&desk->free_slots, (struct span){ (const char *)&slot, sizeof(slot) });
+	buffer_append(&desk->free_slots, (struct penstock_text){ (const char *)&slot, sizeof(slot) });
 	desk->receipt_count--;
 }
 
@@ -36,7 +36,7 @@ static void close_receipt(struct call *call)
 
 static void on_expired(struct alarm *alarm)
 {
-	close_receipt(OWNER_OF(alarm, struct call, expiry));
+	close_receipt(CONTAINER_OF(alarm, struct call, expiry));
 }
 
 static uint32_t take_slot(struct desk *desk)
@@ -56,9 +56,9 @@ bool receipt_issue(struct call *call, int64_t due_ns)
 	struct desk *desk = call->desk;
 	const struct moment now = clock_now(&desk->office->clock);
 	const int64_t lifetime_ns = later(due_ns - now.monotonic_ns, 0) + door_of(call)->receipt_ttl_ns;
-	if (desk->receipt_count == RECEIPTS_MAX || !buffer_reserve(&desk->receipts, sizeof(struct call *)) ||
-	    !alarm_set(desk->alarms, &call->expiry, now.monotonic_ns + lifetime_ns))
+	if (desk->receipt_count == RECEIPTS_MAX || !buffer_reserve(&desk->receipts, sizeof(struct call *)))
 		return false;
+	alarm_set(desk->alarms, &call->expiry, now.monotonic_ns + lifetime_ns);
 	call->expiry.ring = on_expired;
 	call->reply.receipt = call->issued =
 	        (struct receipt){ desk->mailbox->desk, desk_nonce(desk), take_slot(desk),
@@ -108,8 +108,8 @@ void receipts_close(struct desk *desk)
 	for (size_t slot = 0; slot_at(desk, slot); slot++)
 		if (*slot_at(desk, slot))
 			close_receipt(*slot_at(desk, slot));
-	buffer_free(&desk->receipts);
-	buffer_free(&desk->free_slots);
+	ps_buffer_free(&desk->receipts);
+	ps_buffer_free(&desk->free_slots);
 }
 
 char *receipt_format(const struct receipt *receipt, char text[RECEIPT_TEXT_SIZE])
@@ -117,50 +117,49 @@ char *receipt_format(const struct receipt *receipt, char text[RECEIPT_TEXT_SIZE]
 	return sodium_bin2hex(text, RECEIPT_TEXT_SIZE, (const unsigned char *)receipt, sizeof(*receipt));
 }
 
-const char *ending_set_receipt(struct ending *ending, struct span text)
+const char *ending_set_receipt(struct ending *ending, struct penstock_text text)
 {
 	const bool is_valid = text.length == RECEIPT_TEXT_SIZE - 1 &&
-	                      !sodium_hex2bin((unsigned char *)&ending->receipt, sizeof(ending->receipt), text.at,
+	                      !sodium_hex2bin((unsigned char *)&ending->receipt, sizeof(ending->receipt), text.bytes,
 	                                      text.length, NULL, NULL, NULL);
 	return is_valid && ending->receipt.nonce ? NULL : "is not one that a check has given";
 }
 
-const char *ending_set_cost(struct ending *ending, struct span text)
+const char *ending_set_cost(struct ending *ending, struct penstock_text text)
 {
 	struct penstock_request request = { 0 };
-	const char *problem = penstock_request_set_cost(&request, text_of_span(text));
+	const char *problem = penstock_request_set_cost(&request, text);
 	ending->is_free = request.look_only;
 	ending->cost_units = request.cost.units;
 	ending->decimals = (uint8_t)request.cost.decimals;
 	return problem;
 }
 
-const char *ending_add_amount(struct ending *ending, struct span name, struct span value)
+const char *ending_add_amount(struct ending *ending, struct penstock_text name, struct penstock_text value)
 {
 	struct penstock_attribute amounts[AMOUNTS_MAX];
 	struct penstock_amount amount;
 	const size_t count = read_amounts(ending, amounts);
 	const struct penstock_text *last = count ? &amounts[count - 1].value : NULL;
 	const size_t used = last ? (size_t)(last->bytes - ending->amounts) + last->length + 1 : 0;
-	const char *problem = ps_parse_amount(text_of_span(value), &amount);
-	if (problem || !name.length || memchr(name.at, '\0', name.length))
+	const char *problem = ps_parse_amount(value, &amount);
+	if (problem || !name.length || memchr(name.bytes, '\0', name.length))
 		return problem ? problem : "has no proper name";
 	if (count == AMOUNTS_MAX || used + name.length + value.length + 2 > sizeof(ending->amounts))
 		return "is one too many: give only the attributes that rules take a cost from";
-	memcpy(ending->amounts + used, name.at, name.length);
-	memcpy(ending->amounts + used + name.length + 1, value.at, value.length);
+	memcpy(ending->amounts + used, name.bytes, name.length);
+	memcpy(ending->amounts + used + name.length + 1, value.bytes, value.length);
 	return NULL;
 }
 
-const char *ending_set_outcome(struct ending *ending, struct span text)
+const char *ending_set_outcome(struct ending *ending, struct penstock_text text)
 {
 	struct penstock_amount status;
-	if (span_equals_caseless(text, SPAN("success")))
+	if (text_equal_any_case(text, TEXT("success")))
 		ending->result = PENSTOCK_SUCCESS;
-	else if (span_equals_caseless(text, SPAN("failure")))
+	else if (text_equal_any_case(text, TEXT("failure")))
 		ending->result = PENSTOCK_FAILURE;
-	else if (!ps_parse_amount(text_of_span(text), &status) && !status.decimals && status.units >= 100 &&
-	         status.units < 600)
+	else if (!ps_parse_amount(text, &status) && !status.decimals && status.units >= 100 && status.units < 600)
 		ending->http_status = (uint32_t)status.units;
 	else
 		return "must be success, failure or an HTTP status";

@@ -84,8 +84,9 @@ static void meet_earlier(struct call *call, const struct memo *memo)
 		        "This idempotency key was used for a request with other attributes or another cost.");
 	else if (memo->is_answered)
 		repeat(call, memo);
-	else if (now_ns > call->claim->gives_up_ns ||
-	         !alarm_set(call->desk->alarms, &call->alarm, now_ns + LOOK_AGAIN_NS))
+	else if (now_ns <= call->claim->gives_up_ns)
+		alarm_set(call->desk->alarms, &call->alarm, now_ns + LOOK_AGAIN_NS);
+	else
 		give_up(call, REPLY_STILL_DECIDING,
 		        "The first call with this idempotency key has not been answered yet.");
 }
@@ -147,7 +148,7 @@ static void claim_here(struct call *call)
 
 static void try_claim(struct alarm *alarm)
 {
-	struct call *call = OWNER_OF(alarm, struct call, alarm);
+	struct call *call = CONTAINER_OF(alarm, struct call, alarm);
 	if (!call->desk->store) {
 		claim_here(call);
 		return;
@@ -169,7 +170,7 @@ void repeats_claim(struct call *call)
 		                           .request_hash = hash_request(&call->job.request),
 		                           .rule_hash = desk_nonce(call->desk) },
 		                 .gives_up_ns = clock_now(&call->desk->office->clock).monotonic_ns + PATIENCE_NS };
-	crypto_generichash(claim->name, NOTE_NAME_BYTES, (const unsigned char *)call->idempotency_key.at,
+	crypto_generichash(claim->name, NOTE_NAME_BYTES, (const unsigned char *)call->idempotency_key.bytes,
 	                   call->idempotency_key.length, NULL, 0);
 	call->claim = claim;
 	call->stage = CALL_CLAIMING;

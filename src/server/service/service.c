@@ -43,12 +43,12 @@ static void count_drained(struct service *service)
 
 static void on_api_drained(struct http_server *server)
 {
-	count_drained(OWNER_OF(server, struct service, api.server));
+	count_drained(CONTAINER_OF(server, struct service, api.server));
 }
 
 static void on_channels_drained(struct channel_server *server)
 {
-	count_drained(OWNER_OF(server->desk, struct service, desk));
+	count_drained(CONTAINER_OF(server->desk, struct service, desk));
 }
 
 void service_drain(struct service *service, void (*drained)(struct service *service))

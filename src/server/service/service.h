@@ -1,6 +1,5 @@
 /* The decision service, as one worker runs it: the `api`, `resp` and `envoy` listeners on one desk. */
-#ifndef PENSTOCK_SERVER_SERVICE_SERVICE_H
-#define PENSTOCK_SERVER_SERVICE_SERVICE_H
+#pragma once
 
 #include "server/api/api.h"
 #include "server/service/channel.h"
@@ -25,5 +24,3 @@ int service_listen(struct service *service, enum door_kind kind, int socket);
 void service_drain(struct service *service, void (*drained)(struct service *service));
 /* Drops the calls that are left. The structure must outlive the loop's next turn. */
 void service_close(struct service *service);
-
-#endif

@@ -20,8 +20,8 @@ bool door_read_token(struct door *door, const struct node *section, struct penst
 	const char *token = "";
 	if (!ps_node_text(node, &token, error))
 		return false;
-	door->token = span_of(token);
-	if (node && (!*token || span_trim(door->token).length != door->token.length || strpbrk(token, "\r\n")))
+	door->token = penstock_text(token);
+	if (node && (!*token || text_trim_blanks(door->token).length != door->token.length || strpbrk(token, "\r\n")))
 		return ps_node_fail(node, error, "a token cannot be empty, have spaces around it or hold a line break");
 	if (node || is_loopback(&door->listen.address) ||
 	    (door->listen.tls && ps_tls_demands_certificate(door->listen.tls)))
@@ -101,18 +101,18 @@ void service_settings_free(struct service_settings *settings)
 	attribute_plan_free(&settings->auth_attributes);
 }
 
-bool door_admits(const struct door *door, struct span token)
+bool door_admits(const struct door *door, struct penstock_text token)
 {
 	if (!door->token.length)
 		return true;
 	volatile size_t difference = token.length ^ door->token.length;
 	for (size_t i = 0; i < token.length; i++)
-		difference |= (unsigned char)(token.at[i] ^ door->token.at[i % door->token.length]);
+		difference |= (unsigned char)(token.bytes[i] ^ door->token.bytes[i % door->token.length]);
 	return !difference;
 }
 
-bool door_admits_bearer(const struct door *door, struct span authorization)
+bool door_admits_bearer(const struct door *door, struct penstock_text authorization)
 {
-	const bool is_bearer = span_equals_caseless(span_cut(&authorization, ' '), SPAN("Bearer"));
-	return door_admits(door, is_bearer ? span_trim(authorization) : SPAN(""));
+	const bool is_bearer = text_equal_any_case(text_cut(&authorization, ' '), TEXT("Bearer"));
+	return door_admits(door, is_bearer ? text_trim_blanks(authorization) : TEXT(""));
 }

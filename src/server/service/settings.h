@@ -1,6 +1,5 @@
 /* The `api`, `resp` and `envoy` sections: the doors through which trusted callers ask for decisions. */
-#ifndef PENSTOCK_SERVER_SERVICE_SETTINGS_H
-#define PENSTOCK_SERVER_SERVICE_SETTINGS_H
+#pragma once
 
 #include "server/gateway/attributes.h"
 #include "server/http/listen_settings.h"
@@ -15,7 +14,7 @@ enum door_kind {
 struct door {
 	const char *name; /* of its section; NULL if the file has none */
 	struct listen_settings listen;
-	struct span token; /* empty if there is none */
+	struct penstock_text token; /* empty if there is none */
 	int64_t receipt_ttl_ns, idempotency_ttl_ns;
 };
 
@@ -39,8 +38,6 @@ void service_settings_free(struct service_settings *settings);
 bool door_read_token(struct door *door, const struct node *section, struct penstock_error *error);
 
 /* Whether the door has no token, or this is it. The time taken tells nothing of the token. */
-bool door_admits(const struct door *door, struct span token);
+bool door_admits(const struct door *door, struct penstock_text token);
 /* The same for the value of an Authorization header. */
-bool door_admits_bearer(const struct door *door, struct span authorization);
-
-#endif
+bool door_admits_bearer(const struct door *door, struct penstock_text authorization);

@@ -1,6 +1,5 @@
 /* Records of one size that expire, in bounded memory. Any thread may use a shelf. */
-#ifndef PENSTOCK_SERVER_SERVICE_SHELF_H
-#define PENSTOCK_SERVER_SERVICE_SHELF_H
+#pragma once
 
 #include "core/key.h"
 
@@ -27,5 +26,3 @@ struct shelf_spot shelf_lock(struct shelf *shelf, struct key key, int64_t now_ns
 /* Returns: where to write the key's record, or NULL if there is no room for one. */
 void *shelf_make_record(struct shelf_spot *spot);
 void shelf_unlock(struct shelf_spot *spot);
-
-#endif

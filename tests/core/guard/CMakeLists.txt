@@ -1,4 +1,4 @@
-foreach(name adaptive agenda breaker retry shedder)
+foreach(name adaptive breaker retry shedder)
   penstock_test(${name} LIBRARIES penstock_core m)
 endforeach()
 penstock_test(gate THREADED LIBRARIES penstock_core)

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "clock.h"
-#include "core/guard/agenda.h"
 #include "penstock/concurrency.h"
+#include "util/heap.h"
 
 #define SERVERS_MAX 512
 #define CALLS_MAX 1100
@@ -16,7 +16,7 @@ struct backend {
 };
 
 struct call {
-	struct appointment end;
+	struct heap_node end;
 	struct penstock_permit permit;
 	int64_t began_ns;
 	struct call *next_free;
@@ -26,7 +26,7 @@ static struct penstock_gate *gate;
 static struct backend backend;
 static int64_t free_at_ns[SERVERS_MAX];
 static struct call calls[CALLS_MAX], *free_calls;
-static struct agenda ends;
+static struct heap ends;
 static uint64_t seed;
 
 static void begin(struct backend first)
@@ -38,7 +38,7 @@ static void begin(struct backend first)
 	free_calls = &calls[CALLS_MAX - 1];
 	penstock_gate_free(gate);
 	memset(free_at_ns, 0, sizeof free_at_ns);
-	ends = (struct agenda){ 0 };
+	ends = (struct heap){ 0 };
 	backend = first;
 	now_ns = 0;
 	seed = 1;
@@ -60,7 +60,7 @@ static void serve(struct call *call)
 	const double spread = backend.is_erratic ? -log(uniform()) : 0.75 + uniform() / 2;
 	*server = (*server > now_ns ? *server : now_ns) + (int64_t)((double)backend.service_ns * spread);
 	call->began_ns = now_ns;
-	ps_agenda_set(&ends, &call->end, *server);
+	ps_heap_set(&ends, &call->end, *server);
 }
 
 struct figures {
@@ -76,8 +76,8 @@ static struct figures run(double load, int64_t length_ns, double reserve)
 	double offered = 0, shed = 0, served = 0, total_ns = 0;
 	for (const int64_t until_ns = now_ns + length_ns; now_ns < until_ns; offered++) {
 		const int64_t arrival_ns = now_ns + (int64_t)(-log(uniform()) / load / capacity);
-		for (struct appointment *end; (end = agenda_take(&ends, arrival_ns)); served++) {
-			struct call *call = OWNER_OF(end, struct call, end);
+		for (struct heap_node *end; (end = heap_pop_due(&ends, arrival_ns)); served++) {
+			struct call *call = CONTAINER_OF(end, struct call, end);
 			now_ns = end->due_ns;
 			total_ns += (double)(now_ns - call->began_ns);
 			penstock_permit_release(&call->permit, backend.fails ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS);

@@ -17,11 +17,11 @@ const struct http_head *request_of(const char *method, const char *fields)
 {
 	static struct http_head head;
 	http_head_clear(&head);
-	head.method = span_of(method);
-	for (struct span rest = span_of(fields); rest.length;) {
-		struct span line = span_cut(&rest, '\n');
-		const struct span name = span_cut(&line, ':');
-		assert_true(http_head_add(&head, name, span_trim(line)));
+	head.method = penstock_text(method);
+	for (struct penstock_text rest = penstock_text(fields); rest.length;) {
+		struct penstock_text line = text_cut(&rest, '\n');
+		const struct penstock_text name = text_cut(&line, ':');
+		assert_true(http_head_add(&head, name, text_trim_blanks(line)));
 	}
 	return &head;
 }
@@ -29,8 +29,8 @@ const struct http_head *request_of(const char *method, const char *fields)
 const char *take_text(struct buffer *buffer)
 {
 	static char text[1024];
-	snprintf(text, sizeof(text), "%.*s", (int)buffer->length, buffer_span(buffer).at);
-	buffer_free(buffer);
+	snprintf(text, sizeof(text), "%.*s", (int)buffer->length, buffer_text(buffer).bytes);
+	ps_buffer_free(buffer);
 	*buffer = (struct buffer){ 0 };
 	return text;
 }

@@ -5,8 +5,8 @@
 #include "test.h"
 
 #include "rules/document.h"
-#include "rules/text.h"
 #include "server/http/head.h"
+#include "util/text.h"
 
 const struct penstock_rules *rules_of(const char *yaml);
 /* `fields` are "Name: value" lines, parted by \n. */

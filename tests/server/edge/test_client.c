@@ -47,8 +47,8 @@ TEST(a_stranger_is_not_believed)
 	assert_true(configure(TRUST));
 	assert_string_equal(identify(STRANGER, ""), STRANGER);
 	assert_string_equal(identify(STRANGER, "X-Forwarded-For: 10.0.0.2"), STRANGER "?");
-	assert_true(client_hides_field(&client, &settings, SPAN("x-real-ip")));
-	assert_false(client_hides_field(&client, &settings, SPAN("Accept")));
+	assert_true(client_hides_field(&client, &settings, TEXT("x-real-ip")));
+	assert_false(client_hides_field(&client, &settings, TEXT("Accept")));
 	assert_string_equal(chain(STRANGER, "X-Forwarded-For: 10.0.0.2"), "X-Forwarded-For: " STRANGER "\r\n");
 }
 

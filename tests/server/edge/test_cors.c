@@ -65,7 +65,7 @@ TEST(an_upstream_that_decides_for_itself_is_only_added_to)
 	assert_true(configure("cors: {origins: https://shop.example, credentials: true, expose: X-Order}"));
 	assert_contains(fields_for("GET", PREFLIGHT, &upstream),
 	                "Allow-Origin: https://shop.example\r\nAccess-Control-Allow-Credentials: true\r\n");
-	http_head_add(&upstream, SPAN("access-control-allow-origin"), SPAN("*"));
+	http_head_add(&upstream, TEXT("access-control-allow-origin"), TEXT("*"));
 	assert_string_equal(fields_for("GET", PREFLIGHT, &upstream),
 	                    "Vary: Origin\r\nAccess-Control-Expose-Headers: "
 	                    "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate, X-Order\r\n");

@@ -58,12 +58,11 @@ static const char *verify_fields(const char *before, const char *token, int64_t 
 {
 	char fields[2048];
 	snprintf(fields, sizeof(fields), "%s%s", before, token);
-	const struct findings found = jwt_verify(verifier, request_of("GET", fields), SPAN("192.0.2.1"), unix_s, NULL);
+	const struct findings found = jwt_verify(verifier, request_of("GET", fields), TEXT("192.0.2.1"), unix_s, NULL);
 	assert_int_equal(found.status, found.problem ? 401 : 0);
 	struct buffer values = { 0 };
 	for (size_t i = 0; i < found.count; i++)
-		buffer_append(&values,
-		              (struct span){ found.attributes[i].value.bytes, found.attributes[i].value.length });
+		buffer_append(&values, found.attributes[i].value);
 	const char *text = take_text(&values);
 	assert_true(!found.problem || !found.count);
 	return found.problem ? found.problem : text;
@@ -138,9 +137,9 @@ TEST(no_change_to_a_good_token_passes)
 		token[i] = kept;
 	}
 	struct buffer bytes = { 0 };
-	assert_true(base64url_decode(SPAN("AA_A"), &bytes));
-	assert_false(base64url_decode(SPAN("AA\337A"), &bytes));
-	buffer_free(&bytes);
+	assert_true(base64url_decode(TEXT("AA_A"), &bytes));
+	assert_false(base64url_decode(TEXT("AA\337A"), &bytes));
+	ps_buffer_free(&bytes);
 }
 
 TEST(a_cookie_must_agree_with_the_bearer)
@@ -153,11 +152,11 @@ TEST(a_cookie_must_agree_with_the_bearer)
 	assert_contains(verify_fields("Cookie: session=x\nAuthorization: Bearer ", token, 1000), "two different");
 }
 
-static struct span numbered(size_t number)
+static struct penstock_text numbered(size_t number)
 {
 	static char token[1000];
 	memcpy(token, &number, sizeof(number));
-	return (struct span){ token, sizeof(token) };
+	return (struct penstock_text){ token, sizeof(token) };
 }
 
 TEST(the_cache_is_bounded_and_bad_tokens_push_out_no_good_one)
@@ -165,13 +164,13 @@ TEST(the_cache_is_bounded_and_bad_tokens_push_out_no_good_one)
 	const struct findings none = { 0 };
 	const size_t count = JWT_CACHE_GOOD_BYTES / numbered(0).length;
 	struct jwt_cache *cache = jwt_cache_new();
-	jwt_cache_add(cache, SPAN("good"), (struct jwt_verdict){ 0 }, &none);
+	jwt_cache_add(cache, TEXT("good"), (struct jwt_verdict){ 0 }, &none);
 	for (size_t i = 0; i < count; i++)
 		jwt_cache_add(cache, numbered(i), (struct jwt_verdict){ .problem = "bad" }, &none);
 	assert_non_null(jwt_cache_find(cache, numbered(count - 1)));
 	assert_null(jwt_cache_find(cache, numbered(count - JWT_CACHE_BAD_BYTES / numbered(0).length)));
 	for (size_t i = count; i < 2 * count; i++) {
-		assert_non_null(jwt_cache_find(cache, SPAN("good")));
+		assert_non_null(jwt_cache_find(cache, TEXT("good")));
 		jwt_cache_add(cache, numbered(i), (struct jwt_verdict){ 0 }, &none);
 	}
 	assert_null(jwt_cache_find(cache, numbered(count)));

@@ -31,7 +31,7 @@ static const struct trouble *trouble_on(const struct connection *connection, enu
 
 static struct packet *first_packet(const struct pipe *pipe)
 {
-	return OWNER_OF(pipe->packets.first, struct packet, chain);
+	return CONTAINER_OF(pipe->packets.first, struct packet, chain);
 }
 
 static void on_arrival(void *context);
@@ -113,7 +113,7 @@ static void on_arrival(void *context)
 
 static bool write_parts(struct transport *transport, const struct iovec *parts, size_t count)
 {
-	struct connection *connection = OWNER_OF(transport, struct connection, transport);
+	struct connection *connection = CONTAINER_OF(transport, struct connection, transport);
 	if (connection->is_silent || connection->is_broken)
 		weather_add((struct trouble){ SWALLOWED, world.now_ns, world.now_ns, 1U << connection->host->node, 0 });
 	for (size_t i = 0; i < count && !connection->host->is_dead; i++)
@@ -124,7 +124,7 @@ static bool write_parts(struct transport *transport, const struct iovec *parts, 
 /* What the system has taken is still sent. */
 static void close_connection(struct transport *transport)
 {
-	OWNER_OF(transport, struct connection, transport)->is_closed = true;
+	CONTAINER_OF(transport, struct connection, transport)->is_closed = true;
 }
 
 int __wrap_ps_tcp_connect(uv_loop_t *loop, const union address *address, struct transport **transport)
@@ -176,7 +176,7 @@ static void strike(void *context)
 {
 	const struct trouble *trouble = context;
 	for (struct chain *item = connections.first; item; item = item->next) {
-		struct connection *connection = OWNER_OF(item, struct connection, chain);
+		struct connection *connection = CONTAINER_OF(item, struct connection, chain);
 		if (!(trouble->nodes >> connection->host->node & trouble->servers >> connection->server & 1))
 			continue;
 		if (trouble->kind == SILENCE)
@@ -196,5 +196,5 @@ void network_begin(void)
 void network_end(void)
 {
 	for (struct chain *item; (item = chain_shift(&connections));)
-		redisReaderFree(OWNER_OF(item, struct connection, chain)->reader);
+		redisReaderFree(CONTAINER_OF(item, struct connection, chain)->reader);
 }

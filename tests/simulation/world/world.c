@@ -57,7 +57,7 @@ void event_set(struct event *event, int64_t at_ns, void (*fire)(void *context), 
 	at_ns = at_ns > world.now_ns ? (at_ns + US - 1) / US * US : world.now_ns;
 	*event = (struct event){ .at_ns = at_ns, .host = world.host, .fire = fire, .context = context, .is_set = true };
 	struct chain *next = world.events.first;
-	while (next && OWNER_OF(next, struct event, chain)->at_ns <= at_ns)
+	while (next && CONTAINER_OF(next, struct event, chain)->at_ns <= at_ns)
 		next = next->next;
 	chain_insert(&world.events, &event->chain, next);
 }
@@ -73,7 +73,7 @@ void world_step(void)
 		fail_msg("at %ld ns, code waits for something that will never happen", world.now_ns);
 		return;
 	}
-	struct event *event = OWNER_OF(world.events.first, struct event, chain);
+	struct event *event = CONTAINER_OF(world.events.first, struct event, chain);
 	struct host *interrupted = world.host;
 	event_clear(event);
 	world.events_now = event->at_ns == world.now_ns ? world.events_now + 1 : 0;

@@ -3,8 +3,8 @@
 #ifndef PENSTOCK_SIMULATION_WORLD_H
 #define PENSTOCK_SIMULATION_WORLD_H
 
-#include "core/list.h"
 #include "penstock/limit.h"
+#include "util/chain.h"
 
 #define US INT64_C(1000)
 #define MS PENSTOCK_MILLISECOND

@@ -1,9 +1,8 @@
 /* A JSON object as named texts. Unlike a JSON library's tree, it keeps every digit of a number and allocates nothing.
  */
-#ifndef PENSTOCK_RULES_JSON_H
-#define PENSTOCK_RULES_JSON_H
+#pragma once
 
-#include "penstock/rules.h"
+#include "util/text.h"
 
 #define JSON_DEPTH_MAX 64
 #define JSON_NAME_MAX 1024
@@ -23,5 +22,3 @@ typedef bool json_filter(void *context, struct penstock_text name);
 /* The same, but members that are not wanted are only checked, which is several times as fast. */
 const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_visitor *visit, void *context,
                          size_t *offset);
-
-#endif

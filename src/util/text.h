@@ -1,14 +1,13 @@
-/* Small helpers for counted text. Letter case is ASCII's, whatever the locale. */
-#ifndef PENSTOCK_RULES_TEXT_H
-#define PENSTOCK_RULES_TEXT_H
+/* Counted text: borrowed bytes that need not end in a NUL. Letter case is ASCII's, whatever the locale. */
+#pragma once
 
-#include "penstock/rules.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+#include "penstock/text.h"
+#include "util/macros.h"
 
-/* A stage of a decision is compiled in one piece with all that it calls, but for the steps that few requests take. */
-#define IN_ONE_PIECE __attribute__((flatten, noinline))
-#define OUT_OF_LINE __attribute__((noinline))
+#define TEXT(literal) ((struct penstock_text){ "" literal, sizeof(literal) - 1 })
 
 static inline bool is_digit(char c)
 {
@@ -32,7 +31,19 @@ static inline bool is_letter(char c)
 
 static inline bool is_space(char c)
 {
-	return __builtin_expect(c <= ' ', false) && (c == ' ' || (c >= '\t' && c <= '\r'));
+	return UNLIKELY(c <= ' ') && (c == ' ' || (c >= '\t' && c <= '\r'));
+}
+
+/* Returns: -1 for what is no hexadecimal digit. */
+static inline int hex_value(char c)
+{
+	const char lower = to_lower(c);
+	return is_digit(c) ? c - '0' : lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
+
+static inline struct penstock_text text_between(const char *start, const char *end)
+{
+	return (struct penstock_text){ start, (size_t)(end - start) };
 }
 
 static inline struct penstock_text text_head(struct penstock_text text, size_t length)
@@ -82,6 +93,16 @@ static inline struct penstock_text text_trim(struct penstock_text text)
 	return text;
 }
 
+/* Trims only spaces and tabs, which is what HTTP allows around a value. */
+static inline struct penstock_text text_trim_blanks(struct penstock_text text)
+{
+	while (text.length && (text.bytes[0] == ' ' || text.bytes[0] == '\t'))
+		text = text_from(text, 1);
+	while (text.length && (text.bytes[text.length - 1] == ' ' || text.bytes[text.length - 1] == '\t'))
+		text.length--;
+	return text;
+}
+
 static inline bool text_equal(struct penstock_text a, struct penstock_text b)
 {
 	return a.length == b.length && (!a.length || !memcmp(a.bytes, b.bytes, a.length));
@@ -92,12 +113,17 @@ static inline bool text_equal_any_case(struct penstock_text a, struct penstock_t
 	if (a.length != b.length)
 		return false;
 	for (size_t i = 0; i < a.length; i++)
-		if (to_lower(a.bytes[i]) != to_lower(b.bytes[i]))
+		if (a.bytes[i] != b.bytes[i] && to_lower(a.bytes[i]) != to_lower(b.bytes[i]))
 			return false;
 	return true;
 }
 
-/* These two ignore letter case. */
+static inline bool text_starts_any_case(struct penstock_text text, struct penstock_text prefix)
+{
+	return text.length >= prefix.length && text_equal_any_case(text_head(text, prefix.length), prefix);
+}
+
+/* These two ignore letter case as well. */
 static inline bool text_is(struct penstock_text text, const char *word)
 {
 	return text_equal_any_case(text, penstock_text(word));
@@ -105,7 +131,5 @@ static inline bool text_is(struct penstock_text text, const char *word)
 
 static inline bool text_starts(struct penstock_text text, const char *word)
 {
-	return text.length >= strlen(word) && text_is(text_head(text, strlen(word)), word);
+	return text_starts_any_case(text, penstock_text(word));
 }
-
-#endif

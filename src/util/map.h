@@ -1,10 +1,9 @@
 /* A hash table from text to a number, filled from the rule file and then only read. Clients look things up but never
  * add any, so the hash needs no secret. A zeroed map is empty. */
-#ifndef PENSTOCK_RULES_MAP_H
-#define PENSTOCK_RULES_MAP_H
+#pragma once
 
-#include "rules/arena.h"
-#include "rules/wide.h"
+#include "util/arena.h"
+#include "util/simd.h"
 
 #define MAP_NONE UINT32_MAX
 
@@ -77,5 +76,3 @@ static inline uint32_t map_value(const struct map *map, struct penstock_text key
 
 /* Returns: the key's value, or MAP_NONE. */
 uint32_t ps_map_get(const struct map *map, struct penstock_text key);
-
-#endif

@@ -1,4 +1,4 @@
-#include "rules/arena.h"
+#include "util/arena.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,9 @@
-#include "rules/json.h"
+#include "util/json_reader.h"
 
-#include <ctype.h>
+#include "util/simd.h"
+#include "util/utf8.h"
 
-#include "rules/wide.h"
-
-#define REPLACEMENT_CHARACTER 0xfffd
-
-struct walk {
+struct json_walk {
 	const char *end;
 	json_filter *wants;
 	json_visitor *visit;
@@ -22,7 +19,7 @@ struct walk {
 
 /* Each reader takes the place to read at. Returns: the place after what it read, or NULL for a fault. */
 
-static char *fail(struct walk *walk, const char *at, const char *problem)
+static char *fail(struct json_walk *walk, const char *at, const char *problem)
 {
 	walk->problem = at == walk->end ? "the JSON is cut short" : problem;
 	walk->problem_at = at;
@@ -46,7 +43,7 @@ static inline bool is_word_at(const char *at, const char *end, const char *word)
 	return (size_t)(end - at) >= strlen(word) && !memcmp(at, word, strlen(word));
 }
 
-static inline char *read_digits(struct walk *walk, char *at, const char *end)
+static inline char *read_digits(struct json_walk *walk, char *at, const char *end)
 {
 	const char *start = at;
 	while (at < end && *at >= '0' && *at <= '9')
@@ -54,7 +51,7 @@ static inline char *read_digits(struct walk *walk, char *at, const char *end)
 	return at > start ? at : fail(walk, at, "a JSON value is expected");
 }
 
-static inline char *read_number(struct walk *walk, char *at, const char *end)
+static inline char *read_number(struct json_walk *walk, char *at, const char *end)
 {
 	at += is_at(at, end, '-');
 	at = is_at(at, end, '0') ? at + 1 : read_digits(walk, at, end);
@@ -73,24 +70,14 @@ static long peek_code(const char *at, const char *end)
 		return -1;
 	long code = 0;
 	for (const char *digit = at + 2; digit < at + 6; digit++) {
-		if (!isxdigit((unsigned char)*digit))
+		if (hex_value(*digit) < 0)
 			return -1;
-		code = code << 4 | (*digit <= '9' ? *digit - '0' : (*digit | 0x20) - 'a' + 10);
+		code = code << 4 | hex_value(*digit);
 	}
 	return code;
 }
 
-static char *put_utf8(char *out, long code)
-{
-	static const unsigned char leads[] = { 0, 0xc0, 0xe0, 0xf0 };
-	int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-	*out++ = (char)(leads[trailing] | code >> 6 * trailing);
-	while (trailing--)
-		*out++ = (char)(0x80 | (code >> 6 * trailing & 0x3f));
-	return out;
-}
-
-static char *read_escape(struct walk *walk, char *at, char **out)
+static char *read_escape(struct json_walk *walk, char *at, char **out)
 {
 	static const char meanings[128] = { ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
 		                            ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t' };
@@ -128,7 +115,7 @@ static inline char *skip_plain(char *at, const char *end)
 }
 
 /* From the first byte of `text` that is not plain. */
-static char *read_escaped_string(struct walk *walk, char *at, struct penstock_text *text)
+static char *read_escaped_string(struct json_walk *walk, char *at, struct penstock_text *text)
 {
 	char *out = at;
 	while (!is_at(at, walk->end, '"')) {
@@ -147,14 +134,14 @@ static char *read_escaped_string(struct walk *walk, char *at, struct penstock_te
 }
 
 /* From just past the opening quote. */
-static inline char *read_string(struct walk *walk, char *start, const char *end, struct penstock_text *text)
+static inline char *read_string(struct json_walk *walk, char *start, const char *end, struct penstock_text *text)
 {
 	char *at = skip_plain(start, end);
 	*text = (struct penstock_text){ start, (size_t)(at - start) };
 	return is_at(at, end, '"') ? at + 1 : read_escaped_string(walk, at, text);
 }
 
-static inline char *read_scalar(struct walk *walk, char *at, const char *end)
+static inline char *read_scalar(struct json_walk *walk, char *at, const char *end)
 {
 	struct penstock_text value = { at, 0 };
 	if (is_at(at, end, '"')) {
@@ -173,7 +160,7 @@ static inline char *read_scalar(struct walk *walk, char *at, const char *end)
 	return at;
 }
 
-static void enter_member(struct walk *walk, struct penstock_text name)
+static void enter_member(struct json_walk *walk, struct penstock_text name)
 {
 	size_t length = walk->outer_lengths[walk->depth - 1];
 	walk->unwanted_depth = walk->depth;
@@ -188,7 +175,7 @@ static void enter_member(struct walk *walk, struct penstock_text name)
 }
 
 /* With its colon. */
-static inline char *read_name(struct walk *walk, char *at, const char *end)
+static inline char *read_name(struct json_walk *walk, char *at, const char *end)
 {
 	struct penstock_text name;
 	if (!is_at(at, end, '"'))
@@ -202,7 +189,7 @@ static inline char *read_name(struct walk *walk, char *at, const char *end)
 	return skip_space(at + 1, end);
 }
 
-static inline char *open_level(struct walk *walk, char *at)
+static inline char *open_level(struct json_walk *walk, char *at)
 {
 	if (walk->depth == JSON_DEPTH_MAX)
 		return fail(walk, at + 1, "the JSON is nested more than 64 deep");
@@ -211,13 +198,13 @@ static inline char *open_level(struct walk *walk, char *at)
 	return at + 1;
 }
 
-static inline char closing_mark(const struct walk *walk)
+static inline char closing_mark(const struct json_walk *walk)
 {
 	return walk->objects & 1 ? '}' : ']';
 }
 
 /* After a value: the marks that close levels, and then a comma unless the last has closed. */
-static inline char *read_ends(struct walk *walk, char *at, const char *end)
+static inline char *read_ends(struct json_walk *walk, char *at, const char *end)
 {
 	while (!is_at(at, end, ',')) {
 		if (is_at(at = skip_space(at, end), end, ','))
@@ -236,7 +223,7 @@ static inline char *read_ends(struct walk *walk, char *at, const char *end)
 }
 
 /* From the opening brace. */
-static char *read_object(struct walk *walk, char *at)
+static char *read_object(struct json_walk *walk, char *at)
 {
 	const char *end = walk->end;
 	for (;;) {
@@ -256,7 +243,7 @@ const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_vis
                          size_t *offset)
 {
 	/* Field by field, to leave the arrays as they are. */
-	struct walk walk;
+	struct json_walk walk;
 	walk.end = text + length;
 	walk.wants = wants;
 	walk.visit = visit;

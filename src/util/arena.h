@@ -1,8 +1,7 @@
 /* Memory that is handed out piece by piece and freed all at once. A zeroed arena is empty. */
-#ifndef PENSTOCK_RULES_ARENA_H
-#define PENSTOCK_RULES_ARENA_H
+#pragma once
 
-#include "penstock/rules.h"
+#include "util/text.h"
 
 struct arena {
 	struct arena_block *blocks; /* the one in use comes first */
@@ -45,5 +44,3 @@ static inline void arena_clear(struct arena *arena)
 	if (arena->blocks && arena->blocks->next)
 		ps_arena_clear_slow(arena);
 }
-
-#endif

@@ -1,11 +1,11 @@
 /* Text read 8 or 16 bytes at a time. No byte outside the text is touched: short texts are put together from
  * overlapping loads, and the last piece of a long one starts early. */
-#ifndef PENSTOCK_RULES_WIDE_H
-#define PENSTOCK_RULES_WIDE_H
+#pragma once
 
 #include <endian.h>
+#include <stdint.h>
 
-#include "penstock/rules.h"
+#include "util/text.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -179,5 +179,3 @@ static inline struct penstock_text text_write_lower(struct penstock_text text, c
 	} while (next_block(text, &at, BLOCK_BYTES));
 	return (struct penstock_text){ out, text.length };
 }
-
-#endif

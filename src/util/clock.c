@@ -1,4 +1,4 @@
-#include "core/clock.h"
+#include "util/clock.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -41,13 +41,6 @@ void ps_clock_init(struct clock *clock, const struct penstock_clock *custom)
 		clock->custom = *custom;
 }
 
-static int64_t system_ns(clockid_t id)
-{
-	struct timespec time;
-	clock_gettime(id, &time);
-	return time.tv_sec * PENSTOCK_SECOND + time.tv_nsec;
-}
-
 /* A scale is trusted only when it repeats the one before, so a suspend or a migration costs two spans of slow reads. */
 static void move_anchor(struct clock *clock, uint64_t ticks, struct moment now)
 {
@@ -74,8 +67,8 @@ struct moment ps_clock_now_slow(struct clock *clock)
 	}
 	unsigned version = clock->version;
 	const uint64_t before = clock->has_counter ? clock_ticks() : 0;
-	const int64_t monotonic_ns = system_ns(CLOCK_MONOTONIC) + clock->lead_ns;
-	const struct moment now = moment_of(monotonic_ns, system_ns(CLOCK_REALTIME));
+	const int64_t monotonic_ns = system_monotonic_ns() + clock->lead_ns;
+	const struct moment now = moment_of(monotonic_ns, system_unix_ns());
 	if (!clock->has_counter || monotonic_ns - clock->anchor_ns < ANCHOR_SPAN_NS)
 		return now;
 	if (clock_ticks() - before < READING_TICKS_MAX && version % 2 == 0 &&

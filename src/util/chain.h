@@ -1,9 +1,8 @@
 /* Intrusive doubly linked lists. Unlike the server's circular ones, they are counted, can be moved by assignment, and
  * are empty when zeroed; but an item cannot leave without naming its list. */
-#ifndef PENSTOCK_CORE_LIST_H
-#define PENSTOCK_CORE_LIST_H
+#pragma once
 
-#include "core/owner.h"
+#include "util/macros.h"
 
 struct chain {
 	struct chain *previous, *next;
@@ -51,5 +50,3 @@ static inline struct chain_list chain_take(struct chain_list *list)
 	*list = (struct chain_list){ 0 };
 	return taken;
 }
-
-#endif

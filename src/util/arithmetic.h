@@ -1,12 +1,10 @@
 /* Exact integer arithmetic for rates, whose products need up to 116 bits. */
-#ifndef PENSTOCK_CORE_ARITHMETIC_H
-#define PENSTOCK_CORE_ARITHMETIC_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define USUALLY(condition) __builtin_expect(!!(condition), 1)
-#define RARELY(condition) __builtin_expect(!!(condition), 0)
+#include "util/macros.h"
 
 __extension__ typedef unsigned __int128 uint128;
 
@@ -81,5 +79,3 @@ static inline int64_t later(int64_t first_ns, int64_t second_ns)
 {
 	return first_ns > second_ns ? first_ns : second_ns;
 }
-
-#endif

@@ -1,6 +1,6 @@
-#include "rules/map.h"
+#include "util/map.h"
 
-#include "rules/text.h"
+#include "util/text.h"
 
 uint64_t ps_map_hash_middle(struct penstock_text key, uint64_t case_bits)
 {

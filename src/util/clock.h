@@ -1,11 +1,43 @@
-/* The system's clocks, read through the CPU's time-stamp counter where the CPU and the kernel vouch for it. */
-#ifndef PENSTOCK_CORE_CLOCK_H
-#define PENSTOCK_CORE_CLOCK_H
+/* Time. The system_ functions ask the kernel. Decisions use a `struct clock`, which a test can replace, and which reads
+ * the CPU's time-stamp counter where the CPU and the kernel both say that it is steady. */
+#pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <time.h>
 
-#include "core/arithmetic.h"
 #include "penstock/limit.h"
+#include "util/arithmetic.h"
+
+static inline int64_t system_clock_ns(clockid_t id)
+{
+	struct timespec now;
+	clock_gettime(id, &now);
+	return now.tv_sec * PENSTOCK_SECOND + now.tv_nsec;
+}
+
+static inline int64_t system_monotonic_ns(void)
+{
+	return system_clock_ns(CLOCK_MONOTONIC);
+}
+
+static inline int64_t system_unix_ns(void)
+{
+	return system_clock_ns(CLOCK_REALTIME);
+}
+
+/* A deadline for wait_on(), that long from now. */
+static inline struct timespec wait_deadline(int64_t duration_ns)
+{
+	const int64_t ns = system_monotonic_ns() + earlier(duration_ns, PENSTOCK_PERIOD_MAX);
+	return (struct timespec){ ns / PENSTOCK_SECOND, ns % PENSTOCK_SECOND };
+}
+
+/* Returns: false once the deadline has passed. */
+static inline bool wait_on(pthread_cond_t *condition, pthread_mutex_t *mutex, struct timespec deadline)
+{
+	return !pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
+}
 
 /* One instant on both clocks. Fixed windows follow unix_ns, the other algorithms monotonic_ns. */
 struct moment {
@@ -58,13 +90,13 @@ static inline bool clock_extrapolate(const struct clock *clock, struct moment *n
 {
 	const unsigned version = atomic_load_explicit(&clock->version, memory_order_acquire);
 	const uint64_t span = atomic_load_explicit(&clock->span_ticks, memory_order_acquire);
-	if (RARELY(!span))
+	if (UNLIKELY(!span))
 		return false;
 	const uint64_t elapsed = clock_ticks() - atomic_load_explicit(&clock->anchor_ticks, memory_order_acquire);
 	const uint64_t scale = atomic_load_explicit(&clock->scale, memory_order_acquire);
 	const int64_t anchor_ns = atomic_load_explicit(&clock->anchor_ns, memory_order_acquire);
 	const int64_t unix_offset_ns = atomic_load_explicit(&clock->unix_offset_ns, memory_order_acquire);
-	if (RARELY(elapsed >= span || atomic_load_explicit(&clock->version, memory_order_relaxed) != (version & ~1U)))
+	if (UNLIKELY(elapsed >= span || atomic_load_explicit(&clock->version, memory_order_relaxed) != (version & ~1U)))
 		return false;
 	const int64_t now_ns = anchor_ns + (int64_t)(elapsed * scale >> 32);
 	*now = (struct moment){ .monotonic_ns = now_ns, .unix_ns = now_ns + unix_offset_ns };
@@ -75,7 +107,5 @@ static inline bool clock_extrapolate(const struct clock *clock, struct moment *n
 static inline struct moment clock_now(struct clock *clock)
 {
 	struct moment now;
-	return USUALLY(clock_extrapolate(clock, &now)) ? now : ps_clock_now_slow(clock);
+	return LIKELY(clock_extrapolate(clock, &now)) ? now : ps_clock_now_slow(clock);
 }
-
-#endif

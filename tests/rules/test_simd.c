@@ -3,8 +3,8 @@
 #include <arpa/inet.h>
 #include <regex.h>
 
-#include "fixture.h"
-#include "rules/map.h"
+#include "rules/fixture.h"
+#include "util/map.h"
 
 static struct penstock_text random_bytes(uint64_t *seed, const char *alphabet, size_t most)
 {

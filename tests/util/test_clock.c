@@ -2,8 +2,8 @@
 #include <pthread.h>
 #include <time.h>
 
-#include "core/clock.h"
 #include "test.h"
+#include "util/clock.h"
 
 #define TOLERANCE_NS 50000
 #define RUN_NS (100 * PENSTOCK_MILLISECOND) /* ten anchors */
