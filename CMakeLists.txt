@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.21)
-project(penstock VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/penstock/version.h version REGEX "define PENSTOCK_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(penstock VERSION ${version} LANGUAGES C)
 
 string(COMPARE NOTEQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_subproject)
 option(PENSTOCK_CORE_ONLY "Build libpenstock alone" ${is_subproject})
@@ -37,7 +39,7 @@ find_package(Threads REQUIRED)
 
 set(parts util core)
 if(NOT PENSTOCK_CORE_ONLY)
-  list(APPEND parts net rules redis server cli)
+  list(APPEND parts rules net redis node http server cli)
 endif()
 foreach(part IN LISTS parts)
   add_subdirectory(src/${part})

@@ -6,8 +6,8 @@
 
 #include "contenders/harness.h"
 #include "penstock/protection.h"
-#include "rules/engine.h"
-#include "rules/state/file.h"
+#include "rules/engine/internal.h"
+#include "rules/persist/state_file.h"
 #include "support/keys.h"
 
 #define FOLDER "/api/v1/buy/"
@@ -24,7 +24,7 @@ struct visit {
 };
 
 /* One for each of the harness's two threads. */
-static struct seat {
+static struct descriptor_quota {
 	_Alignas(128) struct penstock_caller *caller;
 	struct penstock_job *jobs[BATCH];
 	struct visit visits[BATCH];
@@ -48,7 +48,7 @@ static void start_engine(struct penstock_engine *follows)
 	require(!penstock_engine_new(rules, &(struct penstock_engine_options){ .follows = follows }, &engine) &&
 	                (!follows || !penstock_engine_take_over(engine)),
 	        "cannot make an engine");
-	for (struct seat *seat = seats; seat < seats + 2; seat++) {
+	for (struct descriptor_quota *seat = seats; seat < seats + 2; seat++) {
 		penstock_caller_free(seat->caller);
 		require(!penstock_caller_new(engine, NULL, &seat->caller), "cannot make a caller");
 	}
@@ -88,9 +88,9 @@ static bool is_admitted(const struct penstock_answer *answer)
 }
 
 /* Each of these decides the first `count` of a seat's requests. Returns: how many were admitted. */
-typedef size_t way_to_decide(struct seat *seat, size_t count);
+typedef size_t way_to_decide(struct descriptor_quota *seat, size_t count);
 
-static size_t decide(struct seat *seat, size_t count)
+static size_t decide(struct descriptor_quota *seat, size_t count)
 {
 	size_t admitted = 0;
 	for (size_t i = 0; i < count; i++) {
@@ -100,7 +100,7 @@ static size_t decide(struct seat *seat, size_t count)
 	return admitted;
 }
 
-static size_t submit_and_report(struct seat *seat, size_t count)
+static size_t submit_and_report(struct descriptor_quota *seat, size_t count)
 {
 	size_t admitted = 0;
 	for (struct penstock_job **job = seat->jobs; job < seat->jobs + count; job++) {
@@ -112,7 +112,7 @@ static size_t submit_and_report(struct seat *seat, size_t count)
 	return admitted;
 }
 
-static size_t submit_together(struct seat *seat, size_t count)
+static size_t submit_together(struct descriptor_quota *seat, size_t count)
 {
 	size_t admitted = 0;
 	penstock_submit(seat->caller, seat->jobs, count);
@@ -124,7 +124,7 @@ static size_t submit_together(struct seat *seat, size_t count)
 }
 
 /* No thread may decide during a reload, so its pause is part of one call here. */
-static size_t decide_and_reload(struct seat *seat, size_t count)
+static size_t decide_and_reload(struct descriptor_quota *seat, size_t count)
 {
 	static size_t decisions;
 	if ((decisions += count) >= DECISIONS_PER_RELOAD) {
@@ -139,7 +139,7 @@ static size_t decide_and_reload(struct seat *seat, size_t count)
 
 static size_t repeat(way_to_decide *way, const char *keys, size_t key_bytes, size_t count)
 {
-	struct seat *seat = &seats[seat_number];
+	struct descriptor_quota *seat = &seats[seat_number];
 	size_t admitted = 0;
 	for (size_t first = 0; first < count; first += BATCH) {
 		const size_t length = least(count - first, BATCH);
@@ -167,8 +167,8 @@ static void open_engine(const struct setup *setup, bool is_saved)
 	rules = load(setup->algorithm);
 	start_engine(NULL);
 	if (is_saved)
-		ps_state_prepare(engine);
-	for (struct seat *seat = seats; seat < seats + 2; seat++) {
+		ps_state_enable(engine);
+	for (struct descriptor_quota *seat = seats; seat < seats + 2; seat++) {
 		for (size_t i = 0; i < BATCH; i++) {
 			prepare(&seat->visits[i], setup->key_bytes);
 			seat->jobs[i] = &seat->visits[i].job;
@@ -201,9 +201,9 @@ static void *save_for_ever(void *journal)
 {
 	FILE *file = tmpfile();
 	for (bool saved = file; saved; ps_journal_saved(journal)) {
-		ps_journal_turn(journal, clock_now(&engine->clock).monotonic_ns);
+		ps_journal_rotate(journal, clock_now(&engine->clock).monotonic_ns);
 		saved = !lseek(fileno(file), 0, SEEK_SET) &&
-		        !ps_state_write(engine, penstock_text(""), NULL, fileno(file));
+		        !ps_state_save(engine, penstock_text(""), NULL, fileno(file));
 	}
 	require(false, "cannot save the state");
 	return NULL;

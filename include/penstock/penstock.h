@@ -9,6 +9,7 @@
 #define PENSTOCK_H
 
 #include "penstock/limit.h"
+#include "penstock/version.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -7,6 +7,7 @@
 
 #include "penstock/limit.h"
 #include "penstock/text.h"
+#include "penstock/version.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -5,7 +5,6 @@ pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(penstock_cli STATIC ${sources})
-target_compile_definitions(penstock_cli PUBLIC PENSTOCK_VERSION="${PROJECT_VERSION}")
 target_compile_options(penstock_cli PRIVATE -fno-tree-slp-vectorize) # for replay, as in the rules library
 target_link_libraries(penstock_cli PUBLIC penstock_server penstock_rules PRIVATE PkgConfig::GLIB PkgConfig::ZLIB
                                    PkgConfig::EDGE)

@@ -30,7 +30,7 @@ static const char help[] =
         "The listener's token is taken from $PENSTOCK_ADMIN_TOKEN.\n";
 
 /* What the command line says. */
-struct order {
+struct admin_args {
 	struct admin_client client;
 	bool as_json;
 	json_t *body; /* at first only the options that are fields of it */
@@ -45,47 +45,47 @@ static bool set_text(json_t *object, const char *name, const char *text)
 	return !json_object_set_new(object, name, json_string(text));
 }
 
-static bool set_rule_and_key(const struct order *order, int first_value)
+static bool set_rule_and_key(const struct admin_args *args, int first_value)
 {
 	json_t *key = json_array();
-	bool is_valid = !json_object_set_new(order->body, "key", key);
-	for (int i = first_value; is_valid && i < order->count; i++)
-		is_valid = !json_array_append_new(key, json_string(order->words[i]));
-	return is_valid && set_text(order->body, "rule", order->words[0]);
+	bool is_valid = !json_object_set_new(args->body, "key", key);
+	for (int i = first_value; is_valid && i < args->count; i++)
+		is_valid = !json_array_append_new(key, json_string(args->words[i]));
+	return is_valid && set_text(args->body, "rule", args->words[0]);
 }
 
-static bool compose_key(const struct order *order)
+static bool compose_key(const struct admin_args *args)
 {
-	return set_rule_and_key(order, 1);
+	return set_rule_and_key(args, 1);
 }
 
-static bool compose_override(const struct order *order)
+static bool compose_override(const struct admin_args *args)
 {
-	return set_rule_and_key(order, 2) && set_text(order->body, "limit", order->words[1]);
+	return set_rule_and_key(args, 2) && set_text(args->body, "limit", args->words[1]);
 }
 
-static bool compose_force(const struct order *order)
+static bool compose_force(const struct admin_args *args)
 {
-	return set_rule_and_key(order, 2) && set_text(order->body, "breaker", order->words[1]);
+	return set_rule_and_key(args, 2) && set_text(args->body, "breaker", args->words[1]);
 }
 
-static bool compose_request(const struct order *order)
+static bool compose_request(const struct admin_args *args)
 {
 	json_t *attributes = json_object();
-	bool is_valid = !json_object_set_new(order->body, "attributes", attributes);
-	for (int i = 0; is_valid && i < order->count; i++) {
-		g_auto(GStrv) pair = g_strsplit(order->words[i], "=", 2);
+	bool is_valid = !json_object_set_new(args->body, "attributes", attributes);
+	for (int i = 0; is_valid && i < args->count; i++) {
+		g_auto(GStrv) pair = g_strsplit(args->words[i], "=", 2);
 		is_valid = g_strv_length(pair) == 2 && set_text(attributes, pair[0], pair[1]);
 	}
 	return is_valid;
 }
 
-static const struct action {
+static const struct admin_action {
 	const char *name, *usage;
 	int least, most;           /* words */
 	const char *options;       /* those of the body that it takes, each between spaces */
 	const char *method, *path; /* the first word follows a path that ends in a slash */
-	bool (*compose)(const struct order *order);
+	bool (*compose)(const struct admin_args *args);
 	void (*print)(const json_t *answer);
 } actions[] = {
 	{ "status", "no arguments", 0, 0, "", "GET", "status", NULL, print_status },
@@ -103,37 +103,37 @@ static const struct action {
 };
 
 /* Returns: an exit_status. */
-static int check_order(const struct action *action, const struct order *order)
+static int check_args(const struct admin_action *action, const struct admin_args *args)
 {
 	const char *option;
 	const json_t *value;
-	json_object_foreach (order->body, option, value) {
+	json_object_foreach (args->body, option, value) {
 		g_autofree char *spaced = g_strconcat(" ", option, " ", NULL);
 		if (!strstr(action->options, spaced))
-			return wrong_call("admin", "--%s does not go with %s", option, action->name);
+			return usage_error("admin", "--%s does not go with %s", option, action->name);
 	}
-	const bool lacks_duration = strstr(action->options, " for ") && !json_object_get(order->body, "for");
-	if (order->count < action->least || order->count > action->most || lacks_duration ||
-	    (action->compose && !action->compose(order)))
-		return wrong_call("admin", "%s takes %s", action->name, action->usage);
+	const bool lacks_duration = strstr(action->options, " for ") && !json_object_get(args->body, "for");
+	if (args->count < action->least || args->count > action->most || lacks_duration ||
+	    (action->compose && !action->compose(args)))
+		return usage_error("admin", "%s takes %s", action->name, action->usage);
 	return EXIT_OK;
 }
 
-static int carry_out(const char *name, const struct order *order)
+static int run_action(const char *name, const struct admin_args *args)
 {
-	const struct action *action = actions;
+	const struct admin_action *action = actions;
 	while (action->name && strcmp(action->name, name) != 0)
 		action++;
-	int status = action->name ? check_order(action, order) : wrong_call("admin", "unknown action '%s'", name);
+	int status = action->name ? check_args(action, args) : usage_error("admin", "unknown action '%s'", name);
 	if (status)
 		return status;
 	g_autofree char *rest =
-	        g_uri_escape_string(g_str_has_suffix(action->path, "/") ? order->words[0] : "", NULL, false);
+	        g_uri_escape_string(g_str_has_suffix(action->path, "/") ? args->words[0] : "", NULL, false);
 	g_autofree char *path = g_strconcat(action->path, rest, NULL);
 	json_t *answer;
-	if ((status = admin_call(&order->client, action->method, path, action->compose ? order->body : NULL, &answer)))
+	if ((status = admin_call(&args->client, action->method, path, action->compose ? args->body : NULL, &answer)))
 		return status;
-	if (order->as_json) {
+	if (args->as_json) {
 		json_dumpf(answer, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
 		putchar('\n');
 	} else {
@@ -143,7 +143,7 @@ static int carry_out(const char *name, const struct order *order)
 	return EXIT_OK;
 }
 
-static int read_and_run(int argc, char **argv, struct order *order)
+static int read_and_run(int argc, char **argv, struct admin_args *args)
 {
 	static const struct option options[] = {
 		{ "url", required_argument, NULL, 'u' },  { "ca", required_argument, NULL, 'a' },
@@ -158,30 +158,30 @@ static int read_and_run(int argc, char **argv, struct order *order)
 			return EXIT_OK;
 		}
 		if (option == '?' || option == ':')
-			return wrong_option(argv, option);
+			return option_error(argv, option);
 		if (option == 'j')
-			order->as_json = true;
+			args->as_json = true;
 		else if (option != 'b')
-			*(option == 'u'   ? &order->client.url
-			  : option == 'a' ? &order->client.ca
-			                  : &order->client.certificate) = optarg;
-		else if (!set_text(order->body, options[index].name, optarg))
-			return wrong_call("admin", "--%s is not UTF-8", options[index].name);
+			*(option == 'u'   ? &args->client.url
+			  : option == 'a' ? &args->client.ca
+			                  : &args->client.certificate) = optarg;
+		else if (!set_text(args->body, options[index].name, optarg))
+			return usage_error("admin", "--%s is not UTF-8", options[index].name);
 	}
 	if (optind == argc)
-		return wrong_call("admin", "admin needs an action, such as status");
-	order->words = argv + optind + 1;
-	order->count = argc - optind - 1;
-	return carry_out(argv[optind], order);
+		return usage_error("admin", "admin needs an action, such as status");
+	args->words = argv + optind + 1;
+	args->count = argc - optind - 1;
+	return run_action(argv[optind], args);
 }
 
 int admin_command(int argc, char **argv)
 {
 	const char *url = getenv("PENSTOCK_ADMIN_URL"), *token = getenv("PENSTOCK_ADMIN_TOKEN");
-	struct order order = { .client = { url && *url ? url : "http://127.0.0.1:9090",
-		                           .token = token && *token ? token : NULL },
-		               .body = json_object() };
-	const int status = read_and_run(argc, argv, &order);
-	json_decref(order.body);
+	struct admin_args args = { .client = { url && *url ? url : "http://127.0.0.1:9090",
+		                               .token = token && *token ? token : NULL },
+		                   .body = json_object() };
+	const int status = read_and_run(argc, argv, &args);
+	json_decref(args.body);
 	return status;
 }

@@ -17,7 +17,7 @@ static int check(const char *path)
 	if (status)
 		return status;
 	if (!server_check(rules, &error)) {
-		complain("%s", error.message);
+		print_error("%s", error.message);
 		penstock_rules_free(rules);
 		return EXIT_BAD_INPUT;
 	}
@@ -35,6 +35,6 @@ int check_command(int argc, char **argv)
 	if (!read_flags(argc, argv, options, help, &status))
 		return status;
 	if (argc - optind != 1)
-		return wrong_call("check", "check needs one rule file");
+		return usage_error("check", "check needs one rule file");
 	return check(argv[optind]);
 }

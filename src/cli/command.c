@@ -5,41 +5,41 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
-__attribute__((format(printf, 1, 0))) static void complain_with(const char *format, va_list arguments)
+__attribute__((format(printf, 1, 0))) static void vprint_error(const char *format, va_list arguments)
 {
 	fputs("penstock: ", stderr);
 	vfprintf(stderr, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized): both callers start it */
 	fputc('\n', stderr);
 }
 
-void complain(const char *format, ...)
+void print_error(const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	complain_with(format, arguments);
+	vprint_error(format, arguments);
 	va_end(arguments);
 }
 
-int wrong_call(const char *command, const char *format, ...)
+int usage_error(const char *command, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	complain_with(format, arguments);
+	vprint_error(format, arguments);
 	va_end(arguments);
 	fprintf(stderr, "Try 'penstock %s%s--help'.\n", command ? command : "", command ? " " : "");
 	return EXIT_BAD_INPUT;
 }
 
-int wrong_option(char **argv, int result)
+int option_error(char **argv, int result)
 {
 	const char *word = argv[optind - 1];
 	if (result == ':')
-		return wrong_call(argv[0], "%s needs a value", word);
+		return usage_error(argv[0], "%s needs a value", word);
 	if (optopt && strncmp(word, "--", 2) != 0)
-		return wrong_call(argv[0], "unknown option '-%c'", optopt);
-	return wrong_call(argv[0], "unknown option '%s'", word);
+		return usage_error(argv[0], "unknown option '-%c'", optopt);
+	return usage_error(argv[0], "unknown option '%s'", word);
 }
 
 bool read_flags(int argc, char **argv, const struct option *options, const char *help, int *status)
@@ -51,7 +51,7 @@ bool read_flags(int argc, char **argv, const struct option *options, const char 
 		return true;
 	if (option == 'h')
 		fputs(help, stdout);
-	*status = option == 'h' ? EXIT_OK : wrong_option(argv, option);
+	*status = option == 'h' ? EXIT_OK : option_error(argv, option);
 	return false;
 }
 
@@ -59,14 +59,14 @@ int load_rules(const char *path, struct penstock_rules **rules)
 {
 	struct penstock_error error;
 	int failure = penstock_rules_load(path, rules, &error);
-	if (!failure && ps_rules_root(*rules)->kind == NODE_EMPTY) {
-		ps_node_fail(ps_rules_root(*rules), &error, "the file is empty; to have no rules, write `rules: []`");
+	if (!failure && ps_rules_root(*rules)->kind == YAML_EMPTY) {
+		ps_yaml_fail(ps_rules_root(*rules), &error, "the file is empty; to have no rules, write `rules: []`");
 		penstock_rules_free(*rules);
 		*rules = NULL;
 		failure = -EINVAL;
 	}
 	if (!failure)
 		return EXIT_OK;
-	complain("%s", error.message);
+	print_error("%s", error.message);
 	return failure == -ENOMEM ? EXIT_FAILED : EXIT_BAD_INPUT;
 }

@@ -19,14 +19,14 @@ int replay_command(int argc, char **argv);
 int import_command(int argc, char **argv);
 
 /* Print "penstock: MESSAGE" as one line on stderr. */
-__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
 
 /* Complain, and point to the help of `command` (NULL for the program's own). Returns: EXIT_BAD_INPUT. */
-__attribute__((format(printf, 2, 3))) int wrong_call(const char *command, const char *format, ...);
+__attribute__((format(printf, 2, 3))) int usage_error(const char *command, const char *format, ...);
 
 /* Report the option for which getopt_long just returned `result`, '?' or ':'. Its short options must begin with ':'.
  * Returns: EXIT_BAD_INPUT. */
-int wrong_option(char **argv, int result);
+int option_error(char **argv, int result);
 
 /* Read options that are only --help, as 'h', and ones that set their `flag`. The other words start at optind.
  * Returns: whether the command goes on; else it has printed its help or complained, and ends with *status. */

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "rules/room/settings.h"
-#include "rules/rule.h"
+#include "rules/config/room.h"
+#include "rules/config/rule.h"
 #include "util/text.h"
 
 enum {
@@ -13,18 +13,18 @@ enum {
 };
 
 /* Short text that is returned by value, so that several can go into one printf. */
-struct words {
+struct short_text {
 	char text[64];
 };
 
-static struct words amount(const struct rule *rule, uint64_t units)
+static struct short_text amount(const struct rule *rule, uint64_t units)
 {
-	struct words words;
+	struct short_text words;
 	penstock_amount_format((struct penstock_amount){ units, rule->public.decimals }, words.text);
 	return words;
 }
 
-static struct words duration(int64_t ns)
+static struct short_text duration(int64_t ns)
 {
 	static const struct {
 		int64_t ns;
@@ -36,24 +36,24 @@ static struct words duration(int64_t ns)
 	size_t unit = 0;
 	while (ns % units[unit].ns)
 		unit++;
-	struct words words;
+	struct short_text words;
 	snprintf(words.text, sizeof(words.text), "%" PRId64 "%s%s", ns / units[unit].ns, units[unit].name,
 	         !unit && ns > PENSTOCK_DAY ? "s" : "");
 	return words;
 }
 
-static struct words period(const struct penstock_limit *limit)
+static struct short_text period(const struct penstock_limit *limit)
 {
 	if (!limit->calendar)
 		return duration(limit->period_ns);
-	return limit->period_ns == PENSTOCK_DAY       ? (struct words){ "day" }
-	       : limit->period_ns == 7 * PENSTOCK_DAY ? (struct words){ "week" }
-	                                              : (struct words){ "month" };
+	return limit->period_ns == PENSTOCK_DAY       ? (struct short_text){ "day" }
+	       : limit->period_ns == 7 * PENSTOCK_DAY ? (struct short_text){ "week" }
+	                                              : (struct short_text){ "month" };
 }
 
-static struct words date(int64_t unix_ns)
+static struct short_text date(int64_t unix_ns)
 {
-	struct words words;
+	struct short_text words;
 	struct tm fields;
 	strftime(words.text, sizeof(words.text), "%F %T UTC",
 	         gmtime_r(&(time_t){ unix_ns / PENSTOCK_SECOND }, &fields));
@@ -66,10 +66,10 @@ static void print_text(const char *text)
 		putchar((unsigned char)*text < ' ' ? '?' : *text);
 }
 
-static void print_list(const struct node *node, const char *last_joint)
+static void print_list(const struct yaml_node *node, const char *last_joint)
 {
 	size_t count;
-	const struct node *items = ps_node_items(node, &count);
+	const struct yaml_node *items = ps_yaml_items(node, &count);
 	for (size_t i = 0; i < count && i < LISTED_MAX; i++) {
 		fputs(!i ? "" : i + 1 == count ? last_joint : ", ", stdout);
 		print_text(items[i].text);
@@ -78,7 +78,7 @@ static void print_list(const struct node *node, const char *last_joint)
 		printf("%s%zu more", last_joint, count - LISTED_MAX);
 }
 
-static void print_clause(const struct node *map)
+static void print_clause(const struct yaml_node *map)
 {
 	for (uint32_t i = 0; i < map->count; i++) {
 		fputs(i ? " and " : "", stdout);
@@ -88,14 +88,14 @@ static void print_clause(const struct node *map)
 	}
 }
 
-static void print_selector(const struct node *map)
+static void print_selector(const struct yaml_node *map)
 {
-	const struct node *match = ps_node_get(map, "match");
+	const struct yaml_node *match = ps_yaml_get(map, "match");
 	fputs(match && match->count ? "requests whose " : "every request", stdout);
 	if (match)
 		print_clause(match);
 	size_t count;
-	const struct node *unless = ps_node_items(ps_node_get(map, "unless"), &count);
+	const struct yaml_node *unless = ps_yaml_items(ps_yaml_get(map, "unless"), &count);
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? ", or " : ", unless ", stdout);
 		print_clause(&unless[i]);
@@ -112,7 +112,7 @@ static void describe_schedule(const struct rule *rule)
 		printf(" until %s", date(active->until_ns).text);
 	if (active->hours_count) {
 		fputs(" during ", stdout);
-		print_list(ps_node_get(ps_node_get(rule->node, "active"), "hours"), " and ");
+		print_list(ps_yaml_get(ps_yaml_get(rule->node, "active"), "hours"), " and ");
 		printf(" (%s)", ps_zone_name(active->zone));
 	}
 	puts(".");
@@ -126,7 +126,7 @@ static void describe_key(const struct rule *rule)
 		return;
 	}
 	fputs("  Each ", stdout);
-	print_list(ps_node_get(rule->node, "key"), " and ");
+	print_list(ps_yaml_get(rule->node, "key"), " and ");
 	printf("%s has its own limit; requests that lack %s %s.\n", rule->public.key_count > 1 ? " together" : "",
 	       rule->public.key_count > 1 ? "one" : "it", without[rule->missing_key]);
 	if (rule->evict)
@@ -244,7 +244,7 @@ static void describe_guard(const struct rule *rule)
 		describe_breaker(&guard->breaker);
 	if (guard->has_refund) {
 		fputs("  A request is refunded if its status is ", stdout);
-		print_list(ps_node_get(rule->node, "refund"), " or ");
+		print_list(ps_yaml_get(rule->node, "refund"), " or ");
 		puts(".");
 	}
 	if (guard_locks_out(guard))
@@ -253,7 +253,7 @@ static void describe_guard(const struct rule *rule)
 }
 
 static void describe_table(const struct penstock_rules *rules, const struct rule *rule, const struct limit_table *table,
-                           const struct node *map)
+                           const struct yaml_node *map)
 {
 	for (uint32_t i = 0; table && i < map->count && i < LISTED_MAX; i++) {
 		const struct penstock_limit *limit = &rule->limits[table->limits[i]];
@@ -278,10 +278,10 @@ static void describe_table(const struct penstock_rules *rules, const struct rule
 static void describe_priorities(const struct rule *rule)
 {
 	size_t count;
-	const struct node *items = ps_node_items(ps_node_get(rule->node, "priority"), &count);
+	const struct yaml_node *items = ps_yaml_items(ps_yaml_get(rule->node, "priority"), &count);
 	for (size_t i = 0; i < count; i++) {
 		printf("  %s%s of the limit is reserved for %s", i ? "A further " : "",
-		       ps_node_get(&items[i], "reserve")->text, i ? "those, and for " : "");
+		       ps_yaml_get(&items[i], "reserve")->text, i ? "those, and for " : "");
 		print_selector(&items[i]);
 		puts(".");
 	}
@@ -305,7 +305,7 @@ static void describe_room(const struct rule *rule)
 
 static void describe_refusal(const struct rule *rule)
 {
-	const struct node *redirect = ps_node_get(ps_node_get(rule->node, "on_refuse"), "redirect");
+	const struct yaml_node *redirect = ps_yaml_get(ps_yaml_get(rule->node, "on_refuse"), "redirect");
 	if (rule->public.shadow) {
 		puts("  Shadow mode: it reports what it would refuse, and refuses nothing.");
 	} else if (rule->room) {
@@ -362,13 +362,13 @@ void describe_rules(const struct penstock_rules *rules)
 			describe_limit(rule);
 		if (rule->guard)
 			describe_guard(rule);
-		describe_table(rules, rule, rule->overrides, ps_node_get(rule->node, "overrides"));
-		describe_table(rules, rule, rule->tiers, ps_node_get(rule->node, "tiers"));
+		describe_table(rules, rule, rule->overrides, ps_yaml_get(rule->node, "overrides"));
+		describe_table(rules, rule, rule->tiers, ps_yaml_get(rule->node, "tiers"));
 		describe_priorities(rule);
 		describe_refusal(rule);
-		if (ps_node_get(ps_rules_root(rules), "redis"))
+		if (ps_yaml_get(ps_rules_root(rules), "redis"))
 			describe_sharing(rule);
 	}
-	if (ps_node_get(ps_rules_root(rules), "gateway"))
+	if (ps_yaml_get(ps_rules_root(rules), "gateway"))
 		describe_other_attributes(rules);
 }

@@ -5,7 +5,7 @@
 #include "cli/import/importers.h"
 #include "server/server.h"
 
-static const struct kind {
+static const struct import_kind {
 	const char *name;
 	const char *files;
 	void (*import)(struct draft *draft, char *const *paths);
@@ -23,7 +23,7 @@ static int print_help(void)
 	puts("Usage: penstock import KIND FILE...\n\n"
 	     "Writes another limiter's rules as a rule file, on stdout. What it leaves out, and what will behave\n"
 	     "differently, is listed at the top of that file and on stderr. A FILE of - is stdin.\n\nKinds:");
-	for (const struct kind *kind = kinds; kind->name; kind++)
+	for (const struct import_kind *kind = kinds; kind->name; kind++)
 		printf("  %-15s %s\n", kind->name, kind->files);
 	return EXIT_OK;
 }
@@ -44,7 +44,7 @@ static bool passes_check(const char *text, struct penstock_error *error)
 	return passes;
 }
 
-static int write_result(const struct draft *draft, const struct kind *kind)
+static int write_result(const struct draft *draft, const struct import_kind *kind)
 {
 	g_autoptr(GString) file = g_string_new("");
 	g_autoptr(GString) remarks = g_string_new("");
@@ -54,7 +54,7 @@ static int write_result(const struct draft *draft, const struct kind *kind)
 	                       draft->rules->str);
 	struct penstock_error error;
 	if (!passes_check(file->str, &error)) {
-		complain("%s", error.message);
+		print_error("%s", error.message);
 		return EXIT_BAD_INPUT;
 	}
 	fputs(file->str, stdout);
@@ -63,16 +63,16 @@ static int write_result(const struct draft *draft, const struct kind *kind)
 	return EXIT_OK;
 }
 
-static int run_import(const struct kind *kind, char *const *paths)
+static int run_import(const struct import_kind *kind, char *const *paths)
 {
 	struct draft draft;
 	draft_init(&draft);
 	kind->import(&draft, paths);
 	if (!draft.rule_count && !draft.omissions.in_order->len)
-		draft_fail(&draft, (struct place){ paths[0], 0 }, "found nothing to import; `%s` takes %s", kind->name,
-		           kind->files);
+		draft_fail(&draft, (struct file_position){ paths[0], 0 }, "found nothing to import; `%s` takes %s",
+		           kind->name, kind->files);
 	if (draft.error)
-		complain("%s", draft.error);
+		print_error("%s", draft.error);
 	const int status = draft.error ? EXIT_BAD_INPUT : write_result(&draft, kind);
 	draft_free(&draft);
 	return status;
@@ -83,12 +83,12 @@ int import_command(int argc, char **argv)
 	static const struct option options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
 	const int option = getopt_long(argc, argv, ":h", options, NULL);
 	if (option != -1)
-		return option == 'h' ? print_help() : wrong_option(argv, option);
+		return option == 'h' ? print_help() : option_error(argv, option);
 	if (argc - optind < 2)
-		return wrong_call(argv[0], "import needs a kind and at least one file");
-	for (const struct kind *kind = kinds; kind->name; kind++)
+		return usage_error(argv[0], "import needs a kind and at least one file");
+	for (const struct import_kind *kind = kinds; kind->name; kind++)
 		if (!strcmp(argv[optind], kind->name))
 			return run_import(kind, argv + optind + 1);
-	return wrong_call(argv[0], "unknown kind '%s': use sentinel, resilience4j, spring-gateway, envoy or nginx",
-	                  argv[optind]);
+	return usage_error(argv[0], "unknown kind '%s': use sentinel, resilience4j, spring-gateway, envoy or nginx",
+	                   argv[optind]);
 }

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
-static const struct command {
+static const struct cli_command {
 	const char *name;
 	const char *arguments;
 	const char *purpose;
@@ -22,7 +22,7 @@ static const struct command {
 static void print_usage(FILE *out)
 {
 	fputs("Penstock limits the rate of requests, by the rules in one file.\n\nUsage:\n", out);
-	for (const struct command *command = commands; command->name; command++)
+	for (const struct cli_command *command = commands; command->name; command++)
 		fprintf(out, "  penstock %-6s %-14s %s\n", command->name, command->arguments, command->purpose);
 	fputs("  penstock COMMAND --help\n"
 	      "  penstock --version\n\n"
@@ -39,13 +39,13 @@ static int unknown_command(const char *word)
 	const char *nearest = ps_nearest_name(word, names, &edits);
 	const char *kind = word[0] == '-' ? "option" : "command";
 	if (edits <= 2)
-		return wrong_call(NULL, "unknown %s '%s'; did you mean '%s'?", kind, word, nearest);
-	return wrong_call(NULL, "unknown %s '%s'", kind, word);
+		return usage_error(NULL, "unknown %s '%s'; did you mean '%s'?", kind, word, nearest);
+	return usage_error(NULL, "unknown %s '%s'", kind, word);
 }
 
 static int run_command(int argc, char **argv)
 {
-	for (const struct command *command = commands; command->name; command++)
+	for (const struct cli_command *command = commands; command->name; command++)
 		if (!strcmp(argv[0], command->name))
 			return command->run(argc, argv);
 	return unknown_command(argv[0]);
@@ -75,6 +75,6 @@ int main(int argc, char **argv)
 	const int status = run(argc, argv);
 	if (fflush(stdout) == 0 && !ferror(stdout))
 		return status;
-	complain("cannot write the output: %s", strerror(errno));
+	print_error("cannot write the output: %s", strerror(errno));
 	return EXIT_FAILED;
 }

@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/replay/run.h"
 #include "cli/replay/summary.h"
-#include "rules/values.h"
+#include "rules/value/quantity.h"
 
 static const char usage[] = "Usage: penstock replay RULES TRAFFIC [OPTION...]\n"
                             "\n"
@@ -91,17 +91,17 @@ int replay_command(int argc, char **argv)
 		case 'r':
 			problem = ps_parse_duration(penstock_text(optarg), &options.reorder_ns);
 			if (problem)
-				return wrong_call(argv[0], "--reorder '%s' %s", optarg, problem);
+				return usage_error(argv[0], "--reorder '%s' %s", optarg, problem);
 			break;
 		case 't':
 			if (!parse_top(optarg, &options.top_keys))
-				return wrong_call(argv[0], "--top takes a number from 0 to %d", SUMMARY_KEYS_MAX);
+				return usage_error(argv[0], "--top takes a number from 0 to %d", SUMMARY_KEYS_MAX);
 			break;
 		case 'h':
 			fputs(usage, stdout);
 			return EXIT_OK;
 		default:
-			return wrong_option(argv, option);
+			return option_error(argv, option);
 		}
 	}
 	if (argc - optind > 2 && !options.compared_rule && take_operand(argv + optind, after_compare)) {
@@ -109,15 +109,15 @@ int replay_command(int argc, char **argv)
 		argc--;
 	}
 	if (options.compare && options.decisions && !options.html_path)
-		return wrong_call(argv[0],
-		                  "--decisions leaves no room for --compare's table; add --html FILE to get both");
+		return usage_error(argv[0],
+		                   "--decisions leaves no room for --compare's table; add --html FILE to get both");
 	if (argc - optind > 2)
-		return wrong_call(argv[0],
-		                  "replay takes one file of traffic; pipe several in with `zcat -f`, oldest first");
+		return usage_error(argv[0],
+		                   "replay takes one file of traffic; pipe several in with `zcat -f`, oldest first");
 	if (argc - optind < 2)
-		return wrong_call(argv[0], "replay needs a rule file and a file of traffic");
+		return usage_error(argv[0], "replay needs a rule file and a file of traffic");
 	options.traffic_path = argv[optind + 1];
 	if (is_same_file(options.html_path, argv[optind]) || is_same_file(options.html_path, options.traffic_path))
-		return wrong_call(argv[0], "--html would overwrite %s", options.html_path);
+		return usage_error(argv[0], "--html would overwrite %s", options.html_path);
 	return load_and_replay(argv[optind], &options);
 }

@@ -16,7 +16,7 @@ static int serve(const struct server_options *options)
 	const enum server_result result = server_run(options, &error);
 	if (result == SERVER_STOPPED)
 		return EXIT_OK;
-	complain("%s", error.message);
+	print_error("%s", error.message);
 	return result == SERVER_MISCONFIGURED ? EXIT_BAD_INPUT : EXIT_FAILED;
 }
 
@@ -29,6 +29,6 @@ int serve_command(int argc, char **argv)
 	if (!read_flags(argc, argv, known, help, &status))
 		return status;
 	if (argc - optind != 1)
-		return wrong_call(argv[0], "serve takes one rule file");
+		return usage_error(argv[0], "serve takes one rule file");
 	return serve(&(struct server_options){ .path = argv[optind], .watch = watch });
 }

@@ -12,7 +12,7 @@
 #define REFRESH_MS 5000
 #define RETRY_MS 1000
 
-struct answer {
+struct lookup_result {
 	int error; /* of getaddrinfo() */
 	size_t count;
 	union address addresses[RESOLVER_MAX_ADDRESSES];
@@ -26,11 +26,11 @@ struct resolver {
 	uv_timer_t timer; /* runs between lookups */
 	uv_async_t answered;
 	uint64_t answered_ms;
-	struct answer known;
+	struct lookup_result known;
 	atomic_int references; /* the two handles, and the thread */
 	pthread_mutex_t mutex; /* guards what follows */
 	bool stopped;
-	struct answer fresh;
+	struct lookup_result fresh;
 };
 
 static void release(struct resolver *resolver)
@@ -41,7 +41,7 @@ static void release(struct resolver *resolver)
 	free(resolver);
 }
 
-static bool holds(const struct answer *answer, const union address *address)
+static bool holds(const struct lookup_result *answer, const union address *address)
 {
 	for (size_t i = 0; i < answer->count; i++)
 		if (!memcmp(&answer->addresses[i].any, &address->any, ps_address_size(address)))
@@ -50,7 +50,7 @@ static bool holds(const struct answer *answer, const union address *address)
 }
 
 /* Name servers rotate their answers, which is no change. */
-static bool same_addresses(const struct answer *one, const struct answer *other)
+static bool same_addresses(const struct lookup_result *one, const struct lookup_result *other)
 {
 	for (size_t i = 0; i < one->count; i++)
 		if (!holds(other, &one->addresses[i]))
@@ -58,7 +58,7 @@ static bool same_addresses(const struct answer *one, const struct answer *other)
 	return one->count == other->count;
 }
 
-static void ask_system(const struct endpoint *endpoint, struct answer *answer)
+static void ask_system(const struct endpoint *endpoint, struct lookup_result *answer)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
 	struct addrinfo *list;
@@ -74,7 +74,7 @@ static void ask_system(const struct endpoint *endpoint, struct answer *answer)
 	freeaddrinfo(list);
 }
 
-static void hand_over(struct resolver *resolver, const struct answer *answer)
+static void hand_over(struct resolver *resolver, const struct lookup_result *answer)
 {
 	pthread_mutex_lock(&resolver->mutex);
 	resolver->fresh = *answer;
@@ -86,7 +86,7 @@ static void hand_over(struct resolver *resolver, const struct answer *answer)
 static void *look_up(void *argument)
 {
 	struct resolver *resolver = argument;
-	struct answer answer = { 0 };
+	struct lookup_result answer = { 0 };
 	ask_system(&resolver->endpoint, &answer);
 	hand_over(resolver, &answer);
 	release(resolver);
@@ -102,7 +102,7 @@ static void start_lookup(struct resolver *resolver)
 	atomic_fetch_add(&resolver->references, 1);
 	if (pthread_create(&thread, NULL, look_up, resolver)) {
 		atomic_fetch_sub(&resolver->references, 1);
-		hand_over(resolver, &(struct answer){ .error = EAI_MEMORY });
+		hand_over(resolver, &(struct lookup_result){ .error = EAI_MEMORY });
 	} else {
 		pthread_detach(thread);
 	}
@@ -117,9 +117,9 @@ static void on_due(uv_timer_t *timer)
 static void on_answered(uv_async_t *answered)
 {
 	struct resolver *resolver = answered->data;
-	struct answer *known = &resolver->known;
+	struct lookup_result *known = &resolver->known;
 	pthread_mutex_lock(&resolver->mutex);
-	const struct answer fresh = resolver->fresh;
+	const struct lookup_result fresh = resolver->fresh;
 	pthread_mutex_unlock(&resolver->mutex);
 
 	const bool moved = !fresh.error && !same_addresses(&fresh, known);
@@ -150,7 +150,7 @@ struct resolver *ps_resolver_start(uv_loop_t *loop, const struct endpoint *endpo
 	uv_timer_init(loop, &resolver->timer);
 	resolver->timer.data = resolver->answered.data = resolver;
 
-	struct answer literal = { .count = 1 };
+	struct lookup_result literal = { .count = 1 };
 	resolver->literal = ps_address_from_ip(literal.addresses, endpoint->host, endpoint->port);
 	if (resolver->literal)
 		hand_over(resolver, &literal);
@@ -159,7 +159,7 @@ struct resolver *ps_resolver_start(uv_loop_t *loop, const struct endpoint *endpo
 	return resolver;
 }
 
-void ps_resolver_hurry(struct resolver *resolver)
+void ps_resolver_refresh(struct resolver *resolver)
 {
 	const uint64_t age_ms = uv_now(resolver->timer.loop) - resolver->answered_ms;
 	if (uv_is_active((uv_handle_t *)&resolver->timer))

@@ -21,7 +21,7 @@ struct resolver *ps_resolver_start(uv_loop_t *loop, const struct endpoint *endpo
                                    void *owner);
 
 /* Looks again as soon as a second has passed since the last answer. Call it when an address stops answering. */
-void ps_resolver_hurry(struct resolver *resolver);
+void ps_resolver_refresh(struct resolver *resolver);
 
 /* No callback follows, and a lookup in progress does not hold the loop up. May be called from the callback. Takes NULL.
  */

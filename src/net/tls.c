@@ -14,7 +14,7 @@
 #define RECORD_SIZE SSL3_RT_MAX_PLAIN_LENGTH
 
 /* Records that go out in one system call. */
-struct batch {
+struct record_batch {
 	size_t length;
 	char bytes[8 * SSL3_RT_MAX_PACKET_SIZE];
 };
@@ -26,8 +26,8 @@ struct tls {
 	SSL *ssl;
 	const char *input; /* what is left of the lower transport's delivery */
 	size_t input_length;
-	struct batch *batch; /* during a long write */
-	char *early;         /* written before the handshake ended */
+	struct record_batch *batch; /* during a long write */
+	char *early;                /* written before the handshake ended */
 	size_t early_length, early_capacity;
 	char *subject; /* made when it is first asked for */
 	bool established, paused, shutting_down, broken, ended, closed;
@@ -76,7 +76,7 @@ static void send_batch(struct tls *tls)
 static int wire_write(BIO *wire, const char *bytes, size_t length, size_t *written)
 {
 	struct tls *tls = BIO_get_data(wire);
-	struct batch *batch = tls->batch;
+	struct record_batch *batch = tls->batch;
 	*written = length;
 	if (batch && length > sizeof(batch->bytes) - batch->length)
 		send_batch(tls);
@@ -126,7 +126,7 @@ static void encrypt_parts(struct tls *tls, const struct iovec *parts, size_t cou
 {
 	char record[RECORD_SIZE];
 	size_t used = 0;
-	struct batch batch;
+	struct record_batch batch;
 	batch.length = 0;
 	tls->batch = &batch;
 	for (size_t i = 0; i < count; i++) {

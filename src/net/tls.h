@@ -36,7 +36,7 @@ struct tls_context *ps_tls_client_context(const struct tls_client_options *optio
 struct tls_context *ps_tls_server_context(const struct tls_server_options *options, char problem[TLS_PROBLEM_SIZE]);
 /* A server's context offers "http/1.1" by ALPN unless this names another protocol, such as "h2". Call it before the
  * context is used; the name must outlive it. */
-void ps_tls_context_speak(struct tls_context *context, const char *protocol);
+void ps_tls_context_set_alpn(struct tls_context *context, const char *protocol);
 /* Whether a server's context lets no client in without a good certificate. */
 bool ps_tls_demands_certificate(const struct tls_context *context);
 /* Connections that use the context keep it alive. Takes NULL. */

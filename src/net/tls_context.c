@@ -155,7 +155,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
 	return SSL_TLSEXT_ERR_NOACK;
 }
 
-void ps_tls_context_speak(struct tls_context *context, const char *protocol)
+void ps_tls_context_set_alpn(struct tls_context *context, const char *protocol)
 {
 	context->protocol = protocol;
 }

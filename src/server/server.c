@@ -8,16 +8,16 @@
 #include <unistd.h>
 
 #include "net/tcp.h"
+#include "node/file_watcher.h"
 #include "server/admin/admin.h"
-#include "server/base/failure.h"
-#include "server/base/log.h"
-#include "server/base/notify.h"
-#include "server/base/watch.h"
+#include "server/systemd.h"
+#include "util/error.h"
+#include "util/log.h"
 
 static const int handled_signals[] = { SIGTERM, SIGINT, SIGHUP };
 #define SIGNAL_COUNT (sizeof(handled_signals) / sizeof(*handled_signals))
 
-enum phase {
+enum server_phase {
 	PHASE_SERVING,
 	PHASE_UNREADY, /* still serving, while balancers notice */
 	PHASE_DRAINING,
@@ -26,21 +26,21 @@ enum phase {
 struct server {
 	const struct server_options *options;
 	struct penstock_error *error;
-	enum phase phase;
+	enum server_phase phase;
 	struct loop loop;
 	uv_signal_t signals[SIGNAL_COUNT];
 	uv_timer_t phase_timer;
 	struct admin admin;
 	bool has_admin;
-	struct crew crew;
-	struct regime regime;
-	struct steward steward;
-	struct watch watch;
+	struct worker_pool pool;
+	struct reloader reloader;
+	struct override_sync sync;
+	struct file_watcher watch;
 };
 
 static struct server_settings *settings_of(const struct server *server)
 {
-	return &server->regime.edition->settings;
+	return &server->reloader.config->settings;
 }
 
 static uint64_t milliseconds(int64_t duration_ns)
@@ -63,10 +63,10 @@ static void drain(uv_timer_t *timer)
 {
 	struct server *server = CONTAINER_OF(timer, struct server, phase_timer);
 	server->phase = PHASE_DRAINING;
-	server->regime.is_final = true;
+	server->reloader.is_final = true;
 	LOG_INFO("draining");
-	for (size_t i = 0; i < server->crew.count; i++)
-		worker_give_order(&server->crew.workers[i], ORDER_DRAIN);
+	for (size_t i = 0; i < server->pool.count; i++)
+		worker_give_order(&server->pool.workers[i], ORDER_DRAIN);
 	uv_timer_start(timer, on_drain_overdue, milliseconds(settings_of(server)->gateway.drain_timeout_ns), 0);
 }
 
@@ -93,20 +93,20 @@ static void on_signal(uv_signal_t *handle, int number)
 		stop(server, number);
 		return;
 	}
-	regime_reopen_logs(&server->regime);
-	regime_reload(&server->regime, "SIGHUP", false);
+	reloader_reopen_logs(&server->reloader);
+	reloader_reload(&server->reloader, "SIGHUP", false);
 }
 
-static void on_file_changed(struct watch *watch)
+static void on_file_changed(struct file_watcher *watch)
 {
-	regime_reload(&CONTAINER_OF(watch, struct server, watch)->regime, "the file changed", true);
+	reloader_reload(&CONTAINER_OF(watch, struct server, watch)->reloader, "the file changed", true);
 }
 
-static void on_rules_changed(struct regime *regime)
+static void on_rules_changed(struct reloader *reloader)
 {
-	struct server *server = CONTAINER_OF(regime, struct server, regime);
+	struct server *server = CONTAINER_OF(reloader, struct server, reloader);
 	if (server->has_admin)
-		admin_follow_regime(&server->admin);
+		admin_follow_reloader(&server->admin);
 }
 
 static bool open_sockets(struct server *server, struct listen_settings *settings, int *sockets, size_t count)
@@ -119,34 +119,34 @@ static bool open_sockets(struct server *server, struct listen_settings *settings
 static bool start_admin(struct server *server)
 {
 	int socket;
-	return open_sockets(server, &settings_of(server)->admin.door.listen, &socket, 1) &&
+	return open_sockets(server, &settings_of(server)->admin.endpoint.listen, &socket, 1) &&
 	       succeeds(server->error, http_server_listen(&server->admin.server, socket), "start",
 	                "the admin listener");
 }
 
 static bool open_workers(struct server *server)
 {
-	struct crew *crew = &server->crew;
+	struct worker_pool *pool = &server->pool;
 	const struct server_settings *settings = settings_of(server);
-	crew->workers = calloc(settings->worker_count, sizeof(*crew->workers));
-	int code = crew->workers ? 0 : UV_ENOMEM;
-	if (!code && settings->service.has_doors)
-		code = office_open(&crew->office, &settings->service, settings->worker_count);
-	while (crew->count < settings->worker_count && !code)
-		code = worker_open(&crew->workers[crew->count++], crew, settings);
+	pool->workers = calloc(settings->worker_count, sizeof(*pool->workers));
+	int code = pool->workers ? 0 : UV_ENOMEM;
+	if (!code && settings->service.has_endpoints)
+		code = ps_call_shared_open(&pool->shared, &settings->service, settings->worker_count);
+	while (pool->count < settings->worker_count && !code)
+		code = worker_open(&pool->workers[pool->count++], pool, settings);
 	return succeeds(server->error, code, "start", "a worker");
 }
 
-static bool share_out_sockets(struct server *server, enum door_kind listener, struct listen_settings *settings)
+static bool share_out_sockets(struct server *server, enum endpoint_kind listener, struct listen_settings *settings)
 {
 	int sockets[WORKERS_MAX], code = 0;
-	if (!open_sockets(server, settings, sockets, server->crew.count))
+	if (!open_sockets(server, settings, sockets, server->pool.count))
 		return false;
-	for (size_t i = 0; i < server->crew.count; i++) {
+	for (size_t i = 0; i < server->pool.count; i++) {
 		if (code)
 			close(sockets[i]);
 		else
-			code = worker_listen(&server->crew.workers[i], listener, sockets[i]);
+			code = worker_listen(&server->pool.workers[i], listener, sockets[i]);
 	}
 	return succeeds(server->error, code, "start", "a worker");
 }
@@ -154,16 +154,16 @@ static bool share_out_sockets(struct server *server, enum door_kind listener, st
 static bool start_workers(struct server *server)
 {
 	struct server_settings *settings = settings_of(server);
-	struct door *doors = settings->service.doors;
+	struct service_endpoint *endpoints = settings->service.endpoints;
 	if (settings->has_gateway && !share_out_sockets(server, LISTENER_GATEWAY, &settings->gateway.listen))
 		return false;
-	for (enum door_kind kind = 0; kind < DOOR_KINDS; kind++)
-		if (doors[kind].name && !share_out_sockets(server, kind, &doors[kind].listen))
+	for (enum endpoint_kind kind = 0; kind < ENDPOINT_KINDS; kind++)
+		if (endpoints[kind].name && !share_out_sockets(server, kind, &endpoints[kind].listen))
 			return false;
 	int code = 0;
-	atomic_store(&server->crew.running, server->crew.count);
-	for (size_t i = 0; i < server->crew.count && !code; i++)
-		code = worker_start(&server->crew.workers[i]);
+	atomic_store(&server->pool.running, server->pool.count);
+	for (size_t i = 0; i < server->pool.count && !code; i++)
+		code = worker_start(&server->pool.workers[i]);
 	return succeeds(server->error, code, "start", "a worker");
 }
 
@@ -182,35 +182,36 @@ static void announce(const char *name, const struct listen_settings *settings)
 
 static const union address *first_address(const struct server_settings *settings)
 {
-	const struct door *door = settings->service.doors;
-	while (!settings->has_gateway && !door->name)
-		door++;
-	return settings->has_gateway ? &settings->gateway.listen.address : &door->listen.address;
+	const struct service_endpoint *endpoint = settings->service.endpoints;
+	while (!settings->has_gateway && !endpoint->name)
+		endpoint++;
+	return settings->has_gateway ? &settings->gateway.listen.address : &endpoint->listen.address;
 }
 
 static enum server_result serve(struct server *server)
 {
-	const struct penstock_rules *rules = server->regime.edition->rules;
+	const struct penstock_rules *rules = server->reloader.config->rules;
 	const struct penstock_redis_options redis_options = { .log = log_redis };
-	int code = ps_node_get(ps_rules_root(rules), "redis")
-	                   ? penstock_redis_open(rules, &redis_options, &server->crew.redis, server->error)
+	int code = ps_yaml_get(ps_rules_root(rules), "redis")
+	                   ? penstock_redis_open(rules, &redis_options, &server->pool.redis, server->error)
 	                   : 0;
 	if (code)
 		return code == -EINVAL || code == -EACCES ? SERVER_MISCONFIGURED : SERVER_FAILED;
-	if ((code = open_workers(server) ? regime_begin(&server->regime, server->error) : -EIO))
+	if ((code = open_workers(server) ? reloader_begin(&server->reloader, server->error) : -EIO))
 		return code == -EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
-	steward_start(&server->steward, &server->regime);
+	override_sync_start(&server->sync, &server->reloader);
 	if ((server->has_admin && !start_admin(server)) || !start_workers(server))
 		return SERVER_FAILED;
 	const struct server_settings *settings = settings_of(server);
-	steward_announce(&server->steward, first_address(settings));
-	if (server->regime.keeper.path)
-		LOG_INFO("the state is kept in %s", server->regime.keeper.path);
+	override_sync_announce(&server->sync, first_address(settings));
+	if (server->reloader.snapshotter.path)
+		LOG_INFO("the state is kept in %s", server->reloader.snapshotter.path);
 	if (server->has_admin)
-		announce("admin", &settings->admin.door.listen);
-	for (const struct door *door = settings->service.doors; door < settings->service.doors + DOOR_KINDS; door++)
-		if (door->name)
-			announce(door->name, &door->listen);
+		announce("admin", &settings->admin.endpoint.listen);
+	for (const struct service_endpoint *endpoint = settings->service.endpoints;
+	     endpoint < settings->service.endpoints + ENDPOINT_KINDS; endpoint++)
+		if (endpoint->name)
+			announce(endpoint->name, &endpoint->listen);
 	if (settings->has_gateway)
 		announce("gateway", &settings->gateway.listen);
 	notify_ready();
@@ -219,11 +220,11 @@ static enum server_result serve(struct server *server)
 }
 
 /* Returns: 0 or a libuv error. */
-static int open_loop(struct server *server, struct edition *edition)
+static int open_loop(struct server *server, struct config *config)
 {
-	int code = loop_init(&server->loop);
+	int code = ps_loop_init(&server->loop);
 	if (!code)
-		code = uv_async_init(&server->loop.uv, &server->crew.all_stopped, on_all_stopped);
+		code = uv_async_init(&server->loop.uv, &server->pool.all_stopped, on_all_stopped);
 	if (code)
 		return code;
 	uv_timer_init(&server->loop.uv, &server->phase_timer);
@@ -232,38 +233,38 @@ static int open_loop(struct server *server, struct edition *edition)
 		server->signals[i].data = server;
 		uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
 	}
-	regime_init(&server->regime, &server->loop, edition);
+	reloader_init(&server->reloader, &server->loop, config);
 	if (server->options->watch)
-		watch_start(&server->watch, &server->loop);
-	server->has_admin = edition->settings.has_admin;
+		ps_file_watcher_start(&server->watch, &server->loop);
+	server->has_admin = config->settings.has_admin;
 	if (server->has_admin)
-		admin_open(&server->admin, &server->regime, &server->steward);
+		admin_open(&server->admin, &server->reloader, &server->sync);
 	return 0;
 }
 
 /* Returns: false, with the error set, if the state could not be saved. */
 static bool close_all(struct server *server)
 {
-	for (size_t i = 0; i < server->crew.count; i++)
-		worker_close(&server->crew.workers[i]);
-	free(server->crew.workers);
+	for (size_t i = 0; i < server->pool.count; i++)
+		worker_close(&server->pool.workers[i]);
+	free(server->pool.workers);
 	if (server->has_admin)
 		admin_close(&server->admin);
-	steward_close(&server->steward);
-	regime_close(&server->regime);
+	override_sync_close(&server->sync);
+	reloader_close(&server->reloader);
 	if (server->options->watch)
-		watch_stop(&server->watch);
+		ps_file_watcher_stop(&server->watch);
 	for (size_t i = 0; i < SIGNAL_COUNT; i++) {
 		uv_close((uv_handle_t *)&server->signals[i], NULL);
 		signal(handled_signals[i], SIG_IGN); /* a late one must not spoil the exit status */
 	}
 	uv_close((uv_handle_t *)&server->phase_timer, NULL);
-	uv_close((uv_handle_t *)&server->crew.all_stopped, NULL);
-	loop_close(&server->loop);
-	steward_free(&server->steward);
-	const bool is_saved = regime_free(&server->regime, server->error);
-	office_close(&server->crew.office);
-	penstock_redis_close(server->crew.redis);
+	uv_close((uv_handle_t *)&server->pool.all_stopped, NULL);
+	ps_loop_close(&server->loop);
+	override_sync_free(&server->sync);
+	const bool is_saved = reloader_free(&server->reloader, server->error);
+	ps_call_shared_close(&server->pool.shared);
+	penstock_redis_close(server->pool.redis);
 	return is_saved;
 }
 
@@ -284,17 +285,17 @@ enum server_result server_run(const struct server_options *options, struct penst
 	struct server server = {
 		.options = options,
 		.error = error,
-		.crew = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
-		.regime = { .path = options->path, .crew = &server.crew, .changed = on_rules_changed },
+		.pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
+		.reloader = { .path = options->path, .pool = &server.pool, .changed = on_rules_changed },
 	};
 	prepare_process();
-	watch_init(&server.watch, options->path, on_file_changed);
-	struct edition *edition;
-	const int code = edition_read(options->path, &edition, error);
+	ps_file_watcher_init(&server.watch, options->path, on_file_changed);
+	struct config *config;
+	const int code = config_read(options->path, &config, error);
 	if (code)
 		return code == -ENOMEM ? SERVER_FAILED : SERVER_MISCONFIGURED;
-	if (!succeeds(error, open_loop(&server, edition), "start", "the main loop")) {
-		edition_free(edition);
+	if (!succeeds(error, open_loop(&server, config), "start", "the main loop")) {
+		config_free(config);
 		return SERVER_FAILED;
 	}
 	const enum server_result result = serve(&server);

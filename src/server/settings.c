@@ -1,13 +1,13 @@
 #include "server/settings.h"
 
+#include "node/persist/state_path.h"
 #include "penstock/redis.h"
 #include "server/server.h"
-#include "server/state_path.h"
 
-static bool read_worker_count(size_t *count, const struct node *node, struct penstock_error *error)
+static bool read_worker_count(size_t *count, const struct yaml_node *node, struct penstock_error *error)
 {
 	uint64_t value = uv_available_parallelism();
-	if (!ps_node_integer(node, 1, WORKERS_MAX, &value, error))
+	if (!ps_yaml_integer(node, 1, WORKERS_MAX, &value, error))
 		return false;
 	*count = value < WORKERS_MAX ? value : WORKERS_MAX;
 	return true;
@@ -16,21 +16,21 @@ static bool read_worker_count(size_t *count, const struct node *node, struct pen
 bool server_settings_read(struct server_settings *settings, const struct penstock_rules *rules,
                           struct penstock_error *error)
 {
-	const struct node *root = ps_rules_root(rules);
-	const struct node *gateway = ps_node_get(root, "gateway");
-	const struct node *admin = ps_node_get(root, "admin");
+	const struct yaml_node *root = ps_rules_root(rules);
+	const struct yaml_node *gateway = ps_yaml_get(root, "gateway");
+	const struct yaml_node *admin = ps_yaml_get(root, "admin");
 	/* Without a gateway, a program that embeds the rules may supply jwt.* attributes itself. */
-	const bool verifies_tokens = gateway || ps_node_get(root, "jwt");
+	const bool verifies_tokens = gateway || ps_yaml_get(root, "jwt");
 	*settings = (struct server_settings){ .has_gateway = gateway,
 		                              .has_admin = admin,
 		                              .gateway.drain_timeout_ns = DRAIN_TIMEOUT_NS };
 	char state_path[PATH_MAX];
 	return state_path_read(rules, state_path, error) &&
-	       read_worker_count(&settings->worker_count, ps_node_get(root, "workers"), error) &&
+	       read_worker_count(&settings->worker_count, ps_yaml_get(root, "workers"), error) &&
 	       (!gateway || gateway_settings_read(&settings->gateway, gateway, rules, error)) &&
 	       (!admin || admin_settings_read(&settings->admin, admin, rules, error)) &&
 	       service_settings_read(&settings->service, rules, error) &&
-	       cors_read(ps_node_get(root, "cors"), &settings->cors, error) &&
+	       cors_read(ps_yaml_get(root, "cors"), &settings->cors, error) &&
 	       (!verifies_tokens || jwt_read(rules, &settings->jwt, error));
 }
 

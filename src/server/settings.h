@@ -3,7 +3,7 @@
 
 #include "server/admin/settings.h"
 #include "server/gateway/gateway.h"
-#include "server/service/settings.h"
+#include "server/service/common/settings.h"
 
 #define WORKERS_MAX 256
 

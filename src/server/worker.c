@@ -30,44 +30,44 @@ static void drain(struct worker *worker)
 		service_drain(&worker->service, on_service_drained);
 }
 
-static void park(struct crew *crew)
+static void park(struct worker_pool *pool)
 {
-	pthread_mutex_lock(&crew->lock);
-	crew->parked++;
-	if (crew->must_park && crew->parked == crew->running)
-		pthread_cond_broadcast(&crew->changed);
-	while (crew->must_park)
-		pthread_cond_wait(&crew->changed, &crew->lock);
-	crew->parked--;
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&pool->lock);
+	pool->parked++;
+	if (pool->must_park && pool->parked == pool->running)
+		pthread_cond_broadcast(&pool->changed);
+	while (pool->must_park)
+		pthread_cond_wait(&pool->changed, &pool->lock);
+	pool->parked--;
+	pthread_mutex_unlock(&pool->lock);
 }
 
-bool crew_park(struct crew *crew)
+bool worker_pool_park(struct worker_pool *pool)
 {
 	const struct timespec deadline = wait_deadline(PARKING_S * PENSTOCK_SECOND);
-	pthread_mutex_lock(&crew->lock);
-	crew->must_park = true;
-	for (size_t i = 0; i < crew->count; i++)
-		uv_async_send(&crew->workers[i].bell);
-	for (int late = 0; !late && crew->parked < crew->running;)
-		late = pthread_cond_clockwait(&crew->changed, &crew->lock, CLOCK_MONOTONIC, &deadline);
-	const bool all_came = crew->parked == crew->running;
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&pool->lock);
+	pool->must_park = true;
+	for (size_t i = 0; i < pool->count; i++)
+		uv_async_send(&pool->workers[i].wakeup);
+	for (int late = 0; !late && pool->parked < pool->running;)
+		late = pthread_cond_clockwait(&pool->changed, &pool->lock, CLOCK_MONOTONIC, &deadline);
+	const bool all_came = pool->parked == pool->running;
+	pthread_mutex_unlock(&pool->lock);
 	return all_came;
 }
 
-void crew_release(struct crew *crew)
+void worker_pool_release(struct worker_pool *pool)
 {
-	pthread_mutex_lock(&crew->lock);
-	crew->must_park = false;
-	pthread_cond_broadcast(&crew->changed);
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&pool->lock);
+	pool->must_park = false;
+	pthread_cond_broadcast(&pool->changed);
+	pthread_mutex_unlock(&pool->lock);
 }
 
-static void on_order(uv_async_t *bell)
+static void on_order(uv_async_t *wakeup)
 {
-	struct worker *worker = CONTAINER_OF(bell, struct worker, bell);
-	park(worker->crew);
+	struct worker *worker = CONTAINER_OF(wakeup, struct worker, wakeup);
+	park(worker->pool);
 	const enum worker_order order = worker->order;
 	if (order == ORDER_STOP)
 		uv_stop(&worker->loop.uv);
@@ -77,68 +77,68 @@ static void on_order(uv_async_t *bell)
 
 static int open_loop(struct worker *worker)
 {
-	int error = loop_init(&worker->loop);
+	int error = ps_loop_init(&worker->loop);
 	if (error)
 		return error;
 	worker->has_loop = true;
-	worker->roster = (struct roster){ .loop = &worker->loop, .alarms = &worker->alarms };
-	roster_init(&worker->roster);
-	error = uv_async_init(&worker->loop.uv, &worker->bell, on_order);
+	worker->generations = (struct generation_list){ .loop = &worker->loop, .timers = &worker->timers };
+	generation_list_init(&worker->generations);
+	error = uv_async_init(&worker->loop.uv, &worker->wakeup, on_order);
 	if (error)
 		return error;
-	worker->has_bell = true;
-	error = alarm_clock_init(&worker->alarms, &worker->loop);
-	worker->has_alarms = !error;
+	worker->has_wakeup = true;
+	error = ps_timer_queue_init(&worker->timers, &worker->loop);
+	worker->has_timers = !error;
 	return error;
 }
 
 static int open_service(struct worker *worker, const struct service_settings *settings)
 {
-	worker->roster.has_api = settings->doors[DOOR_API].name;
-	worker->service.desk = (struct desk){ .office = &worker->crew->office,
-		                              .loop = &worker->loop,
-		                              .alarms = &worker->alarms,
-		                              .store = worker->roster.store };
+	worker->generations.has_api = settings->endpoints[ENDPOINT_API].name;
+	worker->service.worker = (struct call_worker){ .shared = &worker->pool->shared,
+		                                       .loop = &worker->loop,
+		                                       .timers = &worker->timers,
+		                                       .store = worker->generations.store };
 	return service_open(&worker->service, settings);
 }
 
-int worker_open(struct worker *worker, struct crew *crew, const struct server_settings *settings)
+int worker_open(struct worker *worker, struct worker_pool *pool, const struct server_settings *settings)
 {
-	worker->crew = crew;
+	worker->pool = pool;
 	int error = open_loop(worker);
-	if (!error && crew->redis)
-		error = penstock_redis_store_on_loop(crew->redis, &worker->loop.uv, &worker->roster.store);
-	if (!error && settings->service.has_doors)
+	if (!error && pool->redis)
+		error = penstock_redis_store_on_loop(pool->redis, &worker->loop.uv, &worker->generations.store);
+	if (!error && settings->service.has_endpoints)
 		error = open_service(worker, &settings->service);
 	if (error || !settings->has_gateway)
 		return error;
 	worker->has_front = true;
-	worker->roster.front = &worker->front;
+	worker->generations.front = &worker->front;
 	http_server_init(&worker->front, &worker->loop, &settings->gateway.listen, &gateway_handler, NULL);
 	return 0;
 }
 
 void worker_switch(struct worker *worker, bool goes_ahead)
 {
-	roster_switch(&worker->roster, goes_ahead);
-	struct shift *shift = worker->roster.current;
+	generation_list_switch(&worker->generations, goes_ahead);
+	struct generation *generation = worker->generations.current;
 	if (goes_ahead && worker->service.is_open)
-		service_switch(&worker->service, &shift->tenure);
+		service_switch(&worker->service, &generation->service);
 	if (goes_ahead && worker->has_front)
-		http_server_switch(&worker->front, &shift->edition->settings.gateway.listen, &shift->gateway,
-		                   &shift->users);
+		http_server_switch(&worker->front, &generation->config->settings.gateway.listen, &generation->gateway,
+		                   &generation->users);
 }
 
 static void *run(void *argument)
 {
 	struct worker *worker = argument;
 	uv_run(&worker->loop.uv, UV_RUN_DEFAULT);
-	if (atomic_fetch_sub(&worker->crew->running, 1) == 1)
-		uv_async_send(&worker->crew->all_stopped);
+	if (atomic_fetch_sub(&worker->pool->running, 1) == 1)
+		uv_async_send(&worker->pool->all_stopped);
 	return NULL;
 }
 
-int worker_listen(struct worker *worker, enum door_kind listener, int socket)
+int worker_listen(struct worker *worker, enum endpoint_kind listener, int socket)
 {
 	return listener == LISTENER_GATEWAY ? http_server_listen(&worker->front, socket)
 	                                    : service_listen(&worker->service, listener, socket);
@@ -154,7 +154,7 @@ int worker_start(struct worker *worker)
 void worker_give_order(struct worker *worker, enum worker_order order)
 {
 	atomic_store(&worker->order, order);
-	uv_async_send(&worker->bell);
+	uv_async_send(&worker->wakeup);
 }
 
 void worker_close(struct worker *worker)
@@ -168,12 +168,12 @@ void worker_close(struct worker *worker)
 	if (worker->has_front)
 		http_server_close(&worker->front);
 	service_close(&worker->service);
-	roster_close(&worker->roster);
-	penstock_redis_store_free(worker->roster.store);
-	if (worker->has_alarms)
-		alarm_clock_close(&worker->alarms);
-	if (worker->has_bell)
-		uv_close((uv_handle_t *)&worker->bell, NULL);
-	loop_close(&worker->loop);
-	roster_free(&worker->roster);
+	generation_list_close(&worker->generations);
+	penstock_redis_store_free(worker->generations.store);
+	if (worker->has_timers)
+		ps_timer_queue_close(&worker->timers);
+	if (worker->has_wakeup)
+		uv_close((uv_handle_t *)&worker->wakeup, NULL);
+	ps_loop_close(&worker->loop);
+	generation_list_free(&worker->generations);
 }

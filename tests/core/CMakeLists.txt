@@ -1,10 +1,10 @@
 pkg_check_modules(GMP REQUIRED IMPORTED_TARGET gmp)
 find_package(OpenSSL REQUIRED)
 
-foreach(name algorithms climbing ledger limiter memory refunds traces transfer)
+foreach(name algorithms variable_rate keyed_limiter limiter memory refunds traces export)
   penstock_test(${name} LIBRARIES penstock_core)
 endforeach()
 penstock_test(model SOURCES model.c LIBRARIES penstock_core PkgConfig::GMP)
 penstock_test(hash LIBRARIES penstock_core OpenSSL::Crypto)
 penstock_test(threads THREADED LIBRARIES penstock_core)
-add_subdirectory(guard)
+add_subdirectory(resilience)

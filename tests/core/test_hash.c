@@ -1,7 +1,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
-#include "core/local_hash.h"
+#include "core/table/local_hash.h"
 #include "test.h"
 
 static struct key key_of(const unsigned char *digest)

@@ -3,13 +3,13 @@ add_library(fuzz_support STATIC fuzz.c network.c served.c)
 target_link_libraries(fuzz_support PUBLIC penstock_cli PkgConfig::EDGE PkgConfig::ZLIB PkgConfig::HIREDIS)
 
 # Calls of these go to the harness, so that no input can name a host or a file outside it.
-set(wrapped_by_rules ps_node_path)
+set(wrapped_by_rules ps_yaml_path)
 set(wrapped_by_imports glob)
 set(network ps_tcp_connect ps_resolver_start ps_key_secret_random clock_gettime uv_now)
 set(wrapped_by_proxy ${network})
 set(wrapped_by_redis ${network} uv_run pthread_create pthread_join)
 foreach(name admin http resp grpc state)
-  set(wrapped_by_${name} ${network} listener_open time)
+  set(wrapped_by_${name} ${network} ps_listener_open)
 endforeach()
 
 file(GLOB harnesses CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fuzz_*.c)
@@ -28,4 +28,5 @@ foreach(harness IN LISTS harnesses)
     set_tests_properties(fuzz/${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=max_allocation_size_mb=512)
   endif()
 endforeach()
+target_link_options(fuzz_proxy PRIVATE LINKER:-u,peer_init) # until src/net needs nothing of the server
 target_link_libraries(fuzz_module PRIVATE penstock_program)

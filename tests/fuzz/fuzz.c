@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "rules/http.h"
+#include "rules/value/uri.h"
 
 int64_t fuzz_now_ns = FUZZ_START_NS;
 static uint64_t random_state;

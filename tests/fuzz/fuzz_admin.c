@@ -27,9 +27,9 @@ static const char RULES[] =
 
 static struct node_under_test {
 	struct loop loop;
-	struct crew crew;
-	struct regime regime;
-	struct steward steward;
+	struct worker_pool pool;
+	struct reloader reloader;
+	struct override_sync sync;
 	struct admin admin;
 } node;
 
@@ -40,31 +40,31 @@ void fuzz_start(void)
 	rule_file = fuzz_file(1, penstock_text(RULES));
 }
 
-static void on_rules_changed(struct regime *regime)
+static void on_rules_changed(struct reloader *reloader)
 {
-	(void)regime;
-	admin_follow_regime(&node.admin);
+	(void)reloader;
+	admin_follow_reloader(&node.admin);
 }
 
 static void open_node(void)
 {
-	struct edition *edition;
+	struct config *config;
 	struct penstock_error error;
 	node = (struct node_under_test){
-		.crew = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
-		.regime = { .path = rule_file, .crew = &node.crew, .changed = on_rules_changed },
+		.pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
+		.reloader = { .path = rule_file, .pool = &node.pool, .changed = on_rules_changed },
 	};
-	if (edition_read(rule_file, &edition, &error))
+	if (config_read(rule_file, &config, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
-	REQUIRE(!loop_init(&node.loop));
-	regime_init(&node.regime, &node.loop, edition);
-	admin_open(&node.admin, &node.regime, &node.steward);
-	REQUIRE(!regime_begin(&node.regime, &error));
-	steward_start(&node.steward, &node.regime);
+	REQUIRE(!ps_loop_init(&node.loop));
+	reloader_init(&node.reloader, &node.loop, config);
+	admin_open(&node.admin, &node.reloader, &node.sync);
+	REQUIRE(!reloader_begin(&node.reloader, &error));
+	override_sync_start(&node.sync, &node.reloader);
 	REQUIRE(!http_server_listen(&node.admin.server, -1));
 	const struct penstock_attribute secret = { penstock_text("header.x-client"), penstock_text(SECRET) };
 	for (int i = 0; i < 3; i++)
-		penstock_decide(node.regime.roster.current->caller,
+		penstock_decide(node.reloader.generations.current->caller,
 		                &(struct penstock_request){ &secret, .attribute_count = 1 });
 }
 
@@ -72,11 +72,11 @@ static void close_node(void)
 {
 	struct penstock_error error;
 	admin_close(&node.admin);
-	steward_close(&node.steward);
-	regime_close(&node.regime);
-	loop_close(&node.loop);
-	steward_free(&node.steward);
-	REQUIRE(regime_free(&node.regime, &error));
+	override_sync_close(&node.sync);
+	reloader_close(&node.reloader);
+	ps_loop_close(&node.loop);
+	override_sync_free(&node.sync);
+	REQUIRE(reloader_free(&node.reloader, &error));
 	network_reset();
 }
 
@@ -130,16 +130,16 @@ static long call(struct penstock_text line)
 	return status;
 }
 
-static void require_sound_book(void)
+static void require_sound_override_set(void)
 {
-	struct book copy;
-	book_init(&copy);
-	char *text = book_write(&node.regime.book);
-	REQUIRE(book_read(&copy, penstock_text(text)) && copy.count == node.regime.book.count);
+	struct override_set copy;
+	override_set_init(&copy);
+	char *text = override_set_write(&node.reloader.overrides);
+	REQUIRE(override_set_read(&copy, penstock_text(text)) && copy.count == node.reloader.overrides.count);
 	FOR_EACH_OVERRIDE (override, &copy)
-		REQUIRE(!override->terms.key || strcmp(override->terms.rule, "client") != 0 ||
+		REQUIRE(!override->spec.key || strcmp(override->spec.rule, "client") != 0 ||
 		        strstr(override->text, "(missing)") || !strstr(override->text, SECRET));
-	book_free(&copy);
+	override_set_free(&copy);
 	free(text);
 }
 
@@ -151,7 +151,7 @@ void fuzz(struct penstock_text input)
 	for (int i = 0; i < CALLS_MAX && lines.length; i++)
 		call(text_cut(&lines, '\n'));
 	converse(input, true);
-	require_sound_book();
+	require_sound_override_set();
 	for (; *shown; shown++)
 		REQUIRE(call(penstock_text(*shown)) == 200);
 	close_node();

@@ -3,7 +3,7 @@
 #include <jansson.h>
 
 #include "fuzz.h"
-#include "rules/body.h"
+#include "rules/body/body.h"
 #include "util/json_reader.h"
 
 static struct body_reader *reader;
@@ -16,7 +16,7 @@ void fuzz_start(void)
 	REQUIRE((reader = ps_body_reader_new(inputs, 3, "body.")));
 }
 
-static void require_user(struct findings found, struct penstock_text user)
+static void require_user(struct body_result found, struct penstock_text user)
 {
 	size_t seen = 0;
 	for (size_t i = 0; i < found.count; i++) {
@@ -29,7 +29,7 @@ static void require_user(struct findings found, struct penstock_text user)
 }
 
 /* We drop a line break at the end of a form, where a file or an editor left it. */
-static void compare_with_glib(struct findings found, struct penstock_text form)
+static void compare_with_glib(struct body_result found, struct penstock_text form)
 {
 	while (form.length && (form.bytes[form.length - 1] == '\n' || form.bytes[form.length - 1] == '\r'))
 		form.length--;
@@ -49,7 +49,7 @@ static void ignore_value(void *context, struct penstock_text name, struct pensto
 }
 
 /* Jansson is stricter in the size of numbers, in text that is not Unicode and in NUL, and nests deeper. */
-static void compare_with_jansson(struct findings found, bool read_as_json, struct penstock_text text)
+static void compare_with_jansson(struct body_result found, bool read_as_json, struct penstock_text text)
 {
 	json_error_t error;
 	json_t *object = json_loadb(text.bytes, text.length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
@@ -72,7 +72,7 @@ static void compare_with_jansson(struct findings found, bool read_as_json, struc
 void fuzz(struct penstock_text input)
 {
 	const struct penstock_text type = text_cut(&input, '\n'), query = text_cut(&input, '\n');
-	const struct findings found =
+	const struct body_result found =
 	        ps_body_read(reader, &(struct body){ fuzz_text(type), fuzz_text(query), fuzz_text(input) });
 	REQUIRE(!found.status || (found.status >= 400 && found.status < 500 && found.problem));
 	if (!found.status && text_equal(type, TEXT("application/x-www-form-urlencoded")))

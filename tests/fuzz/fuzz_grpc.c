@@ -82,14 +82,14 @@ void fuzz(struct penstock_text input)
 {
 	static struct buffer framed, heard, whole, cut;
 	if (text_starts_any_case(input, TEXT("PRI"))) {
-		served_converse(DOOR_ENVOY, input, fuzz_random(2), &heard);
+		served_converse(ENDPOINT_ENVOY, input, fuzz_random(2), &heard);
 		gather_data(buffer_text(&heard), &whole);
 		return;
 	}
 	const size_t calls = frame_calls(input, &framed);
-	served_converse(DOOR_ENVOY, buffer_text(&framed), false, &heard);
+	served_converse(ENDPOINT_ENVOY, buffer_text(&framed), false, &heard);
 	REQUIRE(gather_data(buffer_text(&heard), &whole) == calls);
-	served_converse(DOOR_ENVOY, buffer_text(&framed), true, &heard);
+	served_converse(ENDPOINT_ENVOY, buffer_text(&framed), true, &heard);
 	REQUIRE(gather_data(buffer_text(&heard), &cut) == calls);
 	REQUIRE_SAME(buffer_text(&whole), buffer_text(&cut));
 }

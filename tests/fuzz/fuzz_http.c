@@ -2,8 +2,8 @@
  * How either is cut into reads must not matter, and a strict upstream must read just the requests that we read. */
 #include <glib.h>
 
+#include "http/h1/parser.h"
 #include "served.h"
-#include "server/http/parser.h"
 
 struct conversation {
 	struct penstock_text requests, responses;
@@ -193,7 +193,7 @@ static void converse(struct conversation how, struct buffer *understood)
 {
 	const bool is_for_api = memmem(how.requests.bytes, how.requests.length, " /v1/", 5);
 	conversation = how;
-	struct far_end *client = served_open(is_for_api ? DOOR_API : LISTENER_GATEWAY);
+	struct far_end *client = served_open(is_for_api ? ENDPOINT_API : LISTENER_GATEWAY);
 	far_end_send(client, how.requests, how.cuts_requests, run_upstreams);
 	read_messages(HTTP_RESPONSE, buffer_text(&client->heard), understood);
 	far_end_hang_up(client, UV_EOF);

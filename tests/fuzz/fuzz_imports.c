@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "fuzz.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 static const char *path;
 

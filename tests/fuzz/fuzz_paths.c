@@ -2,9 +2,9 @@
 #include <glib.h>
 
 #include "fuzz.h"
-#include "rules/http.h"
-#include "server/edge/client.h"
-#include "server/gateway/target.h"
+#include "rules/value/uri.h"
+#include "server/frontend/client_address.h"
+#include "server/frontend/target.h"
 
 #define LIMIT ", algorithm: token-bucket, rate: 1/s}\n"
 
@@ -47,7 +47,7 @@ static void upstreams_get_the_path_that_rules_saw(struct penstock_text target)
 	if (!target.length || *target.bytes != '/' || memchr(target.bytes, '#', target.length))
 		return;
 	const enum target_shape shape = target_shape(target);
-	if (shape == TARGET_PLAIN || shape == TARGET_DOUBTFUL)
+	if (shape == TARGET_PLAIN || shape == TARGET_AMBIGUOUS)
 		return;
 	buffer_clear(&forwarded);
 	target_write_resolved(&forwarded, target);

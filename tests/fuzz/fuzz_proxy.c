@@ -1,8 +1,8 @@
 /* The start of a connection with the PROXY protocol. How it is cut into reads must not matter. */
 #include <arpa/inet.h>
 
+#include "net/proxy_protocol.h"
 #include "network.h"
-#include "server/edge/proxy_protocol.h"
 
 static uv_loop_t loop;
 
@@ -38,7 +38,7 @@ static struct reception receive(struct penstock_text input, bool in_pieces)
 	struct reception reception = { .peer = { .trusted = true, .text_length = 8, .text = "10.0.0.1" } };
 	struct far_end *end = network_call();
 	struct transport *transport = &end->transport;
-	REQUIRE(!proxy_protocol_accept(&loop, &settings, &reception.peer, &transport));
+	REQUIRE(!peer_expect_proxy_header(&loop, &settings, &reception.peer, &transport));
 	transport_own(transport, &events, &reception);
 	far_end_send(end, input, in_pieces, NULL);
 	transport_close(transport);
@@ -53,7 +53,7 @@ void fuzz(struct penstock_text input)
 	REQUIRE(whole.refused == cut.refused && !strcmp(whole.peer.text, cut.peer.text));
 	REQUIRE_SAME(buffer_text(&whole.passed), buffer_text(&cut.passed));
 	union address source;
-	const int length = proxy_header_parse(input, &source);
+	const int length = ps_proxy_header_parse(input, &source);
 	REQUIRE(length <= PROXY_HEADER_MAX && whole.refused == (length < 0));
 	REQUIRE_SAME(buffer_text(&whole.passed), length > 0 ? text_from(input, (size_t)length) : TEXT(""));
 	REQUIRE(inet_pton(strchr(whole.peer.text, ':') ? AF_INET6 : AF_INET, whole.peer.text, &source) == 1);

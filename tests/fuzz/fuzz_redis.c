@@ -9,7 +9,7 @@
 
 #include "network.h"
 #include "penstock/protection.h"
-#include "redis/store/node.h"
+#include "redis/store/process.h"
 
 #define RULES                                                                                                          \
 	"rules:\n"                                                                                                     \

@@ -29,8 +29,8 @@ static void require_replies(struct penstock_text heard)
 void fuzz(struct penstock_text input)
 {
 	static struct buffer whole, cut;
-	served_converse(DOOR_RESP, input, false, &whole);
-	served_converse(DOOR_RESP, input, true, &cut);
+	served_converse(ENDPOINT_RESP, input, false, &whole);
+	served_converse(ENDPOINT_RESP, input, true, &cut);
 	REQUIRE_SAME(buffer_text(&whole), buffer_text(&cut));
 	require_replies(buffer_text(&whole));
 }

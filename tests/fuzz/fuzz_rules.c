@@ -3,14 +3,14 @@
 
 #include "cli/command.h"
 #include "fuzz.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
-bool __wrap_ps_node_path(const struct node *node, char *path, size_t size, struct penstock_error *error);
-bool __real_ps_node_path(const struct node *node, char *path, size_t size, struct penstock_error *error);
+bool __wrap_ps_yaml_path(const struct yaml_node *node, char *path, size_t size, struct penstock_error *error);
+bool __real_ps_yaml_path(const struct yaml_node *node, char *path, size_t size, struct penstock_error *error);
 
-bool __wrap_ps_node_path(const struct node *node, char *path, size_t size, struct penstock_error *error)
+bool __wrap_ps_yaml_path(const struct yaml_node *node, char *path, size_t size, struct penstock_error *error)
 {
-	return __real_ps_node_path(node, path, size, error) && (!node || snprintf(path, size, "/dev/null"));
+	return __real_ps_yaml_path(node, path, size, error) && (!node || snprintf(path, size, "/dev/null"));
 }
 
 void fuzz_start(void)
@@ -19,11 +19,11 @@ void fuzz_start(void)
 }
 
 /* The values are the file's own words, so that some match. */
-static struct penstock_text any_word(const struct node *node)
+static struct penstock_text any_word(const struct yaml_node *node)
 {
 	while (node->count)
 		node = &node->items[fuzz_random(node->count)];
-	return penstock_text(node->kind == NODE_TEXT ? node->text : "1");
+	return penstock_text(node->kind == YAML_TEXT ? node->text : "1");
 }
 
 static void decide_some(const struct penstock_rules *rules, struct penstock_caller *caller)

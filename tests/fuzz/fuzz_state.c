@@ -7,9 +7,9 @@
 #include <sodium.h>
 #include <unistd.h>
 
-#include "rules/state/journal.h"
+#include "node/overrides/override_set.h"
+#include "rules/persist/journal.h"
 #include "served.h"
-#include "server/overrides/book.h"
 
 #define RULE_COUNT 6
 
@@ -36,7 +36,7 @@ static struct penstock_rules *rules;
 static struct {
 	struct penstock_text file, journal;
 	struct penstock_engine *engine;
-	struct state_guest *guest;
+	struct state_extension *guest;
 } start;
 
 void fuzz_start(void)
@@ -58,18 +58,18 @@ static int replay_journal(const struct saved_state *state)
 	return ps_journal_replay(start.engine, state, start.guest, page, JOURNAL_PAGE_WORDS);
 }
 
-static bool load(struct penstock_engine *engine, struct office *office)
+static bool load(struct penstock_engine *engine, struct call_shared *shared)
 {
 	struct saved_state state;
-	if (ps_state_open(fuzz_text(start.file), &state))
+	if (ps_state_parse(fuzz_text(start.file), &state))
 		return false;
 	start.engine = engine;
-	start.guest = office_guest(office);
+	start.guest = ps_call_shared_state(shared);
 	int status = ps_state_load(engine, &state, start.guest);
 	if (!status && start.journal.length)
 		status = replay_journal(&state);
 	REQUIRE(!status || status == -EINVAL || status == -ENOSPC);
-	office->key_secret = state.secret;
+	shared->key_secret = state.secret;
 	return !status;
 }
 
@@ -111,7 +111,7 @@ static struct penstock_text save(void)
 	const int file = open(path, O_WRONLY | O_CLOEXEC);
 	char *bytes;
 	size_t length;
-	REQUIRE(!ps_state_write(start.engine, penstock_text(""), start.guest, file));
+	REQUIRE(!ps_state_save(start.engine, penstock_text(""), start.guest, file));
 	REQUIRE(!ps_read_file(path, (size_t)lseek(file, 0, SEEK_CUR), &bytes, &length) && !close(file));
 	return (struct penstock_text){ bytes, length };
 }
@@ -119,22 +119,22 @@ static struct penstock_text save(void)
 static void follow_overrides(struct penstock_text notes, struct buffer *answers)
 {
 	const int64_t now_ms = fuzz_now_ns / PENSTOCK_MILLISECOND;
-	struct book book;
-	book_init(&book);
-	if (notes.length && book_read(&book, fuzz_text(notes))) {
-		book_expire(&book, now_ms);
-		struct penstock_rules *derived = book_derive(&book, rules, now_ms);
+	struct override_set overrides;
+	override_set_init(&overrides);
+	if (notes.length && override_set_read(&overrides, fuzz_text(notes))) {
+		override_set_expire(&overrides, now_ms);
+		struct penstock_rules *derived = override_set_derive(&overrides, rules, now_ms);
 		struct penstock_engine *engine;
 		if (!penstock_engine_new(derived, &(struct penstock_engine_options){ .follows = start.engine },
 		                         &engine)) {
 			REQUIRE(!penstock_engine_take_over(engine));
-			book_note_in_force(&book, engine, now_ms);
+			override_set_note_in_force(&overrides, engine, now_ms);
 			ask_each_rule(engine, answers);
 			penstock_engine_free(engine);
 		}
 		penstock_rules_free(derived);
 	}
-	book_free(&book);
+	override_set_free(&overrides);
 }
 
 void fuzz(struct penstock_text input)
@@ -147,7 +147,7 @@ void fuzz(struct penstock_text input)
 	crypto_generichash(sealed + file.length, STATE_CHECKSUM_BYTES, sealed, file.length, NULL, 0);
 	start.file = (struct penstock_text){ (char *)sealed, length };
 	start.journal = input;
-	struct far_end *client = served_resume(DOOR_RESP, load);
+	struct far_end *client = served_resume(ENDPOINT_RESP, load);
 	free(sealed);
 	if (!client)
 		return;
@@ -155,14 +155,14 @@ void fuzz(struct penstock_text input)
 	/* A repeat of a call that was saved unanswered waits, and would hold up the connection. */
 	far_end_hang_up(client, UV_EOF);
 	served_settle();
-	client = served_connect(DOOR_RESP);
+	client = served_connect(ENDPOINT_RESP);
 	fuzz_now_ns += (int64_t)fuzz_random(3) * 300 * PENSTOCK_MILLISECOND;
 	start.file = save();
 	start.journal = TEXT("");
 	ask_everything(client, &answers);
 	stop(client);
 
-	REQUIRE((client = served_resume(DOOR_RESP, load)));
+	REQUIRE((client = served_resume(ENDPOINT_RESP, load)));
 	free((char *)start.file.bytes);
 	ask_everything(client, &after_restart);
 	REQUIRE_SAME(buffer_text(&answers), buffer_text(&after_restart));

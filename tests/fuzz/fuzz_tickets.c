@@ -1,7 +1,7 @@
 /* Visits to a waiting room. Each step is a letter, a visitor and perhaps more. Tickets are also signed here, with the
  * room's own secret, so that the code behind the signature is reached. */
 #include "fuzz.h"
-#include "rules/engine.h"
+#include "rules/engine/internal.h"
 #include "rules/room/room.h"
 
 #define VISITORS 8
@@ -37,10 +37,10 @@ static void knock(struct penstock_place *place, const char *name, struct penstoc
 static struct visitor identify(const char *name, struct penstock_text value)
 {
 	const struct penstock_attribute attribute = { penstock_text(name), fuzz_text(value) };
-	struct papers papers;
-	ps_papers_read(&papers, &(struct penstock_request){ &attribute, 1, .queues = true },
-	               penstock_rules_at(rules, 0), penstock_text(""));
-	return ps_room_find(decider.engine->states[0].room, penstock_text(""), &papers,
+	struct credentials credentials;
+	ps_credentials_read(&credentials, &(struct penstock_request){ &attribute, 1, .queues = true },
+	                    penstock_rules_at(rules, 0), penstock_text(""));
+	return ps_room_find(decider.engine->states[0].room, penstock_text(""), &credentials,
 	                    (struct moment){ fuzz_now_ns, fuzz_now_ns });
 }
 

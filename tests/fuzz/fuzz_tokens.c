@@ -5,7 +5,7 @@
 #include <sodium.h>
 
 #include "fuzz.h"
-#include "server/edge/jwt_token.h"
+#include "server/frontend/jwt/token.h"
 
 #define SECRET "0123456789abcdef0123456789abcdef"
 
@@ -46,7 +46,7 @@ static void append_token(struct buffer *out, struct penstock_text header, struct
 	append_base64(out, signature.length ? signature : (struct penstock_text){ (char *)mac, sizeof(mac) });
 }
 
-static struct findings present(struct penstock_text name, struct penstock_text value)
+static struct body_result present(struct penstock_text name, struct penstock_text value)
 {
 	static struct http_head head;
 	http_head_clear(&head);
@@ -55,7 +55,7 @@ static struct findings present(struct penstock_text name, struct penstock_text v
 	char sender[INET_ADDRSTRLEN];
 	address++;
 	inet_ntop(AF_INET, &address, sender, sizeof(sender));
-	const struct findings found = jwt_verify(verifier, &head, penstock_text(sender), FUZZ_START_S, NULL);
+	const struct body_result found = jwt_verify(verifier, &head, penstock_text(sender), FUZZ_START_S, NULL);
 	REQUIRE(!found.status || (found.status == 401 && found.problem && !found.count));
 	return found;
 }
@@ -66,7 +66,7 @@ static bool says(const json_t *object, const char *name, const char *text)
 	return value && !strcmp(value, text);
 }
 
-static void require_good(struct findings found, struct penstock_text header_text, struct penstock_text claims_text)
+static void require_good(struct body_result found, struct penstock_text header_text, struct penstock_text claims_text)
 {
 	json_t *header = json_loadb(header_text.bytes, header_text.length, JSON_DECODE_INT_AS_REAL, NULL);
 	json_t *claims = json_loadb(claims_text.bytes, claims_text.length, JSON_DECODE_INT_AS_REAL, NULL);
@@ -105,10 +105,10 @@ void fuzz(struct penstock_text input)
 	buffer_clear(&value);
 	buffer_append(&value, TEXT("Bearer "));
 	append_token(&value, header, claims, TEXT(""));
-	const struct findings found = present(TEXT("Authorization"), buffer_text(&value));
+	const struct body_result found = present(TEXT("Authorization"), buffer_text(&value));
 	if (!found.status)
 		require_good(found, header, claims);
-	const struct findings cached = present(TEXT("Authorization"), buffer_text(&value));
+	const struct body_result cached = present(TEXT("Authorization"), buffer_text(&value));
 	REQUIRE(cached.status == found.status && cached.count == found.count);
 	char *tampered = &value.bytes[value.length - 1 - fuzz_random(value.length - strlen("Bearer "))];
 	*tampered = (char)(*tampered ^ 1 << fuzz_random(8));

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "fuzz.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 static const char *rules_path;
 

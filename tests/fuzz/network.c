@@ -1,6 +1,6 @@
 #include "network.h"
 
-#include "core/key.h"
+#include "core/table/key.h"
 #include "net/resolver.h"
 
 struct far_end far_ends[FAR_ENDS_MAX];
@@ -127,12 +127,9 @@ struct resolver *__wrap_ps_resolver_start(uv_loop_t *loop, const struct endpoint
 	                                callback, owner);
 }
 
-int __real_clock_gettime(clockid_t id, struct timespec *time);
-
 int __wrap_clock_gettime(clockid_t id, struct timespec *time)
 {
-	if (id != CLOCK_MONOTONIC)
-		return __real_clock_gettime(id, time);
+	(void)id;
 	*time = (struct timespec){ fuzz_now_ns / PENSTOCK_SECOND, fuzz_now_ns % PENSTOCK_SECOND };
 	return 0;
 }

@@ -2,38 +2,32 @@
 
 #include <arpa/inet.h>
 
-static struct edition *edition;
-static struct crew crew;
+static struct config *config;
+static struct worker_pool pool;
 static struct worker worker;
-
-time_t __wrap_time(time_t *result)
-{
-	REQUIRE(!result);
-	return FUZZ_START_S;
-}
 
 void served_start(const char *yaml)
 {
 	struct penstock_error error;
-	if (edition_read(fuzz_file(1, penstock_text(yaml)), &edition, &error) || !edition_start(edition, NULL, &error))
+	if (config_read(fuzz_file(1, penstock_text(yaml)), &config, &error) || !config_start(config, NULL, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
 }
 
 /* With fixed secrets and the fuzzers' clock, two runs give the same answers and the same receipts. */
-static bool open_worker(bool (*load)(struct penstock_engine *engine, struct office *office))
+static bool open_worker(bool (*load)(struct penstock_engine *engine, struct call_shared *shared))
 {
-	crew = (struct crew){ .workers = &worker, .count = 1 };
+	pool = (struct worker_pool){ .workers = &worker, .count = 1 };
 	worker = (struct worker){ 0 };
-	REQUIRE(!office_open(&crew.office, &edition->settings.service, 1));
-	ps_clock_init(&crew.office.clock, &fuzz_clock);
-	const struct decider decider = decider_open(edition->rules);
-	if (load && !load(decider.engine, &crew.office)) {
+	REQUIRE(!ps_call_shared_open(&pool.shared, &config->settings.service, 1));
+	ps_clock_init(&pool.shared.clock, &fuzz_clock);
+	const struct decider decider = decider_open(config->rules);
+	if (load && !load(decider.engine, &pool.shared)) {
 		decider_close(decider);
-		office_close(&crew.office);
+		ps_call_shared_close(&pool.shared);
 		return false;
 	}
-	REQUIRE(!worker_open(&worker, &crew, &edition->settings));
-	REQUIRE(!roster_prepare(&worker.roster, edition, decider.engine));
+	REQUIRE(!worker_open(&worker, &pool, &config->settings));
+	REQUIRE(!generation_list_prepare(&worker.generations, config, decider.engine));
 	worker_switch(&worker, true);
 	decider_close(decider);
 	return true;
@@ -46,9 +40,9 @@ struct far_end *served_open(unsigned listener)
 
 struct far_end *served_connect(unsigned listener)
 {
-	struct listener *const listeners[] = { [DOOR_API] = &worker.service.api.server.listener,
-		                               [DOOR_RESP] = &worker.service.resp.listener,
-		                               [DOOR_ENVOY] = &worker.service.envoy.listener,
+	struct listener *const listeners[] = { [ENDPOINT_API] = &worker.service.api.server.listener,
+		                               [ENDPOINT_RESP] = &worker.service.resp.listener,
+		                               [ENDPOINT_ENVOY] = &worker.service.envoy.listener,
 		                               [LISTENER_GATEWAY] = &worker.front.listener };
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
@@ -57,7 +51,8 @@ struct far_end *served_connect(unsigned listener)
 	return client;
 }
 
-struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_engine *engine, struct office *office))
+struct far_end *served_resume(unsigned listener,
+                              bool (*load)(struct penstock_engine *engine, struct call_shared *shared))
 {
 	if (!open_worker(load))
 		return NULL;
@@ -66,7 +61,7 @@ struct far_end *served_resume(unsigned listener, bool (*load)(struct penstock_en
 	return served_connect(listener);
 }
 
-int __wrap_listener_open(void)
+int __wrap_ps_listener_open(void)
 {
 	return 0;
 }
@@ -87,7 +82,7 @@ void served_settle_loop(struct loop *loop)
 void served_close(void)
 {
 	worker_close(&worker);
-	office_close(&crew.office);
+	ps_call_shared_close(&pool.shared);
 	network_reset();
 }
 

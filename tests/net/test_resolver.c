@@ -49,7 +49,7 @@ static void watch(struct watcher *watcher, struct endpoint endpoint)
 
 static const char *next_news(struct watcher *watcher)
 {
-	ps_resolver_hurry(watcher->resolver);
+	ps_resolver_refresh(watcher->resolver);
 	for (*watcher->news = '\0'; !*watcher->news;)
 		uv_run(&watcher->loop, UV_RUN_ONCE);
 	return watcher->news;

@@ -2,7 +2,7 @@
 #ifndef PENSTOCK_TESTS_REDIS_RANDOM_LIMIT_H
 #define PENSTOCK_TESTS_REDIS_RANDOM_LIMIT_H
 
-#include "core/limit.h"
+#include "core/algorithm/limit.h"
 #include "test.h"
 
 static inline bool one_in(uint64_t *seed, uint64_t odds)

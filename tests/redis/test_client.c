@@ -2,9 +2,9 @@
 
 #include "redis/client/reply.h"
 #include "redis/client/settings.h"
-#include "redis/client/slot.h"
-#include "redis/store/keys.h"
-#include "redis/store/state.h"
+#include "redis/format/keys.h"
+#include "redis/format/slot.h"
+#include "redis/format/value.h"
 #include "test.h"
 
 static unsigned slot_of(const char *key)

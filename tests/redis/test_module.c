@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "redis/module/command.h"
+#include "redis/format/module_command.h"
 #include "redis/module/program.h"
 #include "redis/random_limit.h"
 #include "redis/server.h"

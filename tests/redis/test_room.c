@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "penstock/redis.h"
-#include "rules/room_guest.h"
+#include "rules/room_visitor.h"
 #include "server.h"
 #include "test.h"
 

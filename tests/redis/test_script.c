@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "redis/module/command.h"
+#include "redis/format/module_command.h"
 #include "redis/random_limit.h"
 #include "redis/server.h"
 #include "redis/store/batch.h"
@@ -105,7 +105,7 @@ static void model_decide(struct take *parts, size_t count, bool *noted)
 	for (struct take *take = parts; take < parts + count; take++) {
 		struct model *model = &models[take->target.local_key.low - 1];
 		const struct limit limit = model_adopt(model, &take->target.terms);
-		const struct ask ask = take_ask(take, now_ns);
+		const struct limit_request ask = take_ask(take, now_ns);
 		take->decision = algorithm_check(&limit, model->state, &ask);
 		admitted &= take->shadow || take->decision.verdict == PENSTOCK_ALLOW;
 		if (model->exists && !(take->repeats && noted[model - models]))
@@ -115,7 +115,7 @@ static void model_decide(struct take *parts, size_t count, bool *noted)
 	for (struct take *take = parts; take < parts + count; take++) {
 		struct model *model = &models[take->target.local_key.low - 1];
 		const struct limit limit = ringed(&model->terms);
-		const struct ask ask = take_ask(take, now_ns);
+		const struct limit_request ask = take_ask(take, now_ns);
 		if ((take->charged = admitted && take->decision.verdict == PENSTOCK_ALLOW && take->cost)) {
 			take->decision = algorithm_charge(&limit, model->state, &ask, take->decision);
 			take->mark = algorithm_mark(&limit, model->state, &ask, take->decision.wait_ns);
@@ -128,13 +128,13 @@ static void model_decide(struct take *parts, size_t count, bool *noted)
 /* ---- Comparing ---- */
 
 static void compare_buckets(const struct stored *stored, const struct limit *limit,
-                            const struct climbing_bucket *wanted)
+                            const struct variable_bucket *wanted)
 {
-	const struct climbing_bucket *actual = &stored->state->climbing;
+	const struct variable_bucket *actual = &stored->state->variable;
 	const int64_t at_ns = wanted->bucket.at_ns;
 	CHECK(actual->bucket.at_ns, at_ns);
-	CHECK(bucket_stored_level(&stored->limit.flow, &actual->bucket),
-	      bucket_stored_level(&limit->flow, &wanted->bucket));
+	CHECK(bucket_stored_level(&stored->limit.rate, &actual->bucket),
+	      bucket_stored_level(&limit->rate, &wanted->bucket));
 	if (!limit->warmup_ns)
 		return;
 	CHECK(actual->warmth_ns, wanted->warmth_ns);
@@ -178,7 +178,7 @@ static void compare_key(struct model *model)
 	int64_t due_ms = due_expiry_ms(&limit, model->state);
 	if (limit_is_bucket(&limit)) {
 		const struct stored wanted = model_stored(model);
-		compare_buckets(&stored, &limit, &model->state->climbing);
+		compare_buckets(&stored, &limit, &model->state->variable);
 		CHECK(stored_change_field(&stored), stored_change_field(&wanted));
 		due_ms = later(due_ms, model->change.until_ms);
 	} else if (limit.algorithm == PENSTOCK_SLIDING_WINDOW) {

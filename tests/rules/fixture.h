@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "penstock/store.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 #include "test.h"
 #include "util/text.h"
 

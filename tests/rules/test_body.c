@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "rules/body.h"
+#include "rules/body/body.h"
 
 #define JSON "application/json"
 #define FORM "application/x-www-form-urlencoded"
@@ -33,7 +33,7 @@ static int tear_down(void **state)
 }
 
 /* The status of a refusal, or else "name=value;" for each attribute. */
-static const char *describe(struct findings findings)
+static const char *describe(struct body_result findings)
 {
 	static char text[1024];
 	snprintf(text, sizeof(text), "%.0u", findings.status);
@@ -235,7 +235,7 @@ TEST(damaged_bodies_give_a_field_at_most_once)
 			text[random_below(&seed, length)] = copied;
 		}
 		body.bytes.length -= round % 5 ? 0 : random_below(&seed, body.bytes.length);
-		const struct findings found = ps_body_read(reader, &body);
+		const struct body_result found = ps_body_read(reader, &body);
 		assert_true(found.status ? found.problem && !found.count : found.count <= 4);
 		for (size_t i = 1; i < found.count; i++)
 			assert_ptr_not_equal(found.attributes[i].name.bytes, found.attributes[i - 1].name.bytes);

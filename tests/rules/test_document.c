@@ -1,20 +1,20 @@
 #include "fixture.h"
 
-static struct document *document;
+static struct yaml_document *document;
 static struct penstock_error error;
 
 /* Returns: the root, or NULL with `error` set. It lasts until the next call. */
-static const struct node *parse(const char *yaml)
+static const struct yaml_node *parse(const char *yaml)
 {
 	ps_document_free(document);
 	return ps_document_parse(penstock_text(yaml), "a/b.yaml", &document, &error) ? NULL
 	                                                                             : ps_document_root(document);
 }
 
-static const char *text_at(const struct node *map, const char *name)
+static const char *text_at(const struct yaml_node *map, const char *name)
 {
 	const char *text = NULL;
-	return ps_node_text(ps_node_get(map, name), &text, &error) ? text : error.message;
+	return ps_yaml_text(ps_yaml_get(map, name), &text, &error) ? text : error.message;
 }
 
 TEST(a_repeated_name_is_an_error_with_both_places)
@@ -26,8 +26,9 @@ TEST(a_repeated_name_is_an_error_with_both_places)
 TEST(variables_come_from_the_environment_and_stay_text)
 {
 	setenv("PENSTOCK_TEST_VALUE", "x: [${HOME}]", 1);
-	const struct node *root = parse("a: <${PENSTOCK_TEST_VALUE}>\nb: $${HOME} $5 ${\nc: ${PENSTOCK_TEST_UNSET}\n"
-	                                "d: ${PENSTOCK_TEST_UNSET:-8080} ${PENSTOCK_TEST_VALUE:-no} $${A:-b}");
+	const struct yaml_node *root =
+	        parse("a: <${PENSTOCK_TEST_VALUE}>\nb: $${HOME} $5 ${\nc: ${PENSTOCK_TEST_UNSET}\n"
+	              "d: ${PENSTOCK_TEST_UNSET:-8080} ${PENSTOCK_TEST_VALUE:-no} $${A:-b}");
 	assert_string_equal(text_at(root, "a"), "<x: [${HOME}]>");
 	assert_string_equal(text_at(root, "b"), "${HOME} $5 ${");
 	assert_string_equal(text_at(root, "d"), "8080 x: [${HOME}] ${A:-b}");
@@ -37,7 +38,7 @@ TEST(variables_come_from_the_environment_and_stay_text)
 
 TEST(a_merge_fills_in_only_what_is_not_given)
 {
-	const struct node *map = ps_node_get(parse("base: &base {a: 1, b: 2}\nmore: {<<: *base, b: 3}"), "more");
+	const struct yaml_node *map = ps_yaml_get(parse("base: &base {a: 1, b: 2}\nmore: {<<: *base, b: 3}"), "more");
 	assert_int_equal(map->count, 2);
 	assert_string_equal(text_at(map, "a"), "1");
 	assert_string_equal(text_at(map, "b"), "3");
@@ -97,10 +98,10 @@ TEST(anchors_are_limited)
 TEST(relative_paths_start_at_the_file)
 {
 	char path[64];
-	const struct node *root = parse("near: c.html\nfar: /c.html");
-	assert_true(ps_node_path(ps_node_get(root, "near"), path, sizeof(path), &error));
+	const struct yaml_node *root = parse("near: c.html\nfar: /c.html");
+	assert_true(ps_yaml_path(ps_yaml_get(root, "near"), path, sizeof(path), &error));
 	assert_string_equal(path, "a/c.html");
-	assert_true(ps_node_path(ps_node_get(root, "far"), path, sizeof(path), &error));
+	assert_true(ps_yaml_path(ps_yaml_get(root, "far"), path, sizeof(path), &error));
 	assert_string_equal(path, "/c.html");
 }
 

@@ -1,8 +1,8 @@
 #include <fnmatch.h>
 
 #include "fixture.h"
-#include "rules/http.h"
-#include "rules/routes.h"
+#include "rules/match/routes.h"
+#include "rules/value/uri.h"
 
 static void given_selector(const char *settings)
 {
@@ -196,7 +196,7 @@ TEST(a_request_takes_the_first_route_that_matches)
 {
 	struct penstock_error error;
 	given("gateway: [{match: {host: a}}, {match: {path: /api/*}}, {}]");
-	const struct node *routes = ps_node_get(ps_rules_root(fixture.rules), "gateway");
+	const struct yaml_node *routes = ps_yaml_get(ps_rules_root(fixture.rules), "gateway");
 	struct matcher *matcher = ps_routes_new(routes->items, routes->count, &error);
 	struct match_state *scratch = ps_match_state_new(matcher);
 	const struct penstock_request requests[] = { REQUEST("path", "/api/x", "host", "a"),

@@ -1,7 +1,7 @@
 /* A waiting room, a few visitors at a time. */
 #include "fixture.h"
-#include "room_guest.h"
-#include "rules/engine.h"
+#include "room_visitor.h"
+#include "rules/engine/internal.h"
 #include "rules/room/room.h"
 
 #define ONE_A_SECOND "algorithm: token-bucket, rate: 1/s"

@@ -1,6 +1,6 @@
 /* Crowds in a waiting room, who come back when they are told to, give or take a slow network. */
 #include "fixture.h"
-#include "room_guest.h"
+#include "room_visitor.h"
 
 #define TICK (10 * MS)
 #define NEVER INT64_MAX

@@ -18,14 +18,14 @@ static size_t model_ahead(uint32_t order)
 
 TEST(a_line_counts_as_its_model_does_while_it_swells_and_drains)
 {
-	struct line line = { 0 };
+	struct room_line line = { 0 };
 	uint64_t seed = 4;
 	for (int64_t now_s = 1000; now_s < 1200; now_s++) {
 		for (int change = now_s % 100 < 40 ? 3000 : 20; change--;) {
 			const uint32_t order = (uint32_t)random_below(&seed, now_s % 3 ? ORDERS : ORDERS / 20);
 			drops_out_s[order] = random_below(&seed, 4) ? now_s + 1 + (int64_t)random_below(&seed, 40) : 0;
 			if (drops_out_s[order])
-				ps_line_put(&line, order, mark_of(drops_out_s[order], false));
+				ps_line_put(&line, order, stamp_of(drops_out_s[order], false));
 			else
 				ps_line_remove(&line, order);
 		}
@@ -41,21 +41,21 @@ TEST(a_line_counts_as_its_model_does_while_it_swells_and_drains)
 	ps_line_free(&line);
 }
 
-static size_t bytes_of(const struct line *line)
+static size_t bytes_of(const struct room_line *line)
 {
 	size_t bytes = 0;
-	for (size_t i = 0; i < line->shelf_count; i++)
-		bytes += sizeof(struct shelf) + block_bytes(line->shelves[i].block->capacity);
+	for (size_t i = 0; i < line->entry_count; i++)
+		bytes += sizeof(struct block_index) + block_bytes(line->entries[i].block->capacity);
 	return bytes;
 }
 
 TEST(a_million_visitors_take_five_bytes_each_in_order_and_under_ten_shuffled)
 {
-	struct line ordered = { 0 }, shuffled = { 0 };
+	struct room_line ordered = { 0 }, shuffled = { 0 };
 	uint64_t seed = 1;
 	for (uint32_t i = 0; i < 1000000; i++) {
-		ps_line_put(&ordered, i, mark_of(30, false));
-		ps_line_put(&shuffled, (uint32_t)random_next(&seed), mark_of(30, false));
+		ps_line_put(&ordered, i, stamp_of(30, false));
+		ps_line_put(&shuffled, (uint32_t)random_next(&seed), stamp_of(30, false));
 	}
 	assert_int_equal(ps_line_ahead(&ordered, 765432).count, 765432);
 	assert_in_range(bytes_of(&ordered), 5000000, 5100000);
@@ -68,9 +68,9 @@ TEST(a_million_visitors_take_five_bytes_each_in_order_and_under_ten_shuffled)
 
 TEST(a_line_of_one_is_small_even_if_it_was_long)
 {
-	struct line line = { 0 };
+	struct room_line line = { 0 };
 	for (uint32_t i = 0; i < 3000; i++)
-		ps_line_put(&line, i, mark_of(i == 1500 ? 30 : 5, false));
+		ps_line_put(&line, i, stamp_of(i == 1500 ? 30 : 5, false));
 	for (int64_t now_s = 5; now_s < 10; now_s++)
 		ps_line_sweep(&line, now_s);
 	assert_int_equal(ps_line_ahead(&line, 1501).count, 1);

@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 
 #include "fixture.h"
-#include "room_guest.h"
+#include "room_visitor.h"
 
 enum {
 	THREADS = 4,

@@ -1,6 +1,6 @@
 /* The settings for a flash sale. */
 #include "fixture.h"
-#include "rules/refusal.h"
+#include "rules/config/refusal.h"
 
 /* Returns: how many pass of one call every gap_ns, over span_ns. */
 static unsigned offer(int64_t gap_ns, int64_t span_ns, struct penstock_request request)

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "change.h"
-#include "room_guest.h"
-#include "rules/state/file.h"
-#include "rules/state/journal.h"
+#include "room_visitor.h"
+#include "rules/persist/journal.h"
+#include "rules/persist/state_file.h"
 
 #define SAMPLE_BYTES_MAX 4096
 
@@ -16,13 +16,13 @@ struct bytes {
 static void given_saved(const char *yaml)
 {
 	given(yaml);
-	ps_state_prepare(fixture.engine);
+	ps_state_enable(fixture.engine);
 }
 
 static struct bytes save(void)
 {
 	FILE *file = tmpfile();
-	assert_int_equal(ps_state_write(fixture.engine, penstock_text("notes"), NULL, fileno(file)), 0);
+	assert_int_equal(ps_state_save(fixture.engine, penstock_text("notes"), NULL, fileno(file)), 0);
 	struct bytes bytes = { .length = (size_t)lseek(fileno(file), 0, SEEK_CUR) };
 	bytes.at = malloc(bytes.length);
 	assert_int_equal(pread(fileno(file), bytes.at, bytes.length, 0), bytes.length);
@@ -42,7 +42,7 @@ static int start_from(struct bytes bytes, const char *yaml, int64_t unix_ns)
 	assert_int_equal(penstock_engine_new(fixture.rules, &(struct penstock_engine_options){ .clock = &clock },
 	                                     &fixture.engine),
 	                 0);
-	const int status = ps_state_open((struct penstock_text){ bytes.at, bytes.length }, &saved)
+	const int status = ps_state_parse((struct penstock_text){ bytes.at, bytes.length }, &saved)
 	                           ? -EINVAL
 	                           : ps_state_load(fixture.engine, &saved, NULL);
 	assert_int_equal(penstock_caller_new(fixture.engine, NULL, &fixture.caller), 0);
@@ -120,7 +120,7 @@ static void crash_and_start_from(struct bytes bytes, const char *yaml)
 {
 	struct saved_state saved;
 	assert_int_equal(start_from(bytes, yaml, fixture_unix(NULL)), 0);
-	assert_null(ps_state_open((struct penstock_text){ bytes.at, bytes.length }, &saved));
+	assert_null(ps_state_parse((struct penstock_text){ bytes.at, bytes.length }, &saved));
 	assert_int_equal(ps_journal_replay(fixture.engine, &saved, NULL, journal_words, LENGTH_OF(journal_words)), 0);
 	free(bytes.at);
 }
@@ -249,7 +249,7 @@ static void any_changed_byte_is_noticed(void **state)
 TEST(keys_that_mean_nothing_elsewhere_are_not_saved)
 {
 	given(RULE("algorithm: token-bucket, rate: 1/h"));
-	assert_int_equal(ps_state_write(fixture.engine, penstock_text(""), NULL, -1), -EINVAL);
+	assert_int_equal(ps_state_save(fixture.engine, penstock_text(""), NULL, -1), -EINVAL);
 }
 
 int main(void)

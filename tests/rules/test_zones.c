@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "fixture.h"
-#include "rules/zone.h"
+#include "rules/time/zone.h"
 
 #define DAY_S 86400
 
@@ -43,7 +43,7 @@ static int check_zone(const char *path, const struct stat *status, int kind, str
 	struct arena arena = { 0 };
 	struct zone *zone;
 	struct penstock_error error;
-	if (!ps_zone_read(&(struct node){ .kind = NODE_TEXT, .text = name }, &arena, &zone, &error))
+	if (!ps_zone_read(&(struct yaml_node){ .kind = YAML_TEXT, .text = name }, &arena, &zone, &error))
 		fail_msg("%s", error.message);
 	setenv("TZ", path, 1);
 	tzset();
@@ -70,8 +70,8 @@ TEST(an_offset_may_be_spelled_with_or_without_a_colon)
 		struct arena arena = { 0 };
 		struct zone *zone;
 		struct penstock_error error;
-		assert_true(
-		        ps_zone_read(&(struct node){ .kind = NODE_TEXT, .text = *spelling }, &arena, &zone, &error));
+		assert_true(ps_zone_read(&(struct yaml_node){ .kind = YAML_TEXT, .text = *spelling }, &arena, &zone,
+		                         &error));
 		assert_int_equal(ps_zone_local_ns(zone, 0), 330 * PENSTOCK_MINUTE);
 		ps_arena_free(&arena);
 	}

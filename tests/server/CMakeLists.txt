@@ -1,4 +1,4 @@
-penstock_test(alarm LIBRARIES penstock_server)
+penstock_test(timer LIBRARIES penstock_server)
 penstock_test(method_scan LIBRARIES penstock_server)
 penstock_test(parser LIBRARIES penstock_server)
 

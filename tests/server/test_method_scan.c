@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include "server/gateway/method_scan.h"
+#include "server/frontend/method_scan.h"
 
 static uint64_t scan_in_pieces(const char *type, struct penstock_text body, size_t size)
 {

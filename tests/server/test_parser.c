@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/http/parser.h"
-#include "server/http/plain_head.h"
-#include "server/http/writer.h"
+#include "http/h1/fast_head.h"
+#include "http/h1/parser.h"
+#include "http/h1/writer.h"
 
 static const char requests[] = "GET /a?b=c HTTP/1.1\r\nHost: shop.example\r\nAccept:  */* \r\nEmpty:\r\n\r\n"
                                "POST http://other.example/b HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\n\r\nhello"
@@ -139,7 +139,7 @@ TEST(a_plain_head_is_read_as_llhttp_reads_it)
 		char text[128];
 		const struct penstock_text changed = { text, strlen(heads[i]) };
 		struct http_head plain = { 0 };
-		assert_true(http_read_plain_head(penstock_text(heads[i]), type == HTTP_REQUEST, &plain));
+		assert_true(http_read_head_fast(penstock_text(heads[i]), type == HTTP_REQUEST, &plain));
 		http_head_free(&plain);
 		for (size_t change = 0; change < changed.length * 256; change++) {
 			struct buffer at_once = { 0 }, cut = { 0 };

@@ -10,7 +10,7 @@ list(TRANSFORM own_system PREPEND -Wl,--wrap=)
 set(in_the_world penstock_redis penstock_net PkgConfig::HIREDIS m ${own_memory} ${own_system})
 
 foreach(name IN ITEMS fleet backend stories)
-  penstock_test(${name} SOURCES ${world} ${check} calendar.c history.c node.c plan.c plan_text.c run.c seeds.c visit.c LIBRARIES ${in_the_world})
+  penstock_test(${name} SOURCES ${world} ${check} calendar.c history.c node.c plan.c plan_text.c run.c seeds.c request.c LIBRARIES ${in_the_world})
 endforeach()
 penstock_test(redis_memory SOURCES ${world} shortage.c LIBRARIES ${in_the_world})
 foreach(part IN ITEMS core rules)

@@ -53,10 +53,11 @@ void history_describe(FILE *out)
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
 		fprintf(out, "%.6f to %.6f: node %u runs with ledger %u%s\n", seconds(process->started_ns),
-		        seconds(process->stopped_ns), process->node, process->ledger,
+		        seconds(process->stopped_ns), process->node, process->keyed_limiter,
 		        process->has_recovered ? ", recovered" : "");
 	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		fprintf(out, "%.6f: edition %u on ledger %u\n", seconds(term->from.ns), term->edition, term->ledger);
+		fprintf(out, "%.6f: edition %u on ledger %u\n", seconds(term->from.ns), term->edition,
+		        term->keyed_limiter);
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
 		fprintf(out, "%.6f: a flood on r%u of node %u: %ld admitted, %ld unavailable\n", seconds(flood->at_ns),
 		        flood->rule, flood->process->node, flood->admitted, flood->unavailable);

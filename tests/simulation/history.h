@@ -15,14 +15,14 @@
 /* One run of a node's program. */
 struct process {
 	unsigned node;
-	unsigned ledger;                /* processes that pass their state on in a file have the same */
+	unsigned keyed_limiter;         /* processes that pass their state on in a file have the same */
 	int64_t started_ns, stopped_ns; /* serving */
 	bool has_recovered;             /* its ledger has come through a crash, by the journal */
 };
 
 /* From then on, an edition is in force on a ledger. */
 struct tenure {
-	unsigned ledger, edition;
+	unsigned keyed_limiter, edition;
 	struct instant from;
 };
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "penstock/protection.h"
-#include "rules/state/file.h"
-#include "rules/state/override.h"
+#include "rules/config/override.h"
+#include "rules/persist/state_file.h"
 #include "simulation/memory.h"
 #include "test.h"
 
@@ -97,7 +97,7 @@ static void load_state(struct machine *node, struct penstock_engine *engine)
 	char *bytes = world_memory(length);
 	struct saved_state state;
 	assert_int_equal(pread(node->state_file, bytes, length, 0), length);
-	assert_null(ps_state_open((struct penstock_text){ bytes, length }, &state));
+	assert_null(ps_state_parse((struct penstock_text){ bytes, length }, &state));
 	assert_int_equal(ps_state_load(engine, &state, NULL), 0);
 	if (node->has_crashed)
 		assert_int_equal(ps_journal_replay(engine, &state, NULL, node->journal_words, JOURNAL_WORDS), 0);
@@ -111,7 +111,7 @@ void node_save(struct machine *node)
 	if (node->state_file >= 0)
 		close(node->state_file);
 	node->state_file = memfd_create("state", MFD_CLOEXEC);
-	assert_int_equal(ps_state_write(node->engine, penstock_text(""), NULL, node->state_file), 0);
+	assert_int_equal(ps_state_save(node->engine, penstock_text(""), NULL, node->state_file), 0);
 	ps_journal_saved(&node->journal);
 	memory_fails = fails;
 }
@@ -182,7 +182,7 @@ void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 	assert_int_equal(penstock_engine_new(rules, &options, &engine), 0);
 	penstock_rules_free(rules);
 	if (!node->engine) {
-		ps_state_prepare(engine);
+		ps_state_enable(engine);
 		penstock_engine_watch_breakers(engine, note_opening, node);
 	}
 	if (!node->engine && node->state_file >= 0)
@@ -192,7 +192,7 @@ void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 		node->engine = engine;
 		assert_true(history.term_count < TERMS_MAX);
 		history.terms[history.term_count++] =
-		        (struct tenure){ node->process->ledger, edition, world_instant() };
+		        (struct tenure){ node->process->keyed_limiter, edition, world_instant() };
 	} else {
 		penstock_engine_free(engine);
 		history.failed_reloads++;
@@ -203,10 +203,12 @@ void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 void node_start(struct machine *node, unsigned number, unsigned edition)
 {
 	assert_true(history.process_count < PROCESSES_MAX);
-	const unsigned ledger = node->state_file >= 0 ? node->process->ledger : (unsigned)history.process_count;
+	const unsigned keyed_limiter =
+	        node->state_file >= 0 ? node->process->keyed_limiter : (unsigned)history.process_count;
 	const bool has_recovered = node->state_file >= 0 && (node->has_crashed || node->process->has_recovered);
 	node->process = &history.processes[history.process_count++];
-	*node->process = (struct process){ .node = number, .ledger = ledger, .has_recovered = has_recovered };
+	*node->process =
+	        (struct process){ .node = number, .keyed_limiter = keyed_limiter, .has_recovered = has_recovered };
 	world.host = node->host = world_memory(sizeof *node->host);
 	*node->host = (struct host){ .node = number,
 		                     .booted_ns = world.now_ns - world_random(0, 100 * SECOND / US) * US,

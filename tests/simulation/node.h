@@ -5,7 +5,7 @@
 #include <uv.h>
 
 #include "penstock/redis.h"
-#include "rules/state/journal.h"
+#include "rules/persist/journal.h"
 #include "simulation/history.h"
 
 #define JOURNAL_WORDS (1024 * (size_t)JOURNAL_PAGE_WORDS)

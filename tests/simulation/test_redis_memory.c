@@ -3,8 +3,8 @@
 #include "penstock/protection.h"
 #include "penstock/redis.h"
 #include "penstock/room.h"
-#include "redis/bulletin/bulletin.h"
-#include "redis/notes/notes.h"
+#include "redis/store/registry.h"
+#include "redis/store/ttl_store.h"
 #include "simulation/shortage.h"
 #include "simulation/world/scripts.h"
 #include "simulation/world/servers.h"
@@ -56,17 +56,19 @@ static unsigned count_admitted(const char *what, unsigned tries)
 	return admitted;
 }
 
-static void ignore_texts(struct bulletin *bulletin, const struct penstock_text *texts, size_t count)
+static void ignore_texts(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
-	(void)bulletin, (void)texts, (void)count;
+	(void)registry, (void)texts, (void)count;
 }
 
 static void leave_messages(void)
 {
-	static struct bulletin bulletin;
-	bulletin = (struct bulletin){ "board", ignore_texts, false };
-	ps_bulletin_visit(&bulletin, store, &(struct posting){ "text", ps_fleet_now_ns(store) / MS + 1000 }, 1, true);
-	ps_note_send(store, &(struct note_order){ NOTE_PUT, .value = penstock_text("text"), .lifetime_ns = SECOND });
+	static struct fleet_registry registry;
+	registry = (struct fleet_registry){ "board", ignore_texts, false };
+	ps_registry_sync(&registry, store, &(struct registry_entry){ "text", ps_fleet_now_ns(store) / MS + 1000 }, 1,
+	                 true);
+	ps_ttl_store_send(store,
+	                  &(struct ttl_command){ TTL_PUT, .value = penstock_text("text"), .lifetime_ns = SECOND });
 }
 
 static void serve(void)

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "penstock/room.h"
-#include "rules/body.h"
-#include "rules/routes.h"
-#include "rules/state/file.h"
-#include "rules/state/override.h"
+#include "rules/body/body.h"
+#include "rules/config/override.h"
+#include "rules/match/routes.h"
+#include "rules/persist/state_file.h"
 #include "simulation/shortage.h"
 
 #define REQUEST(...) request_of((struct penstock_attribute[16]){ 0 }, (const char *[]){ __VA_ARGS__, NULL })
@@ -63,7 +63,7 @@ static int take_over(struct penstock_rules *rules, const struct saved_state *sav
 	        rules, &(struct penstock_engine_options){ .clock = &fake_clock, .follows = engine }, &next);
 	if (status)
 		return status;
-	ps_state_prepare(next);
+	ps_state_enable(next);
 	if ((saved && (status = ps_state_load(next, saved, NULL))) ||
 	    (status = penstock_caller_new(next, NULL, &next_caller)) || (status = penstock_engine_take_over(next))) {
 		penstock_caller_free(next_caller);
@@ -206,7 +206,7 @@ static int save(int file)
 {
 	assert_int_equal(ftruncate(file, 0), 0);
 	assert_int_equal(lseek(file, 0, SEEK_SET), 0);
-	return ps_state_write(engine, penstock_text("notes"), NULL, file);
+	return ps_state_save(engine, penstock_text("notes"), NULL, file);
 }
 
 static void restart_with(const char *yaml)
@@ -218,7 +218,7 @@ static void restart_with(const char *yaml)
 	const size_t length = (size_t)pread(file, bytes, sizeof bytes, 0);
 	close(file);
 	stop();
-	assert_null(ps_state_open((struct penstock_text){ bytes, length }, &saved));
+	assert_null(ps_state_parse((struct penstock_text){ bytes, length }, &saved));
 	put_in_force(yaml, &saved);
 }
 
@@ -314,18 +314,18 @@ static void read_a_body_and_route(void)
 	const struct body body = { penstock_text("application/json"), penstock_text(""),
 		                   penstock_text("{\"amount\": 5}") };
 	struct body_reader *reader;
-	struct findings findings;
+	struct body_result findings;
 	AGAIN_IF(!(reader = ps_body_reader_new(&input, 1, "body.")));
 	AGAIN_IF((findings = ps_body_read(reader, &body)).status == 503);
 	assert_int_equal(findings.count, 1);
 	ps_body_reader_free(reader);
 
-	struct document *document;
+	struct yaml_document *document;
 	struct matcher *routes;
 	struct match_state *match;
 	MUST_SUCCEED(
 	        ps_document_parse(penstock_text("routes: [{match: {path: /a}}, {}]"), "routes", &document, &error));
-	const struct node *list = ps_node_get(ps_document_root(document), "routes");
+	const struct yaml_node *list = ps_yaml_get(ps_document_root(document), "routes");
 	AGAIN_IF(!(routes = ps_routes_new(list->items, list->count, &error)));
 	AGAIN_IF(!(match = ps_match_state_new(routes)));
 	const struct penstock_request request = REQUEST("path", "/%41");

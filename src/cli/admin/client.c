@@ -6,7 +6,7 @@
 #include "cli/command.h"
 
 #define CONNECT_S 5L
-#define PATIENCE_S 60L
+#define TIMEOUT_S 60L
 #define ANSWER_BYTES_MAX (64 << 20)
 
 static size_t on_data(char *bytes, size_t size, size_t count, void *context)
@@ -21,7 +21,7 @@ static void set_up(CURL *curl, const struct admin_client *client)
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
 	curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* one from the environment would see the token */
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_S);
-	curl_easy_setopt(curl, CURLOPT_TIMEOUT, PATIENCE_S);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT, TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
 	curl_easy_setopt(curl, CURLOPT_SSLCERT, client->certificate);
 	if (client->ca)
@@ -41,9 +41,9 @@ static int read_answer(const struct admin_client *client, long status, const GSt
 		return EXIT_OK;
 	}
 	if (detail)
-		complain("%s%s", detail, status == 401 ? ": set PENSTOCK_ADMIN_TOKEN" : "");
+		print_error("%s%s", detail, status == 401 ? ": set PENSTOCK_ADMIN_TOKEN" : "");
 	else
-		complain("%s answers with status %ld, and not as an admin listener would", client->url, status);
+		print_error("%s answers with status %ld, and not as an admin listener would", client->url, status);
 	json_decref(value);
 	return detail && status / 100 == 4 ? EXIT_BAD_INPUT : EXIT_FAILED;
 }
@@ -53,7 +53,7 @@ int admin_call(const struct admin_client *client, const char *method, const char
 {
 	CURL *curl = curl_easy_init();
 	if (!curl) {
-		complain("out of memory");
+		print_error("out of memory");
 		return EXIT_FAILED;
 	}
 	g_autofree char *url =
@@ -77,7 +77,7 @@ int admin_call(const struct admin_client *client, const char *method, const char
 	free(sent);
 	if (!code)
 		return read_answer(client, status, text, answer);
-	complain("cannot reach the admin listener at %s: %s", client->url,
-	         *problem ? problem : curl_easy_strerror(code));
+	print_error("cannot reach the admin listener at %s: %s", client->url,
+	            *problem ? problem : curl_easy_strerror(code));
 	return EXIT_FAILED;
 }

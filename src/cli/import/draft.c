@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 #include "util/text.h"
 
 #define NAME_LENGTH_MAX 90 /* leaves room for a number */
@@ -43,8 +43,8 @@ void draft_free(struct draft *draft)
 	g_string_free(draft->rules, true);
 	g_string_free(draft->rule, true);
 	g_hash_table_unref(draft->name_uses);
-	g_hash_table_unref(draft->omissions.places);
-	g_hash_table_unref(draft->differences.places);
+	g_hash_table_unref(draft->omissions.positions);
+	g_hash_table_unref(draft->differences.positions);
 	g_ptr_array_unref(draft->memory);
 	g_ptr_array_unref(draft->lists);
 }
@@ -122,13 +122,13 @@ const char *draft_quoted_list(struct draft *draft, const GPtrArray *texts)
 
 const char *draft_duration(struct draft *draft, int64_t ns)
 {
-	static const struct unit {
+	static const struct duration_unit {
 		const char *name;
 		int64_t ns;
 	} units[] = { { "h", PENSTOCK_HOUR },   { "min", PENSTOCK_MINUTE },
 		      { "s", PENSTOCK_SECOND }, { "ms", PENSTOCK_MILLISECOND },
 		      { "us", 1000 },           { "ns", 1 } };
-	const struct unit *unit = units;
+	const struct duration_unit *unit = units;
 	while (ns % unit->ns)
 		unit++;
 	return ns ? draft_text(draft, "%" PRId64 "%s", ns / unit->ns, unit->name) : "0s";
@@ -155,43 +155,43 @@ const char *draft_rate(struct draft *draft, double count, int64_t period_ns)
 	                  period + (period[0] == '1' && is_letter(period[1])));
 }
 
-static const char *place_text(struct draft *draft, struct place place)
+static const char *position_text(struct draft *draft, struct file_position position)
 {
-	return place.line ? draft_text(draft, "%s:%u", place.file, place.line) : place.file;
+	return position.line ? draft_text(draft, "%s:%u", position.file, position.line) : position.file;
 }
 
-void draft_fail(struct draft *draft, struct place place, const char *format, ...)
+void draft_fail(struct draft *draft, struct file_position position, const char *format, ...)
 {
 	if (!draft->error)
-		draft->error = draft_text(draft, "%s: %s", place_text(draft, place), FORMATTED(draft, format));
+		draft->error = draft_text(draft, "%s: %s", position_text(draft, position), FORMATTED(draft, format));
 }
 
-static void add_remark(struct draft *draft, struct remarks *remarks, struct place place, char *text)
+static void add_remark(struct draft *draft, struct remarks *remarks, struct file_position position, char *text)
 {
-	GPtrArray *places = g_hash_table_lookup(remarks->places, text);
-	if (!places) {
-		places = draft_list(draft);
-		g_hash_table_insert(remarks->places, text, places);
+	GPtrArray *positions = g_hash_table_lookup(remarks->positions, text);
+	if (!positions) {
+		positions = draft_list(draft);
+		g_hash_table_insert(remarks->positions, text, positions);
 		g_ptr_array_add(remarks->in_order, text);
 	}
-	const char *where = place_text(draft, place);
-	if (!places->len || strcmp(places->pdata[places->len - 1], where) != 0)
-		g_ptr_array_add(places, (void *)where);
+	const char *where = position_text(draft, position);
+	if (!positions->len || strcmp(positions->pdata[positions->len - 1], where) != 0)
+		g_ptr_array_add(positions, (void *)where);
 }
 
-void draft_omit(struct draft *draft, struct place place, const char *format, ...)
+void draft_omit(struct draft *draft, struct file_position position, const char *format, ...)
 {
-	add_remark(draft, &draft->omissions, place, FORMATTED(draft, format));
+	add_remark(draft, &draft->omissions, position, FORMATTED(draft, format));
 }
 
-void draft_differs(struct draft *draft, struct place place, const char *format, ...)
+void draft_differs(struct draft *draft, struct file_position position, const char *format, ...)
 {
-	add_remark(draft, &draft->differences, place, FORMATTED(draft, format));
+	add_remark(draft, &draft->differences, position, FORMATTED(draft, format));
 }
 
 void rule_differs(struct draft *draft, const char *format, ...)
 {
-	add_remark(draft, &draft->differences, draft->rule_place, FORMATTED(draft, format));
+	add_remark(draft, &draft->differences, draft->rule_position, FORMATTED(draft, format));
 }
 
 void remarks_write(const struct remarks *remarks, const char *heading, const char *margin, GString *out)
@@ -200,10 +200,10 @@ void remarks_write(const struct remarks *remarks, const char *heading, const cha
 		g_string_append_printf(out, "%s%s\n", margin, heading);
 	for (guint i = 0; i < remarks->in_order->len; i++) {
 		const char *text = remarks->in_order->pdata[i];
-		g_autoptr(GString) places = g_string_new("");
-		append_joined(places, g_hash_table_lookup(remarks->places, text), ", ");
+		g_autoptr(GString) positions = g_string_new("");
+		append_joined(positions, g_hash_table_lookup(remarks->positions, text), ", ");
 		append_printable(g_string_append(g_string_append(out, margin), "- "), text, false);
-		append_printable(g_string_append(out, " ("), places->str, false);
+		append_printable(g_string_append(out, " ("), positions->str, false);
 		g_string_append(out, ")\n");
 	}
 }
@@ -226,12 +226,12 @@ static const char *unique_name(struct draft *draft, const char *wanted)
 	return name;
 }
 
-void rule_begin(struct draft *draft, struct place place, const char *name, const char *origin)
+void rule_begin(struct draft *draft, struct file_position position, const char *name, const char *origin)
 {
-	draft->rule_place = place;
+	draft->rule_position = position;
 	draft->rule_origin = origin;
 	g_string_assign(draft->rule, "  # ");
-	append_printable(draft->rule, draft_text(draft, "%s: %s", place_text(draft, place), origin), false);
+	append_printable(draft->rule, draft_text(draft, "%s: %s", position_text(draft, position), origin), false);
 	g_string_append_printf(draft->rule, "\n  - name: \"%s\"\n", unique_name(draft, name));
 }
 
@@ -255,7 +255,7 @@ void rule_end(struct draft *draft)
 	g_autofree char *alone = g_strconcat("rules:\n", draft->rule->str, NULL);
 	if (penstock_rules_parse(penstock_text(alone), "", &rules, &error)) {
 		const char *cause = strstr(error.message, ": ");
-		draft_omit(draft, draft->rule_place, "%s: as a rule it is not valid: %s", draft->rule_origin,
+		draft_omit(draft, draft->rule_position, "%s: as a rule it is not valid: %s", draft->rule_origin,
 		           cause ? cause + 2 : error.message);
 		return;
 	}
@@ -263,11 +263,11 @@ void rule_end(struct draft *draft)
 	g_string_append_printf(draft->rules, "%s%s", draft->rule_count++ ? "\n" : "", draft->rule->str);
 }
 
-bool draft_count_value(struct draft *draft, struct place place, size_t length)
+bool draft_count_value(struct draft *draft, struct file_position position, size_t length)
 {
 	draft->values_held += 1 + length / 64;
 	if (draft->values_held > IMPORT_VALUES_MAX)
-		draft_fail(draft, place,
+		draft_fail(draft, position,
 		           "there are more than %d names and values, with aliases and placeholders expanded",
 		           IMPORT_VALUES_MAX);
 	return !draft->error;
@@ -285,17 +285,18 @@ static char *with_plain_line_ends(const char *bytes, size_t length)
 
 const char *draft_read_file(struct draft *draft, const char *path)
 {
-	const struct place place = { path, 0 };
+	const struct file_position position = { path, 0 };
 	g_autofree char *bytes = NULL;
 	size_t length;
 	const int status = ps_read_file(strcmp(path, "-") ? path : "/dev/stdin", IMPORT_BYTES_MAX - draft->bytes_read,
 	                                &bytes, &length);
 	if (status == -EFBIG)
-		draft_fail(draft, place, "the files to import are larger than %d MiB together", IMPORT_BYTES_MAX >> 20);
+		draft_fail(draft, position, "the files to import are larger than %d MiB together",
+		           IMPORT_BYTES_MAX >> 20);
 	else if (status)
-		draft_fail(draft, place, "%s", g_strerror(-status));
+		draft_fail(draft, position, "%s", g_strerror(-status));
 	else if (memchr(bytes, '\0', length))
-		draft_fail(draft, place, "the file holds NUL bytes, as UTF-16 does; save it as UTF-8");
+		draft_fail(draft, position, "the file holds NUL bytes, as UTF-16 does; save it as UTF-8");
 	if (status || draft->error)
 		return NULL;
 	draft->bytes_read += length;

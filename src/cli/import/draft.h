@@ -12,7 +12,7 @@
 
 #define PRINTS(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
-struct place {
+struct file_position {
 	const char *file;
 	unsigned line;
 };
@@ -20,7 +20,7 @@ struct place {
 /* Each distinct remark once, with every place that it is about. */
 struct remarks {
 	GPtrArray *in_order;
-	GHashTable *places;
+	GHashTable *positions;
 };
 
 struct draft {
@@ -32,7 +32,7 @@ struct draft {
 	struct remarks omissions, differences;
 
 	GString *rule; /* the one being written */
-	struct place rule_place;
+	struct file_position rule_position;
 	const char *rule_origin;
 	GHashTable *name_uses;
 	GPtrArray *memory, *lists;
@@ -54,12 +54,12 @@ const char *draft_duration(struct draft *draft, int64_t ns);
 /* A fractional count or a period under a millisecond is scaled up: 0.5 a second is 1/2s. */
 const char *draft_rate(struct draft *draft, double count, int64_t period_ns);
 
-PRINTS(3) void draft_fail(struct draft *draft, struct place place, const char *format, ...);
-PRINTS(3) void draft_omit(struct draft *draft, struct place place, const char *format, ...);
-PRINTS(3) void draft_differs(struct draft *draft, struct place place, const char *format, ...);
+PRINTS(3) void draft_fail(struct draft *draft, struct file_position position, const char *format, ...);
+PRINTS(3) void draft_omit(struct draft *draft, struct file_position position, const char *format, ...);
+PRINTS(3) void draft_differs(struct draft *draft, struct file_position position, const char *format, ...);
 
 /* `name` is made valid and unique. `origin` says what the rule was, for the comment above it. */
-void rule_begin(struct draft *draft, struct place place, const char *name, const char *origin);
+void rule_begin(struct draft *draft, struct file_position position, const char *name, const char *origin);
 PRINTS(2) void rule_line(struct draft *draft, const char *format, ...);
 /* Writes nothing for an empty list. Each clause is the inside of a { }. */
 void rule_unless(struct draft *draft, const GPtrArray *clauses);
@@ -71,7 +71,7 @@ void rule_end(struct draft *draft);
 void remarks_write(const struct remarks *remarks, const char *heading, const char *margin, GString *out);
 
 /* Call it before holding a value; a long one counts as several. Returns: false after any error. */
-bool draft_count_value(struct draft *draft, struct place place, size_t length);
+bool draft_count_value(struct draft *draft, struct file_position position, size_t length);
 
 /* Returns: a UTF-8 file's text without its BOM and with LF for CRLF or CR, or NULL after an error. */
 const char *draft_read_file(struct draft *draft, const char *path);

@@ -3,10 +3,10 @@
 
 #include "cli/import/importers.h"
 #include "cli/import/setting.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 /* The way from the root to one descriptor. */
-struct trail {
+struct descriptor_path {
 	struct draft *draft;
 	const char *domain, *name, *words;
 	GPtrArray *keys;       /* of the entries, as they are sent */
@@ -15,12 +15,12 @@ struct trail {
 	GPtrArray *counted_by; /* for `key` */
 };
 
-static const char *value_of(const struct setting *descriptor)
+static const char *value_of(const struct imported_setting *descriptor)
 {
 	return setting_text(setting_get(descriptor, "value"), "");
 }
 
-static const char *key_of(const struct setting *descriptor)
+static const char *key_of(const struct imported_setting *descriptor)
 {
 	return setting_text(setting_get(descriptor, "key"), "");
 }
@@ -35,18 +35,19 @@ static GPtrArray *extended(struct draft *draft, GPtrArray *list, const char *ite
 }
 
 /* As the listener names them: a key's second use is KEY.2. */
-static const char *attribute_of(const struct trail *trail, const char *key)
+static const char *attribute_of(const struct descriptor_path *descriptor_path, const char *key)
 {
 	unsigned uses = 1;
-	for (guint i = 0; i < trail->keys->len; i++)
-		uses += !g_ascii_strcasecmp(trail->keys->pdata[i], key);
-	return draft_quoted(trail->draft, uses > 1 ? draft_text(trail->draft, "%s.%u", key, uses) : key);
+	for (guint i = 0; i < descriptor_path->keys->len; i++)
+		uses += !g_ascii_strcasecmp(descriptor_path->keys->pdata[i], key);
+	return draft_quoted(descriptor_path->draft,
+	                    uses > 1 ? draft_text(descriptor_path->draft, "%s.%u", key, uses) : key);
 }
 
 /* An exact value is tried first, then the wildcards in order, then the bare key. Returns: those tried before it. */
-static GPtrArray *values_ahead(struct draft *draft, const struct setting *siblings, size_t index)
+static GPtrArray *values_ahead(struct draft *draft, const struct imported_setting *siblings, size_t index)
 {
-	const struct setting *own = setting_at(siblings, index);
+	const struct imported_setting *own = setting_at(siblings, index);
 	const char *own_value = value_of(own);
 	GPtrArray *values = draft_list(draft);
 	for (size_t i = 0; (!*own_value || strchr(own_value, '*')) && i < setting_count(siblings); i++) {
@@ -58,19 +59,20 @@ static GPtrArray *values_ahead(struct draft *draft, const struct setting *siblin
 	return values;
 }
 
-static struct trail follow(const struct trail *parent, const struct setting *siblings, size_t index)
+static struct descriptor_path follow(const struct descriptor_path *parent, const struct imported_setting *siblings,
+                                     size_t index)
 {
 	struct draft *draft = parent->draft;
-	const struct setting *descriptor = setting_at(siblings, index);
+	const struct imported_setting *descriptor = setting_at(siblings, index);
 	const char *key = key_of(descriptor), *value = value_of(descriptor), *attribute = attribute_of(parent, key);
 	const GPtrArray *ahead = values_ahead(draft, siblings, index);
 	const bool shares = setting_bool(setting_get(descriptor, "share_threshold"), false);
 	if (!*key)
-		draft_fail(draft, descriptor->place, "a descriptor needs a `key`");
+		draft_fail(draft, descriptor->position, "a descriptor needs a `key`");
 	if (g_strv_contains(NAMES("path", "host", "method", "ip"), key))
-		draft_differs(draft, descriptor->place,
+		draft_differs(draft, descriptor->position,
 		              "`%s` is compared as in HTTP, so that other spellings of a value count as the same", key);
-	return (struct trail){
+	return (struct descriptor_path){
 		.draft = draft,
 		.domain = parent->domain,
 		.name = draft_text(draft, "%s-%s-%s", parent->name, key, value),
@@ -88,7 +90,7 @@ static struct trail follow(const struct trail *parent, const struct setting *sib
 }
 
 /* The reference service's weeks, months and years are counted in days from 1970. */
-static const char *rate_of(const struct setting *limit)
+static const char *rate_of(const struct imported_setting *limit)
 {
 	static const char *const units[][2] = { { "second", "s" }, { "minute", "min" }, { "hour", "h" },
 		                                { "day", "day" },  { "week", "7d" },    { "month", "30d" },
@@ -100,22 +102,24 @@ static const char *rate_of(const struct setting *limit)
 	for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
 		if (!g_ascii_strcasecmp(unit, units[i][0]))
 			return draft_text(limit->draft, "%.17g/%s", count, units[i][1]);
-	draft_fail(limit->draft, limit->place, "the unit \"%s\" is not second, minute, hour, day, week, month or year",
-	           unit);
+	draft_fail(limit->draft, limit->position,
+	           "the unit \"%s\" is not second, minute, hour, day, week, month or year", unit);
 	return "0/s";
 }
 
-static void write_rule(const struct trail *trail, const struct setting *descriptor, const struct setting *limit)
+static void write_rule(const struct descriptor_path *descriptor_path, const struct imported_setting *descriptor,
+                       const struct imported_setting *limit)
 {
-	struct draft *draft = trail->draft;
-	struct setting *replaces = setting_get(limit, "replaces");
-	rule_begin(draft, descriptor->place, setting_text(setting_get(limit, "name"), trail->name), trail->words);
-	rule_line(draft, "match: {envoy.domain: %s, envoy.keys: %s%s%s}", draft_quoted(draft, trail->domain),
-	          draft_quoted(draft, draft_join(draft, trail->keys, ",")), trail->conditions->len ? ", " : "",
-	          draft_join(draft, trail->conditions, ", "));
-	rule_unless(draft, trail->exceptions);
-	if (trail->counted_by->len)
-		rule_line(draft, "key: [%s]", draft_join(draft, trail->counted_by, ", "));
+	struct draft *draft = descriptor_path->draft;
+	struct imported_setting *replaces = setting_get(limit, "replaces");
+	rule_begin(draft, descriptor->position, setting_text(setting_get(limit, "name"), descriptor_path->name),
+	           descriptor_path->words);
+	rule_line(draft, "match: {envoy.domain: %s, envoy.keys: %s%s%s}", draft_quoted(draft, descriptor_path->domain),
+	          draft_quoted(draft, draft_join(draft, descriptor_path->keys, ",")),
+	          descriptor_path->conditions->len ? ", " : "", draft_join(draft, descriptor_path->conditions, ", "));
+	rule_unless(draft, descriptor_path->exceptions);
+	if (descriptor_path->counted_by->len)
+		rule_line(draft, "key: [%s]", draft_join(draft, descriptor_path->counted_by, ", "));
 	rule_line(draft, "algorithm: fixed-window\n    rate: %s", rate_of(limit));
 	if (setting_bool(setting_get(descriptor, "shadow_mode"), false))
 		rule_line(draft, "mode: shadow");
@@ -127,28 +131,28 @@ static void write_rule(const struct trail *trail, const struct setting *descript
 	rule_end(draft);
 }
 
-static void import_descriptors(const struct trail *parent, const struct setting *descriptors)
+static void import_descriptors(const struct descriptor_path *parent, const struct imported_setting *descriptors)
 {
 	for (size_t i = 0; i < setting_count(descriptors) && !parent->draft->error; i++) {
-		const struct setting *descriptor = setting_at(descriptors, i);
-		const struct setting *limit = setting_get(descriptor, "rate_limit");
-		const struct trail trail = follow(parent, descriptors, i);
+		const struct imported_setting *descriptor = setting_at(descriptors, i);
+		const struct imported_setting *limit = setting_get(descriptor, "rate_limit");
+		const struct descriptor_path descriptor_path = follow(parent, descriptors, i);
 		if (setting_count(limit))
-			write_rule(&trail, descriptor, limit);
-		import_descriptors(&trail, setting_get(descriptor, "descriptors"));
+			write_rule(&descriptor_path, descriptor, limit);
+		import_descriptors(&descriptor_path, setting_get(descriptor, "descriptors"));
 	}
 }
 
-static void import_domain(struct setting *root)
+static void import_domain(struct imported_setting *root)
 {
 	struct draft *draft = root->draft;
 	const char *domain = setting_text(setting_get(root, "domain"), "");
 	GPtrArray *none = draft_list(draft);
 	if (!*domain)
-		draft_fail(draft, root->place, "the file names no `domain`");
-	import_descriptors(&(struct trail){ draft, domain, domain, domain, none, none, none, none },
+		draft_fail(draft, root->position, "the file names no `domain`");
+	import_descriptors(&(struct descriptor_path){ draft, domain, domain, domain, none, none, none, none },
 	                   setting_get(root, "descriptors"));
-	draft_differs(draft, root->place,
+	draft_differs(draft, root->position,
 	              "a refused request charges none of its descriptors, where the reference service charged them "
 	              "all; with apply_on_stream_done, set `charge_refused: true` under `envoy`");
 	setting_list_unread(root);
@@ -157,7 +161,7 @@ static void import_domain(struct setting *root)
 void import_envoy(struct draft *draft, char *const *paths)
 {
 	for (const char *text; *paths && (text = draft_read_file(draft, *paths)); paths++) {
-		struct setting *root = setting_root(draft, *paths);
+		struct imported_setting *root = setting_root(draft, *paths);
 		setting_add_yaml(root, text, false);
 		import_domain(root);
 		setting_free(root);

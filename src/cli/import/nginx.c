@@ -3,56 +3,56 @@
 #include "cli/import/importers.h"
 #include "cli/import/nginx_sites.h"
 #include "cli/import/pattern.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 #define VARIABLE "\\$\\{?(\\w+)"
 
 /* One rule to be: a use, on some paths of some sites. */
-struct reach {
-	const struct use *use;
+struct planned_rule {
+	const struct nginx_limit *use;
 	GPtrArray *paths, *excepted_paths;
 	GPtrArray *sites;
 };
 
-struct importer {
+struct nginx_importer {
 	struct draft *draft;
-	struct sites sites;
-	GPtrArray *reaches;
+	struct nginx_sites sites;
+	GPtrArray *plans;
 	GHashTable *by_identity;
 	GHashTable *used_zones;
 };
 
-static bool is_connection_limit(const struct use *use)
+static bool is_connection_limit(const struct nginx_limit *use)
 {
 	return directive_is(use->directive, "limit_conn");
 }
 
-static const char *zone_name(const struct use *use)
+static const char *zone_name(const struct nginx_limit *use)
 {
 	const char *name = is_connection_limit(use) ? directive_word(use->directive, 1)
 	                                            : directive_option(use->directive, "zone=");
 	return name ? name : "";
 }
 
-static const struct directive *zone_of(const struct importer *importer, const struct use *use)
+static const struct nginx_directive *zone_of(const struct nginx_importer *importer, const struct nginx_limit *use)
 {
 	return g_hash_table_lookup(importer->sites.zones, zone_name(use));
 }
 
-static const struct use *find_use(const struct location *location, const char *identity)
+static const struct nginx_limit *find_use(const struct nginx_location *location, const char *identity)
 {
 	for (guint i = 0; i < location->uses->len; i++)
-		if (g_str_equal(((struct use *)location->uses->pdata[i])->identity, identity))
+		if (g_str_equal(((struct nginx_limit *)location->uses->pdata[i])->identity, identity))
 			return location->uses->pdata[i];
 	return NULL;
 }
 
-static bool takes_from(const struct location *taker, const struct location *other)
+static bool takes_from(const struct nginx_location *taker, const struct nginx_location *other)
 {
 	return location_beats(taker, other) && paths_may_overlap(taker->paths, other->paths);
 }
 
-static bool takes_from_any(const struct location *taker, const GPtrArray *others)
+static bool takes_from_any(const struct nginx_location *taker, const GPtrArray *others)
 {
 	for (guint i = 0; i < others->len; i++)
 		if (takes_from(taker, others->pdata[i]))
@@ -60,12 +60,13 @@ static bool takes_from_any(const struct location *taker, const GPtrArray *others
 	return false;
 }
 
-static void add_reach(struct importer *importer, struct site *site, const struct use *use, GPtrArray *members)
+static void add_plan(struct nginx_importer *importer, struct nginx_site *site, const struct nginx_limit *use,
+                     GPtrArray *members)
 {
 	struct draft *draft = importer->draft;
 	GPtrArray *paths = draft_list(draft), *excepted = draft_list(draft);
 	for (guint i = 0; i < site->locations->len; i++) {
-		struct location *location = site->locations->pdata[i];
+		struct nginx_location *location = site->locations->pdata[i];
 		if (g_ptr_array_find(members, location, NULL))
 			g_ptr_array_extend(paths, location->paths, NULL, NULL);
 		else if (takes_from_any(location, members))
@@ -75,23 +76,23 @@ static void add_reach(struct importer *importer, struct site *site, const struct
 		return;
 	if (g_ptr_array_find_with_equal_func(paths, "/*", g_str_equal, NULL))
 		g_ptr_array_set_size(paths, 0);
-	const struct directive *zone = zone_of(importer, use);
+	const struct nginx_directive *zone = zone_of(importer, use);
 	const bool is_per_site = zone && strstr(directive_word(zone, 1), "server_name");
 	const char *identity = draft_text(draft, "%s %s %s %p", use->identity, draft_quoted_list(draft, paths),
 	                                  draft_quoted_list(draft, excepted), is_per_site ? (void *)site : NULL);
-	struct reach *reach = g_hash_table_lookup(importer->by_identity, identity);
-	if (!reach) {
-		reach = draft_keep(draft, g_new(struct reach, 1));
-		*reach = (struct reach){ use, paths, excepted, draft_list(draft) };
-		g_hash_table_insert(importer->by_identity, (void *)identity, reach);
-		g_ptr_array_add(importer->reaches, reach);
+	struct planned_rule *plan = g_hash_table_lookup(importer->by_identity, identity);
+	if (!plan) {
+		plan = draft_keep(draft, g_new(struct planned_rule, 1));
+		*plan = (struct planned_rule){ use, paths, excepted, draft_list(draft) };
+		g_hash_table_insert(importer->by_identity, (void *)identity, plan);
+		g_ptr_array_add(importer->plans, plan);
 	}
-	g_ptr_array_add(reach->sites, site);
+	g_ptr_array_add(plan->sites, site);
 }
 
 /* The locations with a use share a rule, which excepts the others that win over them. One that lies inside such an
  * exception needs a rule of its own. */
-static void find_reaches(struct importer *importer, struct site *site, const struct use *use)
+static void plan_rules(struct nginx_importer *importer, struct nginx_site *site, const struct nginx_limit *use)
 {
 	struct draft *draft = importer->draft;
 	GPtrArray *members = draft_list(draft), *exceptions = draft_list(draft), *together = draft_list(draft);
@@ -106,20 +107,20 @@ static void find_reaches(struct importer *importer, struct site *site, const str
 		GPtrArray *group = takes_from_any(members->pdata[i], exceptions) ? draft_list(draft) : together;
 		g_ptr_array_add(group, members->pdata[i]);
 		if (group != together)
-			add_reach(importer, site, find_use(members->pdata[i], use->identity), group);
+			add_plan(importer, site, find_use(members->pdata[i], use->identity), group);
 	}
-	add_reach(importer, site, use, together);
+	add_plan(importer, site, use, together);
 }
 
-static void survey_site(struct importer *importer, struct site *site)
+static void plan_site(struct nginx_importer *importer, struct nginx_site *site)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
 	for (guint i = 0; i < site->locations->len; i++) {
-		const GPtrArray *uses = ((struct location *)site->locations->pdata[i])->uses;
+		const GPtrArray *uses = ((struct nginx_location *)site->locations->pdata[i])->uses;
 		for (guint j = 0; j < uses->len; j++) {
-			const struct use *use = uses->pdata[j];
+			const struct nginx_limit *use = uses->pdata[j];
 			if (g_hash_table_add(seen, (void *)use->identity))
-				find_reaches(importer, site, use);
+				plan_rules(importer, site, use);
 		}
 	}
 }
@@ -150,7 +151,7 @@ static const char *attribute_of(struct draft *draft, const char *variable)
 }
 
 /* Returns: NULL if the use has been left out. */
-static GPtrArray *read_key(struct draft *draft, const struct use *use, const struct directive *zone)
+static GPtrArray *read_key(struct draft *draft, const struct nginx_limit *use, const struct nginx_directive *zone)
 {
 	g_auto(GStrv) pieces = g_regex_split_simple(VARIABLE, directive_word(zone, 1), G_REGEX_RAW, 0);
 	GPtrArray *key = draft_list(draft);
@@ -158,7 +159,7 @@ static GPtrArray *read_key(struct draft *draft, const struct use *use, const str
 		const char *attribute = attribute_of(draft, pieces[i]);
 		if (!attribute) {
 			draft_omit(
-			        draft, use->directive->place,
+			        draft, use->directive->position,
 			        "zone %s: its key has $%s, which is no attribute; what `map` and `geo` do is written "
 			        "with `match`, `unless` and `tiers`",
 			        zone_name(use), pieces[i]);
@@ -186,15 +187,15 @@ static void write_key(struct draft *draft, GPtrArray *key)
 }
 
 /* The default server takes the hosts that no other names. */
-static void write_match(const struct importer *importer, const struct reach *reach)
+static void write_match(const struct nginx_importer *importer, const struct planned_rule *plan)
 {
 	struct draft *draft = importer->draft;
 	GPtrArray *hosts = draft_list(draft), *other_hosts = draft_list(draft);
 	GPtrArray *conditions = draft_list(draft), *exceptions = draft_list(draft);
 	bool has_default = false;
 	for (guint i = 0; i < importer->sites.all->len; i++) {
-		struct site *site = importer->sites.all->pdata[i];
-		const bool is_reached = g_ptr_array_find(reach->sites, site, NULL);
+		struct nginx_site *site = importer->sites.all->pdata[i];
+		const bool is_reached = g_ptr_array_find(plan->sites, site, NULL);
 		has_default |= is_reached && site->is_default;
 		g_ptr_array_extend(is_reached ? hosts : other_hosts, site->hosts, NULL, NULL);
 	}
@@ -207,34 +208,35 @@ static void write_match(const struct importer *importer, const struct reach *rea
 	}
 	if (!has_default)
 		g_ptr_array_add(conditions, (void *)draft_text(draft, "host: %s", draft_quoted_list(draft, hosts)));
-	if (reach->paths->len)
+	if (plan->paths->len)
 		g_ptr_array_add(conditions,
-		                (void *)draft_text(draft, "path: %s", draft_quoted_list(draft, reach->paths)));
+		                (void *)draft_text(draft, "path: %s", draft_quoted_list(draft, plan->paths)));
 	if (other_hosts->len)
 		g_ptr_array_add(exceptions,
 		                (void *)draft_text(draft, "host: %s", draft_quoted_list(draft, other_hosts)));
-	if (reach->excepted_paths->len)
+	if (plan->excepted_paths->len)
 		g_ptr_array_add(exceptions,
-		                (void *)draft_text(draft, "path: %s", draft_quoted_list(draft, reach->excepted_paths)));
+		                (void *)draft_text(draft, "path: %s", draft_quoted_list(draft, plan->excepted_paths)));
 	if (conditions->len)
 		rule_line(draft, "match: {%s}", draft_join(draft, conditions, ", "));
 	rule_unless(draft, exceptions);
-	if (reach->paths->len || reach->excepted_paths->len)
+	if (plan->paths->len || plan->excepted_paths->len)
 		rule_differs(draft,
 		             "paths match as the client sent them, before any `rewrite`, and whatever their letter "
 		             "case or trailing slash");
 }
 
-static uint64_t number_of(struct draft *draft, const struct directive *directive, const char *text, const char *what)
+static uint64_t number_of(struct draft *draft, const struct nginx_directive *directive, const char *text,
+                          const char *what)
 {
 	guint64 number = 0;
 	if (text && !g_ascii_string_to_unsigned(text, 10, 0, UINT32_MAX, &number, NULL))
-		draft_fail(draft, directive->place, "%s is \"%.40s\", which is not a whole number", what, text);
+		draft_fail(draft, directive->position, "%s is \"%.40s\", which is not a whole number", what, text);
 	return number;
 }
 
 /* nginx admits one request, and `burst` more beyond the rate. */
-static void write_rate(struct draft *draft, const struct directive *use, const struct directive *zone)
+static void write_rate(struct draft *draft, const struct nginx_directive *use, const struct nginx_directive *zone)
 {
 	const char *rate = directive_option(zone, "rate=");
 	rate = rate ? rate : "1r/s";
@@ -255,20 +257,20 @@ static void write_rate(struct draft *draft, const struct directive *use, const s
 	rule_line(draft, "max_wait: %" G_GUINT64_FORMAT "ms", wait_ms);
 }
 
-static void write_rule(struct importer *importer, const struct reach *reach)
+static void write_rule(struct nginx_importer *importer, const struct planned_rule *plan)
 {
 	struct draft *draft = importer->draft;
-	const struct use *use = reach->use;
-	const struct directive *zone = zone_of(importer, use);
+	const struct nginx_limit *use = plan->use;
+	const struct nginx_directive *zone = zone_of(importer, use);
 	if (!zone)
-		draft_fail(draft, use->directive->place, "no zone is named \"%s\"; add the file that defines it",
+		draft_fail(draft, use->directive->position, "no zone is named \"%s\"; add the file that defines it",
 		           zone_name(use));
 	GPtrArray *key = zone ? read_key(draft, use, zone) : NULL;
 	const bool is_first_use = g_hash_table_add(importer->used_zones, (void *)zone_name(use));
 	if (!key)
 		return;
-	rule_begin(draft, use->directive->place, zone_name(use), draft_join(draft, use->directive->words, " "));
-	write_match(importer, reach);
+	rule_begin(draft, use->directive->position, zone_name(use), draft_join(draft, use->directive->words, " "));
+	write_match(importer, plan);
 	write_key(draft, key);
 	if (is_connection_limit(use)) {
 		rule_line(draft, "concurrency: %" G_GUINT64_FORMAT,
@@ -291,20 +293,20 @@ static void write_rule(struct importer *importer, const struct reach *reach)
 
 void import_nginx(struct draft *draft, char *const *paths)
 {
-	const struct sites sites = nginx_sites_find(draft, nginx_config_read(draft, paths));
+	const struct nginx_sites sites = nginx_sites_find(draft, nginx_config_read(draft, paths));
 	g_autoptr(GHashTable) zones = sites.zones;
 	g_autoptr(GHashTable) by_identity = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GHashTable) used_zones = g_hash_table_new(g_str_hash, g_str_equal);
-	struct importer importer = { draft, sites, draft_list(draft), by_identity, used_zones };
+	struct nginx_importer importer = { draft, sites, draft_list(draft), by_identity, used_zones };
 	for (guint i = 0; i < sites.all->len; i++)
-		survey_site(&importer, sites.all->pdata[i]);
-	for (guint i = 0; i < importer.reaches->len; i++)
-		write_rule(&importer, importer.reaches->pdata[i]);
+		plan_site(&importer, sites.all->pdata[i]);
+	for (guint i = 0; i < importer.plans->len; i++)
+		write_rule(&importer, importer.plans->pdata[i]);
 
 	g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(zones), (GCompareFunc)g_strcmp0);
 	for (const GList *name = names; name; name = name->next)
 		if (!g_hash_table_contains(used_zones, name->data))
-			draft_omit(draft, ((struct directive *)g_hash_table_lookup(zones, name->data))->place,
+			draft_omit(draft, ((struct nginx_directive *)g_hash_table_lookup(zones, name->data))->position,
 			           "zone %s: no imported limit uses it", (char *)name->data);
 	g_string_append(draft->sections, DRAFT_GATEWAY_HINT);
 }

@@ -7,21 +7,21 @@
 #define DEPTH_MAX 32 /* of blocks and included files together */
 #define FILES_MAX 10000
 
-struct reader {
+struct nginx_parser {
 	struct draft *draft;
 	const char *folder; /* where relative includes start */
 	unsigned *file_count;
 	const char *at;
-	struct place place;
+	struct file_position position;
 };
 
-static char advance(struct reader *reader)
+static char advance(struct nginx_parser *reader)
 {
-	reader->place.line += *reader->at == '\n';
+	reader->position.line += *reader->at == '\n';
 	return *reader->at++;
 }
 
-static void skip_space(struct reader *reader)
+static void skip_space(struct nginx_parser *reader)
 {
 	while (is_space(*reader->at) || *reader->at == '#')
 		if (advance(reader) == '#')
@@ -35,9 +35,9 @@ static bool ends_word(const char *at, char quote, const GString *word)
 	return is_space(*at) || *at == ';' || (*at == '{' && !g_str_has_suffix(word->str, "$"));
 }
 
-static const char *read_word(struct reader *reader)
+static const char *read_word(struct nginx_parser *reader)
 {
-	const struct place start = reader->place;
+	const struct file_position start = reader->position;
 	char quote = '\0';
 	if (strchr("\"'", *reader->at))
 		quote = advance(reader);
@@ -58,7 +58,7 @@ static const char *read_word(struct reader *reader)
 }
 
 /* Lua has its own syntax, of which only the braces matter here. */
-static void skip_script(struct reader *reader)
+static void skip_script(struct nginx_parser *reader)
 {
 	for (size_t depth = 1; depth && *reader->at;) {
 		const char letter = advance(reader);
@@ -67,16 +67,18 @@ static void skip_script(struct reader *reader)
 	}
 }
 
-static void read_file(struct reader reader, const char *path, GPtrArray *block, unsigned depth);
+static void read_file(struct nginx_parser reader, const char *path, GPtrArray *block, unsigned depth);
 
-static void include(const struct reader *reader, const struct directive *directive, GPtrArray *block, unsigned depth)
+static void include(const struct nginx_parser *reader, const struct nginx_directive *directive, GPtrArray *block,
+                    unsigned depth)
 {
 	const char *written = directive_word(directive, 1);
 	const char *pattern = *written == '/' ? written : draft_text(reader->draft, "%s/%s", reader->folder, written);
 	glob_t found;
 	if (glob(pattern, 0, NULL, &found)) {
 		if (!g_str_has_suffix(written, "mime.types") && !g_str_has_suffix(written, "_params"))
-			draft_omit(reader->draft, directive->place, "include %s: there is no such file here", written);
+			draft_omit(reader->draft, directive->position, "include %s: there is no such file here",
+			           written);
 		return;
 	}
 	for (size_t i = 0; i < found.gl_pathc; i++)
@@ -84,18 +86,19 @@ static void include(const struct reader *reader, const struct directive *directi
 	globfree(&found);
 }
 
-static void read_block(struct reader *reader, GPtrArray *block, unsigned depth, const struct directive *owner);
+static void read_block(struct nginx_parser *reader, GPtrArray *block, unsigned depth,
+                       const struct nginx_directive *owner);
 
-static void read_directive(struct reader *reader, GPtrArray *block, unsigned depth)
+static void read_directive(struct nginx_parser *reader, GPtrArray *block, unsigned depth)
 {
 	struct draft *draft = reader->draft;
-	struct directive *directive = draft_keep(draft, g_new(struct directive, 1));
-	*directive = (struct directive){ reader->place, draft_list(draft), NULL };
-	draft_count_value(draft, reader->place, 0);
+	struct nginx_directive *directive = draft_keep(draft, g_new(struct nginx_directive, 1));
+	*directive = (struct nginx_directive){ reader->position, draft_list(draft), NULL };
+	draft_count_value(draft, reader->position, 0);
 	for (; !draft->error && !strchr(";{}", *reader->at); skip_space(reader))
 		g_ptr_array_add(directive->words, (void *)read_word(reader));
 	if (draft->error || !*reader->at || *reader->at == '}') {
-		draft_fail(draft, directive->place, "`%.60s` has no ; at its end", directive_word(directive, 0));
+		draft_fail(draft, directive->position, "`%.60s` has no ; at its end", directive_word(directive, 0));
 		return;
 	}
 	const bool has_block = advance(reader) == '{';
@@ -109,24 +112,25 @@ static void read_directive(struct reader *reader, GPtrArray *block, unsigned dep
 		g_ptr_array_add(block, directive);
 }
 
-static void read_block(struct reader *reader, GPtrArray *block, unsigned depth, const struct directive *owner)
+static void read_block(struct nginx_parser *reader, GPtrArray *block, unsigned depth,
+                       const struct nginx_directive *owner)
 {
 	if (depth > DEPTH_MAX)
-		draft_fail(reader->draft, reader->place, "blocks and includes nest more than %d deep", DEPTH_MAX);
+		draft_fail(reader->draft, reader->position, "blocks and includes nest more than %d deep", DEPTH_MAX);
 	for (skip_space(reader); !reader->draft->error && !strchr("}", *reader->at); skip_space(reader))
 		read_directive(reader, block, depth);
 	if (owner && !*reader->at)
-		draft_fail(reader->draft, owner->place, "this block is never closed");
+		draft_fail(reader->draft, owner->position, "this block is never closed");
 	else if (!owner && *reader->at)
-		draft_fail(reader->draft, reader->place, "this } closes nothing");
+		draft_fail(reader->draft, reader->position, "this } closes nothing");
 	reader->at += *reader->at == '}';
 }
 
-static void read_file(struct reader reader, const char *path, GPtrArray *block, unsigned depth)
+static void read_file(struct nginx_parser reader, const char *path, GPtrArray *block, unsigned depth)
 {
 	if (++*reader.file_count > FILES_MAX)
-		draft_fail(reader.draft, reader.place, "more than %d files are included", FILES_MAX);
-	reader.place = (struct place){ path, 1 };
+		draft_fail(reader.draft, reader.position, "more than %d files are included", FILES_MAX);
+	reader.position = (struct file_position){ path, 1 };
 	reader.at = reader.draft->error ? NULL : draft_read_file(reader.draft, path);
 	if (reader.at)
 		read_block(&reader, block, depth, NULL);
@@ -135,7 +139,7 @@ static void read_file(struct reader reader, const char *path, GPtrArray *block, 
 GPtrArray *nginx_config_read(struct draft *draft, char *const *paths)
 {
 	unsigned file_count = 0;
-	const struct reader reader = {
+	const struct nginx_parser reader = {
 		draft, draft_keep(draft, g_path_get_dirname(paths[0])), &file_count, NULL, { paths[0], 0 }
 	};
 	GPtrArray *directives = draft_list(draft);

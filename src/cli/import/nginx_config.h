@@ -3,8 +3,8 @@
 
 #include "cli/import/draft.h"
 
-struct directive {
-	struct place place;
+struct nginx_directive {
+	struct file_position position;
 	GPtrArray *words; /* its name, then its arguments */
 	GPtrArray *block; /* of directives; NULL if it ends in a semicolon */
 };
@@ -13,12 +13,12 @@ struct directive {
 GPtrArray *nginx_config_read(struct draft *draft, char *const *paths);
 
 /* Returns: "" past the last word. */
-static inline const char *directive_word(const struct directive *directive, guint index)
+static inline const char *directive_word(const struct nginx_directive *directive, guint index)
 {
 	return index < directive->words->len ? directive->words->pdata[index] : "";
 }
 
-static inline bool directive_is(const struct directive *directive, const char *name)
+static inline bool directive_is(const struct nginx_directive *directive, const char *name)
 {
 	return g_str_equal(directive_word(directive, 0), name);
 }

@@ -1,10 +1,10 @@
 #include "cli/import/nginx_sites.h"
 
 #include "cli/import/pattern.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 /* What is in force in a block, for limit_req and then for limit_conn. */
-struct scope {
+struct nginx_scope {
 	struct {
 		GPtrArray *directives;
 		const char *status;
@@ -13,14 +13,14 @@ struct scope {
 	const char *prefix; /* of the location around it */
 };
 
-struct finder {
+struct site_finder {
 	struct draft *draft;
-	struct sites sites;
+	struct nginx_sites sites;
 	GHashTable *taken_hosts;
 	size_t regex_rank;
 };
 
-const char *directive_option(const struct directive *directive, const char *prefix)
+const char *directive_option(const struct nginx_directive *directive, const char *prefix)
 {
 	for (guint i = 1; i < directive->words->len; i++) {
 		const char *word = directive->words->pdata[i];
@@ -30,7 +30,7 @@ const char *directive_option(const struct directive *directive, const char *pref
 	return NULL;
 }
 
-bool location_beats(const struct location *first, const struct location *second)
+bool location_beats(const struct nginx_location *first, const struct nginx_location *second)
 {
 	const bool are_prefixes = (first->kind == LOCATION_PREFIX || first->kind == LOCATION_FIRM_PREFIX) &&
 	                          (second->kind == LOCATION_PREFIX || second->kind == LOCATION_FIRM_PREFIX);
@@ -53,7 +53,7 @@ static const char *value_in(struct draft *draft, const GPtrArray *block, const c
 }
 
 /* A block inherits limits only if it has none of its own. */
-static struct scope enter(struct draft *draft, struct scope scope, const GPtrArray *block)
+static struct nginx_scope enter(struct draft *draft, struct nginx_scope scope, const GPtrArray *block)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(scope.limits); i++) {
 		const char *name = i ? "limit_conn" : "limit_req";
@@ -69,14 +69,14 @@ static struct scope enter(struct draft *draft, struct scope scope, const GPtrArr
 	return scope;
 }
 
-static GPtrArray *uses_in(struct draft *draft, const struct scope *scope)
+static GPtrArray *uses_in(struct draft *draft, const struct nginx_scope *scope)
 {
 	GPtrArray *uses = draft_list(draft);
 	for (size_t i = 0; i < G_N_ELEMENTS(scope->limits); i++)
 		for (guint j = 0; j < scope->limits[i].directives->len; j++) {
-			struct use *use = draft_keep(draft, g_new(struct use, 1));
-			*use = (struct use){ scope->limits[i].directives->pdata[j], scope->limits[i].status,
-				             scope->limits[i].is_dry_run, NULL };
+			struct nginx_limit *use = draft_keep(draft, g_new(struct nginx_limit, 1));
+			*use = (struct nginx_limit){ scope->limits[i].directives->pdata[j], scope->limits[i].status,
+				                     scope->limits[i].is_dry_run, NULL };
 			use->identity = draft_text(draft, "%s %s %d", draft_join(draft, use->directive->words, " "),
 			                           use->status ? use->status : "", use->is_dry_run);
 			g_ptr_array_add(uses, use);
@@ -87,9 +87,10 @@ static GPtrArray *uses_in(struct draft *draft, const struct scope *scope)
 static void omit_limits(struct draft *draft, const GPtrArray *block, const char *reason)
 {
 	for (guint i = 0; block && i < block->len; i++) {
-		const struct directive *directive = block->pdata[i];
+		const struct nginx_directive *directive = block->pdata[i];
 		if (directive_is(directive, "limit_req") || directive_is(directive, "limit_conn"))
-			draft_omit(draft, directive->place, "%s: %s", draft_join(draft, directive->words, " "), reason);
+			draft_omit(draft, directive->position, "%s: %s", draft_join(draft, directive->words, " "),
+			           reason);
 		omit_limits(draft, directive->block, reason);
 	}
 }
@@ -104,40 +105,41 @@ static GPtrArray *regex_paths(struct draft *draft, const char *regex, const char
 }
 
 /* Leaves `paths` NULL if there is no equivalent. */
-static void read_location(struct finder *finder, const struct directive *directive, struct scope *scope,
-                          struct location *location)
+static void read_location(struct site_finder *finder, const struct nginx_directive *directive,
+                          struct nginx_scope *scope, struct nginx_location *location)
 {
 	struct draft *draft = finder->draft;
 	const char *both = draft_text(draft, "%s%s", directive_word(directive, 1), directive_word(directive, 2));
 	const char *path = directive->words->len > 2 ? directive_word(directive, 2) : both + strspn(both, "=^~*");
 	if (*both == '~') {
-		*location = (struct location){ LOCATION_REGEX, finder->regex_rank--,
-			                       regex_paths(draft, path, scope->prefix), NULL };
+		*location = (struct nginx_location){ LOCATION_REGEX, finder->regex_rank--,
+			                             regex_paths(draft, path, scope->prefix), NULL };
 	} else if (*path == '/') {
 		const enum location_kind kind = *both == '='   ? LOCATION_EXACT
 		                                : *both == '^' ? LOCATION_FIRM_PREFIX
 		                                               : LOCATION_PREFIX;
-		*location = (struct location){ kind, strlen(path), draft_list(draft), NULL };
+		*location = (struct nginx_location){ kind, strlen(path), draft_list(draft), NULL };
 		g_ptr_array_add(location->paths,
 		                (void *)draft_text(draft, "%s%s", path, kind == LOCATION_EXACT ? "" : "*"));
 		scope->prefix = path;
 	}
 }
 
-static void add_locations(struct finder *finder, struct site *site, const GPtrArray *block, const struct scope *outer)
+static void add_locations(struct site_finder *finder, struct nginx_site *site, const GPtrArray *block,
+                          const struct nginx_scope *outer)
 {
 	struct draft *draft = finder->draft;
 	const GPtrArray *directives = find_all(draft, block, "location");
 	for (guint i = 0; i < directives->len; i++) {
-		const struct directive *directive = directives->pdata[i];
-		struct scope scope = enter(draft, *outer, directive->block);
-		struct location *location = draft_keep(draft, g_new0(struct location, 1));
+		const struct nginx_directive *directive = directives->pdata[i];
+		struct nginx_scope scope = enter(draft, *outer, directive->block);
+		struct nginx_location *location = draft_keep(draft, g_new0(struct nginx_location, 1));
 		read_location(finder, directive, &scope, location);
 		if (!location->paths) {
 			omit_limits(draft, directive->block, "its location cannot be written as paths with * alone");
 			if (location->kind == LOCATION_REGEX)
 				draft_differs(
-				        draft, directive->place,
+				        draft, directive->position,
 				        "this regular expression cannot be written with * alone, so its requests get "
 				        "the limits of the location that fits next best");
 			continue;
@@ -150,7 +152,7 @@ static void add_locations(struct finder *finder, struct site *site, const GPtrAr
 }
 
 /* Returns: false if one has no equivalent. */
-static bool add_hosts(struct finder *finder, struct site *site, const struct directive *names)
+static bool add_hosts(struct site_finder *finder, struct nginx_site *site, const struct nginx_directive *names)
 {
 	struct draft *draft = finder->draft;
 	for (guint i = 1; i < names->words->len; i++) {
@@ -178,25 +180,25 @@ static bool is_marked_default(struct draft *draft, const GPtrArray *block)
 	return false;
 }
 
-static void add_site(struct finder *finder, struct place place, const GPtrArray *block, const struct scope *outer,
-                     bool is_default)
+static void add_site(struct site_finder *finder, struct file_position position, const GPtrArray *block,
+                     const struct nginx_scope *outer, bool is_default)
 {
 	struct draft *draft = finder->draft;
-	struct site *site = draft_keep(draft, g_new(struct site, 1));
-	*site = (struct site){ place, draft_list(draft), is_default, draft_list(draft) };
+	struct nginx_site *site = draft_keep(draft, g_new(struct nginx_site, 1));
+	*site = (struct nginx_site){ position, draft_list(draft), is_default, draft_list(draft) };
 	const GPtrArray *names = find_all(draft, block, "server_name");
 	bool has_equivalent = true;
 	for (guint i = 0; i < names->len; i++)
 		has_equivalent &= add_hosts(finder, site, names->pdata[i]);
 	if (!has_equivalent)
-		draft_differs(draft, place, "a server_name cannot be written with * alone, and is left out");
+		draft_differs(draft, position, "a server_name cannot be written with * alone, and is left out");
 	if (!site->hosts->len && !is_default) {
 		omit_limits(draft, block, "its server has no name of its own, and rules do not see ports");
 		return;
 	}
-	const struct scope scope = enter(draft, *outer, block);
-	struct location *rest = draft_keep(draft, g_new(struct location, 1));
-	*rest = (struct location){ LOCATION_SERVER, 0, draft_list(draft), uses_in(draft, &scope) };
+	const struct nginx_scope scope = enter(draft, *outer, block);
+	struct nginx_location *rest = draft_keep(draft, g_new(struct nginx_location, 1));
+	*rest = (struct nginx_location){ LOCATION_SERVER, 0, draft_list(draft), uses_in(draft, &scope) };
 	g_ptr_array_add(rest->paths, "/*");
 	g_ptr_array_add(site->locations, rest);
 	add_locations(finder, site, block, &scope);
@@ -204,14 +206,14 @@ static void add_site(struct finder *finder, struct place place, const GPtrArray 
 }
 
 /* A server that only redirects answers before any limit is checked. */
-static void add_sites(struct finder *finder, const GPtrArray *http, struct place place)
+static void add_sites(struct site_finder *finder, const GPtrArray *http, struct file_position position)
 {
 	struct draft *draft = finder->draft;
-	const struct scope scope = enter(draft, (struct scope){ .prefix = "" }, http);
+	const struct nginx_scope scope = enter(draft, (struct nginx_scope){ .prefix = "" }, http);
 	GPtrArray *servers = find_all(draft, http, "server");
-	const struct directive *fallback = NULL;
+	const struct nginx_directive *fallback = NULL;
 	for (guint i = servers->len; i--;) {
-		const struct directive *server = servers->pdata[i];
+		const struct nginx_directive *server = servers->pdata[i];
 		if (find_all(draft, server->block, "return")->len) {
 			omit_limits(draft, server->block, "its server's `return` comes first, so nginx ignores it too");
 			g_ptr_array_remove_index(servers, i);
@@ -221,17 +223,17 @@ static void add_sites(struct finder *finder, const GPtrArray *http, struct place
 		}
 	}
 	for (guint i = 0; i < servers->len; i++) {
-		const struct directive *server = servers->pdata[i];
-		add_site(finder, server->place, server->block, &scope, server == fallback);
+		const struct nginx_directive *server = servers->pdata[i];
+		add_site(finder, server->position, server->block, &scope, server == fallback);
 	}
 	if (!servers->len || find_all(draft, http, "location")->len)
-		add_site(finder, place, http, &scope, !servers->len);
+		add_site(finder, position, http, &scope, !servers->len);
 }
 
-static void survey(struct finder *finder, const GPtrArray *block)
+static void scan_directives(struct site_finder *finder, const GPtrArray *block)
 {
 	for (guint i = 0; block && i < block->len; i++) {
-		struct directive *directive = block->pdata[i];
+		struct nginx_directive *directive = block->pdata[i];
 		const char *zone = directive_option(directive, "zone=");
 		if (directive_is(directive, "stream")) {
 			omit_limits(finder->draft, directive->block, "Penstock does not proxy plain TCP");
@@ -242,32 +244,32 @@ static void survey(struct finder *finder, const GPtrArray *block)
 			                    (void *)draft_text(finder->draft, "%.*s", (int)strcspn(zone, ":"), zone),
 			                    directive);
 		if (directive_is(directive, "limit_rate"))
-			draft_omit(finder->draft, directive->place,
+			draft_omit(finder->draft, directive->position,
 			           "limit_rate: Penstock does not slow down a response");
 		if (directive_is(directive, "set_real_ip_from"))
-			draft_omit(finder->draft, directive->place,
+			draft_omit(finder->draft, directive->position,
 			           "set_real_ip_from: list it under `trusted_proxies`");
-		survey(finder, directive->block);
+		scan_directives(finder, directive->block);
 	}
 }
 
-struct sites nginx_sites_find(struct draft *draft, const GPtrArray *directives)
+struct nginx_sites nginx_sites_find(struct draft *draft, const GPtrArray *directives)
 {
 	g_autoptr(GHashTable) taken_hosts = g_hash_table_new(g_str_hash, g_str_equal);
-	struct finder finder = {
+	struct site_finder finder = {
 		draft, { draft_list(draft), g_hash_table_new(g_str_hash, g_str_equal) }, taken_hosts, SIZE_MAX
 	};
-	survey(&finder, directives);
+	scan_directives(&finder, directives);
 	/* A file from conf.d has no `http` around it. */
 	GPtrArray *http = draft_list(draft);
 	for (guint i = 0; i < directives->len; i++) {
-		struct directive *directive = directives->pdata[i];
+		struct nginx_directive *directive = directives->pdata[i];
 		if (directive_is(directive, "http") && directive->block)
 			g_ptr_array_extend(http, directive->block, NULL, NULL);
 		else
 			g_ptr_array_add(http, directive);
 	}
 	if (http->len)
-		add_sites(&finder, http, ((struct directive *)http->pdata[0])->place);
+		add_sites(&finder, http, ((struct nginx_directive *)http->pdata[0])->position);
 	return finder.sites;
 }

@@ -4,8 +4,8 @@
 #include "cli/import/nginx_config.h"
 
 /* A limit_req or a limit_conn, with the settings in force beside it. */
-struct use {
-	const struct directive *directive;
+struct nginx_limit {
+	const struct nginx_directive *directive;
 	const char *status; /* NULL if it is not set */
 	bool is_dry_run;
 	const char *identity; /* equal for uses that count and refuse alike */
@@ -19,29 +19,29 @@ enum location_kind {
 	LOCATION_EXACT,
 };
 
-struct location {
+struct nginx_location {
 	enum location_kind kind;
 	size_t rank; /* among its kind, the highest wins */
 	GPtrArray *paths;
 	GPtrArray *uses;
 };
 
-struct site {
-	struct place place;
+struct nginx_site {
+	struct file_position position;
 	GPtrArray *hosts;
 	bool is_default;
 	GPtrArray *locations;
 };
 
-struct sites {
+struct nginx_sites {
 	GPtrArray *all;
 	GHashTable *zones; /* their directives, by name; the caller frees it */
 };
 
-struct sites nginx_sites_find(struct draft *draft, const GPtrArray *directives);
+struct nginx_sites nginx_sites_find(struct draft *draft, const GPtrArray *directives);
 
 /* Whether a request that fits both goes to the first. */
-bool location_beats(const struct location *first, const struct location *second);
+bool location_beats(const struct nginx_location *first, const struct nginx_location *second);
 
 /* Returns: what follows `prefix` in the argument that starts with it, or NULL. */
-const char *directive_option(const struct directive *directive, const char *prefix);
+const char *directive_option(const struct nginx_directive *directive, const char *prefix);

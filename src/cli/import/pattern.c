@@ -9,29 +9,29 @@
 #define START "\1"
 #define END "\2"
 
-struct expansion {
+struct regex_expansion {
 	struct draft *draft;
 	const char *at;
 	bool failed;
 };
 
-static GPtrArray *just(struct expansion *expansion, const char *text)
+static GPtrArray *just(struct regex_expansion *expansion, const char *text)
 {
 	GPtrArray *list = draft_list(expansion->draft);
 	g_ptr_array_add(list, (void *)text);
 	return list;
 }
 
-static bool take(struct expansion *expansion, const char *text)
+static bool take(struct regex_expansion *expansion, const char *text)
 {
 	const bool found = g_str_has_prefix(expansion->at, text);
 	expansion->at += found ? strlen(text) : 0;
 	return found;
 }
 
-static GPtrArray *expand_choices(struct expansion *expansion);
+static GPtrArray *expand_choices(struct regex_expansion *expansion);
 
-static GPtrArray *expand_atom(struct expansion *expansion)
+static GPtrArray *expand_atom(struct regex_expansion *expansion)
 {
 	if (take(expansion, ".*"))
 		return just(expansion, "*");
@@ -52,7 +52,7 @@ static GPtrArray *expand_atom(struct expansion *expansion)
 	return just(expansion, draft_text(expansion->draft, "%c", letter));
 }
 
-static GPtrArray *expand_sequence(struct expansion *expansion)
+static GPtrArray *expand_sequence(struct regex_expansion *expansion)
 {
 	GPtrArray *heads = just(expansion, "");
 	while (!expansion->failed && !strchr("|)", *expansion->at)) {
@@ -69,7 +69,7 @@ static GPtrArray *expand_sequence(struct expansion *expansion)
 	return heads;
 }
 
-static GPtrArray *expand_choices(struct expansion *expansion)
+static GPtrArray *expand_choices(struct regex_expansion *expansion)
 {
 	GPtrArray *choices = expand_sequence(expansion);
 	while (!expansion->failed && take(expansion, "|"))
@@ -79,7 +79,7 @@ static GPtrArray *expand_choices(struct expansion *expansion)
 
 GPtrArray *patterns_of_regex(struct draft *draft, const char *regex, bool is_whole)
 {
-	struct expansion expansion = { draft, regex, strlen(regex) > REGEX_LENGTH_MAX };
+	struct regex_expansion expansion = { draft, regex, strlen(regex) > REGEX_LENGTH_MAX };
 	GPtrArray *patterns = expand_choices(&expansion);
 	for (guint i = 0; !expansion.failed && i < patterns->len; i++) {
 		const char *text = patterns->pdata[i];

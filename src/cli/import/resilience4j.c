@@ -8,37 +8,37 @@
 #define BASES_MAX 16
 
 /* An instance, then the templates that it falls back on. */
-struct instance {
+struct resilience4j_instance {
 	struct draft *draft;
-	const struct setting *layers[BASES_MAX + 2];
+	const struct imported_setting *layers[BASES_MAX + 2];
 	size_t layer_count;
 };
 
-static const struct setting *find(const struct instance *instance, const char *name)
+static const struct imported_setting *find(const struct resilience4j_instance *instance, const char *name)
 {
-	const struct setting *found = NULL;
+	const struct imported_setting *found = NULL;
 	for (size_t i = instance->layer_count; i--;) {
-		const struct setting *setting = setting_get(instance->layers[i], name);
+		const struct imported_setting *setting = setting_get(instance->layers[i], name);
 		found = setting ? setting : found;
 	}
 	return found;
 }
 
-static double number(const struct instance *instance, const char *name, double otherwise)
+static double number(const struct resilience4j_instance *instance, const char *name, double otherwise)
 {
 	return setting_number(find(instance, name), otherwise);
 }
 
-static const char *duration(const struct instance *instance, const char *name, int64_t otherwise_ns)
+static const char *duration(const struct resilience4j_instance *instance, const char *name, int64_t otherwise_ns)
 {
 	return draft_duration(instance->draft, setting_duration(find(instance, name), otherwise_ns));
 }
 
-static void begin(const struct instance *instance, const char *type)
+static void begin(const struct resilience4j_instance *instance, const char *type)
 {
 	struct draft *draft = instance->draft;
-	const struct setting *own = instance->layers[0];
-	rule_begin(draft, own->place, draft_text(draft, "%s-%s", own->name, type),
+	const struct imported_setting *own = instance->layers[0];
+	rule_begin(draft, own->position, draft_text(draft, "%s-%s", own->name, type),
 	           draft_text(draft, "%s %s", type, own->name));
 	rule_line(draft, "match: {resource: %s}", draft_quoted(draft, own->name));
 	rule_differs(draft,
@@ -46,7 +46,7 @@ static void begin(const struct instance *instance, const char *type)
 	             "one Penstock together");
 }
 
-static void import_rate_limiter(const struct instance *instance)
+static void import_rate_limiter(const struct resilience4j_instance *instance)
 {
 	struct draft *draft = instance->draft;
 	const int64_t timeout_ns = setting_duration(find(instance, "timeoutDuration"), 5 * PENSTOCK_SECOND);
@@ -68,7 +68,7 @@ static void import_rate_limiter(const struct instance *instance)
 	rule_end(draft);
 }
 
-static void import_breaker(const struct instance *instance)
+static void import_breaker(const struct resilience4j_instance *instance)
 {
 	struct draft *draft = instance->draft;
 	const double size = number(instance, "slidingWindowSize", 100);
@@ -93,7 +93,7 @@ static void import_breaker(const struct instance *instance)
 	rule_end(draft);
 }
 
-static void import_bulkhead(const struct instance *instance)
+static void import_bulkhead(const struct resilience4j_instance *instance)
 {
 	const int64_t wait_ns = setting_duration(find(instance, "maxWaitDuration"), 0);
 	begin(instance, "bulkhead");
@@ -103,7 +103,7 @@ static void import_bulkhead(const struct instance *instance)
 	rule_end(instance->draft);
 }
 
-static void import_thread_pool(const struct instance *instance)
+static void import_thread_pool(const struct resilience4j_instance *instance)
 {
 	struct draft *draft = instance->draft;
 	const double threads = number(instance, "maxThreadPoolSize", 0), queue = number(instance, "queueCapacity", 100);
@@ -118,13 +118,13 @@ static void import_thread_pool(const struct instance *instance)
 	rule_end(draft);
 }
 
-static void import_retry(const struct instance *instance)
+static void import_retry(const struct resilience4j_instance *instance)
 {
 	struct draft *draft = instance->draft;
 	const bool grows = setting_bool(find(instance, "enableExponentialBackoff"), false);
 	const double factor = number(instance, "exponentialBackoffMultiplier", 1.5);
-	const struct setting *cap = find(instance, "exponentialMaxWaitDuration");
-	draft_omit(draft, instance->layers[0]->place,
+	const struct imported_setting *cap = find(instance, "exponentialMaxWaitDuration");
+	draft_omit(draft, instance->layers[0]->position,
 	           "retry %s: only the gateway retries, and not by rule; under `gateway` write "
 	           "retry: {attempts: %.0f, backoff: %s, factor: %g%s%s}",
 	           instance->layers[0]->name, number(instance, "maxAttempts", 3),
@@ -132,24 +132,24 @@ static void import_retry(const struct instance *instance)
 	           cap ? ", max_backoff: " : "", cap ? duration(instance, "exponentialMaxWaitDuration", 0) : "");
 }
 
-static void import_time_limiter(const struct instance *instance)
+static void import_time_limiter(const struct resilience4j_instance *instance)
 {
-	draft_omit(instance->draft, instance->layers[0]->place,
+	draft_omit(instance->draft, instance->layers[0]->position,
 	           "timelimiter %s: only the gateway times calls out, and not by rule; under `gateway` write "
 	           "timeouts: {upstream: %s}",
 	           instance->layers[0]->name, duration(instance, "timeoutDuration", PENSTOCK_SECOND));
 }
 
-static struct instance layered(const struct setting *own, const struct setting *configs)
+static struct resilience4j_instance layered(const struct imported_setting *own, const struct imported_setting *configs)
 {
-	struct instance instance = { own->draft, { own }, 1 };
-	for (const struct setting *base;
+	struct resilience4j_instance instance = { own->draft, { own }, 1 };
+	for (const struct imported_setting *base;
 	     (base = setting_get(instance.layers[instance.layer_count - 1], "baseConfig"));) {
-		const struct setting *config = setting_child(configs, setting_text(base, ""));
+		const struct imported_setting *config = setting_child(configs, setting_text(base, ""));
 		if (!config && setting_names_match(setting_text(base, ""), "default"))
 			break;
 		if (!config || instance.layer_count > BASES_MAX) {
-			draft_fail(own->draft, base->place,
+			draft_fail(own->draft, base->position,
 			           config ? "baseConfig %s leads back to itself"
 			                  : "baseConfig names %s, which is not under `configs`",
 			           setting_text(base, ""));
@@ -161,19 +161,19 @@ static struct instance layered(const struct setting *own, const struct setting *
 	return instance;
 }
 
-static void import_module(const struct setting *module, void (*import)(const struct instance *))
+static void import_module(const struct imported_setting *module, void (*import)(const struct resilience4j_instance *))
 {
-	const struct setting *configs = setting_get(module, "configs");
-	const struct setting *groups[] = { setting_get(module, "instances"), setting_get(module, "backends") };
+	const struct imported_setting *configs = setting_get(module, "configs");
+	const struct imported_setting *groups[] = { setting_get(module, "instances"), setting_get(module, "backends") };
 	for (size_t g = 0; g < G_N_ELEMENTS(groups); g++)
 		for (size_t i = 0; i < setting_count(groups[g]); i++) {
-			const struct instance instance = layered(setting_at(groups[g], i), configs);
+			const struct resilience4j_instance instance = layered(setting_at(groups[g], i), configs);
 			import(&instance);
 		}
 	for (size_t i = 0; i < setting_count(configs); i++) {
-		const struct setting *config = configs->children->pdata[i];
+		const struct imported_setting *config = configs->children->pdata[i];
 		if (!config->was_read || setting_names_match(config->name, "default"))
-			draft_omit(config->draft, config->place,
+			draft_omit(config->draft, config->position,
 			           "%s template %s, as used by instances that only the code names: list those under "
 			           "`instances` to import them",
 			           module->name, config->name);
@@ -186,7 +186,7 @@ void import_resilience4j(struct draft *draft, char *const *paths)
 {
 	static const struct {
 		const char *name;
-		void (*import)(const struct instance *);
+		void (*import)(const struct resilience4j_instance *);
 	} modules[] = {
 		{ "ratelimiter", import_rate_limiter },
 		{ "circuitbreaker", import_breaker },
@@ -195,8 +195,8 @@ void import_resilience4j(struct draft *draft, char *const *paths)
 		{ "retry", import_retry },
 		{ "timelimiter", import_time_limiter },
 	};
-	struct setting *root = spring_config_read(draft, paths, "resilience4j");
-	const struct setting *all = setting_get(root, "resilience4j");
+	struct imported_setting *root = spring_config_read(draft, paths, "resilience4j");
+	const struct imported_setting *all = setting_get(root, "resilience4j");
 	for (size_t i = 0; i < G_N_ELEMENTS(modules); i++)
 		import_module(setting_get(all, modules[i].name), modules[i].import);
 	setting_list_unread(all);

@@ -4,7 +4,7 @@
 #include "cli/import/importers.h"
 #include "cli/import/pattern.h"
 #include "cli/import/setting.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 enum {
 	GRADE_THREADS = 0,
@@ -16,9 +16,9 @@ enum {
 	DEGRADE_ERROR_RATIO = 1,
 };
 
-struct source {
+struct sentinel_rule {
 	struct draft *draft;
-	struct setting *rule;
+	struct imported_setting *rule;
 	GHashTable *named_origins; /* by resource: the callers that have flow rules of their own */
 	const char *resource;
 	const char *origin; /* of the rule, in words */
@@ -26,26 +26,26 @@ struct source {
 	GPtrArray *key;
 };
 
-static double number(const struct source *source, const char *name, double otherwise)
+static double number(const struct sentinel_rule *source, const char *name, double otherwise)
 {
 	return setting_number(setting_get(source->rule, name), otherwise);
 }
 
-static const char *text(const struct source *source, const char *name, const char *otherwise)
+static const char *text(const struct sentinel_rule *source, const char *name, const char *otherwise)
 {
 	return setting_text(setting_get(source->rule, name), otherwise);
 }
 
-static int choice(const struct source *source, const char *name, int otherwise, int most)
+static int choice(const struct sentinel_rule *source, const char *name, int otherwise, int most)
 {
 	const double value = number(source, name, otherwise);
 	if (value >= 0 && value <= most && value == (int)value)
 		return (int)value;
-	draft_fail(source->draft, setting_get(source->rule, name)->place, "%s must be from 0 to %d", name, most);
+	draft_fail(source->draft, setting_get(source->rule, name)->position, "%s must be from 0 to %d", name, most);
 	return otherwise;
 }
 
-static int64_t duration(const struct source *source, const char *name, double otherwise, int64_t unit_ns)
+static int64_t duration(const struct sentinel_rule *source, const char *name, double otherwise, int64_t unit_ns)
 {
 	const double ns = number(source, name, otherwise) * (double)unit_ns;
 	return (int64_t)CLAMP(ns, 0, (double)PENSTOCK_TIME_MAX);
@@ -56,9 +56,9 @@ static double whole(double count)
 	return (double)(int64_t)(count + 1e-9);
 }
 
-static void omit(const struct source *source, const char *reason)
+static void omit(const struct sentinel_rule *source, const char *reason)
 {
-	draft_omit(source->draft, source->rule->place, "%s: %s", source->origin, reason);
+	draft_omit(source->draft, source->rule->position, "%s: %s", source->origin, reason);
 	setting_skip(source->rule);
 }
 
@@ -73,14 +73,14 @@ static const char *match_of_name(struct draft *draft, const char *resource)
 }
 
 /* Returns: false if the rule has been left out. */
-static bool read_resource(struct source *source, const char *type)
+static bool read_resource(struct sentinel_rule *source, const char *type)
 {
 	struct draft *draft = source->draft;
 	source->origin = draft_text(draft, "%s rule for %s", type, source->resource);
 	if (!setting_bool(setting_get(source->rule, "regex"), false)) {
 		source->match = match_of_name(draft, source->resource);
 		if (strchr(source->resource, '*'))
-			draft_differs(draft, source->rule->place, "a * in a resource's name matches any text");
+			draft_differs(draft, source->rule->position, "a * in a resource's name matches any text");
 		return true;
 	}
 	const GPtrArray *patterns = patterns_of_regex(draft, source->resource, true);
@@ -94,14 +94,14 @@ static bool read_resource(struct source *source, const char *type)
 	return true;
 }
 
-static void begin(const struct source *source, const char *type)
+static void begin(const struct sentinel_rule *source, const char *type)
 {
 	struct draft *draft = source->draft;
-	rule_begin(draft, source->rule->place, draft_text(draft, "%s-%s", type, source->resource), source->origin);
+	rule_begin(draft, source->rule->position, draft_text(draft, "%s-%s", type, source->resource), source->origin);
 	rule_line(draft, "match: {%s}", source->match);
 }
 
-static void write_key(const struct source *source, bool skips_missing)
+static void write_key(const struct sentinel_rule *source, bool skips_missing)
 {
 	if (source->key->len)
 		rule_line(source->draft, "key: [%s]", draft_join(source->draft, source->key, ", "));
@@ -135,9 +135,9 @@ static double queue_capacity(double count, int64_t period_ns, int64_t max_wait_n
 	return whole(MIN(count * (double)max_wait_ns / (double)period_ns, 1e15)) + 1;
 }
 
-static void note_sharing(const struct source *source)
+static void note_sharing(const struct sentinel_rule *source)
 {
-	struct setting *config = setting_get(source->rule, "clusterConfig");
+	struct imported_setting *config = setting_get(source->rule, "clusterConfig");
 	setting_skip(config);
 	if (!setting_bool(setting_get(source->rule, "clusterMode"), false))
 		rule_differs(source->draft,
@@ -152,7 +152,7 @@ static void note_sharing(const struct source *source)
 		                            "the number of instances; clusterConfig is not carried over");
 }
 
-static void write_flow_limit(const struct source *source, double count)
+static void write_flow_limit(const struct sentinel_rule *source, double count)
 {
 	struct draft *draft = source->draft;
 	const int behavior = choice(source, "controlBehavior", 0, 3);
@@ -176,7 +176,7 @@ static void write_flow_limit(const struct source *source, double count)
 	}
 }
 
-static void import_flow(struct source *source)
+static void import_flow(struct sentinel_rule *source)
 {
 	struct draft *draft = source->draft;
 	const int strategy = choice(source, "strategy", 0, 2);
@@ -203,7 +203,7 @@ static void import_flow(struct source *source)
 }
 
 /* Returns: the settings of one count, joined by `separator`. */
-static const char *parameter_limit(const struct source *source, double count, const char *separator)
+static const char *parameter_limit(const struct sentinel_rule *source, double count, const char *separator)
 {
 	struct draft *draft = source->draft;
 	const int64_t period_ns = MAX(duration(source, "durationInSec", 1, PENSTOCK_SECOND), 1);
@@ -219,14 +219,14 @@ static const char *parameter_limit(const struct source *source, double count, co
 	                  draft_duration(draft, max_wait_ns));
 }
 
-static void write_overrides(const struct source *source, bool counts_threads)
+static void write_overrides(const struct sentinel_rule *source, bool counts_threads)
 {
 	struct draft *draft = source->draft;
-	const struct setting *items = setting_get(source->rule, "paramFlowItemList");
+	const struct imported_setting *items = setting_get(source->rule, "paramFlowItemList");
 	if (setting_count(items))
 		rule_line(draft, "overrides:");
 	for (size_t i = 0; i < setting_count(items); i++) {
-		const struct setting *item = setting_at(items, i);
+		const struct imported_setting *item = setting_at(items, i);
 		const char *value = setting_text(setting_get(item, "object"), "");
 		const double count = setting_number(setting_get(item, "count"), 0);
 		setting_get(item, "classType"); /* values are compared as text */
@@ -240,7 +240,7 @@ static void write_overrides(const struct source *source, bool counts_threads)
 	}
 }
 
-static void import_parameter(struct source *source)
+static void import_parameter(struct sentinel_rule *source)
 {
 	struct draft *draft = source->draft;
 	const bool counts_threads = choice(source, "grade", 1, 1) == GRADE_THREADS;
@@ -267,7 +267,7 @@ static double just_above(double ratio)
 	return MIN(ratio + 1e-6, 1);
 }
 
-static void import_degrade(struct source *source)
+static void import_degrade(struct sentinel_rule *source)
 {
 	struct draft *draft = source->draft;
 	const int grade = choice(source, "grade", DEGRADE_SLOW, 2);
@@ -294,7 +294,7 @@ static void import_degrade(struct source *source)
 	rule_end(draft);
 }
 
-static void import_authority(struct source *source)
+static void import_authority(struct sentinel_rule *source)
 {
 	struct draft *draft = source->draft;
 	g_auto(GStrv) names = g_strsplit(text(source, "limitApp", ""), ",", -1);
@@ -318,29 +318,29 @@ static void import_authority(struct source *source)
 	rule_end(draft);
 }
 
-static void import_system(const struct source *source)
+static void import_system(const struct sentinel_rule *source)
 {
 	struct draft *draft = source->draft;
-	const struct place place = source->rule->place;
+	const struct file_position position = source->rule->position;
 	for (const char *const *name = NAMES("qps", "maxThread"); *name; name++) {
 		const double count = number(source, *name, -1);
 		if (count < 0)
 			continue;
-		rule_begin(draft, place, draft_text(draft, "system-%s", *name), "system rule");
+		rule_begin(draft, position, draft_text(draft, "system-%s", *name), "system rule");
 		(strcmp(*name, "qps") ? write_concurrency : write_window)(draft, count);
 		rule_differs(draft, "a system rule covers every request, not only a process's inbound calls");
 		rule_end(draft);
 	}
 	for (const char *const *name = NAMES("highestSystemLoad", "highestCpuUsage", "avgRt"); *name; name++)
 		if (number(source, *name, -1) >= 0)
-			draft_omit(draft, place,
+			draft_omit(draft, position,
 			           "system rule on %s: Penstock does not watch the application's machine; "
 			           "`concurrency: auto` sheds load by its latency",
 			           *name);
 	setting_get(source->rule, "limitApp");
 }
 
-static bool has_any(const struct setting *rule, const char *const *names)
+static bool has_any(const struct imported_setting *rule, const char *const *names)
 {
 	for (; *names; names++)
 		if (setting_text(setting_get(rule, *names), NULL))
@@ -348,20 +348,20 @@ static bool has_any(const struct setting *rule, const char *const *names)
 	return false;
 }
 
-static void import_rule(struct source *source)
+static void import_rule(struct sentinel_rule *source)
 {
-	const struct setting *rule = source->rule;
+	const struct imported_setting *rule = source->rule;
 	if (has_any(rule, NAMES("qps", "maxThread", "highestSystemLoad", "highestCpuUsage", "avgRt"))) {
 		import_system(source);
 	} else if (!*source->resource) {
-		draft_fail(source->draft, rule->place, "this is no Sentinel rule: it has no `resource`");
+		draft_fail(source->draft, rule->position, "this is no Sentinel rule: it has no `resource`");
 	} else if (has_any(rule, NAMES("resourceMode", "intervalSec"))) {
 		source->origin = draft_text(source->draft, "gateway flow rule for %s", source->resource);
 		omit(source, "it names a route or an API group whose paths are not in this file");
 	} else if (!has_any(rule, NAMES("count"))) {
 		if (has_any(rule, NAMES("grade", "controlBehavior", "paramIdx", "timeWindow")) ||
 		    !strcmp(text(source, "limitApp", "default"), "default"))
-			draft_fail(source->draft, rule->place, "the rule for %s has no `count`", source->resource);
+			draft_fail(source->draft, rule->position, "the rule for %s has no `count`", source->resource);
 		else if (read_resource(source, "authority"))
 			import_authority(source);
 	} else if (number(source, "count", 0) < 0) {
@@ -379,9 +379,9 @@ static void import_rule(struct source *source)
 }
 
 /* The dashboard keeps some rules inside a record of its own. */
-static void collect_rule(GPtrArray *rules, struct setting *record)
+static void collect_rule(GPtrArray *rules, struct imported_setting *record)
 {
-	struct setting *inner = setting_get(record, "rule");
+	struct imported_setting *inner = setting_get(record, "rule");
 	for (const char *const *name = NAMES("id", "app", "ip", "port", "gmtCreate", "gmtModified"); *name; name++) {
 		setting_get(record, *name);
 		setting_get(inner, *name);
@@ -396,7 +396,7 @@ static GHashTable *find_named_origins(struct draft *draft, const GPtrArray *rule
 {
 	GHashTable *origins = g_hash_table_new(g_str_hash, g_str_equal);
 	for (guint i = 0; i < rules->len; i++) {
-		const struct source source = { draft, rules->pdata[i], .resource = "" };
+		const struct sentinel_rule source = { draft, rules->pdata[i], .resource = "" };
 		const char *caller = text(&source, "limitApp", ""), *resource = text(&source, "resource", "");
 		if (!has_any(source.rule, NAMES("count")) || has_any(source.rule, NAMES("paramIdx", "timeWindow")) ||
 		    g_strv_contains(NAMES("", "default", "other"), caller))
@@ -412,7 +412,7 @@ void import_sentinel(struct draft *draft, char *const *paths)
 {
 	GPtrArray *roots = draft_list(draft), *rules = draft_list(draft);
 	for (const char *content; *paths && (content = draft_read_file(draft, *paths)); paths++) {
-		struct setting *root = setting_root(draft, *paths);
+		struct imported_setting *root = setting_root(draft, *paths);
 		g_ptr_array_add(roots, root);
 		setting_add_yaml(root, content, false);
 		if (!root->is_list && root->children)
@@ -422,7 +422,7 @@ void import_sentinel(struct draft *draft, char *const *paths)
 	}
 	g_autoptr(GHashTable) origins = find_named_origins(draft, rules);
 	for (guint i = 0; i < rules->len && !draft->error; i++) {
-		struct source source = { draft, rules->pdata[i], origins, .key = draft_list(draft) };
+		struct sentinel_rule source = { draft, rules->pdata[i], origins, .key = draft_list(draft) };
 		source.resource = text(&source, "resource", "");
 		import_rule(&source);
 	}

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 #include "util/text.h"
 
 #define PATH_DEPTH_MAX 64
@@ -25,14 +25,14 @@ bool setting_names_match(const char *first, const char *second)
 	return !compare_names(first, second);
 }
 
-struct setting *setting_root(struct draft *draft, const char *file)
+struct imported_setting *setting_root(struct draft *draft, const char *file)
 {
-	struct setting *root = draft_keep(draft, g_new0(struct setting, 1));
-	*root = (struct setting){ .draft = draft, .name = "the file", .place = { file, 0 } };
+	struct imported_setting *root = draft_keep(draft, g_new0(struct imported_setting, 1));
+	*root = (struct imported_setting){ .draft = draft, .name = "the file", .position = { file, 0 } };
 	return root;
 }
 
-void setting_free(struct setting *root)
+void setting_free(struct imported_setting *root)
 {
 	if (!root->children)
 		return;
@@ -44,41 +44,43 @@ void setting_free(struct setting *root)
 	root->by_name = NULL;
 }
 
-struct setting *setting_add(struct setting *parent, const char *name, struct place place)
+struct imported_setting *setting_add(struct imported_setting *parent, const char *name, struct file_position position)
 {
 	if (!parent->children) {
-		draft_count_value(parent->draft, place, 0);
+		draft_count_value(parent->draft, position, 0);
 		parent->children = g_ptr_array_new();
 		parent->by_name = g_tree_new(compare_names);
 	}
-	struct setting *child = g_tree_lookup(parent->by_name, name);
+	struct imported_setting *child = g_tree_lookup(parent->by_name, name);
 	if (child)
 		return child;
-	draft_count_value(parent->draft, place, strlen(name));
+	draft_count_value(parent->draft, position, strlen(name));
 	child = setting_root(parent->draft, NULL);
 	child->parent = parent;
 	child->name = draft_text(parent->draft, "%s", name);
-	child->place = place;
+	child->position = position;
 	g_ptr_array_add(parent->children, child);
 	g_tree_insert(parent->by_name, (void *)child->name, child);
 	return child;
 }
 
-static struct setting *add_item(struct setting *list, const char *index, struct place place)
+static struct imported_setting *add_item(struct imported_setting *list, const char *index,
+                                         struct file_position position)
 {
-	if (list->is_list && list->place.file != place.file) {
+	if (list->is_list && list->position.file != position.file) {
 		setting_free(list);
-		list->place = place;
+		list->position = position;
 	}
 	list->is_list = true;
-	return setting_add(list, index, place);
+	return setting_add(list, index, position);
 }
 
-struct setting *setting_add_path(struct setting *parent, const char *path, struct place place)
+struct imported_setting *setting_add_path(struct imported_setting *parent, const char *path,
+                                          struct file_position position)
 {
 	for (int depth = 0; *path; depth++) {
 		if (depth == PATH_DEPTH_MAX) {
-			draft_fail(parent->draft, place, "a name has more than %d parts", PATH_DEPTH_MAX);
+			draft_fail(parent->draft, position, "a name has more than %d parts", PATH_DEPTH_MAX);
 			break;
 		}
 		const bool is_bracketed = *path == '[';
@@ -86,7 +88,7 @@ struct setting *setting_add_path(struct setting *parent, const char *path, struc
 		const size_t length = strcspn(path, is_bracketed ? "]" : ".[");
 		g_autofree char *name = g_strndup(path, length);
 		const bool is_index = is_bracketed && length && strspn(name, "0123456789") == length;
-		parent = is_index ? add_item(parent, name, place) : setting_add(parent, name, place);
+		parent = is_index ? add_item(parent, name, position) : setting_add(parent, name, position);
 		path += length;
 		path += *path == ']';
 		path += *path == '.';
@@ -94,125 +96,130 @@ struct setting *setting_add_path(struct setting *parent, const char *path, struc
 	return parent;
 }
 
-static void add_node(struct setting *setting, const struct node *node, struct place place, bool dotted)
+static void add_node(struct imported_setting *setting, const struct yaml_node *node, struct file_position position,
+                     bool dotted)
 {
-	if (node->kind == NODE_TEXT) {
-		draft_count_value(setting->draft, place, strlen(node->text));
+	if (node->kind == YAML_TEXT) {
+		draft_count_value(setting->draft, position, strlen(node->text));
 		setting->value = draft_text(setting->draft, "%s", node->text);
-		setting->place = place;
+		setting->position = position;
 	}
-	setting->is_list |= node->kind == NODE_LIST && !setting->children;
+	setting->is_list |= node->kind == YAML_LIST && !setting->children;
 	for (uint32_t i = 0; i < node->count && !setting->draft->error; i++) {
-		const struct node *item = &node->items[i];
-		place.line = node->kind == NODE_MAP ? item->name_line : item->line;
-		struct setting *child = node->kind == NODE_LIST
-		                                ? add_item(setting, draft_text(setting->draft, "%u", i), place)
-		                        : dotted ? setting_add_path(setting, item->name, place)
-		                                 : setting_add(setting, item->name, place);
-		add_node(child, item, place, dotted);
+		const struct yaml_node *item = &node->items[i];
+		position.line = node->kind == YAML_MAP ? item->name_line : item->line;
+		struct imported_setting *child =
+		        node->kind == YAML_LIST ? add_item(setting, draft_text(setting->draft, "%u", i), position)
+		        : dotted                ? setting_add_path(setting, item->name, position)
+		                                : setting_add(setting, item->name, position);
+		add_node(child, item, position, dotted);
 	}
 }
 
-void setting_add_yaml(struct setting *root, const char *text, bool dotted)
+void setting_add_yaml(struct imported_setting *root, const char *text, bool dotted)
 {
 	/* ${NAME} is the other program's business, not ours to fill in. */
 	g_autoptr(GRegex) variable = g_regex_new("\\$\\{\\w+\\}", G_REGEX_RAW, 0, NULL);
 	g_autofree char *escaped = g_regex_replace(variable, text, -1, 0, "$\\0", 0, NULL);
-	struct document *document;
+	struct yaml_document *document;
 	struct penstock_error error;
-	if (!ps_document_parse(penstock_text(escaped), root->place.file, &document, &error))
-		add_node(root, ps_document_root(document), root->place, dotted);
+	if (!ps_document_parse(penstock_text(escaped), root->position.file, &document, &error))
+		add_node(root, ps_document_root(document), root->position, dotted);
 	else if (!root->draft->error)
 		root->draft->error = draft_text(root->draft, "%s", error.message);
 	ps_document_free(document);
 }
 
-struct setting *setting_child(const struct setting *parent, const char *name)
+struct imported_setting *setting_child(const struct imported_setting *parent, const char *name)
 {
-	struct setting *child = parent && parent->by_name ? g_tree_lookup(parent->by_name, name) : NULL;
+	struct imported_setting *child = parent && parent->by_name ? g_tree_lookup(parent->by_name, name) : NULL;
 	if (child)
 		child->was_read = true;
 	return child;
 }
 
-struct setting *setting_get(const struct setting *parent, const char *path)
+struct imported_setting *setting_get(const struct imported_setting *parent, const char *path)
 {
 	g_auto(GStrv) names = g_strsplit(path, ".", -1);
-	struct setting *found = NULL;
+	struct imported_setting *found = NULL;
 	for (char **name = names; *name; name++)
 		parent = found = setting_child(parent, *name);
 	return found;
 }
 
-size_t setting_count(const struct setting *setting)
+size_t setting_count(const struct imported_setting *setting)
 {
 	return setting && setting->children ? setting->children->len : 0;
 }
 
-struct setting *setting_at(const struct setting *parent, size_t index)
+struct imported_setting *setting_at(const struct imported_setting *parent, size_t index)
 {
-	struct setting *child = parent->children->pdata[index];
+	struct imported_setting *child = parent->children->pdata[index];
 	child->was_read = true;
 	return child;
 }
 
 /* Another setting, else the default. The environment that matters is the other program's, which we cannot see. */
-static const char *placeholder_value(const struct setting *setting, const struct setting *root, const char *inside)
+static const char *placeholder_value(const struct imported_setting *setting, const struct imported_setting *root,
+                                     const char *inside)
 {
 	g_auto(GStrv) parts = g_strsplit(inside, ":", 2);
-	const struct setting *other = parts[0] ? setting_get(root, parts[0]) : NULL;
+	const struct imported_setting *other = parts[0] ? setting_get(root, parts[0]) : NULL;
 	if (other && other->value)
 		return other->value;
 	if (!parts[0] || !parts[1]) {
-		draft_fail(setting->draft, setting->place, "${%s} has no value here; add a file that sets it", inside);
+		draft_fail(setting->draft, setting->position, "${%s} has no value here; add a file that sets it",
+		           inside);
 		return "";
 	}
-	draft_differs(setting->draft, setting->place, "${%s} is taken at its default", inside);
+	draft_differs(setting->draft, setting->position, "${%s} is taken at its default", inside);
 	return draft_text(setting->draft, "%s", parts[1]);
 }
 
-static const char *resolved_value(const struct setting *setting)
+static const char *resolved_value(const struct imported_setting *setting)
 {
-	const struct setting *root = setting;
+	const struct imported_setting *root = setting;
 	while (root->parent)
 		root = root->parent;
 	const char *text = setting->value, *start, *end;
 	for (int count = 0; root->has_placeholders && (start = g_strrstr(text, "${")) && (end = strchr(start, '}'));
 	     count++) {
 		if (count == PLACEHOLDERS_MAX) {
-			draft_fail(setting->draft, setting->place, "the placeholders of %s never end", setting->name);
+			draft_fail(setting->draft, setting->position, "the placeholders of %s never end",
+			           setting->name);
 			break;
 		}
 		const char *inside = draft_text(setting->draft, "%.*s", (int)(end - start - 2), start + 2);
 		const char *value = placeholder_value(setting, root, inside);
-		if (!draft_count_value(setting->draft, setting->place, strlen(text) + strlen(value)))
+		if (!draft_count_value(setting->draft, setting->position, strlen(text) + strlen(value)))
 			break;
 		text = draft_text(setting->draft, "%.*s%s%s", (int)(start - text), text, value, end + 1);
 	}
 	return text;
 }
 
-const char *setting_text(const struct setting *setting, const char *otherwise)
+const char *setting_text(const struct imported_setting *setting, const char *otherwise)
 {
 	if (setting_count(setting) && !setting->value)
-		draft_fail(setting->draft, setting->place, "%s must be a single value", setting->name);
+		draft_fail(setting->draft, setting->position, "%s must be a single value", setting->name);
 	return setting && setting->value ? resolved_value(setting) : otherwise;
 }
 
 /* Returns: NULL if there is no value. */
-static const char *trimmed_text(const struct setting *setting)
+static const char *trimmed_text(const struct imported_setting *setting)
 {
 	const char *text = setting_text(setting, NULL);
 	text = text ? g_strstrip((char *)draft_text(setting->draft, "%s", text)) : NULL;
 	return text && *text ? text : NULL;
 }
 
-static void reject(const struct setting *setting, const char *text, const char *expected)
+static void reject(const struct imported_setting *setting, const char *text, const char *expected)
 {
-	draft_fail(setting->draft, setting->place, "%s is \"%.80s\", which is not %s", setting->name, text, expected);
+	draft_fail(setting->draft, setting->position, "%s is \"%.80s\", which is not %s", setting->name, text,
+	           expected);
 }
 
-double setting_number(const struct setting *setting, double otherwise)
+double setting_number(const struct imported_setting *setting, double otherwise)
 {
 	const char *text = trimmed_text(setting);
 	if (!text)
@@ -225,7 +232,7 @@ double setting_number(const struct setting *setting, double otherwise)
 	return otherwise;
 }
 
-bool setting_bool(const struct setting *setting, bool otherwise)
+bool setting_bool(const struct imported_setting *setting, bool otherwise)
 {
 	static const char *const words[] = { "false", "true", "no", "yes", "off", "on", "0", "1" };
 	const char *text = trimmed_text(setting);
@@ -237,7 +244,7 @@ bool setting_bool(const struct setting *setting, bool otherwise)
 	return otherwise;
 }
 
-int64_t setting_duration(const struct setting *setting, int64_t otherwise_ns)
+int64_t setting_duration(const struct imported_setting *setting, int64_t otherwise_ns)
 {
 	const char *text = trimmed_text(setting);
 	if (!text)
@@ -256,19 +263,19 @@ int64_t setting_duration(const struct setting *setting, int64_t otherwise_ns)
 	return otherwise_ns;
 }
 
-void setting_skip(struct setting *setting)
+void setting_skip(struct imported_setting *setting)
 {
 	for (size_t i = 0; i < setting_count(setting); i++)
 		setting_skip(setting_at(setting, i));
 }
 
-void setting_list_unread(const struct setting *setting)
+void setting_list_unread(const struct imported_setting *setting)
 {
 	for (size_t i = 0; i < setting_count(setting); i++) {
-		struct setting *child = setting->children->pdata[i];
+		struct imported_setting *child = setting->children->pdata[i];
 		if (child->was_read)
 			setting_list_unread(child);
 		else if (child->value || child->children)
-			draft_omit(child->draft, child->place, "`%s` has no equivalent", child->name);
+			draft_omit(child->draft, child->position, "`%s` has no equivalent", child->name);
 	}
 }

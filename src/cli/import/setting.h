@@ -4,12 +4,12 @@
 
 #include "cli/import/draft.h"
 
-struct setting {
+struct imported_setting {
 	struct draft *draft;
-	const struct setting *parent;
+	const struct imported_setting *parent;
 	const char *name;  /* a list's items are named by their indexes */
 	const char *value; /* or NULL */
-	struct place place;
+	struct file_position position;
 	GPtrArray *children; /* in file order; NULL if there are none */
 	GTree *by_name;
 	bool is_list, was_read;
@@ -17,31 +17,32 @@ struct setting {
 };
 
 /* The caller frees a root; its settings go with it. */
-struct setting *setting_root(struct draft *draft, const char *file);
-void setting_free(struct setting *root);
+struct imported_setting *setting_root(struct draft *draft, const char *file);
+void setting_free(struct imported_setting *root);
 
 /* Finds or adds a child. */
-struct setting *setting_add(struct setting *parent, const char *name, struct place place);
+struct imported_setting *setting_add(struct imported_setting *parent, const char *name, struct file_position position);
 /* The same for a path such as a.b[0].c. A list is emptied first if it comes from another file. */
-struct setting *setting_add_path(struct setting *parent, const char *path, struct place place);
+struct imported_setting *setting_add_path(struct imported_setting *parent, const char *path,
+                                          struct file_position position);
 /* Adds one YAML or JSON document. With `dotted`, its names are paths. */
-void setting_add_yaml(struct setting *root, const char *text, bool dotted);
+void setting_add_yaml(struct imported_setting *root, const char *text, bool dotted);
 
 /* `path` is names joined by dots. Getting a setting counts as reading it. */
-struct setting *setting_get(const struct setting *parent, const char *path);
-struct setting *setting_child(const struct setting *parent, const char *name);
-size_t setting_count(const struct setting *setting);
-struct setting *setting_at(const struct setting *parent, size_t index);
+struct imported_setting *setting_get(const struct imported_setting *parent, const char *path);
+struct imported_setting *setting_child(const struct imported_setting *parent, const char *name);
+size_t setting_count(const struct imported_setting *setting);
+struct imported_setting *setting_at(const struct imported_setting *parent, size_t index);
 bool setting_names_match(const char *first, const char *second);
 
 /* A value of the wrong form is the draft's error, and gives `otherwise`. */
-const char *setting_text(const struct setting *setting, const char *otherwise);
-double setting_number(const struct setting *setting, double otherwise);
-bool setting_bool(const struct setting *setting, bool otherwise);
+const char *setting_text(const struct imported_setting *setting, const char *otherwise);
+double setting_number(const struct imported_setting *setting, double otherwise);
+bool setting_bool(const struct imported_setting *setting, bool otherwise);
 /* 500ms, PT1.5S, or bare milliseconds. */
-int64_t setting_duration(const struct setting *setting, int64_t otherwise_ns);
+int64_t setting_duration(const struct imported_setting *setting, int64_t otherwise_ns);
 
 /* Counts all that it holds as read. */
-void setting_skip(struct setting *setting);
+void setting_skip(struct imported_setting *setting);
 /* Lists each setting under this one that was not read as an omission. */
-void setting_list_unread(const struct setting *setting);
+void setting_list_unread(const struct imported_setting *setting);

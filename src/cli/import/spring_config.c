@@ -23,7 +23,7 @@ static const char *read_escaped(const char *at, const char *stops, GString *out)
 	return at;
 }
 
-static void add_property(struct setting *root, const char *line, struct place place)
+static void add_property(struct imported_setting *root, const char *line, struct file_position position)
 {
 	g_autoptr(GString) name = g_string_new("");
 	g_autoptr(GString) value = g_string_new("");
@@ -31,11 +31,11 @@ static void add_property(struct setting *root, const char *line, struct place pl
 	at += strspn(at, SPACES);
 	at += *at == '=' || *at == ':';
 	read_escaped(at + strspn(at, SPACES), "", value);
-	if (!name->len || !draft_count_value(root->draft, place, value->len))
+	if (!name->len || !draft_count_value(root->draft, position, value->len))
 		return;
-	struct setting *setting = setting_add_path(root, name->str, place);
+	struct imported_setting *setting = setting_add_path(root, name->str, position);
 	setting->value = draft_text(root->draft, "%s", value->str);
-	setting->place = place;
+	setting->position = position;
 }
 
 static bool is_continued(const char *line, size_t length)
@@ -46,26 +46,26 @@ static bool is_continued(const char *line, size_t length)
 	return backslashes % 2;
 }
 
-static void add_properties(struct setting *root, const char *text)
+static void add_properties(struct imported_setting *root, const char *text)
 {
 	g_autoptr(GString) whole = g_string_new("");
-	struct place place = root->place;
+	struct file_position position = root->position;
 	for (unsigned number = 1; text && !root->draft->error; number++) {
 		const char *line = text + strspn(text, SPACES), *end = strchrnul(line, '\n');
 		text = *end ? end + 1 : NULL;
 		if (!whole->len && strchr("#!\n", *line))
 			continue;
-		place.line = whole->len ? place.line : number;
+		position.line = whole->len ? position.line : number;
 		const bool continues = text && is_continued(line, (size_t)(end - line));
 		g_string_append_len(whole, line, end - line - continues);
 		if (continues)
 			continue;
-		add_property(root, whole->str, place);
+		add_property(root, whole->str, position);
 		g_string_truncate(whole, 0);
 	}
 }
 
-static void add_document(struct setting *root, const char *text, bool is_properties)
+static void add_document(struct imported_setting *root, const char *text, bool is_properties)
 {
 	if (is_properties)
 		add_properties(root, text);
@@ -73,18 +73,19 @@ static void add_document(struct setting *root, const char *text, bool is_propert
 		setting_add_yaml(root, text, true);
 }
 
-static void add_unless_for_profile(struct setting *root, const char *text, bool is_properties, const char *topic)
+static void add_unless_for_profile(struct imported_setting *root, const char *text, bool is_properties,
+                                   const char *topic)
 {
-	struct setting *alone = setting_root(root->draft, root->place.file);
+	struct imported_setting *alone = setting_root(root->draft, root->position.file);
 	add_document(alone, text, is_properties);
-	const struct setting *profile = setting_get(alone, "spring.config.activate.on-profile");
-	const struct setting *older = setting_get(alone, "spring.profiles");
+	const struct imported_setting *profile = setting_get(alone, "spring.config.activate.on-profile");
+	const struct imported_setting *older = setting_get(alone, "spring.profiles");
 	if (!profile && older && older->value)
 		profile = older;
 	if (!profile && !root->draft->error)
 		add_document(root, text, is_properties);
 	else if (profile && setting_get(alone, topic))
-		draft_omit(root->draft, profile->place,
+		draft_omit(root->draft, profile->position,
 		           "the settings of a profile; to import them, save them as a file without the profile's name, "
 		           "and give that file last");
 	setting_free(alone);
@@ -97,18 +98,19 @@ static bool holds_properties(const char *path, const char *text)
 	       g_regex_match_simple("\\A(?:\\s++|[#!].*+)*+[\\w.\\[\\]-]+[ \t]*=", text, G_REGEX_RAW, 0);
 }
 
-static void add_file(struct setting *root, const char *path, const char *text, const char *topic)
+static void add_file(struct imported_setting *root, const char *path, const char *text, const char *topic)
 {
 	const bool is_properties = holds_properties(path, text);
 	g_autoptr(GRegex) divider =
 	        g_regex_new(is_properties ? "^[#!]---$" : "^---(?=\\s|$)", G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
 	g_auto(GStrv) documents = g_regex_split_full(divider, text, -1, 0, 0, DOCUMENTS_MAX + 1, NULL);
 	if (g_strv_length(documents) > DOCUMENTS_MAX)
-		draft_fail(root->draft, (struct place){ path, 0 }, "it holds more than %d documents", DOCUMENTS_MAX);
+		draft_fail(root->draft, (struct file_position){ path, 0 }, "it holds more than %d documents",
+		           DOCUMENTS_MAX);
 	g_autoptr(GString) padding = g_string_new(""); /* keeps each document's line numbers */
 	for (char **document = documents; *document && !root->draft->error; document++) {
-		root->place.file = draft_text(root->draft, "%s", path); /* its address tells documents apart */
-		if (!draft_count_value(root->draft, root->place, padding->len))
+		root->position.file = draft_text(root->draft, "%s", path); /* its address tells documents apart */
+		if (!draft_count_value(root->draft, root->position, padding->len))
 			break;
 		g_autofree char *padded = g_strconcat(padding->str, *document, NULL);
 		add_unless_for_profile(root, padded, is_properties, topic);
@@ -117,9 +119,9 @@ static void add_file(struct setting *root, const char *path, const char *text, c
 	}
 }
 
-struct setting *spring_config_read(struct draft *draft, char *const *paths, const char *topic)
+struct imported_setting *spring_config_read(struct draft *draft, char *const *paths, const char *topic)
 {
-	struct setting *root = setting_root(draft, paths[0]);
+	struct imported_setting *root = setting_root(draft, paths[0]);
 	root->has_placeholders = true;
 	for (const char *text; *paths && (text = draft_read_file(draft, *paths)); paths++)
 		add_file(root, *paths, text, topic);

@@ -4,29 +4,29 @@
 #include "cli/import/importers.h"
 #include "cli/import/pattern.h"
 #include "cli/import/spring_config.h"
-#include "rules/document.h"
+#include "rules/yaml/document.h"
 
 /* A predicate or a filter, written as Name=a,b or as a name and its args. */
-struct part {
+struct spring_component {
 	const char *name;
-	struct place place;
-	const struct setting *args; /* NULL in the short form */
+	struct file_position position;
+	const struct imported_setting *args; /* NULL in the short form */
 	GPtrArray *values;
 };
 
-struct route {
-	const struct setting *setting;
+struct spring_route {
+	const struct imported_setting *setting;
 	const char *id;
 	double order;
 	GPtrArray *conditions;
 	GPtrArray *paths;
-	const char *obstacle; /* a predicate that has no equivalent */
+	const char *unsupported; /* a predicate that has no equivalent */
 };
 
-struct gateway {
+struct spring_gateway {
 	struct draft *draft;
 	GPtrArray *routes;
-	const struct setting *default_filters, *key_settings, *limiter_defaults;
+	const struct imported_setting *default_filters, *key_settings, *limiter_defaults;
 };
 
 static void add_values(struct draft *draft, GPtrArray *values, const char *list)
@@ -37,7 +37,7 @@ static void add_values(struct draft *draft, GPtrArray *values, const char *list)
 			g_ptr_array_add(values, (void *)draft_text(draft, "%s", *item));
 }
 
-static void add_arguments(GPtrArray *values, const struct setting *args)
+static void add_arguments(GPtrArray *values, const struct imported_setting *args)
 {
 	if (args && args->value)
 		add_values(args->draft, values, setting_text(args, ""));
@@ -45,16 +45,16 @@ static void add_arguments(GPtrArray *values, const struct setting *args)
 		add_arguments(values, setting_at(args, i));
 }
 
-static const char *name_of_part(const struct setting *setting)
+static const char *name_of_part(const struct imported_setting *setting)
 {
 	const char *name = setting->value ? setting->value : setting_text(setting_get(setting, "name"), "");
 	return g_strstrip((char *)draft_text(setting->draft, "%.*s", (int)strcspn(name, "="), name));
 }
 
-static struct part read_predicate(const struct setting *setting)
+static struct spring_component read_predicate(const struct imported_setting *setting)
 {
-	struct part part = { name_of_part(setting), setting->place, setting_get(setting, "args"),
-		             draft_list(setting->draft) };
+	struct spring_component part = { name_of_part(setting), setting->position, setting_get(setting, "args"),
+		                         draft_list(setting->draft) };
 	const char *equals = setting->value ? strchr(setting_text(setting, ""), '=') : NULL;
 	if (equals)
 		add_values(setting->draft, part.values, equals + 1);
@@ -69,11 +69,12 @@ static const char *replaced(struct draft *draft, const char *text, const char *r
 }
 
 /* Spring's * stays within a segment, as our {NAME} does; its ** is our *. */
-static const char *own_path(struct draft *draft, struct place place, const char *path)
+static const char *own_path(struct draft *draft, struct file_position position, const char *path)
 {
 	const char *plain = replaced(draft, path, "\\{(\\w+):(?:[^{}]|\\{[^{}]*\\})*\\}", "{\\1}");
 	if (strcmp(plain, path) != 0)
-		draft_differs(draft, place, "a path variable matches any segment: its regular expression is dropped");
+		draft_differs(draft, position,
+		              "a path variable matches any segment: its regular expression is dropped");
 	g_auto(GStrv) segments = g_strsplit(plain, "/", -1);
 	GPtrArray *own = draft_list(draft);
 	for (char **segment = segments; *segment; segment++) {
@@ -83,16 +84,16 @@ static const char *own_path(struct draft *draft, struct place place, const char 
 		else if (!strcmp(text, "*"))
 			text = draft_text(draft, "{segment%u}", own->len);
 		else if (strchr(text, '*'))
-			draft_differs(draft, place, "a * beside other text in a path also matches slashes");
+			draft_differs(draft, position, "a * beside other text in a path also matches slashes");
 		g_ptr_array_add(own, (void *)text);
 	}
 	return draft_join(draft, own, "/");
 }
 
 /* Returns: the attribute, with part->values made into its patterns, or NULL if there is no equivalent. */
-static const char *translate_named(struct draft *draft, struct part *part, const char *prefix)
+static const char *translate_named(struct draft *draft, struct spring_component *part, const char *prefix)
 {
-	const struct setting *regex = setting_get(part->args, "regexp");
+	const struct imported_setting *regex = setting_get(part->args, "regexp");
 	if (regex && g_strcmp0(regex->value, part->values->len ? part->values->pdata[0] : NULL) == 0 &&
 	    part->values->len == 2)
 		g_ptr_array_add(part->values, g_ptr_array_steal_index(part->values, 0));
@@ -104,14 +105,14 @@ static const char *translate_named(struct draft *draft, struct part *part, const
 	return part->values ? attribute : NULL;
 }
 
-static const char *translate(struct draft *draft, struct part *part)
+static const char *translate(struct draft *draft, struct spring_component *part)
 {
 	GPtrArray *values = part->values;
 	if (!strcmp(part->name, "Path")) {
 		if (values->len && g_strv_contains(NAMES("true", "false"), values->pdata[values->len - 1]))
 			g_ptr_array_set_size(values, (int)values->len - 1); /* matchTrailingSlash */
 		for (guint i = 0; i < values->len; i++)
-			values->pdata[i] = (void *)own_path(draft, part->place, values->pdata[i]);
+			values->pdata[i] = (void *)own_path(draft, part->position, values->pdata[i]);
 		return strchr(draft_join(draft, values, ""), '?') ? NULL : "path";
 	}
 	if (!strcmp(part->name, "Host")) {
@@ -127,22 +128,23 @@ static const char *translate(struct draft *draft, struct part *part)
 	return strcmp(part->name, "Method") ? NULL : "method";
 }
 
-static struct route *read_route(const struct setting *setting)
+static struct spring_route *read_route(const struct imported_setting *setting)
 {
 	struct draft *draft = setting->draft;
-	struct route *route = draft_keep(draft, g_new(struct route, 1));
-	*route = (struct route){ setting,
-		                 setting_text(setting_get(setting, "id"), draft_text(draft, "route-%s", setting->name)),
-		                 setting_number(setting_get(setting, "order"), 0),
-		                 draft_list(draft),
-		                 draft_list(draft),
-		                 NULL };
-	const struct setting *predicates = setting_get(setting, "predicates");
+	struct spring_route *route = draft_keep(draft, g_new(struct spring_route, 1));
+	*route = (struct spring_route){ setting,
+		                        setting_text(setting_get(setting, "id"),
+		                                     draft_text(draft, "route-%s", setting->name)),
+		                        setting_number(setting_get(setting, "order"), 0),
+		                        draft_list(draft),
+		                        draft_list(draft),
+		                        NULL };
+	const struct imported_setting *predicates = setting_get(setting, "predicates");
 	for (size_t i = 0; i < setting_count(predicates); i++) {
-		struct part part = read_predicate(setting_at(predicates, i));
+		struct spring_component part = read_predicate(setting_at(predicates, i));
 		const char *attribute = translate(draft, &part);
 		if (!attribute || !part.values->len) {
-			route->obstacle = part.name;
+			route->unsupported = part.name;
 			continue;
 		}
 		if (!strcmp(attribute, "path"))
@@ -157,16 +159,16 @@ static struct route *read_route(const struct setting *setting)
 }
 
 /* A request takes the first route that fits it. */
-static void write_match(const struct gateway *gateway, guint index)
+static void write_match(const struct spring_gateway *gateway, guint index)
 {
 	struct draft *draft = gateway->draft;
-	const struct route *route = gateway->routes->pdata[index];
+	const struct spring_route *route = gateway->routes->pdata[index];
 	GPtrArray *exceptions = draft_list(draft);
 	for (guint i = 0; i < index; i++) {
-		const struct route *earlier = gateway->routes->pdata[i];
+		const struct spring_route *earlier = gateway->routes->pdata[i];
 		if (!paths_may_overlap(earlier->paths, route->paths))
 			continue;
-		if (earlier->obstacle || !earlier->conditions->len)
+		if (earlier->unsupported || !earlier->conditions->len)
 			rule_differs(draft, "requests that route %s took first may now count here too", earlier->id);
 		else
 			g_ptr_array_add(exceptions, (void *)draft_join(draft, earlier->conditions, ", "));
@@ -191,7 +193,7 @@ static const char *guess_key(const char *resolver)
 	return "ip";
 }
 
-static void write_key(const struct gateway *gateway, const struct setting *args)
+static void write_key(const struct spring_gateway *gateway, const struct imported_setting *args)
 {
 	struct draft *draft = gateway->draft;
 	const char *resolver = setting_text(setting_get(args, "key-resolver"), NULL);
@@ -210,7 +212,7 @@ static void write_key(const struct gateway *gateway, const struct setting *args)
 		rule_differs(draft, "a request with no key gets the rule's usual refusal, not the empty-key status");
 }
 
-static void write_status(struct draft *draft, const struct setting *setting)
+static void write_status(struct draft *draft, const struct imported_setting *setting)
 {
 	static const char *const statuses[][2] = { { "FORBIDDEN", "403" },
 		                                   { "SERVICE_UNAVAILABLE", "503" },
@@ -225,28 +227,28 @@ static void write_status(struct draft *draft, const struct setting *setting)
 		rule_line(draft, "on_refuse: {status: %s}", status);
 }
 
-static double limiter_number(const struct gateway *gateway, const struct setting *args, const char *name,
-                             double otherwise)
+static double limiter_number(const struct spring_gateway *gateway, const struct imported_setting *args,
+                             const char *name, double otherwise)
 {
 	return setting_number(setting_get(setting_get(args, "redis-rate-limiter"), name),
 	                      setting_number(setting_get(gateway->limiter_defaults, name), otherwise));
 }
 
-static void import_limiter(const struct gateway *gateway, guint index, const struct setting *filter)
+static void import_limiter(const struct spring_gateway *gateway, guint index, const struct imported_setting *filter)
 {
 	struct draft *draft = gateway->draft;
-	const struct route *route = gateway->routes->pdata[index];
-	const struct setting *args = setting_get(filter, "args");
+	const struct spring_route *route = gateway->routes->pdata[index];
+	const struct imported_setting *args = setting_get(filter, "args");
 	const double rate = limiter_number(gateway, args, "replenishRate", -1);
 	const double capacity = limiter_number(gateway, args, "burstCapacity", 1);
 	const double cost = limiter_number(gateway, args, "requestedTokens", 1);
-	if (route->obstacle || rate < 0) {
-		draft_omit(draft, filter->place, "the limit of route %s: %s", route->id,
+	if (route->unsupported || rate < 0) {
+		draft_omit(draft, filter->position, "the limit of route %s: %s", route->id,
 		           rate < 0 ? "it has no redis-rate-limiter.replenishRate, so its limiter is set up in code"
-		                    : draft_text(draft, "its %s predicate has no equivalent", route->obstacle));
+		                    : draft_text(draft, "its %s predicate has no equivalent", route->unsupported));
 		return;
 	}
-	rule_begin(draft, filter->place, route->id, draft_text(draft, "RequestRateLimiter of route %s", route->id));
+	rule_begin(draft, filter->position, route->id, draft_text(draft, "RequestRateLimiter of route %s", route->id));
 	write_match(gateway, index);
 	write_key(gateway, args);
 	rule_line(draft, "algorithm: token-bucket");
@@ -263,52 +265,52 @@ static void import_limiter(const struct gateway *gateway, guint index, const str
 	setting_list_unread(args);
 }
 
-static void import_filters(const struct gateway *gateway, guint index, const struct setting *filters)
+static void import_filters(const struct spring_gateway *gateway, guint index, const struct imported_setting *filters)
 {
 	for (size_t i = 0; i < setting_count(filters); i++) {
-		const struct setting *filter = setting_at(filters, i);
+		const struct imported_setting *filter = setting_at(filters, i);
 		const char *name = name_of_part(filter);
 		if (!strcmp(name, "RequestRateLimiter"))
 			import_limiter(gateway, index, filter);
 		else if (!strcmp(name, "CircuitBreaker"))
-			draft_omit(gateway->draft, filter->place,
+			draft_omit(gateway->draft, filter->position,
 			           "the CircuitBreaker filter: `penstock import resilience4j` reads its settings");
 		else if (!strcmp(name, "Retry"))
-			draft_omit(gateway->draft, filter->place, "the Retry filter: set `retry` under `gateway`");
+			draft_omit(gateway->draft, filter->position, "the Retry filter: set `retry` under `gateway`");
 		else
-			draft_omit(gateway->draft, filter->place, "the %s filter, which is not a limit", name);
+			draft_omit(gateway->draft, filter->position, "the %s filter, which is not a limit", name);
 	}
 }
 
 static int by_order(const void *first, const void *second)
 {
-	const struct route *a = *(struct route *const *)first, *b = *(struct route *const *)second;
+	const struct spring_route *a = *(struct spring_route *const *)first, *b = *(struct spring_route *const *)second;
 	return (a->order > b->order) - (a->order < b->order);
 }
 
-static void import_routes(struct draft *draft, const struct setting *section)
+static void import_routes(struct draft *draft, const struct imported_setting *section)
 {
-	const struct setting *routes = setting_get(section, "routes");
-	const struct gateway gateway = { draft, draft_list(draft), setting_get(section, "default-filters"),
-		                         setting_get(section, "filter.request-rate-limiter"),
-		                         setting_get(section, "redis-rate-limiter") };
+	const struct imported_setting *routes = setting_get(section, "routes");
+	const struct spring_gateway gateway = { draft, draft_list(draft), setting_get(section, "default-filters"),
+		                                setting_get(section, "filter.request-rate-limiter"),
+		                                setting_get(section, "redis-rate-limiter") };
 	for (size_t i = 0; i < setting_count(routes); i++)
 		g_ptr_array_add(gateway.routes, read_route(setting_at(routes, i)));
 	g_ptr_array_sort(gateway.routes, by_order);
 	for (guint i = 0; i < gateway.routes->len; i++) {
-		const struct route *route = gateway.routes->pdata[i];
+		const struct spring_route *route = gateway.routes->pdata[i];
 		import_filters(&gateway, i, gateway.default_filters);
 		import_filters(&gateway, i, setting_get(route->setting, "filters"));
 	}
 	if (setting_count(gateway.default_filters) &&
 	    (!gateway.routes->len || setting_bool(setting_get(section, "discovery.locator.enabled"), false)))
-		draft_omit(draft, gateway.default_filters->place,
+		draft_omit(draft, gateway.default_filters->position,
 		           "default-filters, on the routes that come from code or from service discovery");
 }
 
 void import_spring_gateway(struct draft *draft, char *const *paths)
 {
-	struct setting *root = spring_config_read(draft, paths, "spring.cloud.gateway");
+	struct imported_setting *root = spring_config_read(draft, paths, "spring.cloud.gateway");
 	for (const char *const *name = NAMES("", ".server.webflux", ".server.webmvc", ".mvc"); *name; name++)
 		import_routes(draft, setting_get(root, draft_text(draft, "spring.cloud.gateway%s", *name)));
 	setting_free(root);

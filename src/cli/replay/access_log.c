@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "rules/values.h"
+#include "rules/value/quantity.h"
 #include "util/text.h"
 
 #define NO_USER " - - ["
@@ -13,15 +13,15 @@
 #define DAY_LENGTH (sizeof "17/May/2015:" - 1)
 #define ZONE_START (sizeof "17/May/2015:10:05:03" - 1)
 
-struct cursor {
+struct log_cursor {
 	char *at;
 	char *end;
 	bool has_escapes; /* most lines have none, and skip the search for them in each field */
 };
 
-void access_log_init(struct access_log *log, const struct fields *fields)
+void access_log_init(struct access_log_parser *log, const struct traffic_fields *fields)
 {
-	*log = (struct access_log){
+	*log = (struct access_log_parser){
 		.fields = fields,
 		.ip = fields_find(fields, penstock_text("ip")),
 		.user = fields_find(fields, penstock_text("user")),
@@ -43,7 +43,7 @@ static int two_digits(const char *at, int most)
 }
 
 /* By way of ISO 8601, whose reader knows the calendar. It reads 14:00, as midnight may lie before 1970. */
-NOINLINE static bool read_day(struct access_log *log, const char *text)
+NOINLINE static bool read_day(struct access_log_parser *log, const char *text)
 {
 	static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
 	size_t month = 0;
@@ -63,7 +63,7 @@ NOINLINE static bool read_day(struct access_log *log, const char *text)
 	return true;
 }
 
-bool access_log_time(struct access_log *log, struct penstock_text text, int64_t *unix_ns)
+bool access_log_time(struct access_log_parser *log, struct penstock_text text, int64_t *unix_ns)
 {
 	if (text.length != LOG_TIME_LENGTH)
 		return false;
@@ -101,19 +101,19 @@ NOINLINE static struct penstock_text unescape(char *start, const char *end)
 	return text_between(start, out);
 }
 
-static bool skip(struct cursor *cursor, char expected)
+static bool skip(struct log_cursor *cursor, char expected)
 {
 	const bool found = cursor->at < cursor->end && *cursor->at == expected;
 	cursor->at += found;
 	return found;
 }
 
-static bool at_field_end(const struct cursor *cursor)
+static bool at_field_end(const struct log_cursor *cursor)
 {
 	return cursor->at == cursor->end || *cursor->at == ' ' || *cursor->at == '\t';
 }
 
-static struct penstock_text read_word(struct cursor *cursor)
+static struct penstock_text read_word(struct log_cursor *cursor)
 {
 	const char *start = cursor->at;
 	char *space = memchr(start, ' ', (size_t)(cursor->end - start));
@@ -130,7 +130,7 @@ static bool is_escaped(const char *start, const char *quote)
 }
 
 /* From just past the opening quote. Returns: false if it is not closed at the end of a field. */
-static bool read_quoted(struct cursor *cursor, struct penstock_text *text)
+static bool read_quoted(struct log_cursor *cursor, struct penstock_text *text)
 {
 	char *start = cursor->at;
 	char *quote;
@@ -149,7 +149,7 @@ static bool is_absent(struct penstock_text text)
 	return !text.length || (text.length == 1 && text.bytes[0] == '-');
 }
 
-static void add_if_present(struct record *record, size_t field, struct penstock_text text)
+static void add_if_present(struct traffic_record *record, size_t field, struct penstock_text text)
 {
 	if (!is_absent(text))
 		record_add(record, field, text);
@@ -157,7 +157,7 @@ static void add_if_present(struct record *record, size_t field, struct penstock_
 
 /* The user's name is the client's choice and may hold spaces and brackets, but its quotes are escaped.
  * Returns: the bracket that opens the time, or NULL. */
-NOINLINE static char *find_time(const struct cursor *cursor)
+NOINLINE static char *find_time(const struct log_cursor *cursor)
 {
 	const size_t time_and_ends = sizeof " [" - 1 + LOG_TIME_LENGTH;
 	for (char *at = cursor->at; (size_t)(cursor->end - at) > time_and_ends;) {
@@ -174,7 +174,8 @@ NOINLINE static char *find_time(const struct cursor *cursor)
 }
 
 /* "[vhost:port] address identity user", as far as the bracket that opens the time. */
-NOINLINE static bool read_client(const struct access_log *log, struct cursor client, struct record *record)
+NOINLINE static bool read_client(const struct access_log_parser *log, struct log_cursor client,
+                                 struct traffic_record *record)
 {
 	struct penstock_text address = read_word(&client);
 	if (!address.length || !skip(&client, ' '))
@@ -200,10 +201,10 @@ NOINLINE static bool read_client(const struct access_log *log, struct cursor cli
 }
 
 /* Everything up to the opening quote of the request. */
-static const char *read_head(struct access_log *log, struct cursor *cursor, struct record *record)
+static const char *read_head(struct access_log_parser *log, struct log_cursor *cursor, struct traffic_record *record)
 {
 	const size_t usual_length = sizeof NO_USER - 1 + LOG_TIME_LENGTH + sizeof TIME_END - 1;
-	struct cursor usual = *cursor;
+	struct log_cursor usual = *cursor;
 	const struct penstock_text address = read_word(&usual);
 	char *time;
 	if ((size_t)(usual.end - usual.at) >= usual_length && !memcmp(usual.at, NO_USER, sizeof NO_USER - 1) &&
@@ -212,7 +213,7 @@ static const char *read_head(struct access_log *log, struct cursor *cursor, stru
 		time = usual.at + sizeof NO_USER - 1;
 	} else {
 		char *bracket = find_time(cursor);
-		if (!bracket || !read_client(log, (struct cursor){ .at = cursor->at, .end = bracket - 1 }, record))
+		if (!bracket || !read_client(log, (struct log_cursor){ .at = cursor->at, .end = bracket - 1 }, record))
 			return "it does not start with an address, a user and a [time]";
 		time = bracket + 1;
 	}
@@ -222,7 +223,8 @@ static const char *read_head(struct access_log *log, struct cursor *cursor, stru
 	return NULL;
 }
 
-static bool add_request(const struct access_log *log, struct penstock_text request, struct record *record)
+static bool add_request(const struct access_log_parser *log, struct penstock_text request,
+                        struct traffic_record *record)
 {
 	const char *end = request.bytes + request.length;
 	const char *space = request.bytes;
@@ -239,7 +241,7 @@ static bool add_request(const struct access_log *log, struct penstock_text reque
 }
 
 /* A space and then digits, or a dash, which stands for 0. */
-static bool read_number(struct cursor *cursor, size_t field, struct record *record)
+static bool read_number(struct log_cursor *cursor, size_t field, struct traffic_record *record)
 {
 	if (!skip(cursor, ' '))
 		return false;
@@ -255,7 +257,7 @@ static bool read_number(struct cursor *cursor, size_t field, struct record *reco
 }
 
 /* Others log a duration as time=0.25, so only a time near the bracketed one is taken as its finer reading. */
-static void refine_time(struct record *record, struct penstock_text text)
+static void refine_time(struct traffic_record *record, struct penstock_text text)
 {
 	int64_t fine_ns;
 	if (!ps_parse_seconds(text, &fine_ns) && llabs(fine_ns - record->time_ns) < PENSTOCK_HOUR)
@@ -263,7 +265,7 @@ static void refine_time(struct record *record, struct penstock_text text)
 }
 
 /* name=value or name="value". Any other word is passed over. */
-static bool read_extra(const struct access_log *log, struct cursor *cursor, struct record *record)
+static bool read_extra(const struct access_log_parser *log, struct log_cursor *cursor, struct traffic_record *record)
 {
 	const char *name = cursor->at;
 	while (!at_field_end(cursor) && *cursor->at != '=')
@@ -285,7 +287,7 @@ static bool read_extra(const struct access_log *log, struct cursor *cursor, stru
 }
 
 /* The referrer and the user agent, if the first two fields are quoted, and whatever else follows. */
-static bool read_tail(const struct access_log *log, struct cursor *cursor, struct record *record)
+static bool read_tail(const struct access_log_parser *log, struct log_cursor *cursor, struct traffic_record *record)
 {
 	for (size_t position = 0, quoted = 0;; position++) {
 		while (skip(cursor, ' ') || skip(cursor, '\t'))
@@ -305,14 +307,15 @@ static bool read_tail(const struct access_log *log, struct cursor *cursor, struc
 	}
 }
 
-bool access_log_recognise(struct line line)
+bool access_log_recognise(struct input_line line)
 {
-	return find_time(&(struct cursor){ .at = line.bytes, .end = line.bytes + line.length });
+	return find_time(&(struct log_cursor){ .at = line.bytes, .end = line.bytes + line.length });
 }
 
-FLATTEN const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record)
+FLATTEN const char *access_log_parse(struct access_log_parser *log, const struct input_line *line,
+                                     struct traffic_record *record)
 {
-	struct cursor cursor = { line->bytes, line->bytes + line->length, memchr(line->bytes, '\\', line->length) };
+	struct log_cursor cursor = { line->bytes, line->bytes + line->length, memchr(line->bytes, '\\', line->length) };
 	const char *problem = read_head(log, &cursor, record);
 	if (problem)
 		return problem;

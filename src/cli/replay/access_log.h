@@ -6,8 +6,8 @@
 
 #define LOG_TIME_LENGTH (sizeof "17/May/2015:10:05:03 +0000" - 1)
 
-struct access_log {
-	const struct fields *fields;
+struct access_log_parser {
+	const struct traffic_fields *fields;
 	size_t ip, user, method, path, host, status, bytes, referer, user_agent;
 
 	/* Lines come in runs of one day and zone, which are converted once. */
@@ -15,13 +15,14 @@ struct access_log {
 	int64_t midnight_s;
 };
 
-void access_log_init(struct access_log *log, const struct fields *fields);
+void access_log_init(struct access_log_parser *log, const struct traffic_fields *fields);
 
 /* Returns: whether the line starts as a log line does, up to its request. */
-bool access_log_recognise(struct line line);
+bool access_log_recognise(struct input_line line);
 
 /* Sets the record's time too. Returns: NULL, or a static phrase that says how the line is damaged. */
-const char *access_log_parse(struct access_log *log, const struct line *line, struct record *record);
+const char *access_log_parse(struct access_log_parser *log, const struct input_line *line,
+                             struct traffic_record *record);
 
 /* Read a time as logs spell it. Returns: false if it is not one. */
-bool access_log_time(struct access_log *log, struct penstock_text text, int64_t *unix_ns);
+bool access_log_time(struct access_log_parser *log, struct penstock_text text, int64_t *unix_ns);

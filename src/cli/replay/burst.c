@@ -1,6 +1,6 @@
 #include "cli/replay/burst.h"
 
-struct passage {
+struct burst_charge {
 	int64_t due_ns;
 	uint64_t cost;
 };
@@ -8,12 +8,12 @@ struct passage {
 struct key_history {
 	uint64_t key;
 	uint64_t total;
-	GQueue passages;
+	GQueue charges;
 };
 
 static void free_history(void *history)
 {
-	g_queue_clear_full(&((struct key_history *)history)->passages, g_free);
+	g_queue_clear_full(&((struct key_history *)history)->charges, g_free);
 	g_free(history);
 }
 
@@ -30,17 +30,17 @@ void burst_meter_destroy(struct burst_meter *meter)
 
 static void drop_until(struct key_history *history, int64_t time_ns)
 {
-	for (const struct passage *oldest;
-	     (oldest = g_queue_peek_head(&history->passages)) && oldest->due_ns <= time_ns;) {
+	for (const struct burst_charge *oldest;
+	     (oldest = g_queue_peek_head(&history->charges)) && oldest->due_ns <= time_ns;) {
 		history->total -= oldest->cost;
-		g_free(g_queue_pop_head(&history->passages));
+		g_free(g_queue_pop_head(&history->charges));
 	}
 }
 
 static gboolean is_spent(void *history, G_GNUC_UNUSED void *same, void *time_ns)
 {
 	drop_until(history, *(int64_t *)time_ns);
-	return g_queue_is_empty(&((struct key_history *)history)->passages);
+	return g_queue_is_empty(&((struct key_history *)history)->charges);
 }
 
 void burst_meter_add(struct burst_meter *meter, uint64_t key, uint64_t cost, int64_t now_ns, int64_t due_ns)
@@ -55,7 +55,8 @@ void burst_meter_add(struct burst_meter *meter, uint64_t key, uint64_t cost, int
 		g_hash_table_add(meter->keys, history);
 	}
 	drop_until(history, due_ns - meter->period_ns);
-	g_queue_push_tail(&history->passages, g_memdup2(&(struct passage){ due_ns, cost }, sizeof(struct passage)));
+	g_queue_push_tail(&history->charges,
+	                  g_memdup2(&(struct burst_charge){ due_ns, cost }, sizeof(struct burst_charge)));
 	history->total += cost;
 	meter->worst = MAX(meter->worst, history->total);
 }

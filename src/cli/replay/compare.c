@@ -5,22 +5,22 @@
 #include "cli/command.h"
 #include "cli/replay/burst.h"
 #include "cli/replay/summary.h"
-#include "core/ledger.h"
-#include "rules/algorithm_names.h"
-#include "rules/rule.h"
+#include "core/limiter/keyed_limiter.h"
+#include "rules/config/algorithm_names.h"
+#include "rules/config/rule.h"
 
 #define OFFERED_SERIES ALGORITHM_COUNT
 
-struct trial {
-	struct ledger *ledger;
-	struct tally tally;
+struct algorithm_run {
+	struct keyed_limiter *keyed_limiter;
+	struct verdict_counts counts;
 	double total_wait_ns;
 	struct burst_meter burst;
 };
 
 struct comparison {
 	const struct rule *rule;
-	struct trial trials[ALGORITHM_COUNT];
+	struct algorithm_run runs[ALGORITHM_COUNT];
 	struct timeline timeline;
 };
 
@@ -37,8 +37,8 @@ static struct penstock_limit restated(const struct penstock_limit *limit, enum p
 	};
 }
 
-static int start_trial(const struct penstock_rules *rules, const struct rule *rule, enum penstock_algorithm algorithm,
-                       struct trial *trial)
+static int start_run(const struct penstock_rules *rules, const struct rule *rule, enum penstock_algorithm algorithm,
+                     struct algorithm_run *run)
 {
 	struct penstock_limit *limits = g_new(struct penstock_limit, rule->limit_count);
 	const char *problem = NULL;
@@ -46,16 +46,17 @@ static int start_trial(const struct penstock_rules *rules, const struct rule *ru
 		limits[index] = restated(&rule->limits[index], algorithm);
 		problem = penstock_limit_problem(&limits[index]);
 	}
-	const struct ledger_options options = { limits, rule->limit_count, rules->memory_bytes, .evict = rule->evict };
-	const int error = problem ? 0 : ps_ledger_new(&options, &trial->ledger);
+	const struct keyed_limiter_options options = { limits, rule->limit_count, rules->memory_bytes,
+		                                       .evict = rule->evict };
+	const int error = problem ? 0 : ps_keyed_limiter_new(&options, &run->keyed_limiter);
 	g_free(limits);
 	if (problem || error) {
-		complain("cannot try %s as a %s: %s", rule->public.name,
-		         ps_algorithm_names[algorithm - PENSTOCK_TOKEN_BUCKET],
-		         problem ? problem : "it needs more `memory`");
+		print_error("cannot try %s as a %s: %s", rule->public.name,
+		            ps_algorithm_names[algorithm - PENSTOCK_TOKEN_BUCKET],
+		            problem ? problem : "it needs more `memory`");
 		return EXIT_BAD_INPUT;
 	}
-	burst_meter_init(&trial->burst, rule->limits->period_ns);
+	burst_meter_init(&run->burst, rule->limits->period_ns);
 	return EXIT_OK;
 }
 
@@ -74,8 +75,8 @@ static const struct rule *choose_rule(const struct penstock_rules *rules, const 
 		}
 	}
 	if (fitting != 1)
-		wrong_call("replay", "--compare needs the name of a rule that has a rate: %s",
-		           names->len ? names->str : "this file has none");
+		usage_error("replay", "--compare needs the name of a rule that has a rate: %s",
+		            names->len ? names->str : "this file has none");
 	return fitting == 1 ? chosen : NULL;
 }
 
@@ -89,7 +90,7 @@ int comparison_new(const struct penstock_rules *rules, const char *name, struct 
 	timeline_init(&made->timeline, ALGORITHM_COUNT + 1);
 	int status = EXIT_OK;
 	for (unsigned index = 0; index < ALGORITHM_COUNT && status == EXIT_OK; index++)
-		status = start_trial(rules, rule, PENSTOCK_TOKEN_BUCKET + index, &made->trials[index]);
+		status = start_run(rules, rule, PENSTOCK_TOKEN_BUCKET + index, &made->runs[index]);
 	return status;
 }
 
@@ -97,9 +98,9 @@ void comparison_free(struct comparison *comparison)
 {
 	if (!comparison)
 		return;
-	for (struct trial *trial = comparison->trials; trial < comparison->trials + ALGORITHM_COUNT; trial++) {
-		ps_ledger_free(trial->ledger);
-		burst_meter_destroy(&trial->burst);
+	for (struct algorithm_run *run = comparison->runs; run < comparison->runs + ALGORITHM_COUNT; run++) {
+		ps_keyed_limiter_free(run->keyed_limiter);
+		burst_meter_destroy(&run->burst);
 	}
 	timeline_destroy(&comparison->timeline);
 	g_free(comparison);
@@ -115,18 +116,18 @@ static void try_request(struct comparison *comparison, int64_t time_ns, const st
 	};
 	timeline_count(&comparison->timeline, OFFERED_SERIES, time_ns);
 	for (size_t index = 0; index < ALGORITHM_COUNT; index++) {
-		struct trial *trial = &comparison->trials[index];
-		charge.ledger = trial->ledger;
-		const bool allowed = ps_ledger_decide(&charge, 1, moment_of(time_ns, time_ns), true);
+		struct algorithm_run *run = &comparison->runs[index];
+		charge.keyed_limiter = run->keyed_limiter;
+		const bool allowed = ps_keyed_limiter_decide(&charge, 1, moment_of(time_ns, time_ns), true);
 		const int64_t wait_ns = charge.decision.wait_ns;
-		trial->tally.requests++;
-		tally_count(&trial->tally, charge.decision.verdict, wait_ns);
+		run->counts.requests++;
+		verdict_counts_add(&run->counts, charge.decision.verdict, wait_ns);
 		if (!allowed)
 			continue;
-		trial->total_wait_ns += (double)wait_ns;
+		run->total_wait_ns += (double)wait_ns;
 		timeline_count(&comparison->timeline, index, time_ns + wait_ns);
 		if (!charge.limit_index)
-			burst_meter_add(&trial->burst, charge.key.low, charge.cost, time_ns, time_ns + wait_ns);
+			burst_meter_add(&run->burst, charge.key.low, charge.cost, time_ns, time_ns + wait_ns);
 	}
 }
 
@@ -144,16 +145,16 @@ void comparison_print(FILE *out, const struct comparison *comparison)
 	fprintf(out, "\n%s on its own, under each algorithm:\n%-14s %10s %10s %12s %10s %10s %13s %10s\n", rule->name,
 	        "algorithm", "allowed", "refused", "worst burst", "delayed", "mean wait", "longest wait", "memory");
 	for (size_t index = 0; index < ALGORITHM_COUNT; index++) {
-		const struct trial *trial = &comparison->trials[index];
-		const struct tally *tally = &trial->tally;
-		const uint64_t allowed = tally->verdicts[PENSTOCK_ALLOW];
+		const struct algorithm_run *run = &comparison->runs[index];
+		const struct verdict_counts *counts = &run->counts;
+		const uint64_t allowed = counts->verdicts[PENSTOCK_ALLOW];
 		const int64_t mean_wait_ns =
-		        tally->delayed ? (int64_t)(trial->total_wait_ns / (double)tally->delayed) : 0;
+		        counts->delayed ? (int64_t)(run->total_wait_ns / (double)counts->delayed) : 0;
 		fprintf(out, "%-14s %10" PRIu64 " %10" PRIu64 " %12s %10" PRIu64 " %10s %13s %7zuKiB\n",
-		        ps_algorithm_names[index], allowed, tally->requests - allowed,
-		        penstock_amount_format((struct penstock_amount){ trial->burst.worst, rule->decimals }, amount),
-		        tally->delayed, wait_text(mean_wait_ns).text, wait_text(tally->longest_wait_ns).text,
-		        ps_ledger_usage(trial->ledger).bytes / 1024);
+		        ps_algorithm_names[index], allowed, counts->requests - allowed,
+		        penstock_amount_format((struct penstock_amount){ run->burst.worst, rule->decimals }, amount),
+		        counts->delayed, wait_text(mean_wait_ns).text, wait_text(counts->longest_wait_ns).text,
+		        ps_keyed_limiter_usage(run->keyed_limiter).bytes / 1024);
 	}
 	fprintf(out,
 	        "The worst burst is the most that one key sent ahead in any span of one period. The rate is %s a "
@@ -164,8 +165,8 @@ void comparison_print(FILE *out, const struct comparison *comparison)
 
 void comparison_plot(FILE *out, const struct comparison *comparison)
 {
-	struct panel panels[ALGORITHM_COUNT];
+	struct plot_panel panels[ALGORITHM_COUNT];
 	for (size_t index = 0; index < ALGORITHM_COUNT; index++)
-		panels[index] = (struct panel){ ps_algorithm_names[index], OFFERED_SERIES, index };
+		panels[index] = (struct plot_panel){ ps_algorithm_names[index], OFFERED_SERIES, index };
 	plot_panels(out, &comparison->timeline, panels, ALGORITHM_COUNT);
 }

@@ -5,31 +5,31 @@
 
 #include "util/text.h"
 
-struct row {
-	struct input *input; /* NULL if the row may not go on to the next line */
-	struct line line;
+struct csv_row {
+	struct line_reader *input; /* NULL if the row may not go on to the next line */
+	struct input_line line;
 	size_t at;
 	char separator;
 };
 
-static bool is_padding(const struct row *row, size_t at)
+static bool is_padding(const struct csv_row *row, size_t at)
 {
 	const char c = row->line.bytes[at];
 	return c == ' ' || (c == '\t' && row->separator != '\t');
 }
 
-static void skip_padding(struct row *row)
+static void skip_padding(struct csv_row *row)
 {
 	while (row->at < row->line.length && is_padding(row, row->at))
 		row->at++;
 }
 
-static bool next_is(const struct row *row, char expected)
+static bool next_is(const struct csv_row *row, char expected)
 {
 	return row->at < row->line.length && row->line.bytes[row->at] == expected;
 }
 
-static void read_plain(struct row *row, struct cell *cell)
+static void read_plain(struct csv_row *row, struct csv_cell *cell)
 {
 	const char *separator = memchr(row->line.bytes + row->at, row->separator, row->line.length - row->at);
 	cell->start = row->at;
@@ -40,9 +40,9 @@ static void read_plain(struct row *row, struct cell *cell)
 }
 
 /* Doubled quotes are made single in place. */
-static const char *read_quoted(struct row *row, struct cell *cell)
+static const char *read_quoted(struct csv_row *row, struct csv_cell *cell)
 {
-	*cell = (struct cell){ .start = ++row->at };
+	*cell = (struct csv_cell){ .start = ++row->at };
 	for (;;) {
 		char *bytes = row->line.bytes;
 		const char *quote = memchr(bytes + row->at, '"', row->line.length - row->at);
@@ -69,10 +69,10 @@ static const char *read_quoted(struct row *row, struct cell *cell)
 	return NULL;
 }
 
-static const char *split(struct row *row, struct cell *cells, size_t *count)
+static const char *split(struct csv_row *row, struct csv_cell *cells, size_t *count)
 {
 	for (*count = 0; *count < CSV_COLUMNS_MAX; row->at++) {
-		struct cell *cell = &cells[(*count)++];
+		struct csv_cell *cell = &cells[(*count)++];
 		skip_padding(row);
 		if (next_is(row, '"')) {
 			const char *problem = read_quoted(row, cell);
@@ -87,12 +87,12 @@ static const char *split(struct row *row, struct cell *cells, size_t *count)
 	return "the row has more than 4096 cells";
 }
 
-static struct penstock_text cell_text(const struct row *row, struct cell cell)
+static struct penstock_text cell_text(const struct csv_row *row, struct csv_cell cell)
 {
 	return (struct penstock_text){ row->line.bytes + cell.start, cell.length };
 }
 
-static bool names_time(struct csv *csv, const struct fields *fields, struct row row)
+static bool names_time(struct csv *csv, const struct traffic_fields *fields, struct csv_row row)
 {
 	if (split(&row, csv->cells, &csv->column_count))
 		return false;
@@ -106,15 +106,15 @@ static bool names_time(struct csv *csv, const struct fields *fields, struct row 
 	return has_time;
 }
 
-bool csv_read_header(struct csv *csv, const struct fields *fields, struct line line)
+bool csv_read_header(struct csv *csv, const struct traffic_fields *fields, struct input_line line)
 {
-	struct line copy = { .bytes = malloc(line.length + 1), .length = line.length };
+	struct input_line copy = { .bytes = malloc(line.length + 1), .length = line.length };
 	bool found = false;
 	csv->known = fields;
 	for (const char *separator = ",;\t|"; copy.bytes && *separator && !found; separator++) {
 		memcpy(copy.bytes, line.bytes, line.length);
 		csv->separator = *separator;
-		found = names_time(csv, fields, (struct row){ .line = copy, .separator = *separator });
+		found = names_time(csv, fields, (struct csv_row){ .line = copy, .separator = *separator });
 	}
 	free(copy.bytes);
 	return found;
@@ -154,11 +154,12 @@ static const char *use_decimal_point(struct csv *csv, size_t field, char *number
 	return NULL;
 }
 
-FLATTEN const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record)
+FLATTEN const char *csv_parse(struct csv *csv, struct line_reader *input, const struct input_line *line,
+                              struct traffic_record *record)
 {
-	struct row row = { .input = input,
-		           .line = { line->bytes, line->length, line->number },
-		           .separator = csv->separator };
+	struct csv_row row = { .input = input,
+		               .line = { line->bytes, line->length, line->number },
+		               .separator = csv->separator };
 	size_t count;
 	const char *problem = split(&row, csv->cells, &count);
 	if (problem)
@@ -174,7 +175,7 @@ FLATTEN const char *csv_parse(struct csv *csv, struct input *input, const struct
 		return csv->problem;
 	}
 	for (size_t i = 0; i < csv->named_count && !problem; i++) {
-		const struct cell cell = csv->cells[i];
+		const struct csv_cell cell = csv->cells[i];
 		if (csv->separator == ';')
 			problem = use_decimal_point(csv, csv->fields[i], row.line.bytes + cell.start, cell.length);
 		record_add(record, csv->fields[i], cell_text(&row, cell));

@@ -7,23 +7,24 @@
 #define CSV_COLUMNS_MAX RECORD_VALUES_MAX
 
 /* An offset, since a row moves when a line break inside quotes extends it. */
-struct cell {
+struct csv_cell {
 	size_t start, length;
 };
 
 struct csv {
-	const struct fields *known;
+	const struct traffic_fields *known;
 	char separator;
 	size_t column_count;
 	size_t named_count;             /* a separator at the end of the header adds a column with no name */
 	size_t fields[CSV_COLUMNS_MAX]; /* of each column */
-	struct cell cells[CSV_COLUMNS_MAX];
+	struct csv_cell cells[CSV_COLUMNS_MAX];
 	char problem[160];
 };
 
 /* Take the line as the header, if commas, semicolons, tabs or bars split it into names of which one is `time`. */
-bool csv_read_header(struct csv *csv, const struct fields *fields, struct line line);
+bool csv_read_header(struct csv *csv, const struct traffic_fields *fields, struct input_line line);
 
 /* Read the row that starts on `line`, and any more lines that it spans. An empty cell gives an empty value.
  * Returns: NULL, or a phrase that says what is wrong. A row with nothing in it leaves the record with no values. */
-const char *csv_parse(struct csv *csv, struct input *input, const struct line *line, struct record *record);
+const char *csv_parse(struct csv *csv, struct line_reader *input, const struct input_line *line,
+                      struct traffic_record *record);

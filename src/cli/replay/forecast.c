@@ -1,8 +1,8 @@
 #include "cli/replay/forecast.h"
 
-#include "rules/room/settings.h"
-#include "rules/room/turn.h"
-#include "rules/rule.h"
+#include "rules/config/room.h"
+#include "rules/config/rule.h"
+#include "rules/room/estimate.h"
 #include "util/arithmetic.h"
 
 #define LINES_MAX 100000 /* for each room, over the whole of the traffic */
@@ -60,7 +60,7 @@ static bool join(struct forecast_line *line, const struct penstock_outcome *outc
 	}
 	line->amount += cost;
 	line->visitors++;
-	line->clears_ns = line->starts_ns + ps_turn_wait(limit, line->amount, line->starts_ns);
+	line->clears_ns = line->starts_ns + ps_estimate_wait(limit, line->amount, line->starts_ns);
 	return true;
 }
 

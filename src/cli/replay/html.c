@@ -52,16 +52,16 @@ static void write_page(FILE *out, const struct html_report *report, const char *
 {
 	g_autofree char *escaped = g_markup_escape_text(summary, -1);
 	fputs(page_start, out);
-	plot_panels(out, &report->timeline, &(struct panel){ "All traffic", 0, 1 }, 1);
+	plot_panels(out, &report->timeline, &(struct plot_panel){ "All traffic", 0, 1 }, 1);
 	fprintf(out, "<pre>%s</pre>\n", escaped);
 	if (comparison) {
 		fputs("<h2>The four algorithms</h2>\n", out);
 		comparison_plot(out, comparison);
 	}
-	struct panel panels[HTML_PLOTTED_RULES_MAX];
+	struct plot_panel panels[HTML_PLOTTED_RULES_MAX];
 	for (size_t index = 0; index < plotted_rules(report); index++)
-		panels[index] =
-		        (struct panel){ penstock_rules_at(report->rules, index)->name, 2 * index + 2, 2 * index + 3 };
+		panels[index] = (struct plot_panel){ penstock_rules_at(report->rules, index)->name, 2 * index + 2,
+			                             2 * index + 3 };
 	if (plotted_rules(report) < penstock_rules_count(report->rules))
 		fprintf(out, "<h2>The first %d rules</h2>\n", HTML_PLOTTED_RULES_MAX);
 	else
@@ -80,6 +80,6 @@ int html_report_write(const struct html_report *report, const char *summary, con
 		if (fclose(out) == 0 && !failed)
 			return EXIT_OK;
 	}
-	complain("cannot write %s: %s", path, strerror(errno));
+	print_error("cannot write %s: %s", path, strerror(errno));
 	return EXIT_FAILED;
 }

@@ -13,7 +13,7 @@
 #define UTF8_BOM "\xef\xbb\xbf"
 #define GZIP_MAGIC "\x1f\x8b"
 
-struct input {
+struct line_reader {
 	int fd;
 	uint64_t file_bytes; /* 0 if unknown */
 	uint64_t read_bytes;
@@ -33,7 +33,7 @@ struct input {
 	char text[LINE_BYTES_MAX + 2 + READ_BYTES];
 };
 
-static size_t stop(struct input *input, enum input_status status, const char *problem)
+static size_t stop(struct line_reader *input, enum input_status status, const char *problem)
 {
 	if (input->status == INPUT_LINE) {
 		input->status = status;
@@ -42,7 +42,7 @@ static size_t stop(struct input *input, enum input_status status, const char *pr
 	return 0;
 }
 
-static size_t read_file(struct input *input, void *into)
+static size_t read_file(struct line_reader *input, void *into)
 {
 	const ssize_t count = read(input->fd, into, READ_BYTES);
 	if (count < 0)
@@ -55,7 +55,7 @@ static size_t read_file(struct input *input, void *into)
 	return (size_t)count;
 }
 
-static size_t read_gzip(struct input *input, void *into)
+static size_t read_gzip(struct line_reader *input, void *into)
 {
 	z_stream *gzip = &input->gzip;
 	gzip->next_out = into;
@@ -80,7 +80,7 @@ static size_t read_gzip(struct input *input, void *into)
 }
 
 /* Keep the current line and read more after it. Returns: false if there is no more. */
-static bool fill(struct input *input)
+static bool fill(struct line_reader *input)
 {
 	if (input->status != INPUT_LINE)
 		return false;
@@ -95,12 +95,12 @@ static bool fill(struct input *input)
 	return count;
 }
 
-static bool starts_with(const struct input *input, const char *mark)
+static bool starts_with(const struct line_reader *input, const char *mark)
 {
 	return input->filled >= strlen(mark) && !memcmp(input->text, mark, strlen(mark));
 }
 
-static void start_gzip(struct input *input)
+static void start_gzip(struct line_reader *input)
 {
 	input->gzipped = input->inside_gzip_member = true;
 	memcpy(input->packed, input->text, input->filled);
@@ -110,7 +110,7 @@ static void start_gzip(struct input *input)
 		stop(input, INPUT_FAILED, strerror(ENOMEM));
 }
 
-static void read_start(struct input *input)
+static void read_start(struct line_reader *input)
 {
 	/* A pipe may bring the first byte alone. */
 	if (fill(input) && input->filled == 1 && input->text[0] == GZIP_MAGIC[0])
@@ -131,12 +131,12 @@ static void read_start(struct input *input)
 	input->line_end = only_cr ? '\r' : '\n';
 }
 
-struct input *input_open(const char *path)
+struct line_reader *input_open(const char *path)
 {
 	const int fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
 	if (fd < 0)
 		return NULL;
-	struct input *input = calloc(1, sizeof *input);
+	struct line_reader *input = calloc(1, sizeof *input);
 	if (!input) {
 		close(fd);
 		return NULL;
@@ -149,7 +149,7 @@ struct input *input_open(const char *path)
 	return input;
 }
 
-void input_close(struct input *input)
+void input_close(struct line_reader *input)
 {
 	if (!input)
 		return;
@@ -159,7 +159,7 @@ void input_close(struct input *input)
 	free(input);
 }
 
-static enum input_status end_line(struct input *input, size_t end, size_t next_start, struct line *line)
+static enum input_status end_line(struct line_reader *input, size_t end, size_t next_start, struct input_line *line)
 {
 	input->next_start = next_start;
 	input->line_count++;
@@ -170,7 +170,7 @@ static enum input_status end_line(struct input *input, size_t end, size_t next_s
 	return line->length > LINE_BYTES_MAX ? INPUT_TOO_LONG : INPUT_LINE;
 }
 
-enum input_status input_extend(struct input *input, struct line *line)
+enum input_status input_extend(struct line_reader *input, struct input_line *line)
 {
 	size_t searched = 0;
 	do {
@@ -190,7 +190,7 @@ enum input_status input_extend(struct input *input, struct line *line)
 	return end_line(input, input->filled, input->filled, line);
 }
 
-static void skip_rest_of_line(struct input *input)
+static void skip_rest_of_line(struct line_reader *input)
 {
 	input->skipping = false;
 	do
@@ -201,7 +201,7 @@ static void skip_rest_of_line(struct input *input)
 		input->next_start = (size_t)(found - input->text) + 1;
 }
 
-enum input_status input_next(struct input *input, struct line *line)
+enum input_status input_next(struct line_reader *input, struct input_line *line)
 {
 	if (input->skipping)
 		skip_rest_of_line(input);
@@ -210,12 +210,12 @@ enum input_status input_next(struct input *input, struct line *line)
 	return input_extend(input, line);
 }
 
-const char *input_problem(const struct input *input)
+const char *input_problem(const struct line_reader *input)
 {
 	return input->problem;
 }
 
-double input_part_read(const struct input *input)
+double input_part_read(const struct line_reader *input)
 {
 	if (!input->file_bytes)
 		return -1;

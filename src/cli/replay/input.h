@@ -8,7 +8,7 @@
 #define LINE_BYTES_MAX ((size_t)1 << 20)
 
 /* Without its line end. The caller may rewrite its bytes, which last until the next call on the input. */
-struct line {
+struct input_line {
 	char *bytes;
 	size_t length;
 	uint64_t number;
@@ -22,18 +22,18 @@ enum input_status {
 	INPUT_FAILED, /* the system could not read it: see input_problem() */
 };
 
-struct input;
+struct line_reader;
 
 /* path: "-" for stdin. Returns: NULL with errno set on failure. */
-struct input *input_open(const char *path);
-void input_close(struct input *input);
+struct line_reader *input_open(const char *path);
+void input_close(struct line_reader *input);
 
-enum input_status input_next(struct input *input, struct line *line);
+enum input_status input_next(struct line_reader *input, struct input_line *line);
 
 /* Extend the latest line by its line end and the next line. Its bytes may move. */
-enum input_status input_extend(struct input *input, struct line *line);
+enum input_status input_extend(struct line_reader *input, struct input_line *line);
 
-const char *input_problem(const struct input *input);
+const char *input_problem(const struct line_reader *input);
 
 /* Returns: the part of the file that has been read, from 0 to 1, or -1 if its size is unknown. */
-double input_part_read(const struct input *input);
+double input_part_read(const struct line_reader *input);

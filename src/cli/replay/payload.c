@@ -1,7 +1,7 @@
 #include "cli/replay/payload.h"
 
-#include "rules/statuses.h"
-#include "rules/values.h"
+#include "rules/config/statuses.h"
+#include "rules/value/quantity.h"
 #include "util/arithmetic.h"
 #include "util/text.h"
 
@@ -31,21 +31,21 @@ static size_t take_number(const char **at)
 }
 
 /* An empty value is an attribute that the request lacks. An empty cost is kept, as it must not pass for 1. */
-static bool is_kept(const struct fields *fields, const struct value *value)
+static bool is_kept(const struct traffic_fields *fields, const struct field_value *value)
 {
 	return value->field == fields->cost ||
 	       (value->text.length && (value->field < fields->attribute_count || value->field != fields->time));
 }
 
-bool payload_hold(struct reorder *reorder, const struct fields *fields, const struct record *record)
+bool payload_pack(struct reorder *reorder, const struct traffic_fields *fields, const struct traffic_record *record)
 {
-	const struct value *end = record->values + record->count;
+	const struct field_value *end = record->values + record->count;
 	size_t size = 0;
-	for (const struct value *value = record->values; value < end; value++)
+	for (const struct field_value *value = record->values; value < end; value++)
 		if (is_kept(fields, value))
 			size += number_bytes(value->field) + number_bytes(value->text.length) + value->text.length;
 	char *out = reorder_add(reorder, record->time_ns, record->line, size);
-	for (const struct value *value = record->values; out && value < end; value++)
+	for (const struct field_value *value = record->values; out && value < end; value++)
 		if (is_kept(fields, value))
 			out = mempcpy(put_number(put_number(out, value->field), value->text.length), value->text.bytes,
 			              value->text.length);
@@ -53,25 +53,27 @@ bool payload_hold(struct reorder *reorder, const struct fields *fields, const st
 }
 
 /* Returns: NULL, or what is wrong with the value. */
-static const char *read_ending(const struct fields *fields, struct value value, struct ending *ending)
+static const char *read_result(const struct traffic_fields *fields, struct field_value value,
+                               struct recorded_result *recorded)
 {
 	if (text_is(text_trim(value.text), "-"))
 		return NULL;
 	if (value.field == fields->verdict)
-		ending->was_refused = text_is(value.text, "deny") || text_is(value.text, "never") ||
-		                      text_is(value.text, "unavailable");
-	if (value.field == fields->status && !ps_parse_status(value.text, &ending->status))
+		recorded->was_refused = text_is(value.text, "deny") || text_is(value.text, "never") ||
+		                        text_is(value.text, "unavailable");
+	if (value.field == fields->status && !ps_parse_status(value.text, &recorded->status))
 		return "is not an HTTP status";
-	return value.field == fields->duration ? ps_parse_seconds(value.text, &ending->duration_ns) : NULL;
+	return value.field == fields->duration ? ps_parse_seconds(value.text, &recorded->duration_ns) : NULL;
 }
 
-void payload_unpack(const struct fields *fields, const struct held *held, struct penstock_attribute *attributes,
-                    struct penstock_request *request, struct unpacked *unpacked)
+void payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
+                    struct penstock_attribute *attributes, struct penstock_request *request,
+                    struct unpacked_request *unpacked)
 {
-	const char *at = held->payload, *end = (const char *)held + held->size, *problem = NULL;
-	struct value value = { 0 };
+	const char *at = packed->payload, *end = (const char *)packed + packed->size, *problem = NULL;
+	struct field_value value = { 0 };
 	request->attributes = attributes;
-	unpacked->ending = (struct ending){ 0 };
+	unpacked->recorded = (struct recorded_result){ 0 };
 	for (bool has_cost = false; at < end && !problem; at += value.text.length) {
 		value.field = take_number(&at);
 		value.text.length = take_number(&at);
@@ -82,11 +84,11 @@ void payload_unpack(const struct fields *fields, const struct held *held, struct
 			problem = has_cost ? "is its second" : penstock_request_set_cost(request, value.text);
 			has_cost = true;
 		} else if (fields->status != FIELD_UNUSED) {
-			problem = read_ending(fields, value, &unpacked->ending);
+			problem = read_result(fields, value, &unpacked->recorded);
 		}
 	}
 	request->attribute_count = (size_t)(attributes - request->attributes);
 	unpacked->problem = problem;
 	if (problem)
-		unpacked->culprit = value;
+		unpacked->bad_value = value;
 }

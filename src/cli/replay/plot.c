@@ -65,7 +65,7 @@ static void draw_time_axis(FILE *out, const struct timeline *timeline)
 	}
 }
 
-static void draw_panel(FILE *out, const struct timeline *timeline, const struct panel *panel, size_t position)
+static void draw_panel(FILE *out, const struct timeline *timeline, const struct plot_panel *panel, size_t position)
 {
 	const uint64_t most_admitted = highest(timeline, panel->admitted);
 	const uint64_t top = MAX(highest(timeline, panel->offered), most_admitted);
@@ -102,7 +102,7 @@ static void draw_legend(FILE *out, int64_t bin_ns)
 	        LEFT + PLOT_WIDTH, bin_ns / units[unit].ns, units[unit].name);
 }
 
-void plot_panels(FILE *out, const struct timeline *timeline, const struct panel *panels, size_t count)
+void plot_panels(FILE *out, const struct timeline *timeline, const struct plot_panel *panels, size_t count)
 {
 	fprintf(out,
 	        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 %d %zu\" font-family=\"sans-serif\" "

@@ -5,10 +5,10 @@
 
 #include "cli/replay/timeline.h"
 
-struct panel {
+struct plot_panel {
 	const char *title;
 	size_t offered, admitted; /* series */
 };
 
 /* One below the other, on the same time axis. */
-void plot_panels(FILE *out, const struct timeline *timeline, const struct panel *panels, size_t count);
+void plot_panels(FILE *out, const struct timeline *timeline, const struct plot_panel *panels, size_t count);

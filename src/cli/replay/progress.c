@@ -25,15 +25,15 @@ static bool stdout_may_reach_terminal(void)
 	return isatty(STDOUT_FILENO) || fstat(STDOUT_FILENO, &out) || S_ISFIFO(out.st_mode);
 }
 
-void progress_start(struct progress *progress, bool printing)
+void progress_start(struct progress_bar *progress, bool printing)
 {
-	*progress = (struct progress){
+	*progress = (struct progress_bar){
 		.wanted = isatty(STDERR_FILENO) && !(printing && stdout_may_reach_terminal()),
 		.next_draw_ms = now_ms() + REDRAW_MS,
 	};
 }
 
-void progress_show(struct progress *progress, double part, uint64_t lines)
+void progress_show(struct progress_bar *progress, double part, uint64_t lines)
 {
 	if (!progress->wanted || now_ms() < progress->next_draw_ms)
 		return;
@@ -48,7 +48,7 @@ void progress_show(struct progress *progress, double part, uint64_t lines)
 	fprintf(stderr, CLEAR_LINE "[%-*s] %3d%%  %" PRIu64 " lines", BAR_CELLS, bar, (int)(part * 100), lines);
 }
 
-void progress_clear(struct progress *progress)
+void progress_clear(struct progress_bar *progress)
 {
 	if (progress->drawn)
 		fputs(CLEAR_LINE, stderr);

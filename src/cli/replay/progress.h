@@ -4,15 +4,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct progress {
+struct progress_bar {
 	bool wanted;
 	bool drawn;
 	int64_t next_draw_ms;
 };
 
 /* printing: results are written during the run, which a bar must not be mixed into. */
-void progress_start(struct progress *progress, bool printing);
+void progress_start(struct progress_bar *progress, bool printing);
 
 /* part: from 0 to 1, or negative if unknown. */
-void progress_show(struct progress *progress, double part, uint64_t lines);
-void progress_clear(struct progress *progress);
+void progress_show(struct progress_bar *progress, double part, uint64_t lines);
+void progress_clear(struct progress_bar *progress);

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "cli/replay/flights.h"
+#include "cli/replay/in_flight.h"
 #include "util/text.h"
 
 #define OWN_FIELDS 5
 
-static size_t find_or_append(struct fields *fields, struct penstock_text name)
+static size_t find_or_append(struct traffic_fields *fields, struct penstock_text name)
 {
 	const size_t found = fields_find(fields, name);
 	if (found != FIELD_UNUSED)
@@ -16,7 +16,7 @@ static size_t find_or_append(struct fields *fields, struct penstock_text name)
 	return fields->count++;
 }
 
-bool fields_init(struct fields *fields, const struct penstock_rules *rules)
+bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules)
 {
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &fields->attribute_count);
 	fields->names = calloc(fields->attribute_count + OWN_FIELDS, sizeof *fields->names);
@@ -43,13 +43,13 @@ bool fields_init(struct fields *fields, const struct penstock_rules *rules)
 	return true;
 }
 
-void fields_destroy(struct fields *fields)
+void fields_destroy(struct traffic_fields *fields)
 {
 	free(fields->names);
 	free(fields->is_amount);
 }
 
-size_t fields_find(const struct fields *fields, struct penstock_text name)
+size_t fields_find(const struct traffic_fields *fields, struct penstock_text name)
 {
 	for (size_t field = 0; field < fields->count; field++)
 		if (text_equal_any_case(fields->names[field], name))

@@ -7,7 +7,7 @@
 #define RECORD_VALUES_MAX 4096
 
 /* A field is an index into `names`: first the attributes that the rules read, then those below if not among them. */
-struct fields {
+struct traffic_fields {
 	struct penstock_text *names;
 	bool *is_amount; /* the request's cost, or one that a rule takes */
 	size_t count;
@@ -17,27 +17,27 @@ struct fields {
 };
 
 /* Returns: false if out of memory. */
-bool fields_init(struct fields *fields, const struct penstock_rules *rules);
-void fields_destroy(struct fields *fields);
+bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules);
+void fields_destroy(struct traffic_fields *fields);
 
 /* Letter case is ignored. Returns: the field, or FIELD_UNUSED. */
-size_t fields_find(const struct fields *fields, struct penstock_text name);
+size_t fields_find(const struct traffic_fields *fields, struct penstock_text name);
 
-struct value {
+struct field_value {
 	size_t field;
 	struct penstock_text text;
 };
 
 /* Its texts point into the line that was read. */
-struct record {
+struct traffic_record {
 	uint64_t line;
 	int64_t time_ns;
 	size_t count; /* above RECORD_VALUES_MAX if values were left out */
-	struct value values[RECORD_VALUES_MAX];
+	struct field_value values[RECORD_VALUES_MAX];
 };
 
-static inline void record_add(struct record *record, size_t field, struct penstock_text text)
+static inline void record_add(struct traffic_record *record, size_t field, struct penstock_text text)
 {
 	if (field != FIELD_UNUSED && record->count++ < RECORD_VALUES_MAX)
-		record->values[record->count - 1] = (struct value){ field, text };
+		record->values[record->count - 1] = (struct field_value){ field, text };
 }

@@ -8,7 +8,7 @@
 #define BIN_COUNT 2048
 #define WORD_BITS 64
 
-struct bin {
+struct reorder_bin {
 	char *bytes;
 	size_t used, capacity;
 	size_t count;
@@ -22,10 +22,10 @@ struct reorder {
 	uint64_t first_bin;  /* counted from time 0: all before it are released */
 	reorder_sink *sink;
 	void *context;
-	const struct held **order;
+	const struct packed_request **order;
 	size_t order_capacity;
 	uint64_t occupied[BIN_COUNT / WORD_BITS]; /* so that a quiet hour is skipped in a few steps */
-	struct bin bins[BIN_COUNT];
+	struct reorder_bin bins[BIN_COUNT];
 };
 
 struct reorder *reorder_new(int64_t span_ns, reorder_sink *sink, void *context)
@@ -52,10 +52,10 @@ void reorder_free(struct reorder *reorder)
 	free(reorder);
 }
 
-static int compare_held(const void *left, const void *right)
+static int compare_packed(const void *left, const void *right)
 {
-	const struct held *a = *(const struct held *const *)left;
-	const struct held *b = *(const struct held *const *)right;
+	const struct packed_request *a = *(const struct packed_request *const *)left;
+	const struct packed_request *b = *(const struct packed_request *const *)right;
 	if (a->time_ns != b->time_ns)
 		return a->time_ns < b->time_ns ? -1 : 1;
 	return (a > b) - (a < b);
@@ -63,8 +63,8 @@ static int compare_held(const void *left, const void *right)
 
 static bool release_bin(struct reorder *reorder, size_t index)
 {
-	struct bin *bin = &reorder->bins[index];
-	const size_t pointer_bytes = sizeof(const struct held *);
+	struct reorder_bin *bin = &reorder->bins[index];
+	const size_t pointer_bytes = sizeof(const struct packed_request *);
 	if (bin->count > reorder->order_capacity) {
 		free(reorder->order);
 		reorder->order_capacity = 2 * bin->count;
@@ -73,13 +73,13 @@ static bool release_bin(struct reorder *reorder, size_t index)
 			return false;
 	}
 	for (size_t i = 0, at = 0; i < bin->count; at += reorder->order[i++]->size)
-		reorder->order[i] = (const struct held *)(bin->bytes + at);
+		reorder->order[i] = (const struct packed_request *)(bin->bytes + at);
 	if (bin->unsorted)
-		qsort(reorder->order, bin->count, pointer_bytes, compare_held);
+		qsort(reorder->order, bin->count, pointer_bytes, compare_packed);
 
 	const bool go_on = reorder->sink(reorder->context, reorder->order, bin->count);
 	free(bin->bytes);
-	*bin = (struct bin){ 0 };
+	*bin = (struct reorder_bin){ 0 };
 	reorder->occupied[index / WORD_BITS] &= ~(UINT64_C(1) << index % WORD_BITS);
 	return go_on;
 }
@@ -100,7 +100,7 @@ static bool release_before(struct reorder *reorder, uint64_t end_bin)
 	return true;
 }
 
-static bool make_room(struct bin *bin, size_t size)
+static bool make_room(struct reorder_bin *bin, size_t size)
 {
 	if (size <= bin->capacity - bin->used)
 		return true;
@@ -121,19 +121,19 @@ char *reorder_add(struct reorder *reorder, int64_t time_ns, uint64_t line, size_
 		return NULL;
 
 	const size_t index = ((uint64_t)time_ns >> reorder->width_bits) % BIN_COUNT;
-	const size_t size = sizeof(struct held) + payload_bytes;
-	struct bin *bin = &reorder->bins[index];
+	const size_t size = sizeof(struct packed_request) + payload_bytes;
+	struct reorder_bin *bin = &reorder->bins[index];
 	if (!make_room(bin, size))
 		return NULL;
-	struct held *held = (struct held *)(bin->bytes + bin->used);
-	*held = (struct held){ time_ns, line & ((UINT64_C(1) << HELD_LINE_BITS) - 1),
-		               size & ((1U << (64 - HELD_LINE_BITS)) - 1) };
+	struct packed_request *packed = (struct packed_request *)(bin->bytes + bin->used);
+	*packed = (struct packed_request){ time_ns, line & ((UINT64_C(1) << PACKED_LINE_BITS) - 1),
+		                           size & ((1U << (64 - PACKED_LINE_BITS)) - 1) };
 	bin->used += size;
 	bin->count++;
 	bin->unsorted |= time_ns < bin->last_ns;
 	bin->last_ns = time_ns;
 	reorder->occupied[index / WORD_BITS] |= UINT64_C(1) << index % WORD_BITS;
-	return held->payload;
+	return packed->payload;
 }
 
 bool reorder_finish(struct reorder *reorder)

@@ -5,18 +5,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define HELD_LINE_BITS 42
+#define PACKED_LINE_BITS 42
 
 /* A busy site's ten minutes are millions of these, and fresh memory costs more than unpacking. */
-struct __attribute__((packed)) held {
+struct __attribute__((packed)) packed_request {
 	int64_t time_ns;
-	uint64_t line : HELD_LINE_BITS;
-	uint64_t size : 64 - HELD_LINE_BITS; /* of all of it: a line's bytes at most, and a few more for each value */
+	uint64_t line : PACKED_LINE_BITS;
+	uint64_t size : 64 - PACKED_LINE_BITS; /* of all of it: a line's bytes at most, and a few more for each value */
 	char payload[];
 };
 
 /* Receives requests in order, some at a time. Returns: false to stop. */
-typedef bool reorder_sink(void *context, const struct held *const *requests, size_t count);
+typedef bool reorder_sink(void *context, const struct packed_request *const *requests, size_t count);
 
 struct reorder;
 

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 
 #include "cli/replay/decisions.h"
-#include "cli/replay/flights.h"
 #include "cli/replay/html.h"
+#include "cli/replay/in_flight.h"
+#include "cli/replay/missing_fields.h"
 #include "cli/replay/payload.h"
-#include "cli/replay/presence.h"
+#include "cli/replay/printable.h"
 #include "cli/replay/progress.h"
-#include "cli/replay/shown.h"
 #include "cli/replay/summary.h"
 
 #define PROGRESS_EVERY 4096 /* requests */
@@ -22,15 +22,15 @@ struct replay {
 	struct penstock_rules *rules;
 	struct penstock_engine *engine;
 	struct penstock_caller *caller;
-	struct fields fields;
-	struct presence presence;
+	struct traffic_fields fields;
+	struct missing_fields missing;
 	struct reorder *reorder;
-	struct flights flights;
+	struct in_flight in_flight;
 	bool follows_requests; /* to their ends, through `flights` */
-	struct summary summary;
+	struct replay_summary summary;
 	struct comparison *comparison; /* or NULL */
 	struct html_report html;
-	struct progress progress;
+	struct progress_bar progress;
 	int64_t latest_ns;
 	uint64_t latest_line;
 	struct traffic traffic;
@@ -71,41 +71,41 @@ static void decide_batch(struct replay *replay)
 		jobs[i] = &replay->jobs[i];
 	penstock_submit(replay->caller, jobs, replay->batched);
 	for (struct penstock_job *job = replay->jobs; job < replay->jobs + replay->batched; job++) {
-		const struct held *held = job->context;
-		note_answer(replay, held->line, held->time_ns, &job->answer);
+		const struct packed_request *packed = job->context;
+		note_answer(replay, packed->line, packed->time_ns, &job->answer);
 		penstock_finish(job);
 	}
 	replay->batched = replay->attributes_used = 0;
 }
 
-static void decide(struct replay *replay, const struct held *held)
+static void decide(struct replay *replay, const struct packed_request *packed)
 {
 	struct traffic *traffic = &replay->traffic;
 	struct penstock_job *job = &replay->jobs[replay->batched];
-	const uint64_t line = held->line;
-	job->context = (void *)held;
+	const uint64_t line = packed->line;
+	job->context = (void *)packed;
 	job->request = (struct penstock_request){
 		/* A log's attributes are a client's, but for the size of the answer, which may well be 0. */
 		.from_client = traffic->format == TRAFFIC_ACCESS_LOG && traffic->log.bytes == FIELD_UNUSED,
 		.has_time = true,
-		.unix_ns = held->time_ns,
+		.unix_ns = packed->time_ns,
 	};
-	struct unpacked unpacked;
-	payload_unpack(&replay->fields, held, replay->attributes + replay->attributes_used, &job->request, &unpacked);
+	struct unpacked_request unpacked;
+	payload_unpack(&replay->fields, packed, replay->attributes + replay->attributes_used, &job->request, &unpacked);
 	if (unpacked.problem) {
 		decide_batch(replay);
-		traffic_reject(traffic, line, "the %s \"%s\" %s", replay->fields.names[unpacked.culprit.field].bytes,
-		               shown(unpacked.culprit.text).text, unpacked.problem);
+		traffic_reject(traffic, line, "the %s \"%s\" %s", replay->fields.names[unpacked.bad_value.field].bytes,
+		               printable(unpacked.bad_value.text).text, unpacked.problem);
 	} else if (!replay->follows_requests) {
 		replay->attributes_used += job->request.attribute_count;
 		if (++replay->batched == BATCH || replay->attributes_used > RECORD_VALUES_MAX)
 			decide_batch(replay);
-	} else if (!flights_add(&replay->flights, &job->request, line, unpacked.ending)) {
+	} else if (!in_flight_add(&replay->in_flight, &job->request, line, unpacked.recorded)) {
 		traffic_fail(traffic, EXIT_FAILED, "line %" PRIu64 ": out of memory", line);
 	}
 }
 
-static bool decide_all(void *context, const struct held *const *requests, size_t count)
+static bool decide_all(void *context, const struct packed_request *const *requests, size_t count)
 {
 	struct replay *replay = context;
 	for (size_t i = 0; i < count && replay->traffic.status == EXIT_OK; i++)
@@ -114,7 +114,7 @@ static bool decide_all(void *context, const struct held *const *requests, size_t
 	return replay->traffic.status == EXIT_OK && !ferror_unlocked(stdout);
 }
 
-static bool check_order(struct replay *replay, const struct record *record)
+static bool check_order(struct replay *replay, const struct traffic_record *record)
 {
 	const int64_t behind_ns = replay->latest_ns - record->time_ns;
 	if (behind_ns < 0) {
@@ -134,33 +134,33 @@ static bool check_order(struct replay *replay, const struct record *record)
 static bool read_and_decide(struct replay *replay)
 {
 	struct traffic *traffic = &replay->traffic;
-	const struct record *record = traffic_next(traffic);
+	const struct traffic_record *record = traffic_next(traffic);
 	if (!record)
 		return traffic_fail(traffic, EXIT_BAD_INPUT, "there is no readable request in it");
-	if (traffic->format == TRAFFIC_CSV && !presence_check_header(&replay->presence, replay->rules, traffic))
+	if (traffic->format == TRAFFIC_CSV && !missing_fields_check_header(&replay->missing, replay->rules, traffic))
 		return false;
 	for (uint64_t count = 1; record; record = traffic_next(traffic), count++) {
-		if (!check_order(replay, record) || !payload_hold(replay->reorder, &replay->fields, record))
+		if (!check_order(replay, record) || !payload_pack(replay->reorder, &replay->fields, record))
 			return false;
-		presence_note(&replay->presence, record);
+		missing_fields_note(&replay->missing, record);
 		if (count % PROGRESS_EVERY == 0)
 			progress_show(&replay->progress, input_part_read(traffic->input), record->line);
 	}
 	if (traffic->status != EXIT_OK)
 		return false;
-	if (!presence_check(&replay->presence, replay->rules, traffic)) {
-		traffic->damage.count = 0; /* each request that lacked the cost, which is now explained */
+	if (!missing_fields_check(&replay->missing, replay->rules, traffic)) {
+		traffic->damaged.count = 0; /* each request that lacked the cost, which is now explained */
 		return false;
 	}
 	if (!reorder_finish(replay->reorder))
 		return false;
-	flights_land(&replay->flights);
+	in_flight_drain(&replay->in_flight);
 	return replay->summary.all.requests || traffic_fail(traffic, EXIT_BAD_INPUT, "no request in it can be decided");
 }
 
 static void print_findings(FILE *out, const struct replay *replay, bool masks)
 {
-	summary_print(out, &replay->summary, replay->traffic.damage.count, replay->engine, replay->options->top_keys,
+	summary_print(out, &replay->summary, replay->traffic.damaged.count, replay->engine, replay->options->top_keys,
 	              masks);
 	if (replay->comparison)
 		comparison_print(out, replay->comparison);
@@ -177,7 +177,7 @@ static int write_html(const struct replay *replay)
 	if (text && fclose(text) == 0)
 		status = html_report_write(&replay->html, findings, replay->comparison, replay->options->html_path);
 	else
-		complain("out of memory");
+		print_error("out of memory");
 	free(findings);
 	return status;
 }
@@ -186,20 +186,20 @@ static int report(struct replay *replay, bool finished)
 {
 	struct traffic *traffic = &replay->traffic;
 	if (traffic->format == TRAFFIC_ACCESS_LOG)
-		damage_report(&traffic->damage, traffic->name);
+		damaged_lines_report(&traffic->damaged, traffic->name);
 	if (traffic->status != EXIT_OK) {
-		complain("%s", traffic->error);
+		print_error("%s", traffic->error);
 		return (int)traffic->status;
 	}
 	if (!finished) {
 		if (!ferror(stdout))
-			complain("out of memory; a shorter --reorder needs less");
+			print_error("out of memory; a shorter --reorder needs less");
 		return EXIT_FAILED;
 	}
-	presence_report(&replay->presence, traffic->name);
+	missing_fields_report(&replay->missing, traffic->name);
 	if (traffic->first_zoneless_line)
-		complain("%s: note: times with no offset, as on line %" PRIu64 ", were read as UTC", traffic->name,
-		         traffic->first_zoneless_line);
+		print_error("%s: note: times with no offset, as on line %" PRIu64 ", were read as UTC", traffic->name,
+		            traffic->first_zoneless_line);
 	if (!replay->options->decisions)
 		print_findings(stdout, replay, false);
 	return replay->options->html_path ? write_html(replay) : EXIT_OK;
@@ -218,19 +218,19 @@ static bool start(struct replay *replay)
 	return replay->reorder && !penstock_engine_new(replay->rules, &engine, &replay->engine) &&
 	       !penstock_caller_new(replay->engine, NULL, &replay->caller) &&
 	       fields_init(&replay->fields, replay->rules) &&
-	       presence_init(&replay->presence, &replay->fields, replay->rules) &&
+	       missing_fields_init(&replay->missing, &replay->fields, replay->rules) &&
 	       summary_init(&replay->summary, replay->rules);
 }
 
 static void replay_free(struct replay *replay)
 {
 	replay->traffic.status = EXIT_FAILED; /* what is still in flight was cut short, and is not shown */
-	flights_land(&replay->flights);
+	in_flight_drain(&replay->in_flight);
 	traffic_close(&replay->traffic);
 	comparison_free(replay->comparison);
 	html_report_destroy(&replay->html);
 	summary_destroy(&replay->summary);
-	presence_destroy(&replay->presence);
+	missing_fields_destroy(&replay->missing);
 	fields_destroy(&replay->fields);
 	penstock_caller_free(replay->caller);
 	penstock_engine_free(replay->engine);
@@ -242,10 +242,10 @@ static int play(struct replay *replay)
 {
 	bool finished = false;
 	if (start(replay)) {
-		replay->flights =
-		        (struct flights){ .caller = replay->caller, .answered = note_answer, .context = replay };
+		replay->in_flight =
+		        (struct in_flight){ .caller = replay->caller, .answered = note_answer, .context = replay };
 		replay->follows_requests =
-		        replay->fields.status != FIELD_UNUSED || rules_meet_after_a_wait(replay->rules);
+		        replay->fields.status != FIELD_UNUSED || rules_recheck_after_wait(replay->rules);
 		traffic_open(&replay->traffic, replay->options->traffic_path, &replay->fields);
 		progress_start(&replay->progress, replay->options->decisions);
 		finished = read_and_decide(replay);
@@ -258,7 +258,7 @@ int replay_run(struct penstock_rules *rules, const struct replay_options *option
 {
 	struct replay *replay = calloc(1, sizeof *replay);
 	if (!replay) {
-		complain("out of memory");
+		print_error("out of memory");
 		return EXIT_FAILED;
 	}
 	replay->rules = rules;

@@ -5,59 +5,60 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "cli/replay/shown.h"
-#include "rules/rule.h"
-#include "server/admin/mask.h"
+#include "cli/replay/printable.h"
+#include "node/overrides/key_mask.h"
+#include "rules/config/rule.h"
 
 #define SHADOW_MARK " (shadow)"
 /* With no hash after it: a replay's secret is public, so a short key could be found by trying. */
 #define MASKED_KEY "\u2022\u2022\u2022\u2022"
 
-bool summary_init(struct summary *summary, const struct penstock_rules *rules)
+bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules)
 {
-	*summary = (struct summary){
+	*summary = (struct replay_summary){
 		.rules = rules,
 		.by_rule = calloc(penstock_rules_count(rules) + 1, sizeof *summary->by_rule),
 	};
 	return summary->by_rule && forecast_init(&summary->forecast, rules);
 }
 
-void summary_destroy(struct summary *summary)
+void summary_destroy(struct replay_summary *summary)
 {
 	forecast_destroy(&summary->forecast);
 	free(summary->by_rule);
 }
 
-void tally_count(struct tally *tally, enum penstock_verdict verdict, int64_t wait_ns)
+void verdict_counts_add(struct verdict_counts *counts, enum penstock_verdict verdict, int64_t wait_ns)
 {
-	tally->verdicts[verdict]++;
+	counts->verdicts[verdict]++;
 	if (verdict != PENSTOCK_ALLOW || !wait_ns)
 		return;
-	tally->delayed++;
-	if (wait_ns > tally->longest_wait_ns)
-		tally->longest_wait_ns = wait_ns;
+	counts->delayed++;
+	if (wait_ns > counts->longest_wait_ns)
+		counts->longest_wait_ns = wait_ns;
 }
 
-void summary_add(struct summary *summary, int64_t time_ns, const struct penstock_answer *answer)
+void summary_add(struct replay_summary *summary, int64_t time_ns, const struct penstock_answer *answer)
 {
 	if (!summary->all.requests++)
 		summary->first_ns = time_ns;
 	summary->last_ns = time_ns;
 	forecast_add(&summary->forecast, time_ns, answer);
 	summary->uncovered += !answer->outcome_count;
-	tally_count(&summary->all, answer->verdict, answer->wait_ns);
+	verdict_counts_add(&summary->all, answer->verdict, answer->wait_ns);
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const struct penstock_decision *own = &answer->outcomes[i].decision;
-		struct tally *tally = &summary->by_rule[answer->outcomes[i].rule->index];
-		tally->requests++;
+		struct verdict_counts *counts = &summary->by_rule[answer->outcomes[i].rule->index];
+		counts->requests++;
 		if (own->verdict != PENSTOCK_ALLOW || answer->verdict == PENSTOCK_ALLOW)
-			tally_count(tally, own->verdict, outcome_wait_ns(&answer->outcomes[i], answer));
+			verdict_counts_add(counts, own->verdict, outcome_wait_ns(&answer->outcomes[i], answer));
 	}
 }
 
-static uint64_t refused(const struct tally *tally)
+static uint64_t refused(const struct verdict_counts *counts)
 {
-	return tally->verdicts[PENSTOCK_DENY] + tally->verdicts[PENSTOCK_NEVER] + tally->verdicts[PENSTOCK_UNAVAILABLE];
+	return counts->verdicts[PENSTOCK_DENY] + counts->verdicts[PENSTOCK_NEVER] +
+	       counts->verdicts[PENSTOCK_UNAVAILABLE];
 }
 
 static const char *plural(uint64_t count)
@@ -101,9 +102,9 @@ static void print_total(FILE *out, const char *label, uint64_t count, uint64_t w
 	        remark);
 }
 
-static void print_totals(FILE *out, const struct summary *summary, uint64_t damaged_lines)
+static void print_totals(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines)
 {
-	const struct tally *all = &summary->all;
+	const struct verdict_counts *all = &summary->all;
 	fprintf(out, "%" PRIu64 " request%s from %s to %s\n", all->requests, plural(all->requests),
 	        utc(summary->first_ns).text, utc(summary->last_ns).text);
 	char remark[128] = "";
@@ -123,7 +124,7 @@ static void print_totals(FILE *out, const struct summary *summary, uint64_t dama
 		fprintf(out, "%" PRIu64 " damaged line%s skipped\n", damaged_lines, plural(damaged_lines));
 }
 
-static void print_rules(FILE *out, const struct summary *summary)
+static void print_rules(FILE *out, const struct replay_summary *summary)
 {
 	const size_t count = penstock_rules_count(summary->rules);
 	int width = (int)strlen("rule");
@@ -138,12 +139,12 @@ static void print_rules(FILE *out, const struct summary *summary)
 	        "delayed", "longest wait");
 	for (size_t i = 0; i < count; i++) {
 		const struct penstock_rule *rule = penstock_rules_at(summary->rules, i);
-		const struct tally *tally = &summary->by_rule[i];
+		const struct verdict_counts *counts = &summary->by_rule[i];
 		fprintf(out, "%s%-*s %10" PRIu64 " %10" PRIu64 " %10" PRIu64 " %7s %10" PRIu64 " %13s\n", rule->name,
-		        width - (int)strlen(rule->name), rule->shadow ? SHADOW_MARK : "", tally->requests,
-		        tally->verdicts[PENSTOCK_ALLOW], refused(tally),
-		        share_text(refused(tally), tally->requests).text, tally->delayed,
-		        wait_text(tally->longest_wait_ns).text);
+		        width - (int)strlen(rule->name), rule->shadow ? SHADOW_MARK : "", counts->requests,
+		        counts->verdicts[PENSTOCK_ALLOW], refused(counts),
+		        share_text(refused(counts), counts->requests).text, counts->delayed,
+		        wait_text(counts->longest_wait_ns).text);
 	}
 	if (any_shadow)
 		fputs("A shadow rule's row shows what it would have done. It refused and delayed nothing.\n", out);
@@ -160,7 +161,7 @@ static void print_keys(FILE *out, const struct penstock_rules *rules, struct pen
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		const struct penstock_text text = { key->text, key->length };
 		fprintf(out, "  %10" PRIu64 "  %s", key->count,
-		        masks && key_may_be_secret(rules, rule, text) ? MASKED_KEY : shown(text).text);
+		        masks && ps_key_may_be_secret(rules, rule, text) ? MASKED_KEY : printable(text).text);
 		if (key->length == sizeof key->text - 1)
 			fputs("...", out);
 		if (key->doubt)
@@ -192,8 +193,8 @@ static void print_unavailable(FILE *out, const struct penstock_rule *rule, uint6
 		        count, plural(count));
 }
 
-void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_lines, struct penstock_engine *engine,
-                   size_t key_count, bool masks)
+void summary_print(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines,
+                   struct penstock_engine *engine, size_t key_count, bool masks)
 {
 	print_totals(out, summary, damaged_lines);
 	if (penstock_rules_count(summary->rules))

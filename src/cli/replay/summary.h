@@ -8,14 +8,14 @@
 
 #define VERDICT_COUNT (PENSTOCK_UNAVAILABLE + 1)
 
-struct tally {
+struct verdict_counts {
 	uint64_t requests;
 	uint64_t verdicts[VERDICT_COUNT];
 	uint64_t delayed;
 	int64_t longest_wait_ns;
 };
 
-void tally_count(struct tally *tally, enum penstock_verdict verdict, int64_t wait_ns);
+void verdict_counts_add(struct verdict_counts *counts, enum penstock_verdict verdict, int64_t wait_ns);
 
 struct cell_text {
 	char text[32];
@@ -24,23 +24,24 @@ struct cell_text {
 /* Rounded up to the millisecond, so that a wait never shows as none. */
 struct cell_text wait_text(int64_t wait_ns);
 
-struct summary {
+struct replay_summary {
 	const struct penstock_rules *rules;
 	int64_t first_ns, last_ns;
 	uint64_t uncovered;
-	struct tally all;
-	struct tally *by_rule; /* a request that the rule allows and another refuses counts only in `requests` */
+	struct verdict_counts all;
+	struct verdict_counts
+	        *by_rule; /* a request that the rule allows and another refuses counts only in `requests` */
 	struct forecast forecast;
 };
 
 /* Returns: false if out of memory. */
-bool summary_init(struct summary *summary, const struct penstock_rules *rules);
-void summary_destroy(struct summary *summary);
+bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules);
+void summary_destroy(struct replay_summary *summary);
 
-void summary_add(struct summary *summary, int64_t time_ns, const struct penstock_answer *answer);
+void summary_add(struct replay_summary *summary, int64_t time_ns, const struct penstock_answer *answer);
 
 #define SUMMARY_KEYS_MAX 100
 
 /* With up to key_count of each rule's most refused keys, masked as on the dashboard if it is to be passed on. */
-void summary_print(FILE *out, const struct summary *summary, uint64_t damaged_lines, struct penstock_engine *engine,
-                   size_t key_count, bool masks);
+void summary_print(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines,
+                   struct penstock_engine *engine, size_t key_count, bool masks);

@@ -5,8 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/replay/shown.h"
-#include "rules/values.h"
+#include "cli/replay/printable.h"
+#include "rules/value/quantity.h"
 #include "util/json_reader.h"
 #include "util/text.h"
 
@@ -41,11 +41,11 @@ bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format, 
 	va_end(arguments);
 	if (traffic->format == TRAFFIC_CSV || traffic->format == TRAFFIC_JSON_LINES)
 		return traffic_fail(traffic, EXIT_BAD_INPUT, "line %" PRIu64 ": %s", line, cause);
-	damage_add(&traffic->damage, line, cause);
+	damaged_lines_add(&traffic->damaged, line, cause);
 	return true;
 }
 
-void traffic_open(struct traffic *traffic, const char *path, const struct fields *fields)
+void traffic_open(struct traffic *traffic, const char *path, const struct traffic_fields *fields)
 {
 	traffic->name = strcmp(path, "-") ? path : "stdin";
 	traffic->fields = fields;
@@ -100,8 +100,8 @@ static const char *parse_time(struct traffic *traffic, struct penstock_text text
 
 static bool read_time(struct traffic *traffic)
 {
-	struct record *record = &traffic->record;
-	const struct value *time = NULL;
+	struct traffic_record *record = &traffic->record;
+	const struct field_value *time = NULL;
 	for (size_t i = 0; i < record->count; i++) {
 		if (record->values[i].field != traffic->fields->time)
 			continue;
@@ -112,7 +112,8 @@ static bool read_time(struct traffic *traffic)
 	if (!time || !time->text.length)
 		return traffic_reject(traffic, record->line, "`time` is missing");
 	const char *problem = parse_time(traffic, time->text, &record->time_ns);
-	return !problem || traffic_reject(traffic, record->line, "the time \"%s\" %s", shown(time->text).text, problem);
+	return !problem ||
+	       traffic_reject(traffic, record->line, "the time \"%s\" %s", printable(time->text).text, problem);
 }
 
 static void add_json_value(void *context, struct penstock_text name, struct penstock_text value)
@@ -122,9 +123,9 @@ static void add_json_value(void *context, struct penstock_text name, struct pens
 }
 
 /* Returns: whether the line gave a request. */
-static bool parse_line(struct traffic *traffic, const struct line *line)
+static bool parse_line(struct traffic *traffic, const struct input_line *line)
 {
-	struct record *record = &traffic->record;
+	struct traffic_record *record = &traffic->record;
 	record->line = line->number;
 	record->count = 0;
 	const char *problem;
@@ -160,17 +161,17 @@ static bool opens_json(struct penstock_text text, char bracket, char next)
 }
 
 /* Until the format is known, each line that fits none counts as damage. Returns: whether the line holds a request. */
-static bool detect_format(struct traffic *traffic, struct line line)
+static bool detect_format(struct traffic *traffic, struct input_line line)
 {
 	const struct penstock_text text = text_trim((struct penstock_text){ line.bytes, line.length });
-	const uint64_t unread = traffic->damage.count;
+	const uint64_t unread = traffic->damaged.count;
 	if (!unread && opens_json(text, '[', '{'))
 		return traffic_fail(traffic, EXIT_BAD_INPUT,
 		                    "this is a JSON array, not JSON Lines; `jq -c '.[]'` puts one object on each line");
 	if (unread <= TITLE_LINES_MAX && opens_json(text, '{', '"')) {
 		traffic->format = TRAFFIC_JSON_LINES;
 		return !unread ||
-		       traffic_reject(traffic, traffic->damage.listed[0].number, "a JSON object is expected");
+		       traffic_reject(traffic, traffic->damaged.listed[0].number, "a JSON object is expected");
 	}
 	if (access_log_recognise(line)) {
 		traffic->format = TRAFFIC_ACCESS_LOG;
@@ -178,33 +179,33 @@ static bool detect_format(struct traffic *traffic, struct line line)
 	}
 	if (unread <= TITLE_LINES_MAX && csv_read_header(&traffic->csv, traffic->fields, line)) {
 		traffic->format = TRAFFIC_CSV;
-		traffic->damage.count = 0;
+		traffic->damaged.count = 0;
 	} else {
-		damage_add(&traffic->damage, line.number, "it is not a line of an access log");
+		damaged_lines_add(&traffic->damaged, line.number, "it is not a line of an access log");
 	}
 	return false;
 }
 
-static bool is_blank(const struct line *line)
+static bool is_blank(const struct input_line *line)
 {
 	return !text_trim((struct penstock_text){ line->bytes, line->length }).length;
 }
 
 static void reach_end(struct traffic *traffic)
 {
-	if (traffic->format != TRAFFIC_UNKNOWN || !traffic->damage.count)
+	if (traffic->format != TRAFFIC_UNKNOWN || !traffic->damaged.count)
 		return;
-	traffic->damage.count = 0;
+	traffic->damaged.count = 0;
 	traffic_fail(
 	        traffic, EXIT_BAD_INPUT,
 	        "nothing is readable: it is not an access log (common or combined), nor CSV with a `time` column in "
 	        "its header, nor JSON Lines");
 }
 
-const struct record *traffic_next(struct traffic *traffic)
+const struct traffic_record *traffic_next(struct traffic *traffic)
 {
 	while (traffic->status == EXIT_OK) {
-		struct line line;
+		struct input_line line;
 		const enum input_status status = input_next(traffic->input, &line);
 		if (status == INPUT_END) {
 			reach_end(traffic);

@@ -4,7 +4,7 @@
 #include "cli/command.h"
 #include "cli/replay/access_log.h"
 #include "cli/replay/csv.h"
-#include "cli/replay/damage.h"
+#include "cli/replay/damaged_lines.h"
 
 enum traffic_format {
 	TRAFFIC_UNKNOWN,
@@ -15,26 +15,26 @@ enum traffic_format {
 
 struct traffic {
 	const char *name; /* for messages */
-	const struct fields *fields;
-	struct input *input;
+	const struct traffic_fields *fields;
+	struct line_reader *input;
 	enum traffic_format format;
 	uint64_t first_zoneless_line; /* with a time that has no offset; 0 for none */
-	struct damage damage;
+	struct damaged_lines damaged;
 
 	enum exit_status status; /* once it is not EXIT_OK, `error` says why and reading has stopped */
 	char error[1024];
 
-	struct access_log log;
+	struct access_log_parser log;
 	struct csv csv;
-	struct record record;
+	struct traffic_record record;
 };
 
 /* `traffic` starts zeroed. path: "-" for stdin. A failure is left in its status. */
-void traffic_open(struct traffic *traffic, const char *path, const struct fields *fields);
+void traffic_open(struct traffic *traffic, const char *path, const struct traffic_fields *fields);
 void traffic_close(struct traffic *traffic);
 
 /* Returns: the next request, which lasts until the next call, or NULL at the end or on a failure. */
-const struct record *traffic_next(struct traffic *traffic);
+const struct traffic_record *traffic_next(struct traffic *traffic);
 
 /* A line that cannot be decided. In an access log it is counted as damage, and in the other formats it is a failure.
  * Returns: whether to go on. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "redis/client/servers.h"
-#include "redis/module/command.h"
+#include "redis/format/module_command.h"
 
 #define TICK_MS 100
 #define TRIES_MAX 8
@@ -22,7 +22,7 @@ void ps_redis_script_init(struct redis_script *script, const char *source)
 void ps_client_flush(struct redis_client *client)
 {
 	uv_idle_stop(&client->flusher);
-	for (struct server *server = client->servers; server; server = server->next)
+	for (struct redis_server *server = client->servers; server; server = server->next)
 		for (size_t i = 0; i < 2; i++)
 			if (server->lanes[i].ready)
 				ps_link_flush(server->lanes[i].link);
@@ -49,7 +49,7 @@ static void write_command(struct buffer *command, const struct redis_call *call)
 	buffer_append_bytes(command, call->strings.bytes, call->strings.length);
 }
 
-static void send_on(struct lane *lane, struct redis_call *call)
+static void send_on(struct redis_channel *lane, struct redis_call *call)
 {
 	if (call->redirected) {
 		call->asking = (struct expectation){ .answered = ps_link_ignore_answer };
@@ -65,13 +65,13 @@ static void send_on(struct lane *lane, struct redis_call *call)
 	uv_idle_start(&call->client->flusher, on_flush);
 }
 
-static struct lane *lane_of(const struct redis_call *call)
+static struct redis_channel *lane_of(const struct redis_call *call)
 {
-	struct server *server = call->redirected ? call->redirected : call->client->slots[call->slot];
+	struct redis_server *server = call->redirected ? call->redirected : call->client->slots[call->slot];
 	return server ? &server->lanes[call->confirm] : NULL;
 }
 
-static bool can_take(const struct redis_client *client, const struct lane *lane)
+static bool can_take(const struct redis_client *client, const struct redis_channel *lane)
 {
 	return !client->closing && (lane ? lane_is_available(lane) : !client->lost && !client->mapped);
 }
@@ -85,7 +85,7 @@ bool ps_client_available(const struct redis_client *client, uint16_t slot, bool 
 static bool dispatch(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct lane *lane = client->closing ? NULL : lane_of(call);
+	struct redis_channel *lane = client->closing ? NULL : lane_of(call);
 	call->lane = NULL;
 	if (!can_take(client, lane))
 		return false;
@@ -125,9 +125,9 @@ static bool redirect(struct redis_call *call, const redisReply *reply, bool for_
 {
 	struct redis_client *client = call->client;
 	struct endpoint target;
-	struct server *server = ps_reply_redirection(reply, &call->lane->server->endpoint, &target)
-	                                ? ps_servers_find(client, &target)
-	                                : NULL;
+	struct redis_server *server = ps_reply_redirection(reply, &call->lane->server->endpoint, &target)
+	                                      ? ps_servers_find(client, &target)
+	                                      : NULL;
 	if (!server)
 		return false;
 	call->redirected = for_good ? NULL : server;
@@ -203,7 +203,7 @@ static void on_answer(struct expectation *answer, const redisReply *reply)
 {
 	struct redis_call *call = CONTAINER_OF(answer, struct redis_call, answer);
 	struct redis_client *client = call->client;
-	struct lane *lane = call->lane;
+	struct redis_channel *lane = call->lane;
 	const bool recovered = call->late && call->connection == lane->connection && !--lane->overdue;
 	const enum redis_error error = reply ? ps_reply_error(reply) : REDIS_ERROR_NONE;
 	if (!reply) {
@@ -227,7 +227,7 @@ static void on_answer(struct expectation *answer, const redisReply *reply)
 static void expire_held(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct lane *lane = lane_of(call);
+	struct redis_channel *lane = lane_of(call);
 	if (lane) {
 		lane->failing = true;
 		ps_client_report(client, &lane->server->endpoint, REDIS_OUTAGE, "did not take a connection in time");
@@ -242,7 +242,7 @@ static void expire_held(struct redis_call *call)
 static void expire_sent(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct lane *lane = call->lane;
+	struct redis_channel *lane = call->lane;
 	chain_remove(&client->timed, &call->timed_chain);
 	call->late = true;
 	if (call->connection == lane->connection && !lane->overdue++) {

@@ -4,7 +4,7 @@
  * for ps_client_free. */
 #pragma once
 
-#include "redis/client/link.h"
+#include "redis/client/connection.h"
 
 struct redis_script {
 	const char *source;
@@ -41,9 +41,9 @@ struct redis_call {
 	/* The client's. */
 	bool late; /* `overdue` has been called */
 	struct redis_client *client;
-	struct lane *lane;         /* once sent */
-	unsigned connection;       /* which of the lane's connections took it */
-	struct server *redirected; /* by ASK, for one try */
+	struct redis_channel *lane;      /* once sent */
+	unsigned connection;             /* which of the lane's connections took it */
+	struct redis_server *redirected; /* by ASK, for one try */
 	struct expectation asking, answer;
 	struct chain held_chain, timed_chain;
 	uint64_t deadline_ms;

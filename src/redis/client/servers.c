@@ -30,9 +30,9 @@ void ps_client_report(struct redis_client *client, const struct endpoint *endpoi
 
 /* ---- Lanes ---- */
 
-static struct link *detach(struct lane *lane)
+static struct redis_connection *detach(struct redis_channel *lane)
 {
-	struct link *link = lane->link;
+	struct redis_connection *link = lane->link;
 	lane->link = NULL;
 	lane->ready = false;
 	lane->overdue = 0;
@@ -40,16 +40,16 @@ static struct link *detach(struct lane *lane)
 	return link;
 }
 
-void ps_lane_close_retired(struct lane *lane)
+void ps_lane_close_retired(struct redis_channel *lane)
 {
-	struct link *link = lane->retired;
+	struct redis_connection *link = lane->retired;
 	lane->retired = NULL;
 	ps_link_close(link);
 }
 
-void ps_lane_retire(struct lane *lane)
+void ps_lane_retire(struct redis_channel *lane)
 {
-	struct link *older = lane->retired;
+	struct redis_connection *older = lane->retired;
 	lane->retired = detach(lane);
 	ps_link_disown(lane->retired);
 	ps_link_close(older);
@@ -58,7 +58,7 @@ void ps_lane_retire(struct lane *lane)
 static void on_ready(void *owner, enum redis_mode mode)
 {
 	(void)mode;
-	struct lane *lane = owner;
+	struct redis_channel *lane = owner;
 	struct redis_client *client = lane->server->client;
 	lane->ready = true;
 	lane->name = ++connections_made;
@@ -79,7 +79,7 @@ void ps_servers_seek_primary(struct redis_client *client)
 
 static void on_trouble(void *owner, enum redis_trouble trouble, const char *reason)
 {
-	struct lane *lane = owner;
+	struct redis_channel *lane = owner;
 	struct redis_client *client = lane->server->client;
 	/* Servers and proxies close idle connections, so one that ends with nothing owed is only made again. */
 	const bool harmless = trouble == REDIS_OUTAGE && lane->ready && !ps_link_busy(lane->link);
@@ -96,7 +96,7 @@ static void on_trouble(void *owner, enum redis_trouble trouble, const char *reas
 	ps_client_release_held(client);
 }
 
-void ps_lane_open(struct lane *lane)
+void ps_lane_open(struct redis_channel *lane)
 {
 	static const struct link_events events = { .ready = on_ready, .trouble = on_trouble };
 	const struct redis_client *client = lane->server->client;
@@ -114,7 +114,7 @@ void ps_lane_open(struct lane *lane)
 }
 
 /* A silent connection may lead nowhere any more, as when an address has moved to another machine. */
-static void tend_lane(struct lane *lane, bool inspect)
+static void tend_lane(struct redis_channel *lane, bool inspect)
 {
 	struct redis_client *client = lane->server->client;
 	const bool out_of_patience = uv_now(client->loop) - lane->since_ms >= redis_patience_ms(client->settings);
@@ -132,16 +132,16 @@ static void tend_lane(struct lane *lane, bool inspect)
 		ps_lane_open(lane);
 }
 
-static bool lane_is_busy(const struct lane *lane)
+static bool lane_is_busy(const struct redis_channel *lane)
 {
 	return lane->retired || (lane->link && ps_link_busy(lane->link));
 }
 
 /* ---- Servers ---- */
 
-struct server *ps_servers_find(struct redis_client *client, const struct endpoint *endpoint)
+struct redis_server *ps_servers_find(struct redis_client *client, const struct endpoint *endpoint)
 {
-	struct server *server = client->servers;
+	struct redis_server *server = client->servers;
 	while (server &&
 	       (server->endpoint.port != endpoint->port || strcmp(server->endpoint.host, endpoint->host) != 0))
 		server = server->next;
@@ -149,17 +149,17 @@ struct server *ps_servers_find(struct redis_client *client, const struct endpoin
 		server = malloc(sizeof *server);
 		if (!server)
 			return NULL;
-		*server = (struct server){ .client = client,
-			                   .next = client->servers,
-			                   .endpoint = *endpoint,
-			                   .lanes = { { .server = server }, { .server = server } } };
+		*server = (struct redis_server){ .client = client,
+			                         .next = client->servers,
+			                         .endpoint = *endpoint,
+			                         .lanes = { { .server = server }, { .server = server } } };
 		client->servers = server;
 	}
 	server->used_ms = uv_now(client->loop);
 	return server;
 }
 
-static void free_server(struct server *server)
+static void free_server(struct redis_server *server)
 {
 	for (size_t i = 0; i < 2; i++) {
 		ps_link_close(detach(&server->lanes[i]));
@@ -169,7 +169,7 @@ static void free_server(struct server *server)
 }
 
 /* A server that has lost its slots may still owe late answers. They are given up once it is long gone. */
-static bool is_unused(const struct server *server)
+static bool is_unused(const struct redis_server *server)
 {
 	const struct redis_client *client = server->client;
 	const bool busy = lane_is_busy(&server->lanes[0]) || lane_is_busy(&server->lanes[1]);
@@ -185,7 +185,7 @@ void ps_servers_tick(struct redis_client *client)
 	if (inspect)
 		client->inspected_ms = uv_now(client->loop);
 	bool troubled = client->stale || !client->mapped;
-	for (struct server **place = &client->servers, *server; (server = *place);) {
+	for (struct redis_server **place = &client->servers, *server; (server = *place);) {
 		if (is_unused(server)) {
 			*place = server->next;
 			free_server(server);
@@ -208,14 +208,14 @@ static void on_found(void *owner, const struct slot_range *ranges, size_t count,
 {
 	struct redis_client *client = owner;
 	memset(client->slots, 0, sizeof client->slots);
-	for (struct server *server = client->servers; server; server = server->next) {
+	for (struct redis_server *server = client->servers; server; server = server->next) {
 		if (server->has_slots)
 			server->used_ms = uv_now(client->loop);
 		server->has_slots = false;
 	}
 	client->lost = client->stale = false;
 	for (const struct slot_range *range = ranges; range < ranges + count; range++) {
-		struct server *server = ps_servers_find(client, &range->primary);
+		struct redis_server *server = ps_servers_find(client, &range->primary);
 		client->stale |= !server;
 		if (!server)
 			continue;
@@ -262,7 +262,7 @@ void ps_servers_start(struct redis_client *client)
 void ps_servers_stop(struct redis_client *client)
 {
 	ps_scout_stop(&client->scout);
-	for (struct server *server; (server = client->servers);) {
+	for (struct redis_server *server; (server = client->servers);) {
 		client->servers = server->next;
 		free_server(server);
 	}
@@ -270,7 +270,7 @@ void ps_servers_stop(struct redis_client *client)
 
 bool ps_client_settled(const struct redis_client *client)
 {
-	for (const struct server *server = client->servers; server; server = server->next)
+	for (const struct redis_server *server = client->servers; server; server = server->next)
 		if (server->has_slots && !server->lanes[0].ready && !server->lanes[0].failing)
 			return false;
 	return client->mapped || client->lost;
@@ -279,7 +279,7 @@ bool ps_client_settled(const struct redis_client *client)
 unsigned ps_client_deciders(const struct redis_client *client)
 {
 	unsigned deciders = 0;
-	for (const struct server *server = client->servers; server; server = server->next)
+	for (const struct redis_server *server = client->servers; server; server = server->next)
 		if (server->has_slots && server->lanes[0].ready)
 			deciders |= ps_link_has_module(server->lanes[0].link) ? REDIS_BY_MODULE : REDIS_BY_SCRIPT;
 	return deciders;
@@ -287,7 +287,7 @@ unsigned ps_client_deciders(const struct redis_client *client)
 
 uint64_t ps_client_primary(const struct redis_client *client, uint16_t slot)
 {
-	const struct server *server = client->slots[slot];
+	const struct redis_server *server = client->slots[slot];
 	return server && server->lanes[0].ready ? server->lanes[0].name : 0;
 }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "redis/client/client.h"
-#include "redis/client/scout.h"
-#include "redis/client/slot.h"
+#include "redis/client/discovery.h"
+#include "redis/format/slot.h"
 
 /* A connection that is made again whenever it fails. */
-struct lane {
-	struct server *server;
-	struct link *link;
-	struct link *retired; /* silent for too long, but kept for its late answers */
+struct redis_channel {
+	struct redis_server *server;
+	struct redis_connection *link;
+	struct redis_connection *retired; /* silent for too long, but kept for its late answers */
 	bool wanted, ready;
 	bool failing;        /* the last attempt failed, so calls do not wait for the next */
 	unsigned connection; /* counts the links that it has let go of */
@@ -18,11 +18,11 @@ struct lane {
 	uint64_t since_ms;   /* when it was opened, or its oldest call became overdue */
 };
 
-struct server {
+struct redis_server {
 	struct redis_client *client;
-	struct server *next;
+	struct redis_server *next;
 	struct endpoint endpoint;
-	struct lane lanes[2]; /* by redis_call.confirm, since waiting for a replica blocks a connection */
+	struct redis_channel lanes[2]; /* by redis_call.confirm, since waiting for a replica blocks a connection */
 	bool has_slots;
 	uint64_t used_ms; /* when it last had slots or was named by a redirection */
 };
@@ -34,8 +34,8 @@ struct redis_client {
 	void *owner;
 
 	struct scout scout;
-	struct server *servers;
-	struct server *slots[REDIS_SLOTS];
+	struct redis_server *servers;
+	struct redis_server *slots[REDIS_SLOTS];
 	bool mapped, cluster;
 	bool lost;  /* the search for primaries has failed, so calls do not wait for the next */
 	bool stale; /* something suggests that the map is out of date */
@@ -59,14 +59,14 @@ void ps_servers_tick(struct redis_client *client);
 void ps_servers_seek_primary(struct redis_client *client);
 
 /* Returns: the server, which is added if it is new, or NULL if memory is short. */
-struct server *ps_servers_find(struct redis_client *client, const struct endpoint *endpoint);
+struct redis_server *ps_servers_find(struct redis_client *client, const struct endpoint *endpoint);
 
 /* Connects, unless the lane has or is making a connection. */
-void ps_lane_open(struct lane *lane);
+void ps_lane_open(struct redis_channel *lane);
 
 /* Sends nothing more on the lane's connection. */
-void ps_lane_retire(struct lane *lane);
-void ps_lane_close_retired(struct lane *lane);
+void ps_lane_retire(struct redis_channel *lane);
+void ps_lane_close_retired(struct redis_channel *lane);
 
 void ps_client_report(struct redis_client *client, const struct endpoint *endpoint, enum redis_trouble trouble,
                       const char *reason);
@@ -74,7 +74,7 @@ void ps_client_report(struct redis_client *client, const struct endpoint *endpoi
 /* The routes have changed: sends or fails the calls that were waiting. */
 void ps_client_release_held(struct redis_client *client);
 
-static inline bool lane_is_available(const struct lane *lane)
+static inline bool lane_is_available(const struct redis_channel *lane)
 {
 	return !lane->failing && !lane->overdue;
 }

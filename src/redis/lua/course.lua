@@ -1,4 +1,4 @@
--- The twin of core/climbing_bucket.c, of which a bucket at a constant rate is the simplest case.
+-- The twin of core/algorithm/variable_bucket.c, of which a bucket at a constant rate is the simplest case.
 -- A state has `at` in microseconds, and its other times in nanoseconds after that.
 local numbers, pace = require('numbers'), require('pace')
 local multiply, divide, divide_up, checked = numbers.multiply, numbers.divide, numbers.divide_up, numbers.checked

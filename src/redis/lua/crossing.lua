@@ -1,4 +1,4 @@
--- limits.lua, for keys whose rule has lately had another form: see store/forms.h. First, what each such key has used
+-- limits.lua, for keys whose rule has lately had another form: see redis/fleet/schemas.h. First, what each such key has used
 -- in the other forms is charged afresh in this one, and taken from there.
 --
 -- After the keys and the argument of limits.lua come the other forms' keys, and a list with an entry for each: the

@@ -1,4 +1,4 @@
--- Everything that buckets do, in exact arithmetic of any width: the twin of core/refund.c and core/carry.c.
+-- Everything that buckets do, in exact arithmetic of any width: the twin of core/algorithm/refund.c and core/algorithm/migrate.c.
 local numbers, pace, course = require('numbers'), require('pace'), require('course')
 local multiply, divide, divide_up, checked = numbers.multiply, numbers.divide, numbers.divide_up, numbers.checked
 local less, least, excess, write = numbers.less, numbers.least, numbers.excess, numbers.write

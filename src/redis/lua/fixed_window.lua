@@ -1,4 +1,4 @@
--- The twin of core/fixed_window.h. The header's time is when the window ends.
+-- The twin of core/algorithm/fixed_window.h. The header's time is when the window ends.
 local pack = struct.pack
 local EPOCH, FIRST_REQUEST = 0, 1
 

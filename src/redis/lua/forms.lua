@@ -1,4 +1,4 @@
--- The forms that the fleet's rules are stored in: see store/forms.h. KEYS: the forms, by the Unix millisecond until
+-- The forms that the fleet's rules are stored in: see redis/fleet/schemas.h. KEYS: the forms, by the Unix millisecond until
 -- which they may have keys, and the edition of that list. ARGV: the edition that the node has, and the forms that it
 -- announces, each with how long to keep it. The reply is the edition, and the whole list if the node has another.
 local ANNOUNCEMENT = '<c25I7'

@@ -1,4 +1,4 @@
--- The stored format and the asks' codes. store/state.h, store/ask.h and store/forms.h describe them.
+-- The stored format and the asks' codes. redis/format/value.h, redis/format/operation.h and redis/fleet/schemas.h describe them.
 -- The build writes these values into the scripts, so each stands on a line of its own.
 return {
 	HEADER = '<BI7I7Bc0',

@@ -1,4 +1,4 @@
--- The twin of core/pace.h. Time is a ramp's `progress`: nanoseconds since its start. A `lasts` of nil is for ever.
+-- The twin of core/algorithm/rate_step.h. Time is a ramp's `progress`: nanoseconds since its start. A `lasts` of nil is for ever.
 local numbers = require('numbers')
 local multiply, divide, divide_up, scale = numbers.multiply, numbers.divide, numbers.divide_up, numbers.scale
 local less, least, greatest = numbers.less, numbers.least, numbers.greatest

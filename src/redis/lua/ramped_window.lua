@@ -1,4 +1,4 @@
--- A window's ramp: the twin of core/ramped_window.c. Returns: the lowest use that refuses the ask at this time.
+-- A window's ramp: the twin of core/algorithm/ramped_window.c. Returns: the lowest use that refuses the ask at this time.
 local numbers, pace = require('numbers'), require('pace')
 
 return function(ask, tail, now)

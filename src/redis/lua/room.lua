@@ -1,5 +1,5 @@
 -- The shared part of a waiting room: it gives out numbers, says who spent a ticket first, and passes on the nodes'
--- notes unread. The nodes work out who is ahead of whom. rules/room/errand.c has the message and the reply.
+-- notes unread. The nodes work out who is ahead of whom. rules/room/store_call.c has the message and the reply.
 -- KEYS: the era (a version, its secret, the next number, then a bit for each spent ticket), and the log of notes.
 local READ, NUMBER, SPEND = 1, 3, 4
 local ERA, ERA_BYTES, VERSION = '<Bc16I4', 21, 1

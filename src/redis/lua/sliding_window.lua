@@ -1,4 +1,4 @@
--- The twin of core/sliding_window.h. The header has the key's time and the total; the records follow, oldest first.
+-- The twin of core/algorithm/sliding_window.h. The header has the key's time and the total; the records follow, oldest first.
 local pack, read, sub = struct.pack, struct.unpack, string.sub
 local RECORD, RECORD_BYTES = '<I7I7', 14
 local WHOLE = '<BI7I7Bc0c0I7I7' -- the header, the older records and the newest

@@ -1,4 +1,4 @@
--- A node's look at one primary's clock and data. KEYS[1] is the mark that the fleet keeps there: see store/watch.h.
+-- A node's look at one primary's clock and data. KEYS[1] is the mark that the fleet keeps there: see redis/fleet/restart_detector.h.
 -- ARGV[1]: the node's name, the era that it knows (or 0), the time that it expects, the size of the fleet, and whether
 -- its connection is new. The reply is the era, the latest time ever, the time, the microseconds since data was last
 -- lost and since every node knew of that (or -1), and the bytes of memory that the server uses and may use (or 0).

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <time.h>
 
-#include "redis/module/command.h"
+#include "redis/format/keys.h"
+#include "redis/format/module_command.h"
 #include "redis/module/program.h"
-#include "redis/module/value.h"
-#include "redis/store/keys.h"
+#include "redis/module/value_writer.h"
 #include "util/buffer.h"
 #include "util/clock.h"
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "penstock/limit.h"
+#include "redis/format/module_command.h"
 #include "redis/module/call.h"
-#include "redis/module/command.h"
 
 #define QUIET_NS PENSTOCK_SECOND
 #define STANDING_DOWN_NS (30 * PENSTOCK_SECOND)

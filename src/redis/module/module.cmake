@@ -1,5 +1,5 @@
 # What the module does apart from a server, so that tests and a fuzzer can run it too.
-add_library(penstock_program OBJECT module/program.c module/value.c store/ask.c store/state.c)
+add_library(penstock_program OBJECT module/program.c module/value_writer.c format/operation.c format/value.c)
 target_include_directories(penstock_program PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(penstock_program PUBLIC penstock_core)
 set_target_properties(penstock_program PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -1,7 +1,7 @@
 #include "redis/module/program.h"
 
-#include "redis/module/value.h"
-#include "redis/store/reader.h"
+#include "redis/format/decoder.h"
+#include "redis/module/value_writer.h"
 
 /* ---- Reading ---- */
 
@@ -39,10 +39,11 @@ const char *ps_program_read(struct program *program, const void *bytes, size_t l
 	program->step_count = *start;
 	program->steps = (const struct step *)(start + 1);
 
-	struct reader reader = { (const unsigned char *)(program->steps + program->step_count), start + length, false };
+	struct decoder reader = { (const unsigned char *)(program->steps + program->step_count), start + length,
+		                  false };
 	size_t ask_count = 0;
 	for (; reader_has_more(&reader); ask_count++) {
-		const struct reader ask = take_block(&reader);
+		const struct decoder ask = take_block(&reader);
 		if (ask_count == PROGRAM_ASKS_MAX)
 			return "there are too many asks";
 		if (!ps_ask_unpack(&program->asks[ask_count], ask.next, (size_t)(ask.end - ask.next)))
@@ -94,7 +95,7 @@ static bool adopt(struct program_key *key, const struct terms *terms, struct mom
 
 struct part {
 	struct program_key *key;
-	struct ask ask;
+	struct limit_request ask;
 	struct penstock_decision decision;
 };
 
@@ -121,7 +122,7 @@ static void charge(const struct part *part)
 static bool begin_part(struct part *part, struct program_key *key, const struct unpacked_ask *ask, struct moment now)
 {
 	part->key = key;
-	part->ask = (struct ask){ ask->cost, ask->headroom, ask->terms.limit.flow.max_wait_ns, now };
+	part->ask = (struct limit_request){ ask->cost, ask->headroom, ask->terms.limit.rate.max_wait_ns, now };
 	return adopt(key, &ask->terms, now);
 }
 

@@ -1,7 +1,7 @@
 /* One call's work, apart from any server: the steps of lua/limits.lua, taken with the core's algorithms. */
 #pragma once
 
-#include "redis/store/ask.h"
+#include "redis/format/operation.h"
 
 /* A key's and an ask's index are one byte each. */
 #define PROGRAM_KEYS_MAX 128

@@ -4,11 +4,11 @@
 
 #include <pthread.h>
 
-#include "redis/store/ask.h"
-#include "redis/store/shares.h"
+#include "redis/fleet/memory_quota.h"
+#include "redis/format/operation.h"
 #include "util/chain.h"
 
-#define BACKLOG_MAX 250000 /* about 75 MB. One rule can have four fifths: see shares.h */
+#define BACKLOG_MAX 250000 /* about 75 MB. One rule can have four fifths: see redis/fleet/memory_quota.h */
 #define BACKLOG_BUCKETS 65536
 
 /* A change to a key that needs no verdict. It comes from malloc. */

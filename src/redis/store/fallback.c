@@ -19,9 +19,10 @@ static uint64_t weighted(uint64_t cost, uint32_t nodes)
 
 static struct charge part_charge(const struct node_rule *rule, const struct target *target, uint64_t cost)
 {
-	return (struct charge){
-		.ledger = rule->part, .key = target_part_key(target), .limit_index = target->limit_index, .cost = cost
-	};
+	return (struct charge){ .keyed_limiter = rule->part,
+		                .key = target_part_key(target),
+		                .limit_index = target->limit_index,
+		                .cost = cost };
 }
 
 /* A bucket's part is only ever filled, not overdrawn: a node that takes more than its share of the traffic would
@@ -36,10 +37,10 @@ void ps_fallback_count(struct redis_store *store, const struct node_rule *rule, 
 	if (!limit_is_bucket(&target->terms.limit)) {
 		const uint64_t amount = charge.cost;
 		charge.cost = 0;
-		ps_ledger_settle(&charge, amount, now);
-	} else if (!ps_ledger_decide(&charge, 1, now, true) && charge.decision.remaining) {
+		ps_keyed_limiter_settle(&charge, amount, now);
+	} else if (!ps_keyed_limiter_decide(&charge, 1, now, true) && charge.decision.remaining) {
 		charge.cost = least(charge.cost, charge.decision.remaining);
-		ps_ledger_decide(&charge, 1, now, true);
+		ps_keyed_limiter_decide(&charge, 1, now, true);
 	}
 }
 
@@ -60,7 +61,7 @@ size_t ps_fallback_room(struct penstock_redis *node, const struct node_rule *rul
 	if (!debts)
 		return SIZE_MAX;
 	const size_t room = ps_backlog_room(&node->backlog, &rule->form);
-	return least(3 * room < debts ? room : SIZE_MAX, ps_ledger_room(rule->part, node_now(node)));
+	return least(3 * room < debts ? room : SIZE_MAX, ps_keyed_limiter_keys_left(rule->part, node_now(node)));
 }
 
 /* A key that is in debt already takes no more room. */
@@ -81,12 +82,12 @@ static bool has_room(struct redis_store *store, const struct target *target, str
 static bool needs_part(struct redis_store *store, struct take *take, struct penstock_store_charge *charge,
                        uint32_t nodes, int64_t now_ns)
 {
-	const struct ask ask = take_question(take, 0);
+	const struct limit_request ask = take_question(take, 0);
 	struct take probe = *take;
 	if (ps_exhausted_refuses(&store->exhausted, &probe, now_ns, 0)) {
 		charge->decision = probe.decision;
 		charge->refill_ns = probe.refill_ns;
-	} else if (ask_can_never_fit(&ask, take->target.terms.limit.capacity)) {
+	} else if (request_can_never_fit(&ask, take->target.terms.limit.capacity)) {
 		charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_NEVER };
 	} else if (take->target.on_failure == PENSTOCK_FAILURE_ALLOW) {
 		set_unasked(charge);
@@ -113,8 +114,8 @@ static void report_part(const struct charge *part, uint32_t nodes, struct pensto
 /* Decides the open charges that are shadows, each by itself, or the others, all together. */
 static bool decide_some(struct redis_store *store, struct request *request, bool shadows, bool admitted)
 {
-	struct charge parts[LEDGER_CHARGES_MAX];
-	struct penstock_store_charge *owners[LEDGER_CHARGES_MAX];
+	struct charge parts[KEYED_LIMITER_CHARGES_MAX];
+	struct penstock_store_charge *owners[KEYED_LIMITER_CHARGES_MAX];
 	const struct moment now = node_now(store->node);
 	const uint32_t nodes = known_nodes(store);
 	const bool commit = !request->call->rehearse;
@@ -124,7 +125,7 @@ static bool decide_some(struct redis_store *store, struct request *request, bool
 		struct penstock_store_charge *charge = &request->call->charges[i];
 		if (take->decided || take->shadow != shadows)
 			continue;
-		if (needs_part(store, take, charge, nodes, now.monotonic_ns) && count < LEDGER_CHARGES_MAX) {
+		if (needs_part(store, take, charge, nodes, now.monotonic_ns) && count < KEYED_LIMITER_CHARGES_MAX) {
 			parts[count] = part_charge(rule_of(charge), &take->target, weighted(charge->cost, nodes));
 			parts[count].headroom = take->headroom;
 			owners[count++] = charge;
@@ -133,10 +134,10 @@ static bool decide_some(struct redis_store *store, struct request *request, bool
 		}
 	}
 	if (count && !shadows)
-		admitted &= ps_ledger_decide(parts, count, now, admitted && commit);
+		admitted &= ps_keyed_limiter_decide(parts, count, now, admitted && commit);
 	for (size_t i = 0; i < count; i++) {
 		if (shadows)
-			ps_ledger_decide(&parts[i], 1, now, admitted && commit);
+			ps_keyed_limiter_decide(&parts[i], 1, now, admitted && commit);
 		report_part(&parts[i], nodes, owners[i]);
 	}
 	return admitted;
@@ -155,9 +156,9 @@ static uint64_t debt_ceiling(const struct target *target, uint32_t nodes)
 	const struct limit *limit = &target->terms.limit;
 	if (!limit_is_bucket(limit))
 		return PENSTOCK_COUNT_MAX;
-	const uint128 queue = limit->flow.leaky ? 0 : (uint128)limit->flow.drain * (uint64_t)limit->flow.max_wait_ns;
+	const uint128 queue = limit->rate.leaky ? 0 : (uint128)limit->rate.drain * (uint64_t)limit->rate.max_wait_ns;
 	const uint64_t most =
-	        (uint64_t)wide_least((limit->flow.capacity + queue) / limit->flow.unit, PENSTOCK_COUNT_MAX);
+	        (uint64_t)wide_least((limit->rate.capacity + queue) / limit->rate.unit, PENSTOCK_COUNT_MAX);
 	return target->on_failure == PENSTOCK_FAILURE_SHARE && nodes ? divide_up(most, nodes) : most;
 }
 
@@ -187,7 +188,7 @@ void ps_fallback_settle(struct redis_store *store, const struct penstock_store_c
 	if (notes.weight) {
 		struct charge part = part_charge(rule_of(charge), target, weighted(charge->cost, notes.weight));
 		part.mark = charge->mark;
-		ps_ledger_settle(&part, weighted(true_cost, notes.weight), node_now(store->node));
+		ps_keyed_limiter_settle(&part, weighted(true_cost, notes.weight), node_now(store->node));
 	}
 	if (true_cost > charge->cost)
 		ps_fallback_owe(store, target, true_cost - charge->cost, NULL);

@@ -12,9 +12,9 @@
 
 extern const char ps_redis_limits_lua[], ps_redis_crossing_lua[];
 
-static const struct node *section_of(const struct penstock_rules *rules)
+static const struct yaml_node *section_of(const struct penstock_rules *rules)
 {
-	return ps_node_get(ps_rules_root(rules), "redis");
+	return ps_yaml_get(ps_rules_root(rules), "redis");
 }
 
 static int fail_with(int code, struct penstock_error *error)
@@ -86,7 +86,7 @@ static bool reaches_every_shard(struct penstock_redis *node)
 }
 
 /* A fault of one seed does not matter if another leads to primaries that all work. */
-static int join(struct penstock_redis *node, const struct node *section, struct penstock_error *error)
+static int join(struct penstock_redis *node, const struct yaml_node *section, struct penstock_error *error)
 {
 	const uint64_t patience_ms = redis_patience_ms(&node->section.settings);
 	struct penstock_error fault = { "" };
@@ -97,7 +97,7 @@ static int join(struct penstock_redis *node, const struct node *section, struct 
 	node->opening = NULL;
 	if (!*fault.message || reaches_every_shard(node))
 		return 0;
-	ps_node_fail_name(section, error, "%s", fault.message);
+	ps_yaml_fail_name(section, error, "%s", fault.message);
 	return -EACCES;
 }
 
@@ -156,7 +156,7 @@ static void free_node(struct penstock_redis *node)
 	free(node);
 }
 
-static int start(struct penstock_redis *node, const struct node *section, struct penstock_error *error)
+static int start(struct penstock_redis *node, const struct yaml_node *section, struct penstock_error *error)
 {
 	ps_watch_init(node);
 	int code = sodium_init() < 0 ? -EIO : ps_key_secret_random(&node->local_secret);
@@ -175,7 +175,7 @@ static int start(struct penstock_redis *node, const struct node *section, struct
 int penstock_redis_open(const struct penstock_rules *rules, const struct penstock_redis_options *options,
                         struct penstock_redis **redis, struct penstock_error *error)
 {
-	if (!ps_node_require(ps_rules_root(rules), "redis", error))
+	if (!ps_yaml_require(ps_rules_root(rules), "redis", error))
 		return -EINVAL;
 	struct penstock_redis *node = calloc(1, sizeof *node);
 	if (!node)
@@ -189,7 +189,7 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 	ps_redis_script_init(&node->crossing_script, ps_redis_crossing_lua);
 	ps_redis_script_init(&node->limits_script, ps_redis_limits_lua);
 	node->limits_script.is_in_module = true;
-	const struct node *section = section_of(rules);
+	const struct yaml_node *section = section_of(rules);
 	const int code = ps_section_read(&node->section, section, error) ? start(node, section, error) : -EINVAL;
 	if (code)
 		free_node(node);

@@ -11,7 +11,7 @@ static bool judge(struct take *take, struct replayed_key *key, int64_t redis_ns)
 	take->judged = key->readable && terms_cover(&take->target.terms, redis_ns);
 	if (!take->judged)
 		return false;
-	const struct ask ask = take_ask(take, redis_ns);
+	const struct limit_request ask = take_ask(take, redis_ns);
 	const struct limit limit = terms_limit(&take->target.terms);
 	struct stored *stored = &key->stored;
 	take->is_new_key = !stored->exists;
@@ -23,7 +23,7 @@ static bool judge(struct take *take, struct replayed_key *key, int64_t redis_ns)
 	key->refused = take->decision.verdict != PENSTOCK_ALLOW;
 	key->last = take;
 	if (take->rehearsed) {
-		const struct ask question = take_question(take, redis_ns);
+		const struct limit_request question = take_question(take, redis_ns);
 		take->decision = algorithm_check(&stored->limit, stored->state, &question);
 	}
 	take->uncharged_remaining = take->decision.remaining;
@@ -32,7 +32,7 @@ static bool judge(struct take *take, struct replayed_key *key, int64_t redis_ns)
 
 static void record(struct take *take, struct stored *stored, bool admitted, int64_t redis_ns)
 {
-	const struct ask ask = take_ask(take, redis_ns);
+	const struct limit_request ask = take_ask(take, redis_ns);
 	take->charged = admitted && take->decision.verdict == PENSTOCK_ALLOW && algorithm_stores(&stored->limit, &ask);
 	take->mark = (struct penstock_mark){ 0 };
 	if (take->charged) {

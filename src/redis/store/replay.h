@@ -2,7 +2,7 @@
  * gives every decision in full, and checks the script's count of admissions. */
 #pragma once
 
-#include "redis/store/take.h"
+#include "redis/store/check.h"
 
 struct replayed_key {
 	struct stored stored;

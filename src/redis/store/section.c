@@ -10,38 +10,38 @@
 #define DEFAULT_TIMEOUT_NS (50 * PENSTOCK_MILLISECOND)
 #define KEY_SECRET_LEAST 16
 
-static bool read_text(const struct node *node, char *copy, size_t size, struct penstock_error *error)
+static bool read_text(const struct yaml_node *node, char *copy, size_t size, struct penstock_error *error)
 {
 	const char *text = "";
-	if (!ps_node_text(node, &text, error))
+	if (!ps_yaml_text(node, &text, error))
 		return false;
 	return !node || (size_t)snprintf(copy, size, "%s", text) < size ||
-	       ps_node_fail(node, error, "`%s` may be %zu bytes long at most", node->name, size - 1);
+	       ps_yaml_fail(node, error, "`%s` may be %zu bytes long at most", node->name, size - 1);
 }
 
-static bool read_credential(const struct node *node, char *credential, struct penstock_error *error)
+static bool read_credential(const struct yaml_node *node, char *credential, struct penstock_error *error)
 {
 	if (node && *credential)
-		return ps_node_fail(node, error, "the URL has a %s too; give only one", node->name);
+		return ps_yaml_fail(node, error, "the URL has a %s too; give only one", node->name);
 	return read_text(node, credential, REDIS_TEXT_SIZE, error);
 }
 
-static bool read_credentials(const struct node *map, struct redis_credentials *credentials,
+static bool read_credentials(const struct yaml_node *map, struct redis_credentials *credentials,
                              struct penstock_error *error)
 {
-	return read_credential(ps_node_get(map, "username"), credentials->username, error) &&
-	       read_credential(ps_node_get(map, "password"), credentials->password, error);
+	return read_credential(ps_yaml_get(map, "username"), credentials->username, error) &&
+	       read_credential(ps_yaml_get(map, "password"), credentials->password, error);
 }
 
-static bool read_sentinel(const struct node *map, struct redis_settings *settings, struct penstock_error *error)
+static bool read_sentinel(const struct yaml_node *map, struct redis_settings *settings, struct penstock_error *error)
 {
 	if (!map)
 		return true;
-	if (!ps_node_names(map, NAMES("name", "username", "password"), error) || !ps_node_require(map, "name", error) ||
-	    !read_text(ps_node_get(map, "name"), settings->sentinel_name, REDIS_TEXT_SIZE, error))
+	if (!ps_yaml_names(map, NAMES("name", "username", "password"), error) || !ps_yaml_require(map, "name", error) ||
+	    !read_text(ps_yaml_get(map, "name"), settings->sentinel_name, REDIS_TEXT_SIZE, error))
 		return false;
 	if (!*settings->sentinel_name)
-		return ps_node_fail(map, error, "`name` must be the name by which the sentinels know the primary");
+		return ps_yaml_fail(map, error, "`name` must be the name by which the sentinels know the primary");
 	return read_credentials(map, &settings->sentinel_credentials, error);
 }
 
@@ -63,92 +63,93 @@ static bool merge_url(struct redis_settings *settings, const struct redis_url *u
 	return true;
 }
 
-static bool read_urls(const struct node *node, struct redis_settings *settings, bool *tls, struct penstock_error *error)
+static bool read_urls(const struct yaml_node *node, struct redis_settings *settings, bool *tls,
+                      struct penstock_error *error)
 {
 	size_t count;
-	const struct node *items = ps_node_items(node, &count);
+	const struct yaml_node *items = ps_yaml_items(node, &count);
 	if (!count || count > REDIS_SEEDS_MAX)
-		return ps_node_fail(node, error, "`url` needs from 1 to %d addresses, such as redis://127.0.0.1:6379",
+		return ps_yaml_fail(node, error, "`url` needs from 1 to %d addresses, such as redis://127.0.0.1:6379",
 		                    REDIS_SEEDS_MAX);
-	for (const struct node *item = items; item < items + count; item++) {
+	for (const struct yaml_node *item = items; item < items + count; item++) {
 		const char *text;
 		struct redis_url url;
-		if (!ps_node_text(item, &text, error))
+		if (!ps_yaml_text(item, &text, error))
 			return false;
 		const char *problem =
 		        ps_redis_url_parse(&url, text, *settings->sentinel_name ? SENTINEL_PORT : REDIS_PORT);
 		if (problem)
-			return ps_node_fail(item, error, "this is no Redis URL: %s", problem);
+			return ps_yaml_fail(item, error, "this is no Redis URL: %s", problem);
 		if ((item > items && url.tls != *tls) || !merge_url(settings, &url))
-			return ps_node_fail(item, error, "the URLs must agree on TLS, credentials and the database");
+			return ps_yaml_fail(item, error, "the URLs must agree on TLS, credentials and the database");
 		*tls = url.tls;
 	}
 	return true;
 }
 
-static bool read_tls(const struct node *section, struct redis_settings *settings, bool wanted,
+static bool read_tls(const struct yaml_node *section, struct redis_settings *settings, bool wanted,
                      struct penstock_error *error)
 {
-	const struct node *map = ps_node_get(section, "tls");
+	const struct yaml_node *map = ps_yaml_get(section, "tls");
 	if (!wanted)
-		return !map || ps_node_fail_name(map, error, "`tls` needs a URL that begins with rediss://");
+		return !map || ps_yaml_fail_name(map, error, "`tls` needs a URL that begins with rediss://");
 	char ca[PATH_MAX] = "", certificate[PATH_MAX] = "", key[PATH_MAX] = "", problem[TLS_PROBLEM_SIZE];
-	if (!ps_node_names(map, NAMES("ca", "certificate", "key", "server_name"), error) ||
-	    !ps_node_path(ps_node_get(map, "ca"), ca, sizeof ca, error) ||
-	    !ps_node_path(ps_node_get(map, "certificate"), certificate, sizeof certificate, error) ||
-	    !ps_node_path(ps_node_get(map, "key"), key, sizeof key, error) ||
-	    !read_text(ps_node_get(map, "server_name"), settings->server_name, sizeof settings->server_name, error) ||
-	    (*key && !ps_node_require(map, "certificate", error)))
+	if (!ps_yaml_names(map, NAMES("ca", "certificate", "key", "server_name"), error) ||
+	    !ps_yaml_path(ps_yaml_get(map, "ca"), ca, sizeof ca, error) ||
+	    !ps_yaml_path(ps_yaml_get(map, "certificate"), certificate, sizeof certificate, error) ||
+	    !ps_yaml_path(ps_yaml_get(map, "key"), key, sizeof key, error) ||
+	    !read_text(ps_yaml_get(map, "server_name"), settings->server_name, sizeof settings->server_name, error) ||
+	    (*key && !ps_yaml_require(map, "certificate", error)))
 		return false;
 	const struct tls_client_options options = {
 		.ca = *ca ? ca : NULL,
 		.identity = { .certificate = *certificate ? certificate : NULL, .key = *key ? key : NULL },
 	};
 	settings->tls = ps_tls_client_context(&options, problem);
-	return settings->tls || ps_node_fail(map ? map : section, error, "%s", problem);
+	return settings->tls || ps_yaml_fail(map ? map : section, error, "%s", problem);
 }
 
-static bool read_timeout(const struct node *node, struct redis_settings *settings, struct penstock_error *error)
+static bool read_timeout(const struct yaml_node *node, struct redis_settings *settings, struct penstock_error *error)
 {
 	int64_t timeout_ns = DEFAULT_TIMEOUT_NS;
-	if (!ps_node_duration(node, &timeout_ns, error))
+	if (!ps_yaml_duration(node, &timeout_ns, error))
 		return false;
 	if (timeout_ns < PENSTOCK_MILLISECOND || timeout_ns > PENSTOCK_MINUTE)
-		return ps_node_fail(node, error, "`timeout` must be from 1ms to 1min");
+		return ps_yaml_fail(node, error, "`timeout` must be from 1ms to 1min");
 	settings->timeout_ms = (uint64_t)(timeout_ns / PENSTOCK_MILLISECOND);
 	return true;
 }
 
-static bool read_key_space(const struct node *section, struct key_space *keys, struct penstock_error *error)
+static bool read_key_space(const struct yaml_node *section, struct key_space *keys, struct penstock_error *error)
 {
-	const struct node *prefix_node = ps_node_get(section, "prefix");
-	const struct node *secret_node = ps_node_get(section, "key_secret");
+	const struct yaml_node *prefix_node = ps_yaml_get(section, "prefix");
+	const struct yaml_node *secret_node = ps_yaml_get(section, "key_secret");
 	char prefix[PREFIX_MAX + 1] = "penstock:";
 	const char *secret = "";
-	if (!read_text(prefix_node, prefix, sizeof prefix, error) || !ps_node_text(secret_node, &secret, error))
+	if (!read_text(prefix_node, prefix, sizeof prefix, error) || !ps_yaml_text(secret_node, &secret, error))
 		return false;
 	if (strpbrk(prefix, "{}"))
-		return ps_node_fail(prefix_node, error, "`prefix` may not hold { or }, by which a cluster places keys");
+		return ps_yaml_fail(prefix_node, error, "`prefix` may not hold { or }, by which a cluster places keys");
 	if (secret_node && strlen(secret) < KEY_SECRET_LEAST)
-		return ps_node_fail(secret_node, error, "`key_secret` needs at least %d characters", KEY_SECRET_LEAST);
+		return ps_yaml_fail(secret_node, error, "`key_secret` needs at least %d characters", KEY_SECRET_LEAST);
 	ps_key_space_init(keys, prefix, secret);
 	return true;
 }
 
-bool ps_section_read(struct redis_section *section, const struct node *node, struct penstock_error *error)
+bool ps_section_read(struct redis_section *section, const struct yaml_node *node, struct penstock_error *error)
 {
 	struct redis_settings *settings = &section->settings;
 	bool tls = false;
 	memset(section, 0, sizeof *section);
-	return ps_node_names(node,
+	return ps_yaml_names(node,
 	                     NAMES("url", "username", "password", "sentinel", "tls", "timeout", "prefix", "key_secret",
 	                           "accept_eviction"),
 	                     error) &&
-	       ps_node_require(node, "url", error) && read_sentinel(ps_node_get(node, "sentinel"), settings, error) &&
-	       read_urls(ps_node_get(node, "url"), settings, &tls, error) &&
+	       ps_yaml_require(node, "url", error) && read_sentinel(ps_yaml_get(node, "sentinel"), settings, error) &&
+	       read_urls(ps_yaml_get(node, "url"), settings, &tls, error) &&
 	       read_credentials(node, &settings->credentials, error) &&
-	       read_timeout(ps_node_get(node, "timeout"), settings, error) &&
-	       ps_node_bool(ps_node_get(node, "accept_eviction"), &settings->accept_eviction, error) &&
+	       read_timeout(ps_yaml_get(node, "timeout"), settings, error) &&
+	       ps_yaml_bool(ps_yaml_get(node, "accept_eviction"), &settings->accept_eviction, error) &&
 	       read_key_space(node, &section->keys, error) && read_tls(node, settings, tls, error);
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "redis/client/settings.h"
-#include "redis/store/keys.h"
-#include "rules/document.h"
+#include "redis/format/keys.h"
+#include "rules/yaml/document.h"
 
 struct redis_section {
 	struct redis_settings settings;
@@ -11,5 +11,5 @@ struct redis_section {
 };
 
 /* Returns: true, and then the section must be released, or false with *error set. */
-bool ps_section_read(struct redis_section *section, const struct node *node, struct penstock_error *error);
+bool ps_section_read(struct redis_section *section, const struct yaml_node *node, struct penstock_error *error);
 void ps_section_release(struct redis_section *section);

@@ -127,7 +127,7 @@ static void on_takes_overdue(struct redis_call *call)
 /* A warm-up must see a refusal before the next ones are kept from it, since refusals are demand. */
 static bool looks_exhausted(const struct replayed_key *key, int64_t redis_ns)
 {
-	const struct ask again = take_question(key->last, redis_ns);
+	const struct limit_request again = take_question(key->last, redis_ns);
 	return key->refused ||
 	       (!key->stored.limit.warmup_ns &&
 	        algorithm_check(&key->stored.limit, key->stored.state, &again).verdict != PENSTOCK_ALLOW);
@@ -209,8 +209,8 @@ static size_t gather_part(struct redis_store *store, struct take *first, struct 
 /* How many such requests the limit lets through in a nanosecond. */
 static double breadth(const struct take *take)
 {
-	const struct flow *flow = &take->target.terms.limit.flow;
-	return (double)flow->drain / (double)flow->unit / (double)greatest(take->cost, 1);
+	const struct bucket_rate *rate = &take->target.terms.limit.rate;
+	return (double)rate->drain / (double)rate->unit / (double)greatest(take->cost, 1);
 }
 
 /* A busy bucket cannot be given back what has drained meanwhile, so a flood that another slot refuses would use it up.

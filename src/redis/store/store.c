@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "redis/room/errand.h"
+#include "redis/store/room_call.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -225,7 +225,7 @@ static void reset(struct penstock_store *base, const struct penstock_store_charg
 	struct target target;
 	aim(&target, store, charge, ps_digest_values(&store->node->section.keys, charge->key));
 	if (rule_of(charge)->part)
-		ps_ledger_reset(rule_of(charge)->part, target_part_key(&target));
+		ps_keyed_limiter_reset(rule_of(charge)->part, target_part_key(&target));
 	ps_store_adjust(store, ACTION_RESET, &target, 0, NULL);
 }
 

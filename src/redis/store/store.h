@@ -3,8 +3,8 @@
 #pragma once
 
 #include "redis/store/batch.h"
-#include "redis/store/exhausted.h"
-#include "redis/store/node.h"
+#include "redis/store/exhausted_cache.h"
+#include "redis/store/process.h"
 
 #define BINDING_TERMS 4
 
@@ -133,7 +133,7 @@ void ps_fallback_owe(struct redis_store *store, const struct target *target, uin
 void ps_fallback_settle(struct redis_store *store, const struct penstock_store_charge *charge,
                         const struct target *target, uint64_t true_cost);
 
-/* ---- relay.c ---- */
+/* ---- blocking_store.c ---- */
 
 void ps_relay_free(struct penstock_store *store);
 

@@ -1,7 +1,7 @@
 /* The last stage: many rules' decisions become one answer, and are counted. */
-#include "core/verdict.h"
-#include "rules/guard/permits.h"
-#include "rules/wait/stage.h"
+#include "core/algorithm/verdict.h"
+#include "rules/decision/guard_stage.h"
+#include "rules/decision/queue_stage.h"
 
 NOINLINE void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem)
 {
@@ -14,14 +14,14 @@ NOINLINE void ps_answer_failure(struct penstock_job *job, int status, const stru
 }
 
 /* Whether its rate has spoken. A local refusal leaves the store unasked. */
-static bool has_decision(const struct penstock_receipt *receipt, const struct part *part)
+static bool has_decision(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
 	const struct penstock_store_charge *charge = part->shared;
 	return !charge || part->decision != &charge->decision ||
 	       ((receipt->asked_store || part_has_place(part)) && !charge->unasked);
 }
 
-static void gather(const struct penstock_receipt *receipt, const struct part *part, int64_t late_ns,
+static void gather(const struct penstock_receipt *receipt, const struct rule_part *part, int64_t late_ns,
                    struct penstock_outcome *outcome)
 {
 	outcome->rule = &part->rule->public;
@@ -32,18 +32,18 @@ static void gather(const struct penstock_receipt *receipt, const struct part *pa
 	outcome->refill_ns = part->local ? part->local->refill_ns : part->shared ? part->shared->refill_ns : 0;
 	if (part->local && late_ns && !outcome->rule->shadow)
 		outcome->decision.wait_ns = later(outcome->decision.wait_ns - late_ns, 0);
-	if (!receipt->progress)
+	if (!receipt->slow)
 		return;
 	if (part->wait)
 		outcome->decision.wait_ns = part->wait->waited_ns;
 	if (!has_decision(receipt, part))
-		outcome->decision = ps_no_objection;
+		outcome->decision = ps_allow_unlimited;
 	if (part->guard)
 		ps_guard_gather(part->guard, outcome);
 }
 
 /* Whether the part refuses only for want of the store or of memory. */
-NOINLINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct part *part)
+NOINLINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
 	const enum penstock_verdict verdict = part->decision->verdict;
 	const bool rate_refuses =
@@ -59,22 +59,22 @@ static bool outranks(const struct penstock_outcome *outcome, const struct pensto
 	const struct penstock_decision *first = &outcome->decision, *second = &other->decision;
 	if (outcome->rule->decimals == other->rule->decimals || first->verdict != PENSTOCK_ALLOW ||
 	    second->verdict != PENSTOCK_ALLOW || greatest(first->remaining, second->remaining) == PENSTOCK_UNLIMITED)
-		return decision_outranks(first, second);
+		return decision_takes_precedence(first, second);
 	return (uint128)first->remaining * ps_power_of_ten(other->rule->decimals) <
 	       (uint128)second->remaining * ps_power_of_ten(outcome->rule->decimals);
 }
 
-NOINLINE static void note_sighting(const struct penstock_receipt *receipt, const struct part *part, uint64_t weight,
-                                   bool refused)
+NOINLINE static void sample_key(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t weight,
+                                bool refused)
 {
 	const struct penstock_engine *engine = receipt->caller->engine;
 	const struct key hash = part_hash(receipt, part);
 	ps_hot_keys_count(engine->states[part->rule->public.index].hot_keys,
-	                  &(struct sighting){ hash.low, part->key, weight, !engine->only_refused_hot_keys, refused,
-	                                      receipt->now.monotonic_ns });
+	                  &(struct hot_key_sample){ hash.low, part->key, weight, !engine->only_refused_hot_keys,
+	                                            refused, receipt->now.monotonic_ns });
 }
 
-static void count_key(const struct penstock_receipt *receipt, const struct part *part, bool refused)
+static void count_key(const struct penstock_receipt *receipt, const struct rule_part *part, bool refused)
 {
 	struct penstock_caller *caller = receipt->caller;
 	struct sampler *sampler = &caller->uses[part->rule->public.index].sampler;
@@ -82,7 +82,7 @@ static void count_key(const struct penstock_receipt *receipt, const struct part 
 	                                ? 1
 	                                : sampler_weight(sampler, receipt->now.monotonic_ns, &caller->random);
 	if (weight && (refused || !caller->engine->only_refused_hot_keys))
-		note_sighting(receipt, part, weight, refused);
+		sample_key(receipt, part, weight, refused);
 }
 
 /* A rule that would have let a refused request pass has no say in it, and counts nothing. */
@@ -92,13 +92,13 @@ static void count_answer(const struct penstock_caller *caller, const struct pens
 	const bool allowed = answer->verdict == PENSTOCK_ALLOW;
 	for (const struct penstock_outcome *outcome = answer->outcomes; outcome < end; outcome++)
 		if (allowed || outcome->decision.verdict != PENSTOCK_ALLOW)
-			tally_count(caller->uses[outcome->rule->index].row, outcome->decision.verdict,
-			            outcome_wait_ns(outcome, answer));
-	tally_count(caller->row, answer->verdict, answer->queued_ns + answer->wait_ns);
+			count_verdict(caller->uses[outcome->rule->index].row, outcome->decision.verdict,
+			              outcome_wait_ns(outcome, answer));
+	count_verdict(caller->row, answer->verdict, answer->queued_ns + answer->wait_ns);
 }
 
 /* Field by field: gcc clears a struct of this size with an instruction that is slow to start. */
-static void speak_for(const struct penstock_outcome *chosen, struct penstock_answer *answer)
+static void summarize(const struct penstock_outcome *chosen, struct penstock_answer *answer)
 {
 	answer->status = 0;
 	answer->problem = NULL;
@@ -113,15 +113,15 @@ static void speak_for(const struct penstock_outcome *chosen, struct penstock_ans
 void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 {
 	const struct penstock_outcome *chosen = NULL;
-	const struct part *chosen_part = NULL;
+	const struct rule_part *chosen_part = NULL;
 	struct penstock_outcome *next = receipt->outcomes;
 	int64_t wait_ns = 0;
-	for (const struct part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++) {
+	for (const struct rule_part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++) {
 		if (part->is_hidden || (!has_decision(receipt, part) && !guard_refuses(part->guard)))
 			continue;
 		struct penstock_outcome *outcome = next++;
 		gather(receipt, part, late_ns, outcome);
-		if (part->key.length && !receipt->looks)
+		if (part->key.length && !receipt->is_read_only)
 			count_key(receipt, part, outcome->decision.verdict != PENSTOCK_ALLOW);
 		if (outcome->rule->shadow)
 			continue;
@@ -134,16 +134,16 @@ void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 	}
 	struct penstock_answer *answer = &receipt->job->answer;
 	const int64_t decided_ns = receipt->now.monotonic_ns - receipt->caller->engine->clock.lead_ns + late_ns;
-	speak_for(chosen, answer);
+	summarize(chosen, answer);
 	answer->wait_ns = receipt->admitted ? wait_ns : 0;
 	answer->due_ns = receipt->admitted ? decided_ns + wait_ns : 0;
-	answer->queued_ns = receipt->progress ? receipt->progress->queued_ns : 0;
-	answer->holds = receipt->progress && receipt->admitted && ps_guards_hold(receipt);
+	answer->queued_ns = receipt->slow ? receipt->slow->queued_ns : 0;
+	answer->holds = receipt->slow && receipt->admitted && ps_guards_hold(receipt);
 	answer->is_unchecked = chosen && answer->verdict != PENSTOCK_ALLOW &&
 	                       (answer->verdict == PENSTOCK_UNAVAILABLE || chosen_part->shared) &&
 	                       is_unchecked(receipt, chosen_part);
 	answer->outcomes = receipt->outcomes;
 	answer->outcome_count = (size_t)(next - receipt->outcomes);
-	if (!receipt->looks)
+	if (!receipt->is_read_only)
 		count_answer(receipt->caller, answer);
 }

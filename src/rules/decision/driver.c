@@ -1,33 +1,33 @@
 /* Takes a request from stage to stage. Only this file suspends a job, resumes it and calls its `done`. */
 #include <errno.h>
 
-#include "rules/guard/permits.h"
-#include "rules/room/visit.h"
-#include "rules/wait/stage.h"
+#include "rules/decision/guard_stage.h"
+#include "rules/decision/queue_stage.h"
+#include "rules/decision/room_stage.h"
 
 static enum stage run_stage(struct penstock_receipt *receipt)
 {
 	static enum stage (*const stages[STAGE_ANSWERED])(struct penstock_receipt *) = {
 		[STAGE_ROOM] = ps_stage_room,
 		[STAGE_OVERRIDE] = ps_stage_override,
-		[STAGE_OVERRIDE_SEEN] = ps_stage_override_seen,
+		[STAGE_OVERRIDE_REPLY] = ps_stage_override_reply,
 		[STAGE_FORMER_SCOPE] = ps_stage_former_scope,
-		[STAGE_FORMER_SCOPE_SEEN] = ps_stage_former_scope_seen,
-		[STAGE_LOOK] = ps_stage_look,
-		[STAGE_LOOKED] = ps_stage_looked,
+		[STAGE_FORMER_SCOPE_REPLY] = ps_stage_former_scope_reply,
+		[STAGE_PRECHECK] = ps_stage_precheck,
+		[STAGE_PRECHECK_REPLY] = ps_stage_precheck_reply,
 		[STAGE_RESERVE] = ps_stage_reserve,
-		[STAGE_RESERVED] = ps_stage_reserved,
+		[STAGE_RESERVE_REPLY] = ps_stage_reserve_reply,
 		[STAGE_ENTER] = ps_stage_enter,
-		[STAGE_ENTERED] = ps_stage_entered,
+		[STAGE_ENTER_REPLY] = ps_stage_enter_reply,
 		[STAGE_QUEUE] = ps_stage_queue,
 		[STAGE_PERMIT] = ps_stage_permit,
-		[STAGE_GO] = ps_stage_go,
+		[STAGE_PROCEED] = ps_stage_proceed,
 		[STAGE_CHARGE] = ps_stage_charge,
-		[STAGE_CHARGED] = ps_stage_charged,
+		[STAGE_CHARGE_REPLY] = ps_stage_charge_reply,
 		[STAGE_TICKET] = ps_stage_ticket,
-		[STAGE_TICKET_SPENT] = ps_stage_ticket_spent,
-		[STAGE_TICKET_NUMBERED] = ps_stage_ticket_numbered,
-		[STAGE_TICKET_NOTED] = ps_stage_ticket_noted,
+		[STAGE_SPEND_REPLY] = ps_stage_spend_reply,
+		[STAGE_NUMBER_REPLY] = ps_stage_number_reply,
+		[STAGE_SYNC_REPLY] = ps_stage_sync_reply,
 	};
 	return receipt->stage == STAGE_CHARGE ? ps_stage_charge(receipt) : stages[receipt->stage](receipt);
 }
@@ -37,7 +37,7 @@ static bool is_stale(const struct penstock_receipt *receipt)
 {
 	return receipt->stage < STAGE_CHARGE && receipt->caller->engine->is_replaced &&
 	       receipt->job->request.follows_reloads &&
-	       (receipt->stage < STAGE_RESERVED || receipt->stage >= STAGE_QUEUE);
+	       (receipt->stage < STAGE_RESERVE_REPLY || receipt->stage >= STAGE_QUEUE);
 }
 
 /* Returns: whether the job has its answer after all. */
@@ -47,7 +47,7 @@ static bool suspend(struct penstock_receipt *receipt)
 	ps_answer_failure(job, -EINPROGRESS, NULL,
 	                  receipt->awaits == AWAITS_STORE ? "The store has not answered yet."
 	                                                  : "The request is waiting for its turn.");
-	if (!receipt->progress || !receipt->progress->stops_waiting || !penstock_job_is_queued(job))
+	if (!receipt->slow || !receipt->slow->stops_waiting || !penstock_job_is_queued(job))
 		return false;
 	ps_abandon(receipt);
 	return true;
@@ -73,13 +73,13 @@ bool ps_advance(struct penstock_receipt *receipt)
 static void end_store_call(struct penstock_receipt *receipt)
 {
 	if (receipt->call.errand)
-		ps_visit_end_errand(receipt);
+		ps_room_stage_end_call(receipt);
 }
 
 void ps_resume(struct penstock_receipt *receipt, struct moment now)
 {
 	struct penstock_job *job = receipt->job;
-	if (receipt->stage < STAGE_CHARGED)
+	if (receipt->stage < STAGE_CHARGE_REPLY)
 		receipt->now = moment_of(now.monotonic_ns, now.unix_ns);
 	if (receipt->awaits == AWAITS_STORE)
 		end_store_call(receipt);
@@ -115,7 +115,7 @@ NOINLINE enum stage ps_ask_store(struct penstock_receipt *receipt, struct pensto
 	                  next);
 }
 
-enum stage ps_send_errand(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next)
+enum stage ps_call_room_store(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next)
 {
 	return call_store(receipt, (struct penstock_store_call){ .errand = errand }, next);
 }
@@ -123,7 +123,7 @@ enum stage ps_send_errand(struct penstock_receipt *receipt, struct penstock_stor
 enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next)
 {
 	receipt->awaits = AWAITS_TURN;
-	ps_wake_at(receipt->progress, deadline_ns);
+	ps_wake_at(receipt->slow, deadline_ns);
 	return next;
 }
 
@@ -133,10 +133,10 @@ NOINLINE void ps_release(struct penstock_receipt *receipt, struct moment now)
 {
 	ps_waits_release(receipt, now);
 	ps_permits_release(receipt, now);
-	ps_rations_release(receipt, now);
-	if (receipt->progress->has_waited)
-		ps_wakeup_cancel(receipt->progress);
-	receipt->progress->has_waited = false;
+	ps_key_quotas_release(receipt, now);
+	if (receipt->slow->has_waited)
+		ps_wakeup_cancel(receipt->slow);
+	receipt->slow->has_waited = false;
 }
 
 void ps_abandon(struct penstock_receipt *receipt)
@@ -145,11 +145,11 @@ void ps_abandon(struct penstock_receipt *receipt)
 		receipt->caller->store->methods->cancel(receipt->caller->store, &receipt->call);
 		end_store_call(receipt);
 	}
-	if (receipt->stage == STAGE_CHARGED) {
-		ps_give_back_locals(receipt, receipt_now(receipt));
+	if (receipt->stage == STAGE_CHARGE_REPLY) {
+		ps_refund_locals(receipt, receipt_now(receipt));
 		receipt->admitted = false;
 	}
-	ps_take_back(receipt);
+	ps_undo_admission(receipt);
 	receipt->awaits = AWAITS_NOTHING;
 	receipt->stage = STAGE_ANSWERED;
 	ps_answer_failure(receipt->job, -ECANCELED, NULL, "The request was cancelled.");

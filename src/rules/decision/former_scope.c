@@ -1,16 +1,16 @@
 /* After a rule's `scope` has changed, what a key used under the other one counts until it expires. It cannot be carried
  * over beforehand, since each side knows a key only by a hash of its own. So each request looks at the other side, and
  * leaves that much unused on this one. */
-#include "rules/guard/permits.h"
+#include "rules/decision/guard_stage.h"
 
-static bool has_former_scope(const struct penstock_receipt *receipt, const struct part *part)
+static bool has_former_scope(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
-	return part_headroom(part) && part->usage != USAGE_APART && !part->is_hidden &&
+	return part_headroom(part) && part->limiter != LIMITER_SEPARATE && !part->is_hidden &&
 	       receipt->now.unix_ns < part_state(receipt, part)->former_until_ns;
 }
 
 /* refusal: the other side's own verdict on this cost, which knows when there will be room. */
-static void leave_unused(struct penstock_receipt *receipt, struct part *part, uint64_t used,
+static void leave_unused(struct penstock_receipt *receipt, struct rule_part *part, uint64_t used,
                          struct penstock_decision refusal)
 {
 	uint64_t *headroom = part_headroom(part);
@@ -20,37 +20,42 @@ static void leave_unused(struct penstock_receipt *receipt, struct part *part, ui
 	if (part->cost + used <= room)
 		*headroom += used;
 	else
-		ps_bar(receipt, part,
-		       (struct penstock_decision){ PENSTOCK_DENY, excess(room, used),
-		                                   .retry_after_ns = refusal.retry_after_ns ? refusal.retry_after_ns
-		                                                                            : PENSTOCK_SECOND });
+		ps_refuse(receipt, part,
+		          (struct penstock_decision){ PENSTOCK_DENY, excess(room, used),
+		                                      .retry_after_ns = refusal.retry_after_ns ? refusal.retry_after_ns
+		                                                                               : PENSTOCK_SECOND });
 }
 
-static void look_locally(struct penstock_receipt *receipt, struct part *part)
+static void check_locally(struct penstock_receipt *receipt, struct rule_part *part)
 {
-	struct usage *const *usages = part_state(receipt, part)->usages;
+	struct rule_limiter *const *limiters = part_state(receipt, part)->limiters;
 	const struct key key = part_hash(receipt, part);
-	struct charge look = { .key = key };
+	struct charge probe = { .key = key };
 	uint64_t used = 0;
-	for (enum usage_kind kind = USAGE_MAIN; kind <= USAGE_PINNED; kind++) {
-		const uint64_t own = usages[kind] ? ps_ledger_used(usages[kind]->ledger, key, receipt->now) : 0;
+	for (enum limiter_kind kind = LIMITER_MAIN; kind <= LIMITER_KEY_OVERRIDES; kind++) {
+		const uint64_t own =
+		        limiters[kind] ? ps_keyed_limiter_used(limiters[kind]->keyed_limiter, key, receipt->now) : 0;
 		if (!own)
 			continue;
-		const unsigned decimals = usages[kind]->terms.decimals, new_decimals = part->rule->public.decimals;
-		used += ps_carry_amount(own, decimals, new_decimals);
-		charge_init(&look, usages[kind]->ledger, key, ps_carry_amount(part->cost, new_decimals, decimals));
-		look.limit_index = ps_ledger_limit_index(look.ledger, key);
-		ps_ledger_decide(&look, 1, receipt->now, false);
+		const unsigned decimals = limiters[kind]->limit_set.decimals,
+		               new_decimals = part->rule->public.decimals;
+		used += ps_convert_amount(own, decimals, new_decimals);
+		charge_init(&probe, limiters[kind]->keyed_limiter, key,
+		            ps_convert_amount(part->cost, new_decimals, decimals));
+		probe.limit_index = ps_keyed_limiter_limit_index(probe.keyed_limiter, key);
+		ps_keyed_limiter_decide(&probe, 1, receipt->now, false);
 	}
-	leave_unused(receipt, part, used, look.decision);
-	struct charge lockout = { usages[USAGE_LOCKOUTS] ? usages[USAGE_LOCKOUTS]->ledger : NULL, key, .headroom = 1 };
-	if (lockout.ledger && guard_locks_out(part->rule->guard) && !ps_ledger_decide(&lockout, 1, receipt->now, false))
+	leave_unused(receipt, part, used, probe.decision);
+	struct charge lockout = { limiters[LIMITER_LOCKOUTS] ? limiters[LIMITER_LOCKOUTS]->keyed_limiter : NULL, key,
+		                  .headroom = 1 };
+	if (lockout.keyed_limiter && guard_locks_out(part->rule->guard) &&
+	    !ps_keyed_limiter_decide(&lockout, 1, receipt->now, false))
 		ps_guard_decide(part->guard, lockout.decision);
 }
 
 /* Returns: how many charges it wrote, which is 2 with the lockout's. */
-static size_t aim_at_store(const struct penstock_receipt *receipt, const struct part *part,
-                           struct penstock_store_charge *charges)
+static size_t build_store_probes(const struct penstock_receipt *receipt, const struct rule_part *part,
+                                 struct penstock_store_charge *charges)
 {
 	charges[0] = (struct penstock_store_charge){
 		.rule = &part_state(receipt, part)->former_rate,
@@ -72,52 +77,52 @@ enum stage ps_stage_former_scope(struct penstock_receipt *receipt)
 	struct penstock_store_charge *charges =
 	        ps_arena_take(&receipt->arena, 2 * receipt->part_count * sizeof(*charges));
 	size_t count = 0;
-	for (struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
+	for (struct rule_part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
 		if (!has_former_scope(receipt, part))
 			continue;
 		if (part->shared)
-			look_locally(receipt, part);
+			check_locally(receipt, part);
 		else if (charges)
-			count += aim_at_store(receipt, part, charges + count);
+			count += build_store_probes(receipt, part, charges + count);
 		else
-			ps_bar(receipt, part, ps_unavailable);
+			ps_refuse(receipt, part, ps_unavailable);
 	}
-	return count ? ps_ask_store(receipt, charges, count, true, STAGE_FORMER_SCOPE_SEEN) : STAGE_LOOK;
+	return count ? ps_ask_store(receipt, charges, count, true, STAGE_FORMER_SCOPE_REPLY) : STAGE_PRECHECK;
 }
 
 /* What a warm-up or a ramp withholds is not use, so there only a refusal tells anything. */
-static uint64_t used_in_store(const struct part *part, const struct penstock_store_charge *look)
+static uint64_t used_in_store(const struct rule_part *part, const struct penstock_store_charge *probe)
 {
 	const struct penstock_limit *limit = part_limit(part);
 	const bool climbs = limit->warmup_ns || limit->ramp.over_ns;
-	return look->unasked || (climbs && look->decision.verdict == PENSTOCK_ALLOW)
+	return probe->unasked || (climbs && probe->decision.verdict == PENSTOCK_ALLOW)
 	               ? 0
-	               : excess(limit_capacity(limit), look->decision.remaining);
+	               : excess(limit_capacity(limit), probe->decision.remaining);
 }
 
-enum stage ps_stage_former_scope_seen(struct penstock_receipt *receipt)
+enum stage ps_stage_former_scope_reply(struct penstock_receipt *receipt)
 {
-	struct part *part = receipt->parts;
+	struct rule_part *part = receipt->parts;
 	const struct penstock_store_charge *charges = receipt->call.charges;
-	for (const struct penstock_store_charge *look = charges; look < charges + receipt->call.count; look++) {
-		while (part->rule->public.index != look->rule->rule->index)
+	for (const struct penstock_store_charge *probe = charges; probe < charges + receipt->call.count; probe++) {
+		while (part->rule->public.index != probe->rule->rule->index)
 			part++;
-		if (!look->headroom)
-			leave_unused(receipt, part, used_in_store(part, look), look->decision);
-		else if (look->decision.verdict == PENSTOCK_DENY)
-			ps_guard_decide(part->guard, look->decision);
+		if (!probe->headroom)
+			leave_unused(receipt, part, used_in_store(part, probe), probe->decision);
+		else if (probe->decision.verdict == PENSTOCK_DENY)
+			ps_guard_decide(part->guard, probe->decision);
 	}
-	return STAGE_LOOK;
+	return STAGE_PRECHECK;
 }
 
-void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct part *part)
+void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
 	const struct rule_state *state = part_state(receipt, part);
 	struct penstock_store_charge charges[2];
-	const size_t count = state->former_until_ns && part->local ? aim_at_store(receipt, part, charges) : 0;
+	const size_t count = state->former_until_ns && part->local ? build_store_probes(receipt, part, charges) : 0;
 	for (size_t i = 0; i < count; i++)
 		receipt->caller->store->methods->reset(receipt->caller->store, &charges[i]);
-	for (size_t kind = 0; part->shared && kind < USAGE_KINDS; kind++)
-		if (state->usages[kind])
-			ps_ledger_reset(state->usages[kind]->ledger, part_hash(receipt, part));
+	for (size_t kind = 0; part->shared && kind < LIMITER_KINDS; kind++)
+		if (state->limiters[kind])
+			ps_keyed_limiter_reset(state->limiters[kind]->keyed_limiter, part_hash(receipt, part));
 }

@@ -2,16 +2,16 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "rules/decision/guard_stage.h"
 #include "rules/decision/job.h"
-#include "rules/guard/permits.h"
-#include "rules/wait/stage.h"
+#include "rules/decision/queue_stage.h"
 
 enum {
 	BATCH = 32,                  /* jobs whose keys are fetched together */
 	SPARE_BYTES_MAX = 128 << 10, /* a spare receipt keeps no more scratch space than this */
 };
 
-FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_upkeep)
+FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
 {
 	struct penstock_receipt *receipt = caller->spare_receipts;
 	if (receipt)
@@ -27,27 +27,27 @@ FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *jo
 	arena_clear(&receipt->arena);
 	receipt->caller = caller;
 	receipt->job = job;
-	receipt->progress = NULL;
+	receipt->slow = NULL;
 	receipt->awaits = AWAITS_NOTHING;
 	receipt->has_time = job->request.has_time;
-	receipt->rehearses = job->request.rehearse;
-	receipt->looks = job->request.look_only || receipt->rehearses;
+	receipt->is_dry_run = job->request.rehearse;
+	receipt->is_read_only = job->request.look_only || receipt->is_dry_run;
 	receipt->part_count = receipt->local_count = receipt->shadow_count = receipt->shared_count = 0;
-	receipt->blocks = receipt->barred = receipt->asked_store = receipt->admitted = false;
-	return ps_plan(receipt, is_upkeep);
+	receipt->blocks = receipt->is_refused = receipt->asked_store = receipt->admitted = false;
+	return ps_plan(receipt, is_key_operation);
 }
 
-static void let_go(struct penstock_receipt *receipt)
+static void release_held(struct penstock_receipt *receipt)
 {
-	if (receipt && receipt->progress)
+	if (receipt && receipt->slow)
 		ps_release(receipt, receipt_now(receipt));
 }
 
 static void close_receipt(struct penstock_receipt *receipt)
 {
-	let_go(receipt);
+	release_held(receipt);
 	receipt->caller->open_jobs--;
-	tally_add(&receipt->caller->row->ended, 1);
+	counter_add(&receipt->caller->row->ended, 1);
 	if (receipt->arena.blocks && receipt->arena.blocks->size > SPARE_BYTES_MAX)
 		ps_arena_free(&receipt->arena);
 	receipt->next_spare = receipt->caller->spare_receipts;
@@ -57,18 +57,18 @@ static void close_receipt(struct penstock_receipt *receipt)
 /* A fetch that misses the TLB holds up the instructions after it, so fetches overlap only if they are side by side. */
 static void fetch_keys(const struct penstock_receipt *receipt)
 {
-	for (const struct part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++)
+	for (const struct rule_part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++)
 		if (part->local && part->key.length)
-			ps_ledger_prefetch(part->local->ledger, part->local->key);
+			ps_keyed_limiter_prefetch(part->local->keyed_limiter, part->local->key);
 }
 
 /* The clock is read only now, while the keys are on their way from memory. */
 static void set_start(struct penstock_receipt *receipt, struct moment now)
 {
 	receipt->now = now;
-	receipt->stage = receipt->progress ? STAGE_ROOM : STAGE_CHARGE;
-	if (receipt->progress)
-		receipt->progress->arrived_ns = now.monotonic_ns;
+	receipt->stage = receipt->slow ? STAGE_ROOM : STAGE_CHARGE;
+	if (receipt->slow)
+		receipt->slow->arrived_ns = now.monotonic_ns;
 }
 
 static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *const *jobs, size_t count)
@@ -98,14 +98,14 @@ size_t penstock_submit(struct penstock_caller *caller, struct penstock_job *cons
 	return pending;
 }
 
-static void take_standing(struct penstock_receipt *receipt, struct penstock_receipt *old)
+static void inherit_progress(struct penstock_receipt *receipt, struct penstock_receipt *old)
 {
-	struct progress *progress = receipt->progress;
-	progress->arrived_ns = old->progress->arrived_ns;
-	progress->queued_ns = old->progress->queued_ns;
-	progress->permit_wait_ns = old->progress->permit_wait_ns;
-	progress->stops_waiting = old->progress->stops_waiting;
-	progress->was_let_in = old->progress->was_let_in || (old->progress->visit && old->stage != STAGE_ROOM);
+	struct slow_path *slow = receipt->slow;
+	slow->arrived_ns = old->slow->arrived_ns;
+	slow->queued_ns = old->slow->queued_ns;
+	slow->permit_wait_ns = old->slow->permit_wait_ns;
+	slow->stops_waiting = old->slow->stops_waiting;
+	slow->was_let_in = old->slow->was_let_in || (old->slow->visit && old->stage != STAGE_ROOM);
 	ps_waits_transfer(old, receipt);
 	ps_permits_transfer(old, receipt);
 }
@@ -115,11 +115,11 @@ bool penstock_resubmit(struct penstock_caller *caller, struct penstock_job *job)
 	struct penstock_receipt *old = job->receipt;
 	const bool is_planned = ps_open_job(caller, job, false);
 	if (is_planned) {
-		ps_progress(job->receipt);
+		ps_slow_path(job->receipt);
 		set_start(job->receipt, old && old->has_time ? old->now : engine_now(caller->engine, &job->request));
 	}
-	if (is_planned && job->receipt->progress && old && old->progress)
-		take_standing(job->receipt, old);
+	if (is_planned && job->receipt->slow && old && old->slow)
+		inherit_progress(job->receipt, old);
 	if (old)
 		close_receipt(old);
 	return is_planned && !ps_advance(job->receipt);
@@ -145,12 +145,12 @@ bool penstock_job_is_queued(struct penstock_job *job)
 
 void penstock_job_stop_waiting(struct penstock_job *job)
 {
-	struct progress *progress = job_is_pending(job) ? job->receipt->progress : NULL;
-	if (!progress)
+	struct slow_path *slow = job_is_pending(job) ? job->receipt->slow : NULL;
+	if (!slow)
 		return;
-	progress->stops_waiting = true;
+	slow->stops_waiting = true;
 	if (job->receipt->awaits == AWAITS_TURN)
-		ps_wake(progress);
+		ps_wake(slow);
 }
 
 struct penstock_answer penstock_decide(struct penstock_caller *caller, const struct penstock_request *request)
@@ -165,7 +165,7 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 		if (!ps_advance(job->receipt))
 			penstock_wait(job);
 	}
-	let_go(job->receipt);
+	release_held(job->receipt);
 	job->answer.holds = false;
 	return job->answer;
 }
@@ -173,7 +173,7 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 void penstock_release(struct penstock_job *job)
 {
 	if (!job->answer.status)
-		let_go(job->receipt);
+		release_held(job->receipt);
 }
 
 void penstock_finish(struct penstock_job *job)

@@ -3,15 +3,15 @@
 #include "rules/decision/stages.h"
 
 /* The file's limit is the next part. */
-static bool may_inherit(const struct penstock_receipt *receipt, const struct part *part)
+static bool may_inherit(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
 	const struct rule *rule = part->rule;
-	return part->usage == USAGE_APART && part_headroom(part) && part_headroom(part + 1) &&
+	return part->limiter == LIMITER_SEPARATE && part_headroom(part) && part_headroom(part + 1) &&
 	       receipt->now.unix_ns < rule->inherits_until_ns[part->limit_index - rule->file_limit_count];
 }
 
 /* Each charge leaves all the rest unused, so of requests that race, only the first makes it. */
-static void inherit_locally(const struct penstock_receipt *receipt, const struct part *part)
+static void inherit_locally(const struct penstock_receipt *receipt, const struct rule_part *part)
 {
 	const struct penstock_limit *limit = part_limit(part);
 	const struct charge *file = part[1].local;
@@ -19,13 +19,13 @@ static void inherit_locally(const struct penstock_receipt *receipt, const struct
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) /* then only the charges of the shorter period are left */
 		seen.monotonic_ns += part_limit(part + 1)->period_ns - limit->period_ns;
 	struct charge charge = *part->local;
-	charge.cost = least(ps_ledger_used(file->ledger, file->key, seen), limit_capacity(limit));
+	charge.cost = least(ps_keyed_limiter_used(file->keyed_limiter, file->key, seen), limit_capacity(limit));
 	charge.headroom = limit_capacity(limit) - charge.cost;
-	if (charge.cost && !ps_ledger_used(charge.ledger, charge.key, receipt->now))
-		ps_ledger_decide(&charge, 1, receipt->now, true);
+	if (charge.cost && !ps_keyed_limiter_used(charge.keyed_limiter, charge.key, receipt->now))
+		ps_keyed_limiter_decide(&charge, 1, receipt->now, true);
 }
 
-static struct penstock_store_charge look_by_override(const struct part *part, struct penstock_text key)
+static struct penstock_store_charge override_probe(const struct rule_part *part, struct penstock_text key)
 {
 	return (struct penstock_store_charge){ .rule = part->shared->rule,
 		                               .binding = part->shared->binding,
@@ -36,29 +36,30 @@ static struct penstock_store_charge look_by_override(const struct part *part, st
 
 enum stage ps_stage_override(struct penstock_receipt *receipt)
 {
-	struct penstock_store_charge *looks = ps_arena_take(&receipt->arena, receipt->part_count * sizeof(*looks));
+	struct penstock_store_charge *is_read_only =
+	        ps_arena_take(&receipt->arena, receipt->part_count * sizeof(*is_read_only));
 	size_t count = 0;
-	for (struct part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
+	for (struct rule_part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
 		if (!may_inherit(receipt, part))
 			continue;
 		if (part->local) {
 			inherit_locally(receipt, part);
-		} else if (looks) {
-			looks[count++] = look_by_override(part, part->shared->key);
-			looks[count++] = look_by_override(part, part[1].shared->key);
+		} else if (is_read_only) {
+			is_read_only[count++] = override_probe(part, part->shared->key);
+			is_read_only[count++] = override_probe(part, part[1].shared->key);
 		} else {
-			ps_bar(receipt, part, ps_unavailable);
+			ps_refuse(receipt, part, ps_unavailable);
 		}
 	}
-	return count ? ps_ask_store(receipt, looks, count, true, STAGE_OVERRIDE_SEEN) : STAGE_FORMER_SCOPE;
+	return count ? ps_ask_store(receipt, is_read_only, count, true, STAGE_OVERRIDE_REPLY) : STAGE_FORMER_SCOPE;
 }
 
-static bool is_known(const struct penstock_store_charge *look)
+static bool is_known(const struct penstock_store_charge *probe)
 {
-	return !look->unasked && !look->is_estimate && look->decision.verdict != PENSTOCK_UNAVAILABLE;
+	return !probe->unasked && !probe->is_estimate && probe->decision.verdict != PENSTOCK_UNAVAILABLE;
 }
 
-enum stage ps_stage_override_seen(struct penstock_receipt *receipt)
+enum stage ps_stage_override_reply(struct penstock_receipt *receipt)
 {
 	struct penstock_store_charge *charges = receipt->call.charges;
 	size_t count = 0;

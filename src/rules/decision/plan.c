@@ -2,40 +2,41 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "rules/guard/permits.h"
-#include "rules/key_text.h"
-#include "rules/room/visit.h"
-#include "rules/state/override.h"
-#include "rules/wait/stage.h"
+#include "rules/config/key_format.h"
+#include "rules/config/override.h"
+#include "rules/decision/guard_stage.h"
+#include "rules/decision/queue_stage.h"
+#include "rules/decision/room_stage.h"
 
 static const char SENT_TWICE[] = "was sent twice, with different values";
 
 /* What a request asks of one rule, or why it cannot. */
-struct demand {
+struct rule_input {
 	const struct rule *rule;
 	struct match_state *match;
 	struct penstock_text key;
-	const struct value *key_value; /* of its first attribute */
+	const struct attribute_value *key_value; /* of its first attribute */
 	uint32_t limit_index;
 	uint64_t cost;
 	uint32_t reserve;
 	uint64_t headroom;
 	bool has_priority;
-	bool is_upkeep;
-	bool is_singled_out; /* the rule need not cover the request, which then brings its param.* itself */
+	bool is_key_operation;
+	bool is_only_rule; /* the rule need not cover the request, which then brings its param.* itself */
 
 	uint32_t culprit; /* an attribute, or NO_ATTRIBUTE for the request's cost */
 	const char *problem;
 };
 
-static bool object(struct demand *demand, uint32_t culprit, const char *problem)
+static bool reject_input(struct rule_input *demand, uint32_t culprit, const char *problem)
 {
 	demand->culprit = culprit;
 	demand->problem = problem;
 	return false;
 }
 
-NOINLINE static bool same_value(const struct rule *rule, const struct value *first, const struct value *second)
+NOINLINE static bool same_value(const struct rule *rule, const struct attribute_value *first,
+                                const struct attribute_value *second)
 {
 	struct ip blocks[2];
 	return first->is_ip == second->is_ip &&
@@ -43,20 +44,20 @@ NOINLINE static bool same_value(const struct rule *rule, const struct value *fir
 }
 
 /* Set *value to the attribute's one value, or to NULL if it has none. */
-static bool only_value(struct demand *demand, uint32_t attribute, const struct value **value)
+static bool only_value(struct rule_input *demand, uint32_t attribute, const struct attribute_value **value)
 {
-	*value = demand->is_singled_out ? sent_values(demand->match, attribute)
-	                                : match_values(demand->match, demand->rule->selector, attribute);
-	for (const struct value *other = *value ? (*value)->next : NULL; other; other = other->next)
+	*value = demand->is_only_rule ? sent_values(demand->match, attribute)
+	                              : match_values(demand->match, demand->rule->selector, attribute);
+	for (const struct attribute_value *other = *value ? (*value)->next : NULL; other; other = other->next)
 		if (!other->is_second_reading && !same_value(demand->rule, *value, other))
-			return object(demand, attribute, SENT_TWICE);
+			return reject_input(demand, attribute, SENT_TWICE);
 	return true;
 }
 
-static bool build_key(struct demand *demand, size_t count, struct arena *arena)
+static bool build_key(struct rule_input *demand, size_t count, struct arena *arena)
 {
 	const struct rule *rule = demand->rule;
-	const struct value *values[KEY_ATTRIBUTES_MAX];
+	const struct attribute_value *values[KEY_ATTRIBUTES_MAX];
 	for (size_t i = 0; i < count; i++)
 		if (!only_value(demand, rule->key[i], &values[i]))
 			return false;
@@ -80,18 +81,18 @@ NOINLINE const char *ps_rule_cost(const struct rule *rule, const struct penstock
 	return ps_amount_scale(amount, rule->public.decimals, cost);
 }
 
-static bool find_cost(struct demand *demand, const struct penstock_request *request)
+static bool find_cost(struct rule_input *demand, const struct penstock_request *request)
 {
 	const uint32_t attribute = demand->rule->cost_attribute;
-	const struct value *value = NULL;
-	if (demand->rule->usual_cost && !request->cost.units && !request->look_only) {
-		demand->cost = demand->rule->usual_cost;
+	const struct attribute_value *value = NULL;
+	if (demand->rule->unit_cost && !request->cost.units && !request->look_only) {
+		demand->cost = demand->rule->unit_cost;
 		return true;
 	}
 	if (attribute != NO_ATTRIBUTE && !only_value(demand, attribute, &value))
 		return false;
 	const char *problem = ps_rule_cost(demand->rule, request, value ? &value->exact : NULL, &demand->cost);
-	return !problem || object(demand, attribute, problem);
+	return !problem || reject_input(demand, attribute, problem);
 }
 
 static bool is_stricter(const struct penstock_limit *limit, const struct penstock_limit *other)
@@ -102,13 +103,13 @@ static bool is_stricter(const struct penstock_limit *limit, const struct penstoc
 
 /* Take the limit that the table gives the request, if any. Of a verified token's several values, the one that comes
  * first in the table counts. An untrusted proxy's address can only make the limit stricter. */
-static void consult(struct demand *demand, const struct limit_table *table, const struct value *value)
+static void consult(struct rule_input *demand, const struct limit_table *table, const struct attribute_value *value)
 {
 	const struct rule *rule = demand->rule;
 	const bool any_value = table->terms.kind == ATTRIBUTE_JWT;
 	uint32_t term = MAP_NONE;
 	for (; value; value = any_value ? value->next : NULL)
-		term = (uint32_t)least(term, ps_terms_best(&table->terms, value, &demand->match->search));
+		term = (uint32_t)least(term, ps_term_index_best(&table->terms, value, &demand->match->search));
 	if (term == MAP_NONE)
 		return;
 	const bool doubted = table->terms.kind == ATTRIBUTE_IP && demand->match->untrusted_proxy;
@@ -116,10 +117,10 @@ static void consult(struct demand *demand, const struct limit_table *table, cons
 		demand->limit_index = table->limits[term];
 }
 
-static bool consult_tiers(struct demand *demand)
+static bool consult_tiers(struct rule_input *demand)
 {
 	const struct limit_table *tiers = demand->rule->tiers;
-	const struct value *value;
+	const struct attribute_value *value;
 	if (tiers->terms.kind == ATTRIBUTE_JWT)
 		value = sent_values(demand->match, tiers->attribute);
 	else if (!only_value(demand, tiers->attribute, &value))
@@ -129,10 +130,10 @@ static bool consult_tiers(struct demand *demand)
 }
 
 /* Returns: the index of the limit that an operator has given the key itself, or MAP_NONE. */
-static uint32_t find_pin(const struct demand *demand)
+static uint32_t find_key_override(const struct rule_input *demand)
 {
 	const struct rule *rule = demand->rule;
-	const uint32_t index = rule->pin_count ? ps_pinned_limit(rule, demand->key) : MAP_NONE;
+	const uint32_t index = rule->key_override_count ? ps_key_override_limit(rule, demand->key) : MAP_NONE;
 	bool doubted = false;
 	for (size_t i = 0; index != MAP_NONE && demand->match->untrusted_proxy && i < rule->public.key_count; i++)
 		doubted |= demand->match->matcher->attributes.kinds[rule->key[i]] == ATTRIBUTE_IP;
@@ -141,7 +142,7 @@ static uint32_t find_pin(const struct demand *demand)
 }
 
 /* A request must leave what is reserved for each priority above its own. */
-static void find_headroom(struct demand *demand)
+static void find_headroom(struct rule_input *demand)
 {
 	const struct rule *rule = demand->rule;
 	uint32_t share = 0;
@@ -160,14 +161,14 @@ struct hashed_key {
 	struct key hash;
 };
 
-static struct part *begin_part(struct penstock_receipt *receipt, const struct demand *demand)
+static struct rule_part *begin_part(struct penstock_receipt *receipt, const struct rule_input *demand)
 {
-	struct part *part = &receipt->parts[receipt->part_count++];
-	*part = (struct part){ .rule = demand->rule,
-		               .key = { demand->key.bytes, demand->key.length },
-		               .cost = demand->cost,
-		               .decision = &ps_never,
-		               .limit_index = demand->limit_index };
+	struct rule_part *part = &receipt->parts[receipt->part_count++];
+	*part = (struct rule_part){ .rule = demand->rule,
+		                    .key = { demand->key.bytes, demand->key.length },
+		                    .cost = demand->cost,
+		                    .decision = &ps_never,
+		                    .limit_index = demand->limit_index };
 	return part;
 }
 
@@ -175,11 +176,11 @@ static struct key hash_of(const struct penstock_receipt *receipt, struct penstoc
 {
 	if (key.length && !text_equal(key, latest->key))
 		*latest = (struct hashed_key){ key, engine_key(receipt->caller->engine, key) };
-	return key.length ? latest->hash : KEY_OF_ALL;
+	return key.length ? latest->hash : GLOBAL_KEY;
 }
 
-static void add_local(struct penstock_receipt *receipt, struct part *part, struct ledger *ledger, struct key key,
-                      uint64_t headroom)
+static void add_local(struct penstock_receipt *receipt, struct rule_part *part, struct keyed_limiter *keyed_limiter,
+                      struct key key, uint64_t headroom)
 {
 	struct charge *charge = &receipt->locals[receipt->local_count];
 	if (part_is_enforced(part)) {
@@ -188,18 +189,19 @@ static void add_local(struct penstock_receipt *receipt, struct part *part, struc
 		charge = --receipt->shadows;
 		receipt->shadow_count++;
 	}
-	charge->ledger = ledger;
+	charge->keyed_limiter = keyed_limiter;
 	charge->key = key;
 	charge->limit_index = part->limit_index;
 	charge->cost = part->cost;
 	charge->headroom = headroom;
 	part->local = charge;
 	part->decision = &charge->decision;
-	if (UNLIKELY(ps_ledger_is_short(ledger)))
-		ps_ration_plan(receipt, part);
+	if (UNLIKELY(ps_keyed_limiter_is_nearly_full(keyed_limiter)))
+		ps_key_quota_plan(receipt, part);
 }
 
-static void add_shared(struct penstock_receipt *receipt, struct part *part, struct penstock_text key, uint64_t headroom)
+static void add_shared(struct penstock_receipt *receipt, struct rule_part *part, struct penstock_text key,
+                       uint64_t headroom)
 {
 	struct penstock_store *store = receipt->caller->store;
 	part->shared = &receipt->shareds[receipt->shared_count++];
@@ -214,7 +216,7 @@ static void add_shared(struct penstock_receipt *receipt, struct part *part, stru
 	};
 	part->decision = &part->shared->decision;
 	if (store->methods->room && UNLIKELY(store->methods->room(store, part->shared->binding) != SIZE_MAX))
-		ps_ration_plan(receipt, part);
+		ps_key_quota_plan(receipt, part);
 }
 
 /* ---- Keys whose limit is an operator's, or counts nothing ---- */
@@ -231,96 +233,97 @@ static struct penstock_text key_apart(struct penstock_text key, struct arena *ar
 }
 
 /* A key that is named by its hash is not known until it comes, so its use is moved only then. */
-static void add_charge(struct penstock_receipt *receipt, struct part *part, uint64_t headroom,
+static void add_charge(struct penstock_receipt *receipt, struct rule_part *part, uint64_t headroom,
                        struct hashed_key *latest)
 {
 	const struct rule_state *state = part_state(receipt, part);
 	if (!rule_is_local(receipt->caller->engine, part->rule)) {
 		add_shared(receipt, part,
-		           part->usage == USAGE_APART ? key_apart(part->key, &receipt->arena) : part->key, headroom);
+		           part->limiter == LIMITER_SEPARATE ? key_apart(part->key, &receipt->arena) : part->key,
+		           headroom);
 		return;
 	}
 	const struct key key = hash_of(receipt, part->key, latest);
-	if (part->usage == USAGE_MAIN && ps_state_has_pinned(state, key))
-		part->usage = USAGE_PINNED;
-	if (!state_needs(state, part->usage))
+	if (part->limiter == LIMITER_MAIN && ps_key_is_overridden(state, key))
+		part->limiter = LIMITER_KEY_OVERRIDES;
+	if (!state_needs(state, part->limiter))
 		return;
-	struct ledger *ledger = state->usages[part->usage]->ledger;
-	if (part->usage == USAGE_PINNED && state->ledger && limit_counts(part_limit(part)))
-		ps_ledger_move(state->ledger, ledger, key, part->limit_index,
-		               engine_now(receipt->caller->engine, &receipt->job->request));
-	add_local(receipt, part, ledger, key, headroom);
+	struct keyed_limiter *keyed_limiter = state->limiters[part->limiter]->keyed_limiter;
+	if (part->limiter == LIMITER_KEY_OVERRIDES && state->keyed_limiter && limit_counts(part_limit(part)))
+		ps_keyed_limiter_move(state->keyed_limiter, keyed_limiter, key, part->limit_index,
+		                      engine_now(receipt->caller->engine, &receipt->job->request));
+	add_local(receipt, part, keyed_limiter, key, headroom);
 }
 
-static struct part *add_rate(struct penstock_receipt *receipt, struct demand *demand, enum usage_kind usage,
-                             struct hashed_key *latest)
+static struct rule_part *add_rate(struct penstock_receipt *receipt, struct rule_input *demand,
+                                  enum limiter_kind limiter, struct hashed_key *latest)
 {
 	if (demand->rule->priority_count)
 		find_headroom(demand);
-	struct part *part = begin_part(receipt, demand);
-	part->usage = (uint8_t)usage;
+	struct rule_part *part = begin_part(receipt, demand);
+	part->limiter = (uint8_t)limiter;
 	const struct penstock_limit *limit = part_limit(part);
 	if (!demand->rule->has_rate)
 		return part;
-	if (limit_counts(limit) || demand->is_upkeep)
+	if (limit_counts(limit) || demand->is_key_operation)
 		add_charge(receipt, part, demand->headroom, latest);
 	else if (limit->count)
-		part->decision = &ps_no_objection;
+		part->decision = &ps_allow_unlimited;
 	else
-		receipt->barred |= part_is_enforced(part);
+		receipt->is_refused |= part_is_enforced(part);
 	return part;
 }
 
-NOINLINE static struct part *add_unusual_part(struct penstock_receipt *receipt, struct demand *demand,
-                                              struct hashed_key *latest)
+NOINLINE static struct rule_part *add_unusual_part(struct penstock_receipt *receipt, struct rule_input *demand,
+                                                   struct hashed_key *latest)
 {
 	const struct rule *rule = demand->rule;
-	const uint32_t file_index = demand->limit_index, pin = find_pin(demand);
-	demand->limit_index = pin != MAP_NONE ? pin : file_index ? file_index : rule->default_limit;
+	const uint32_t file_index = demand->limit_index, key_override = find_key_override(demand);
+	demand->limit_index = key_override != MAP_NONE ? key_override : file_index ? file_index : rule->default_limit;
 	const bool is_apart = demand->limit_index != file_index &&
 	                      override_counts_apart(&rule->limits[demand->limit_index], &rule->limits[file_index]);
-	struct part *part = add_rate(receipt, demand,
-	                             is_apart          ? USAGE_APART
-	                             : pin != MAP_NONE ? USAGE_PINNED
-	                                               : USAGE_MAIN,
-	                             latest);
-	if (is_apart && (demand->is_upkeep || part_limit(part)->count)) {
-		struct part *hidden = begin_part(receipt, demand);
+	struct rule_part *part = add_rate(receipt, demand,
+	                                  is_apart                   ? LIMITER_SEPARATE
+	                                  : key_override != MAP_NONE ? LIMITER_KEY_OVERRIDES
+	                                                             : LIMITER_MAIN,
+	                                  latest);
+	if (is_apart && (demand->is_key_operation || part_limit(part)->count)) {
+		struct rule_part *hidden = begin_part(receipt, demand);
 		hidden->limit_index = file_index;
 		hidden->is_hidden = true;
 		add_charge(receipt, hidden, 0, latest);
 	}
 	const bool may_inherit = is_apart && limit_counts(part_limit(part));
-	if ((may_inherit || part_state(receipt, part)->former_until_ns) && ps_progress(receipt))
-		receipt->progress->has_earlier_use = true;
+	if ((may_inherit || part_state(receipt, part)->former_until_ns) && ps_slow_path(receipt))
+		receipt->slow->has_earlier_use = true;
 	return part;
 }
 
 /* An operator who looks a key up need not know its tier. */
-NOINLINE static void recall_tier(const struct penstock_receipt *receipt, struct demand *demand)
+NOINLINE static void recall_tier(const struct penstock_receipt *receipt, struct rule_input *demand)
 {
-	struct ledger *ledger = receipt->caller->engine->states[demand->rule->public.index].ledger;
-	if (ledger && !sent_values(demand->match, demand->rule->tiers->attribute))
-		demand->limit_index =
-		        ps_ledger_limit_index(ledger, hash_of(receipt, demand->key, &(struct hashed_key){ 0 }));
+	struct keyed_limiter *keyed_limiter = receipt->caller->engine->states[demand->rule->public.index].keyed_limiter;
+	if (keyed_limiter && !sent_values(demand->match, demand->rule->tiers->attribute))
+		demand->limit_index = ps_keyed_limiter_limit_index(
+		        keyed_limiter, hash_of(receipt, demand->key, &(struct hashed_key){ 0 }));
 }
 
 /* ---- Any key ---- */
 
-static struct part *add_usual_part(struct penstock_receipt *receipt, struct demand *demand, struct ledger *ledger,
-                                   struct hashed_key *latest)
+static struct rule_part *add_usual_part(struct penstock_receipt *receipt, struct rule_input *demand,
+                                        struct keyed_limiter *keyed_limiter, struct hashed_key *latest)
 {
 	if (demand->rule->priority_count)
 		find_headroom(demand);
-	struct part *part = begin_part(receipt, demand);
-	if (ledger)
-		add_local(receipt, part, ledger, hash_of(receipt, demand->key, latest), demand->headroom);
+	struct rule_part *part = begin_part(receipt, demand);
+	if (keyed_limiter)
+		add_local(receipt, part, keyed_limiter, hash_of(receipt, demand->key, latest), demand->headroom);
 	else if (demand->rule->has_rate)
 		add_shared(receipt, part, demand->key, demand->headroom);
 	return part;
 }
 
-static bool add_part(struct penstock_receipt *receipt, struct demand *demand, struct hashed_key *latest)
+static bool add_part(struct penstock_receipt *receipt, struct rule_input *demand, struct hashed_key *latest)
 {
 	const struct rule *rule = demand->rule;
 	const struct penstock_request *request = &receipt->job->request;
@@ -332,33 +335,35 @@ static bool add_part(struct penstock_receipt *receipt, struct demand *demand, st
 		return true;
 	if (!find_cost(demand, request) || (rule->tiers && !consult_tiers(demand)))
 		return false;
-	if (rule->tiers && demand->is_singled_out)
+	if (rule->tiers && demand->is_only_rule)
 		recall_tier(receipt, demand);
 	if (rule->overrides)
 		consult(demand, rule->overrides, demand->key_value);
 	if (lacks_key) {
 		begin_part(receipt, demand);
-		receipt->barred |= !rule->public.shadow;
+		receipt->is_refused |= !rule->public.shadow;
 		return true;
 	}
 
 	const struct rule_state *state = &receipt->caller->engine->states[rule->public.index];
-	struct part *part = LIKELY(state->is_plain) ? add_usual_part(receipt, demand, state->ledger, latest)
-	                                            : add_unusual_part(receipt, demand, latest);
+	struct rule_part *part = LIKELY(state->is_simple)
+	                                 ? add_usual_part(receipt, demand, state->keyed_limiter, latest)
+	                                 : add_unusual_part(receipt, demand, latest);
 	if (rule->guard)
 		ps_guard_plan(receipt, part, demand->reserve, demand->has_priority);
-	if (state->queues && request->waits && !receipt->looks && part->cost && limit_can_delay(part_limit(part)))
+	if (state->queues && request->waits && !receipt->is_read_only && part->cost &&
+	    limit_can_delay(part_limit(part)))
 		ps_wait_plan(receipt, part);
-	if (rule->room && !receipt->looks && !rule->public.shadow && !demand->has_priority)
-		ps_visit_plan(receipt, part);
+	if (rule->room && !receipt->is_read_only && !rule->public.shadow && !demand->has_priority)
+		ps_room_plan(receipt, part);
 	return true;
 }
 
-NOINLINE struct progress *ps_progress(struct penstock_receipt *receipt)
+NOINLINE struct slow_path *ps_slow_path(struct penstock_receipt *receipt)
 {
-	if (!receipt->progress && (receipt->progress = ps_arena_take(&receipt->arena, sizeof(struct progress))))
-		*receipt->progress = (struct progress){ .receipt = receipt };
-	return receipt->progress;
+	if (!receipt->slow && (receipt->slow = ps_arena_take(&receipt->arena, sizeof(struct slow_path))))
+		*receipt->slow = (struct slow_path){ .receipt = receipt };
+	return receipt->slow;
 }
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name)
@@ -394,9 +399,9 @@ NOINLINE static bool reject(struct penstock_receipt *receipt, const struct rule 
 /* Enforced charges fill `locals` from its start, and shadow ones from its end. */
 static bool make_room(struct penstock_receipt *receipt, size_t count)
 {
-	count <<= receipt->caller->engine->rules->has_operators_limits;     /* each may bring a hidden part */
+	count <<= receipt->caller->engine->rules->has_operator_limits;      /* each may bring a hidden part */
 	const size_t shared_count = receipt->caller->store ? 2 * count : 0; /* a rate and its lockout */
-	receipt->locals = ps_arena_take(&receipt->arena, count * (sizeof(struct charge) + sizeof(struct part) +
+	receipt->locals = ps_arena_take(&receipt->arena, count * (sizeof(struct charge) + sizeof(struct rule_part) +
 	                                                          sizeof(struct penstock_outcome)) +
 	                                                         shared_count * sizeof(struct penstock_store_charge));
 	if (!receipt->locals)
@@ -425,7 +430,7 @@ NOINLINE static bool is_on_schedule(const struct penstock_caller *caller, const 
 	                                          : engine_now(caller->engine, request).unix_ns);
 }
 
-bool ps_plan(struct penstock_receipt *receipt, bool is_upkeep)
+bool ps_plan(struct penstock_receipt *receipt, bool is_key_operation)
 {
 	const struct penstock_caller *caller = receipt->caller;
 	const struct penstock_request *request = &receipt->job->request;
@@ -441,15 +446,17 @@ bool ps_plan(struct penstock_receipt *receipt, bool is_upkeep)
 		const struct rule *rule = only ? only : matched_rule(caller, match, i);
 		if (rule->active && !only && !is_on_schedule(caller, rule, request))
 			continue;
-		struct demand demand = { .rule = rule, .match = match, .is_upkeep = is_upkeep, .is_singled_out = only };
+		struct rule_input demand = {
+			.rule = rule, .match = match, .is_key_operation = is_key_operation, .is_only_rule = only
+		};
 		if (!add_part(receipt, &demand, &latest) && (only || !rule->public.shadow))
 			return reject(receipt, rule, demand.culprit, demand.problem);
 	}
 	if (caller->engine->is_replaced)
-		ps_progress(receipt);
+		ps_slow_path(receipt);
 	if (receipt->arena.exhausted || match->scratch.exhausted)
 		return fail_for_memory(receipt);
-	if (receipt->local_count <= LEDGER_CHARGES_MAX)
+	if (receipt->local_count <= KEYED_LIMITER_CHARGES_MAX)
 		return true;
 	ps_answer_failure(receipt->job, -EINVAL, NULL, "More than 256 rules cover this request.");
 	return false;

@@ -1,7 +1,7 @@
-/* What the files of a decision offer each other. receipt.h has the order of the stages. */
+/* What the files of a decision offer each other. evaluation.h has the order of the stages. */
 #pragma once
 
-#include "rules/decision/receipt.h"
+#include "rules/decision/evaluation.h"
 
 /* ---- driver.c ---- */
 
@@ -14,7 +14,7 @@ void ps_resume(struct penstock_receipt *receipt, struct moment now);
 /* Each of these returns `next`, which runs once the store has answered or the job is woken. */
 enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges, size_t count,
                         bool rehearse, enum stage next);
-enum stage ps_send_errand(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next);
+enum stage ps_call_room_store(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next);
 enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next);
 
 /* Stop a pending job where it is, and give back what it was charged. */
@@ -25,12 +25,12 @@ void ps_release(struct penstock_receipt *receipt, struct moment now);
 
 /* ---- plan.c ---- */
 
-/* Fill in the receipt's parts and charges. is_upkeep: for acting on the keys, which then have charges even under limits
- * that count nothing. Returns: false, with the job's answer set, if that fails. */
-bool ps_plan(struct penstock_receipt *receipt, bool is_upkeep);
+/* Fill in the receipt's parts and charges. is_key_operation: for acting on the keys, which then have charges even under
+ * limits that count nothing. Returns: false, with the job's answer set, if that fails. */
+bool ps_plan(struct penstock_receipt *receipt, bool is_key_operation);
 
 /* The receipt's progress, which is made if need be. Returns: NULL if memory is short, which the arena then says. */
-struct progress *ps_progress(struct penstock_receipt *receipt);
+struct slow_path *ps_slow_path(struct penstock_receipt *receipt);
 
 /* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
  * Returns: NULL, or a phrase that says what is wrong. */
@@ -42,56 +42,56 @@ const struct penstock_text *ps_find_attribute(const struct penstock_request *req
 /* ---- override_start.c ---- */
 
 enum stage ps_stage_override(struct penstock_receipt *receipt);
-enum stage ps_stage_override_seen(struct penstock_receipt *receipt);
+enum stage ps_stage_override_reply(struct penstock_receipt *receipt);
 
 /* ---- former_scope.c ---- */
 
 enum stage ps_stage_former_scope(struct penstock_receipt *receipt);
-enum stage ps_stage_former_scope_seen(struct penstock_receipt *receipt);
+enum stage ps_stage_former_scope_reply(struct penstock_receipt *receipt);
 
 /* Forget what the part's key used there. */
-void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct part *part);
+void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct rule_part *part);
 
-/* ---- ration.c ---- */
+/* ---- key_quota.c ---- */
 
-/* Returns: as ps_ledger_new. */
-int ps_rations_new(size_t memory_bytes, struct ledger **rations);
+/* Returns: as ps_keyed_limiter_new. */
+int ps_key_quotas_new(size_t memory_bytes, struct keyed_limiter **key_quotas);
 
 /* For a part whose rule may be short of room, while the request's attributes last. */
-void ps_ration_plan(struct penstock_receipt *receipt, struct part *part);
+void ps_key_quota_plan(struct penstock_receipt *receipt, struct rule_part *part);
 
 /* Before and after the store is looked at. The first returns whether it must be. Either may bar the request. */
-bool ps_rations_claim(struct penstock_receipt *receipt);
-void ps_rations_check(struct penstock_receipt *receipt);
+bool ps_key_quotas_claim(struct penstock_receipt *receipt);
+void ps_key_quotas_check(struct penstock_receipt *receipt);
 
 /* Give back the claims, but for those of the keys that an admitted request has added. */
-void ps_rations_release(struct penstock_receipt *receipt, struct moment now);
+void ps_key_quotas_release(struct penstock_receipt *receipt, struct moment now);
 
-/* ---- look.c ---- */
+/* ---- precheck.c ---- */
 
-enum stage ps_stage_look(struct penstock_receipt *receipt);
-enum stage ps_stage_looked(struct penstock_receipt *receipt);
+enum stage ps_stage_precheck(struct penstock_receipt *receipt);
+enum stage ps_stage_precheck_reply(struct penstock_receipt *receipt);
 
 /* ---- charge.c ---- */
 
-enum stage ps_stage_go(struct penstock_receipt *receipt);
+enum stage ps_stage_proceed(struct penstock_receipt *receipt);
 enum stage ps_stage_charge(struct penstock_receipt *receipt);
-enum stage ps_stage_charged(struct penstock_receipt *receipt);
+enum stage ps_stage_charge_reply(struct penstock_receipt *receipt);
 
 /* Gather the answer from the decisions as they stand. Returns: the next stage. */
 enum stage ps_conclude(struct penstock_receipt *receipt, struct moment now);
 
 /* Refuse the request in the name of a part, whatever its charge says. */
-void ps_bar(struct penstock_receipt *receipt, struct part *part, struct penstock_decision refusal);
+void ps_refuse(struct penstock_receipt *receipt, struct rule_part *part, struct penstock_decision refusal);
 
 /* Leave a part's charge out of those that are judged together, or put it back. */
-void ps_set_aside(struct penstock_receipt *receipt, struct part *part);
-void ps_put_back(struct penstock_receipt *receipt, struct part *part);
+void ps_set_aside(struct penstock_receipt *receipt, struct rule_part *part);
+void ps_put_back(struct penstock_receipt *receipt, struct rule_part *part);
 
 /* If another engine has taken over, aim the local charges at where their keys are counted now. */
-void ps_follow_usages(struct penstock_receipt *receipt);
+void ps_redirect_charges(struct penstock_receipt *receipt);
 
-void ps_give_back_locals(struct penstock_receipt *receipt, struct moment now);
+void ps_refund_locals(struct penstock_receipt *receipt, struct moment now);
 
 /* ---- answer.c ---- */
 
@@ -102,7 +102,8 @@ void ps_answer_failure(struct penstock_job *job, int status, const struct rule *
 /* ---- settle.c ---- */
 
 /* Replace what a part was charged. */
-void ps_settle_part(const struct penstock_receipt *receipt, const struct part *part, uint64_t cost, struct moment now);
+void ps_settle_part(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t cost,
+                    struct moment now);
 
 /* Undo an admission that its caller has not been told of. */
-void ps_take_back(struct penstock_receipt *receipt);
+void ps_undo_admission(struct penstock_receipt *receipt);

@@ -3,20 +3,20 @@
 
 #define AT_ONCE 0
 
-static struct wakeups *wakeups_of(const struct progress *progress)
+static struct wakeups *wakeups_of(const struct slow_path *slow)
 {
-	return &progress->receipt->caller->wakeups;
+	return &slow->receipt->caller->wakeups;
 }
 
 void ps_wake_at(void *context, int64_t due_ns)
 {
-	struct progress *progress = context;
-	struct wakeups *wakeups = wakeups_of(progress);
+	struct slow_path *slow = context;
+	struct wakeups *wakeups = wakeups_of(slow);
 	pthread_mutex_lock(&wakeups->mutex);
 	/* Its turn may have come even before its deadline is set. */
-	if (!progress->wakeup.sequence || due_ns < progress->wakeup.due_ns) {
-		ps_heap_set(&wakeups->agenda, &progress->wakeup, due_ns);
-		if (wakeups->agenda.first == &progress->wakeup && due_ns != INT64_MAX) {
+	if (!slow->wakeup.sequence || due_ns < slow->wakeup.due_ns) {
+		ps_heap_set(&wakeups->agenda, &slow->wakeup, due_ns);
+		if (wakeups->agenda.first == &slow->wakeup && due_ns != INT64_MAX) {
 			pthread_cond_signal(&wakeups->changed);
 			if (wakeups->wake)
 				wakeups->wake(wakeups->context);
@@ -25,16 +25,16 @@ void ps_wake_at(void *context, int64_t due_ns)
 	pthread_mutex_unlock(&wakeups->mutex);
 }
 
-void ps_wake(void *progress)
+void ps_wake(void *slow)
 {
-	ps_wake_at(progress, AT_ONCE);
+	ps_wake_at(slow, AT_ONCE);
 }
 
-void ps_wakeup_cancel(struct progress *progress)
+void ps_wakeup_cancel(struct slow_path *slow)
 {
-	struct wakeups *wakeups = wakeups_of(progress);
+	struct wakeups *wakeups = wakeups_of(slow);
 	pthread_mutex_lock(&wakeups->mutex);
-	ps_heap_remove(&wakeups->agenda, &progress->wakeup);
+	ps_heap_remove(&wakeups->agenda, &slow->wakeup);
 	pthread_mutex_unlock(&wakeups->mutex);
 }
 
@@ -66,7 +66,7 @@ static int64_t dispatch_one(struct penstock_caller *caller, struct moment now)
 	pthread_mutex_unlock(&wakeups->mutex);
 	if (!wakeup)
 		return next_ns;
-	struct penstock_receipt *receipt = CONTAINER_OF(wakeup, struct progress, wakeup)->receipt;
+	struct penstock_receipt *receipt = CONTAINER_OF(wakeup, struct slow_path, wakeup)->receipt;
 	if (receipt->awaits == AWAITS_TURN)
 		ps_resume(receipt, now);
 	return INT64_MIN;

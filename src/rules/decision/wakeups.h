@@ -18,15 +18,15 @@ struct wakeups {
 
 #define NO_WAKEUPS ((struct wakeups){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER })
 
-/* Have the job of a struct progress go on by due_ns, or at once. Any thread may call these, with any locks held. Being
+/* Have the job of a struct slow_path go on by due_ns, or at once. Any thread may call these, with any locks held. Being
  * woken early does no harm. */
 void ps_wake_at(void *context, int64_t due_ns);
-void ps_wake(void *progress);
+void ps_wake(void *slow);
 
-struct progress;
+struct slow_path;
 
 /* Once nothing can wake it any more. */
-void ps_wakeup_cancel(struct progress *progress);
+void ps_wakeup_cancel(struct slow_path *slow);
 
 /* Block until one of the caller's waiting jobs has made some progress. */
 void ps_wakeups_await(struct penstock_receipt *receipt);

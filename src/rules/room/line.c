@@ -6,41 +6,41 @@
 #include "util/arithmetic.h"
 
 enum {
-	DOUBT_ENOUGH = 3,
-	DOUBT_PER_RETURN = 4, /* new tickets count as long as one in five comes back */
-	DOUBT_FADING = 8,     /* by this fraction a second, rounded down: only a return ends the last of it */
-	PACE_MEMORY_S = 15,
+	NO_SHOWS_MAX = 3,
+	NO_SHOWS_PER_RETURN = 4, /* new tickets count as long as one in five comes back */
+	NO_SHOWS_DECAY = 8,      /* by this fraction a second, rounded down: only a return ends the last of it */
+	RATE_MEMORY_S = 15,
 	BLOCK_LEAST = 4,
 	BLOCK_GROWTH = 4, /* BLOCK_VISITORS is reached by whole steps */
 	MERGED_MAX = BLOCK_VISITORS * 7 / 8,
 };
 
 /* Where an order is or belongs. */
-struct spot {
-	size_t shelf, index;
+struct line_location {
+	size_t entry, index;
 	bool taken;
 };
 
-void ps_line_free(struct line *line)
+void ps_line_free(struct room_line *line)
 {
-	for (size_t i = 0; i < line->shelf_count; i++)
-		free(line->shelves[i].block);
-	free(line->shelves);
+	for (size_t i = 0; i < line->entry_count; i++)
+		free(line->entries[i].block);
+	free(line->entries);
 }
 
 /* The line must not be empty. */
-static struct spot locate(const struct line *line, uint32_t order)
+static struct line_location locate(const struct room_line *line, uint32_t order)
 {
-	size_t shelf = 0, index = 0;
-	for (size_t end = line->shelf_count - 1; shelf < end;) {
-		const size_t middle = (shelf + end) / 2;
-		if (line->shelves[middle].last_order < order)
-			shelf = middle + 1;
+	size_t entry = 0, index = 0;
+	for (size_t end = line->entry_count - 1; entry < end;) {
+		const size_t middle = (entry + end) / 2;
+		if (line->entries[middle].last_order < order)
+			entry = middle + 1;
 		else
 			end = middle;
 	}
-	const uint32_t *orders = line->shelves[shelf].block->orders;
-	const size_t count = line->shelves[shelf].count;
+	const uint32_t *orders = line->entries[entry].block->orders;
+	const size_t count = line->entries[entry].count;
 	for (size_t end = count; index < end;) {
 		const size_t middle = (index + end) / 2;
 		if (orders[middle] < order)
@@ -48,196 +48,199 @@ static struct spot locate(const struct line *line, uint32_t order)
 		else
 			end = middle;
 	}
-	return (struct spot){ shelf, index, index < count && orders[index] == order };
+	return (struct line_location){ entry, index, index < count && orders[index] == order };
 }
 
-static uint16_t count_untried(const struct block *block, size_t count)
+static uint16_t count_unconfirmed(const struct line_block *block, size_t count)
 {
-	const uint8_t *marks = marks_of(block);
-	uint16_t untried = 0;
+	const uint8_t *stamps = stamps_of(block);
+	uint16_t unconfirmed = 0;
 	for (size_t i = 0; i < count; i++)
-		untried = (uint16_t)(untried + marks[i] / MARK_UNTRIED);
-	return untried;
+		unconfirmed = (uint16_t)(unconfirmed + stamps[i] / STAMP_UNCONFIRMED);
+	return unconfirmed;
 }
 
 /* After its block has changed. */
-static void take_stock(struct shelf *shelf, size_t count)
+static void reindex(struct block_index *entry, size_t count)
 {
-	shelf->count = (uint16_t)count;
-	shelf->untried = count_untried(shelf->block, count);
-	shelf->last_order = count ? shelf->block->orders[count - 1] : 0;
+	entry->count = (uint16_t)count;
+	entry->unconfirmed = count_unconfirmed(entry->block, count);
+	entry->last_order = count ? entry->block->orders[count - 1] : 0;
 }
 
-static void move_visitors(struct block *to, size_t to_index, const struct block *from, size_t from_index, size_t count)
+static void move_visitors(struct line_block *to, size_t to_index, const struct line_block *from, size_t from_index,
+                          size_t count)
 {
 	memmove(to->orders + to_index, from->orders + from_index, count * sizeof(*to->orders));
-	memmove(marks_of(to) + to_index, marks_of(from) + from_index, count);
+	memmove(stamps_of(to) + to_index, stamps_of(from) + from_index, count);
 }
 
-static struct block *new_block(uint32_t capacity)
+static struct line_block *new_block(uint32_t capacity)
 {
-	struct block *block = malloc(block_bytes(capacity));
+	struct line_block *block = malloc(block_bytes(capacity));
 	if (block)
 		block->capacity = capacity;
 	return block;
 }
 
-static bool resize(struct shelf *shelf, uint32_t capacity)
+static bool resize(struct block_index *entry, uint32_t capacity)
 {
-	struct block *block = new_block(capacity);
+	struct line_block *block = new_block(capacity);
 	if (!block)
 		return false;
-	move_visitors(block, 0, shelf->block, 0, shelf->count);
-	free(shelf->block);
-	shelf->block = block;
+	move_visitors(block, 0, entry->block, 0, entry->count);
+	free(entry->block);
+	entry->block = block;
 	return true;
 }
 
-static bool add_shelf(struct line *line, size_t place)
+static bool add_block(struct room_line *line, size_t place)
 {
-	struct shelf *shelves = realloc(line->shelves, (line->shelf_count + 1) * sizeof(*shelves));
-	if (!shelves)
+	struct block_index *entries = realloc(line->entries, (line->entry_count + 1) * sizeof(*entries));
+	if (!entries)
 		return false;
-	line->shelves = shelves;
-	struct block *block = new_block(line->shelf_count ? BLOCK_VISITORS : BLOCK_LEAST);
+	line->entries = entries;
+	struct line_block *block = new_block(line->entry_count ? BLOCK_VISITORS : BLOCK_LEAST);
 	if (!block)
 		return false;
-	memmove(shelves + place + 1, shelves + place, (line->shelf_count++ - place) * sizeof(*shelves));
-	shelves[place] = (struct shelf){ .block = block };
+	memmove(entries + place + 1, entries + place, (line->entry_count++ - place) * sizeof(*entries));
+	entries[place] = (struct block_index){ .block = block };
 	return true;
 }
 
 /* A line grows at its end, so a split there leaves the old block full. */
-static bool split(struct line *line, struct spot *spot)
+static bool split(struct room_line *line, struct line_location *location)
 {
-	if (!add_shelf(line, spot->shelf + 1))
+	if (!add_block(line, location->entry + 1))
 		return false;
-	struct shelf *full = &line->shelves[spot->shelf], *next = full + 1;
-	const size_t kept = spot->index == BLOCK_VISITORS ? BLOCK_VISITORS : BLOCK_VISITORS / 2;
+	struct block_index *full = &line->entries[location->entry], *next = full + 1;
+	const size_t kept = location->index == BLOCK_VISITORS ? BLOCK_VISITORS : BLOCK_VISITORS / 2;
 	move_visitors(next->block, 0, full->block, kept, BLOCK_VISITORS - kept);
-	take_stock(full, kept);
-	take_stock(next, BLOCK_VISITORS - kept);
-	if (spot->index >= kept)
-		*spot = (struct spot){ spot->shelf + 1, spot->index - kept, false };
+	reindex(full, kept);
+	reindex(next, BLOCK_VISITORS - kept);
+	if (location->index >= kept)
+		*location = (struct line_location){ location->entry + 1, location->index - kept, false };
 	return true;
 }
 
-static bool insert(struct line *line, struct spot spot, uint32_t order, uint8_t mark)
+static bool insert(struct room_line *line, struct line_location location, uint32_t order, uint8_t stamp)
 {
-	if (!line->shelf_count && !add_shelf(line, 0))
+	if (!line->entry_count && !add_block(line, 0))
 		return false;
-	if (line->shelves[spot.shelf].count == BLOCK_VISITORS && !split(line, &spot))
+	if (line->entries[location.entry].count == BLOCK_VISITORS && !split(line, &location))
 		return false;
-	struct shelf *shelf = &line->shelves[spot.shelf];
-	if (shelf->count == shelf->block->capacity && !resize(shelf, shelf->count * (uint32_t)BLOCK_GROWTH))
+	struct block_index *entry = &line->entries[location.entry];
+	if (entry->count == entry->block->capacity && !resize(entry, entry->count * (uint32_t)BLOCK_GROWTH))
 		return false;
-	move_visitors(shelf->block, spot.index + 1, shelf->block, spot.index, shelf->count - spot.index);
-	shelf->block->orders[spot.index] = order;
-	marks_of(shelf->block)[spot.index] = mark;
-	take_stock(shelf, shelf->count + 1U);
+	move_visitors(entry->block, location.index + 1, entry->block, location.index, entry->count - location.index);
+	entry->block->orders[location.index] = order;
+	stamps_of(entry->block)[location.index] = stamp;
+	reindex(entry, entry->count + 1U);
 	line->count++;
 	return true;
 }
 
-static void note_return(struct line *line, struct shelf *shelf)
+static void confirm(struct room_line *line, struct block_index *entry)
 {
-	shelf->untried--;
-	line->doubt = (uint32_t)excess(line->doubt, DOUBT_PER_RETURN);
+	entry->unconfirmed--;
+	line->no_shows = (uint32_t)excess(line->no_shows, NO_SHOWS_PER_RETURN);
 }
 
-bool ps_line_put(struct line *line, uint32_t order, uint8_t mark)
+bool ps_line_put(struct room_line *line, uint32_t order, uint8_t stamp)
 {
-	const struct spot spot = line->count ? locate(line, order) : (struct spot){ 0 };
-	if (!spot.taken)
-		return insert(line, spot, order, mark);
-	struct shelf *shelf = &line->shelves[spot.shelf];
-	uint8_t *stored = &marks_of(shelf->block)[spot.index];
-	if (mark & MARK_UNTRIED || mark == *stored) /* news of its arrival may come after news of its return */
+	const struct line_location location = line->count ? locate(line, order) : (struct line_location){ 0 };
+	if (!location.taken)
+		return insert(line, location, order, stamp);
+	struct block_index *entry = &line->entries[location.entry];
+	uint8_t *stored = &stamps_of(entry->block)[location.index];
+	if (stamp & STAMP_UNCONFIRMED || stamp == *stored) /* news of its arrival may come after news of its return */
 		return false;
-	if (*stored & MARK_UNTRIED)
-		note_return(line, shelf);
-	*stored = mark;
+	if (*stored & STAMP_UNCONFIRMED)
+		confirm(line, entry);
+	*stored = stamp;
 	return true;
 }
 
-void ps_line_remove(struct line *line, uint32_t order)
+void ps_line_remove(struct room_line *line, uint32_t order)
 {
-	const struct spot spot = line->count ? locate(line, order) : (struct spot){ 0 };
-	line->pace.this_second++;
-	if (!spot.taken)
+	const struct line_location location = line->count ? locate(line, order) : (struct line_location){ 0 };
+	line->rate.this_second++;
+	if (!location.taken)
 		return;
-	struct shelf *shelf = &line->shelves[spot.shelf];
-	if (marks_of(shelf->block)[spot.index] & MARK_UNTRIED)
-		note_return(line, shelf);
-	move_visitors(shelf->block, spot.index, shelf->block, spot.index + 1, shelf->count - spot.index - 1);
-	take_stock(shelf, shelf->count - 1U);
+	struct block_index *entry = &line->entries[location.entry];
+	if (stamps_of(entry->block)[location.index] & STAMP_UNCONFIRMED)
+		confirm(line, entry);
+	move_visitors(entry->block, location.index, entry->block, location.index + 1,
+	              entry->count - location.index - 1);
+	reindex(entry, entry->count - 1U);
 	line->count--;
-	if (shelf->count)
+	if (entry->count)
 		return;
-	free(shelf->block);
-	memmove(shelf, shelf + 1, (--line->shelf_count - spot.shelf) * sizeof(*shelf));
+	free(entry->block);
+	memmove(entry, entry + 1, (--line->entry_count - location.entry) * sizeof(*entry));
 }
 
-static void sweep_shelf(struct line *line, struct shelf *shelf, int64_t now_s)
+static void sweep_block(struct room_line *line, struct block_index *entry, int64_t now_s)
 {
-	struct block *block = shelf->block;
-	uint8_t *marks = marks_of(block);
+	struct line_block *block = entry->block;
+	uint8_t *stamps = stamps_of(block);
 	size_t kept = 0;
-	for (size_t i = 0; i < shelf->count; i++) {
+	for (size_t i = 0; i < entry->count; i++) {
 		block->orders[kept] = block->orders[i];
-		marks[kept] = marks[i];
-		kept += mark_seconds_left(marks[i], now_s) != 0;
+		stamps[kept] = stamps[i];
+		kept += stamp_seconds_left(stamps[i], now_s) != 0;
 	}
-	const struct shelf before = *shelf;
-	take_stock(shelf, kept);
+	const struct block_index before = *entry;
+	reindex(entry, kept);
 	line->count -= before.count - kept;
-	line->doubt += (uint32_t)(before.untried - shelf->untried);
+	line->no_shows += (uint32_t)(before.unconfirmed - entry->unconfirmed);
 }
 
 /* A line's first second is not a whole one. */
-static void end_second(struct line_pace *pace)
+static void end_second(struct line_rate *rate)
 {
-	if (pace->seconds < 2 || pace->this_second <= pace->slowest || ++pace->slowest_age_s > PACE_MEMORY_S) {
-		pace->slowest = pace->this_second;
-		pace->slowest_age_s = 0;
+	if (rate->seconds < 2 || rate->this_second <= rate->slowest || ++rate->slowest_age_s > RATE_MEMORY_S) {
+		rate->slowest = rate->this_second;
+		rate->slowest_age_s = 0;
 	}
-	pace->seconds = (uint8_t)least(pace->seconds + 1U, 2);
-	pace->this_second = 0;
+	rate->seconds = (uint8_t)least(rate->seconds + 1U, 2);
+	rate->this_second = 0;
 }
 
-void ps_line_sweep(struct line *line, int64_t now_s)
+void ps_line_sweep(struct room_line *line, int64_t now_s)
 {
 	size_t kept = 0;
-	end_second(&line->pace);
-	line->doubt -= line->doubt / DOUBT_FADING;
-	for (size_t i = 0; i < line->shelf_count; i++) {
-		struct shelf shelf = line->shelves[i], *previous = kept ? &line->shelves[kept - 1] : NULL;
-		sweep_shelf(line, &shelf, now_s);
-		if (previous && previous->count + shelf.count <= MERGED_MAX) {
-			move_visitors(previous->block, previous->count, shelf.block, 0, shelf.count);
-			take_stock(previous, (size_t)previous->count + shelf.count);
-			shelf.count = 0;
+	end_second(&line->rate);
+	line->no_shows -= line->no_shows / NO_SHOWS_DECAY;
+	for (size_t i = 0; i < line->entry_count; i++) {
+		struct block_index entry = line->entries[i], *previous = kept ? &line->entries[kept - 1] : NULL;
+		sweep_block(line, &entry, now_s);
+		if (previous && previous->count + entry.count <= MERGED_MAX) {
+			move_visitors(previous->block, previous->count, entry.block, 0, entry.count);
+			reindex(previous, (size_t)previous->count + entry.count);
+			entry.count = 0;
 		}
-		if (shelf.count)
-			line->shelves[kept++] = shelf;
+		if (entry.count)
+			line->entries[kept++] = entry;
 		else
-			free(shelf.block);
+			free(entry.block);
 	}
-	line->shelf_count = kept;
-	if (kept == 1 && line->count * BLOCK_GROWTH * BLOCK_GROWTH <= line->shelves->block->capacity)
-		resize(line->shelves, line->shelves->block->capacity / BLOCK_GROWTH);
+	line->entry_count = kept;
+	if (kept == 1 && line->count * BLOCK_GROWTH * BLOCK_GROWTH <= line->entries->block->capacity)
+		resize(line->entries, line->entries->block->capacity / BLOCK_GROWTH);
 }
 
-struct ahead ps_line_ahead(const struct line *line, uint32_t order)
+struct line_position ps_line_ahead(const struct room_line *line, uint32_t order)
 {
 	if (!line->count)
-		return (struct ahead){ 0 };
-	const struct spot spot = locate(line, order);
-	size_t all = spot.index, untried = count_untried(line->shelves[spot.shelf].block, spot.index);
-	for (size_t i = 0; i < spot.shelf; i++) {
-		all += line->shelves[i].count;
-		untried += line->shelves[i].untried;
+		return (struct line_position){ 0 };
+	const struct line_location location = locate(line, order);
+	size_t all = location.index,
+	       unconfirmed = count_unconfirmed(line->entries[location.entry].block, location.index);
+	for (size_t i = 0; i < location.entry; i++) {
+		all += line->entries[i].count;
+		unconfirmed += line->entries[i].unconfirmed;
 	}
-	return (struct ahead){ all - untried, line->doubt < DOUBT_ENOUGH ? all : all - untried,
-		               line->pace.seconds < 2 ? UINT32_MAX : line->pace.slowest };
+	return (struct line_position){ all - unconfirmed, line->no_shows < NO_SHOWS_MAX ? all : all - unconfirmed,
+		                       line->rate.seconds < 2 ? UINT32_MAX : line->rate.slowest };
 }

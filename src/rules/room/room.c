@@ -7,26 +7,27 @@
 #define LATE_ORDERS (UINT32_C(1) << 31)
 #define CLOCK_JITTER_S 2
 
-static int begin_own_era(struct room *room)
+static int begin_own_epoch(struct room *room)
 {
 	struct key_secret secret;
 	const int status = ps_key_secret_random(&secret);
-	ps_room_begin_era(room, status ? NULL : &secret);
+	ps_room_begin_epoch(room, status ? NULL : &secret);
 	return status;
 }
 
 int ps_room_prepare(struct room *room, const struct room_settings *settings, struct moment now)
 {
-	const struct ledger_options options = { &settings->per_ip, 1, PER_IP_BYTES, .evict = true };
+	const struct keyed_limiter_options options = { &settings->per_ip, 1, PER_IP_BYTES, .evict = true };
 	if (!settings->per_ip.count)
 		return 0;
-	return room->per_ip ? ps_ledger_prepare(room->per_ip, &options, now) : ps_ledger_new(&options, &room->per_ip);
+	return room->per_ip ? ps_keyed_limiter_prepare(room->per_ip, &options, now)
+	                    : ps_keyed_limiter_new(&options, &room->per_ip);
 }
 
 void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now)
 {
 	if (settings->per_ip.count)
-		ps_ledger_change(room->per_ip, &settings->per_ip, 1, NULL, now);
+		ps_keyed_limiter_change(room->per_ip, &settings->per_ip, 1, NULL, now);
 }
 
 static int open_room(struct room *room, const struct room_settings *settings, bool shared)
@@ -34,7 +35,7 @@ static int open_room(struct room *room, const struct room_settings *settings, bo
 	if (shared && !(room->link = calloc(1, sizeof(*room->link))))
 		return -ENOMEM;
 	const int status = ps_room_prepare(room, settings, (struct moment){ 0 });
-	return status || shared ? status : begin_own_era(room);
+	return status || shared ? status : begin_own_epoch(room);
 }
 
 int ps_room_new(const struct room_settings *settings, bool shared, struct room **room)
@@ -55,8 +56,8 @@ void ps_room_free(struct room *room)
 {
 	if (!room)
 		return;
-	ps_room_begin_era(room, NULL);
-	ps_ledger_free(room->per_ip);
+	ps_room_begin_epoch(room, NULL);
+	ps_keyed_limiter_free(room->per_ip);
 	pthread_mutex_destroy(&room->lock);
 	free(room->link);
 	free(room);
@@ -66,43 +67,43 @@ void ps_room_free(struct room *room)
 
 static void forget_lines(struct room *room)
 {
-	for (struct rack *rack = room->racks; rack < room->racks + ROOM_RACKS; rack++) {
-		for (size_t i = 0; i < rack->count; i++)
-			ps_line_free(&rack->lines[i]);
-		free(rack->lines);
-		*rack = (struct rack){ 0 };
+	for (struct line_bucket *bucket = room->buckets; bucket < room->buckets + ROOM_BUCKETS; bucket++) {
+		for (size_t i = 0; i < bucket->count; i++)
+			ps_line_free(&bucket->lines[i]);
+		free(bucket->lines);
+		*bucket = (struct line_bucket){ 0 };
 	}
 	room->line_count = room->waiting = 0;
 }
 
-void ps_room_begin_era(struct room *room, const struct key_secret *secret)
+void ps_room_begin_epoch(struct room *room, const struct key_secret *secret)
 {
 	forget_lines(room);
 	free(room->spent);
 	room->spent = NULL;
 	room->spent_bytes = 0;
 	room->issued = 0;
-	room->era_ends_s = 0;
-	room->has_era = secret;
+	room->epoch_ends_s = 0;
+	room->has_epoch = secret;
 	if (secret)
 		room->secret = *secret;
 	if (room->link)
 		room->link->outbox.length = 0;
 }
 
-static void sweep_rack(struct room *room, struct rack *rack, int64_t now_s)
+static void sweep_bucket(struct room *room, struct line_bucket *bucket, int64_t now_s)
 {
 	size_t kept = 0;
-	for (size_t i = 0; i < rack->count; i++) {
-		struct line *line = &rack->lines[i];
+	for (size_t i = 0; i < bucket->count; i++) {
+		struct room_line *line = &bucket->lines[i];
 		ps_line_sweep(line, now_s);
 		room->waiting += line->count;
 		if (line->count)
-			rack->lines[kept++] = *line;
+			bucket->lines[kept++] = *line;
 		else
 			ps_line_free(line);
 	}
-	room->line_count += rack->count = kept;
+	room->line_count += bucket->count = kept;
 }
 
 void ps_room_tidy(struct room *room, int64_t now_s)
@@ -111,36 +112,36 @@ void ps_room_tidy(struct room *room, int64_t now_s)
 	if (passed_s <= 0 && passed_s >= -CLOCK_JITTER_S)
 		return;
 	room->swept_s = now_s;
-	if (!room->link && (room->issued >= SERIAL_NUMBERS || (room->era_ends_s && now_s > room->era_ends_s)))
-		begin_own_era(room);
-	if (passed_s < 0 || passed_s > MARK_REACH_S)
+	if (!room->link && (room->issued >= SERIAL_NUMBERS || (room->epoch_ends_s && now_s > room->epoch_ends_s)))
+		begin_own_epoch(room);
+	if (passed_s < 0 || passed_s > STAMP_REACH_S)
 		forget_lines(room);
 	room->line_count = room->waiting = 0;
-	for (struct rack *rack = room->racks; rack < room->racks + ROOM_RACKS; rack++)
-		sweep_rack(room, rack, now_s);
+	for (struct line_bucket *bucket = room->buckets; bucket < room->buckets + ROOM_BUCKETS; bucket++)
+		sweep_bucket(room, bucket, now_s);
 }
 
-struct line *ps_room_line(struct room *room, uint32_t id, bool create)
+struct room_line *ps_room_line(struct room *room, uint32_t id, bool create)
 {
-	struct rack *rack = &room->racks[id % ROOM_RACKS];
+	struct line_bucket *bucket = &room->buckets[id % ROOM_BUCKETS];
 	size_t place = 0;
-	for (size_t end = rack->count; place < end;) {
+	for (size_t end = bucket->count; place < end;) {
 		const size_t middle = (place + end) / 2;
-		if (rack->lines[middle].id == id)
-			return &rack->lines[middle];
-		if (rack->lines[middle].id < id)
+		if (bucket->lines[middle].id == id)
+			return &bucket->lines[middle];
+		if (bucket->lines[middle].id < id)
 			place = middle + 1;
 		else
 			end = middle;
 	}
 	if (!create || room->line_count >= ROOM_LINES_MAX)
 		return NULL;
-	struct line *lines = realloc(rack->lines, (rack->count + 1) * sizeof(*lines));
+	struct room_line *lines = realloc(bucket->lines, (bucket->count + 1) * sizeof(*lines));
 	if (!lines)
 		return NULL;
-	memmove(lines + place + 1, lines + place, (rack->count++ - place) * sizeof(*lines));
-	lines[place] = (struct line){ .id = id };
-	rack->lines = lines;
+	memmove(lines + place + 1, lines + place, (bucket->count++ - place) * sizeof(*lines));
+	lines[place] = (struct room_line){ .id = id };
+	bucket->lines = lines;
 	room->line_count++;
 	return &lines[place];
 }
@@ -157,10 +158,10 @@ static uint32_t order_of(const struct room *room, uint32_t serial)
 
 static void count_ahead(struct room *room, struct visitor *visitor)
 {
-	const struct line *line = ps_room_line(room, visitor->line, false);
+	const struct room_line *line = ps_room_line(room, visitor->line, false);
 	const uint32_t order = visitor->has_ticket ? order_of(room, visitor->serial) : UINT32_MAX;
-	visitor->ahead = line ? ps_line_ahead(line, order) : (struct ahead){ 0 };
-	visitor->finds_room = room->waiting < ROOM_VISITORS_MAX;
+	visitor->ahead = line ? ps_line_ahead(line, order) : (struct line_position){ 0 };
+	visitor->has_space = room->waiting < ROOM_VISITORS_MAX;
 }
 
 /* ---- Spent tickets ---- */
@@ -189,34 +190,35 @@ static bool set_spent(struct room *room, uint32_t serial)
 
 /* ---- Visitors ---- */
 
-bool ps_room_apply(struct room *room, struct note note)
+bool ps_room_apply(struct room *room, struct room_update update)
 {
-	if (is_spent(room, note.serial))
+	if (is_spent(room, update.serial))
 		return false;
-	if (note.spent ? !set_spent(room, note.serial) : !mark_seconds_left(note.mark, room->swept_s))
+	if (update.spent ? !set_spent(room, update.serial) : !stamp_seconds_left(update.stamp, room->swept_s))
 		return false;
-	struct line *line = ps_room_line(room, note.line, !note.spent);
+	struct room_line *line = ps_room_line(room, update.line, !update.spent);
 	if (!line)
-		return note.spent;
-	bool is_news = true;
+		return update.spent;
+	bool changed = true;
 	room->waiting -= line->count;
-	if (note.spent)
-		ps_line_remove(line, order_of(room, note.serial));
+	if (update.spent)
+		ps_line_remove(line, order_of(room, update.serial));
 	else
-		is_news = ps_line_put(line, order_of(room, note.serial), note.mark);
+		changed = ps_line_put(line, order_of(room, update.serial), update.stamp);
 	room->waiting += line->count;
-	return is_news;
+	return changed;
 }
 
-static bool tell(struct room *room, const struct visitor *visitor, struct note note)
+static bool publish(struct room *room, const struct visitor *visitor, struct room_update update)
 {
-	const bool is_news = room_is_in_era(room, &visitor->secret) && ps_room_apply(room, note);
-	if (is_news && room->link)
-		ps_outbox_add(&room->link->outbox, note, room->swept_s);
-	return is_news;
+	const bool changed = room_is_in_epoch(room, &visitor->secret) && ps_room_apply(room, update);
+	if (changed && room->link)
+		ps_outbox_add(&room->link->outbox, update, room->swept_s);
+	return changed;
 }
 
-struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct papers *papers, struct moment now)
+struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct credentials *credentials,
+                            struct moment now)
 {
 	pthread_mutex_lock(&room->lock);
 	struct visitor visitor = { .now_ns = room_time(room, now.unix_ns) };
@@ -224,10 +226,10 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 	ps_room_tidy(room, now_s);
 	visitor.secret = room->secret;
 	visitor.line = key.length ? ps_key_hash(&room->secret, key.bytes, key.length).high & LINE_ID_MASK : 0;
-	for (size_t i = 0; room->has_era && papers && i < papers->ticket_count && !visitor.has_ticket; i++)
-		visitor.has_ticket =
-		        ps_ticket_check(&papers->tickets[i], &room->secret, visitor.line, now_s, &visitor.serial) &&
-		        !is_spent(room, visitor.serial);
+	for (size_t i = 0; room->has_epoch && credentials && i < credentials->ticket_count && !visitor.has_ticket; i++)
+		visitor.has_ticket = ps_ticket_check(&credentials->tickets[i], &room->secret, visitor.line, now_s,
+		                                     &visitor.serial) &&
+		                     !is_spent(room, visitor.serial);
 	count_ahead(room, &visitor);
 	pthread_mutex_unlock(&room->lock);
 	return visitor;
@@ -245,7 +247,7 @@ size_t ps_room_waiting(struct room *room, int64_t unix_ns)
 bool ps_room_number(struct room *room, const struct visitor *visitor, uint32_t *number)
 {
 	pthread_mutex_lock(&room->lock);
-	const bool has_one = room_is_in_era(room, &visitor->secret) && room->issued < SERIAL_NUMBERS;
+	const bool has_one = room_is_in_epoch(room, &visitor->secret) && room->issued < SERIAL_NUMBERS;
 	*number = room->issued;
 	room->issued += has_one;
 	pthread_mutex_unlock(&room->lock);
@@ -260,27 +262,29 @@ void ps_room_recount(struct room *room, struct visitor *visitor)
 }
 
 void ps_room_keep(struct room *room, const struct room_settings *settings, const struct visitor *visitor,
-                  int64_t patience_ns, bool untried)
+                  int64_t timeout_ns, bool unconfirmed)
 {
-	const int64_t drops_out_s = (visitor->now_ns + patience_ns + PENSTOCK_SECOND / 2) / PENSTOCK_SECOND;
+	const int64_t drops_out_s = (visitor->now_ns + timeout_ns + PENSTOCK_SECOND / 2) / PENSTOCK_SECOND;
 	pthread_mutex_lock(&room->lock);
-	tell(room, visitor, (struct note){ visitor->line, visitor->serial, .mark = mark_of(drops_out_s, untried) });
-	room->era_ends_s = later(room->era_ends_s, drops_out_s + settings->keep_ns / PENSTOCK_SECOND);
+	publish(room, visitor,
+	        (struct room_update){ visitor->line, visitor->serial, .stamp = stamp_of(drops_out_s, unconfirmed) });
+	room->epoch_ends_s = later(room->epoch_ends_s, drops_out_s + settings->keep_ns / PENSTOCK_SECOND);
 	pthread_mutex_unlock(&room->lock);
 }
 
 bool ps_room_spend(struct room *room, const struct visitor *visitor)
 {
 	pthread_mutex_lock(&room->lock);
-	const bool is_first = tell(room, visitor, (struct note){ visitor->line, visitor->serial, .spent = true });
+	const bool is_first =
+	        publish(room, visitor, (struct room_update){ visitor->line, visitor->serial, .spent = true });
 	pthread_mutex_unlock(&room->lock);
 	return is_first;
 }
 
-void ps_room_recall_spending(struct room *room, struct key era, uint32_t line, uint32_t serial)
+void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial)
 {
 	pthread_mutex_lock(&room->lock);
-	if (!room->link && room->has_era && room_era_name(&room->secret).low == era.low)
-		ps_room_apply(room, (struct note){ line, serial, .spent = true });
+	if (!room->link && room->has_epoch && room_epoch_name(&room->secret).low == epoch.low)
+		ps_room_apply(room, (struct room_update){ line, serial, .spent = true });
 	pthread_mutex_unlock(&room->lock);
 }

@@ -1,7 +1,7 @@
 /* One rule's waiting room: a line for each key that has a queue, and a bit for each ticket that has been spent.
  *
  * A shared room is the same thing in every process. The store only gives out numbers, says who spent a ticket first,
- * and passes notes between the copies (errand.c). Any number of threads may share a room.
+ * and passes notes between the copies (store_call.c). Any number of threads may share a room.
  *
  * Tickets, numbers and bits belong to an era, which has its own secret. It ends when nobody has waited for as long as a
  * place is kept, or when its numbers run out. */
@@ -9,46 +9,46 @@
 
 #include <pthread.h>
 
-#include "core/ledger.h"
+#include "core/limiter/keyed_limiter.h"
+#include "rules/config/room.h"
 #include "rules/room/line.h"
-#include "rules/room/notes.h"
-#include "rules/room/settings.h"
 #include "rules/room/ticket.h"
+#include "rules/room/updates.h"
 
 #define ROOM_LINES_MAX 262144
-#define ROOM_RACKS 256
+#define ROOM_BUCKETS 256
 #define ROOM_VISITORS_MAX 10000000
 
 /* How a copy of a shared room keeps up with the others. Times are monotonic but for the last two. */
 struct room_link {
-	struct outbox outbox;
+	struct room_outbox outbox;
 	char cursor[48];          /* in the store's log of notes */
 	int64_t read_ns;          /* when it last had all of them */
 	int64_t reading_until_ns; /* one errand reads at a time, unless it takes longer than this */
 	int64_t writes_ns;        /* a bucket of the errands that are sent for the outbox's sake */
-	int64_t era_ns;           /* by the store's clock, when this era was first seen */
+	int64_t epoch_ns;         /* by the store's clock, when this era was first seen */
 	int64_t skew_ns;          /* the store's clock less this one's */
 };
 
-/* The lines whose ids are alike modulo ROOM_RACKS, by rising id. Ids are secret hashes, so racks fill evenly. */
-struct rack {
-	struct line *lines;
+/* The lines whose ids are alike modulo ROOM_BUCKETS, by rising id. Ids are secret hashes, so racks fill evenly. */
+struct line_bucket {
+	struct room_line *lines;
 	size_t count;
 };
 
 struct room {
 	pthread_mutex_t lock;
-	struct room_link *link; /* NULL for a local room */
-	struct ledger *per_ip;  /* NULL until it first has `tickets_per_ip` */
+	struct room_link *link;       /* NULL for a local room */
+	struct keyed_limiter *per_ip; /* NULL until it first has `tickets_per_ip` */
 
-	bool has_era;
+	bool has_epoch;
 	struct key_secret secret;
-	uint32_t issued;    /* a local room's next number */
-	int64_t era_ends_s; /* of a local room, unless somebody waits */
+	uint32_t issued;      /* a local room's next number */
+	int64_t epoch_ends_s; /* of a local room, unless somebody waits */
 	unsigned char *spent;
 	size_t spent_bytes;
 
-	struct rack racks[ROOM_RACKS];
+	struct line_bucket buckets[ROOM_BUCKETS];
 	size_t line_count;
 	size_t waiting;
 	int64_t swept_s;
@@ -61,8 +61,8 @@ struct visitor {
 	uint32_t line;
 	bool has_ticket;
 	uint32_t serial;
-	struct ahead ahead;
-	bool finds_room; /* for one more visitor */
+	struct line_position ahead;
+	bool has_space; /* for one more visitor */
 };
 
 /* Returns: 0 or -errno. */
@@ -75,7 +75,7 @@ int ps_room_prepare(struct room *room, const struct room_settings *settings, str
 void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now);
 
 /* papers: NULL for someone who comes after everybody. A ticket that is forged, expired or spent counts as none. */
-struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct papers *papers,
+struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct credentials *credentials,
                             struct moment now);
 
 /* Give a local room's next number. Returns: false if there is none to give. */
@@ -83,21 +83,21 @@ bool ps_room_number(struct room *room, const struct visitor *visitor, uint32_t *
 
 void ps_room_recount(struct room *room, struct visitor *visitor);
 
-/* Count a visitor with a ticket as waiting for patience_ns. */
+/* Count a visitor with a ticket as waiting for timeout_ns. */
 void ps_room_keep(struct room *room, const struct room_settings *settings, const struct visitor *visitor,
-                  int64_t patience_ns, bool untried);
+                  int64_t timeout_ns, bool unconfirmed);
 
 /* Returns: whether this copy knew of no earlier use of the ticket. */
 bool ps_room_spend(struct room *room, const struct visitor *visitor);
 
 /* What tells an era from others in the journal. */
-static inline struct key room_era_name(const struct key_secret *secret)
+static inline struct key room_epoch_name(const struct key_secret *secret)
 {
 	return ps_key_hash(secret, "era name", strlen("era name"));
 }
 
 /* Spend a ticket again after a crash, if the room is local and still in that era. */
-void ps_room_recall_spending(struct room *room, struct key era, uint32_t line, uint32_t serial);
+void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial);
 
 size_t ps_room_waiting(struct room *room, int64_t unix_ns);
 
@@ -112,23 +112,23 @@ int ps_room_load(struct room *room, struct penstock_text bytes, int64_t unix_ns)
 /* ---- With the lock held ---- */
 
 /* secret: NULL for no era. */
-void ps_room_begin_era(struct room *room, const struct key_secret *secret);
+void ps_room_begin_epoch(struct room *room, const struct key_secret *secret);
 
 /* Bring the lines up to the room's time. */
 void ps_room_tidy(struct room *room, int64_t now_s);
 
 /* Returns: NULL if there is no such line and `create` is false, or there is no room for one. */
-struct line *ps_room_line(struct room *room, uint32_t id, bool create);
+struct room_line *ps_room_line(struct room *room, uint32_t id, bool create);
 
 /* Returns: whether it was news. */
-bool ps_room_apply(struct room *room, struct note note);
+bool ps_room_apply(struct room *room, struct room_update update);
 
 static inline int64_t room_time(const struct room *room, int64_t unix_ns)
 {
 	return unix_ns + (room->link ? room->link->skew_ns : 0);
 }
 
-static inline bool room_is_in_era(const struct room *room, const struct key_secret *secret)
+static inline bool room_is_in_epoch(const struct room *room, const struct key_secret *secret)
 {
-	return room->has_era && !memcmp(&room->secret, secret, sizeof(*secret));
+	return room->has_epoch && !memcmp(&room->secret, secret, sizeof(*secret));
 }

@@ -2,8 +2,8 @@
 
 #include <sodium/utils.h>
 
-#include "rules/room/settings.h"
-#include "rules/room/wire.h"
+#include "rules/config/room.h"
+#include "util/wire.h"
 
 static const char COOKIE_PREFIX[] = "penstock-";
 
@@ -27,7 +27,7 @@ void ps_ticket_write(const struct key_secret *secret, uint32_t line, uint32_t se
 bool ps_ticket_check(const struct ticket *ticket, const struct key_secret *secret, uint32_t line, int64_t now_s,
                      uint32_t *serial)
 {
-	struct wire wire = { .rest = { ticket->bytes, TICKET_BYTES } };
+	struct wire_reader wire = { .rest = { ticket->bytes, TICKET_BYTES } };
 	*serial = (uint32_t)wire_take(&wire, 4);
 	const uint64_t expires_s = wire_take(&wire, 4);
 	const struct ticket genuine = sign(secret, line, *serial, expires_s);
@@ -44,15 +44,16 @@ void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, 
 	               (const unsigned char *)digest, sizeof(digest));
 }
 
-static void add_ticket(struct papers *papers, struct penstock_text text)
+static void add_ticket(struct credentials *credentials, struct penstock_text text)
 {
 	text = text_trim(text);
-	if (papers->ticket_count < LENGTH_OF(papers->tickets) && text.length == PENSTOCK_TICKET_SIZE - 1)
-		papers->ticket_count += !sodium_hex2bin((unsigned char *)papers->tickets[papers->ticket_count].bytes,
-		                                        TICKET_BYTES, text.bytes, text.length, NULL, NULL, NULL);
+	if (credentials->ticket_count < LENGTH_OF(credentials->tickets) && text.length == PENSTOCK_TICKET_SIZE - 1)
+		credentials->ticket_count +=
+		        !sodium_hex2bin((unsigned char *)credentials->tickets[credentials->ticket_count].bytes,
+		                        TICKET_BYTES, text.bytes, text.length, NULL, NULL, NULL);
 }
 
-static void add_cookie(struct papers *papers, struct penstock_text cookies, const struct penstock_rule *rule,
+static void add_cookie(struct credentials *credentials, struct penstock_text cookies, const struct penstock_rule *rule,
                        struct penstock_text key)
 {
 	char wanted[PENSTOCK_COOKIE_NAME_SIZE] = "";
@@ -62,11 +63,11 @@ static void add_cookie(struct papers *papers, struct penstock_text cookies, cons
 		if (!wanted[0] && text_starts(name, COOKIE_PREFIX))
 			ps_cookie_name(rule, key, wanted);
 		if (wanted[0] && text_is(name, wanted))
-			add_ticket(papers, value);
+			add_ticket(credentials, value);
 	}
 }
 
-static bool is_page_part(struct penstock_text destination)
+static bool is_subresource(struct penstock_text destination)
 {
 	const char *const *parts = NAMES("image", "style", "script", "font", "manifest", "audio", "video", "track");
 	while (*parts && !text_is(destination, *parts))
@@ -74,19 +75,19 @@ static bool is_page_part(struct penstock_text destination)
 	return *parts;
 }
 
-void ps_papers_read(struct papers *papers, const struct penstock_request *request, const struct penstock_rule *rule,
-                    struct penstock_text key)
+void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,
+                         const struct penstock_rule *rule, struct penstock_text key)
 {
-	*papers = (struct papers){ 0 };
+	*credentials = (struct credentials){ 0 };
 	for (size_t i = 0; i < request->attribute_count; i++) {
 		const struct penstock_attribute *attribute = &request->attributes[i];
 		if (text_is(attribute->name, PENSTOCK_TICKET))
-			add_ticket(papers, attribute->value);
+			add_ticket(credentials, attribute->value);
 		else if (text_is(attribute->name, "header.cookie"))
-			add_cookie(papers, attribute->value, rule, key);
+			add_cookie(credentials, attribute->value, rule, key);
 		else if (text_is(attribute->name, FETCH_DESTINATION))
-			papers->is_page_part = is_page_part(attribute->value);
+			credentials->is_subresource = is_subresource(attribute->value);
 		else if (text_is(attribute->name, "ip"))
-			papers->ip = attribute->value;
+			credentials->ip = attribute->value;
 	}
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "core/key.h"
+#include "core/table/key.h"
 #include "penstock/room.h"
 
 /* A serial is a number that the room gave once, and a flag for having come before the opening. */
@@ -16,10 +16,10 @@ struct ticket {
 };
 
 /* What a request brings, none of it checked yet. */
-struct papers {
+struct credentials {
 	struct ticket tickets[2];
 	size_t ticket_count;
-	bool is_page_part; /* a browser fetches an image or the like, which must not use up its visitor's ticket */
+	bool is_subresource; /* a browser fetches an image or the like, which must not use up its visitor's ticket */
 	struct penstock_text ip;
 };
 
@@ -34,5 +34,5 @@ bool ps_ticket_check(const struct ticket *ticket, const struct key_secret *secre
 void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, char name[PENSTOCK_COOKIE_NAME_SIZE]);
 
 /* papers->ip points into the request. */
-void ps_papers_read(struct papers *papers, const struct penstock_request *request, const struct penstock_rule *rule,
-                    struct penstock_text key);
+void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,
+                         const struct penstock_rule *rule, struct penstock_text key);

@@ -1,6 +1,6 @@
 /* Who may use the admin listener. On loopback it needs no token, so a page of any website in the operator's browser
  * could otherwise send it requests: directly, or under a name of its own that it has pointed at loopback. */
-#include "server/admin/inquiry.h"
+#include "server/admin/admin_call.h"
 
 static struct penstock_text field_value(const struct http_head *request, struct penstock_text name)
 {
@@ -31,19 +31,19 @@ static bool names_this_machine(struct penstock_text host)
 	        (!strcasecmp(endpoint.host, "localhost") || ps_address_from_ip(&address, endpoint.host, 0)));
 }
 
-bool inquiry_is_let_in(struct inquiry *inquiry, bool is_public)
+bool admin_is_let_in(struct admin_call *call, bool is_public)
 {
-	const struct exchange *exchange = &inquiry->exchange;
-	const struct door *door = &inquiry->admin->regime->edition->settings.admin.door;
-	const bool needs_certificate = door->listen.tls && ps_tls_demands_certificate(door->listen.tls);
-	if (!door->token.length && !door->listen.tls && !names_this_machine(exchange->request.host))
-		inquiry_fail(inquiry, 403,
-		             "without a token, the admin listener answers only to localhost or an IP address");
+	const struct exchange *exchange = &call->exchange;
+	const struct service_endpoint *endpoint = &call->admin->reloader->config->settings.admin.endpoint;
+	const bool needs_certificate = endpoint->listen.tls && ps_tls_demands_certificate(endpoint->listen.tls);
+	if (!endpoint->token.length && !endpoint->listen.tls && !names_this_machine(exchange->request.host))
+		admin_fail(call, 403, "without a token, the admin listener answers only to localhost or an IP address");
 	else if (!is_public && is_from_another_site(&exchange->request))
-		inquiry_fail(inquiry, 403, "requests from other websites are refused");
+		admin_fail(call, 403, "requests from other websites are refused");
 	else if (needs_certificate && !exchange->certificate) /* its connection is older than the setting */
-		inquiry_fail(inquiry, 403, "a client certificate is needed");
-	else if (!is_public && !door_admits_bearer(door, field_value(&exchange->request, TEXT("Authorization"))))
-		inquiry_fail(inquiry, 401, "the admin token is missing or wrong");
+		admin_fail(call, 403, "a client certificate is needed");
+	else if (!is_public &&
+	         !endpoint_admits_bearer(endpoint, field_value(&exchange->request, TEXT("Authorization"))))
+		admin_fail(call, 401, "the admin token is missing or wrong");
 	return !exchange->progress.status;
 }

@@ -1,27 +1,27 @@
-#include "server/admin/inquiry.h"
+#include "server/admin/admin_call.h"
 
 #define BODY_BYTES_MAX 65536
 
 extern const char dashboard_index_html[], dashboard_style_css[], dashboard_icon_svg[], dashboard_main_js[],
         dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_tools_js[];
 
-static void answer_health(struct inquiry *inquiry)
+static void answer_health(struct admin_call *call)
 {
-	struct admin *admin = inquiry->admin;
+	struct admin *admin = call->admin;
 	admin->is_watched = true;
-	inquiry_respond(inquiry, admin->is_ready ? 200 : 503);
-	exchange_send(&inquiry->exchange, TEXT("text/plain"), admin->is_ready ? TEXT("ok\n") : TEXT("stopping\n"));
+	admin_respond(call, admin->is_ready ? 200 : 503);
+	exchange_send(&call->exchange, TEXT("text/plain"), admin->is_ready ? TEXT("ok\n") : TEXT("stopping\n"));
 }
 
-static void answer_file(struct inquiry *inquiry)
+static void answer_file(struct admin_call *call)
 {
-	inquiry_respond(inquiry, 200);
-	exchange_send(&inquiry->exchange, penstock_text(inquiry->route->type), penstock_text(inquiry->route->file));
+	admin_respond(call, 200);
+	exchange_send(&call->exchange, penstock_text(call->route->type), penstock_text(call->route->file));
 }
 
 #define SCRIPT "text/javascript; charset=utf-8"
 
-static const struct route routes[] = {
+static const struct admin_route routes[] = {
 	{ "GET", "/healthz", .answer = answer_health },
 	{ "GET", "/metrics", .answer = answer_metrics },
 	{ "GET", "/v1/status", .answer = answer_status },
@@ -45,9 +45,9 @@ static const struct route routes[] = {
 	{ 0 },
 };
 
-static const struct route *find_route(struct penstock_text path, struct penstock_text *rest)
+static const struct admin_route *find_route(struct penstock_text path, struct penstock_text *rest)
 {
-	for (const struct route *route = routes; route->path; route++) {
+	for (const struct admin_route *route = routes; route->path; route++) {
 		const struct penstock_text own = penstock_text(route->path);
 		const bool takes_rest = !route->file && own.bytes[own.length - 1] == '/';
 		if (takes_rest ? text_starts_any_case(path, own) : text_equal(path, own)) {
@@ -59,7 +59,7 @@ static const struct route *find_route(struct penstock_text path, struct penstock
 }
 
 /* Some load balancers check health by OPTIONS. */
-static bool has_method(const struct route *route, struct penstock_text method)
+static bool has_method(const struct admin_route *route, struct penstock_text method)
 {
 	if (route->answer == answer_health)
 		return http_method_is_safe(method);
@@ -68,35 +68,35 @@ static bool has_method(const struct route *route, struct penstock_text method)
 
 static void on_body_end(struct exchange *exchange)
 {
-	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
-	const struct penstock_text body = inquiry->body.length ? buffer_text(&inquiry->body) : TEXT("{}");
+	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
+	const struct penstock_text body = call->body.length ? buffer_text(&call->body) : TEXT("{}");
 	json_error_t error;
-	inquiry->fields = json_loadb(body.bytes, body.length, JSON_REJECT_DUPLICATES, &error);
-	if (inquiry->fields)
-		inquiry->route->answer(inquiry);
+	call->fields = json_loadb(body.bytes, body.length, JSON_REJECT_DUPLICATES, &error);
+	if (call->fields)
+		call->route->answer(call);
 	else
-		inquiry_fail(inquiry, 400, "the body is not valid JSON: line %d, column %d", error.line, error.column);
+		admin_fail(call, 400, "the body is not valid JSON: line %d, column %d", error.line, error.column);
 }
 
 static void on_body(struct exchange *exchange, struct penstock_text data)
 {
-	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
-	buffer_append(&inquiry->body, data);
-	if (inquiry->body.length > BODY_BYTES_MAX || inquiry->body.failed)
-		inquiry_fail(inquiry, 413, "the body is larger than 64 KiB");
+	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
+	buffer_append(&call->body, data);
+	if (call->body.length > BODY_BYTES_MAX || call->body.failed)
+		admin_fail(call, 413, "the body is larger than 64 KiB");
 }
 
-static void begin_one(struct inquiry *inquiry)
+static void begin_one(struct admin_call *call)
 {
-	struct exchange *exchange = &inquiry->exchange;
+	struct exchange *exchange = &call->exchange;
 	struct penstock_text target = exchange->request.target;
-	const struct route *route = inquiry->route = find_route(text_cut(&target, '?'), &inquiry->rest);
-	if ((!route || route->answer != answer_health) && !inquiry_is_let_in(inquiry, route && route->file))
+	const struct admin_route *route = call->route = find_route(text_cut(&target, '?'), &call->rest);
+	if ((!route || route->answer != answer_health) && !admin_is_let_in(call, route && route->file))
 		return;
 	if (!route)
-		inquiry_fail(inquiry, 404, "there is nothing here; the dashboard is at /");
+		admin_fail(call, 404, "there is nothing here; the dashboard is at /");
 	else if (!has_method(route, exchange->request.method))
-		inquiry_fail(inquiry, 405, "use %s", route->method);
+		admin_fail(call, 405, "use %s", route->method);
 	else if (exchange_has_body(exchange))
 		exchange_read_body(exchange, true);
 	else
@@ -106,39 +106,39 @@ static void begin_one(struct inquiry *inquiry)
 static void begin(void *context, struct exchange *const *exchanges, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		struct inquiry *inquiry = CONTAINER_OF(exchanges[i], struct inquiry, exchange);
-		inquiry->admin = context;
-		begin_one(inquiry);
+		struct admin_call *call = CONTAINER_OF(exchanges[i], struct admin_call, exchange);
+		call->admin = context;
+		begin_one(call);
 	}
 }
 
 static void on_finish(struct exchange *exchange)
 {
-	struct inquiry *inquiry = CONTAINER_OF(exchange, struct inquiry, exchange);
-	penstock_finish(&inquiry->job);
-	ps_buffer_free(&inquiry->body);
-	json_decref(inquiry->fields);
-	inquiry->fields = NULL;
+	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
+	penstock_finish(&call->job);
+	ps_buffer_free(&call->body);
+	json_decref(call->fields);
+	call->fields = NULL;
 }
 
-void admin_open(struct admin *admin, struct regime *regime, struct steward *steward)
+void admin_open(struct admin *admin, struct reloader *reloader, struct override_sync *sync)
 {
-	static const struct http_handler handler = { .exchange_size = sizeof(struct inquiry),
+	static const struct http_handler handler = { .exchange_size = sizeof(struct admin_call),
 		                                     .begin = begin,
 		                                     .body = on_body,
 		                                     .body_end = on_body_end,
 		                                     .finish = on_finish };
-	*admin = (struct admin){ .regime = regime, .steward = steward, .is_ready = true };
-	http_server_init(&admin->server, regime->roster.loop, &regime->edition->settings.admin.door.listen, &handler,
-	                 admin);
-	history_open(&admin->history, regime);
+	*admin = (struct admin){ .reloader = reloader, .sync = sync, .is_ready = true };
+	http_server_init(&admin->server, reloader->generations.loop, &reloader->config->settings.admin.endpoint.listen,
+	                 &handler, admin);
+	history_open(&admin->history, reloader);
 }
 
-void admin_follow_regime(struct admin *admin)
+void admin_follow_reloader(struct admin *admin)
 {
-	const struct regime *regime = admin->regime;
-	http_server_switch(&admin->server, &regime->edition->settings.admin.door.listen, admin,
-	                   &regime->roster.current->users);
+	const struct reloader *reloader = admin->reloader;
+	http_server_switch(&admin->server, &reloader->config->settings.admin.endpoint.listen, admin,
+	                   &reloader->generations.current->users);
 }
 
 void admin_close(struct admin *admin)

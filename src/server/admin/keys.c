@@ -1,17 +1,17 @@
 #include <errno.h>
 #include <glib.h>
 
+#include "node/overrides/key_mask.h"
 #include "penstock/protection.h"
 #include "penstock/room.h"
-#include "rules/decision/receipt.h"
-#include "rules/engine.h"
-#include "rules/key_text.h"
-#include "rules/room/settings.h"
-#include "rules/state/override.h"
-#include "server/admin/inquiry.h"
-#include "server/admin/mask.h"
-#include "server/base/log.h"
+#include "rules/config/key_format.h"
+#include "rules/config/override.h"
+#include "rules/config/room.h"
+#include "rules/decision/evaluation.h"
+#include "rules/engine/internal.h"
+#include "server/admin/admin_call.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #define HOT_KEYS_SHOWN 10
@@ -31,16 +31,14 @@ static json_t *list_hot_keys(struct penstock_engine *engine, const struct pensto
 	return list;
 }
 
-void answer_hot_keys(struct inquiry *inquiry)
+void answer_hot_keys(struct admin_call *call)
 {
-	struct penstock_engine *engine = inquiry->admin->regime->engine;
-	g_autofree char *name =
-	        g_uri_unescape_segment(inquiry->rest.bytes, inquiry->rest.bytes + inquiry->rest.length, NULL);
-	const struct penstock_rule *rule = inquiry_find_rule(inquiry, name ? name : "");
+	struct penstock_engine *engine = call->admin->reloader->engine;
+	g_autofree char *name = g_uri_unescape_segment(call->rest.bytes, call->rest.bytes + call->rest.length, NULL);
+	const struct penstock_rule *rule = admin_find_rule(call, name ? name : "");
 	if (rule)
-		inquiry_answer(inquiry,
-		               json_pack("{s:o, s:o}", "busiest", list_hot_keys(engine, rule, PENSTOCK_BUSIEST),
-		                         "most_refused", list_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED)));
+		admin_answer(call, json_pack("{s:o, s:o}", "busiest", list_hot_keys(engine, rule, PENSTOCK_BUSIEST),
+		                             "most_refused", list_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED)));
 }
 
 /* ---- Asking the rules ---- */
@@ -90,36 +88,35 @@ static json_t *describe_outcome(struct penstock_engine *engine, const struct pen
 
 static void on_asked(struct penstock_job *job)
 {
-	struct inquiry *inquiry = job->context;
+	struct admin_call *call = job->context;
 	const struct penstock_answer *answer = &job->answer;
 	if (answer->status) {
-		inquiry_fail(inquiry, answer->status == -EINVAL ? 400 : 503, "%s", answer->problem);
+		admin_fail(call, answer->status == -EINVAL ? 400 : 503, "%s", answer->problem);
 		return;
 	}
 	json_t *outcomes = json_array();
 	for (size_t i = 0; i < answer->outcome_count; i++)
 		json_array_append_new(outcomes, describe_outcome(job->receipt->caller->engine, answer, i));
 	const bool is_refused = answer->verdict != PENSTOCK_ALLOW;
-	inquiry_answer(inquiry,
-	               json_pack("{s:s, s:s*, s:o, s:o, s:o}", "verdict", penstock_verdict_name(answer->verdict),
-	                         "rule", is_refused && answer->rule ? answer->rule->name : NULL, "wait",
-	                         json_seconds(answer->wait_ns), "retry_after", json_seconds(answer->retry_after_ns),
-	                         "rules", outcomes));
+	admin_answer(call, json_pack("{s:s, s:s*, s:o, s:o, s:o}", "verdict", penstock_verdict_name(answer->verdict),
+	                             "rule", is_refused && answer->rule ? answer->rule->name : NULL, "wait",
+	                             json_seconds(answer->wait_ns), "retry_after", json_seconds(answer->retry_after_ns),
+	                             "rules", outcomes));
 }
 
-static void ask(struct inquiry *inquiry, const struct penstock_request *request)
+static void ask(struct admin_call *call, const struct penstock_request *request)
 {
-	struct penstock_job *job = &inquiry->job;
-	*job = (struct penstock_job){ .request = *request, .done = on_asked, .context = inquiry };
-	if (!penstock_submit(inquiry->admin->regime->roster.current->caller, &job, 1))
+	struct penstock_job *job = &call->job;
+	*job = (struct penstock_job){ .request = *request, .done = on_asked, .context = call };
+	if (!penstock_submit(call->admin->reloader->generations.current->caller, &job, 1))
 		on_asked(job);
 }
 
-void answer_explain(struct inquiry *inquiry)
+void answer_explain(struct admin_call *call)
 {
 	json_t *given, *value;
 	const char *name, *cost = "1";
-	if (!inquiry_unpack(inquiry, "{s:o, s?s}", "attributes", &given, "cost", &cost))
+	if (!admin_unpack(call, "{s:o, s?s}", "attributes", &given, "cost", &cost))
 		return;
 	g_autofree struct penstock_attribute *attributes = g_new(struct penstock_attribute, json_object_size(given));
 	struct penstock_request request = { .attributes = attributes, .rehearse = true };
@@ -130,11 +127,11 @@ void answer_explain(struct inquiry *inquiry)
 				                             penstock_text(json_string_value(value)) };
 	const char *problem = penstock_request_set_cost(&request, penstock_text(cost));
 	if (!json_is_object(given) || request.attribute_count < json_object_size(given))
-		inquiry_fail(inquiry, 400, "`attributes` needs an object with a text for each name");
+		admin_fail(call, 400, "`attributes` needs an object with a text for each name");
 	else if (problem)
-		inquiry_fail(inquiry, 400, "the cost %s", problem);
+		admin_fail(call, 400, "the cost %s", problem);
 	else
-		ask(inquiry, &request);
+		ask(call, &request);
 }
 
 /* ---- One key ---- */
@@ -146,23 +143,23 @@ struct key_request {
 };
 
 /* Returns: false once it has answered the inquiry. */
-static bool read_key_request(struct inquiry *inquiry, struct key_request *result)
+static bool read_key_request(struct admin_call *call, struct key_request *result)
 {
 	const char *name, *tier = NULL, *values[KEY_ATTRIBUTES_MAX];
 	struct penstock_error error;
 	result->key = NULL;
-	if (!inquiry_unpack(inquiry, "{s:s, s?o, s?s}", "rule", &name, "key", &result->key, "tier", &tier))
+	if (!admin_unpack(call, "{s:s, s?o, s?s}", "rule", &name, "key", &result->key, "tier", &tier))
 		return false;
-	const struct penstock_rule *rule = inquiry_find_rule(inquiry, name);
+	const struct penstock_rule *rule = admin_find_rule(call, name);
 	if (!rule)
 		return false;
 	const struct limit_table *tiers = rule_of(rule)->tiers;
 	if (tier && !tiers) {
-		inquiry_fail(inquiry, 400, "`%s` has no tiers", name);
+		admin_fail(call, 400, "`%s` has no tiers", name);
 		return false;
 	}
 	if (!key_values_read(rule, result->key, values, &error)) {
-		inquiry_fail(inquiry, 400, "%s", error.message);
+		admin_fail(call, 400, "%s", error.message);
 		return false;
 	}
 	size_t count = 0;
@@ -172,35 +169,35 @@ static bool read_key_request(struct inquiry *inquiry, struct key_request *result
 			                             ps_operator_value(rule->key[count], values[count]) };
 	if (tier)
 		result->attributes[count++] = (struct penstock_attribute){
-			inquiry->admin->regime->engine->rules->matcher->attributes.names[tiers->attribute],
+			call->admin->reloader->engine->rules->matcher->attributes.names[tiers->attribute],
 			penstock_text(tier)
 		};
 	result->request = (struct penstock_request){ result->attributes, count, .look_only = true, .only_rule = rule };
 	return true;
 }
 
-void answer_key(struct inquiry *inquiry)
+void answer_key(struct admin_call *call)
 {
 	struct key_request asked;
-	if (read_key_request(inquiry, &asked))
-		ask(inquiry, &asked.request);
+	if (read_key_request(call, &asked))
+		ask(call, &asked.request);
 }
 
-void answer_reset(struct inquiry *inquiry)
+void answer_reset(struct admin_call *call)
 {
-	const struct regime *regime = inquiry->admin->regime;
+	const struct reloader *reloader = call->admin->reloader;
 	struct key_request asked;
-	if (!read_key_request(inquiry, &asked))
+	if (!read_key_request(call, &asked))
 		return;
 	const struct penstock_rule *rule = asked.request.only_rule;
-	const int code = penstock_forget(regime->roster.current->caller, &asked.request, NULL);
+	const int code = penstock_forget(reloader->generations.current->caller, &asked.request, NULL);
 	char key[SHOWN_KEY_SIZE];
-	show_key_values(regime->engine, rule->name, rule->key_count ? asked.key : NULL, key);
+	show_key_values(reloader->engine, rule->name, rule->key_count ? asked.key : NULL, key);
 	if (code) {
-		inquiry_fail(inquiry, 503, "cannot reset the key: %s", strerror(-code));
+		admin_fail(call, 503, "cannot reset the key: %s", strerror(-code));
 		return;
 	}
 	LOG_EVENT("key_reset", rule->name, "the key%s%s was reset from %s", *key ? " " : "", key,
-	          inquiry->exchange.client.text);
-	inquiry_answer(inquiry, json_pack("{s:s, s:s}", "rule", rule->name, "key", key));
+	          call->exchange.client.text);
+	admin_answer(call, json_pack("{s:s, s:s}", "rule", rule->name, "key", key));
 }

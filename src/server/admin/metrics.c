@@ -2,10 +2,10 @@
 #include <glib.h>
 #include <inttypes.h>
 
+#include "http/upstream/stats.h"
 #include "penstock/room.h"
-#include "rules/engine.h"
-#include "server/admin/inquiry.h"
-#include "server/http/meter.h"
+#include "rules/engine/internal.h"
+#include "server/admin/admin_call.h"
 #include "util/clock.h"
 
 static void begin_family(GString *out, const char *name, const char *type, const char *help)
@@ -35,93 +35,97 @@ static void put_histogram(GString *out, const char *name, const char *label, con
 /* ---- Rules ---- */
 
 /* One reading of a rule, so that its metrics agree with each other. */
-struct reading {
+struct rule_reading {
 	const struct rule *rule;
-	struct tally_sum tally;
+	struct counter_totals counters;
 	struct penstock_rule_status status;
-	bool has_ledger;
-	struct ledger_usage usage;
+	bool has_keyed_limiter;
+	struct keyed_limiter_usage usage;
 	size_t held, visitors;
 };
 
-static struct reading read_rule(struct penstock_engine *engine, const struct rule *rule)
+static struct rule_reading read_rule(struct penstock_engine *engine, const struct rule *rule)
 {
 	const struct rule_state *state = &engine->states[rule->public.index];
-	struct reading reading = {
-		rule,          ps_tally_sum(state->tally), penstock_rule_status(engine, &rule->public),
-		state->ledger, .held = state->tally->held, .visitors = penstock_room_waiting(engine, &rule->public)
-	};
-	if (state->ledger)
-		reading.usage = ps_ledger_usage(state->ledger);
-	for (enum usage_kind kind = USAGE_PINNED; kind < USAGE_LOCKOUTS; kind++) {
-		const struct ledger_usage more =
-		        state->usages[kind] ? ps_ledger_usage(state->usages[kind]->ledger) : (struct ledger_usage){ 0 };
+	struct rule_reading reading = { rule,
+		                        ps_counters_sum(state->counters),
+		                        penstock_rule_status(engine, &rule->public),
+		                        state->keyed_limiter,
+		                        .held = state->counters->held,
+		                        .visitors = penstock_room_waiting(engine, &rule->public) };
+	if (state->keyed_limiter)
+		reading.usage = ps_keyed_limiter_usage(state->keyed_limiter);
+	for (enum limiter_kind kind = LIMITER_KEY_OVERRIDES; kind < LIMITER_LOCKOUTS; kind++) {
+		const struct keyed_limiter_usage more =
+		        state->limiters[kind] ? ps_keyed_limiter_usage(state->limiters[kind]->keyed_limiter)
+		                              : (struct keyed_limiter_usage){ 0 };
 		reading.usage.keys += more.keys;
 		reading.usage.bytes += more.bytes;
 	}
 	if (state->guard.lockouts)
-		reading.usage.bytes += ps_ledger_usage(state->guard.lockouts).bytes;
+		reading.usage.bytes += ps_keyed_limiter_usage(state->guard.lockouts).bytes;
 	return reading;
 }
 
-static bool can_delay(const struct reading *reading)
+static bool can_delay(const struct rule_reading *reading)
 {
-	return reading->status.has_gate || rule_can_delay(reading->rule) || reading->tally.waits.count;
+	return reading->status.has_gate || rule_can_delay(reading->rule) || reading->counters.waits.count;
 }
 
-static void put_of_rule(GString *out, const char *name, const struct reading *reading, bool applies, uint64_t value)
+static void put_of_rule(GString *out, const char *name, const struct rule_reading *reading, bool applies,
+                        uint64_t value)
 {
 	if (applies)
 		g_string_append_printf(out, "%s{rule=\"%s\"} %" PRIu64 "\n", name, reading->rule->public.name, value);
 }
 
-static void put_decisions(GString *out, const char *name, const struct reading *reading)
+static void put_decisions(GString *out, const char *name, const struct rule_reading *reading)
 {
 	const struct penstock_rule *rule = &reading->rule->public;
 	for (enum penstock_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
 		g_string_append_printf(out, "%s{rule=\"%s\",mode=\"%s\",verdict=\"%s\"} %" PRIu64 "\n", name,
 		                       rule->name, rule->shadow ? "shadow" : "enforce", penstock_verdict_name(verdict),
-		                       reading->tally.verdicts[verdict]);
+		                       reading->counters.verdicts[verdict]);
 }
 
-static void put_waits(GString *out, const char *name, const struct reading *reading)
+static void put_waits(GString *out, const char *name, const struct rule_reading *reading)
 {
 	if (can_delay(reading))
-		put_histogram(out, name, "rule", reading->rule->public.name, &reading->tally.waits);
+		put_histogram(out, name, "rule", reading->rule->public.name, &reading->counters.waits);
 }
 
-static void put_queue(GString *out, const char *name, const struct reading *reading)
+static void put_queue(GString *out, const char *name, const struct rule_reading *reading)
 {
 	put_of_rule(out, name, reading, can_delay(reading), reading->held + reading->status.gate.waiting);
 }
 
-static void put_keys(GString *out, const char *name, const struct reading *reading)
+static void put_keys(GString *out, const char *name, const struct rule_reading *reading)
 {
-	put_of_rule(out, name, reading, reading->has_ledger, reading->usage.keys);
+	put_of_rule(out, name, reading, reading->has_keyed_limiter, reading->usage.keys);
 }
 
-static void put_memory(GString *out, const char *name, const struct reading *reading)
+static void put_memory(GString *out, const char *name, const struct rule_reading *reading)
 {
-	put_of_rule(out, name, reading, reading->has_ledger, reading->usage.bytes);
+	put_of_rule(out, name, reading, reading->has_keyed_limiter, reading->usage.bytes);
 }
 
-static void put_in_flight(GString *out, const char *name, const struct reading *reading)
+static void put_in_flight(GString *out, const char *name, const struct rule_reading *reading)
 {
 	put_of_rule(out, name, reading, reading->status.has_gate, reading->status.gate.in_flight);
 }
 
-static void put_permits(GString *out, const char *name, const struct reading *reading)
+static void put_permits(GString *out, const char *name, const struct rule_reading *reading)
 {
 	if (reading->status.has_gate)
 		put_of_rule(out, name, reading, true, permit_limit(reading->rule, &reading->status));
 }
 
-static void put_visitors(GString *out, const char *name, const struct reading *reading)
+static void put_visitors(GString *out, const char *name, const struct rule_reading *reading)
 {
 	put_of_rule(out, name, reading, reading->rule->room, reading->visitors);
 }
 
-static void put_breaker(GString *out, const char *name, const struct reading *reading)
+static void put_breaker(GString *out, const char *name, const struct rule_reading *reading)
 {
 	for (enum penstock_breaker_state state = 0; reading->status.has_breaker && state <= PENSTOCK_FORCED_CLOSED;
 	     state++)
@@ -129,9 +133,9 @@ static void put_breaker(GString *out, const char *name, const struct reading *re
 		                       penstock_breaker_state_name(state), state == reading->status.breaker.state);
 }
 
-static const struct family {
+static const struct metric_family {
 	const char *name, *type, *help;
-	void (*put)(GString *out, const char *name, const struct reading *reading);
+	void (*put)(GString *out, const char *name, const struct rule_reading *reading);
 } rule_families[] = {
 	{ "penstock_decisions_total", "counter", "Requests that the rule let through or refused.", put_decisions },
 	{ "penstock_wait_seconds", "histogram", "Waits that the rule gave.", put_waits },
@@ -147,17 +151,17 @@ static const struct family {
 
 static void put_rules(GString *out, struct penstock_engine *engine)
 {
-	const struct tally_sum requests = ps_tally_sum(&engine->lineage->tally);
+	const struct counter_totals requests = ps_counters_sum(&engine->common->counters);
 	begin_family(out, "penstock_requests_total", "counter", "Requests decided, by the verdict of all their rules.");
 	for (enum penstock_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
 		g_string_append_printf(out, "penstock_requests_total{verdict=\"%s\"} %" PRIu64 "\n",
 		                       penstock_verdict_name(verdict), requests.verdicts[verdict]);
 
 	const size_t count = engine->rules->count;
-	g_autofree struct reading *readings = g_new(struct reading, count);
+	g_autofree struct rule_reading *readings = g_new(struct rule_reading, count);
 	for (size_t i = 0; i < count; i++)
 		readings[i] = read_rule(engine, &engine->rules->rules[i]);
-	for (const struct family *family = rule_families; family->name; family++) {
+	for (const struct metric_family *family = rule_families; family->name; family++) {
 		begin_family(out, family->name, family->type, family->help);
 		for (size_t i = 0; i < count; i++)
 			family->put(out, family->name, &readings[i]);
@@ -170,20 +174,20 @@ static void put_rules(GString *out, struct penstock_engine *engine)
 
 static void put_upstreams(GString *out)
 {
-	static const char *const results[CALL_RESULTS] = { "answered", "server_error", "broken", "timed_out",
-		                                           "unreachable" };
+	static const char *const results[UPSTREAM_RESULTS] = { "answered", "server_error", "broken", "timed_out",
+		                                               "unreachable" };
 	begin_family(out, "penstock_upstream_up", "gauge", "0 if the latest call got no answer.");
-	for (const struct meter *meter = meter_first(); meter; meter = meter->next)
+	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next)
 		g_string_append_printf(out, "penstock_upstream_up{upstream=\"%s\"} %d\n", meter->url, !meter->is_down);
 	begin_family(out, "penstock_upstream_calls_total", "counter", "Calls to the upstream, retries included.");
-	for (const struct meter *meter = meter_first(); meter; meter = meter->next)
-		for (size_t i = 0; i < CALL_RESULTS; i++)
+	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next)
+		for (size_t i = 0; i < UPSTREAM_RESULTS; i++)
 			g_string_append_printf(
 			        out, "penstock_upstream_calls_total{upstream=\"%s\",result=\"%s\"} %" PRIu64 "\n",
 			        meter->url, results[i], (uint64_t)meter->results[i]);
 	begin_family(out, "penstock_upstream_latency_seconds", "histogram",
 	             "From the start of a call to the head of its answer.");
-	for (const struct meter *meter = meter_first(); meter; meter = meter->next) {
+	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next) {
 		struct histogram_sum latency = { 0 };
 		ps_histogram_add_up(&latency, &meter->latency);
 		put_histogram(out, "penstock_upstream_latency_seconds", "upstream", meter->url, &latency);
@@ -217,31 +221,32 @@ static void put_redis(GString *out, struct penstock_redis *redis)
 	        (double)stats.call_duration_ns / PENSTOCK_SECOND, stats.answered_calls);
 }
 
-static void put_state_file(GString *out, const struct keeper *keeper)
+static void put_state_file(GString *out, const struct snapshotter *snapshotter)
 {
 	put_value(out, "penstock_state_saved_timestamp_seconds", "gauge", "When the state file last had every charge.",
-	          (double)keeper->saved_ns / PENSTOCK_SECOND);
+	          (double)snapshotter->saved_ns / PENSTOCK_SECOND);
 	put_value(out, "penstock_state_save_duration_seconds", "gauge", "How long the latest save took.",
-	          (double)keeper->duration_ns / PENSTOCK_SECOND);
-	put_value(out, "penstock_state_file_bytes", "gauge", "The size of the state file.", (double)keeper->size);
-	put_value(out, "penstock_state_save_failures_total", "counter", "Saves that failed.", (double)keeper->failures);
+	          (double)snapshotter->duration_ns / PENSTOCK_SECOND);
+	put_value(out, "penstock_state_file_bytes", "gauge", "The size of the state file.", (double)snapshotter->size);
+	put_value(out, "penstock_state_save_failures_total", "counter", "Saves that failed.",
+	          (double)snapshotter->failures);
 }
 
-static void put_regime(GString *out, const struct regime *regime)
+static void put_reloader(GString *out, const struct reloader *reloader)
 {
 	size_t overrides = 0;
-	FOR_EACH_OVERRIDE (override, &regime->book)
+	FOR_EACH_OVERRIDE (override, &reloader->overrides)
 		overrides += override->is_in_force;
 	begin_family(out, "penstock_info", "gauge", "The versions of the program and of the rule file.");
 	g_string_append_printf(out, "penstock_info{version=\"%s\",rules_version=\"%s\"} 1\n", PENSTOCK_VERSION,
-	                       regime->edition->version);
+	                       reloader->config->version);
 	begin_family(out, "penstock_reloads_total", "counter", "Attempts to reload the rule file.");
 	g_string_append_printf(out,
 	                       "penstock_reloads_total{result=\"done\"} %" PRIu64
 	                       "\npenstock_reloads_total{result=\"refused\"} %" PRIu64 "\n",
-	                       regime->reloads, regime->refused_reloads);
+	                       reloader->reloads, reloader->refused_reloads);
 	put_value(out, "penstock_last_reload_successful", "gauge", "0 if the latest reload was refused.",
-	          !*regime->refusal.message);
+	          !*reloader->refusal.message);
 	put_value(out, "penstock_overrides", "gauge", "Operators' overrides that are in force.", (double)overrides);
 }
 
@@ -256,19 +261,19 @@ static void put_process(GString *out, int64_t started_ns)
 	          (double)started_ns / PENSTOCK_SECOND);
 }
 
-void answer_metrics(struct inquiry *inquiry)
+void answer_metrics(struct admin_call *call)
 {
-	const struct regime *regime = inquiry->admin->regime;
+	const struct reloader *reloader = call->admin->reloader;
 	g_autoptr(GString) out = g_string_new("");
-	put_rules(out, regime->engine);
+	put_rules(out, reloader->engine);
 	put_upstreams(out);
-	if (regime->crew->redis)
-		put_redis(out, regime->crew->redis);
-	if (regime->keeper.path)
-		put_state_file(out, &regime->keeper);
-	put_regime(out, regime);
-	put_process(out, inquiry->admin->steward->started_ns);
-	inquiry_respond(inquiry, 200);
-	exchange_send(&inquiry->exchange, TEXT("text/plain; version=0.0.4; charset=utf-8"),
+	if (reloader->pool->redis)
+		put_redis(out, reloader->pool->redis);
+	if (reloader->snapshotter.path)
+		put_state_file(out, &reloader->snapshotter);
+	put_reloader(out, reloader);
+	put_process(out, call->admin->sync->started_ns);
+	admin_respond(call, 200);
+	exchange_send(&call->exchange, TEXT("text/plain; version=0.0.4; charset=utf-8"),
 	              (struct penstock_text){ out->str, out->len });
 }

@@ -1,14 +1,14 @@
 /* The `admin` section. */
 #pragma once
 
-#include "server/service/settings.h"
+#include "server/service/common/settings.h"
 
 struct admin_settings {
-	struct door door;
+	struct service_endpoint endpoint;
 	int64_t unready_ns; /* how long /healthz fails before the gateway stops listening */
 };
 
 /* Start zeroed, and free also after a failure. */
-bool admin_settings_read(struct admin_settings *settings, const struct node *section,
+bool admin_settings_read(struct admin_settings *settings, const struct yaml_node *section,
                          const struct penstock_rules *rules, struct penstock_error *error);
 void admin_settings_free(struct admin_settings *settings);

@@ -1,14 +1,14 @@
 #include <glib.h>
 #include <inttypes.h>
 
+#include "http/upstream/stats.h"
+#include "node/overrides/key_mask.h"
 #include "penstock/protection.h"
 #include "penstock/room.h"
-#include "rules/algorithm_names.h"
-#include "rules/engine.h"
-#include "rules/room/settings.h"
-#include "server/admin/inquiry.h"
-#include "server/admin/mask.h"
-#include "server/http/meter.h"
+#include "rules/config/algorithm_names.h"
+#include "rules/config/room.h"
+#include "rules/engine/internal.h"
+#include "server/admin/admin_call.h"
 #include "util/clock.h"
 
 json_t *describe_amount(const struct penstock_rule *rule, uint64_t units)
@@ -20,14 +20,14 @@ json_t *describe_amount(const struct penstock_rule *rule, uint64_t units)
 /* As the rule file would have it: 5/s, 7/3s, 1000/day. */
 static json_t *describe_rate(const struct penstock_rule *rule, const struct penstock_limit *limit)
 {
-	static const struct unit {
+	static const struct period_unit {
 		int64_t ns;
 		const char *name;
 	} units[] = { { 30 * PENSTOCK_DAY, "month" }, { 7 * PENSTOCK_DAY, "week" },
 		      { PENSTOCK_DAY, "day" },        { PENSTOCK_HOUR, "h" },
 		      { PENSTOCK_MINUTE, "min" },     { PENSTOCK_SECOND, "s" },
 		      { PENSTOCK_MILLISECOND, "ms" }, { 1, "ns" } };
-	const struct unit *unit = units;
+	const struct period_unit *unit = units;
 	while (limit->period_ns % unit->ns)
 		unit++;
 	char count[PENSTOCK_AMOUNT_SIZE];
@@ -53,9 +53,9 @@ static const char *kind_of(const struct rule *rule)
 	return rule->guard->has_gate ? "concurrency" : "breaker";
 }
 
-static json_t *describe_counts(struct tally *tally)
+static json_t *describe_counts(struct verdict_counters *counters)
 {
-	const struct tally_sum sum = ps_tally_sum(tally);
+	const struct counter_totals sum = ps_counters_sum(counters);
 	json_t *counts = json_pack("{s:I}", "waited", (json_int_t)sum.waits.count);
 	for (enum penstock_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
 		json_object_set_new(counts, penstock_verdict_name(verdict),
@@ -67,7 +67,7 @@ static void add_guards(json_t *fields, struct penstock_engine *engine, const str
 {
 	const struct penstock_rule_status status = penstock_rule_status(engine, &rule->public);
 	const struct penstock_breaker_status *breaker = &status.breaker;
-	const uint64_t queued = engine->states[rule->public.index].tally->held + status.gate.waiting;
+	const uint64_t queued = engine->states[rule->public.index].counters->held + status.gate.waiting;
 	json_object_set_new(fields, "queued", json_integer((json_int_t)queued));
 	if (status.has_gate)
 		json_object_set_new(fields, "permits",
@@ -98,11 +98,11 @@ static json_t *describe_rule(struct penstock_engine *engine, const struct rule *
 	                  kind_of(rule), "limit", describe_limit(&rule->public, rule_limit(rule)), "key", key, "tiered",
 	                  rule->tiers != NULL, "shadow", rule->public.shadow, "shared",
 	                  engine->shared && (rule->is_shared || (rule->guard && rule->guard->lease_ns)), "active",
-	                  rule_is_active(rule, system_unix_ns()), "decisions", describe_counts(state->tally));
+	                  rule_is_active(rule, system_unix_ns()), "decisions", describe_counts(state->counters));
 	if (rule_limit(rule)->capacity)
 		json_object_set_new(fields, "capacity", describe_amount(&rule->public, rule_limit(rule)->capacity));
-	if (state->ledger) {
-		const struct ledger_usage usage = ps_ledger_usage(state->ledger);
+	if (state->keyed_limiter) {
+		const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(state->keyed_limiter);
 		json_object_set_new(fields, "keys", json_integer((json_int_t)usage.keys));
 		json_object_set_new(fields, "bytes", json_integer((json_int_t)usage.bytes));
 	}
@@ -116,36 +116,36 @@ static json_t *optional_message(const struct penstock_error *error)
 	return *valid ? json_string(valid) : NULL;
 }
 
-json_t *describe_override(const struct regime *regime, const struct override *override)
+json_t *describe_override(const struct reloader *reloader, const struct override *override)
 {
-	const struct override_terms *terms = &override->terms;
+	const struct override_spec *spec = &override->spec;
 	char key[SHOWN_KEY_SIZE];
-	show_override_key(regime->engine, terms, key);
-	return json_pack("{s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:f, s:f, s:b, s:o*}", "id", terms->id, "rule",
-	                 terms->rule, "key", override_has_key(terms) ? key : NULL, "limit", terms->limit, "capacity",
-	                 terms->capacity, "breaker", terms->breaker, "until", (double)terms->until_ms / 1000, "left",
-	                 (double)(terms->until_ms - regime_now_ms(regime)) / 1000, "in_force", override->is_in_force,
+	show_override_key(reloader->engine, spec, key);
+	return json_pack("{s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:f, s:f, s:b, s:o*}", "id", spec->id, "rule", spec->rule,
+	                 "key", override_has_key(spec) ? key : NULL, "limit", spec->limit, "capacity", spec->capacity,
+	                 "breaker", spec->breaker, "until", (double)spec->until_ms / 1000, "left",
+	                 (double)(spec->until_ms - reloader_now_ms(reloader)) / 1000, "in_force", override->is_in_force,
 	                 "problem", optional_message(&override->problem));
 }
 
-static json_t *list_overrides(const struct regime *regime)
+static json_t *list_overrides(const struct reloader *reloader)
 {
 	json_t *list = json_array();
-	const int64_t now_ms = regime_now_ms(regime);
-	FOR_EACH_OVERRIDE (override, &regime->book)
+	const int64_t now_ms = reloader_now_ms(reloader);
+	FOR_EACH_OVERRIDE (override, &reloader->overrides)
 		if (override_is_running(override, now_ms))
-			json_array_append_new(list, describe_override(regime, override));
+			json_array_append_new(list, describe_override(reloader, override));
 	return list;
 }
 
 static json_t *list_upstreams(void)
 {
 	json_t *list = json_array();
-	for (const struct meter *meter = meter_first(); meter; meter = meter->next) {
+	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next) {
 		struct histogram_sum latency = { 0 };
 		ps_histogram_add_up(&latency, &meter->latency);
-		const uint64_t failures = meter->results[RESULT_SERVER_ERROR] + meter->results[RESULT_BROKEN] +
-		                          meter->results[RESULT_TIMED_OUT] + meter->results[RESULT_UNREACHABLE];
+		const uint64_t failures = meter->results[UPSTREAM_SERVER_ERROR] + meter->results[UPSTREAM_BROKEN] +
+		                          meter->results[UPSTREAM_TIMED_OUT] + meter->results[UPSTREAM_UNREACHABLE];
 		json_array_append_new(list,
 		                      json_pack("{s:s, s:b, s:I, s:I, s:f}", "url", meter->url, "up", !meter->is_down,
 		                                "answers", (json_int_t)latency.count, "failures", (json_int_t)failures,
@@ -164,32 +164,31 @@ static json_t *describe_redis(struct penstock_redis *redis)
 	                 (double)stats.call_duration_ns / PENSTOCK_SECOND);
 }
 
-static json_t *describe_state_file(const struct keeper *keeper)
+static json_t *describe_state_file(const struct snapshotter *snapshotter)
 {
-	g_autofree char *path = g_utf8_make_valid(keeper->path, -1);
-	return json_pack("{s:s, s:b, s:o}", "path", path, "failing", keeper->is_failing, "saved",
-	                 json_seconds(keeper->saved_ns));
+	g_autofree char *path = g_utf8_make_valid(snapshotter->path, -1);
+	return json_pack("{s:s, s:b, s:o}", "path", path, "failing", snapshotter->is_failing, "saved",
+	                 json_seconds(snapshotter->saved_ns));
 }
 
-void answer_status(struct inquiry *inquiry)
+void answer_status(struct admin_call *call)
 {
-	const struct regime *regime = inquiry->admin->regime;
-	struct penstock_engine *engine = regime->engine;
+	const struct reloader *reloader = call->admin->reloader;
+	struct penstock_engine *engine = reloader->engine;
 	json_t *rules = json_array();
 	for (size_t i = 0; i < engine->rules->count; i++)
 		json_array_append_new(rules, describe_rule(engine, &engine->rules->rules[i]));
-	inquiry_answer(inquiry,
-	               json_pack("{s:o, s:o*, s:o, s:I, s:o, s:o, s:o, s:o*, s:o*}", "nodes",
-	                         steward_list_nodes(inquiry->admin->steward), "reload_error",
-	                         optional_message(&regime->refusal), "requests",
-	                         describe_counts(&engine->lineage->tally), "memory",
-	                         (json_int_t)engine->rules->memory_bytes, "rules", rules, "overrides",
-	                         list_overrides(regime), "upstreams", list_upstreams(), "redis",
-	                         regime->crew->redis ? describe_redis(regime->crew->redis) : NULL, "state_file",
-	                         regime->keeper.path ? describe_state_file(&regime->keeper) : NULL));
+	admin_answer(call, json_pack("{s:o, s:o*, s:o, s:I, s:o, s:o, s:o, s:o*, s:o*}", "nodes",
+	                             override_sync_list_nodes(call->admin->sync), "reload_error",
+	                             optional_message(&reloader->refusal), "requests",
+	                             describe_counts(&engine->common->counters), "memory",
+	                             (json_int_t)engine->rules->memory_bytes, "rules", rules, "overrides",
+	                             list_overrides(reloader), "upstreams", list_upstreams(), "redis",
+	                             reloader->pool->redis ? describe_redis(reloader->pool->redis) : NULL, "state_file",
+	                             reloader->snapshotter.path ? describe_state_file(&reloader->snapshotter) : NULL));
 }
 
-void answer_history(struct inquiry *inquiry)
+void answer_history(struct admin_call *call)
 {
-	inquiry_answer(inquiry, history_describe(&inquiry->admin->history));
+	admin_answer(call, history_describe(&call->admin->history));
 }

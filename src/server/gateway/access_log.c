@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "server/base/log.h"
-#include "server/edge/settings.h"
-#include "server/gateway/attributes.h"
+#include "server/frontend/attributes.h"
+#include "server/frontend/settings.h"
 #include "util/clock.h"
+#include "util/log.h"
 
 #define FLUSH_BYTES 65536
 #define FLUSH_MS 100
@@ -32,19 +32,19 @@ static bool can_be_logged(struct penstock_text name, const struct penstock_rules
 	return false;
 }
 
-static bool read_attributes(struct access_log_settings *settings, const struct node *list,
+static bool read_attributes(struct access_log_settings *settings, const struct yaml_node *list,
                             const struct penstock_rules *rules, struct penstock_error *error)
 {
-	const struct node *items = ps_node_items(list, &settings->attribute_count);
+	const struct yaml_node *items = ps_yaml_items(list, &settings->attribute_count);
 	settings->attributes = calloc(settings->attribute_count + 1, sizeof(*settings->attributes));
 	if (!settings->attributes)
 		return settings_out_of_memory(error);
 	for (size_t i = 0; i < settings->attribute_count; i++) {
 		const char *name;
-		if (!ps_node_text(&items[i], &name, error))
+		if (!ps_yaml_text(&items[i], &name, error))
 			return false;
 		if (!can_be_logged(penstock_text(name), rules))
-			return ps_node_fail(&items[i], error,
+			return ps_yaml_fail(&items[i], error,
 			                    "\"%s\" cannot be added to the log: name a header.NAME, "
 			                    "or a jwt.CLAIM or body.FIELD that a rule reads",
 			                    name);
@@ -53,19 +53,19 @@ static bool read_attributes(struct access_log_settings *settings, const struct n
 	return true;
 }
 
-bool access_log_settings_read(struct access_log_settings *settings, const struct node *section,
+bool access_log_settings_read(struct access_log_settings *settings, const struct yaml_node *section,
                               const struct penstock_rules *rules, struct penstock_error *error)
 {
-	const struct node *node = ps_node_get(section, "access_log");
-	const struct node *attributes = ps_node_get(section, "access_log_attributes");
+	const struct yaml_node *node = ps_yaml_get(section, "access_log");
+	const struct yaml_node *attributes = ps_yaml_get(section, "access_log_attributes");
 	if (!node)
-		return !attributes || ps_node_fail_name(attributes, error, "access_log_attributes needs an access_log");
+		return !attributes || ps_yaml_fail_name(attributes, error, "access_log_attributes needs an access_log");
 	const char *text;
 	char path[PATH_MAX];
-	if (!ps_node_text(node, &text, error) || !ps_node_path(node, path, sizeof(path), error))
+	if (!ps_yaml_text(node, &text, error) || !ps_yaml_path(node, path, sizeof(path), error))
 		return false;
 	if (!strcasecmp(text, "off") || !strcasecmp(text, "false") || !strcasecmp(text, "true"))
-		return ps_node_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
+		return ps_yaml_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
 	settings->path = strdup(is_stdout(text) ? text : path);
 	return settings->path ? read_attributes(settings, attributes, rules, error) : settings_out_of_memory(error);
 }
@@ -86,7 +86,7 @@ int access_log_open(struct access_log *log, const struct access_log_settings *se
 {
 	*log = (struct access_log){ .settings = settings };
 	const int file = open_file(settings->path);
-	return file < 0 ? -errno : spool_open(file, "the access log", &log->spool);
+	return file < 0 ? -errno : log_writer_open(file, "the access log", &log->writer);
 }
 
 void access_log_reopen(struct access_log *log)
@@ -95,12 +95,12 @@ void access_log_reopen(struct access_log *log)
 	if (file < 0)
 		LOG_ERROR("cannot reopen the access log %s: %s", log->settings->path, strerror(errno));
 	else
-		spool_switch(log->spool, file);
+		log_writer_switch(log->writer, file);
 }
 
 void access_log_close(struct access_log *log)
 {
-	spool_close(log->spool);
+	log_writer_close(log->writer);
 }
 
 static void flush(uv_timer_t *timer)
@@ -109,7 +109,7 @@ static void flush(uv_timer_t *timer)
 	if (writer->lines.failed)
 		LOG_ERROR("lines of the access log are lost: %s", strerror(ENOMEM));
 	else if (writer->lines.length)
-		spool_write(writer->log->spool, buffer_text(&writer->lines));
+		log_writer_write(writer->log->writer, buffer_text(&writer->lines));
 	writer->lines.length = 0;
 	writer->lines.failed = false;
 }

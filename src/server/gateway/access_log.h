@@ -1,10 +1,10 @@
 /* A line for each request: nginx's "combined" format, then name=value fields that `penstock replay` reads too. */
 #pragma once
 
-#include "rules/document.h"
-#include "server/base/loop.h"
-#include "server/base/spool.h"
-#include "server/http/exchange.h"
+#include "http/exchange.h"
+#include "net/loop.h"
+#include "rules/yaml/document.h"
+#include "server/gateway/log_writer.h"
 
 #define ACCESS_LOG_SETTING_NAMES "access_log", "access_log_attributes"
 
@@ -15,14 +15,14 @@ struct access_log_settings {
 };
 
 /* Start zeroed, and free also after a failure. */
-bool access_log_settings_read(struct access_log_settings *settings, const struct node *section,
+bool access_log_settings_read(struct access_log_settings *settings, const struct yaml_node *section,
                               const struct penstock_rules *rules, struct penstock_error *error);
 void access_log_settings_free(struct access_log_settings *settings);
 
 /* The file, which all workers share. */
 struct access_log {
 	const struct access_log_settings *settings;
-	struct spool *spool; /* NULL if it could not be opened */
+	struct log_writer *writer; /* NULL if it could not be opened */
 };
 
 /* Returns: 0 or -errno. Close it either way. */

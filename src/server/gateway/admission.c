@@ -1,86 +1,86 @@
 #include <errno.h>
 
 #include "penstock/protection.h"
-#include "server/gateway/passage.h"
+#include "server/gateway/request.h"
 
-void admission_withdraw(struct passage *passage)
+void admission_withdraw(struct proxied_request *proxied)
 {
-	passage_log(passage);
-	alarm_cancel(passage->gateway->alarms, &passage->alarm);
-	penstock_cancel(&passage->job);
-	passage->has_answer = false;
-	passage->stage = PASSAGE_ANSWERED;
+	proxied_log(proxied);
+	ps_timer_cancel(proxied->gateway->timers, &proxied->timer);
+	penstock_cancel(&proxied->job);
+	proxied->has_answer = false;
+	proxied->stage = PROXIED_REPLIED;
 }
 
-void admission_drop(struct passage *passage)
+void admission_drop(struct proxied_request *proxied)
 {
-	admission_withdraw(passage);
-	exchange_abort(&passage->exchange);
+	admission_withdraw(proxied);
+	exchange_abort(&proxied->exchange);
 }
 
-void admission_notice_hangup(struct passage *passage)
+void admission_notice_hangup(struct proxied_request *proxied)
 {
-	if (!passage->exchange.progress.client_left)
+	if (!proxied->exchange.progress.client_left)
 		return;
-	if (passage->stage == PASSAGE_WAITING || penstock_job_is_queued(&passage->job))
-		admission_drop(passage);
+	if (proxied->stage == PROXIED_BACKING_OFF || penstock_job_is_queued(&proxied->job))
+		admission_drop(proxied);
 	else
-		penstock_job_stop_waiting(&passage->job);
+		penstock_job_stop_waiting(&proxied->job);
 }
 
-static void refuse(struct passage *passage)
+static void refuse(struct proxied_request *proxied)
 {
-	const struct penstock_rule *rule = passage->job.answer.rule;
-	const struct upstream *fallback = rule && !passage->job.answer.is_unchecked
-	                                          ? passage->gateway->shared.settings->fallbacks[rule->index]
+	const struct penstock_rule *rule = proxied->job.answer.rule;
+	const struct upstream *fallback = rule && !proxied->job.answer.is_unchecked
+	                                          ? proxied->gateway->shared.settings->fallbacks[rule->index]
 	                                          : NULL;
 	if (!fallback) {
-		answer_refusal(passage);
+		local_reply_refusal(proxied);
 		return;
 	}
-	passage->upstream = fallback;
-	forward_start(passage);
+	proxied->upstream = fallback;
+	forward_start(proxied);
 }
 
 static void on_decided(struct penstock_job *job)
 {
-	struct passage *passage = job->context;
+	struct proxied_request *proxied = job->context;
 	const struct penstock_answer *answer = &job->answer;
-	passage->has_answer = !answer->status;
+	proxied->has_answer = !answer->status;
 	if (answer->status == -ESTALE) {
-		intake_repeat(passage);
+		inspect_repeat(proxied);
 		return;
 	}
 	if (answer->status == -ECANCELED) {
-		admission_drop(passage);
+		admission_drop(proxied);
 		return;
 	}
-	if (answer->verdict != PENSTOCK_ALLOW && retry_gives_up(passage))
+	if (answer->verdict != PENSTOCK_ALLOW && retry_gives_up(proxied))
 		return;
 	if (answer->status)
-		answer_error(passage, answer->status == -EINVAL ? 400 : 503, answer->problem);
+		local_reply_error(proxied, answer->status == -EINVAL ? 400 : 503, answer->problem);
 	else if (answer->verdict != PENSTOCK_ALLOW)
-		refuse(passage);
+		refuse(proxied);
 	else
-		forward_start(passage);
+		forward_start(proxied);
 }
 
-void admission_submit(struct gateway *gateway, struct passage *const *passages, size_t count)
+void admission_submit(struct gateway *gateway, struct proxied_request *const *passages, size_t count)
 {
 	struct penstock_job *jobs[HTTP_BATCH_MAX];
 	if (!count)
 		return;
 	for (size_t i = 0; i < count; i++) {
-		struct passage *passage = passages[i];
-		passage->stage = PASSAGE_DECIDING;
-		passage->job.done = on_decided;
-		passage->job.context = passage;
-		passage->job.request.queues &= !passage->retrying.progress.has_begun;
-		passage->job.request.waits = passage->job.request.follows_reloads = true;
-		jobs[i] = &passage->job;
+		struct proxied_request *proxied = passages[i];
+		proxied->stage = PROXIED_DECIDING;
+		proxied->job.done = on_decided;
+		proxied->job.context = proxied;
+		proxied->job.request.queues &= !proxied->retries.progress.has_begun;
+		proxied->job.request.waits = proxied->job.request.follows_reloads = true;
+		jobs[i] = &proxied->job;
 		if (gateway->shared.access_log)
-			access_record_decision(&passage->record, gateway->shared.access_log->settings,
-			                       &passage->job.request);
+			access_record_decision(&proxied->record, gateway->shared.access_log->settings,
+			                       &proxied->job.request);
 	}
 	if (jobs[0]->receipt) /* it comes alone, from the rules before a reload */
 		penstock_resubmit(gateway->caller, jobs[0]);

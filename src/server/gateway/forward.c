@@ -1,22 +1,22 @@
 /* Both heads are written afresh and both bodies framed afresh, so that the two sides cannot read one message
  * differently. */
-#include "server/gateway/limit_fields.h"
-#include "server/gateway/passage.h"
+#include "server/frontend/limit_fields.h"
+#include "server/gateway/request.h"
 #include "util/clock.h"
 
 #define CLIENT_SUBJECT TEXT("X-Client-Subject")
 
-static const struct client stranger = { .vouched = false };
+static const struct client untrusted_client = { .vouched = false };
 
-static struct passage *caller_of(struct http_call *call)
+static struct proxied_request *proxied_of_upstream(struct upstream_request *outbound)
 {
-	return CONTAINER_OF(call, struct passage, call);
+	return CONTAINER_OF(outbound, struct proxied_request, outbound);
 }
 
-void forward_response_head(struct passage *passage, const struct http_head *response)
+void forward_response_head(struct proxied_request *proxied, const struct http_head *response)
 {
-	struct exchange *exchange = &passage->exchange;
-	const bool is_fallback = passage->job.answer.verdict != PENSTOCK_ALLOW;
+	struct exchange *exchange = &proxied->exchange;
+	const bool is_fallback = proxied->job.answer.verdict != PENSTOCK_ALLOW;
 	struct buffer *out = exchange_respond(exchange, response->status, response->reason);
 	for (size_t i = 0; i < response->field_count; i++)
 		if (!http_field_is_hop_by_hop(&response->fields[i]))
@@ -24,91 +24,92 @@ void forward_response_head(struct passage *passage, const struct http_head *resp
 	exchange->progress.has_date = http_head_has(response, FIELD_DATE);
 	if (is_fallback) /* or a cache would go on showing the stand-in in place of the real page */
 		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
-	limit_fields_write(out, &passage->job.answer, passage->gateway->shared.settings->limit_headers);
-	cors_write(passage->gateway->shared.cors, &exchange->request, response, out);
+	limit_fields_write(out, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
+	cors_write(proxied->gateway->shared.cors, &exchange->request, response, out);
 	if (response->status == 101)
 		exchange_start_tunnel(exchange);
 	else
 		exchange_start_body(exchange, response->body_length);
 
-	if (passage->call.progress.is_stream)
-		passage_begin_stream(passage);
+	if (proxied->outbound.progress.is_stream)
+		proxied_begin_stream(proxied);
 }
 
-static void on_head(struct http_call *call, const struct http_head *response)
+static void on_head(struct upstream_request *outbound, const struct http_head *response)
 {
-	struct passage *passage = caller_of(call);
-	outcome_note_head(passage, response->status);
-	if (!retry_holds_head(passage, response))
-		forward_response_head(passage, response);
+	struct proxied_request *proxied = proxied_of_upstream(outbound);
+	outcome_note_head(proxied, response->status);
+	if (!retry_holds_head(proxied, response))
+		forward_response_head(proxied, response);
 }
 
-static void on_body(struct http_call *call, struct penstock_text data)
+static void on_body(struct upstream_request *outbound, struct penstock_text data)
 {
-	struct exchange *exchange = &caller_of(call)->exchange;
-	if (retry_holds_body(caller_of(call), data))
+	struct exchange *exchange = &proxied_of_upstream(outbound)->exchange;
+	if (retry_holds_body(proxied_of_upstream(outbound), data))
 		return;
 	exchange_write(exchange, data);
 	if (exchange_is_congested(exchange))
-		http_call_pause(call, true);
+		upstream_request_pause(outbound, true);
 }
 
-static void on_trailers(struct http_call *call, struct penstock_text lines)
+static void on_trailers(struct upstream_request *outbound, struct penstock_text lines)
 {
-	struct passage *passage = caller_of(call);
-	if (!retry_holds_trailers(passage, lines))
-		exchange_end(&passage->exchange, lines);
+	struct proxied_request *proxied = proxied_of_upstream(outbound);
+	if (!retry_holds_trailers(proxied, lines))
+		exchange_end(&proxied->exchange, lines);
 }
 
-static void on_drained(struct http_call *call)
+static void on_drained(struct upstream_request *outbound)
 {
-	exchange_read_body(&caller_of(call)->exchange, true);
+	exchange_read_body(&proxied_of_upstream(outbound)->exchange, true);
 }
 
-static void on_end(struct http_call *call)
+static void on_end(struct upstream_request *outbound)
 {
-	struct passage *passage = caller_of(call);
-	outcome_report(passage, 0);
-	if (retry_after_response(passage))
+	struct proxied_request *proxied = proxied_of_upstream(outbound);
+	outcome_report(proxied, 0);
+	if (retry_after_response(proxied))
 		return;
-	if (!passage->exchange.progress.has_ended)
-		exchange_end(&passage->exchange, TEXT(""));
-	passage_release(passage);
+	if (!proxied->exchange.progress.has_ended)
+		exchange_end(&proxied->exchange, TEXT(""));
+	proxied_release(proxied);
 }
 
 /* The upstream was not asked, so the charge goes back and no breaker hears of it. Closing frees a descriptor. */
-static void turn_away(struct passage *passage)
+static void reject_for_lack_of_descriptors(struct proxied_request *proxied)
 {
-	passage->exchange.request.keeps_alive = false;
-	passage->has_answer = false;
-	penstock_cancel(&passage->job);
-	answer_error(passage, 503, "The gateway has too many connections open.");
+	proxied->exchange.request.keeps_alive = false;
+	proxied->has_answer = false;
+	penstock_cancel(&proxied->job);
+	local_reply_error(proxied, 503, "The gateway has too many connections open.");
 }
 
-static void on_failed(struct http_call *call, unsigned status)
+static void on_failed(struct upstream_request *outbound, unsigned status)
 {
-	struct passage *passage = caller_of(call);
-	if (call->progress.was_crowded_out) {
-		turn_away(passage);
+	struct proxied_request *proxied = proxied_of_upstream(outbound);
+	if (outbound->progress.lacked_descriptor) {
+		reject_for_lack_of_descriptors(proxied);
 		return;
 	}
-	outcome_report(passage, status);
-	if (retry_after_failure(passage, status))
+	outcome_report(proxied, status);
+	if (retry_after_failure(proxied, status))
 		return;
-	if (passage->exchange.progress.status)
-		exchange_abort(&passage->exchange);
-	else if (passage->job.answer.verdict != PENSTOCK_ALLOW)
-		answer_refusal(passage);
+	if (proxied->exchange.progress.status)
+		exchange_abort(&proxied->exchange);
+	else if (proxied->job.answer.verdict != PENSTOCK_ALLOW)
+		local_reply_refusal(proxied);
 	else
-		answer_upstream_failure(passage, status);
-	passage_release(passage);
+		local_reply_upstream_failure(proxied, status);
+	proxied_release(proxied);
 }
 
-void answer_upstream_failure(struct passage *passage, unsigned status)
+void local_reply_upstream_failure(struct proxied_request *proxied, unsigned status)
 {
-	answer_error(passage, status,
-	             status == 504 ? "The server behind this gateway did not answer in time."
-	                           : "The server behind this gateway could not be reached, or gave no valid answer.");
+	local_reply_error(proxied, status,
+	                  status == 504
+	                          ? "The server behind this gateway did not answer in time."
+	                          : "The server behind this gateway could not be reached, or gave no valid answer.");
 }
 
 /* Some servers route by these in place of the target. */
@@ -126,22 +127,22 @@ static bool is_hidden(const struct client *client, const struct listen_settings 
 	       (!client->vouched && (text_starts_any_case(name, TEXT("X-Forwarded-")) || replaces_target(name)));
 }
 
-static inline bool is_hidden_in_any_spelling(const struct passage *passage, const struct client *client,
+static inline bool is_hidden_in_any_spelling(const struct proxied_request *proxied, const struct client *client,
                                              struct penstock_text name)
 {
-	const struct listen_settings *listen = &passage->gateway->shared.settings->listen;
+	const struct listen_settings *listen = &proxied->gateway->shared.settings->listen;
 	char dashed[64];
-	if (!client_may_be_told_by(&listen->clients, name))
+	if (!may_be_forwarding_field(&listen->clients, name))
 		return false;
 	if (name.length > sizeof(dashed) || !memchr(name.bytes, '_', name.length))
 		return is_hidden(client, listen, name);
 	/* Many servers read _ as -, but a proxy passes that spelling on as the client sent it. */
 	for (size_t i = 0; i < name.length; i++)
 		dashed[i] = (char)(name.bytes[i] == '_' ? '-' : name.bytes[i]);
-	return is_hidden(&stranger, listen, (struct penstock_text){ dashed, name.length });
+	return is_hidden(&untrusted_client, listen, (struct penstock_text){ dashed, name.length });
 }
 
-static bool belongs_in_head(const struct passage *passage, struct penstock_text name)
+static bool belongs_in_head(const struct proxied_request *proxied, struct penstock_text name)
 {
 	static const char *const names[] = { "Authorization",    "Content-Encoding", "Content-Length",
 		                             "Content-Type",     "Cookie",           "Host",
@@ -149,27 +150,27 @@ static bool belongs_in_head(const struct passage *passage, struct penstock_text 
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
 		if (http_names_match(name, penstock_text(names[i])))
 			return true;
-	return is_hidden_in_any_spelling(passage, &stranger, name) ||
-	       attribute_plan_reads_field(&passage->gateway->shared.settings->attributes, name);
+	return is_hidden_in_any_spelling(proxied, &untrusted_client, name) ||
+	       attribute_plan_reads_field(&proxied->gateway->shared.settings->attributes, name);
 }
 
-bool forward_allows_trailers(const struct passage *passage)
+bool forward_allows_trailers(const struct proxied_request *proxied)
 {
-	for (struct penstock_text lines = buffer_text(&passage->exchange.request.trailers); lines.length;) {
+	for (struct penstock_text lines = buffer_text(&proxied->exchange.request.trailers); lines.length;) {
 		struct penstock_text line = text_cut(&lines, '\n');
-		if (belongs_in_head(passage, text_cut(&line, ':')))
+		if (belongs_in_head(proxied, text_cut(&line, ':')))
 			return false;
 	}
 	return true;
 }
 
-void forward_cut_off(struct passage *passage, const char *problem)
+void forward_abort(struct proxied_request *proxied, const char *problem)
 {
-	http_call_cancel(&passage->call);
-	if (passage->exchange.progress.status)
-		exchange_abort(&passage->exchange);
+	upstream_request_cancel(&proxied->outbound);
+	if (proxied->exchange.progress.status)
+		exchange_abort(&proxied->exchange);
 	else
-		answer_error(passage, 400, problem);
+		local_reply_error(proxied, 400, problem);
 }
 
 static void write_unless_vouched(struct buffer *out, const struct exchange *exchange, struct penstock_text name,
@@ -179,89 +180,92 @@ static void write_unless_vouched(struct buffer *out, const struct exchange *exch
 		http_write_field(out, name, value);
 }
 
-static struct penstock_text upstream_host(const struct passage *passage)
+static struct penstock_text upstream_host(const struct proxied_request *proxied)
 {
-	if (passage->upstream->host.length)
-		return passage->upstream->host;
-	const struct penstock_text asked = passage->exchange.request.host;
-	return asked.length ? asked : passage->upstream->origins->authority;
+	if (proxied->upstream->host.length)
+		return proxied->upstream->host;
+	const struct penstock_text asked = proxied->exchange.request.host;
+	return asked.length ? asked : proxied->upstream->origins->authority;
 }
 
-static void write_request_fields(const struct passage *passage, struct buffer *out)
+static void write_request_fields(const struct proxied_request *proxied, struct buffer *out)
 {
-	const struct exchange *exchange = &passage->exchange;
+	const struct exchange *exchange = &proxied->exchange;
 	const struct http_head *request = &exchange->request;
-	http_write_field(out, TEXT("Host"), upstream_host(passage));
+	http_write_field(out, TEXT("Host"), upstream_host(proxied));
 	for (size_t i = 0; i < request->field_count; i++) {
 		const struct http_field *field = &request->fields[i];
 		if (field->kind == FIELD_HOST || field->kind == FIELD_EXPECT || http_field_is_hop_by_hop(field))
 			continue;
-		if (field->kind != FIELD_OTHER || !is_hidden_in_any_spelling(passage, &exchange->client, field->name))
+		if (field->kind != FIELD_OTHER || !is_hidden_in_any_spelling(proxied, &exchange->client, field->name))
 			http_write_field(out, field->name, field->value);
 	}
 	client_write_chain(&exchange->client, exchange->peer, request, out);
 	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Proto"),
-	                     passage->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
+	                     proxied->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
 	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Host"), request->host);
 	if (exchange->certificate)
 		http_write_field(out, CLIENT_SUBJECT, penstock_text(exchange->certificate));
 }
 
-static void start_request_body(struct passage *passage)
+static void start_request_body(struct proxied_request *proxied)
 {
-	const struct http_head *request = &passage->exchange.request;
-	const bool is_sized = passage->has_whole_body && !request->trailers.length;
-	http_call_start_body(&passage->call, is_sized ? (int64_t)passage->body.length : request->body_length);
-	http_call_write(&passage->call, buffer_text(&passage->body));
-	if (!passage->retrying.progress.keeps_body)
-		intake_release_body(passage);
-	if (passage->has_whole_body)
-		http_call_end(&passage->call, buffer_text(&request->trailers));
+	const struct http_head *request = &proxied->exchange.request;
+	const bool is_sized = proxied->has_whole_body && !request->trailers.length;
+	upstream_request_start_body(&proxied->outbound,
+	                            is_sized ? (int64_t)proxied->body.length : request->body_length);
+	upstream_request_write(&proxied->outbound, buffer_text(&proxied->body));
+	if (!proxied->retries.progress.keeps_body)
+		inspect_release_body(proxied);
+	if (proxied->has_whole_body)
+		upstream_request_end(&proxied->outbound, buffer_text(&request->trailers));
 	else
-		exchange_read_body(&passage->exchange, !http_call_is_congested(&passage->call));
+		exchange_read_body(&proxied->exchange, !upstream_request_is_congested(&proxied->outbound));
 }
 
 /* Returns: a text that lasts until the gateway's scratch space is next used. It is empty if memory is short. */
-static struct penstock_text upstream_target(const struct passage *passage)
+static struct penstock_text upstream_target(const struct proxied_request *proxied)
 {
-	struct buffer *scratch = &passage->gateway->scratch;
-	if (passage->shape == TARGET_PLAIN)
-		return passage->exchange.request.target;
+	struct buffer *scratch = &proxied->gateway->scratch;
+	if (proxied->shape == TARGET_PLAIN)
+		return proxied->exchange.request.target;
 	buffer_clear(scratch);
-	target_write_resolved(scratch, passage->exchange.request.target);
+	target_write_resolved(scratch, proxied->exchange.request.target);
 	return scratch->failed ? TEXT("") : buffer_text(scratch);
 }
 
-void forward_start(struct passage *passage)
+void forward_start(struct proxied_request *proxied)
 {
-	static const struct http_call_events events = { on_head, on_body, on_trailers, on_drained, on_end, on_failed };
-	struct gateway *gateway = passage->gateway;
-	const struct http_head *request = &passage->exchange.request;
-	struct http_pool *pool = &gateway->pools[passage->upstream - gateway->shared.settings->upstreams];
-	passage->stage = PASSAGE_FORWARDED;
+	static const struct upstream_request_events events = { on_head,    on_body, on_trailers,
+		                                               on_drained, on_end,  on_failed };
+	struct gateway *gateway = proxied->gateway;
+	const struct http_head *request = &proxied->exchange.request;
+	struct upstream_pool *pool = &gateway->pools[proxied->upstream - gateway->shared.settings->upstreams];
+	proxied->stage = PROXIED_FORWARDING;
 	if (gateway->shared.access_log)
-		passage->record.started_ns = system_unix_ns();
+		proxied->record.started_ns = system_unix_ns();
 
-	const struct penstock_text target = upstream_target(passage);
-	struct buffer *out = http_call_start(&passage->call, &gateway->client, pool, &events, request->method, target);
+	const struct penstock_text target = upstream_target(proxied);
+	struct buffer *out =
+	        upstream_request_start(&proxied->outbound, &gateway->client, pool, &events, request->method, target);
 	out->failed |= !target.length;
-	passage->call.progress.seats = seat_count(&passage->exchange.peer->seat);
-	write_request_fields(passage, out);
-	retry_begin_attempt(passage);
-	passage->outcome = (struct outcome){ 0 };
-	outcome_start_clock(passage);
+	proxied->outbound.progress.client_connections = descriptor_quota_used(&proxied->exchange.peer->quota);
+	write_request_fields(proxied, out);
+	retry_begin_attempt(proxied);
+	proxied->outcome = (struct upstream_outcome){ 0 };
+	outcome_start_clock(proxied);
 	if (http_wants_websocket(request))
-		http_call_ask_for_websocket(&passage->call);
+		upstream_request_ask_for_websocket(&proxied->outbound);
 	else if (request->body_length || http_head_has(request, FIELD_CONTENT_LENGTH))
-		start_request_body(passage);
+		start_request_body(proxied);
 	else
-		http_call_send_without_body(&passage->call);
+		upstream_request_send_without_body(&proxied->outbound);
 }
 
-void forward_body(struct passage *passage, struct penstock_text data)
+void forward_body(struct proxied_request *proxied, struct penstock_text data)
 {
-	http_call_write(&passage->call, data);
-	retry_keep_body(passage, data);
-	if (http_call_is_congested(&passage->call))
-		exchange_read_body(&passage->exchange, false);
+	upstream_request_write(&proxied->outbound, data);
+	retry_keep_body(proxied, data);
+	if (upstream_request_is_congested(&proxied->outbound))
+		exchange_read_body(&proxied->exchange, false);
 }

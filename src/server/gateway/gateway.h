@@ -1,12 +1,12 @@
 /* The reverse proxy, as one worker runs it under one set of rules. */
 #pragma once
 
-#include "server/base/alarm.h"
-#include "server/edge/cors.h"
-#include "server/edge/jwt.h"
-#include "server/gateway/refusal_memo.h"
+#include "http/server.h"
+#include "net/timer.h"
+#include "server/frontend/cors.h"
+#include "server/frontend/jwt/jwt.h"
+#include "server/gateway/refusal_cache.h"
 #include "server/gateway/settings.h"
-#include "server/http/server.h"
 
 /* What the workers' gateways have in common. */
 struct gateway_shared {
@@ -19,21 +19,21 @@ struct gateway_shared {
 struct gateway {
 	struct gateway_shared shared;
 	struct penstock_caller *caller;
-	struct alarm_clock *alarms;
+	struct timer_queue *timers;
 	struct http_server *server;
-	struct http_client client;
-	struct http_pool *pools; /* by upstream */
+	struct upstream_client client;
+	struct upstream_pool *pools; /* by upstream */
 	size_t pool_count;
 	struct match_state *routes;
-	struct match_state *watched; /* for the method watch, or NULL */
+	struct match_state *method_match; /* for the method watch, or NULL */
 	struct jwt_verifier *verifier;
 	struct body_reader *body_reader;
 	size_t held_body_bytes;
-	struct link orphans; /* passages whose clients have left */
-	struct link streams; /* those that have become WebSockets or event streams */
+	struct link detached; /* passages whose clients have left */
+	struct link streams;  /* those that have become WebSockets or event streams */
 	struct access_writer access_writer;
 	struct buffer scratch;
-	struct refusal_memo refusal;
+	struct refusal_cache refusal;
 };
 
 /* Its context is a struct gateway. */
@@ -41,9 +41,9 @@ extern const struct http_handler gateway_handler;
 
 /* Returns: false if memory is short. Close it either way. */
 bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, struct http_server *server,
-                  struct loop *loop, struct alarm_clock *alarms, struct penstock_caller *caller);
+                  struct loop *loop, struct timer_queue *timers, struct penstock_caller *caller);
 /* Once its server has another gateway: hands the open streams to that one, since they may last for days. */
-void gateway_pass_on_streams(struct gateway *gateway);
+void gateway_hand_over_streams(struct gateway *gateway);
 /* Once it has no requests left, or its server has closed. */
 void gateway_close(struct gateway *gateway);
 /* After the loop has closed. */

@@ -1,115 +1,117 @@
 /* What permits, breakers and refunds learn of an upstream call. The time that counts runs from the end of the request
  * to the head of the response, so a slow client cannot make the upstream look slow. */
 #include "penstock/protection.h"
-#include "server/gateway/passage.h"
+#include "server/gateway/request.h"
 #include "util/clock.h"
 
-#define ORPHAN_BYTES_MAX (1 << 20) /* past this, closing the connection ends the upstream's work sooner */
+#define DISCARDED_BYTES_MAX (1 << 20) /* past this, closing the connection ends the upstream's work sooner */
 
-void outcome_start_clock(struct passage *passage)
+void outcome_start_clock(struct proxied_request *proxied)
 {
-	if (passage->job.answer.holds && !passage->outcome.status)
-		passage->outcome.asked_ns = system_monotonic_ns();
+	if (proxied->job.answer.holds && !proxied->outcome.status)
+		proxied->outcome.asked_ns = system_monotonic_ns();
 }
 
-static void stop_clock(struct outcome *outcome)
+static void stop_clock(struct upstream_outcome *outcome)
 {
 	if (!outcome->status)
 		outcome->latency_ns = system_monotonic_ns() - outcome->asked_ns + 1;
 }
 
-void outcome_note_head(struct passage *passage, unsigned status)
+void outcome_note_head(struct proxied_request *proxied, unsigned status)
 {
-	if (!passage->job.answer.holds)
+	if (!proxied->job.answer.holds)
 		return;
-	stop_clock(&passage->outcome);
-	passage->outcome.status = status;
-	if (passage->call.progress.is_stream)
-		outcome_report(passage, 0);
+	stop_clock(&proxied->outcome);
+	proxied->outcome.status = status;
+	if (proxied->outbound.progress.is_stream)
+		outcome_report(proxied, 0);
 }
 
 /* A refund goes by the upstream's own status. The gateway's counts only if the upstream cannot have got the request. */
-void outcome_report(struct passage *passage, unsigned failed_status)
+void outcome_report(struct proxied_request *proxied, unsigned failed_status)
 {
-	struct outcome *outcome = &passage->outcome;
+	struct upstream_outcome *outcome = &proxied->outcome;
 	const unsigned status = outcome->status ? outcome->status : failed_status;
-	if (!passage->job.answer.holds || !status || passage->call.progress.was_stale)
+	if (!proxied->job.answer.holds || !status || proxied->outbound.progress.was_stale)
 		return;
 	stop_clock(outcome);
-	penstock_report(&passage->job,
+	penstock_report(&proxied->job,
 	                &(struct penstock_report){ .result = failed_status ? PENSTOCK_FAILURE : PENSTOCK_NO_RESULT,
 	                                           .status = status,
 	                                           .duration_ns = outcome->latency_ns,
-	                                           .is_in_doubt = !outcome->status && passage_was_sent(passage) });
+	                                           .is_in_doubt = !outcome->status && proxied_was_sent(proxied) });
 }
 
-void orphan_end(struct passage *passage)
+void proxied_end_detached(struct proxied_request *proxied)
 {
-	outcome_report(passage, 0);
-	http_call_cancel(&passage->call);
-	alarm_cancel(passage->gateway->alarms, &passage->alarm);
-	penstock_finish(&passage->job);
-	link_remove(&passage->outcome.orphan);
-	http_server_return_exchange(passage->gateway->server, &passage->exchange);
+	outcome_report(proxied, 0);
+	upstream_request_cancel(&proxied->outbound);
+	ps_timer_cancel(proxied->gateway->timers, &proxied->timer);
+	penstock_finish(&proxied->job);
+	link_remove(&proxied->outcome.detached);
+	http_server_return_exchange(proxied->gateway->server, &proxied->exchange);
 }
 
-static void on_enough(struct alarm *alarm)
+static void on_enough(struct timer *timer)
 {
-	orphan_end(CONTAINER_OF(alarm, struct passage, alarm));
+	proxied_end_detached(CONTAINER_OF(timer, struct proxied_request, timer));
 }
 
-static struct passage *orphan_of(struct http_call *call)
+static struct proxied_request *detached_of(struct upstream_request *outbound)
 {
-	return CONTAINER_OF(call, struct passage, call);
+	return CONTAINER_OF(outbound, struct proxied_request, outbound);
 }
 
 /* A call cannot be cancelled inside these events. */
-static void stop_soon(struct passage *passage)
+static void stop_soon(struct proxied_request *proxied)
 {
-	passage->alarm.ring = on_enough;
-	if (!passage->alarm.deadline.sequence)
-		alarm_set(passage->gateway->alarms, &passage->alarm, 1);
+	proxied->timer.expired = on_enough;
+	if (!proxied->timer.deadline.sequence)
+		ps_timer_set(proxied->gateway->timers, &proxied->timer, 1);
 }
 
-static void on_head(struct http_call *call, const struct http_head *response)
+static void on_head(struct upstream_request *outbound, const struct http_head *response)
 {
-	outcome_note_head(orphan_of(call), response->status);
-	if (call->progress.is_stream)
-		stop_soon(orphan_of(call));
+	outcome_note_head(detached_of(outbound), response->status);
+	if (outbound->progress.is_stream)
+		stop_soon(detached_of(outbound));
 }
 
-static void on_body(struct http_call *call, struct penstock_text data)
+static void on_body(struct upstream_request *outbound, struct penstock_text data)
 {
-	if ((orphan_of(call)->outcome.discarded += data.length) > ORPHAN_BYTES_MAX)
-		stop_soon(orphan_of(call));
+	if ((detached_of(outbound)->outcome.discarded += data.length) > DISCARDED_BYTES_MAX)
+		stop_soon(detached_of(outbound));
 }
 
-static void on_drained(struct http_call *call)
+static void on_drained(struct upstream_request *outbound)
 {
-	(void)call;
+	(void)outbound;
 }
 
-static void on_end(struct http_call *call)
+static void on_end(struct upstream_request *outbound)
 {
-	orphan_end(orphan_of(call));
+	proxied_end_detached(detached_of(outbound));
 }
 
-static void on_failed(struct http_call *call, unsigned status)
+static void on_failed(struct upstream_request *outbound, unsigned status)
 {
-	outcome_report(orphan_of(call), status);
-	orphan_end(orphan_of(call));
+	outcome_report(detached_of(outbound), status);
+	proxied_end_detached(detached_of(outbound));
 }
 
-bool orphan_begin(struct passage *passage)
+bool proxied_detach(struct proxied_request *proxied)
 {
-	static const struct http_call_events events = { on_head, on_body, on_body, on_drained, on_end, on_failed };
-	struct call_progress *call = &passage->call.progress;
-	if (!call->is_active || !passage->job.answer.holds || !call->was_sent || !call->has_request_ended ||
-	    call->is_stream)
+	static const struct upstream_request_events events = {
+		on_head, on_body, on_body, on_drained, on_end, on_failed
+	};
+	struct upstream_progress *outbound = &proxied->outbound.progress;
+	if (!outbound->is_active || !proxied->job.answer.holds || !outbound->was_sent || !outbound->has_request_ended ||
+	    outbound->is_stream)
 		return false;
-	exchange_retain(&passage->exchange);
-	list_append(&passage->gateway->orphans, &passage->outcome.orphan);
-	call->events = &events;
-	http_call_pause(&passage->call, false);
+	exchange_retain(&proxied->exchange);
+	list_append(&proxied->gateway->detached, &proxied->outcome.detached);
+	outbound->events = &events;
+	upstream_request_pause(&proxied->outbound, false);
 	return true;
 }

@@ -2,84 +2,84 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "server/gateway/passage.h"
+#include "server/gateway/request.h"
 #include "util/arithmetic.h"
 #include "util/clock.h"
 
 #define KEPT_BYTES_MAX 65536 /* of a request's body, and of a failed response's */
 
-static const struct retry_policy *policy_of(const struct passage *passage)
+static const struct retry_policy *policy_of(const struct proxied_request *proxied)
 {
-	return &passage->upstream->retry;
+	return &proxied->upstream->retry;
 }
 
-static void drop_response(struct retrying *retrying)
+static void drop_response(struct retry_state *retries)
 {
-	if (!retrying->progress.holds_response)
+	if (!retries->progress.holds_response)
 		return;
-	retrying->progress.holds_response = false;
-	http_head_clear(&retrying->head);
-	buffer_clear(&retrying->body);
+	retries->progress.holds_response = false;
+	http_head_clear(&retries->head);
+	buffer_clear(&retries->body);
 }
 
-void retry_reset(struct passage *passage)
+void retry_reset(struct proxied_request *proxied)
 {
-	drop_response(&passage->retrying);
-	passage->retrying.progress = (struct retry_progress){ 0 };
+	drop_response(&proxied->retries);
+	proxied->retries.progress = (struct retry_progress){ 0 };
 }
 
-void retry_follow_reload(struct passage *passage)
+void retry_follow_reload(struct proxied_request *proxied)
 {
-	struct retry_progress *progress = &passage->retrying.progress;
+	struct retry_progress *progress = &proxied->retries.progress;
 	progress->avoided = NULL;
 	if (progress->attempts.retry)
-		progress->attempts.retry = policy_of(passage)->retry;
+		progress->attempts.retry = policy_of(proxied)->retry;
 }
 
-void retry_free(struct passage *passage)
+void retry_free(struct proxied_request *proxied)
 {
-	http_head_free(&passage->retrying.head);
-	ps_buffer_free(&passage->retrying.body);
+	http_head_free(&proxied->retries.head);
+	ps_buffer_free(&proxied->retries.body);
 }
 
-void retry_begin_attempt(struct passage *passage)
+void retry_begin_attempt(struct proxied_request *proxied)
 {
-	struct retry_progress *progress = &passage->retrying.progress;
-	struct penstock_retry *retry = policy_of(passage)->retry;
-	http_call_prefer(&passage->call, progress->avoided, progress->is_resending);
-	drop_response(&passage->retrying);
+	struct retry_progress *progress = &proxied->retries.progress;
+	struct penstock_retry *retry = policy_of(proxied)->retry;
+	upstream_request_prefer(&proxied->outbound, progress->avoided, progress->is_resending);
+	drop_response(&proxied->retries);
 	if (progress->has_begun)
 		return;
 	progress->has_begun = true;
 	progress->keeps_body =
-	        (retry || passage->call.progress.is_idempotent) && passage->body.length <= KEPT_BYTES_MAX;
-	if (retry && passage->job.answer.verdict == PENSTOCK_ALLOW)
+	        (retry || proxied->outbound.progress.is_idempotent) && proxied->body.length <= KEPT_BYTES_MAX;
+	if (retry && proxied->job.answer.verdict == PENSTOCK_ALLOW)
 		progress->attempts = penstock_retry_begin(retry);
 }
 
-void retry_keep_body(struct passage *passage, struct penstock_text data)
+void retry_keep_body(struct proxied_request *proxied, struct penstock_text data)
 {
-	struct retry_progress *progress = &passage->retrying.progress;
-	if (!progress->keeps_body || passage->exchange.progress.status)
+	struct retry_progress *progress = &proxied->retries.progress;
+	if (!progress->keeps_body || proxied->exchange.progress.status)
 		return;
-	progress->keeps_body = passage->body.length + data.length <= KEPT_BYTES_MAX && intake_keep_body(passage, data);
+	progress->keeps_body = proxied->body.length + data.length <= KEPT_BYTES_MAX && inspect_keep_body(proxied, data);
 	if (!progress->keeps_body)
-		intake_release_body(passage);
+		inspect_release_body(proxied);
 }
 
-static bool is_safe(const struct passage *passage)
+static bool is_safe(const struct proxied_request *proxied)
 {
-	const struct call_progress *call = &passage->call.progress;
-	return passage->retrying.progress.keeps_body && !passage->exchange.progress.status &&
-	       (call->is_idempotent || !call->was_sent);
+	const struct upstream_progress *outbound = &proxied->outbound.progress;
+	return proxied->retries.progress.keeps_body && !proxied->exchange.progress.status &&
+	       (outbound->is_idempotent || !outbound->was_sent);
 }
 
 /* Returns: whether another attempt may follow. Its time is then set. */
-static bool plan_attempt(struct passage *passage, int64_t retry_after_ns)
+static bool plan_attempt(struct proxied_request *proxied, int64_t retry_after_ns)
 {
-	struct retry_progress *progress = &passage->retrying.progress;
+	struct retry_progress *progress = &proxied->retries.progress;
 	int64_t delay_ns;
-	if (!progress->attempts.retry || !is_safe(passage) || passage->exchange.progress.client_left ||
+	if (!progress->attempts.retry || !is_safe(proxied) || proxied->exchange.progress.client_left ||
 	    penstock_retry_next(&progress->attempts, retry_after_ns, &delay_ns) != PENSTOCK_TRY_AGAIN)
 		return false;
 	progress->due_ns = system_monotonic_ns() + delay_ns;
@@ -102,127 +102,127 @@ static int64_t retry_after_of(const struct http_head *response)
 	return earlier(later(seconds, 0), PENSTOCK_PERIOD_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
 }
 
-bool retry_holds_head(struct passage *passage, const struct http_head *response)
+bool retry_holds_head(struct proxied_request *proxied, const struct http_head *response)
 {
-	struct retrying *retrying = &passage->retrying;
-	if (!statuses_have(&policy_of(passage)->statuses, response->status) || passage->call.progress.is_stream ||
-	    response->body_length > KEPT_BYTES_MAX || !plan_attempt(passage, retry_after_of(response)))
+	struct retry_state *retries = &proxied->retries;
+	if (!statuses_have(&policy_of(proxied)->statuses, response->status) || proxied->outbound.progress.is_stream ||
+	    response->body_length > KEPT_BYTES_MAX || !plan_attempt(proxied, retry_after_of(response)))
 		return false;
-	retrying->progress.holds_response = true;
-	if (!http_head_copy_response(&retrying->head, response))
-		drop_response(retrying);
-	return retrying->progress.holds_response;
+	retries->progress.holds_response = true;
+	if (!http_head_copy_response(&retries->head, response))
+		drop_response(retries);
+	return retries->progress.holds_response;
 }
 
-static void write_held_response(struct passage *passage)
+static void write_held_response(struct proxied_request *proxied)
 {
-	forward_response_head(passage, &passage->retrying.head);
-	exchange_write(&passage->exchange, buffer_text(&passage->retrying.body));
+	forward_response_head(proxied, &proxied->retries.head);
+	exchange_write(&proxied->exchange, buffer_text(&proxied->retries.body));
 }
 
-static void send_held_response(struct passage *passage)
+static void send_held_response(struct proxied_request *proxied)
 {
-	write_held_response(passage);
-	drop_response(&passage->retrying);
+	write_held_response(proxied);
+	drop_response(&proxied->retries);
 }
 
-static void send_whole_held_response(struct passage *passage)
+static void send_whole_held_response(struct proxied_request *proxied)
 {
-	write_held_response(passage);
-	exchange_end(&passage->exchange, buffer_text(&passage->retrying.head.trailers));
-	drop_response(&passage->retrying);
+	write_held_response(proxied);
+	exchange_end(&proxied->exchange, buffer_text(&proxied->retries.head.trailers));
+	drop_response(&proxied->retries);
 }
 
-bool retry_holds_trailers(struct passage *passage, struct penstock_text lines)
+bool retry_holds_trailers(struct proxied_request *proxied, struct penstock_text lines)
 {
-	struct retrying *retrying = &passage->retrying;
-	if (!retrying->progress.holds_response)
+	struct retry_state *retries = &proxied->retries;
+	if (!retries->progress.holds_response)
 		return false;
-	buffer_append(&retrying->head.trailers, lines);
-	if (retrying->head.trailers.failed)
-		send_held_response(passage);
-	return retrying->progress.holds_response;
+	buffer_append(&retries->head.trailers, lines);
+	if (retries->head.trailers.failed)
+		send_held_response(proxied);
+	return retries->progress.holds_response;
 }
 
-bool retry_holds_body(struct passage *passage, struct penstock_text data)
+bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data)
 {
-	struct retrying *retrying = &passage->retrying;
-	if (!retrying->progress.holds_response)
+	struct retry_state *retries = &proxied->retries;
+	if (!retries->progress.holds_response)
 		return false;
-	if (retrying->body.length + data.length <= KEPT_BYTES_MAX && buffer_reserve(&retrying->body, data.length))
-		buffer_append(&retrying->body, data);
+	if (retries->body.length + data.length <= KEPT_BYTES_MAX && buffer_reserve(&retries->body, data.length))
+		buffer_append(&retries->body, data);
 	else
-		send_held_response(passage);
-	return retrying->progress.holds_response;
+		send_held_response(proxied);
+	return retries->progress.holds_response;
 }
 
-static void on_due(struct alarm *alarm)
+static void on_due(struct timer *timer)
 {
-	intake_repeat(CONTAINER_OF(alarm, struct passage, alarm));
+	inspect_repeat(CONTAINER_OF(timer, struct proxied_request, timer));
 }
 
-static void end_attempt(struct passage *passage, unsigned status)
+static void end_attempt(struct proxied_request *proxied, unsigned status)
 {
-	passage->retrying.progress.failed_status = status;
-	passage->retrying.progress.avoided = passage->call.progress.target;
-	passage->has_answer = false;
-	exchange_read_body(&passage->exchange, false);
-	if (passage_was_sent(passage))
-		penstock_finish(&passage->job);
+	proxied->retries.progress.failed_status = status;
+	proxied->retries.progress.avoided = proxied->outbound.progress.target;
+	proxied->has_answer = false;
+	exchange_read_body(&proxied->exchange, false);
+	if (proxied_was_sent(proxied))
+		penstock_finish(&proxied->job);
 	else
-		penstock_cancel(&passage->job);
-	passage->retrying.progress.is_resending = false;
+		penstock_cancel(&proxied->job);
+	proxied->retries.progress.is_resending = false;
 }
 
-static void try_again(struct passage *passage, unsigned status)
+static void try_again(struct proxied_request *proxied, unsigned status)
 {
-	end_attempt(passage, status);
-	passage->stage = PASSAGE_WAITING;
-	passage->alarm.ring = on_due;
-	if (passage->exchange.progress.client_left)
-		admission_drop(passage);
+	end_attempt(proxied, status);
+	proxied->stage = PROXIED_BACKING_OFF;
+	proxied->timer.expired = on_due;
+	if (proxied->exchange.progress.client_left)
+		admission_drop(proxied);
 	else
-		alarm_set(passage->gateway->alarms, &passage->alarm, passage->retrying.progress.due_ns);
+		ps_timer_set(proxied->gateway->timers, &proxied->timer, proxied->retries.progress.due_ns);
 }
 
-bool retry_after_response(struct passage *passage)
+bool retry_after_response(struct proxied_request *proxied)
 {
-	if (!passage->retrying.progress.holds_response)
+	if (!proxied->retries.progress.holds_response)
 		return false;
-	const bool goes_on = is_safe(passage) && !passage->exchange.progress.client_left;
+	const bool goes_on = is_safe(proxied) && !proxied->exchange.progress.client_left;
 	if (goes_on)
-		try_again(passage, passage->retrying.head.status);
+		try_again(proxied, proxied->retries.head.status);
 	else
-		send_whole_held_response(passage);
+		send_whole_held_response(proxied);
 	return goes_on;
 }
 
-bool retry_after_failure(struct passage *passage, unsigned status)
+bool retry_after_failure(struct proxied_request *proxied, unsigned status)
 {
-	struct retry_progress *progress = &passage->retrying.progress;
+	struct retry_progress *progress = &proxied->retries.progress;
 	const bool was_planned = progress->holds_response;
-	drop_response(&passage->retrying);
+	drop_response(&proxied->retries);
 	/* An idle connection that had been closed is no fault of the upstream's, nor of the client's, so the
 	 * request goes out again under the admission that it has. A new connection cannot be stale. */
-	if (passage->call.progress.was_stale && is_safe(passage)) {
+	if (proxied->outbound.progress.was_stale && is_safe(proxied)) {
 		progress->is_resending = true;
-		forward_start(passage);
+		forward_start(proxied);
 		return true;
 	}
-	if (!(was_planned ? is_safe(passage) : plan_attempt(passage, 0)))
+	if (!(was_planned ? is_safe(proxied) : plan_attempt(proxied, 0)))
 		return false;
-	try_again(passage, status);
+	try_again(proxied, status);
 	return true;
 }
 
-bool retry_gives_up(struct passage *passage)
+bool retry_gives_up(struct proxied_request *proxied)
 {
-	const struct retry_progress *progress = &passage->retrying.progress;
+	const struct retry_progress *progress = &proxied->retries.progress;
 	if (progress->holds_response) {
-		passage->stage = PASSAGE_ANSWERED;
-		send_whole_held_response(passage);
+		proxied->stage = PROXIED_REPLIED;
+		send_whole_held_response(proxied);
 	} else if (progress->failed_status) {
-		answer_upstream_failure(passage, progress->failed_status);
+		local_reply_upstream_failure(proxied, progress->failed_status);
 	}
 	return progress->failed_status;
 }

@@ -1,10 +1,10 @@
 /* An upstream's `retry` settings, and one request's attempts. */
 #pragma once
 
+#include "http/message.h"
+#include "http/upstream/pool.h"
 #include "penstock/retry.h"
-#include "rules/statuses.h"
-#include "server/http/head.h"
-#include "server/http/pool.h"
+#include "rules/config/statuses.h"
 
 struct retry_policy {
 	struct penstock_retry *retry; /* NULL without `retry`. All workers share its budget */
@@ -12,10 +12,10 @@ struct retry_policy {
 };
 
 /* Start zeroed, and free also after a failure. */
-bool retry_policy_read(struct retry_policy *policy, const struct node *node, struct penstock_error *error);
+bool retry_policy_read(struct retry_policy *policy, const struct yaml_node *node, struct penstock_error *error);
 void retry_policy_free(struct retry_policy *policy);
 
-struct retrying {
+struct retry_state {
 	struct retry_progress {
 		struct penstock_attempts attempts;
 		bool has_begun;

@@ -2,19 +2,19 @@
 
 #include <stdlib.h>
 
-#include "rules/refusal.h"
-#include "server/edge/settings.h"
-#include "server/gateway/limit_fields.h"
+#include "rules/config/refusal.h"
+#include "server/frontend/limit_fields.h"
+#include "server/frontend/settings.h"
 
-static const struct node *inherit(const struct node *route, const struct node *section, const char *name)
+static const struct yaml_node *inherit(const struct yaml_node *route, const struct yaml_node *section, const char *name)
 {
-	const struct node *own = ps_node_get(route, name);
-	return own ? own : ps_node_get(section, name);
+	const struct yaml_node *own = ps_yaml_get(route, name);
+	return own ? own : ps_yaml_get(section, name);
 }
 
-static struct upstream_nodes nodes_of(const struct node *route, const struct node *section)
+static struct upstream_nodes nodes_of(const struct yaml_node *route, const struct yaml_node *section)
 {
-	return (struct upstream_nodes){ .urls = ps_node_get(route, "upstream"),
+	return (struct upstream_nodes){ .urls = ps_yaml_get(route, "upstream"),
 		                        .tls = inherit(route, section, "upstream_tls"),
 		                        .host = inherit(route, section, "upstream_host"),
 		                        .retry = inherit(route, section, "retry") };
@@ -35,16 +35,17 @@ static bool add_upstream(struct gateway_settings *settings, struct upstream_node
 	return upstream_read(upstream, nodes, error);
 }
 
-static bool read_routes(struct gateway_settings *settings, const struct node *section, struct penstock_error *error)
+static bool read_routes(struct gateway_settings *settings, const struct yaml_node *section,
+                        struct penstock_error *error)
 {
 	size_t count, input_count;
-	const struct node *list = ps_node_get(section, "routes");
-	const struct node *routes = ps_node_items(list, &count);
+	const struct yaml_node *list = ps_yaml_get(section, "routes");
+	const struct yaml_node *routes = ps_yaml_items(list, &count);
 	if (!count)
 		return true;
 	for (size_t i = 0; i < count; i++)
-		if (!ps_node_names(&routes[i], NAMES("match", UPSTREAM_SETTING_NAMES), error) ||
-		    !ps_node_require(&routes[i], "upstream", error) ||
+		if (!ps_yaml_names(&routes[i], NAMES("match", UPSTREAM_SETTING_NAMES), error) ||
+		    !ps_yaml_require(&routes[i], "upstream", error) ||
 		    !add_upstream(settings, nodes_of(&routes[i], section), &settings->route_upstreams[i], error))
 			return false;
 	settings->routes = ps_routes_new(routes, count, error);
@@ -53,14 +54,15 @@ static bool read_routes(struct gateway_settings *settings, const struct node *se
 	const struct penstock_text *inputs = ps_matcher_inputs(settings->routes, &input_count);
 	for (size_t i = 0; i < input_count; i++)
 		if (!attribute_is_in_head(inputs[i]))
-			return ps_node_fail_name(list, error,
+			return ps_yaml_fail_name(list, error,
 			                         "a route cannot match on %s: use ip, method, host, path, header.NAME, "
 			                         "query.NAME or cookie.NAME",
 			                         inputs[i].bytes);
 	return attribute_plan_add(&settings->attributes, inputs, input_count) || settings_out_of_memory(error);
 }
 
-static bool read_fallbacks(struct gateway_settings *settings, const struct node *section, struct penstock_error *error)
+static bool read_fallbacks(struct gateway_settings *settings, const struct yaml_node *section,
+                           struct penstock_error *error)
 {
 	for (size_t i = 0; i < penstock_rules_count(settings->rules); i++) {
 		const struct refusal *refusal = ps_rule_refusal(penstock_rules_at(settings->rules, i));
@@ -72,12 +74,13 @@ static bool read_fallbacks(struct gateway_settings *settings, const struct node 
 	return true;
 }
 
-static bool read_upstreams(struct gateway_settings *settings, const struct node *section, struct penstock_error *error)
+static bool read_upstreams(struct gateway_settings *settings, const struct yaml_node *section,
+                           struct penstock_error *error)
 {
 	size_t route_count;
-	ps_node_items(ps_node_get(section, "routes"), &route_count);
-	if (!route_count && !ps_node_get(section, "upstream"))
-		return ps_node_fail_name(section, error,
+	ps_yaml_items(ps_yaml_get(section, "routes"), &route_count);
+	if (!route_count && !ps_yaml_get(section, "upstream"))
+		return ps_yaml_fail_name(section, error,
 		                         "the gateway needs an upstream, such as http://127.0.0.1:3000, or routes");
 	const size_t rule_count = penstock_rules_count(settings->rules);
 	settings->upstreams = calloc(route_count + rule_count + 1, sizeof(struct upstream));
@@ -89,22 +92,23 @@ static bool read_upstreams(struct gateway_settings *settings, const struct node 
 	       read_routes(settings, section, error) && read_fallbacks(settings, section, error);
 }
 
-static bool read_timeouts(struct gateway_settings *settings, const struct node *section, struct penstock_error *error)
+static bool read_timeouts(struct gateway_settings *settings, const struct yaml_node *section,
+                          struct penstock_error *error)
 {
-	struct http_client_timeouts *upstream = &settings->upstream_timeouts;
-	return ps_node_names(ps_node_get(section, "timeouts"),
+	struct upstream_client_timeouts *upstream = &settings->upstream_timeouts;
+	return ps_yaml_names(ps_yaml_get(section, "timeouts"),
 	                     NAMES(LISTEN_TIMEOUT_NAMES, "connect", "upstream", "stream", "drain"), error) &&
-	       read_timeout(section, "connect", 5 * PENSTOCK_SECOND, &upstream->connect_ns, error) &&
-	       read_timeout(section, "upstream", PENSTOCK_MINUTE, &upstream->response_ns, error) &&
-	       read_timeout(section, "stream", PENSTOCK_HOUR, &upstream->stream_ns, error) &&
-	       read_timeout(section, "drain", DRAIN_TIMEOUT_NS, &settings->drain_timeout_ns, error);
+	       settings_read_timeout(section, "connect", 5 * PENSTOCK_SECOND, &upstream->connect_ns, error) &&
+	       settings_read_timeout(section, "upstream", PENSTOCK_MINUTE, &upstream->response_ns, error) &&
+	       settings_read_timeout(section, "stream", PENSTOCK_HOUR, &upstream->stream_ns, error) &&
+	       settings_read_timeout(section, "drain", DRAIN_TIMEOUT_NS, &settings->drain_timeout_ns, error);
 }
 
-static bool read_connection_limit(struct client_settings *clients, const struct node *section,
+static bool read_connection_limit(struct client_settings *clients, const struct yaml_node *section,
                                   struct penstock_error *error)
 {
 	clients->connections_max = 20000;
-	return ps_node_integer(ps_node_get(section, "connections_per_client"), 1, INT32_MAX, &clients->connections_max,
+	return ps_yaml_integer(ps_yaml_get(section, "connections_per_client"), 1, INT32_MAX, &clients->connections_max,
 	                       error);
 }
 
@@ -116,21 +120,21 @@ static bool plan_attributes(struct gateway_settings *settings, struct penstock_e
 	       settings_out_of_memory(error);
 }
 
-bool gateway_settings_read(struct gateway_settings *settings, const struct node *section,
+bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_node *section,
                            const struct penstock_rules *rules, struct penstock_error *error)
 {
 	const char *const *names = NAMES(LISTEN_SETTING_NAMES, UPSTREAM_SETTING_NAMES, "routes", "body_limit",
 	                                 "connections_per_client", "limit_headers", ACCESS_LOG_SETTING_NAMES);
 	settings->rules = rules;
 	settings->body_limit = 1 << 20;
-	return ps_node_names(section, names, error) && read_timeouts(settings, section, error) &&
+	return ps_yaml_names(section, names, error) && read_timeouts(settings, section, error) &&
 	       listen_settings_read(&settings->listen, section, rules, error) &&
 	       read_connection_limit(&settings->listen.clients, section, error) &&
 	       read_upstreams(settings, section, error) &&
-	       ps_node_size(ps_node_get(section, "body_limit"), &settings->body_limit, error) &&
-	       limit_headers_read(ps_node_get(section, "limit_headers"), &settings->limit_headers, error) &&
+	       ps_yaml_size(ps_yaml_get(section, "body_limit"), &settings->body_limit, error) &&
+	       limit_headers_read(ps_yaml_get(section, "limit_headers"), &settings->limit_headers, error) &&
 	       access_log_settings_read(&settings->access_log, section, rules, error) &&
-	       plan_attributes(settings, error) && method_watch_init(&settings->method_watch, rules, error);
+	       plan_attributes(settings, error) && method_rules_init(&settings->method_rules, rules, error);
 }
 
 void gateway_settings_free(struct gateway_settings *settings)
@@ -143,7 +147,7 @@ void gateway_settings_free(struct gateway_settings *settings)
 	free(settings->fallbacks);
 	if (settings->routes)
 		ps_matcher_free(settings->routes);
-	method_watch_free(&settings->method_watch);
+	method_rules_free(&settings->method_rules);
 	attribute_plan_free(&settings->attributes);
 	access_log_settings_free(&settings->access_log);
 }

@@ -1,20 +1,20 @@
 /* The `gateway` section. It never changes, so workers share it. */
 #pragma once
 
-#include "rules/routes.h"
+#include "http/upstream/request.h"
+#include "rules/match/routes.h"
+#include "server/frontend/attributes.h"
+#include "server/frontend/listen_settings.h"
 #include "server/gateway/access_log.h"
-#include "server/gateway/attributes.h"
-#include "server/gateway/method_watch.h"
+#include "server/gateway/method_rules.h"
 #include "server/gateway/upstream.h"
-#include "server/http/call.h"
-#include "server/http/listen_settings.h"
 
 #define DRAIN_TIMEOUT_NS (20 * PENSTOCK_SECOND)
 
 struct gateway_settings {
 	const struct penstock_rules *rules;
 	struct listen_settings listen;
-	struct http_client_timeouts upstream_timeouts;
+	struct upstream_client_timeouts upstream_timeouts;
 	int64_t drain_timeout_ns;
 	size_t body_limit;
 	unsigned limit_headers;
@@ -27,11 +27,11 @@ struct gateway_settings {
 	const struct upstream **fallbacks;       /* by rule: its on_refuse upstream, or NULL */
 
 	struct attribute_plan attributes;
-	struct method_watch method_watch;
+	struct method_rules method_rules;
 	struct access_log_settings access_log;
 };
 
 /* The rules must outlive the settings. Start zeroed, and free also after a failure. */
-bool gateway_settings_read(struct gateway_settings *settings, const struct node *section,
+bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_node *section,
                            const struct penstock_rules *rules, struct penstock_error *error);
 void gateway_settings_free(struct gateway_settings *settings);

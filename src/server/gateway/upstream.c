@@ -2,16 +2,16 @@
 
 #include <stdlib.h>
 
-#include "server/edge/settings.h"
-#include "server/http/meter.h"
+#include "http/upstream/stats.h"
+#include "server/frontend/settings.h"
 
-static bool is_secure(const struct origin *origin)
+static bool is_secure(const struct upstream_origin *origin)
 {
 	return text_starts_any_case(penstock_text(origin->url), TEXT("https://"));
 }
 
 /* Returns: NULL, or what is wrong with the URL. */
-static const char *parse_url(struct origin *origin)
+static const char *parse_url(struct upstream_origin *origin)
 {
 	struct penstock_text rest = penstock_text(origin->url);
 	if (!is_secure(origin) && !text_starts_any_case(rest, TEXT("http://")))
@@ -25,17 +25,17 @@ static const char *parse_url(struct origin *origin)
 	                         is_secure(origin) ? 443 : 80);
 }
 
-static bool read_origin(struct upstream *upstream, struct origin *origin, const struct node *node,
+static bool read_origin(struct upstream *upstream, struct upstream_origin *origin, const struct yaml_node *node,
                         struct penstock_error *error)
 {
-	if (!ps_node_text(node, &origin->url, error))
+	if (!ps_yaml_text(node, &origin->url, error))
 		return false;
 	if (strchr(origin->url, '@')) /* not quoted back, as it may hold a password */
-		return ps_node_fail(node, error, "an upstream cannot have a user name or password");
+		return ps_yaml_fail(node, error, "an upstream cannot have a user name or password");
 	const char *problem = parse_url(origin);
 	if (problem)
-		return ps_node_fail(node, error, "\"%s\" is not an upstream: %s", origin->url, problem);
-	if (!(origin->meter = meter_take(origin->url)))
+		return ps_yaml_fail(node, error, "\"%s\" is not an upstream: %s", origin->url, problem);
+	if (!(origin->stats = upstream_stats_acquire(origin->url)))
 		return settings_out_of_memory(error);
 	if (!is_secure(origin))
 		return true;
@@ -46,23 +46,23 @@ static bool read_origin(struct upstream *upstream, struct origin *origin, const 
 	return true;
 }
 
-static bool read_host(const struct node *node, struct penstock_text *host, struct penstock_error *error)
+static bool read_host(const struct yaml_node *node, struct penstock_text *host, struct penstock_error *error)
 {
 	const char *text = "";
 	struct endpoint endpoint;
-	if (!ps_node_text(node, &text, error))
+	if (!ps_yaml_text(node, &text, error))
 		return false;
 	*host = penstock_text(text);
 	const char *problem = node ? ps_endpoint_parse(&endpoint, host->bytes, host->length, 80) : NULL;
-	return !problem || ps_node_fail(node, error, "\"%s\" is not a host: %s", text, problem);
+	return !problem || ps_yaml_fail(node, error, "\"%s\" is not a host: %s", text, problem);
 }
 
 bool upstream_read(struct upstream *upstream, struct upstream_nodes nodes, struct penstock_error *error)
 {
 	upstream->nodes = nodes;
-	const struct node *urls = ps_node_items(nodes.urls, &upstream->origin_count);
+	const struct yaml_node *urls = ps_yaml_items(nodes.urls, &upstream->origin_count);
 	if (!upstream->origin_count)
-		return ps_node_fail_name(nodes.urls, error, "upstream needs an address, such as http://127.0.0.1:3000");
+		return ps_yaml_fail_name(nodes.urls, error, "upstream needs an address, such as http://127.0.0.1:3000");
 	upstream->origins = calloc(upstream->origin_count, sizeof(*upstream->origins));
 	if (!upstream->origins)
 		return settings_out_of_memory(error);
@@ -79,19 +79,19 @@ void upstream_free(struct upstream *upstream)
 	ps_tls_context_release(upstream->tls.context);
 	retry_policy_free(&upstream->retry);
 	for (size_t i = 0; upstream->origins && i < upstream->origin_count; i++)
-		meter_release(upstream->origins[i].meter);
+		upstream_stats_release(upstream->origins[i].stats);
 	free(upstream->origins);
 }
 
 bool upstream_is(const struct upstream *upstream, struct upstream_nodes nodes)
 {
 	size_t count;
-	const struct node *urls = ps_node_items(nodes.urls, &count);
+	const struct yaml_node *urls = ps_yaml_items(nodes.urls, &count);
 	if (count != upstream->origin_count || nodes.tls != upstream->nodes.tls || nodes.host != upstream->nodes.host ||
 	    nodes.retry != upstream->nodes.retry)
 		return false;
 	for (size_t i = 0; i < count; i++)
-		if (urls[i].kind != NODE_TEXT || strcmp(urls[i].text, upstream->origins[i].url) != 0)
+		if (urls[i].kind != YAML_TEXT || strcmp(urls[i].text, upstream->origins[i].url) != 0)
 			return false;
 	return true;
 }

@@ -1,20 +1,20 @@
 /* Where admitted requests go: the `upstream` of a route or of a rule's on_refuse, with the settings that go with it. */
 #pragma once
 
-#include "server/edge/tls_settings.h"
+#include "http/upstream/pool.h"
+#include "server/frontend/tls_settings.h"
 #include "server/gateway/retry.h"
-#include "server/http/pool.h"
 
 #define UPSTREAM_SETTING_NAMES "upstream", "upstream_tls", "upstream_host", "retry"
 
 /* The nodes that describe one upstream; all but the first may be NULL. */
 struct upstream_nodes {
-	const struct node *urls, *tls, *host, *retry;
+	const struct yaml_node *urls, *tls, *host, *retry;
 };
 
 struct upstream {
 	struct upstream_nodes nodes;
-	struct origin *origins;
+	struct upstream_origin *origins;
 	size_t origin_count;
 	struct upstream_tls tls;
 	struct retry_policy retry;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "server/service/desk.h"
+#include "node/call/worker.h"
 
 #define HIGH_WATER 65536
 /* For a client that has stopped sending to get its answers, and for one that is told goodbye to hear it. */
@@ -61,7 +61,7 @@ static void wait_for_client(struct channel *channel, enum channel_state state)
 	if (!queue)
 		timeout_stop(&channel->timeout);
 	else if (queue != channel->waits_in || channel->has_progressed)
-		timeout_start(&channel->timeout, queue);
+		ps_timeout_start(&channel->timeout, queue);
 	channel->waits_in = queue;
 	channel->has_progressed = false;
 
@@ -127,7 +127,7 @@ static void on_accepted(struct listener *listener, struct transport *transport, 
 	static const struct transport_events events = { NULL, on_received, on_drained, on_ended };
 	(void)from;
 	struct channel_server *server = CONTAINER_OF(listener, struct channel_server, listener);
-	struct tls_context *tls = server->door->listen.tls;
+	struct tls_context *tls = server->endpoint->listen.tls;
 	if (tls && ps_tls_accept(&server->loop->uv, tls, &transport))
 		return;
 	struct channel *channel = calloc(1, server->protocol->size);
@@ -143,32 +143,34 @@ static void on_accepted(struct listener *listener, struct transport *transport, 
 	channel_wake(channel);
 }
 
-void channel_server_init(struct channel_server *server, const struct channel_protocol *protocol, struct desk *desk,
-                         const struct door *door)
+void channel_server_init(struct channel_server *server, const struct channel_protocol *protocol,
+                         struct call_worker *worker, const struct service_endpoint *endpoint)
 {
-	*server = (struct channel_server){ .protocol = protocol, .desk = desk, .door = door, .loop = desk->loop };
+	*server = (struct channel_server){
+		.protocol = protocol, .worker = worker, .endpoint = endpoint, .loop = worker->loop
+	};
 	list_init(&server->channels);
-	timeout_queue_init(&server->slow, desk->loop, door->listen.client_timeout_ns, on_expired);
-	timeout_queue_init(&server->idle, desk->loop, door->listen.idle_timeout_ns, on_expired);
-	timeout_queue_init(&server->parting, desk->loop, PARTING_NS, on_expired);
+	ps_timeout_queue_init(&server->slow, worker->loop, endpoint->listen.client_timeout_ns, on_expired);
+	ps_timeout_queue_init(&server->idle, worker->loop, endpoint->listen.idle_timeout_ns, on_expired);
+	ps_timeout_queue_init(&server->parting, worker->loop, PARTING_NS, on_expired);
 }
 
-void channel_server_switch(struct channel_server *server, const struct door *door)
+void channel_server_switch(struct channel_server *server, const struct service_endpoint *endpoint)
 {
-	server->door = door;
-	timeout_queue_set_length(&server->slow, door->listen.client_timeout_ns);
-	timeout_queue_set_length(&server->idle, door->listen.idle_timeout_ns);
+	server->endpoint = endpoint;
+	ps_timeout_queue_set_length(&server->slow, endpoint->listen.client_timeout_ns);
+	ps_timeout_queue_set_length(&server->idle, endpoint->listen.idle_timeout_ns);
 }
 
 int channel_server_listen(struct channel_server *server, int socket)
 {
 	server->listener.accepted = on_accepted;
-	return listener_open(&server->listener, server->loop, socket);
+	return ps_listener_open(&server->listener, server->loop, socket);
 }
 
 void channel_server_drain(struct channel_server *server, void (*drained)(struct channel_server *server))
 {
-	listener_close(&server->listener);
+	ps_listener_close(&server->listener);
 	server->is_draining = true;
 	server->drained = drained;
 	for (struct link *link = server->channels.next; link != &server->channels; link = link->next)
@@ -178,15 +180,15 @@ void channel_server_drain(struct channel_server *server, void (*drained)(struct 
 
 void channel_server_close(struct channel_server *server)
 {
-	listener_close(&server->listener);
+	ps_listener_close(&server->listener);
 	server->drained = NULL;
 	for (struct link *link = server->channels.next; link != &server->channels;) {
 		struct channel *channel = CONTAINER_OF(link, struct channel, link);
 		link = link->next;
 		close_channel(channel);
 	}
-	timeout_queue_close(&server->slow);
-	timeout_queue_close(&server->idle);
-	timeout_queue_close(&server->parting);
+	ps_timeout_queue_close(&server->slow);
+	ps_timeout_queue_close(&server->idle);
+	ps_timeout_queue_close(&server->parting);
 	ps_buffer_free(&server->output);
 }

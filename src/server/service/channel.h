@@ -1,9 +1,9 @@
 /* Connections that carry many calls at once, for RESP and gRPC: accepting, TLS, back pressure, timeouts and closing. */
 #pragma once
 
-#include "server/base/listener.h"
-#include "server/base/timeout.h"
-#include "server/service/call.h"
+#include "net/listener.h"
+#include "net/timeout.h"
+#include "node/call/call.h"
 
 enum channel_state {
 	CHANNEL_IDLE,
@@ -36,8 +36,8 @@ struct channel_protocol {
 
 struct channel_server {
 	const struct channel_protocol *protocol;
-	struct desk *desk;
-	const struct door *door;
+	struct call_worker *worker;
+	const struct service_endpoint *endpoint;
 	struct loop *loop;
 	struct listener listener;
 	struct link channels;
@@ -47,10 +47,10 @@ struct channel_server {
 	void (*drained)(struct channel_server *server);
 };
 
-void channel_server_init(struct channel_server *server, const struct channel_protocol *protocol, struct desk *desk,
-                         const struct door *door);
+void channel_server_init(struct channel_server *server, const struct channel_protocol *protocol,
+                         struct call_worker *worker, const struct service_endpoint *endpoint);
 /* These are as for an http_server. */
-void channel_server_switch(struct channel_server *server, const struct door *door);
+void channel_server_switch(struct channel_server *server, const struct service_endpoint *endpoint);
 int channel_server_listen(struct channel_server *server, int socket);
 void channel_server_drain(struct channel_server *server, void (*drained)(struct channel_server *server));
 void channel_server_close(struct channel_server *server);
@@ -58,7 +58,7 @@ void channel_server_close(struct channel_server *server);
 /* It advances before the loop next sleeps. */
 static inline void channel_wake(struct channel *channel)
 {
-	loop_defer(channel->server->loop, &channel->task);
+	ps_loop_defer(channel->server->loop, &channel->task);
 }
 
 /* Sends the output if there is much. Returns: false if the client is behind; the channel advances once it catches up.

@@ -1,43 +1,44 @@
 #include "server/service/service.h"
 
-#include "server/envoy/grpc.h"
-#include "server/resp/resp.h"
+#include "server/service/envoy/grpc.h"
+#include "server/service/resp/resp.h"
 
 int service_open(struct service *service, const struct service_settings *settings)
 {
-	struct desk *desk = &service->desk;
-	const struct door *doors = settings->doors;
-	const int error = desk_open(desk);
+	struct call_worker *worker = &service->worker;
+	const struct service_endpoint *endpoints = settings->endpoints;
+	const int error = ps_call_worker_open(worker);
 	if (error)
 		return error;
 	service->is_open = true;
-	channel_server_init(&service->resp, &resp_protocol, desk, &doors[DOOR_RESP]);
-	channel_server_init(&service->envoy, &grpc_protocol, desk, &doors[DOOR_ENVOY]);
-	api_open(&service->api, desk, &doors[DOOR_API]);
+	channel_server_init(&service->resp, &resp_protocol, worker, &endpoints[ENDPOINT_RESP]);
+	channel_server_init(&service->envoy, &grpc_protocol, worker, &endpoints[ENDPOINT_ENVOY]);
+	api_open(&service->api, worker, &endpoints[ENDPOINT_API]);
 	return 0;
 }
 
-void service_switch(struct service *service, const struct tenure *tenure)
+void service_switch(struct service *service, const struct service_context *context)
 {
-	const struct door *doors = tenure->settings->doors;
-	service->desk.tenure = tenure;
-	service->api.door = &doors[DOOR_API];
-	http_server_switch(&service->api.server, &doors[DOOR_API].listen, &service->api, tenure->users);
-	channel_server_switch(&service->resp, &doors[DOOR_RESP]);
-	channel_server_switch(&service->envoy, &doors[DOOR_ENVOY]);
+	const struct service_endpoint *endpoints = context->settings->endpoints;
+	service->worker.context = context;
+	service->api.endpoint = &endpoints[ENDPOINT_API];
+	http_server_switch(&service->api.server, &endpoints[ENDPOINT_API].listen, &service->api, context->users);
+	channel_server_switch(&service->resp, &endpoints[ENDPOINT_RESP]);
+	channel_server_switch(&service->envoy, &endpoints[ENDPOINT_ENVOY]);
 }
 
-int service_listen(struct service *service, enum door_kind kind, int socket)
+int service_listen(struct service *service, enum endpoint_kind kind, int socket)
 {
-	return kind == DOOR_API ? http_server_listen(&service->api.server, socket)
-	                        : channel_server_listen(kind == DOOR_RESP ? &service->resp : &service->envoy, socket);
+	return kind == ENDPOINT_API
+	               ? http_server_listen(&service->api.server, socket)
+	               : channel_server_listen(kind == ENDPOINT_RESP ? &service->resp : &service->envoy, socket);
 }
 
 static void count_drained(struct service *service)
 {
 	if (--service->undrained)
 		return;
-	mail_refuse(&service->desk);
+	ps_call_worker_drain(&service->worker);
 	service->drained(service);
 }
 
@@ -48,12 +49,12 @@ static void on_api_drained(struct http_server *server)
 
 static void on_channels_drained(struct channel_server *server)
 {
-	count_drained(CONTAINER_OF(server->desk, struct service, desk));
+	count_drained(CONTAINER_OF(server->worker, struct service, worker));
 }
 
 void service_drain(struct service *service, void (*drained)(struct service *service))
 {
-	service->undrained = DOOR_KINDS;
+	service->undrained = ENDPOINT_KINDS;
 	service->drained = drained;
 	http_server_drain(&service->api.server, on_api_drained);
 	channel_server_drain(&service->resp, on_channels_drained);
@@ -67,5 +68,5 @@ void service_close(struct service *service)
 	api_close(&service->api);
 	channel_server_close(&service->resp);
 	channel_server_close(&service->envoy);
-	desk_close(&service->desk);
+	ps_call_worker_close(&service->worker);
 }

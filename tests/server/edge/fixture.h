@@ -4,8 +4,8 @@
 
 #include "test.h"
 
-#include "rules/document.h"
-#include "server/http/head.h"
+#include "http/message.h"
+#include "rules/yaml/document.h"
 #include "util/text.h"
 
 const struct penstock_rules *rules_of(const char *yaml);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/edge/client.h"
+#include "server/frontend/client_address.h"
 
 #define PROXY "10.0.0.1"
 #define STRANGER "198.51.100.9"
@@ -19,7 +19,7 @@ static bool configure(const char *listener)
 	snprintf(yaml, sizeof(yaml), "gateway: {%s}", listener);
 	const struct penstock_rules *rules = rules_of(yaml);
 	client_settings_free(&settings);
-	return client_settings_read(&settings, ps_node_get(ps_rules_root(rules), "gateway"), rules, &error);
+	return client_settings_read(&settings, ps_yaml_get(ps_rules_root(rules), "gateway"), rules, &error);
 }
 
 /* The client's address, with a ? if it earns no exemption. */

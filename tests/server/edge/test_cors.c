@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/edge/cors.h"
+#include "server/frontend/cors.h"
 
 #define PREFLIGHT                                                                                                      \
 	"Origin: https://shop.example\nAccess-Control-Request-Method: PUT\nAccess-Control-Request-Headers: x-id"
@@ -13,7 +13,7 @@ static struct penstock_error error;
 static bool configure(const char *yaml)
 {
 	cors_free(cors);
-	return cors_read(ps_node_get(ps_rules_root(rules_of(yaml)), "cors"), &cors, &error);
+	return cors_read(ps_yaml_get(ps_rules_root(rules_of(yaml)), "cors"), &cors, &error);
 }
 
 static const char *fields_for(const char *method, const char *fields, const struct http_head *upstream)

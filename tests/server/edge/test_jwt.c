@@ -6,7 +6,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "server/edge/jwt_cache.h"
+#include "server/frontend/jwt/cache.h"
 
 #define SECRET "0123456789abcdef0123456789abcdef"
 #define RULES "rules: [{name: a, key: [jwt.sub, jwt.org.id], algorithm: token-bucket, rate: 1/s}]\n"
@@ -58,7 +58,8 @@ static const char *verify_fields(const char *before, const char *token, int64_t 
 {
 	char fields[2048];
 	snprintf(fields, sizeof(fields), "%s%s", before, token);
-	const struct findings found = jwt_verify(verifier, request_of("GET", fields), TEXT("192.0.2.1"), unix_s, NULL);
+	const struct body_result found =
+	        jwt_verify(verifier, request_of("GET", fields), TEXT("192.0.2.1"), unix_s, NULL);
 	assert_int_equal(found.status, found.problem ? 401 : 0);
 	struct buffer values = { 0 };
 	for (size_t i = 0; i < found.count; i++)
@@ -161,7 +162,7 @@ static struct penstock_text numbered(size_t number)
 
 TEST(the_cache_is_bounded_and_bad_tokens_push_out_no_good_one)
 {
-	const struct findings none = { 0 };
+	const struct body_result none = { 0 };
 	const size_t count = JWT_CACHE_GOOD_BYTES / numbered(0).length;
 	struct jwt_cache *cache = jwt_cache_new();
 	jwt_cache_add(cache, TEXT("good"), (struct jwt_verdict){ 0 }, &none);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "server/edge/proxy_protocol.h"
+#include "net/proxy_protocol.h"
 
 #define BINARY "\r\n\r\n\0\r\nQUIT\n"
 #define IPV4_BLOCK                                                                                                     \
@@ -15,7 +15,7 @@
 static int parse(struct penstock_text bytes, union address *source)
 {
 	char *exact = memcpy(malloc(bytes.length), bytes.bytes, bytes.length);
-	const int length = proxy_header_parse((struct penstock_text){ exact, bytes.length }, source);
+	const int length = ps_proxy_header_parse((struct penstock_text){ exact, bytes.length }, source);
 	free(exact);
 	return length;
 }

@@ -28,7 +28,7 @@ struct tick {
 };
 
 struct account {
-	unsigned rule, ledger;
+	unsigned rule, keyed_limiter;
 	const struct planned_rule *planned;
 	const struct wall_clock *clock;
 	int64_t unit; /* of its amounts, so that a bucket drains by its count each nanosecond */

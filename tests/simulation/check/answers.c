@@ -68,8 +68,8 @@ static void check_outcome(const struct call *call, unsigned rule)
 	}
 	promise(covers(call, rule), call, rule, "judged a request that it does not cover");
 	if (call->outcomes[rule].verdict != PENSTOCK_UNAVAILABLE || !has_rate(planned) || is_short_of_memory(call) ||
-	    may_be_full(rule, call->process->ledger, call->asked.ns) ||
-	    may_be_full(rule, call->process->ledger, call->answered.ns))
+	    may_be_full(rule, call->process->keyed_limiter, call->asked.ns) ||
+	    may_be_full(rule, call->process->keyed_limiter, call->answered.ns))
 		return;
 	const bool fits_part = call->known_nodes && call->cost * call->known_nodes <= tightest_quota(planned).capacity;
 	promise(has_failed && (planned->on_failure == REFUSE || (planned->on_failure == SHARE && !fits_part)), call,

@@ -95,10 +95,10 @@ static struct quota loosest_since(const struct call *call, unsigned rule, int64_
 	const struct tenure *end = history.terms + history.term_count;
 	for (const struct tenure *term = history.terms; term < end && term->from.ns <= call->answered.ns; term++) {
 		const struct tenure *next = term + 1;
-		while (next < end && next->ledger != term->ledger)
+		while (next < end && next->keyed_limiter != term->keyed_limiter)
 			next++;
 		if ((next == end || next->from.ns >= since_ns) &&
-		    (!plan.rules[rule].is_local || term->ledger == call->process->ledger))
+		    (!plan.rules[rule].is_local || term->keyed_limiter == call->process->keyed_limiter))
 			quota = looser(quota, quota_in(call, rule, term->edition).count
 			                              ? quota_in(call, rule, term->edition)
 			                              : REPLACED_QUOTA);
@@ -162,7 +162,7 @@ static void check_edition(const struct call *call)
 {
 	bool is_in_force = false;
 	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->ledger == call->process->ledger && is_before(term->from, call->answered))
+		if (term->keyed_limiter == call->process->keyed_limiter && is_before(term->from, call->answered))
 			is_in_force = term->edition == call->edition ||
 			              (is_in_force && term->from.ns > call->answered.ns - lag_ns());
 	promise(is_in_force, call, NO_RULE, "a request went ahead by rules that were no longer in force");

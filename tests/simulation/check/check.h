@@ -42,7 +42,7 @@ void check_climbing_refusal(const struct account *account, const struct call *ca
 void check_visit(const struct account *account, const struct call *call);
 
 /* Whether the rule's table on that ledger may have been full at the time. */
-bool may_be_full(unsigned rule, unsigned ledger, int64_t ns);
+bool may_be_full(unsigned rule, unsigned keyed_limiter, int64_t ns);
 
 static inline int64_t lesser(int64_t first, int64_t second)
 {
@@ -74,7 +74,7 @@ static inline bool count_together(const struct call *first, const struct call *s
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	return covers(first, rule) && covers(second, rule) && first->keys[planned->key] == second->keys[planned->key] &&
-	       (!planned->is_local || first->process->ledger == second->process->ledger);
+	       (!planned->is_local || first->process->keyed_limiter == second->process->keyed_limiter);
 }
 
 /* Whether the request went ahead, and this rule counted it. */

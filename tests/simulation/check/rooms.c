@@ -101,7 +101,7 @@ static bool must_keep_order(const struct account *account, const struct call *ca
 {
 	bool is_orderly = account->clock->step_at_ns > call->answered.ns;
 	if (account->planned->is_local)
-		return is_orderly && call->process == &history.processes[account->ledger] &&
+		return is_orderly && call->process == &history.processes[account->keyed_limiter] &&
 		       !was_short_of_memory(call->process->node, 0, call->answered.ns);
 	for (unsigned node = 0; node < plan.node_count; node++)
 		is_orderly &= weather_outlook(node, 0, call->answered.ns).is_calm &&
@@ -125,7 +125,7 @@ void check_visit(const struct account *account, const struct call *call)
 		promise(account_least(account, &hearing, 0) + (ahead + 1) * account->unit <= capacity, call,
 		        account->rule, "gave away what %ld earlier visitors were waiting for", ahead);
 	} else if (call->asked.ns > opens_ns + NEWS_NS &&
-	           !may_be_full(account->rule, account->ledger, call->asked.ns)) {
+	           !may_be_full(account->rule, account->keyed_limiter, call->asked.ns)) {
 		const int64_t ahead = count_possibly_ahead(call, account->rule);
 		reach.waits++;
 		const bool is_short = account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity;

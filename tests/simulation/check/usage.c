@@ -10,7 +10,7 @@ unsigned account_edition(const struct account *account, struct instant at)
 {
 	unsigned edition = 0;
 	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->ledger == account->ledger && is_before(term->from, at))
+		if (term->keyed_limiter == account->keyed_limiter && is_before(term->from, at))
 			edition = term->edition;
 	return edition;
 }
@@ -33,7 +33,7 @@ int64_t account_drained(const struct account *account, int64_t from_ns, int64_t 
 		return extreme_rate(planned, at_most) * (until_ns - from_ns);
 	int64_t drained = 0;
 	for (const struct tenure *term = history.terms + history.term_count; term-- > history.terms;) {
-		if (term->ledger != account->ledger || term->from.ns >= until_ns)
+		if (term->keyed_limiter != account->keyed_limiter || term->from.ns >= until_ns)
 			continue;
 		const int64_t start_ns = greater(from_ns, term->from.ns);
 		drained += planned->quotas[term->edition].count * (until_ns - start_ns);

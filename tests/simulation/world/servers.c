@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "redis/client/slot.h"
+#include "redis/format/slot.h"
 #include "simulation/world/scripts.h"
 #include "simulation/world/weather.h"
 #include "test.h"

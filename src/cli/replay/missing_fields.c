@@ -1,0 +1,152 @@
+#include "cli/replay/missing_fields.h"
+
+#include <stdlib.h>
+
+#include "cli/replay/in_flight.h"
+#include "util/text.h"
+
+static void expect_if(struct missing_fields *missing, bool is_needed, size_t field)
+{
+	if (is_needed && field >= missing->fields->attribute_count)
+		missing->unseen[missing->unseen_count++] = (struct missing_field){ field, FIELD_UNUSED };
+}
+
+bool missing_fields_init(struct missing_fields *missing, const struct traffic_fields *fields,
+                         const struct penstock_rules *rules)
+{
+	*missing =
+	        (struct missing_fields){ .fields = fields, .unseen = calloc(fields->count, sizeof *missing->unseen) };
+	if (!missing->unseen)
+		return false;
+	for (size_t field = 0; field < fields->attribute_count; field++) {
+		const char *source = penstock_attribute_source(fields->names[field].bytes);
+		missing->unseen[missing->unseen_count++] = (struct missing_field){
+			.field = field,
+			.source = source ? fields_find(fields, penstock_text(source)) : FIELD_UNUSED,
+		};
+	}
+	expect_if(missing, rule_needing_durations(rules), fields->duration);
+	expect_if(missing, rule_needing_statuses(rules), fields->status);
+	return true;
+}
+
+void missing_fields_destroy(struct missing_fields *missing)
+{
+	free(missing->unseen);
+}
+
+/* Whether the target or Cookie header yields `name`. In doubt, as with a name that is percent-encoded, it does. */
+static bool may_yield(struct penstock_text source, struct penstock_text name)
+{
+	const struct penstock_text kind = text_cut(&name, '.');
+	if (text_is(kind, "param"))
+		return true;
+	const bool is_query = text_is(kind, "query");
+	if (is_query)
+		text_cut(&source, '?');
+	while (source.length) {
+		struct penstock_text pair = text_cut(&source, is_query ? '&' : ';');
+		const struct penstock_text given = text_trim(text_cut(&pair, '='));
+		if (text_equal_any_case(given, name) || (given.length > name.length && text_has(given, '%')))
+			return true;
+	}
+	return false;
+}
+
+static bool occurs(const struct missing_fields *missing, struct missing_field wanted,
+                   const struct traffic_record *record)
+{
+	for (const struct field_value *value = record->values; value < record->values + record->count; value++) {
+		if (value->field == wanted.field && value->text.length)
+			return true;
+		if (value->field == wanted.source && may_yield(value->text, missing->fields->names[wanted.field]))
+			return true;
+	}
+	return false;
+}
+
+void missing_fields_note(struct missing_fields *missing, const struct traffic_record *record)
+{
+	for (size_t i = missing->unseen_count; i--;)
+		if (occurs(missing, missing->unseen[i], record))
+			missing->unseen[i] = missing->unseen[--missing->unseen_count];
+}
+
+static bool has_column(const struct csv *header, struct missing_field wanted)
+{
+	for (size_t i = 0; i < header->column_count; i++)
+		if (header->fields[i] != FIELD_UNUSED &&
+		    (header->fields[i] == wanted.field || header->fields[i] == wanted.source))
+			return true;
+	return false;
+}
+
+/* header: if given, one of its columns counts as an occurrence. */
+static bool is_absent(const struct missing_fields *missing, const char *name, const struct csv *header)
+{
+	const size_t field = fields_find(missing->fields, penstock_text(name));
+	for (size_t i = 0; i < missing->unseen_count; i++)
+		if (missing->unseen[i].field == field)
+			return !header || !has_column(header, missing->unseen[i]);
+	return false;
+}
+
+static bool fail_absent(struct traffic *traffic, const struct penstock_rule *rule, const char *part, const char *name)
+{
+	const char *hint = traffic->format != TRAFFIC_ACCESS_LOG
+	                           ? ""
+	                           : " (an access log gives ip, user, method, path, query.*, header.referer, "
+	                             "header.user-agent, status, bytes and its name=value fields)";
+	return traffic_fail(traffic, EXIT_BAD_INPUT,
+	                    "rule \"%s\" takes its %s from `%s`, which appears nowhere in the traffic%s", rule->name,
+	                    part, name, hint);
+}
+
+static bool check_rules(const struct missing_fields *missing, const struct penstock_rules *rules,
+                        struct traffic *traffic, const struct csv *header)
+{
+	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
+		const struct penstock_rule *rule = penstock_rules_at(rules, i);
+		for (size_t k = 0; k < rule->key_count; k++)
+			if (is_absent(missing, rule->key[k], header))
+				return fail_absent(traffic, rule, "key", rule->key[k]);
+		if (rule->cost && is_absent(missing, rule->cost, header))
+			return fail_absent(traffic, rule, "cost", rule->cost);
+	}
+	const struct penstock_rule *timed = rule_needing_durations(rules), *judged = rule_needing_statuses(rules);
+	if (timed && is_absent(missing, "duration", header))
+		return fail_absent(traffic, timed, "calls' lengths", "duration");
+	return !judged || !is_absent(missing, "status", header) || fail_absent(traffic, judged, "outcomes", "status");
+}
+
+bool missing_fields_check_header(const struct missing_fields *missing, const struct penstock_rules *rules,
+                                 struct traffic *traffic)
+{
+	return check_rules(missing, rules, traffic, &traffic->csv);
+}
+
+bool missing_fields_check(const struct missing_fields *missing, const struct penstock_rules *rules,
+                          struct traffic *traffic)
+{
+	return check_rules(missing, rules, traffic, NULL);
+}
+
+/* Then its absence is either harmless, or is told by the absence of what is worked out from it. */
+static bool is_source(const struct traffic_fields *fields, size_t field)
+{
+	for (size_t other = 0; other < fields->attribute_count; other++) {
+		const char *source = penstock_attribute_source(fields->names[other].bytes);
+		if (source && fields_find(fields, penstock_text(source)) == field)
+			return true;
+	}
+	return false;
+}
+
+void missing_fields_report(const struct missing_fields *missing, const char *file_name)
+{
+	for (const struct missing_field *unseen = missing->unseen; unseen < missing->unseen + missing->unseen_count;
+	     unseen++)
+		if (!is_source(missing->fields, unseen->field))
+			print_error("%s: note: the rules read `%s`, which no request has", file_name,
+			            missing->fields->names[unseen->field].bytes);
+}

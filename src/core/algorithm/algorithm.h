@@ -1,0 +1,163 @@
+/* The four algorithms behind one set of pure functions: a limit, a key's state and the time come in as arguments. */
+#pragma once
+
+#include "core/algorithm/fixed_window.h"
+#include "core/algorithm/sliding_window.h"
+#include "core/algorithm/variable_bucket.h"
+
+/* Only the first algorithm_state_bytes() exist, and a sliding window goes on past the end. All zeros is a new key. */
+union KEY_STATE state {
+	struct bucket bucket;
+	struct variable_bucket variable;
+	struct sliding_window sliding;
+	struct fixed_window fixed;
+};
+
+static inline size_t algorithm_state_bytes(const struct limit *limit)
+{
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		return sliding_window_bytes(limit);
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		return sizeof(struct fixed_window);
+	if (limit->is_variable)
+		return sizeof(struct variable_bucket);
+	return limit->rate.wide ? sizeof(struct bucket) : offsetof(struct bucket, level_high);
+}
+
+/* The time on the clock that this algorithm follows. */
+static inline int64_t algorithm_time(enum penstock_algorithm algorithm, struct moment now)
+{
+	return algorithm == PENSTOCK_FIXED_WINDOW ? now.unix_ns : now.monotonic_ns;
+}
+
+static inline struct penstock_decision window_check(enum penstock_algorithm algorithm, const struct limit *limit,
+                                                    const union state *state, uint64_t room, uint64_t cost,
+                                                    struct moment now)
+{
+	if (algorithm == PENSTOCK_FIXED_WINDOW)
+		return fixed_window_check(&state->fixed, room, cost, now.unix_ns);
+	return sliding_window_check(limit, &state->sliding, room, cost, now.monotonic_ns);
+}
+
+/* A window without a ramp. The algorithm is the limit's. */
+static inline struct penstock_decision steady_window_check(enum penstock_algorithm algorithm, const struct limit *limit,
+                                                           const union state *state,
+                                                           const struct limit_request *request)
+{
+	const bool never = request_can_never_fit(request, limit->capacity);
+	const struct penstock_decision decision =
+	        window_check(algorithm, limit, state, excess(limit->capacity, request->headroom),
+	                     never ? 0 : request->cost, request->now);
+	return UNLIKELY(never) ? decision_never(decision.remaining) : decision;
+}
+
+struct penstock_decision ps_ramped_window_check(const struct limit *limit, const union state *state,
+                                                const struct limit_request *request);
+
+/* The verdict, with `remaining` as it is before the request is charged. */
+static inline struct penstock_decision algorithm_check(const struct limit *limit, const union state *state,
+                                                       const struct limit_request *request)
+{
+	if (limit->unlimited)
+		return decision_allow(PENSTOCK_UNLIMITED, 0);
+	if (limit_is_bucket(limit))
+		return limit->is_variable ? ps_variable_bucket_check(limit, &state->variable, request)
+		                          : bucket_check(&limit->rate, limit->capacity, &state->bucket, request);
+	if (limit->is_variable)
+		return ps_ramped_window_check(limit, state, request);
+	return steady_window_check(limit->algorithm, limit, state, request);
+}
+
+/* Whether an allowed request leaves a trace. */
+static inline bool algorithm_stores(const struct limit *limit, const struct limit_request *request)
+{
+	return request->cost && !limit->unlimited;
+}
+
+/* Charge a request that algorithm_check() allowed and algorithm_stores(). Returns: the decision, less the cost. */
+static inline struct penstock_decision algorithm_charge(const struct limit *limit, union state *state,
+                                                        const struct limit_request *request,
+                                                        struct penstock_decision allowed)
+{
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		fixed_window_charge(limit, &state->fixed, request->cost, request->now.unix_ns);
+	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		sliding_window_charge(limit, &state->sliding, request->cost, request->now.monotonic_ns);
+	else if (limit->is_variable)
+		ps_variable_bucket_record(limit, &state->variable, request, allowed);
+	else
+		bucket_charge(&limit->rate, &state->bucket, request);
+	allowed.remaining = excess(allowed.remaining, request->cost);
+	return allowed;
+}
+
+/* A limit's own denial charges nothing, but warms the key. */
+static inline void algorithm_note_refusal(const struct limit *limit, union state *state,
+                                          const struct limit_request *request, struct penstock_decision refusal)
+{
+	if (request->cost && refusal.verdict != PENSTOCK_ALLOW && variable_bucket_records(limit, refusal.verdict))
+		ps_variable_bucket_record(limit, &state->variable, request, refusal);
+}
+
+/* The request whose retry time is the refill time. */
+static inline struct limit_request refill_request(const struct bucket_rate *rate, const struct limit_request *request,
+                                                  uint64_t remaining)
+{
+	return (struct limit_request){ remaining + 1, request->headroom, rate->leaky ? INT64_MAX : 0, request->now };
+}
+
+/* How long until more than `remaining` fits; 0 if it never will. */
+static inline int64_t algorithm_refill_time(const struct limit *limit, const union state *state,
+                                            const struct limit_request *request, uint64_t remaining)
+{
+	const struct limit_request one_more = refill_request(&limit->rate, request, remaining);
+	return algorithm_check(limit, state, &one_more).retry_after_ns;
+}
+
+/* From when, by algorithm_time(), the key is as good as new. */
+static inline int64_t algorithm_expiry(const struct limit *limit, const union state *state, struct moment now)
+{
+	if (limit->unlimited)
+		return 0;
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		return state->fixed.ends_ns;
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		return sliding_window_empty_at(limit, &state->sliding);
+	return limit->is_variable ? ps_variable_bucket_empty_at(limit, &state->variable, now)
+	                          : bucket_empty_at(&limit->rate, &state->bucket);
+}
+
+/* The mark of the charge that was just made. */
+static inline struct penstock_mark algorithm_mark(const struct limit *limit, const union state *state,
+                                                  const struct limit_request *request, int64_t wait_ns)
+{
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		return fixed_window_mark(&state->fixed);
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		return sliding_window_mark(&state->sliding);
+	return bucket_mark(&limit->rate, &state->bucket, request->now.monotonic_ns + wait_ns);
+}
+
+#define REFUNDS_UNKNOWN UINT64_MAX
+
+/* Give back `amount` of the marked charge, as far as that keeps the promise. With no mark, give back the latest
+ * charges. refunded_since is at least what the key has got back since the mark; the less that is, the more can come
+ * back. */
+void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,
+                         uint64_t amount, uint64_t refunded_since, struct moment now);
+
+/* Debt beyond this is dropped, so that times still fit in 64 bits. It is at least a year's drain above the capacity. */
+uint128 ps_bucket_highest_level(const struct limit *limit);
+
+/* Charge `amount` whether or not it fits. */
+void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64_t amount, struct moment now);
+
+/* Raise the level, if need be, so that a mark would end no sooner than ends_ns. */
+void ps_bucket_extend_queue(const struct limit *limit, union state *state, int64_t ends_ns);
+
+/* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. What a warm-up or ramp withholds is not use. */
+uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
+
+/* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size. */
+void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
+                          union state *state, struct moment now);

@@ -1,0 +1,124 @@
+/* A limit that has been checked and put in the form that the algorithms compute with. */
+#pragma once
+
+#include "penstock/limit.h"
+#include "util/arithmetic.h"
+#include "util/clock.h"
+
+#define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
+#define RATE_STEPS 100
+
+/* The algorithms' states share their memory, and each is reached by a pointer of its own type. GCC merges like accesses
+ * from the branches for different algorithms, and then trusts the type of just one. */
+#define KEY_STATE __attribute__((may_alias))
+
+/* Levels are counted in ticks, so that no fraction is ever lost: the rate is drain / unit per nanosecond. */
+struct bucket_rate {
+	uint64_t unit;    /* ticks in a cost of 1 */
+	uint64_t drain;   /* ticks per nanosecond; 0 only if the count is 0 */
+	uint128 capacity; /* ticks */
+	int64_t max_wait_ns;
+	bool leaky;
+	bool wide; /* levels may need more than 64 bits */
+};
+
+/* The common kinds of limit, which have code of their own: see variant.h. */
+enum variant {
+	VARIANT_GENERIC,
+	/* Each at a constant rate. In a bucket, no admission takes the level past 64 bits. */
+	VARIANT_TOKEN_BUCKET = PENSTOCK_TOKEN_BUCKET,
+	VARIANT_LEAKY_BUCKET = PENSTOCK_LEAKY_BUCKET,
+	VARIANT_SLIDING_WINDOW = PENSTOCK_SLIDING_WINDOW,
+	VARIANT_FIXED_WINDOW = PENSTOCK_FIXED_WINDOW,
+};
+
+struct limit {
+	enum penstock_algorithm algorithm;
+	enum variant variant;
+	bool unlimited;
+	bool is_variable;  /* it has a warm-up or a ramp */
+	uint64_t capacity; /* the largest cost that can pass: a bucket's capacity, a window's count */
+	int64_t period_ns;
+	struct bucket_rate rate;
+
+	int64_t warmup_ns;
+	uint32_t cold_factor; /* 1 without a warm-up */
+	int64_t ramp_start_ns, ramp_over_ns;
+	uint64_t ramp_from_drain;
+
+	uint32_t slots;       /* 0 if the sliding window is exact */
+	uint32_t records_max; /* the most that can be live at once */
+	uint32_t ring_size;   /* at least records_max; all the limits of one table share it */
+
+	bool from_first_request;
+	const struct penstock_calendar *calendar;
+};
+
+/* What is asked of one key. Costs above PENSTOCK_COUNT_MAX are allowed here, and are `never`. */
+struct limit_request {
+	uint64_t cost;
+	uint64_t headroom;   /* what must be left for others, out of the full capacity */
+	int64_t max_wait_ns; /* buckets: usually limit->flow.max_wait_ns */
+	struct moment now;
+};
+
+/* Returns: NULL, or what is wrong with `wanted`. */
+const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit);
+
+static inline bool limit_is_bucket(const struct limit *limit)
+{
+	return limit->algorithm == PENSTOCK_TOKEN_BUCKET || limit->algorithm == PENSTOCK_LEAKY_BUCKET;
+}
+
+static inline bool limits_share_a_rate(const struct limit *first, const struct limit *second)
+{
+	return first->rate.unit == second->rate.unit && first->rate.drain == second->rate.drain;
+}
+
+static inline bool request_can_never_fit(const struct limit_request *request, uint64_t capacity)
+{
+	return UNLIKELY(!capacity) || UNLIKELY(request->cost > excess(capacity, request->headroom));
+}
+
+/* These name every field. GCC then keeps a decision in registers, where it would clear and copy it in memory. */
+
+static inline struct penstock_decision decision_allow(uint64_t remaining, int64_t wait_ns)
+{
+	return (struct penstock_decision){ PENSTOCK_ALLOW, remaining, wait_ns, 0 };
+}
+
+static inline struct penstock_decision decision_deny(uint64_t remaining, int64_t retry_after_ns)
+{
+	return (struct penstock_decision){ PENSTOCK_DENY, remaining, 0, retry_after_ns };
+}
+
+static inline struct penstock_decision decision_never(uint64_t remaining)
+{
+	return (struct penstock_decision){ PENSTOCK_NEVER, remaining, 0, 0 };
+}
+
+/* These two go field by field: a wider copy of fields that were just written would stall. */
+
+static inline struct penstock_decision decision_copy(struct penstock_decision decision)
+{
+	return (struct penstock_decision){ decision.verdict, decision.remaining, decision.wait_ns,
+		                           decision.retry_after_ns };
+}
+
+static inline void decision_store(struct penstock_decision *place, struct penstock_decision decision)
+{
+	place->verdict = decision.verdict;
+	place->remaining = decision.remaining;
+	place->wait_ns = decision.wait_ns;
+	place->retry_after_ns = decision.retry_after_ns;
+}
+
+/* A key whose time is lag_ns ahead of the caller's answers for its own time; the caller has that much longer to go. */
+static inline struct penstock_decision decision_delayed(struct penstock_decision decision, int64_t lag_ns)
+{
+	if (UNLIKELY(lag_ns)) {
+		decision.wait_ns += decision.wait_ns ? lag_ns : 0;
+		decision.retry_after_ns += decision.retry_after_ns ? lag_ns : 0;
+	}
+	return decision_copy(decision);
+}

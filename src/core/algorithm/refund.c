@@ -1,0 +1,93 @@
+/* Giving a charge back. What has drained or expired is not given back: others have been admitted in its place. */
+#include "core/algorithm/algorithm.h"
+
+static uint128 present_level(const struct limit *limit, const union state *state, struct moment now)
+{
+	if (!limit->is_variable)
+		return bucket_level(&limit->rate, &state->bucket, now.monotonic_ns);
+	struct variable_bucket current = state->variable;
+	ps_variable_bucket_advance(limit, &current, now);
+	return bucket_stored_level(&limit->rate, &current.bucket);
+}
+
+/* The level has not been below this since the charge, so that much of the charge is still in it. */
+static uint128 lowest_level_since(const struct limit *limit, const struct penstock_mark *mark, uint64_t refunded_since,
+                                  int64_t now_ns)
+{
+	if (limit->is_variable || refunded_since >= PENSTOCK_COUNT_MAX)
+		return 0;
+	const uint128 undrained = (uint128)limit->rate.drain * (uint64_t)later(mark->ends_ns - 1 - now_ns, 0);
+	return wide_excess(undrained, (uint128)refunded_since * limit->rate.unit);
+}
+
+static uint128 refundable_ticks(const struct limit *limit, const union state *state, const struct penstock_mark *mark,
+                                uint128 ticks, uint64_t refunded_since, struct moment now)
+{
+	const struct bucket_rate *rate = &limit->rate;
+	if (mark && mark->rate_tag != rate_tag_of(rate))
+		return 0;
+	const int64_t now_ns = later(now.monotonic_ns, state->bucket.at_ns);
+	const bool is_last = mark && mark->ends_ns == bucket_empty_at(rate, &state->bucket);
+	if (is_last && mark->charged_ns == state->bucket.at_ns)
+		return ticks;
+
+	/* With a queue, a lower level would give the next request a slot that is taken, unless the last one leaves. */
+	if (rate->leaky || present_level(limit, state, now) > rate->capacity)
+		return is_last && (rate->leaky || now_ns < mark->due_ns) ? ticks : 0;
+	if (!mark)
+		return ticks;
+	const uint128 own = wide_excess(ticks, (uint128)rate->drain * (uint64_t)later(now_ns - mark->due_ns, 0));
+	const uint128 lowest = lowest_level_since(limit, mark, refunded_since, now_ns);
+	return lowest > own ? wide_least(lowest, ticks) : own;
+}
+
+static void refund_bucket(const struct limit *limit, union state *state, const struct penstock_mark *mark,
+                          uint64_t amount, uint64_t refunded_since, struct moment now)
+{
+	const struct bucket_rate *rate = &limit->rate;
+	const uint128 ticks = refundable_ticks(limit, state, mark, (uint128)amount * rate->unit, refunded_since, now);
+	bucket_store_level(rate, &state->bucket, wide_excess(bucket_stored_level(rate, &state->bucket), ticks));
+}
+
+/* Returns: how much the record had of `amount`. An emptied record is removed, so that an exact window stays exact. */
+static uint64_t refund_record(const struct limit *limit, struct sliding_window *window, uint32_t age, uint64_t amount)
+{
+	struct window_record *record = sliding_record(limit, window, age);
+	amount = least(amount, record->amount);
+	record->amount -= amount;
+	window->total -= amount;
+	if (!record->amount)
+		for (window->length--; age < window->length; age++)
+			*sliding_record(limit, window, age) = *sliding_record(limit, window, age + 1);
+	return amount;
+}
+
+static void refund_sliding(const struct limit *limit, struct sliding_window *window, const struct penstock_mark *mark,
+                           uint64_t amount, int64_t now_ns)
+{
+	if (!mark) {
+		while (amount && window->length)
+			amount -= refund_record(limit, window, window->length - 1, amount);
+		return;
+	}
+	if (mark->charged_ns <= later(now_ns, window->at_ns) - limit->period_ns)
+		return;
+	uint32_t age = window->length;
+	while (age && sliding_record(limit, window, age - 1)->latest_ns >= mark->charged_ns)
+		age--;
+	if (age < window->length)
+		refund_record(limit, window, age, amount);
+}
+
+void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,
+                         uint64_t amount, uint64_t refunded_since, struct moment now)
+{
+	if (limit->unlimited)
+		return;
+	if (limit_is_bucket(limit))
+		refund_bucket(limit, state, mark, amount, refunded_since, now);
+	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		refund_sliding(limit, &state->sliding, mark, amount, now.monotonic_ns);
+	else if (!mark || mark->ends_ns == state->fixed.ends_ns)
+		state->fixed.used = excess(state->fixed.used, amount);
+}

@@ -1,0 +1,145 @@
+#include "core/limiter/export.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "core/limiter/key_lock.h"
+
+#define BUCKET_WORDS 3
+#define VARIABLE_BUCKET_WORDS 6
+#define FIXED_WORDS 2
+#define LATEST_NS ((uint64_t)(PENSTOCK_TIME_MAX + DRAIN_MAX_NS))
+
+static size_t words_of(const struct limit *limit, const union state *state, uint64_t *words)
+{
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
+		words[0] = (uint64_t)state->fixed.ends_ns;
+		words[1] = state->fixed.used;
+		return FIXED_WORDS;
+	}
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) {
+		size_t count = 0;
+		words[count++] = (uint64_t)state->sliding.at_ns;
+		for (uint32_t age = 0; age < state->sliding.length; age++) {
+			const struct window_record *record = sliding_record(limit, &state->sliding, age);
+			words[count++] = (uint64_t)record->latest_ns;
+			words[count++] = record->amount;
+		}
+		return count;
+	}
+	words[0] = (uint64_t)state->bucket.at_ns;
+	words[1] = state->bucket.level_low;
+	words[2] = limit->rate.wide ? state->bucket.level_high : 0;
+	if (!limit->is_variable)
+		return BUCKET_WORDS;
+	words[3] = (uint64_t)state->variable.warmth_ns;
+	words[4] = (uint64_t)state->variable.queued_until_ns;
+	words[5] = (uint64_t)state->variable.busy_until_ns;
+	return VARIABLE_BUCKET_WORDS;
+}
+
+struct export_walk {
+	const struct limit_list *list;
+	struct key_export *export;
+	struct moment now;
+};
+
+static void export_entry(void *context, struct entry *entry)
+{
+	const struct export_walk *walk = context;
+	struct key_export *export = walk->export;
+	entry_lock(entry);
+	const union state *state = entry_state(entry);
+	const uint32_t index = limit_list_index_of(walk->list, state);
+	const struct limit *limit = &walk->list->limits[index];
+	if (algorithm_expiry(limit, state, walk->now) > algorithm_time(limit->algorithm, walk->now))
+		export->take(export, &(struct saved_key){ entry_key(entry), index,
+		                                          words_of(limit, state, export->words), export->words });
+	entry_unlock(entry);
+}
+
+bool ps_keyed_limiter_export(struct keyed_limiter *keyed_limiter, struct key_export *export, struct moment now)
+{
+	struct table *table = ps_lock_table(keyed_limiter);
+	const bool more = ps_table_walk(table, &export->done_up_to, export_entry,
+	                                &(struct export_walk){ &keyed_limiter->list, export, now });
+	pthread_mutex_unlock(&table->mutex);
+	return more;
+}
+
+bool ps_keyed_limiter_preallocate(struct keyed_limiter *keyed_limiter, size_t count)
+{
+	struct table *table = ps_lock_table(keyed_limiter);
+	const bool fits = !table->count && count < table->region.reserved_bytes && ps_table_reserve(table, count);
+	pthread_mutex_unlock(&table->mutex);
+	return fits;
+}
+
+static bool sliding_from(const struct limit *limit, const uint64_t *words, size_t count, struct sliding_window *window)
+{
+	if (count % 2 == 0 || count / 2 > limit->ring_size || words[0] > PENSTOCK_TIME_MAX)
+		return false;
+	window->at_ns = (int64_t)words[0];
+	uint64_t previous_ns = 0;
+	for (const uint64_t *pair = words + 1; pair < words + count; previous_ns = pair[0], pair += 2) {
+		if (pair[0] < previous_ns || pair[0] > words[0] || pair[1] > PENSTOCK_COUNT_MAX - window->total)
+			return false;
+		*sliding_record(limit, window, window->length++) = (struct window_record){ (int64_t)pair[0], pair[1] };
+		window->total += pair[1];
+	}
+	return true;
+}
+
+static bool bucket_from(const struct limit *limit, const uint64_t *words, size_t count, union state *state)
+{
+	if (count != (limit->is_variable ? VARIABLE_BUCKET_WORDS : BUCKET_WORDS) || words[0] > PENSTOCK_TIME_MAX)
+		return false;
+	const uint128 level = (uint128)words[2] << 64 | words[1];
+	if (level > ps_bucket_highest_level(limit))
+		return false;
+	state->bucket.at_ns = (int64_t)words[0];
+	bucket_store_level(&limit->rate, &state->bucket, level);
+	if (!limit->is_variable)
+		return true;
+	state->variable.warmth_ns = (int64_t)words[3];
+	state->variable.queued_until_ns = (int64_t)words[4];
+	state->variable.busy_until_ns = (int64_t)words[5];
+	return words[3] <= (uint64_t)limit->warmup_ns && words[4] <= words[5] && words[5] <= LATEST_NS;
+}
+
+static bool state_from(const struct limit *limit, const uint64_t *words, size_t count, union state *state)
+{
+	if (limit_is_bucket(limit))
+		return bucket_from(limit, words, count, state);
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		return sliding_from(limit, words, count, &state->sliding);
+	if (count != FIXED_WORDS)
+		return false;
+	state->fixed = (struct fixed_window){ (int64_t)words[0], words[1] };
+	return words[0] <= LATEST_NS && words[1] <= PENSTOCK_COUNT_MAX;
+}
+
+static int import_locked(const struct limit_list *list, struct key_lock *lock, const struct saved_key *saved)
+{
+	if (lock->entry || saved->limit_index >= list->count)
+		return -EINVAL;
+	if (!ps_table_has_room(lock->table, saved->key))
+		return table_full_error(lock->table);
+	const struct limit *limit = &list->limits[saved->limit_index];
+	lock->entry = ps_table_add(lock->table, saved->key);
+	limit_list_assign(list, entry_state(lock->entry), limit, 0);
+	if (state_from(limit, saved->words, saved->word_count, entry_state(lock->entry)))
+		return 0;
+	memset(entry_state(lock->entry), 0, list->state_bytes);
+	return -EINVAL;
+}
+
+int ps_keyed_limiter_import(struct keyed_limiter *keyed_limiter, const struct saved_key *saved)
+{
+	if (!saved->key.low)
+		return -EINVAL;
+	struct key_lock lock = lock_key(keyed_limiter, saved->key);
+	const int error = import_locked(&keyed_limiter->list, &lock, saved);
+	unlock_key(&lock);
+	return error;
+}

@@ -1,0 +1,63 @@
+#include "core/limiter/key_lock.h"
+
+struct table *ps_lock_table(struct keyed_limiter *keyed_limiter)
+{
+	for (;;) {
+		struct table *table = current_table(keyed_limiter);
+		pthread_mutex_lock(&table->mutex);
+		if (current_table(keyed_limiter) == table)
+			return table;
+		pthread_mutex_unlock(&table->mutex);
+	}
+}
+
+struct key_lock ps_lock_key_slow(struct keyed_limiter *keyed_limiter, struct key key)
+{
+	struct table *table = ps_lock_table(keyed_limiter);
+	struct entry *entry = table_lock_key(table, key);
+	if (entry)
+		pthread_mutex_unlock(&table->mutex);
+	return (struct key_lock){ .table = table, .entry = entry, .has_mutex = !entry };
+}
+
+static int64_t expires_ns(const struct table_expiry *expiry, void *state)
+{
+	const struct limit_expiry *context = (const struct limit_expiry *)expiry;
+	return algorithm_expiry(limit_list_limit_of(context->list, state), state, context->now);
+}
+
+struct limit_expiry ps_limit_expiry(const struct limit_list *list, struct moment now)
+{
+	return (struct limit_expiry){ { expires_ns, algorithm_time(list->limits->algorithm, now) }, list, now };
+}
+
+bool ps_locked_make_room(const struct keyed_limiter *keyed_limiter, struct table *table, struct key key,
+                         struct moment now)
+{
+	const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
+	return ps_table_make_room(table, key, &context.expiry) || keyed_limiter->evict;
+}
+
+struct entry *ps_locked_add_key(const struct keyed_limiter *keyed_limiter, struct table *table, struct key key,
+                                const struct limit *limit, struct moment now)
+{
+	if (keyed_limiter->evict) {
+		const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
+		ps_table_evict(table, key, &context.expiry);
+	}
+	struct entry *entry = ps_table_add(table, key);
+	limit_list_assign(&keyed_limiter->list, entry_state(entry), limit, keyed_limiter->rate_changes);
+	return entry;
+}
+
+void ps_locked_switch_limit(struct keyed_limiter *keyed_limiter, struct entry *entry, const struct limit *limit,
+                            struct moment now)
+{
+	const struct limit_list *list = &keyed_limiter->list;
+	union state *state = entry_state(entry);
+	const struct limit *old = limit_list_limit_of(list, state);
+	ps_algorithm_migrate(old, state, limit, state, now);
+	limit_list_assign(list, state, limit,
+	                  limits_share_a_rate(old, limit) ? key_rate_changes(keyed_limiter, state)
+	                                                  : ++keyed_limiter->rate_changes);
+}

@@ -1,0 +1,117 @@
+/* Changing what a key has been charged, after the decision. */
+#include <string.h>
+
+#include "core/limiter/transaction.h"
+
+/* marked: NULL to give back the latest charges. Returns: for a bucket, whether any came back. */
+static bool refund(struct keyed_limiter *keyed_limiter, struct key key, const struct charge *marked, uint64_t amount,
+                   struct moment now)
+{
+	const struct key_lock lock = lock_key(keyed_limiter, key);
+	bool has_fallen = false;
+	if (lock.entry) {
+		union state *state = entry_state(lock.entry);
+		const struct limit *limit = limit_list_limit_of(&keyed_limiter->list, state);
+		const uint128 level = bucket_stored_level(&limit->rate, &state->bucket);
+		const uint64_t tally =
+		        atomic_fetch_add(refund_tally(keyed_limiter, key), least(amount, PENSTOCK_COUNT_MAX));
+		if (marked) {
+			struct penstock_mark mark = marked->mark;
+			mark.rate_tag -= rate_stamp(keyed_limiter, state);
+			ps_algorithm_refund(limit, state, &mark, amount, tally - marked->refund_tally, now);
+		} else {
+			ps_algorithm_refund(limit, state, NULL, amount, REFUNDS_UNKNOWN, now);
+		}
+		has_fallen = bucket_stored_level(&limit->rate, &state->bucket) < level;
+	}
+	unlock_key(&lock);
+	return has_fallen;
+}
+
+static int overdraw(struct charge charge, uint64_t amount, struct moment now)
+{
+	struct transaction txn;
+	txn_begin(&txn, &charge, now);
+	const int error = txn.limit->unlimited || txn_has_room(&txn) ? 0 : table_full_error(txn.lock.table);
+	if (!error && !txn.limit->unlimited)
+		ps_algorithm_overdraw(txn.limit, txn_writable_state(&txn), amount, txn.request.now);
+	unlock_key(&txn.lock);
+	return error;
+}
+
+int ps_keyed_limiter_settle(const struct charge *charge, uint64_t true_cost, struct moment now)
+{
+	if (true_cost < charge->cost)
+		refund(charge->keyed_limiter, charge->key, charge, charge->cost - true_cost, now);
+	return true_cost > charge->cost ? overdraw(*charge, true_cost - charge->cost, now) : 0;
+}
+
+bool ps_keyed_limiter_cancel(const struct charge *charge, struct moment now)
+{
+	return refund(charge->keyed_limiter, charge->key, charge, charge->cost, now);
+}
+
+void ps_keyed_limiter_refund(struct keyed_limiter *keyed_limiter, struct key key, uint64_t amount, struct moment now)
+{
+	refund(keyed_limiter, key, NULL, amount, now);
+}
+
+void ps_keyed_limiter_extend_queue(struct keyed_limiter *keyed_limiter, struct key key, uint64_t lasts_ns,
+                                   struct moment now)
+{
+	const struct key_lock lock = lock_key(keyed_limiter, key);
+	if (lock.entry) {
+		union state *state = entry_state(lock.entry);
+		const struct limit *limit = limit_list_limit_of(&keyed_limiter->list, state);
+		if (limit_is_bucket(limit) && !limit->unlimited)
+			ps_bucket_extend_queue(limit, state, now.monotonic_ns + (int64_t)least(lasts_ns, DRAIN_MAX_NS));
+	}
+	unlock_key(&lock);
+}
+
+static void move_locked(struct keyed_limiter *from, struct entry *source, struct transaction *target)
+{
+	struct keyed_limiter *to = target->charge->keyed_limiter;
+	const struct moment now = target->request.now;
+	union state *state = entry_state(source);
+	const struct limit *limit = limit_list_limit_of(&from->list, state);
+	if (algorithm_expiry(limit, state, now) <= algorithm_time(from->algorithm, now) || !txn_has_room(target))
+		return;
+	const bool is_new = !target->lock.entry;
+	union state *moved = txn_writable_state(target);
+	if (is_new)
+		ps_algorithm_migrate(limit, state, target->limit, moved, now);
+	else
+		ps_algorithm_overdraw(target->limit, moved, ps_algorithm_used(limit, state, now), now);
+	limit_list_assign(&to->list, moved, target->limit, ++to->rate_changes);
+	memset(state, 0, from->list.state_bytes);
+	*refund_tally(from, target->charge->key) += PENSTOCK_COUNT_MAX;
+}
+
+void ps_keyed_limiter_move(struct keyed_limiter *from, struct keyed_limiter *to, struct key key, uint32_t limit_index,
+                           struct moment now)
+{
+	/* Ledgers are held in the order of their addresses, as in a decision. */
+	const bool from_first = (uintptr_t)from < (uintptr_t)to;
+	struct charge charge = { to, key, .limit_index = limit_index };
+	struct transaction target;
+	if (!from_first)
+		txn_begin(&target, &charge, now);
+	const struct key_lock source = lock_key(from, key);
+	if (from_first)
+		txn_begin(&target, &charge, now);
+	if (source.entry)
+		move_locked(from, source.entry, &target);
+	unlock_key(&source);
+	unlock_key(&target.lock);
+}
+
+void ps_keyed_limiter_reset(struct keyed_limiter *keyed_limiter, struct key key)
+{
+	const struct key_lock lock = lock_key(keyed_limiter, key);
+	if (lock.entry) {
+		memset(entry_state(lock.entry), 0, keyed_limiter->list.state_bytes);
+		*refund_tally(keyed_limiter, key) += PENSTOCK_COUNT_MAX;
+	}
+	unlock_key(&lock);
+}

@@ -1,0 +1,99 @@
+/* One charge while its key is held: open the hearing, judge, record, close. */
+#pragma once
+
+#include "core/limiter/key_lock.h"
+
+struct transaction {
+	struct charge *charge;
+	struct key_lock lock;
+	const struct limit *limit;
+	enum variant variant;
+	struct limit_request request;
+	int64_t lag_ns;
+	struct penstock_decision decision;
+};
+
+static inline const union state *txn_state(const struct transaction *txn)
+{
+	static const union state new_key;
+	return LIKELY(txn->lock.entry) ? entry_state(txn->lock.entry) : &new_key;
+}
+
+static inline void txn_begin(struct transaction *txn, struct charge *charge, struct moment now)
+{
+	struct keyed_limiter *keyed_limiter = charge->keyed_limiter;
+	const struct key_lock lock = lock_key(keyed_limiter, charge->key);
+	const struct limit_list *list = &keyed_limiter->list;
+	/* An index from before a change may be past the end. */
+	const uint32_t index = charge->limit_index < list->count ? charge->limit_index : 0;
+	const struct limit *limit = &list->limits[index];
+	const int64_t lag_ns =
+	        LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(keyed_limiter->algorithm, now));
+	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
+	if (lock.entry && UNLIKELY(limit_list_index_of(list, entry_state(lock.entry)) != index))
+		ps_locked_switch_limit(keyed_limiter, lock.entry, limit, now);
+
+	txn->charge = charge;
+	txn->lock = lock;
+	txn->limit = limit;
+	txn->variant = state_variant(limit, txn_state(txn));
+	txn->request = (struct limit_request){ charge->cost, charge->headroom, limit->rate.max_wait_ns, now };
+	txn->lag_ns = lag_ns;
+}
+
+/* Returns: whether the key is there, or can be added. */
+static inline bool txn_has_room(const struct transaction *txn)
+{
+	return LIKELY(txn->lock.entry) ||
+	       ps_locked_make_room(txn->charge->keyed_limiter, txn->lock.table, txn->charge->key, txn->request.now);
+}
+
+/* The state to charge, once txn_has_room(). */
+static inline union state *txn_writable_state(struct transaction *txn)
+{
+	if (UNLIKELY(!txn->lock.entry))
+		txn->lock.entry = ps_locked_add_key(txn->charge->keyed_limiter, txn->lock.table, txn->charge->key,
+		                                    txn->limit, txn->request.now);
+	return entry_state(txn->lock.entry);
+}
+
+/* Returns: whether it is allowed. */
+static inline bool txn_check(enum variant variant, struct transaction *txn)
+{
+	decision_store(&txn->decision, variant_check(variant, txn->limit, txn_state(txn), &txn->request));
+	if (txn->decision.verdict != PENSTOCK_ALLOW)
+		return false;
+	if (!variant_stores(variant, txn->limit, &txn->request) || LIKELY(txn_has_room(txn)))
+		return true;
+	txn->decision = (struct penstock_decision){ PENSTOCK_UNAVAILABLE, 0, 0, 0 };
+	return false;
+}
+
+/* Returns: whether it was charged. */
+static inline bool txn_commit(enum variant variant, struct transaction *txn, bool all_allowed)
+{
+	if (!all_allowed && txn->lock.entry)
+		variant_note_refusal(variant, txn->limit, entry_state(txn->lock.entry), &txn->request, txn->decision);
+	if (!all_allowed || !variant_stores(variant, txn->limit, &txn->request))
+		return false;
+	decision_store(&txn->decision,
+	               variant_charge(variant, txn->limit, txn_writable_state(txn), &txn->request, txn->decision));
+	return true;
+}
+
+static inline struct penstock_decision txn_end(const struct transaction *txn)
+{
+	unlock_key_as(&txn->lock, txn->decision.verdict != PENSTOCK_ALLOW);
+	return decision_delayed(txn->decision, txn->lag_ns);
+}
+
+static inline _Atomic uint64_t *refund_tally(struct keyed_limiter *keyed_limiter, struct key key)
+{
+	return &keyed_limiter->refund_tallies[key.low % REFUND_TALLIES];
+}
+
+/* Added to a mark's rate_tag, so that the mark is void after any change of the key's rate. */
+static inline uint64_t rate_stamp(const struct keyed_limiter *keyed_limiter, const void *state)
+{
+	return key_rate_changes(keyed_limiter, state) * UINT64_C(0xd6e8feb86659fd93);
+}

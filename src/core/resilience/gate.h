@@ -1,0 +1,82 @@
+/* The inside of a gate, and its calls for those who bring their own keys and time. Times are monotonic. */
+#pragma once
+
+#include <pthread.h>
+
+#include "core/resilience/adaptive.h"
+#include "core/resilience/key_queue.h"
+#include "core/table/local_hash.h"
+#include "util/clock.h"
+
+#define RESERVE_SCALE 1000000 /* reserves are counted in millionths */
+#define GATE_DEFAULT_QUEUE 1000
+#define GATE_DEFAULT_MAX_LIMIT 1000
+
+/* Set if the gate's permits come from a store: see leases.h. */
+struct gate_leases {
+	void (*wake)(void *context);
+	void *context;
+	int64_t length_ns;
+	struct heap reports_due;
+};
+
+struct penstock_gate {
+	_Atomic uint64_t counted; /* see gate_counter.h */
+	pthread_mutex_t mutex;
+	struct key_map lanes;
+	uint64_t in_flight, waiting;
+	uint32_t limit, queue;
+	struct adaptive adaptive;
+	struct gate_leases leases;
+
+	atomic_uint references; /* penstock_gate_free drops one */
+	struct clock clock;
+	struct local_hash hash;
+};
+
+/* Put other valid options in force, but for the clock. Permits and waiters stay. */
+void ps_gate_configure(struct penstock_gate *gate, const struct penstock_gate_options *options);
+
+struct gate_request {
+	struct key key;
+	uint32_t limit; /* this key's, or PENSTOCK_AUTO for the gate's own */
+	uint32_t reserve;
+	int64_t max_wait_ns;
+};
+
+/* A refusal for want of memory or of the store sets permit->is_unserved.
+ * Returns: the permit's state. Unless it is waiting, *remaining is how many more such calls would pass now. */
+enum penstock_permit_state ps_gate_join(struct penstock_gate *gate, const struct gate_request *request, int64_t now_ns,
+                                        struct penstock_permit *permit, uint32_t *remaining);
+enum penstock_permit_state ps_gate_poll(struct penstock_permit *permit, int64_t now_ns, uint32_t *remaining);
+
+/* Let `to` stand where `from` stands, in the queue or among the holders, under the limit of `ask`. Set its `wake`
+ * first. Returns: false if `from` has no standing, or holds a permit that this limit has no room for. It is then as it
+ * was. */
+bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, const struct gate_request *request,
+                      int64_t now_ns);
+
+/* For a permit that was left waiting: whether it did not get its turn as soon as it could have. */
+bool ps_gate_has_queued(const struct penstock_permit *permit);
+
+/* Returns: how many such calls would pass now, as far as this process knows. */
+uint32_t ps_gate_look(struct penstock_gate *gate, const struct gate_request *request, int64_t now_ns);
+
+/* Tell an adaptive gate how a call that still holds its permit has ended. */
+void ps_gate_learn(struct penstock_gate *gate, enum penstock_result result, int64_t latency_ns, int64_t now_ns);
+void ps_gate_release(struct penstock_permit *permit, int64_t now_ns);
+
+/* ---- With the gate locked ---- */
+
+/* How many of `limit` permits a call with this reserve may fill. */
+static inline uint32_t permits_usable(uint32_t limit, uint32_t reserve)
+{
+	return limit - (uint32_t)((uint64_t)limit * reserve / RESERVE_SCALE);
+}
+
+/* Take a waiter off its queue, and wake its owner. */
+void ps_gate_end_wait(struct penstock_gate *gate, struct penstock_permit *permit, enum penstock_permit_state state,
+                      int64_t now_ns);
+
+/* A leased lane has changed, so its store must be told. */
+void ps_lease_note_change(struct penstock_gate *gate, struct penstock_lane *lane);

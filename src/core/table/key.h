@@ -1,0 +1,34 @@
+/* A key is 96 bits of a secret-keyed hash, so clients can neither aim for a collision nor be recognised from it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct key {
+	uint64_t low;  /* never 0, which marks an empty slot */
+	uint64_t high; /* below 2^32, in a whole word so that a key stays in two registers */
+};
+
+/* The key of a limit that has just one. */
+#define GLOBAL_KEY ((struct key){ .low = 1 })
+
+struct key_secret {
+	unsigned char bytes[16];
+};
+
+/* Returns: 0, or -errno if the system has no random bytes to give. */
+int ps_key_secret_random(struct key_secret *secret);
+
+/* SipHash-2-4: the same on every machine, so these keys can be stored and shared. */
+struct key ps_key_hash(const struct key_secret *secret, const void *bytes, size_t length);
+
+static inline bool key_equals(struct key first, struct key second)
+{
+	return first.low == second.low && first.high == second.high;
+}
+
+static inline struct key key_from_words(uint64_t low, uint64_t high)
+{
+	return (struct key){ .low = low + !low, .high = (uint32_t)high };
+}

@@ -1,0 +1,8 @@
+/* Reads a head in one pass if it is all there and of the plainest kind, as nearly all are. It judges nothing: any
+ * other head, good or bad, is left to llhttp, which must read a plain one just as this does. */
+#pragma once
+
+#include "http/message.h"
+
+/* `head` starts empty. Returns: the bytes that the head takes up, or 0 with `head` still empty. */
+size_t http_read_head_fast(struct penstock_text input, bool is_request, struct http_head *head);

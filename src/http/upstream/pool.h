@@ -1,0 +1,83 @@
+/* Servers that can stand in for each other, and one loop's idle connections to them. */
+#pragma once
+
+#include "net/resolver.h"
+#include "net/timeout.h"
+#include "net/tls.h"
+#include "util/text.h"
+
+/* One http:// or https:// address. */
+struct upstream_origin {
+	const char *url;
+	struct penstock_text authority;
+	struct endpoint endpoint;
+	struct tls_context *tls; /* NULL for http:// */
+	const char *server_name; /* for its certificate to hold; NULL: the endpoint's host */
+	struct upstream_stats *stats;
+};
+
+/* One IP address of an origin. */
+struct pool_target {
+	const struct upstream_origin *origin;
+	struct resolver *resolver;
+	union address address;
+	struct link idle;          /* most recently used last */
+	uint64_t ejected_until_ms; /* after it could not be reached or kept failing, the others go first */
+	unsigned failures_in_a_row;
+	uint64_t failure; /* the number of its latest among the pool's */
+};
+
+struct pooled_connection {
+	struct upstream_pool *pool; /* this and `origin` are NULL once it has left its pool */
+	struct transport *transport;
+	const struct upstream_origin *origin;
+	size_t target;
+	unsigned generation; /* of the targets that `target` counts in */
+	bool is_open;
+	struct link link;
+	struct timeout timeout;
+};
+
+struct pool_member {
+	struct upstream_pool *pool;
+	const struct upstream_origin *origin;
+	struct resolver *resolver;
+	const union address *addresses;
+	size_t address_count;
+	bool has_answered;
+};
+
+struct upstream_pool {
+	struct loop *loop;
+	struct pool_member *members;
+	size_t member_count, unanswered_count;
+	struct pool_target *targets;
+	size_t target_count, next_target;
+	unsigned generation;
+	uint64_t failure_count;
+	struct timeout_queue idle;
+	struct link waiting; /* tasks to defer once a name is first resolved */
+};
+
+/* The origins must outlive the pool. Returns: false if memory is short. Close the pool either way. */
+bool upstream_pool_init(struct upstream_pool *pool, struct loop *loop, const struct upstream_origin *origins,
+                        size_t count);
+/* The structure must outlive the loop's next turn. */
+void upstream_pool_close(struct upstream_pool *pool);
+
+/* Returns: true if there is no address yet but there may be soon; the task is then deferred when that changes. */
+bool upstream_pool_wait(struct upstream_pool *pool, struct task *task);
+
+/* Takes the targets in turn, `avoided` only if all the others rest. The connection is an idle one if `may_reuse`, else
+ * still connecting; give its transport an owner. seats: of the client that it is for, as descriptor_quota_used() gives
+ * them. Returns: 0 or a libuv error; UV_EMFILE if no descriptor can be spared. */
+int upstream_pool_take(struct upstream_pool *pool, const struct pool_target *avoided, bool may_reuse,
+                       unsigned client_connections, struct pooled_connection **connection);
+
+void upstream_pool_mark_open(struct pooled_connection *connection);
+void upstream_pool_note_result(struct pooled_connection *connection, bool failed);
+void upstream_pool_mark_unreachable(struct pooled_connection *connection);
+
+/* Each of these ends the caller's use of the connection. */
+void upstream_pool_keep(struct pooled_connection *connection);
+void upstream_pool_discard(struct pooled_connection *connection);

@@ -1,0 +1,37 @@
+#include "net/loop.h"
+
+int ps_loop_init(struct loop *loop)
+{
+	const int error = uv_loop_init(&loop->uv);
+	if (error)
+		return error;
+	list_init(&loop->tasks);
+	return uv_idle_init(&loop->uv, &loop->idle);
+}
+
+void ps_loop_close(struct loop *loop)
+{
+	uv_close((uv_handle_t *)&loop->idle, NULL);
+	uv_run(&loop->uv, UV_RUN_DEFAULT);
+	uv_loop_close(&loop->uv);
+}
+
+static void run_tasks(uv_idle_t *idle)
+{
+	struct loop *loop = CONTAINER_OF(idle, struct loop, idle);
+	while (!list_is_empty(&loop->tasks)) {
+		struct task *task = CONTAINER_OF(loop->tasks.next, struct task, link);
+		link_remove(&task->link);
+		task->run(task);
+	}
+	uv_idle_stop(idle);
+}
+
+void ps_loop_defer(struct loop *loop, struct task *task)
+{
+	if (link_is_listed(&task->link))
+		return;
+	if (list_is_empty(&loop->tasks))
+		uv_idle_start(&loop->idle, run_tasks);
+	list_append(&loop->tasks, &task->link);
+}

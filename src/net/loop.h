@@ -1,0 +1,30 @@
+/* One thread's event loop, with work that is put off until the events of one turn have all been seen. */
+#pragma once
+
+#include <uv.h>
+
+#include "util/list.h"
+
+struct task {
+	struct link link;
+	void (*run)(struct task *task);
+};
+
+struct loop {
+	uv_loop_t uv;
+	uv_idle_t idle;
+	struct link tasks;
+};
+
+/* Returns: 0 or a libuv error. */
+int ps_loop_init(struct loop *loop);
+/* Runs until every handle that its users closed is gone, then frees the loop. Free those handles afterwards. */
+void ps_loop_close(struct loop *loop);
+
+/* Runs the task once, before the loop next sleeps, however often it was deferred. Tasks run in order. */
+void ps_loop_defer(struct loop *loop, struct task *task);
+
+static inline void task_cancel(struct task *task)
+{
+	link_remove(&task->link);
+}

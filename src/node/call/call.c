@@ -1,0 +1,321 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "node/call/worker.h"
+#include "penstock/protection.h"
+#include "rules/decision/job.h"
+
+#define BATCH 64
+#define SPARES_MAX 4096
+#define SPARE_ARENA_MAX 4096
+
+struct call *ps_call_new(struct call_worker *worker, enum endpoint_kind endpoint, void (*answered)(struct call *),
+                         void *owner)
+{
+	struct call *call = worker->spare_count ? call_of(worker->spares.previous) : calloc(1, sizeof(*call));
+	if (!call)
+		return NULL;
+	worker->spare_count -= link_is_listed(&call->link);
+	link_remove(&call->link);
+	/* Field by field, since a recycled call has left the rest clean. */
+	call->answered = answered;
+	call->refresh = NULL;
+	call->owner = owner;
+	call->reply_format = 0;
+	call->receipt_policy = RECEIPT_NEVER;
+	call->holds = call->is_released = call->is_recorded = false;
+	call->idempotency_key.length = 0;
+	call->job.request = (struct penstock_request){ 0 };
+	call->own.limit.algorithm = 0;
+	call->stage = CALL_NEW;
+	call->reply.receipt.nonce = 0;
+	call->worker = worker;
+	call->endpoint = endpoint;
+	call->users = worker->context->users;
+	++*call->users;
+	call->claim = NULL;
+	call->is_submitting = true;
+	arena_clear(&call->arena);
+	return call;
+}
+
+void ps_call_recycle_if_done(struct call *call)
+{
+	struct call_worker *worker = call->worker;
+	if (!call->is_released || call->issued.nonce)
+		return;
+	link_remove(&call->link);
+	penstock_finish(&call->job);
+	--*call->users;
+	if (call->own_charge)
+		own_limit_finish(call);
+	if (worker->spare_count == SPARES_MAX || (call->arena.blocks && call->arena.blocks->size > SPARE_ARENA_MAX))
+		ps_arena_free(&call->arena);
+	if (worker->spare_count == SPARES_MAX) {
+		free(call);
+		return;
+	}
+	list_append(&worker->spares, &call->link);
+	worker->spare_count++;
+}
+
+struct penstock_attribute *ps_call_attributes(struct call *call, size_t count)
+{
+	struct penstock_attribute *attributes = ps_arena_take(&call->arena, count * sizeof(*attributes));
+	call->job.request.attributes = attributes;
+	call->job.request.attribute_count = attributes ? count : 0;
+	return attributes;
+}
+
+bool ps_call_copy_attributes(struct call *call)
+{
+	const struct penstock_request request = call->job.request;
+	struct penstock_attribute *copies = ps_call_attributes(call, request.attribute_count);
+	for (size_t i = 0; copies && i < request.attribute_count; i++) {
+		copies[i] = request.attributes[i];
+		copies[i].name.bytes = ps_arena_copy(&call->arena, copies[i].name);
+		copies[i].value.bytes = ps_arena_copy(&call->arena, copies[i].value);
+	}
+	return !call->arena.exhausted;
+}
+
+void ps_call_answer(struct call *call)
+{
+	call->stage = CALL_ANSWERED;
+	if (call->is_released)
+		ps_call_recycle_if_done(call);
+	else if (!call->is_submitting)
+		call->answered(call);
+}
+
+void ps_call_reject(struct call *call, enum call_status status, const char *problem)
+{
+	call->reply = (struct call_reply){ .status = status, .problem = problem, .verdict = PENSTOCK_UNAVAILABLE };
+	if (call->claim)
+		ps_idempotency_record(call, 0);
+	ps_call_answer(call);
+}
+
+static void on_due(struct timer *timer)
+{
+	ps_call_answer(CONTAINER_OF(timer, struct call, timer));
+}
+
+void ps_call_answer_when_due(struct call *call, int64_t due_ns)
+{
+	call->timer.expired = on_due;
+	if (call->holds && call->reply.wait_ns && !call->is_released) {
+		ps_timer_set(call->worker->timers, &call->timer, due_ns);
+		call->reply.wait_ns = 0;
+		call->stage = CALL_HELD;
+		return;
+	}
+	ps_call_answer(call);
+}
+
+static bool holds_a_permit(const struct penstock_answer *answer)
+{
+	for (size_t i = 0; answer->holds && i < answer->outcome_count; i++) {
+		const struct penstock_outcome *outcome = &answer->outcomes[i];
+		if (!outcome->limit->algorithm && outcome->limit->count != PENSTOCK_UNLIMITED && !outcome->rule->shadow)
+			return true;
+	}
+	return false;
+}
+
+static void on_decided(struct penstock_job *job);
+
+static void follow_reload(struct call *call)
+{
+	ps_call_pin_generation(call);
+	const struct call_reply refusal = call->refresh ? call->refresh(call) : (struct call_reply){ 0 };
+	if (refusal.status) {
+		penstock_finish(&call->job);
+		ps_call_reject(call, refusal.status, refusal.problem);
+		return;
+	}
+	call->job.request.waits = call->holds;
+	call->job.request.follows_reloads = true;
+	if (!penstock_resubmit(call->worker->context->caller, &call->job))
+		on_decided(&call->job);
+}
+
+static void on_decided(struct penstock_job *job)
+{
+	struct call *call = job->context;
+	const struct penstock_answer *answer = &job->answer;
+	if (answer->status == -ESTALE) {
+		follow_reload(call);
+		return;
+	}
+	if (answer->status) {
+		ps_call_reject(call, answer->status == -EINVAL ? REPLY_INVALID : REPLY_FAILED, answer->problem);
+		return;
+	}
+	if (call->receipt_policy == RECEIPT_NEVER && holds_a_permit(answer)) {
+		penstock_cancel(job);
+		ps_call_reject(call, REPLY_IMPOSSIBLE,
+		               "A concurrency rule covers this request, but a proxy never says when one ends.");
+		return;
+	}
+	call->reply = (struct call_reply){ .verdict = answer->verdict,
+		                           .rule = answer->rule ? answer->rule->name : NULL,
+		                           .wait_ns = answer->wait_ns,
+		                           .retry_after_ns = answer->retry_after_ns,
+		                           .remaining = answer->remaining };
+	const bool can_be_ended =
+	        call->receipt_policy == RECEIPT_ALWAYS || (call->receipt_policy == RECEIPT_IF_NEEDED && answer->holds);
+	if (answer->verdict == PENSTOCK_ALLOW && can_be_ended && !ps_receipt_issue(call, answer->due_ns)) {
+		penstock_cancel(job);
+		call->reply =
+		        (struct call_reply){ .verdict = PENSTOCK_UNAVAILABLE, .remaining.units = PENSTOCK_UNLIMITED };
+	}
+	if (call->claim)
+		ps_idempotency_record(call, answer->due_ns);
+	ps_call_answer_when_due(call, answer->due_ns);
+}
+
+static struct penstock_job *job_of(struct call *call)
+{
+	call->stage = CALL_DECIDING;
+	call->job.done = on_decided;
+	call->job.context = call;
+	call->job.request.waits = call->holds && !call->is_released;
+	call->job.request.follows_reloads = true;
+	return &call->job;
+}
+
+/* A reload has it decided again, after the listener's input is gone. */
+static void keep_request(struct call *call)
+{
+	if (call->refresh || call->claim || !job_may_go_stale(&call->job) || ps_call_copy_attributes(call))
+		return;
+	penstock_finish(&call->job);
+	ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
+}
+
+static void decide_jobs(struct penstock_job **jobs, size_t count)
+{
+	if (!count)
+		return;
+	penstock_submit(((struct call *)jobs[0]->context)->worker->context->caller, jobs, count);
+	for (size_t i = 0; i < count; i++)
+		if (jobs[i]->answer.status != -EINPROGRESS)
+			on_decided(jobs[i]);
+		else
+			keep_request(jobs[i]->context);
+}
+
+void ps_call_pin_generation(struct call *call)
+{
+	--*call->users;
+	call->users = call->worker->context->users;
+	++*call->users;
+}
+
+void ps_call_decide(struct call *call)
+{
+	ps_call_pin_generation(call);
+	decide_jobs((struct penstock_job *[]){ job_of(call) }, 1);
+}
+
+void ps_calls_submit(struct link *list, struct link *first)
+{
+	struct penstock_job *jobs[BATCH];
+	size_t count = 0;
+	for (struct link *link = first; link != list; link = link->next) {
+		struct call *call = call_of(link);
+		if (call->stage != CALL_NEW)
+			continue;
+		if (count == BATCH || call->idempotency_key.length) {
+			decide_jobs(jobs, count);
+			count = 0;
+		}
+		if (call->own.limit.algorithm)
+			call->stage = own_limit_decide(call) ? CALL_ANSWERED : CALL_DECIDING;
+		else if (call->idempotency_key.length)
+			ps_idempotency_claim(call);
+		else
+			jobs[count++] = job_of(call);
+	}
+	decide_jobs(jobs, count);
+	for (struct link *link = first; link != list; link = link->next)
+		call_of(link)->is_submitting = false;
+}
+
+bool ps_call_notice_hangup(struct call *call)
+{
+	penstock_job_stop_waiting(&call->job);
+	return call->stage == CALL_HELD || penstock_job_is_queued(&call->job);
+}
+
+/* A repeat will want its answer. */
+static bool outlives_its_client(const struct call *call)
+{
+	return call->stage == CALL_DECIDING && call->claim;
+}
+
+void ps_call_withdraw(struct call *call)
+{
+	if (call->is_recorded || outlives_its_client(call))
+		return;
+	ps_receipt_revoke(call);
+	penstock_cancel(&call->job);
+	if (call->own_charge)
+		own_limit_settle(call, 0);
+}
+
+void ps_call_overdraw(struct call *call, uint64_t cost)
+{
+	if (call->own_charge)
+		own_limit_settle(call, cost);
+	else
+		penstock_settle(&call->job, &(struct penstock_request){ .cost.units = cost });
+}
+
+void ps_call_release(struct call *call)
+{
+	link_remove(&call->link);
+	call->is_released = true;
+	if (outlives_its_client(call)) {
+		list_append(&call->worker->orphans, &call->link);
+		penstock_job_stop_waiting(&call->job); /* which frees its place in a queue, and its key */
+		return;
+	}
+	if (call->stage != CALL_ANSWERED) {
+		ps_timer_cancel(call->worker->timers, &call->timer);
+		ps_ttl_store_abandon(call->note);
+		call->note = NULL;
+		ps_routing_abandon(call);
+		ps_call_withdraw(call);
+	}
+	ps_call_recycle_if_done(call);
+}
+
+void ps_calls_release(struct link *list)
+{
+	for (struct link *link = list->previous, *previous; link != list; link = previous) {
+		previous = link->previous;
+		ps_call_release(call_of(link));
+	}
+}
+
+void append_seconds(struct buffer *out, int64_t duration_ns)
+{
+	if (duration_ns % PENSTOCK_SECOND == 0) {
+		ps_buffer_append_decimal(out, (uint64_t)(duration_ns / PENSTOCK_SECOND));
+		return;
+	}
+	ps_buffer_append_seconds(out, duration_ns);
+	while (!out->failed && out->bytes[out->length - 1] == '0')
+		out->length--;
+}
+
+void append_amount(struct buffer *out, struct penstock_amount amount)
+{
+	char text[PENSTOCK_AMOUNT_SIZE];
+	if (amount.decimals)
+		buffer_append(out, penstock_text(penstock_amount_format(amount, text)));
+	else
+		ps_buffer_append_decimal(out, amount.units);
+}

@@ -1,0 +1,306 @@
+#include "node/persist/snapshotter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "node/persist/state_path.h"
+#include "rules/engine/internal.h"
+#include "util/clock.h"
+#include "util/error.h"
+#include "util/log.h"
+
+/* A power cut loses what was charged since the last finished save began: one gap between starts, and one save. The gap
+ * leaves room within 5 s for a save that takes twice as long as the last. */
+#define LOSS_MAX_NS (4 * PENSTOCK_SECOND)
+
+/* ---- Loading ---- */
+
+int snapshotter_refuse(const struct snapshotter *snapshotter, const char *problem, struct penstock_error *error)
+{
+	fails(error,
+	      "the state file %.700s %s. It is left as it is: restore it, or move it away to start with every limit "
+	      "unused",
+	      snapshotter->path, problem);
+	return -EINVAL;
+}
+
+static int fail_to_keep(const struct snapshotter *snapshotter, int code, struct penstock_error *error)
+{
+	fails(error, "cannot keep state in %.700s: %s. Name another `state_file`, or `none`", snapshotter->path,
+	      code == -EWOULDBLOCK ? "another server is using it" : strerror(-code));
+	return code == -EINVAL ? -EIO : code;
+}
+
+/* The lock is on a file of its own, since each save replaces the state file. */
+static int lock_path(struct snapshotter *snapshotter)
+{
+	g_autofree char *folder = g_path_get_dirname(snapshotter->path),
+	                *name = g_strconcat(snapshotter->path, ".lock", NULL);
+	if (g_mkdir_with_parents(folder, 0700))
+		return -errno;
+	snapshotter->lock_file = open(name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	return snapshotter->lock_file < 0 || flock(snapshotter->lock_file, LOCK_EX | LOCK_NB) ? -errno : 0;
+}
+
+/* The file is mapped, so that the system can drop its pages: a copy beside the keys would take a restart past `memory`.
+ */
+static int read_state(struct snapshotter *snapshotter, struct penstock_error *error)
+{
+	const int file = open(snapshotter->path, O_RDONLY | O_CLOEXEC);
+	if (file < 0)
+		return errno == ENOENT ? 0 : fail_to_keep(snapshotter, -errno, error);
+	const size_t length = (size_t)later(lseek(file, 0, SEEK_END), 0);
+	const char *bytes = length ? mmap(NULL, length, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
+	const int code = bytes == MAP_FAILED ? -errno : 0;
+	close(file);
+	if (code)
+		return fail_to_keep(snapshotter, code, error);
+	snapshotter->bytes = (struct penstock_text){ bytes, length };
+	const char *problem = ps_state_parse(snapshotter->bytes, &snapshotter->saved);
+	return problem ? snapshotter_refuse(snapshotter, problem, error) : 0;
+}
+
+void snapshotter_note_version(const struct snapshotter *snapshotter, const struct penstock_rules *rules,
+                              const char *version)
+{
+	if (snapshotter->path)
+		state_path_note_owner(snapshotter->lock_file, rules, version);
+}
+
+int snapshotter_open(struct snapshotter *snapshotter, const struct penstock_rules *rules, const char *version,
+                     struct penstock_error *error)
+{
+	char path[PATH_MAX], target[PATH_MAX];
+	struct stat status;
+	if (!state_path_read(rules, path, error))
+		return -EINVAL;
+	if (!*path)
+		return 0;
+	*snapshotter = (struct snapshotter){ .path = g_strdup(realpath(path, target) ? target : path),
+		                             .lock_file = -1,
+		                             .lock = PTHREAD_MUTEX_INITIALIZER,
+		                             .wake = PTHREAD_COND_INITIALIZER };
+	snapshotter->journal_path = g_strconcat(snapshotter->path, ".journal", NULL);
+	if (!stat(snapshotter->path, &status) && !S_ISREG(status.st_mode)) {
+		fails(error, "the state file %.600s is not a regular file", snapshotter->path);
+		return -EINVAL;
+	}
+	const int code = lock_path(snapshotter);
+	if (code)
+		return fail_to_keep(snapshotter, code, error);
+	state_path_adopt(snapshotter->path, rules, version);
+	snapshotter_note_version(snapshotter, rules, version);
+	return read_state(snapshotter, error);
+}
+
+static void drop_bytes(struct snapshotter *snapshotter)
+{
+	if (snapshotter->bytes.bytes)
+		munmap((char *)snapshotter->bytes.bytes, snapshotter->bytes.length);
+	snapshotter->bytes.bytes = NULL;
+	snapshotter->saved.metadata = snapshotter->saved.records = penstock_text("");
+}
+
+/* A crash in a flood leaves full tables, which must not keep the server from starting. */
+static int recover(const struct snapshotter *snapshotter, struct penstock_engine *engine)
+{
+	const int code =
+	        journal_file_replay(snapshotter->journal_path, engine, &snapshotter->saved, snapshotter->guest);
+	if (code == -ENOSPC)
+		LOG_ERROR("some keys from the last seconds before the crash do not fit in `memory`, and start unused");
+	return code == -ENOSPC ? 0 : code;
+}
+
+int snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine *engine, struct state_extension *guest,
+                     struct penstock_error *error)
+{
+	snapshotter->guest = guest;
+	int code = snapshotter->bytes.bytes ? ps_state_load(engine, &snapshotter->saved, snapshotter->guest) : 0;
+	if (!code && snapshotter->bytes.bytes)
+		code = recover(snapshotter, engine);
+	if (code == -ENOSPC) {
+		snapshotter_refuse(snapshotter, "has more keys than fit in `memory` under these rules", error);
+		return code;
+	}
+	drop_bytes(snapshotter);
+	if (code == -EINVAL)
+		return snapshotter_refuse(snapshotter, "is damaged", error);
+	succeeds(error, code, "load the state file", snapshotter->path);
+	return code;
+}
+
+/* ---- Saving ---- */
+
+static int flush_folder(const char *path)
+{
+	g_autofree char *name = g_path_get_dirname(path);
+	const int folder = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const int code = folder < 0 || (fsync(folder) && errno != EINVAL) ? -errno : 0;
+	if (folder >= 0)
+		close(folder);
+	return code;
+}
+
+static int write_state(struct snapshotter *snapshotter, int file)
+{
+	pthread_mutex_lock(&snapshotter->lock);
+	const int code =
+	        ps_state_save(snapshotter->engine, penstock_text(snapshotter->metadata ? snapshotter->metadata : ""),
+	                      snapshotter->guest, file);
+	pthread_mutex_unlock(&snapshotter->lock);
+	snapshotter->size = lseek(file, 0, SEEK_CUR);
+	return code || !fsync(file) ? code : -errno;
+}
+
+/* The old file stays whole until the new one is. Returns: 0 or -errno. */
+static int replace_file(struct snapshotter *snapshotter)
+{
+	g_autofree char *draft = g_strconcat(snapshotter->path, ".new", NULL);
+	unlink(draft);
+	const int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (file < 0)
+		return -errno;
+	int code = write_state(snapshotter, file);
+	if (close(file) && !code)
+		code = -errno;
+	if (!code && !rename(draft, snapshotter->path))
+		return flush_folder(snapshotter->path);
+	code = code ? code : -errno;
+	unlink(draft);
+	return code;
+}
+
+static int save(struct snapshotter *snapshotter)
+{
+	const int64_t began_ns = system_monotonic_ns(), began_unix_ns = system_unix_ns();
+	const int code = replace_file(snapshotter);
+	snapshotter->duration_ns = code ? 0 : system_monotonic_ns() - began_ns;
+	snapshotter->failures += code != 0;
+	if (code)
+		return code;
+	snapshotter->saved_ns = began_unix_ns;
+	ps_journal_saved(&snapshotter->journal.journal);
+	return 0;
+}
+
+static void save_and_tell(struct snapshotter *snapshotter)
+{
+	if (journal_file_mend(&snapshotter->journal))
+		LOG_ERROR("cannot write to %s: a crash would lose the charges since the last save",
+		          snapshotter->journal_path);
+	const int code = save(snapshotter);
+	if (code && !snapshotter->is_failing)
+		LOG_ERROR("cannot save the state to %s: %s", snapshotter->path, strerror(-code));
+	else if (!code && snapshotter->is_failing)
+		LOG_INFO("the state is saved to %s again", snapshotter->path);
+	snapshotter->is_failing = code;
+}
+
+/* It rises whenever a key may have changed. */
+static uint64_t activity_of(const struct penstock_engine *engine)
+{
+	const struct counter_totals sum = ps_counters_sum(&engine->common->counters);
+	return sum.ended + sum.verdicts[PENSTOCK_ALLOW] + sum.verdicts[PENSTOCK_DENY];
+}
+
+static void *keep_saving(void *argument)
+{
+	struct snapshotter *snapshotter = argument;
+	uint64_t saved_activity = 0;
+	int64_t began_ns = system_monotonic_ns();
+	pthread_mutex_lock(&snapshotter->lock);
+	for (;;) {
+		const int64_t due_ns = began_ns + later(LOSS_MAX_NS - 2 * snapshotter->duration_ns, 0);
+		const struct timespec due = { due_ns / PENSTOCK_SECOND, due_ns % PENSTOCK_SECOND };
+		for (int is_due = 0; !is_due && !snapshotter->has_news && !snapshotter->is_stopping;)
+			is_due = pthread_cond_clockwait(&snapshotter->wake, &snapshotter->lock, CLOCK_MONOTONIC, &due);
+		if (snapshotter->is_stopping)
+			break;
+		began_ns = system_monotonic_ns();
+		const uint64_t activity = activity_of(snapshotter->engine);
+		const bool has_changed = snapshotter->has_news || snapshotter->has_new_engine ||
+		                         activity != saved_activity || snapshotter->is_failing;
+		saved_activity = activity;
+		snapshotter->has_news = snapshotter->has_new_engine = false;
+		pthread_mutex_unlock(&snapshotter->lock);
+		if (has_changed)
+			save_and_tell(snapshotter);
+		else
+			snapshotter->saved_ns = system_unix_ns();
+		pthread_mutex_lock(&snapshotter->lock);
+	}
+	pthread_mutex_unlock(&snapshotter->lock);
+	return NULL;
+}
+
+void snapshotter_pause(struct snapshotter *snapshotter)
+{
+	if (snapshotter->path)
+		pthread_mutex_lock(&snapshotter->lock);
+}
+
+void snapshotter_resume(struct snapshotter *snapshotter, struct penstock_engine *engine, char *metadata)
+{
+	if (!snapshotter->path) {
+		free(metadata);
+		return;
+	}
+	const bool are_new = metadata && (!snapshotter->metadata || strcmp(metadata, snapshotter->metadata) != 0);
+	free(are_new ? snapshotter->metadata : metadata);
+	if (are_new)
+		snapshotter->metadata = metadata;
+	snapshotter->has_news |= are_new;
+	snapshotter->has_new_engine |= engine != snapshotter->engine;
+	snapshotter->engine = engine;
+	pthread_cond_signal(&snapshotter->wake);
+	pthread_mutex_unlock(&snapshotter->lock);
+}
+
+bool snapshotter_start(struct snapshotter *snapshotter, struct penstock_error *error)
+{
+	if (!snapshotter->path)
+		return true;
+	snapshotter->has_news = snapshotter->has_new_engine = false;
+	int code = save(snapshotter);
+	const int journal_code =
+	        code ? 0 : journal_file_open(&snapshotter->journal, snapshotter->journal_path, snapshotter->engine);
+	if (journal_code)
+		LOG_ERROR("cannot map %s: %s. A crash would lose the charges since the last save",
+		          snapshotter->journal_path, strerror(-journal_code));
+	if (!code)
+		code = -pthread_create(&snapshotter->thread, NULL, keep_saving, snapshotter);
+	snapshotter->has_thread = !code;
+	if (code)
+		fail_to_keep(snapshotter, code, error);
+	return !code;
+}
+
+bool snapshotter_close(struct snapshotter *snapshotter, struct penstock_error *error)
+{
+	if (!snapshotter->path)
+		return true;
+	bool is_saved = true;
+	if (snapshotter->has_thread) {
+		pthread_mutex_lock(&snapshotter->lock);
+		snapshotter->is_stopping = true;
+		pthread_cond_signal(&snapshotter->wake);
+		pthread_mutex_unlock(&snapshotter->lock);
+		pthread_join(snapshotter->thread, NULL);
+		is_saved = succeeds(error, save(snapshotter), "save the state to", snapshotter->path);
+		if (is_saved)
+			unlink(snapshotter->journal_path);
+	}
+	journal_file_close(&snapshotter->journal);
+	if (snapshotter->lock_file >= 0)
+		close(snapshotter->lock_file);
+	drop_bytes(snapshotter);
+	free(snapshotter->metadata);
+	g_free(snapshotter->journal_path);
+	g_free(snapshotter->path);
+	return is_saved;
+}

@@ -1,0 +1,221 @@
+#include "redis/format/value.h"
+
+#include <string.h>
+
+#include "redis/format/decoder.h"
+
+/* No request is told to wait until later than this. */
+#define WAIT_END_MAX_NS (PENSTOCK_TIME_MAX + DRAIN_MAX_NS + 8 * PENSTOCK_PERIOD_MAX)
+
+unsigned char *ps_put_number(unsigned char *out, uint64_t value)
+{
+	*out = (unsigned char)(value ? 8 - __builtin_clzll(value) / 8 : 0);
+	return put_fixed(out + 1, value, *out);
+}
+
+unsigned char *ps_put_flow_terms(unsigned char *out, const struct limit *limit)
+{
+	const uint64_t numbers[] = { limit->rate.unit,
+		                     limit->rate.drain,
+		                     limit->capacity,
+		                     (uint64_t)limit->warmup_ns,
+		                     limit->cold_factor,
+		                     (uint64_t)limit->ramp_over_ns,
+		                     (uint64_t)(limit->ramp_start_ns / PENSTOCK_SECOND),
+		                     (uint64_t)(limit->ramp_start_ns % PENSTOCK_SECOND),
+		                     limit->ramp_from_drain };
+	const size_t count = limit->ramp_over_ns ? 9 : limit->is_variable ? 5 : 3;
+	unsigned char *end = out + 1;
+	for (size_t i = 0; i < count; i++)
+		end = ps_put_number(end, numbers[i]);
+	*out = (unsigned char)(end - out - 1);
+	return end;
+}
+
+unsigned char *ps_put_terms(unsigned char *out, const struct limit *limit)
+{
+	if (limit_is_bucket(limit))
+		return ps_put_flow_terms(out, limit);
+	unsigned char *end = ps_put_number(out + 1, (uint64_t)limit->period_ns / NS_PER_US);
+	*out = (unsigned char)(end - out - 1);
+	return end;
+}
+
+/* ---- Reading ---- */
+
+/* A climb's steps must divide its rates, or one of them may have no rate at all. */
+static bool flow_is_sound(const struct limit *limit)
+{
+	const struct bucket_rate *rate = &limit->rate;
+	if (!rate->unit || !limit->cold_factor || !rate->drain != !limit->capacity)
+		return false;
+	if (limit_is_bucket(limit)
+	            ? rate->capacity > (uint128)(rate->drain / limit->cold_factor) * (uint64_t)DRAIN_MAX_NS
+	            : limit->warmup_ns != 0)
+		return false;
+	if (!limit->is_variable)
+		return true;
+	const uint64_t steps = (uint64_t)(limit->ramp_over_ns ? RATE_STEPS : 1) *
+	                       (limit->warmup_ns ? RATE_STEPS * limit->cold_factor : 1);
+	return steps > 1 && rate->drain && rate->drain % steps == 0 && limit->ramp_from_drain % steps == 0 &&
+	       (limit->warmup_ns || limit->cold_factor == 1);
+}
+
+void ps_take_flow_terms(struct decoder *reader, struct limit *limit)
+{
+	struct decoder terms = take_block(reader);
+	struct bucket_rate *rate = &limit->rate;
+	rate->unit = (uint64_t)take_number(&terms, INT64_MAX);
+	rate->drain = (uint64_t)take_number(&terms, INT64_MAX);
+	limit->capacity = (uint64_t)take_number(&terms, PENSTOCK_COUNT_MAX);
+	rate->capacity = (uint128)limit->capacity * rate->unit;
+	rate->leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
+	rate->wide = true;
+	if ((limit->is_variable = reader_has_more(&terms))) {
+		limit->warmup_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
+		limit->cold_factor = (uint32_t)take_number(&terms, UINT16_MAX);
+	}
+	if (reader_has_more(&terms)) {
+		limit->ramp_over_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
+		limit->ramp_start_ns = take_span(&terms, PENSTOCK_TIME_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
+		limit->ramp_start_ns += take_span(&terms, PENSTOCK_SECOND);
+		limit->ramp_from_drain = (uint64_t)take_number(&terms, rate->drain);
+	}
+	reader->failed |= !reader_is_done(&terms) || !flow_is_sound(limit);
+}
+
+void ps_take_terms(struct decoder *reader, struct limit *limit)
+{
+	if (limit_is_bucket(limit)) {
+		ps_take_flow_terms(reader, limit);
+		return;
+	}
+	struct decoder terms = take_block(reader);
+	limit->period_ns = take_span(&terms, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
+	reader->failed |= !reader_is_done(&terms) || !limit->period_ns;
+}
+
+/* The level is bounded as the core bounds it, so that its times fit in 64 bits whatever the value holds. */
+static bool read_bucket(struct decoder *tail, bool is_long, const struct limit *limit, struct variable_bucket *bucket)
+{
+	const struct bucket_rate *rate = &limit->rate;
+	const int64_t at_ns = bucket->bucket.at_ns;
+	if (!is_long) {
+		bucket_store_level(rate, &bucket->bucket, (uint128)bucket->bucket.level_low * state_grain(rate));
+	} else {
+		bucket_store_level(rate, &bucket->bucket, take_number(tail, ~(uint128)0));
+		bucket->warmth_ns = take_span(tail, limit->warmup_ns);
+		bucket->queued_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
+		bucket->busy_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
+	}
+	return !rate->drain ||
+	       bucket_stored_level(rate, &bucket->bucket) <=
+	               (uint128)(rate->drain / limit->cold_factor) * (DRAIN_MAX_NS + 2 * PENSTOCK_PERIOD_MAX);
+}
+
+static bool read_records(struct decoder *tail, const struct limit *limit, struct sliding_window *window)
+{
+	uint128 total = 0;
+	while (reader_has_more(tail)) {
+		struct window_record *record = sliding_record(limit, window, window->length++);
+		record->latest_ns = take_time(tail);
+		total += record->amount = take_amount(tail);
+	}
+	return total == window->total;
+}
+
+static size_t ring_size(size_t length, size_t charges)
+{
+	return length / STATE_RECORD_BYTES + charges + 1;
+}
+
+size_t ps_stored_bytes(size_t length, size_t charges)
+{
+	return (sizeof(union state) + ring_size(length, charges) * sizeof(struct window_record) + 15) & ~(size_t)15;
+}
+
+static bool read_body(struct stored *stored, struct decoder *reader, bool is_long)
+{
+	struct limit *limit = &stored->limit;
+	union state *state = stored->state;
+	const int64_t time_ns = take_time(reader);
+	const uint64_t amount = take_amount(reader);
+	ps_take_terms(reader, limit);
+	if (reader->failed)
+		return false;
+
+	if (limit_is_bucket(limit)) {
+		state->bucket = (struct bucket){ .at_ns = time_ns, .level_low = amount };
+		if (is_long)
+			stored->change = (struct rate_change){ (int64_t)(amount / 2), amount % 2 };
+		return read_bucket(reader, is_long, limit, &state->variable);
+	}
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
+		state->fixed = (struct fixed_window){ .ends_ns = time_ns, .used = amount };
+		return true;
+	}
+	state->sliding = (struct sliding_window){ .at_ns = time_ns, .total = amount };
+	return read_records(reader, limit, &state->sliding);
+}
+
+bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, const void *value, size_t length,
+                    size_t charges)
+{
+	stored->exists = length;
+	stored->change = (struct rate_change){ 0 };
+	stored->limit = (struct limit){ .algorithm = algorithm,
+		                        .cold_factor = 1,
+		                        .ring_size = (uint32_t)ring_size(length, charges) };
+	memset(stored->state, 0, sizeof *stored->state);
+	if (!length)
+		return true;
+	const unsigned char *bytes = value;
+	if (length < STATE_HEADER_BYTES || (*bytes & ~STATE_LONG) != state_tag(algorithm))
+		return false;
+	struct decoder reader = { bytes + 1, bytes + length, false };
+	return read_body(stored, &reader, *bytes & STATE_LONG) && reader_is_done(&reader);
+}
+
+static bool same_terms(const struct limit *first, const struct limit *second)
+{
+	if (!limit_is_bucket(first))
+		return first->period_ns == second->period_ns;
+	return first->rate.unit == second->rate.unit && first->rate.drain == second->rate.drain &&
+	       first->capacity == second->capacity && first->warmup_ns == second->warmup_ns &&
+	       first->cold_factor == second->cold_factor && first->ramp_over_ns == second->ramp_over_ns &&
+	       first->ramp_start_ns == second->ramp_start_ns && first->ramp_from_drain == second->ramp_from_drain;
+}
+
+static void note_change(struct stored *stored, const struct limit *limit, struct moment now)
+{
+	const struct limit *old = &stored->limit;
+	if (!old->rate.drain || (old->rate.unit == limit->rate.unit && old->rate.drain == limit->rate.drain))
+		return;
+	const int64_t at_ns = stored->state->bucket.at_ns, until_ms = stored->change.until_ms;
+	const int64_t drained_ns = later(algorithm_expiry(old, stored->state, now), at_ns + 1);
+	stored->change = (struct rate_change){
+		.until_ms = later(until_ms, (int64_t)divide_up((uint64_t)drained_ns, PENSTOCK_MILLISECOND)),
+		.repeated = later(at_ns, now.monotonic_ns) / PENSTOCK_MILLISECOND < until_ms,
+	};
+}
+
+bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now)
+{
+	const struct limit old = stored->limit;
+	const bool carries = stored->exists && !same_terms(&old, limit);
+	if (carries && limit_is_bucket(limit))
+		note_change(stored, limit, now);
+	stored->limit = *limit;
+	stored->limit.ring_size = old.ring_size;
+	if (carries)
+		ps_algorithm_migrate(&old, stored->state, &stored->limit, stored->state, now);
+	return carries;
+}
+
+void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now)
+{
+	const bool is_in_doubt = mark && limit_is_bucket(&stored->limit) && stored_change_field(stored) % 2 &&
+	                         mark->charged_ns != stored->state->bucket.at_ns;
+	if (!is_in_doubt)
+		ps_algorithm_refund(&stored->limit, stored->state, mark, amount, REFUNDS_UNKNOWN, now);
+}

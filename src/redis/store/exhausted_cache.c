@@ -1,0 +1,100 @@
+#include "redis/store/exhausted_cache.h"
+
+#include <stdlib.h>
+
+#define STATE_BYTES_MAX (16 << 20) /* only sliding windows with many slots come near it */
+#define WAYS 4
+
+void ps_exhausted_destroy(struct exhausted *exhausted)
+{
+	for (size_t i = 0; i < EXHAUSTED_KEYS; i++)
+		free(exhausted->keys[i].state);
+}
+
+static struct exhausted_key *set_of(struct exhausted *exhausted, struct key local_key)
+{
+	return &exhausted->keys[local_key.low % (EXHAUSTED_KEYS / WAYS) * WAYS];
+}
+
+static struct exhausted_key *find(struct exhausted *exhausted, struct key local_key)
+{
+	struct exhausted_key *set = set_of(exhausted, local_key);
+	for (size_t way = 0; way < WAYS; way++)
+		if (same_key(set[way].local_key, local_key))
+			return &set[way];
+	return NULL;
+}
+
+static struct exhausted_key *stalest(struct exhausted_key *set)
+{
+	struct exhausted_key *found = set;
+	for (size_t way = 1; way < WAYS; way++)
+		if (set[way].sighting.sent_ns < found->sighting.sent_ns)
+			found = &set[way];
+	return found;
+}
+
+static void drop_state(struct exhausted *exhausted, struct exhausted_key *key)
+{
+	exhausted->state_bytes -= key->room_bytes;
+	free(key->state);
+	*key = (struct exhausted_key){ 0 };
+}
+
+static bool make_room(struct exhausted *exhausted, struct exhausted_key *key, size_t bytes)
+{
+	if (bytes <= key->room_bytes)
+		return true;
+	drop_state(exhausted, key);
+	for (size_t i = 0; exhausted->state_bytes + bytes > STATE_BYTES_MAX && i < EXHAUSTED_KEYS; i++)
+		drop_state(exhausted, &exhausted->keys[i]);
+	if (!(key->state = malloc(bytes)))
+		return false;
+	key->room_bytes = bytes;
+	exhausted->state_bytes += bytes;
+	return true;
+}
+
+void ps_exhausted_remember(struct exhausted *exhausted, const struct target *target, const struct stored *stored,
+                           struct sighting sighting)
+{
+	struct exhausted_key *key = find(exhausted, target->local_key);
+	key = key ? key : stalest(set_of(exhausted, target->local_key));
+	const size_t bytes = greatest(algorithm_state_bytes(&stored->limit), sizeof(union state));
+	if (!make_room(exhausted, key, bytes))
+		return;
+	memcpy(key->state, stored->state, bytes);
+	key->local_key = target->local_key;
+	key->rule_serial = target->rule_serial;
+	key->limit_index = target->limit_index;
+	key->ring_size = stored->limit.ring_size;
+	key->sighting = sighting;
+}
+
+void ps_exhausted_forget(struct exhausted *exhausted, struct key local_key)
+{
+	struct exhausted_key *key = find(exhausted, local_key);
+	if (key)
+		*key = (struct exhausted_key){ .state = key->state, .room_bytes = key->room_bytes };
+}
+
+/* The verdict is for the latest time that Redis's clock can show, and the retry time is from the earliest. */
+bool ps_exhausted_refuses(struct exhausted *exhausted, struct take *take, int64_t now_ns, int64_t oldest_ns)
+{
+	const struct target *target = &take->target;
+	const struct exhausted_key *key = find(exhausted, target->local_key);
+	if (!key || key->rule_serial != target->rule_serial || key->limit_index != target->limit_index ||
+	    key->sighting.sent_ns < oldest_ns)
+		return false;
+	struct limit limit = target->terms.limit;
+	limit.ring_size = key->ring_size;
+	const struct limit_request ask = take_question(take, key->sighting.redis_ns + (now_ns - key->sighting.sent_ns));
+	const struct penstock_decision decision = algorithm_check(&limit, key->state, &ask);
+	if (decision.verdict == PENSTOCK_ALLOW)
+		return false;
+	const int64_t doubt_ns = key->sighting.received_ns - key->sighting.sent_ns;
+	const int64_t refill_ns = algorithm_refill_time(&limit, key->state, &ask, decision.remaining);
+	take->decision = decision_delayed(decision, doubt_ns);
+	take->refill_ns = refill_ns ? refill_ns + doubt_ns : 0;
+	return true;
+}

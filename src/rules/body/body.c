@@ -1,0 +1,135 @@
+#include "rules/body/reader.h"
+
+#include <stdlib.h>
+
+#include "rules/yaml/document.h"
+#include "util/json_reader.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+struct body_reader *ps_body_reader_new(const struct penstock_text *inputs, size_t count, const char *prefix)
+{
+	struct body_reader *reader = calloc(1, sizeof(*reader) + count * sizeof(*reader->fields));
+	if (!reader)
+		return NULL;
+	const size_t skipped = strlen(prefix);
+	for (size_t i = 0; i < count; i++)
+		if (inputs[i].length > skipped && !g_ascii_strncasecmp(inputs[i].bytes, prefix, skipped))
+			reader->fields[reader->field_count++] =
+			        (struct body_field){ .attribute = inputs[i],
+				                     .path = { inputs[i].bytes + skipped,
+				                               inputs[i].length - skipped } };
+	reader->attributes = calloc(reader->field_count + BODY_VALUES_MAX, sizeof(*reader->attributes));
+	reader->numbers = calloc(reader->field_count + BODY_VALUES_MAX, sizeof(*reader->numbers));
+	if (reader->attributes && reader->numbers)
+		return reader;
+	ps_body_reader_free(reader);
+	return NULL;
+}
+
+void ps_body_reader_free(struct body_reader *reader)
+{
+	if (!reader)
+		return;
+	free(reader->attributes);
+	free(reader->numbers);
+	free(reader->copy);
+	free(reader);
+}
+
+/* Returns: room for `length` bytes, or NULL. */
+static char *start(struct body_reader *reader, size_t length)
+{
+	reader->result = (struct body_result){ .attributes = reader->attributes };
+	reader->ascii_only = false;
+	for (struct body_field *field = reader->fields; field < reader->fields + reader->field_count; field++)
+		*field = (struct body_field){ .attribute = field->attribute, .path = field->path };
+	if (length >= reader->copy_capacity) {
+		free(reader->copy);
+		reader->copy = malloc(length + 1);
+		reader->copy_capacity = reader->copy ? length + 1 : 0;
+	}
+	if (!reader->copy)
+		ps_body_refuse(reader, 503, "The server is short of memory.");
+	return reader->copy;
+}
+
+static struct slice copy_to(char *room, struct penstock_text text)
+{
+	if (text.length)
+		memcpy(room, text.bytes, text.length);
+	return (struct slice){ room, room + text.length };
+}
+
+/* The JSON reader leaves a string just after its opening quote. */
+static void visit(void *reader, struct penstock_text name, struct penstock_text value)
+{
+	const bool is_number =
+	        value.bytes && value.bytes[-1] != '"' && (*value.bytes == '-' || g_ascii_isdigit(*value.bytes));
+	ps_body_add_field(reader, name, value, is_number);
+}
+
+static void read_json(struct body_reader *reader, struct slice json)
+{
+	size_t offset;
+	if (ps_json_pick(json.at, slice_length(json), ps_body_leads_to_a_field, visit, reader, &offset))
+		ps_body_refuse(reader, 400, "The body must be one well-formed JSON object, at most 64 levels deep.");
+}
+
+static bool is_json(struct slice type)
+{
+	const size_t suffix = strlen("+json");
+	return slice_is(type, "application/json") || slice_is(type, "text/json") ||
+	       (slice_length(type) > suffix && slice_is((struct slice){ type.end - suffix, type.end }, "+json") &&
+	        !g_ascii_strncasecmp(type.at, "application/", MIN(slice_length(type), strlen("application/"))));
+}
+
+static void read_by_type(struct body_reader *reader, struct slice content_type, struct slice bytes)
+{
+	enum {
+		CHARSET,
+		BOUNDARY,
+		COUNT
+	};
+	struct slice type, values[COUNT];
+	if (!ps_body_parameters(content_type, &type, NAMES("charset", "boundary"), values)) {
+		ps_body_refuse(reader, 400, "The Content-Type is malformed.");
+		return;
+	}
+	if (!ps_body_accept_charset(reader, values[CHARSET]))
+		return;
+	if (slice_length(bytes) >= strlen(BYTE_ORDER_MARK) &&
+	    !memcmp(bytes.at, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+		bytes.at += strlen(BYTE_ORDER_MARK);
+	reader->source = is_json(type) ? SOURCE_JSON : SOURCE_FORM;
+	if (reader->source == SOURCE_JSON)
+		read_json(reader, bytes);
+	else if (slice_is(type, "application/x-www-form-urlencoded"))
+		ps_body_read_form(reader, bytes);
+	else if (slice_is(type, "multipart/form-data"))
+		ps_body_read_multipart(reader, bytes, values[BOUNDARY]);
+	else
+		ps_body_refuse(reader, 415, "The Content-Type of this request must be JSON or a form.");
+}
+
+struct body_result ps_body_read(struct body_reader *reader, const struct body *body)
+{
+	char *room = start(reader, body->content_type.length + body->query.length + body->bytes.length);
+	if (!room)
+		return reader->result;
+	const struct slice type = copy_to(room, body->content_type), query = copy_to(type.end, body->query);
+	if (body->bytes.length)
+		read_by_type(reader, type, copy_to(query.end, body->bytes));
+	reader->source = SOURCE_QUERY;
+	ps_body_read_form(reader, query);
+	return reader->result;
+}
+
+struct body_result ps_body_read_claims(struct body_reader *reader, struct penstock_text json)
+{
+	char *room = start(reader, json.length);
+	reader->source = SOURCE_CLAIMS;
+	if (room)
+		read_json(reader, copy_to(room, json));
+	return reader->result;
+}

@@ -1,0 +1,34 @@
+/* Turns a request's body into body.FIELD attributes. The server behind us reads the same bytes with a parser of its
+ * own, so whatever two parsers could read differently is refused. Time is linear in the body's length. */
+#pragma once
+
+#include "penstock/rules.h"
+
+#define BODY_VALUES_MAX 256 /* that claims may yield */
+
+/* One thread's scratch space. It grows to fit the largest body and is then reused. */
+struct body_reader;
+
+struct body {
+	struct penstock_text content_type;
+	struct penstock_text query; /* of the same request, without the ?: many servers merge it with the body */
+	struct penstock_text bytes;
+};
+
+struct body_result {
+	unsigned status;                             /* 0, or the HTTP status to refuse the request with */
+	const char *problem;                         /* with a status: a static sentence */
+	const struct penstock_attribute *attributes; /* they last until the reader's next use */
+	size_t count;
+};
+
+/* It looks for those of `inputs` that start with `prefix`, such as "body.". The inputs must outlive it.
+ * Returns: NULL if memory is short. */
+struct body_reader *ps_body_reader_new(const struct penstock_text *inputs, size_t count, const char *prefix);
+void ps_body_reader_free(struct body_reader *reader);
+
+/* JSON, a URL-encoded form or a multipart form. An empty body has no fields. */
+struct body_result ps_body_read(struct body_reader *reader, const struct body *body);
+
+/* JSON from a trusted source, in which an array gives its attribute once for each item. */
+struct body_result ps_body_read_claims(struct body_reader *reader, struct penstock_text json);

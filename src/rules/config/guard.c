@@ -1,0 +1,211 @@
+#include "rules/config/guard.h"
+
+#include <stdio.h>
+
+#include "core/resilience/breaker.h"
+#include "core/resilience/gate.h"
+#include "rules/config/rule.h"
+#include "util/text.h"
+
+#define DEFAULT_LEASE_NS (10 * PENSTOCK_SECOND)
+#define LEASE_NS_MIN (200 * PENSTOCK_MILLISECOND)
+#define AUTO_PRIORITY_WAIT_NS PENSTOCK_SECOND
+#define LOCKOUT_SUFFIX "#block"
+
+static const struct yaml_node *setting(const struct rule *rule, const char *name)
+{
+	return ps_yaml_get(rule->node, name);
+}
+
+static bool forbid(const struct rule *rule, const char *const *names, const char *why, struct penstock_error *error)
+{
+	for (; *names; names++)
+		if (setting(rule, *names))
+			return ps_yaml_fail_name(setting(rule, *names), error, "`%s` %s", *names, why);
+	return true;
+}
+
+static bool read_count(const struct yaml_node *node, uint32_t most, uint32_t *count, struct penstock_error *error)
+{
+	uint64_t value = *count;
+	const bool is_read = ps_yaml_integer(node, 1, most, &value, error);
+	*count = (uint32_t)value;
+	return is_read;
+}
+
+static bool read_breaker(const struct yaml_node *map, struct penstock_breaker_options *options,
+                         struct penstock_error *error)
+{
+	if (!ps_yaml_names(map,
+	                   NAMES("failure_ratio", "failure_count", "slow_ratio", "slow_after", "min_calls", "window",
+	                         "window_calls", "open_for", "probes", "probe_timeout"),
+	                   error) ||
+	    !ps_yaml_ratio(ps_yaml_get(map, "failure_ratio"), &options->failure_ratio, error) ||
+	    !read_count(ps_yaml_get(map, "failure_count"), UINT32_MAX, &options->failure_count, error) ||
+	    !ps_yaml_ratio(ps_yaml_get(map, "slow_ratio"), &options->slow_ratio, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "slow_after"), &options->slow_after_ns, error) ||
+	    !read_count(ps_yaml_get(map, "min_calls"), UINT32_MAX, &options->min_calls, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "window"), &options->window_ns, error) ||
+	    !read_count(ps_yaml_get(map, "window_calls"), PENSTOCK_WINDOW_CALLS_MAX, &options->window_calls, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "open_for"), &options->open_for_ns, error) ||
+	    !read_count(ps_yaml_get(map, "probes"), PENSTOCK_PROBES_MAX, &options->probes, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "probe_timeout"), &options->probe_timeout_ns, error))
+		return false;
+	const char *problem = penstock_breaker_problem(options);
+	*options = ps_breaker_defaults(options);
+	return !problem || ps_yaml_fail_name(map, error, "%s", problem);
+}
+
+static bool read_permits(const struct yaml_node *node, uint64_t *count, struct penstock_error *error)
+{
+	*count = PENSTOCK_UNLIMITED;
+	return (node->kind == YAML_TEXT && text_is(penstock_text(node->text), "unlimited")) ||
+	       ps_yaml_integer(node, 0, PENSTOCK_PERMITS_MAX, count, error);
+}
+
+static bool read_adaptive(const struct rule *rule, struct penstock_gate_options *gate, struct penstock_error *error)
+{
+	*gate = (struct penstock_gate_options){ .limit = PENSTOCK_AUTO, .min_limit = 1 };
+	if (!forbid(rule, NAMES("key", "tier", "tiers"),
+	            "cannot go with `concurrency: auto`, which measures one backend", error) ||
+	    !read_count(setting(rule, "min_concurrency"), PENSTOCK_PERMITS_MAX, &gate->min_limit, error))
+		return false;
+	gate->max_limit = (uint32_t)greatest(GATE_DEFAULT_MAX_LIMIT, gate->min_limit);
+	const struct yaml_node *max = setting(rule, "max_concurrency");
+	return read_count(max, PENSTOCK_PERMITS_MAX, &gate->max_limit, error) &&
+	       (gate->min_limit <= gate->max_limit || ps_yaml_check(max, "is below min_concurrency", error));
+}
+
+static bool read_fixed(const struct rule *rule, struct penstock_gate_options *gate, struct penstock_error *error)
+{
+	const struct yaml_node *node = setting(rule, "concurrency");
+	uint64_t count;
+	if (!read_permits(node, &count, error))
+		return node->kind == YAML_TEXT &&
+		       ps_yaml_check(node, "is not `auto` or a whole number up to 1000000", error);
+	gate->limit = (uint32_t)least(count, PENSTOCK_PERMITS_MAX);
+	return forbid(rule, NAMES("min_concurrency", "max_concurrency"), "is only for `concurrency: auto`", error);
+}
+
+static bool read_gate(const struct rule *rule, struct guard_settings *guard, struct penstock_error *error)
+{
+	const struct yaml_node *node = setting(rule, "concurrency"), *max_wait = setting(rule, "max_wait");
+	const bool is_auto = node->kind == YAML_TEXT && text_is(penstock_text(node->text), "auto");
+	if (setting(rule, "rate"))
+		return ps_yaml_fail_name(node, error,
+		                         "`concurrency` stands in place of `rate`; for both, write two rules");
+	if (!(is_auto ? read_adaptive : read_fixed)(rule, &guard->gate, error) ||
+	    !ps_yaml_duration(max_wait, &guard->max_wait_ns, error))
+		return false;
+	if (guard->max_wait_ns > PENSTOCK_PERIOD_MAX)
+		return ps_yaml_check(max_wait, "is longer than a year", error);
+	guard->priority_wait_ns = is_auto && !max_wait ? AUTO_PRIORITY_WAIT_NS : guard->max_wait_ns;
+	guard->gate.queue = GATE_DEFAULT_QUEUE;
+	if (!guard->max_wait_ns)
+		return forbid(rule, NAMES("queue"), "needs a `max_wait`, since no request waits without one", error);
+	return read_count(setting(rule, "queue"), PENSTOCK_PERMITS_MAX, &guard->gate.queue, error);
+}
+
+static bool check_settings_apply(const struct rule *rule, struct penstock_error *error)
+{
+	const bool has_gate = setting(rule, "concurrency"), has_breaker = setting(rule, "breaker");
+	if (!has_gate && !forbid(rule, NAMES("queue", "min_concurrency", "max_concurrency", "lease"),
+	                         "is only for a rule with `concurrency`", error))
+		return false;
+	if (has_breaker &&
+	    !forbid(rule, NAMES("key"), "cannot go with a `breaker`, which watches one backend: write a rule for each",
+	            error))
+		return false;
+	if (setting(rule, "rate") || (!has_gate && !has_breaker))
+		return true;
+	return forbid(rule,
+	              NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
+	                    "decimals", "when_full", "confirm", "refund", "block_for"),
+	              "is only for a rule with a `rate`", error) &&
+	       (has_gate || forbid(rule, NAMES("max_wait", "tier", "tiers", "priority"),
+	                           "is only for a rule with a `rate` or `concurrency`", error));
+}
+
+bool ps_guard_read(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+{
+	struct guard_settings read = {
+		.has_gate = setting(rule, "concurrency"),
+		.has_breaker = setting(rule, "breaker"),
+		.has_refund = setting(rule, "refund") && setting(rule, "refund")->kind != YAML_EMPTY,
+		.lockout.limit = { .algorithm = PENSTOCK_FIXED_WINDOW, .count = 1, .from_first_request = true },
+	};
+	if (!check_settings_apply(rule, error) || (read.has_gate && !read_gate(rule, &read, error)) ||
+	    (read.has_breaker && !read_breaker(setting(rule, "breaker"), &read.breaker, error)) ||
+	    !ps_yaml_statuses(setting(rule, "refund"), &read.refunded, error) ||
+	    !ps_yaml_period(setting(rule, "block_for"), &read.lockout.limit.period_ns, error))
+		return false;
+	rule->has_rate = setting(rule, "rate") || (!read.has_gate && !read.has_breaker);
+	if (!read.has_gate && !read.has_breaker && !read.has_refund && !guard_locks_out(&read))
+		return true;
+	if (!(rule->guard = ps_arena_take(&rules->arena, sizeof read)))
+		return ps_out_of_memory(error);
+	*rule->guard = read;
+	if (!rule->has_rate)
+		rule->fixed_cost = 1; /* one permit, whatever the request's cost */
+	return true;
+}
+
+bool ps_guard_read_limit(const struct rule *rule, const struct yaml_node *entry, struct penstock_limit *limit,
+                         struct penstock_error *error)
+{
+	*limit = (struct penstock_limit){ .count = PENSTOCK_UNLIMITED };
+	if (!rule->guard->has_gate || rule->guard->gate.limit == PENSTOCK_AUTO)
+		return true;
+	if (entry && entry->kind != YAML_MAP)
+		return read_permits(entry, &limit->count, error);
+	return (!entry ||
+	        (ps_yaml_names(entry, NAMES("concurrency"), error) && ps_yaml_require(entry, "concurrency", error))) &&
+	       read_permits(ps_yaml_get(entry ? entry : rule->node, "concurrency"), &limit->count, error);
+}
+
+static bool share_lockout(struct penstock_rules *rules, const struct rule *rule, struct penstock_error *error)
+{
+	struct lockout *lockout = &rule->guard->lockout;
+	const size_t size = strlen(rule->public.name) + sizeof LOCKOUT_SUFFIX;
+	char *name = ps_arena_take(&rules->arena, size);
+	if (!name)
+		return ps_out_of_memory(error);
+	snprintf(name, size, "%s" LOCKOUT_SUFFIX, rule->public.name);
+	lockout->named = (struct penstock_rule){ .name = name, .index = rule->public.index };
+	/* While the store is away, the rule's own limit decides what becomes of a request. */
+	lockout->shared = (struct penstock_shared_rule){ .rule = &lockout->named,
+		                                         .limits = &lockout->limit,
+		                                         .limit_count = 1,
+		                                         .has_priority = true,
+		                                         .on_failure = PENSTOCK_FAILURE_ALLOW };
+	return true;
+}
+
+bool ps_guard_read_sharing(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+{
+	struct guard_settings *guard = rule->guard;
+	if (rule->room && guard_locks_out(guard))
+		return ps_yaml_fail_name(setting(rule, "block_for"), error,
+		                         "`block_for` cannot go with a waiting room");
+	if (rule->has_rate)
+		return !guard_locks_out(guard) || share_lockout(rules, rule, error);
+	if (rule->room)
+		return ps_yaml_fail_name(setting(rule, "on_refuse"), error,
+		                         "a waiting room needs a rule with a `rate`");
+	const bool wants_sharing = rule->is_shared;
+	rule->is_shared = false;
+	if (!wants_sharing)
+		return forbid(rule, NAMES("lease"), "is for shared rules, and this one is local", error);
+	if (!guard->has_gate || guard->gate.limit == PENSTOCK_AUTO || rule->public.shadow)
+		return forbid(
+		        rule, NAMES("scope", "on_store_failure", "lease"),
+		        "does not apply: each node has its own breakers, and its own permits under `concurrency: auto` "
+		        "or in shadow mode",
+		        error);
+	if (!setting(rule, "on_store_failure"))
+		rule->shared.on_failure = PENSTOCK_FAILURE_REFUSE;
+	guard->lease_ns = DEFAULT_LEASE_NS;
+	return ps_yaml_period(setting(rule, "lease"), &guard->lease_ns, error) &&
+	       (guard->lease_ns >= LEASE_NS_MIN ||
+	        ps_yaml_check(setting(rule, "lease"), "must be at least 200ms", error));
+}

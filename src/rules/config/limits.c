@@ -1,0 +1,294 @@
+/* Reading a rule's limits: its own, and those of its overrides and tiers. */
+#include "rules/config/algorithm_names.h"
+#include "rules/config/rule.h"
+#include "util/text.h"
+
+struct limit_reader {
+	struct penstock_rules *rules;
+	struct rule *rule;
+	struct penstock_error *error;
+	struct penstock_limit common; /* the settings that all its limits start from */
+	const struct penstock_calendar *calendars[CALENDAR_MONTH + 1];
+	struct map known; /* the index of each distinct limit */
+};
+
+const char *const ps_algorithm_names[ALGORITHM_COUNT + 1] = { "token-bucket", "leaky-bucket", "sliding-window",
+	                                                      "fixed-window" };
+
+static const char NO_ALGORITHM[] =
+        "this rule needs an `algorithm`, because they differ in what the same rate lets through:\n"
+        "  token-bucket    bursts up to a capacity, then the rate: for trading, queries and sales\n"
+        "  leaky-bucket    a queue with evenly spaced output: for reconciliation and exports\n"
+        "  sliding-window  never more than N in any span of one period: for risk control\n"
+        "  fixed-window    at most N in each window: for quotas, and cheap, rough limits";
+
+enum {
+	BUCKETS = 1 << PENSTOCK_TOKEN_BUCKET | 1 << PENSTOCK_LEAKY_BUCKET,
+};
+
+static bool check_settings_apply(const struct limit_reader *reader, const struct yaml_node *map)
+{
+	static const struct {
+		const char *name;
+		unsigned algorithms;
+		const char *users;
+	} table[] = {
+		{ "capacity", BUCKETS, "token-bucket and leaky-bucket" },
+		{ "max_wait", BUCKETS, "token-bucket and leaky-bucket" },
+		{ "warmup", BUCKETS, "token-bucket and leaky-bucket" },
+		{ "cold_factor", BUCKETS, "token-bucket and leaky-bucket" },
+		{ "slots", 1 << PENSTOCK_SLIDING_WINDOW, "sliding-window" },
+		{ "align", 1 << PENSTOCK_FIXED_WINDOW, "fixed-window" },
+	};
+	for (size_t i = 0; i < LENGTH_OF(table); i++) {
+		const struct yaml_node *node = ps_yaml_get(map, table[i].name);
+		if (node && !(table[i].algorithms >> reader->common.algorithm & 1))
+			return ps_yaml_fail_name(node, reader->error, "`%s` is only for %s", node->name,
+			                         table[i].users);
+	}
+	return true;
+}
+
+static bool read_rate(const struct limit_reader *reader, const struct yaml_node *node, struct rate *rate,
+                      uint64_t *count)
+{
+	if (!ps_yaml_rate(node, rate, reader->error))
+		return false;
+	*count = PENSTOCK_UNLIMITED;
+	if (rate->count.units == PENSTOCK_UNLIMITED)
+		return true;
+	if (rate->count.decimals > reader->rule->public.decimals)
+		return ps_yaml_check(
+		        node,
+		        "has more decimal places than the rule's `decimals`; for a slow rate, lengthen the "
+		        "period, as in 1/2s",
+		        reader->error);
+	return ps_yaml_check(node, ps_amount_scale(rate->count, reader->rule->public.decimals, count), reader->error);
+}
+
+static bool read_max_wait(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
+{
+	if (!ps_yaml_duration(node, ns, error))
+		return false;
+	if (node && !*ns)
+		*ns = PENSTOCK_NO_WAIT;
+	return true;
+}
+
+static bool read_ramp(struct limit_reader *reader, const struct yaml_node *node)
+{
+	struct penstock_error *error = reader->error;
+	struct penstock_ramp *ramp = &reader->common.ramp;
+	struct rate from;
+	if (!node)
+		return true;
+	if (!ps_yaml_names(node, NAMES("from", "start", "over"), error) || !ps_yaml_require(node, "from", error) ||
+	    !ps_yaml_require(node, "start", error) || !ps_yaml_require(node, "over", error) ||
+	    !read_rate(reader, ps_yaml_get(node, "from"), &from, &ramp->from_count))
+		return false;
+	ramp->from_period_ns = from.period_ns;
+	return ps_yaml_time(ps_yaml_get(node, "start"), reader->rule->zone, &ramp->start_unix_ns, error) &&
+	       ps_yaml_period(ps_yaml_get(node, "over"), &ramp->over_ns, error);
+}
+
+static bool read_common(struct limit_reader *reader)
+{
+	const struct yaml_node *map = reader->rule->node;
+	struct penstock_error *error = reader->error;
+	struct penstock_limit *common = &reader->common;
+	int algorithm = -1, first_request = false;
+	uint64_t slots = 0, cold_factor = 0;
+	if (!ps_yaml_choice(ps_yaml_get(map, "algorithm"), ps_algorithm_names, &algorithm, error))
+		return false;
+	if (algorithm < 0)
+		return ps_yaml_fail(map, error, "%s", NO_ALGORITHM);
+	common->algorithm = (enum penstock_algorithm)(PENSTOCK_TOKEN_BUCKET + algorithm);
+	if (!check_settings_apply(reader, map) ||
+	    !read_max_wait(ps_yaml_get(map, "max_wait"), &common->max_wait_ns, error) ||
+	    !ps_yaml_integer(ps_yaml_get(map, "slots"), 1, PENSTOCK_SLOTS_MAX, &slots, error) ||
+	    !ps_yaml_choice(ps_yaml_get(map, "align"), NAMES("clock", "first-request"), &first_request, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "warmup"), &common->warmup_ns, error) ||
+	    !ps_yaml_integer(ps_yaml_get(map, "cold_factor"), 1, 1000, &cold_factor, error))
+		return false;
+	common->slots = (uint32_t)slots;
+	common->cold_factor = (uint32_t)cold_factor;
+	common->from_first_request = first_request;
+	return read_ramp(reader, ps_yaml_get(map, "ramp"));
+}
+
+static bool choose_calendar(struct limit_reader *reader, enum calendar_unit unit, struct penstock_limit *limit)
+{
+	struct zone *zone = reader->rule->zone;
+	if (limit->algorithm != PENSTOCK_FIXED_WINDOW || limit->from_first_request || unit == CALENDAR_NONE ||
+	    (unit == CALENDAR_DAY && !zone))
+		return true;
+	if (!reader->calendars[unit])
+		reader->calendars[unit] = ps_calendar_new(&reader->rules->arena, zone, unit);
+	limit->calendar = reader->calendars[unit];
+	return limit->calendar || ps_out_of_memory(reader->error);
+}
+
+/* `node` is a rate, or a map with one. */
+static bool read_limit(struct limit_reader *reader, const struct yaml_node *node, struct penstock_limit *limit)
+{
+	struct penstock_error *error = reader->error;
+	const struct yaml_node *rate_node = node->kind == YAML_MAP ? ps_yaml_get(node, "rate") : node;
+	const struct yaml_node *capacity = ps_yaml_get(node, "capacity");
+	struct rate rate;
+	*limit = reader->common;
+	if (!rate_node)
+		return ps_yaml_fail(node, error, "this needs a `rate`, such as 100/s");
+	if (!read_rate(reader, rate_node, &rate, &limit->count) || !choose_calendar(reader, rate.unit, limit) ||
+	    !ps_rule_read_amount(reader->rule, capacity, &limit->capacity, error) ||
+	    !read_max_wait(ps_yaml_get(node, "max_wait"), &limit->max_wait_ns, error))
+		return false;
+	limit->period_ns = rate.period_ns;
+	return !capacity || limit->capacity ||
+	       ps_yaml_check(capacity, "holds nothing; to refuse everything, write `rate: 0/s`", error);
+}
+
+/* Equal limits share an index, so 100,000 overrides are usually a handful of limits. */
+static bool intern_limit(struct limit_reader *reader, const struct yaml_node *node, const struct penstock_limit *limit,
+                         uint32_t *index)
+{
+	struct rule *rule = reader->rule;
+	const uint64_t identity[] = { limit->count, (uint64_t)limit->period_ns, limit->capacity,
+		                      (uint64_t)limit->max_wait_ns, limit->calendar != NULL };
+	*index = ps_map_add(&reader->known, &reader->rules->arena,
+	                    (struct penstock_text){ (const char *)identity, sizeof(identity) },
+	                    (uint32_t)rule->limit_count);
+	if (*index < rule->limit_count)
+		return true;
+	struct penstock_limit *kept = ARENA_APPEND(&reader->rules->arena, rule->limits, rule->limit_count);
+	if (*index == MAP_NONE || !kept)
+		return ps_out_of_memory(reader->error);
+	*kept = *limit;
+	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
+	return !problem || ps_yaml_fail(node, reader->error, "%s", problem);
+}
+
+static bool read_own_limit(struct limit_reader *reader)
+{
+	const struct rule *rule = reader->rule;
+	struct penstock_limit limit;
+	uint32_t index;
+	const bool is_read = rule->has_rate ? read_common(reader) && read_limit(reader, rule->node, &limit)
+	                                    : ps_guard_read_limit(rule, NULL, &limit, reader->error);
+	if (!is_read || !intern_limit(reader, rule->node, &limit, &index))
+		return false;
+	if (limit.count == PENSTOCK_UNLIMITED && limit.ramp.over_ns)
+		return ps_yaml_fail_name(ps_yaml_get(rule->node, "ramp"), reader->error,
+		                         "a ramp needs a rate to rise to");
+	if (limit.count && rule->fixed_cost > limit_capacity(&limit))
+		return ps_yaml_check(ps_yaml_get(rule->node, "cost"), "is more than the limit can ever hold",
+		                     reader->error);
+	return true;
+}
+
+static bool read_other_limit(struct limit_reader *reader, const struct yaml_node *entry, struct penstock_limit *limit)
+{
+	if (!reader->rule->has_rate)
+		return ps_guard_read_limit(reader->rule, entry, limit, reader->error);
+	if (entry->kind == YAML_MAP && (!ps_yaml_names(entry, NAMES("rate", "capacity", "max_wait"), reader->error) ||
+	                                !check_settings_apply(reader, entry)))
+		return false;
+	if (!read_limit(reader, entry, limit))
+		return false;
+	const struct penstock_ramp *ramp = &limit->ramp;
+	if (ramp->over_ns && compare_rates(limit->count, limit->period_ns, ramp->from_count, ramp->from_period_ns) <= 0)
+		limit->ramp = (struct penstock_ramp){ 0 };
+	return true;
+}
+
+bool ps_rule_read_other_limit(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *entry,
+                              struct penstock_limit *limit, struct penstock_error *error)
+{
+	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error };
+	if ((rule->has_rate && !read_common(&reader)) || !read_other_limit(&reader, entry, limit))
+		return false;
+	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
+	return !problem || ps_yaml_fail(entry, error, "%s", problem);
+}
+
+static bool read_entry_limit(struct limit_reader *reader, const struct yaml_node *entry, uint32_t *index)
+{
+	struct penstock_limit limit;
+	return read_other_limit(reader, entry, &limit) && intern_limit(reader, entry, &limit, index);
+}
+
+static bool read_entry(struct limit_reader *reader, const struct yaml_node *entry, struct limit_table *table)
+{
+	struct arena *arena = &reader->rules->arena;
+	size_t known = table->terms.count;
+	struct term term;
+	const char *problem = ps_term_index_add(&table->terms, arena, entry->name, &term);
+	if (!problem && term.number < known)
+		problem = "is another spelling of an earlier entry";
+	if (problem)
+		return ps_yaml_fail_name(entry, reader->error, "\"%.80s\" %s", entry->name, problem);
+	uint32_t *index = ARENA_APPEND(arena, table->limits, known);
+	return index ? read_entry_limit(reader, entry, index) : ps_out_of_memory(reader->error);
+}
+
+static bool read_table(struct limit_reader *reader, const struct yaml_node *map, uint32_t attribute,
+                       struct limit_table **result)
+{
+	struct penstock_rules *rules = reader->rules;
+	struct limit_table *table = *result = ps_arena_zeroed(&rules->arena, 1, sizeof(*table));
+	if (!table)
+		return ps_out_of_memory(reader->error);
+	table->attribute = attribute;
+	table->terms.kind = rules->matcher->attributes.kinds[attribute];
+	table->terms.exact = reader->rule->exact_key;
+	if (!ps_yaml_map(map, reader->error))
+		return false;
+	for (uint32_t i = 0; i < map->count; i++)
+		if (!read_entry(reader, &map->items[i], table))
+			return false;
+	ps_matcher_note_stars(rules->matcher, &table->terms);
+	return true;
+}
+
+static bool read_overrides(struct limit_reader *reader)
+{
+	struct rule *rule = reader->rule;
+	const struct yaml_node *overrides = ps_yaml_get(rule->node, "overrides");
+	if (overrides && rule->public.key_count != 1)
+		return ps_yaml_fail_name(overrides, reader->error,
+		                         "`overrides` needs a `key` of one attribute; with any other key, name the "
+		                         "attribute as `tier` and list its values under `tiers`");
+	return !overrides || read_table(reader, overrides, rule->key[0], &rule->overrides);
+}
+
+static bool read_tiers(struct limit_reader *reader)
+{
+	struct rule *rule = reader->rule;
+	const struct yaml_node *tier = ps_yaml_get(rule->node, "tier"), *tiers = ps_yaml_get(rule->node, "tiers");
+	uint32_t attribute;
+	if (!tier && !tiers)
+		return true;
+	if (!tier || !tiers)
+		return ps_yaml_fail_name(
+		        tier ? tier : tiers, reader->error,
+		        "`tier` names an attribute and `tiers` gives its values their limits; give both");
+	return ps_rule_read_attribute(reader->rules, rule, tier, &attribute, reader->error) &&
+	       read_table(reader, tiers, attribute, &rule->tiers);
+}
+
+static bool check_zone_is_used(const struct limit_reader *reader)
+{
+	const struct rule *rule = reader->rule;
+	bool used = !rule->zone || rule->active || reader->common.ramp.over_ns;
+	for (size_t i = 0; i < LENGTH_OF(reader->calendars); i++)
+		used |= reader->calendars[i] != NULL;
+	return used ||
+	       ps_yaml_fail_name(ps_yaml_get(rule->node, "timezone"), reader->error,
+	                         "`timezone` has no effect here: it is for `active`, `ramp`, and a fixed window "
+	                         "by the day, week or month that is aligned to the clock");
+}
+
+bool ps_rule_read_limits(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+{
+	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error };
+	return read_own_limit(&reader) && read_overrides(&reader) && read_tiers(&reader) && check_zone_is_used(&reader);
+}

@@ -1,0 +1,82 @@
+/* Every rule gets room for a few keys. Of the rest, half is dealt out evenly to the rules that have a key, and they
+ * compete for the other half. So a flood on one cannot starve another, and a lone one can use everything. */
+#include "rules/engine/internal.h"
+
+#define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
+#define HOT_KEY_SETS_MAX 64
+#define HOT_KEY_SHARE 32 /* hot keys get one part in this many */
+#define TIDY_SLOTS 256   /* at a time, since new keys wait meanwhile */
+#define TIDY_BATCHES_MAX 256
+
+static size_t hot_key_sets(const struct penstock_rules *rules)
+{
+	const size_t fitting = rules->memory_bytes / HOT_KEY_SHARE / rules->keyed_count / ps_hot_keys_bytes(1);
+	return fitting < 1 ? 1 : fitting > HOT_KEY_SETS_MAX ? HOT_KEY_SETS_MAX : fitting;
+}
+
+/* Returns: the bytes that this takes. */
+static size_t give_least(struct penstock_rules *rules)
+{
+	size_t total = 0;
+	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
+		rule->own_bytes = rule->has_rate ? ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count) : 0;
+		if (guard_locks_out(rule->guard))
+			total += rule->guard->lockout.own_bytes =
+			        ps_keyed_limiter_min_bytes(&rule->guard->lockout.limit, 1);
+		rule->hot_key_sets = rule->public.key_count ? hot_key_sets(rules) : 0;
+		total += rule->own_bytes + ps_hot_keys_bytes(rule->hot_key_sets);
+	}
+	return total;
+}
+
+/* A shadow rule must not take room that an enforced one could have used. */
+static void share_out(struct penstock_rules *rules, size_t spare)
+{
+	bool any_enforced = false;
+	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
+		any_enforced |= rule->public.key_count && !rule->public.shadow;
+	const size_t each = rules->keyed_count ? spare / 2 / rules->keyed_count : 0;
+	rules->common_bytes = spare - each * rules->keyed_count;
+	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
+		size_t share = rule->public.key_count ? each : 0;
+		if (guard_locks_out(rule->guard))
+			rule->guard->lockout.own_bytes += share /= 2;
+		rule->own_bytes += share;
+		rule->uses_common_memory = rule->public.key_count && !(rule->public.shadow && any_enforced);
+		rule->shared.memory_bytes = rule->own_bytes;
+	}
+}
+
+bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *error)
+{
+	const struct yaml_node *root = ps_rules_root(rules), *node = ps_yaml_get(root, "memory");
+	rules->memory_bytes = DEFAULT_MEMORY_BYTES;
+	if (!ps_yaml_size(node, &rules->memory_bytes, error))
+		return false;
+	const size_t least = give_least(rules);
+	if (least > rules->memory_bytes)
+		return ps_yaml_fail(node ? node : root, error,
+		                    "`memory` is too small: these rules need at least %zuKiB",
+		                    (least + least / HOT_KEY_SHARE) / 1024 + 1);
+	share_out(rules, rules->memory_bytes - least);
+	return true;
+}
+
+static void tidy(struct keyed_limiter *keyed_limiter, struct moment now, size_t *turns)
+{
+	while (keyed_limiter && ps_keyed_limiter_reclaim(keyed_limiter, TIDY_SLOTS, now) && *turns)
+		--*turns;
+}
+
+bool penstock_engine_tidy(struct penstock_engine *engine)
+{
+	const struct moment now = clock_now(&engine->clock);
+	size_t turns = TIDY_BATCHES_MAX;
+	for (const struct rule_state *state = engine->states; state < engine->states + engine->state_count; state++) {
+		for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+			tidy(state->limiters[kind] ? state->limiters[kind]->keyed_limiter : NULL, now, &turns);
+		tidy(state_needs(state, LIMITER_LOCKOUTS) ? NULL : state->guard.lockouts, now, &turns);
+	}
+	tidy(engine->common->key_quotas, now, &turns);
+	return !turns;
+}

@@ -1,0 +1,27 @@
+/* A rule's `on_refuse`: what a way in that speaks HTTP does in place of its usual refusal. */
+#pragma once
+
+#include "rules/yaml/document.h"
+
+struct refusal_header {
+	const char *name;           /* a valid name, and none that frames the message */
+	struct penstock_text value; /* a template, with no control characters */
+};
+
+/* A redirect arrives here as a status and a Location header. */
+struct refusal {
+	unsigned status; /* 0: the verdict's own */
+	const struct refusal_header *headers;
+	size_t header_count;
+	const char *content_type;  /* NULL if the rule gives no body: send the usual one */
+	struct penstock_text body; /* a template */
+	const struct yaml_node
+	        *upstream; /* if set, the rest is not: send the request there. The gateway reads this node */
+};
+
+/* Returns: NULL if the rule has no `on_refuse`. It lives as long as the rules. */
+const struct refusal *ps_rule_refusal(const struct penstock_rule *rule);
+
+/* Fill in {retry_after}: whole seconds, rounded up. The result is never longer than the template, and has no NUL added.
+ * Returns: its length. */
+size_t ps_refusal_fill(struct penstock_text template, int64_t retry_after_ns, char *buffer);

@@ -1,0 +1,291 @@
+#include "rules/decision/guard_stage.h"
+
+#include "core/algorithm/verdict.h"
+#include "core/resilience/breaker.h"
+#include "core/resilience/leases.h"
+#include "rules/decision/queue_stage.h"
+
+/* Nobody knows when a key's own calls will end. */
+#define BUSY_KEY_RETRY_NS PENSTOCK_SECOND
+
+static bool needs_permit(const struct guard_part *guard)
+{
+	return guard->state->gate && part_is_enforced(guard->part);
+}
+
+void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision)
+{
+	if (decision_takes_precedence(&decision, &guard->decision))
+		guard->decision = decision;
+}
+
+/* ---- Planning ---- */
+
+static struct key gate_key(const struct guard_part *guard)
+{
+	const struct penstock_text key = guard->part->key;
+	return key.length && guard->state->shares_permits
+	               ? ps_lease_key(key.bytes, key.length)
+	               : local_hash_of(&guard->state->gate->hash, key.bytes, key.length);
+}
+
+static uint32_t permits_of(const struct rule_part *part)
+{
+	return part->rule->guard->gate.limit == PENSTOCK_AUTO
+	               ? PENSTOCK_AUTO
+	               : (uint32_t)least(part_limit(part)->count, PENSTOCK_PERMITS_MAX);
+}
+
+static void insert(struct slow_path *slow, struct guard_part *guard)
+{
+	const bool has_key = guard->part->rule->public.key_count;
+	struct guard_part **place = &slow->guards;
+	while (*place && (!has_key || (*place)->part->rule->public.key_count))
+		place = &(*place)->next;
+	guard->next = *place;
+	*place = guard;
+}
+
+void ps_guard_plan(struct penstock_receipt *receipt, struct rule_part *part, uint32_t reserve, bool has_priority)
+{
+	const struct guard_settings *settings = part->rule->guard;
+	struct slow_path *slow = ps_slow_path(receipt);
+	struct guard_part *guard = slow ? ps_arena_take(&receipt->arena, sizeof *guard) : NULL;
+	if (!guard)
+		return;
+	*guard = (struct guard_part){
+		.part = part,
+		.state = &part_state(receipt, part)->guard,
+		.decision = ps_allow_unlimited,
+		.permit = { .wake = ps_wake, .context = slow },
+	};
+	if (guard->state->gate)
+		guard->ask = (struct gate_request){ gate_key(guard), permits_of(part), reserve,
+			                            has_priority ? settings->priority_wait_ns : settings->max_wait_ns };
+	part->guard = guard;
+	insert(slow, guard);
+	ps_lockout_plan(receipt, guard);
+}
+
+/* ---- Looking ---- */
+
+static void ask_breaker(struct guard_part *guard, struct moment now, struct penstock_pass *pass)
+{
+	if (guard->state->breaker)
+		ps_guard_decide(guard, ps_breaker_enter(guard->state->breaker, now.monotonic_ns, pass));
+}
+
+bool ps_guards_precheck(struct penstock_receipt *receipt)
+{
+	bool needs_any = false;
+	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+		if (!part_is_enforced(guard->part))
+			guard->decision = ps_allow_unlimited; /* only the latest look counts */
+		ps_lockout_check(receipt, guard);
+		ask_breaker(guard, receipt->now, NULL);
+		if (guard->state->gate && !guard->ask.limit)
+			ps_guard_decide(guard, ps_never);
+		receipt->is_refused |= guard_refuses(guard) && part_is_enforced(guard->part);
+		needs_any |= needs_permit(guard);
+	}
+	return needs_any;
+}
+
+bool ps_permits_will_wait(const struct penstock_receipt *receipt)
+{
+	for (const struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
+		if (needs_permit(guard) && !guard->permit.gate &&
+		    (guard->state->shares_permits ||
+		     (guard->ask.max_wait_ns &&
+		      !ps_gate_look(guard->state->gate, &guard->ask, receipt->now.monotonic_ns))))
+			return true;
+	return false;
+}
+
+bool ps_permits_have_queued(const struct penstock_receipt *receipt)
+{
+	for (const struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
+		if (guard->is_waiting)
+			return ps_gate_has_queued(&guard->permit);
+	return false;
+}
+
+/* ---- Taking ---- */
+
+static void note_room(struct guard_part *guard, uint32_t room)
+{
+	if (part_limit(guard->part)->count != PENSTOCK_UNLIMITED ||
+	    guard->part->rule->guard->gate.limit == PENSTOCK_AUTO)
+		ps_guard_decide(guard, (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = room });
+}
+
+/* A key with too many calls is at fault itself, but one that finds everyone's permits taken is not. */
+static void note_permit(struct guard_part *guard, enum penstock_permit_state state, uint32_t room)
+{
+	guard->is_unchecked = state != PENSTOCK_PERMIT_HELD && guard->permit.is_unserved;
+	if (state == PENSTOCK_PERMIT_HELD)
+		note_room(guard, room);
+	else if (guard->part->rule->public.key_count && !guard->is_unchecked)
+		ps_guard_decide(guard,
+		                (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = BUSY_KEY_RETRY_NS });
+	else
+		ps_guard_decide(guard, ps_unavailable);
+}
+
+static void end_wait(struct slow_path *slow, struct guard_part *guard, int64_t now_ns)
+{
+	const int64_t waited_ns = guard->is_waiting ? later(now_ns - guard->since_ns, 0) : 0;
+	guard->is_waiting = false;
+	slow->permit_wait_ns += waited_ns;
+	slow->queued_ns += waited_ns;
+}
+
+/* `max_wait` is for all of a request's permits together. */
+static enum penstock_permit_state ask_for_permit(struct penstock_receipt *receipt, struct guard_part *guard,
+                                                 uint32_t *room)
+{
+	const int64_t now_ns = receipt->now.monotonic_ns;
+	if (guard->permit.gate)
+		return ps_gate_poll(&guard->permit, now_ns, room);
+	struct gate_request ask = guard->ask;
+	ask.max_wait_ns -= receipt->slow->permit_wait_ns;
+	const enum penstock_permit_state state = ps_gate_join(guard->state->gate, &ask, now_ns, &guard->permit, room);
+	if (state != PENSTOCK_PERMIT_WAITING)
+		return state;
+	guard->is_waiting = receipt->slow->has_waited = true;
+	guard->since_ns = now_ns;
+	/* A shared permit always takes a round trip, which is no reason to give up a turn. */
+	if (!guard->state->shares_permits)
+		ps_waits_give_way(receipt, guard->part, INT64_MAX);
+	return state;
+}
+
+enum stage ps_stage_permit(struct penstock_receipt *receipt)
+{
+	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+		if (!needs_permit(guard))
+			continue;
+		uint32_t room;
+		const enum penstock_permit_state state = ask_for_permit(receipt, guard, &room);
+		/* A lease's keeper ends its wait, and only once the store has been asked. */
+		if (state == PENSTOCK_PERMIT_WAITING)
+			return ps_await_turn(receipt,
+			                     guard->state->shares_permits ? INT64_MAX : guard->permit.deadline_ns,
+			                     STAGE_PERMIT);
+		end_wait(receipt->slow, guard, receipt->now.monotonic_ns);
+		note_permit(guard, state, room);
+		if (state == PENSTOCK_PERMIT_NONE) {
+			receipt->is_refused = true;
+			return STAGE_CHARGE;
+		}
+	}
+	return STAGE_PROCEED;
+}
+
+void ps_breakers_enter(struct penstock_receipt *receipt)
+{
+	for (struct guard_part *guard = receipt->slow->guards; guard && !receipt->is_refused; guard = guard->next) {
+		if (!part_is_enforced(guard->part))
+			continue;
+		if (receipt->slow->has_waited)
+			ps_lockout_check(receipt, guard);
+		if (!guard_refuses(guard))
+			ask_breaker(guard, receipt->now, &guard->pass);
+		receipt->is_refused = guard_refuses(guard);
+	}
+}
+
+/* ---- Letting go ---- */
+
+static void release_guard(struct guard_part *guard, struct moment now)
+{
+	ps_breaker_finish(&guard->pass, PENSTOCK_NO_RESULT, 0, now.monotonic_ns);
+	ps_gate_release(&guard->permit, now.monotonic_ns);
+}
+
+void ps_permits_release(struct penstock_receipt *receipt, struct moment now)
+{
+	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+		end_wait(receipt->slow, guard, now.monotonic_ns);
+		release_guard(guard, now);
+	}
+}
+
+static bool transfer(struct penstock_receipt *old, struct penstock_receipt *receipt, struct guard_part *guard)
+{
+	struct guard_part *from = old->slow->guards;
+	while (from && (from->permit.gate != guard->state->gate || !key_equals(from->ask.key, guard->ask.key)))
+		from = from->next;
+	if (!from)
+		return false;
+	receipt->slow->has_waited = true;
+	if (!ps_gate_transfer(&from->permit, &guard->permit, &guard->ask, receipt->now.monotonic_ns))
+		return false;
+	guard->is_waiting = from->is_waiting;
+	guard->since_ns = from->since_ns;
+	return true;
+}
+
+/* None after the first that it lacks, since they are taken in order. */
+void ps_permits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt)
+{
+	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
+		if (needs_permit(guard) && (!transfer(old, receipt, guard) || guard->is_waiting))
+			return;
+}
+
+/* ---- The answer ---- */
+
+/* A shadow rule holds nothing up, so it has no queue. */
+static void shadow(struct guard_part *guard, struct moment now)
+{
+	uint32_t room;
+	guard->ask.max_wait_ns = 0;
+	if (guard->state->gate) {
+		const enum penstock_permit_state state =
+		        ps_gate_join(guard->state->gate, &guard->ask, now.monotonic_ns, &guard->permit, &room);
+		note_permit(guard, state, room);
+	}
+	if (!guard_refuses(guard))
+		ask_breaker(guard, now, &guard->pass);
+	if (guard_refuses(guard))
+		release_guard(guard, now);
+}
+
+void ps_guards_conclude(struct penstock_receipt *receipt, struct moment now)
+{
+	const bool goes_ahead = receipt->admitted && !receipt->is_read_only;
+	if (!goes_ahead)
+		ps_permits_release(receipt, now);
+	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+		ps_lockout_conclude(receipt, guard, now);
+		if (guard_refuses(guard))
+			continue;
+		if (goes_ahead && !part_is_enforced(guard->part)) {
+			shadow(guard, now);
+		} else if (!goes_ahead && guard->state->gate) {
+			guard->decision = ps_allow_unlimited;
+			note_room(guard, ps_gate_look(guard->state->gate, &guard->ask, now.monotonic_ns));
+		}
+	}
+}
+
+void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *outcome)
+{
+	const bool has_rate = guard->part->rule->has_rate;
+	if (!has_rate || decision_takes_precedence(&guard->decision, &outcome->decision))
+		outcome->decision = guard->decision;
+	if (!has_rate)
+		outcome->cost = 1;
+	if (guard_refuses(guard))
+		outcome->refill_ns = outcome->decision.retry_after_ns;
+}
+
+bool ps_guards_hold(const struct penstock_receipt *receipt)
+{
+	for (const struct guard_part *guard = receipt->slow->guards; guard && !receipt->is_read_only;
+	     guard = guard->next)
+		if (guard->permit.gate || guard->pass.breaker || guard->part->rule->guard->has_refund)
+			return true;
+	return false;
+}

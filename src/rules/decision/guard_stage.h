@@ -1,0 +1,70 @@
+/* The share of a request that falls to rules with `concurrency`, `breaker` or `block_for`. Permits by key are taken
+ * first, so that one key's backlog holds none of everyone's. Every job takes them in the same order, so none can wait
+ * for another in a circle. */
+#pragma once
+
+#include "rules/decision/stages.h"
+
+struct guard_part {
+	struct guard_part *next;
+	struct rule_part *part;
+	const struct guard_state *state;
+	struct penstock_decision decision; /* of all the rule's guards together */
+	bool is_unchecked;                 /* as in an answer */
+
+	struct gate_request ask;
+	struct penstock_permit permit;
+	bool is_waiting; /* for the permit, as far as this thread has seen */
+	int64_t since_ns;
+	struct penstock_pass pass;
+	struct penstock_store_charge *shared_lockout;
+};
+
+/* For a part whose rate, if it has one, is planned. reserve: the share that it must leave for higher priorities.
+ * If memory is short, the receipt's arena says so. */
+void ps_guard_plan(struct penstock_receipt *receipt, struct rule_part *part, uint32_t reserve, bool has_priority);
+
+/* Look at lockouts and breakers, which may bar the request. Returns: whether it needs a permit. */
+bool ps_guards_precheck(struct penstock_receipt *receipt);
+
+/* Whether a permit that it lacks will not come at once. */
+bool ps_permits_will_wait(const struct penstock_receipt *receipt);
+bool ps_permits_have_queued(const struct penstock_receipt *receipt);
+
+enum stage ps_stage_permit(struct penstock_receipt *receipt);
+
+/* An open one bars the request. */
+void ps_breakers_enter(struct penstock_receipt *receipt);
+
+/* Once the rates have spoken, and before the answer is gathered. */
+void ps_guards_conclude(struct penstock_receipt *receipt, struct moment now);
+
+/* Add to what an outcome has from its rule's rate. */
+void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *outcome);
+
+/* Whether an admitted job has anything to give back or to report. */
+bool ps_guards_hold(const struct penstock_receipt *receipt);
+
+/* Give back permits and trials, and stop waiting for any. */
+void ps_permits_release(struct penstock_receipt *receipt, struct moment now);
+
+/* Pass on the permits, and the place in a queue for one, that the same request needs under the new rules too. */
+void ps_permits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt);
+
+static inline bool guard_refuses(const struct guard_part *guard)
+{
+	return guard && guard->decision.verdict != PENSTOCK_ALLOW;
+}
+
+/* Keep the weightier of the part's decision and this one. */
+void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision);
+
+/* ---- lockout.c. Each but the first does nothing to a rule without block_for. ---- */
+
+/* A look at whether the part's key is locked out in the store. */
+struct penstock_store_charge ps_lockout_in_store(const struct penstock_receipt *receipt, const struct rule_part *part);
+
+void ps_lockout_plan(struct penstock_receipt *receipt, struct guard_part *guard);
+void ps_lockout_check(const struct penstock_receipt *receipt, struct guard_part *guard);
+void ps_lockout_conclude(const struct penstock_receipt *receipt, struct guard_part *guard, struct moment now);
+void ps_lockout_lift(const struct penstock_receipt *receipt, const struct guard_part *guard);

@@ -1,0 +1,505 @@
+#include "rules/decision/queue_stage.h"
+
+#include "rules/decision/guard_stage.h"
+#include "rules/queue/slots.h"
+
+#define FOR_EACH_WAIT(name, receipt) for (struct wait * (name) = (receipt)->slow->waits; (name); (name) = (name)->next)
+
+/* A request in two queues needs its turn in both at once. It rejoins at the front, so a second try nearly always does.
+ */
+#define TURNS_MAX 8
+
+struct pending_cost {
+	struct key key;
+	uint64_t cost;
+};
+
+/* ---- Planning ---- */
+
+static void wake(struct waiter *waiter, int64_t due_ns)
+{
+	ps_wake_at(CONTAINER_OF(waiter, struct wait, waiter)->receipt->slow, due_ns);
+}
+
+/* Any waiter's charge serves to name the bucket, since all have one key. */
+static bool give_back(struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns)
+{
+	const struct wait *wait = CONTAINER_OF(waiter, struct wait, waiter);
+	if (wait->part->local) {
+		struct charge charge = *wait->part->local;
+		charge.cost = slot->cost;
+		charge.mark = slot->mark;
+		charge.refund_tally = slot->notes[0];
+		return ps_keyed_limiter_cancel(&charge, (struct moment){ now_ns, wait->receipt->now.unix_ns });
+	}
+	struct penstock_store_charge charge = *wait->part->shared;
+	charge.cost = slot->cost;
+	charge.mark = slot->mark;
+	memcpy(charge.notes, slot->notes, sizeof(charge.notes));
+	wait->receipt->caller->store->methods->settle(wait->receipt->caller->store, &charge, 0);
+	return true;
+}
+
+/* Queues by key come first, so that one key's backlog fills none of everyone's. */
+static void insert(struct slow_path *slow, struct wait *wait)
+{
+	struct wait **place = &slow->waits;
+	while (*place && (!wait->part->key.length || (*place)->part->key.length))
+		place = &(*place)->next;
+	wait->next = *place;
+	*place = wait;
+}
+
+NOINLINE void ps_wait_plan(struct penstock_receipt *receipt, struct rule_part *part)
+{
+	struct slow_path *slow = ps_slow_path(receipt);
+	struct wait *wait = part->wait = slow ? ps_arena_take(&receipt->arena, sizeof(*wait)) : NULL;
+	if (!wait)
+		return;
+	wait->receipt = receipt;
+	wait->part = part;
+	wait->queues = part_state(receipt, part)->queues;
+	wait->waiter.cost = 0;
+	wait->state = WAIT_NONE;
+	wait->waited_ns = 0;
+	wait->has_joined = false;
+	wait->turns = 0;
+	wait->pending_count = 0;
+	insert(slow, wait);
+}
+
+/* Once the room has set the headroom. In a token bucket that decides how long a request waits, so requests with
+ * different ones cannot trade slots. */
+static void prepare(struct wait *wait)
+{
+	const struct rule_part *part = wait->part;
+	const struct penstock_limit *limit = part_limit(part);
+	const struct penstock_engine *engine = wait->receipt->caller->engine;
+	const bool is_leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
+	const uint64_t headroom = *part_headroom(part), room = excess(limit_capacity(limit), headroom);
+	struct key key = part_hash(wait->receipt, part);
+	key.low += 2 * (is_leaky ? 0 : headroom) + (part->limiter == LIMITER_SEPARATE);
+	wait->waiter = (struct waiter){
+		.key = key,
+		.cost = part->cost,
+		.most_queued = is_leaky || part->cost > room ? room : UINT64_MAX,
+		.arrived_ns = wait->receipt->slow->arrived_ns,
+		.rate = { limit->count, limit->period_ns, is_leaky ? 0 : limit_capacity(limit), is_leaky,
+		          limit->warmup_ns || limit->ramp.over_ns, engine->generation, engine->in_force_ns },
+		.is_shared = part->shared,
+		.wake = wake,
+		.give_back = give_back,
+	};
+}
+
+/* ---- States ---- */
+
+static void remove_pendings(struct wait *wait)
+{
+	for (; wait->pending_count; wait->pending_count--) {
+		const struct pending_cost *pending = &wait->pendings[wait->pending_count - 1];
+		ps_queues_remove_pending(wait->queues, pending->key, pending->cost);
+	}
+}
+
+static void change_state(struct wait *wait, enum wait_state state, int64_t now_ns)
+{
+	struct penstock_receipt *receipt = wait->receipt;
+	struct verdict_counters *counters = part_state(receipt, wait->part)->counters;
+	if (wait->state == WAIT_QUEUED && state != WAIT_QUEUED) {
+		const int64_t waited_ns = later(now_ns - wait->since_ns, 0);
+		wait->waited_ns += waited_ns;
+		receipt->slow->queued_ns += waited_ns;
+		counters->held--;
+		remove_pendings(wait);
+	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
+		wait->since_ns = now_ns;
+		wait->deadline_ns = INT64_MAX;
+		receipt->slow->has_waited = true;
+		counters->held++;
+	}
+	if (wait->state == WAIT_NONE && state != WAIT_NONE)
+		ps_set_aside(receipt, wait->part);
+	else if (wait->state != WAIT_NONE && state == WAIT_NONE)
+		ps_put_back(receipt, wait->part);
+	wait->state = state;
+}
+
+/* A request that has no charge of its own to show, since it took another's slot. */
+static void note_place(const struct wait *wait)
+{
+	const struct rule_part *part = wait->part;
+	*(part->local ? &part->local->decision : &part->shared->decision) = (struct penstock_decision){ 0 };
+	*(part->local ? &part->local->refill_ns : &part->shared->refill_ns) = 0;
+}
+
+static void come_back(struct wait *wait, int64_t now_ns)
+{
+	if (wait->state != WAIT_GOING)
+		return;
+	ps_queue_come_back(wait->queues, &wait->waiter, &wait->slot, now_ns);
+	wait->state = WAIT_HAS_TURN;
+}
+
+static void leave(struct wait *wait, bool passes_turn, enum wait_state state, int64_t now_ns)
+{
+	come_back(wait, now_ns);
+	if (wait->state == WAIT_QUEUED || wait->state == WAIT_HAS_TURN)
+		ps_queue_leave(wait->queues, &wait->waiter, passes_turn, now_ns);
+	change_state(wait, state, now_ns);
+}
+
+/* ---- Looking ---- */
+
+bool ps_waits_precheck(struct penstock_receipt *receipt)
+{
+	const int64_t now_ns = receipt->now.monotonic_ns;
+	bool meets_queue = false;
+	FOR_EACH_WAIT (wait, receipt) {
+		if (!wait->waiter.cost)
+			prepare(wait);
+		if (wait->state == WAIT_NONE || wait->state == WAIT_ASIDE) {
+			wait->status = ps_queue_peek(wait->queues, &wait->waiter, now_ns);
+			/* The bucket may be full of the very slots that are spare, so it is not asked. */
+			change_state(wait, wait->status == QUEUE_HAS_SPARE ? WAIT_ASIDE : WAIT_NONE, now_ns);
+			meets_queue |= wait->status != QUEUE_IDLE;
+		}
+		if (wait->state == WAIT_ASIDE)
+			note_place(wait);
+	}
+	return meets_queue || ps_waits_are_queued(receipt);
+}
+
+static struct wait *find_queued(const struct penstock_receipt *receipt)
+{
+	FOR_EACH_WAIT (wait, receipt)
+		if (wait->state == WAIT_QUEUED)
+			return wait;
+	return NULL;
+}
+
+bool ps_waits_are_queued(const struct penstock_receipt *receipt)
+{
+	return find_queued(receipt);
+}
+
+static bool is_sure_to_queue(const struct wait *wait)
+{
+	return wait->state == WAIT_ASIDE ||
+	       (wait->state == WAIT_NONE &&
+	        (wait->status != QUEUE_IDLE || (wait->part->local && wait->part->decision->wait_ns)));
+}
+
+/* The only shared charge may as well be made as looked at, unless a guard is likely to undo it. */
+bool ps_waits_need_store(const struct penstock_receipt *receipt)
+{
+	FOR_EACH_WAIT (wait, receipt) {
+		const bool is_shared = wait->state == WAIT_NONE && wait->part->shared, is_sure = is_sure_to_queue(wait);
+		if (receipt->shared_count > is_shared ? is_sure || is_shared
+		                                      : is_shared && !is_sure && receipt->slow->guards)
+			return true;
+	}
+	return false;
+}
+
+/* ---- Joining ---- */
+
+void ps_wait_begin(struct penstock_receipt *receipt, struct wait *wait)
+{
+	const int64_t now_ns = receipt->now.monotonic_ns;
+	FOR_EACH_WAIT (other, receipt)
+		come_back(other, now_ns);
+	change_state(wait, WAIT_ASIDE, now_ns);
+	receipt->slow->reserving = wait;
+}
+
+/* Whether its key in another rule has what this request and those of its own in the queue will cost, by their turns.
+ * Without this, a flood that the other rule will refuse could fill the queue. */
+static bool add_pending(struct wait *wait, const struct rule_part *other, int64_t wait_ns)
+{
+	const struct penstock_limit *limit = part_limit(other);
+	const uint128 earned = (uint128)limit->count * (uint64_t)wait_ns / (uint64_t)limit->period_ns;
+	const uint64_t most =
+	        (uint64_t)wide_least(greatest(other->decision->remaining, other->cost) + earned, UINT64_MAX);
+	const struct key own = part_hash(wait->receipt, other);
+	const uint64_t name = part_state(wait->receipt, other)->journal_names[other->limiter];
+	const struct key key = { own.low * 3 + wait->waiter.key.low + name, own.high };
+	if (!ps_queues_add_pending(wait->queues, key, other->cost, most))
+		return false;
+	wait->pendings[wait->pending_count++] = (struct pending_cost){ key, other->cost };
+	return true;
+}
+
+/* Returns: false if the request is barred. */
+static bool add_pendings(struct penstock_receipt *receipt, struct wait *wait, int64_t wait_ns)
+{
+	wait->pendings = ps_arena_take(&receipt->arena, receipt->part_count * sizeof(*wait->pendings));
+	for (struct rule_part *other = receipt->parts; wait->pendings && other < receipt->parts + receipt->part_count;
+	     other++) {
+		const bool has_figures = other->local || (other->shared && other->decision->remaining);
+		if (!has_figures || !other->cost || !part_is_enforced(other) || part_has_place(other) ||
+		    !part_is_personal(other, wait->part) || add_pending(wait, other, wait_ns))
+			continue;
+		ps_refuse(receipt, other,
+		          (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = later(wait_ns, 1) });
+		return false;
+	}
+	return true;
+}
+
+static enum stage after_joining(struct penstock_receipt *receipt, struct wait *wait, int64_t turn_ns)
+{
+	const int64_t now_ns = receipt->now.monotonic_ns;
+	const bool is_first_time = !wait->has_joined;
+	wait->has_joined = true;
+	change_state(wait, WAIT_QUEUED, now_ns);
+	if (is_first_time && turn_ns > now_ns && receipt->part_count > 1 &&
+	    !add_pendings(receipt, wait, turn_ns - now_ns))
+		return STAGE_CHARGE;
+	ps_waits_give_way(receipt, wait->part, turn_ns);
+	return receipt->slow->visit ? STAGE_ENTER : STAGE_QUEUE;
+}
+
+static bool must_reserve(const struct wait *wait)
+{
+	const bool is_shared = wait->state == WAIT_NONE && wait->part->shared;
+	return is_sure_to_queue(wait) ||
+	       (is_shared && (!wait->receipt->slow->has_prechecked || wait->part->decision->wait_ns));
+}
+
+/* For a place that the present limit has not judged. A reload may have moved its turn past max_wait. */
+static void set_deadline(struct wait *wait)
+{
+	const int64_t max_wait_ns = part_limit(wait->part)->max_wait_ns;
+	if (max_wait_ns > 0)
+		wait->deadline_ns = wait->since_ns + max_wait_ns + QUEUE_JITTER_NS;
+}
+
+static enum stage give_up(const struct wait *wait)
+{
+	const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
+	ps_refuse(wait->receipt, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
+	return STAGE_CHARGE;
+}
+
+enum stage ps_stage_reserve(struct penstock_receipt *receipt)
+{
+	if (find_queued(receipt))
+		return STAGE_QUEUE;
+	struct wait *wait = receipt->slow->waits;
+	while (wait && !must_reserve(wait))
+		wait = wait->next;
+	if (!wait)
+		return STAGE_PERMIT;
+	if (wait->turns >= TURNS_MAX)
+		return give_up(wait);
+	if (wait->state == WAIT_ASIDE) {
+		const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, NULL, receipt->now.monotonic_ns);
+		if (turn_ns < 0)
+			return STAGE_PRECHECK;
+		const enum stage next = after_joining(receipt, wait, turn_ns);
+		set_deadline(wait);
+		return next;
+	}
+	ps_wait_begin(receipt, wait);
+	if (wait->part->shared)
+		return ps_ask_store(receipt, wait->part->shared, 1, false, STAGE_RESERVE_REPLY);
+	ps_keyed_limiter_decide(wait->part->local, 1, receipt->now, true);
+	return STAGE_RESERVE_REPLY;
+}
+
+static struct queue_slot slot_of_charge(const struct penstock_receipt *receipt, const struct rule_part *part)
+{
+	struct queue_slot slot = { .cost = part->cost, .can_be_refunded = true };
+	if (part->local) {
+		slot.due_ns = part->local->mark.due_ns;
+		slot.can_be_refunded = part->local->cost == part->cost; /* else a reload has changed the unit */
+		slot.mark = part->local->mark;
+		slot.notes[0] = part->local->refund_tally;
+	} else {
+		slot.due_ns = receipt->now.monotonic_ns + part->decision->wait_ns;
+		slot.mark = part->shared->mark;
+		memcpy(slot.notes, part->shared->notes, sizeof(slot.notes));
+	}
+	return slot;
+}
+
+static enum stage refuse_place(struct penstock_receipt *receipt, struct wait *wait)
+{
+	for (size_t i = 0; i < receipt->shared_count; i++)
+		receipt->shareds[i].unasked = true;
+	receipt->asked_store = wait->part->shared;
+	change_state(wait, WAIT_NONE, receipt->now.monotonic_ns);
+	return ps_conclude(receipt, receipt->now);
+}
+
+enum stage ps_stage_reserve_reply(struct penstock_receipt *receipt)
+{
+	struct wait *wait = receipt->slow->reserving;
+	if (wait->part->decision->verdict != PENSTOCK_ALLOW)
+		return refuse_place(receipt, wait);
+	const struct queue_slot slot = slot_of_charge(receipt, wait->part);
+	const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, &slot, receipt->now.monotonic_ns);
+	if (turn_ns >= 0)
+		return after_joining(receipt, wait, turn_ns);
+	give_back(&wait->waiter, &slot, receipt->now.monotonic_ns);
+	ps_refuse(receipt, wait->part, ps_unavailable);
+	return STAGE_CHARGE;
+}
+
+/* ---- Waiting ---- */
+
+/* A slot that is reserved at a time long past would lapse at once. */
+static void catch_up(struct penstock_receipt *receipt)
+{
+	const struct moment now = receipt_now(receipt);
+	if (now.monotonic_ns > receipt->now.monotonic_ns)
+		receipt->now = now;
+}
+
+enum stage ps_stage_queue(struct penstock_receipt *receipt)
+{
+	struct wait *wait = find_queued(receipt);
+	int64_t due_ns;
+	const enum waiter_state state = ps_queue_poll(wait->queues, &wait->waiter, receipt->now.monotonic_ns, &due_ns);
+	if (state == WAITER_QUEUED && receipt->now.monotonic_ns >= wait->deadline_ns)
+		return give_up(wait);
+	if (state == WAITER_QUEUED) {
+		ps_permits_release(receipt, receipt->now);
+		return ps_await_turn(receipt, earlier(due_ns, wait->deadline_ns), STAGE_QUEUE);
+	}
+	if (state == WAITER_OUTSIDE)
+		catch_up(receipt);
+	wait->turns += state == WAITER_HAS_TURN;
+	change_state(wait, state == WAITER_HAS_TURN ? WAIT_HAS_TURN : WAIT_NONE, receipt->now.monotonic_ns);
+	return STAGE_PRECHECK;
+}
+
+void ps_waits_give_way(struct penstock_receipt *receipt, const struct rule_part *obstacle, int64_t until_ns)
+{
+	FOR_EACH_WAIT (wait, receipt)
+		if (wait->state == WAIT_HAS_TURN && part_is_personal(obstacle, wait->part) &&
+		    !ps_queue_turn_lasts(&wait->waiter, until_ns))
+			leave(wait, true, WAIT_NONE, receipt->now.monotonic_ns);
+}
+
+/* ---- Going ahead ---- */
+
+static bool use_turn(struct wait *wait, int64_t now_ns)
+{
+	if (wait->state == WAIT_NONE)
+		return !wait->receipt->slow->has_waited ||
+		       ps_queue_peek(wait->queues, &wait->waiter, now_ns) == QUEUE_IDLE;
+	const enum waiter_state state = ps_queue_go(wait->queues, &wait->waiter, now_ns, &wait->slot);
+	change_state(wait,
+	             state == WAITER_HAS_GONE ? WAIT_GOING
+	             : state == WAITER_QUEUED ? WAIT_QUEUED
+	                                      : WAIT_NONE,
+	             now_ns);
+	return state == WAITER_HAS_GONE;
+}
+
+bool ps_waits_use_turns(struct penstock_receipt *receipt)
+{
+	const int64_t now_ns = receipt->now.monotonic_ns;
+	struct wait *wait = receipt->slow->waits;
+	while (wait && use_turn(wait, now_ns))
+		wait = wait->next;
+	if (!wait)
+		return true;
+	FOR_EACH_WAIT (other, receipt)
+		come_back(other, now_ns);
+	catch_up(receipt);
+	return false;
+}
+
+struct wait *ps_waits_find_delayed(const struct penstock_receipt *receipt)
+{
+	FOR_EACH_WAIT (wait, receipt)
+		if (wait->state == WAIT_NONE && wait->part->decision->wait_ns)
+			return wait;
+	return NULL;
+}
+
+/* Its charge is now that of the slot which it used, so that a refund finds the right one. */
+static void note_departure(struct wait *wait)
+{
+	const struct rule_part *part = wait->part;
+	if (part->local) {
+		part->local->mark = wait->slot.mark;
+		part->local->refund_tally = wait->slot.notes[0];
+	} else {
+		part->shared->mark = wait->slot.mark;
+		memcpy(part->shared->notes, wait->slot.notes, sizeof(wait->slot.notes));
+	}
+	wait->state = WAIT_OVER;
+}
+
+/* If the next waiter would meet the same refusal, handing it the turn would refuse the whole queue at once. */
+static bool is_refused_personally(const struct penstock_receipt *receipt, const struct wait *wait)
+{
+	for (const struct rule_part *other = receipt->parts; other < receipt->parts + receipt->part_count; other++) {
+		const bool was_asked = other->rule->has_rate && (!other->shared || receipt->asked_store);
+		const enum penstock_verdict verdict = guard_refuses(other->guard) ? other->guard->decision.verdict
+		                                      : was_asked                 ? other->decision->verdict
+		                                                                  : PENSTOCK_ALLOW;
+		if (part_is_enforced(other) && part_is_personal(other, wait->part) &&
+		    (verdict == PENSTOCK_DENY || verdict == PENSTOCK_NEVER))
+			return true;
+	}
+	return false;
+}
+
+void ps_waits_conclude(struct penstock_receipt *receipt, struct moment now)
+{
+	FOR_EACH_WAIT (wait, receipt) {
+		if (wait->state != WAIT_NONE && receipt->admitted)
+			note_departure(wait);
+		else if (wait->state != WAIT_NONE)
+			leave(wait, is_refused_personally(receipt, wait), WAIT_OVER, now.monotonic_ns);
+	}
+}
+
+void ps_waits_release(struct penstock_receipt *receipt, struct moment now)
+{
+	FOR_EACH_WAIT (wait, receipt)
+		if (wait->state != WAIT_NONE)
+			leave(wait, true, WAIT_OVER, now.monotonic_ns);
+}
+
+/* ---- Reloads ---- */
+
+static bool has_same_bucket(const struct wait *old, const struct wait *wait)
+{
+	return old->queues == wait->queues && old->part->cost == wait->part->cost &&
+	       wait->part->cost <= limit_capacity(part_limit(wait->part)) &&
+	       (old->part->limiter == LIMITER_SEPARATE) == (wait->part->limiter == LIMITER_SEPARATE) &&
+	       text_equal(old->part->key, wait->part->key);
+}
+
+static void transfer(struct wait *old, struct wait *wait, int64_t now_ns)
+{
+	prepare(wait);
+	wait->waiter.key = old->waiter.key;
+	wait->receipt->slow->has_waited = wait->has_joined = true;
+	const enum waiter_state state = ps_queue_transfer(wait->queues, &old->waiter, &wait->waiter, now_ns);
+	if (state == WAITER_OUTSIDE)
+		return;
+	change_state(wait, old->state, now_ns);
+	note_place(wait);
+	wait->since_ns = old->since_ns;
+	wait->waited_ns = old->waited_ns;
+	set_deadline(wait);
+	/* The sums that it is in stay until its turn. */
+	wait->pendings = ps_arena_take(&wait->receipt->arena, (old->pending_count + 1) * sizeof(*wait->pendings));
+	for (; wait->pendings && old->pending_count; old->pending_count--)
+		wait->pendings[wait->pending_count++] = old->pendings[old->pending_count - 1];
+}
+
+void ps_waits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt)
+{
+	FOR_EACH_WAIT (wait, receipt)
+		FOR_EACH_WAIT (from, old)
+			if ((from->state == WAIT_QUEUED || from->state == WAIT_HAS_TURN) && has_same_bucket(from, wait))
+				transfer(from, wait, receipt->now.monotonic_ns);
+}

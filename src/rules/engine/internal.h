@@ -1,0 +1,95 @@
+/* The engine and its callers. rules/decision/evaluation.h follows one request through them. */
+#pragma once
+
+#include "core/limiter/keyed_limiter.h"
+#include "core/table/local_hash.h"
+#include "rules/decision/wakeups.h"
+#include "rules/engine/rule_state.h"
+#include "rules/persist/journal.h"
+#include "rules/stats/counters.h"
+#include "rules/stats/hot_keys.h"
+
+/* What an engine has in common with those that it follows, and that follow it. */
+struct common {
+	struct budget budget;
+	struct verdict_counters counters; /* of whole requests */
+	struct breaker_watch breaker_watch;
+	struct journal *journal; /* or NULL */
+	bool is_saved;           /* so its keys must mean the same on any machine */
+	struct local_hash hash;
+	struct keyed_limiter *key_quotas; /* see rules/decision/key_quota.c */
+};
+
+struct penstock_engine {
+	struct clock clock;
+	struct key_secret secret;
+	struct penstock_rules *rules;
+	struct rule_state *states; /* by rule; then those of names that have left the rules */
+	size_t state_count;
+	bool shared;
+	bool total_hot_keys, only_refused_hot_keys;
+	struct common *common;
+	struct ref *common_ref;
+	struct reload *reload;    /* until it has taken over */
+	atomic_size_t references; /* its maker's, and one for each caller */
+
+	uint64_t generation; /* how many engines it follows */
+	int64_t in_force_ns; /* when it took over */
+	bool is_replaced;
+};
+
+enum binding_kind {
+	BINDING_RATE,
+	BINDING_LOCKOUT,
+	BINDING_KINDS,
+};
+
+/* One thread's own data for a rule. */
+struct rule_use {
+	void *bindings[BINDING_KINDS]; /* of a local rule, those of its former scope */
+	bool is_bound[BINDING_KINDS];
+	struct sampler sampler;
+	struct counter_row *row;
+};
+
+struct penstock_caller {
+	struct penstock_engine *engine;
+	struct penstock_store *store;
+	struct match_state *match, *early_match;
+	struct rule_use *uses; /* by rule */
+	uint64_t random;
+	struct counter_row *row;
+	size_t open_jobs;
+	struct penstock_receipt *spare_receipts;
+	struct wakeups wakeups;
+	struct journal_cursor cursor;
+	struct penstock_job own_job; /* for penstock_decide */
+};
+
+static inline struct moment engine_now(struct penstock_engine *engine, const struct penstock_request *request)
+{
+	return request->has_time ? moment_of(request->unix_ns, request->unix_ns) : clock_now(&engine->clock);
+}
+
+/* No key goes on with zeros where another ends, so a short one may be filled up to the size that is fastest. */
+static inline struct key engine_key(const struct penstock_engine *engine, struct penstock_text key)
+{
+	const struct common *common = engine->common;
+	if (common->is_saved)
+		return ps_key_hash(&engine->secret, key.bytes, key.length);
+	return key.length && key.length < WORD_BYTES
+	               ? local_hash_of(&common->hash, &(uint64_t){ htole64(short_word(key)) }, WORD_BYTES)
+	               : local_hash_of(&common->hash, key.bytes, key.length);
+}
+
+/* Returns: the rule of the engine's state at this index, or NULL if it has left. */
+static inline const struct rule *engine_rule(const struct penstock_engine *engine, size_t index)
+{
+	return index < engine->rules->count ? &engine->rules->rules[index] : NULL;
+}
+
+/* Whether it has a rate that this engine decides, and no store. */
+static inline bool rule_is_local(const struct penstock_engine *engine, const struct rule *rule)
+{
+	return rule->has_rate && (!engine->shared || !rule->is_shared);
+}

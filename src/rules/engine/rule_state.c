@@ -1,0 +1,259 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/resilience/breaker.h"
+#include "rules/engine/internal.h"
+#include "rules/queue/queue.h"
+#include "rules/room/room.h"
+
+enum {
+	TOTAL_HOT_KEY_SETS = 4096, /* for all rules together: 6 MiB, in which some 20,000 keys are counted exactly */
+	OVERRIDE_SHARE = 16,       /* an operator's limits get one part in this many of the rule's own memory again, */
+	OVERRIDE_LEAST_TABLES = 128, /* and at least this many times the smallest table, which is a thousand keys */
+};
+
+/* ---- Usages ---- */
+
+static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_limiter *old, enum limiter_kind kind)
+{
+	struct limiter_spec spec = { .limit_set = { rule->limits, rule->limit_count, rule->public.decimals },
+		                     .own_bytes = rule->own_bytes,
+		                     .evict = rule->evict };
+	if (kind == LIMITER_MAIN)
+		spec.limit_set.count = rule->file_limit_count;
+	else if (kind == LIMITER_KEY_OVERRIDES ? rule->key_override_count || old
+	                                       : rule->limit_count > rule->file_limit_count)
+		spec.own_bytes =
+		        greatest(rule->own_bytes / OVERRIDE_SHARE,
+		                 OVERRIDE_LEAST_TABLES * ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count));
+	else
+		spec.limit_set.count = 0;
+	return ps_limit_set_slowest(&spec.limit_set) ? spec : (struct limiter_spec){ 0 };
+}
+
+struct limiter_spec ps_limiter_spec(const struct penstock_engine *engine, const struct rule *rule,
+                                    const struct rule_limiter *old, enum limiter_kind kind)
+{
+	struct limiter_spec spec = { 0 };
+	const bool is_local = rule && rule_is_local(engine, rule);
+	if (is_local && kind != LIMITER_LOCKOUTS)
+		spec = rate_spec(rule, old, kind);
+	else if (is_local && guard_locks_out(rule->guard))
+		spec = (struct limiter_spec){ { &rule->guard->lockout.limit, 1, 0 },
+			                      .own_bytes = rule->guard->lockout.own_bytes };
+	spec.rules = engine->rules;
+	spec.shared = !spec.limit_set.count || rule->uses_common_memory ? &engine->common->budget : NULL;
+	return spec;
+}
+
+struct key_collection {
+	struct key_export export;
+	struct rule_state *state;
+	size_t room;
+};
+
+static void collect_key(struct key_export *export, const struct saved_key *saved)
+{
+	const struct key_collection *collection = (struct key_collection *)export;
+	struct rule_state *state = collection->state;
+	if (state->overridden_count < collection->room)
+		state->overridden_keys[state->overridden_count++] = saved->key;
+}
+
+static int compare_keys(const void *first, const void *second)
+{
+	return memcmp(first, second, sizeof(struct key));
+}
+
+static int list_overridden_keys(struct rule_state *state, struct keyed_limiter *keyed_limiter, struct moment now)
+{
+	const size_t room = ps_keyed_limiter_usage(keyed_limiter).keys + 1;
+	struct key_collection *collection = calloc(1, sizeof(*collection));
+	if (!collection || !(state->overridden_keys = calloc(room, sizeof(struct key)))) {
+		free(collection);
+		return -ENOMEM;
+	}
+	collection->export.take = collect_key;
+	collection->state = state;
+	collection->room = room;
+	while (ps_keyed_limiter_export(keyed_limiter, &collection->export, now))
+		continue;
+	free(collection);
+	qsort(state->overridden_keys, state->overridden_count, sizeof(struct key), compare_keys);
+	return 0;
+}
+
+bool ps_key_is_overridden(const struct rule_state *state, struct key key)
+{
+	return state->overridden_count &&
+	       bsearch(&key, state->overridden_keys, state->overridden_count, sizeof(key), compare_keys);
+}
+
+static bool all_limits_count(const struct rule *rule)
+{
+	for (size_t i = 0; rule->has_rate && i < rule->limit_count; i++)
+		if (!limit_counts(&rule->limits[i]))
+			return false;
+	return true;
+}
+
+static int64_t former_scope_until(struct penstock_engine *engine, const struct rule *rule,
+                                  const struct rule_state *state)
+{
+	if (!engine->shared || !rule->has_rate || rule->public.shadow)
+		return 0;
+	if (rule_is_local(engine, rule))
+		return state->store_until_ns;
+	int64_t lifetime_ns = 0;
+	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+		if (state->limiters[kind])
+			lifetime_ns = later(lifetime_ns, ps_limit_set_lifetime_ns(&state->limiters[kind]->limit_set));
+	return lifetime_ns ? clock_now(&engine->clock).unix_ns + lifetime_ns : 0;
+}
+
+int ps_rule_state_index(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+{
+	if (!rule)
+		return 0;
+	struct rule_limiter *const *limiters = state->limiters;
+	state->keyed_limiter = state_needs(state, LIMITER_MAIN) ? limiters[LIMITER_MAIN]->keyed_limiter : NULL;
+	if (state_needs(state, LIMITER_LOCKOUTS))
+		state->guard.lockouts = limiters[LIMITER_LOCKOUTS]->keyed_limiter;
+	free(state->overridden_keys);
+	state->overridden_keys = NULL;
+	state->overridden_count = 0;
+	const int status = state_needs(state, LIMITER_KEY_OVERRIDES)
+	                           ? list_overridden_keys(state, limiters[LIMITER_KEY_OVERRIDES]->keyed_limiter,
+	                                                  clock_now(&engine->clock))
+	                           : 0;
+	state->former_until_ns = former_scope_until(engine, rule, state);
+	state->is_simple = rule->limit_count == rule->file_limit_count && !state->overridden_count &&
+	                   all_limits_count(rule) && !state->former_until_ns;
+	return status;
+}
+
+void ps_move_overridden_keys(struct penstock_engine *engine, const struct rule *rule, struct moment now)
+{
+	const struct rule_state *state = &engine->states[rule->public.index];
+	for (size_t i = 0; state->keyed_limiter && i < rule->key_override_count; i++) {
+		const struct key_override *key_override = &rule->key_overrides[i];
+		if (!key_override->key.length)
+			continue;
+		const struct key key = engine_key(engine, key_override->key);
+		const struct penstock_limit *limit = &rule->limits[key_override->limit_index];
+		if (limit_counts(limit) &&
+		    !override_counts_apart(limit,
+		                           &rule->limits[ps_keyed_limiter_limit_index(state->keyed_limiter, key)]))
+			ps_keyed_limiter_move(state->keyed_limiter,
+			                      state->limiters[LIMITER_KEY_OVERRIDES]->keyed_limiter, key,
+			                      key_override->limit_index, now);
+	}
+}
+
+/* ---- The other pieces ---- */
+
+static void free_hot_keys(void *tracker)
+{
+	ps_hot_keys_free(tracker);
+}
+
+static void free_counters(void *counters)
+{
+	ps_counters_destroy(counters);
+	free(counters);
+}
+
+static void free_room(void *room)
+{
+	ps_room_free(room);
+}
+
+static void free_queues(void *queues)
+{
+	ps_queues_free(queues);
+}
+
+static int open_counts(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+{
+	if (!state->counters && (state->counters = malloc(sizeof(*state->counters))))
+		ps_counters_init(state->counters);
+	if (!ps_ref_adopt(&state->refs[COMPONENT_TALLY], state->counters, free_counters))
+		return -ENOMEM;
+	if (!rule->hot_key_sets || state->hot_keys)
+		return 0;
+	const size_t wanted = engine->total_hot_keys ? TOTAL_HOT_KEY_SETS / engine->rules->keyed_count : 0;
+	state->hot_keys = ps_hot_keys_new(greatest(wanted, rule->hot_key_sets), !engine->total_hot_keys);
+	return ps_ref_adopt(&state->refs[COMPONENT_HOT_KEYS], state->hot_keys, free_hot_keys) ? 0 : -ENOMEM;
+}
+
+static int open_queues(const struct rule *rule, struct rule_state *state)
+{
+	if (state->queues || !rule_can_delay(rule))
+		return 0;
+	state->queues = ps_queues_new();
+	return ps_ref_adopt(&state->refs[COMPONENT_QUEUES], state->queues, free_queues) ? 0 : -ENOMEM;
+}
+
+static int open_room(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+{
+	if (state->room || !rule->room)
+		return 0;
+	const int status = ps_room_new(rule->room, !rule_is_local(engine, rule), &state->room);
+	return status || ps_ref_adopt(&state->refs[COMPONENT_ROOM], state->room, free_room) ? status : -ENOMEM;
+}
+
+static void note_store(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+{
+	const bool locks_out = guard_locks_out(rule->guard);
+	state->former_rate = rule->shared;
+	/* A rule may have been made local because the store is down. */
+	state->former_rate.on_failure = PENSTOCK_FAILURE_ALLOW;
+	if (!rule->has_rate || rule_is_local(engine, rule))
+		return;
+	state->store_lifetime_ns =
+	        later(locks_out ? rule->guard->lockout.limit.period_ns : 0,
+	              ps_limit_set_lifetime_ns(&(struct limit_set){ rule->limits, rule->limit_count, 0 }));
+}
+
+int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+{
+	note_store(engine, rule, state);
+	int status = open_counts(engine, rule, state);
+	if (!status)
+		status = open_queues(rule, state);
+	if (!status && rule->guard)
+		status = ps_guard_open(engine, rule);
+	return status ? status : open_room(engine, rule, state);
+}
+
+bool ps_rule_state_name(struct rule_state *state, struct penstock_text name)
+{
+	if (!(state->name = calloc(name.length + 1, 1)))
+		return false;
+	memcpy(state->name, name.bytes, name.length);
+	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+		state->journal_names[kind] =
+		        ps_journal_name(state->name) + (*ps_rule_limiter_suffixes[kind] ? kind : 0);
+	return true;
+}
+
+bool ps_rule_state_is_live(const struct rule_state *state, struct moment now)
+{
+	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+		if (state->limiters[kind] && ps_rule_limiter_has_keys(state->limiters[kind], now))
+			return true;
+	const struct guard_state *guard = &state->guard;
+	return state->store_until_ns > now.unix_ns || (guard->gate && penstock_gate_status(guard->gate).in_flight) ||
+	       (guard->breaker && ps_breaker_status(guard->breaker, now.monotonic_ns).retry_after_ns) ||
+	       (state->room && ps_room_waiting(state->room, now.unix_ns));
+}
+
+void ps_rule_state_close(struct rule_state *state)
+{
+	for (size_t component = 0; component < COMPONENT_COUNT; component++)
+		ps_ref_release(state->refs[component]);
+	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+		ps_rule_limiter_release(state->limiters[kind]);
+	free(state->overridden_keys);
+	free(state->name);
+}

@@ -1,0 +1,170 @@
+/* Finds which of many `match` sections a request meets, without looking at the rest.
+ *
+ * A section is a clause of conditions, each one attribute with its terms; equal conditions are shared. A request's
+ * values are looked up in one index per attribute, which marks the conditions that hold. Each selector hangs from its
+ * rarest condition, and is tested only when that one is marked. */
+#pragma once
+
+#include "rules/match/routes.h"
+#include "rules/match/term_index.h"
+
+struct id_list {
+	uint32_t *items;
+	size_t count;
+};
+
+/* Where a {NAME} lies in a path that its pattern matched. */
+struct capture {
+	struct penstock_text name;
+	uint32_t attribute; /* its param.NAME, or NO_ATTRIBUTE if no rule reads that */
+	bool from_end;      /* segments are counted from the last */
+	size_t segment;
+	size_t prefix_length, suffix_length;
+};
+
+/* A selector, where it hangs. */
+struct candidate {
+	uint32_t selector;
+	bool is_certain; /* it asks for nothing else */
+};
+
+struct candidates {
+	struct candidate *items;
+	size_t count;
+};
+
+/* One of a condition's values. */
+struct alternative {
+	uint32_t condition;
+	uint32_t rank;                     /* in the condition's list */
+	const struct candidates *anchored; /* the condition's, or NULL if it has none */
+	struct capture *captures;
+	size_t capture_count;
+};
+
+struct alternatives {
+	struct alternative *items;
+	size_t count;
+	size_t selector_count; /* that lead to them */
+};
+
+struct condition {
+	uint32_t attribute;
+	struct term_index *param_terms; /* a param.* differs from one selector to the next, so it has its own index */
+	struct id_list terms;
+	struct candidates anchored; /* the selectors that hang from it */
+	struct map capture_names;   /* in any of its patterns */
+};
+
+struct selector {
+	struct id_list match; /* conditions */
+	struct id_list *unless;
+	size_t unless_count;
+	uint32_t path; /* the condition in `match` that gives param.*, or MAP_NONE */
+	uint32_t owner;
+};
+
+struct attribute_index {
+	struct term_index terms;
+	struct alternatives *alternatives; /* by term */
+};
+
+struct matcher {
+	struct arena arena;
+	struct attribute_table attributes;
+	struct attribute_index *indexes; /* by attribute */
+	size_t index_count;
+	struct condition *conditions;
+	size_t condition_count;
+	struct map condition_numbers;
+	struct selector *selectors;
+	size_t selector_count;
+	struct candidates unanchored;
+	uint32_t inner_stars; /* the most in any index that is searched with this matcher's state */
+	bool is_prefilter;    /* body.* and jwt.* are not known yet: take it that they match, and exempt nothing */
+};
+
+/* ---- Building. On failure these set *error. ---- */
+
+#define NO_OWNER MAP_NONE
+
+struct matcher *ps_matcher_new(struct penstock_error *error);
+
+/* Returns: the attribute's number, or NO_ATTRIBUTE. */
+uint32_t ps_matcher_attribute(struct matcher *matcher, const char *name, const struct yaml_node *place,
+                              struct penstock_error *error);
+
+/* Add the `match` and `unless` of a map. Owners must rise; a selector with NO_OWNER is only tested on demand.
+ * Returns: the selector's number, or MAP_NONE. */
+uint32_t ps_matcher_add(struct matcher *matcher, const struct yaml_node *map, uint32_t owner,
+                        struct penstock_error *error);
+
+/* Refuse a param.* that the selector's path does not capture. */
+bool ps_matcher_check_param(const struct matcher *matcher, uint32_t selector, uint32_t attribute,
+                            const struct yaml_node *place, struct penstock_error *error);
+
+void ps_matcher_note_stars(struct matcher *matcher, const struct term_index *terms);
+bool ps_matcher_finish(struct matcher *matcher, struct penstock_error *error);
+
+/* ---- Matching ---- */
+
+/* What is known of a condition for the current request. */
+struct condition_result {
+	uint64_t request;                      /* it holds if this is the current one */
+	const struct attribute_value *value;   /* the first that met it */
+	const struct alternative *alternative; /* the first that this value met */
+	const struct attribute_value *latest;  /* the latest that met it, with none failing before; else NULL */
+};
+
+/* An attribute as one thread sees it. */
+struct attribute_view {
+	uint64_t request; /* it has values if this is the current one */
+	struct attribute_value *first, *last;
+	enum attribute_kind kind;
+	const struct attribute_index *index; /* NULL if no condition looks it up */
+};
+
+struct match_state {
+	struct pattern_search search;
+	const struct matcher *matcher;
+	struct map attribute_numbers; /* the matcher's */
+	struct arena arena;
+	struct arena scratch;             /* cleared for each request. Check `exhausted` after using it */
+	struct attribute_view *views;     /* by attribute */
+	struct condition_result *results; /* by condition */
+	uint64_t request;
+	bool untrusted_proxy;
+
+	const struct alternatives *alternatives;          /* of the index that is being searched, */
+	const struct attribute_value *value;              /* for this value, */
+	const struct attribute_value *previous;           /* which came after this one */
+	const struct candidates **pending, **pending_end; /* the unanchored, and those of each marked condition */
+
+	struct id_list matched; /* selectors, in the order that they were added */
+};
+
+/* Fill state->matched. Returns: false if memory ran out. */
+bool ps_match_request(struct match_state *state, const struct penstock_request *request);
+
+/* Its two steps: note each value, with its second reading, and then select. */
+void ps_match_value(struct match_state *state, struct attribute_view *view, struct attribute_value *value);
+void ps_match_selectors(struct match_state *state);
+
+/* Whether the current request has earned what a selector grants: as strict a test as for `unless`. */
+bool ps_match_grants(struct match_state *state, uint32_t selector);
+
+const struct attribute_value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute);
+
+/* The current request's values of an attribute. Returns: NULL if there are none. */
+static inline const struct attribute_value *sent_values(const struct match_state *state, uint32_t attribute)
+{
+	return state->views[attribute].request == state->request ? state->views[attribute].first : NULL;
+}
+
+/* The same as a matched selector sees them, with the param.* of its path. */
+static inline const struct attribute_value *match_values(struct match_state *state, uint32_t selector,
+                                                         uint32_t attribute)
+{
+	return state->views[attribute].kind == ATTRIBUTE_PARAM ? ps_match_param(state, selector, attribute)
+	                                                       : sent_values(state, attribute);
+}

@@ -1,0 +1,100 @@
+/* What has been charged since the state was last saved. It is written to memory that outlives the process, such as a
+ * mapped file, so a crash forgives nothing and a charge costs no call to the system.
+ *
+ * An epoch runs from the start of one save to the start of the next, and is named by that time. A record is written
+ * after its change, so what a saved state lacks is in an epoch that is no older than it. A change that races with a
+ * save may be in both, and then counts twice.
+ *
+ * The memory has two halves of pages. Each epoch takes the other half, unless the last save failed. A thread claims a
+ * page and fills it with 64-bit words: the epoch, then records. A record is a head (see journal_head), a name, a time,
+ * the key's low word, its high one with the index of its limit, and the words of its kind. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "core/limiter/export.h"
+#include "penstock/rules.h"
+
+#define JOURNAL_PAGE_WORDS 512
+#define JOURNAL_PAGE_BYTES (JOURNAL_PAGE_WORDS * sizeof(uint64_t))
+#define JOURNAL_FIXED_WORDS 5
+
+/* Of records with one time, the lower kinds are replayed first. */
+enum journal_kind {
+	JOURNAL_RESET = 1,
+	/* A Unix time, and an amount. A negative one takes back part of the charge of that time. One that waits adds
+	 * how long its queue is, since requests that were refused later may have left gaps in it. One under any limit
+	 * but the rule's own has that too, and then the limit's id. */
+	JOURNAL_CHARGE,
+	JOURNAL_LOCKOUT,   /* a Unix time */
+	JOURNAL_TICKET,    /* the line and the serial of one that was spent. The key stands for its era */
+	JOURNAL_EXTENSION, /* a key as the guest saves it */
+};
+
+struct journal_record {
+	enum journal_kind kind;
+	unsigned decimals;
+	uint64_t name; /* of its rule: ps_journal_name, plus the usage's kind if that has a suffix */
+	int64_t at_ns;
+	struct saved_key saved;
+};
+
+struct journal {
+	_Atomic uint64_t *words;
+	size_t half_pages;
+	uint64_t salt; /* ties the records to one state */
+	_Atomic int64_t epoch_ns;
+	_Atomic uint64_t claims; /* twice the pages that are claimed, plus the half that they are in */
+	bool may_change_halves;
+};
+
+/* A thread's place in the journal. Start zeroed. */
+struct journal_cursor {
+	int64_t epoch_ns;
+	_Atomic uint64_t *next;
+	size_t words_left;
+	bool is_in_reserve; /* the last pages of a half are kept for what is remembered for long */
+};
+
+/* Over zeroed memory of an even number of pages, while no thread decides and just after a save has succeeded. The
+ * journal must outlast the engine's use, and that of those which follow it. */
+void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, void *memory, size_t bytes);
+
+/* By the one thread that saves: as a save begins, and once it is safely stored. */
+void ps_journal_rotate(struct journal *journal, int64_t now_ns);
+void ps_journal_saved(struct journal *journal);
+
+uint64_t ps_journal_name(const char *rule_name);
+
+/* The record is dropped if there is no journal, or it is full. lasts_ns: roughly how long it matters. */
+void ps_journal_add(struct penstock_caller *caller, const struct journal_record *record, int64_t lasts_ns);
+
+struct penstock_receipt;
+struct rule_part;
+
+/* Parts that are not local are passed over. */
+void ps_journal_admission(const struct penstock_receipt *receipt);
+void ps_journal_settlement(const struct penstock_receipt *receipt, const struct rule_part *part, int64_t more,
+                           struct moment now);
+/* A reset or a lockout. */
+void ps_journal_event(const struct penstock_receipt *receipt, const struct rule_part *part, enum journal_kind kind,
+                      struct moment now);
+
+/* A record's first word: 32 bits that check it, then its kind, its decimals and the count of its kind's words. */
+static inline uint64_t journal_head(uint64_t salt, int64_t epoch_ns, uint32_t form, const uint64_t *words, size_t count)
+{
+	uint64_t check = salt ^ (uint64_t)epoch_ns ^ form;
+	for (size_t i = 0; i < count; i++)
+		check = ((check << 27 | check >> 37) ^ words[i]) * 0x9e3779b97f4a7c15;
+	return check >> 32 << 32 | form;
+}
+
+uint64_t ps_journal_salt(const struct penstock_engine *engine);
+
+struct saved_state;
+struct state_extension;
+
+/* After ps_state_load, and like it. Records that are torn, stale or of another state are passed over.
+ * Returns: 0, -ENOSPC if some new keys did not fit in `memory` (the rest is replayed), or -ENOMEM. */
+int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state,
+                      struct state_extension *extension, const uint64_t *words, size_t word_count);

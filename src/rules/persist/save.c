@@ -1,0 +1,225 @@
+/* Writing the state file. */
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/limiter/export.h"
+#include "rules/engine/internal.h"
+#include "rules/engine/limit_words.h"
+#include "rules/persist/state_file.h"
+#include "rules/room/room.h"
+#include "util/wire.h"
+
+#define FLUSH_BYTES (256 << 10)
+#define NUMBER_BYTES_MAX 10
+#define KEY_BYTES 12
+
+struct state_writer {
+	struct key_export export;
+	crypto_generichash_state checksum;
+	unsigned char *bytes;
+	size_t length, capacity;
+	int file;
+	int error; /* the first, after which nothing is written */
+};
+
+static bool reserve(struct state_writer *writer, size_t extra)
+{
+	if (writer->error || extra <= writer->capacity - writer->length)
+		return !writer->error;
+	const size_t capacity = 2 * (writer->length + extra);
+	unsigned char *bytes = realloc(writer->bytes, capacity);
+	if (!bytes) {
+		writer->error = -ENOMEM;
+		return false;
+	}
+	writer->bytes = bytes;
+	writer->capacity = capacity;
+	return true;
+}
+
+static unsigned char *encode(unsigned char *out, uint64_t number)
+{
+	for (; number >= 0x80; number >>= 7)
+		*out++ = (unsigned char)(number | 0x80);
+	*out++ = (unsigned char)number;
+	return out;
+}
+
+static void put_number(struct state_writer *writer, uint64_t number)
+{
+	if (reserve(writer, NUMBER_BYTES_MAX))
+		writer->length = (size_t)(encode(writer->bytes + writer->length, number) - writer->bytes);
+}
+
+static void put_bytes(struct state_writer *writer, const void *bytes, size_t length)
+{
+	if (!length || !reserve(writer, length))
+		return;
+	memcpy(writer->bytes + writer->length, bytes, length);
+	writer->length += length;
+}
+
+static void put_text(struct state_writer *writer, struct penstock_text text)
+{
+	put_number(writer, text.length);
+	put_bytes(writer, text.bytes, text.length);
+}
+
+static void flush(struct state_writer *writer)
+{
+	crypto_generichash_update(&writer->checksum, writer->bytes, writer->length);
+	for (size_t done = 0; !writer->error && done < writer->length;) {
+		const ssize_t written = write(writer->file, writer->bytes + done, writer->length - done);
+		if (written >= 0)
+			done += (size_t)written;
+		else if (errno != EINTR)
+			writer->error = -errno;
+	}
+	writer->length = 0;
+}
+
+static void put_key(struct key_export *export, const struct saved_key *saved)
+{
+	struct state_writer *writer = (struct state_writer *)export;
+	if (!reserve(writer, KEY_BYTES + (2 + saved->word_count) * NUMBER_BYTES_MAX))
+		return;
+	unsigned char *out = encode(writer->bytes + writer->length, saved->word_count);
+	out = (unsigned char *)wire_put(wire_put((char *)out, saved->key.low, 8), saved->key.high, 4);
+	out = encode(out, saved->limit_index);
+	for (size_t i = 0; i < saved->word_count; i++)
+		out = encode(out, saved->words[i]);
+	writer->length = (size_t)(out - writer->bytes);
+}
+
+/* Between two batches of keys, when no lock is held. */
+static bool goes_on(struct state_writer *writer)
+{
+	if (writer->length >= FLUSH_BYTES)
+		flush(writer);
+	return !writer->error;
+}
+
+static void put_keys(struct state_writer *writer, struct keyed_limiter *keyed_limiter, struct moment now)
+{
+	writer->export.done_up_to = 0;
+	while (ps_keyed_limiter_export(keyed_limiter, &writer->export, now) && goes_on(writer))
+		continue;
+	put_number(writer, 0);
+}
+
+static void begin_record(struct state_writer *writer, enum state_record kind, const char *name, const char *suffix)
+{
+	put_number(writer, kind);
+	put_number(writer, strlen(name) + strlen(suffix));
+	put_bytes(writer, name, strlen(name));
+	put_bytes(writer, suffix, strlen(suffix));
+}
+
+static void put_limit_set(struct state_writer *writer, const struct limit_set *limit_set)
+{
+	put_number(writer, limit_set->decimals);
+	put_number(writer, limit_set->count);
+	for (size_t i = 0; i < limit_set->count; i++) {
+		const struct limit_words words = words_of_limit(&limit_set->limits[i]);
+		for (size_t word = 0; word < LIMIT_WORDS; word++)
+			put_number(writer, words.at[word]);
+	}
+}
+
+static void put_room(struct state_writer *writer, const struct rule_state *state, struct moment now)
+{
+	char *bytes;
+	size_t length;
+	const int error = ps_room_save(state->room, now.unix_ns, &bytes, &length);
+	if (error)
+		writer->error = error;
+	if (!bytes)
+		return;
+	begin_record(writer, RECORD_ROOM, state->name, "");
+	put_text(writer, (struct penstock_text){ bytes, length });
+	free(bytes);
+}
+
+static void put_rule(struct state_writer *writer, const struct rule_state *state, struct moment now)
+{
+	for (size_t kind = 0; kind < LIMITER_KINDS; kind++) {
+		const struct rule_limiter *limiter = state->limiters[kind];
+		if (!limiter)
+			continue;
+		begin_record(writer, kind == LIMITER_LOCKOUTS ? RECORD_LOCKOUTS : RECORD_KEYS, state->name,
+		             ps_rule_limiter_suffixes[kind]);
+		if (kind != LIMITER_LOCKOUTS)
+			put_limit_set(writer, &limiter->limit_set);
+		put_keys(writer, limiter->keyed_limiter, now);
+	}
+	if (state->room)
+		put_room(writer, state, now);
+	const uint64_t until_ns = (uint64_t)state_store_until(state, now);
+	if (!until_ns)
+		return;
+	begin_record(writer, RECORD_LOCKOUTS, state->name, STATE_SHARED_SUFFIX);
+	put_key(&writer->export, &(struct saved_key){ GLOBAL_KEY, 0, 1, &until_ns });
+	put_number(writer, 0);
+}
+
+static void put_extension_list(struct state_writer *writer, struct state_extension *extension, size_t list)
+{
+	put_number(writer, RECORD_EXTENSION);
+	put_text(writer, penstock_text(""));
+	writer->export.done_up_to = 0;
+	while (extension->export(extension, list, &writer->export) && goes_on(writer))
+		continue;
+	put_number(writer, 0);
+}
+
+static void put_state(struct state_writer *writer, struct penstock_engine *engine, struct penstock_text metadata,
+                      struct state_extension *extension)
+{
+	const struct moment now = clock_now(&engine->clock);
+	if (engine->common->journal)
+		ps_journal_rotate(engine->common->journal, now.monotonic_ns);
+	put_bytes(writer, STATE_MAGIC, STATE_MAGIC_BYTES);
+	put_number(writer, STATE_FORMAT);
+	put_number(writer, (uint64_t)now.monotonic_ns);
+	put_number(writer, (uint64_t)now.unix_ns);
+	put_bytes(writer, &engine->secret, sizeof(engine->secret));
+	put_text(writer, metadata);
+	for (size_t i = 0; i < engine->state_count; i++)
+		put_rule(writer, &engine->states[i], now);
+	for (size_t list = 0; extension && list < extension->list_count; list++)
+		put_extension_list(writer, extension, list);
+	put_number(writer, RECORD_END);
+	flush(writer);
+
+	unsigned char checksum[STATE_CHECKSUM_BYTES];
+	crypto_generichash_state whole = writer->checksum;
+	crypto_generichash_final(&whole, checksum, sizeof(checksum));
+	put_bytes(writer, checksum, sizeof(checksum));
+	flush(writer);
+}
+
+void ps_state_enable(struct penstock_engine *engine)
+{
+	engine->common->is_saved = true;
+}
+
+int ps_state_save(struct penstock_engine *engine, struct penstock_text metadata, struct state_extension *extension,
+                  int file)
+{
+	if (!engine->common->is_saved)
+		return -EINVAL;
+	struct state_writer *writer = aligned_alloc(_Alignof(struct state_writer), sizeof(*writer));
+	if (!writer)
+		return -ENOMEM;
+	memset(writer, 0, sizeof(*writer));
+	writer->export.take = put_key;
+	writer->file = file;
+	crypto_generichash_init(&writer->checksum, NULL, 0, STATE_CHECKSUM_BYTES);
+	put_state(writer, engine, metadata, extension);
+	const int error = writer->error;
+	free(writer->bytes);
+	free(writer);
+	return error;
+}

@@ -1,0 +1,29 @@
+/* What the copies of a shared room tell each other: that a visitor waits, or that its ticket is spent.
+ *
+ * A record is a byte and a 32-bit word. Without the word's top bit, they are a mark and a serial. With it, the byte
+ * says whether the rest is a serial that was spent, or the line that the following records are about. */
+#pragma once
+
+#include "util/wire.h"
+
+#define LINE_ID_MASK UINT32_C(0x7fffffff)
+#define OUTBOX_BYTES 65536
+
+struct room_update {
+	uint32_t line, serial;
+	bool spent;
+	uint8_t stamp; /* unless it is spent */
+};
+
+struct room_outbox {
+	size_t length;
+	uint32_t line;   /* of the last note */
+	int64_t since_s; /* of the first, by the room's clock */
+	char bytes[OUTBOX_BYTES];
+};
+
+/* A full outbox drops the note. */
+void ps_outbox_add(struct room_outbox *outbox, struct room_update update, int64_t now_s);
+
+/* Read the next note into *note, which must still hold the one before. Returns: false at the end. */
+bool ps_update_read(struct wire_reader *records, struct room_update *update);

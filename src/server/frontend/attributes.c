@@ -1,0 +1,175 @@
+#include "server/frontend/attributes.h"
+
+#include "server/frontend/method_scan.h"
+
+#define HEADER_PREFIX TEXT("header.")
+
+enum attribute_source {
+	SOURCE_NONE,
+	SOURCE_IP,
+	SOURCE_METHOD,
+	SOURCE_HOST,
+	SOURCE_PATH,
+	SOURCE_HEADER,
+	SOURCE_CERTIFICATE,
+};
+
+struct attribute_input {
+	struct penstock_text name;
+	enum attribute_source source;
+};
+
+static enum attribute_source source_of(struct penstock_text name)
+{
+	if (text_equal_any_case(name, TEXT("ip")))
+		return SOURCE_IP;
+	if (text_equal_any_case(name, TEXT("method")))
+		return SOURCE_METHOD;
+	if (text_equal_any_case(name, TEXT("host")) || text_equal_any_case(name, TEXT("header.host")))
+		return SOURCE_HOST;
+	if (text_equal_any_case(name, TEXT("path")))
+		return SOURCE_PATH;
+	if (text_equal_any_case(name, TEXT("client_certificate")))
+		return SOURCE_CERTIFICATE;
+	return text_starts_any_case(name, HEADER_PREFIX) ? SOURCE_HEADER : SOURCE_NONE;
+}
+
+bool attribute_is_in_head(struct penstock_text name)
+{
+	return source_of(name) != SOURCE_NONE || penstock_attribute_source(name.bytes);
+}
+
+static const struct attribute_input *steps_of(const struct attribute_plan *plan, size_t *count)
+{
+	*count = plan->steps.length / sizeof(struct attribute_input);
+	return (const void *)plan->steps.bytes;
+}
+
+static bool has_step(const struct attribute_plan *plan, struct penstock_text name)
+{
+	size_t count;
+	const struct attribute_input *steps = steps_of(plan, &count);
+	for (size_t i = 0; i < count; i++)
+		if (text_equal_any_case(steps[i].name, name))
+			return true;
+	return false;
+}
+
+bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const struct attribute_input step = { names[i], source_of(names[i]) };
+		plan->reads_method |= step.source == SOURCE_METHOD;
+		plan->reads_host |= step.source == SOURCE_HOST;
+		plan->reads_path |= step.source == SOURCE_PATH;
+		if (step.source != SOURCE_NONE && !has_step(plan, names[i]))
+			buffer_append(&plan->steps, (struct penstock_text){ (const char *)&step, sizeof(step) });
+	}
+	return !plan->steps.failed;
+}
+
+bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules)
+{
+	size_t count;
+	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
+	bool has_keys = false;
+	for (size_t i = 0; i < penstock_rules_count(rules); i++)
+		has_keys |= penstock_rules_at(rules, i)->key_count > 0;
+	return attribute_plan_add(plan, inputs, count) &&
+	       attribute_plan_add(plan, &(struct penstock_text){ "ip", 2 }, has_keys);
+}
+
+void attribute_plan_free(struct attribute_plan *plan)
+{
+	ps_buffer_free(&plan->steps);
+}
+
+static void add(struct buffer *attributes, struct penstock_text name, struct penstock_text value)
+{
+	const struct penstock_attribute attribute = { name, { value.bytes, value.length } };
+	buffer_append(attributes, (struct penstock_text){ (const char *)&attribute, sizeof(attribute) });
+}
+
+static void add_headers(struct buffer *attributes, struct penstock_text name, const struct http_head *head)
+{
+	const struct penstock_text header = text_from(name, HEADER_PREFIX.length);
+	for (size_t i = 0; i < head->field_count; i++)
+		if (http_names_match(head->fields[i].name, header))
+			add(attributes, name, head->fields[i].value);
+}
+
+void attributes_gather(struct buffer *attributes, const struct attribute_plan *plan, const struct exchange *exchange,
+                       struct penstock_request *request)
+{
+	const struct http_head *head = &exchange->request;
+	size_t count;
+	const struct attribute_input *steps = steps_of(plan, &count);
+	buffer_clear(attributes);
+	for (size_t i = 0; i < count; i++) {
+		const struct penstock_text name = steps[i].name;
+		if (steps[i].source == SOURCE_IP)
+			add(attributes, name,
+			    (struct penstock_text){ exchange->client.text, exchange->client.text_length });
+		else if (steps[i].source == SOURCE_METHOD)
+			add(attributes, name, head->method);
+		else if (steps[i].source == SOURCE_PATH)
+			add(attributes, name, head->target);
+		else if (steps[i].source == SOURCE_HEADER)
+			add_headers(attributes, name, head);
+		else if (steps[i].source == SOURCE_CERTIFICATE && exchange->certificate)
+			add(attributes, name, penstock_text(exchange->certificate));
+		else if (steps[i].source == SOURCE_HOST && head->host.length)
+			add(attributes, name, head->host);
+	}
+	*request = (struct penstock_request){ .from_client = true,
+		                              .queues = true,
+		                              .untrusted_proxy = exchange->client.untrusted_proxy };
+	attributes_append(attributes, NULL, 0, request);
+}
+
+static bool is_method_override(struct penstock_text name)
+{
+	return http_names_match(name, TEXT("x-http-method-override")) ||
+	       http_names_match(name, TEXT("x-http-method")) || http_names_match(name, TEXT("x-method-override"));
+}
+
+void attributes_add_methods(struct buffer *attributes, uint64_t methods, struct penstock_request *request)
+{
+	for (; methods; methods &= methods - 1)
+		add(attributes, penstock_text("method"), method_name((unsigned)__builtin_ctzll(methods)));
+	attributes_append(attributes, NULL, 0, request);
+}
+
+void attributes_add_other_methods(struct buffer *attributes, const struct attribute_plan *plan,
+                                  const struct http_head *head, struct penstock_request *request)
+{
+	if (!plan->reads_method)
+		return;
+	struct penstock_text query = head->target;
+	text_cut(&query, '?');
+	uint64_t methods = methods_in_query(query);
+	for (size_t i = 0; i < head->field_count; i++)
+		for (struct penstock_text list = head->fields[i].value;
+		     is_method_override(head->fields[i].name) && list.length;)
+			methods |= method_named(text_trim_blanks(text_cut(&list, ',')));
+	attributes_add_methods(attributes, methods, request);
+}
+
+bool attribute_plan_reads_field(const struct attribute_plan *plan, struct penstock_text name)
+{
+	size_t count;
+	const struct attribute_input *steps = steps_of(plan, &count);
+	for (size_t i = 0; i < count; i++)
+		if (steps[i].source == SOURCE_HEADER &&
+		    http_names_match(text_from(steps[i].name, HEADER_PREFIX.length), name))
+			return true;
+	return plan->reads_method && is_method_override(name);
+}
+
+void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,
+                       struct penstock_request *request)
+{
+	buffer_append(attributes, (struct penstock_text){ (const char *)more, count * sizeof(*more) });
+	request->attributes = (const void *)attributes->bytes;
+	request->attribute_count = attributes->length / sizeof(*more);
+}

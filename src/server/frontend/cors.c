@@ -1,0 +1,210 @@
+#include "server/frontend/cors.h"
+
+#include <stdlib.h>
+
+#include "http/h1/writer.h"
+#include "server/frontend/settings.h"
+
+#define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
+#define ALLOW_ORIGIN TEXT("Access-Control-Allow-Origin")
+#define REQUEST_METHOD TEXT("Access-Control-Request-Method")
+#define REQUEST_HEADERS TEXT("Access-Control-Request-Headers")
+
+/* An origin is `start`, or with a wildcard `start`, then one or more labels, then `end`. */
+struct allowed_origin {
+	struct penstock_text start, end;
+	bool wildcard;
+};
+
+struct cors {
+	bool any_origin, credentials;
+	uint64_t max_age_s;
+	struct buffer methods, headers; /* lists; empty allows whatever is asked for */
+	struct buffer exposed;
+	size_t origin_count;
+	struct allowed_origin origins[];
+};
+
+static bool is_made_of(struct penstock_text text, const char *others)
+{
+	for (size_t i = 0; i < text.length; i++) {
+		const char lower = (char)(text.bytes[i] | 0x20);
+		if ((lower < 'a' || lower > 'z') && (text.bytes[i] < '0' || text.bytes[i] > '9') &&
+		    (!text.bytes[i] || !strchr(others, text.bytes[i])))
+			return false;
+	}
+	return text.length;
+}
+
+static struct penstock_text without_ending(struct penstock_text text, struct penstock_text ending)
+{
+	if (text.length >= ending.length && text_equal(text_from(text, text.length - ending.length), ending))
+		text.length -= ending.length;
+	return text;
+}
+
+/* Browsers send an origin with no final slash and no default port. */
+static bool read_origin(struct cors *cors, const struct yaml_node *node, struct penstock_error *error)
+{
+	const char *text;
+	if (!ps_yaml_text(node, &text, error))
+		return false;
+	if (!strcmp(text, "*")) {
+		cors->any_origin = true;
+		return !cors->credentials ||
+		       ps_yaml_fail(node, error,
+		                    "with credentials, \"*\" would let any site act as your users: list the origins");
+	}
+	struct penstock_text whole = without_ending(penstock_text(text), TEXT("/"));
+	if (text_starts_any_case(whole, TEXT("http://")))
+		whole = without_ending(whole, TEXT(":80"));
+	if (text_starts_any_case(whole, TEXT("https://")))
+		whole = without_ending(whole, TEXT(":443"));
+	const char *mark = memmem(whole.bytes, whole.length, "://", 3);
+	const struct penstock_text host = mark ? text_between(mark + 3, whole.bytes + whole.length) : TEXT("");
+	const bool wildcard = text_starts_any_case(host, TEXT("*."));
+	if (!mark || !is_made_of(text_between(text, mark), "+-.") || !is_made_of(text_from(host, wildcard), "-._:[]"))
+		return ps_yaml_fail(node, error,
+		                    "\"%s\" is not an origin such as https://shop.example or https://*.shop.example",
+		                    text);
+	cors->origins[cors->origin_count++] =
+	        (struct allowed_origin){ .start = wildcard ? text_between(text, host.bytes) : whole,
+		                         .end = wildcard ? text_from(host, 1) : TEXT(""),
+		                         .wildcard = wildcard };
+	return true;
+}
+
+static bool read_list(const struct yaml_node *node, struct buffer *list, struct penstock_error *error)
+{
+	size_t count;
+	const struct yaml_node *items = ps_yaml_items(node, &count);
+	for (size_t i = 0; i < count; i++) {
+		struct penstock_text token;
+		if (!settings_read_token(&items[i], &token, error))
+			return false;
+		buffer_append(list, list->length ? TEXT(", ") : TEXT(""));
+		buffer_append(list, token);
+	}
+	return !list->failed || settings_out_of_memory(error);
+}
+
+static bool read_settings(struct cors *cors, const struct yaml_node *section, struct penstock_error *error)
+{
+	int64_t max_age_ns = 600 * PENSTOCK_SECOND;
+	buffer_append(&cors->exposed, TEXT(OUR_FIELDS));
+	if (!ps_yaml_bool(ps_yaml_get(section, "credentials"), &cors->credentials, error) ||
+	    !ps_yaml_duration(ps_yaml_get(section, "max_age"), &max_age_ns, error) ||
+	    !read_list(ps_yaml_get(section, "methods"), &cors->methods, error) ||
+	    !read_list(ps_yaml_get(section, "headers"), &cors->headers, error) ||
+	    !read_list(ps_yaml_get(section, "expose"), &cors->exposed, error))
+		return false;
+	cors->max_age_s = (uint64_t)(max_age_ns / PENSTOCK_SECOND);
+	return true;
+}
+
+bool cors_read(const struct yaml_node *section, struct cors **cors, struct penstock_error *error)
+{
+	*cors = NULL;
+	if (!section)
+		return true;
+	if (!ps_yaml_names(section, NAMES("origins", "credentials", "methods", "headers", "expose", "max_age"), error))
+		return false;
+	size_t count;
+	const struct yaml_node *origins = ps_yaml_items(ps_yaml_get(section, "origins"), &count);
+	if (!count)
+		return ps_yaml_fail_name(section, error, "cors needs origins, such as [https://shop.example]");
+	struct cors *made = calloc(1, sizeof(*made) + count * sizeof(*made->origins));
+	if (!made)
+		return settings_out_of_memory(error);
+	bool good = read_settings(made, section, error);
+	for (size_t i = 0; good && i < count; i++)
+		good = read_origin(made, &origins[i], error);
+	if (good)
+		*cors = made;
+	else
+		cors_free(made);
+	return good;
+}
+
+void cors_free(struct cors *cors)
+{
+	if (!cors)
+		return;
+	ps_buffer_free(&cors->methods);
+	ps_buffer_free(&cors->headers);
+	ps_buffer_free(&cors->exposed);
+	free(cors);
+}
+
+static struct penstock_text value_of(const struct http_head *head, struct penstock_text name)
+{
+	const struct http_field *field = http_head_find(head, name, NULL);
+	return field ? field->value : TEXT("");
+}
+
+bool cors_is_preflight(const struct cors *cors, const struct http_head *request)
+{
+	return cors && text_equal(request->method, TEXT("OPTIONS")) && value_of(request, TEXT("Origin")).length &&
+	       value_of(request, REQUEST_METHOD).length;
+}
+
+static bool matches(const struct allowed_origin *allowed, struct penstock_text origin)
+{
+	if (!allowed->wildcard)
+		return text_equal_any_case(origin, allowed->start);
+	if (origin.length <= allowed->start.length + allowed->end.length ||
+	    !text_starts_any_case(origin, allowed->start))
+		return false;
+	const struct penstock_text end = text_from(origin, origin.length - allowed->end.length);
+	return text_equal_any_case(end, allowed->end) &&
+	       is_made_of(text_between(origin.bytes + allowed->start.length, end.bytes), "-._");
+}
+
+static bool allows(const struct cors *cors, struct penstock_text origin)
+{
+	for (size_t i = 0; i < cors->origin_count; i++)
+		if (matches(&cors->origins[i], origin))
+			return true;
+	return cors->any_origin;
+}
+
+static void write_allowed(struct buffer *out, struct penstock_text name, const struct buffer *listed,
+                          struct penstock_text asked)
+{
+	if (listed->length || asked.length)
+		http_write_field(out, name, listed->length ? buffer_text(listed) : asked);
+}
+
+static void write_preflight(const struct cors *cors, const struct http_head *request, struct buffer *out)
+{
+	write_allowed(out, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
+	write_allowed(out, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
+	buffer_append(out, TEXT("Vary: Access-Control-Request-Method, Access-Control-Request-Headers\r\n"
+	                        "Access-Control-Max-Age: "));
+	ps_buffer_append_decimal(out, cors->max_age_s);
+	buffer_append(out, TEXT("\r\n"));
+}
+
+void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
+                struct buffer *out)
+{
+	if (!cors)
+		return;
+	/* Also with no Origin, or a cache would hand this answer to a page that needs the fields below. */
+	if (!cors->any_origin)
+		buffer_append(out, TEXT("Vary: Origin\r\n"));
+	const struct penstock_text origin = value_of(request, TEXT("Origin"));
+	if (!allows(cors, origin))
+		return;
+	/* An upstream that decides for itself is left to it: browsers refuse a field that comes twice. */
+	if (!upstream || !http_head_find(upstream, ALLOW_ORIGIN, NULL)) {
+		const struct penstock_text allow_credentials = TEXT("Access-Control-Allow-Credentials");
+		http_write_field(out, ALLOW_ORIGIN, cors->any_origin ? TEXT("*") : origin);
+		if (cors->credentials && !(upstream && http_head_find(upstream, allow_credentials, NULL)))
+			http_write_field(out, allow_credentials, TEXT("true"));
+	}
+	if (cors_is_preflight(cors, request))
+		write_preflight(cors, request, out);
+	else
+		http_write_field(out, TEXT("Access-Control-Expose-Headers"), buffer_text(&cors->exposed));
+}

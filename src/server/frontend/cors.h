@@ -1,0 +1,19 @@
+/* The `cors` section: lets pages on other origins read our answers. Any number of threads may share it. */
+#pragma once
+
+#include "http/message.h"
+#include "rules/yaml/document.h"
+
+struct cors;
+
+/* With no section *cors is NULL, which the functions below take to mean "do nothing". The document must outlive it. */
+bool cors_read(const struct yaml_node *section, struct cors **cors, struct penstock_error *error);
+void cors_free(struct cors *cors);
+
+/* A preflight is answered 204 without asking the rules. It never reaches the upstream, which it could else flood. */
+bool cors_is_preflight(const struct cors *cors, const struct http_head *request);
+
+/* Appends the header lines for any answer to `request`. `upstream` is the upstream's answer, or NULL for one of ours.
+ */
+void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
+                struct buffer *out);

@@ -1,0 +1,122 @@
+#include "server/frontend/limit_fields.h"
+
+#include "http/h1/writer.h"
+
+#define FIELD_INTEGER_MAX UINT64_C(999999999999999) /* RFC 9651 */
+#define ITEM_BYTES_MAX 96                           /* without the rule's name */
+
+static bool is_shown(const struct penstock_outcome *outcome)
+{
+	return !outcome->rule->shadow && outcome->limit->count != PENSTOCK_UNLIMITED;
+}
+
+/* The fields hold whole numbers only. */
+static inline uint64_t whole(uint64_t units, unsigned decimals)
+{
+	while (decimals--)
+		units /= 10;
+	return units < FIELD_INTEGER_MAX ? units : FIELD_INTEGER_MAX;
+}
+
+static inline char *put_state(char *at, const struct penstock_outcome *outcome)
+{
+	at = put_decimal(put_text(at, TEXT("\";r=")), whole(outcome->decision.remaining, outcome->rule->decimals));
+	return outcome->refill_ns > 0 ? put_decimal(put_text(at, TEXT(";t=")), seconds_rounded_up(outcome->refill_ns))
+	                              : at;
+}
+
+/* A window is whole seconds, so 20/250ms is told as 80 in 1 s. */
+static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
+{
+	const struct penstock_limit *limit = outcome->limit;
+	const uint64_t window_s = seconds_rounded_up(limit->period_ns);
+	uint64_t quota = limit->count;
+	if (window_s * PENSTOCK_SECOND != (uint64_t)limit->period_ns)
+		quota = (uint64_t)((unsigned __int128)quota * window_s * (uint64_t)PENSTOCK_SECOND /
+		                   (uint64_t)limit->period_ns);
+	at = put_decimal(put_text(at, TEXT("\";q=")), whole(quota, outcome->rule->decimals));
+	return window_s ? put_decimal(put_text(at, TEXT(";w=")), window_s)
+	                : put_text(at, TEXT(";qu=\"concurrent-requests\""));
+}
+
+__attribute__((always_inline)) static inline void
+write_field(struct buffer *out, struct penstock_text opening, const struct penstock_answer *answer,
+            char *(*put_parameters)(char *, const struct penstock_outcome *))
+{
+	bool is_open = false;
+	for (size_t i = 0; i < answer->outcome_count; i++) {
+		const struct penstock_outcome *outcome = &answer->outcomes[i];
+		if (!is_shown(outcome))
+			continue;
+		const struct penstock_text name = penstock_text(outcome->rule->name);
+		char *at = buffer_open(out, name.length + ITEM_BYTES_MAX);
+		if (!at)
+			return;
+		at = is_open ? put_text(at, TEXT(", \"")) : put_text(at, opening);
+		buffer_close(out, put_parameters(put_text(at, name), outcome));
+		is_open = true;
+	}
+	if (is_open)
+		buffer_append(out, TEXT("\r\n"));
+}
+
+const struct penstock_outcome *deciding_outcome(const struct penstock_answer *answer)
+{
+	for (size_t i = 0; i < answer->outcome_count; i++)
+		if (answer->outcomes[i].rule == answer->rule)
+			return &answer->outcomes[i];
+	return NULL;
+}
+
+static void write_number(struct buffer *out, struct penstock_text name, uint64_t units, unsigned decimals)
+{
+	buffer_append(out, TEXT("X-RateLimit-"));
+	http_write_number(out, name, whole(units, decimals));
+}
+
+static void write_older_fields(struct buffer *out, const struct penstock_outcome *outcome, unsigned headers)
+{
+	const struct penstock_limit *limit = outcome->limit;
+	const unsigned decimals = outcome->rule->decimals;
+	const uint64_t capacity = limit->capacity && limit->count ? limit->capacity : limit->count;
+	const int64_t retry_after_ns = outcome->decision.retry_after_ns;
+	write_number(out, TEXT("Remaining"), outcome->decision.remaining, decimals);
+	if (headers & HEADERS_X_RATELIMIT) {
+		write_number(out, TEXT("Limit"), capacity, decimals);
+		write_number(out, TEXT("Reset"),
+		             seconds_rounded_up(retry_after_ns ? retry_after_ns : outcome->refill_ns), 0);
+	}
+	if (headers & HEADERS_SPRING && limit->period_ns) {
+		write_number(out, TEXT("Replenish-Rate"),
+		             (uint64_t)((unsigned __int128)limit->count * (uint64_t)PENSTOCK_SECOND /
+		                        (uint64_t)limit->period_ns),
+		             decimals);
+		write_number(out, TEXT("Burst-Capacity"), capacity, decimals);
+		write_number(out, TEXT("Requested-Tokens"), outcome->cost, decimals);
+	}
+}
+
+void limit_fields_write(struct buffer *out, const struct penstock_answer *answer, unsigned headers)
+{
+	if (headers & HEADERS_RATELIMIT) {
+		write_field(out, TEXT("RateLimit: \""), answer, put_state);
+		write_field(out, TEXT("RateLimit-Policy: \""), answer, put_policy);
+	}
+	const struct penstock_outcome *outcome = headers > HEADERS_RATELIMIT ? deciding_outcome(answer) : NULL;
+	if (outcome && is_shown(outcome))
+		write_older_fields(out, outcome, headers);
+}
+
+bool limit_headers_read(const struct yaml_node *node, unsigned *headers, struct penstock_error *error)
+{
+	size_t count;
+	const struct yaml_node *items = ps_yaml_items(node, &count);
+	*headers = node ? 0 : HEADERS_RATELIMIT;
+	for (size_t i = 0; i < count; i++) {
+		int index = 0;
+		if (!ps_yaml_choice(&items[i], NAMES("ratelimit", "x-ratelimit", "spring"), &index, error))
+			return false;
+		*headers |= 1U << index;
+	}
+	return true;
+}

@@ -1,0 +1,46 @@
+#include "server/frontend/listen_settings.h"
+
+#include "server/frontend/tls_settings.h"
+
+static bool read_address(const struct yaml_node *node, union address *address, struct penstock_error *error)
+{
+	const char *text;
+	struct endpoint endpoint;
+	if (!ps_yaml_text(node, &text, error))
+		return false;
+	const size_t length = strlen(text);
+	const bool is_any_port = length > 2 && !strcmp(text + length - 2, ":0");
+	const char *problem = is_any_port ? ps_endpoint_parse(&endpoint, text, length - 2, 1)
+	                                  : ps_endpoint_parse(&endpoint, text, length, 0);
+	if (!problem &&
+	    !ps_address_from_ip(address, strcasecmp(endpoint.host, "localhost") ? endpoint.host : "127.0.0.1",
+	                        is_any_port ? 0 : endpoint.port))
+		problem = "it takes an IP address and a port, such as 127.0.0.1:8080, or 0.0.0.0:8080 for every "
+		          "interface";
+	return !problem || ps_yaml_fail(node, error, "cannot listen on \"%s\": %s", text, problem);
+}
+
+bool settings_read_timeout(const struct yaml_node *section, const char *name, int64_t default_ns, int64_t *ns,
+                           struct penstock_error *error)
+{
+	const struct yaml_node *node = ps_yaml_get(ps_yaml_get(section, "timeouts"), name);
+	*ns = default_ns;
+	return ps_yaml_duration(node, ns, error) && (*ns > 0 || ps_yaml_fail(node, error, "a timeout must be above 0"));
+}
+
+bool listen_settings_read(struct listen_settings *settings, const struct yaml_node *section,
+                          const struct penstock_rules *rules, struct penstock_error *error)
+{
+	return ps_yaml_require(section, "listen", error) &&
+	       read_address(ps_yaml_get(section, "listen"), &settings->address, error) &&
+	       tls_listener_read(ps_yaml_get(section, "tls"), &settings->tls, error) &&
+	       client_settings_read(&settings->clients, section, rules, error) &&
+	       settings_read_timeout(section, "client", 30 * PENSTOCK_SECOND, &settings->client_timeout_ns, error) &&
+	       settings_read_timeout(section, "idle", 75 * PENSTOCK_SECOND, &settings->idle_timeout_ns, error);
+}
+
+void listen_settings_free(struct listen_settings *settings)
+{
+	ps_tls_context_release(settings->tls);
+	client_settings_free(&settings->clients);
+}

@@ -1,0 +1,92 @@
+#include "server/frontend/refusal.h"
+
+#include "http/problem.h"
+#include "rules/config/refusal.h"
+#include "server/frontend/limit_fields.h"
+
+static bool sets_header(const struct refusal *refusal, const char *name)
+{
+	for (size_t i = 0; i < refusal->header_count; i++)
+		if (!strcasecmp(refusal->headers[i].name, name))
+			return true;
+	return false;
+}
+
+static void append_filled(struct buffer *out, struct penstock_text template, int64_t retry_after_ns)
+{
+	if (template.length && buffer_reserve(out, template.length))
+		out->length += ps_refusal_fill(template, retry_after_ns, out->bytes + out->length);
+}
+
+static void write_refusal_fields(struct buffer *out, const struct refusal *refusal, int64_t retry_after_ns,
+                                 bool redirects)
+{
+	if (retry_after_ns && !redirects && !sets_header(refusal, "Retry-After"))
+		http_write_number(out, TEXT("Retry-After"), seconds_rounded_up(retry_after_ns));
+	if (!sets_header(refusal, "Cache-Control"))
+		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
+	for (size_t i = 0; i < refusal->header_count; i++) {
+		buffer_append(out, penstock_text(refusal->headers[i].name));
+		buffer_append(out, TEXT(": "));
+		append_filled(out, refusal->headers[i].value, retry_after_ns);
+		buffer_append(out, TEXT("\r\n"));
+	}
+}
+
+/* Returns: 0 if trying again is no use. */
+static int64_t retry_after_of(const struct penstock_answer *answer)
+{
+	if (answer->verdict == PENSTOCK_NEVER)
+		return 0;
+	return answer->retry_after_ns > 0 ? answer->retry_after_ns : PENSTOCK_SECOND;
+}
+
+static struct problem problem_of(const struct penstock_answer *answer)
+{
+	return (struct problem){
+		.detail = answer->verdict == PENSTOCK_NEVER ? "This request is more than its limit ever allows." : NULL,
+		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? TEXT("temporary-reduced-capacity")
+		                                                : TEXT("quota-exceeded"),
+		.policy = answer->rule ? penstock_text(answer->rule->name) : TEXT(""),
+		.retry_after_s = seconds_rounded_up(retry_after_of(answer)),
+	};
+}
+
+/* A rule's own text, such as "Sold out", is said only if the rule is known to refuse. */
+static const struct refusal *refusal_of(const struct penstock_answer *answer)
+{
+	static const struct refusal usual;
+	const struct refusal *own =
+	        answer->rule && !answer->place && !answer->is_unchecked ? ps_rule_refusal(answer->rule) : NULL;
+	return own ? own : &usual;
+}
+
+unsigned refusal_status(const struct penstock_answer *answer)
+{
+	const unsigned own = refusal_of(answer)->status;
+	return own ? own : answer->verdict == PENSTOCK_UNAVAILABLE ? 503 : 429;
+}
+
+void refusal_write(struct buffer *fields, struct buffer *body, const struct penstock_answer *answer, bool is_page)
+{
+	const struct refusal *refusal = refusal_of(answer);
+	const unsigned status = refusal_status(answer);
+	/* With a redirect, Retry-After would tell the client to wait before following it. */
+	const bool redirects = status / 100 == 3;
+	write_refusal_fields(fields, refusal, retry_after_of(answer), redirects);
+
+	if (refusal->content_type) {
+		http_write_field(fields, TEXT("Content-Type"), penstock_text(refusal->content_type));
+		append_filled(body, refusal->body, retry_after_of(answer));
+	} else if (status >= 400) {
+		const struct problem problem = problem_of(answer);
+		problem_write(fields, body, status, &problem, is_page);
+	}
+}
+
+void refusal_send(struct exchange *exchange, const struct penstock_answer *answer, struct buffer *scratch)
+{
+	scratch->length = 0;
+	refusal_write(&exchange->output, scratch, answer, http_wants_page(&exchange->request));
+	exchange_send(exchange, TEXT(""), buffer_text(scratch));
+}

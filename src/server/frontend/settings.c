@@ -1,0 +1,31 @@
+#include "server/frontend/settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+bool is_http_token(struct penstock_text text)
+{
+	for (size_t i = 0; i < text.length; i++)
+		if (!isalnum((unsigned char)text.bytes[i]) &&
+		    (!text.bytes[i] || !strchr("!#$%&'*+-.^_`|~", text.bytes[i])))
+			return false;
+	return text.length;
+}
+
+bool settings_read_token(const struct yaml_node *node, struct penstock_text *token, struct penstock_error *error)
+{
+	const char *text = NULL;
+	if (!ps_yaml_text(node, &text, error))
+		return false;
+	if (!text)
+		return true;
+	*token = penstock_text(text);
+	return is_http_token(*token) ||
+	       ps_yaml_fail(node, error, "\"%s\" is not a name that HTTP allows: use letters, digits and -", text);
+}
+
+bool settings_out_of_memory(struct penstock_error *error)
+{
+	snprintf(error->message, sizeof(error->message), "out of memory");
+	return false;
+}

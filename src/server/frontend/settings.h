@@ -1,0 +1,12 @@
+/* Readers that the edge's sections share. They follow the rules of rules/yaml/document.h. */
+#pragma once
+
+#include "rules/yaml/document.h"
+#include "util/text.h"
+
+/* Whether it can be the name of a header, a method or a cookie. */
+bool is_http_token(struct penstock_text text);
+bool settings_read_token(const struct yaml_node *node, struct penstock_text *token, struct penstock_error *error);
+
+/* Returns: false. */
+bool settings_out_of_memory(struct penstock_error *error);

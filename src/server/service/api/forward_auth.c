@@ -1,0 +1,162 @@
+/* Forward auth: a proxy asks about its client's request, which it describes as in forwarded.h, and relays any
+ * answer but a 2xx. nginx relays nothing and understands only 401 and 403, so it gets the status in a field. */
+#include "http/problem.h"
+#include "server/frontend/limit_fields.h"
+#include "server/frontend/refusal.h"
+#include "server/frontend/target.h"
+#include "server/service/api/forwarded.h"
+#include "server/service/api/request.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+/* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
+static struct buffer *refuse(struct api_request *api_request, unsigned status)
+{
+	const bool is_for_nginx = api_request->route == ROUTE_AUTH_NGINX;
+	status = status < 300 ? 429 : status;
+	struct buffer *out = exchange_respond(&api_request->exchange, is_for_nginx ? 403 : status, TEXT(""));
+	if (is_for_nginx)
+		http_write_number(out, TEXT("X-Penstock-Status"), status);
+	cors_write(context_of(api_request)->cors, &api_request->exchange.request, NULL, out);
+	return out;
+}
+
+static void fail(struct api_request *api_request, unsigned status, const char *detail)
+{
+	struct buffer *out = refuse(api_request, status);
+	buffer_append(out, jwt_error_fields(status));
+	if (status == 501)
+		LOG_WARNING("forward auth refuses a request: %s", detail);
+	exchange_send_problem(&api_request->exchange, &(struct problem){ .detail = detail });
+}
+
+void api_send_forward_auth_reply(struct api_request *api_request)
+{
+	const struct call *call = call_of(api_request->calls.next);
+	const struct penstock_answer *answer = &call->job.answer;
+	const unsigned headers = context_of(api_request)->settings->limit_headers;
+	if (call->reply.status) {
+		fail(api_request, call->reply.status, call->reply.problem);
+	} else if (answer->verdict != PENSTOCK_ALLOW) {
+		limit_fields_write(refuse(api_request, refusal_status(answer)), answer, headers);
+		refusal_send(&api_request->exchange, answer, &api_request->api->scratch);
+	} else {
+		limit_fields_write(exchange_respond(&api_request->exchange, 200, TEXT("")), answer, headers);
+		exchange_send(&api_request->exchange, TEXT(""), TEXT(""));
+	}
+}
+
+/* Returns: NULL, or why the rules cannot be asked about this request. */
+static const char *problem_with(const struct forwarded_request *forwarded, const struct attribute_plan *plan)
+{
+	if (plan->reads_path && !forwarded->target.text.bytes)
+		return "The proxy must send X-Forwarded-Uri or X-Original-URL.";
+	if (plan->reads_method && !forwarded->method.text.bytes)
+		return "The proxy must send X-Forwarded-Method or X-Original-Method.";
+	if ((plan->reads_path || plan->reads_method) && forwarded->target.has_conflict) /* its query may have _method */
+		return "X-Forwarded-Uri, X-Original-URI and X-Original-URL name more than one target.";
+	if (plan->reads_method && forwarded->method.has_conflict)
+		return "X-Forwarded-Method and X-Original-Method name more than one method.";
+	if (plan->reads_host && forwarded->host.has_conflict)
+		return "X-Forwarded-Host and X-Original-URL name more than one host.";
+	/* The proxy sends the target on as it is, so one that needs resolving cannot be let through. */
+	return plan->reads_path && target_shape(forwarded->target.text) >= TARGET_DOT_SEGMENTS ? TARGET_PROBLEM : NULL;
+}
+
+/* The request points into `original`. Returns: as problem_with. */
+static const char *gather(struct api_request *api_request, struct exchange *original, struct penstock_request *request)
+{
+	struct api_server *api = api_request->api;
+	const struct attribute_plan *plan = &context_of(api_request)->settings->auth_attributes;
+	struct http_head *head = &original->request;
+	const struct forwarded_request forwarded = forwarded_request_read(head);
+	struct peer proxy = *api_request->exchange.peer;
+	proxy.trusted = true; /* as every caller of the API is */
+	client_identify(&original->client, &api->endpoint->listen.clients, &proxy, head);
+	head->method = forwarded.method.text;
+	head->target = forwarded.target.text;
+	if (forwarded.host.text.bytes)
+		head->host = forwarded.host.text;
+	attributes_gather(&api->attributes, plan, original, request);
+	attributes_add_other_methods(&api->attributes, plan, head, request);
+	request->queues = false; /* a waiting room needs the gateway to serve its page */
+	return problem_with(&forwarded, plan);
+}
+
+static struct body_result add_claims(struct api_request *api_request, struct penstock_request *request,
+                                     const struct client *client, struct jwt_wait *wait)
+{
+	if (!context_of(api_request)->verifier)
+		return (struct body_result){ .status = 501,
+			                     .problem = "A rule reads a token's claims, but there is no jwt section." };
+	const struct body_result claims = jwt_verify(context_of(api_request)->verifier, &api_request->exchange.request,
+	                                             client_address(client), system_unix_ns() / PENSTOCK_SECOND, wait);
+	if (!claims.status)
+		attributes_append(&api_request->api->attributes, claims.attributes, claims.count, request);
+	return claims;
+}
+
+/* The request points into `original`. wait: NULL if it cannot wait for a token's key.
+ * Returns: a status of 0 if the rules can be asked, JWT_WAITING, or why they cannot. */
+static struct body_result make_request(struct api_request *api_request, struct exchange *original,
+                                       struct penstock_request *request, struct jwt_wait *wait)
+{
+	*original = (struct exchange){ .request = api_request->exchange.request };
+	const char *problem = gather(api_request, original, request);
+	if (problem)
+		return (struct body_result){ .status = 400, .problem = problem };
+	const unsigned needs = penstock_request_needs(context_of(api_request)->caller, request);
+	if (needs & PENSTOCK_NEEDS_BODY)
+		return (struct body_result){
+			.status = 501,
+			.problem = "A rule reads the body of this request, which forward auth does not see."
+		};
+	const bool is_enforced = needs & PENSTOCK_NEEDS_JWT;
+	if (is_enforced || needs & PENSTOCK_SHADOW_NEEDS_JWT) {
+		const struct body_result claims =
+		        add_claims(api_request, request, &original->client, is_enforced ? wait : NULL);
+		if (claims.status && is_enforced)
+			return claims;
+	}
+	return (struct body_result){ .status = api_request->api->attributes.failed ? 503 : 0,
+		                     .problem = "Memory ran out." };
+}
+
+static struct call_reply refresh(struct call *call)
+{
+	struct exchange original;
+	const struct body_result findings = make_request(call->owner, &original, &call->job.request, NULL);
+	if (!findings.status && !ps_call_copy_attributes(call))
+		return (struct call_reply){ .status = REPLY_FAILED, .problem = "Memory ran out." };
+	return (struct call_reply){ .status = (enum call_status)findings.status, .problem = findings.problem };
+}
+
+static void examine(struct api_request *api_request)
+{
+	struct penstock_request request;
+	struct exchange original;
+	const struct body_result findings = make_request(api_request, &original, &request, &api_request->jwt_wait);
+	if (findings.status == JWT_WAITING)
+		return;
+	struct call *call = findings.status ? NULL : api_request_add_call(api_request);
+	if (!call) {
+		fail(api_request, findings.status ? findings.status : 503, findings.problem);
+		return;
+	}
+	call->job.request = request;
+	call->holds = true;
+	call->refresh = refresh;
+	ps_calls_submit(&api_request->calls, &call->link);
+	api_request_await(api_request);
+}
+
+static void resume_with_keys(struct jwt_wait *wait)
+{
+	examine(CONTAINER_OF(wait, struct api_request, jwt_wait));
+}
+
+void api_start_forward_auth(struct api_request *api_request)
+{
+	api_request->jwt_wait = (struct jwt_wait){ .resume = resume_with_keys };
+	examine(api_request);
+}

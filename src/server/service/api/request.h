@@ -1,0 +1,58 @@
+/* One request to the API. Private to it. */
+#pragma once
+
+#include "server/service/api/api.h"
+
+enum api_route {
+	ROUTE_CHECK,
+	ROUTE_REFUND,
+	ROUTE_SETTLE,
+	ROUTE_RELEASE,
+	ROUTE_REPORT,
+	ROUTE_AUTH,
+	ROUTE_AUTH_NGINX,
+	ROUTE_OPENAPI,
+	ROUTE_HEALTH,
+	ROUTE_NONE,
+};
+
+struct api_request {
+	struct exchange exchange;
+	struct api_server *api;
+	enum api_route route;
+	struct buffer body;
+	struct link calls;
+	size_t unanswered;
+	bool is_batch;
+	struct jwt_wait jwt_wait;
+	char problem[200]; /* empty while the body is in order */
+};
+
+static inline struct api_request *api_request_of(struct exchange *exchange)
+{
+	return CONTAINER_OF(exchange, struct api_request, exchange);
+}
+
+static inline const struct service_context *context_of(const struct api_request *request)
+{
+	return request->api->worker->context;
+}
+
+/* Returns: a call at the end of the inquiry's list, or NULL if memory is short. */
+struct call *api_request_add_call(struct api_request *request);
+/* Once its calls are submitted: the response follows when the last of them is answered. */
+void api_request_await(struct api_request *request);
+
+/* ---- json_request.c: both act on a whole body ---- */
+
+void api_start_check(struct api_request *request);
+void api_start_completion(struct api_request *request);
+
+/* ---- json_reply.c ---- */
+
+void api_send_json_reply(struct api_request *request);
+
+/* ---- forward_auth.c ---- */
+
+void api_start_forward_auth(struct api_request *request);
+void api_send_forward_auth_reply(struct api_request *request);

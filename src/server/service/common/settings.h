@@ -1,0 +1,44 @@
+/* The `api`, `resp` and `envoy` sections: the doors through which trusted callers ask for decisions. */
+#pragma once
+
+#include "server/frontend/attributes.h"
+#include "server/frontend/listen_settings.h"
+
+enum endpoint_kind {
+	ENDPOINT_API,
+	ENDPOINT_RESP,
+	ENDPOINT_ENVOY,
+	ENDPOINT_KINDS,
+};
+
+struct service_endpoint {
+	const char *name; /* of its section; NULL if the file has none */
+	struct listen_settings listen;
+	struct penstock_text token; /* empty if there is none */
+	int64_t receipt_ttl_ns, idempotency_ttl_ns;
+};
+
+struct service_settings {
+	const struct penstock_rules *rules;
+	struct service_endpoint endpoints[ENDPOINT_KINDS];
+	bool has_endpoints;
+	size_t memory_bytes; /* for idempotency keys, and as much for the limits that callers bring */
+
+	struct attribute_plan auth_attributes;
+	unsigned limit_headers;
+	bool charges_refused; /* Envoy's descriptors that bring their own cost */
+};
+
+/* The rules must outlive the settings. Start zeroed, and free also after a failure. */
+bool service_settings_read(struct service_settings *settings, const struct penstock_rules *rules,
+                           struct penstock_error *error);
+void service_settings_free(struct service_settings *settings);
+
+/* Once its `name` and `listen` are set. A door beyond loopback needs a token or client certificates. */
+bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_node *section,
+                         struct penstock_error *error);
+
+/* Whether the door has no token, or this is it. The time taken tells nothing of the token. */
+bool endpoint_admits(const struct service_endpoint *endpoint, struct penstock_text token);
+/* The same for the value of an Authorization header. */
+bool endpoint_admits_bearer(const struct service_endpoint *endpoint, struct penstock_text authorization);

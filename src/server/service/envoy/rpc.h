@@ -1,0 +1,50 @@
+/* One gRPC call. Private to the listener: grpc.c carries it, and rate_limit.c or health.c answers it. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "node/call/worker.h"
+#include "server/service/envoy/grpc.h"
+
+enum grpc_status {
+	GRPC_OK = 0,
+	GRPC_INVALID_ARGUMENT = 3,
+	GRPC_NOT_FOUND = 5,
+	GRPC_RESOURCE_EXHAUSTED = 8,
+	GRPC_UNIMPLEMENTED = 12,
+	GRPC_INTERNAL = 13,
+	GRPC_UNAVAILABLE = 14,
+	GRPC_UNAUTHENTICATED = 16,
+};
+
+struct rpc;
+
+struct rpc_method {
+	const char *path;
+	const ProtobufCMessageDescriptor *request_type;
+	bool needs_token;
+	/* It ends in rpc_answer() or rpc_fail(), now or later. */
+	void (*start)(struct rpc *rpc);
+};
+
+extern const struct rpc_method should_rate_limit_method, health_check_method;
+
+struct rpc {
+	struct link link;
+	struct channel *channel;
+	int32_t stream_id;
+	const struct rpc_method *method;
+	bool is_grpc, has_token, is_answered;
+	struct buffer bytes;         /* of the request */
+	struct penstock_text unsent; /* of the response */
+
+	const ProtobufCMessage *request, *response;
+	struct arena arena; /* it lasts as long as the call */
+	struct link calls;  /* they are released with it */
+	size_t unanswered;
+	int64_t deadline_ns; /* monotonic; INT64_MAX if there is none */
+	struct timer timer;
+};
+
+void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response);
+void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message);

@@ -1,0 +1,243 @@
+/* PENSTOCK.CHECK, the commands that end a receipt, and redis-cell's CL.THROTTLE. */
+#include <stdio.h>
+
+#include "server/service/resp/session.h"
+#include "util/arithmetic.h"
+#include "util/text.h"
+
+#define PROBLEM_SIZE 160
+
+enum command_kind command_kind_of(struct penstock_text name)
+{
+	if (text_equal(name, TEXT("PENSTOCK.CHECK")) || word_is(name, "penstock.check"))
+		return COMMAND_CHECK;
+	if (word_is(name, "cl.throttle"))
+		return COMMAND_THROTTLE;
+	const bool is_completion = word_is(name, "penstock.refund") || word_is(name, "penstock.settle") ||
+	                           word_is(name, "penstock.release") || word_is(name, "penstock.report");
+	return is_completion ? COMMAND_COMPLETION : COMMAND_CONNECTION;
+}
+
+/* Returns: whether `phrase` is NULL. */
+static bool accept_value(struct call *call, const char *what, const char *phrase)
+{
+	char *problem = phrase ? ps_arena_take(&call->arena, PROBLEM_SIZE) : NULL;
+	if (problem)
+		snprintf(problem, PROBLEM_SIZE, "%s %s", what, phrase);
+	if (phrase)
+		ps_call_reject(call, REPLY_INVALID, problem ? problem : phrase);
+	return !phrase;
+}
+
+/* Returns: the first word that is no option. */
+static const struct penstock_text *read_options(struct call *call, const struct penstock_text *word,
+                                                const struct penstock_text *end)
+{
+	for (; word < end && word->length && is_letter(*word->bytes); word++) {
+		if (word_is(*word, "hold"))
+			call->holds = true;
+		else if (word_is(*word, "receipt"))
+			call->receipt_policy = RECEIPT_ALWAYS;
+		else if (word_is(*word, "id") && word + 1 < end && word[1].length &&
+		         word[1].length <= IDEMPOTENCY_KEY_MAX)
+			call->idempotency_key = *++word;
+		else
+			return end;
+	}
+	return word;
+}
+
+static void read_check(struct call *call, const struct resp_command *command)
+{
+	const struct penstock_text *end = command->words + command->count;
+	call->receipt_policy = RECEIPT_IF_NEEDED;
+	const struct penstock_text *cost = read_options(call, command->words + 1, end);
+	const size_t count = (size_t)(end - cost) / 2;
+	if ((end - cost) % 2 == 0 || count > CALL_ATTRIBUTES_MAX) {
+		ps_call_reject(call, REPLY_INVALID,
+		               "usage: PENSTOCK.CHECK [HOLD] [RECEIPT] [ID key] cost [name value ...]");
+		return;
+	}
+	if (!text_equal(*cost, TEXT("1")) &&
+	    !accept_value(call, "the cost", penstock_request_set_cost(&call->job.request, *cost)))
+		return;
+	struct penstock_attribute *attributes = ps_call_attributes(call, count);
+	for (size_t i = 0; attributes && i < count; i++)
+		attributes[i] = (struct penstock_attribute){ cost[2 * i + 1], cost[2 * i + 2] };
+	if (!attributes)
+		ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
+}
+
+/* Returns: whether it is a whole number of at most 18 digits. */
+static bool read_integer(struct penstock_text word, int64_t *number)
+{
+	const bool is_negative = word.length && *word.bytes == '-';
+	word = text_from(word, is_negative || (word.length && *word.bytes == '+'));
+	*number = 0;
+	for (size_t i = 0; i < word.length; i++) {
+		if (!is_digit(word.bytes[i]) || i == 18)
+			return false;
+		*number = *number * 10 + (is_negative ? '0' - word.bytes[i] : word.bytes[i] - '0');
+	}
+	return word.length;
+}
+
+static void read_throttle(struct call *call, const struct resp_command *command)
+{
+	int64_t numbers[] = { 0, 0, 0, 1 };
+	if (command->count < 5 || command->count > 6) {
+		ps_call_reject(call, REPLY_INVALID,
+		               "Usage: cl.throttle <key> <max_burst> <count per period> <period> [<quantity>]");
+		return;
+	}
+	for (size_t i = 2; i < command->count; i++)
+		if (!accept_value(call, "an argument",
+		                  read_integer(command->words[i], &numbers[i - 2]) ? NULL : "is not an integer"))
+			return;
+	const int64_t burst = numbers[0], count = numbers[1], period_s = numbers[2], quantity = numbers[3];
+	if (burst < 0 || count < 1 || period_s < 1 || period_s > PENSTOCK_PERIOD_MAX / PENSTOCK_SECOND) {
+		ps_call_reject(call, REPLY_INVALID,
+		               "max_burst must be from 0, the count from 1, and the period from 1 s to a year");
+		return;
+	}
+	call->own = (struct own_limit){ .limit = { .algorithm = PENSTOCK_TOKEN_BUCKET,
+		                                   .count = (uint64_t)count,
+		                                   .period_ns = period_s * PENSTOCK_SECOND,
+		                                   .capacity = (uint64_t)burst + 1 },
+		                        .key = command->words[1],
+		                        .refund = least((uint64_t)later(-quantity, 0), PENSTOCK_COUNT_MAX) };
+	call->job.request =
+	        (struct penstock_request){ .cost.units = (uint64_t)later(quantity, 0), .look_only = quantity <= 0 };
+}
+
+/* Returns: false with the call rejected. */
+static bool read_completion_details(struct call *call, const struct resp_command *command,
+                                    struct completion *completion)
+{
+	const struct penstock_text name = command->words[0], *details = command->words + 2;
+	const size_t count = command->count - 2;
+	if (word_is(name, "penstock.settle") && count % 2 == 1) {
+		bool is_good = accept_value(call, "the cost", ps_completion_set_cost(completion, details[0]));
+		for (size_t i = 1; is_good && i < count; i += 2)
+			is_good = accept_value(call, "an amount",
+			                       ps_completion_add_amount(completion, details[i], details[i + 1]));
+		return is_good;
+	}
+	if (word_is(name, "penstock.report") && (count == 1 || count == 2))
+		return accept_value(call, "the outcome", ps_completion_set_outcome(completion, details[0])) &&
+		       (count == 1 ||
+		        accept_value(call, "the duration", ps_parse_seconds(details[1], &completion->duration_ns)));
+	completion->is_free = word_is(name, "penstock.refund");
+	const bool takes_nothing = completion->is_free || word_is(name, "penstock.release");
+	return accept_value(call, "usage:",
+	                    takes_nothing && !count ? NULL
+	                                            : "PENSTOCK.REFUND|RELEASE receipt, .SETTLE receipt cost [name "
+	                                              "value ...], .REPORT receipt outcome [seconds]");
+}
+
+static void read_completion(struct call *call, const struct resp_command *command)
+{
+	struct completion completion = { 0 };
+	if (accept_value(call, "the receipt",
+	                 command->count < 2 ? "is missing"
+	                                    : ps_completion_set_receipt(&completion, command->words[1])) &&
+	    read_completion_details(call, command, &completion))
+		ps_call_end_receipt(call, &completion);
+}
+
+void resp_read_limit_command(struct call *call, enum command_kind kind, const struct resp_command *command)
+{
+	call->reply_format = (int)kind;
+	(kind == COMMAND_CHECK      ? read_check
+	 : kind == COMMAND_THROTTLE ? read_throttle
+	                            : read_completion)(call, command);
+}
+
+/* A simple string, which needs no length before it. */
+static void write_seconds(struct buffer *out, int64_t duration_ns)
+{
+	buffer_append(out, TEXT("+"));
+	append_seconds(out, duration_ns);
+	buffer_append(out, TEXT("\r\n"));
+}
+
+static void write_name(const struct resp_session *session, const char *name)
+{
+	struct buffer *out = session_output(session);
+	if (!name) {
+		resp_write_null(session);
+		return;
+	}
+	buffer_append(out, TEXT("+"));
+	buffer_append(out, penstock_text(name));
+	buffer_append(out, TEXT("\r\n"));
+}
+
+static void write_decision(const struct resp_session *session, const struct call_reply *reply)
+{
+	struct buffer *out = session_output(session);
+	char receipt[RECEIPT_TEXT_SIZE];
+	buffer_append(out, TEXT("*6\r\n"));
+	write_name(session, penstock_verdict_name(reply->verdict));
+	write_name(session, reply->rule);
+	write_seconds(out, reply->wait_ns);
+	if (reply->retry_after_ns)
+		write_seconds(out, reply->retry_after_ns);
+	else
+		resp_write_null(session);
+	if (reply->remaining.units != PENSTOCK_UNLIMITED) {
+		buffer_append(out, TEXT("+"));
+		append_amount(out, reply->remaining);
+		buffer_append(out, TEXT("\r\n"));
+	} else {
+		resp_write_null(session);
+	}
+	write_name(session, reply->receipt.nonce ? ps_receipt_format(&reply->receipt, receipt) : NULL);
+}
+
+/* redis-cell rounds up, but drops a fraction under a millisecond. */
+static uint64_t cell_seconds(int64_t duration_ns)
+{
+	return (uint64_t)((duration_ns / PENSTOCK_MILLISECOND + 999) / 1000);
+}
+
+/* One more comes back after refill_ns, and the others at the rate. */
+static int64_t time_until_full(const struct call *call)
+{
+	const struct penstock_limit *limit = &call->own.limit;
+	const uint64_t used = excess(limit->capacity, call->reply.remaining.units);
+	return used ? call->own.refill_ns + (int64_t)scale_down(used - 1, (uint64_t)limit->period_ns, limit->count) : 0;
+}
+
+static void write_throttle(struct buffer *out, const struct call *call)
+{
+	const struct call_reply *reply = &call->reply;
+	if (reply->status || reply->verdict == PENSTOCK_UNAVAILABLE) {
+		resp_write_error(out, "Cell error: ",
+		                 reply->status ? penstock_text(reply->problem)
+		                               : TEXT("there is no room for the key, or Redis is down"));
+		return;
+	}
+	buffer_append(out, reply->verdict == PENSTOCK_ALLOW ? TEXT("*5\r\n:0\r\n") : TEXT("*5\r\n:1\r\n"));
+	resp_write_number(out, TEXT(":"), call->own.limit.capacity);
+	resp_write_number(out, TEXT(":"), reply->remaining.units);
+	if (reply->verdict == PENSTOCK_DENY)
+		resp_write_number(out, TEXT(":"), cell_seconds(reply->retry_after_ns));
+	else
+		buffer_append(out, TEXT(":-1\r\n"));
+	resp_write_number(out, TEXT(":"), cell_seconds(time_until_full(call)));
+}
+
+void resp_write_limit_reply(struct resp_session *session, const struct call *call)
+{
+	struct buffer *out = session_output(session);
+	const enum call_status status = call->reply.status;
+	if (call->reply_format == COMMAND_THROTTLE)
+		write_throttle(out, call);
+	else if (status == REPLY_DECIDED)
+		write_decision(session, &call->reply);
+	else if (status == REPLY_NO_RECEIPT || status == REPLY_ENDED || status == REPLY_FORWARDED)
+		resp_write_number(out, TEXT(":"), status == REPLY_NO_RECEIPT ? 0 : status == REPLY_ENDED ? 1 : 2);
+	else
+		resp_write_error(out, "ERR ", penstock_text(call->reply.problem));
+}

@@ -1,0 +1,167 @@
+#include "server/service/resp/session.h"
+
+#include "node/call/worker.h"
+
+#define BATCH 64
+#define CALLS_MAX 1024
+#define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any command that is not whole */
+
+void resp_write_error(struct buffer *out, const char *start, struct penstock_text text)
+{
+	buffer_append(out, TEXT("-"));
+	buffer_append(out, penstock_text(start));
+	ps_buffer_append_escaped(out, (struct penstock_text){ text.bytes, text.length < 200 ? text.length : 200 });
+	buffer_append(out, TEXT("\r\n"));
+}
+
+static void on_answered(struct call *call)
+{
+	channel_wake(call->owner);
+}
+
+static void write_replies(struct resp_session *session)
+{
+	while (session->call_count && call_of(session->calls.next)->stage == CALL_ANSWERED) {
+		struct call *call = call_of(session->calls.next);
+		if (session->channel.has_input_ended && call->issued.nonce) {
+			session->quits = true; /* nobody is left to end that receipt */
+			return;
+		}
+		resp_write_limit_reply(session, call);
+		ps_call_release(call);
+		session->call_count--;
+	}
+}
+
+static bool awaits_completion(const struct resp_session *session)
+{
+	return session->call_count && call_of(session->calls.previous)->reply_format == COMMAND_COMPLETION;
+}
+
+static void start_call(struct resp_session *session, enum command_kind kind, const struct resp_command *command)
+{
+	const struct channel_server *server = session->channel.server;
+	struct call *call = ps_call_new(server->worker, ENDPOINT_RESP, on_answered, &session->channel);
+	if (!call) {
+		session->quits = true;
+		return;
+	}
+	list_append(&session->calls, &call->link);
+	session->call_count++;
+	resp_read_limit_command(call, kind, command);
+}
+
+/* Returns: false if the command has to wait for the replies before it. */
+static bool take_command(struct resp_session *session, const struct resp_command *command, struct penstock_text bytes)
+{
+	if (!command->count)
+		return true;
+	const bool may_run = session->is_authenticated && !session->is_queueing;
+	const enum command_kind kind = may_run ? command_kind_of(command->words[0]) : COMMAND_CONNECTION;
+	if (kind >= COMMAND_COMPLETION && session->call_count)
+		return false;
+	if (session->is_queueing)
+		resp_queue_command(session, command, bytes);
+	else if (kind == COMMAND_CONNECTION)
+		resp_run_connection_command(session, command);
+	else
+		start_call(session, kind, command);
+	return true;
+}
+
+static bool runs_transaction(const struct resp_session *session)
+{
+	return !session->is_queueing && session->queued_taken < session->queued.length;
+}
+
+/* Takes commands as far as they can be decided together. Returns: whether it took any. */
+static bool take_batch(struct resp_session *session, struct penstock_text *input)
+{
+	struct resp_command command;
+	struct link *last_submitted = session->calls.previous;
+	size_t taken = 0;
+	for (; taken < BATCH && !session->quits && !awaits_completion(session); taken++) {
+		const bool is_queued = runs_transaction(session);
+		const struct penstock_text source =
+		        is_queued ? text_from(buffer_text(&session->queued), session->queued_taken) : *input;
+		const char *problem = resp_parse(source, &command);
+		if (problem && !session->call_count) {
+			resp_write_error(session_output(session), "ERR Protocol error: ", penstock_text(problem));
+			session->quits = true;
+		}
+		if (!command.length ||
+		    !take_command(session, &command, (struct penstock_text){ source.bytes, command.length }))
+			break;
+		if (is_queued)
+			session->queued_taken += command.length;
+		else
+			*input = text_from(*input, command.length);
+	}
+	ps_calls_submit(&session->calls, last_submitted->next);
+	return taken;
+}
+
+static enum channel_state state_of(const struct resp_session *session)
+{
+	const bool is_between_commands = !session->input.length && !session->is_queueing && !runs_transaction(session);
+	if (session->quits || session->input.failed)
+		return CHANNEL_DONE;
+	if (session->input.length > UNTAKEN_BYTES_MAX)
+		return CHANNEL_FULL;
+	if (session->call_count)
+		return CHANNEL_BUSY;
+	if (is_between_commands && session->channel.server->is_draining)
+		return CHANNEL_DONE;
+	return is_between_commands && session->is_authenticated ? CHANNEL_IDLE : CHANNEL_RECEIVING;
+}
+
+static void drop_calls(struct resp_session *session)
+{
+	for (struct link *link = session->calls.previous; link != &session->calls; link = link->previous)
+		ps_call_withdraw(call_of(link));
+	ps_calls_release(&session->calls);
+	session->call_count = 0;
+}
+
+/* `received` is read where it lies, unless older input is waiting. */
+static enum channel_state advance(struct channel *channel, struct penstock_text received)
+{
+	struct resp_session *session = (struct resp_session *)channel;
+	const bool is_kept = session->input.length;
+	if (is_kept)
+		buffer_append(&session->input, received);
+	struct penstock_text input = is_kept ? buffer_text(&session->input) : received;
+	write_replies(session);
+	while (session->call_count < CALLS_MAX && channel_has_room(channel) && take_batch(session, &input)) {
+		write_replies(session);
+		channel->has_progressed = session->is_authenticated;
+	}
+	if (is_kept)
+		ps_buffer_drop_front(&session->input, session->input.length - input.length);
+	else
+		buffer_append(&session->input, input);
+	if (!session->input.length && !session->input.failed)
+		buffer_clear(&session->input);
+	const enum channel_state state = state_of(session);
+	if (state == CHANNEL_DONE)
+		drop_calls(session);
+	return state;
+}
+
+static bool open_session(struct channel *channel)
+{
+	struct resp_session *session = (struct resp_session *)channel;
+	list_init(&session->calls);
+	session->is_authenticated = !channel->server->endpoint->token.length;
+	return true;
+}
+
+static void close_session(struct channel *channel)
+{
+	struct resp_session *session = (struct resp_session *)channel;
+	drop_calls(session);
+	ps_buffer_free(&session->input);
+	ps_buffer_free(&session->queued);
+}
+
+const struct channel_protocol resp_protocol = { sizeof(struct resp_session), open_session, advance, close_session };

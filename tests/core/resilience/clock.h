@@ -1,0 +1,11 @@
+/* The fake clock, as the guards take it. */
+#ifndef PENSTOCK_TEST_GUARD_CLOCK_H
+#define PENSTOCK_TEST_GUARD_CLOCK_H
+
+#include <errno.h>
+
+#include "core/fixture.h"
+
+static const struct penstock_clock fake_clock = { fake_monotonic, fake_unix, fake_sleep, NULL };
+
+#endif
