@@ -1,19 +1,19 @@
 """Usage: chart.py CSV [SVG]
 
 Draws Penstock's lead over the best peer, from the CSV of `make bench`: the rows with a target, and those that it loses.
-The default for SVG is docs/performance.svg.
+The default for SVG is docs/performance.svg, which a full `make bench` also draws by itself.
 """
 
 import csv
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 from pathlib import Path
 
-from report import CSV_HEADER, ROOT
+from report import CSV_HEADER, ROOT, Record
 
 LEAD = "lead over "
 LETTER_WIDTH, LINE, MARGIN, TOP, PLOT_WIDTH = 6.9, 20, 16, 110, 340
@@ -33,8 +33,6 @@ text { font: 13px sans-serif; fill: var(--ink); }
 """
 SCOPE = "The rows with a target against a peer, and every other row that a peer wins. The scale is logarithmic."
 LEGEND = {"met": "target met", "missed": "ahead, target missed", "lost": "a peer wins"}
-
-Record = Mapping[str, str]
 
 
 @dataclass(frozen=True)

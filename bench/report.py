@@ -23,6 +23,7 @@ CSV_HEADER = ["table", "work", "contender", "measure", "unit", "median", "lowest
 OURS = "Penstock"
 
 Key = TypeVar("Key")
+Record = Mapping[str, str]  # one figure, by the names in CSV_HEADER
 
 
 @dataclass(frozen=True)
@@ -124,17 +125,28 @@ class Table:
                        min(leads, key=lambda lead: lead.median), Target(target) if target else None)
 
     def publish(self) -> None:
+        if markdown := self.markdown():
+            print(f"\n{markdown}", end="", flush=True)
+        write_csv("a", self.records())
+        published.append(self)
+
+    def markdown(self) -> str:
         printed = {work: row for work, row in self.rows.items() if work not in self.unprinted}
-        if printed:
-            print_table(self.caption, *(stack if self.stacked else spread)(printed))
-        write_csv("a", (self.record(work, column, cell)
-                        for work, row in self.rows.items() for column, cell in row.items()))
+        if not printed:
+            return ""
+        return f"{wrap(self.caption)}\n{markdown_table(*(stack if self.stacked else spread)(printed))}"
+
+    def records(self) -> list[list[str]]:
+        return [self.record(work, column, cell) for work, row in self.rows.items() for column, cell in row.items()]
 
     def record(self, work: str, column: Column, cell: Cell) -> list[str]:
         (contender, measure), figure, target = column, cell.figure, cell.target
         values = [f"{value:.6g}" for value in (figure.median, min(figure.runs), max(figure.runs))]
         judgement = [str(target), target.verdict(figure)] if target else ["", ""]
         return [self.name, work, contender, measure.name, measure.unit, *values, *judgement]
+
+
+published: list[Table] = []  # in this run, in order
 
 
 def spread(rows: Mapping[str, Mapping[Column, Cell]]) -> tuple[list[str], list[list[object]]]:
@@ -196,10 +208,12 @@ def alternate_measures(
     return {measure: {name: Figure(values) for name, values in each.items()} for measure, each in runs.items()}
 
 
-def print_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(f"\n{textwrap.fill(' '.join(caption.split()), 120, break_on_hyphens=False)}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+def wrap(paragraph: str) -> str:
+    return textwrap.fill(" ".join(paragraph.split()), 120, break_on_hyphens=False) + "\n"
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
 def write_csv(mode: str, records: Iterable[Sequence[str]]) -> None:
