@@ -1,4 +1,4 @@
-# With boundary.csv: a client sends three requests a second around the turn of a minute.
+# A rule for the traffic in boundary.csv, where a client sends three requests a second around the start of a minute:
 #   penstock replay examples/boundary.yaml examples/boundary.csv --compare --html report.html
 rules:
   - name: orders

@@ -1,5 +1,6 @@
 #!/bin/bash
-# For examples to source: a temporary $folder, and programs that are stopped, newest first, when the example ends.
+# The example scripts source this file. It makes a temporary $folder. When the script ends, it stops the programs that
+# `start` has started, newest first, and removes the folder.
 folder=$(mktemp -d)
 children=()
 # shellcheck disable=SC2317  # the trap calls it
@@ -14,7 +15,8 @@ stop() {
 trap stop EXIT
 trap 'exit 0' INT TERM HUP
 
-# start NAME PATTERN COMMAND... runs the command until it prints the pattern, which is left in $found.
+# start NAME PATTERN COMMAND... starts the command in the background, and waits until it prints the pattern.
+# The text that matched is left in $found.
 # shellcheck disable=SC2034
 start() {
 	: >"$folder/$1.log"

@@ -6,7 +6,7 @@ jwt:
   secret: "${JWT_SECRET}"
 
 rules:
-  # Trading: a short burst is normal, and an order is better a little late than refused.
+  # Trading: a short burst is normal, and it is better to delay an order briefly than to refuse it.
   - name: orders
     match: {method: POST, path: /orders}
     key: [jwt.sub]
@@ -15,7 +15,7 @@ rules:
     capacity: 20
     max_wait: 200ms
 
-  # Queries: a page loads many at once. The plan in the token sets the rate.
+  # Queries: one page loads many quotes at once. The customer's plan, a claim of the token, sets the rate.
   - name: quotes
     match: {method: GET, path: "/quotes/*"}
     key: [jwt.sub]
@@ -24,14 +24,14 @@ rules:
     tier: jwt.plan
     tiers: {professional: 500/s}
 
-  # Risk control: never more than five in any ten minutes, wherever they start.
+  # Risk control: never more than five in any span of ten minutes.
   - name: withdrawals
     match: {method: POST, path: /withdrawals}
     key: [jwt.sub]
     algorithm: sliding-window
     rate: 5/10min
 
-  # Daily amounts: exact to the cent, and new at midnight where the accounts are kept.
+  # Daily amounts: exact to the cent, and reset at midnight in the time zone of the accounts.
   - name: daily-amount
     match: {method: POST, path: [/transfers, /withdrawals]}
     key: [jwt.sub]
@@ -41,14 +41,14 @@ rules:
     rate: 50000/day
     timezone: Asia/Shanghai
 
-  # Reconciliation: the ledger gets one request every 10 ms, however the batch arrives.
+  # Reconciliation: the backend gets one request every 10 ms, even if a whole batch arrives at once.
   - name: reconciliation
     match: {path: "/reconcile/*"}
     algorithm: leaky-bucket
     rate: 100/s
     capacity: 2000
 
-  # Export: one every ten seconds for each customer, with two more in the queue.
+  # Export: one every ten seconds for each customer, and up to two more may wait in the queue.
   - name: exports
     match: {path: "/export/*"}
     key: [jwt.sub]

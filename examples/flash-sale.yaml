@@ -1,30 +1,31 @@
 # A shop on the day of a sale, as `make run` serves it. docs/flash-sale.md walks through it.
-# The dates are past, so that the sale is on whenever you try it.
+# The dates are in the past, so that the sale is on whenever you try it.
 gateway:
   listen: "127.0.0.1:${PORT:-8080}"
   upstream: "http://127.0.0.1:${SHOP_PORT:-3000}"
 
-# The dashboard and the metrics. Port 0 takes any that is free.
+# The dashboard and the metrics. Port 0 picks any free port.
 admin:
   listen: "127.0.0.1:${ADMIN_PORT:-0}"
 
-# With this line, all gateways share each limit and each line of the waiting room:
+# Uncomment this, and all gateways share the limits and the waiting room:
 # redis: {url: "redis://127.0.0.1:6379"}
 
 rules:
-  # What the shop can take in all.
+  # The total rate that the shop can handle.
   - name: shop
     algorithm: token-bucket
     rate: 2000/s
     # More servers come up before the sale, and the limit rises with them.
     ramp: {from: 500/s, start: 2025-11-28T09:50:00+08:00, over: 10m}
-    # Browsing is shed first, then the sale's pages. Paying goes on.
+    # Under load, ordinary browsing is refused first, then the sale's pages, and checkout last.
     priority:
       - {match: {path: ["/checkout/*", "/buy/*"]}, reserve: 20%}
       - {match: {path: "/sale/*"}, reserve: 30%}
     on_refuse: {status: 503, file: busy.html, headers: {Refresh: "{retry_after}"}}
 
-  # The door to each item on sale. Every item has its own limit and its own line, so a hot one holds up no other.
+  # The entry page of each item on sale. Every item has its own limit and its own line of waiting visitors, so a popular
+  # item does not hold up the others.
   - name: sale
     match: {method: GET, path: "/sale/{item}"}
     active: {from: 2025-11-28T09:00:00+08:00}
@@ -33,15 +34,16 @@ rules:
     rate: 200/s
     # An item that nobody was looking at starts at a third of its rate, while the caches fill.
     warmup: 30s
-    # This one is slow enough to try by hand: open /sale/teapot in a browser, and reload.
+    # The teapot's rate is low enough to try by hand: open /sale/teapot in a browser, and reload.
     overrides: {teapot: 1/5s, "gift-*": 500/s}
     on_refuse:
       waiting_room:
-        # Those who come before this are shuffled, so coming early gains nothing.
+        # Visitors who come before this time are shuffled, so coming early gains nothing.
         opens_at: 2025-11-28T10:00:00+08:00
         tickets_per_ip: 100/min
 
-  # One order every five seconds, and more at the shop's own counters. Here the address stands in for the customer.
+  # One order every five seconds for each customer, who in this example is identified by address. The addresses of the
+  # shop's own tills get a higher rate.
   - name: orders
     match: {method: POST, path: "/buy/{item}"}
     key: [ip]
@@ -52,21 +54,21 @@ rules:
     tiers: {192.0.2.0/24: 20/s}
     on_refuse: {body: "One order at a time, please. Try again in {retry_after} s.\n请 {retry_after} 秒后再试。\n"}
 
-  # Search is costly. Past its limit, people go to the front page.
+  # Search is costly. Requests over its limit are redirected to the front page.
   - name: search
     match: {path: /search}
     algorithm: sliding-window
     rate: 50/s
     on_refuse: {redirect: /}
 
-  # Past this limit, a cheaper server answers with the same suggestions for everybody.
+  # Requests over this limit go to a cheaper server, which has the same suggestions for everybody.
   - name: suggestions
     match: {path: /suggestions}
     algorithm: fixed-window
     rate: 100/s
     on_refuse: {upstream: "http://127.0.0.1:${FALLBACK_PORT:-3001}"}
 
-  # A limit on trial in the evenings: it reports whom it would refuse, and refuses nobody.
+  # A dry run of a new limit, in the evenings only: it reports whom it would refuse, and refuses nobody.
   - name: scrapers
     mode: shadow
     active: {hours: "18:00-23:00", timezone: Asia/Shanghai}

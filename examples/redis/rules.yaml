@@ -2,7 +2,7 @@
 gateway:
   listen: 127.0.0.1:0
   upstream: http://127.0.0.1:${SHOP_PORT}
-state_file: none  # Redis has it all, and the three gateways share this file
+state_file: none  # all counts are in Redis, and three gateways cannot share one state file
 redis:
   url: ${REDIS_URL}
 

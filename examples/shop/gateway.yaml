@@ -1,5 +1,5 @@
-# The first of three levels; examples/shop/run fills in the shop's port. The other two are in the shop itself: its limit
-# on orders in shop.c, and the guards of its database in orders_postgres.c.
+# The gateway is the first of three layers of protection. The other two are in the shop itself: a rate limit on orders in
+# shop.c, and a concurrency limit and a breaker in orders_postgres.c. examples/shop/run fills in the shop's port.
 gateway:
   listen: 127.0.0.1:0
   upstream: http://127.0.0.1:${SHOP_PORT}

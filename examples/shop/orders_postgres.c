@@ -1,5 +1,5 @@
 /* Orders in PostgreSQL, behind an adaptive concurrency limit and a breaker. libpq's PG* variables say where it is.
- * SHOP_UNGUARDED=1 leaves both guards out, to show what they are for. */
+ * SHOP_UNGUARDED=1 turns off the limit and the breaker, to show what they are for. */
 #include <libpq-fe.h>
 #include <penstock/breaker.h>
 #include <penstock/concurrency.h>
@@ -14,7 +14,7 @@
 
 static const char SETTINGS[] = "connect_timeout=2 options='-c statement_timeout=1s'";
 static const char SCHEMA[] = "CREATE TABLE IF NOT EXISTS orders (id bigserial PRIMARY KEY, item text, price bigint)";
-/* The sum stands for pricing and fraud checks: some milliseconds of the database's CPU. */
+/* The sum simulates pricing and fraud checks: it takes some milliseconds of the database's CPU. */
 static const char ORDER[] = "INSERT INTO orders (item, price) "
                             "SELECT $1, sum(n % 7) FROM (SELECT generate_series(1, 100000) n) work RETURNING id";
 

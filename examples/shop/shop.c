@@ -1,7 +1,7 @@
-/* A tiny web shop to put behind the gateway: GET / lists its items, /sale/ITEM and /checkout greet,
+/* A tiny web shop to put behind the gateway: GET / lists its items, /sale/ITEM and /checkout show a message,
  * and POST /buy/ITEM places an order.
  * It listens on a free loopback port, which it prints, and gives each connection a thread.
- * It takes SHOP_ORDER_RATE orders a second, or 2000. */
+ * It accepts up to SHOP_ORDER_RATE orders a second (default 2000). */
 #include <arpa/inet.h>
 #include <penstock/penstock.h>
 #include <pthread.h>
@@ -18,7 +18,7 @@
 struct request {
 	char method[16];
 	char path[256]; /* without its query */
-	bool is_last;   /* on its connection */
+	bool is_last;   /* the last request on its connection */
 };
 
 static const char *const items[] = { "kettle", "lamp", "teapot" };
@@ -42,7 +42,7 @@ static bool read_request(FILE *client, struct request *request)
 	return !feof(client) && !ferror(client);
 }
 
-/* This and the next return: the status line's code and reason. */
+/* This function and the next return the code and reason for the status line. */
 static const char *order(const char *item, char *body, size_t size)
 {
 	if (penstock_take(order_limiter, NULL, 0, 1).verdict != PENSTOCK_ALLOW) {

@@ -25,28 +25,31 @@ _penstock/rules.h_, and for Redis *penstock-redis* and _penstock/redis.h_.
 
 # DESCRIPTION
 
-A limiter holds one limit for any number of keys, and any number of threads may
-share it. *penstock_take*() charges _cost_ to _key_ if the limit allows it. The
-key is hashed and not retained. The headers document every call.
+A limiter applies one limit to each of any number of keys, and any number of
+threads may share it. *penstock_take*() charges _cost_ to _key_ if the limit
+allows it. The key is hashed, and no pointer to it is kept. The headers document
+every call.
 
 # RETURN VALUE
 
-*penstock_limiter_new*() returns 0, or *-EINVAL* for a limit that
-*penstock_limit_problem*() can explain, *-ENOSPC* or *-ENOMEM*.
+*penstock_limiter_new*() returns 0 on success, and otherwise *-EINVAL*,
+*-ENOSPC* or *-ENOMEM*. If the limit is invalid, *penstock_limit_problem*() says
+what is wrong with it.
 
 A decision's _verdict_ is one of these. A refusal charges nothing.
 
 *PENSTOCK_ALLOW*
-	Go ahead, after _wait_ns_.
+	Go ahead, after waiting for _wait_ns_ nanoseconds.
 
 *PENSTOCK_DENY*
-	The same request passes after _retry_after_ns_.
+	Not now. The same request will pass after _retry_after_ns_ nanoseconds, if
+	nothing else is charged meanwhile.
 
 *PENSTOCK_NEVER*
-	The cost is more than the limit can hold.
+	The cost is more than the limit can hold, so waiting will not help.
 
 *PENSTOCK_UNAVAILABLE*
-	There is no room for a new key.
+	The key is new, and the limiter has no memory left for it.
 
 # SEE ALSO
 

@@ -17,34 +17,36 @@ penstock - limit the rate of requests, by the rules in one file
 	service and the dashboard. With *--watch*, reload the file when it changes.
 
 *admin* _action_ [_argument_...]
-	Look at and change a running server: *status*, *reload*, *hot-keys*, *key*,
-	*reset*, *explain*, *override*, *force* and *end*. The environment's
-	*PENSTOCK_ADMIN_URL* and *PENSTOCK_ADMIN_TOKEN* say where and how.
+	Inspect or control a running server. The actions are *status*, *reload*,
+	*hot-keys*, *key*, *reset*, *explain*, *override*, *force* and *end*. The
+	environment variables *PENSTOCK_ADMIN_URL* and *PENSTOCK_ADMIN_TOKEN* give
+	the address of the server's admin listener, and its token.
 
 *check* _rules_
 	Validate the rule file, and say what each rule allows.
 
 *replay* _rules_ _traffic_
-	Run an access log, CSV or JSON Lines through the rules on the traffic's own
-	clock, and sum up who would have been refused. *-* reads standard input.
+	Run an access log, CSV or JSON Lines through the rules, using the times
+	recorded in it, and report who would have been refused. If _traffic_ is *-*,
+	it is read from standard input.
 
 *import* _kind_ _file_...
-	Write another limiter's rules as a rule file. _kind_ is *sentinel*,
-	*resilience4j*, *spring-gateway*, *envoy* or *nginx*.
+	Convert another limiter's configuration, and print it as a rule file.
+	_kind_ is *sentinel*, *resilience4j*, *spring-gateway*, *envoy* or *nginx*.
 
 # SIGNALS
 
 *SIGHUP*
-	Read the rule file again, and reopen the access log. The old rules go on
-	if the file is bad.
+	Read the rule file again, and reopen the access log. If the file has an
+	error, the old rules stay in force.
 
 *SIGTERM*
-	Finish the requests under way, save the state and exit.
+	Finish the requests in progress, save the state and exit.
 
 # EXIT STATUS
 
-0 for success, 1 for a failure while running, 2 for a wrong call or bad input.
-Results go to standard output, and all else to standard error.
+0 for success, 1 for a failure while running, 2 for wrong arguments or bad
+input. Results go to standard output, and everything else to standard error.
 
 # FILES
 
@@ -52,11 +54,11 @@ _/etc/penstock/penstock.yaml_
 	The rule file of the systemd unit.
 
 _/etc/penstock/environment_
-	The unit's environment, for secrets that the rule file names.
+	The unit's environment variables, for secrets that the rule file refers to.
 
 _/usr/lib/penstock/penstock-module.so_
-	A module for Redis and Valkey that makes shared limits cheaper. It is used
-	on any server that has loaded it.
+	A module for Redis and Valkey that makes shared limits cheaper. Penstock
+	uses it automatically on any server that has loaded it.
 
 # SEE ALSO
 

@@ -6,26 +6,29 @@ penstock.yaml - the rule file of Penstock
 
 # DESCRIPTION
 
-The file is YAML. Every section is optional, an unknown or repeated name is an
-error, and *${NAME}* takes a value from the environment.
+The file is YAML. Every section is optional. An unknown or repeated setting is
+an error. *${NAME}* is replaced by the value of that environment variable.
 
 A rule says which requests it covers (*match*, *unless*), which of their
 attributes form its *key*, and what limit each key gets (*algorithm*, *rate*). A
-request is charged on every rule that covers it, or on none.
+request is admitted only if every rule that covers it allows it, and is then
+charged to all of them. A refused request is charged to none.
 
 # ALGORITHMS
 
+A *rate* is a count N per period, such as *5/s*.
+
 *token-bucket*
-	A burst of up to *capacity*, then the rate.
+	Allows a burst of up to *capacity* requests, and then requests at the rate.
 
 *leaky-bucket*
-	A queue of up to *capacity*, whose output is evenly spaced.
+	Queues up to *capacity* requests, and lets them go evenly spaced at the rate.
 
 *sliding-window*
-	Never more than N in any span of one period.
+	Never allows more than N in any span of one period.
 
 *fixed-window*
-	At most N in each window, such as a calendar day.
+	Allows at most N in each window, such as a calendar day.
 
 # EXAMPLE
 
