@@ -1,5 +1,5 @@
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
-pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(penstock_rules ${sources})
@@ -7,7 +7,7 @@ target_include_directories(penstock_rules PUBLIC ${PROJECT_SOURCE_DIR}/include $
 target_link_libraries(
   penstock_rules
   PUBLIC penstock_core
-  PRIVATE PkgConfig::YAML PkgConfig::GLIB PkgConfig::SODIUM Threads::Threads)
+  PRIVATE PkgConfig::YAML PkgConfig::UTF8PROC PkgConfig::SODIUM Threads::Threads)
 
 file(GLOB topics CONFIGURE_DEPENDS *.cmake)
 foreach(topic IN LISTS topics)

@@ -14,7 +14,7 @@ struct body_reader *ps_body_reader_new(const struct penstock_text *inputs, size_
 		return NULL;
 	const size_t skipped = strlen(prefix);
 	for (size_t i = 0; i < count; i++)
-		if (inputs[i].length > skipped && !g_ascii_strncasecmp(inputs[i].bytes, prefix, skipped))
+		if (inputs[i].length > skipped && text_starts(inputs[i], prefix))
 			reader->fields[reader->field_count++] =
 			        (struct body_field){ .attribute = inputs[i],
 				                     .path = { inputs[i].bytes + skipped,
@@ -37,7 +37,7 @@ void ps_body_reader_free(struct body_reader *reader)
 	free(reader);
 }
 
-/* Returns: room for `length` bytes, or NULL. */
+/* Reset the reader for a new body. Returns: room for a copy of `length` bytes, or NULL. */
 static char *start(struct body_reader *reader, size_t length)
 {
 	reader->result = (struct body_result){ .attributes = reader->attributes };
@@ -61,11 +61,10 @@ static struct slice copy_to(char *room, struct penstock_text text)
 	return (struct slice){ room, room + text.length };
 }
 
-/* The JSON reader leaves a string just after its opening quote. */
+/* A string's value starts just after its opening quote, which tells "1" from 1. */
 static void visit(void *reader, struct penstock_text name, struct penstock_text value)
 {
-	const bool is_number =
-	        value.bytes && value.bytes[-1] != '"' && (*value.bytes == '-' || g_ascii_isdigit(*value.bytes));
+	const bool is_number = value.bytes && value.bytes[-1] != '"' && (*value.bytes == '-' || is_digit(*value.bytes));
 	ps_body_add_field(reader, name, value, is_number);
 }
 
@@ -81,7 +80,7 @@ static bool is_json(struct slice type)
 	const size_t suffix = strlen("+json");
 	return slice_is(type, "application/json") || slice_is(type, "text/json") ||
 	       (slice_length(type) > suffix && slice_is((struct slice){ type.end - suffix, type.end }, "+json") &&
-	        !g_ascii_strncasecmp(type.at, "application/", MIN(slice_length(type), strlen("application/"))));
+	        text_starts(slice_text(type), "application/"));
 }
 
 static void read_by_type(struct body_reader *reader, struct slice content_type, struct slice bytes)

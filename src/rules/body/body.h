@@ -4,7 +4,7 @@
 
 #include "penstock/rules.h"
 
-#define BODY_VALUES_MAX 256 /* that claims may yield */
+#define BODY_VALUES_MAX 256 /* the most values that a token's claims may give, beyond one for each field */
 
 /* One thread's scratch space. It grows to fit the largest body and is then reused. */
 struct body_reader;
@@ -32,3 +32,13 @@ struct body_result ps_body_read(struct body_reader *reader, const struct body *b
 
 /* JSON from a trusted source, in which an array gives its attribute once for each item. */
 struct body_result ps_body_read_claims(struct body_reader *reader, struct penstock_text json);
+
+/* ---- For a caller that splits a body into fields itself, since it cannot hold all of it. These refuse nothing. ----
+ */
+
+/* Whether some server takes a decoded name for `wanted`: in any letter case, and with a dot or a space for _.
+ * is_cut: `name` is only the start of the name, so say whether it could go on to be that. */
+bool ps_body_name_matches(struct penstock_text name, bool is_cut, struct penstock_text wanted);
+
+/* The same for a name as a URL-encoded form sends it, which is decoded in place. A cut one has at least 2 bytes. */
+bool ps_body_form_name_is(char *name, size_t length, bool is_cut, struct penstock_text wanted);

@@ -1,11 +1,15 @@
 /* Matches the names in a body with the fields that rules read, as loosely as any common server would. */
 #include "rules/body/reader.h"
 
+#include <utf8proc.h>
+
+#include "util/utf8.h"
+
 enum relation {
 	UNRELATED,
 	SAME,
-	MEMBER,
-	PARENT, /* the field is inside it */
+	MEMBER, /* the field that was sent is inside the wanted one */
+	PARENT, /* the wanted field is inside the one that was sent */
 };
 
 bool ps_body_refuse(struct body_reader *reader, unsigned status, const char *problem)
@@ -15,31 +19,40 @@ bool ps_body_refuse(struct body_reader *reader, unsigned status, const char *pro
 	return false;
 }
 
-/* Beyond ASCII too: Go and Java take U+017F for an s and U+212A for a k. */
-static gunichar next_folded(const char **at, const char *end)
+/* Take one character, in lower case. That goes beyond ASCII, since Go and Java take U+017F for an s and U+212A for a
+ * k. A byte that is not UTF-8 stands for itself. */
+static long take_folded(struct penstock_text *text)
 {
-	const gunichar character = (unsigned char)**at < 0x80 ? 0 : g_utf8_get_char_validated(*at, end - *at);
-	if (character && g_unichar_validate(character)) {
-		*at = g_utf8_next_char(*at);
-		return g_unichar_tolower(g_unichar_toupper(character));
+	const unsigned char byte = (unsigned char)text->bytes[0];
+	const long code = utf8_take(text);
+	return code < 0x80 ? (unsigned char)to_lower((char)byte)
+	                   : utf8proc_tolower(utf8proc_toupper((utf8proc_int32_t)code));
+}
+
+/* Step both texts over the start that they have in common. Returns: whether one of them has ended. */
+static bool skip_common(struct penstock_text *path, struct penstock_text *name, bool in_form)
+{
+	while (path->length && name->length) {
+		const long wanted = take_folded(path), sent = take_folded(name);
+		const bool php_spelling = in_form && wanted == '_' && (sent == '.' || sent == ' ');
+		if (wanted != sent && !php_spelling)
+			return false;
 	}
-	const unsigned char byte = (unsigned char)*(*at)++;
-	return byte >= 'A' && byte <= 'Z' ? byte | 0x20U : byte;
+	return true;
 }
 
 static enum relation relate(const struct body_reader *reader, struct penstock_text path, struct penstock_text name)
 {
-	const bool in_form = reader->source == SOURCE_FORM || reader->source == SOURCE_QUERY;
-	const char *path_end = path.bytes + path.length, *name_end = name.bytes + name.length;
-	while (path.bytes < path_end && name.bytes < name_end) {
-		const gunichar wanted = next_folded(&path.bytes, path_end), sent = next_folded(&name.bytes, name_end);
-		const bool php_spelling = in_form && wanted == '_' && (sent == '.' || sent == ' ');
-		if (wanted != sent && !php_spelling)
-			return UNRELATED;
-	}
-	if (path.bytes < path_end)
+	if (!skip_common(&path, &name, reader->source == SOURCE_FORM || reader->source == SOURCE_QUERY))
+		return UNRELATED;
+	if (path.length)
 		return *path.bytes == '.' ? PARENT : UNRELATED;
-	return name.bytes == name_end ? SAME : *name.bytes == '.' ? MEMBER : UNRELATED;
+	return !name.length ? SAME : *name.bytes == '.' ? MEMBER : UNRELATED;
+}
+
+bool ps_body_name_matches(struct penstock_text name, bool is_cut, struct penstock_text wanted)
+{
+	return skip_common(&wanted, &name, true) && !name.length && (is_cut || !wanted.length);
 }
 
 bool ps_body_wants(const struct body_reader *reader, struct penstock_text name)
@@ -50,7 +63,7 @@ bool ps_body_wants(const struct body_reader *reader, struct penstock_text name)
 	return false;
 }
 
-/* A name with a NUL is let in, to be refused. */
+/* A name with a NUL passes the filter, so that ps_body_add_field refuses it. */
 bool ps_body_leads_to_a_field(void *reader, struct penstock_text name)
 {
 	const struct body_reader *own = reader;
@@ -60,14 +73,18 @@ bool ps_body_leads_to_a_field(void *reader, struct penstock_text name)
 	return memchr(name.bytes, '\0', name.length);
 }
 
-/* Servers turn bytes that they cannot decode into one character, so such values would be many keys for one. */
+/* Servers replace all bytes that they cannot decode with one character. Such values would be many keys here, but one
+ * value to the upstream. */
 static bool check_text(struct body_reader *reader, struct penstock_text value)
 {
-	if (!g_utf8_validate_len(value.bytes, value.length, NULL))
-		return ps_body_refuse(reader, 400, "A field of the body is not text in UTF-8.");
-	if (reader->ascii_only && (size_t)g_utf8_strlen(value.bytes, (gssize)value.length) != value.length)
-		return ps_body_refuse(reader, 415, "The body must be in UTF-8.");
-	return true;
+	bool is_ascii = true;
+	while (value.length) {
+		const long code = utf8_take(&value);
+		if (code <= 0)
+			return ps_body_refuse(reader, 400, "A field of the body is not text in UTF-8.");
+		is_ascii &= code < 0x80;
+	}
+	return is_ascii || !reader->ascii_only || ps_body_refuse(reader, 415, "The body must be in UTF-8.");
 }
 
 static void add_attribute(struct body_reader *reader, struct body_field *field, struct penstock_text value,
@@ -111,7 +128,8 @@ static void take(struct body_reader *reader, struct body_field *field, enum rela
 void ps_body_add_field(struct body_reader *reader, struct penstock_text name, struct penstock_text value,
                        bool is_number)
 {
-	if (reader->source != SOURCE_QUERY && memchr(name.bytes, '\0', name.length)) /* where C would end the name */
+	if (reader->source != SOURCE_QUERY &&
+	    memchr(name.bytes, '\0', name.length)) /* a server in C would end the name there */
 		ps_body_refuse(reader, 400, "A name in the body holds a NUL character.");
 	for (size_t i = 0; i < reader->field_count && !reader->result.status; i++) {
 		const enum relation relation = relate(reader, reader->fields[i].path, name);

@@ -1,21 +1,14 @@
 /* application/x-www-form-urlencoded, and what it shares with multipart forms. */
 #include "rules/body/reader.h"
 
+#include "util/percent.h"
+
 /* Returns: false for a % that starts no escape, which some servers read as %uXXXX. */
 static bool decode(struct slice *slice)
 {
-	char *out = slice->at;
-	for (const char *at = slice->at; at < slice->end; at++) {
-		if (*at != '%') {
-			*out++ = (char)(*at == '+' ? ' ' : *at);
-			continue;
-		}
-		if (slice->end - at < 3 || !g_ascii_isxdigit(at[1]) || !g_ascii_isxdigit(at[2]))
-			return false;
-		*out++ = (char)(g_ascii_xdigit_value(at[1]) << 4 | g_ascii_xdigit_value(at[2]));
-		at += 2;
-	}
-	slice->end = out;
+	if (!percent_is_valid(slice_text(*slice)))
+		return false;
+	slice->end = slice->at + percent_decode(slice_text(*slice), true, slice->at);
 	return true;
 }
 
@@ -25,7 +18,7 @@ struct penstock_text ps_body_form_name(struct slice name)
 	char *out = name.at;
 	for (const char *at = name.at; at < name.end; at++) {
 		const char *index_end = at + 1;
-		while (*at == '[' && index_end < name.end && g_ascii_isdigit(*index_end))
+		while (*at == '[' && index_end < name.end && is_digit(*index_end))
 			index_end++;
 		if (*at == '[' && index_end < name.end && *index_end == ']')
 			at = index_end;
@@ -35,6 +28,15 @@ struct penstock_text ps_body_form_name(struct slice name)
 			*out++ = *at;
 	}
 	return slice_text((struct slice){ name.at, out });
+}
+
+bool ps_body_form_name_is(char *name, size_t length, bool is_cut, struct penstock_text wanted)
+{
+	if (is_cut) /* perhaps within an escape */
+		length -= 2 - text_find((struct penstock_text){ name + length - 2, 2 }, '%');
+	struct slice decoded = { name, name + percent_decode((struct penstock_text){ name, length }, true, name) };
+	is_cut &= !slice_find(decoded, '\0'); /* where PHP ends a name */
+	return ps_body_name_matches(ps_body_form_name(slice_cut(&decoded, '\0')), is_cut, wanted);
 }
 
 static bool is_charset_field(struct penstock_text name)
@@ -51,7 +53,7 @@ void ps_body_add_form_field(struct body_reader *reader, struct penstock_text nam
 
 static void refuse_form(struct body_reader *reader, unsigned status, const char *problem)
 {
-	if (reader->source == SOURCE_FORM) /* a query is the business of the rules on query.* */
+	if (reader->source == SOURCE_FORM) /* a malformed query is left to the rules on query.* */
 		ps_body_refuse(reader, status, problem);
 }
 

@@ -21,7 +21,7 @@ static bool skip(struct slice *rest, const char *text)
 static bool is_one_word(struct slice text)
 {
 	for (const char *at = text.at; at < text.end; at++)
-		if (!g_ascii_isgraph(*at))
+		if ((unsigned char)*at <= ' ' || (unsigned char)*at >= 0x7f)
 			return false;
 	return text.at < text.end;
 }

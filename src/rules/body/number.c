@@ -1,3 +1,4 @@
+/* Writes a JSON number in one normal form, so that equal numbers give equal keys. */
 #include "rules/body/reader.h"
 
 #define EXPONENT_MAX 1000000000 /* far past what fits, and far from overflow */
@@ -12,7 +13,7 @@ static int64_t read_exponent(const char *at, const char *end)
 {
 	int64_t size = 0;
 	for (const char *digit = at; digit < end && size < EXPONENT_MAX; digit++)
-		if (g_ascii_isdigit(*digit))
+		if (is_digit(*digit))
 			size = size * 10 + (*digit - '0');
 	return at + 1 < end && at[1] == '-' ? -size : size;
 }
@@ -45,7 +46,8 @@ size_t ps_body_write_number(struct penstock_text number, char text[BODY_NUMBER_M
 		return 0;
 	if (!decimal.count)
 		decimal.point = 0;
-	const int64_t first = MIN(0, decimal.point - 1), last = MAX(decimal.count, decimal.point);
+	const int64_t first = decimal.point > 0 ? 0 : decimal.point - 1;
+	const int64_t last = decimal.count > decimal.point ? decimal.count : decimal.point;
 	if (last - first + 2 > BODY_NUMBER_MAX)
 		return 0;
 	size_t length = 0;

@@ -1,9 +1,8 @@
 /* What the readers of each body format share. */
 #pragma once
 
-#include <glib.h>
-
 #include "rules/body/body.h"
+#include "util/text.h"
 
 #define BODY_NUMBER_MAX 80 /* characters, written out */
 
@@ -13,10 +12,10 @@ struct slice {
 };
 
 struct body_field {
-	struct penstock_text attribute; /* with the prefix */
-	struct penstock_text path;      /* without */
+	struct penstock_text attribute; /* the name with its prefix, such as body.order.id */
+	struct penstock_text path;      /* without the prefix */
 	struct penstock_text value;     /* NULL bytes if there is none */
-	bool named;                     /* also by a null */
+	bool named;                     /* the body has given it, if only as null */
 	bool has_members;
 };
 
@@ -29,7 +28,7 @@ enum body_source {
 
 struct body_reader {
 	enum body_source source;
-	bool ascii_only; /* the charset agrees with UTF-8 in ASCII alone */
+	bool ascii_only; /* the declared charset agrees with UTF-8 only in ASCII */
 	struct body_result result;
 	struct penstock_attribute *attributes;
 	char (*numbers)[BODY_NUMBER_MAX]; /* one for each attribute */
@@ -39,12 +38,12 @@ struct body_reader {
 	struct body_field fields[];
 };
 
-/* The first refusal stands. Returns: false. */
+/* Only the first refusal is kept. Returns: false. */
 bool ps_body_refuse(struct body_reader *reader, unsigned status, const char *problem);
 bool ps_body_wants(const struct body_reader *reader, struct penstock_text name);
 /* A json_filter. */
 bool ps_body_leads_to_a_field(void *reader, struct penstock_text name);
-/* `name` has dots between its levels. */
+/* Record a field of the body, if the rules read it. `name` has dots between its levels. */
 void ps_body_add_field(struct body_reader *reader, struct penstock_text name, struct penstock_text value,
                        bool is_number);
 bool ps_body_accept_charset(struct body_reader *reader, struct slice charset);
@@ -53,14 +52,14 @@ void ps_body_read_form(struct body_reader *reader, struct slice form);
 void ps_body_read_multipart(struct body_reader *reader, struct slice form, struct slice boundary);
 /* Rewrites a form's order[lines][0][sku] as order.lines.sku. */
 struct penstock_text ps_body_form_name(struct slice name);
-/* Takes a field of either kind of form. */
+/* ps_body_add_field for a field of a URL-encoded or multipart form. */
 void ps_body_add_form_field(struct body_reader *reader, struct penstock_text name, struct slice value);
 
 /* Splits a header's value such as `form-data; name="a"` into its first word and the parameters called `names`. The
  * value of one that is absent is NULL. Returns: false if it is malformed, uses escapes or repeats one of them. */
 bool ps_body_parameters(struct slice text, struct slice *word, const char *const *names, struct slice *values);
 
-/* One spelling for each JSON number: 4.20e1 is 42. Returns: the length, or 0 if it does not fit. */
+/* Write a JSON number in its normal form: 4.20e1 is 42. Returns: the length, or 0 if it does not fit. */
 size_t ps_body_write_number(struct penstock_text number, char text[BODY_NUMBER_MAX]);
 
 static inline size_t slice_length(struct slice slice)
@@ -75,7 +74,7 @@ static inline struct penstock_text slice_text(struct slice slice)
 
 static inline bool slice_is(struct slice slice, const char *word)
 {
-	return slice_length(slice) == strlen(word) && !g_ascii_strncasecmp(slice.at, word, slice_length(slice));
+	return text_is(slice_text(slice), word);
 }
 
 static inline char *slice_find(struct slice slice, char wanted)
@@ -92,11 +91,16 @@ static inline struct slice slice_cut(struct slice *rest, char separator)
 	return first;
 }
 
+static inline bool is_form_space(char c)
+{
+	return is_space(c) && c != '\v';
+}
+
 static inline struct slice slice_trim(struct slice slice)
 {
-	while (slice.at < slice.end && g_ascii_isspace(*slice.at))
+	while (slice.at < slice.end && is_form_space(*slice.at))
 		slice.at++;
-	while (slice.at < slice.end && g_ascii_isspace(slice.end[-1]))
+	while (slice.at < slice.end && is_form_space(slice.end[-1]))
 		slice.end--;
 	return slice;
 }

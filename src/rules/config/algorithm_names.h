@@ -1,3 +1,4 @@
+/* The names of the rate algorithms. */
 #pragma once
 
 #define ALGORITHM_COUNT 4

@@ -4,7 +4,7 @@
 
 #include "core/resilience/breaker.h"
 #include "core/resilience/gate.h"
-#include "rules/config/rule.h"
+#include "rules/config/read.h"
 #include "util/text.h"
 
 #define DEFAULT_LEASE_NS (10 * PENSTOCK_SECOND)
@@ -12,23 +12,18 @@
 #define AUTO_PRIORITY_WAIT_NS PENSTOCK_SECOND
 #define LOCKOUT_SUFFIX "#block"
 
-static const struct yaml_node *setting(const struct rule *rule, const char *name)
-{
-	return ps_yaml_get(rule->node, name);
-}
-
-static bool forbid(const struct rule *rule, const char *const *names, const char *why, struct penstock_error *error)
+static bool forbid(const struct yaml_node *map, const char *const *names, const char *why, struct penstock_error *error)
 {
 	for (; *names; names++)
-		if (setting(rule, *names))
-			return ps_yaml_fail_name(setting(rule, *names), error, "`%s` %s", *names, why);
+		if (ps_yaml_get(map, *names))
+			return ps_yaml_fail_name(ps_yaml_get(map, *names), error, "`%s` %s", *names, why);
 	return true;
 }
 
-static bool read_count(const struct yaml_node *node, uint32_t most, uint32_t *count, struct penstock_error *error)
+static bool read_count(const struct yaml_node *yaml, uint32_t most, uint32_t *count, struct penstock_error *error)
 {
 	uint64_t value = *count;
-	const bool is_read = ps_yaml_integer(node, 1, most, &value, error);
+	const bool is_read = ps_yaml_integer(yaml, 1, most, &value, error);
 	*count = (uint32_t)value;
 	return is_read;
 }
@@ -56,45 +51,45 @@ static bool read_breaker(const struct yaml_node *map, struct penstock_breaker_op
 	return !problem || ps_yaml_fail_name(map, error, "%s", problem);
 }
 
-static bool read_permits(const struct yaml_node *node, uint64_t *count, struct penstock_error *error)
+static bool read_permits(const struct yaml_node *yaml, uint64_t *count, struct penstock_error *error)
 {
 	*count = PENSTOCK_UNLIMITED;
-	return (node->kind == YAML_TEXT && text_is(penstock_text(node->text), "unlimited")) ||
-	       ps_yaml_integer(node, 0, PENSTOCK_PERMITS_MAX, count, error);
+	return (yaml->kind == YAML_TEXT && text_is(penstock_text(yaml->text), "unlimited")) ||
+	       ps_yaml_integer(yaml, 0, PENSTOCK_PERMITS_MAX, count, error);
 }
 
-static bool read_adaptive(const struct rule *rule, struct penstock_gate_options *gate, struct penstock_error *error)
+static bool read_adaptive(const struct yaml_node *map, struct penstock_gate_options *gate, struct penstock_error *error)
 {
 	*gate = (struct penstock_gate_options){ .limit = PENSTOCK_AUTO, .min_limit = 1 };
-	if (!forbid(rule, NAMES("key", "tier", "tiers"),
+	if (!forbid(map, NAMES("key", "tier", "tiers"),
 	            "cannot go with `concurrency: auto`, which measures one backend", error) ||
-	    !read_count(setting(rule, "min_concurrency"), PENSTOCK_PERMITS_MAX, &gate->min_limit, error))
+	    !read_count(ps_yaml_get(map, "min_concurrency"), PENSTOCK_PERMITS_MAX, &gate->min_limit, error))
 		return false;
 	gate->max_limit = (uint32_t)greatest(GATE_DEFAULT_MAX_LIMIT, gate->min_limit);
-	const struct yaml_node *max = setting(rule, "max_concurrency");
+	const struct yaml_node *max = ps_yaml_get(map, "max_concurrency");
 	return read_count(max, PENSTOCK_PERMITS_MAX, &gate->max_limit, error) &&
 	       (gate->min_limit <= gate->max_limit || ps_yaml_check(max, "is below min_concurrency", error));
 }
 
-static bool read_fixed(const struct rule *rule, struct penstock_gate_options *gate, struct penstock_error *error)
+static bool read_fixed(const struct yaml_node *map, struct penstock_gate_options *gate, struct penstock_error *error)
 {
-	const struct yaml_node *node = setting(rule, "concurrency");
+	const struct yaml_node *yaml = ps_yaml_get(map, "concurrency");
 	uint64_t count;
-	if (!read_permits(node, &count, error))
-		return node->kind == YAML_TEXT &&
-		       ps_yaml_check(node, "is not `auto` or a whole number up to 1000000", error);
+	if (!read_permits(yaml, &count, error))
+		return yaml->kind == YAML_TEXT &&
+		       ps_yaml_check(yaml, "is not `auto` or a whole number up to 1000000", error);
 	gate->limit = (uint32_t)least(count, PENSTOCK_PERMITS_MAX);
-	return forbid(rule, NAMES("min_concurrency", "max_concurrency"), "is only for `concurrency: auto`", error);
+	return forbid(map, NAMES("min_concurrency", "max_concurrency"), "is only for `concurrency: auto`", error);
 }
 
-static bool read_gate(const struct rule *rule, struct guard_settings *guard, struct penstock_error *error)
+static bool read_gate(const struct yaml_node *map, struct guard_settings *guard, struct penstock_error *error)
 {
-	const struct yaml_node *node = setting(rule, "concurrency"), *max_wait = setting(rule, "max_wait");
-	const bool is_auto = node->kind == YAML_TEXT && text_is(penstock_text(node->text), "auto");
-	if (setting(rule, "rate"))
-		return ps_yaml_fail_name(node, error,
+	const struct yaml_node *yaml = ps_yaml_get(map, "concurrency"), *max_wait = ps_yaml_get(map, "max_wait");
+	const bool is_auto = yaml->kind == YAML_TEXT && text_is(penstock_text(yaml->text), "auto");
+	if (ps_yaml_get(map, "rate"))
+		return ps_yaml_fail_name(yaml, error,
 		                         "`concurrency` stands in place of `rate`; for both, write two rules");
-	if (!(is_auto ? read_adaptive : read_fixed)(rule, &guard->gate, error) ||
+	if (!(is_auto ? read_adaptive : read_fixed)(map, &guard->gate, error) ||
 	    !ps_yaml_duration(max_wait, &guard->max_wait_ns, error))
 		return false;
 	if (guard->max_wait_ns > PENSTOCK_PERIOD_MAX)
@@ -102,44 +97,45 @@ static bool read_gate(const struct rule *rule, struct guard_settings *guard, str
 	guard->priority_wait_ns = is_auto && !max_wait ? AUTO_PRIORITY_WAIT_NS : guard->max_wait_ns;
 	guard->gate.queue = GATE_DEFAULT_QUEUE;
 	if (!guard->max_wait_ns)
-		return forbid(rule, NAMES("queue"), "needs a `max_wait`, since no request waits without one", error);
-	return read_count(setting(rule, "queue"), PENSTOCK_PERMITS_MAX, &guard->gate.queue, error);
+		return forbid(map, NAMES("queue"), "needs a `max_wait`, since no request waits without one", error);
+	return read_count(ps_yaml_get(map, "queue"), PENSTOCK_PERMITS_MAX, &guard->gate.queue, error);
 }
 
-static bool check_settings_apply(const struct rule *rule, struct penstock_error *error)
+static bool check_settings_apply(const struct yaml_node *map, struct penstock_error *error)
 {
-	const bool has_gate = setting(rule, "concurrency"), has_breaker = setting(rule, "breaker");
-	if (!has_gate && !forbid(rule, NAMES("queue", "min_concurrency", "max_concurrency", "lease"),
+	const bool has_gate = ps_yaml_get(map, "concurrency"), has_breaker = ps_yaml_get(map, "breaker");
+	if (!has_gate && !forbid(map, NAMES("queue", "min_concurrency", "max_concurrency", "lease"),
 	                         "is only for a rule with `concurrency`", error))
 		return false;
 	if (has_breaker &&
-	    !forbid(rule, NAMES("key"), "cannot go with a `breaker`, which watches one backend: write a rule for each",
+	    !forbid(map, NAMES("key"), "cannot go with a `breaker`, which watches one backend: write a rule for each",
 	            error))
 		return false;
-	if (setting(rule, "rate") || (!has_gate && !has_breaker))
+	if (ps_yaml_get(map, "rate") || (!has_gate && !has_breaker))
 		return true;
-	return forbid(rule,
+	return forbid(map,
 	              NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
 	                    "decimals", "when_full", "confirm", "refund", "block_for"),
 	              "is only for a rule with a `rate`", error) &&
-	       (has_gate || forbid(rule, NAMES("max_wait", "tier", "tiers", "priority"),
+	       (has_gate || forbid(map, NAMES("max_wait", "tier", "tiers", "priority"),
 	                           "is only for a rule with a `rate` or `concurrency`", error));
 }
 
-bool ps_guard_read(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+bool ps_guard_read(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
+                   struct penstock_error *error)
 {
 	struct guard_settings read = {
-		.has_gate = setting(rule, "concurrency"),
-		.has_breaker = setting(rule, "breaker"),
-		.has_refund = setting(rule, "refund") && setting(rule, "refund")->kind != YAML_EMPTY,
+		.has_gate = ps_yaml_get(map, "concurrency"),
+		.has_breaker = ps_yaml_get(map, "breaker"),
+		.has_refund = ps_yaml_get(map, "refund") && ps_yaml_get(map, "refund")->kind != YAML_EMPTY,
 		.lockout.limit = { .algorithm = PENSTOCK_FIXED_WINDOW, .count = 1, .from_first_request = true },
 	};
-	if (!check_settings_apply(rule, error) || (read.has_gate && !read_gate(rule, &read, error)) ||
-	    (read.has_breaker && !read_breaker(setting(rule, "breaker"), &read.breaker, error)) ||
-	    !ps_yaml_statuses(setting(rule, "refund"), &read.refunded, error) ||
-	    !ps_yaml_period(setting(rule, "block_for"), &read.lockout.limit.period_ns, error))
+	if (!check_settings_apply(map, error) || (read.has_gate && !read_gate(map, &read, error)) ||
+	    (read.has_breaker && !read_breaker(ps_yaml_get(map, "breaker"), &read.breaker, error)) ||
+	    !ps_yaml_statuses(ps_yaml_get(map, "refund"), &read.refunded, error) ||
+	    !ps_yaml_period(ps_yaml_get(map, "block_for"), &read.lockout.limit.period_ns, error))
 		return false;
-	rule->has_rate = setting(rule, "rate") || (!read.has_gate && !read.has_breaker);
+	rule->has_rate = ps_yaml_get(map, "rate") || (!read.has_gate && !read.has_breaker);
 	if (!read.has_gate && !read.has_breaker && !read.has_refund && !guard_locks_out(&read))
 		return true;
 	if (!(rule->guard = ps_arena_take(&rules->arena, sizeof read)))
@@ -156,11 +152,10 @@ bool ps_guard_read_limit(const struct rule *rule, const struct yaml_node *entry,
 	*limit = (struct penstock_limit){ .count = PENSTOCK_UNLIMITED };
 	if (!rule->guard->has_gate || rule->guard->gate.limit == PENSTOCK_AUTO)
 		return true;
-	if (entry && entry->kind != YAML_MAP)
+	if (entry->kind != YAML_MAP)
 		return read_permits(entry, &limit->count, error);
-	return (!entry ||
-	        (ps_yaml_names(entry, NAMES("concurrency"), error) && ps_yaml_require(entry, "concurrency", error))) &&
-	       read_permits(ps_yaml_get(entry ? entry : rule->node, "concurrency"), &limit->count, error);
+	return ps_yaml_names(entry, NAMES("concurrency"), error) && ps_yaml_require(entry, "concurrency", error) &&
+	       read_permits(ps_yaml_get(entry, "concurrency"), &limit->count, error);
 }
 
 static bool share_lockout(struct penstock_rules *rules, const struct rule *rule, struct penstock_error *error)
@@ -181,31 +176,32 @@ static bool share_lockout(struct penstock_rules *rules, const struct rule *rule,
 	return true;
 }
 
-bool ps_guard_read_sharing(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+bool ps_guard_read_sharing(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
+                           struct penstock_error *error)
 {
 	struct guard_settings *guard = rule->guard;
 	if (rule->room && guard_locks_out(guard))
-		return ps_yaml_fail_name(setting(rule, "block_for"), error,
+		return ps_yaml_fail_name(ps_yaml_get(map, "block_for"), error,
 		                         "`block_for` cannot go with a waiting room");
 	if (rule->has_rate)
 		return !guard_locks_out(guard) || share_lockout(rules, rule, error);
 	if (rule->room)
-		return ps_yaml_fail_name(setting(rule, "on_refuse"), error,
+		return ps_yaml_fail_name(ps_yaml_get(map, "on_refuse"), error,
 		                         "a waiting room needs a rule with a `rate`");
 	const bool wants_sharing = rule->is_shared;
 	rule->is_shared = false;
 	if (!wants_sharing)
-		return forbid(rule, NAMES("lease"), "is for shared rules, and this one is local", error);
+		return forbid(map, NAMES("lease"), "is for shared rules, and this one is local", error);
 	if (!guard->has_gate || guard->gate.limit == PENSTOCK_AUTO || rule->public.shadow)
 		return forbid(
-		        rule, NAMES("scope", "on_store_failure", "lease"),
+		        map, NAMES("scope", "on_store_failure", "lease"),
 		        "does not apply: each node has its own breakers, and its own permits under `concurrency: auto` "
 		        "or in shadow mode",
 		        error);
-	if (!setting(rule, "on_store_failure"))
+	if (!ps_yaml_get(map, "on_store_failure"))
 		rule->shared.on_failure = PENSTOCK_FAILURE_REFUSE;
 	guard->lease_ns = DEFAULT_LEASE_NS;
-	return ps_yaml_period(setting(rule, "lease"), &guard->lease_ns, error) &&
+	return ps_yaml_period(ps_yaml_get(map, "lease"), &guard->lease_ns, error) &&
 	       (guard->lease_ns >= LEASE_NS_MIN ||
-	        ps_yaml_check(setting(rule, "lease"), "must be at least 200ms", error));
+	        ps_yaml_check(ps_yaml_get(map, "lease"), "must be at least 200ms", error));
 }

@@ -1,12 +1,13 @@
-/* A key's bytes: each value after a header of twice its length, plus 1 for an address, in base 128 with the low digit
- * first. Stored state is found by a hash of these bytes, so changing them would forget it. */
+/* The encoding of a rule's key. Each value follows a varint header (base 128, low digit first) that holds twice its
+ * length, plus 1 for an address. Stored state is found by a hash of these bytes, so a change would lose it. */
 #pragma once
 
 #include "rules/config/rule.h"
 
 #define KEY_HEADER_MAX 10
 
-/* The one key of all requests that lack a key attribute. An empty value counts as lacking, so no other starts so. */
+/* The key of all requests that lack a key attribute. An empty value counts as lacking, so no other key starts with 0.
+ */
 #define KEY_MISSING ((struct penstock_text){ "", 1 })
 
 /* The part of a value that counts for this rule. `block` is room for an address. */
@@ -23,7 +24,7 @@ static inline struct penstock_text key_part(const struct rule *rule, const struc
 
 char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip);
 
-/* It writes whole blocks, which the hash can read back without waiting for them to reach the cache.
+/* Append one value to a key. It writes whole blocks, so that the hash can read them back by store forwarding.
  * `end` needs room for KEY_HEADER_MAX + part.length bytes, and at least a block. Returns: the new end. */
 static inline char *key_append(char *end, struct penstock_text part, bool is_ip)
 {
@@ -42,7 +43,7 @@ static inline char *key_append(char *end, struct penstock_text part, bool is_ip)
 	return end + 1 + length;
 }
 
-/* values: one for each of the rule's key attributes, or NULL. If memory is short, the arena says so. */
+/* values: one for each of the rule's key attributes, or NULL. If memory runs out, arena->exhausted is set. */
 static inline struct penstock_text key_build(const struct rule *rule, const struct attribute_value *const *values,
                                              size_t count, struct arena *arena)
 {

@@ -1,11 +1,12 @@
-/* Reading a rule's limits: its own, and those of its overrides and tiers. */
+/* Reads a rule's limits: its own, and those of its overrides and tiers. */
 #include "rules/config/algorithm_names.h"
-#include "rules/config/rule.h"
+#include "rules/config/read.h"
 #include "util/text.h"
 
 struct limit_reader {
 	struct penstock_rules *rules;
 	struct rule *rule;
+	const struct yaml_node *map; /* NULL for an operator's limit, which comes after the rule was read */
 	struct penstock_error *error;
 	struct penstock_limit common; /* the settings that all its limits start from */
 	const struct penstock_calendar *calendars[CALENDAR_MONTH + 1];
@@ -41,59 +42,59 @@ static bool check_settings_apply(const struct limit_reader *reader, const struct
 		{ "align", 1 << PENSTOCK_FIXED_WINDOW, "fixed-window" },
 	};
 	for (size_t i = 0; i < LENGTH_OF(table); i++) {
-		const struct yaml_node *node = ps_yaml_get(map, table[i].name);
-		if (node && !(table[i].algorithms >> reader->common.algorithm & 1))
-			return ps_yaml_fail_name(node, reader->error, "`%s` is only for %s", node->name,
+		const struct yaml_node *yaml = ps_yaml_get(map, table[i].name);
+		if (yaml && !(table[i].algorithms >> reader->common.algorithm & 1))
+			return ps_yaml_fail_name(yaml, reader->error, "`%s` is only for %s", yaml->name,
 			                         table[i].users);
 	}
 	return true;
 }
 
-static bool read_rate(const struct limit_reader *reader, const struct yaml_node *node, struct rate *rate,
+static bool read_rate(const struct limit_reader *reader, const struct yaml_node *yaml, struct rate *rate,
                       uint64_t *count)
 {
-	if (!ps_yaml_rate(node, rate, reader->error))
+	if (!ps_yaml_rate(yaml, rate, reader->error))
 		return false;
 	*count = PENSTOCK_UNLIMITED;
 	if (rate->count.units == PENSTOCK_UNLIMITED)
 		return true;
 	if (rate->count.decimals > reader->rule->public.decimals)
 		return ps_yaml_check(
-		        node,
+		        yaml,
 		        "has more decimal places than the rule's `decimals`; for a slow rate, lengthen the "
 		        "period, as in 1/2s",
 		        reader->error);
-	return ps_yaml_check(node, ps_amount_scale(rate->count, reader->rule->public.decimals, count), reader->error);
+	return ps_yaml_check(yaml, ps_amount_scale(rate->count, reader->rule->public.decimals, count), reader->error);
 }
 
-static bool read_max_wait(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
+static bool read_max_wait(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error)
 {
-	if (!ps_yaml_duration(node, ns, error))
+	if (!ps_yaml_duration(yaml, ns, error))
 		return false;
-	if (node && !*ns)
+	if (yaml && !*ns)
 		*ns = PENSTOCK_NO_WAIT;
 	return true;
 }
 
-static bool read_ramp(struct limit_reader *reader, const struct yaml_node *node)
+static bool read_ramp(struct limit_reader *reader, const struct yaml_node *yaml)
 {
 	struct penstock_error *error = reader->error;
 	struct penstock_ramp *ramp = &reader->common.ramp;
 	struct rate from;
-	if (!node)
+	if (!yaml)
 		return true;
-	if (!ps_yaml_names(node, NAMES("from", "start", "over"), error) || !ps_yaml_require(node, "from", error) ||
-	    !ps_yaml_require(node, "start", error) || !ps_yaml_require(node, "over", error) ||
-	    !read_rate(reader, ps_yaml_get(node, "from"), &from, &ramp->from_count))
+	if (!ps_yaml_names(yaml, NAMES("from", "start", "over"), error) || !ps_yaml_require(yaml, "from", error) ||
+	    !ps_yaml_require(yaml, "start", error) || !ps_yaml_require(yaml, "over", error) ||
+	    !read_rate(reader, ps_yaml_get(yaml, "from"), &from, &ramp->from_count))
 		return false;
 	ramp->from_period_ns = from.period_ns;
-	return ps_yaml_time(ps_yaml_get(node, "start"), reader->rule->zone, &ramp->start_unix_ns, error) &&
-	       ps_yaml_period(ps_yaml_get(node, "over"), &ramp->over_ns, error);
+	return ps_yaml_time(ps_yaml_get(yaml, "start"), reader->rule->zone, &ramp->start_unix_ns, error) &&
+	       ps_yaml_period(ps_yaml_get(yaml, "over"), &ramp->over_ns, error);
 }
 
 static bool read_common(struct limit_reader *reader)
 {
-	const struct yaml_node *map = reader->rule->node;
+	const struct yaml_node *map = reader->map;
 	struct penstock_error *error = reader->error;
 	struct penstock_limit *common = &reader->common;
 	int algorithm = -1, first_request = false;
@@ -129,18 +130,18 @@ static bool choose_calendar(struct limit_reader *reader, enum calendar_unit unit
 }
 
 /* `node` is a rate, or a map with one. */
-static bool read_limit(struct limit_reader *reader, const struct yaml_node *node, struct penstock_limit *limit)
+static bool read_limit(struct limit_reader *reader, const struct yaml_node *yaml, struct penstock_limit *limit)
 {
 	struct penstock_error *error = reader->error;
-	const struct yaml_node *rate_node = node->kind == YAML_MAP ? ps_yaml_get(node, "rate") : node;
-	const struct yaml_node *capacity = ps_yaml_get(node, "capacity");
+	const struct yaml_node *rate_yaml = yaml->kind == YAML_MAP ? ps_yaml_get(yaml, "rate") : yaml;
+	const struct yaml_node *capacity = ps_yaml_get(yaml, "capacity");
 	struct rate rate;
 	*limit = reader->common;
-	if (!rate_node)
-		return ps_yaml_fail(node, error, "this needs a `rate`, such as 100/s");
-	if (!read_rate(reader, rate_node, &rate, &limit->count) || !choose_calendar(reader, rate.unit, limit) ||
+	if (!rate_yaml)
+		return ps_yaml_fail(yaml, error, "this needs a `rate`, such as 100/s");
+	if (!read_rate(reader, rate_yaml, &rate, &limit->count) || !choose_calendar(reader, rate.unit, limit) ||
 	    !ps_rule_read_amount(reader->rule, capacity, &limit->capacity, error) ||
-	    !read_max_wait(ps_yaml_get(node, "max_wait"), &limit->max_wait_ns, error))
+	    !read_max_wait(ps_yaml_get(yaml, "max_wait"), &limit->max_wait_ns, error))
 		return false;
 	limit->period_ns = rate.period_ns;
 	return !capacity || limit->capacity ||
@@ -148,7 +149,7 @@ static bool read_limit(struct limit_reader *reader, const struct yaml_node *node
 }
 
 /* Equal limits share an index, so 100,000 overrides are usually a handful of limits. */
-static bool intern_limit(struct limit_reader *reader, const struct yaml_node *node, const struct penstock_limit *limit,
+static bool intern_limit(struct limit_reader *reader, const struct yaml_node *yaml, const struct penstock_limit *limit,
                          uint32_t *index)
 {
 	struct rule *rule = reader->rule;
@@ -164,7 +165,7 @@ static bool intern_limit(struct limit_reader *reader, const struct yaml_node *no
 		return ps_out_of_memory(reader->error);
 	*kept = *limit;
 	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
-	return !problem || ps_yaml_fail(node, reader->error, "%s", problem);
+	return !problem || ps_yaml_fail(yaml, reader->error, "%s", problem);
 }
 
 static bool read_own_limit(struct limit_reader *reader)
@@ -172,15 +173,16 @@ static bool read_own_limit(struct limit_reader *reader)
 	const struct rule *rule = reader->rule;
 	struct penstock_limit limit;
 	uint32_t index;
-	const bool is_read = rule->has_rate ? read_common(reader) && read_limit(reader, rule->node, &limit)
-	                                    : ps_guard_read_limit(rule, NULL, &limit, reader->error);
-	if (!is_read || !intern_limit(reader, rule->node, &limit, &index))
+	const bool is_read = rule->has_rate ? read_common(reader) && read_limit(reader, reader->map, &limit)
+	                                    : ps_guard_read_limit(rule, ps_yaml_get(reader->map, "concurrency"), &limit,
+	                                                          reader->error);
+	if (!is_read || !intern_limit(reader, reader->map, &limit, &index))
 		return false;
 	if (limit.count == PENSTOCK_UNLIMITED && limit.ramp.over_ns)
-		return ps_yaml_fail_name(ps_yaml_get(rule->node, "ramp"), reader->error,
+		return ps_yaml_fail_name(ps_yaml_get(reader->map, "ramp"), reader->error,
 		                         "a ramp needs a rate to rise to");
 	if (limit.count && rule->fixed_cost > limit_capacity(&limit))
-		return ps_yaml_check(ps_yaml_get(rule->node, "cost"), "is more than the limit can ever hold",
+		return ps_yaml_check(ps_yaml_get(reader->map, "cost"), "is more than the limit can ever hold",
 		                     reader->error);
 	return true;
 }
@@ -203,8 +205,8 @@ static bool read_other_limit(struct limit_reader *reader, const struct yaml_node
 bool ps_rule_read_other_limit(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *entry,
                               struct penstock_limit *limit, struct penstock_error *error)
 {
-	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error };
-	if ((rule->has_rate && !read_common(&reader)) || !read_other_limit(&reader, entry, limit))
+	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error, .common = *rule->limit_template };
+	if (!read_other_limit(&reader, entry, limit))
 		return false;
 	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
 	return !problem || ps_yaml_fail(entry, error, "%s", problem);
@@ -252,7 +254,7 @@ static bool read_table(struct limit_reader *reader, const struct yaml_node *map,
 static bool read_overrides(struct limit_reader *reader)
 {
 	struct rule *rule = reader->rule;
-	const struct yaml_node *overrides = ps_yaml_get(rule->node, "overrides");
+	const struct yaml_node *overrides = ps_yaml_get(reader->map, "overrides");
 	if (overrides && rule->public.key_count != 1)
 		return ps_yaml_fail_name(overrides, reader->error,
 		                         "`overrides` needs a `key` of one attribute; with any other key, name the "
@@ -263,7 +265,7 @@ static bool read_overrides(struct limit_reader *reader)
 static bool read_tiers(struct limit_reader *reader)
 {
 	struct rule *rule = reader->rule;
-	const struct yaml_node *tier = ps_yaml_get(rule->node, "tier"), *tiers = ps_yaml_get(rule->node, "tiers");
+	const struct yaml_node *tier = ps_yaml_get(reader->map, "tier"), *tiers = ps_yaml_get(reader->map, "tiers");
 	uint32_t attribute;
 	if (!tier && !tiers)
 		return true;
@@ -282,13 +284,22 @@ static bool check_zone_is_used(const struct limit_reader *reader)
 	for (size_t i = 0; i < LENGTH_OF(reader->calendars); i++)
 		used |= reader->calendars[i] != NULL;
 	return used ||
-	       ps_yaml_fail_name(ps_yaml_get(rule->node, "timezone"), reader->error,
+	       ps_yaml_fail_name(ps_yaml_get(reader->map, "timezone"), reader->error,
 	                         "`timezone` has no effect here: it is for `active`, `ramp`, and a fixed window "
 	                         "by the day, week or month that is aligned to the clock");
 }
 
-bool ps_rule_read_limits(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error)
+bool ps_rule_read_limits(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
+                         struct penstock_error *error)
 {
-	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error };
-	return read_own_limit(&reader) && read_overrides(&reader) && read_tiers(&reader) && check_zone_is_used(&reader);
+	struct limit_reader reader = { .rules = rules, .rule = rule, .map = map, .error = error };
+	if (!read_own_limit(&reader) || !read_overrides(&reader) || !read_tiers(&reader) ||
+	    !check_zone_is_used(&reader))
+		return false;
+	struct penstock_limit *template = ps_arena_take(&rules->arena, sizeof(*template));
+	if (!template)
+		return ps_out_of_memory(error);
+	*template = reader.common;
+	rule->limit_template = template;
+	return true;
 }

@@ -2,6 +2,8 @@
  * compete for the other half. So a flood on one cannot starve another, and a lone one can use everything. */
 #include "rules/engine/internal.h"
 
+#include "rules/config/read.h"
+
 #define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
 #define HOT_KEY_SETS_MAX 64
 #define HOT_KEY_SHARE 32 /* hot keys get one part in this many */
@@ -47,15 +49,15 @@ static void share_out(struct penstock_rules *rules, size_t spare)
 	}
 }
 
-bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *error)
+bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)
 {
-	const struct yaml_node *root = ps_rules_root(rules), *node = ps_yaml_get(root, "memory");
+	const struct yaml_node *yaml = ps_yaml_get(root, "memory");
 	rules->memory_bytes = DEFAULT_MEMORY_BYTES;
-	if (!ps_yaml_size(node, &rules->memory_bytes, error))
+	if (!ps_yaml_size(yaml, &rules->memory_bytes, error))
 		return false;
 	const size_t least = give_least(rules);
 	if (least > rules->memory_bytes)
-		return ps_yaml_fail(node ? node : root, error,
+		return ps_yaml_fail(yaml ? yaml : root, error,
 		                    "`memory` is too small: these rules need at least %zuKiB",
 		                    (least + least / HOT_KEY_SHARE) / 1024 + 1);
 	share_out(rules, rules->memory_bytes - least);

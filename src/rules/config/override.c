@@ -1,8 +1,10 @@
 #include "rules/config/override.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "rules/config/key_format.h"
+#include "rules/config/read.h"
 #include "util/wire.h"
 
 const struct penstock_rule *ps_rules_find(const struct penstock_rules *rules, const char *name)
@@ -36,7 +38,10 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 	base->references++;
 	*rules = (struct penstock_rules){ .references = 1,
 		                          .base = base,
-		                          .document = base->document,
+		                          .root = base->root,
+		                          .redis_section = base->redis_section,
+		                          .path = base->path,
+		                          .has_redis = base->has_redis,
 		                          .matcher = base->matcher,
 		                          .prefilter = base->prefilter,
 		                          .count = base->count,
@@ -70,6 +75,7 @@ static bool read_limit(struct penstock_rules *rules, struct rule *rule, const st
 	return ps_rule_read_other_limit(rules, rule, &entry, limit, error);
 }
 
+/* Give a derived rule its own copy of the limits, with room for overrides. */
 static bool own_limits(struct penstock_rules *rules, struct rule *rule)
 {
 	if (rule->limits != rules->base->rules[rule->public.index].limits)
@@ -83,7 +89,7 @@ static bool own_limits(struct penstock_rules *rules, struct rule *rule)
 	return true;
 }
 
-/* When a limit that began then would have forgotten all that was used before. */
+/* Returns: when a limit that began at since_ns would have forgotten all use from before then. */
 static int64_t first_period_end(const struct penstock_limit *limit, int64_t since_ns)
 {
 	if (limit->calendar)
@@ -94,7 +100,7 @@ static int64_t first_period_end(const struct penstock_limit *limit, int64_t sinc
 
 #define HASH_NAME_BYTES 13
 
-/* No key's bytes start as these do. */
+/* A name for a key's hash in key_override_limits. It starts with a zero byte, so it cannot equal a key. */
 static struct penstock_text name_of_hash(struct key hash, char name[HASH_NAME_BYTES])
 {
 	wire_put(wire_put(wire_put(name, 0, 1), hash.low, 8), hash.high, 4);
@@ -151,6 +157,7 @@ static uint32_t replace_default(struct rule *rule, const struct penstock_limit *
 bool ps_rules_override(struct penstock_rules *derived, const struct limit_override *override,
                        struct penstock_error *error)
 {
+	assert(derived->base && override->rule->index < derived->count);
 	struct rule *rule = &derived->rules[override->rule->index];
 	struct penstock_limit limit = { 0 };
 	if (!read_limit(derived, rule, override, &limit, error))
@@ -161,6 +168,7 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 	                                                                : replace_default(rule, &limit);
 	if (index == MAP_NONE)
 		return ps_out_of_memory(error);
+	assert(index < rule->file_limit_count + OVERRIDES_MAX);
 	rule->limits[index] = limit;
 	if (index >= rule->file_limit_count && limit.algorithm && limit_counts(&limit))
 		rule->inherits_until_ns[index - rule->file_limit_count] =

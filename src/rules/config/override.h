@@ -9,10 +9,11 @@
 /* Returns: NULL if there is no rule of that name. */
 const struct penstock_rule *ps_rules_find(const struct penstock_rules *rules, const char *name);
 
-/* A value as an operator gives it, which for an address may be the block that hot keys show. */
+/* A key's value as an operator gives it. An address may be written as the range that the hot keys show. */
 struct penstock_text ps_operator_value(const char *attribute, const char *text);
 
-/* The key that has these values, one for each of the rule's key attributes. If memory is short, the arena says so. */
+/* The key that has these values, one for each of the rule's key attributes. If memory runs out, arena->exhausted is
+ * set. */
 struct penstock_text ps_key_of_values(const struct penstock_rule *rule, const char *const *values, struct arena *arena);
 
 /* A copy of `base` that may be changed until an engine uses it. Returns: NULL if memory ran out. */
@@ -24,7 +25,7 @@ struct key_digest {
 };
 
 struct limit_override {
-	const struct penstock_rule *rule; /* of either set */
+	const struct penstock_rule *rule; /* of the derived set or of its base */
 	struct penstock_text key;         /* with neither this nor a digest, it replaces the rule's own limit */
 	const char *limit;                /* a rate, or for a concurrency limit a number */
 	const char *capacity;             /* or NULL */

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "rules/config/rule.h"
+#include "rules/config/read.h"
 #include "util/text.h"
 
 enum {
@@ -42,7 +42,7 @@ static bool frames_the_message(const char *name)
 static bool add_header(struct refusal_reader *reader, const char *name, const struct yaml_node *yaml)
 {
 	const char *value = "";
-	if (!ps_yaml_text(yaml, &value, reader->error))
+	if (!ps_yaml_copy_text(yaml, reader->arena, &value, reader->error))
 		return false;
 	for (const char *c = value; *c; c++)
 		if ((unsigned char)*c < ' ' || *c == 0x7f)
@@ -53,7 +53,7 @@ static bool add_header(struct refusal_reader *reader, const char *name, const st
 		return true;
 	}
 	struct refusal_header *header = ARENA_APPEND(reader->arena, reader->headers, reader->refusal->header_count);
-	if (!header)
+	if (!header || !(name = ps_arena_copy(reader->arena, penstock_text(name))))
 		return ps_out_of_memory(reader->error);
 	*header = (struct refusal_header){ name, text_trim(penstock_text(value)) };
 	reader->refusal->headers = reader->headers;
@@ -133,7 +133,7 @@ static bool read_body(struct refusal_reader *reader, const struct yaml_node *map
 	if (!body)
 		return !reader->content_type ||
 		       ps_yaml_fail(map, reader->error, "a Content-Type needs a `body` or a `file`");
-	if (!ps_yaml_text(body, &text, reader->error))
+	if (!ps_yaml_copy_text(body, reader->arena, &text, reader->error))
 		return false;
 	reader->refusal->body = penstock_text(text);
 	reader->refusal->content_type = reader->content_type ? reader->content_type : PLAIN_TEXT;
@@ -164,10 +164,12 @@ bool ps_refusal_read(const struct yaml_node *yaml, struct arena *arena, const st
 	struct refusal_reader reader = { arena, error, .refusal = ps_arena_zeroed(arena, 1, sizeof(struct refusal)) };
 	if (!(*refusal = reader.refusal))
 		return ps_out_of_memory(error);
-	reader.refusal->upstream = ps_yaml_get(yaml, "upstream");
-	if (reader.refusal->upstream && yaml->count > 1)
+	const struct yaml_node *upstream = ps_yaml_get(yaml, "upstream");
+	reader.refusal->has_upstream = upstream;
+	reader.refusal->upstream = upstream;
+	if (upstream && yaml->count > 1)
 		return ps_yaml_fail_name(
-		        reader.refusal->upstream, error,
+		        upstream, error,
 		        "a fallback `upstream` gives the whole answer, so it stands alone in `on_refuse`");
 	return read_status(&reader, ps_yaml_get(yaml, "status"), ps_yaml_get(yaml, "redirect")) &&
 	       read_headers(&reader, ps_yaml_get(yaml, "headers")) && read_body(&reader, yaml);

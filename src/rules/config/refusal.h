@@ -1,4 +1,4 @@
-/* A rule's `on_refuse`: what a way in that speaks HTTP does in place of its usual refusal. */
+/* A rule's `on_refuse`: what an HTTP listener sends in place of its usual refusal. */
 #pragma once
 
 #include "rules/yaml/document.h"
@@ -10,13 +10,13 @@ struct refusal_header {
 
 /* A redirect arrives here as a status and a Location header. */
 struct refusal {
-	unsigned status; /* 0: the verdict's own */
+	unsigned status; /* 0 for the verdict's usual status */
 	const struct refusal_header *headers;
 	size_t header_count;
 	const char *content_type;  /* NULL if the rule gives no body: send the usual one */
 	struct penstock_text body; /* a template */
-	const struct yaml_node
-	        *upstream; /* if set, the rest is not: send the request there. The gateway reads this node */
+	bool has_upstream;         /* if so, the rest is not set, and the request goes to ps_rule_fallback_yaml */
+	const struct yaml_node *upstream;
 };
 
 /* Returns: NULL if the rule has no `on_refuse`. It lives as long as the rules. */

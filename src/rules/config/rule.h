@@ -1,4 +1,4 @@
-/* A rule set as the engine sees it. */
+/* A rule set in typed form, as the engine sees it. It never changes once an engine uses it, so threads share it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -22,7 +22,7 @@ enum missing_key {
 struct limit_table {
 	uint32_t attribute;
 	struct term_index terms;
-	uint32_t *limits; /* indexes, by term */
+	uint32_t *limits; /* for each term, an index into rule.limits */
 };
 
 /* A limit that an operator has given one key. */
@@ -43,37 +43,39 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	const struct schedule *active; /* NULL: always */
 	unsigned needs;                /* as from penstock_request_needs */
 
-	uint32_t *key; /* attributes */
+	uint32_t *key; /* attribute numbers */
 	bool exact_key;
 	unsigned ipv6_prefix;
 	enum missing_key missing_key;
 
 	uint32_t cost_attribute; /* or NO_ATTRIBUTE */
 	uint64_t fixed_cost;     /* or 0. With neither, the cost is the request's */
-	uint64_t unit_cost;      /* a cost of 1 in its smallest unit, if the cost is the request's; else 0 */
+	uint64_t unit_cost;      /* a request's cost of 1 in the rule's smallest unit; 0 if it has a `cost` */
 
 	bool has_rate;
 	struct guard_settings *guard;  /* or NULL */
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
-	size_t file_limit_count;    /* those after these are an operator's */
-	int64_t *inherits_until_ns; /* for each of those, a Unix time: see decision/override_start.c */
-	uint32_t default_limit;     /* the index of the one that stands in for the rule's own */
+	const struct penstock_limit *limit_template; /* the algorithm and its settings, which every limit starts from */
+	size_t file_limit_count;                     /* the limits after these are an operator's overrides */
+	int64_t *inherits_until_ns; /* for each override: until this Unix time, use from before it began may still count
+	                             */
+	uint32_t default_limit;     /* 0, or the index of the override that replaces the rule's own limit */
 	struct limit_table *overrides, *tiers;
 	struct key_override *key_overrides;
 	size_t key_override_count;
-	struct map key_override_limits;               /* their limit indexes, by key */
-	const struct key_secret *key_override_secret; /* NULL unless some are pinned by a hash of their key */
+	struct map key_override_limits;               /* the index of each one's limit, by key */
+	const struct key_secret *key_override_secret; /* NULL unless some name their key by its hash */
 	struct priority *priorities;                  /* highest first */
 	size_t priority_count;
 	struct zone *zone;
 
 	bool evict;
-	size_t own_bytes;        /* of `memory` */
-	bool uses_common_memory; /* for the rest of it */
+	size_t own_bytes;        /* the part of `memory` that is reserved for this rule */
+	bool uses_common_memory; /* it may also draw on penstock_rules.common_bytes */
 	size_t hot_key_sets;     /* 0 for a rule with no key */
 
-	bool is_shared; /* if there is a store */
+	bool is_shared; /* the store decides it, if the engine has one */
 	struct penstock_shared_rule shared;
 	const struct refusal *refusal;
 	const struct room_settings *room; /* or NULL */
@@ -81,17 +83,21 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 
 struct penstock_rules {
 	atomic_size_t references;
-	struct penstock_rules *base; /* or NULL. If set, all is borrowed from it but what is in `arena` */
+	struct penstock_rules *base; /* for a set with overrides: it owns all that is not in `arena`; else NULL */
+	const struct yaml_node *root;
 	struct yaml_document *document;
+	struct yaml_document *redis_section; /* or NULL: see ps_rules_redis_section */
+	const char *path;
+	bool has_redis; /* the file has a `redis` section */
 	struct arena arena;
 	struct matcher *matcher;
-	struct matcher *prefilter; /* of the rules that read body.* or jwt.*; NULL if none does */
+	struct matcher *prefilter; /* finds the rules that read body.* or jwt.*; NULL if none does */
 	struct rule *rules;
 	size_t count;
 	size_t keyed_count;
 	bool has_operator_limits;
 	size_t memory_bytes;
-	size_t common_bytes; /* what rules compete for */
+	size_t common_bytes; /* the part of `memory` that is not reserved for one rule */
 };
 
 static inline const struct rule *rule_of(const struct penstock_rule *rule)
@@ -99,7 +105,7 @@ static inline const struct rule *rule_of(const struct penstock_rule *rule)
 	return (const struct rule *)rule;
 }
 
-/* The wait that a rule is behind: its rate's, or else the request's time in the queues for permits. */
+/* The part of a request's wait that one rule caused: its rate's delay, or the time spent queueing for permits. */
 static inline int64_t outcome_wait_ns(const struct penstock_outcome *outcome, const struct penstock_answer *answer)
 {
 	const struct guard_settings *guard = rule_of(outcome->rule)->guard;
@@ -137,8 +143,8 @@ static inline bool rule_can_delay(const struct rule *rule)
 	return false;
 }
 
-/* Whether an operator's limit would forget what the file's must remember. It then keeps a count of its own, while the
- * file's limit goes on counting without a say. */
+/* Whether an override would forget use that the file's limit must remember. The override then has a separate count,
+ * and the file's limit goes on counting but does not decide. */
 static inline bool override_counts_apart(const struct penstock_limit *override, const struct penstock_limit *file)
 {
 	return file->algorithm && limit_counts(file) &&
@@ -181,33 +187,3 @@ static inline int compare_rates(uint64_t count, int64_t period_ns, uint64_t othe
 	const unsigned __int128 second = (unsigned __int128)other_count * (uint64_t)period_ns;
 	return (first > second) - (first < second);
 }
-
-/* ---- Reading the file. Each returns false with *error set. ---- */
-
-/* rule->node and rule->public.index are set; this reads the rest. */
-bool ps_rule_read(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error);
-
-/* An attribute's name, where the rule's key, cost or tier is given. */
-bool ps_rule_read_attribute(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *node,
-                            uint32_t *attribute, struct penstock_error *error);
-
-/* An amount in the rule's smallest unit. */
-bool ps_rule_read_amount(const struct rule *rule, const struct yaml_node *node, uint64_t *units,
-                         struct penstock_error *error);
-
-/* The algorithm with its settings, overrides and tiers. */
-bool ps_rule_read_limits(struct penstock_rules *rules, struct rule *rule, struct penstock_error *error);
-
-/* One more limit for a rule that has been read, written as under its `overrides`. The rule is left as it is. */
-bool ps_rule_read_other_limit(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *entry,
-                              struct penstock_limit *limit, struct penstock_error *error);
-
-bool ps_refusal_read(const struct yaml_node *node, struct arena *arena, const struct refusal **refusal,
-                     struct penstock_error *error);
-
-/* The bytes of the file that a node names. */
-bool ps_refusal_read_file(const struct yaml_node *node, struct arena *arena, struct penstock_text *text,
-                          struct penstock_error *error);
-
-/* Divide `memory` among the rules. */
-bool ps_rules_plan_memory(struct penstock_rules *rules, struct penstock_error *error);

@@ -1,20 +1,22 @@
-/* Loading a rule file, and what can be asked of the result. */
+#include "rules/config/rule_set.h"
+
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "core/limiter/keyed_limiter.h"
-#include "rules/config/rule.h"
+#include "rules/config/read.h"
 
 static bool check_name_is_new(struct penstock_rules *rules, struct map *names, const struct rule *rule,
-                              struct penstock_error *error)
+                              const struct yaml_node *items, struct penstock_error *error)
 {
 	const uint32_t first =
 	        ps_map_add(names, &rules->arena, penstock_text(rule->public.name), (uint32_t)rule->public.index);
 	if (first == MAP_NONE)
 		return ps_out_of_memory(error);
 	return first == rule->public.index ||
-	       ps_yaml_fail(ps_yaml_get(rule->node, "name"), error, "the rule on line %u is named `%s` too",
-	                    rules->rules[first].node->line, rule->public.name);
+	       ps_yaml_fail(ps_yaml_get(&items[rule->public.index], "name"), error,
+	                    "the rule on line %u is named `%s` too", items[first].line, rule->public.name);
 }
 
 static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node *list, struct penstock_error *error)
@@ -31,20 +33,21 @@ static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node 
 		struct rule *rule = &rules->rules[i];
 		rule->node = &items[i];
 		rule->public.index = i;
-		if (!ps_rule_read(rules, rule, error) || !check_name_is_new(rules, &names, rule, error))
+		if (!ps_rule_read(rules, rule, &items[i], error) ||
+		    !check_name_is_new(rules, &names, rule, items, error))
 			return false;
 		rule->file_limit_count = rule->limit_count;
 		rules->keyed_count += rule->public.key_count > 0;
 		covering_all +=
 		        !rules->matcher->selectors[rule->selector].match.count && !rule->active && !rule->public.shadow;
 		if (covering_all > KEYED_LIMITER_CHARGES_MAX)
-			return ps_yaml_fail(rule->node, error, "more than %d rules cover every request",
+			return ps_yaml_fail(&items[i], error, "more than %d rules cover every request",
 			                    KEYED_LIMITER_CHARGES_MAX);
 	}
 	return ps_matcher_finish(rules->matcher, error);
 }
 
-static bool build_prefilter(struct penstock_rules *rules, struct penstock_error *error)
+static bool build_prefilter(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)
 {
 	for (uint32_t i = 0; i < rules->count; i++) {
 		if (!rules->rules[i].needs)
@@ -52,43 +55,45 @@ static bool build_prefilter(struct penstock_rules *rules, struct penstock_error 
 		if (!rules->prefilter && !(rules->prefilter = ps_matcher_new(error)))
 			return false;
 		rules->prefilter->is_prefilter = true;
-		if (ps_matcher_add(rules->prefilter, rules->rules[i].node, i, error) == MAP_NONE)
+		if (ps_matcher_add(rules->prefilter, ps_rule_yaml(root, i), i, error) == MAP_NONE)
 			return false;
 	}
 	return !rules->prefilter || ps_matcher_finish(rules->prefilter, error);
 }
 
-/* Callers other than the gateway name their attributes as they please. */
-static bool check_spelling(const struct penstock_rules *rules, struct penstock_error *error)
+static bool read_rules(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)
 {
-	const struct yaml_node *root = ps_rules_root(rules);
-	return !ps_yaml_get(root, "gateway") || ps_yaml_get(root, "api") || ps_yaml_get(root, "resp") ||
-	       ps_yaml_get(root, "envoy") || ps_attributes_check_spelling(&rules->matcher->attributes, error);
+	if (!ps_yaml_names(root,
+	                   NAMES("rules", "memory", "workers", "gateway", "api", "resp", "envoy", "admin", "redis",
+	                         "jwt", "cors", "state_file"),
+	                   error) ||
+	    !(rules->matcher = ps_matcher_new(error)))
+		return false;
+	rules->has_redis = ps_yaml_get(root, "redis");
+	if (!(rules->path = ps_arena_copy(&rules->arena, penstock_text(ps_document_path(root->document)))))
+		return ps_out_of_memory(error);
+	/* The callers of the other listeners name their attributes as they please. */
+	rules->matcher->attributes.is_gateway_only = ps_yaml_get(root, "gateway") && !ps_yaml_get(root, "api") &&
+	                                             !ps_yaml_get(root, "resp") && !ps_yaml_get(root, "envoy");
+	return read_rule_list(rules, ps_yaml_get(root, "rules"), error) && build_prefilter(rules, root, error) &&
+	       ps_rules_plan_memory(rules, root, error);
 }
 
-static bool read_rules(struct penstock_rules *rules, struct penstock_error *error)
+static int fail_for_memory(struct penstock_error *error)
 {
-	const struct yaml_node *root = ps_rules_root(rules);
-	return ps_yaml_names(root,
-	                     NAMES("rules", "memory", "workers", "gateway", "api", "resp", "envoy", "admin", "redis",
-	                           "jwt", "cors", "state_file"),
-	                     error) &&
-	       (rules->matcher = ps_matcher_new(error)) && read_rule_list(rules, ps_yaml_get(root, "rules"), error) &&
-	       check_spelling(rules, error) && build_prefilter(rules, error) && ps_rules_plan_memory(rules, error);
+	ps_out_of_memory(error);
+	return -ENOMEM;
 }
 
-/* Takes over the document. */
-static int rules_from(struct yaml_document *document, struct penstock_rules **rules, struct penstock_error *error)
+int ps_rules_read(const struct yaml_node *root, struct penstock_rules **rules, struct penstock_error *error)
 {
 	struct penstock_rules *made = calloc(1, sizeof(*made));
-	if (!made) {
-		ps_document_free(document);
-		ps_out_of_memory(error);
-		return -ENOMEM;
-	}
+	*rules = NULL;
+	if (!made)
+		return fail_for_memory(error);
 	made->references = 1;
-	made->document = document;
-	if (!read_rules(made, error)) {
+	made->root = root;
+	if (!read_rules(made, root, error)) {
 		const bool exhausted = ps_is_out_of_memory(error) || made->arena.exhausted ||
 		                       (made->matcher && made->matcher->arena.exhausted) ||
 		                       (made->prefilter && made->prefilter->arena.exhausted);
@@ -99,12 +104,29 @@ static int rules_from(struct yaml_document *document, struct penstock_rules **ru
 	return 0;
 }
 
+/* For the public loaders: read the rules, keep the `redis` section beside them, and free the document. */
+static int consume_document(struct yaml_document *document, struct penstock_rules **rules, struct penstock_error *error)
+{
+	const struct yaml_node *root = ps_document_root(document);
+	int status = ps_rules_read(root, rules, error);
+	if (!status && !((*rules)->redis_section = ps_document_extract(root, "redis"))) {
+		penstock_rules_free(*rules);
+		*rules = NULL;
+		status = fail_for_memory(error);
+	}
+	if (*rules)
+		(*rules)->document = document;
+	else
+		ps_document_free(document);
+	return status;
+}
+
 int penstock_rules_load(const char *path, struct penstock_rules **rules, struct penstock_error *error)
 {
 	struct yaml_document *document;
 	*rules = NULL;
 	const int status = ps_document_load(path, &document, error);
-	return status ? status : rules_from(document, rules, error);
+	return status ? status : consume_document(document, rules, error);
 }
 
 int penstock_rules_parse(struct penstock_text yaml, const char *path, struct penstock_rules **rules,
@@ -113,7 +135,7 @@ int penstock_rules_parse(struct penstock_text yaml, const char *path, struct pen
 	struct yaml_document *document;
 	*rules = NULL;
 	const int status = ps_document_parse(yaml, path, &document, error);
-	return status ? status : rules_from(document, rules, error);
+	return status ? status : consume_document(document, rules, error);
 }
 
 void penstock_rules_free(struct penstock_rules *rules)
@@ -126,6 +148,7 @@ void penstock_rules_free(struct penstock_rules *rules)
 		ps_matcher_free(rules->matcher);
 		ps_matcher_free(rules->prefilter);
 		ps_document_free(rules->document);
+		ps_document_free(rules->redis_section);
 	}
 	ps_arena_free(&rules->arena);
 	free(rules);
@@ -133,7 +156,31 @@ void penstock_rules_free(struct penstock_rules *rules)
 
 const struct yaml_node *ps_rules_root(const struct penstock_rules *rules)
 {
-	return ps_document_root(rules->document);
+	return rules->root;
+}
+
+const struct yaml_node *ps_rule_yaml(const struct yaml_node *root, size_t index)
+{
+	const struct yaml_node *list = ps_yaml_get(root, "rules");
+	assert(list && index < list->count);
+	return &list->items[index];
+}
+
+const struct yaml_node *ps_rule_fallback_yaml(const struct yaml_node *root, size_t index)
+{
+	return ps_yaml_get(ps_yaml_get(ps_rule_yaml(root, index), "on_refuse"), "upstream");
+}
+
+const struct yaml_node *ps_rules_kept_root(const struct penstock_rules *rules)
+{
+	if (!rules->redis_section)
+		return rules->root;
+	return ps_document_root(rules->redis_section);
+}
+
+const struct yaml_node *ps_rules_redis_section(const struct penstock_rules *rules)
+{
+	return ps_yaml_get(ps_rules_kept_root(rules), "redis");
 }
 
 size_t penstock_rules_count(const struct penstock_rules *rules)
@@ -150,7 +197,7 @@ bool penstock_rules_shared(const struct penstock_rules *rules)
 {
 	for (size_t i = 0; i < rules->count; i++)
 		if (rules->rules[i].is_shared || (rules->rules[i].guard && rules->rules[i].guard->lease_ns))
-			return ps_yaml_get(ps_rules_root(rules), "redis");
+			return rules->has_redis;
 	return false;
 }
 

@@ -47,24 +47,18 @@ bool ps_attribute_is_http(struct penstock_text name)
 	return ps_attribute_kind(name) != ATTRIBUTE_PLAIN || text_starts(name, "header.");
 }
 
-bool ps_attributes_check_spelling(const struct attribute_table *table, struct penstock_error *error)
+static bool check_spelling(struct penstock_text name, const struct yaml_node *place, struct penstock_error *error)
 {
-	for (size_t i = 0; i < table->count; i++) {
-		const struct penstock_text name = table->names[i];
-		const size_t dot = text_find(name, '.');
-		char family[16];
-		snprintf(family, sizeof(family), "%.*s", (int)dot, name.bytes);
-		const char *const *known = dot < name.length
-		                                   ? NAMES("header", "query", "cookie", "param", "body", "jwt")
-		                                   : NAMES("method", "host", "path");
-		size_t edits;
-		const char *nearest = ps_nearest_name(family, known, &edits);
-		if (edits == 1 && !text_is(name, "cost"))
-			return ps_yaml_fail_name(table->places[i], error,
-			                         "the gateway has no attribute `%s`; did you mean `%s%s`?", name.bytes,
-			                         nearest, name.bytes + dot);
-	}
-	return true;
+	const size_t dot = text_find(name, '.');
+	char family[16];
+	snprintf(family, sizeof(family), "%.*s", (int)dot, name.bytes);
+	const char *const *known = dot < name.length ? NAMES("header", "query", "cookie", "param", "body", "jwt")
+	                                             : NAMES("method", "host", "path");
+	size_t edits;
+	const char *nearest = ps_nearest_name(family, known, &edits);
+	return edits != 1 || text_is(name, "cost") ||
+	       ps_yaml_fail_name(place, error, "the gateway has no attribute `%s`; did you mean `%s%s`?", name.bytes,
+	                         nearest, name.bytes + dot);
 }
 
 static const char *name_problem(struct penstock_text name)
@@ -81,18 +75,16 @@ static const char *name_problem(struct penstock_text name)
 	return NULL;
 }
 
-static bool add_name(struct attribute_table *table, struct arena *arena, struct penstock_text name,
-                     const struct yaml_node *place)
+static bool add_name(struct attribute_table *table, struct arena *arena, struct penstock_text name)
 {
 	const enum attribute_kind kind = ps_attribute_kind(name);
 	const uint32_t number = (uint32_t)table->count;
-	size_t kind_count = number, place_count = number;
-	if (!ARENA_APPEND(arena, table->kinds, kind_count) || !ARENA_APPEND(arena, table->places, place_count) ||
+	size_t kind_count = number;
+	if (!(name.bytes = ps_arena_copy(arena, name)) || !ARENA_APPEND(arena, table->kinds, kind_count) ||
 	    !ARENA_APPEND(arena, table->names, table->count))
 		return false;
 	table->names[number] = name;
 	table->kinds[number] = kind;
-	table->places[number] = place;
 	struct map *numbers = kind == ATTRIBUTE_QUERY    ? &table->query_numbers
 	                      : kind == ATTRIBUTE_COOKIE ? &table->cookie_numbers
 	                      : kind == ATTRIBUTE_PARAM  ? &table->param_numbers
@@ -112,12 +104,14 @@ uint32_t ps_attribute_add(struct attribute_table *table, struct arena *arena, co
 		ps_yaml_fail_name(place, error, "%s", problem);
 		return NO_ATTRIBUTE;
 	}
+	if (table->is_gateway_only && !check_spelling(penstock_text(name), place, error))
+		return NO_ATTRIBUTE;
 	const char *source = penstock_attribute_source(name);
 	if (source && ps_attribute_add(table, arena, source, place, error) == NO_ATTRIBUTE)
 		return NO_ATTRIBUTE;
 	table->numbers.any_case = true;
 	const uint32_t number = ps_map_add(&table->numbers, arena, penstock_text(name), (uint32_t)table->count);
-	if (number == MAP_NONE || (number == table->count && !add_name(table, arena, penstock_text(name), place))) {
+	if (number == MAP_NONE || (number == table->count && !add_name(table, arena, penstock_text(name)))) {
 		ps_out_of_memory(error);
 		return NO_ATTRIBUTE;
 	}

@@ -1,4 +1,4 @@
-/* The attributes that a rule set reads, by number. */
+/* The attributes that a matcher reads. Each gets a number, and a kind that says how its values are normalised. */
 #pragma once
 
 #include "rules/yaml/document.h"
@@ -25,18 +25,16 @@ bool ps_attribute_is_http(struct penstock_text name);
 
 /* A zeroed table is empty. */
 struct attribute_table {
+	bool is_gateway_only; /* a name that is one typo away from an HTTP attribute would never match, so it is refused
+	                       */
 	struct penstock_text *names; /* as first written */
 	enum attribute_kind *kinds;
-	const struct yaml_node **places; /* where each was first written */
 	size_t count;
 	struct map numbers;
 	struct map query_numbers, cookie_numbers, param_numbers; /* by what follows the dot */
 };
 
-/* Number the attribute, and the one that it is worked out from. `place` is blamed for a bad name.
- * Returns: the number, or NO_ATTRIBUTE with *error set. */
+/* Give a number to the attribute, and to the one that it is derived from, such as `path` for query.NAME. An error
+ * points at `place`. Returns: the number, or NO_ATTRIBUTE with *error set. */
 uint32_t ps_attribute_add(struct attribute_table *table, struct arena *arena, const char *name,
                           const struct yaml_node *place, struct penstock_error *error);
-
-/* Refuse a name that is one slip away from an HTTP attribute's: in a gateway it would silently never match. */
-bool ps_attributes_check_spelling(const struct attribute_table *table, struct penstock_error *error);

@@ -1,5 +1,6 @@
 #include "rules/match/matcher.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -94,8 +95,9 @@ NOINLINE static bool param_holds(struct match_state *state, uint32_t selector, c
 	return value && ps_term_index_best(condition->param_terms, value, &state->search) != MAP_NONE;
 }
 
-/* One value is enough to bring a request under a rule. A favour takes all of them, or a client could add a second value
- * that the upstream ignores; only a verified token's lists are taken at their word. */
+/* One value is enough to bring a request under a rule. An exemption or a priority (`is_strict`) needs all of them to
+ * match, or a client could add a second value that the upstream ignores. The exception is a list in a verified token.
+ */
 static bool holds(struct match_state *state, uint32_t selector, uint32_t number, bool is_strict)
 {
 	const struct condition *condition = &state->matcher->conditions[number];
@@ -155,7 +157,7 @@ void ps_match_value(struct match_state *state, struct attribute_view *view, stru
 	}
 }
 
-/* Few selectors match as a rule, so each is put in its place as it comes. */
+/* Usually few selectors match, so an insertion sort keeps them in order. */
 void ps_match_selectors(struct match_state *state)
 {
 	uint32_t *matched = state->matched.items;
@@ -172,6 +174,7 @@ void ps_match_selectors(struct match_state *state)
 			matched[at] = selector;
 		}
 	}
+	assert(count <= state->matcher->selector_count);
 	state->matched.count = count;
 }
 

@@ -1,3 +1,4 @@
+/* Builds a matcher from `match` and `unless` settings. matcher.h describes the result. */
 #include <stdlib.h>
 
 #include "rules/match/matcher.h"
@@ -259,7 +260,7 @@ static bool read_unless(struct matcher *matcher, uint32_t number, const struct y
 		if (!map->count)
 			return ps_yaml_fail(map, error, "an empty `unless` would exempt every request");
 		if (clause.count < map->count)
-			continue; /* some of it is not known yet */
+			continue; /* a prefilter left some of it out, so it exempts nothing */
 		struct id_list *kept = ARENA_APPEND(&matcher->arena, selector->unless, selector->unless_count);
 		if (!kept)
 			return ps_out_of_memory(error);
@@ -283,7 +284,8 @@ uint32_t ps_matcher_add(struct matcher *matcher, const struct yaml_node *map, ui
 	return read ? number : MAP_NONE;
 }
 
-/* How many selectors one value could lead to through this condition. Every request has one of a few methods. */
+/* How many selectors one value could lead to through this condition; the lowest makes the best anchor. `method` loses a
+ * tie, since every request has one of a few methods. */
 static size_t fan_out(const struct matcher *matcher, const struct condition *condition)
 {
 	if (condition->param_terms)

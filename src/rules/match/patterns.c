@@ -5,13 +5,13 @@
 struct branch {
 	struct penstock_text label; /* the bytes that lead here; empty after a wildcard */
 	uint64_t label_word, label_mask;
-	char *initials; /* of the children's labels, in whole blocks */
+	char *initials; /* the first byte of each child's label, padded to whole blocks */
 	struct branch **children;
 	size_t child_count;
 	struct branch *after_star, *after_name;
 	uint32_t term;        /* of the pattern that ends here */
 	uint32_t folder_term; /* of the path pattern that ends in a slash and a star after this */
-	uint32_t star_number; /* after a star, once anything follows it */
+	uint32_t star_number; /* for a branch after an inner star: its index in star_visits */
 	bool ends_early;      /* after a {NAME}: some pattern goes on within the segment */
 };
 
@@ -143,7 +143,7 @@ uint32_t ps_patterns_add(struct patterns *patterns, struct arena *arena, struct 
 	return end->term;
 }
 
-/* The walk is at text.bytes[at]. */
+/* Report the patterns below `branch` that match the text from offset `at` on. */
 static void walk(const struct branch *branch, struct penstock_text text, size_t at, struct pattern_search *search,
                  term_callback *found);
 
@@ -165,8 +165,8 @@ static size_t next_start(const struct branch *branch, struct penstock_text text,
 	return at;
 }
 
-/* A star is first reached as early in the text as it can be, and a later visit could find nothing more. So each is
- * tried once, and no text makes the search backtrack without end. */
+/* The search first reaches a star at the earliest possible offset, so a later visit could find nothing more. Each star
+ * is therefore tried once, and no text can make the search backtrack exponentially. */
 NOINLINE static void walk_inner_star(const struct branch *branch, struct penstock_text text, size_t at,
                                      struct pattern_search *search, term_callback *found)
 {
@@ -200,7 +200,7 @@ static const struct branch *next_child(const struct branch *branch, struct penst
 	return label.length <= WORD_BYTES || !memcmp(label.bytes, text.bytes + at, label.length) ? child : NULL;
 }
 
-/* It calls itself only where the text can go two ways. */
+/* It recurses only where the text matches more than one branch. */
 __attribute__((flatten)) static void walk(const struct branch *branch, struct penstock_text text, size_t at,
                                           struct pattern_search *search, term_callback *found)
 {

@@ -1,13 +1,13 @@
-/* Any number of patterns in one radix tree, so that a search costs what its text and its near misses cost.
- * `*` is any run of bytes. In a path, {NAME} is one or more bytes of a segment, and a final slash and star also match
- * the path without them. A zeroed tree is empty. */
+/* Wildcard patterns in one radix tree. The time of a search depends on the text and on the patterns that nearly match
+ * it, not on how many there are. `*` matches any run of bytes. In a path, {NAME} matches one or more bytes of a
+ * segment, and a pattern that ends in a slash and a star also matches the path without them. A zeroed tree is empty. */
 #pragma once
 
 #include "util/map.h"
 
 struct patterns {
 	struct branch *root;
-	uint32_t inner_stars; /* those that have more of a pattern after them */
+	uint32_t inner_stars; /* how many stars have more of a pattern after them */
 };
 
 /* One thread's scratch space. */

@@ -1,4 +1,5 @@
-/* A request's attributes become values, and the matcher is told of each. */
+/* The start of matching a request: normalises each attribute that the rules read, derives query.* and cookie.* from
+ * `path` and `header.cookie`, and passes every value to the matcher. */
 #include "rules/match/matcher.h"
 #include "rules/value/uri.h"
 #include "util/percent.h"
@@ -60,7 +61,7 @@ FLATTEN static void read_query(struct match_state *state, struct penstock_text t
 	}
 }
 
-/* Most frameworks take the quotes off a cookie and decode it, so those spellings are one value. */
+/* Most frameworks take the quotes off a cookie and decode it, so a cookie has one value however it is written. */
 FLATTEN static void read_cookies(struct match_state *state, struct penstock_text header)
 {
 	while (header.length) {

@@ -1,4 +1,4 @@
-/* A list of `match` sections, with the meaning that they have in rules, of which a request takes the first. */
+/* Routing: finds the first of a list of `match` sections that a request meets. They mean what they do in rules. */
 #pragma once
 
 #include "rules/yaml/document.h"
@@ -7,7 +7,7 @@ struct matcher;     /* never changes once built, so threads may share it */
 struct match_state; /* one thread's scratch space */
 
 /* routes: maps, each with an optional `match`; one without takes every request. Their other names are not read.
- * The document must outlive the matcher. Returns: NULL with *error set. */
+ * Returns: NULL with *error set. */
 struct matcher *ps_routes_new(const struct yaml_node *routes, size_t count, struct penstock_error *error);
 void ps_matcher_free(struct matcher *matcher);
 

@@ -71,7 +71,7 @@ static const char *path_problem(struct penstock_text written, struct penstock_te
 	return problem;
 }
 
-/* Slips that YAML takes for text, which would then match nothing. */
+/* Typing mistakes that YAML accepts as text, which would then match nothing. */
 static const char *typing_problem(enum attribute_kind kind, const char *text)
 {
 	const bool is_word = kind == ATTRIBUTE_METHOD || kind == ATTRIBUTE_HOST;
@@ -94,10 +94,13 @@ static const char *add_text(struct term_index *index, struct arena *arena, struc
 	const char *problem = is_path ? path_problem(written, term->text) : NULL;
 	if (problem)
 		return problem;
-	if (text_has(term->text, '*') || (is_path && text_has(term->text, '{')))
-		term->number = ps_patterns_add(&index->patterns, arena, term->text, is_path, term->number);
-	else
+	if (!text_has(term->text, '*') && !(is_path && text_has(term->text, '{'))) {
 		term->number = ps_map_add(&index->texts, arena, term->text, term->number);
+		return NULL;
+	}
+	if (!(term->text.bytes = ps_arena_copy(arena, term->text)))
+		return NO_MEMORY;
+	term->number = ps_patterns_add(&index->patterns, arena, term->text, is_path, term->number);
 	return NULL;
 }
 

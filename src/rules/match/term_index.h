@@ -1,4 +1,5 @@
-/* The texts, patterns and address ranges that one attribute is compared with. Each distinct one is a numbered term. */
+/* An index of the texts, patterns and address ranges that one attribute is compared with. Each distinct one is a
+ * "term", and has a number. */
 #pragma once
 
 #include "rules/match/normalize.h"
@@ -10,7 +11,7 @@ struct range_level {
 	struct map ranges;
 };
 
-/* Zeroed but for the first two fields, it is empty. */
+/* To start an empty one, zero it and set the first two fields. */
 struct term_index {
 	enum attribute_kind kind;
 	bool exact; /* compare values as they were decoded, not folded */
@@ -24,17 +25,16 @@ struct term_index {
 
 struct term {
 	uint32_t number;           /* a new term takes the next one */
-	struct penstock_text text; /* in its standard spelling */
+	struct penstock_text text; /* in its normal form */
 };
 
-/* Returns: NULL, or a phrase that says what is wrong with the text, which must outlive the index. Memory running out is
- * such a phrase too. */
+/* Returns: NULL, or a phrase that says what is wrong with the text. Running out of memory gives such a phrase too. */
 const char *ps_term_index_add(struct term_index *index, struct arena *arena, const char *text, struct term *term);
 
 /* Report each term that the value matches. */
 void ps_term_index_search(const struct term_index *index, const struct attribute_value *value,
                           struct pattern_search *search, term_callback *found);
 
-/* Returns: the value's own term, else its narrowest range, else the first pattern that matches, else MAP_NONE. */
+/* Returns: the term that equals the value, else its narrowest range, else the first matching pattern, else MAP_NONE. */
 uint32_t ps_term_index_best(const struct term_index *index, const struct attribute_value *value,
                             struct pattern_search *search);

@@ -1,16 +1,16 @@
-/* A rule's `active`: when it holds. */
+/* A rule's `active` setting: the dates and weekly hours in which the rule applies. */
 #pragma once
 
 #include "rules/time/zone.h"
 
 struct weekly_hours {
-	unsigned days;               /* that it starts on; bit 0 is Monday */
+	unsigned days;               /* a bit for each day that it starts on; bit 0 is Monday */
 	int64_t start_ns, length_ns; /* from the day's start. It may run into the next day */
 };
 
 struct schedule {
 	int64_t from_ns, until_ns;
-	struct weekly_hours *hours; /* none: at all hours */
+	struct weekly_hours *hours; /* with none, the rule applies at all hours */
 	size_t hours_count;
 	struct zone *zone;
 };

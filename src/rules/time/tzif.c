@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "rules/value/quantity.h"
+#include "rules/value/date.h"
 #include "util/wire.h"
 
 enum {
@@ -34,7 +34,7 @@ bool ps_tzif_take_time(struct penstock_text *text, int32_t *seconds)
 	return is_valid;
 }
 
-/* A name, and then an offset that counts westwards. Without one, *offset_s stays. */
+/* Step over a zone abbreviation and the offset after it, which counts westwards. With no offset, *offset_s stays. */
 static bool take_offset(struct penstock_text *rule, int32_t *offset_s)
 {
 	if (text_take(rule, '<'))
@@ -111,7 +111,7 @@ static bool read_type(const struct tzif_block *block, size_t index, int32_t *off
 bool ps_tzif_read(struct penstock_text bytes, struct arena *arena, struct tzif *zone)
 {
 	struct wire_reader file = { .rest = bytes };
-	take_block(&file, 4); /* for readers with 32-bit times */
+	take_block(&file, 4); /* skip the copy of the data that has 32-bit times */
 	struct tzif_block block = take_block(&file, 8);
 	if (file.failed || !read_type(&block, 0, &zone->first_offset_s) ||
 	    !(zone->transitions = ps_arena_zeroed(arena, block.count, sizeof(*zone->transitions))))

@@ -1,5 +1,5 @@
-/* A zone's offsets from UTC, from its file in the system's database (RFC 9636). The C library knows only the process's
- * own zone, and GLib misreads rules such as Dublin's, whose winter time is the one that differs. */
+/* Reads a zone's offsets from UTC from its file in the system's database (RFC 9636). The C library cannot do this,
+ * since it knows only the process's own zone. */
 #pragma once
 
 #include "util/arena.h"
@@ -9,7 +9,7 @@ struct tzif_transition {
 	int32_t offset_s;
 };
 
-/* When the clocks change each year, by the time that they show until then. */
+/* When the clocks change each year, in the local time that holds before the change. */
 struct yearly_change {
 	int month; /* from 1; 0 if `day` counts from the start of the year */
 	int week;  /* from 1; 5 is the last */
@@ -24,7 +24,8 @@ struct tzif {
 	struct tzif_transition *transitions;
 	size_t count;
 
-	/* After the last transition. */
+	/* The rule for times after the last transition. In Dublin it is winter that differs from the standard time,
+	 * so the `summer` offset may be the lower one. */
 	int32_t standard_offset_s, summer_offset_s;
 	struct yearly_change summer_start, summer_end;
 };

@@ -17,18 +17,19 @@ enum {
 	ZONE_FILE_BYTES_MAX = 1 << 20,
 };
 
-/* Finding an offset takes longer than a decision, so the latest answers are kept, each packed into one atomic word. */
+/* Looking up an offset takes longer than a decision, so a zone and a calendar each cache their latest answer. It is
+ * packed into one atomic word, which threads share without a lock. */
 struct zone {
 	struct tzif rules;
 	const char *name;
-	_Atomic uint64_t cache; /* a second since 1970 plus 1, then 20 bits of its offset plus a day */
+	_Atomic uint64_t cache; /* above: the Unix second plus 1; low 20 bits: its offset plus a day */
 };
 
 struct calendar {
 	struct penstock_calendar public;
 	struct zone *zone;
 	enum calendar_unit unit;
-	_Atomic uint64_t cache; /* the second that a window ends at, then 24 bits of how long before that it is known */
+	_Atomic uint64_t cache; /* above: the second at which a window ends; low 24 bits: for how long before that */
 };
 
 /* +08:00, +0800 or +08. */
@@ -69,7 +70,7 @@ static int load_rules(const char *name, struct arena *arena, struct tzif *rules)
 bool ps_zone_read(const struct yaml_node *yaml, struct arena *arena, struct zone **zone, struct penstock_error *error)
 {
 	const char *name = NULL;
-	if (!ps_yaml_text(yaml, &name, error) || !name)
+	if (!ps_yaml_copy_text(yaml, arena, &name, error) || !name)
 		return !yaml;
 	struct zone *found = ps_arena_zeroed(arena, 1, sizeof(*found));
 	const int status = found ? load_rules(name, arena, &found->rules) : -ENOMEM;
@@ -130,7 +131,7 @@ bool ps_yaml_time(const struct yaml_node *yaml, struct zone *zone, int64_t *unix
 	       ps_yaml_check(yaml, "needs an offset such as Z or +08:00, or the rule needs a `timezone`", error);
 }
 
-/* Days count from 1970. */
+/* Returns: the first day of the next day, week or month. Days count from 1970. */
 static int64_t next_first_day(enum calendar_unit unit, int64_t day)
 {
 	if (unit == CALENDAR_DAY)

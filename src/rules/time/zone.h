@@ -7,7 +7,7 @@
 /* A NULL zone is UTC. */
 struct zone;
 
-/* Find a zone by name or offset (+08:00). A NULL node leaves *zone. */
+/* Find a zone by name or offset (+08:00). A NULL node leaves *zone as it is. */
 bool ps_zone_read(const struct yaml_node *yaml, struct arena *arena, struct zone **zone, struct penstock_error *error);
 const char *ps_zone_name(const struct zone *zone);
 
@@ -17,7 +17,7 @@ int64_t ps_zone_local_ns(struct zone *zone, int64_t unix_ns);
 /* An ISO 8601 time. One without an offset needs a zone. */
 bool ps_yaml_time(const struct yaml_node *yaml, struct zone *zone, int64_t *unix_ns, struct penstock_error *error);
 
-/* Returns: NULL if memory ran out. */
+/* Windows that end with each day, week or month of the zone. Returns: NULL if memory ran out. */
 const struct penstock_calendar *ps_calendar_new(struct arena *arena, struct zone *zone, enum calendar_unit unit);
 
 /* Either may be NULL. */

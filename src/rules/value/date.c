@@ -1,10 +1,10 @@
-/* Dates and times of day, as ISO 8601 writes them. */
-#include "rules/value/quantity.h"
+#include "rules/value/date.h"
+
 #include "util/text.h"
 
 int64_t ps_days_from_date(int year, int month, int day)
 {
-	/* Years that start in March have their leap day last, and months of 153 days to every five. */
+	/* Count years from March. The leap day then comes last, and every five months have 153 days. */
 	const int64_t years = year - (month <= 2);
 	const int64_t months = (month + 9) % 12;
 	const int64_t days_before_1970 = 719468;

@@ -1,3 +1,5 @@
+#include "rules/value/ip.h"
+
 #include <arpa/inet.h>
 
 #include "rules/value/quantity.h"
@@ -33,7 +35,8 @@ const char *ps_ip_format(const struct ip *ip, char buffer[IP_TEXT_SIZE])
 	                       : inet_ntop(AF_INET6, ip->bytes, buffer, IP_TEXT_SIZE);
 }
 
-/* Whether the bits, of a text's dots, digits and zeros, are those of four numbers from 0 to 999. */
+/* The masks have a bit for each byte of a text that is a dot, a digit or a zero.
+ * Returns: whether the text is four numbers from 0 to 999 with dots between them and no leading zeros. */
 static bool has_four_parts(size_t length, unsigned dots, unsigned digits, unsigned zeros)
 {
 	const unsigned later_dots = dots & (dots - 1), last_dot = later_dots & (later_dots - 1);
@@ -56,7 +59,8 @@ static bool parse_v4(struct penstock_text text, struct ip *ip)
 	unsigned ends = dots | 1U << text.length;
 #pragma GCC unroll 4
 	for (size_t part = 0, start = 0; part < V4_BYTES; part++, start = first_bit(ends) + 1, ends &= ends - 1) {
-		/* Hundreds, tens and units in the three high bytes. The product sums them in the highest. */
+		/* Shift the hundreds, tens and units into the three high bytes. The multiplication below then
+		 * weights them and adds them up in the highest. */
 		const uint32_t places = (uint32_t)half_word_at((const char *)&figures + start)
 		                        << 8 * (4 + start - first_bit(ends));
 		if (__builtin_bswap32(places) > 0x020505)

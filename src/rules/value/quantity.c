@@ -1,8 +1,8 @@
-/* Exact decimals, and the quantities that are made of them. */
+#include "rules/value/quantity.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "rules/value/quantity.h"
 #include "util/text.h"
 
 static const char NOT_A_NUMBER[] = "is not a number such as 3 or 12.50";
@@ -20,7 +20,7 @@ uint64_t ps_power_of_ten(unsigned exponent)
 struct scaled_number {
 	uint64_t units;
 	int64_t exponent;
-	bool is_inexact; /* digits other than 0 did not fit */
+	bool is_inexact; /* nonzero digits were dropped */
 };
 
 static bool take_digits(struct penstock_text *text, struct scaled_number *number, bool after_point)
@@ -68,7 +68,7 @@ static const char *parse_number(struct penstock_text text, struct scaled_number 
 	return negative ? "is negative" : NULL;
 }
 
-/* The number times `factor`, cut to a whole one. Returns: false if that is above `most`. */
+/* Multiply the number by `factor`, and round it down to a whole one. Returns: false if that is above `most`. */
 static bool multiply(struct scaled_number *number, uint64_t factor, uint64_t most)
 {
 	unsigned __int128 product = (unsigned __int128)number->units * factor;
@@ -186,7 +186,7 @@ static const struct unit *take_unit(struct penstock_text *text, const struct uni
 	const struct penstock_text word = text_trim(text_head(*text, length));
 	*text = text_from(*text, length);
 	if (units == time_units && text_equal(word, penstock_text("M")))
-		return NULL; /* a minute to some, a month to others */
+		return NULL; /* ambiguous: some would mean a minute, and others a month */
 	for (; units->names; units++)
 		for (struct penstock_text names = penstock_text(units->names); names.length;)
 			if (text_equal_any_case(word, text_cut(&names, ' ')))

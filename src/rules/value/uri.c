@@ -16,7 +16,7 @@ void ps_split_target(struct penstock_text target, struct penstock_text *path, st
 	}
 }
 
-/* Returns: the place of the first ? or #, or of anything that resolving might change but a final slash. */
+/* Returns: the offset of the first ? or #, or of the first byte that resolving might change, a final slash aside. */
 static size_t find_special(struct penstock_text target, bool *has_upper)
 {
 	size_t at = 0;

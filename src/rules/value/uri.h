@@ -1,4 +1,4 @@
-/* What the parts of an HTTP request mean, however they are spelled. */
+/* Normal forms of the parts of an HTTP request, so that a client gains nothing by writing them in another way. */
 #pragma once
 
 #include "penstock/rules.h"
@@ -6,16 +6,16 @@
 /* The path and the query of a request target, which may be a whole URL. */
 void ps_split_target(struct penstock_text target, struct penstock_text *path, struct penstock_text *query);
 
-/* Returns: the length of the target's path if it is sure that ps_path_resolve would leave that as it is, and then
- * *has_upper is set; else 0. */
+/* A fast test for a path that ps_path_resolve would leave as it is.
+ * Returns: the length of the target's path, with *has_upper set; or 0 if the path may need resolving. */
 size_t ps_resolved_path_length(struct penstock_text target, bool *has_upper);
 bool ps_path_is_resolved(struct penstock_text path);
 
-/* Servers disagree on whether an escaped slash, or a backslash, ends a segment. Whether the path has one. */
+/* Whether the path has an escaped slash or a backslash. Servers disagree on whether those end a segment. */
 bool ps_path_is_ambiguous(struct penstock_text path);
 
-/* Decode the path, resolve //, . and .., and drop ;parameters and a trailing slash. Without `splits_at_ambiguous` an
- * ambiguous slash stays inside its segment, as "%2f" or a backslash. `out` needs path.length + 1 bytes.
+/* Decode the path, resolve //, . and .., and drop ;parameters and a trailing slash. Without `splits_at_ambiguous`, an
+ * escaped slash or a backslash stays inside its segment, as "%2f" or a backslash. `out` needs path.length + 1 bytes.
  * Returns: the length. */
 size_t ps_path_resolve(struct penstock_text path, bool splits_at_ambiguous, char *out);
 

@@ -1,5 +1,5 @@
-/* Builds the tree from libyaml's events, which come before aliases are expanded, so that every limit is checked early.
- */
+/* Builds the tree from libyaml's events. Those come before aliases are expanded, so the limits on size and depth are
+ * checked before a small file can expand into a huge tree. */
 #include "rules/yaml/document.h"
 
 #include <errno.h>
@@ -18,7 +18,7 @@ struct yaml_document {
 
 struct yaml_anchor {
 	struct yaml_node yaml;
-	size_t size; /* of all that it holds */
+	size_t size; /* what an alias of it adds to yaml_reader.size */
 	bool complete;
 };
 
@@ -89,7 +89,8 @@ static const char *hint_for(const struct yaml_reader *reader)
 	return "";
 }
 
-/* libyaml compares each %TAG with all before it, and copies its prefix to every use. Two tags are built in. */
+/* %TAG is refused because it can take quadratic time: libyaml compares each with all before it, and copies its prefix
+ * to every use. Two directives are built in. */
 static bool has_tag_directive(const yaml_parser_t *parser)
 {
 	return parser->tag_directives.top - parser->tag_directives.start > 2;
@@ -137,7 +138,7 @@ static bool add_size(struct yaml_reader *reader, const struct yaml_node *place, 
 }
 
 struct env_reference {
-	size_t length; /* of all of it; 0 if there is none */
+	size_t length; /* of the whole ${...}; 0 if there is none */
 	struct penstock_text name, fallback;
 };
 
@@ -159,8 +160,8 @@ static struct env_reference variable_at(const char *text)
 	return variable;
 }
 
-/* Write the text with its variables' values to `out`, or only measure it if that is NULL. $${NAME} stands for ${NAME}.
- * Returns: the length. On meeting a variable that is not set, it makes that the node's value. */
+/* Write the text to `out` with its environment variables filled in, or only measure it if `out` is NULL. $${NAME}
+ * stands for ${NAME}. If a variable is not set, the node becomes YAML_UNSET. Returns: the length. */
 static size_t expand(struct yaml_reader *reader, const char *text, char *out, struct yaml_node *yaml)
 {
 	size_t length = 0;
@@ -399,6 +400,51 @@ static bool read_stream(struct yaml_reader *reader)
 	return false;
 }
 
+/* Returns: NULL if memory ran out. */
+static struct yaml_document *document_new(const char *path)
+{
+	struct yaml_document *document = calloc(1, sizeof(*document));
+	if (document && (document->path = ps_arena_copy(&document->arena, penstock_text(path))))
+		return document;
+	ps_document_free(document);
+	return NULL;
+}
+
+/* Point a node that was copied from another document at copies of all that it holds. Check the arena afterwards. */
+static void copy_contents(struct yaml_document *document, struct yaml_node *yaml)
+{
+	struct arena *arena = &document->arena;
+	yaml->document = document;
+	if (yaml->name)
+		yaml->name = ps_arena_copy(arena, penstock_text(yaml->name));
+	if (yaml->kind == YAML_TEXT || yaml->kind == YAML_UNSET) {
+		yaml->text = ps_arena_copy(arena, penstock_text(yaml->text));
+		return;
+	}
+	struct yaml_node *items = ps_arena_zeroed(arena, yaml->count, sizeof(*items));
+	for (uint32_t i = 0; items && i < yaml->count; i++) {
+		items[i] = yaml->items[i];
+		copy_contents(document, &items[i]);
+	}
+	yaml->items = items;
+}
+
+struct yaml_document *ps_document_extract(const struct yaml_node *root, const char *section)
+{
+	struct yaml_document *document = document_new(root->document->path);
+	if (!document)
+		return NULL;
+	document->root = *root;
+	document->root.items = ps_yaml_get(root, section);
+	document->root.count = document->root.items != NULL;
+	document->root.kind = YAML_MAP;
+	copy_contents(document, &document->root);
+	if (!document->arena.exhausted)
+		return document;
+	ps_document_free(document);
+	return NULL;
+}
+
 static int fail_file(const char *path, int code, struct penstock_error *error)
 {
 	char reason[128];
@@ -417,12 +463,8 @@ int ps_document_parse(struct penstock_text source, const char *path, struct yaml
 	*document = NULL;
 	if (source.length > DOCUMENT_BYTES_MAX)
 		return fail_file(path, EFBIG, error);
-	struct yaml_reader reader = { .document = calloc(1, sizeof(struct yaml_document)),
-		                      .error = error,
-		                      .source = source };
-	if (reader.document)
-		reader.document->path = ps_arena_copy(&reader.document->arena, penstock_text(path));
-	if (!reader.document || !reader.document->path || !yaml_parser_initialize(&reader.parser)) {
+	struct yaml_reader reader = { .document = document_new(path), .error = error, .source = source };
+	if (!reader.document || !yaml_parser_initialize(&reader.parser)) {
 		ps_document_free(reader.document);
 		return fail_file(path, ENOMEM, error);
 	}

@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include "rules/value/date.h"
+#include "rules/value/ip.h"
 #include "rules/value/quantity.h"
 
 #define DOCUMENT_BYTES_MAX (16 << 20)
@@ -16,12 +18,13 @@
 #define DOCUMENT_DEPTH_MAX 32
 #define DOCUMENT_ANCHORS_MAX 50000
 
+struct arena;
 struct yaml_document;
 
 #define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 enum yaml_kind {
-	YAML_EMPTY, /* nothing, ~ or null. It passes for an empty list or map */
+	YAML_EMPTY, /* nothing, ~ or null. It is accepted as an empty list or map */
 	YAML_TEXT,
 	YAML_LIST,
 	YAML_MAP,
@@ -45,11 +48,20 @@ struct yaml_node {
 int ps_document_load(const char *path, struct yaml_document **document, struct penstock_error *error);
 int ps_document_parse(struct penstock_text source, const char *path, struct yaml_document **document,
                       struct penstock_error *error);
-/* Only the bytes, which the caller frees. */
+/* Read the file's bytes without parsing them. The caller frees them. */
 int ps_document_read(const char *path, char **bytes, size_t *length, struct penstock_error *error);
 void ps_document_free(struct yaml_document *document);
 const struct yaml_node *ps_document_root(const struct yaml_document *document);
 const char *ps_document_path(const struct yaml_document *document);
+
+static inline const struct yaml_node *ps_yaml_root(const struct yaml_node *yaml)
+{
+	return ps_document_root(yaml->document);
+}
+
+/* Copy one top-level section, with its path and line numbers, into a document of its own. If `root` has no such
+ * section, the copy has none. Returns: NULL if memory ran out. */
+struct yaml_document *ps_document_extract(const struct yaml_node *root, const char *section);
 
 /* Read a whole file into memory that the caller frees. Returns: 0, -EFBIG if it is longer than `most`, or -errno. */
 int ps_read_file(const char *path, size_t most, char **bytes, size_t *length);
@@ -63,11 +75,11 @@ __attribute__((format(printf, 3, 4))) bool ps_yaml_fail(const struct yaml_node *
 __attribute__((format(printf, 3, 4))) bool ps_yaml_fail_name(const struct yaml_node *yaml, struct penstock_error *error,
                                                              const char *format, ...);
 
-/* Set an error that quotes the node's text, if `problem` is not NULL: see rules/value/quantity.h. Returns: whether it
- * is NULL. */
+/* If `problem` is not NULL, set an error that quotes the node's text before it: see rules/value/quantity.h.
+ * Returns: whether it is NULL. */
 bool ps_yaml_check(const struct yaml_node *yaml, const char *problem, struct penstock_error *error);
 
-/* Returns: false. */
+/* Set the error that ps_is_out_of_memory recognises. Returns: false. */
 bool ps_out_of_memory(struct penstock_error *error);
 bool ps_is_out_of_memory(const struct penstock_error *error);
 
@@ -77,23 +89,27 @@ const char *ps_nearest_name(const char *word, const char *const *names, size_t *
 /* Returns: NULL if `map` is NULL, is not a map or lacks the name. */
 const struct yaml_node *ps_yaml_get(const struct yaml_node *map, const char *name);
 
-/* It is a map, with any names. */
+/* Check that the node is a map. */
 bool ps_yaml_map(const struct yaml_node *yaml, struct penstock_error *error);
-/* It is a map with none but these names. The error offers the nearest one. */
+/* Check that it is a map with only these names. The error suggests the nearest one. */
 bool ps_yaml_names(const struct yaml_node *map, const char *const *names, struct penstock_error *error);
 bool ps_yaml_require(const struct yaml_node *map, const char *name, struct penstock_error *error);
 
-/* For "one or a list": a list's items, or else the node itself. NULL and an empty node have none. */
+/* For a setting that takes one value or a list. Returns: a list's items, or else the node itself as the only item.
+ * NULL and an empty node have none. */
 const struct yaml_node *ps_yaml_items(const struct yaml_node *yaml, size_t *count);
 
 bool ps_yaml_text(const struct yaml_node *yaml, const char **text, struct penstock_error *error);
+/* The same, for text that must outlive the document. */
+bool ps_yaml_copy_text(const struct yaml_node *yaml, struct arena *arena, const char **text,
+                       struct penstock_error *error);
 bool ps_yaml_choice(const struct yaml_node *yaml, const char *const *choices, int *index, struct penstock_error *error);
 bool ps_yaml_bool(const struct yaml_node *yaml, bool *value, struct penstock_error *error);
 bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t least, uint64_t most, uint64_t *value,
                      struct penstock_error *error);
 bool ps_yaml_amount(const struct yaml_node *yaml, struct penstock_amount *amount, struct penstock_error *error);
 bool ps_yaml_duration(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error);
-/* From 1 ms to a year. Options take 0 for their default, so a written 0 must never reach one. */
+/* A duration from 1 ms to a year. It refuses 0, which the options structs would take for "use the default". */
 bool ps_yaml_period(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error);
 /* Above 0 and at most 1, written as 0.5 or 50%. */
 bool ps_yaml_ratio(const struct yaml_node *yaml, double *ratio, struct penstock_error *error);

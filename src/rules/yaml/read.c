@@ -1,9 +1,10 @@
-/* Reading values out of the tree, with errors that name the place. */
+/* Reads typed values from the YAML tree, with errors that give the file, line and column. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "rules/yaml/document.h"
+#include "util/arena.h"
 #include "util/text.h"
 
 __attribute__((format(printf, 5, 0))) static void report(struct penstock_error *error, const struct yaml_node *yaml,
@@ -76,7 +77,7 @@ static size_t smaller(size_t a, size_t b)
 	return a < b ? a : b;
 }
 
-/* The letters to add, drop, change or swap with a neighbour. */
+/* The edit distance: how many letters must be added, dropped, changed or swapped with a neighbour. */
 static size_t edits_between(const char *a, const char *b)
 {
 	const size_t height = strnlen(a, NAME_LENGTH_MAX), width = strnlen(b, NAME_LENGTH_MAX);
@@ -108,7 +109,7 @@ const char *ps_nearest_name(const char *word, const char *const *names, size_t *
 	return nearest;
 }
 
-/* End an error with the nearest name, and with all of them if that one is far off. Returns: false. */
+/* Append the nearest name to an error, and list all the names if even that one is not close. Returns: false. */
 static bool suggest(const char *word, const char *const *names, struct penstock_error *error)
 {
 	size_t edits;
@@ -179,6 +180,15 @@ bool ps_yaml_text(const struct yaml_node *yaml, const char **text, struct pensto
 	if (yaml)
 		*text = yaml->text;
 	return true;
+}
+
+bool ps_yaml_copy_text(const struct yaml_node *yaml, struct arena *arena, const char **text,
+                       struct penstock_error *error)
+{
+	if (!yaml || !ps_yaml_text(yaml, text, error))
+		return !yaml;
+	*text = ps_arena_copy(arena, penstock_text(yaml->text));
+	return *text || ps_out_of_memory(error);
 }
 
 static bool is_text(const struct yaml_node *yaml, struct penstock_error *error)

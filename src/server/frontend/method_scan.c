@@ -1,8 +1,12 @@
 #include "server/frontend/method_scan.h"
 
-#include <glib.h>
+
 #include <llhttp.h>
 
+#include "rules/body/body.h"
+#include "util/arithmetic.h"
+#include "util/json_reader.h"
+#include "util/percent.h"
 #include "util/simd.h"
 
 enum {
@@ -25,79 +29,74 @@ uint64_t method_named(struct penstock_text name)
 	return 0;
 }
 
-/* In UTF-8, C4 B1 is a dotless i and C5 BF a long s, whose capitals in Ruby are I and S. */
-static void word_add(struct method_word *word, unsigned letter)
+/* As method_named, but Ruby also takes a dotless i and a long s for I and S. */
+static uint64_t method_in_value(struct penstock_text value)
 {
-	if (letter == 0xc4 || letter == 0xc5)
-		return;
-	if (word->length < sizeof(word->letters))
-		word->letters[word->length] = (char)(letter == 0xb1 ? 'i' : letter == 0xbf ? 's' : letter);
-	word->length++;
+	for (unsigned bit = 0; value.length && bit < METHOD_COUNT; bit++)
+		if (ps_body_name_matches(value, false, method_name(bit)))
+			return UINT64_C(1) << bit;
+	return 0;
 }
 
-static struct penstock_text word_text(const struct method_word *word)
+static bool is_whole(const struct field_start *held)
 {
-	return (struct penstock_text){ word->letters, word->length <= sizeof(word->letters) ? word->length : 0 };
+	return held->length <= sizeof(held->bytes);
 }
 
-static unsigned add_hex_digit(unsigned number, char digit)
+static void hold(struct field_start *held, struct penstock_text text)
 {
-	return number << 4 | (g_ascii_isxdigit(digit) ? (unsigned)g_ascii_xdigit_value(digit) : 0x100);
+	if (is_whole(held))
+		memcpy(held->bytes + held->length, text.bytes, least(text.length, sizeof(held->bytes) - held->length));
+	held->length += text.length;
 }
 
-/* Returns: whether either is there. */
-static bool skip_to_either(struct penstock_text *data, signed char one, signed char other)
+/* Returns: nothing if it is too long to be a method. */
+static struct penstock_text held_value(const struct field_start *held)
 {
-	*data = text_from(*data, text_find_either((struct penstock_text){ data->bytes, data->length }, one, other));
-	return data->length;
+	return (struct penstock_text){ held->bytes, is_whole(held) ? held->length : 0 };
 }
 
-/* ---- URL-encoded forms. PHP drops spaces before a name, reads . as _ and stops at NUL; Rack drops brackets. ---- */
+/* ---- URL-encoded forms ---- */
 
 static uint64_t form_result(const struct form_scan *form)
 {
-	return form->is_named ? method_named(word_text(&form->word)) : 0;
+	char value[sizeof(form->held.bytes)];
+	if (!form->is_named)
+		return 0;
+	return method_in_value(text_trim((struct penstock_text){ value, percent_decode(held_value(&form->held), true, value) }));
 }
 
-static void form_add(struct form_scan *form, unsigned letter)
+/* Returns: the methods in the fields that have ended. */
+static uint64_t form_feed(struct form_scan *form, struct penstock_text data)
 {
-	form->is_cut |= !letter;
-	if (!form->is_cut && letter > ' ' && letter != '[' && letter != ']')
-		word_add(&form->word, letter == '.' ? '_' : letter);
-}
-
-static void form_feed(struct method_scan *scan, char byte)
-{
-	struct form_scan *form = &scan->form;
-	if (byte == '&' || byte == ';') {
-		scan->found |= form_result(form);
-		*form = (struct form_scan){ 0 };
-	} else if (byte == '=' && !form->in_value) {
-		const bool is_named = text_equal_any_case(word_text(&form->word), TEXT("_method"));
-		*form = (struct form_scan){ .in_value = true, .is_named = is_named };
-	} else if (byte == '%') {
-		form->escape_left = 2;
-		form->escaped = 0;
-	} else if (!form->escape_left) {
-		form_add(form, byte == '+' ? ' ' : (unsigned char)byte);
-	} else {
-		form->escaped = add_hex_digit(form->escaped, byte);
-		if (!--form->escape_left)
-			form_add(form, form->escaped);
+	struct field_start *held = &form->held;
+	uint64_t found = 0;
+	while (data.length) {
+		const size_t end = text_find_either(data, '&', ';');
+		struct penstock_text pair = text_head(data, end);
+		if (!form->in_value) {
+			form->in_value = text_has(pair, '=');
+			hold(held, text_cut(&pair, '='));
+			if (form->in_value) {
+				form->is_named = ps_body_form_name_is(held->bytes, least(held->length, sizeof(held->bytes)), !is_whole(held), TEXT("_method"));
+				held->length = 0;
+			}
+		}
+		if (form->is_named)
+			hold(held, pair);
+		if (end == data.length)
+			break;
+		found |= form_result(form);
+		form->in_value = form->is_named = false;
+		held->length = 0;
+		data = text_from(data, end + 1);
 	}
+	return found;
 }
 
-static void form_feed_all(struct method_scan *scan, struct penstock_text data)
-{
-	for (; data.length; data = text_from(data, 1)) {
-		if (scan->form.in_value && !scan->form.is_named && !skip_to_either(&data, '&', ';'))
-			return;
-		form_feed(scan, *data.bytes);
-	}
-}
-
-/* ---- Multipart forms. Servers differ on the boundary, on quoting and on where a part's header ends, so this goes by
- * none of them: a header starts at "Content-D" or "Content-I", and any line from a name on may be the value. ---- */
+/* ---- Multipart forms. Servers differ on the boundary, on quoting and on where a part's header ends.
+ * rules/body/multipart.c refuses all such forms, but these have to go on to the upstream. So this goes by no one
+ * server's rules: a header starts at "Content-D" or "Content-I", and any line from a name on may be the value. ---- */
 
 static bool recent_is(unsigned __int128 recent, struct penstock_text text)
 {
@@ -119,15 +118,15 @@ static bool ends_in_the_name(unsigned __int128 recent)
 
 static uint64_t parts_result(const struct parts_scan *parts)
 {
-	return parts->in_value ? method_named(word_text(&parts->word)) : 0;
+	return parts->in_value ? method_in_value(held_value(&parts->line)) : 0;
 }
 
 static void parts_feed_value(struct method_scan *scan, char byte)
 {
 	struct parts_scan *parts = &scan->parts;
 	if (byte != '\r' && byte != '\n' && byte != '-') {
-		word_add(&parts->word, (unsigned char)byte);
-		parts->in_value = parts->word.length <= sizeof(parts->word.letters);
+		hold(&parts->line, (struct penstock_text){ &byte, 1 });
+		parts->in_value = is_whole(&parts->line);
 		return;
 	}
 	scan->found |= parts_result(parts);
@@ -139,12 +138,12 @@ static void parts_feed_header(struct parts_scan *parts, char byte)
 	parts->line_ends = parts->line_ends << 8 | (unsigned char)byte;
 	if (byte == '\n' && parts->is_named) {
 		parts->in_value = true;
-		parts->word.length = 0;
+		parts->line.length = 0;
 	}
 	if (parts->line_ends == 0x0d0a0d0a) {
 		parts->in_header = parts->is_named = false;
 	} else if ((unsigned char)byte > ' ' && !strchr("\\\"'[]", byte)) {
-		parts->recent = parts->recent << 8 | (unsigned char)g_ascii_tolower(byte);
+		parts->recent = parts->recent << 8 | (unsigned char)to_lower(byte);
 		parts->is_named |= ends_in_the_name(parts->recent);
 	}
 }
@@ -158,7 +157,7 @@ static void parts_feed(struct method_scan *scan, char byte)
 		parts_feed_header(parts, byte);
 		return;
 	}
-	parts->recent = parts->recent << 8 | (unsigned char)g_ascii_tolower(byte);
+	parts->recent = parts->recent << 8 | (unsigned char)to_lower(byte);
 	parts->in_header = recent_is(parts->recent, TEXT("content-d")) || recent_is(parts->recent, TEXT("content-i"));
 }
 
@@ -182,55 +181,43 @@ static void parts_feed_all(struct method_scan *scan, struct penstock_text data)
 
 /* ---- JSON, whose top level is a form to Laravel ---- */
 
-static void json_feed_string(struct method_scan *scan, char byte)
+static void visit_member(void *found, struct penstock_text name, struct penstock_text value)
 {
-	struct json_scan *json = &scan->json;
-	if (json->after_backslash) {
-		json->after_backslash = false;
-		json->escape_left = byte == 'u' ? 4 : 0;
-		json->escaped = 0;
-		if (byte != 'u')
-			word_add(&json->word, '\\');
-	} else if (json->escape_left) {
-		json->escaped = add_hex_digit(json->escaped, byte);
-		if (!--json->escape_left)
-			word_add(&json->word, json->escaped < 0x80 ? json->escaped : '?');
-	} else if (byte == '\\') {
-		json->after_backslash = true;
-	} else if (byte != '"') {
-		word_add(&json->word, (unsigned char)byte);
-	} else {
-		json->in_string = false;
-		scan->found |= json->is_named ? method_named(word_text(&json->word)) : 0;
-	}
+	if (text_equal(name, TEXT("_method")))
+		*(uint64_t *)found |= method_in_value(value);
 }
 
-static void json_feed(struct method_scan *scan, char byte)
+/* The reader visits a value before it finds that the object is not closed. */
+static void read_member(struct method_scan *scan)
 {
-	struct json_scan *json = &scan->json;
-	if (json->in_string) {
-		json_feed_string(scan, byte);
-	} else if (byte == '"') {
-		json->in_string = true;
-		json->word.length = 0;
-	} else if (byte == ':') {
-		json->is_named = json->depth == 1 && text_equal(word_text(&json->word), TEXT("_method"));
-	} else if (byte > ' ') {
-		json->is_named = false;
-		json->depth += byte == '{' || byte == '[';
-		json->depth -= byte == '}' || byte == ']';
-	}
+	const struct penstock_text member = held_value(&scan->json.member);
+	char object[1 + sizeof(scan->json.member.bytes)] = "{";
+	size_t offset;
+	memcpy(object + 1, member.bytes, member.length);
+	ps_json_flatten(object, 1 + member.length, visit_member, &scan->found, &offset);
 }
 
-static void json_feed_all(struct method_scan *scan, struct penstock_text data)
+static void json_feed(struct method_scan *scan, struct penstock_text data)
 {
-	const struct json_scan *json = &scan->json;
-	for (; data.length; data = text_from(data, 1)) {
-		const bool is_idle = json->in_string && !json->after_backslash && !json->escape_left &&
-		                     (json->depth > 1 || json->word.length > sizeof(json->word.letters));
-		if (is_idle && !skip_to_either(&data, '"', '\\'))
-			return;
-		json_feed(scan, *data.bytes);
+	struct json_scan *json = &scan->json;
+	while (data.length) {
+		const char byte = *data.bytes;
+		size_t length = 1;
+		if (json->in_string && !json->after_backslash && byte != '"' && byte != '\\') {
+			length = text_find_either(data, '"', '\\');
+			hold(&json->member, text_head(data, length));
+		} else if (json->in_string || byte == '"' || byte == ':') {
+			hold(&json->member, text_head(data, 1));
+			json->in_string ^= byte == '"' && !json->after_backslash;
+			json->after_backslash = byte == '\\' && !json->after_backslash;
+			if (byte == '"' && !json->in_string && json->depth == 1)
+				read_member(scan);
+		} else if (byte > ' ') {
+			json->member.length = 0;
+			json->depth += byte == '{' || byte == '[';
+			json->depth -= byte == '}' || byte == ']';
+		}
+		data = text_from(data, length);
 	}
 }
 
@@ -254,9 +241,9 @@ static bool keeps_ascii(struct penstock_text type)
 		while (type.length && strchr("=\"' \t", *type.bytes))
 			type = text_from(type, 1);
 		size_t i = 0;
-		while (i < G_N_ELEMENTS(known) && !text_starts_any_case(type, penstock_text(known[i])))
+		while (i < LENGTH_OF(known) && !text_starts_any_case(type, penstock_text(known[i])))
 			i++;
-		if (i == G_N_ELEMENTS(known))
+		if (i == LENGTH_OF(known))
 			return false;
 	}
 	return true;
@@ -296,9 +283,9 @@ void method_scan_start(struct method_scan *scan, unsigned formats)
 void method_scan_feed(struct method_scan *scan, struct penstock_text data)
 {
 	if (scan->formats & FORMAT_FORM)
-		form_feed_all(scan, data);
+		scan->found |= form_feed(&scan->form, data);
 	if (scan->formats & FORMAT_JSON)
-		json_feed_all(scan, data);
+		json_feed(scan, data);
 	if (scan->formats & FORMAT_PARTS)
 		parts_feed_all(scan, data);
 }
@@ -310,10 +297,9 @@ uint64_t method_scan_result(const struct method_scan *scan)
 
 uint64_t methods_in_query(struct penstock_text query)
 {
-	struct method_scan scan;
 	if (query.length < strlen("_method=GET"))
 		return 0;
-	method_scan_start(&scan, FORMAT_FORM);
-	method_scan_feed(&scan, query);
-	return method_scan_result(&scan);
+	struct form_scan form = { 0 };
+	const uint64_t found = form_feed(&form, query);
+	return found | form_result(&form);
 }

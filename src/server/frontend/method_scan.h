@@ -1,6 +1,8 @@
 /* Finds the methods that a POST asks for in place of its own, by a field called _method. Rack, Symfony, Laravel and
- * Spring each read that field in their own way, so this takes every spelling that any of them does. It holds none of
- * the body, which may come in pieces of any size. */
+ * Spring each read that field in their own way, so this takes every spelling that any of them does.
+ * 
+ * The body may be of any length and come in pieces of any size. So this only finds where fields end, holds the first
+ * bytes of the current one, and has rules/body and the JSON reader decode those. */
 #pragma once
 
 #include "http/message.h"
@@ -13,30 +15,29 @@
 uint64_t method_named(struct penstock_text name);
 struct penstock_text method_name(unsigned bit);
 
-struct method_word {
-	char letters[12];
-	size_t length; /* above the room, once it can be no name and no method */
+/* The start of a name or a value. It has room for "_method" and the longest method in JSON, all of it escaped. */
+struct field_start {
+	size_t length; /* of the whole, which may be more than is held */
+	char bytes[120];
 };
 
 struct method_scan {
 	unsigned formats; /* that some server takes the body for; 0 if none does */
 	uint64_t found;
 	struct form_scan {
-		struct method_word word;
-		unsigned escape_left, escaped;
-		bool in_value, is_named, is_cut;
+		struct field_start held; /* the name, and then the value */
+		bool in_value, is_named;
 	} form;
 	struct parts_scan {
-		struct method_word word;
+		struct field_start line;  /* one that may be the value */
 		unsigned __int128 recent; /* the latest characters, the last in the lowest byte */
 		uint32_t line_ends;       /* the same, with nothing left out */
 		bool in_header, is_named, in_value;
 	} parts;
 	struct json_scan {
-		struct method_word word;
+		struct field_start member; /* without the spaces between its tokens */
 		size_t depth;
-		unsigned escape_left, escaped;
-		bool in_string, after_backslash, is_named;
+		bool in_string, after_backslash;
 	} json;
 };
 
