@@ -1,14 +1,14 @@
 /* Every rule gets room for a few keys. Of the rest, half is dealt out evenly to the rules that have a key, and they
  * compete for the other half. So a flood on one cannot starve another, and a lone one can use everything. */
-#include "rules/engine/internal.h"
+#include "core/limiter/keyed_limiter.h"
+#include "rules/config/rule.h"
+#include "rules/stats/hot_keys.h"
 
 #include "rules/config/read.h"
 
 #define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
 #define HOT_KEY_SETS_MAX 64
 #define HOT_KEY_SHARE 32 /* hot keys get one part in this many */
-#define TIDY_SLOTS 256   /* at a time, since new keys wait meanwhile */
-#define TIDY_BATCHES_MAX 256
 
 static size_t hot_key_sets(const struct penstock_rules *rules)
 {
@@ -62,23 +62,4 @@ bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *
 		                    (least + least / HOT_KEY_SHARE) / 1024 + 1);
 	share_out(rules, rules->memory_bytes - least);
 	return true;
-}
-
-static void tidy(struct keyed_limiter *keyed_limiter, struct moment now, size_t *turns)
-{
-	while (keyed_limiter && ps_keyed_limiter_reclaim(keyed_limiter, TIDY_SLOTS, now) && *turns)
-		--*turns;
-}
-
-bool penstock_engine_tidy(struct penstock_engine *engine)
-{
-	const struct moment now = clock_now(&engine->clock);
-	size_t turns = TIDY_BATCHES_MAX;
-	for (const struct rule_state *state = engine->states; state < engine->states + engine->state_count; state++) {
-		for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
-			tidy(state->limiters[kind] ? state->limiters[kind]->keyed_limiter : NULL, now, &turns);
-		tidy(state_needs(state, LIMITER_LOCKOUTS) ? NULL : state->guard.lockouts, now, &turns);
-	}
-	tidy(engine->common->key_quotas, now, &turns);
-	return !turns;
 }

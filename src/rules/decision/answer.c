@@ -14,14 +14,14 @@ NOINLINE void ps_answer_failure(struct penstock_job *job, int status, const stru
 }
 
 /* Whether its rate has spoken. A local refusal leaves the store unasked. */
-static bool has_decision(const struct penstock_receipt *receipt, const struct rule_part *part)
+static bool has_decision(const struct evaluation *eval, const struct rule_part *part)
 {
 	const struct penstock_store_charge *charge = part->shared;
 	return !charge || part->decision != &charge->decision ||
-	       ((receipt->asked_store || part_has_place(part)) && !charge->unasked);
+	       ((eval->asked_store || part_has_place(part)) && !charge->unasked);
 }
 
-static void gather(const struct penstock_receipt *receipt, const struct rule_part *part, int64_t late_ns,
+static void gather(const struct evaluation *eval, const struct rule_part *part, int64_t late_ns,
                    struct penstock_outcome *outcome)
 {
 	outcome->rule = &part->rule->public;
@@ -32,22 +32,22 @@ static void gather(const struct penstock_receipt *receipt, const struct rule_par
 	outcome->refill_ns = part->local ? part->local->refill_ns : part->shared ? part->shared->refill_ns : 0;
 	if (part->local && late_ns && !outcome->rule->shadow)
 		outcome->decision.wait_ns = later(outcome->decision.wait_ns - late_ns, 0);
-	if (!receipt->slow)
+	if (!eval->slow)
 		return;
 	if (part->wait)
 		outcome->decision.wait_ns = part->wait->waited_ns;
-	if (!has_decision(receipt, part))
+	if (!has_decision(eval, part))
 		outcome->decision = ps_allow_unlimited;
 	if (part->guard)
 		ps_guard_gather(part->guard, outcome);
 }
 
 /* Whether the part refuses only for want of the store or of memory. */
-NOINLINE static bool is_unchecked(const struct penstock_receipt *receipt, const struct rule_part *part)
+NOINLINE static bool is_unchecked(const struct evaluation *eval, const struct rule_part *part)
 {
 	const enum penstock_verdict verdict = part->decision->verdict;
 	const bool rate_refuses =
-	        part->guard ? part->rule->has_rate && has_decision(receipt, part) && verdict != PENSTOCK_ALLOW : true;
+	        part->guard ? part->rule->has_rate && has_decision(eval, part) && verdict != PENSTOCK_ALLOW : true;
 	const bool is_estimate = part->shared && part->shared->is_estimate && part->decision == &part->shared->decision;
 	return !(rate_refuses && verdict != PENSTOCK_UNAVAILABLE && !is_estimate) &&
 	       !(guard_refuses(part->guard) && !part->guard->is_unchecked);
@@ -64,25 +64,24 @@ static bool outranks(const struct penstock_outcome *outcome, const struct pensto
 	       (uint128)second->remaining * ps_power_of_ten(outcome->rule->decimals);
 }
 
-NOINLINE static void sample_key(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t weight,
+NOINLINE static void sample_key(const struct evaluation *eval, const struct rule_part *part, uint64_t weight,
                                 bool refused)
 {
-	const struct penstock_engine *engine = receipt->caller->engine;
-	const struct key hash = part_hash(receipt, part);
+	const struct penstock_engine *engine = eval->caller->engine;
+	const struct key hash = part_hash(eval, part);
 	ps_hot_keys_count(engine->states[part->rule->public.index].hot_keys,
 	                  &(struct hot_key_sample){ hash.low, part->key, weight, !engine->only_refused_hot_keys,
-	                                            refused, receipt->now.monotonic_ns });
+	                                            refused, eval->now.monotonic_ns });
 }
 
-static void count_key(const struct penstock_receipt *receipt, const struct rule_part *part, bool refused)
+static void count_key(const struct evaluation *eval, const struct rule_part *part, bool refused)
 {
-	struct penstock_caller *caller = receipt->caller;
+	struct penstock_caller *caller = eval->caller;
 	struct sampler *sampler = &caller->uses[part->rule->public.index].sampler;
-	const uint64_t weight = caller->engine->total_hot_keys
-	                                ? 1
-	                                : sampler_weight(sampler, receipt->now.monotonic_ns, &caller->random);
+	const uint64_t weight =
+	        caller->engine->total_hot_keys ? 1 : sampler_weight(sampler, eval->now.monotonic_ns, &caller->random);
 	if (weight && (refused || !caller->engine->only_refused_hot_keys))
-		sample_key(receipt, part, weight, refused);
+		sample_key(eval, part, weight, refused);
 }
 
 /* A rule that would have let a refused request pass has no say in it, and counts nothing. */
@@ -110,19 +109,19 @@ static void summarize(const struct penstock_outcome *chosen, struct penstock_ans
 	answer->remaining.decimals = chosen ? chosen->rule->decimals : 0;
 }
 
-void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
+void ps_answer(struct evaluation *eval, int64_t late_ns)
 {
 	const struct penstock_outcome *chosen = NULL;
 	const struct rule_part *chosen_part = NULL;
-	struct penstock_outcome *next = receipt->outcomes;
+	struct penstock_outcome *next = eval->outcomes;
 	int64_t wait_ns = 0;
-	for (const struct rule_part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++) {
-		if (part->is_hidden || (!has_decision(receipt, part) && !guard_refuses(part->guard)))
+	for (const struct rule_part *part = eval->parts, *end = part + eval->part_count; part < end; part++) {
+		if (part->is_hidden || (!has_decision(eval, part) && !guard_refuses(part->guard)))
 			continue;
 		struct penstock_outcome *outcome = next++;
-		gather(receipt, part, late_ns, outcome);
-		if (part->key.length && !receipt->is_read_only)
-			count_key(receipt, part, outcome->decision.verdict != PENSTOCK_ALLOW);
+		gather(eval, part, late_ns, outcome);
+		if (part->key.length && !eval->is_read_only)
+			count_key(eval, part, outcome->decision.verdict != PENSTOCK_ALLOW);
 		if (outcome->rule->shadow)
 			continue;
 		if (!part->wait) /* else the wait is over */
@@ -132,18 +131,18 @@ void ps_answer(struct penstock_receipt *receipt, int64_t late_ns)
 			chosen_part = part;
 		}
 	}
-	struct penstock_answer *answer = &receipt->job->answer;
-	const int64_t decided_ns = receipt->now.monotonic_ns - receipt->caller->engine->clock.lead_ns + late_ns;
+	struct penstock_answer *answer = &eval->job->answer;
+	const int64_t decided_ns = eval->now.monotonic_ns - eval->caller->engine->clock.lead_ns + late_ns;
 	summarize(chosen, answer);
-	answer->wait_ns = receipt->admitted ? wait_ns : 0;
-	answer->due_ns = receipt->admitted ? decided_ns + wait_ns : 0;
-	answer->queued_ns = receipt->slow ? receipt->slow->queued_ns : 0;
-	answer->holds = receipt->slow && receipt->admitted && ps_guards_hold(receipt);
+	answer->wait_ns = eval->admitted ? wait_ns : 0;
+	answer->due_ns = eval->admitted ? decided_ns + wait_ns : 0;
+	answer->queued_ns = eval->slow ? eval->slow->queued_ns : 0;
+	answer->holds = eval->slow && eval->admitted && ps_guards_hold(eval);
 	answer->is_unchecked = chosen && answer->verdict != PENSTOCK_ALLOW &&
 	                       (answer->verdict == PENSTOCK_UNAVAILABLE || chosen_part->shared) &&
-	                       is_unchecked(receipt, chosen_part);
-	answer->outcomes = receipt->outcomes;
-	answer->outcome_count = (size_t)(next - receipt->outcomes);
-	if (!receipt->is_read_only)
-		count_answer(receipt->caller, answer);
+	                       is_unchecked(eval, chosen_part);
+	answer->outcomes = eval->outcomes;
+	answer->outcome_count = (size_t)(next - eval->outcomes);
+	if (!eval->is_read_only)
+		count_answer(eval->caller, answer);
 }

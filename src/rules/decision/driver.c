@@ -5,9 +5,9 @@
 #include "rules/decision/queue_stage.h"
 #include "rules/decision/room_stage.h"
 
-static enum stage run_stage(struct penstock_receipt *receipt)
+static enum stage run_stage(struct evaluation *eval)
 {
-	static enum stage (*const stages[STAGE_ANSWERED])(struct penstock_receipt *) = {
+	static enum stage (*const stages[STAGE_ANSWERED])(struct evaluation *) = {
 		[STAGE_ROOM] = ps_stage_room,
 		[STAGE_OVERRIDE] = ps_stage_override,
 		[STAGE_OVERRIDE_REPLY] = ps_stage_override_reply,
@@ -29,128 +29,125 @@ static enum stage run_stage(struct penstock_receipt *receipt)
 		[STAGE_NUMBER_REPLY] = ps_stage_number_reply,
 		[STAGE_SYNC_REPLY] = ps_stage_sync_reply,
 	};
-	return receipt->stage == STAGE_CHARGE ? ps_stage_charge(receipt) : stages[receipt->stage](receipt);
+	return eval->stage == STAGE_CHARGE ? ps_stage_charge(eval) : stages[eval->stage](eval);
 }
 
 /* From STAGE_CHARGE on the request is decided, and a place that was just reserved must first be taken up. */
-static bool is_stale(const struct penstock_receipt *receipt)
+static bool is_stale(const struct evaluation *eval)
 {
-	return receipt->stage < STAGE_CHARGE && receipt->caller->engine->is_replaced &&
-	       receipt->job->request.follows_reloads &&
-	       (receipt->stage < STAGE_RESERVE_REPLY || receipt->stage >= STAGE_QUEUE);
+	return eval->stage < STAGE_CHARGE && eval->caller->engine->is_replaced && eval->job->request.follows_reloads &&
+	       (eval->stage < STAGE_RESERVE_REPLY || eval->stage >= STAGE_QUEUE);
 }
 
 /* Returns: whether the job has its answer after all. */
-static bool suspend(struct penstock_receipt *receipt)
+static bool suspend(struct evaluation *eval)
 {
-	struct penstock_job *job = receipt->job;
+	struct penstock_job *job = eval->job;
 	ps_answer_failure(job, -EINPROGRESS, NULL,
-	                  receipt->awaits == AWAITS_STORE ? "The store has not answered yet."
-	                                                  : "The request is waiting for its turn.");
-	if (!receipt->slow || !receipt->slow->stops_waiting || !penstock_job_is_queued(job))
+	                  eval->awaits == AWAITS_STORE ? "The store has not answered yet."
+	                                               : "The request is waiting for its turn.");
+	if (!eval->slow || !eval->slow->stops_waiting || !penstock_job_is_queued(job))
 		return false;
-	ps_abandon(receipt);
+	ps_abandon(eval);
 	return true;
 }
 
-bool ps_advance(struct penstock_receipt *receipt)
+bool ps_advance(struct evaluation *eval)
 {
-	while (receipt->stage != STAGE_ANSWERED) {
-		if (is_stale(receipt)) {
-			ps_answer_failure(receipt->job, -ESTALE, NULL,
-			                  "The rules changed while the request was waiting.");
+	while (eval->stage != STAGE_ANSWERED) {
+		if (is_stale(eval)) {
+			ps_answer_failure(eval->job, -ESTALE, NULL, "The rules changed while the request was waiting.");
 			return true;
 		}
-		receipt->stage = run_stage(receipt);
-		if (receipt->awaits)
-			return suspend(receipt);
+		eval->stage = run_stage(eval);
+		if (eval->awaits)
+			return suspend(eval);
 	}
 	return true;
 }
 
 /* ---- Waiting ---- */
 
-static void end_store_call(struct penstock_receipt *receipt)
+static void end_store_call(struct evaluation *eval)
 {
-	if (receipt->call.errand)
-		ps_room_stage_end_call(receipt);
+	if (eval->call.errand)
+		ps_room_stage_end_call(eval);
 }
 
-void ps_resume(struct penstock_receipt *receipt, struct moment now)
+void ps_resume(struct evaluation *eval, struct moment now)
 {
-	struct penstock_job *job = receipt->job;
-	if (receipt->stage < STAGE_CHARGE_REPLY)
-		receipt->now = moment_of(now.monotonic_ns, now.unix_ns);
-	if (receipt->awaits == AWAITS_STORE)
-		end_store_call(receipt);
-	receipt->awaits = AWAITS_NOTHING;
-	if (ps_advance(receipt) && job->done)
+	struct penstock_job *job = eval->job;
+	if (eval->stage < STAGE_CHARGE_REPLY)
+		eval->now = moment_of(now.monotonic_ns, now.unix_ns);
+	if (eval->awaits == AWAITS_STORE)
+		end_store_call(eval);
+	eval->awaits = AWAITS_NOTHING;
+	if (ps_advance(eval) && job->done)
 		job->done(job);
 }
 
 static void on_store_answer(struct penstock_store_call *call)
 {
-	struct penstock_receipt *receipt = CONTAINER_OF(call, struct penstock_receipt, call);
-	ps_resume(receipt, receipt_now(receipt));
+	struct evaluation *eval = CONTAINER_OF(call, struct evaluation, call);
+	ps_resume(eval, eval_now(eval));
 }
 
-static enum stage call_store(struct penstock_receipt *receipt, struct penstock_store_call call, enum stage next)
+static enum stage call_store(struct evaluation *eval, struct penstock_store_call call, enum stage next)
 {
-	struct penstock_store *store = receipt->caller->store;
-	receipt->call = call;
-	receipt->call.done = on_store_answer;
-	if (store->methods->submit(store, &receipt->call))
-		end_store_call(receipt);
+	struct penstock_store *store = eval->caller->store;
+	eval->call = call;
+	eval->call.done = on_store_answer;
+	if (store->methods->submit(store, &eval->call))
+		end_store_call(eval);
 	else
-		receipt->awaits = AWAITS_STORE;
+		eval->awaits = AWAITS_STORE;
 	return next;
 }
 
-NOINLINE enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges, size_t count,
+NOINLINE enum stage ps_ask_store(struct evaluation *eval, struct penstock_store_charge *charges, size_t count,
                                  bool rehearse, enum stage next)
 {
 	for (struct penstock_store_charge *charge = charges; charge < charges + count; charge++)
 		charge->unasked = charge->is_estimate = charge->is_new_key = false;
-	return call_store(receipt, (struct penstock_store_call){ charges, count, rehearse, .blocks = receipt->blocks },
-	                  next);
+	return call_store(eval, (struct penstock_store_call){ charges, count, rehearse, .blocks = eval->blocks }, next);
 }
 
-enum stage ps_call_room_store(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next)
+enum stage ps_call_room_store(struct evaluation *eval, struct penstock_store_errand *errand, enum stage next)
 {
-	return call_store(receipt, (struct penstock_store_call){ .errand = errand }, next);
+	return call_store(eval, (struct penstock_store_call){ .errand = errand }, next);
 }
 
-enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next)
+enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stage next)
 {
-	receipt->awaits = AWAITS_TURN;
-	ps_wake_at(receipt->slow, deadline_ns);
+	eval->awaits = AWAITS_TURN;
+	ps_wake_at(eval->slow, deadline_ns);
 	return next;
 }
 
 /* ---- Letting go ---- */
 
-NOINLINE void ps_release(struct penstock_receipt *receipt, struct moment now)
+NOINLINE void ps_release(struct evaluation *eval, struct moment now)
 {
-	ps_waits_release(receipt, now);
-	ps_permits_release(receipt, now);
-	ps_key_quotas_release(receipt, now);
-	if (receipt->slow->has_waited)
-		ps_wakeup_cancel(receipt->slow);
-	receipt->slow->has_waited = false;
+	ps_waits_release(eval, now);
+	ps_permits_release(eval, now);
+	ps_key_quotas_release(eval, now);
+	if (eval->slow->has_waited)
+		ps_wakeup_cancel(eval->slow);
+	eval->slow->has_waited = false;
 }
 
-void ps_abandon(struct penstock_receipt *receipt)
+void ps_abandon(struct evaluation *eval)
 {
-	if (receipt->awaits == AWAITS_STORE) {
-		receipt->caller->store->methods->cancel(receipt->caller->store, &receipt->call);
-		end_store_call(receipt);
+	if (eval->awaits == AWAITS_STORE) {
+		eval->caller->store->methods->cancel(eval->caller->store, &eval->call);
+		end_store_call(eval);
 	}
-	if (receipt->stage == STAGE_CHARGE_REPLY) {
-		ps_refund_locals(receipt, receipt_now(receipt));
-		receipt->admitted = false;
+	if (eval->stage == STAGE_CHARGE_REPLY) {
+		ps_refund_locals(eval, eval_now(eval));
+		eval->admitted = false;
 	}
-	ps_undo_admission(receipt);
-	receipt->awaits = AWAITS_NOTHING;
-	receipt->stage = STAGE_ANSWERED;
-	ps_answer_failure(receipt->job, -ECANCELED, NULL, "The request was cancelled.");
+	ps_undo_admission(eval);
+	eval->awaits = AWAITS_NOTHING;
+	eval->stage = STAGE_ANSWERED;
+	ps_answer_failure(eval->job, -ECANCELED, NULL, "The request was cancelled.");
 }

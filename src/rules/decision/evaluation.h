@@ -16,7 +16,7 @@
  * the driver goes on from there later. Most requests need only `match` and `charge`. */
 #pragma once
 
-#include "rules/engine/internal.h"
+#include "rules/decision/caller.h"
 #include "util/text.h"
 
 /* A stage whose name is in the past tense reads the store's answer to the one before. */
@@ -61,16 +61,16 @@ struct rule_part {
 	struct guard_part *guard;
 	struct wait *wait;
 	uint32_t limit_index;
-	uint8_t limiter; /* an enum limiter_kind */
-	bool is_hidden;  /* the file's limit, counting on beside the part before: see override_counts_apart */
+	uint8_t limiter_kind; /* an enum limiter_kind */
+	bool is_hidden;       /* the file's limit, counting on beside the part before: see override_counts_apart */
 	bool is_refunded;
 };
 
-struct penstock_receipt {
+struct evaluation {
 	struct penstock_store_call call;
 	struct penstock_caller *caller;
 	struct penstock_job *job;
-	struct penstock_receipt *next_spare;
+	struct evaluation *next_spare;
 	struct arena arena;
 	struct moment now; /* once it is charged, the time of that */
 	enum stage stage;
@@ -95,10 +95,10 @@ struct penstock_receipt {
 
 /* What the other stages keep. */
 struct slow_path {
-	struct penstock_receipt *receipt;
-	struct room_request *visit; /* to the first waiting room that covers the request, or NULL */
-	struct guard_part *guards;  /* in the order that permits are taken */
-	struct wait *waits;         /* in the order that queues are joined */
+	struct evaluation *eval;
+	struct room_request *room; /* to the first waiting room that covers the request, or NULL */
+	struct guard_part *guards; /* in the order that permits are taken */
+	struct wait *waits;        /* in the order that queues are joined */
 	struct key_quota *key_quotas;
 	struct wait *reserving; /* for STAGE_RESERVE_REPLY */
 	bool has_earlier_use;   /* perhaps, under the file's limit or the other scope */
@@ -114,14 +114,20 @@ struct slow_path {
 
 extern const struct penstock_decision ps_allow_unlimited, ps_never, ps_unavailable;
 
-static inline struct moment receipt_now(const struct penstock_receipt *receipt)
+/* NULL for a job that has ended. The public header has only an incomplete type for it. */
+static inline struct evaluation *evaluation_of(const struct penstock_job *job)
 {
-	return receipt->has_time ? receipt->now : clock_now(&receipt->caller->engine->clock);
+	return (struct evaluation *)job->receipt;
 }
 
-static inline const struct rule_state *part_state(const struct penstock_receipt *receipt, const struct rule_part *part)
+static inline struct moment eval_now(const struct evaluation *eval)
 {
-	return &receipt->caller->engine->states[part->rule->public.index];
+	return eval->has_time ? eval->now : clock_now(&eval->caller->engine->clock);
+}
+
+static inline const struct rule_state *part_state(const struct evaluation *eval, const struct rule_part *part)
+{
+	return &eval->caller->engine->states[part->rule->public.index];
 }
 
 static inline const struct penstock_limit *part_limit(const struct rule_part *part)
@@ -140,10 +146,10 @@ static inline uint64_t *part_headroom(const struct rule_part *part)
 	return part->local ? &part->local->headroom : part->shared ? &part->shared->headroom : NULL;
 }
 
-static inline struct key part_hash(const struct penstock_receipt *receipt, const struct rule_part *part)
+static inline struct key part_hash(const struct evaluation *eval, const struct rule_part *part)
 {
 	return part->local        ? part->local->key
-	       : part->key.length ? engine_key(receipt->caller->engine, part->key)
+	       : part->key.length ? engine_key(eval->caller->engine, part->key)
 	                          : GLOBAL_KEY;
 }
 

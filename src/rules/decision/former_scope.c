@@ -3,14 +3,14 @@
  * leaves that much unused on this one. */
 #include "rules/decision/guard_stage.h"
 
-static bool has_former_scope(const struct penstock_receipt *receipt, const struct rule_part *part)
+static bool has_former_scope(const struct evaluation *eval, const struct rule_part *part)
 {
-	return part_headroom(part) && part->limiter != LIMITER_SEPARATE && !part->is_hidden &&
-	       receipt->now.unix_ns < part_state(receipt, part)->former_until_ns;
+	return part_headroom(part) && part->limiter_kind != LIMITER_SEPARATE && !part->is_hidden &&
+	       eval->now.unix_ns < part_state(eval, part)->former_until_ns;
 }
 
 /* refusal: the other side's own verdict on this cost, which knows when there will be room. */
-static void leave_unused(struct penstock_receipt *receipt, struct rule_part *part, uint64_t used,
+static void leave_unused(struct evaluation *eval, struct rule_part *part, uint64_t used,
                          struct penstock_decision refusal)
 {
 	uint64_t *headroom = part_headroom(part);
@@ -20,21 +20,21 @@ static void leave_unused(struct penstock_receipt *receipt, struct rule_part *par
 	if (part->cost + used <= room)
 		*headroom += used;
 	else
-		ps_refuse(receipt, part,
+		ps_refuse(eval, part,
 		          (struct penstock_decision){ PENSTOCK_DENY, excess(room, used),
 		                                      .retry_after_ns = refusal.retry_after_ns ? refusal.retry_after_ns
 		                                                                               : PENSTOCK_SECOND });
 }
 
-static void check_locally(struct penstock_receipt *receipt, struct rule_part *part)
+static void check_locally(struct evaluation *eval, struct rule_part *part)
 {
-	struct rule_limiter *const *limiters = part_state(receipt, part)->limiters;
-	const struct key key = part_hash(receipt, part);
+	struct rule_limiter *const *limiters = part_state(eval, part)->limiters;
+	const struct key key = part_hash(eval, part);
 	struct charge probe = { .key = key };
 	uint64_t used = 0;
 	for (enum limiter_kind kind = LIMITER_MAIN; kind <= LIMITER_KEY_OVERRIDES; kind++) {
 		const uint64_t own =
-		        limiters[kind] ? ps_keyed_limiter_used(limiters[kind]->keyed_limiter, key, receipt->now) : 0;
+		        limiters[kind] ? ps_keyed_limiter_used(limiters[kind]->keyed_limiter, key, eval->now) : 0;
 		if (!own)
 			continue;
 		const unsigned decimals = limiters[kind]->limit_set.decimals,
@@ -43,23 +43,23 @@ static void check_locally(struct penstock_receipt *receipt, struct rule_part *pa
 		charge_init(&probe, limiters[kind]->keyed_limiter, key,
 		            ps_convert_amount(part->cost, new_decimals, decimals));
 		probe.limit_index = ps_keyed_limiter_limit_index(probe.keyed_limiter, key);
-		ps_keyed_limiter_decide(&probe, 1, receipt->now, false);
+		ps_keyed_limiter_decide(&probe, 1, eval->now, false);
 	}
-	leave_unused(receipt, part, used, probe.decision);
+	leave_unused(eval, part, used, probe.decision);
 	struct charge lockout = { limiters[LIMITER_LOCKOUTS] ? limiters[LIMITER_LOCKOUTS]->keyed_limiter : NULL, key,
 		                  .headroom = 1 };
 	if (lockout.keyed_limiter && guard_locks_out(part->rule->guard) &&
-	    !ps_keyed_limiter_decide(&lockout, 1, receipt->now, false))
+	    !ps_keyed_limiter_decide(&lockout, 1, eval->now, false))
 		ps_guard_decide(part->guard, lockout.decision);
 }
 
 /* Returns: how many charges it wrote, which is 2 with the lockout's. */
-static size_t build_store_probes(const struct penstock_receipt *receipt, const struct rule_part *part,
+static size_t build_store_probes(const struct evaluation *eval, const struct rule_part *part,
                                  struct penstock_store_charge *charges)
 {
 	charges[0] = (struct penstock_store_charge){
-		.rule = &part_state(receipt, part)->former_rate,
-		.binding = receipt->caller->uses[part->rule->public.index].bindings[BINDING_RATE],
+		.rule = &part_state(eval, part)->former_rate,
+		.binding = eval->caller->uses[part->rule->public.index].bindings[BINDING_RATE],
 		.key = part->key,
 		.limit_index = part->limit_index,
 		.cost = part->cost,
@@ -67,27 +67,26 @@ static size_t build_store_probes(const struct penstock_receipt *receipt, const s
 	};
 	if (!guard_locks_out(part->rule->guard))
 		return 1;
-	charges[1] = ps_lockout_in_store(receipt, part);
+	charges[1] = ps_lockout_in_store(eval, part);
 	charges[1].shadow = true;
 	return 2;
 }
 
-enum stage ps_stage_former_scope(struct penstock_receipt *receipt)
+enum stage ps_stage_former_scope(struct evaluation *eval)
 {
-	struct penstock_store_charge *charges =
-	        ps_arena_take(&receipt->arena, 2 * receipt->part_count * sizeof(*charges));
+	struct penstock_store_charge *charges = ps_arena_take(&eval->arena, 2 * eval->part_count * sizeof(*charges));
 	size_t count = 0;
-	for (struct rule_part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
-		if (!has_former_scope(receipt, part))
+	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
+		if (!has_former_scope(eval, part))
 			continue;
 		if (part->shared)
-			check_locally(receipt, part);
+			check_locally(eval, part);
 		else if (charges)
-			count += build_store_probes(receipt, part, charges + count);
+			count += build_store_probes(eval, part, charges + count);
 		else
-			ps_refuse(receipt, part, ps_unavailable);
+			ps_refuse(eval, part, ps_unavailable);
 	}
-	return count ? ps_ask_store(receipt, charges, count, true, STAGE_FORMER_SCOPE_REPLY) : STAGE_PRECHECK;
+	return count ? ps_ask_store(eval, charges, count, true, STAGE_FORMER_SCOPE_REPLY) : STAGE_PRECHECK;
 }
 
 /* What a warm-up or a ramp withholds is not use, so there only a refusal tells anything. */
@@ -100,29 +99,29 @@ static uint64_t used_in_store(const struct rule_part *part, const struct penstoc
 	               : excess(limit_capacity(limit), probe->decision.remaining);
 }
 
-enum stage ps_stage_former_scope_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_former_scope_reply(struct evaluation *eval)
 {
-	struct rule_part *part = receipt->parts;
-	const struct penstock_store_charge *charges = receipt->call.charges;
-	for (const struct penstock_store_charge *probe = charges; probe < charges + receipt->call.count; probe++) {
+	struct rule_part *part = eval->parts;
+	const struct penstock_store_charge *charges = eval->call.charges;
+	for (const struct penstock_store_charge *probe = charges; probe < charges + eval->call.count; probe++) {
 		while (part->rule->public.index != probe->rule->rule->index)
 			part++;
 		if (!probe->headroom)
-			leave_unused(receipt, part, used_in_store(part, probe), probe->decision);
+			leave_unused(eval, part, used_in_store(part, probe), probe->decision);
 		else if (probe->decision.verdict == PENSTOCK_DENY)
 			ps_guard_decide(part->guard, probe->decision);
 	}
 	return STAGE_PRECHECK;
 }
 
-void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct rule_part *part)
+void ps_former_scope_forget(const struct evaluation *eval, const struct rule_part *part)
 {
-	const struct rule_state *state = part_state(receipt, part);
+	const struct rule_state *state = part_state(eval, part);
 	struct penstock_store_charge charges[2];
-	const size_t count = state->former_until_ns && part->local ? build_store_probes(receipt, part, charges) : 0;
+	const size_t count = state->former_until_ns && part->local ? build_store_probes(eval, part, charges) : 0;
 	for (size_t i = 0; i < count; i++)
-		receipt->caller->store->methods->reset(receipt->caller->store, &charges[i]);
+		eval->caller->store->methods->reset(eval->caller->store, &charges[i]);
 	for (size_t kind = 0; part->shared && kind < LIMITER_KINDS; kind++)
 		if (state->limiters[kind])
-			ps_keyed_limiter_reset(state->limiters[kind]->keyed_limiter, part_hash(receipt, part));
+			ps_keyed_limiter_reset(state->limiters[kind]->keyed_limiter, part_hash(eval, part));
 }

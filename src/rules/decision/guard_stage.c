@@ -46,16 +46,16 @@ static void insert(struct slow_path *slow, struct guard_part *guard)
 	*place = guard;
 }
 
-void ps_guard_plan(struct penstock_receipt *receipt, struct rule_part *part, uint32_t reserve, bool has_priority)
+void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t reserve, bool has_priority)
 {
 	const struct guard_settings *settings = part->rule->guard;
-	struct slow_path *slow = ps_slow_path(receipt);
-	struct guard_part *guard = slow ? ps_arena_take(&receipt->arena, sizeof *guard) : NULL;
+	struct slow_path *slow = ps_slow_path(eval);
+	struct guard_part *guard = slow ? ps_arena_take(&eval->arena, sizeof *guard) : NULL;
 	if (!guard)
 		return;
 	*guard = (struct guard_part){
 		.part = part,
-		.state = &part_state(receipt, part)->guard,
+		.state = &part_state(eval, part)->guard,
 		.decision = ps_allow_unlimited,
 		.permit = { .wake = ps_wake, .context = slow },
 	};
@@ -64,7 +64,7 @@ void ps_guard_plan(struct penstock_receipt *receipt, struct rule_part *part, uin
 			                            has_priority ? settings->priority_wait_ns : settings->max_wait_ns };
 	part->guard = guard;
 	insert(slow, guard);
-	ps_lockout_plan(receipt, guard);
+	ps_lockout_plan(eval, guard);
 }
 
 /* ---- Looking ---- */
@@ -75,36 +75,36 @@ static void ask_breaker(struct guard_part *guard, struct moment now, struct pens
 		ps_guard_decide(guard, ps_breaker_enter(guard->state->breaker, now.monotonic_ns, pass));
 }
 
-bool ps_guards_precheck(struct penstock_receipt *receipt)
+bool ps_guards_precheck(struct evaluation *eval)
 {
 	bool needs_any = false;
-	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
 		if (!part_is_enforced(guard->part))
 			guard->decision = ps_allow_unlimited; /* only the latest look counts */
-		ps_lockout_check(receipt, guard);
-		ask_breaker(guard, receipt->now, NULL);
+		ps_lockout_check(eval, guard);
+		ask_breaker(guard, eval->now, NULL);
 		if (guard->state->gate && !guard->ask.limit)
 			ps_guard_decide(guard, ps_never);
-		receipt->is_refused |= guard_refuses(guard) && part_is_enforced(guard->part);
+		eval->is_refused |= guard_refuses(guard) && part_is_enforced(guard->part);
 		needs_any |= needs_permit(guard);
 	}
 	return needs_any;
 }
 
-bool ps_permits_will_wait(const struct penstock_receipt *receipt)
+bool ps_permits_will_wait(const struct evaluation *eval)
 {
-	for (const struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
+	for (const struct guard_part *guard = eval->slow->guards; guard; guard = guard->next)
 		if (needs_permit(guard) && !guard->permit.gate &&
 		    (guard->state->shares_permits ||
 		     (guard->ask.max_wait_ns &&
-		      !ps_gate_look(guard->state->gate, &guard->ask, receipt->now.monotonic_ns))))
+		      !ps_gate_look(guard->state->gate, &guard->ask, eval->now.monotonic_ns))))
 			return true;
 	return false;
 }
 
-bool ps_permits_have_queued(const struct penstock_receipt *receipt)
+bool ps_permits_have_queued(const struct evaluation *eval)
 {
-	for (const struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
+	for (const struct guard_part *guard = eval->slow->guards; guard; guard = guard->next)
 		if (guard->is_waiting)
 			return ps_gate_has_queued(&guard->permit);
 	return false;
@@ -141,57 +141,55 @@ static void end_wait(struct slow_path *slow, struct guard_part *guard, int64_t n
 }
 
 /* `max_wait` is for all of a request's permits together. */
-static enum penstock_permit_state ask_for_permit(struct penstock_receipt *receipt, struct guard_part *guard,
-                                                 uint32_t *room)
+static enum penstock_permit_state ask_for_permit(struct evaluation *eval, struct guard_part *guard, uint32_t *room)
 {
-	const int64_t now_ns = receipt->now.monotonic_ns;
+	const int64_t now_ns = eval->now.monotonic_ns;
 	if (guard->permit.gate)
 		return ps_gate_poll(&guard->permit, now_ns, room);
 	struct gate_request ask = guard->ask;
-	ask.max_wait_ns -= receipt->slow->permit_wait_ns;
+	ask.max_wait_ns -= eval->slow->permit_wait_ns;
 	const enum penstock_permit_state state = ps_gate_join(guard->state->gate, &ask, now_ns, &guard->permit, room);
 	if (state != PENSTOCK_PERMIT_WAITING)
 		return state;
-	guard->is_waiting = receipt->slow->has_waited = true;
+	guard->is_waiting = eval->slow->has_waited = true;
 	guard->since_ns = now_ns;
 	/* A shared permit always takes a round trip, which is no reason to give up a turn. */
 	if (!guard->state->shares_permits)
-		ps_waits_give_way(receipt, guard->part, INT64_MAX);
+		ps_waits_give_way(eval, guard->part, INT64_MAX);
 	return state;
 }
 
-enum stage ps_stage_permit(struct penstock_receipt *receipt)
+enum stage ps_stage_permit(struct evaluation *eval)
 {
-	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
+	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
 		if (!needs_permit(guard))
 			continue;
 		uint32_t room;
-		const enum penstock_permit_state state = ask_for_permit(receipt, guard, &room);
+		const enum penstock_permit_state state = ask_for_permit(eval, guard, &room);
 		/* A lease's keeper ends its wait, and only once the store has been asked. */
 		if (state == PENSTOCK_PERMIT_WAITING)
-			return ps_await_turn(receipt,
-			                     guard->state->shares_permits ? INT64_MAX : guard->permit.deadline_ns,
+			return ps_await_turn(eval, guard->state->shares_permits ? INT64_MAX : guard->permit.deadline_ns,
 			                     STAGE_PERMIT);
-		end_wait(receipt->slow, guard, receipt->now.monotonic_ns);
+		end_wait(eval->slow, guard, eval->now.monotonic_ns);
 		note_permit(guard, state, room);
 		if (state == PENSTOCK_PERMIT_NONE) {
-			receipt->is_refused = true;
+			eval->is_refused = true;
 			return STAGE_CHARGE;
 		}
 	}
 	return STAGE_PROCEED;
 }
 
-void ps_breakers_enter(struct penstock_receipt *receipt)
+void ps_breakers_enter(struct evaluation *eval)
 {
-	for (struct guard_part *guard = receipt->slow->guards; guard && !receipt->is_refused; guard = guard->next) {
+	for (struct guard_part *guard = eval->slow->guards; guard && !eval->is_refused; guard = guard->next) {
 		if (!part_is_enforced(guard->part))
 			continue;
-		if (receipt->slow->has_waited)
-			ps_lockout_check(receipt, guard);
+		if (eval->slow->has_waited)
+			ps_lockout_check(eval, guard);
 		if (!guard_refuses(guard))
-			ask_breaker(guard, receipt->now, &guard->pass);
-		receipt->is_refused = guard_refuses(guard);
+			ask_breaker(guard, eval->now, &guard->pass);
+		eval->is_refused = guard_refuses(guard);
 	}
 }
 
@@ -203,23 +201,23 @@ static void release_guard(struct guard_part *guard, struct moment now)
 	ps_gate_release(&guard->permit, now.monotonic_ns);
 }
 
-void ps_permits_release(struct penstock_receipt *receipt, struct moment now)
+void ps_permits_release(struct evaluation *eval, struct moment now)
 {
-	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
-		end_wait(receipt->slow, guard, now.monotonic_ns);
+	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
+		end_wait(eval->slow, guard, now.monotonic_ns);
 		release_guard(guard, now);
 	}
 }
 
-static bool transfer(struct penstock_receipt *old, struct penstock_receipt *receipt, struct guard_part *guard)
+static bool transfer(struct evaluation *old, struct evaluation *eval, struct guard_part *guard)
 {
 	struct guard_part *from = old->slow->guards;
 	while (from && (from->permit.gate != guard->state->gate || !key_equals(from->ask.key, guard->ask.key)))
 		from = from->next;
 	if (!from)
 		return false;
-	receipt->slow->has_waited = true;
-	if (!ps_gate_transfer(&from->permit, &guard->permit, &guard->ask, receipt->now.monotonic_ns))
+	eval->slow->has_waited = true;
+	if (!ps_gate_transfer(&from->permit, &guard->permit, &guard->ask, eval->now.monotonic_ns))
 		return false;
 	guard->is_waiting = from->is_waiting;
 	guard->since_ns = from->since_ns;
@@ -227,10 +225,10 @@ static bool transfer(struct penstock_receipt *old, struct penstock_receipt *rece
 }
 
 /* None after the first that it lacks, since they are taken in order. */
-void ps_permits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt)
+void ps_permits_transfer(struct evaluation *old, struct evaluation *eval)
 {
-	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next)
-		if (needs_permit(guard) && (!transfer(old, receipt, guard) || guard->is_waiting))
+	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next)
+		if (needs_permit(guard) && (!transfer(old, eval, guard) || guard->is_waiting))
 			return;
 }
 
@@ -252,13 +250,13 @@ static void shadow(struct guard_part *guard, struct moment now)
 		release_guard(guard, now);
 }
 
-void ps_guards_conclude(struct penstock_receipt *receipt, struct moment now)
+void ps_guards_conclude(struct evaluation *eval, struct moment now)
 {
-	const bool goes_ahead = receipt->admitted && !receipt->is_read_only;
+	const bool goes_ahead = eval->admitted && !eval->is_read_only;
 	if (!goes_ahead)
-		ps_permits_release(receipt, now);
-	for (struct guard_part *guard = receipt->slow->guards; guard; guard = guard->next) {
-		ps_lockout_conclude(receipt, guard, now);
+		ps_permits_release(eval, now);
+	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
+		ps_lockout_conclude(eval, guard, now);
 		if (guard_refuses(guard))
 			continue;
 		if (goes_ahead && !part_is_enforced(guard->part)) {
@@ -281,10 +279,9 @@ void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *ou
 		outcome->refill_ns = outcome->decision.retry_after_ns;
 }
 
-bool ps_guards_hold(const struct penstock_receipt *receipt)
+bool ps_guards_hold(const struct evaluation *eval)
 {
-	for (const struct guard_part *guard = receipt->slow->guards; guard && !receipt->is_read_only;
-	     guard = guard->next)
+	for (const struct guard_part *guard = eval->slow->guards; guard && !eval->is_read_only; guard = guard->next)
 		if (guard->permit.gate || guard->pass.breaker || guard->part->rule->guard->has_refund)
 			return true;
 	return false;

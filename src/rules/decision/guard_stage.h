@@ -22,34 +22,34 @@ struct guard_part {
 
 /* For a part whose rate, if it has one, is planned. reserve: the share that it must leave for higher priorities.
  * If memory is short, the receipt's arena says so. */
-void ps_guard_plan(struct penstock_receipt *receipt, struct rule_part *part, uint32_t reserve, bool has_priority);
+void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t reserve, bool has_priority);
 
 /* Look at lockouts and breakers, which may bar the request. Returns: whether it needs a permit. */
-bool ps_guards_precheck(struct penstock_receipt *receipt);
+bool ps_guards_precheck(struct evaluation *eval);
 
 /* Whether a permit that it lacks will not come at once. */
-bool ps_permits_will_wait(const struct penstock_receipt *receipt);
-bool ps_permits_have_queued(const struct penstock_receipt *receipt);
+bool ps_permits_will_wait(const struct evaluation *eval);
+bool ps_permits_have_queued(const struct evaluation *eval);
 
-enum stage ps_stage_permit(struct penstock_receipt *receipt);
+enum stage ps_stage_permit(struct evaluation *eval);
 
 /* An open one bars the request. */
-void ps_breakers_enter(struct penstock_receipt *receipt);
+void ps_breakers_enter(struct evaluation *eval);
 
 /* Once the rates have spoken, and before the answer is gathered. */
-void ps_guards_conclude(struct penstock_receipt *receipt, struct moment now);
+void ps_guards_conclude(struct evaluation *eval, struct moment now);
 
 /* Add to what an outcome has from its rule's rate. */
 void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *outcome);
 
 /* Whether an admitted job has anything to give back or to report. */
-bool ps_guards_hold(const struct penstock_receipt *receipt);
+bool ps_guards_hold(const struct evaluation *eval);
 
 /* Give back permits and trials, and stop waiting for any. */
-void ps_permits_release(struct penstock_receipt *receipt, struct moment now);
+void ps_permits_release(struct evaluation *eval, struct moment now);
 
 /* Pass on the permits, and the place in a queue for one, that the same request needs under the new rules too. */
-void ps_permits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt);
+void ps_permits_transfer(struct evaluation *old, struct evaluation *eval);
 
 static inline bool guard_refuses(const struct guard_part *guard)
 {
@@ -62,9 +62,9 @@ void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision
 /* ---- lockout.c. Each but the first does nothing to a rule without block_for. ---- */
 
 /* A look at whether the part's key is locked out in the store. */
-struct penstock_store_charge ps_lockout_in_store(const struct penstock_receipt *receipt, const struct rule_part *part);
+struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, const struct rule_part *part);
 
-void ps_lockout_plan(struct penstock_receipt *receipt, struct guard_part *guard);
-void ps_lockout_check(const struct penstock_receipt *receipt, struct guard_part *guard);
-void ps_lockout_conclude(const struct penstock_receipt *receipt, struct guard_part *guard, struct moment now);
-void ps_lockout_lift(const struct penstock_receipt *receipt, const struct guard_part *guard);
+void ps_lockout_plan(struct evaluation *eval, struct guard_part *guard);
+void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard);
+void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard, struct moment now);
+void ps_lockout_lift(const struct evaluation *eval, const struct guard_part *guard);

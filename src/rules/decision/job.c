@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "rules/decision/guard_stage.h"
-#include "rules/decision/job.h"
 #include "rules/decision/queue_stage.h"
 
 enum {
@@ -13,71 +12,71 @@ enum {
 
 FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
 {
-	struct penstock_receipt *receipt = caller->spare_receipts;
-	if (receipt)
-		caller->spare_receipts = receipt->next_spare;
+	struct evaluation *eval = caller->spares;
+	if (eval)
+		caller->spares = eval->next_spare;
 	else
-		receipt = calloc(1, sizeof(*receipt));
-	job->receipt = receipt;
-	if (!receipt) {
+		eval = calloc(1, sizeof(*eval));
+	job->receipt = (void *)eval;
+	if (!eval) {
 		ps_answer_failure(job, -ENOMEM, NULL, "Memory ran out.");
 		return false;
 	}
 	caller->open_jobs++;
-	arena_clear(&receipt->arena);
-	receipt->caller = caller;
-	receipt->job = job;
-	receipt->slow = NULL;
-	receipt->awaits = AWAITS_NOTHING;
-	receipt->has_time = job->request.has_time;
-	receipt->is_dry_run = job->request.rehearse;
-	receipt->is_read_only = job->request.look_only || receipt->is_dry_run;
-	receipt->part_count = receipt->local_count = receipt->shadow_count = receipt->shared_count = 0;
-	receipt->blocks = receipt->is_refused = receipt->asked_store = receipt->admitted = false;
-	return ps_plan(receipt, is_key_operation);
+	arena_clear(&eval->arena);
+	eval->caller = caller;
+	eval->job = job;
+	eval->slow = NULL;
+	eval->awaits = AWAITS_NOTHING;
+	eval->has_time = job->request.has_time;
+	eval->is_dry_run = job->request.rehearse;
+	eval->is_read_only = job->request.look_only || eval->is_dry_run;
+	eval->part_count = eval->local_count = eval->shadow_count = eval->shared_count = 0;
+	eval->blocks = eval->is_refused = eval->asked_store = eval->admitted = false;
+	return ps_plan(eval, is_key_operation);
 }
 
-static void release_held(struct penstock_receipt *receipt)
+static void release_held(struct evaluation *eval)
 {
-	if (receipt && receipt->slow)
-		ps_release(receipt, receipt_now(receipt));
+	if (eval && eval->slow)
+		ps_release(eval, eval_now(eval));
 }
 
-static void close_receipt(struct penstock_receipt *receipt)
+static void close_evaluation(struct evaluation *eval)
 {
-	release_held(receipt);
-	receipt->caller->open_jobs--;
-	counter_add(&receipt->caller->row->ended, 1);
-	if (receipt->arena.blocks && receipt->arena.blocks->size > SPARE_BYTES_MAX)
-		ps_arena_free(&receipt->arena);
-	receipt->next_spare = receipt->caller->spare_receipts;
-	receipt->caller->spare_receipts = receipt;
+	release_held(eval);
+	eval->caller->open_jobs--;
+	counter_add(&eval->caller->row->ended, 1);
+	if (eval->arena.blocks && eval->arena.blocks->size > SPARE_BYTES_MAX)
+		ps_arena_free(&eval->arena);
+	eval->next_spare = eval->caller->spares;
+	eval->caller->spares = eval;
 }
 
 /* A fetch that misses the TLB holds up the instructions after it, so fetches overlap only if they are side by side. */
-static void fetch_keys(const struct penstock_receipt *receipt)
+static void fetch_keys(const struct evaluation *eval)
 {
-	for (const struct rule_part *part = receipt->parts, *end = part + receipt->part_count; part < end; part++)
+	for (const struct rule_part *part = eval->parts, *end = part + eval->part_count; part < end; part++)
 		if (part->local && part->key.length)
 			ps_keyed_limiter_prefetch(part->local->keyed_limiter, part->local->key);
 }
 
 /* The clock is read only now, while the keys are on their way from memory. */
-static void set_start(struct penstock_receipt *receipt, struct moment now)
+static void set_start(struct evaluation *eval, struct moment now)
 {
-	receipt->now = now;
-	receipt->stage = receipt->slow ? STAGE_ROOM : STAGE_CHARGE;
-	if (receipt->slow)
-		receipt->slow->arrived_ns = now.monotonic_ns;
+	eval->now = now;
+	eval->stage = eval->slow ? STAGE_ROOM : STAGE_CHARGE;
+	if (eval->slow)
+		eval->slow->arrived_ns = now.monotonic_ns;
 }
 
 static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *const *jobs, size_t count)
 {
-	struct penstock_receipt *planned[BATCH];
+	struct evaluation *planned[BATCH];
 	size_t planned_count = 0, pending = 0;
 	for (size_t i = 0; i < count; i++)
 		if (ps_open_job(caller, jobs[i], false))
-			planned[planned_count++] = jobs[i]->receipt;
+			planned[planned_count++] = evaluation_of(jobs[i]);
 	for (size_t i = 0; i < planned_count; i++)
 		fetch_keys(planned[i]);
 	struct moment now = { 0 };
@@ -98,58 +97,59 @@ size_t penstock_submit(struct penstock_caller *caller, struct penstock_job *cons
 	return pending;
 }
 
-static void inherit_progress(struct penstock_receipt *receipt, struct penstock_receipt *old)
+static void inherit_progress(struct evaluation *eval, struct evaluation *old)
 {
-	struct slow_path *slow = receipt->slow;
+	struct slow_path *slow = eval->slow;
 	slow->arrived_ns = old->slow->arrived_ns;
 	slow->queued_ns = old->slow->queued_ns;
 	slow->permit_wait_ns = old->slow->permit_wait_ns;
 	slow->stops_waiting = old->slow->stops_waiting;
-	slow->was_let_in = old->slow->was_let_in || (old->slow->visit && old->stage != STAGE_ROOM);
-	ps_waits_transfer(old, receipt);
-	ps_permits_transfer(old, receipt);
+	slow->was_let_in = old->slow->was_let_in || (old->slow->room && old->stage != STAGE_ROOM);
+	ps_waits_transfer(old, eval);
+	ps_permits_transfer(old, eval);
 }
 
 bool penstock_resubmit(struct penstock_caller *caller, struct penstock_job *job)
 {
-	struct penstock_receipt *old = job->receipt;
+	struct evaluation *old = evaluation_of(job);
 	const bool is_planned = ps_open_job(caller, job, false);
 	if (is_planned) {
-		ps_slow_path(job->receipt);
-		set_start(job->receipt, old && old->has_time ? old->now : engine_now(caller->engine, &job->request));
+		ps_slow_path(evaluation_of(job));
+		set_start(evaluation_of(job),
+		          old && old->has_time ? old->now : engine_now(caller->engine, &job->request));
 	}
-	if (is_planned && job->receipt->slow && old && old->slow)
-		inherit_progress(job->receipt, old);
+	if (is_planned && evaluation_of(job)->slow && old && old->slow)
+		inherit_progress(evaluation_of(job), old);
 	if (old)
-		close_receipt(old);
-	return is_planned && !ps_advance(job->receipt);
+		close_evaluation(old);
+	return is_planned && !ps_advance(evaluation_of(job));
 }
 
 void penstock_wait(struct penstock_job *job)
 {
 	while (job_is_pending(job)) {
-		struct penstock_receipt *receipt = job->receipt;
-		if (receipt->awaits == AWAITS_TURN)
-			ps_wakeups_await(receipt);
+		struct evaluation *eval = evaluation_of(job);
+		if (eval->awaits == AWAITS_TURN)
+			ps_wakeups_await(eval);
 		else
-			receipt->caller->store->methods->wait(receipt->caller->store, &receipt->call);
+			eval->caller->store->methods->wait(eval->caller->store, &eval->call);
 	}
 }
 
 bool penstock_job_is_queued(struct penstock_job *job)
 {
-	const struct penstock_receipt *receipt = job->receipt;
-	return job_is_pending(job) && receipt->awaits == AWAITS_TURN &&
-	       (receipt->stage == STAGE_QUEUE || ps_permits_have_queued(receipt));
+	const struct evaluation *eval = evaluation_of(job);
+	return job_is_pending(job) && eval->awaits == AWAITS_TURN &&
+	       (eval->stage == STAGE_QUEUE || ps_permits_have_queued(eval));
 }
 
 void penstock_job_stop_waiting(struct penstock_job *job)
 {
-	struct slow_path *slow = job_is_pending(job) ? job->receipt->slow : NULL;
+	struct slow_path *slow = job_is_pending(job) ? evaluation_of(job)->slow : NULL;
 	if (!slow)
 		return;
 	slow->stops_waiting = true;
-	if (job->receipt->awaits == AWAITS_TURN)
+	if (evaluation_of(job)->awaits == AWAITS_TURN)
 		ps_wake(slow);
 }
 
@@ -159,13 +159,13 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	penstock_finish(job);
 	job->request = *request;
 	if (ps_open_job(caller, job, false)) {
-		fetch_keys(job->receipt);
-		job->receipt->blocks = true;
-		set_start(job->receipt, engine_now(caller->engine, request));
-		if (!ps_advance(job->receipt))
+		fetch_keys(evaluation_of(job));
+		evaluation_of(job)->blocks = true;
+		set_start(evaluation_of(job), engine_now(caller->engine, request));
+		if (!ps_advance(evaluation_of(job)))
 			penstock_wait(job);
 	}
-	release_held(job->receipt);
+	release_held(evaluation_of(job));
 	job->answer.holds = false;
 	return job->answer;
 }
@@ -173,16 +173,16 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 void penstock_release(struct penstock_job *job)
 {
 	if (!job->answer.status)
-		release_held(job->receipt);
+		release_held(evaluation_of(job));
 }
 
 void penstock_finish(struct penstock_job *job)
 {
-	struct penstock_receipt *receipt = job->receipt;
-	if (!receipt)
+	struct evaluation *eval = evaluation_of(job);
+	if (!eval)
 		return;
 	if (job_is_pending(job))
-		ps_abandon(receipt);
+		ps_abandon(eval);
 	job->receipt = NULL;
-	close_receipt(receipt);
+	close_evaluation(eval);
 }

@@ -6,9 +6,6 @@
 
 enum {
 	QUOTA_DIVISOR = 256,
-	LIFETIME_CLASSES = 14,   /* from a second, each four times the last, to a year */
-	MEMORY_SHARE = 64,       /* the addresses get one part of `memory` in this many again, */
-	LEAST_BYTES = 256 << 10, /* and room for some thousands at least */
 	IPV6_CLIENT_BITS = 64,
 };
 
@@ -21,45 +18,28 @@ struct key_quota {
 	bool key_must_exist;
 };
 
-static int64_t lifetime_of_class(uint32_t index)
-{
-	return earlier(PENSTOCK_SECOND << 2 * index, PENSTOCK_PERIOD_MAX);
-}
-
-int ps_key_quotas_new(size_t memory_bytes, struct keyed_limiter **key_quotas)
-{
-	struct penstock_limit limits[LIFETIME_CLASSES];
-	for (uint32_t i = 0; i < LIFETIME_CLASSES; i++)
-		limits[i] = (struct penstock_limit){ PENSTOCK_FIXED_WINDOW, PENSTOCK_COUNT_MAX, lifetime_of_class(i),
-			                             .from_first_request = true };
-	return ps_keyed_limiter_new(&(struct keyed_limiter_options){ limits, LIFETIME_CLASSES,
-	                                                             greatest(memory_bytes / MEMORY_SHARE, LEAST_BYTES),
-	                                                             .evict = true },
-	                            key_quotas);
-}
-
-static struct key client_of(const struct penstock_receipt *receipt, const struct rule_part *part)
+static struct key client_of(const struct evaluation *eval, const struct rule_part *part)
 {
 	struct {
 		struct ip ip;
 		uint64_t rule;
-	} client = { .rule = part_state(receipt, part)->journal_names[part->limiter] };
-	const struct penstock_text *address = ps_find_attribute(&receipt->job->request, "ip");
+	} client = { .rule = part_state(eval, part)->journal_names[part->limiter_kind] };
+	const struct penstock_text *address = ps_find_attribute(&eval->job->request, "ip");
 	if (!address || !ps_parse_ip(*address, &client.ip))
 		return (struct key){ 0 };
 	if (!ps_ip_is_v4(&client.ip))
 		client.ip = ps_ip_truncate(client.ip, IPV6_CLIENT_BITS);
-	return local_hash_of(&receipt->caller->engine->common->hash, &client, sizeof(client));
+	return local_hash_of(&eval->caller->engine->common->hash, &client, sizeof(client));
 }
 
-NOINLINE void ps_key_quota_plan(struct penstock_receipt *receipt, struct rule_part *part)
+NOINLINE void ps_key_quota_plan(struct evaluation *eval, struct rule_part *part)
 {
-	if (receipt->is_read_only || !part->cost || part->rule->public.shadow)
+	if (eval->is_read_only || !part->cost || part->rule->public.shadow)
 		return;
-	const struct key client = client_of(receipt, part);
+	const struct key client = client_of(eval, part);
 	/* A ledger keeps to its own share, but a store leaves that to the engine. */
-	struct slow_path *slow = client.low || part->shared ? ps_slow_path(receipt) : NULL;
-	struct key_quota *key_quota = slow ? ps_arena_take(&receipt->arena, sizeof(*key_quota)) : NULL;
+	struct slow_path *slow = client.low || part->shared ? ps_slow_path(eval) : NULL;
+	struct key_quota *key_quota = slow ? ps_arena_take(&eval->arena, sizeof(*key_quota)) : NULL;
 	if (!key_quota)
 		return;
 	*key_quota = (struct key_quota){ .next = slow->key_quotas, .part = part, .client = client };
@@ -67,54 +47,54 @@ NOINLINE void ps_key_quota_plan(struct penstock_receipt *receipt, struct rule_pa
 }
 
 /* Returns: whether the request may add a key. */
-static bool claim(const struct penstock_receipt *receipt, struct key_quota *key_quota, size_t room)
+static bool claim(const struct evaluation *eval, struct key_quota *key_quota, size_t room)
 {
 	if (!room || !key_quota->client.low)
 		return room;
-	charge_init(&key_quota->claim, receipt->caller->engine->common->key_quotas, key_quota->client, 1);
+	charge_init(&key_quota->claim, eval->caller->engine->common->key_quotas, key_quota->client, 1);
 	key_quota->claim.headroom = PENSTOCK_COUNT_MAX - (room / QUOTA_DIVISOR + 1);
-	while (key_quota->claim.limit_index + 1 < LIFETIME_CLASSES &&
-	       lifetime_of_class(key_quota->claim.limit_index) < limit_lifetime_ns(part_limit(key_quota->part)))
+	while (key_quota->claim.limit_index + 1 < KEY_QUOTA_LIMITS &&
+	       key_quota_period(key_quota->claim.limit_index) < limit_lifetime_ns(part_limit(key_quota->part)))
 		key_quota->claim.limit_index++;
-	return key_quota->has_claim = ps_keyed_limiter_decide(&key_quota->claim, 1, receipt->now, true);
+	return key_quota->has_claim = ps_keyed_limiter_decide(&key_quota->claim, 1, eval->now, true);
 }
 
-bool ps_key_quotas_claim(struct penstock_receipt *receipt)
+bool ps_key_quotas_claim(struct evaluation *eval)
 {
-	struct penstock_store *store = receipt->caller->store;
+	struct penstock_store *store = eval->caller->store;
 	bool must_see_keys = false;
-	for (struct key_quota *key_quota = receipt->slow->key_quotas; key_quota; key_quota = key_quota->next) {
+	for (struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next) {
 		struct rule_part *part = key_quota->part;
 		if (key_quota->is_judged ||
-		    (part->local && ps_keyed_limiter_used(part->local->keyed_limiter, part->local->key, receipt->now)))
+		    (part->local && ps_keyed_limiter_used(part->local->keyed_limiter, part->local->key, eval->now)))
 			continue;
 		key_quota->is_judged = true;
-		const size_t room = part->local ? ps_keyed_limiter_keys_left(part->local->keyed_limiter, receipt->now)
+		const size_t room = part->local ? ps_keyed_limiter_keys_left(part->local->keyed_limiter, eval->now)
 		                                : store->methods->room(store, part->shared->binding);
-		if (room == SIZE_MAX || claim(receipt, key_quota, room))
+		if (room == SIZE_MAX || claim(eval, key_quota, room))
 			continue;
 		if (part->local)
-			ps_refuse(receipt, part, ps_unavailable);
+			ps_refuse(eval, part, ps_unavailable);
 		else
 			must_see_keys = key_quota->key_must_exist = true;
 	}
 	return must_see_keys;
 }
 
-void ps_key_quotas_check(struct penstock_receipt *receipt)
+void ps_key_quotas_check(struct evaluation *eval)
 {
-	for (struct key_quota *key_quota = receipt->slow->key_quotas; key_quota; key_quota = key_quota->next) {
+	for (struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next) {
 		if (key_quota->key_must_exist && key_quota->part->shared->is_new_key)
-			ps_refuse(receipt, key_quota->part, ps_unavailable);
+			ps_refuse(eval, key_quota->part, ps_unavailable);
 		key_quota->key_must_exist = false;
 	}
 }
 
-void ps_key_quotas_release(struct penstock_receipt *receipt, struct moment now)
+void ps_key_quotas_release(struct evaluation *eval, struct moment now)
 {
-	for (const struct key_quota *key_quota = receipt->slow->key_quotas; key_quota; key_quota = key_quota->next)
+	for (const struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next)
 		if (key_quota->has_claim &&
-		    !(receipt->admitted && (key_quota->part->local || key_quota->part->shared->is_new_key)))
+		    !(eval->admitted && (key_quota->part->local || key_quota->part->shared->is_new_key)))
 			ps_keyed_limiter_settle(&key_quota->claim, 0, now);
-	receipt->slow->key_quotas = NULL;
+	eval->slow->key_quotas = NULL;
 }

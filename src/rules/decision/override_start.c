@@ -3,26 +3,26 @@
 #include "rules/decision/stages.h"
 
 /* The file's limit is the next part. */
-static bool may_inherit(const struct penstock_receipt *receipt, const struct rule_part *part)
+static bool may_inherit(const struct evaluation *eval, const struct rule_part *part)
 {
 	const struct rule *rule = part->rule;
-	return part->limiter == LIMITER_SEPARATE && part_headroom(part) && part_headroom(part + 1) &&
-	       receipt->now.unix_ns < rule->inherits_until_ns[part->limit_index - rule->file_limit_count];
+	return part->limiter_kind == LIMITER_SEPARATE && part_headroom(part) && part_headroom(part + 1) &&
+	       eval->now.unix_ns < rule->inherits_until_ns[part->limit_index - rule->file_limit_count];
 }
 
 /* Each charge leaves all the rest unused, so of requests that race, only the first makes it. */
-static void inherit_locally(const struct penstock_receipt *receipt, const struct rule_part *part)
+static void inherit_locally(const struct evaluation *eval, const struct rule_part *part)
 {
 	const struct penstock_limit *limit = part_limit(part);
 	const struct charge *file = part[1].local;
-	struct moment seen = receipt->now;
+	struct moment seen = eval->now;
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) /* then only the charges of the shorter period are left */
 		seen.monotonic_ns += part_limit(part + 1)->period_ns - limit->period_ns;
 	struct charge charge = *part->local;
 	charge.cost = least(ps_keyed_limiter_used(file->keyed_limiter, file->key, seen), limit_capacity(limit));
 	charge.headroom = limit_capacity(limit) - charge.cost;
-	if (charge.cost && !ps_keyed_limiter_used(charge.keyed_limiter, charge.key, receipt->now))
-		ps_keyed_limiter_decide(&charge, 1, receipt->now, true);
+	if (charge.cost && !ps_keyed_limiter_used(charge.keyed_limiter, charge.key, eval->now))
+		ps_keyed_limiter_decide(&charge, 1, eval->now, true);
 }
 
 static struct penstock_store_charge override_probe(const struct rule_part *part, struct penstock_text key)
@@ -34,24 +34,24 @@ static struct penstock_store_charge override_probe(const struct rule_part *part,
 		                               .shadow = true };
 }
 
-enum stage ps_stage_override(struct penstock_receipt *receipt)
+enum stage ps_stage_override(struct evaluation *eval)
 {
 	struct penstock_store_charge *is_read_only =
-	        ps_arena_take(&receipt->arena, receipt->part_count * sizeof(*is_read_only));
+	        ps_arena_take(&eval->arena, eval->part_count * sizeof(*is_read_only));
 	size_t count = 0;
-	for (struct rule_part *part = receipt->parts; part < receipt->parts + receipt->part_count; part++) {
-		if (!may_inherit(receipt, part))
+	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
+		if (!may_inherit(eval, part))
 			continue;
 		if (part->local) {
-			inherit_locally(receipt, part);
+			inherit_locally(eval, part);
 		} else if (is_read_only) {
 			is_read_only[count++] = override_probe(part, part->shared->key);
 			is_read_only[count++] = override_probe(part, part[1].shared->key);
 		} else {
-			ps_refuse(receipt, part, ps_unavailable);
+			ps_refuse(eval, part, ps_unavailable);
 		}
 	}
-	return count ? ps_ask_store(receipt, is_read_only, count, true, STAGE_OVERRIDE_REPLY) : STAGE_FORMER_SCOPE;
+	return count ? ps_ask_store(eval, is_read_only, count, true, STAGE_OVERRIDE_REPLY) : STAGE_FORMER_SCOPE;
 }
 
 static bool is_known(const struct penstock_store_charge *probe)
@@ -59,11 +59,11 @@ static bool is_known(const struct penstock_store_charge *probe)
 	return !probe->unasked && !probe->is_estimate && probe->decision.verdict != PENSTOCK_UNAVAILABLE;
 }
 
-enum stage ps_stage_override_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_override_reply(struct evaluation *eval)
 {
-	struct penstock_store_charge *charges = receipt->call.charges;
+	struct penstock_store_charge *charges = eval->call.charges;
 	size_t count = 0;
-	for (size_t i = 0; i < receipt->call.count; i += 2) {
+	for (size_t i = 0; i < eval->call.count; i += 2) {
 		struct penstock_store_charge own = charges[i];
 		const uint64_t capacity = limit_capacity(&own.rule->limits[own.limit_index]);
 		own.headroom = charges[i + 1].decision.remaining;
@@ -71,5 +71,5 @@ enum stage ps_stage_override_reply(struct penstock_receipt *receipt)
 		if (is_known(&own) && is_known(&charges[i + 1]) && own.cost && own.decision.remaining == capacity)
 			charges[count++] = own;
 	}
-	return count ? ps_ask_store(receipt, charges, count, false, STAGE_FORMER_SCOPE) : STAGE_FORMER_SCOPE;
+	return count ? ps_ask_store(eval, charges, count, false, STAGE_FORMER_SCOPE) : STAGE_FORMER_SCOPE;
 }

@@ -3,7 +3,7 @@
 #include "rules/decision/guard_stage.h"
 #include "rules/queue/slots.h"
 
-#define FOR_EACH_WAIT(name, receipt) for (struct wait * (name) = (receipt)->slow->waits; (name); (name) = (name)->next)
+#define FOR_EACH_WAIT(name, eval) for (struct wait * (name) = (eval)->slow->waits; (name); (name) = (name)->next)
 
 /* A request in two queues needs its turn in both at once. It rejoins at the front, so a second try nearly always does.
  */
@@ -18,7 +18,7 @@ struct pending_cost {
 
 static void wake(struct waiter *waiter, int64_t due_ns)
 {
-	ps_wake_at(CONTAINER_OF(waiter, struct wait, waiter)->receipt->slow, due_ns);
+	ps_wake_at(CONTAINER_OF(waiter, struct wait, waiter)->eval->slow, due_ns);
 }
 
 /* Any waiter's charge serves to name the bucket, since all have one key. */
@@ -30,13 +30,13 @@ static bool give_back(struct waiter *waiter, const struct queue_slot *slot, int6
 		charge.cost = slot->cost;
 		charge.mark = slot->mark;
 		charge.refund_tally = slot->notes[0];
-		return ps_keyed_limiter_cancel(&charge, (struct moment){ now_ns, wait->receipt->now.unix_ns });
+		return ps_keyed_limiter_cancel(&charge, (struct moment){ now_ns, wait->eval->now.unix_ns });
 	}
 	struct penstock_store_charge charge = *wait->part->shared;
 	charge.cost = slot->cost;
 	charge.mark = slot->mark;
 	memcpy(charge.notes, slot->notes, sizeof(charge.notes));
-	wait->receipt->caller->store->methods->settle(wait->receipt->caller->store, &charge, 0);
+	wait->eval->caller->store->methods->settle(wait->eval->caller->store, &charge, 0);
 	return true;
 }
 
@@ -50,15 +50,15 @@ static void insert(struct slow_path *slow, struct wait *wait)
 	*place = wait;
 }
 
-NOINLINE void ps_wait_plan(struct penstock_receipt *receipt, struct rule_part *part)
+NOINLINE void ps_wait_plan(struct evaluation *eval, struct rule_part *part)
 {
-	struct slow_path *slow = ps_slow_path(receipt);
-	struct wait *wait = part->wait = slow ? ps_arena_take(&receipt->arena, sizeof(*wait)) : NULL;
+	struct slow_path *slow = ps_slow_path(eval);
+	struct wait *wait = part->wait = slow ? ps_arena_take(&eval->arena, sizeof(*wait)) : NULL;
 	if (!wait)
 		return;
-	wait->receipt = receipt;
+	wait->eval = eval;
 	wait->part = part;
-	wait->queues = part_state(receipt, part)->queues;
+	wait->queues = part_state(eval, part)->queues;
 	wait->waiter.cost = 0;
 	wait->state = WAIT_NONE;
 	wait->waited_ns = 0;
@@ -74,16 +74,16 @@ static void prepare(struct wait *wait)
 {
 	const struct rule_part *part = wait->part;
 	const struct penstock_limit *limit = part_limit(part);
-	const struct penstock_engine *engine = wait->receipt->caller->engine;
+	const struct penstock_engine *engine = wait->eval->caller->engine;
 	const bool is_leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
 	const uint64_t headroom = *part_headroom(part), room = excess(limit_capacity(limit), headroom);
-	struct key key = part_hash(wait->receipt, part);
-	key.low += 2 * (is_leaky ? 0 : headroom) + (part->limiter == LIMITER_SEPARATE);
+	struct key key = part_hash(wait->eval, part);
+	key.low += 2 * (is_leaky ? 0 : headroom) + (part->limiter_kind == LIMITER_SEPARATE);
 	wait->waiter = (struct waiter){
 		.key = key,
 		.cost = part->cost,
 		.most_queued = is_leaky || part->cost > room ? room : UINT64_MAX,
-		.arrived_ns = wait->receipt->slow->arrived_ns,
+		.arrived_ns = wait->eval->slow->arrived_ns,
 		.rate = { limit->count, limit->period_ns, is_leaky ? 0 : limit_capacity(limit), is_leaky,
 		          limit->warmup_ns || limit->ramp.over_ns, engine->generation, engine->in_force_ns },
 		.is_shared = part->shared,
@@ -104,24 +104,24 @@ static void remove_pendings(struct wait *wait)
 
 static void change_state(struct wait *wait, enum wait_state state, int64_t now_ns)
 {
-	struct penstock_receipt *receipt = wait->receipt;
-	struct verdict_counters *counters = part_state(receipt, wait->part)->counters;
+	struct evaluation *eval = wait->eval;
+	struct verdict_counters *counters = part_state(eval, wait->part)->counters;
 	if (wait->state == WAIT_QUEUED && state != WAIT_QUEUED) {
 		const int64_t waited_ns = later(now_ns - wait->since_ns, 0);
 		wait->waited_ns += waited_ns;
-		receipt->slow->queued_ns += waited_ns;
+		eval->slow->queued_ns += waited_ns;
 		counters->held--;
 		remove_pendings(wait);
 	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
 		wait->since_ns = now_ns;
 		wait->deadline_ns = INT64_MAX;
-		receipt->slow->has_waited = true;
+		eval->slow->has_waited = true;
 		counters->held++;
 	}
 	if (wait->state == WAIT_NONE && state != WAIT_NONE)
-		ps_set_aside(receipt, wait->part);
+		ps_set_aside(eval, wait->part);
 	else if (wait->state != WAIT_NONE && state == WAIT_NONE)
-		ps_put_back(receipt, wait->part);
+		ps_put_back(eval, wait->part);
 	wait->state = state;
 }
 
@@ -151,11 +151,11 @@ static void leave(struct wait *wait, bool passes_turn, enum wait_state state, in
 
 /* ---- Looking ---- */
 
-bool ps_waits_precheck(struct penstock_receipt *receipt)
+bool ps_waits_precheck(struct evaluation *eval)
 {
-	const int64_t now_ns = receipt->now.monotonic_ns;
+	const int64_t now_ns = eval->now.monotonic_ns;
 	bool meets_queue = false;
-	FOR_EACH_WAIT (wait, receipt) {
+	FOR_EACH_WAIT (wait, eval) {
 		if (!wait->waiter.cost)
 			prepare(wait);
 		if (wait->state == WAIT_NONE || wait->state == WAIT_ASIDE) {
@@ -167,20 +167,20 @@ bool ps_waits_precheck(struct penstock_receipt *receipt)
 		if (wait->state == WAIT_ASIDE)
 			note_place(wait);
 	}
-	return meets_queue || ps_waits_are_queued(receipt);
+	return meets_queue || ps_waits_are_queued(eval);
 }
 
-static struct wait *find_queued(const struct penstock_receipt *receipt)
+static struct wait *find_queued(const struct evaluation *eval)
 {
-	FOR_EACH_WAIT (wait, receipt)
+	FOR_EACH_WAIT (wait, eval)
 		if (wait->state == WAIT_QUEUED)
 			return wait;
 	return NULL;
 }
 
-bool ps_waits_are_queued(const struct penstock_receipt *receipt)
+bool ps_waits_are_queued(const struct evaluation *eval)
 {
-	return find_queued(receipt);
+	return find_queued(eval);
 }
 
 static bool is_sure_to_queue(const struct wait *wait)
@@ -191,12 +191,11 @@ static bool is_sure_to_queue(const struct wait *wait)
 }
 
 /* The only shared charge may as well be made as looked at, unless a guard is likely to undo it. */
-bool ps_waits_need_store(const struct penstock_receipt *receipt)
+bool ps_waits_need_store(const struct evaluation *eval)
 {
-	FOR_EACH_WAIT (wait, receipt) {
+	FOR_EACH_WAIT (wait, eval) {
 		const bool is_shared = wait->state == WAIT_NONE && wait->part->shared, is_sure = is_sure_to_queue(wait);
-		if (receipt->shared_count > is_shared ? is_sure || is_shared
-		                                      : is_shared && !is_sure && receipt->slow->guards)
+		if (eval->shared_count > is_shared ? is_sure || is_shared : is_shared && !is_sure && eval->slow->guards)
 			return true;
 	}
 	return false;
@@ -204,13 +203,13 @@ bool ps_waits_need_store(const struct penstock_receipt *receipt)
 
 /* ---- Joining ---- */
 
-void ps_wait_begin(struct penstock_receipt *receipt, struct wait *wait)
+void ps_wait_begin(struct evaluation *eval, struct wait *wait)
 {
-	const int64_t now_ns = receipt->now.monotonic_ns;
-	FOR_EACH_WAIT (other, receipt)
+	const int64_t now_ns = eval->now.monotonic_ns;
+	FOR_EACH_WAIT (other, eval)
 		come_back(other, now_ns);
 	change_state(wait, WAIT_ASIDE, now_ns);
-	receipt->slow->reserving = wait;
+	eval->slow->reserving = wait;
 }
 
 /* Whether its key in another rule has what this request and those of its own in the queue will cost, by their turns.
@@ -221,8 +220,8 @@ static bool add_pending(struct wait *wait, const struct rule_part *other, int64_
 	const uint128 earned = (uint128)limit->count * (uint64_t)wait_ns / (uint64_t)limit->period_ns;
 	const uint64_t most =
 	        (uint64_t)wide_least(greatest(other->decision->remaining, other->cost) + earned, UINT64_MAX);
-	const struct key own = part_hash(wait->receipt, other);
-	const uint64_t name = part_state(wait->receipt, other)->journal_names[other->limiter];
+	const struct key own = part_hash(wait->eval, other);
+	const uint64_t name = part_state(wait->eval, other)->journal_names[other->limiter_kind];
 	const struct key key = { own.low * 3 + wait->waiter.key.low + name, own.high };
 	if (!ps_queues_add_pending(wait->queues, key, other->cost, most))
 		return false;
@@ -231,40 +230,38 @@ static bool add_pending(struct wait *wait, const struct rule_part *other, int64_
 }
 
 /* Returns: false if the request is barred. */
-static bool add_pendings(struct penstock_receipt *receipt, struct wait *wait, int64_t wait_ns)
+static bool add_pendings(struct evaluation *eval, struct wait *wait, int64_t wait_ns)
 {
-	wait->pendings = ps_arena_take(&receipt->arena, receipt->part_count * sizeof(*wait->pendings));
-	for (struct rule_part *other = receipt->parts; wait->pendings && other < receipt->parts + receipt->part_count;
-	     other++) {
+	wait->pendings = ps_arena_take(&eval->arena, eval->part_count * sizeof(*wait->pendings));
+	for (struct rule_part *other = eval->parts; wait->pendings && other < eval->parts + eval->part_count; other++) {
 		const bool has_figures = other->local || (other->shared && other->decision->remaining);
 		if (!has_figures || !other->cost || !part_is_enforced(other) || part_has_place(other) ||
 		    !part_is_personal(other, wait->part) || add_pending(wait, other, wait_ns))
 			continue;
-		ps_refuse(receipt, other,
+		ps_refuse(eval, other,
 		          (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = later(wait_ns, 1) });
 		return false;
 	}
 	return true;
 }
 
-static enum stage after_joining(struct penstock_receipt *receipt, struct wait *wait, int64_t turn_ns)
+static enum stage after_joining(struct evaluation *eval, struct wait *wait, int64_t turn_ns)
 {
-	const int64_t now_ns = receipt->now.monotonic_ns;
+	const int64_t now_ns = eval->now.monotonic_ns;
 	const bool is_first_time = !wait->has_joined;
 	wait->has_joined = true;
 	change_state(wait, WAIT_QUEUED, now_ns);
-	if (is_first_time && turn_ns > now_ns && receipt->part_count > 1 &&
-	    !add_pendings(receipt, wait, turn_ns - now_ns))
+	if (is_first_time && turn_ns > now_ns && eval->part_count > 1 && !add_pendings(eval, wait, turn_ns - now_ns))
 		return STAGE_CHARGE;
-	ps_waits_give_way(receipt, wait->part, turn_ns);
-	return receipt->slow->visit ? STAGE_ENTER : STAGE_QUEUE;
+	ps_waits_give_way(eval, wait->part, turn_ns);
+	return eval->slow->room ? STAGE_ENTER : STAGE_QUEUE;
 }
 
 static bool must_reserve(const struct wait *wait)
 {
 	const bool is_shared = wait->state == WAIT_NONE && wait->part->shared;
 	return is_sure_to_queue(wait) ||
-	       (is_shared && (!wait->receipt->slow->has_prechecked || wait->part->decision->wait_ns));
+	       (is_shared && (!wait->eval->slow->has_prechecked || wait->part->decision->wait_ns));
 }
 
 /* For a place that the present limit has not judged. A reload may have moved its turn past max_wait. */
@@ -278,15 +275,15 @@ static void set_deadline(struct wait *wait)
 static enum stage give_up(const struct wait *wait)
 {
 	const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
-	ps_refuse(wait->receipt, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
+	ps_refuse(wait->eval, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
 	return STAGE_CHARGE;
 }
 
-enum stage ps_stage_reserve(struct penstock_receipt *receipt)
+enum stage ps_stage_reserve(struct evaluation *eval)
 {
-	if (find_queued(receipt))
+	if (find_queued(eval))
 		return STAGE_QUEUE;
-	struct wait *wait = receipt->slow->waits;
+	struct wait *wait = eval->slow->waits;
 	while (wait && !must_reserve(wait))
 		wait = wait->next;
 	if (!wait)
@@ -294,21 +291,21 @@ enum stage ps_stage_reserve(struct penstock_receipt *receipt)
 	if (wait->turns >= TURNS_MAX)
 		return give_up(wait);
 	if (wait->state == WAIT_ASIDE) {
-		const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, NULL, receipt->now.monotonic_ns);
+		const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, NULL, eval->now.monotonic_ns);
 		if (turn_ns < 0)
 			return STAGE_PRECHECK;
-		const enum stage next = after_joining(receipt, wait, turn_ns);
+		const enum stage next = after_joining(eval, wait, turn_ns);
 		set_deadline(wait);
 		return next;
 	}
-	ps_wait_begin(receipt, wait);
+	ps_wait_begin(eval, wait);
 	if (wait->part->shared)
-		return ps_ask_store(receipt, wait->part->shared, 1, false, STAGE_RESERVE_REPLY);
-	ps_keyed_limiter_decide(wait->part->local, 1, receipt->now, true);
+		return ps_ask_store(eval, wait->part->shared, 1, false, STAGE_RESERVE_REPLY);
+	ps_keyed_limiter_decide(wait->part->local, 1, eval->now, true);
 	return STAGE_RESERVE_REPLY;
 }
 
-static struct queue_slot slot_of_charge(const struct penstock_receipt *receipt, const struct rule_part *part)
+static struct queue_slot slot_of_charge(const struct evaluation *eval, const struct rule_part *part)
 {
 	struct queue_slot slot = { .cost = part->cost, .can_be_refunded = true };
 	if (part->local) {
@@ -317,70 +314,70 @@ static struct queue_slot slot_of_charge(const struct penstock_receipt *receipt, 
 		slot.mark = part->local->mark;
 		slot.notes[0] = part->local->refund_tally;
 	} else {
-		slot.due_ns = receipt->now.monotonic_ns + part->decision->wait_ns;
+		slot.due_ns = eval->now.monotonic_ns + part->decision->wait_ns;
 		slot.mark = part->shared->mark;
 		memcpy(slot.notes, part->shared->notes, sizeof(slot.notes));
 	}
 	return slot;
 }
 
-static enum stage refuse_place(struct penstock_receipt *receipt, struct wait *wait)
+static enum stage refuse_place(struct evaluation *eval, struct wait *wait)
 {
-	for (size_t i = 0; i < receipt->shared_count; i++)
-		receipt->shareds[i].unasked = true;
-	receipt->asked_store = wait->part->shared;
-	change_state(wait, WAIT_NONE, receipt->now.monotonic_ns);
-	return ps_conclude(receipt, receipt->now);
+	for (size_t i = 0; i < eval->shared_count; i++)
+		eval->shareds[i].unasked = true;
+	eval->asked_store = wait->part->shared;
+	change_state(wait, WAIT_NONE, eval->now.monotonic_ns);
+	return ps_conclude(eval, eval->now);
 }
 
-enum stage ps_stage_reserve_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_reserve_reply(struct evaluation *eval)
 {
-	struct wait *wait = receipt->slow->reserving;
+	struct wait *wait = eval->slow->reserving;
 	if (wait->part->decision->verdict != PENSTOCK_ALLOW)
-		return refuse_place(receipt, wait);
-	const struct queue_slot slot = slot_of_charge(receipt, wait->part);
-	const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, &slot, receipt->now.monotonic_ns);
+		return refuse_place(eval, wait);
+	const struct queue_slot slot = slot_of_charge(eval, wait->part);
+	const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, &slot, eval->now.monotonic_ns);
 	if (turn_ns >= 0)
-		return after_joining(receipt, wait, turn_ns);
-	give_back(&wait->waiter, &slot, receipt->now.monotonic_ns);
-	ps_refuse(receipt, wait->part, ps_unavailable);
+		return after_joining(eval, wait, turn_ns);
+	give_back(&wait->waiter, &slot, eval->now.monotonic_ns);
+	ps_refuse(eval, wait->part, ps_unavailable);
 	return STAGE_CHARGE;
 }
 
 /* ---- Waiting ---- */
 
 /* A slot that is reserved at a time long past would lapse at once. */
-static void catch_up(struct penstock_receipt *receipt)
+static void catch_up(struct evaluation *eval)
 {
-	const struct moment now = receipt_now(receipt);
-	if (now.monotonic_ns > receipt->now.monotonic_ns)
-		receipt->now = now;
+	const struct moment now = eval_now(eval);
+	if (now.monotonic_ns > eval->now.monotonic_ns)
+		eval->now = now;
 }
 
-enum stage ps_stage_queue(struct penstock_receipt *receipt)
+enum stage ps_stage_queue(struct evaluation *eval)
 {
-	struct wait *wait = find_queued(receipt);
+	struct wait *wait = find_queued(eval);
 	int64_t due_ns;
-	const enum waiter_state state = ps_queue_poll(wait->queues, &wait->waiter, receipt->now.monotonic_ns, &due_ns);
-	if (state == WAITER_QUEUED && receipt->now.monotonic_ns >= wait->deadline_ns)
+	const enum waiter_state state = ps_queue_poll(wait->queues, &wait->waiter, eval->now.monotonic_ns, &due_ns);
+	if (state == WAITER_QUEUED && eval->now.monotonic_ns >= wait->deadline_ns)
 		return give_up(wait);
 	if (state == WAITER_QUEUED) {
-		ps_permits_release(receipt, receipt->now);
-		return ps_await_turn(receipt, earlier(due_ns, wait->deadline_ns), STAGE_QUEUE);
+		ps_permits_release(eval, eval->now);
+		return ps_await_turn(eval, earlier(due_ns, wait->deadline_ns), STAGE_QUEUE);
 	}
 	if (state == WAITER_OUTSIDE)
-		catch_up(receipt);
+		catch_up(eval);
 	wait->turns += state == WAITER_HAS_TURN;
-	change_state(wait, state == WAITER_HAS_TURN ? WAIT_HAS_TURN : WAIT_NONE, receipt->now.monotonic_ns);
+	change_state(wait, state == WAITER_HAS_TURN ? WAIT_HAS_TURN : WAIT_NONE, eval->now.monotonic_ns);
 	return STAGE_PRECHECK;
 }
 
-void ps_waits_give_way(struct penstock_receipt *receipt, const struct rule_part *obstacle, int64_t until_ns)
+void ps_waits_give_way(struct evaluation *eval, const struct rule_part *obstacle, int64_t until_ns)
 {
-	FOR_EACH_WAIT (wait, receipt)
+	FOR_EACH_WAIT (wait, eval)
 		if (wait->state == WAIT_HAS_TURN && part_is_personal(obstacle, wait->part) &&
 		    !ps_queue_turn_lasts(&wait->waiter, until_ns))
-			leave(wait, true, WAIT_NONE, receipt->now.monotonic_ns);
+			leave(wait, true, WAIT_NONE, eval->now.monotonic_ns);
 }
 
 /* ---- Going ahead ---- */
@@ -388,7 +385,7 @@ void ps_waits_give_way(struct penstock_receipt *receipt, const struct rule_part 
 static bool use_turn(struct wait *wait, int64_t now_ns)
 {
 	if (wait->state == WAIT_NONE)
-		return !wait->receipt->slow->has_waited ||
+		return !wait->eval->slow->has_waited ||
 		       ps_queue_peek(wait->queues, &wait->waiter, now_ns) == QUEUE_IDLE;
 	const enum waiter_state state = ps_queue_go(wait->queues, &wait->waiter, now_ns, &wait->slot);
 	change_state(wait,
@@ -399,23 +396,23 @@ static bool use_turn(struct wait *wait, int64_t now_ns)
 	return state == WAITER_HAS_GONE;
 }
 
-bool ps_waits_use_turns(struct penstock_receipt *receipt)
+bool ps_waits_use_turns(struct evaluation *eval)
 {
-	const int64_t now_ns = receipt->now.monotonic_ns;
-	struct wait *wait = receipt->slow->waits;
+	const int64_t now_ns = eval->now.monotonic_ns;
+	struct wait *wait = eval->slow->waits;
 	while (wait && use_turn(wait, now_ns))
 		wait = wait->next;
 	if (!wait)
 		return true;
-	FOR_EACH_WAIT (other, receipt)
+	FOR_EACH_WAIT (other, eval)
 		come_back(other, now_ns);
-	catch_up(receipt);
+	catch_up(eval);
 	return false;
 }
 
-struct wait *ps_waits_find_delayed(const struct penstock_receipt *receipt)
+struct wait *ps_waits_find_delayed(const struct evaluation *eval)
 {
-	FOR_EACH_WAIT (wait, receipt)
+	FOR_EACH_WAIT (wait, eval)
 		if (wait->state == WAIT_NONE && wait->part->decision->wait_ns)
 			return wait;
 	return NULL;
@@ -436,10 +433,10 @@ static void note_departure(struct wait *wait)
 }
 
 /* If the next waiter would meet the same refusal, handing it the turn would refuse the whole queue at once. */
-static bool is_refused_personally(const struct penstock_receipt *receipt, const struct wait *wait)
+static bool is_refused_personally(const struct evaluation *eval, const struct wait *wait)
 {
-	for (const struct rule_part *other = receipt->parts; other < receipt->parts + receipt->part_count; other++) {
-		const bool was_asked = other->rule->has_rate && (!other->shared || receipt->asked_store);
+	for (const struct rule_part *other = eval->parts; other < eval->parts + eval->part_count; other++) {
+		const bool was_asked = other->rule->has_rate && (!other->shared || eval->asked_store);
 		const enum penstock_verdict verdict = guard_refuses(other->guard) ? other->guard->decision.verdict
 		                                      : was_asked                 ? other->decision->verdict
 		                                                                  : PENSTOCK_ALLOW;
@@ -450,19 +447,19 @@ static bool is_refused_personally(const struct penstock_receipt *receipt, const 
 	return false;
 }
 
-void ps_waits_conclude(struct penstock_receipt *receipt, struct moment now)
+void ps_waits_conclude(struct evaluation *eval, struct moment now)
 {
-	FOR_EACH_WAIT (wait, receipt) {
-		if (wait->state != WAIT_NONE && receipt->admitted)
+	FOR_EACH_WAIT (wait, eval) {
+		if (wait->state != WAIT_NONE && eval->admitted)
 			note_departure(wait);
 		else if (wait->state != WAIT_NONE)
-			leave(wait, is_refused_personally(receipt, wait), WAIT_OVER, now.monotonic_ns);
+			leave(wait, is_refused_personally(eval, wait), WAIT_OVER, now.monotonic_ns);
 	}
 }
 
-void ps_waits_release(struct penstock_receipt *receipt, struct moment now)
+void ps_waits_release(struct evaluation *eval, struct moment now)
 {
-	FOR_EACH_WAIT (wait, receipt)
+	FOR_EACH_WAIT (wait, eval)
 		if (wait->state != WAIT_NONE)
 			leave(wait, true, WAIT_OVER, now.monotonic_ns);
 }
@@ -473,7 +470,7 @@ static bool has_same_bucket(const struct wait *old, const struct wait *wait)
 {
 	return old->queues == wait->queues && old->part->cost == wait->part->cost &&
 	       wait->part->cost <= limit_capacity(part_limit(wait->part)) &&
-	       (old->part->limiter == LIMITER_SEPARATE) == (wait->part->limiter == LIMITER_SEPARATE) &&
+	       (old->part->limiter_kind == LIMITER_SEPARATE) == (wait->part->limiter_kind == LIMITER_SEPARATE) &&
 	       text_equal(old->part->key, wait->part->key);
 }
 
@@ -481,7 +478,7 @@ static void transfer(struct wait *old, struct wait *wait, int64_t now_ns)
 {
 	prepare(wait);
 	wait->waiter.key = old->waiter.key;
-	wait->receipt->slow->has_waited = wait->has_joined = true;
+	wait->eval->slow->has_waited = wait->has_joined = true;
 	const enum waiter_state state = ps_queue_transfer(wait->queues, &old->waiter, &wait->waiter, now_ns);
 	if (state == WAITER_OUTSIDE)
 		return;
@@ -491,15 +488,15 @@ static void transfer(struct wait *old, struct wait *wait, int64_t now_ns)
 	wait->waited_ns = old->waited_ns;
 	set_deadline(wait);
 	/* The sums that it is in stay until its turn. */
-	wait->pendings = ps_arena_take(&wait->receipt->arena, (old->pending_count + 1) * sizeof(*wait->pendings));
+	wait->pendings = ps_arena_take(&wait->eval->arena, (old->pending_count + 1) * sizeof(*wait->pendings));
 	for (; wait->pendings && old->pending_count; old->pending_count--)
 		wait->pendings[wait->pending_count++] = old->pendings[old->pending_count - 1];
 }
 
-void ps_waits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt)
+void ps_waits_transfer(struct evaluation *old, struct evaluation *eval)
 {
-	FOR_EACH_WAIT (wait, receipt)
+	FOR_EACH_WAIT (wait, eval)
 		FOR_EACH_WAIT (from, old)
 			if ((from->state == WAIT_QUEUED || from->state == WAIT_HAS_TURN) && has_same_bucket(from, wait))
-				transfer(from, wait, receipt->now.monotonic_ns);
+				transfer(from, wait, eval->now.monotonic_ns);
 }

@@ -17,7 +17,7 @@ enum wait_state {
 /* One rule's queue, for one request. */
 struct wait {
 	struct wait *next;
-	struct penstock_receipt *receipt;
+	struct evaluation *eval;
 	struct rule_part *part;
 	struct queues *queues;
 	struct waiter waiter;
@@ -44,37 +44,37 @@ static inline bool wait_can_be_refunded(const struct wait *wait)
 }
 
 /* For a part with a charge, under a limit that can delay. If memory is short, the receipt's arena says so. */
-void ps_wait_plan(struct penstock_receipt *receipt, struct rule_part *part);
+void ps_wait_plan(struct evaluation *eval, struct rule_part *part);
 
 /* Returns: whether it must join a queue whatever the buckets say, or is in one. */
-bool ps_waits_precheck(struct penstock_receipt *receipt);
-bool ps_waits_are_queued(const struct penstock_receipt *receipt);
+bool ps_waits_precheck(struct evaluation *eval);
+bool ps_waits_are_queued(const struct evaluation *eval);
 
 /* Once the local rules have been looked at: whether the shared ones must be too, before any queue is joined. */
-bool ps_waits_need_store(const struct penstock_receipt *receipt);
+bool ps_waits_need_store(const struct evaluation *eval);
 
-enum stage ps_stage_reserve(struct penstock_receipt *receipt);
-enum stage ps_stage_reserve_reply(struct penstock_receipt *receipt);
-enum stage ps_stage_queue(struct penstock_receipt *receipt);
+enum stage ps_stage_reserve(struct evaluation *eval);
+enum stage ps_stage_reserve_reply(struct evaluation *eval);
+enum stage ps_stage_queue(struct evaluation *eval);
 
 /* The request must wait for `obstacle` until about then. Turns that would lapse meanwhile go to the next in their
  * queues, if those may have no such obstacle. */
-void ps_waits_give_way(struct penstock_receipt *receipt, const struct rule_part *obstacle, int64_t until_ns);
+void ps_waits_give_way(struct evaluation *eval, const struct rule_part *obstacle, int64_t until_ns);
 
 /* Use the turns that it has, all or none. Returns: false if it must wait again. */
-bool ps_waits_use_turns(struct penstock_receipt *receipt);
+bool ps_waits_use_turns(struct evaluation *eval);
 
 /* After the charges: a rule whose charge came with a wait, or NULL. */
-struct wait *ps_waits_find_delayed(const struct penstock_receipt *receipt);
+struct wait *ps_waits_find_delayed(const struct evaluation *eval);
 
 /* Make that charge a place in its queue, for STAGE_RESERVE_REPLY. */
-void ps_wait_begin(struct penstock_receipt *receipt, struct wait *wait);
+void ps_wait_begin(struct evaluation *eval, struct wait *wait);
 
 /* Once all the rules have spoken, and before the answer is gathered. */
-void ps_waits_conclude(struct penstock_receipt *receipt, struct moment now);
+void ps_waits_conclude(struct evaluation *eval, struct moment now);
 
 /* Leave every queue. */
-void ps_waits_release(struct penstock_receipt *receipt, struct moment now);
+void ps_waits_release(struct evaluation *eval, struct moment now);
 
 /* Pass on the places that the same request needs under the new rules too. */
-void ps_waits_transfer(struct penstock_receipt *old, struct penstock_receipt *receipt);
+void ps_waits_transfer(struct evaluation *old, struct evaluation *eval);

@@ -13,7 +13,7 @@ struct room_request {
 	bool has_updates;  /* for the other copies, of a ticket that it spent before it waited */
 	bool store_failed; /* an errand has failed, so this copy of the room is all there is */
 
-	struct penstock_receipt *receipt;
+	struct evaluation *eval;
 	struct rule_part *part;
 	const struct penstock_limit *limit;
 	uint64_t cost;
@@ -29,326 +29,329 @@ struct room_request {
 	struct penstock_place place;
 };
 
-static struct room *room_of(const struct room_request *visit)
+static struct room *room_of(const struct room_request *request)
 {
-	return visit->call.room;
+	return request->call.room;
 }
 
-static const struct rule *rule_at(const struct room_request *visit)
+static const struct rule *rule_at(const struct room_request *request)
 {
-	return visit->part->rule;
+	return request->part->rule;
 }
 
-static struct moment now_of(const struct room_request *visit)
+static struct moment now_of(const struct room_request *request)
 {
-	return receipt_now(visit->receipt);
+	return eval_now(request->eval);
 }
 
 /* ---- Errands ---- */
 
-void ps_room_stage_end_call(struct penstock_receipt *receipt)
+void ps_room_stage_end_call(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	visit->store_failed = !ps_room_call_end(&visit->call, now_of(visit));
+	struct room_request *request = eval->slow->room;
+	request->store_failed = !ps_room_call_end(&request->call, now_of(request));
 }
 
-static enum stage send_call(struct room_request *visit, enum stage next)
+static enum stage send_call(struct room_request *request, enum stage next)
 {
-	return ps_call_room_store(visit->receipt, &visit->call.public, next);
+	return ps_call_room_store(request->eval, &request->call.public, next);
 }
 
-static bool reaches_store(const struct room_request *visit)
+static bool reaches_store(const struct room_request *request)
 {
-	return room_of(visit)->link && !visit->store_failed;
+	return room_of(request)->link && !request->store_failed;
 }
 
 /* ---- Estimates ---- */
 
-static int64_t opens_in(const struct room_request *visit)
+static int64_t opens_in(const struct room_request *request)
 {
-	return later(rule_at(visit)->room->opens_ns - visit->visitor.now_ns, 0);
+	return later(rule_at(request)->room->opens_ns - request->visitor.now_ns, 0);
 }
 
 /* Until the visitor's turn, if the limit has `saved` to start with. */
-static int64_t estimate(const struct room_request *visit, uint64_t ahead, uint64_t saved)
+static int64_t estimate(const struct room_request *request, uint64_t ahead, uint64_t saved)
 {
-	const double needed = (double)(ahead + 1) * (double)visit->cost - (double)saved;
-	return opens_in(visit) + ps_estimate_wait(visit->limit, needed, visit->visitor.now_ns + opens_in(visit));
+	const double needed = (double)(ahead + 1) * (double)request->cost - (double)saved;
+	return opens_in(request) +
+	       ps_estimate_wait(request->limit, needed, request->visitor.now_ns + opens_in(request));
 }
 
 /* ---- After the rules ---- */
 
-static enum stage finish(struct room_request *visit)
+static enum stage finish(struct room_request *request)
 {
-	visit->receipt->job->answer = visit->answer;
+	request->eval->job->answer = request->answer;
 	return STAGE_ANSWERED;
 }
 
-static bool should_flush(struct room_request *visit)
+static bool should_flush(struct room_request *request)
 {
-	return reaches_store(visit) && ps_room_call_flush(&visit->call, now_of(visit));
+	return reaches_store(request) && ps_room_call_flush(&request->call, now_of(request));
 }
 
-static enum stage admit(struct room_request *visit)
+static enum stage admit(struct room_request *request)
 {
-	return should_flush(visit) ? send_call(visit, STAGE_SYNC_REPLY) : finish(visit);
+	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : finish(request);
 }
 
-static const struct penstock_outcome *own_outcome(const struct room_request *visit)
+static const struct penstock_outcome *own_outcome(const struct room_request *request)
 {
-	for (size_t i = 0; i < visit->answer.outcome_count; i++)
-		if (visit->answer.outcomes[i].rule == &rule_at(visit)->public)
-			return &visit->answer.outcomes[i];
+	for (size_t i = 0; i < request->answer.outcome_count; i++)
+		if (request->answer.outcomes[i].rule == &rule_at(request)->public)
+			return &request->answer.outcomes[i];
 	return NULL;
 }
 
 /* The rule knows best when it will have enough, if it was asked. New tickets may be gone in a moment. */
-static int64_t soonest_turn(const struct room_request *visit)
+static int64_t soonest_turn(const struct room_request *request)
 {
-	const struct penstock_outcome *own = own_outcome(visit);
-	if (visit->was_held)
-		return estimate(visit, visit->visitor.ahead.confirmed, limit_capacity(visit->limit));
+	const struct penstock_outcome *own = own_outcome(request);
+	if (request->was_held)
+		return estimate(request, request->visitor.ahead.confirmed, limit_capacity(request->limit));
 	return own ? own->decision.retry_after_ns : 0;
 }
 
-static void show_place(struct room_request *visit, int64_t poll_ns)
+static void show_place(struct room_request *request, int64_t poll_ns)
 {
-	visit->answer.rule = &rule_at(visit)->public;
-	visit->answer.retry_after_ns = poll_ns;
-	visit->answer.place = &visit->place;
-	visit->place.opens_in_ns = visit->place.wait_ns = opens_in(visit);
-	ps_cookie_name(visit->answer.rule, visit->part->key, visit->place.cookie_name);
+	request->answer.rule = &rule_at(request)->public;
+	request->answer.retry_after_ns = poll_ns;
+	request->answer.place = &request->place;
+	request->place.opens_in_ns = request->place.wait_ns = opens_in(request);
+	ps_cookie_name(request->answer.rule, request->part->key, request->place.cookie_name);
 }
 
-static enum stage turn_away(struct room_request *visit, int64_t poll_ns)
+static enum stage turn_away(struct room_request *request, int64_t poll_ns)
 {
-	show_place(visit, poll_ns);
-	return finish(visit);
+	show_place(request, poll_ns);
+	return finish(request);
 }
 
-static enum stage hand_over_ticket(struct room_request *visit)
+static enum stage hand_over_ticket(struct room_request *request)
 {
-	const struct visitor *visitor = &visit->visitor;
-	struct penstock_place *place = &visit->place;
+	const struct visitor *visitor = &request->visitor;
+	struct penstock_place *place = &request->place;
 	if (!place->opens_in_ns) {
 		place->number = visitor->ahead.count + 1;
-		place->wait_ns = visit->was_held ? estimate(visit, visitor->ahead.count, 0)
-		                                 : later(soonest_turn(visit), visit->answer.retry_after_ns);
+		place->wait_ns = request->was_held ? estimate(request, visitor->ahead.count, 0)
+		                                   : later(soonest_turn(request), request->answer.retry_after_ns);
 	}
-	place->expires_in_ns = earlier(place->wait_ns, PENSTOCK_DAY) + rule_at(visit)->room->keep_ns;
+	place->expires_in_ns = earlier(place->wait_ns, PENSTOCK_DAY) + rule_at(request)->room->keep_ns;
 	ps_ticket_write(&visitor->secret, visitor->line, visitor->serial,
 	                (visitor->now_ns + place->expires_in_ns) / PENSTOCK_SECOND, place->ticket);
-	return finish(visit);
+	return finish(request);
 }
 
-enum stage ps_stage_sync_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_sync_reply(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	if (!visit->answer.place)
-		return finish(visit);
-	ps_room_recount(room_of(visit), &visit->visitor);
-	return hand_over_ticket(visit);
+	struct room_request *request = eval->slow->room;
+	if (!request->answer.place)
+		return finish(request);
+	ps_room_recount(room_of(request), &request->visitor);
+	return hand_over_ticket(request);
 }
 
-static enum stage keep_place(struct room_request *visit, bool is_new)
+static enum stage keep_place(struct room_request *request, bool is_new)
 {
-	const int64_t poll_ns = earlier(ps_poll_interval(soonest_turn(visit)), is_new ? POLL_FIRST_NS : INT64_MAX);
-	ps_room_keep(room_of(visit), rule_at(visit)->room, &visit->visitor, poll_timeout(poll_ns), is_new);
-	show_place(visit, poll_ns);
-	return should_flush(visit) ? send_call(visit, STAGE_SYNC_REPLY) : hand_over_ticket(visit);
+	const int64_t poll_ns = earlier(ps_poll_interval(soonest_turn(request)), is_new ? POLL_FIRST_NS : INT64_MAX);
+	ps_room_keep(room_of(request), rule_at(request)->room, &request->visitor, poll_timeout(poll_ns), is_new);
+	show_place(request, poll_ns);
+	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : hand_over_ticket(request);
 }
 
-static enum stage give_ticket(struct room_request *visit, uint32_t number)
+static enum stage give_ticket(struct room_request *request, uint32_t number)
 {
-	visit->visitor.has_ticket = true;
-	visit->visitor.serial = number | (opens_in(visit) ? SERIAL_EARLY : 0);
-	return keep_place(visit, true);
+	request->visitor.has_ticket = true;
+	request->visitor.serial = number | (opens_in(request) ? SERIAL_EARLY : 0);
+	return keep_place(request, true);
 }
 
 /* The reply may have brought a new era, in which the ticket that the visitor came with is good after all. */
-enum stage ps_stage_number_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_number_reply(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	if (visit->store_failed)
-		return turn_away(visit, POLL_FIRST_NS);
-	visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->credentials, now_of(visit));
-	return visit->visitor.has_ticket ? keep_place(visit, false) : give_ticket(visit, visit->call.result);
+	struct room_request *request = eval->slow->room;
+	if (request->store_failed)
+		return turn_away(request, POLL_FIRST_NS);
+	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, now_of(request));
+	return request->visitor.has_ticket ? keep_place(request, false) : give_ticket(request, request->call.result);
 }
 
-static enum stage join(struct room_request *visit)
+static enum stage join(struct room_request *request)
 {
-	struct room *room = room_of(visit);
-	if (!visit->visitor.has_space)
-		return turn_away(visit, POLL_MOST_NS);
-	if (visit->store_failed)
-		return turn_away(visit, POLL_FIRST_NS);
-	if (visit->client.low) {
+	struct room *room = room_of(request);
+	if (!request->visitor.has_space)
+		return turn_away(request, POLL_MOST_NS);
+	if (request->store_failed)
+		return turn_away(request, POLL_FIRST_NS);
+	if (request->client.low) {
 		const struct penstock_decision allowance =
-		        ps_keyed_limiter_take(room->per_ip, visit->client, 1, now_of(visit));
+		        ps_keyed_limiter_take(room->per_ip, request->client, 1, now_of(request));
 		if (allowance.verdict != PENSTOCK_ALLOW)
-			return turn_away(visit, later(allowance.retry_after_ns, POLL_FIRST_NS));
+			return turn_away(request, later(allowance.retry_after_ns, POLL_FIRST_NS));
 	}
 	uint32_t number;
-	if (room->link && ps_room_call_number(&visit->call))
-		return send_call(visit, STAGE_NUMBER_REPLY);
-	if (!room->link && ps_room_number(room, &visit->visitor, &number))
-		return give_ticket(visit, number);
-	return turn_away(visit, POLL_FIRST_NS);
+	if (room->link && ps_room_call_number(&request->call))
+		return send_call(request, STAGE_NUMBER_REPLY);
+	if (!room->link && ps_room_number(room, &request->visitor, &number))
+		return give_ticket(request, number);
+	return turn_away(request, POLL_FIRST_NS);
 }
 
 /* Refuse the request in the name of the room's rule alone. */
-static void hold(struct room_request *visit)
+static void hold(struct room_request *request)
 {
-	struct penstock_receipt *receipt = visit->receipt;
-	ps_release(receipt, now_of(visit));
-	receipt->slow->waits = NULL;
-	receipt->slow->guards = NULL;
-	visit->denial = (struct penstock_decision){ PENSTOCK_DENY,
-		                                    .retry_after_ns =
-		                                            later(estimate(visit, visit->visitor.ahead.count, 0), 1) };
-	const struct rule_part own = *visit->part;
-	visit->part = receipt->parts;
-	*visit->part =
-	        (struct rule_part){ own.rule, own.key, own.cost, &visit->denial, .limit_index = own.limit_index };
-	receipt->part_count = 1;
-	visit->was_held = true;
-	ps_answer(receipt, 0);
-}
-
-static void journal_spending(const struct room_request *visit)
-{
-	struct penstock_caller *caller = visit->receipt->caller;
-	const uint64_t words[] = { visit->visitor.line, visit->visitor.serial };
-	const struct journal_record record = {
-		JOURNAL_TICKET, .name = part_state(visit->receipt, visit->part)->journal_names[LIMITER_MAIN],
-		.saved = { room_epoch_name(&visit->visitor.secret), 0, 2, words }
+	struct evaluation *eval = request->eval;
+	ps_release(eval, now_of(request));
+	eval->slow->waits = NULL;
+	eval->slow->guards = NULL;
+	request->denial = (struct penstock_decision){
+		PENSTOCK_DENY, .retry_after_ns = later(estimate(request, request->visitor.ahead.count, 0), 1)
 	};
-	ps_journal_add(caller, &record, rule_at(visit)->room->keep_ns);
+	const struct rule_part own = *request->part;
+	request->part = eval->parts;
+	*request->part =
+	        (struct rule_part){ own.rule, own.key, own.cost, &request->denial, .limit_index = own.limit_index };
+	eval->part_count = 1;
+	request->was_held = true;
+	ps_answer(eval, 0);
 }
 
-static enum stage spend_ticket(struct room_request *visit, enum stage next)
+static void journal_spending(const struct room_request *request)
 {
-	if (!reaches_store(visit))
+	struct penstock_caller *caller = request->eval->caller;
+	const uint64_t words[] = { request->visitor.line, request->visitor.serial };
+	const struct journal_record record = {
+		JOURNAL_TICKET, .name = part_state(request->eval, request->part)->journal_names[LIMITER_MAIN],
+		.saved = { room_epoch_name(&request->visitor.secret), 0, 2, words }
+	};
+	ps_journal_add(caller, &record, rule_at(request)->room->keep_ns);
+}
+
+static enum stage spend_ticket(struct room_request *request, enum stage next)
+{
+	if (!reaches_store(request))
 		return next;
-	visit->store_failed = !ps_room_call_spend(&visit->call, &visit->visitor);
-	return visit->store_failed ? next : send_call(visit, next);
+	request->store_failed = !ps_room_call_spend(&request->call, &request->visitor);
+	return request->store_failed ? next : send_call(request, next);
 }
 
 /* Whoever is second with a ticket is a newcomer, and may go ahead as one if nobody waits.
  * Returns: whether it may. Its ticket is gone either way, unless the store could not be asked. */
-static bool end_spending(struct room_request *visit)
+static bool end_spending(struct room_request *request)
 {
-	if (visit->store_failed && rule_at(visit)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
+	if (request->store_failed && rule_at(request)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
 		return false;
-	const bool is_first_here = ps_room_spend(room_of(visit), &visit->visitor);
-	const bool is_first = reaches_store(visit) ? visit->call.result : is_first_here;
-	if (is_first && !room_of(visit)->link)
-		journal_spending(visit);
-	if (is_first && visit->client.low && rule_at(visit)->room->per_ip_is_default)
-		ps_keyed_limiter_refund(room_of(visit)->per_ip, visit->client, 1, now_of(visit));
-	visit->credentials.ticket_count = 0;
-	visit->visitor.has_ticket = false;
+	const bool is_first_here = ps_room_spend(room_of(request), &request->visitor);
+	const bool is_first = reaches_store(request) ? request->call.result : is_first_here;
+	if (is_first && !room_of(request)->link)
+		journal_spending(request);
+	if (is_first && request->client.low && rule_at(request)->room->per_ip_is_default)
+		ps_keyed_limiter_refund(room_of(request)->per_ip, request->client, 1, now_of(request));
+	request->credentials.ticket_count = 0;
+	request->visitor.has_ticket = false;
 	if (!is_first)
-		visit->visitor = ps_room_find(room_of(visit), visit->part->key, NULL, now_of(visit));
-	return is_first || !visit->visitor.ahead.count;
+		request->visitor = ps_room_find(room_of(request), request->part->key, NULL, now_of(request));
+	return is_first || !request->visitor.ahead.count;
 }
 
-static enum stage send_back(struct room_request *visit)
+static enum stage send_back(struct room_request *request)
 {
-	ps_undo_admission(visit->receipt);
-	hold(visit);
-	visit->answer = visit->receipt->job->answer;
-	return visit->visitor.has_ticket ? keep_place(visit, false) : join(visit);
+	ps_undo_admission(request->eval);
+	hold(request);
+	request->answer = request->eval->job->answer;
+	return request->visitor.has_ticket ? keep_place(request, false) : join(request);
 }
 
-enum stage ps_stage_spend_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_spend_reply(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	return end_spending(visit) ? admit(visit) : send_back(visit);
+	struct room_request *request = eval->slow->room;
+	return end_spending(request) ? admit(request) : send_back(request);
 }
 
 /* If the ticket lasted until the request goes ahead, its copies could fill the queue. */
-enum stage ps_stage_enter(struct penstock_receipt *receipt)
+enum stage ps_stage_enter(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	return visit->visitor.has_ticket ? spend_ticket(visit, STAGE_ENTER_REPLY) : STAGE_QUEUE;
+	struct room_request *request = eval->slow->room;
+	return request->visitor.has_ticket ? spend_ticket(request, STAGE_ENTER_REPLY) : STAGE_QUEUE;
 }
 
-enum stage ps_stage_enter_reply(struct penstock_receipt *receipt)
+enum stage ps_stage_enter_reply(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	visit->has_updates = true;
-	return end_spending(visit) ? STAGE_QUEUE : send_back(visit);
+	struct room_request *request = eval->slow->room;
+	request->has_updates = true;
+	return end_spending(request) ? STAGE_QUEUE : send_back(request);
 }
 
 /* A visitor whom another rule goes on refusing would hold up the line for ever. It keeps its place through a brief
  * refusal that meets everybody alike. */
-static bool another_rule_objects(const struct room_request *visit)
+static bool another_rule_objects(const struct room_request *request)
 {
-	for (size_t i = 0; i < visit->answer.outcome_count; i++) {
-		const struct penstock_outcome *outcome = &visit->answer.outcomes[i];
+	for (size_t i = 0; i < request->answer.outcome_count; i++) {
+		const struct penstock_outcome *outcome = &request->answer.outcomes[i];
 		const struct penstock_decision *decision = &outcome->decision;
 		if (outcome->rule->shadow || decision->verdict == PENSTOCK_ALLOW)
 			continue;
 		const bool passes = !outcome->rule->key_count && decision->retry_after_ns <= BRIEF_REFUSAL_NS;
-		if (decision->verdict == PENSTOCK_NEVER || (outcome->rule != &rule_at(visit)->public && !passes))
+		if (decision->verdict == PENSTOCK_NEVER || (outcome->rule != &rule_at(request)->public && !passes))
 			return true;
 	}
 	return false;
 }
 
-enum stage ps_stage_ticket(struct penstock_receipt *receipt)
+enum stage ps_stage_ticket(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	visit->answer = receipt->job->answer;
-	if (visit->answer.verdict == PENSTOCK_ALLOW && visit->visitor.has_ticket)
-		return spend_ticket(visit, STAGE_SPEND_REPLY);
-	if (visit->answer.verdict == PENSTOCK_ALLOW)
-		return visit->has_updates ? admit(visit) : STAGE_ANSWERED;
-	if (!visit->queues || another_rule_objects(visit))
+	struct room_request *request = eval->slow->room;
+	request->answer = eval->job->answer;
+	if (request->answer.verdict == PENSTOCK_ALLOW && request->visitor.has_ticket)
+		return spend_ticket(request, STAGE_SPEND_REPLY);
+	if (request->answer.verdict == PENSTOCK_ALLOW)
+		return request->has_updates ? admit(request) : STAGE_ANSWERED;
+	if (!request->queues || another_rule_objects(request))
 		return STAGE_ANSWERED;
-	if (visit->answer.queued_ns)
-		visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->credentials, now_of(visit));
-	if (visit->visitor.has_ticket)
-		return keep_place(visit, false);
-	const struct penstock_outcome *own = own_outcome(visit);
-	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(visit);
+	if (request->answer.queued_ns)
+		request->visitor =
+		        ps_room_find(room_of(request), request->part->key, &request->credentials, now_of(request));
+	if (request->visitor.has_ticket)
+		return keep_place(request, false);
+	const struct penstock_outcome *own = own_outcome(request);
+	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(request);
 }
 
-static enum stage after_room(const struct penstock_receipt *receipt)
+static enum stage after_room(const struct evaluation *eval)
 {
-	return receipt->slow->has_earlier_use ? STAGE_OVERRIDE : STAGE_PRECHECK;
+	return eval->slow->has_earlier_use ? STAGE_OVERRIDE : STAGE_PRECHECK;
 }
 
 /* ---- Before the rules ---- */
 
-static enum stage judge(struct room_request *visit)
+static enum stage judge(struct room_request *request)
 {
-	struct penstock_receipt *receipt = visit->receipt;
-	visit->visitor = ps_room_find(room_of(visit), visit->part->key, &visit->credentials, receipt->now);
+	struct evaluation *eval = request->eval;
+	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, eval->now);
 	/* A reload does not send back those who were let in before it, and have been waiting for something else. */
 	const uint64_t headroom =
-	        visit->reserve +
-	        (receipt->slow->was_let_in ? 0 : ps_estimate_headroom(visit->limit, visit->cost, visit->visitor.ahead));
-	if (opens_in(visit) || visit->cost > excess(limit_capacity(visit->limit), headroom)) {
-		hold(visit);
+	        request->reserve +
+	        (eval->slow->was_let_in ? 0
+	                                : ps_estimate_headroom(request->limit, request->cost, request->visitor.ahead));
+	if (opens_in(request) || request->cost > excess(limit_capacity(request->limit), headroom)) {
+		hold(request);
 		return STAGE_TICKET;
 	}
-	if (part_headroom(visit->part))
-		*part_headroom(visit->part) = headroom;
-	return after_room(receipt);
+	if (part_headroom(request->part))
+		*part_headroom(request->part) = headroom;
+	return after_room(eval);
 }
 
-enum stage ps_stage_room(struct penstock_receipt *receipt)
+enum stage ps_stage_room(struct evaluation *eval)
 {
-	struct room_request *visit = receipt->slow->visit;
-	if (!visit)
-		return after_room(receipt);
-	if (!reaches_store(visit) || visit->catch_ups == CATCH_UPS_MAX ||
-	    !ps_room_call_catch_up(&visit->call, now_of(visit)))
-		return judge(visit);
-	visit->catch_ups++;
-	return send_call(visit, STAGE_ROOM);
+	struct room_request *request = eval->slow->room;
+	if (!request)
+		return after_room(eval);
+	if (!reaches_store(request) || request->catch_ups == CATCH_UPS_MAX ||
+	    !ps_room_call_catch_up(&request->call, now_of(request)))
+		return judge(request);
+	request->catch_ups++;
+	return send_call(request, STAGE_ROOM);
 }
 
 /* Such an address is most often a balancer's, with all the visitors behind it. */
@@ -388,38 +391,38 @@ static struct key client_key(const struct penstock_engine *engine, const struct 
 	return ps_key_hash(&engine->secret, &ip, sizeof(ip));
 }
 
-void ps_room_plan(struct penstock_receipt *receipt, struct rule_part *part)
+void ps_room_plan(struct evaluation *eval, struct rule_part *part)
 {
 	const struct rule *rule = part->rule;
 	const struct penstock_limit *limit = part_limit(part);
 	const uint64_t cost = part->cost, reserve = part_headroom(part) ? *part_headroom(part) : 0;
 	if (!cost || cost > excess(limit_capacity(limit), reserve))
 		return; /* waiting would change nothing */
-	struct slow_path *slow = ps_slow_path(receipt);
-	if (!slow || slow->visit)
+	struct slow_path *slow = ps_slow_path(eval);
+	if (!slow || slow->room)
 		return;
-	struct room_request *visit = slow->visit = ps_arena_take(&receipt->arena, sizeof(*visit));
-	if (!visit)
+	struct room_request *request = slow->room = ps_arena_take(&eval->arena, sizeof(*request));
+	if (!request)
 		return;
-	const struct penstock_engine *engine = receipt->caller->engine;
-	*visit = (struct room_request){
+	const struct penstock_engine *engine = eval->caller->engine;
+	*request = (struct room_request){
 		.call = { .public.rule = &rule->public,
 		          .room = engine->states[rule->public.index].room,
 		          .settings = rule->room,
-		          .arena = &receipt->arena },
-		.receipt = receipt,
+		          .arena = &eval->arena },
+		.eval = eval,
 		.part = part,
 		.limit = limit,
 		.cost = cost,
 		.reserve = reserve,
 	};
-	if (receipt->job->request.queues)
-		ps_credentials_read(&visit->credentials, &receipt->job->request, &rule->public, part->key);
-	visit->queues = receipt->job->request.queues && !visit->credentials.is_subresource;
-	if (!visit->queues)
-		visit->credentials.ticket_count = 0;
+	if (eval->job->request.queues)
+		ps_credentials_read(&request->credentials, &eval->job->request, &rule->public, part->key);
+	request->queues = eval->job->request.queues && !request->credentials.is_subresource;
+	if (!request->queues)
+		request->credentials.ticket_count = 0;
 	else if (rule->room->per_ip.count)
-		visit->client = client_key(engine, rule->room, visit->credentials.ip);
+		request->client = client_key(engine, rule->room, request->credentials.ip);
 }
 
 size_t penstock_room_waiting(struct penstock_engine *engine, const struct penstock_rule *rule)

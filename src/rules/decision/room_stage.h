@@ -5,15 +5,15 @@
 #include "rules/decision/stages.h"
 
 /* For the part of a rule that has a room, while the request's attributes last. Only the first room counts. */
-void ps_room_plan(struct penstock_receipt *receipt, struct rule_part *part);
+void ps_room_plan(struct evaluation *eval, struct rule_part *part);
 
-enum stage ps_stage_room(struct penstock_receipt *receipt);
-enum stage ps_stage_enter(struct penstock_receipt *receipt);
-enum stage ps_stage_enter_reply(struct penstock_receipt *receipt);
-enum stage ps_stage_ticket(struct penstock_receipt *receipt);
-enum stage ps_stage_spend_reply(struct penstock_receipt *receipt);
-enum stage ps_stage_number_reply(struct penstock_receipt *receipt);
-enum stage ps_stage_sync_reply(struct penstock_receipt *receipt);
+enum stage ps_stage_room(struct evaluation *eval);
+enum stage ps_stage_enter(struct evaluation *eval);
+enum stage ps_stage_enter_reply(struct evaluation *eval);
+enum stage ps_stage_ticket(struct evaluation *eval);
+enum stage ps_stage_spend_reply(struct evaluation *eval);
+enum stage ps_stage_number_reply(struct evaluation *eval);
+enum stage ps_stage_sync_reply(struct evaluation *eval);
 
 /* Once for each errand, when it is answered or cancelled. */
-void ps_room_stage_end_call(struct penstock_receipt *receipt);
+void ps_room_stage_end_call(struct evaluation *eval);

@@ -3,7 +3,6 @@
 
 #include "core/resilience/breaker.h"
 #include "rules/decision/guard_stage.h"
-#include "rules/decision/job.h"
 #include "rules/decision/queue_stage.h"
 
 /* ---- True costs ---- */
@@ -19,10 +18,10 @@ static bool true_cost(const struct rule_part *part, const struct penstock_reques
 }
 
 /* The rule may have been reloaded since. A refund goes to the ledger that was charged, and more to the one in force. */
-static void settle_locally(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t cost,
+static void settle_locally(const struct evaluation *eval, const struct rule_part *part, uint64_t cost,
                            struct moment now)
 {
-	const struct rule_limiter *limiter = part_state(receipt, part)->limiters[part->limiter];
+	const struct rule_limiter *limiter = part_state(eval, part)->limiters[part->limiter_kind];
 	struct charge charge = *part->local;
 	const uint64_t amount =
 	        ps_rule_limiter_redirect(limiter, part->limit_index ? part_limit(part) : NULL, cost, &charge);
@@ -33,55 +32,53 @@ static void settle_locally(const struct penstock_receipt *receipt, const struct 
 		charge.cost = ps_rule_limiter_redirect(limiter, part->limit_index ? part_limit(part) : NULL, charged,
 		                                       &charge);
 	ps_keyed_limiter_settle(&charge, amount, now);
-	ps_journal_settlement(receipt, part, (int64_t)cost - (int64_t)charged, now);
+	ps_journal_settlement(eval, part, (int64_t)cost - (int64_t)charged, now);
 }
 
-void ps_settle_part(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t cost,
-                    struct moment now)
+void ps_settle_part(const struct evaluation *eval, const struct rule_part *part, uint64_t cost, struct moment now)
 {
 	if (part->local)
-		settle_locally(receipt, part, cost, now);
+		settle_locally(eval, part, cost, now);
 	else
-		receipt->caller->store->methods->settle(receipt->caller->store, part->shared, cost);
+		eval->caller->store->methods->settle(eval->caller->store, part->shared, cost);
 }
 
-static void settle_by(const struct penstock_receipt *receipt, struct rule_part *part,
-                      const struct penstock_request *truth, struct moment now)
+static void settle_by(const struct evaluation *eval, struct rule_part *part, const struct penstock_request *truth,
+                      struct moment now)
 {
 	/* It may have no charge, or be a shadow that would have refused. */
 	if ((!part->local && !part->shared) || part->decision->verdict != PENSTOCK_ALLOW || part->is_refunded ||
-	    receipt->is_dry_run)
+	    eval->is_dry_run)
 		return;
 	uint64_t cost = part->cost;
 	if (true_cost(part, truth, &cost) &&
 	    (cost > part->cost || (cost < part->cost && wait_can_be_refunded(part->wait))))
-		ps_settle_part(receipt, part, cost, now);
+		ps_settle_part(eval, part, cost, now);
 }
 
 static const struct penstock_request no_cost = { .look_only = true };
 
-void ps_undo_admission(struct penstock_receipt *receipt)
+void ps_undo_admission(struct evaluation *eval)
 {
-	const struct moment now = receipt_now(receipt);
-	for (size_t i = 0; receipt->admitted && i < receipt->part_count; i++)
-		settle_by(receipt, &receipt->parts[i], &no_cost, now);
-	receipt->admitted = false;
-	if (receipt->slow)
-		ps_release(receipt, now);
+	const struct moment now = eval_now(eval);
+	for (size_t i = 0; eval->admitted && i < eval->part_count; i++)
+		settle_by(eval, &eval->parts[i], &no_cost, now);
+	eval->admitted = false;
+	if (eval->slow)
+		ps_release(eval, now);
 }
 
 int penstock_settle(struct penstock_job *job, const struct penstock_request *truth)
 {
-	const struct penstock_receipt *receipt = job->receipt;
-	if (receipt && receipt->admitted && !job_is_pending(job)) {
+	const struct evaluation *eval = evaluation_of(job);
+	if (eval && eval->admitted && !job_is_pending(job)) {
 		uint64_t cost;
-		for (size_t i = 0; i < receipt->part_count; i++)
-			if (!receipt->parts[i].rule->public.shadow && !true_cost(&receipt->parts[i], truth, &cost))
+		for (size_t i = 0; i < eval->part_count; i++)
+			if (!eval->parts[i].rule->public.shadow && !true_cost(&eval->parts[i], truth, &cost))
 				return -EINVAL;
-		const struct moment now =
-		        truth->has_time ? engine_now(receipt->caller->engine, truth) : receipt_now(receipt);
-		for (size_t i = 0; i < receipt->part_count; i++)
-			settle_by(receipt, &receipt->parts[i], truth, now);
+		const struct moment now = truth->has_time ? engine_now(eval->caller->engine, truth) : eval_now(eval);
+		for (size_t i = 0; i < eval->part_count; i++)
+			settle_by(eval, &eval->parts[i], truth, now);
 	}
 	penstock_finish(job);
 	return 0;
@@ -102,69 +99,68 @@ static struct penstock_report completed(const struct penstock_job *job, struct p
 	if (!report.status && report.result)
 		report.status = report.result == PENSTOCK_FAILURE ? 500 : 200;
 	if (report.duration_ns <= 0)
-		report.duration_ns =
-		        later(now.monotonic_ns - job->receipt->caller->engine->clock.lead_ns - job->answer.due_ns, 0);
+		report.duration_ns = later(
+		        now.monotonic_ns - evaluation_of(job)->caller->engine->clock.lead_ns - job->answer.due_ns, 0);
 	return report;
 }
 
 void penstock_report_outcome(struct penstock_job *job, const struct penstock_report *report)
 {
-	struct penstock_receipt *receipt = job->receipt;
-	struct slow_path *slow = receipt ? receipt->slow : NULL;
-	if (!slow || slow->has_report || job->answer.status || !receipt->admitted)
+	struct evaluation *eval = evaluation_of(job);
+	struct slow_path *slow = eval ? eval->slow : NULL;
+	if (!slow || slow->has_report || job->answer.status || !eval->admitted)
 		return;
 	slow->has_report = true;
 	if (report->has_time)
-		receipt->now = moment_of(report->unix_ns, report->unix_ns);
-	const struct moment now = receipt_now(receipt);
+		eval->now = moment_of(report->unix_ns, report->unix_ns);
+	const struct moment now = eval_now(eval);
 	const struct penstock_report full = completed(job, *report, now);
 	for (struct guard_part *guard = slow->guards; guard; guard = guard->next) {
 		ps_breaker_finish(&guard->pass, full.result, full.duration_ns, now.monotonic_ns);
 		if (guard->permit.gate)
 			ps_gate_learn(guard->permit.gate, full.result, full.duration_ns, now.monotonic_ns);
 	}
-	for (struct rule_part *part = receipt->parts; !full.is_in_doubt && part < receipt->parts + receipt->part_count;
-	     part++)
+	for (struct rule_part *part = eval->parts; !full.is_in_doubt && part < eval->parts + eval->part_count; part++)
 		if (part->rule->guard && statuses_have(&part->rule->guard->refunded, full.status)) {
-			settle_by(receipt, part, &no_cost, now);
+			settle_by(eval, part, &no_cost, now);
 			part->is_refunded = true;
 		}
 }
 
 /* ---- Keys ---- */
 
-static void forget_part(const struct penstock_receipt *receipt, const struct rule_part *part)
+static void forget_part(const struct evaluation *eval, const struct rule_part *part)
 {
 	if (part->local)
 		ps_keyed_limiter_reset(part->local->keyed_limiter, part->local->key);
 	if (part->shared)
-		receipt->caller->store->methods->reset(receipt->caller->store, part->shared);
+		eval->caller->store->methods->reset(eval->caller->store, part->shared);
 	if (part->guard)
-		ps_lockout_lift(receipt, part->guard);
-	ps_former_scope_forget(receipt, part);
-	ps_journal_event(receipt, part, JOURNAL_RESET, receipt->now);
+		ps_lockout_lift(eval, part->guard);
+	ps_former_scope_forget(eval, part);
+	ps_journal_event(eval, part, JOURNAL_RESET, eval->now);
 }
 
-static void refund_part(const struct penstock_receipt *receipt, const struct rule_part *part)
+static void refund_part(const struct evaluation *eval, const struct rule_part *part)
 {
 	if (part->local && part->local->cost)
-		ps_keyed_limiter_refund(part->local->keyed_limiter, part->local->key, part->local->cost, receipt->now);
+		ps_keyed_limiter_refund(part->local->keyed_limiter, part->local->key, part->local->cost, eval->now);
 	if (part->shared && part->shared->cost)
-		receipt->caller->store->methods->refund(receipt->caller->store, part->shared);
+		eval->caller->store->methods->refund(eval->caller->store, part->shared);
 }
 
 /* Act on the request's keys without deciding it. `only`: one rule, or NULL for all that cover it. */
-static int visit_parts(struct penstock_caller *caller, struct penstock_request request,
+static int act_on_keys(struct penstock_caller *caller, struct penstock_request request,
                        const struct penstock_rule *only,
-                       void (*visit)(const struct penstock_receipt *receipt, const struct rule_part *part))
+                       void (*act)(const struct evaluation *eval, const struct rule_part *part))
 {
 	struct penstock_job job = { .request = request };
 	const bool planned = ps_open_job(caller, &job, true);
 	if (planned)
-		job.receipt->now = engine_now(caller->engine, &request);
-	for (size_t i = 0; planned && i < job.receipt->part_count; i++)
-		if (!only || only == &job.receipt->parts[i].rule->public)
-			visit(job.receipt, &job.receipt->parts[i]);
+		evaluation_of(&job)->now = engine_now(caller->engine, &request);
+	for (size_t i = 0; planned && i < evaluation_of(&job)->part_count; i++)
+		if (!only || only == &evaluation_of(&job)->parts[i].rule->public)
+			act(evaluation_of(&job), &evaluation_of(&job)->parts[i]);
 	penstock_finish(&job);
 	return job.answer.status;
 }
@@ -174,10 +170,10 @@ int penstock_forget(struct penstock_caller *caller, const struct penstock_reques
 {
 	struct penstock_request probe = *request;
 	probe.look_only = true;
-	return visit_parts(caller, probe, rule, forget_part);
+	return act_on_keys(caller, probe, rule, forget_part);
 }
 
 int penstock_give_back(struct penstock_caller *caller, const struct penstock_request *request)
 {
-	return visit_parts(caller, *request, NULL, refund_part);
+	return act_on_keys(caller, *request, NULL, refund_part);
 }

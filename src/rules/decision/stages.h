@@ -6,31 +6,31 @@
 /* ---- driver.c ---- */
 
 /* Run stages until the job has its answer or must wait. Returns: whether it has its answer. */
-bool ps_advance(struct penstock_receipt *receipt);
+bool ps_advance(struct evaluation *eval);
 
 /* Go on with a job whose wait is over, and call its `done` if that completes it. */
-void ps_resume(struct penstock_receipt *receipt, struct moment now);
+void ps_resume(struct evaluation *eval, struct moment now);
 
 /* Each of these returns `next`, which runs once the store has answered or the job is woken. */
-enum stage ps_ask_store(struct penstock_receipt *receipt, struct penstock_store_charge *charges, size_t count,
-                        bool rehearse, enum stage next);
-enum stage ps_call_room_store(struct penstock_receipt *receipt, struct penstock_store_errand *errand, enum stage next);
-enum stage ps_await_turn(struct penstock_receipt *receipt, int64_t deadline_ns, enum stage next);
+enum stage ps_ask_store(struct evaluation *eval, struct penstock_store_charge *charges, size_t count, bool rehearse,
+                        enum stage next);
+enum stage ps_call_room_store(struct evaluation *eval, struct penstock_store_errand *errand, enum stage next);
+enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stage next);
 
 /* Stop a pending job where it is, and give back what it was charged. */
-void ps_abandon(struct penstock_receipt *receipt);
+void ps_abandon(struct evaluation *eval);
 
 /* Give back its places, permits and trials. It may be called again. */
-void ps_release(struct penstock_receipt *receipt, struct moment now);
+void ps_release(struct evaluation *eval, struct moment now);
 
 /* ---- plan.c ---- */
 
 /* Fill in the receipt's parts and charges. is_key_operation: for acting on the keys, which then have charges even under
  * limits that count nothing. Returns: false, with the job's answer set, if that fails. */
-bool ps_plan(struct penstock_receipt *receipt, bool is_key_operation);
+bool ps_plan(struct evaluation *eval, bool is_key_operation);
 
 /* The receipt's progress, which is made if need be. Returns: NULL if memory is short, which the arena then says. */
-struct slow_path *ps_slow_path(struct penstock_receipt *receipt);
+struct slow_path *ps_slow_path(struct evaluation *eval);
 
 /* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
  * Returns: NULL, or a phrase that says what is wrong. */
@@ -41,69 +41,85 @@ const struct penstock_text *ps_find_attribute(const struct penstock_request *req
 
 /* ---- override_start.c ---- */
 
-enum stage ps_stage_override(struct penstock_receipt *receipt);
-enum stage ps_stage_override_reply(struct penstock_receipt *receipt);
+enum stage ps_stage_override(struct evaluation *eval);
+enum stage ps_stage_override_reply(struct evaluation *eval);
 
 /* ---- former_scope.c ---- */
 
-enum stage ps_stage_former_scope(struct penstock_receipt *receipt);
-enum stage ps_stage_former_scope_reply(struct penstock_receipt *receipt);
+enum stage ps_stage_former_scope(struct evaluation *eval);
+enum stage ps_stage_former_scope_reply(struct evaluation *eval);
 
 /* Forget what the part's key used there. */
-void ps_former_scope_forget(const struct penstock_receipt *receipt, const struct rule_part *part);
+void ps_former_scope_forget(const struct evaluation *eval, const struct rule_part *part);
 
 /* ---- key_quota.c ---- */
 
-/* Returns: as ps_keyed_limiter_new. */
-int ps_key_quotas_new(size_t memory_bytes, struct keyed_limiter **key_quotas);
-
 /* For a part whose rule may be short of room, while the request's attributes last. */
-void ps_key_quota_plan(struct penstock_receipt *receipt, struct rule_part *part);
+void ps_key_quota_plan(struct evaluation *eval, struct rule_part *part);
 
 /* Before and after the store is looked at. The first returns whether it must be. Either may bar the request. */
-bool ps_key_quotas_claim(struct penstock_receipt *receipt);
-void ps_key_quotas_check(struct penstock_receipt *receipt);
+bool ps_key_quotas_claim(struct evaluation *eval);
+void ps_key_quotas_check(struct evaluation *eval);
 
 /* Give back the claims, but for those of the keys that an admitted request has added. */
-void ps_key_quotas_release(struct penstock_receipt *receipt, struct moment now);
+void ps_key_quotas_release(struct evaluation *eval, struct moment now);
 
 /* ---- precheck.c ---- */
 
-enum stage ps_stage_precheck(struct penstock_receipt *receipt);
-enum stage ps_stage_precheck_reply(struct penstock_receipt *receipt);
+enum stage ps_stage_precheck(struct evaluation *eval);
+enum stage ps_stage_precheck_reply(struct evaluation *eval);
 
 /* ---- charge.c ---- */
 
-enum stage ps_stage_proceed(struct penstock_receipt *receipt);
-enum stage ps_stage_charge(struct penstock_receipt *receipt);
-enum stage ps_stage_charge_reply(struct penstock_receipt *receipt);
+enum stage ps_stage_proceed(struct evaluation *eval);
+enum stage ps_stage_charge(struct evaluation *eval);
+enum stage ps_stage_charge_reply(struct evaluation *eval);
 
 /* Gather the answer from the decisions as they stand. Returns: the next stage. */
-enum stage ps_conclude(struct penstock_receipt *receipt, struct moment now);
+enum stage ps_conclude(struct evaluation *eval, struct moment now);
 
 /* Refuse the request in the name of a part, whatever its charge says. */
-void ps_refuse(struct penstock_receipt *receipt, struct rule_part *part, struct penstock_decision refusal);
+void ps_refuse(struct evaluation *eval, struct rule_part *part, struct penstock_decision refusal);
 
 /* Leave a part's charge out of those that are judged together, or put it back. */
-void ps_set_aside(struct penstock_receipt *receipt, struct rule_part *part);
-void ps_put_back(struct penstock_receipt *receipt, struct rule_part *part);
+void ps_set_aside(struct evaluation *eval, struct rule_part *part);
+void ps_put_back(struct evaluation *eval, struct rule_part *part);
 
 /* If another engine has taken over, aim the local charges at where their keys are counted now. */
-void ps_redirect_charges(struct penstock_receipt *receipt);
+void ps_redirect_charges(struct evaluation *eval);
 
-void ps_refund_locals(struct penstock_receipt *receipt, struct moment now);
+void ps_refund_locals(struct evaluation *eval, struct moment now);
 
 /* ---- answer.c ---- */
 
 /* late_ns: how long ago the local rules were asked. */
-void ps_answer(struct penstock_receipt *receipt, int64_t late_ns);
+void ps_answer(struct evaluation *eval, int64_t late_ns);
 void ps_answer_failure(struct penstock_job *job, int status, const struct rule *rule, const char *problem);
 
 /* ---- settle.c ---- */
 
 /* Replace what a part was charged. */
-void ps_settle_part(const struct penstock_receipt *receipt, const struct rule_part *part, uint64_t cost,
-                    struct moment now);
+void ps_settle_part(const struct evaluation *eval, const struct rule_part *part, uint64_t cost, struct moment now);
 
 /* Undo an admission that its caller has not been told of. */
-void ps_undo_admission(struct penstock_receipt *receipt);
+void ps_undo_admission(struct evaluation *eval);
+
+/* ---- journal_hooks.c ---- */
+
+/* Parts that are not local are passed over. */
+void ps_journal_admission(const struct evaluation *eval);
+void ps_journal_settlement(const struct evaluation *eval, const struct rule_part *part, int64_t more,
+                           struct moment now);
+/* A reset or a lockout. */
+void ps_journal_event(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
+                      struct moment now);
+
+/* ---- job.c ---- */
+
+/* is_key_operation: as for ps_plan. Returns: whether the job is planned. Else it has its answer. */
+bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation);
+
+static inline bool job_is_pending(const struct penstock_job *job)
+{
+	return evaluation_of(job) && evaluation_of(job)->awaits;
+}

@@ -5,7 +5,7 @@
 
 static struct wakeups *wakeups_of(const struct slow_path *slow)
 {
-	return &slow->receipt->caller->wakeups;
+	return &slow->eval->caller->wakeups;
 }
 
 void ps_wake_at(void *context, int64_t due_ns)
@@ -15,8 +15,8 @@ void ps_wake_at(void *context, int64_t due_ns)
 	pthread_mutex_lock(&wakeups->mutex);
 	/* Its turn may have come even before its deadline is set. */
 	if (!slow->wakeup.sequence || due_ns < slow->wakeup.due_ns) {
-		ps_heap_set(&wakeups->agenda, &slow->wakeup, due_ns);
-		if (wakeups->agenda.first == &slow->wakeup && due_ns != INT64_MAX) {
+		ps_heap_set(&wakeups->deadlines, &slow->wakeup, due_ns);
+		if (wakeups->deadlines.first == &slow->wakeup && due_ns != INT64_MAX) {
 			pthread_cond_signal(&wakeups->changed);
 			if (wakeups->wake)
 				wakeups->wake(wakeups->context);
@@ -34,7 +34,7 @@ void ps_wakeup_cancel(struct slow_path *slow)
 {
 	struct wakeups *wakeups = wakeups_of(slow);
 	pthread_mutex_lock(&wakeups->mutex);
-	ps_heap_remove(&wakeups->agenda, &slow->wakeup);
+	ps_heap_remove(&wakeups->deadlines, &slow->wakeup);
 	pthread_mutex_unlock(&wakeups->mutex);
 }
 
@@ -47,10 +47,10 @@ void penstock_caller_set_waker(struct penstock_caller *caller, void (*wake)(void
 /* With the mutex held. */
 static void wake_all(struct wakeups *wakeups)
 {
-	struct heap all = wakeups->agenda;
-	wakeups->agenda.first = NULL;
+	struct heap all = wakeups->deadlines;
+	wakeups->deadlines.first = NULL;
 	for (struct heap_node *wakeup; (wakeup = heap_pop_due(&all, INT64_MAX));)
-		ps_heap_set(&wakeups->agenda, wakeup, AT_ONCE);
+		ps_heap_set(&wakeups->deadlines, wakeup, AT_ONCE);
 }
 
 /* One at a time, since a `done` may end other jobs. Returns: INT64_MIN if it found one, else when the next is due. */
@@ -61,14 +61,14 @@ static int64_t dispatch_one(struct penstock_caller *caller, struct moment now)
 	if (caller->engine->is_replaced && !wakeups->has_seen_reload)
 		wake_all(wakeups);
 	wakeups->has_seen_reload = caller->engine->is_replaced;
-	struct heap_node *wakeup = heap_pop_due(&wakeups->agenda, now.monotonic_ns);
-	const int64_t next_ns = heap_next_ns(&wakeups->agenda);
+	struct heap_node *wakeup = heap_pop_due(&wakeups->deadlines, now.monotonic_ns);
+	const int64_t next_ns = heap_next_ns(&wakeups->deadlines);
 	pthread_mutex_unlock(&wakeups->mutex);
 	if (!wakeup)
 		return next_ns;
-	struct penstock_receipt *receipt = CONTAINER_OF(wakeup, struct slow_path, wakeup)->receipt;
-	if (receipt->awaits == AWAITS_TURN)
-		ps_resume(receipt, now);
+	struct evaluation *eval = CONTAINER_OF(wakeup, struct slow_path, wakeup)->eval;
+	if (eval->awaits == AWAITS_TURN)
+		ps_resume(eval, now);
 	return INT64_MIN;
 }
 
@@ -88,17 +88,17 @@ int64_t penstock_caller_dispatch_at(struct penstock_caller *caller, int64_t unix
 	return next_ns;
 }
 
-void ps_wakeups_await(struct penstock_receipt *receipt)
+void ps_wakeups_await(struct evaluation *eval)
 {
-	struct wakeups *wakeups = &receipt->caller->wakeups;
+	struct wakeups *wakeups = &eval->caller->wakeups;
 	pthread_mutex_lock(&wakeups->mutex);
-	const int64_t due_ns = heap_next_ns(&wakeups->agenda);
-	const int64_t left_ns = due_ns - receipt_now(receipt).monotonic_ns;
-	const bool is_due = left_ns <= 0 || (receipt->has_time && due_ns != INT64_MAX) ||
+	const int64_t due_ns = heap_next_ns(&wakeups->deadlines);
+	const int64_t left_ns = due_ns - eval_now(eval).monotonic_ns;
+	const bool is_due = left_ns <= 0 || (eval->has_time && due_ns != INT64_MAX) ||
 	                    !wait_on(&wakeups->changed, &wakeups->mutex, wait_deadline(left_ns));
 	pthread_mutex_unlock(&wakeups->mutex);
 	/* A clock that is not the system's may not have moved, and yet the wait must end. */
-	const struct moment now = receipt_now(receipt);
+	const struct moment now = eval_now(eval);
 	const int64_t behind_ns = is_due && due_ns != INT64_MAX ? later(due_ns - now.monotonic_ns, 0) : 0;
-	dispatch_one(receipt->caller, moment_of(now.monotonic_ns + behind_ns, now.unix_ns + behind_ns));
+	dispatch_one(eval->caller, moment_of(now.monotonic_ns + behind_ns, now.unix_ns + behind_ns));
 }

@@ -7,10 +7,12 @@
 #include "penstock/rules.h"
 #include "util/heap.h"
 
+#define evaluation penstock_receipt
+
 struct wakeups {
 	pthread_mutex_t mutex;
 	pthread_cond_t changed;
-	struct heap agenda;
+	struct heap deadlines;
 	void (*wake)(void *context);
 	void *context;
 	bool has_seen_reload;
@@ -23,10 +25,11 @@ struct wakeups {
 void ps_wake_at(void *context, int64_t due_ns);
 void ps_wake(void *slow);
 
+struct evaluation;
 struct slow_path;
 
 /* Once nothing can wake it any more. */
 void ps_wakeup_cancel(struct slow_path *slow);
 
 /* Block until one of the caller's waiting jobs has made some progress. */
-void ps_wakeups_await(struct penstock_receipt *receipt);
+void ps_wakeups_await(struct evaluation *eval);

@@ -1,11 +1,29 @@
-/* Making and freeing engines and callers. */
+/* Creating and freeing engines, and their upkeep. */
 #include "rules/engine/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "rules/decision/stages.h"
+#include "rules/config/key_format.h"
 #include "rules/engine/reload.h"
+
+#define KEY_QUOTA_SHARE 64                /* key quotas get one part in this many of `memory`, on top of it, */
+#define KEY_QUOTA_LEAST_BYTES (256 << 10) /* and at least room for some thousands of addresses */
+#define TIDY_SLOTS 256                    /* per batch: new keys wait while one runs */
+#define TIDY_BATCHES_MAX 256
+
+static int create_key_quotas(size_t memory_bytes, struct keyed_limiter **key_quotas)
+{
+	struct penstock_limit limits[KEY_QUOTA_LIMITS];
+	for (uint32_t i = 0; i < KEY_QUOTA_LIMITS; i++)
+		limits[i] = (struct penstock_limit){ PENSTOCK_FIXED_WINDOW, PENSTOCK_COUNT_MAX, key_quota_period(i),
+			                             .from_first_request = true };
+	return ps_keyed_limiter_new(
+	        &(struct keyed_limiter_options){ limits, KEY_QUOTA_LIMITS,
+	                                         greatest(memory_bytes / KEY_QUOTA_SHARE, KEY_QUOTA_LEAST_BYTES),
+	                                         .evict = true },
+	        key_quotas);
+}
 
 static void free_common(void *common)
 {
@@ -25,7 +43,7 @@ static int create_common(struct penstock_engine *engine, const struct penstock_e
 	if (options->secret)
 		memcpy(engine->secret.bytes, options->secret, PENSTOCK_SECRET_SIZE);
 	ps_local_hash_init(&engine->common->hash, &engine->secret);
-	return status ? status : ps_key_quotas_new(engine->rules->memory_bytes, &engine->common->key_quotas);
+	return status ? status : create_key_quotas(engine->rules->memory_bytes, &engine->common->key_quotas);
 }
 
 static int share_common(struct penstock_engine *engine, const struct penstock_engine *old)
@@ -87,98 +105,25 @@ size_t penstock_hot_keys(struct penstock_engine *engine, const struct penstock_r
 	struct hot_keys *tracker = engine->states[rule->index].hot_keys;
 	if (!tracker)
 		return 0;
-	return ps_hot_keys_list(tracker, rule_of(rule), ranking, clock_now(&engine->clock).monotonic_ns, keys, room);
+	return ps_hot_keys_list(tracker, ps_key_format, rule_of(rule), ranking, clock_now(&engine->clock).monotonic_ns,
+	                        keys, room);
 }
 
-static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
+static void tidy(struct keyed_limiter *keyed_limiter, struct moment now, size_t *batches)
 {
-	struct penstock_store *store = caller->store;
-	const struct rule_state *state = &caller->engine->states[rule->public.index];
-	if (rule->guard && rule->guard->lease_ns)
-		return store->methods->lend
-		               ? store->methods->lend(store, &rule->shared, state->guard.gate, rule->guard->lease_ns)
-		               : -ENOTSUP;
-	if (!rule->is_shared && !state->former_until_ns)
-		return 0;
-	const struct penstock_shared_rule *bound[BINDING_KINDS] = { rule->is_shared ? &rule->shared
-		                                                                    : &state->former_rate };
-	if (guard_locks_out(rule->guard))
-		bound[BINDING_LOCKOUT] = &rule->guard->lockout.shared;
-	struct rule_use *use = &caller->uses[rule->public.index];
-	int status = 0;
-	for (size_t kind = 0; !status && kind < BINDING_KINDS && bound[kind]; kind++) {
-		status = store->methods->bind(store, bound[kind], &use->bindings[kind]);
-		use->is_bound[kind] = !status;
+	while (keyed_limiter && ps_keyed_limiter_reclaim(keyed_limiter, TIDY_SLOTS, now) && *batches)
+		--*batches;
+}
+
+bool penstock_engine_tidy(struct penstock_engine *engine)
+{
+	const struct moment now = clock_now(&engine->clock);
+	size_t batches = TIDY_BATCHES_MAX;
+	for (const struct rule_state *state = engine->states; state < engine->states + engine->state_count; state++) {
+		for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
+			tidy(state->limiters[kind] ? state->limiters[kind]->keyed_limiter : NULL, now, &batches);
+		tidy(state_needs(state, LIMITER_LOCKOUTS) ? NULL : state->guard.lockouts, now, &batches);
 	}
-	return status;
-}
-
-static int open_caller(struct penstock_caller *caller)
-{
-	const struct penstock_rules *rules = caller->engine->rules;
-	caller->random = ps_key_hash(&caller->engine->secret, &caller, sizeof(void *)).low;
-	caller->uses = calloc(rules->count + 1, sizeof(*caller->uses));
-	caller->match = ps_match_state_new(rules->matcher);
-	caller->early_match = rules->prefilter ? ps_match_state_new(rules->prefilter) : NULL;
-	if (!caller->uses || !caller->match || (rules->prefilter && !caller->early_match))
-		return -ENOMEM;
-	if (!(caller->row = ps_counters_take_row(&caller->engine->common->counters)))
-		return -ENOMEM;
-	for (size_t i = 0; i < rules->count; i++)
-		if (!(caller->uses[i].row = ps_counters_take_row(caller->engine->states[i].counters)))
-			return -ENOMEM;
-	int status = 0;
-	for (size_t i = 0; !status && caller->store && i < rules->count; i++)
-		status = bind_rule(caller, &rules->rules[i]);
-	return status;
-}
-
-int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *store, struct penstock_caller **caller)
-{
-	*caller = NULL;
-	if (engine->shared != (store != NULL))
-		return -EINVAL;
-	struct penstock_caller *made = calloc(1, sizeof(*made));
-	if (!made)
-		return -ENOMEM;
-	engine->references++;
-	made->engine = engine;
-	made->store = store;
-	made->wakeups = NO_WAKEUPS;
-	const int status = open_caller(made);
-	if (status)
-		penstock_caller_free(made);
-	else
-		*caller = made;
-	return status;
-}
-
-void penstock_caller_free(struct penstock_caller *caller)
-{
-	if (!caller)
-		return;
-	penstock_finish(&caller->own_job);
-	for (size_t i = 0; caller->store && caller->uses && i < caller->engine->rules->count; i++)
-		for (size_t kind = 0; kind < BINDING_KINDS; kind++)
-			if (caller->uses[i].is_bound[kind])
-				caller->store->methods->unbind(caller->store, caller->uses[i].bindings[kind]);
-	while (caller->spare_receipts) {
-		struct penstock_receipt *receipt = caller->spare_receipts;
-		caller->spare_receipts = receipt->next_spare;
-		ps_arena_free(&receipt->arena);
-		free(receipt);
-	}
-	ps_match_state_free(caller->match);
-	ps_match_state_free(caller->early_match);
-	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++)
-		counters_return_row(caller->uses[i].row);
-	counters_return_row(caller->row);
-	free(caller->uses);
-	penstock_engine_free(caller->engine);
-	free(caller);
-}
-
-size_t penstock_caller_jobs(const struct penstock_caller *caller)
-{
-	return caller->open_jobs - (caller->own_job.receipt != NULL);
+	tidy(engine->common->key_quotas, now, &batches);
+	return !batches;
 }

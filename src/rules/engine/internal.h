@@ -3,9 +3,7 @@
 
 #include "core/limiter/keyed_limiter.h"
 #include "core/table/local_hash.h"
-#include "rules/decision/wakeups.h"
 #include "rules/engine/rule_state.h"
-#include "rules/persist/journal.h"
 #include "rules/stats/counters.h"
 #include "rules/stats/hot_keys.h"
 
@@ -38,34 +36,6 @@ struct penstock_engine {
 	bool is_replaced;
 };
 
-enum binding_kind {
-	BINDING_RATE,
-	BINDING_LOCKOUT,
-	BINDING_KINDS,
-};
-
-/* One thread's own data for a rule. */
-struct rule_use {
-	void *bindings[BINDING_KINDS]; /* of a local rule, those of its former scope */
-	bool is_bound[BINDING_KINDS];
-	struct sampler sampler;
-	struct counter_row *row;
-};
-
-struct penstock_caller {
-	struct penstock_engine *engine;
-	struct penstock_store *store;
-	struct match_state *match, *early_match;
-	struct rule_use *uses; /* by rule */
-	uint64_t random;
-	struct counter_row *row;
-	size_t open_jobs;
-	struct penstock_receipt *spare_receipts;
-	struct wakeups wakeups;
-	struct journal_cursor cursor;
-	struct penstock_job own_job; /* for penstock_decide */
-};
-
 static inline struct moment engine_now(struct penstock_engine *engine, const struct penstock_request *request)
 {
 	return request->has_time ? moment_of(request->unix_ns, request->unix_ns) : clock_now(&engine->clock);
@@ -93,3 +63,13 @@ static inline bool rule_is_local(const struct penstock_engine *engine, const str
 {
 	return rule->has_rate && (!engine->shared || !rule->is_shared);
 }
+
+/* A key quota lasts about as long as the key that it was spent on. This is the period of its limit at `index`. */
+#define KEY_QUOTA_LIMITS 14
+
+static inline int64_t key_quota_period(uint32_t index)
+{
+	return earlier(PENSTOCK_SECOND << 2 * index, PENSTOCK_PERIOD_MAX);
+}
+
+#include "rules/decision/caller.h"

@@ -233,7 +233,8 @@ bool ps_rule_state_name(struct rule_state *state, struct penstock_text name)
 	memcpy(state->name, name.bytes, name.length);
 	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
 		state->journal_names[kind] =
-		        ps_journal_name(state->name) + (*ps_rule_limiter_suffixes[kind] ? kind : 0);
+		        ps_key_hash(&(struct key_secret){ 0 }, state->name, strlen(state->name)).low +
+		        (*ps_rule_limiter_suffixes[kind] ? kind : 0);
 	return true;
 }
 

@@ -64,21 +64,12 @@ void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, v
 void ps_journal_rotate(struct journal *journal, int64_t now_ns);
 void ps_journal_saved(struct journal *journal);
 
-uint64_t ps_journal_name(const char *rule_name);
+/* Write a record at a thread's cursor, or drop it if the journal is full. lasts_ns: roughly how long it matters. */
+void ps_journal_append(struct journal *journal, struct journal_cursor *position, const struct journal_record *record,
+                       int64_t lasts_ns);
 
-/* The record is dropped if there is no journal, or it is full. lasts_ns: roughly how long it matters. */
+/* The same with the caller's cursor. Does nothing if its engine has no journal. */
 void ps_journal_add(struct penstock_caller *caller, const struct journal_record *record, int64_t lasts_ns);
-
-struct penstock_receipt;
-struct rule_part;
-
-/* Parts that are not local are passed over. */
-void ps_journal_admission(const struct penstock_receipt *receipt);
-void ps_journal_settlement(const struct penstock_receipt *receipt, const struct rule_part *part, int64_t more,
-                           struct moment now);
-/* A reset or a lockout. */
-void ps_journal_event(const struct penstock_receipt *receipt, const struct rule_part *part, enum journal_kind kind,
-                      struct moment now);
 
 /* A record's first word: 32 bits that check it, then its kind, its decimals and the count of its kind's words. */
 static inline uint64_t journal_head(uint64_t salt, int64_t epoch_ns, uint32_t form, const uint64_t *words, size_t count)

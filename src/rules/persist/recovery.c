@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "rules/engine/internal.h"
+#include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "rules/room/room.h"
 

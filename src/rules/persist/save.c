@@ -7,6 +7,7 @@
 #include "core/limiter/export.h"
 #include "rules/engine/internal.h"
 #include "rules/engine/limit_words.h"
+#include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "rules/room/room.h"
 #include "util/wire.h"

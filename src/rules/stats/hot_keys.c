@@ -1,9 +1,9 @@
 #include "rules/stats/hot_keys.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "rules/config/key_format.h"
 #include "util/text.h"
 
 #define HALF_LIFE_NS (10 * PENSTOCK_SECOND)
@@ -124,8 +124,8 @@ static size_t rank(const struct penstock_hot_key *key, struct penstock_hot_key *
 	return count + (count < room);
 }
 
-size_t ps_hot_keys_list(struct hot_keys *tracker, const struct rule *rule, enum penstock_ranking ranking,
-                        int64_t now_ns, struct penstock_hot_key *keys, size_t room)
+size_t ps_hot_keys_list(struct hot_keys *tracker, key_formatter *format, const struct rule *rule,
+                        enum penstock_ranking ranking, int64_t now_ns, struct penstock_hot_key *keys, size_t room)
 {
 	size_t count = 0;
 	for (size_t index = 0; index < tracker->set_count; index++) {
@@ -140,7 +140,7 @@ size_t ps_hot_keys_list(struct hot_keys *tracker, const struct rule *rule, enum 
 				continue;
 			struct penstock_hot_key key = { .count = sure, .doubt = set.doubts[way] };
 			const struct penstock_text bytes = { set.keys[way].bytes, set.keys[way].length };
-			key.length = ps_key_format(rule, bytes, key.text, sizeof(key.text));
+			key.length = format(rule, bytes, key.text, sizeof(key.text));
 			count = rank(&key, keys, count, room);
 		}
 	}

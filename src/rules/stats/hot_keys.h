@@ -5,9 +5,10 @@
  * is always held. Threads share a tracker, and take its lock only for a sample that thins out as traffic rises. */
 #pragma once
 
-#include "rules/config/rule.h"
+#include "penstock/rules.h"
 
 struct hot_keys;
+struct rule;
 
 size_t ps_hot_keys_bytes(size_t sets);
 
@@ -25,9 +26,11 @@ struct hot_key_sample {
 
 void ps_hot_keys_count(struct hot_keys *tracker, const struct hot_key_sample *sighting);
 
-/* As penstock_hot_keys. */
-size_t ps_hot_keys_list(struct hot_keys *tracker, const struct rule *rule, enum penstock_ranking ranking,
-                        int64_t now_ns, struct penstock_hot_key *keys, size_t room);
+typedef size_t key_formatter(const struct rule *rule, struct penstock_text key, char *buffer, size_t size);
+
+/* As penstock_hot_keys. `format` turns each of the rule's keys into text. */
+size_t ps_hot_keys_list(struct hot_keys *tracker, key_formatter *format, const struct rule *rule,
+                        enum penstock_ranking ranking, int64_t now_ns, struct penstock_hot_key *keys, size_t room);
 
 /* One thread's requests for one rule, in the current second or so. */
 struct sampler {

@@ -1,0 +1,34 @@
+/* One thread's handle on an engine: its store, scratch space and counters. Private to src/rules. */
+#pragma once
+
+#include "rules/decision/wakeups.h"
+#include "rules/engine/internal.h"
+#include "rules/persist/journal.h"
+
+enum binding_kind {
+	BINDING_RATE,
+	BINDING_LOCKOUT,
+	BINDING_KINDS,
+};
+
+/* One thread's own data for a rule. */
+struct rule_use {
+	void *bindings[BINDING_KINDS]; /* of a local rule, those of its former scope */
+	bool is_bound[BINDING_KINDS];
+	struct sampler sampler;
+	struct counter_row *row;
+};
+
+struct penstock_caller {
+	struct penstock_engine *engine;
+	struct penstock_store *store;
+	struct match_state *match, *early_match;
+	struct rule_use *uses; /* by rule */
+	uint64_t random;
+	struct counter_row *row;
+	size_t open_jobs;
+	struct evaluation *spares;
+	struct wakeups wakeups;
+	struct journal_cursor cursor;
+	struct penstock_job own_job; /* for penstock_decide */
+};

@@ -1,0 +1,56 @@
+/* Turns a request's charges, settlements, resets and lockouts into journal records. */
+#include "rules/decision/queue_stage.h"
+#include "rules/engine/limit_words.h"
+
+void ps_journal_add(struct penstock_caller *caller, const struct journal_record *record, int64_t lasts_ns)
+{
+	if (caller->engine->common->journal)
+		ps_journal_append(caller->engine->common->journal, &caller->cursor, record, lasts_ns);
+}
+
+static void add_part(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
+                     int64_t amount, int64_t queue_ns, struct moment at)
+{
+	const struct charge *charge = part->local;
+	if (!charge)
+		return;
+	const struct penstock_rule *rule = &part->rule->public;
+	const struct penstock_limit *limit = part_limit(part);
+	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns,
+		                   part->limit_index ? limit_id(limit) : 0 };
+	const size_t word_count = kind != JOURNAL_CHARGE ? 1 : part->limit_index ? 4 : 2 + (queue_ns > 0);
+	const struct journal_record record = { kind,
+		                               rule->decimals,
+		                               part_state(eval, part)->journal_names[part->limiter_kind],
+		                               at.monotonic_ns,
+		                               { charge->key, part->limit_index, word_count, words } };
+	const bool is_by_period = kind == JOURNAL_CHARGE && limit->capacity / 8 <= limit->count;
+	ps_journal_add(eval->caller, &record, is_by_period ? limit->period_ns : INT64_MAX);
+}
+
+void ps_journal_admission(const struct evaluation *eval)
+{
+	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
+		const struct charge *charge = part->local;
+		if (!charge || !charge->cost || charge->decision.verdict != PENSTOCK_ALLOW)
+			continue;
+		const bool is_queued = charge->decision.wait_ns && !part_has_place(part);
+		add_part(eval, part, JOURNAL_CHARGE, (int64_t)part->cost,
+		         is_queued ? charge->mark.ends_ns - eval->now.monotonic_ns : 0, eval->now);
+	}
+}
+
+void ps_journal_settlement(const struct evaluation *eval, const struct rule_part *part, int64_t more, struct moment now)
+{
+	const struct penstock_limit *limit = part_limit(part);
+	/* Left out of the middle of a queue, a charge would give the next request a slot that is taken. */
+	if (!more || (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns)))
+		return;
+	add_part(eval, part, JOURNAL_CHARGE, more, 0, more < 0 ? eval->now : now);
+}
+
+void ps_journal_event(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
+                      struct moment now)
+{
+	add_part(eval, part, kind, 0, 0, now);
+}
