@@ -12,8 +12,13 @@ from redis_fleet import rule, rules, section
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = harness.PENSTOCK.parent
 FIRST_OUTPUT = "allow\nallow\ndeny\n"
+ABI_FILE, = (ROOT / "packaging").glob("abi-*.txt")
+ABI = ABI_FILE.stem.removeprefix("abi-")
 
-pytestmark = pytest.mark.skipif(not (BUILD / "packaging").exists(), reason="a sanitized build is not for installing")
+pytestmark = [
+    pytest.mark.skipif(not (BUILD / "packaging").exists(), reason="a sanitized build is not for installing"),
+    pytest.mark.xdist_group("package"),  # on one worker, so that the package is built once
+]
 
 
 def shell(command, folder, **env):
@@ -65,7 +70,7 @@ def test_the_packaged_module_loads_where_the_manual_says(package, start_redis, f
 
 def test_the_first_program_links_shared_static_and_by_cmake(installed, tmp_path):
     assert installed(block("docs/installing.md", "sh") + "./first") == FIRST_OUTPUT
-    assert "penstock_take@PENSTOCK_0.1" in installed("nm -D first")
+    assert f"[libpenstock.so.{ABI}]" in installed("readelf -d first")
     assert installed("cc -static first.c $(pkg-config --static --cflags --libs penstock); ./a.out") == FIRST_OUTPUT
     (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.21)
         project(first C)
@@ -92,6 +97,42 @@ def test_the_static_libraries_need_only_what_pkg_config_names(installed):
                   nm a.out | grep -q 'T penstock_redis_open'""")
 
 
+@pytest.mark.parametrize("library, function", [
+    ("penstock", "penstock_take"), ("penstock-rules", "penstock_rules_load"), ("penstock-redis", "penstock_redis_open"),
+    ("penstock-node", "penstock_node_open")])
+def test_a_wholly_static_program_links_each_library(installed, library, function):
+    installed(f"cc -static first.c -u {function} $(pkg-config --static --cflags --libs {library})")
+    assert f"T {function}\n" in installed("nm a.out") and installed("./a.out") == FIRST_OUTPUT
+
+
+def test_the_shared_libraries_export_each_public_function_once_and_nothing_else(installed):
+    exported = installed("nm -D --defined-only -j $LD_LIBRARY_PATH/lib*.so | grep -v ':$'").split()
+    assert sorted(exported) == sorted(re.findall(r"^(?!typedef)[^{(\n]*\b(penstock_\w+)\(", ABI_FILE.read_text(), re.M))
+
+
+def test_no_library_loads_glib(installed):
+    loaded = installed("ldd $LD_LIBRARY_PATH/lib*.so")
+    assert "libsodium" in loaded and "glib" not in loaded
+
+
+def test_the_soname_stands_for_todays_declarations():
+    """scripts/list-abi says what to do when this fails."""
+    assert shell("scripts/list-abi", ROOT).splitlines() == ABI_FILE.read_text().splitlines()
+
+
+def test_the_library_has_the_programs_version(installed, tmp_path):
+    (tmp_path / "version.c").write_text(r"""#include <penstock/penstock.h>
+        #include <stdio.h>
+        int main(void) { printf("penstock %s\n", penstock_version()); }""")
+    assert installed("cc version.c $(pkg-config --cflags --libs penstock); ./a.out") == installed("penstock --version")
+
+
+def test_cpp_names_a_structure_that_shares_its_name_with_a_call(installed, tmp_path):
+    (tmp_path / "text.cc").write_text("""#include <penstock/rules.h>
+        int main() { penstock_text text; text = penstock_text("four"); return text.length != 4; }""")
+    installed("c++ -Wshadow -Werror text.cc $(pkg-config --cflags penstock-rules); ./a.out")
+
+
 def test_the_libraries_define_only_their_own_names(installed):
     names = installed("nm -g --defined-only -j $LD_LIBRARY_PATH/*.a").split()
     assert "penstock_take" in names
@@ -100,7 +141,7 @@ def test_the_libraries_define_only_their_own_names(installed):
 
 def test_each_header_compiles_alone_and_all_together_as_c_and_cpp(installed):
     installed("""for compiler in 'cc -x c -std=c11' 'c++ -x c++ -std=c++11'; do
-                     check="$compiler -Wall -Wextra -Wpedantic -Werror -fsyntax-only -I$PREFIX/include -"
+                     check="$compiler -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only -I$PREFIX/include -"
                      for header in $PREFIX/include/penstock/*.h; do echo "#include <$header>" | $check; done
                      printf '#include <%s>\\n' $PREFIX/include/penstock/*.h | $check
                  done""")
