@@ -2,13 +2,17 @@
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 300
-CTEST = ctest --output-on-failure --parallel 2 --test-dir
+CORES := $(shell nproc)
+CTEST = ctest --output-on-failure --parallel $(CORES) --test-dir
 PYTEST = /usr/bin/python3 -m pytest -q
+# End-to-end tests mostly wait, so several run on each core.
+TEST_WORKERS ?= $(shell echo $$(($(CORES) < 4 ? 4 * $(CORES) : 16)))
+E2E = $(PYTEST) --numprocesses $(TEST_WORKERS) --dist loadgroup
 
 # $(call build,DIRECTORY,OPTIONS)
 build = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) $(CMAKE_FLAGS) && cmake --build $(1)
 
-.PHONY: all run install package test test-release test-asan test-tsan fuzz simulate scale bench lint clean
+.PHONY: all run install package test test-release test-asan test-tsan fuzz simulate scale bench lint lint-setup clean
 .NOTPARALLEL:
 
 all:
@@ -32,19 +36,19 @@ test-release:
 	@scripts/install-packages build test
 	@$(call build,build,-DPENSTOCK_TESTS=ON)
 	$(CTEST) build
-	PENSTOCK_BUILD=build $(PYTEST)
+	PENSTOCK_BUILD=build $(E2E)
 
 test-asan:
 	@scripts/install-packages build test
 	@$(call build,build/asan,-DPENSTOCK_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DPENSTOCK_SANITIZE=address$(comma)undefined)
 	$(CTEST) build/asan
-	PENSTOCK_BUILD=build/asan $(PYTEST)
+	PENSTOCK_BUILD=build/asan $(E2E)
 
 test-tsan:
 	@scripts/install-packages build test
 	@$(call build,build/tsan,-DPENSTOCK_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DPENSTOCK_SANITIZE=thread)
 	$(CTEST) build/tsan
-	PENSTOCK_BUILD=build/tsan $(PYTEST) -m threaded
+	PENSTOCK_BUILD=build/tsan $(E2E) -m threaded
 
 fuzz:
 	@scripts/install-packages build fuzz
@@ -70,10 +74,12 @@ bench:
 	@$(call build,build,-DPENSTOCK_BENCH=ON)
 	/usr/bin/python3 bench/run.py $(TABLES)
 
-lint:
+lint: lint-setup
+	scripts/lint
+
+lint-setup:
 	@scripts/install-packages build test lint
 	@$(call build,build,-DPENSTOCK_TESTS=ON -DPENSTOCK_BENCH=ON)
-	scripts/lint
 
 clean:
 	rm -rf build

@@ -17,7 +17,10 @@ from pathlib import Path
 PENSTOCK = Path(os.environ.get("PENSTOCK_BUILD", "build")).resolve() / "penstock"
 PATIENCE = 30  # seconds for anything that should happen at once, on a loaded machine
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
-PORTS = itertools.cycle(random.sample(range(10000, 20000), 10000))
+# Tests run side by side, so each pytest worker has ports of its own.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+OWN_PORTS = range(10000 + WORKER, 20000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+PORTS = itertools.cycle(random.sample(OWN_PORTS, len(OWN_PORTS)))
 
 
 def free_port():

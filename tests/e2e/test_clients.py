@@ -1,4 +1,5 @@
 """Every way in, and the programs of examples/clients."""
+import fcntl
 import itertools
 import json
 import re
@@ -53,11 +54,13 @@ def clients(serve, tmp_path):
 def node_modules(clients):
     """Fetched once, for all the builds."""
     cache = ROOT / "build" / "npm"
-    if not (cache / "node_modules" / ".package-lock.json").exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        shutil.copy(EXAMPLES / "clients" / "package.json", cache)
-        subprocess.run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=cache, check=True,
-                       timeout=10 * PATIENCE)
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (cache / "node_modules" / ".package-lock.json").exists():
+            shutil.copy(EXAMPLES / "clients" / "package.json", cache)
+            subprocess.run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=cache, check=True,
+                           timeout=10 * PATIENCE)
     (clients.folder / "node_modules").symlink_to(cache / "node_modules")
 
 
