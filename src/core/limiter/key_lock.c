@@ -1,4 +1,5 @@
 #include "core/limiter/key_lock.h"
+#include "core/limiter/inline_limit.h"
 
 struct table *ps_lock_table(struct keyed_limiter *keyed_limiter)
 {
@@ -23,12 +24,15 @@ struct key_lock ps_lock_key_slow(struct keyed_limiter *keyed_limiter, struct key
 static int64_t expires_ns(const struct table_expiry *expiry, void *state)
 {
 	const struct limit_expiry *context = (const struct limit_expiry *)expiry;
+	if (context->list->is_inline)
+		return ps_inline_key_expiry(state, context->now);
 	return algorithm_expiry(limit_list_limit_of(context->list, state), state, context->now);
 }
 
 struct limit_expiry ps_limit_expiry(const struct limit_list *list, struct moment now)
 {
-	return (struct limit_expiry){ { expires_ns, algorithm_time(list->limits->algorithm, now) }, list, now };
+	const int64_t now_ns = list->is_inline ? now.monotonic_ns : algorithm_time(list->limits->algorithm, now);
+	return (struct limit_expiry){ { expires_ns, now_ns }, list, now };
 }
 
 bool ps_locked_make_room(const struct keyed_limiter *keyed_limiter, struct table *table, struct key key,
@@ -46,6 +50,8 @@ struct entry *ps_locked_add_key(const struct keyed_limiter *keyed_limiter, struc
 		ps_table_evict(table, key, &context.expiry);
 	}
 	struct entry *entry = ps_table_add(table, key);
+	if (keyed_limiter->list.is_inline)
+		ps_inline_key_assign(entry_state(entry), limit);
 	limit_list_assign(&keyed_limiter->list, entry_state(entry), limit, keyed_limiter->rate_changes);
 	return entry;
 }

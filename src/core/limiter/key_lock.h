@@ -11,7 +11,8 @@ struct limit_list {
 	struct limit *limits;
 	size_t count;
 	size_t state_bytes;
-	bool indexed; /* a struct limit_assignment follows each state */
+	bool indexed;   /* a struct limit_assignment follows each state */
+	bool is_inline; /* the list is empty, and each key stores its own limit: see inline_limit.h */
 };
 
 /* Which of several limits a key has. */

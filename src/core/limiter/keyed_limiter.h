@@ -23,6 +23,7 @@ struct charge {
 	struct key key;
 	uint32_t limit_index; /* a key that comes with another limit than last time keeps what it has used */
 	uint64_t cost;
+	const struct inline_limit *inline_limit; /* read only by a limiter for such limits: see inline_limit.h */
 	uint64_t headroom; /* what the request must leave for others; `remaining` does not count it */
 
 	struct penstock_decision decision; /* this limit's own answer; `remaining` counts the cost only if charged */
@@ -39,6 +40,7 @@ static inline void charge_init(struct charge *charge, struct keyed_limiter *keye
 	charge->keyed_limiter = keyed_limiter;
 	charge->key = key;
 	charge->limit_index = 0;
+	charge->inline_limit = NULL;
 	charge->cost = cost;
 	charge->headroom = 0;
 }

@@ -11,7 +11,10 @@ static bool refund(struct keyed_limiter *keyed_limiter, struct key key, const st
 	bool has_fallen = false;
 	if (lock.entry) {
 		union state *state = entry_state(lock.entry);
-		const struct limit *limit = limit_list_limit_of(&keyed_limiter->list, state);
+		struct inline_limit stored;
+		const struct limit *limit = keyed_limiter->list.is_inline
+		                                    ? ps_inline_key_limit(state, &stored)
+		                                    : limit_list_limit_of(&keyed_limiter->list, state);
 		const uint128 level = bucket_stored_level(&limit->rate, &state->bucket);
 		const uint64_t tally =
 		        atomic_fetch_add(refund_tally(keyed_limiter, key), least(amount, PENSTOCK_COUNT_MAX));

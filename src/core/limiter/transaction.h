@@ -1,6 +1,7 @@
 /* One charge while its key is held: open the hearing, judge, record, close. */
 #pragma once
 
+#include "core/limiter/inline_limit.h"
 #include "core/limiter/key_lock.h"
 
 struct transaction {
@@ -19,6 +20,19 @@ static inline const union state *txn_state(const struct transaction *txn)
 	return LIKELY(txn->lock.entry) ? entry_state(txn->lock.entry) : &new_key;
 }
 
+static inline _Atomic uint64_t *refund_tally(struct keyed_limiter *keyed_limiter, struct key key)
+{
+	return &keyed_limiter->refund_tallies[key.low % REFUND_TALLIES];
+}
+
+/* After a change of limit, an earlier mark no longer says how low the key's level has been, as after a large refund. */
+static inline const struct limit *use_inline_limit(const struct charge *charge, struct entry *entry, struct moment now)
+{
+	if (entry && ps_inline_key_switch(entry_state(entry), charge->inline_limit, now))
+		*refund_tally(charge->keyed_limiter, charge->key) += PENSTOCK_COUNT_MAX;
+	return &charge->inline_limit->prepared;
+}
+
 static inline void txn_begin(struct transaction *txn, struct charge *charge, struct moment now)
 {
 	struct keyed_limiter *keyed_limiter = charge->keyed_limiter;
@@ -26,7 +40,8 @@ static inline void txn_begin(struct transaction *txn, struct charge *charge, str
 	const struct limit_list *list = &keyed_limiter->list;
 	/* An index from before a change may be past the end. */
 	const uint32_t index = charge->limit_index < list->count ? charge->limit_index : 0;
-	const struct limit *limit = &list->limits[index];
+	const struct limit *limit =
+	        UNLIKELY(list->is_inline) ? use_inline_limit(charge, lock.entry, now) : &list->limits[index];
 	const int64_t lag_ns =
 	        LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(keyed_limiter->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
@@ -85,11 +100,6 @@ static inline struct penstock_decision txn_end(const struct transaction *txn)
 {
 	unlock_key_as(&txn->lock, txn->decision.verdict != PENSTOCK_ALLOW);
 	return decision_delayed(txn->decision, txn->lag_ns);
-}
-
-static inline _Atomic uint64_t *refund_tally(struct keyed_limiter *keyed_limiter, struct key key)
-{
-	return &keyed_limiter->refund_tallies[key.low % REFUND_TALLIES];
 }
 
 /* Added to a mark's rate_tag, so that the mark is void after any change of the key's rate. */
