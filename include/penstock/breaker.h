@@ -17,7 +17,7 @@ extern "C" {
 enum penstock_breaker_state {
 	PENSTOCK_CLOSED,    /* calls pass, and are counted */
 	PENSTOCK_OPEN,      /* none pass */
-	PENSTOCK_HALF_OPEN, /* `probes` trials pass. It closes when all have succeeded, and opens when one does not */
+	PENSTOCK_HALF_OPEN, /* `probes` trial calls pass; it closes if all succeed, and opens if one fails */
 	PENSTOCK_FORCED_OPEN,
 	PENSTOCK_FORCED_CLOSED,
 };
@@ -36,8 +36,8 @@ struct penstock_breaker_options {
 	int64_t slow_after_ns; /* with slow_ratio: a call that takes longer is slow, whether or not it fails */
 
 	uint32_t min_calls;    /* default: failure_count if that is the only threshold, else 10; at most window_calls */
-	int64_t window_ns;     /* calls leave it in steps of a twentieth. Default: 10 s */
-	uint32_t window_calls; /* in place of window_ns: the latest so many calls */
+	int64_t window_ns;     /* calls leave the window in 20 steps. Default: 10 s */
+	uint32_t window_calls; /* instead of window_ns: the window is this many latest calls */
 
 	int64_t open_for_ns;      /* default: 5 s */
 	uint32_t probes;          /* default: 1 */
@@ -61,7 +61,7 @@ void penstock_breaker_free(struct penstock_breaker *breaker);
 /* One admitted call. It needs no freeing, and must not outlive its breaker. Treat it as opaque. */
 struct penstock_pass {
 	struct penstock_breaker *breaker; /* NULL if refused or finished */
-	uint64_t era;
+	uint64_t epoch;
 	int64_t since_ns;
 	uint32_t trial;
 };
@@ -69,12 +69,12 @@ struct penstock_pass {
 /* Returns: PENSTOCK_ALLOW, or PENSTOCK_UNAVAILABLE with the time at which it is worth asking again. */
 struct penstock_decision penstock_breaker_enter(struct penstock_breaker *breaker, struct penstock_pass *pass);
 
-/* Count the call, unless the state has changed since it was admitted. With PENSTOCK_NO_RESULT a trial goes back
- * unspent. It does nothing to a pass that is zeroed, refused or finished. */
+/* Record the call's result, unless the breaker has changed state since the call was admitted. With PENSTOCK_NO_RESULT a
+ * trial call's place is freed for another. It does nothing to a pass that is zeroed, refused or finished. */
 void penstock_pass_finish(struct penstock_pass *pass, enum penstock_result result);
 
 /* Put the breaker in a state, with an empty window. The forced states last until the next such call; PENSTOCK_CLOSED
- * hands control back. */
+ * resumes normal operation. */
 void penstock_breaker_force(struct penstock_breaker *breaker, enum penstock_breaker_state state);
 
 struct penstock_breaker_status {
@@ -83,7 +83,7 @@ struct penstock_breaker_status {
 	int64_t retry_after_ns;               /* 0 if a call would pass now */
 };
 
-/* Time moves a breaker on only when it is called, as here. */
+/* A breaker has no timer: changes of state that are due by now happen in calls such as this one. */
 struct penstock_breaker_status penstock_breaker_get_status(struct penstock_breaker *breaker);
 #define penstock_breaker_status(...) penstock_breaker_get_status(__VA_ARGS__)
 

@@ -1,6 +1,7 @@
-/* A gate limits how many calls run at once, for each key. Its limit is fixed, or follows the backend's latency.
+/* A gate is a concurrency limiter: it limits how many calls run at once, for each key. Its limit is fixed, or follows
+ * the backend's latency.
  *
- * Threads: any number may share a gate, but none may overlap penstock_gate_free(). A permit belongs to one at a time.
+ * Threads: any number may share a gate, but none may overlap penstock_gate_free(). One thread at a time uses a permit.
  * Memory:  grows with the keys that have a call running or waiting. Times are nanoseconds. */
 #ifndef PENSTOCK_CONCURRENCY_H
 #define PENSTOCK_CONCURRENCY_H
@@ -35,9 +36,9 @@ struct penstock_claim {
 	const void *key; /* not retained */
 	size_t key_length;
 	int64_t max_wait_ns;
-	/* Priority: the share of the limit, from 0 to below 1, that this call must leave for others. Waiters go in
-	 * order of the least reserve and then of arrival, and a full queue drops its last for one that goes before it.
-	 */
+	/* The call's priority, as the share of the limit (from 0 to below 1) that it must leave for others. Waiters are
+	 * served lowest reserve first, then in order of arrival. A full queue drops its last waiter to take in one with
+	 * a lower reserve. */
 	double reserve;
 };
 
@@ -47,16 +48,17 @@ enum penstock_permit_state {
 	PENSTOCK_PERMIT_HELD,
 };
 
-/* It must not move from when it is asked for until it is released or found to be PENSTOCK_PERMIT_NONE. */
+/* A permit must stay at the same address from when it is asked for until it is released or found to be
+ * PENSTOCK_PERMIT_NONE. */
 struct penstock_permit {
-	/* For penstock_gate_join: told that the wait is over. It runs on any thread with the gate locked, so it may
-	 * only wake the permit's owner. */
+	/* For penstock_gate_join(): called when the wait is over. It runs on any thread with the gate locked, so it
+	 * should do no more than wake the permit's owner. */
 	void (*wake)(void *context);
 	void *context;
 
 	/* Private. */
 	struct penstock_gate *gate;
-	struct penstock_lane *lane;
+	struct penstock_key_queue *queue;
 	struct penstock_permit *previous, *next;
 	int64_t since_ns, deadline_ns, stamp_us;
 	uint32_t limit, reserve;
@@ -70,8 +72,8 @@ struct penstock_permit {
 bool penstock_gate_enter(struct penstock_gate *gate, const struct penstock_claim *claim,
                          struct penstock_permit *permit);
 
-/* The same for event loops: it never blocks. Set permit->wake first. While the permit is waiting, call
- * penstock_permit_poll when it is woken and when max_wait_ns has passed. */
+/* penstock_gate_enter() for event loops: it never blocks. Set permit->wake first. While the permit is waiting, call
+ * penstock_permit_poll() when it is woken and when max_wait_ns has passed. */
 enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const struct penstock_claim *claim,
                                               struct penstock_permit *permit);
 enum penstock_permit_state penstock_permit_poll(struct penstock_permit *permit);

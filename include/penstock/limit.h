@@ -31,7 +31,7 @@ enum penstock_algorithm {
 	PENSTOCK_FIXED_WINDOW,     /* at most the count in each window */
 };
 
-/* Windows of uneven length, such as the days of a time zone. It must outlive the limits that name it. */
+/* Defines windows of uneven length, such as the days of a time zone. It must outlive the limits that point to it. */
 struct penstock_calendar {
 	/* The end of the window that holds unix_ns, which must be later than unix_ns. Any thread may call it. */
 	int64_t (*window_end)(const struct penstock_calendar *calendar, int64_t unix_ns);
@@ -80,15 +80,15 @@ struct penstock_decision {
 	int64_t retry_after_ns; /* PENSTOCK_DENY only, rounded up */
 };
 
-/* Where a charge went, so that only that charge can be given back. Treat it as opaque. */
+/* Identifies one charge, so that exactly that charge can be refunded. Treat it as opaque. */
 struct penstock_mark {
 	int64_t charged_ns;
 	int64_t due_ns;  /* when the request may go ahead */
-	int64_t ends_ns; /* when the key would be as good as new, with nothing charged after it */
+	int64_t ends_ns; /* when the key's use would be back at zero, if nothing more is charged */
 	uint64_t rate_tag;
 };
 
-/* A clock of your own, for tests and simulations. Any thread that uses its owner may call it. */
+/* A clock of your own, for tests and simulations. It is called on every thread that uses the object it is given to. */
 struct penstock_clock {
 	int64_t (*monotonic_ns)(void *context);
 	int64_t (*unix_ns)(void *context);

@@ -1,9 +1,10 @@
-/* libpenstock: one limit, for one key or for millions. Times are nanoseconds.
+/* libpenstock: one rate limit, for one key or for millions. Times are nanoseconds.
  *
  * Threads: any number may share a limiter and its limit stays exact, but none may overlap penstock_limiter_free().
  * Keys:    any bytes, of any length; they are hashed and not retained. With a length of 0, `key` may be NULL.
  * Costs:   in the limit's units. A refusal charges nothing, and is a verdict, not an error.
- * Guests:  no call prints, exits, starts a thread or touches signals. Only _new and _set_limit allocate from the heap.
+ * Effects: no call prints, exits, starts a thread or touches signals. Only penstock_limiter_new() and
+ *          penstock_set_limit() allocate from the heap.
  * Fork:    the child gets a copy of each limiter, which it may use if no other thread was in a call on it. */
 #ifndef PENSTOCK_H
 #define PENSTOCK_H
@@ -20,8 +21,8 @@ struct penstock_limiter;
 /* Zero picks the default for each field. */
 struct penstock_options {
 	size_t memory_bytes; /* the most that keys may take; memory grows with the live keys. Default: 256 MiB */
-	/* When no key can be forgotten, forget a live one, which forgives what it has used. Default: a new key is
-	 * PENSTOCK_UNAVAILABLE. */
+	/* When memory is full and no key has expired, evict a live key, which forgives what it has used. By default a
+	 * new key is refused with PENSTOCK_UNAVAILABLE instead. */
 	bool evict_when_full;
 	const struct penstock_clock *clock; /* copied. Default: the system's */
 };
@@ -33,17 +34,18 @@ int penstock_limiter_new(const struct penstock_limit *limit, const struct pensto
                          struct penstock_limiter **limiter);
 void penstock_limiter_free(struct penstock_limiter *limiter);
 
-/* Charge cost to key if the limit allows it. If the decision has a wait, the caller holds the request for that long.
+/* Charge cost to key if the limit allows it. If the decision has a wait, the caller delays the request that long.
  * Blocking: may wait briefly for a lock; never waits for quota or does I/O. */
 struct penstock_decision penstock_take(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                        uint64_t cost);
 
-/* The same for an integer. To every other call, this key is `&id, sizeof id`. */
+/* penstock_take() for an integer key. To name the same key in other calls, pass `&id, sizeof id`. */
 struct penstock_decision penstock_take_id(struct penstock_limiter *limiter, uint64_t id, uint64_t cost);
 
-/* The same at a given time: that of penstock_now(), or of a clock of your own if every call on the limiter uses it.
- * Give times in order. One that is earlier than the key's last charge counts as that later time. So, for a new key,
- * does one that is earlier than the expiry of a key that has been forgotten. */
+/* penstock_take() at a given time. Use the time of penstock_now(), or a clock of your own if every call on the limiter
+ * uses it.
+ * Times should not go backwards. A time before the key's last charge is treated as the time of that charge. Likewise, a
+ * new key's time is raised to the latest expiry of any key that the limiter has removed. */
 struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t now_ns);
 
@@ -78,24 +80,25 @@ struct penstock_reservation {
 	struct penstock_mark mark;
 };
 
-/* Take, and fill in `reservation`. A bucket may admit with a wait of up to max_wait_ns, or its own max_wait_ns if it
- * sets a shorter one. */
+/* penstock_take() that also fills in `reservation`. A bucket may admit the request with a wait of up to max_wait_ns, or
+ * up to the limit's own max_wait_ns if that is set and shorter. */
 struct penstock_decision penstock_reserve(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t max_wait_ns, struct penstock_reservation *reservation);
 
-/* Finish a reservation with its true cost; later calls on it do nothing. More is charged even above the limit. Less is
- * given back as far as that keeps the limit's promise: not once it has drained or its window has passed, and not while
- * later requests wait behind it. */
+/* Finish a reservation with its true cost; later calls on it do nothing. An extra cost is charged even above the limit.
+ * A lower cost is refunded only where the limit would still hold: not once the charge has drained or its window has
+ * passed, and not while later requests wait behind it. */
 void penstock_reservation_settle(struct penstock_reservation *reservation, uint64_t true_cost);
 
 /* Settle at a cost of 0. */
 void penstock_reservation_cancel(struct penstock_reservation *reservation);
 
-/* Give back the latest `cost` that key was charged, on your word that it went unused. While a bucket has a queue (a
- * leaky one always has) nothing comes back, since two requests would share a slot: cancel a reservation there. */
+/* Refund the latest `cost` charged to key; the caller vouches that it went unused. Nothing is refunded while a bucket
+ * has a queue (a leaky bucket always has), since two requests would get the same slot. Cancel a reservation there
+ * instead. */
 void penstock_refund(struct penstock_limiter *limiter, const void *key, size_t key_length, uint64_t cost);
 
-/* Make key as good as new. */
+/* Forget what key has used. */
 void penstock_reset(struct penstock_limiter *limiter, const void *key, size_t key_length);
 
 /* Change the limit, but not its algorithm. Each key drains at the old rate until now and keeps what it has used, even
@@ -114,12 +117,13 @@ struct penstock_part {
 };
 
 /* Charge every part or none, by the first limiter's clock. An admitted request waits for the longest of the waits.
- * Returns: the index of the part that refused (never, then the longest retry, then unavailable) or has the least left;
- *          -EINVAL unless there are 1 to PENSTOCK_PARTS_MAX parts, each with a different limiter. */
+ * Returns: the index of the part that decided. Among refusals that is `never` first, then the longest retry, then
+ *          `unavailable`; if all allow, it is the part with the least left.
+ * Errors:  -EINVAL unless there are 1 to PENSTOCK_PARTS_MAX parts, each with a different limiter. */
 int penstock_take_all(const struct penstock_part *parts, size_t count, struct penstock_decision *decision);
 
 struct penstock_usage {
-	size_t keys; /* with those that have expired and await reuse */
+	size_t keys; /* including expired keys that have not been removed yet */
 	size_t bytes;
 };
 

@@ -1,4 +1,4 @@
-/* How a guarded call ended. */
+/* How a call through a gate or a circuit breaker ended. */
 #ifndef PENSTOCK_RESULT_H
 #define PENSTOCK_RESULT_H
 

@@ -15,15 +15,15 @@ extern "C" {
 
 /* Zero picks the default for each field. */
 struct penstock_retry_options {
-	uint32_t attempts;      /* with the first. Default: 3 */
+	uint32_t attempts;      /* including the first. Default: 3 */
 	int64_t backoff_ns;     /* after the first attempt. Default: 100 ms, or max_backoff_ns if that is less */
 	double factor;          /* from 1. Default: 2 */
 	int64_t max_backoff_ns; /* default: 30 s, or backoff_ns if that is more */
 	double jitter;          /* up to this share is taken off each backoff at random. Default: 0.5 */
 	int64_t deadline_ns;    /* no attempt starts later than this after the first did. Default: 1 min */
 
-	/* Each call earns `budget` retries, up to 1, for all calls to use. There are `spare` to begin with, and no more
-	 * can be saved up than those and what 100 calls earn. Defaults: 0.2 and 10. */
+	/* The retry budget, which all calls share. Each call adds `budget` retries (at most 1) to it. It starts at
+	 * `spare` retries, and never holds more than `spare` plus what 100 calls add. Defaults: 0.2 and 10. */
 	double budget;
 	uint32_t spare;
 
@@ -62,7 +62,7 @@ enum penstock_retry_step {
 enum penstock_retry_step penstock_retry_next(struct penstock_attempts *attempts, int64_t retry_after_ns,
                                              int64_t *delay_ns);
 
-/* The same, and it sleeps for the delay. Returns: whether to try again. */
+/* penstock_retry_next(), followed by a sleep for the delay. Returns: whether to try again. */
 bool penstock_retry_wait(struct penstock_attempts *attempts, int64_t retry_after_ns);
 
 #ifdef __cplusplus

@@ -1,6 +1,6 @@
-/* A shedder turns away as much work as it takes to hold this process's CPU use to a target, lowest priority first.
+/* A load shedder refuses just enough work to keep this process's CPU use at a target, lowest priority first.
  *
- * Threads: any number may share a shedder, but none may overlap penstock_shedder_free(). It starts none. */
+ * Threads: any number may share a shedder, but none may overlap penstock_shedder_free(). It starts no thread. */
 #ifndef PENSTOCK_SHEDDER_H
 #define PENSTOCK_SHEDDER_H
 

@@ -29,16 +29,16 @@ static const char help[] =
         "  --json       print the answer as JSON\n\n"
         "The listener's token is taken from $PENSTOCK_ADMIN_TOKEN.\n";
 
-/* What the command line says. */
+/* The parsed command line. */
 struct admin_args {
 	struct admin_client client;
 	bool as_json;
-	json_t *body; /* at first only the options that are fields of it */
+	json_t *body; /* the request's body; at first it holds only the options that go into it */
 	char **words; /* after the action */
 	int count;
 };
 
-/* Each adds the words to the body. Returns: false for a word that is not UTF-8, or not of the right shape. */
+/* Each of these adds arguments to the body. Returns: false for an argument that is not UTF-8 or is malformed. */
 
 static bool set_text(json_t *object, const char *name, const char *text)
 {
@@ -82,9 +82,9 @@ static bool compose_request(const struct admin_args *args)
 
 static const struct admin_action {
 	const char *name, *usage;
-	int least, most;           /* words */
-	const char *options;       /* those of the body that it takes, each between spaces */
-	const char *method, *path; /* the first word follows a path that ends in a slash */
+	int least, most;           /* how many arguments it takes */
+	const char *options;       /* the body options that it takes, each between spaces */
+	const char *method, *path; /* the first argument is appended to a path that ends in a slash */
 	bool (*compose)(const struct admin_args *args);
 	void (*print)(const json_t *answer);
 } actions[] = {

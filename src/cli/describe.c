@@ -144,7 +144,8 @@ static void describe_cost(const struct rule *rule)
 	}
 }
 
-/* A span leaves out its first instant, so the last unit that a period earns comes just too late for it. */
+/* The most in one period is capacity + count - 1: a span excludes its first instant, so the last unit that the period
+ * earns comes just too late for it. */
 static void describe_bucket(const struct rule *rule, const struct penstock_limit *limit)
 {
 	const uint64_t capacity = limit_capacity(limit);

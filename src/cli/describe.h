@@ -1,4 +1,4 @@
-/* Rules in plain words. */
+/* Describes rules in plain words, for `penstock check`. */
 #pragma once
 
 #include "penstock/rules.h"

@@ -1,3 +1,4 @@
+/* penstock import: runs the importer for one kind of limiter (see import/), and prints the rule file that results. */
 #include <getopt.h>
 #include <stdio.h>
 

@@ -1,3 +1,4 @@
+/* The `penstock` program: picks the command that the first argument names, and runs it. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,3 +1,4 @@
+/* penstock replay: reads its options. The replay itself is in replay/run.c. */
 #include <getopt.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -32,7 +33,8 @@ static bool parse_top(const char *text, size_t *count)
 	return true;
 }
 
-/* The word after --compare is its rule only if there is an operand to spare. Returns: whether it was one. */
+/* Removes `word` from the operands. The word after --compare names its rule only if there is one operand too many.
+ * Returns: whether it was among them. */
 static bool take_operand(char **operands, const char *word)
 {
 	while (*operands && *operands != word)

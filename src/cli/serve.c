@@ -1,3 +1,4 @@
+/* penstock serve: run the listeners that a rule file names. */
 #include "cli/command.h"
 #include "server/server.h"
 

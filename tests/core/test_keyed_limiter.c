@@ -1,4 +1,4 @@
-/* What the rules need of a ledger, beyond what a limiter shows: several limits, and memory that is shared. */
+/* What the rules need of a keyed limiter beyond the public calls: several limits, and shared memory. */
 #include "core/fixture.h"
 #include "core/limiter/export.h"
 
@@ -14,10 +14,10 @@ static struct key key_of(uint64_t id)
 	return ps_key_hash(&(struct key_secret){ { 0 } }, &id, sizeof id);
 }
 
-static struct charge decide(struct keyed_limiter *keyed_limiter, uint64_t id, uint32_t limit_index, uint64_t cost)
+static struct charge decide(struct keyed_limiter *limiter, uint64_t id, uint32_t limit_index, uint64_t cost)
 {
 	struct charge charge = {
-		.keyed_limiter = keyed_limiter, .key = key_of(id), .limit_index = limit_index, .cost = cost
+		.keyed_limiter = limiter, .key = key_of(id), .limit_index = limit_index, .cost = cost
 	};
 	ps_keyed_limiter_decide(&charge, 1, now(), true);
 	return charge;
@@ -25,28 +25,28 @@ static struct charge decide(struct keyed_limiter *keyed_limiter, uint64_t id, ui
 
 static struct keyed_limiter *new_keyed_limiter(const struct penstock_limit *limits, size_t count, struct budget *shared)
 {
-	struct keyed_limiter *keyed_limiter = NULL;
+	struct keyed_limiter *limiter = NULL;
 	now_ns = 0;
 	assert_int_equal(ps_keyed_limiter_new(&(struct keyed_limiter_options){ limits, count, 64 * KIB, shared, false },
-	                                      &keyed_limiter),
+	                                      &limiter),
 	                 0);
-	return keyed_limiter;
+	return limiter;
 }
 
 TEST(a_visit_to_a_faster_override_voids_the_refund_of_that_key_alone)
 {
 	const struct penstock_limit limits[] = { TOKEN(10, HOUR), TOKEN(10, SECOND) };
-	struct keyed_limiter *keyed_limiter = new_keyed_limiter(limits, 2, NULL);
-	const struct charge visitor = decide(keyed_limiter, 1, 0, 10), bystander = decide(keyed_limiter, 2, 0, 10);
-	decide(keyed_limiter, 1, 1, 0);
+	struct keyed_limiter *limiter = new_keyed_limiter(limits, 2, NULL);
+	const struct charge visitor = decide(limiter, 1, 0, 10), bystander = decide(limiter, 2, 0, 10);
+	decide(limiter, 1, 1, 0);
 	now_ns = SECOND;
-	assert_true(passes(decide(keyed_limiter, 1, 0, 10).decision));
-	assert_int_equal(ps_keyed_limiter_change(keyed_limiter, limits, 2, NULL, now()), 0);
+	assert_true(passes(decide(limiter, 1, 0, 10).decision));
+	assert_int_equal(ps_keyed_limiter_change(limiter, limits, 2, NULL, now()), 0);
 	ps_keyed_limiter_settle(&visitor, 0, now());
 	ps_keyed_limiter_settle(&bystander, 0, now());
-	assert_int_equal(ps_keyed_limiter_used(keyed_limiter, visitor.key, now()), 10);
-	assert_int_equal(ps_keyed_limiter_used(keyed_limiter, bystander.key, now()), 0);
-	ps_keyed_limiter_free(keyed_limiter);
+	assert_int_equal(ps_keyed_limiter_used(limiter, visitor.key, now()), 10);
+	assert_int_equal(ps_keyed_limiter_used(limiter, bystander.key, now()), 0);
+	ps_keyed_limiter_free(limiter);
 }
 
 TEST(use_counts_debt_and_not_what_a_warm_up_withholds)
@@ -54,21 +54,21 @@ TEST(use_counts_debt_and_not_what_a_warm_up_withholds)
 	const struct penstock_limit limits[] = { TOKEN(10, HOUR), LEAKY(10, HOUR), SLIDING(10, HOUR), FIXED(10, HOUR),
 		                                 TOKEN(10, HOUR, .warmup_ns = DAY) };
 	for (size_t index = 0; index < sizeof limits / sizeof *limits; index++) {
-		struct keyed_limiter *keyed_limiter = new_keyed_limiter(&limits[index], 1, NULL);
-		const struct charge charge = decide(keyed_limiter, 1, 0, 1);
+		struct keyed_limiter *limiter = new_keyed_limiter(&limits[index], 1, NULL);
+		const struct charge charge = decide(limiter, 1, 0, 1);
 		now_ns = SECOND;
-		assert_int_equal(ps_keyed_limiter_used(keyed_limiter, charge.key, now()), 1);
+		assert_int_equal(ps_keyed_limiter_used(limiter, charge.key, now()), 1);
 		assert_int_equal(ps_keyed_limiter_settle(&charge, 25, now()), 0);
-		assert_int_equal(ps_keyed_limiter_used(keyed_limiter, charge.key, now()), 25);
-		ps_keyed_limiter_free(keyed_limiter);
+		assert_int_equal(ps_keyed_limiter_used(limiter, charge.key, now()), 25);
+		ps_keyed_limiter_free(limiter);
 	}
 }
 
-static uint64_t admitted(struct keyed_limiter *keyed_limiter, uint64_t first_id, uint64_t count)
+static uint64_t admitted(struct keyed_limiter *limiter, uint64_t first_id, uint64_t count)
 {
 	uint64_t passed = 0;
 	for (uint64_t id = first_id; id < first_id + count; id++)
-		passed += passes(decide(keyed_limiter, id, 0, 1).decision);
+		passed += passes(decide(limiter, id, 0, 1).decision);
 	return passed;
 }
 
@@ -98,12 +98,12 @@ TEST(memory_that_a_flood_took_goes_back_once_its_keys_expire)
 TEST(a_table_that_was_grown_for_its_keys_does_not_shrink_while_they_come)
 {
 	struct budget shared = { .total_bytes = 2048 * KIB };
-	struct keyed_limiter *keyed_limiter = new_keyed_limiter(&TOKEN(1, MINUTE), 1, &shared);
-	assert_true(ps_keyed_limiter_preallocate(keyed_limiter, 20000));
-	const size_t bytes = ps_keyed_limiter_usage(keyed_limiter).bytes;
-	assert_int_equal(admitted(keyed_limiter, 0, 1000), 1000);
-	assert_int_equal(ps_keyed_limiter_usage(keyed_limiter).bytes, bytes);
-	ps_keyed_limiter_free(keyed_limiter);
+	struct keyed_limiter *limiter = new_keyed_limiter(&TOKEN(1, MINUTE), 1, &shared);
+	assert_true(ps_keyed_limiter_preallocate(limiter, 20000));
+	const size_t bytes = ps_keyed_limiter_usage(limiter).bytes;
+	assert_int_equal(admitted(limiter, 0, 1000), 1000);
+	assert_int_equal(ps_keyed_limiter_usage(limiter).bytes, bytes);
+	ps_keyed_limiter_free(limiter);
 }
 
 TEST(a_small_crowded_table_loses_no_key_as_it_grows)

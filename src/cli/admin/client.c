@@ -19,7 +19,7 @@ static size_t on_data(char *bytes, size_t size, size_t count, void *context)
 static void set_up(CURL *curl, const struct admin_client *client)
 {
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-	curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* one from the environment would see the token */
+	curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* a proxy from the environment would see the token */
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_S);
 	curl_easy_setopt(curl, CURLOPT_TIMEOUT, TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);

@@ -8,6 +8,6 @@ struct admin_client {
 	const char *token, *ca, *certificate; /* each may be NULL */
 };
 
-/* `body` may be NULL. It complains of any failure. Returns: an exit_status; with EXIT_OK, *answer is set. */
+/* `body` may be NULL. Any failure is printed. Returns: an exit_status; with EXIT_OK, *answer is set. */
 int admin_call(const struct admin_client *client, const char *method, const char *path, const json_t *body,
                json_t **answer);

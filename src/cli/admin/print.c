@@ -35,7 +35,7 @@ static void print_seconds(const char *before, const json_t *object, const char *
 		printf("%s%.3f s", before, number(object, name));
 }
 
-/* title: NULL for none. It is left out of an empty list too. */
+/* title: NULL for none. It is not printed for an empty list. */
 static void print_list(const char *title, const json_t *object, const char *name, void (*print)(const json_t *item))
 {
 	const json_t *list = json_object_get(object, name);

@@ -1,4 +1,4 @@
-/* The admin API's answers in plain words, on stdout. */
+/* Prints the admin API's answers in plain words, on stdout. */
 #pragma once
 
 #include <jansson.h>

@@ -8,7 +8,7 @@
 
 #define NAME_LENGTH_MAX 90 /* leaves room for a number */
 
-/* The arguments that follow `format`, as a text that the draft keeps. */
+/* Formats the caller's variadic arguments into a string that the draft owns. */
 #define FORMATTED(draft, format)                                                                                       \
 	__extension__({                                                                                                \
 		va_list arguments;                                                                                     \
@@ -85,7 +85,7 @@ const char *draft_join(struct draft *draft, const GPtrArray *texts, const char *
 	return keep_string(draft, out);
 }
 
-/* With whatever YAML could take for the end of a line, or would refuse, escaped. */
+/* Appends `text`, escaping whatever YAML would refuse or could take for the end of a line. */
 static void append_printable(GString *out, const char *text, bool is_quoted)
 {
 	g_autofree char *valid = g_utf8_make_valid(text, -1);

@@ -1,12 +1,13 @@
-/* The rule file that an import writes, with the lists of what it leaves out and what will behave differently.
- * The first error sticks, so an importer reads on with defaults and need not check each value. */
+/* The rule file that an import is building, with the lists of what it leaves out and what will behave differently.
+ * The first error is kept and later ones are ignored, so an importer can read on with defaults and need not check each
+ * value. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Over all the files of one import. */
+/* Limits on all the files of one import together. */
 #define IMPORT_BYTES_MAX (8 << 20)
 #define IMPORT_VALUES_MAX 300000
 
@@ -17,7 +18,7 @@ struct file_position {
 	unsigned line;
 };
 
-/* Each distinct remark once, with every place that it is about. */
+/* Each distinct remark once, with every position that it applies to. */
 struct remarks {
 	GPtrArray *in_order;
 	GHashTable *positions;
@@ -26,7 +27,7 @@ struct remarks {
 struct draft {
 	const char *error;
 	size_t bytes_read, values_held;
-	GString *sections; /* what stands between the lists and the rules */
+	GString *sections; /* the top-level sections, which go between the remarks and the rules */
 	GString *rules;
 	size_t rule_count;
 	struct remarks omissions, differences;
@@ -47,13 +48,14 @@ GPtrArray *draft_list(struct draft *draft);
 PRINTS(2) const char *draft_text(struct draft *draft, const char *format, ...);
 const char *draft_join(struct draft *draft, const GPtrArray *texts, const char *separator);
 
-/* These spell a value for the rule file. */
+/* These format a value for the rule file. */
 const char *draft_quoted(struct draft *draft, const char *text);
 const char *draft_quoted_list(struct draft *draft, const GPtrArray *texts);
 const char *draft_duration(struct draft *draft, int64_t ns);
 /* A fractional count or a period under a millisecond is scaled up: 0.5 a second is 1/2s. */
 const char *draft_rate(struct draft *draft, double count, int64_t period_ns);
 
+/* These record an error, something that is not imported, and something that will behave differently. */
 PRINTS(3) void draft_fail(struct draft *draft, struct file_position position, const char *format, ...);
 PRINTS(3) void draft_omit(struct draft *draft, struct file_position position, const char *format, ...);
 PRINTS(3) void draft_differs(struct draft *draft, struct file_position position, const char *format, ...);
@@ -70,7 +72,8 @@ void rule_end(struct draft *draft);
 /* Appends a heading and the remarks, or nothing, with `margin` before each line. */
 void remarks_write(const struct remarks *remarks, const char *heading, const char *margin, GString *out);
 
-/* Call it before holding a value; a long one counts as several. Returns: false after any error. */
+/* Counts a value against IMPORT_VALUES_MAX before it is stored; a long one counts as several.
+ * Returns: false after any error. */
 bool draft_count_value(struct draft *draft, struct file_position position, size_t length);
 
 /* Returns: a UTF-8 file's text without its BOM and with LF for CRLF or CR, or NULL after an error. */

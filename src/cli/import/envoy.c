@@ -1,11 +1,12 @@
-/* The configuration of Envoy's reference rate limit service: a tree of descriptors, each of which may have a limit. */
+/* Imports the configuration of Envoy's reference rate limit service: a tree of descriptors, each of which may have a
+ * limit. */
 #include <string.h>
 
 #include "cli/import/importers.h"
 #include "cli/import/setting.h"
 #include "rules/yaml/document.h"
 
-/* The way from the root to one descriptor. */
+/* The path from the root to one descriptor. */
 struct descriptor_path {
 	struct draft *draft;
 	const char *domain, *name, *words;
@@ -34,7 +35,7 @@ static GPtrArray *extended(struct draft *draft, GPtrArray *list, const char *ite
 	return copy;
 }
 
-/* As the listener names them: a key's second use is KEY.2. */
+/* The attribute's name as the Envoy listener gives it: a key's second use is KEY.2. */
 static const char *attribute_of(const struct descriptor_path *descriptor_path, const char *key)
 {
 	unsigned uses = 1;
@@ -44,7 +45,8 @@ static const char *attribute_of(const struct descriptor_path *descriptor_path, c
 	                    uses > 1 ? draft_text(descriptor_path->draft, "%s.%u", key, uses) : key);
 }
 
-/* An exact value is tried first, then the wildcards in order, then the bare key. Returns: those tried before it. */
+/* The reference service tries an exact value first, then the wildcards in order, then the bare key.
+ * Returns: the values of the siblings that are tried before the one at `index`. */
 static GPtrArray *values_ahead(struct draft *draft, const struct imported_setting *siblings, size_t index)
 {
 	const struct imported_setting *own = setting_at(siblings, index);

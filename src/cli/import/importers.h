@@ -11,7 +11,7 @@ void import_nginx(struct draft *draft, char *const *paths);
 
 #define DRAFT_API_SECTION "api: {listen: \"127.0.0.1:8081\"}\n"
 
-/* Where requests go is not part of an import. */
+/* An import does not know the upstream, so the `gateway` section is only suggested. */
 #define DRAFT_GATEWAY_HINT                                                                                             \
 	"# To serve these rules, give the gateway its upstream, or add an `api` section for forward auth:\n"           \
 	"# gateway:\n"                                                                                                 \

@@ -1,5 +1,5 @@
-/* nginx's limit_req and limit_conn. A zone's state is shared by all its uses, so they become one rule where they can.
- */
+/* Imports nginx's limit_req and limit_conn. All the uses of a zone share its state, so they become one rule where
+ * possible. */
 #include "cli/import/importers.h"
 #include "cli/import/nginx_sites.h"
 #include "cli/import/pattern.h"
@@ -7,7 +7,7 @@
 
 #define VARIABLE "\\$\\{?(\\w+)"
 
-/* One rule to be: a use, on some paths of some sites. */
+/* A rule to be written: one limit, on some paths of some sites. */
 struct planned_rule {
 	const struct nginx_limit *use;
 	GPtrArray *paths, *excepted_paths;
@@ -90,8 +90,8 @@ static void add_plan(struct nginx_importer *importer, struct nginx_site *site, c
 	g_ptr_array_add(plan->sites, site);
 }
 
-/* The locations with a use share a rule, which excepts the others that win over them. One that lies inside such an
- * exception needs a rule of its own. */
+/* The locations that have this limit share one rule, with an `unless` for the other locations that take precedence over
+ * them. A location that lies inside such an exception needs a rule of its own. */
 static void plan_rules(struct nginx_importer *importer, struct nginx_site *site, const struct nginx_limit *use)
 {
 	struct draft *draft = importer->draft;
@@ -125,7 +125,8 @@ static void plan_site(struct nginx_importer *importer, struct nginx_site *site)
 	}
 }
 
-/* Returns: "" for one that is the same throughout a rule, or NULL if there is no equivalent. */
+/* Returns: the attribute for an nginx variable; "" if the variable is constant within a rule; NULL if there is no
+ * equivalent. */
 static const char *attribute_of(struct draft *draft, const char *variable)
 {
 	static const char *const names[][2] = {
@@ -150,7 +151,7 @@ static const char *attribute_of(struct draft *draft, const char *variable)
 	                                             : NULL;
 }
 
-/* Returns: NULL if the use has been left out. */
+/* Returns: the key's attributes, or NULL if the limit cannot be imported. */
 static GPtrArray *read_key(struct draft *draft, const struct nginx_limit *use, const struct nginx_directive *zone)
 {
 	g_auto(GStrv) pieces = g_regex_split_simple(VARIABLE, directive_word(zone, 1), G_REGEX_RAW, 0);

@@ -1,4 +1,4 @@
-/* nginx's configuration syntax. */
+/* Parses nginx's configuration syntax into a tree of directives. */
 #pragma once
 
 #include "cli/import/draft.h"

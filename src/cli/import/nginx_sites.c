@@ -3,7 +3,7 @@
 #include "cli/import/pattern.h"
 #include "rules/yaml/document.h"
 
-/* What is in force in a block, for limit_req and then for limit_conn. */
+/* The settings in force in a block: limits[0] for limit_req, limits[1] for limit_conn. */
 struct nginx_scope {
 	struct {
 		GPtrArray *directives;
@@ -151,7 +151,7 @@ static void add_locations(struct site_finder *finder, struct nginx_site *site, c
 	}
 }
 
-/* Returns: false if one has no equivalent. */
+/* Returns: false if one of the names has no equivalent. */
 static bool add_hosts(struct site_finder *finder, struct nginx_site *site, const struct nginx_directive *names)
 {
 	struct draft *draft = finder->draft;

@@ -3,16 +3,16 @@
 
 #include "cli/import/nginx_config.h"
 
-/* A limit_req or a limit_conn, with the settings in force beside it. */
+/* A limit_req or limit_conn directive, with the related settings that are in force where it applies. */
 struct nginx_limit {
 	const struct nginx_directive *directive;
 	const char *status; /* NULL if it is not set */
 	bool is_dry_run;
-	const char *identity; /* equal for uses that count and refuse alike */
+	const char *identity; /* equal for limits that count and refuse in the same way */
 };
 
 enum location_kind {
-	LOCATION_SERVER, /* what no location takes */
+	LOCATION_SERVER, /* the requests that no location matches */
 	LOCATION_PREFIX,
 	LOCATION_REGEX,
 	LOCATION_FIRM_PREFIX, /* ^~ */
@@ -40,7 +40,7 @@ struct nginx_sites {
 
 struct nginx_sites nginx_sites_find(struct draft *draft, const GPtrArray *directives);
 
-/* Whether a request that fits both goes to the first. */
+/* Whether nginx picks the first location for a request that matches both. */
 bool location_beats(const struct nginx_location *first, const struct nginx_location *second);
 
 /* Returns: what follows `prefix` in the argument that starts with it, or NULL. */

@@ -5,7 +5,7 @@
 #define PATTERNS_MAX 64
 #define REGEX_LENGTH_MAX 512
 
-/* Anchors stay in the texts as these, until the end. */
+/* These bytes stand for ^ and $ until the expansion is complete. */
 #define START "\1"
 #define END "\2"
 

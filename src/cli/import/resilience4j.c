@@ -1,4 +1,4 @@
-/* Resilience4j's instances, as Spring Boot configures them. */
+/* Imports Resilience4j's instances, as Spring Boot configures them. */
 #include <string.h>
 
 #include "cli/import/importers.h"
@@ -75,7 +75,8 @@ static void import_breaker(const struct resilience4j_instance *instance)
 	const double least_calls = number(instance, "minimumNumberOfCalls", 100);
 	const bool is_timed = setting_names_match(setting_text(find(instance, "slidingWindowType"), ""), "time-based");
 	const int64_t probe_ns = setting_duration(find(instance, "maxWaitDurationInHalfOpenState"), 0);
-	find(instance, "automaticTransitionFromOpenToHalfOpenEnabled"); /* no caller can tell */
+	/* Marked as read: it makes no visible difference. */
+	find(instance, "automaticTransitionFromOpenToHalfOpenEnabled");
 	begin(instance, "circuitbreaker");
 	rule_line(draft, "breaker:\n      failure_ratio: %.6g", number(instance, "failureRateThreshold", 50) / 100);
 	rule_line(draft, "  slow_ratio: %.6g", number(instance, "slowCallRateThreshold", 100) / 100);

@@ -1,4 +1,4 @@
-/* Alibaba Sentinel's rule files. A rule does not say which type it is, so its fields tell. */
+/* Imports Alibaba Sentinel's rule files. A rule does not state its type, so that is inferred from its fields. */
 #include <string.h>
 
 #include "cli/import/importers.h"
@@ -21,7 +21,7 @@ struct sentinel_rule {
 	struct imported_setting *rule;
 	GHashTable *named_origins; /* by resource: the callers that have flow rules of their own */
 	const char *resource;
-	const char *origin; /* of the rule, in words */
+	const char *origin; /* a description of the Sentinel rule, for comments and messages */
 	const char *match;  /* the conditions that pick the resource */
 	GPtrArray *key;
 };
@@ -202,7 +202,7 @@ static void import_flow(struct sentinel_rule *source)
 	rule_end(draft);
 }
 
-/* Returns: the settings of one count, joined by `separator`. */
+/* Returns: the limit's settings for one count, joined by `separator`. */
 static const char *parameter_limit(const struct sentinel_rule *source, double count, const char *separator)
 {
 	struct draft *draft = source->draft;
@@ -261,7 +261,7 @@ static void import_parameter(struct sentinel_rule *source)
 	rule_end(draft);
 }
 
-/* Sentinel opens above its threshold and a breaker at it, so each is raised by the least step. */
+/* Sentinel's breaker opens above its threshold and Penstock's at it, so the threshold is raised by the least step. */
 static double just_above(double ratio)
 {
 	return MIN(ratio + 1e-6, 1);
@@ -378,7 +378,7 @@ static void import_rule(struct sentinel_rule *source)
 	}
 }
 
-/* The dashboard keeps some rules inside a record of its own. */
+/* Sentinel's dashboard wraps some rules in a record of its own. */
 static void collect_rule(GPtrArray *rules, struct imported_setting *record)
 {
 	struct imported_setting *inner = setting_get(record, "rule");

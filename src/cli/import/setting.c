@@ -118,7 +118,7 @@ static void add_node(struct imported_setting *setting, const struct yaml_node *n
 
 void setting_add_yaml(struct imported_setting *root, const char *text, bool dotted)
 {
-	/* ${NAME} is the other program's business, not ours to fill in. */
+	/* ${NAME} belongs to the other program, so it is escaped to stop our parser from substituting it. */
 	g_autoptr(GRegex) variable = g_regex_new("\\$\\{\\w+\\}", G_REGEX_RAW, 0, NULL);
 	g_autofree char *escaped = g_regex_replace(variable, text, -1, 0, "$\\0", 0, NULL);
 	struct yaml_document *document;
@@ -159,7 +159,8 @@ struct imported_setting *setting_at(const struct imported_setting *parent, size_
 	return child;
 }
 
-/* Another setting, else the default. The environment that matters is the other program's, which we cannot see. */
+/* Resolves ${name:default} from another setting, else to its default. The environment is not consulted, since it is the
+ * other program's that would matter. */
 static const char *placeholder_value(const struct imported_setting *setting, const struct imported_setting *root,
                                      const char *inside)
 {

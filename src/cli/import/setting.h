@@ -42,7 +42,7 @@ bool setting_bool(const struct imported_setting *setting, bool otherwise);
 /* 500ms, PT1.5S, or bare milliseconds. */
 int64_t setting_duration(const struct imported_setting *setting, int64_t otherwise_ns);
 
-/* Counts all that it holds as read. */
+/* Marks everything under the setting as read. */
 void setting_skip(struct imported_setting *setting);
 /* Lists each setting under this one that was not read as an omission. */
 void setting_list_unread(const struct imported_setting *setting);

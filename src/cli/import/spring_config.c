@@ -91,7 +91,7 @@ static void add_unless_for_profile(struct imported_setting *root, const char *te
 	setting_free(alone);
 }
 
-/* The first line that says anything tells: `name=value` is no YAML map. */
+/* The first line that is not blank or a comment decides: `name=value` is not a YAML map. */
 static bool holds_properties(const char *path, const char *text)
 {
 	return g_str_has_suffix(path, ".properties") ||

@@ -1,4 +1,4 @@
-/* Spring's application.yml and application.properties. */
+/* Reads Spring's application.yml and application.properties. */
 #pragma once
 
 #include "cli/import/setting.h"

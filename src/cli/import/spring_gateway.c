@@ -1,4 +1,4 @@
-/* Spring Cloud Gateway's RequestRateLimiter filters, with the predicates of their routes. */
+/* Imports Spring Cloud Gateway's RequestRateLimiter filters, with the predicates of their routes. */
 #include <string.h>
 
 #include "cli/import/importers.h"

@@ -42,7 +42,8 @@ static int two_digits(const char *at, int most)
 	return is_digit(at[0]) && is_digit(at[1]) && value <= most ? value : -1;
 }
 
-/* By way of ISO 8601, whose reader knows the calendar. It reads 14:00, as midnight may lie before 1970. */
+/* Converts the date by rewriting it as ISO 8601, whose parser knows the calendar. It asks for 14:00, since midnight in
+ * the log's zone may lie before 1970. */
 NOINLINE static bool read_day(struct access_log_parser *log, const char *text)
 {
 	static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
@@ -256,7 +257,8 @@ static bool read_number(struct log_cursor *cursor, size_t field, struct traffic_
 	return cursor->at > start && at_field_end(cursor);
 }
 
-/* Others log a duration as time=0.25, so only a time near the bracketed one is taken as its finer reading. */
+/* Some logs give a duration as time=0.25, so the field is taken as a more precise time only if it is near the bracketed
+ * one. */
 static void refine_time(struct traffic_record *record, struct penstock_text text)
 {
 	int64_t fine_ns;

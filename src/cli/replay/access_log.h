@@ -1,4 +1,4 @@
-/* The common and combined log formats of nginx and Apache, with any fields after them. */
+/* Parses the common and combined log formats of nginx and Apache, with any fields after them. */
 #pragma once
 
 #include "cli/replay/input.h"
@@ -10,7 +10,7 @@ struct access_log_parser {
 	const struct traffic_fields *fields;
 	size_t ip, user, method, path, host, status, bytes, referer, user_agent;
 
-	/* Lines come in runs of one day and zone, which are converted once. */
+	/* A cache of the last day and zone that were converted, since consecutive lines nearly always share them. */
 	char day_text[LOG_TIME_LENGTH];
 	int64_t midnight_s;
 };
@@ -24,5 +24,5 @@ bool access_log_recognise(struct input_line line);
 const char *access_log_parse(struct access_log_parser *log, const struct input_line *line,
                              struct traffic_record *record);
 
-/* Read a time as logs spell it. Returns: false if it is not one. */
+/* Parses a time in the access log's format. Returns: false if it is not one. */
 bool access_log_time(struct access_log_parser *log, struct penstock_text text, int64_t *unix_ns);

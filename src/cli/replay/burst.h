@@ -1,4 +1,4 @@
-/* The most that any one key sent ahead within one period, measured exactly and apart from any algorithm. */
+/* Measures the largest cost admitted for any one key within one period, exactly and independently of any algorithm. */
 #pragma once
 
 #include <glib.h>
@@ -15,5 +15,5 @@ struct burst_meter {
 void burst_meter_init(struct burst_meter *meter, int64_t period_ns);
 void burst_meter_destroy(struct burst_meter *meter);
 
-/* A request that came at now_ns goes ahead at due_ns. Neither may be earlier than the key's last. */
+/* Records a request that arrived at now_ns and goes ahead at due_ns. Neither may be earlier than the key's last. */
 void burst_meter_add(struct burst_meter *meter, uint64_t key, uint64_t cost, int64_t now_ns, int64_t due_ns);

@@ -1,4 +1,4 @@
-/* One rule, on its own, under each of the four algorithms. */
+/* --compare: runs one rule, on its own, under each of the four algorithms. */
 #pragma once
 
 #include <stdio.h>
@@ -8,7 +8,7 @@
 
 struct comparison;
 
-/* name: NULL if the file has only one rule with a rate. Returns: an exit_status, after complaining of any failure. */
+/* name: NULL if the file has only one rule with a rate. Any failure is printed. Returns: an exit_status. */
 int comparison_new(const struct penstock_rules *rules, const char *name, struct comparison **comparison);
 void comparison_free(struct comparison *comparison);
 

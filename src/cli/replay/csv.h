@@ -1,4 +1,4 @@
-/* CSV with a header, as RFC 4180 has it and as spreadsheets write it. */
+/* Parses CSV with a header, as RFC 4180 has it and as spreadsheets write it. */
 #pragma once
 
 #include "cli/replay/input.h"
@@ -6,7 +6,7 @@
 
 #define CSV_COLUMNS_MAX RECORD_VALUES_MAX
 
-/* An offset, since a row moves when a line break inside quotes extends it. */
+/* A cell is an offset and not a pointer, since a row moves when a line break inside quotes extends it. */
 struct csv_cell {
 	size_t start, length;
 };

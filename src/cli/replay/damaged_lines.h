@@ -1,4 +1,4 @@
-/* The lines of an access log that could not be decided. */
+/* Collects the lines of an access log that could not be parsed or decided. */
 #pragma once
 
 #include <stdint.h>

@@ -9,7 +9,7 @@
 
 struct forecast_line {
 	int64_t starts_ns, clears_ns;
-	double amount; /* that must be earned between the two; below 0 while what was saved before the opening lasts */
+	double amount; /* the cost to admit between those two times; negative while the opening burst lasts */
 	uint64_t visitors;
 };
 
@@ -64,7 +64,7 @@ static bool join(struct forecast_line *line, const struct penstock_outcome *outc
 	return true;
 }
 
-/* As if the line moved evenly. */
+/* The line's length at a time, assuming that it moves evenly. */
 static uint64_t length_at(const struct forecast_line *line, int64_t time_ns)
 {
 	if (time_ns <= line->starts_ns)

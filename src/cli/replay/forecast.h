@@ -1,5 +1,5 @@
-/* How long the waiting rooms' lines would grow. Recorded requests do not come back for their turn, so each is taken for
- * a visitor who stays, in a line that moves at its limit's rate. */
+/* Estimates how long the waiting rooms' lines would grow. Recorded requests do not come back for their turn, so each is
+ * treated as a visitor who stays, in a line that moves at its limit's rate. */
 #pragma once
 
 #include "penstock/rules.h"
@@ -9,7 +9,7 @@ struct room_forecast {
 	uint64_t queued, longest_line;
 	int64_t longest_wait_ns, clears_ns;
 
-	struct map keys; /* to places in `lines` */
+	struct map keys; /* maps each key to its index in `lines` */
 	struct forecast_line *lines;
 	size_t line_count;
 };

@@ -1,4 +1,4 @@
-/* The replay as one HTML page that needs no other file. */
+/* --html: writes the replay's report as one HTML page that needs no other file. */
 #pragma once
 
 #include "cli/replay/compare.h"
@@ -15,6 +15,6 @@ void html_report_destroy(struct html_report *report);
 
 void html_report_add(struct html_report *report, int64_t time_ns, const struct penstock_answer *answer);
 
-/* comparison may be NULL. Returns: an exit_status, after complaining of any failure. */
+/* `comparison` may be NULL. Any failure is printed. Returns: an exit_status. */
 int html_report_write(const struct html_report *report, const char *summary, const struct comparison *comparison,
                       const char *path);

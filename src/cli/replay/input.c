@@ -20,7 +20,7 @@ struct line_reader {
 	enum input_status status; /* INPUT_LINE while there is more to read */
 	const char *problem;
 
-	/* Not gzread(), which drops in silence whatever follows the gzip data. */
+	/* gzread() is not used, since it silently drops whatever follows the gzip data. */
 	z_stream gzip;
 	bool gzipped;
 	bool inside_gzip_member;

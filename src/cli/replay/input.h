@@ -1,4 +1,4 @@
-/* The lines of a file or of stdin, gzipped or not, in fixed memory. */
+/* Reads the lines of a file or of stdin, gzipped or not, in fixed memory. */
 #pragma once
 
 #include <stdbool.h>

@@ -35,7 +35,8 @@ void missing_fields_destroy(struct missing_fields *missing)
 	free(missing->unseen);
 }
 
-/* Whether the target or Cookie header yields `name`. In doubt, as with a name that is percent-encoded, it does. */
+/* Whether the request target or Cookie header could provide the attribute `name`. In doubt, as with a name that is
+ * percent-encoded, the answer is yes. */
 static bool may_yield(struct penstock_text source, struct penstock_text name)
 {
 	const struct penstock_text kind = text_cut(&name, '.');
@@ -131,7 +132,8 @@ bool missing_fields_check(const struct missing_fields *missing, const struct pen
 	return check_rules(missing, rules, traffic, NULL);
 }
 
-/* Then its absence is either harmless, or is told by the absence of what is worked out from it. */
+/* Whether other attributes are derived from this field. If so, its absence is harmless or is reported through
+ * theirs. */
 static bool is_source(const struct traffic_fields *fields, size_t field)
 {
 	for (size_t other = 0; other < fields->attribute_count; other++) {

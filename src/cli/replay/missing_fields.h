@@ -1,5 +1,5 @@
-/* Which of the attributes that the rules read occur in the traffic. A misspelt key would otherwise go unnoticed, and
- * put every request under one limit. */
+/* Finds the attributes that the rules read but that never occur in the traffic. A misspelt key would otherwise go
+ * unnoticed, and put every request under one limit. */
 #pragma once
 
 #include "cli/replay/traffic.h"

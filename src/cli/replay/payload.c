@@ -5,8 +5,8 @@
 #include "util/arithmetic.h"
 #include "util/text.h"
 
-/* A held request's payload is its values: each one's field, its length and its bytes. Those two numbers take one byte,
- * or this mark and four more. */
+/* A payload is a sequence of values: each one's field, its length and its bytes. The field and the length each take one
+ * byte, or this marker and four more. */
 #define LONG_NUMBER UINT8_MAX
 
 static size_t number_bytes(size_t number)

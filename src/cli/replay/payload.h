@@ -1,16 +1,16 @@
-/* A request's values, packed for the time that it is held. */
+/* Packs a request's values into a few bytes while it waits in the reorder buffer, and unpacks them. */
 #pragma once
 
 #include "cli/replay/in_flight.h"
 #include "cli/replay/record.h"
 #include "cli/replay/reorder.h"
 
-/* Returns: false if out of memory, or stopped by the sink. */
+/* Adds the record to `reorder`. Returns: false if out of memory, or stopped by the sink. */
 bool payload_pack(struct reorder *reorder, const struct traffic_fields *fields, const struct traffic_record *record);
 
 struct unpacked_request {
 	struct recorded_result recorded;
-	const char *problem; /* NULL, or what is wrong with */
+	const char *problem; /* NULL, or what is wrong with bad_value */
 	struct field_value bad_value;
 };
 

@@ -32,7 +32,7 @@ static uint64_t highest(const struct timeline *timeline, size_t series)
 	return most;
 }
 
-/* However small against the flood, a bin with any traffic stays visible. */
+/* A bin with any traffic is at least one pixel high, however large the peak is. */
 static void draw_series(FILE *out, const struct timeline *timeline, size_t series, uint64_t top, const char *colour)
 {
 	fprintf(out, "<path fill=\"%s\" d=\"M%d %d", colour, LEFT, PLOT_HEIGHT);

@@ -1,4 +1,4 @@
-/* Offered and admitted traffic as an SVG picture that also stands alone. */
+/* Draws offered and admitted traffic as an SVG picture, which is valid both inside HTML and as a file of its own. */
 #pragma once
 
 #include <stdio.h>
@@ -7,8 +7,8 @@
 
 struct plot_panel {
 	const char *title;
-	size_t offered, admitted; /* series */
+	size_t offered, admitted; /* indexes of the timeline's series */
 };
 
-/* One below the other, on the same time axis. */
+/* Draws the panels one below the other, on the same time axis. */
 void plot_panels(FILE *out, const struct timeline *timeline, const struct plot_panel *panels, size_t count);

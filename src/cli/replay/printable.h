@@ -1,4 +1,4 @@
-/* Strangers' bytes, made safe to print on a terminal. */
+/* Makes untrusted bytes safe to print on a terminal. */
 #pragma once
 
 #include "penstock/rules.h"

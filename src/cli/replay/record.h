@@ -1,4 +1,4 @@
-/* One request as the traffic spells it, cut down to the fields that a replay has a use for. */
+/* One request as read from the traffic, with only the fields that the replay needs. */
 #pragma once
 
 #include "penstock/rules.h"
@@ -9,7 +9,7 @@
 /* A field is an index into `names`: first the attributes that the rules read, then those below if not among them. */
 struct traffic_fields {
 	struct penstock_text *names;
-	bool *is_amount; /* the request's cost, or one that a rule takes */
+	bool *is_amount; /* by field: whether it is a number, such as a cost or a duration */
 	size_t count;
 	size_t attribute_count;
 	size_t time, cost;

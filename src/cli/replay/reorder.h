@@ -1,4 +1,4 @@
-/* Puts requests in order of time, ties in order of arrival, holding only those of the latest span of time. */
+/* The reorder buffer: sorts requests by time, ties in order of arrival, and holds only the latest span of time. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,11 +7,11 @@
 
 #define PACKED_LINE_BITS 42
 
-/* A busy site's ten minutes are millions of these, and fresh memory costs more than unpacking. */
+/* It is packed because ten minutes of a busy site are millions of these, and fresh memory costs more than unpacking. */
 struct __attribute__((packed)) packed_request {
 	int64_t time_ns;
 	uint64_t line : PACKED_LINE_BITS;
-	uint64_t size : 64 - PACKED_LINE_BITS; /* of all of it: a line's bytes at most, and a few more for each value */
+	uint64_t size : 64 - PACKED_LINE_BITS; /* with the payload: at most a line, and a few bytes for each value */
 	char payload[];
 };
 

@@ -63,7 +63,7 @@ static void note_answer(void *context, uint64_t line, int64_t time_ns, const str
 	}
 }
 
-/* With no store and no waiting, nothing is left pending. */
+/* There is no store and these requests never wait, so every job is answered at once. */
 static void decide_batch(struct replay *replay)
 {
 	struct penstock_job *jobs[BATCH];
@@ -85,7 +85,7 @@ static void decide(struct replay *replay, const struct packed_request *packed)
 	const uint64_t line = packed->line;
 	job->context = (void *)packed;
 	job->request = (struct penstock_request){
-		/* A log's attributes are a client's, but for the size of the answer, which may well be 0. */
+		/* A log's attributes come from the client, except for the response size, which may validly be 0. */
 		.from_client = traffic->format == TRAFFIC_ACCESS_LOG && traffic->log.bytes == FIELD_UNUSED,
 		.has_time = true,
 		.unix_ns = packed->time_ns,
@@ -149,7 +149,7 @@ static bool read_and_decide(struct replay *replay)
 	if (traffic->status != EXIT_OK)
 		return false;
 	if (!missing_fields_check(&replay->missing, replay->rules, traffic)) {
-		traffic->damaged.count = 0; /* each request that lacked the cost, which is now explained */
+		traffic->damaged.count = 0; /* they lacked the cost, which the error already explains */
 		return false;
 	}
 	if (!reorder_finish(replay->reorder))

@@ -10,7 +10,8 @@
 #include "rules/config/rule.h"
 
 #define SHADOW_MARK " (shadow)"
-/* With no hash after it: a replay's secret is public, so a short key could be found by trying. */
+/* Unlike the dashboard's mask, no hash follows it: a replay's secret is public, so a short key could be guessed from
+ * one. */
 #define MASKED_KEY "\u2022\u2022\u2022\u2022"
 
 bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules)

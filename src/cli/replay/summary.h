@@ -1,4 +1,4 @@
-/* Who would have been refused, and by which rule. */
+/* The replay's summary: who would have been refused, and by which rule. */
 #pragma once
 
 #include <stdio.h>
@@ -42,6 +42,7 @@ void summary_add(struct replay_summary *summary, int64_t time_ns, const struct p
 
 #define SUMMARY_KEYS_MAX 100
 
-/* With up to key_count of each rule's most refused keys, masked as on the dashboard if it is to be passed on. */
+/* Lists up to key_count of each rule's most refused keys. With `masks`, for a report that may be passed on, keys that
+ * could be secrets are masked as on the dashboard. */
 void summary_print(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines,
                    struct penstock_engine *engine, size_t key_count, bool masks);

@@ -60,8 +60,8 @@ void traffic_close(struct traffic *traffic)
 	input_close(traffic->input);
 }
 
-/* A spreadsheet's date that lost its format is days since 1900, with 5 decimals or with all that a whole second needs.
- * Times that count from 0 may pass through those numbers too, so only the first rows are judged. */
+/* A spreadsheet date that has lost its format is a count of days since 1900, with 5 decimals or with as many as a whole
+ * second needs. Times that count seconds from 0 pass through the same range, so only the first rows are checked. */
 static bool is_day_number(const struct traffic *traffic, struct penstock_text text, int64_t ns)
 {
 	if (traffic->record.line > TITLE_LINES_MAX + 2 || traffic->format != TRAFFIC_CSV ||
@@ -160,7 +160,7 @@ static bool opens_json(struct penstock_text text, char bracket, char next)
 	return !text.length || text.bytes[0] == next;
 }
 
-/* Until the format is known, each line that fits none counts as damage. Returns: whether the line holds a request. */
+/* Until the format is known, each line that fits none counts as damaged. Returns: whether the line holds a request. */
 static bool detect_format(struct traffic *traffic, struct input_line line)
 {
 	const struct penstock_text text = text_trim((struct penstock_text){ line.bytes, line.length });

@@ -1,4 +1,5 @@
-/* The requests of an access log, a CSV file or JSON Lines, in file order. The content says which it is. */
+/* Reads the requests of an access log, a CSV file or JSON Lines, in file order. The format is detected from the
+ * content. */
 #pragma once
 
 #include "cli/command.h"
@@ -36,8 +37,8 @@ void traffic_close(struct traffic *traffic);
 /* Returns: the next request, which lasts until the next call, or NULL at the end or on a failure. */
 const struct traffic_record *traffic_next(struct traffic *traffic);
 
-/* A line that cannot be decided. In an access log it is counted as damage, and in the other formats it is a failure.
- * Returns: whether to go on. */
+/* Reports a line that cannot be decided. In an access log it is counted as damaged and skipped; in the other formats it
+ * stops the replay. Returns: whether to go on. */
 __attribute__((format(printf, 3, 4))) bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format,
                                                           ...);
 

@@ -5,7 +5,8 @@
 #include "core/algorithm/sliding_window.h"
 #include "core/algorithm/variable_bucket.h"
 
-/* Only the first algorithm_state_bytes() exist, and a sliding window goes on past the end. All zeros is a new key. */
+/* The state of one key. Only the first algorithm_state_bytes() are allocated, and a sliding window's records extend
+ * past the end of the union. All zeros is a new key. */
 union KEY_STATE state {
 	struct bucket bucket;
 	struct variable_bucket variable;
@@ -39,7 +40,7 @@ static inline struct penstock_decision window_check(enum penstock_algorithm algo
 	return sliding_window_check(limit, &state->sliding, room, cost, now.monotonic_ns);
 }
 
-/* A window without a ramp. The algorithm is the limit's. */
+/* Checks a window that has no ramp. `algorithm` is the limit's, passed apart so that it can be a constant. */
 static inline struct penstock_decision steady_window_check(enum penstock_algorithm algorithm, const struct limit *limit,
                                                            const union state *state,
                                                            const struct limit_request *request)
@@ -68,13 +69,14 @@ static inline struct penstock_decision algorithm_check(const struct limit *limit
 	return steady_window_check(limit->algorithm, limit, state, request);
 }
 
-/* Whether an allowed request leaves a trace. */
+/* Whether allowing the request changes the key's state. */
 static inline bool algorithm_stores(const struct limit *limit, const struct limit_request *request)
 {
 	return request->cost && !limit->unlimited;
 }
 
-/* Charge a request that algorithm_check() allowed and algorithm_stores(). Returns: the decision, less the cost. */
+/* Charges a request that algorithm_check() allowed and for which algorithm_stores() is true.
+ * Returns: the decision, with the cost taken off `remaining`. */
 static inline struct penstock_decision algorithm_charge(const struct limit *limit, union state *state,
                                                         const struct limit_request *request,
                                                         struct penstock_decision allowed)
@@ -91,7 +93,7 @@ static inline struct penstock_decision algorithm_charge(const struct limit *limi
 	return allowed;
 }
 
-/* A limit's own denial charges nothing, but warms the key. */
+/* A request that this limit denies is not charged, but it still counts as demand towards a warm-up. */
 static inline void algorithm_note_refusal(const struct limit *limit, union state *state,
                                           const struct limit_request *request, struct penstock_decision refusal)
 {
@@ -99,7 +101,7 @@ static inline void algorithm_note_refusal(const struct limit *limit, union state
 		ps_variable_bucket_record(limit, &state->variable, request, refusal);
 }
 
-/* The request whose retry time is the refill time. */
+/* A request for one more than `remaining`. Its retry time is the time until `remaining` next rises. */
 static inline struct limit_request refill_request(const struct bucket_rate *rate, const struct limit_request *request,
                                                   uint64_t remaining)
 {
@@ -114,7 +116,7 @@ static inline int64_t algorithm_refill_time(const struct limit *limit, const uni
 	return algorithm_check(limit, state, &one_more).retry_after_ns;
 }
 
-/* From when, by algorithm_time(), the key is as good as new. */
+/* The time, by algorithm_time(), from which the key is the same as a new one and may be removed. */
 static inline int64_t algorithm_expiry(const struct limit *limit, const union state *state, struct moment now)
 {
 	if (limit->unlimited)
@@ -127,7 +129,7 @@ static inline int64_t algorithm_expiry(const struct limit *limit, const union st
 	                          : bucket_empty_at(&limit->rate, &state->bucket);
 }
 
-/* The mark of the charge that was just made. */
+/* Identifies the charge that was just made, for a later refund. */
 static inline struct penstock_mark algorithm_mark(const struct limit *limit, const union state *state,
                                                   const struct limit_request *request, int64_t wait_ns)
 {
@@ -140,24 +142,27 @@ static inline struct penstock_mark algorithm_mark(const struct limit *limit, con
 
 #define REFUNDS_UNKNOWN UINT64_MAX
 
-/* Give back `amount` of the marked charge, as far as that keeps the promise. With no mark, give back the latest
- * charges. refunded_since is at least what the key has got back since the mark; the less that is, the more can come
- * back. */
+/* Refunds `amount` of the marked charge, or of the latest charges if `mark` is NULL, as far as the limit still holds.
+ * refunded_since is an upper bound on what the key has been refunded since the mark, or REFUNDS_UNKNOWN. The lower it
+ * is, the more can be refunded. */
 void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,
                          uint64_t amount, uint64_t refunded_since, struct moment now);
 
-/* Debt beyond this is dropped, so that times still fit in 64 bits. It is at least a year's drain above the capacity. */
+/* The cap on a bucket's level, which keeps drain times within 64 bits. It is at least a year's drain above the
+ * capacity. */
 uint128 ps_bucket_highest_level(const struct limit *limit);
 
 /* Charge `amount` whether or not it fits. */
 void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64_t amount, struct moment now);
 
-/* Raise the level, if need be, so that a mark would end no sooner than ends_ns. */
+/* Raises the level, if need be, so that the bucket does not empty before ends_ns. */
 void ps_bucket_extend_queue(const struct limit *limit, union state *state, int64_t ends_ns);
 
-/* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. What a warm-up or ramp withholds is not use. */
+/* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. Capacity that a warm-up or a ramp withholds does
+ * not count as used. */
 uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 
-/* Move a key to another limit of the same algorithm. The states may be one, unless their rings differ in size. */
+/* Converts a key's state to another limit of the same algorithm. `state` may be `old_state`, unless the two limits have
+ * sliding window rings of different sizes. */
 void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                           union state *state, struct moment now);

@@ -3,7 +3,7 @@
 
 #include "core/algorithm/limit.h"
 
-/* All zeros is an empty bucket. level_high is stored only if the flow is wide. */
+/* All zeros is an empty bucket. level_high is stored only if the rate is `wide`. */
 struct KEY_STATE bucket {
 	int64_t at_ns; /* when the level was measured: the key's own time, which never runs backwards */
 	uint64_t level_low;
@@ -22,7 +22,8 @@ static inline void bucket_store_level(const struct bucket_rate *rate, struct buc
 		bucket->level_high = (uint64_t)(level >> 64);
 }
 
-/* Arithmetic on ticks that a bucket could store. For a narrow flow it is done in 64 bits, in a third of the code. */
+/* Arithmetic on ticks that a bucket could store. Unless the rate is `wide` it is done in 64 bits, in a third of the
+ * code. */
 
 static inline uint128 ticks_minus(const struct bucket_rate *rate, uint128 ticks, uint128 other)
 {
@@ -81,13 +82,13 @@ static inline int64_t leaky_max_wait(const struct limit_request *request, uint64
 	return (int64_t)scale_down((uint64_t)request->max_wait_ns, excess(capacity, request->headroom), capacity);
 }
 
-/* `room` is the ticks that apply to this request, which must hold its cost. */
+/* `room` is the capacity that this request may use, in ticks. It must be at least the cost. */
 static inline bool bucket_goes_at_once(const struct bucket_rate *rate, uint128 level, uint128 room, uint64_t cost)
 {
 	return !ticks_above(rate, level, rate->leaky ? 0 : room - ticks_plus_cost(rate, 0, cost));
 }
 
-/* `capacity` is the flow's, as a cost. `remaining` is what fits before this request is charged. */
+/* `capacity` is the bucket's, as a cost. The decision's `remaining` is what fits before this request is charged. */
 static inline struct penstock_decision bucket_check(const struct bucket_rate *rate, uint64_t capacity,
                                                     const struct bucket *bucket, const struct limit_request *request)
 {

@@ -18,7 +18,7 @@ static inline int64_t fixed_window_end(const struct limit *limit, int64_t unix_n
 	return unix_ns + limit->period_ns - (limit->from_first_request ? 0 : unix_ns % limit->period_ns);
 }
 
-/* `room` is the count that applies to this request, which must hold its cost. */
+/* `room` is the count that this request may use. It must be at least the cost. */
 static inline struct penstock_decision fixed_window_check(const struct fixed_window *window, uint64_t room,
                                                           uint64_t cost, int64_t unix_ns)
 {

@@ -135,7 +135,7 @@ static void prepare_sliding_window(const struct penstock_limit *wanted, struct l
 	const uint32_t slots = wanted->slots ? wanted->slots : DEFAULT_SLOTS;
 	const bool exact = wanted->count <= slots;
 	limit->slots = exact ? 0 : slots;
-	/* One period overlaps a slot more than it is wide. */
+	/* A span of one period can touch one more slot than it is wide. */
 	limit->records_max = limit->ring_size = exact ? (uint32_t)greatest(wanted->count, 1) : slots + 1;
 }
 
@@ -163,7 +163,8 @@ const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *
 	limit->from_first_request = wanted->from_first_request;
 	limit->calendar = wanted->calendar;
 	if (!wanted->count)
-		limit->rate.unit = (uint64_t)wanted->period_ns; /* fine enough to keep a level for a later rate */
+		/* Fine enough to keep the level if a rate is set later. */
+		limit->rate.unit = (uint64_t)wanted->period_ns;
 	else if ((problem = prepare_variable_rate(wanted, limit)))
 		return problem;
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)

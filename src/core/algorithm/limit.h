@@ -8,8 +8,8 @@
 #define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
 #define RATE_STEPS 100
 
-/* The algorithms' states share their memory, and each is reached by a pointer of its own type. GCC merges like accesses
- * from the branches for different algorithms, and then trusts the type of just one. */
+/* The algorithms' states share memory, and each is reached through a pointer of its own type. Without may_alias, GCC
+ * merges similar accesses from the branches for different algorithms, and then assumes the type of just one. */
 #define KEY_STATE __attribute__((may_alias))
 
 /* Levels are counted in ticks, so that no fraction is ever lost: the rate is drain / unit per nanosecond. */
@@ -22,10 +22,10 @@ struct bucket_rate {
 	bool wide; /* levels may need more than 64 bits */
 };
 
-/* The common kinds of limit, which have code of their own: see variant.h. */
+/* The common kinds of limit, for which the compiler generates specialised code: see variant.h. */
 enum variant {
 	VARIANT_GENERIC,
-	/* Each at a constant rate. In a bucket, no admission takes the level past 64 bits. */
+	/* These have a constant rate. In the buckets, no admitted request takes the level past 64 bits. */
 	VARIANT_TOKEN_BUCKET = PENSTOCK_TOKEN_BUCKET,
 	VARIANT_LEAKY_BUCKET = PENSTOCK_LEAKY_BUCKET,
 	VARIANT_SLIDING_WINDOW = PENSTOCK_SLIDING_WINDOW,
@@ -47,22 +47,22 @@ struct limit {
 	uint64_t ramp_from_drain;
 
 	uint32_t slots;       /* 0 if the sliding window is exact */
-	uint32_t records_max; /* the most that can be live at once */
+	uint32_t records_max; /* the most sliding window records that can be live at once */
 	uint32_t ring_size;   /* at least records_max; all the limits of one table share it */
 
 	bool from_first_request;
 	const struct penstock_calendar *calendar;
 };
 
-/* What is asked of one key. Costs above PENSTOCK_COUNT_MAX are allowed here, and are `never`. */
+/* A request on one key. A cost above PENSTOCK_COUNT_MAX is valid here, and gets PENSTOCK_NEVER. */
 struct limit_request {
 	uint64_t cost;
 	uint64_t headroom;   /* what must be left for others, out of the full capacity */
-	int64_t max_wait_ns; /* buckets: usually limit->flow.max_wait_ns */
+	int64_t max_wait_ns; /* buckets: usually limit->rate.max_wait_ns */
 	struct moment now;
 };
 
-/* Returns: NULL, or what is wrong with `wanted`. */
+/* Validates `wanted` and fills in `limit`. Returns: NULL, or a sentence that says what is wrong. */
 const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit);
 
 static inline bool limit_is_bucket(const struct limit *limit)
@@ -80,7 +80,8 @@ static inline bool request_can_never_fit(const struct limit_request *request, ui
 	return UNLIKELY(!capacity) || UNLIKELY(request->cost > excess(capacity, request->headroom));
 }
 
-/* These name every field. GCC then keeps a decision in registers, where it would clear and copy it in memory. */
+/* These constructors set every field, so that GCC keeps a decision in registers instead of clearing and copying it in
+ * memory. */
 
 static inline struct penstock_decision decision_allow(uint64_t remaining, int64_t wait_ns)
 {
@@ -97,7 +98,7 @@ static inline struct penstock_decision decision_never(uint64_t remaining)
 	return (struct penstock_decision){ PENSTOCK_NEVER, remaining, 0, 0 };
 }
 
-/* These two go field by field: a wider copy of fields that were just written would stall. */
+/* These two copy field by field, since a wider load of fields that were just written would stall the CPU. */
 
 static inline struct penstock_decision decision_copy(struct penstock_decision decision)
 {
@@ -113,7 +114,8 @@ static inline void decision_store(struct penstock_decision *place, struct pensto
 	place->retry_after_ns = decision.retry_after_ns;
 }
 
-/* A key whose time is lag_ns ahead of the caller's answers for its own time; the caller has that much longer to go. */
+/* For a key whose own time is lag_ns ahead of the caller's. The decision was made at the key's time, so the caller has
+ * that much longer to wait. */
 static inline struct penstock_decision decision_delayed(struct penstock_decision decision, int64_t lag_ns)
 {
 	if (UNLIKELY(lag_ns)) {

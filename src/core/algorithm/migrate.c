@@ -1,4 +1,5 @@
-/* The two ways for a key to get above its limit: an overdraft, and a move to a lower limit. */
+/* Changes to a key's state that can leave it above its limit: an overdraft, and migration to another limit. */
+#include <assert.h>
 #include <string.h>
 
 #include "core/algorithm/algorithm.h"
@@ -93,7 +94,7 @@ static void migrate_sliding(const struct limit *old_limit, const struct sliding_
                             struct sliding_window *window, int64_t now_ns)
 {
 	if (window != old) {
-		/* Records that the ring has no room for join the oldest that it keeps, and so expire later. */
+		/* Records that do not fit the new ring are merged into the oldest one kept, and so expire later. */
 		const uint32_t surplus = (uint32_t)excess(old->length, limit->ring_size);
 		*window = (struct sliding_window){ old->at_ns, old->total, .length = old->length - surplus };
 		for (uint32_t age = surplus; age < old->length; age++)
@@ -117,6 +118,7 @@ static void migrate_fixed(const struct limit *old_limit, struct fixed_window old
 void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                           union state *state, struct moment now)
 {
+	assert(old_limit->algorithm == limit->algorithm);
 	if (old_limit->unlimited || limit->unlimited)
 		memset(state, 0, algorithm_state_bytes(limit));
 	else if (limit_is_bucket(limit))

@@ -1,4 +1,5 @@
-/* Giving a charge back. What has drained or expired is not given back: others have been admitted in its place. */
+/* Refunds for each algorithm. What has drained or expired is not refunded, since other requests may have been admitted
+ * in its place. */
 #include "core/algorithm/algorithm.h"
 
 static uint128 present_level(const struct limit *limit, const union state *state, struct moment now)
@@ -10,7 +11,7 @@ static uint128 present_level(const struct limit *limit, const union state *state
 	return bucket_stored_level(&limit->rate, &current.bucket);
 }
 
-/* The level has not been below this since the charge, so that much of the charge is still in it. */
+/* A lower bound on the level ever since the charge. At least that much of the charge has not drained yet. */
 static uint128 lowest_level_since(const struct limit *limit, const struct penstock_mark *mark, uint64_t refunded_since,
                                   int64_t now_ns)
 {
@@ -31,7 +32,8 @@ static uint128 refundable_ticks(const struct limit *limit, const union state *st
 	if (is_last && mark->charged_ns == state->bucket.at_ns)
 		return ticks;
 
-	/* With a queue, a lower level would give the next request a slot that is taken, unless the last one leaves. */
+	/* With a queue, lowering the level would give the next request a slot that is already taken. So only the last
+	 * request in the queue can be refunded. */
 	if (rate->leaky || present_level(limit, state, now) > rate->capacity)
 		return is_last && (rate->leaky || now_ns < mark->due_ns) ? ticks : 0;
 	if (!mark)
@@ -49,7 +51,7 @@ static void refund_bucket(const struct limit *limit, union state *state, const s
 	bucket_store_level(rate, &state->bucket, wide_excess(bucket_stored_level(rate, &state->bucket), ticks));
 }
 
-/* Returns: how much the record had of `amount`. An emptied record is removed, so that an exact window stays exact. */
+/* Returns: the part of `amount` that the record held. An emptied record is removed, so an exact window stays exact. */
 static uint64_t refund_record(const struct limit *limit, struct sliding_window *window, uint32_t age, uint64_t amount)
 {
 	struct window_record *record = sliding_record(limit, window, age);

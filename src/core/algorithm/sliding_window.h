@@ -2,6 +2,8 @@
  * charge stays on record until a whole period after the latest admission that shares its record. */
 #pragma once
 
+#include <assert.h>
+
 #include "core/algorithm/limit.h"
 
 struct KEY_STATE window_record {
@@ -25,11 +27,12 @@ static inline size_t sliding_window_bytes(const struct limit *limit)
 static inline struct window_record *sliding_record(const struct limit *limit, const struct sliding_window *window,
                                                    uint32_t age)
 {
+	assert(age < limit->ring_size && window->oldest < limit->ring_size);
 	const uint32_t index = window->oldest + age;
 	return (struct window_record *)(window + 1) + (index < limit->ring_size ? index : index - limit->ring_size);
 }
 
-/* `room` is the count that applies to this request, which must hold its cost. */
+/* `room` is the count that this request may use. It must be at least the cost. */
 static inline struct penstock_decision sliding_window_check(const struct limit *limit,
                                                             const struct sliding_window *window, uint64_t room,
                                                             uint64_t cost, int64_t now_ns)
@@ -42,10 +45,10 @@ static inline struct penstock_decision sliding_window_check(const struct limit *
 
 	struct penstock_decision decision = decision_allow(excess(room, used), 0);
 	for (; used + cost > room; age++) {
-		const struct window_record *window_record = sliding_record(limit, window, age);
-		used -= window_record->amount;
+		const struct window_record *record = sliding_record(limit, window, age);
+		used -= record->amount;
 		decision.verdict = PENSTOCK_DENY;
-		decision.retry_after_ns = window_record->latest_ns + limit->period_ns - now_ns;
+		decision.retry_after_ns = record->latest_ns + limit->period_ns - now_ns;
 	}
 	return decision;
 }
@@ -76,7 +79,8 @@ static inline void sliding_window_charge(const struct limit *limit, struct slidi
 	sliding_window_advance(limit, window, now_ns);
 	cost = least(cost, PENSTOCK_COUNT_MAX - window->total);
 	struct window_record *newest = window->length ? sliding_record(limit, window, window->length - 1) : NULL;
-	/* Records run out only after a change of limit or an overdraft. Sharing one then errs towards refusing. */
+	/* The ring can be full only after a change of limit or an overdraft. Adding to the newest record then makes its
+	 * charges expire later, which errs towards refusing. */
 	if (!newest ||
 	    (window->length < limit->records_max && !sliding_share_a_slot(limit, newest->latest_ns, window->at_ns))) {
 		newest = sliding_record(limit, window, window->length++);

@@ -2,7 +2,7 @@
 
 #include "core/algorithm/rate_step.h"
 
-/* A key followed through time. */
+/* A copy of a key's state that can be run forward in time. */
 struct projection {
 	int64_t unix_ns;
 	int64_t warmth_ns;
@@ -31,34 +31,34 @@ static void run_at(const struct limit *limit, struct projection *projection, uin
 	                                : earlier(projection->warmth_ns + span_ns, limit->warmup_ns);
 }
 
-/* At most 200 rounds, and usually one. */
+/* Runs the projection forward one rate step at a time: at most 200 steps, and usually one. */
 static void run(const struct limit *limit, struct projection *projection, int64_t span_ns, bool cooling)
 {
 	while (span_ns > 0) {
-		const struct rate_step pace = step_of(limit, projection, cooling);
-		const int64_t step_ns = projection->level ? earlier(pace.lasts_ns, span_ns) : span_ns;
-		run_at(limit, projection, pace.drain, step_ns, cooling);
+		const struct rate_step step = step_of(limit, projection, cooling);
+		const int64_t step_ns = projection->level ? earlier(step.lasts_ns, span_ns) : span_ns;
+		run_at(limit, projection, step.drain, step_ns, cooling);
 		span_ns -= step_ns;
 	}
 }
 
-static uint128 floor_at(const struct limit *limit, const struct rate_step *pace)
+static uint128 floor_at(const struct limit *limit, const struct rate_step *step)
 {
-	return limit->rate.leaky ? 0 : (uint128)(limit->capacity - pace->capacity) * limit->rate.unit;
+	return limit->rate.leaky ? 0 : (uint128)(limit->capacity - step->capacity) * limit->rate.unit;
 }
 
 uint128 ps_variable_bucket_floor(const struct limit *limit, const struct variable_bucket *state, struct moment now)
 {
 	const struct projection projection = projection_of(limit, state, now);
-	const struct rate_step pace = step_of(limit, &projection, false);
-	return floor_at(limit, &pace);
+	const struct rate_step step = step_of(limit, &projection, false);
+	return floor_at(limit, &step);
 }
 
-/* A key as of now. */
+/* A key's state projected to the time of a request. */
 struct current_state {
 	int64_t at_ns;
 	struct projection projection;
-	struct rate_step pace;
+	struct rate_step step;
 };
 
 static struct current_state current_state_of(const struct limit *limit, const struct variable_bucket *state,
@@ -66,66 +66,68 @@ static struct current_state current_state_of(const struct limit *limit, const st
 {
 	const int64_t from_ns = state->bucket.at_ns;
 	const int64_t until_ns = later(now.monotonic_ns, from_ns);
-	/* A gap too long for the cold rate cools from its start. Else demand at two thirds of that rate would warm. */
+	/* If the gap since the last request is too long to count as demand at the cold rate, the key cools for all of
+	 * it. Otherwise, demand at only two thirds of that rate would warm the key. */
 	const int64_t turn_ns = until_ns <= state->busy_until_ns ? until_ns : later(state->queued_until_ns, from_ns);
 	struct projection projection = projection_of(limit, state, now);
 	run(limit, &projection, turn_ns - from_ns, false);
 	run(limit, &projection, until_ns - turn_ns, true);
 
-	const struct rate_step pace = step_of(limit, &projection, false);
-	projection.level = wide_greatest(projection.level, floor_at(limit, &pace));
-	return (struct current_state){ until_ns, projection, pace };
+	const struct rate_step step = step_of(limit, &projection, false);
+	projection.level = wide_greatest(projection.level, floor_at(limit, &step));
+	return (struct current_state){ until_ns, projection, step };
 }
 
-static void store_current_state(const struct limit *limit, const struct current_state *present,
+static void store_current_state(const struct limit *limit, const struct current_state *current,
                                 struct variable_bucket *state)
 {
-	bucket_store_level(&limit->rate, &state->bucket, present->projection.level);
-	state->bucket.at_ns = present->at_ns;
-	state->warmth_ns = present->projection.warmth_ns;
+	bucket_store_level(&limit->rate, &state->bucket, current->projection.level);
+	state->bucket.at_ns = current->at_ns;
+	state->warmth_ns = current->projection.warmth_ns;
 }
 
 void ps_variable_bucket_advance(const struct limit *limit, struct variable_bucket *state, struct moment now)
 {
-	const struct current_state present = current_state_of(limit, state, now);
-	store_current_state(limit, &present, state);
+	const struct current_state current = current_state_of(limit, state, now);
+	store_current_state(limit, &current, state);
 }
 
-static bool fits_ramp_capacity(const struct limit *limit, const struct rate_step *pace,
+static bool fits_ramp_capacity(const struct limit *limit, const struct rate_step *step,
                                const struct limit_request *request)
 {
-	return request->cost <= usable_capacity(limit, pace->ramp_capacity, request);
+	return request->cost <= usable_capacity(limit, step->ramp_capacity, request);
 }
 
 /* The highest level at which a request fits. A cost above a cold key's capacity passes when the key has nothing else to
  * drain, and is paid off afterwards; otherwise light traffic of large requests would never pass. */
-static uint128 fitting_level(const struct limit *limit, const struct rate_step *pace,
+static uint128 fitting_level(const struct limit *limit, const struct rate_step *step,
                              const struct limit_request *request)
 {
-	return floor_at(limit, pace) +
-	       (uint128)excess(usable_capacity(limit, pace->capacity, request), request->cost) * limit->rate.unit;
+	return floor_at(limit, step) +
+	       (uint128)excess(usable_capacity(limit, step->capacity, request), request->cost) * limit->rate.unit;
 }
 
-/* From the start of a warm-up's step, pass the whole steps after which the request still cannot fit. With no ramp under
- * way and steps of one width, their drains are an arithmetic series. Returns: how long they last. */
+/* A shortcut for time_to_drain(): from the start of a warm-up step, skips the whole steps after which the request still
+ * cannot fit. With no ramp under way and steps of equal width, what they drain is an arithmetic series.
+ * Returns: the time skipped. */
 static int64_t skip_steps(const struct limit *limit, struct projection *projection, const struct limit_request *request)
 {
 	const uint64_t width_ns = (uint64_t)limit->warmup_ns / RATE_STEPS;
 	if (!width_ns || limit->warmup_ns % RATE_STEPS || (uint64_t)projection->warmth_ns % width_ns ||
 	    !ramp_is_over(limit, projection->unix_ns))
 		return 0;
-	const struct rate_step pace = step_of(limit, projection, false);
+	const struct rate_step step = step_of(limit, projection, false);
 	const struct rate_step warm = rate_step_at(limit, projection->unix_ns, limit->warmup_ns, false);
 	const uint128 bound =
-	        request ? wide_greatest(fitting_level(limit, &pace, request), fitting_level(limit, &warm, request)) : 0;
+	        request ? wide_greatest(fitting_level(limit, &step, request), fitting_level(limit, &warm, request)) : 0;
 	const uint64_t steps_left = (uint64_t)(limit->warmup_ns - projection->warmth_ns) / width_ns;
-	const uint64_t rise = steps_left ? (warm.drain - pace.drain) / steps_left : 0;
+	const uint64_t rise = steps_left ? (warm.drain - step.drain) / steps_left : 0;
 	const uint128 level = projection->level;
 	uint64_t skipped = 0;
 	for (uint64_t stride = 64; stride; stride /= 2) {
 		const uint64_t steps = skipped + stride;
 		const uint128 drained =
-		        ((uint128)pace.drain * steps + (uint128)rise * (steps * (steps - 1) / 2)) * width_ns;
+		        ((uint128)step.drain * steps + (uint128)rise * (steps * (steps - 1) / 2)) * width_ns;
 		if (steps <= steps_left && drained + bound < level) {
 			skipped = steps;
 			projection->level = level - drained;
@@ -136,51 +138,52 @@ static int64_t skip_steps(const struct limit *limit, struct projection *projecti
 }
 
 /* How long until the request fits, or with no request until the bucket is empty. The key warms meanwhile. */
-static int64_t time_to_drain(const struct limit *limit, struct projection projection, struct rate_step pace,
+static int64_t time_to_drain(const struct limit *limit, struct projection projection, struct rate_step step,
                              const struct limit_request *request)
 {
-	for (int64_t passed_ns = 0;; pace = step_of(limit, &projection, false)) {
-		if (!request || fits_ramp_capacity(limit, &pace, request)) {
+	for (int64_t passed_ns = 0;; step = step_of(limit, &projection, false)) {
+		if (!request || fits_ramp_capacity(limit, &step, request)) {
 			const uint128 above =
-			        wide_excess(projection.level, request ? fitting_level(limit, &pace, request) : 0);
-			if (above <= (uint128)pace.drain * (uint64_t)(pace.lasts_ns - 1))
-				return passed_ns + (int64_t)divide_up(above, pace.drain);
+			        wide_excess(projection.level, request ? fitting_level(limit, &step, request) : 0);
+			if (above <= (uint128)step.drain * (uint64_t)(step.lasts_ns - 1))
+				return passed_ns + (int64_t)divide_up(above, step.drain);
 		}
-		run_at(limit, &projection, pace.drain, pace.lasts_ns, false);
-		passed_ns += pace.lasts_ns + (passed_ns ? 0 : skip_steps(limit, &projection, request));
+		run_at(limit, &projection, step.drain, step.lasts_ns, false);
+		passed_ns += step.lasts_ns + (passed_ns ? 0 : skip_steps(limit, &projection, request));
 	}
 }
 
-static struct penstock_decision judge(const struct limit *limit, const struct current_state *present,
-                                      const struct limit_request *request)
+static struct penstock_decision check_current(const struct limit *limit, const struct current_state *current,
+                                              const struct limit_request *request)
 {
-	const struct rate_step *pace = &present->pace;
+	const struct rate_step *step = &current->step;
 	const uint128 room =
-	        floor_at(limit, pace) + (uint128)usable_capacity(limit, pace->capacity, request) * limit->rate.unit;
-	const uint64_t remaining = divide_down(wide_excess(room, present->projection.level), limit->rate.unit);
+	        floor_at(limit, step) + (uint128)usable_capacity(limit, step->capacity, request) * limit->rate.unit;
+	const uint64_t remaining = divide_down(wide_excess(room, current->projection.level), limit->rate.unit);
 	if (request_can_never_fit(request, limit->capacity))
 		return decision_never(remaining);
 
-	const int64_t fits_in_ns = time_to_drain(limit, present->projection, *pace, request);
-	/* Nobody waits for the ramp to make room: the charge would drain away before it was due. */
-	const int64_t token_max_wait_ns = fits_ramp_capacity(limit, pace, request) ? request->max_wait_ns : 0;
+	const int64_t fits_in_ns = time_to_drain(limit, current->projection, *step, request);
+	/* A request may not wait for the ramp to raise the capacity: its charge would drain away before it was due. */
+	const int64_t token_max_wait_ns = fits_ramp_capacity(limit, step, request) ? request->max_wait_ns : 0;
 	const struct penstock_decision decision =
-	        limit->rate.leaky ? bucket_verdict(fits_in_ns, time_to_drain(limit, present->projection, *pace, NULL),
+	        limit->rate.leaky ? bucket_verdict(fits_in_ns, time_to_drain(limit, current->projection, *step, NULL),
 	                                           leaky_max_wait(request, limit->capacity), remaining)
 	                          : bucket_verdict(0, fits_in_ns, token_max_wait_ns, remaining);
-	return decision_delayed(decision, present->at_ns - request->now.monotonic_ns);
+	return decision_delayed(decision, current->at_ns - request->now.monotonic_ns);
 }
 
 __attribute__((flatten)) struct penstock_decision ps_variable_bucket_check(const struct limit *limit,
                                                                            const struct variable_bucket *state,
                                                                            const struct limit_request *request)
 {
-	const struct current_state present = current_state_of(limit, state, request->now);
-	return judge(limit, &present, request);
+	const struct current_state current = current_state_of(limit, state, request->now);
+	return check_current(limit, &current, request);
 }
 
-/* A request stands for the time that its cost takes at the cold rate. Bursts add up, but only so far that a flood which
- * stops is soon seen to have stopped: a second or a tenth of the warm-up, and never over half of it. */
+/* A request counts as demand for as long as its cost takes to drain at the cold rate. A burst adds up, but only to a
+ * horizon, so that the key cools soon after a flood stops. The horizon is a second or a tenth of the warm-up, whichever
+ * is longer, and never over half of the warm-up. */
 static void note_demand(const struct limit *limit, struct variable_bucket *state, const struct limit_request *request,
                         int64_t due_ns)
 {
@@ -198,35 +201,35 @@ static void note_demand(const struct limit *limit, struct variable_bucket *state
 	state->busy_until_ns = later(later(state->busy_until_ns, busy_ns), state->queued_until_ns);
 }
 
-static void record(const struct limit *limit, const struct current_state *present, struct variable_bucket *state,
+static void record(const struct limit *limit, const struct current_state *current, struct variable_bucket *state,
                    const struct limit_request *request, struct penstock_decision decision)
 {
-	store_current_state(limit, present, state);
-	/* Being turned away until a ramp starts is no demand on the key in the meantime. */
+	store_current_state(limit, current, state);
+	/* The time that a request must wait for the ramp to raise the capacity does not count as demand. */
 	const int64_t held_ns =
-	        fits_ramp_capacity(limit, &present->pace, request) ? decision.wait_ns + decision.retry_after_ns : 0;
+	        fits_ramp_capacity(limit, &current->step, request) ? decision.wait_ns + decision.retry_after_ns : 0;
 	if (limit->warmup_ns)
 		note_demand(limit, state, request, request->now.monotonic_ns + held_ns);
 	if (decision.verdict == PENSTOCK_ALLOW)
 		bucket_store_level(&limit->rate, &state->bucket,
-		                   ticks_plus_cost(&limit->rate, present->projection.level, request->cost));
+		                   ticks_plus_cost(&limit->rate, current->projection.level, request->cost));
 }
 
 __attribute__((flatten)) void ps_variable_bucket_record(const struct limit *limit, struct variable_bucket *state,
                                                         const struct limit_request *request,
                                                         struct penstock_decision decision)
 {
-	const struct current_state present = current_state_of(limit, state, request->now);
-	record(limit, &present, state, request, decision);
+	const struct current_state current = current_state_of(limit, state, request->now);
+	record(limit, &current, state, request, decision);
 }
 
 __attribute__((flatten)) struct penstock_decision
 ps_variable_bucket_take(const struct limit *limit, struct variable_bucket *state, const struct limit_request *request)
 {
-	const struct current_state present = current_state_of(limit, state, request->now);
-	const struct penstock_decision decision = judge(limit, &present, request);
+	const struct current_state current = current_state_of(limit, state, request->now);
+	const struct penstock_decision decision = check_current(limit, &current, request);
 	if (request->cost && variable_bucket_records(limit, decision.verdict))
-		record(limit, &present, state, request, decision);
+		record(limit, &current, state, request, decision);
 	return decision.verdict == PENSTOCK_ALLOW
 	               ? decision_allow(excess(decision.remaining, request->cost), decision.wait_ns)
 	               : decision_copy(decision);
@@ -244,9 +247,9 @@ int64_t ps_variable_bucket_empty_at(const struct limit *limit, const struct vari
 	if (projection.level > (uint128)cold_drain * (uint64_t)(DRAIN_MAX_NS + 2 * PENSTOCK_PERIOD_MAX))
 		return INT64_MAX; /* reservations have queued for longer than a cold key could drain */
 	int64_t drains_in_ns = ramp_left_ns + (int64_t)divide_up(projection.level, cold_drain);
-	const uint64_t present_drain = rate_step_at(limit, projection.unix_ns, 0, false).drain;
-	if (projection.level < (uint128)present_drain * (uint64_t)drains_in_ns)
-		drains_in_ns = (int64_t)divide_up(projection.level, present_drain);
+	const uint64_t current_drain = rate_step_at(limit, projection.unix_ns, 0, false).drain;
+	if (projection.level < (uint128)current_drain * (uint64_t)drains_in_ns)
+		drains_in_ns = (int64_t)divide_up(projection.level, current_drain);
 	if (!limit->warmup_ns)
 		return at_ns + drains_in_ns;
 

@@ -1,10 +1,11 @@
-/* The algorithms for the common kinds of limit. With the shape as a constant, the compiler drops from the general code
- * all that the shape rules out, which is two thirds of a decision. */
+/* Specialised code for the common kinds of limit. Each function takes the variant as its first argument and is inlined.
+ * When that is a constant, the compiler drops every branch that the variant rules out, which is two thirds of a
+ * decision. */
 #pragma once
 
 #include "core/algorithm/algorithm.h"
 
-/* function(shape, ...), with the shape as a constant. */
+/* Calls function(variant, ...) with the variant as a compile-time constant. */
 #define CALL_VARIANT(variant, function, ...)                                                                           \
 	(LIKELY((variant) == VARIANT_TOKEN_BUCKET) ? function(VARIANT_TOKEN_BUCKET, __VA_ARGS__)                       \
 	 : (variant) == VARIANT_LEAKY_BUCKET       ? function(VARIANT_LEAKY_BUCKET, __VA_ARGS__)                       \
@@ -17,7 +18,7 @@ static inline bool variant_is_bucket(enum variant variant)
 	return variant == VARIANT_TOKEN_BUCKET || variant == VARIANT_LEAKY_BUCKET;
 }
 
-/* An overdraft can take a bucket's level out of its limit's shape. */
+/* An overdraft can take a bucket's level past 64 bits, which only the generic code handles. */
 static inline bool level_fits_variant(const struct limit *limit, const union state *state)
 {
 	return LIKELY(!limit->rate.wide) || LIKELY(!state->bucket.level_high);
@@ -44,14 +45,14 @@ static inline struct bucket_rate variant_rate(enum variant variant, const struct
 		                     false };
 }
 
-/* The rest do as the functions of algorithm.h with the like names. */
+/* The rest match the functions of algorithm.h that have similar names. */
 
 static inline struct penstock_decision variant_check(enum variant variant, const struct limit *limit,
                                                      const union state *state, const struct limit_request *request)
 {
 	if (variant == VARIANT_GENERIC) {
 		const struct limit_request passed_on =
-		        *request; /* so that the other shapes can keep theirs in registers */
+		        *request; /* a copy, so that the other variants can keep theirs in registers */
 		return algorithm_check(limit, state, &passed_on);
 	}
 	const struct bucket_rate rate = variant_rate(variant, limit);
@@ -83,8 +84,9 @@ static inline struct penstock_decision variant_charge(enum variant variant, cons
 	return decision_allow(excess(allowed.remaining, request->cost), allowed.wait_ns);
 }
 
-/* Check and charge a request that costs something and can go ahead at once, by its shape's clock.
- * Returns: false, with nothing done, for any other. */
+/* The fastest path: checks and charges a request whose cost is above 0 and that need not wait. now_ns is from
+ * variant_time().
+ * Returns: false, with nothing changed, for any other request. */
 static inline bool variant_admit_at_once(enum variant variant, const struct limit *limit, union state *state,
                                          uint64_t cost, int64_t now_ns, uint64_t *remaining)
 {

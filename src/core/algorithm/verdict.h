@@ -1,9 +1,10 @@
-/* Which of several limits speaks for a request. */
+/* Picks the decision to report when several limits apply to one request. */
 #pragma once
 
 #include "penstock/limit.h"
 
-/* Never, then the denial with the longest retry, then unavailable, then the least left. A tie is false. */
+/* `never` comes first, then the denial with the longest retry, then `unavailable`, then the least remaining. A tie is
+ * false. */
 static inline bool decision_takes_precedence(const struct penstock_decision *decision,
                                              const struct penstock_decision *other)
 {

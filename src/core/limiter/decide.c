@@ -1,16 +1,18 @@
-/* A ledger's decisions: hold every key, judge, then charge all or none. */
+/* A keyed limiter's decisions: lock every key, check every limit, then charge all or none. */
+#include <assert.h>
+
 #include "core/limiter/optimistic_read.h"
 #include "core/limiter/transaction.h"
 
-static inline bool is_refused_again(struct charge *charge, struct moment now)
+static inline bool refuse_without_lock(struct charge *charge, struct moment now)
 {
-	const struct keyed_limiter *keyed_limiter = charge->keyed_limiter;
-	const struct table *table = current_table(keyed_limiter);
+	const struct keyed_limiter *limiter = charge->keyed_limiter;
+	const struct table *table = current_table(limiter);
 	const struct table_hit hit = table_lookup(table, table_start(table, charge->key), charge->key);
-	const enum variant variant = current_variant(keyed_limiter);
+	const enum variant variant = current_variant(limiter);
 	const struct limit_request request = { charge->cost, charge->headroom, 0, now };
 	return hit.version & ENTRY_REFUSING &&
-	       CALL_VARIANT(variant, optimistic_read_refuses, keyed_limiter, &hit, request, &charge->decision, charge);
+	       CALL_VARIANT(variant, optimistic_read_refuses, limiter, &hit, request, &charge->decision, charge);
 }
 
 static inline bool finish_txn(enum variant variant, struct transaction *txn, bool all_allowed, bool commit)
@@ -41,7 +43,7 @@ static inline bool check_and_finish(enum variant variant, struct transaction *tx
 
 __attribute__((flatten, noinline)) static bool decide_one(struct charge *charge, struct moment now, bool commit)
 {
-	if (is_refused_again(charge, now))
+	if (refuse_without_lock(charge, now))
 		return false;
 	struct transaction txn;
 	txn_begin(&txn, charge, now);
@@ -51,8 +53,9 @@ __attribute__((flatten, noinline)) static bool decide_one(struct charge *charge,
 __attribute__((flatten, noinline)) static bool decide_several(struct charge *charges, size_t count, struct moment now,
                                                               bool commit)
 {
-	/* Every thread takes ledgers in the order of their addresses, so none can wait for another in a circle. */
+	/* Every thread locks limiters in the order of their addresses, so there can be no deadlock. */
 	struct transaction txns[KEYED_LIMITER_CHARGES_MAX];
+	assert(count <= KEYED_LIMITER_CHARGES_MAX);
 	for (size_t index = 0; index < count; index++) {
 		size_t place = index;
 		for (; place &&
@@ -63,6 +66,7 @@ __attribute__((flatten, noinline)) static bool decide_several(struct charge *cha
 	}
 	bool all_allowed = true;
 	for (struct transaction *txn = txns; txn < txns + count; txn++) {
+		assert(txn == txns || txn[-1].charge->keyed_limiter != txn->charge->keyed_limiter);
 		txn_begin(txn, txn->charge, now);
 		all_allowed &= CALL_VARIANT(txn->variant, txn_check, txn);
 	}
@@ -76,7 +80,7 @@ bool ps_keyed_limiter_decide(struct charge *charges, size_t count, struct moment
 	return count == 1 ? decide_one(charges, now, commit) : decide_several(charges, count, now, commit);
 }
 
-static inline struct penstock_decision take_alone(enum variant variant, struct transaction *txn)
+static inline struct penstock_decision take_one(enum variant variant, struct transaction *txn)
 {
 	const struct limit *limit = txn->limit;
 	const struct limit_request request = txn->request;
@@ -87,14 +91,14 @@ static inline struct penstock_decision take_alone(enum variant variant, struct t
 	return txn_end(txn);
 }
 
-__attribute__((flatten)) struct penstock_decision
-ps_keyed_limiter_take(struct keyed_limiter *keyed_limiter, struct key key, uint64_t cost, struct moment now)
+__attribute__((flatten)) struct penstock_decision ps_keyed_limiter_take(struct keyed_limiter *limiter, struct key key,
+                                                                        uint64_t cost, struct moment now)
 {
 	struct charge charge;
-	charge_init(&charge, keyed_limiter, key, cost);
+	charge_init(&charge, limiter, key, cost);
 	struct transaction txn;
 	txn_begin(&txn, &charge, now);
-	return CALL_VARIANT(txn.variant, take_alone, &txn);
+	return CALL_VARIANT(txn.variant, take_one, &txn);
 }
 
 /* How long until a denied request could go ahead, if its caller would wait for ever. */
@@ -106,7 +110,7 @@ static int64_t time_to_turn(const struct limit *limit, const union state *state,
 	return decision.wait_ns + decision.retry_after_ns;
 }
 
-static inline int64_t reserve_alone(enum variant variant, struct transaction *txn)
+static inline int64_t reserve_one(enum variant variant, struct transaction *txn)
 {
 	const bool allowed = txn_check(variant, txn);
 	const int64_t turn_ns =
@@ -125,13 +129,14 @@ __attribute__((flatten)) int64_t ps_keyed_limiter_reserve(struct charge *charge,
 	const struct bucket_rate *rate = &txn.limit->rate;
 	const int64_t own_ns = rate->leaky || rate->max_wait_ns ? rate->max_wait_ns : INT64_MAX;
 	txn.request.max_wait_ns = earlier(own_ns, earlier(later(max_wait_ns, 0), PENSTOCK_PERIOD_MAX));
-	/* A longer wait than its own may take a wide bucket out of its shape. */
+	/* With a longer wait than the limit's own, a wide bucket's level may pass 64 bits, which needs the generic
+	 * code. */
 	const enum variant variant =
 	        rate->wide && txn.request.max_wait_ns > rate->max_wait_ns ? VARIANT_GENERIC : txn.variant;
-	return CALL_VARIANT(variant, reserve_alone, &txn);
+	return CALL_VARIANT(variant, reserve_one, &txn);
 }
 
-void ps_keyed_limiter_prefetch(const struct keyed_limiter *keyed_limiter, struct key key)
+void ps_keyed_limiter_prefetch(const struct keyed_limiter *limiter, struct key key)
 {
-	table_fetch(current_table(keyed_limiter), key);
+	table_fetch(current_table(limiter), key);
 }

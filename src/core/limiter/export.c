@@ -38,7 +38,7 @@ static size_t words_of(const struct limit *limit, const union state *state, uint
 	return VARIABLE_BUCKET_WORDS;
 }
 
-struct export_walk {
+struct export_context {
 	const struct limit_list *list;
 	struct key_export *export;
 	struct moment now;
@@ -46,7 +46,7 @@ struct export_walk {
 
 static void export_entry(void *context, struct entry *entry)
 {
-	const struct export_walk *walk = context;
+	const struct export_context *walk = context;
 	struct key_export *export = walk->export;
 	entry_lock(entry);
 	const union state *state = entry_state(entry);
@@ -58,18 +58,18 @@ static void export_entry(void *context, struct entry *entry)
 	entry_unlock(entry);
 }
 
-bool ps_keyed_limiter_export(struct keyed_limiter *keyed_limiter, struct key_export *export, struct moment now)
+bool ps_keyed_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	const bool more = ps_table_walk(table, &export->done_up_to, export_entry,
-	                                &(struct export_walk){ &keyed_limiter->list, export, now });
+	                                &(struct export_context){ &limiter->list, export, now });
 	pthread_mutex_unlock(&table->mutex);
 	return more;
 }
 
-bool ps_keyed_limiter_preallocate(struct keyed_limiter *keyed_limiter, size_t count)
+bool ps_keyed_limiter_preallocate(struct keyed_limiter *limiter, size_t count)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	const bool fits = !table->count && count < table->region.reserved_bytes && ps_table_reserve(table, count);
 	pthread_mutex_unlock(&table->mutex);
 	return fits;
@@ -134,12 +134,12 @@ static int import_locked(const struct limit_list *list, struct key_lock *lock, c
 	return -EINVAL;
 }
 
-int ps_keyed_limiter_import(struct keyed_limiter *keyed_limiter, const struct saved_key *saved)
+int ps_keyed_limiter_import(struct keyed_limiter *limiter, const struct saved_key *saved)
 {
 	if (!saved->key.low)
 		return -EINVAL;
-	struct key_lock lock = lock_key(keyed_limiter, saved->key);
-	const int error = import_locked(&keyed_limiter->list, &lock, saved);
+	struct key_lock lock = lock_key(limiter, saved->key);
+	const int error = import_locked(&limiter->list, &lock, saved);
 	unlock_key(&lock);
 	return error;
 }

@@ -1,12 +1,12 @@
-/* A ledger's keys as plain numbers, for saving them and loading them again. The words are part of the state file's
- * format:
+/* A keyed limiter's keys as plain numbers, for saving them and loading them again. The words are part of the state
+ * file's format:
  *
- *   bucket          time of the level; level in ticks, low word then high. A tick is 1 / flow.unit of a cost of 1
- *     that climbs   then warmth, queued until, busy until
+ *   bucket          time of the level; level in ticks, low word then high. A tick is 1 / rate.unit of a cost of 1
+ *     if variable   then warmth, queued until, busy until
  *   sliding window  the key's time; then each record's latest admission and amount, oldest first
  *   fixed window    end of the window; amount used
  *
- * Times are on the clock that the algorithm follows, so a loader goes on with the saver's: see ps_clock_resume(). */
+ * Times are on the clock that the algorithm follows, so a loader must continue the saver's: see ps_clock_resume(). */
 #pragma once
 
 #include "core/limiter/keyed_limiter.h"
@@ -21,21 +21,21 @@ struct saved_key {
 };
 
 struct key_export {
-	/* Called with locks held, so it should only copy. */
+	/* Called with locks held, so it should only copy the key. */
 	void (*take)(struct key_export *export, const struct saved_key *saved);
 	uint64_t done_up_to; /* start at 0 */
 	uint64_t words[SAVED_WORDS_MAX];
 };
 
-/* Hand over the next few hundred live keys. Decisions go on meanwhile, and a key that is live throughout is handed over
- * exactly once. The limits must not change between calls.
+/* Passes the next few hundred live keys to export->take. Decisions go on meanwhile, and a key that is live throughout
+ * is passed exactly once. The limits must not change between calls.
  * Returns: whether there are more. */
-bool ps_keyed_limiter_export(struct keyed_limiter *keyed_limiter, struct key_export *export, struct moment now);
+bool ps_keyed_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now);
 
-/* Make room for `count` keys in a ledger that is still empty. Keys come in the order of their hashes, which would pile
- * up at one end of a table that grew as they came. Returns: whether they fit. */
-bool ps_keyed_limiter_preallocate(struct keyed_limiter *keyed_limiter, size_t count);
+/* Makes room for `count` keys in a limiter that is still empty. Saved keys come in the order of their hashes, so they
+ * would pile up at one end of a table that grew as they came. Returns: whether they fit. */
+bool ps_keyed_limiter_preallocate(struct keyed_limiter *limiter, size_t count);
 
-/* Add a key to a ledger that has the limits it was saved under.
- * Returns: 0; -EINVAL if the words are no such key's, or it is there already; -ENOSPC. */
-int ps_keyed_limiter_import(struct keyed_limiter *keyed_limiter, const struct saved_key *saved);
+/* Adds a key to a limiter that has the limits it was saved under.
+ * Returns: 0; -EINVAL if the words are not a valid state or the key is there already; -ENOSPC or -ENOMEM. */
+int ps_keyed_limiter_import(struct keyed_limiter *limiter, const struct saved_key *saved);

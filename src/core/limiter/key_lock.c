@@ -1,20 +1,20 @@
 #include "core/limiter/key_lock.h"
 #include "core/limiter/inline_limit.h"
 
-struct table *ps_lock_table(struct keyed_limiter *keyed_limiter)
+struct table *ps_lock_table(struct keyed_limiter *limiter)
 {
 	for (;;) {
-		struct table *table = current_table(keyed_limiter);
+		struct table *table = current_table(limiter);
 		pthread_mutex_lock(&table->mutex);
-		if (current_table(keyed_limiter) == table)
+		if (current_table(limiter) == table)
 			return table;
 		pthread_mutex_unlock(&table->mutex);
 	}
 }
 
-struct key_lock ps_lock_key_slow(struct keyed_limiter *keyed_limiter, struct key key)
+struct key_lock ps_lock_key_slow(struct keyed_limiter *limiter, struct key key)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	struct entry *entry = table_lock_key(table, key);
 	if (entry)
 		pthread_mutex_unlock(&table->mutex);
@@ -35,35 +35,33 @@ struct limit_expiry ps_limit_expiry(const struct limit_list *list, struct moment
 	return (struct limit_expiry){ { expires_ns, now_ns }, list, now };
 }
 
-bool ps_locked_make_room(const struct keyed_limiter *keyed_limiter, struct table *table, struct key key,
-                         struct moment now)
+bool ps_locked_make_room(const struct keyed_limiter *limiter, struct table *table, struct key key, struct moment now)
 {
-	const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
-	return ps_table_make_room(table, key, &context.expiry) || keyed_limiter->evict;
+	const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
+	return ps_table_make_room(table, key, &context.expiry) || limiter->evict;
 }
 
-struct entry *ps_locked_add_key(const struct keyed_limiter *keyed_limiter, struct table *table, struct key key,
+struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct table *table, struct key key,
                                 const struct limit *limit, struct moment now)
 {
-	if (keyed_limiter->evict) {
-		const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
+	if (limiter->evict) {
+		const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
 		ps_table_evict(table, key, &context.expiry);
 	}
 	struct entry *entry = ps_table_add(table, key);
-	if (keyed_limiter->list.is_inline)
+	if (limiter->list.is_inline)
 		ps_inline_key_assign(entry_state(entry), limit);
-	limit_list_assign(&keyed_limiter->list, entry_state(entry), limit, keyed_limiter->rate_changes);
+	limit_list_assign(&limiter->list, entry_state(entry), limit, limiter->rate_changes);
 	return entry;
 }
 
-void ps_locked_switch_limit(struct keyed_limiter *keyed_limiter, struct entry *entry, const struct limit *limit,
+void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, const struct limit *limit,
                             struct moment now)
 {
-	const struct limit_list *list = &keyed_limiter->list;
+	const struct limit_list *list = &limiter->list;
 	union state *state = entry_state(entry);
 	const struct limit *old = limit_list_limit_of(list, state);
 	ps_algorithm_migrate(old, state, limit, state, now);
 	limit_list_assign(list, state, limit,
-	                  limits_share_a_rate(old, limit) ? key_rate_changes(keyed_limiter, state)
-	                                                  : ++keyed_limiter->rate_changes);
+	                  limits_share_a_rate(old, limit) ? key_rate_changes(limiter, state) : ++limiter->rate_changes);
 }

@@ -1,4 +1,4 @@
-/* A ledger's life: making it, changing its limits and freeing it. Decisions are in decide.c. */
+/* Creating a keyed limiter, changing its limits, managing its memory and freeing it. Decisions are in decide.c. */
 #include "core/limiter/keyed_limiter.h"
 
 #include <errno.h>
@@ -6,8 +6,8 @@
 
 #include "core/limiter/key_lock.h"
 
-/* A table that was replaced by one with larger slots. Other threads may still be searching it, so its addresses stay.
- */
+/* A table that was replaced by one with larger slots. Other threads may still be searching it, so it stays mapped until
+ * the limiter is freed. */
 struct retired_table {
 	struct table *table;
 	struct retired_table *next;
@@ -18,8 +18,8 @@ static size_t stored_bytes(const struct limit_list *list)
 	return list->state_bytes + (list->indexed ? sizeof(struct limit_assignment) : 0);
 }
 
-/* Slots never shrink from the `old` terms, so a rate that goes back and forth replaces the table once. It
- * takes over the memory of `spare`. */
+/* Slots never get smaller than under `old`, so a rate that goes back and forth replaces the table only once. The memory
+ * of `spare` is reused or freed. */
 static int prepare_limit_list(const struct penstock_limit *wanted, size_t count, const struct limit_list *old,
                               struct limit_list *spare, struct limit_list *list)
 {
@@ -31,7 +31,8 @@ static int prepare_limit_list(const struct penstock_limit *wanted, size_t count,
 	*spare = (struct limit_list){ 0 };
 	if (!limits)
 		return -ENOMEM;
-	*list = (struct limit_list){ limits, count, old ? old->state_bytes : 0, count > 1 || (old && old->indexed) };
+	*list = (struct limit_list){ limits, count, old ? old->state_bytes : 0,
+		                     .indexed = count > 1 || (old && old->indexed) };
 	uint64_t ring_size = old ? old->limits->ring_size : 0;
 	for (size_t index = 0; index < count; index++) {
 		if (ps_limit_prepare(&wanted[index], &limits[index]) ||
@@ -47,18 +48,17 @@ static int prepare_limit_list(const struct penstock_limit *wanted, size_t count,
 	return 0;
 }
 
-static void adopt_limit_list(struct keyed_limiter *keyed_limiter, struct limit_list list)
+static void adopt_limit_list(struct keyed_limiter *limiter, struct limit_list list)
 {
-	free(keyed_limiter->list.limits);
-	keyed_limiter->list = list;
-	keyed_limiter->only = *list.limits;
+	free(limiter->list.limits);
+	limiter->list = list;
+	limiter->only = *list.limits;
 }
 
-static void set_changing(struct keyed_limiter *keyed_limiter, bool changing)
+static void set_changing(struct keyed_limiter *limiter, bool changing)
 {
-	keyed_limiter->variant =
-	        changing || keyed_limiter->list.indexed ? VARIANT_GENERIC : keyed_limiter->only.variant;
-	keyed_limiter->changing = changing;
+	limiter->variant = changing || limiter->list.indexed ? VARIANT_GENERIC : limiter->only.variant;
+	limiter->changing = changing;
 }
 
 size_t ps_keyed_limiter_min_bytes(const struct penstock_limit *limits, size_t limit_count)
@@ -72,7 +72,7 @@ size_t ps_keyed_limiter_min_bytes(const struct penstock_limit *limits, size_t li
 	return ps_table_min_bytes(stored_bytes(&list));
 }
 
-int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct keyed_limiter **keyed_limiter)
+int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct keyed_limiter **limiter)
 {
 	struct limit_list list;
 	int error = prepare_limit_list(options->limits, options->limit_count, NULL, &(struct limit_list){ 0 }, &list);
@@ -91,27 +91,27 @@ int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct key
 	made->evict = options->evict;
 	adopt_limit_list(made, list);
 	set_changing(made, false);
-	*keyed_limiter = made;
+	*limiter = made;
 	return 0;
 }
 
-void ps_keyed_limiter_free(struct keyed_limiter *keyed_limiter)
+void ps_keyed_limiter_free(struct keyed_limiter *limiter)
 {
-	if (!keyed_limiter)
+	if (!limiter)
 		return;
-	for (struct retired_table *retired = keyed_limiter->retired, *next; retired; retired = next) {
+	for (struct retired_table *retired = limiter->retired, *next; retired; retired = next) {
 		next = retired->next;
 		ps_table_free(retired->table);
 		free(retired);
 	}
-	ps_table_free(keyed_limiter->table);
-	free(keyed_limiter->list.limits);
-	free(keyed_limiter->prepared.limits);
-	free(keyed_limiter);
+	ps_table_free(limiter->table);
+	free(limiter->list.limits);
+	free(limiter->prepared.limits);
+	free(limiter);
 }
 
 struct limit_change {
-	const struct keyed_limiter *keyed_limiter; /* with the old terms */
+	const struct keyed_limiter *limiter; /* still with the old limits */
 	struct limit_list list;
 	const uint32_t *successors;
 	struct moment now;
@@ -120,12 +120,12 @@ struct limit_change {
 
 static void migrate_key(const struct limit_change *change, struct entry *from, struct entry *to)
 {
-	const struct limit_list *old = &change->keyed_limiter->list;
+	const struct limit_list *old = &change->limiter->list;
 	const uint32_t old_index = limit_list_index_of(old, entry_state(from));
 	const struct limit *limit = &change->list.limits[change->successors ? change->successors[old_index] : 0];
 	const uint32_t rate_changes = limits_share_a_rate(&old->limits[old_index], limit)
-	                                      ? key_rate_changes(change->keyed_limiter, entry_state(from))
-	                                      : change->keyed_limiter->rate_changes + 1;
+	                                      ? key_rate_changes(change->limiter, entry_state(from))
+	                                      : change->limiter->rate_changes + 1;
 	ps_algorithm_migrate(&old->limits[old_index], entry_state(from), limit, entry_state(to), change->now);
 	limit_list_assign(&change->list, entry_state(to), limit, rate_changes);
 }
@@ -162,13 +162,13 @@ static int migrate_into(struct table *larger, struct table *table, const struct 
 	return 0;
 }
 
-static int replace_table(struct keyed_limiter *keyed_limiter, struct table *table, const struct limit_change *change,
+static int replace_table(struct keyed_limiter *limiter, struct table *table, const struct limit_change *change,
                          struct table **larger)
 {
 	struct retired_table *retired = malloc(sizeof *retired);
 	if (!retired)
 		return -ENOMEM;
-	const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, change->now);
+	const struct limit_expiry context = ps_limit_expiry(&limiter->list, change->now);
 	ps_table_sweep(table, &context.expiry);
 	const struct keyed_limiter_options *room = change->room;
 	int error = ps_table_new(stored_bytes(&change->list), room ? room->own_bytes : table->region.own_bytes,
@@ -180,35 +180,36 @@ static int replace_table(struct keyed_limiter *keyed_limiter, struct table *tabl
 		return error;
 	}
 	ps_table_clear(table);
-	*retired = (struct retired_table){ table, keyed_limiter->retired };
-	keyed_limiter->retired = retired;
+	*retired = (struct retired_table){ table, limiter->retired };
+	limiter->retired = retired;
 	return 0;
 }
 
-static int apply_change(struct keyed_limiter *keyed_limiter, struct table *table, const struct limit_change *change)
+static int apply_change(struct keyed_limiter *limiter, struct table *table, const struct limit_change *change)
 {
 	struct table *next = table;
 	int error = 0;
-	set_changing(keyed_limiter, true);
-	if (!change->room && stored_bytes(&change->list) == stored_bytes(&keyed_limiter->list))
+	set_changing(limiter, true);
+	if (!change->room && stored_bytes(&change->list) == stored_bytes(&limiter->list))
 		migrate_in_place(table, change);
 	else
-		error = replace_table(keyed_limiter, table, change, &next);
+		error = replace_table(limiter, table, change, &next);
 	if (error) {
 		free(change->list.limits);
-		set_changing(keyed_limiter, false);
+		set_changing(limiter, false);
 		return error;
 	}
-	keyed_limiter->rate_changes +=
-	        change->list.indexed || !limits_share_a_rate(&keyed_limiter->only, change->list.limits);
-	adopt_limit_list(keyed_limiter, change->list);
-	/* In this order: once a new table is out, its mutex no longer keeps the next changer away. */
-	set_changing(keyed_limiter, false);
-	keyed_limiter->table = next;
+	limiter->rate_changes += change->list.indexed || !limits_share_a_rate(&limiter->only, change->list.limits);
+	adopt_limit_list(limiter, change->list);
+	/* The order matters: once the new table is published, the old table's mutex no longer keeps the next change
+	 * out. */
+	set_changing(limiter, false);
+	limiter->table = next;
 	return 0;
 }
 
-/* A window that admits nothing has no use for a period of its own, and a shorter one would forgive what was used. */
+/* A window with a count of 0 keeps the longer of its old and new periods. It admits nothing either way, and a shorter
+ * period would forgive what was used. */
 static void keep_periods(const struct limit_list *old, struct limit_list *list, const uint32_t *successors)
 {
 	for (size_t index = 0; index < old->count; index++) {
@@ -218,31 +219,30 @@ static void keep_periods(const struct limit_list *old, struct limit_list *list, 
 	}
 }
 
-int ps_keyed_limiter_change(struct keyed_limiter *keyed_limiter, const struct penstock_limit *limits,
-                            size_t limit_count, const uint32_t *successors, struct moment now)
+int ps_keyed_limiter_change(struct keyed_limiter *limiter, const struct penstock_limit *limits, size_t limit_count,
+                            const uint32_t *successors, struct moment now)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
-	struct limit_change change = { .keyed_limiter = keyed_limiter, .successors = successors, .now = now };
-	int error =
-	        prepare_limit_list(limits, limit_count, &keyed_limiter->list, &keyed_limiter->prepared, &change.list);
+	struct table *table = ps_lock_table(limiter);
+	struct limit_change change = { .limiter = limiter, .successors = successors, .now = now };
+	int error = prepare_limit_list(limits, limit_count, &limiter->list, &limiter->prepared, &change.list);
 	if (!error) {
-		keep_periods(&keyed_limiter->list, &change.list, successors);
-		error = apply_change(keyed_limiter, table, &change);
+		keep_periods(&limiter->list, &change.list, successors);
+		error = apply_change(limiter, table, &change);
 	}
 	pthread_mutex_unlock(&table->mutex);
 	return error;
 }
 
-size_t ps_keyed_limiter_limit_count(const struct keyed_limiter *keyed_limiter)
+size_t ps_keyed_limiter_limit_count(const struct keyed_limiter *limiter)
 {
-	return keyed_limiter->list.count;
+	return limiter->list.count;
 }
 
-/* Move the keys, under the limits that they have, to slots that are laid out for `coming`. */
-static int move_to_layout(struct keyed_limiter *keyed_limiter, struct table *table, const struct limit_list *coming,
+/* Moves the keys, with their limits unchanged, to slots that are laid out for `coming`. */
+static int move_to_layout(struct keyed_limiter *limiter, struct table *table, const struct limit_list *coming,
                           const struct keyed_limiter_options *room, struct moment now)
 {
-	const struct limit_list *old = &keyed_limiter->list;
+	const struct limit_list *old = &limiter->list;
 	struct limit *limits = calloc(old->count, sizeof *limits);
 	uint32_t *same = calloc(old->count, sizeof *same);
 	int error = -ENOMEM;
@@ -252,9 +252,8 @@ static int move_to_layout(struct keyed_limiter *keyed_limiter, struct table *tab
 			limits[index].ring_size = coming->limits->ring_size;
 			same[index] = index;
 		}
-		const struct limit_list list = { limits, old->count, coming->state_bytes, coming->indexed };
-		error = apply_change(keyed_limiter, table,
-		                     &(struct limit_change){ keyed_limiter, list, same, now, room });
+		const struct limit_list list = { limits, old->count, coming->state_bytes, .indexed = coming->indexed };
+		error = apply_change(limiter, table, &(struct limit_change){ limiter, list, same, now, room });
 	} else {
 		free(limits);
 	}
@@ -262,80 +261,79 @@ static int move_to_layout(struct keyed_limiter *keyed_limiter, struct table *tab
 	return error;
 }
 
-int ps_keyed_limiter_prepare(struct keyed_limiter *keyed_limiter, const struct keyed_limiter_options *options,
+int ps_keyed_limiter_prepare(struct keyed_limiter *limiter, const struct keyed_limiter_options *options,
                              struct moment now)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	struct limit_list coming;
-	int error = prepare_limit_list(options->limits, options->limit_count, &keyed_limiter->list,
-	                               &keyed_limiter->prepared, &coming);
+	int error =
+	        prepare_limit_list(options->limits, options->limit_count, &limiter->list, &limiter->prepared, &coming);
 	if (!error) {
-		if (stored_bytes(&coming) != stored_bytes(&keyed_limiter->list))
-			error = move_to_layout(keyed_limiter, table, &coming, options, now);
+		if (stored_bytes(&coming) != stored_bytes(&limiter->list))
+			error = move_to_layout(limiter, table, &coming, options, now);
 		else if (ps_region_address_space(options->own_bytes, options->shared) > table->region.reserved_bytes)
-			move_to_layout(keyed_limiter, table, &coming, options,
-			               now); /* else it only cannot grow as far */
-		keyed_limiter->prepared = coming;
+			move_to_layout(limiter, table, &coming, options,
+			               now); /* if it fails, the table just grows less */
+		limiter->prepared = coming;
 	}
 	pthread_mutex_unlock(&table->mutex);
 	return error;
 }
 
-void ps_keyed_limiter_set_memory(struct keyed_limiter *keyed_limiter, const struct keyed_limiter_options *options)
+void ps_keyed_limiter_set_memory(struct keyed_limiter *limiter, const struct keyed_limiter_options *options)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	ps_region_set_bounds(&table->region, options->own_bytes, options->shared);
-	keyed_limiter->evict = options->evict;
+	limiter->evict = options->evict;
 	pthread_mutex_unlock(&table->mutex);
 }
 
-uint32_t ps_keyed_limiter_limit_index(struct keyed_limiter *keyed_limiter, struct key key)
+uint32_t ps_keyed_limiter_limit_index(struct keyed_limiter *limiter, struct key key)
 {
-	const struct key_lock lock = lock_key(keyed_limiter, key);
-	const uint32_t index = lock.entry ? limit_list_index_of(&keyed_limiter->list, entry_state(lock.entry)) : 0;
+	const struct key_lock lock = lock_key(limiter, key);
+	const uint32_t index = lock.entry ? limit_list_index_of(&limiter->list, entry_state(lock.entry)) : 0;
 	unlock_key(&lock);
 	return index;
 }
 
-bool ps_keyed_limiter_reclaim(struct keyed_limiter *keyed_limiter, size_t slots, struct moment now)
+bool ps_keyed_limiter_reclaim(struct keyed_limiter *limiter, size_t slots, struct moment now)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
-	const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
+	struct table *table = ps_lock_table(limiter);
+	const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
 	const bool found = ps_table_reclaim(table, slots, &context.expiry);
 	pthread_mutex_unlock(&table->mutex);
 	return found;
 }
 
-uint64_t ps_keyed_limiter_used(struct keyed_limiter *keyed_limiter, struct key key, struct moment now)
+uint64_t ps_keyed_limiter_used(struct keyed_limiter *limiter, struct key key, struct moment now)
 {
-	const struct key_lock lock = lock_key(keyed_limiter, key);
-	const struct limit_list *list = &keyed_limiter->list;
+	const struct key_lock lock = lock_key(limiter, key);
+	const struct limit_list *list = &limiter->list;
 	const union state *state = lock.entry ? entry_state(lock.entry) : NULL;
 	const uint64_t used = state ? ps_algorithm_used(limit_list_limit_of(list, state), state, now) : 0;
 	unlock_key(&lock);
 	return used;
 }
 
-bool ps_keyed_limiter_is_nearly_full(const struct keyed_limiter *keyed_limiter)
+bool ps_keyed_limiter_is_nearly_full(const struct keyed_limiter *limiter)
 {
-	return !keyed_limiter->evict &&
-	       atomic_load_explicit(&current_table(keyed_limiter)->is_nearly_full, memory_order_relaxed);
+	return !limiter->evict && atomic_load_explicit(&current_table(limiter)->is_nearly_full, memory_order_relaxed);
 }
 
-size_t ps_keyed_limiter_keys_left(struct keyed_limiter *keyed_limiter, struct moment now)
+size_t ps_keyed_limiter_keys_left(struct keyed_limiter *limiter, struct moment now)
 {
-	if (!ps_keyed_limiter_is_nearly_full(keyed_limiter))
+	if (!ps_keyed_limiter_is_nearly_full(limiter))
 		return SIZE_MAX;
-	struct table *table = ps_lock_table(keyed_limiter);
-	const struct limit_expiry context = ps_limit_expiry(&keyed_limiter->list, now);
+	struct table *table = ps_lock_table(limiter);
+	const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
 	const size_t room = ps_table_keys_left(table, &context.expiry);
 	pthread_mutex_unlock(&table->mutex);
 	return room;
 }
 
-struct keyed_limiter_usage ps_keyed_limiter_usage(struct keyed_limiter *keyed_limiter)
+struct keyed_limiter_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter)
 {
-	struct table *table = ps_lock_table(keyed_limiter);
+	struct table *table = ps_lock_table(limiter);
 	const struct keyed_limiter_usage usage = { .keys = table->count, .bytes = table->region.bytes };
 	pthread_mutex_unlock(&table->mutex);
 	return usage;

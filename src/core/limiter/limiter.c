@@ -1,4 +1,4 @@
-/* A limiter's life, and its calls but for the takes, which are in take.c. */
+/* The public limiter's calls, except for the hot penstock_take family, which is in take.c. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -18,13 +18,13 @@ int penstock_limiter_new(const struct penstock_limit *limit, const struct pensto
 	struct penstock_limiter *made = malloc(sizeof *made);
 	if (!made)
 		return -ENOMEM;
-	const struct keyed_limiter_options keyed_limiter_options = {
+	const struct keyed_limiter_options keyed_options = {
 		.limits = limit,
 		.limit_count = 1,
 		.own_bytes = chosen.memory_bytes ? chosen.memory_bytes : DEFAULT_MEMORY_BYTES,
 		.evict = chosen.evict_when_full,
 	};
-	if ((error = ps_keyed_limiter_new(&keyed_limiter_options, &made->keyed_limiter))) {
+	if ((error = ps_keyed_limiter_new(&keyed_options, &made->keyed))) {
 		free(made);
 		return error;
 	}
@@ -38,26 +38,26 @@ void penstock_limiter_free(struct penstock_limiter *limiter)
 {
 	if (!limiter)
 		return;
-	ps_keyed_limiter_free(limiter->keyed_limiter);
+	ps_keyed_limiter_free(limiter->keyed);
 	free(limiter);
 }
 
 int64_t penstock_now(struct penstock_limiter *limiter)
 {
-	return algorithm_time(limiter->keyed_limiter->algorithm, clock_now(&limiter->clock));
+	return algorithm_time(limiter->keyed->algorithm, clock_now(&limiter->clock));
 }
 
 static struct key fetch_key(const struct penstock_limiter *limiter, const void *bytes, size_t length)
 {
 	const struct key key = local_hash_of(&limiter->hash, bytes, length);
-	table_fetch(current_table(limiter->keyed_limiter), key);
+	table_fetch(current_table(limiter->keyed), key);
 	return key;
 }
 
 static void prepare_charge(struct charge *charge, const struct penstock_limiter *limiter, const void *key,
                            size_t key_length, uint64_t cost)
 {
-	charge_init(charge, limiter->keyed_limiter, fetch_key(limiter, key, key_length), cost);
+	charge_init(charge, limiter->keyed, fetch_key(limiter, key, key_length), cost);
 }
 
 struct penstock_decision penstock_look(struct penstock_limiter *limiter, const void *key, size_t key_length,
@@ -112,7 +112,7 @@ void penstock_reservation_settle(struct penstock_reservation *reservation, uint6
 		return;
 	reservation->limiter = NULL;
 	struct charge charge;
-	charge_init(&charge, limiter->keyed_limiter, key_from_words(reservation->key[0], reservation->key[1]),
+	charge_init(&charge, limiter->keyed, key_from_words(reservation->key[0], reservation->key[1]),
 	            reservation->cost);
 	charge.refund_tally = reservation->refund_tally;
 	charge.mark = reservation->mark;
@@ -126,18 +126,17 @@ void penstock_reservation_cancel(struct penstock_reservation *reservation)
 
 void penstock_refund(struct penstock_limiter *limiter, const void *key, size_t key_length, uint64_t cost)
 {
-	ps_keyed_limiter_refund(limiter->keyed_limiter, fetch_key(limiter, key, key_length), cost,
-	                        clock_now(&limiter->clock));
+	ps_keyed_limiter_refund(limiter->keyed, fetch_key(limiter, key, key_length), cost, clock_now(&limiter->clock));
 }
 
 void penstock_reset(struct penstock_limiter *limiter, const void *key, size_t key_length)
 {
-	ps_keyed_limiter_reset(limiter->keyed_limiter, fetch_key(limiter, key, key_length));
+	ps_keyed_limiter_reset(limiter->keyed, fetch_key(limiter, key, key_length));
 }
 
 int penstock_set_limit(struct penstock_limiter *limiter, const struct penstock_limit *limit)
 {
-	return ps_keyed_limiter_change(limiter->keyed_limiter, limit, 1, NULL, clock_now(&limiter->clock));
+	return ps_keyed_limiter_change(limiter->keyed, limit, 1, NULL, clock_now(&limiter->clock));
 }
 
 int penstock_take_all(const struct penstock_part *parts, size_t count, struct penstock_decision *decision)
@@ -168,6 +167,6 @@ int penstock_take_all(const struct penstock_part *parts, size_t count, struct pe
 
 struct penstock_usage penstock_limiter_usage(struct penstock_limiter *limiter)
 {
-	const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(limiter->keyed_limiter);
+	const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(limiter->keyed);
 	return (struct penstock_usage){ .keys = usage.keys, .bytes = usage.bytes };
 }

@@ -1,3 +1,4 @@
+/* The inside of the public limiter: a keyed limiter with its own clock and key hash. */
 #pragma once
 
 #include "core/limiter/key_lock.h"
@@ -5,7 +6,7 @@
 #include "penstock/penstock.h"
 
 struct penstock_limiter {
-	struct keyed_limiter *keyed_limiter;
+	struct keyed_limiter *keyed;
 	struct clock clock;
 	struct local_hash hash;
 };

@@ -1,13 +1,13 @@
-/* A refusal that is judged on a copy of the key, which the entry's version confirms. It writes nothing, so a flood on
- * one key scales across cores. */
+/* Refuses a request without locking its key: the check runs on a copy of the state, and the entry's version confirms
+ * that the copy is consistent. Nothing is written, so a flood on one key scales across cores. */
 #pragma once
 
 #include "core/limiter/key_lock.h"
 
-#define SNAPSHOT_RECORDS_MAX 11 /* a sliding window's, with the default slots */
+#define SNAPSHOT_RECORDS_MAX 11 /* the records of a sliding window with the default slots */
 
 struct key_snapshot {
-	struct limit limit; /* only what its shape is judged by */
+	struct limit limit; /* only the fields that the variant's check reads */
 	union {
 		union state state;
 		struct {
@@ -42,7 +42,7 @@ snapshot_copy(enum variant variant, const struct limit *limit, const struct tabl
 	}
 	snapshot->limit.period_ns = limit->period_ns;
 	snapshot->limit.ring_size = limit->ring_size;
-	/* By the slot's size, since the limit may already be one with a longer ring. */
+	/* Count the records by the slot's size, since the limit may already have changed to one with a longer ring. */
 	const size_t records = (hit->table->stride - sizeof(struct entry) - sizeof(struct sliding_window)) /
 	                       sizeof(struct window_record);
 	if (records > SNAPSHOT_RECORDS_MAX)
@@ -54,15 +54,16 @@ snapshot_copy(enum variant variant, const struct limit *limit, const struct tabl
 	return true;
 }
 
-/* charge: NULL for the verdict alone. Returns: false if the request may pass, or the key needs its lock. */
-static inline bool optimistic_read_refuses(enum variant variant, const struct keyed_limiter *keyed_limiter,
+/* charge: NULL if only the decision is wanted.
+ * Returns: true if the request is refused; false if it may pass, or if the key must be locked to tell. */
+static inline bool optimistic_read_refuses(enum variant variant, const struct keyed_limiter *limiter,
                                            const struct table_hit *hit, struct limit_request request,
                                            struct penstock_decision *decision, struct charge *charge)
 {
 	struct key_snapshot snapshot;
 	if (variant == VARIANT_GENERIC || (hit->version & ENTRY_FLAGS) != ENTRY_REFUSING ||
-	    UNLIKELY(current_variant(keyed_limiter) != variant) ||
-	    UNLIKELY(!snapshot_copy(variant, &keyed_limiter->only, hit, &snapshot)) ||
+	    UNLIKELY(current_variant(limiter) != variant) ||
+	    UNLIKELY(!snapshot_copy(variant, &limiter->only, hit, &snapshot)) ||
 	    UNLIKELY(!entry_is_still_at(hit->entry, hit->version)))
 		return false;
 	request.max_wait_ns = snapshot.limit.rate.max_wait_ns;

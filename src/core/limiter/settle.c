@@ -1,26 +1,25 @@
-/* Changing what a key has been charged, after the decision. */
+/* Changes to what a key has been charged, after the decision: refunds, extra costs, moves and resets. */
+#include <assert.h>
 #include <string.h>
 
 #include "core/limiter/transaction.h"
 
-/* marked: NULL to give back the latest charges. Returns: for a bucket, whether any came back. */
-static bool refund(struct keyed_limiter *keyed_limiter, struct key key, const struct charge *marked, uint64_t amount,
+/* marked: NULL to refund the latest charges. Returns: for a bucket, whether anything was refunded. */
+static bool refund(struct keyed_limiter *limiter, struct key key, const struct charge *marked, uint64_t amount,
                    struct moment now)
 {
-	const struct key_lock lock = lock_key(keyed_limiter, key);
+	const struct key_lock lock = lock_key(limiter, key);
 	bool has_fallen = false;
 	if (lock.entry) {
 		union state *state = entry_state(lock.entry);
 		struct inline_limit stored;
-		const struct limit *limit = keyed_limiter->list.is_inline
-		                                    ? ps_inline_key_limit(state, &stored)
-		                                    : limit_list_limit_of(&keyed_limiter->list, state);
+		const struct limit *limit = limiter->list.is_inline ? ps_inline_key_limit(state, &stored)
+		                                                    : limit_list_limit_of(&limiter->list, state);
 		const uint128 level = bucket_stored_level(&limit->rate, &state->bucket);
-		const uint64_t tally =
-		        atomic_fetch_add(refund_tally(keyed_limiter, key), least(amount, PENSTOCK_COUNT_MAX));
+		const uint64_t tally = atomic_fetch_add(refund_tally(limiter, key), least(amount, PENSTOCK_COUNT_MAX));
 		if (marked) {
 			struct penstock_mark mark = marked->mark;
-			mark.rate_tag -= rate_stamp(keyed_limiter, state);
+			mark.rate_tag -= rate_stamp(limiter, state);
 			ps_algorithm_refund(limit, state, &mark, amount, tally - marked->refund_tally, now);
 		} else {
 			ps_algorithm_refund(limit, state, NULL, amount, REFUNDS_UNKNOWN, now);
@@ -54,18 +53,17 @@ bool ps_keyed_limiter_cancel(const struct charge *charge, struct moment now)
 	return refund(charge->keyed_limiter, charge->key, charge, charge->cost, now);
 }
 
-void ps_keyed_limiter_refund(struct keyed_limiter *keyed_limiter, struct key key, uint64_t amount, struct moment now)
+void ps_keyed_limiter_refund(struct keyed_limiter *limiter, struct key key, uint64_t amount, struct moment now)
 {
-	refund(keyed_limiter, key, NULL, amount, now);
+	refund(limiter, key, NULL, amount, now);
 }
 
-void ps_keyed_limiter_extend_queue(struct keyed_limiter *keyed_limiter, struct key key, uint64_t lasts_ns,
-                                   struct moment now)
+void ps_keyed_limiter_extend_queue(struct keyed_limiter *limiter, struct key key, uint64_t lasts_ns, struct moment now)
 {
-	const struct key_lock lock = lock_key(keyed_limiter, key);
+	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
 		union state *state = entry_state(lock.entry);
-		const struct limit *limit = limit_list_limit_of(&keyed_limiter->list, state);
+		const struct limit *limit = limit_list_limit_of(&limiter->list, state);
 		if (limit_is_bucket(limit) && !limit->unlimited)
 			ps_bucket_extend_queue(limit, state, now.monotonic_ns + (int64_t)least(lasts_ns, DRAIN_MAX_NS));
 	}
@@ -94,7 +92,8 @@ static void move_locked(struct keyed_limiter *from, struct entry *source, struct
 void ps_keyed_limiter_move(struct keyed_limiter *from, struct keyed_limiter *to, struct key key, uint32_t limit_index,
                            struct moment now)
 {
-	/* Ledgers are held in the order of their addresses, as in a decision. */
+	assert(from != to && from->algorithm == to->algorithm);
+	/* Limiters are locked in the order of their addresses, as in a decision. */
 	const bool from_first = (uintptr_t)from < (uintptr_t)to;
 	struct charge charge = { to, key, .limit_index = limit_index };
 	struct transaction target;
@@ -109,12 +108,12 @@ void ps_keyed_limiter_move(struct keyed_limiter *from, struct keyed_limiter *to,
 	unlock_key(&target.lock);
 }
 
-void ps_keyed_limiter_reset(struct keyed_limiter *keyed_limiter, struct key key)
+void ps_keyed_limiter_reset(struct keyed_limiter *limiter, struct key key)
 {
-	const struct key_lock lock = lock_key(keyed_limiter, key);
+	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
-		memset(entry_state(lock.entry), 0, keyed_limiter->list.state_bytes);
-		*refund_tally(keyed_limiter, key) += PENSTOCK_COUNT_MAX;
+		memset(entry_state(lock.entry), 0, limiter->list.state_bytes);
+		*refund_tally(limiter, key) += PENSTOCK_COUNT_MAX;
 	}
 	unlock_key(&lock);
 }

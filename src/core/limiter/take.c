@@ -1,5 +1,7 @@
-/* The takes. The commonest request is of a known key, and can go ahead at once. That path is few enough instructions to
- * run while the CPU reads its clock, as long as every other case leaves it by a last call that needs few registers. */
+/* penstock_take() and its variations: the hot path.
+ *
+ * The commonest request is for a known key and can go ahead at once. That path is few enough instructions to run while
+ * the CPU reads its clock. To keep it so, every other case leaves it through a tail call that needs few registers. */
 #include "core/limiter/limiter.h"
 #include "core/limiter/optimistic_read.h"
 
@@ -7,15 +9,14 @@
 
 #define INLINE_CALLEES __attribute__((flatten))
 
-static inline struct penstock_decision take_unlocked(enum variant variant, struct keyed_limiter *keyed_limiter,
+static inline struct penstock_decision take_unlocked(enum variant variant, struct keyed_limiter *keyed,
                                                      const struct table_hit *hit, struct key key, uint64_t cost,
                                                      struct moment now)
 {
 	struct penstock_decision refusal;
-	if (optimistic_read_refuses(variant, keyed_limiter, hit, (struct limit_request){ cost, 0, 0, now }, &refusal,
-	                            NULL))
+	if (optimistic_read_refuses(variant, keyed, hit, (struct limit_request){ cost, 0, 0, now }, &refusal, NULL))
 		return decision_copy(refusal);
-	return ps_keyed_limiter_take(keyed_limiter, key, cost, now);
+	return ps_keyed_limiter_take(keyed, key, cost, now);
 }
 
 static inline struct penstock_decision decide_in(enum variant variant, const struct limit *limit, union state *state,
@@ -27,11 +28,11 @@ static inline struct penstock_decision decide_in(enum variant variant, const str
 	                                                  : decision_copy(decision);
 }
 
-/* Any request on a key that try_lock() has locked, which this unlocks. */
-FLATTEN static struct penstock_decision take_locked(const struct keyed_limiter *keyed_limiter, struct entry *entry,
+/* Decides any request on a key that try_lock() has locked, and unlocks it. */
+FLATTEN static struct penstock_decision take_locked(const struct keyed_limiter *keyed, struct entry *entry,
                                                     uint64_t cost, int64_t now_ns)
 {
-	const struct limit *limit = &keyed_limiter->only;
+	const struct limit *limit = &keyed->only;
 	const enum variant variant = state_variant(limit, entry_state(entry));
 	const struct penstock_decision decision =
 	        CALL_VARIANT(variant, decide_in, limit, entry_state(entry), cost, now_ns);
@@ -39,59 +40,58 @@ FLATTEN static struct penstock_decision take_locked(const struct keyed_limiter *
 	return decision_copy(decision);
 }
 
-/* The shape must have been read after the version. A change of limit sets VARIANT_GENERIC and then moves every version
- * on, so the lock also confirms the shape. */
+/* The variant must have been read after the version. A change of limit sets VARIANT_GENERIC and then bumps every
+ * entry's version, so taking the lock also confirms the variant. */
 static inline bool try_lock(enum variant variant, const struct table_hit *hit)
 {
 	return variant != VARIANT_GENERIC && LIKELY(!(hit->version & ENTRY_FLAGS)) &&
 	       LIKELY(entry_lock_from(hit->entry, hit->version));
 }
 
-static inline struct penstock_decision take_hit(enum variant variant, struct keyed_limiter *keyed_limiter,
-                                                struct table_hit hit, struct key key, uint64_t cost, struct moment now)
+static inline struct penstock_decision take_hit(enum variant variant, struct keyed_limiter *keyed, struct table_hit hit,
+                                                struct key key, uint64_t cost, struct moment now)
 {
 	if (!try_lock(variant, &hit))
-		return take_unlocked(variant, keyed_limiter, &hit, key, cost, now);
+		return take_unlocked(variant, keyed, &hit, key, cost, now);
 	const int64_t now_ns = variant_time(variant, now);
 	uint64_t remaining;
-	if (UNLIKELY(!variant_admit_at_once(variant, &keyed_limiter->only, entry_state(hit.entry), cost, now_ns,
-	                                    &remaining)))
-		return take_locked(keyed_limiter, hit.entry, cost, now_ns);
+	if (UNLIKELY(!variant_admit_at_once(variant, &keyed->only, entry_state(hit.entry), cost, now_ns, &remaining)))
+		return take_locked(keyed, hit.entry, cost, now_ns);
 	entry_unlock_from(hit.entry, hit.version, false);
 	return decision_allow(remaining, 0);
 }
 
-static inline struct penstock_decision take(struct keyed_limiter *keyed_limiter, struct table *table,
-                                            struct entry *start, struct key key, uint64_t cost, struct moment now)
+static inline struct penstock_decision take(struct keyed_limiter *keyed, struct table *table, struct entry *start,
+                                            struct key key, uint64_t cost, struct moment now)
 {
 	const struct table_hit hit = table_lookup(table, start, key);
-	const enum variant variant = current_variant(keyed_limiter);
-	return CALL_VARIANT(variant, take_hit, keyed_limiter, hit, key, cost, now);
+	const enum variant variant = current_variant(keyed);
+	return CALL_VARIANT(variant, take_hit, keyed, hit, key, cost, now);
 }
 
-static inline struct penstock_decision take_at(struct keyed_limiter *keyed_limiter, struct key key, uint64_t cost,
+static inline struct penstock_decision take_at(struct keyed_limiter *keyed, struct key key, uint64_t cost,
                                                struct moment now)
 {
-	struct table *table = current_table(keyed_limiter);
-	return take(keyed_limiter, table, table_fetch(table, key), key, cost, now);
+	struct table *table = current_table(keyed);
+	return take(keyed, table, table_fetch(table, key), key, cost, now);
 }
 
 FLATTEN static struct penstock_decision take_by_slow_clock(struct penstock_limiter *limiter, struct key key,
                                                            uint64_t cost)
 {
-	return take_at(limiter->keyed_limiter, key, cost, clock_now(&limiter->clock));
+	return take_at(limiter->keyed, key, cost, clock_now(&limiter->clock));
 }
 
-/* The key's memory is on its way while the clock is read. */
+/* The key's memory is prefetched while the clock is read. */
 static inline struct penstock_decision take_now(struct penstock_limiter *limiter, struct key key, uint64_t cost)
 {
-	struct keyed_limiter *keyed_limiter = limiter->keyed_limiter;
-	struct table *table = current_table(keyed_limiter);
+	struct keyed_limiter *keyed = limiter->keyed;
+	struct table *table = current_table(keyed);
 	struct entry *start = table_fetch(table, key);
 	struct moment now;
 	if (UNLIKELY(!clock_extrapolate(&limiter->clock, &now)))
 		return take_by_slow_clock(limiter, key, cost);
-	return take(keyed_limiter, table, start, key, cost, now);
+	return take(keyed, table, start, key, cost, now);
 }
 
 FLATTEN static struct penstock_decision take_by_siphash(struct penstock_limiter *limiter, const void *key,
@@ -118,8 +118,7 @@ INLINE_CALLEES struct penstock_decision penstock_take_id(struct penstock_limiter
 FLATTEN static struct penstock_decision take_key_at(struct penstock_limiter *limiter, const void *key,
                                                     size_t key_length, uint64_t cost, int64_t now_ns)
 {
-	return take_at(limiter->keyed_limiter, local_hash_of(&limiter->hash, key, key_length), cost,
-	               moment_of(now_ns, now_ns));
+	return take_at(limiter->keyed, local_hash_of(&limiter->hash, key, key_length), cost, moment_of(now_ns, now_ns));
 }
 
 INLINE_CALLEES struct penstock_decision penstock_take_at(struct penstock_limiter *limiter, const void *key,
@@ -127,7 +126,7 @@ INLINE_CALLEES struct penstock_decision penstock_take_at(struct penstock_limiter
 {
 	if (key_length || UNLIKELY((uint64_t)now_ns >= PENSTOCK_TIME_MAX))
 		return take_key_at(limiter, key, key_length, cost, now_ns);
-	return take_at(limiter->keyed_limiter, GLOBAL_KEY, cost, (struct moment){ now_ns, now_ns });
+	return take_at(limiter->keyed, GLOBAL_KEY, cost, (struct moment){ now_ns, now_ns });
 }
 
 static inline bool names_the_same_key(const struct penstock_item *item, const struct penstock_item *other)
@@ -135,22 +134,21 @@ static inline bool names_the_same_key(const struct penstock_item *item, const st
 	return item->key == other->key && item->key_length == other->key_length;
 }
 
-/* Items that follow each other with one key. */
+/* Consecutive items of a batch that have the same key. */
 struct item_run {
 	struct key key;
 	struct entry *start;
 	const struct penstock_item *end;
 };
 
-/* As many as can go ahead at once share one lock. Returns: the first item that is left. */
-static inline const struct penstock_item *admit_run(enum variant variant, const struct keyed_limiter *keyed_limiter,
+/* Admits, under one lock, as many of the items as can go ahead at once. Returns: the first item that is left. */
+static inline const struct penstock_item *admit_run(enum variant variant, const struct keyed_limiter *keyed,
                                                     const struct table_hit *hit, const struct penstock_item *item,
                                                     const struct penstock_item *end, int64_t now_ns,
                                                     struct penstock_decision *decision)
 {
-	for (uint64_t remaining;
-	     item < end && variant_admit_at_once(variant, &keyed_limiter->only, entry_state(hit->entry), item->cost,
-	                                         now_ns, &remaining);
+	for (uint64_t remaining; item < end && variant_admit_at_once(variant, &keyed->only, entry_state(hit->entry),
+	                                                             item->cost, now_ns, &remaining);
 	     item++)
 		decision_store(decision++, decision_allow(remaining, 0));
 	return item;
@@ -160,8 +158,8 @@ static inline void take_together(enum variant variant, struct penstock_limiter *
                                  const struct penstock_item *items, size_t count, struct moment now,
                                  struct penstock_decision *decisions)
 {
-	struct keyed_limiter *keyed_limiter = limiter->keyed_limiter;
-	struct table *table = current_table(keyed_limiter);
+	struct keyed_limiter *keyed = limiter->keyed;
+	struct table *table = current_table(keyed);
 	const bool is_large = table_prefetch_bytes(table);
 	struct item_run runs[BATCH_KEYS], *last = runs;
 	for (const struct penstock_item *item = items; item < items + count; last++) {
@@ -178,18 +176,17 @@ static inline void take_together(enum variant variant, struct penstock_limiter *
 	const struct penstock_item *item = items;
 	for (const struct item_run *run = runs; run < last; run += item == run->end) {
 		const struct table_hit hit = table_lookup(table, run->start, run->key);
-		if (LIKELY(current_variant(keyed_limiter) == variant) && try_lock(variant, &hit)) {
+		if (LIKELY(current_variant(keyed) == variant) && try_lock(variant, &hit)) {
 			const int64_t now_ns = variant_time(variant, now);
-			item = admit_run(variant, keyed_limiter, &hit, item, run->end, now_ns,
-			                 &decisions[item - items]);
+			item = admit_run(variant, keyed, &hit, item, run->end, now_ns, &decisions[item - items]);
 			if (LIKELY(item == run->end)) {
 				entry_unlock_from(hit.entry, hit.version, false);
 				continue;
 			}
-			decisions[item - items] = take_locked(keyed_limiter, hit.entry, item->cost, now_ns);
+			decisions[item - items] = take_locked(keyed, hit.entry, item->cost, now_ns);
 		} else {
 			decision_store(&decisions[item - items],
-			               take_unlocked(variant, keyed_limiter, &hit, run->key, item->cost, now));
+			               take_unlocked(variant, keyed, &hit, run->key, item->cost, now));
 		}
 		item++;
 	}
@@ -199,7 +196,7 @@ INLINE_CALLEES void penstock_take_batch(struct penstock_limiter *limiter, const 
                                         size_t count, struct penstock_decision *decisions)
 {
 	const struct moment now = clock_now(&limiter->clock);
-	const enum variant variant = current_variant(limiter->keyed_limiter);
+	const enum variant variant = current_variant(limiter->keyed);
 	for (size_t first = 0; first < count; first += BATCH_KEYS)
 		CALL_VARIANT(variant, take_together, limiter, items + first, least(count - first, BATCH_KEYS), now,
 		             decisions + first);

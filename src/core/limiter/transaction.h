@@ -1,4 +1,5 @@
-/* One charge while its key is held: open the hearing, judge, record, close. */
+/* A transaction on one key: lock it (txn_begin), check the limit (txn_check), record the charge (txn_commit) and unlock
+ * it (txn_end). */
 #pragma once
 
 #include "core/limiter/inline_limit.h"
@@ -20,9 +21,9 @@ static inline const union state *txn_state(const struct transaction *txn)
 	return LIKELY(txn->lock.entry) ? entry_state(txn->lock.entry) : &new_key;
 }
 
-static inline _Atomic uint64_t *refund_tally(struct keyed_limiter *keyed_limiter, struct key key)
+static inline _Atomic uint64_t *refund_tally(struct keyed_limiter *limiter, struct key key)
 {
-	return &keyed_limiter->refund_tallies[key.low % REFUND_TALLIES];
+	return &limiter->refund_tallies[key.low % REFUND_TALLIES];
 }
 
 /* After a change of limit, an earlier mark no longer says how low the key's level has been, as after a large refund. */
@@ -35,18 +36,17 @@ static inline const struct limit *use_inline_limit(const struct charge *charge, 
 
 static inline void txn_begin(struct transaction *txn, struct charge *charge, struct moment now)
 {
-	struct keyed_limiter *keyed_limiter = charge->keyed_limiter;
-	const struct key_lock lock = lock_key(keyed_limiter, charge->key);
-	const struct limit_list *list = &keyed_limiter->list;
-	/* An index from before a change may be past the end. */
+	struct keyed_limiter *limiter = charge->keyed_limiter;
+	const struct key_lock lock = lock_key(limiter, charge->key);
+	const struct limit_list *list = &limiter->list;
+	/* An index from before the limits changed may be out of range. */
 	const uint32_t index = charge->limit_index < list->count ? charge->limit_index : 0;
 	const struct limit *limit =
 	        UNLIKELY(list->is_inline) ? use_inline_limit(charge, lock.entry, now) : &list->limits[index];
-	const int64_t lag_ns =
-	        LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(keyed_limiter->algorithm, now));
+	const int64_t lag_ns = LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(limiter->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
 	if (lock.entry && UNLIKELY(limit_list_index_of(list, entry_state(lock.entry)) != index))
-		ps_locked_switch_limit(keyed_limiter, lock.entry, limit, now);
+		ps_locked_switch_limit(limiter, lock.entry, limit, now);
 
 	txn->charge = charge;
 	txn->lock = lock;
@@ -63,7 +63,7 @@ static inline bool txn_has_room(const struct transaction *txn)
 	       ps_locked_make_room(txn->charge->keyed_limiter, txn->lock.table, txn->charge->key, txn->request.now);
 }
 
-/* The state to charge, once txn_has_room(). */
+/* The state to charge, once txn_has_room() has returned true. An absent key is added. */
 static inline union state *txn_writable_state(struct transaction *txn)
 {
 	if (UNLIKELY(!txn->lock.entry))
@@ -84,7 +84,7 @@ static inline bool txn_check(enum variant variant, struct transaction *txn)
 	return false;
 }
 
-/* Returns: whether it was charged. */
+/* Charges the key if all_allowed, else only notes the refusal. Returns: whether it was charged. */
 static inline bool txn_commit(enum variant variant, struct transaction *txn, bool all_allowed)
 {
 	if (!all_allowed && txn->lock.entry)
@@ -103,7 +103,7 @@ static inline struct penstock_decision txn_end(const struct transaction *txn)
 }
 
 /* Added to a mark's rate_tag, so that the mark is void after any change of the key's rate. */
-static inline uint64_t rate_stamp(const struct keyed_limiter *keyed_limiter, const void *state)
+static inline uint64_t rate_stamp(const struct keyed_limiter *limiter, const void *state)
 {
-	return key_rate_changes(keyed_limiter, state) * UINT64_C(0xd6e8feb86659fd93);
+	return key_rate_changes(limiter, state) * UINT64_C(0xd6e8feb86659fd93);
 }

@@ -10,18 +10,21 @@
 
 #define ROUND_NS_MIN (25 * PENSTOCK_MILLISECOND)
 #define ROUND_CALLS_MIN 10
-#define ROUND_ERROR 0.05 /* a round ends when the standard error of its mean is this share of it, or at a bound: */
+/* A round ends when the standard error of its mean latency falls to this share of the mean, or when it has
+ * ROUND_CALLS_ENOUGH calls, or LONG_ROUND_CALLS after LONG_ROUND_NS. */
+#define ROUND_ERROR 0.05
 #define ROUND_CALLS_ENOUGH 400
 #define LONG_ROUND_NS (2 * PENSTOCK_SECOND)
 #define LONG_ROUND_CALLS 50
 
 #define ROUNDS_BETWEEN_PROBES 60 /* a probe costs about one round's throughput */
 #define PROBE_DIVISOR 3.0
-/* A probe takes latency to a third if a queue is left, and from a settled limit to two thirds. This lies between. */
+/* A probe cuts latency to a third if the backend still has a queue, and to two thirds if the limit had settled. This
+ * threshold lies between the two. */
 #define QUEUED_FALL 0.55
 #define ROUNDS_TO_CONFIRM 4
-#define SUSPECT_RISE 1.45 /* of the limit since the last probe, */
-#define SUSPECT_ROUNDS 8  /* for so many rounds in a row */
+#define SUSPECT_RISE 1.45 /* a probe is due when the limit is this many times the last probe's */
+#define SUSPECT_ROUNDS 8  /* for this many rounds in a row */
 
 static uint32_t bounded(const struct adaptive *adaptive, double limit)
 {
@@ -80,15 +83,16 @@ static uint32_t after_probe(struct adaptive *adaptive, double latency_ns, double
 
 static uint32_t after_round(struct adaptive *adaptive, double latency_ns, double rate)
 {
-	/* A full backend that beats its baseline has changed, and even this latency may include a queue. */
+	/* If latency is below the baseline at full load, the backend has changed. Even this latency may include a
+	 * queue, so probe. */
 	if (adaptive->round.was_full && latency_ns < adaptive->baseline_ns)
 		adaptive->rounds_until_probe = 0;
-	/* One that is beaten by far was no baseline: it held a stall, or a queue. */
+	/* A baseline far above this latency was measured during a stall or with a queue, so replace it. */
 	if (adaptive->baseline_ns == 0 || latency_ns < QUEUED_FALL * adaptive->baseline_ns)
 		adaptive->baseline_ns = latency_ns;
 	else if (latency_ns < adaptive->baseline_ns)
 		adaptive->baseline_ns = (adaptive->baseline_ns + latency_ns) / 2;
-	/* A backend that has turned faster looks like one that has grown, and only a probe tells them apart. */
+	/* A backend that has become faster looks like one that has more capacity, and only a probe tells them apart. */
 	adaptive->risen_rounds =
 	        adaptive->limit >= SUSPECT_RISE * adaptive->probed_limit ? adaptive->risen_rounds + 1 : 0;
 	if (adaptive->risen_rounds >= SUSPECT_ROUNDS)
@@ -96,13 +100,13 @@ static uint32_t after_round(struct adaptive *adaptive, double latency_ns, double
 	adaptive->rounds_until_probe -= adaptive->rounds_until_probe > 0;
 
 	const uint32_t wanted = limit_for(adaptive, rate);
-	/* Against a baseline that is too high the limit creeps up by noise, which must not put off a probe. */
+	/* If the baseline is too high, noise makes the limit creep up. Such small rises must not postpone a probe. */
 	const bool is_probe_due = adaptive->round.was_full && !adaptive->rounds_until_probe;
 	if (wanted > (is_probe_due ? (1 + NOISE) * adaptive->limit : adaptive->limit))
 		return (uint32_t)least(wanted, 2 * (uint64_t)adaptive->limit);
 	if (!adaptive->round.was_full)
 		return adaptive->limit;
-	/* Against a baseline that has become too low, the limit would slide all the way down. */
+	/* If the baseline has become too low, the limit would slide all the way down. So probe once it has halved. */
 	adaptive->highest_limit = (uint32_t)greatest(adaptive->highest_limit, adaptive->limit);
 	if (adaptive->rounds_until_probe && latency_ns < STALE_BASELINE * adaptive->baseline_ns &&
 	    wanted + 1 >= adaptive->highest_limit / 2)
@@ -118,7 +122,7 @@ static void end_round(struct adaptive *adaptive, uint64_t in_flight)
 	const double rate = (double)(round->was_full ? adaptive->limit : round->peak) / latency_ns;
 	const uint32_t limit = adaptive->is_probing ? after_probe(adaptive, latency_ns, rate)
 	                                            : after_round(adaptive, latency_ns, rate);
-	/* Under a higher limit, the calls that fill it meet a shorter queue than those that follow. */
+	/* After the limit rises, the first calls meet a shorter queue than later ones, so they are skipped too. */
 	adaptive->round = (struct latency_round){ .unsettled = limit == adaptive->limit ? 0
 		                                               : round->was_full        ? greatest(in_flight, limit)
 		                                                                        : in_flight };

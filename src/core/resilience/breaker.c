@@ -1,6 +1,8 @@
-/* Every change of state starts a new era, and a result counts only in the era that admitted its call. */
+/* The circuit breaker. Every change of state starts a new epoch, and a call's result counts only in
+ * the epoch that admitted the call. */
 #include "core/resilience/breaker.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,13 +15,13 @@
 #define TRIAL_PASSED (INT64_MAX - 1)
 
 struct penstock_breaker {
-	_Atomic uint64_t passing_era; /* the era while every call passes, else 0: read without the lock */
+	_Atomic uint64_t passing_epoch; /* the epoch while every call passes, else 0: read without the lock */
 	pthread_mutex_t mutex;
 	enum penstock_breaker_state state;
-	uint64_t era;
+	uint64_t epoch;
 	int64_t open_until_ns;
 	struct call_window window;
-	int64_t *trials; /* each one's deadline, or one of the two marks above */
+	int64_t *trials; /* for each trial call: its deadline, TRIAL_FREE or TRIAL_PASSED */
 	uint32_t trials_passed;
 	struct penstock_breaker_options options;
 	struct clock clock;
@@ -81,7 +83,7 @@ int penstock_breaker_new(const struct penstock_breaker_options *options, struct 
 	if (!made)
 		return -ENOMEM;
 	pthread_mutex_init(&made->mutex, NULL);
-	made->passing_era = made->era = 1;
+	made->passing_epoch = made->epoch = 1;
 	made->window = (struct call_window){ .slots = (void *)(made + 1),
 		                             .slot_count = slot_count,
 		                             .window_ns = full.window_ns };
@@ -104,8 +106,8 @@ static void set_state(struct penstock_breaker *breaker, enum penstock_breaker_st
 {
 	const struct penstock_breaker_change change = { breaker->state, state, reason };
 	breaker->state = state;
-	breaker->era++;
-	breaker->passing_era = state == PENSTOCK_CLOSED || state == PENSTOCK_FORCED_CLOSED ? breaker->era : 0;
+	breaker->epoch++;
+	breaker->passing_epoch = state == PENSTOCK_CLOSED || state == PENSTOCK_FORCED_CLOSED ? breaker->epoch : 0;
 	breaker->open_until_ns = since_ns + breaker->options.open_for_ns;
 	breaker->trials_passed = 0;
 	for (uint32_t trial = 0; trial < breaker->options.probes; trial++)
@@ -123,7 +125,7 @@ static int64_t first_trial_deadline(const struct penstock_breaker *breaker)
 	return deadline_ns;
 }
 
-/* Make the changes that time alone brings, as of when they were due. */
+/* Locks the breaker, and makes the changes of state that have come due since the last call. */
 static void lock_at(struct penstock_breaker *breaker, int64_t now_ns)
 {
 	pthread_mutex_lock(&breaker->mutex);
@@ -142,7 +144,7 @@ static uint32_t free_trial(const struct penstock_breaker *breaker)
 	return trial;
 }
 
-/* Nobody knows when trials will end or an operator will relent, so those cases give a guess. */
+/* When trial calls will end, or an operator will lift a forced state, is unknown. Those cases return an estimate. */
 static int64_t retry_time(const struct penstock_breaker *breaker, int64_t now_ns)
 {
 	if (breaker->state == PENSTOCK_OPEN)
@@ -156,12 +158,12 @@ static int64_t retry_time(const struct penstock_breaker *breaker, int64_t now_ns
 
 struct penstock_decision ps_breaker_enter(struct penstock_breaker *breaker, int64_t now_ns, struct penstock_pass *pass)
 {
-	struct penstock_pass made = { breaker, breaker->passing_era, now_ns, 0 };
+	struct penstock_pass made = { breaker, breaker->passing_epoch, now_ns, 0 };
 	int64_t retry_after_ns = 0;
-	if (!made.era) {
+	if (!made.epoch) {
 		lock_at(breaker, now_ns);
 		retry_after_ns = retry_time(breaker, now_ns);
-		made.era = breaker->era;
+		made.epoch = breaker->epoch;
 		if (pass && !retry_after_ns && breaker->state == PENSTOCK_HALF_OPEN) {
 			made.trial = free_trial(breaker);
 			breaker->trials[made.trial] = now_ns + breaker->options.probe_timeout_ns;
@@ -175,7 +177,7 @@ struct penstock_decision ps_breaker_enter(struct penstock_breaker *breaker, int6
 	return (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
 }
 
-/* Division rounds as the threshold's own digits did, so 3 calls in 30 are exactly at 0.1. */
+/* The quotient is rounded to a double just as the threshold was, so 3 calls in 30 reach exactly 0.1. */
 static bool reaches(uint64_t count, uint64_t calls, double ratio)
 {
 	return ratio > 0 && (double)count / (double)calls >= ratio;
@@ -198,6 +200,7 @@ static void count_call(struct penstock_breaker *breaker, bool failed, bool slow,
 static void end_trial(struct penstock_breaker *breaker, uint32_t trial, enum penstock_result result, bool slow,
                       int64_t now_ns)
 {
+	assert(trial < breaker->options.probes);
 	breaker->trials[trial] = result == PENSTOCK_NO_RESULT ? TRIAL_FREE : TRIAL_PASSED;
 	if (result == PENSTOCK_NO_RESULT)
 		return;
@@ -211,13 +214,13 @@ void ps_breaker_finish(struct penstock_pass *pass, enum penstock_result result, 
 {
 	struct penstock_breaker *breaker = pass->breaker;
 	pass->breaker = NULL;
-	if (!breaker || (result == PENSTOCK_NO_RESULT && pass->era == breaker->passing_era))
+	if (!breaker || (result == PENSTOCK_NO_RESULT && pass->epoch == breaker->passing_epoch))
 		return;
 	const bool slow = breaker->options.slow_after_ns && duration_ns > breaker->options.slow_after_ns;
 	lock_at(breaker, now_ns);
-	if (pass->era == breaker->era && breaker->state == PENSTOCK_HALF_OPEN)
+	if (pass->epoch == breaker->epoch && breaker->state == PENSTOCK_HALF_OPEN)
 		end_trial(breaker, pass->trial, result, slow, now_ns);
-	else if (pass->era == breaker->era && result != PENSTOCK_NO_RESULT)
+	else if (pass->epoch == breaker->epoch && result != PENSTOCK_NO_RESULT)
 		count_call(breaker, result == PENSTOCK_FAILURE, slow, now_ns);
 	pthread_mutex_unlock(&breaker->mutex);
 }

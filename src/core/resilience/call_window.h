@@ -1,5 +1,5 @@
-/* A breaker's window: how many of the recent calls failed or were slow. It is a ring of slots, each either one call or
- * a twentieth of the window's time. */
+/* A circuit breaker's window: how many of the recent calls failed or were slow. It is a ring of slots, each either one
+ * call or a twentieth of the window's time. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +18,7 @@ struct call_window {
 	struct call_counts *slots;
 	uint32_t slot_count;
 	int64_t window_ns; /* 0: a slot is a call */
-	uint64_t newest;   /* slots are numbered from the start, and stored round the ring */
+	uint64_t newest;   /* the newest slot's number; slot n is stored at n % slot_count */
 };
 
 static inline void call_window_clear(struct call_window *window)

@@ -1,4 +1,4 @@
-/* The public calls on a gate: they hash the key, read the clock and, if asked to, block. */
+/* The public calls on a gate: they hash the key, read the clock and, if asked to, block. The logic is in gate.c. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ void ps_gate_configure(struct penstock_gate *gate, const struct penstock_gate_op
 {
 	pthread_mutex_lock(&gate->mutex);
 	gate->limit = options->limit;
-	gate->queue = options->queue ? options->queue : GATE_DEFAULT_QUEUE;
+	gate->max_waiting = options->queue ? options->queue : GATE_DEFAULT_QUEUE;
 	ps_adaptive_bound(&gate->adaptive, min_limit_of(options), max_limit_of(options));
 	pthread_mutex_unlock(&gate->mutex);
 }
@@ -39,8 +39,8 @@ int penstock_gate_new(const struct penstock_gate_options *options, struct pensto
 		return -ENOMEM;
 	*made = (struct penstock_gate){
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.lanes = { .item_bytes = sizeof(struct penstock_lane),
-		           .multiplier = ps_key_hash(&secret, "", 0).low | 1 },
+		.queues = { .item_bytes = sizeof(struct penstock_key_queue),
+		            .multiplier = ps_key_hash(&secret, "", 0).low | 1 },
 		.references = 1,
 	};
 	ps_gate_configure(made, options);
@@ -54,7 +54,7 @@ void penstock_gate_free(struct penstock_gate *gate)
 {
 	if (!gate || atomic_fetch_sub(&gate->references, 1) > 1)
 		return;
-	ps_key_map_free(&gate->lanes);
+	ps_key_map_free(&gate->queues);
 	pthread_mutex_destroy(&gate->mutex);
 	free(gate);
 }
@@ -70,7 +70,7 @@ static uint32_t reserve_of(double share)
 	return millionths >= RESERVE_SCALE ? RESERVE_SCALE - 1 : millionths > 0 ? (uint32_t)millionths : 0;
 }
 
-/* Returns: whether the permit is now held or refused. */
+/* Tries the lock-free path of gate_counter.h. Returns: whether that settled it, with the permit held or refused. */
 static inline bool join_by_count(struct penstock_gate *gate, const struct penstock_claim *claim,
                                  struct penstock_permit *permit)
 {
@@ -81,13 +81,13 @@ static inline bool join_by_count(struct penstock_gate *gate, const struct pensto
 	if (answer == COUNTER_GONE || (answer == COUNTER_FULL && claim && claim->max_wait_ns > 0 && counter_move(gate)))
 		return false;
 	permit->gate = answer == COUNTER_TAKEN ? gate : NULL;
-	permit->lane = NULL;
+	permit->queue = NULL;
 	permit->state = answer == COUNTER_TAKEN ? PENSTOCK_PERMIT_HELD : PENSTOCK_PERMIT_NONE;
 	return true;
 }
 
-static enum penstock_permit_state join_lane(struct penstock_gate *gate, const struct penstock_claim *claim,
-                                            struct penstock_permit *permit)
+static enum penstock_permit_state join_queue(struct penstock_gate *gate, const struct penstock_claim *claim,
+                                             struct penstock_permit *permit)
 {
 	struct gate_request request = { .key = GLOBAL_KEY, .limit = gate->limit };
 	if (claim)
@@ -100,7 +100,7 @@ static enum penstock_permit_state join_lane(struct penstock_gate *gate, const st
 enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const struct penstock_claim *claim,
                                               struct penstock_permit *permit)
 {
-	return join_by_count(gate, claim, permit) ? permit->state : join_lane(gate, claim, permit);
+	return join_by_count(gate, claim, permit) ? permit->state : join_queue(gate, claim, permit);
 }
 
 enum penstock_permit_state penstock_permit_poll(struct penstock_permit *permit)
@@ -134,7 +134,7 @@ bool penstock_gate_enter(struct penstock_gate *gate, const struct penstock_claim
 	pthread_cond_t turn = PTHREAD_COND_INITIALIZER;
 	permit->wake = signal_waiter;
 	permit->context = &turn;
-	const enum penstock_permit_state state = join_lane(gate, claim, permit);
+	const enum penstock_permit_state state = join_queue(gate, claim, permit);
 	bool held = state == PENSTOCK_PERMIT_HELD;
 	if (claim && state == PENSTOCK_PERMIT_WAITING) {
 		held = wait_for_turn(gate, permit, claim->max_wait_ns);
@@ -149,13 +149,13 @@ void penstock_permit_release(struct penstock_permit *permit, enum penstock_resul
 	struct penstock_gate *gate = permit->gate;
 	if (!gate)
 		return;
-	if (!permit->lane && counter_release(gate)) {
+	if (!permit->queue && counter_release(gate)) {
 		permit->gate = NULL;
 		permit->state = PENSTOCK_PERMIT_NONE;
 		return;
 	}
-	if (!permit->lane)
-		permit->lane = counter_move(gate);
+	if (!permit->queue)
+		permit->queue = counter_move(gate);
 	const int64_t now_ns = gate_now(gate);
 	if (gate->limit == PENSTOCK_AUTO && penstock_permit_poll(permit) == PENSTOCK_PERMIT_HELD)
 		ps_gate_learn(gate, result, now_ns - permit->since_ns, now_ns);

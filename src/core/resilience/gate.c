@@ -1,5 +1,8 @@
-/* Invariant: a permit is granted only while its lane has fewer in flight than its limit. */
+/* Granting, queueing and releasing a gate's permits. Invariant: a permit is granted only while its key has fewer in
+ * flight than its limit. */
 #include "core/resilience/gate.h"
+
+#include <assert.h>
 
 static bool is_adaptive(const struct penstock_gate *gate)
 {
@@ -11,8 +14,9 @@ static bool is_leased(const struct penstock_gate *gate)
 	return gate->leases.length_ns;
 }
 
-/* An adaptive limit may be a handful, so there a reserve is rounded up, short of taking the only permit. */
-static uint32_t room_for(const struct penstock_gate *gate, const struct penstock_lane *lane,
+/* How many more permits this call could take. An adaptive limit may be very small, so there the reserve is rounded up,
+ * but one permit is always usable. */
+static uint32_t room_for(const struct penstock_gate *gate, const struct penstock_key_queue *queue,
                          const struct penstock_permit *permit)
 {
 	const uint64_t open =
@@ -20,27 +24,28 @@ static uint32_t room_for(const struct penstock_gate *gate, const struct penstock
 	                ? greatest((uint64_t)gate->adaptive.limit * (RESERVE_SCALE - permit->reserve) / RESERVE_SCALE,
 	                           1)
 	                : permits_usable(permit->limit == PENSTOCK_AUTO ? gate->limit : permit->limit, permit->reserve);
-	return (uint32_t)excess(open, (uint64_t)lane->in_flight + lane->lease.held_elsewhere);
+	return (uint32_t)excess(open, (uint64_t)queue->in_flight + queue->lease.held_elsewhere);
 }
 
-/* The same, but for a newcomer, who may not overtake. */
-static uint32_t room_on_arrival(const struct penstock_gate *gate, const struct penstock_lane *lane,
+/* room_for() for a call that has just arrived, which may not overtake a waiter of equal or higher priority. */
+static uint32_t room_on_arrival(const struct penstock_gate *gate, const struct penstock_key_queue *queue,
                                 const struct penstock_permit *permit)
 {
-	return lane->first && lane->first->reserve <= permit->reserve ? 0 : room_for(gate, lane, permit);
+	return queue->first && queue->first->reserve <= permit->reserve ? 0 : room_for(gate, queue, permit);
 }
 
 static void grant(struct penstock_gate *gate, struct penstock_permit *permit, int64_t now_ns)
 {
+	assert(permit->state == PENSTOCK_PERMIT_NONE);
 	permit->state = PENSTOCK_PERMIT_HELD;
 	permit->since_ns = now_ns;
-	permit->lane->in_flight++;
+	permit->queue->in_flight++;
 	gate->in_flight++;
 }
 
 static void leave_queue(struct penstock_gate *gate, struct penstock_permit *permit)
 {
-	ps_lane_dequeue(permit->lane, permit);
+	ps_key_queue_remove(permit->queue, permit);
 	gate->waiting--;
 	permit->state = PENSTOCK_PERMIT_NONE;
 }
@@ -54,51 +59,52 @@ void ps_gate_end_wait(struct penstock_gate *gate, struct penstock_permit *permit
 	permit->wake(permit->context);
 }
 
-static void serve_queue(struct penstock_gate *gate, struct penstock_lane *lane, int64_t now_ns)
+static void serve_queue(struct penstock_gate *gate, struct penstock_key_queue *queue, int64_t now_ns)
 {
-	while (lane->first && (now_ns > lane->first->deadline_ns || room_for(gate, lane, lane->first)))
-		ps_gate_end_wait(gate, lane->first,
-		                 now_ns > lane->first->deadline_ns ? PENSTOCK_PERMIT_NONE : PENSTOCK_PERMIT_HELD,
+	while (queue->first && (now_ns > queue->first->deadline_ns || room_for(gate, queue, queue->first)))
+		ps_gate_end_wait(gate, queue->first,
+		                 now_ns > queue->first->deadline_ns ? PENSTOCK_PERMIT_NONE : PENSTOCK_PERMIT_HELD,
 		                 now_ns);
 }
 
-static void close_if_unused(struct penstock_gate *gate, struct penstock_lane *lane)
+static void close_if_unused(struct penstock_gate *gate, struct penstock_key_queue *queue)
 {
-	if (!lane->in_flight && !lane->waiting && !lane->lease.report_in_flight && !lane->lease.turn.sequence)
-		ps_key_map_remove(&gate->lanes, &lane->node);
+	if (!queue->in_flight && !queue->waiting && !queue->lease.report_in_flight &&
+	    !queue->lease.next_report.sequence)
+		ps_key_map_remove(&gate->queues, &queue->node);
 }
 
-static void after_leaving(struct penstock_gate *gate, struct penstock_lane *lane, int64_t now_ns)
+static void after_leaving(struct penstock_gate *gate, struct penstock_key_queue *queue, int64_t now_ns)
 {
 	if (is_leased(gate)) {
-		ps_lease_note_change(gate, lane);
+		ps_lease_note_change(gate, queue);
 		return;
 	}
-	serve_queue(gate, lane, now_ns);
-	close_if_unused(gate, lane);
+	serve_queue(gate, queue, now_ns);
+	close_if_unused(gate, queue);
 }
 
 static void enqueue(struct penstock_gate *gate, struct penstock_permit *permit)
 {
-	ps_lane_enqueue(permit->lane, permit);
+	ps_key_queue_insert(permit->queue, permit);
 	gate->waiting++;
 	permit->state = PENSTOCK_PERMIT_WAITING;
 }
 
 static void arrive(struct penstock_gate *gate, struct penstock_permit *permit, int64_t now_ns)
 {
-	struct penstock_lane *lane = permit->lane;
-	serve_queue(gate, lane, now_ns);
-	if (room_on_arrival(gate, lane, permit)) {
+	struct penstock_key_queue *queue = permit->queue;
+	serve_queue(gate, queue, now_ns);
+	if (room_on_arrival(gate, queue, permit)) {
 		grant(gate, permit, now_ns);
 		return;
 	}
 	adaptive_note_full(&gate->adaptive);
 	if (permit->deadline_ns == now_ns)
 		return;
-	if (lane->waiting == gate->queue && lane->last->reserve > permit->reserve)
-		ps_gate_end_wait(gate, lane->last, PENSTOCK_PERMIT_NONE, now_ns);
-	if (lane->waiting < gate->queue)
+	if (queue->waiting == gate->max_waiting && queue->last->reserve > permit->reserve)
+		ps_gate_end_wait(gate, queue->last, PENSTOCK_PERMIT_NONE, now_ns);
+	if (queue->waiting < gate->max_waiting)
 		enqueue(gate, permit);
 }
 
@@ -113,18 +119,18 @@ static void prepare(struct penstock_permit *permit, const struct gate_request *r
 	};
 }
 
-static struct penstock_lane *open_lane(struct penstock_gate *gate, const struct gate_request *request)
+static struct penstock_key_queue *open_queue(struct penstock_gate *gate, const struct gate_request *request)
 {
-	return request->limit ? ps_key_map_find_or_add(&gate->lanes, is_adaptive(gate) ? GLOBAL_KEY : request->key)
+	return request->limit ? ps_key_map_find_or_add(&gate->queues, is_adaptive(gate) ? GLOBAL_KEY : request->key)
 	                      : NULL;
 }
 
-/* Unlocks the gate. */
+/* Unlocks the gate, and returns the permit's state. */
 static enum penstock_permit_state report_state(struct penstock_gate *gate, struct penstock_permit *permit,
                                                uint32_t *remaining)
 {
 	const enum penstock_permit_state state = permit->state;
-	*remaining = permit->lane && state == PENSTOCK_PERMIT_HELD ? room_on_arrival(gate, permit->lane, permit) : 0;
+	*remaining = permit->queue && state == PENSTOCK_PERMIT_HELD ? room_on_arrival(gate, permit->queue, permit) : 0;
 	permit->gate = state == PENSTOCK_PERMIT_NONE ? NULL : gate;
 	pthread_mutex_unlock(&gate->mutex);
 	return state;
@@ -134,14 +140,14 @@ enum penstock_permit_state ps_gate_join(struct penstock_gate *gate, const struct
                                         struct penstock_permit *permit, uint32_t *remaining)
 {
 	pthread_mutex_lock(&gate->mutex);
-	/* A keeper goes by the gate's clock. */
+	/* The lease renewer checks deadlines by the gate's clock, so a leased gate sets them by that clock too. */
 	prepare(permit, request, is_leased(gate) ? clock_now(&gate->clock).monotonic_ns : now_ns);
-	permit->lane = open_lane(gate, request);
-	permit->is_unserved = !permit->lane;
-	if (permit->lane && is_leased(gate)) {
+	permit->queue = open_queue(gate, request);
+	permit->is_unserved = !permit->queue;
+	if (permit->queue && is_leased(gate)) {
 		enqueue(gate, permit);
-		ps_lease_note_change(gate, permit->lane);
-	} else if (permit->lane) {
+		ps_lease_note_change(gate, permit->queue);
+	} else if (permit->queue) {
 		arrive(gate, permit, now_ns);
 	}
 	return report_state(gate, permit, remaining);
@@ -156,7 +162,7 @@ enum penstock_permit_state ps_gate_poll(struct penstock_permit *permit, int64_t 
 	pthread_mutex_lock(&gate->mutex);
 	if (permit->state == PENSTOCK_PERMIT_WAITING && now_ns >= permit->deadline_ns && !is_leased(gate)) {
 		leave_queue(gate, permit);
-		after_leaving(gate, permit->lane, now_ns);
+		after_leaving(gate, permit->queue, now_ns);
 	}
 	return report_state(gate, permit, remaining);
 }
@@ -168,12 +174,12 @@ bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, 
 	if (!gate)
 		return false;
 	pthread_mutex_lock(&gate->mutex);
-	struct penstock_lane *lane = from->lane;
+	struct penstock_key_queue *queue = from->queue;
 	const bool is_waiting = from->state == PENSTOCK_PERMIT_WAITING;
 	const bool stands =
 	        is_waiting ||
 	        (from->state == PENSTOCK_PERMIT_HELD &&
-	         (request->limit >= from->limit || lane->in_flight + lane->lease.held_elsewhere <= request->limit));
+	         (request->limit >= from->limit || queue->in_flight + queue->lease.held_elsewhere <= request->limit));
 	if (stands) {
 		const struct penstock_permit own = *to;
 		*to = *from;
@@ -183,9 +189,9 @@ bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, 
 		from->gate = NULL;
 	}
 	if (is_waiting) {
-		*(to->previous ? &to->previous->next : &lane->first) = to;
-		*(to->next ? &to->next->previous : &lane->last) = to;
-		after_leaving(gate, lane, now_ns); /* the limit may be higher now */
+		*(to->previous ? &to->previous->next : &queue->first) = to;
+		*(to->next ? &to->next->previous : &queue->last) = to;
+		after_leaving(gate, queue, now_ns); /* the limit may be higher now */
 	}
 	pthread_mutex_unlock(&gate->mutex);
 	return stands;
@@ -204,10 +210,10 @@ uint32_t ps_gate_look(struct penstock_gate *gate, const struct gate_request *req
 	struct penstock_permit permit = { 0 };
 	prepare(&permit, request, now_ns);
 	pthread_mutex_lock(&gate->mutex);
-	struct penstock_lane *lane = open_lane(gate, request);
-	const uint32_t room = lane ? room_on_arrival(gate, lane, &permit) : 0;
-	if (lane)
-		close_if_unused(gate, lane);
+	struct penstock_key_queue *queue = open_queue(gate, request);
+	const uint32_t room = queue ? room_on_arrival(gate, queue, &permit) : 0;
+	if (queue)
+		close_if_unused(gate, queue);
 	pthread_mutex_unlock(&gate->mutex);
 	return room;
 }
@@ -231,12 +237,13 @@ void ps_gate_release(struct penstock_permit *permit, int64_t now_ns)
 	if (state == PENSTOCK_PERMIT_WAITING) {
 		leave_queue(gate, permit);
 	} else if (state == PENSTOCK_PERMIT_HELD) {
-		permit->lane->in_flight--;
+		assert(permit->queue->in_flight && gate->in_flight);
+		permit->queue->in_flight--;
 		gate->in_flight--;
 		permit->state = PENSTOCK_PERMIT_NONE;
 	}
 	if (state != PENSTOCK_PERMIT_NONE)
-		after_leaving(gate, permit->lane, now_ns);
+		after_leaving(gate, permit->queue, now_ns);
 	permit->gate = NULL;
 	pthread_mutex_unlock(&gate->mutex);
 }

@@ -1,4 +1,5 @@
-/* The inside of a gate, and its calls for those who bring their own keys and time. Times are monotonic. */
+/* The inside of a gate (a concurrency limiter), and its interface for callers such as the rule engine that supply their
+ * own keys and monotonic time. One mutex covers the whole gate. */
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +13,7 @@
 #define GATE_DEFAULT_QUEUE 1000
 #define GATE_DEFAULT_MAX_LIMIT 1000
 
-/* Set if the gate's permits come from a store: see leases.h. */
+/* Set if the gate's permits are shared through a store: see leases.h. */
 struct gate_leases {
 	void (*wake)(void *context);
 	void *context;
@@ -23,9 +24,10 @@ struct gate_leases {
 struct penstock_gate {
 	_Atomic uint64_t counted; /* see gate_counter.h */
 	pthread_mutex_t mutex;
-	struct key_map lanes;
+	struct key_map queues;
 	uint64_t in_flight, waiting;
-	uint32_t limit, queue;
+	uint32_t limit;
+	uint32_t max_waiting; /* for each key */
 	struct adaptive adaptive;
 	struct gate_leases leases;
 
@@ -34,7 +36,7 @@ struct penstock_gate {
 	struct local_hash hash;
 };
 
-/* Put other valid options in force, but for the clock. Permits and waiters stay. */
+/* Applies new options, which must be valid; `clock` is ignored. Permits and waiters stay. */
 void ps_gate_configure(struct penstock_gate *gate, const struct penstock_gate_options *options);
 
 struct gate_request {
@@ -44,19 +46,20 @@ struct gate_request {
 	int64_t max_wait_ns;
 };
 
-/* A refusal for want of memory or of the store sets permit->is_unserved.
+/* If the refusal is due to a lack of memory or an unreachable store, permit->is_unserved is set.
  * Returns: the permit's state. Unless it is waiting, *remaining is how many more such calls would pass now. */
 enum penstock_permit_state ps_gate_join(struct penstock_gate *gate, const struct gate_request *request, int64_t now_ns,
                                         struct penstock_permit *permit, uint32_t *remaining);
 enum penstock_permit_state ps_gate_poll(struct penstock_permit *permit, int64_t now_ns, uint32_t *remaining);
 
-/* Let `to` stand where `from` stands, in the queue or among the holders, under the limit of `ask`. Set its `wake`
- * first. Returns: false if `from` has no standing, or holds a permit that this limit has no room for. It is then as it
- * was. */
+/* Hands the held permit or the place in the queue of `from` over to `to`, under the limit of `request`. Set to->wake
+ * first.
+ * Returns: false, with nothing changed, if `from` neither holds nor waits, or if its permit does not fit that limit. */
 bool ps_gate_transfer(struct penstock_permit *from, struct penstock_permit *to, const struct gate_request *request,
                       int64_t now_ns);
 
-/* For a permit that was left waiting: whether it did not get its turn as soon as it could have. */
+/* Whether a permit that was left waiting really had to queue. On a leased gate every call waits for the store's answer,
+ * and that alone does not count. */
 bool ps_gate_has_queued(const struct penstock_permit *permit);
 
 /* Returns: how many such calls would pass now, as far as this process knows. */
@@ -78,5 +81,5 @@ static inline uint32_t permits_usable(uint32_t limit, uint32_t reserve)
 void ps_gate_end_wait(struct penstock_gate *gate, struct penstock_permit *permit, enum penstock_permit_state state,
                       int64_t now_ns);
 
-/* A leased lane has changed, so its store must be told. */
-void ps_lease_note_change(struct penstock_gate *gate, struct penstock_lane *lane);
+/* Schedules a report to the store, because a key of a leased gate has changed. */
+void ps_lease_note_change(struct penstock_gate *gate, struct penstock_key_queue *queue);

@@ -1,5 +1,6 @@
-/* Until a call without a key has to wait, a fixed gate only counts such calls, with no lock and no clock. The first
- * waiter moves the count to their lane for good. A permit that is held and has no lane is one of those counted. */
+/* A gate's lock-free fast path. A gate with a fixed limit only counts its calls that have no key, with no lock and no
+ * clock. When the first such call has to wait, the count moves to the queue of GLOBAL_KEY for good. A permit that is
+ * held but belongs to no queue was granted by this counter. */
 #pragma once
 
 #include "core/resilience/gate.h"
@@ -37,17 +38,18 @@ static inline uint64_t counter_in_flight(const struct penstock_gate *gate)
 	return count == COUNTER_MOVED ? 0 : count;
 }
 
-/* Move the count, unless that has been done. Returns: its lane, which lasts while a permit is held; NULL for want of
- * memory, which cannot happen to the holder of a permit that has been moved. */
-static inline struct penstock_lane *counter_move(struct penstock_gate *gate)
+/* Moves the count to the queue of GLOBAL_KEY, unless that has been done.
+ * Returns: that queue, which lasts while a permit is held, or NULL if out of memory. It cannot fail for the holder of a
+ *          permit whose count has already moved. */
+static inline struct penstock_key_queue *counter_move(struct penstock_gate *gate)
 {
 	pthread_mutex_lock(&gate->mutex);
-	struct penstock_lane *lane = ps_key_map_find_or_add(&gate->lanes, GLOBAL_KEY);
-	if (lane && gate->counted != COUNTER_MOVED) {
+	struct penstock_key_queue *queue = ps_key_map_find_or_add(&gate->queues, GLOBAL_KEY);
+	if (queue && gate->counted != COUNTER_MOVED) {
 		const uint64_t count = atomic_exchange(&gate->counted, COUNTER_MOVED);
-		lane->in_flight += (uint32_t)count;
+		queue->in_flight += (uint32_t)count;
 		gate->in_flight += count;
 	}
 	pthread_mutex_unlock(&gate->mutex);
-	return lane;
+	return queue;
 }

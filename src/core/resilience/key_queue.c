@@ -1,22 +1,25 @@
 #include "core/resilience/key_queue.h"
 
-void ps_lane_enqueue(struct penstock_lane *lane, struct penstock_permit *permit)
+#include <assert.h>
+
+void ps_key_queue_insert(struct penstock_key_queue *queue, struct penstock_permit *permit)
 {
-	/* Priority is for the few, so those with it are found from the front, and the rest join at the back. */
+	/* Calls with priority are few, so their place is searched for from the front. The rest join at the back. */
 	struct penstock_permit *next = NULL;
-	if (lane->last && lane->last->reserve > permit->reserve)
-		for (next = lane->first; next->reserve <= permit->reserve;)
+	if (queue->last && queue->last->reserve > permit->reserve)
+		for (next = queue->first; next->reserve <= permit->reserve;)
 			next = next->next;
 	permit->next = next;
-	permit->previous = next ? next->previous : lane->last;
-	*(permit->previous ? &permit->previous->next : &lane->first) = permit;
-	*(next ? &next->previous : &lane->last) = permit;
-	lane->waiting++;
+	permit->previous = next ? next->previous : queue->last;
+	*(permit->previous ? &permit->previous->next : &queue->first) = permit;
+	*(next ? &next->previous : &queue->last) = permit;
+	queue->waiting++;
 }
 
-void ps_lane_dequeue(struct penstock_lane *lane, struct penstock_permit *permit)
+void ps_key_queue_remove(struct penstock_key_queue *queue, struct penstock_permit *permit)
 {
-	*(permit->previous ? &permit->previous->next : &lane->first) = permit->next;
-	*(permit->next ? &permit->next->previous : &lane->last) = permit->previous;
-	lane->waiting--;
+	assert(queue->waiting && permit->state == PENSTOCK_PERMIT_WAITING);
+	*(permit->previous ? &permit->previous->next : &queue->first) = permit->next;
+	*(permit->next ? &permit->next->previous : &queue->last) = permit->previous;
+	queue->waiting--;
 }

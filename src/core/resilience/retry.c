@@ -1,3 +1,4 @@
+/* Retries: exponential backoff with jitter, and a budget that all calls share without a lock. */
 #include "penstock/retry.h"
 
 #include <errno.h>
@@ -95,7 +96,7 @@ static bool spend(struct penstock_retry *retry)
 	return false;
 }
 
-/* From 0 to below 1. */
+/* A random number from 0 to below 1. */
 static double draw(struct penstock_retry *retry)
 {
 	const uint64_t number = retry->draws++;

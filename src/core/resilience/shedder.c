@@ -1,5 +1,5 @@
-/* Each tenth of a second, the share of work that passes is scaled by target / usage. That share is dealt out from the
- * highest priority down, going by what each offered lately. */
+/* The CPU load shedder. Each tenth of a second, the share of work that passes is scaled by target / usage. That share
+ * is handed out from the highest priority down, according to how much work each priority offered lately. */
 #include "penstock/shedder.h"
 
 #include <errno.h>
@@ -17,7 +17,7 @@
 #define SHARE_MIN 0.001 /* some work must pass, to show what it costs */
 
 struct priority_class {
-	double offered; /* in this interval, with half of the figure before */
+	double offered; /* calls in this interval, plus half of the previous figure */
 	double share;
 	double credit; /* a call passes each time that the shares add up to 1 */
 };

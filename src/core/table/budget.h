@@ -1,6 +1,7 @@
-/* Memory that several key tables compete for. */
+/* A memory budget that several key tables share. */
 #pragma once
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
@@ -23,5 +24,6 @@ static inline size_t budget_take(struct budget *budget, size_t wanted)
 
 static inline void budget_return(struct budget *budget, size_t bytes)
 {
+	assert(bytes <= budget->taken_bytes);
 	atomic_fetch_sub(&budget->taken_bytes, bytes);
 }

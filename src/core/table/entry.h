@@ -1,6 +1,8 @@
-/* One slot of the key table, with its own lock, so that threads on different keys share nothing. */
+/* One slot of the key table. Each has its own lock, so that threads on different keys share nothing. The lock is a
+ * sequence lock: a reader can also copy the entry without locking, and then check that its version has not changed. */
 #pragma once
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -9,12 +11,12 @@
 
 /* The low bits of an entry's version. */
 #define ENTRY_LOCKED 1U
-#define ENTRY_REFUSING 2U /* a hint: its last request was refused, so the next is worth judging without the lock */
+#define ENTRY_REFUSING 2U /* a hint: the last request was refused, so try the next without locking */
 #define ENTRY_FLAGS 3U
 
 /* Followed in memory by the key's state. With most buckets and fixed windows, two fill a cache line. */
 struct entry {
-	/* It moves on whenever the key or state changes, and stays with the slot when the key moves. */
+	/* Changes whenever the key or its state does. It belongs to the slot, and stays behind when the key moves. */
 	atomic_uint version;
 	_Atomic uint32_t key_high;
 	_Atomic uint64_t key_low; /* 0: the slot is empty */
@@ -47,7 +49,8 @@ static inline unsigned entry_version(const struct entry *entry)
 	return atomic_load_explicit(&entry->version, memory_order_acquire);
 }
 
-/* Whether all that was read since entry_version() is one state of the entry. */
+/* Whether the entry is unchanged since entry_version() returned `version`, so what was read in between is
+ * consistent. */
 static inline bool entry_is_still_at(const struct entry *entry, unsigned version)
 {
 #ifndef __SANITIZE_THREAD__ /* which has no fences */
@@ -59,6 +62,7 @@ static inline bool entry_is_still_at(const struct entry *entry, unsigned version
 /* version: one at which the entry was unlocked. Succeeds only if it has not changed since. */
 static inline bool entry_lock_from(struct entry *entry, unsigned version)
 {
+	assert(!(version & ENTRY_LOCKED));
 	return atomic_compare_exchange_strong_explicit(&entry->version, &version, version + ENTRY_LOCKED,
 	                                               memory_order_acquire, memory_order_relaxed);
 }
@@ -71,6 +75,7 @@ static inline bool entry_try_lock(struct entry *entry, unsigned version)
 /* version: the one that the entry was locked at. */
 static inline void entry_unlock_from(struct entry *entry, unsigned version, bool is_refusing)
 {
+	assert(atomic_load_explicit(&entry->version, memory_order_relaxed) & ENTRY_LOCKED);
 	atomic_store_explicit(&entry->version, (version | ENTRY_FLAGS) + 1 + (is_refusing ? ENTRY_REFUSING : 0),
 	                      memory_order_release);
 }
@@ -80,7 +85,7 @@ static inline void entry_unlock(struct entry *entry)
 	entry_unlock_from(entry, atomic_load_explicit(&entry->version, memory_order_relaxed), false);
 }
 
-/* Let the holder of a lock get on. `attempts` counts the failures so far. */
+/* Spins, yields or sleeps, so that the lock's holder can finish. `attempts` counts the failures so far. */
 void ps_entry_back_off(unsigned attempts);
 
 static inline void entry_lock(struct entry *entry)

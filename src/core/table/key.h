@@ -1,4 +1,4 @@
-/* A key is 96 bits of a secret-keyed hash, so clients can neither aim for a collision nor be recognised from it. */
+/* A key is 96 bits of a hash under a secret, so clients can neither aim for a collision nor be identified from it. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ struct key {
 	uint64_t high; /* below 2^32, in a whole word so that a key stays in two registers */
 };
 
-/* The key of a limit that has just one. */
+/* The key of a limit that all requests share. */
 #define GLOBAL_KEY ((struct key){ .low = 1 })
 
 struct key_secret {

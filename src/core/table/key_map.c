@@ -1,5 +1,6 @@
 #include "core/table/key_map.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,6 +78,7 @@ void *ps_key_map_find_or_add(struct key_map *map, struct key key)
 void ps_key_map_remove(struct key_map *map, struct key_map_node *item)
 {
 	struct key_map_node **place = bucket_of(map, item->key);
+	assert(ps_key_map_find(map, item->key) == item);
 	while (*place != item)
 		place = &(*place)->next;
 	*place = item->next;

@@ -1,4 +1,4 @@
-/* A small hash map from keys to items that stay in place. It has no lock of its own. */
+/* A small chained hash map from keys to items, which keep their addresses. It has no lock of its own. */
 #pragma once
 
 #include "core/table/key.h"
@@ -6,13 +6,13 @@
 /* The first member of each item. */
 struct key_map_node {
 	struct key key;
-	struct key_map_node *next; /* in its bucket, or among the spares */
+	struct key_map_node *next; /* in its bucket, or in the list of spare items */
 };
 
-/* Zeroed but for the first two fields, it is empty. */
+/* To make an empty map, set the first two fields and zero the rest. */
 struct key_map {
 	size_t item_bytes;
-	uint64_t multiplier; /* odd. It must be secret unless the keys are */
+	uint64_t multiplier; /* odd; it must be secret unless the keys are hashes under a secret */
 	struct key_map_node **buckets;
 	unsigned bits;
 	size_t count;

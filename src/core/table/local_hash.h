@@ -1,6 +1,6 @@
-/* Keys that never leave the process: AES-PMAC (Black and Rogaway, 2002) where the CPU has AES instructions, else
- * SipHash. Both are pseudorandom functions, and the first takes a fraction of the time. A key of 8 bytes, such as an
- * id, is only shuffled. */
+/* A fast hash for keys that never leave the process: AES-PMAC (Black and Rogaway, 2002) where the CPU has AES
+ * instructions, else SipHash. Both are pseudorandom functions, and the first takes a fraction of the time. A key of 8
+ * bytes, such as an id, goes through a cheaper permutation instead. */
 #pragma once
 
 #include <stdalign.h>
@@ -71,7 +71,7 @@ static inline __m128i pmac_last_block(const struct local_hash *hash, const unsig
 	                                       _mm_cvtsi64_si128((long long)pmac_padded_word(bytes + 8, length - 8)));
 }
 
-/* No block waits for the one before, so a long key takes little longer than a short one. */
+/* The blocks are independent and so are encrypted in parallel: a long key takes little longer than a short one. */
 static inline struct key pmac_of(const struct local_hash *hash, const unsigned char *bytes, size_t length)
 {
 	__m128i sum = _mm_setzero_si128(), offset = sum;
@@ -85,8 +85,8 @@ static inline struct key pmac_of(const struct local_hash *hash, const unsigned c
 }
 #endif
 
-/* Each step can be undone, so no two such keys collide. Only their slots need a secret, and the top bits of a product
- * with a random odd number are a universal hash. */
+/* Each step is reversible, so no two 8-byte keys collide. Only their slots must be unpredictable, and the top bits of a
+ * product with a random odd number are a universal hash. */
 static inline struct key permuted_word(const struct local_hash *hash, const void *bytes)
 {
 	uint64_t word;

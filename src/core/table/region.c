@@ -1,5 +1,6 @@
 #include "core/table/region.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -97,6 +98,7 @@ void ps_region_grow(struct region *region, size_t wanted_bytes)
 
 void ps_region_shrink(struct region *region, size_t bytes)
 {
+	assert(bytes <= region->bytes && bytes % page_bytes() == 0);
 	madvise(region->start + bytes, region->bytes - bytes, MADV_DONTNEED);
 	return_shared(region, excess(region->bytes, greatest(bytes, region->own_bytes)));
 	region->bytes = bytes;

@@ -1,12 +1,13 @@
 #include "core/table/table.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define WALK_BYTES 16384 /* of the table per call: some microseconds under its mutex */
+#define WALK_BYTES 16384 /* of the table per ps_table_walk(): some microseconds under its mutex */
 #define FIRST_SLOTS 8
-#define TAIL_SLOTS 128 /* at the load where tables grow, a run overflows this with a chance of 10^-23 */
+#define TAIL_SLOTS 128 /* at the load where tables grow, a probe overflows this with a chance of 10^-23 */
 
 /* A key that is not in its home slot costs a mispredicted branch, which is half of a decision. So a table that fits the
  * CPU's cache, and needs no shared memory, is kept nearly empty. */
@@ -14,8 +15,8 @@
 #define SPARSE_BYTES ((size_t)2 << 20)
 #define SPARSE_SLOTS_PER_KEY 16
 
-/* A key under its limit expires between its requests, and adding it again costs five decisions. So while a table fits
- * the CPU's cache and has memory to spare, expired keys stay for a while. */
+/* A key that stays under its limit expires between its requests, and adding it again costs as much as five decisions.
+ * So while a table fits the CPU's cache and has memory to spare, expired keys get a grace period. */
 #define GRACE_NS 1000000000
 #define GRACE_TABLE_BYTES ((size_t)4 << 20)
 
@@ -23,16 +24,16 @@
 #define MOVE_STEP_SLOTS 64
 #define SWEEP_STEP_KEYS 5 /* per new key: under a steady flood, expired keys hold about a tenth of the slots */
 #define SWEEP_SLOTS_PER_KEY 6
-#define SWEEP_MISSES_MAX 256 /* after this many without a find, one key per new key is enough to notice a change */
+#define SWEEP_MISSES_MAX 256 /* after this many, checking one key per new key is enough to notice a change */
 #define EVICTION_CHOICES 8
-#define VERSION_JUMP 0x9e3779bcU /* with the flags clear */
+#define VERSION_JUMP 0x9e3779bcU /* its low bits, the entry flags, are clear */
 
 /* A full table has a key 2 slots from home on average, so the lines after the first are worth fetching with it. */
 #define PREFETCH_SLOTS 3
 #define PREFETCH_BYTES_MAX 768
 
-/* A full table searches further for an expired key, on credit, so that hopeless searches take a tenth of the time at
- * most. */
+/* A full table searches further for an expired key. The search spends credit that accrues with time, so that fruitless
+ * searches take a tenth of the time at most. */
 #define SWEEP_CREDIT_MAX 65536
 #define SWEEP_NS_PER_CREDIT 100
 #define SWEEP_CREDIT_PER_FIND 64
@@ -52,6 +53,7 @@ static size_t first_empty(const struct table *table, size_t index)
 /* Nobody else can lock an empty slot, since they check its key first. */
 static void occupy(const struct table *table, struct entry *entry, struct key key)
 {
+	assert(key.low && !entry_key_low(entry));
 	const unsigned version = entry_version(entry);
 	atomic_store_explicit(&entry->version, (version ? version : table->first_version) | ENTRY_LOCKED,
 	                      memory_order_relaxed);
@@ -74,8 +76,8 @@ static void move_entry(const struct table *table, struct entry *from, struct ent
 	entry_unlock(to);
 }
 
-/* Put each key from slot `index` on where a search will find it, up to the first empty slot at or after `until`.
- * Returns: false if a key had to stay, because those that moved before it had piled up to the table's end. */
+/* Moves each key to where a search will find it, from slot `index` up to the first empty slot at or after `until`.
+ * Returns: false if a key could not move, because those moved before it had filled the slots up to the table's end. */
 static bool rehash(struct table *table, size_t index, size_t until)
 {
 	bool is_settled = true;
@@ -98,7 +100,8 @@ static void move_split(struct table *table, uint64_t split, size_t homes_before)
 	const uint64_t lower = least(split, table->split), upper = greatest(split, table->split);
 	atomic_store_explicit(&table->split, split, memory_order_relaxed);
 	const size_t first = (size_t)((uint128)lower * homes_before >> 64);
-	/* A pass leaves the others packed, so the next has room for one more at least. */
+	/* Each pass packs the keys that it could move, so the next has room for at least one more, and the loop
+	 * ends. */
 	for (size_t until = (size_t)((uint128)upper * homes_before >> 64) + 1; !rehash(table, first, until);)
 		until = table->end;
 }
@@ -152,9 +155,10 @@ static void grow(struct table *table)
 	grow_some(table);
 }
 
-/* Later keys of the run move up into the gap, if their searches pass it. */
+/* Backward-shift deletion: each later key of the cluster moves into the gap if its search passes through it. */
 static void remove_locked(struct table *table, size_t gap)
 {
+	assert(table->count);
 	vacate(table_slot(table, gap));
 	table->count--;
 	for (size_t index = gap + 1; is_occupied(table, index); index++) {
@@ -182,7 +186,7 @@ static bool forget_if_expired_by(struct table *table, size_t index, const struct
 	return table->may_shrink = true;
 }
 
-/* The hand stays after a find, since another key may have moved into the slot. */
+/* The cursor stays put after a removal, since another key may have moved into the slot. */
 static bool sweep_one(struct table *table, const struct table_expiry *expiry, int64_t by_ns)
 {
 	if (forget_if_expired_by(table, table->sweep_cursor, expiry, by_ns)) {
@@ -240,11 +244,12 @@ static bool is_empty_from(const struct table *table, size_t index)
 	return first_empty(table, homes_in(table, table->shrinks_to_bytes) - 1) <= index;
 }
 
-/* Threads may still hold the versions of slots that lose their memory, so those start elsewhere if they come back. */
+/* One step of shrinking. A reader may still hold the version of a slot whose memory is freed, so first_version jumps:
+ * if the slot comes back, it cannot be mistaken for unchanged. */
 static void shrink_some(struct table *table, const struct table_expiry *expiry)
 {
 	const uint64_t split = table->split + least(hashes_per_move(table->homes), UINT64_MAX - table->split);
-	/* Expired keys lie thickest ahead of the hand, where half the slots might not hold them. */
+	/* Expired keys are densest ahead of the sweep cursor, where half as many slots might not hold them all. */
 	sweep_range(table, table_home(table, table->split + 1), table_home(table, split) + 1, expiry);
 	move_split(table, split, table->homes);
 	if (table->split < UINT64_MAX)
@@ -255,11 +260,11 @@ static void shrink_some(struct table *table, const struct table_expiry *expiry)
 		use_region(table);
 		table->split = 0;
 	}
-	/* Else a run overflows the shorter tail, and the table grows back. */
+	/* If the keys overflow the smaller table's tail, the shrink is abandoned and the table grows back. */
 	table->shrinks_to_bytes = 0;
 }
 
-/* Half the size is taken once it would be a third as full as a table that grows. */
+/* The table halves once the half would hold a third of the keys that make it grow again. */
 static bool begin_to_shrink(struct table *table)
 {
 	if (!table->may_shrink || table->count > growth_threshold(table, table->region.bytes, table->homes) / 6)
@@ -307,8 +312,9 @@ bool ps_table_has_room(const struct table *table, struct key key)
 
 bool ps_table_reserve(struct table *table, size_t count)
 {
+	assert(!table->count);
 	table->may_shrink = false;
-	table->is_nearly_full = true; /* until the next new key finds out */
+	table->is_nearly_full = true; /* assumed, until the next new key updates it */
 	table->split = table->shrinks_to_bytes = 0;
 	for (size_t bytes = 0; bytes < table->region.bytes && count > table->homes / 5 * 4; use_region(table)) {
 		bytes = table->region.bytes;
@@ -392,6 +398,7 @@ void ps_table_evict(struct table *table, struct key key, const struct table_expi
 struct entry *ps_table_add(struct table *table, struct key key)
 {
 	struct entry *entry = table_slot(table, first_empty(table, table_home(table, key.low)));
+	assert(entry != table_slot(table, table->end));
 	memset(entry_state(entry), 0, table->stride - sizeof(struct entry));
 	occupy(table, entry, key);
 	table->count++;

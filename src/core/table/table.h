@@ -1,10 +1,12 @@
-/* The key table: linear probing over one region, with the state inside each slot, so a look-up is one cache miss.
+/* The key table: a hash table with linear probing in one region. Each slot holds its key's state, so a look-up is one
+ * cache miss.
  *
  * Finding a key takes no lock and may miss one that is being moved, so a miss must be confirmed under the mutex.
  * Adding, moving and removing keys all need the mutex.
  *
- * A key's home slot rises with its hash, so growth only moves keys upwards. They are moved in place, the highest hashes
- * first and a few with each new key: there is no second table and no long pause. Shrinking is the same in reverse. */
+ * A key's home slot, where its search starts, rises with its hash, so growth only moves keys upwards. They are moved in
+ * place, the highest hashes first and a few with each new key: there is no second table and no long pause. Shrinking is
+ * the same in reverse. */
 #pragma once
 
 #include <errno.h>
@@ -18,7 +20,7 @@
 #define CACHE_LINE_BYTES ((size_t)64)
 #define PREFETCH_STEP_BYTES (3 * CACHE_LINE_BYTES)
 
-/* Tells the table which keys it may forget. */
+/* Tells the table when each key expires, so that it can remove expired ones. */
 struct table_expiry {
 	int64_t (*expires_ns)(const struct table_expiry *expiry, void *state);
 	int64_t now_ns;
@@ -27,25 +29,25 @@ struct table_expiry {
 struct table {
 	unsigned char *slots;
 	size_t stride;
-	/* The slots that a key can start from; a short tail follows them. While the table changes size, hashes up to
-	 * `divide` use the lesser number. */
+	/* The number of home slots; a short overflow tail follows them. While the table is being resized, hashes up to
+	 * `split` use `fewer_homes`. */
 	atomic_size_t homes, fewer_homes;
 	_Atomic uint64_t split;
-	_Atomic int64_t forgotten_ns; /* the latest expiry of any key that was forgotten */
+	_Atomic int64_t forgotten_ns; /* the latest expiry of any key that has been removed */
 	atomic_size_t prefetch_bytes;
-	atomic_bool is_nearly_full; /* as of its latest new key: see ps_table_keys_left */
+	atomic_bool is_nearly_full; /* as of the latest new key: see ps_table_keys_left() */
 
 	alignas(CACHE_LINE_BYTES) pthread_mutex_t mutex;
 	struct region region;
 	size_t end; /* the last slot, which stays empty and so ends every search */
 	size_t count;
 	size_t sweep_cursor; /* the next slot to check for expiry */
-	size_t sweep_misses; /* of the hand, since it last found an expired key */
+	size_t sweep_misses; /* keys checked since an expired one was last found */
 	size_t sweep_credit;
 	int64_t credited_ns;
-	bool may_shrink;         /* not while it waits for the keys that it was grown for */
+	bool may_shrink;         /* false while it waits for the keys that it was preallocated for */
 	size_t shrinks_to_bytes; /* 0 unless it is shrinking */
-	unsigned first_version;  /* of a slot that has had no key since it got its memory */
+	unsigned first_version;  /* the version of a slot that has held no key since it got its memory */
 };
 
 size_t ps_table_min_bytes(size_t state_bytes);
@@ -67,7 +69,7 @@ static inline size_t table_home(const struct table *table, uint64_t hash)
 	return (size_t)((uint128)hash * homes >> 64);
 }
 
-/* A key that is known to be GLOBAL_KEY needs no arithmetic. */
+/* Where the search for a key starts. A key known at compile time to be GLOBAL_KEY needs no arithmetic. */
 static inline struct entry *table_start(const struct table *table, struct key key)
 {
 	return table_slot(table,
@@ -90,7 +92,7 @@ static inline void prefetch_slots(const struct entry *start, size_t bytes)
 	}
 }
 
-/* As table_start, with its memory on its way. */
+/* table_start(), and starts to prefetch the slots there. */
 static inline struct entry *table_fetch(const struct table *table, struct key key)
 {
 	struct entry *start = table_start(table, key);
@@ -103,8 +105,8 @@ static inline struct entry *table_next(const struct table *table, struct entry *
 	return (struct entry *)((unsigned char *)entry + table->stride);
 }
 
-/* For many keys at once, in two passes: a core keeps only so many misses in flight, and a key that lies beyond what was
- * fetched would hold up all the others. */
+/* The first of two prefetch passes for a batch of keys. A core keeps only so many cache misses in flight, so this
+ * fetches just two lines for each key. */
 static inline struct entry *table_fetch_home(const struct table *table, struct key key)
 {
 	struct entry *start = table_start(table, key);
@@ -113,7 +115,8 @@ static inline struct entry *table_fetch_home(const struct table *table, struct k
 	return start;
 }
 
-/* Returns: where the search goes on. */
+/* The second pass: fetches more for a key that lies beyond those two lines, which would otherwise hold up the batch.
+ * Returns: the slot where the search continues. */
 static inline struct entry *table_fetch_rest(const struct table *table, struct entry *entry, struct key key)
 {
 	const uintptr_t fetched_end = ((uintptr_t)entry & -CACHE_LINE_BYTES) + 2 * CACHE_LINE_BYTES;
@@ -124,10 +127,10 @@ static inline struct entry *table_fetch_rest(const struct table *table, struct e
 	return entry;
 }
 
-/* A key as a search without the mutex found it. The entry had the key at this version, unless that is locked. */
+/* The result of a search without the mutex. Unless `version` is locked, the entry held the key at that version. */
 struct table_hit {
 	const struct table *table;
-	struct entry *entry; /* NULL if it was not seen; the version is then locked */
+	struct entry *entry; /* NULL if the key was not found; `version` is then ENTRY_LOCKED */
 	unsigned version;
 };
 
@@ -147,7 +150,7 @@ static inline struct entry *table_find(const struct table *table, struct key key
 	return table_lookup(table, table_start(table, key), key).entry;
 }
 
-/* Returns: the key's entry, locked, or NULL if it was not seen. */
+/* Returns: the key's entry, locked, or NULL if it was not found. */
 static inline struct entry *table_lock_key(const struct table *table, struct key key)
 {
 	for (unsigned attempts = 0;; attempts++) {
@@ -158,7 +161,7 @@ static inline struct entry *table_lock_key(const struct table *table, struct key
 	}
 }
 
-/* The rest need the mutex, and no entry of this table locked. */
+/* For the rest, the caller holds the mutex and no entry lock of this table. */
 
 /* Whether `key`, which is absent, can be added as things stand. */
 bool ps_table_has_room(const struct table *table, struct key key);
@@ -166,33 +169,32 @@ bool ps_table_has_room(const struct table *table, struct key key);
 /* Grow an empty table ahead of `count` keys. Returns: whether they fit. */
 bool ps_table_reserve(struct table *table, size_t count);
 
-/* Forget some expired keys, and grow or shrink if that is due. Returns: whether `key`, which is absent, can be added.
- */
+/* Removes some expired keys, and resizes if that is due. Returns: whether `key`, which is absent, can be added. */
 bool ps_table_make_room(struct table *table, struct key key, const struct table_expiry *expiry);
 
-/* Forget some expired keys. Returns: about how many more fit, once three quarters of all that can are there; until
- * then SIZE_MAX. */
+/* Removes some expired keys.
+ * Returns: about how many more keys fit, if the table holds three quarters of the most it ever can; else SIZE_MAX. */
 size_t ps_table_keys_left(struct table *table, const struct table_expiry *expiry);
 
-/* Forget the key near `key` that would expire soonest, until `key` can be added. */
+/* Evicts keys near `key`, those that would expire soonest, until `key` can be added. */
 void ps_table_evict(struct table *table, struct key key, const struct table_expiry *expiry);
 
 /* Returns: the new entry, locked and with a zeroed state. */
 struct entry *ps_table_add(struct table *table, struct key key);
 
-/* If it is large or has shared memory, forget the expired keys of some slots, and shrink if that is due. Returns:
- * whether it found anything to do. */
+/* If the table is large or uses shared memory, removes the expired keys among `slots` slots, and shrinks if that is
+ * due. Returns: whether it found anything to do. */
 bool ps_table_reclaim(struct table *table, size_t slots, const struct table_expiry *expiry);
 
-/* Forget every expired key. */
+/* Removes every expired key. */
 void ps_table_sweep(struct table *table, const struct table_expiry *expiry);
 
-/* Visit the next few hundred keys; start *done_up_to at 0. The mutex may be let go between calls, and a key that is
- * there throughout is visited once. Returns: whether there are more. */
+/* Visits the next few hundred keys; start *done_up_to at 0. The mutex may be released between calls, and a key that is
+ * there throughout is visited exactly once. Returns: whether there are more. */
 bool ps_table_walk(struct table *table, uint64_t *done_up_to, void (*visit)(void *context, struct entry *entry),
                    void *context);
 
-/* Remove every key and give the memory back. The table can still be searched, and no more than that. */
+/* Removes every key and frees the memory. Afterwards the table may only be searched or freed. */
 void ps_table_clear(struct table *table);
 
 /* Why a table has no room: the system has no memory to give, or the table has all that it may take. */

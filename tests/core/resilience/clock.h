@@ -1,4 +1,4 @@
-/* The fake clock, as the guards take it. */
+/* The fake clock, for gates, breakers, retries and shedders. */
 #ifndef PENSTOCK_TEST_GUARD_CLOCK_H
 #define PENSTOCK_TEST_GUARD_CLOCK_H
 
