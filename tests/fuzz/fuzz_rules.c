@@ -18,6 +18,8 @@ void fuzz_start(void)
 	REQUIRE(!clearenv() && !setenv("PORT", "8080", 1) && !setenv("EMPTY", "", 1));
 }
 
+static struct yaml_document *document;
+
 /* The values are the file's own words, so that some match. */
 static struct penstock_text any_word(const struct yaml_node *node)
 {
@@ -34,7 +36,7 @@ static void decide_some(const struct penstock_rules *rules, struct penstock_call
 	count = count < 8 ? count : 8;
 	for (int round = 0; round < 8; round++) {
 		for (size_t i = 0; i < count && round % 2 == 0; i++)
-			attributes[i] = (struct penstock_attribute){ inputs[i], any_word(ps_rules_root(rules)) };
+			attributes[i] = (struct penstock_attribute){ inputs[i], any_word(ps_document_root(document)) };
 		struct penstock_job job = { .request = { attributes, count, .queues = true } };
 		penstock_request_needs(caller, &job.request);
 		penstock_submit(caller, (struct penstock_job *[]){ &job }, 1);
@@ -69,6 +71,8 @@ void fuzz(struct penstock_text input)
 	}
 	const int status = fuzz_command(check_command, NAMES("check", fuzz_file(0, input)), &output);
 	REQUIRE(status == EXIT_OK ? output.length : status == EXIT_BAD_INPUT && !output.length);
+	REQUIRE(!ps_document_parse(fuzz_text(input), "rules.yaml", &document, &error));
 	use(rules);
+	ps_document_free(document);
 	penstock_rules_free(rules);
 }

@@ -195,9 +195,13 @@ TEST(inputs_include_what_attributes_are_worked_out_from)
 TEST(a_request_takes_the_first_route_that_matches)
 {
 	struct penstock_error error;
-	given("gateway: [{match: {host: a}}, {match: {path: /api/*}}, {}]");
-	const struct yaml_node *routes = ps_yaml_get(ps_rules_root(fixture.rules), "gateway");
+	struct yaml_document *document;
+	assert_int_equal(ps_document_parse(TEXT("[{match: {host: a}}, {match: {path: /api/*}}, {}]"), "routes",
+	                                   &document, &error),
+	                 0);
+	const struct yaml_node *routes = ps_document_root(document);
 	struct matcher *matcher = ps_routes_new(routes->items, routes->count, &error);
+	ps_document_free(document);
 	struct match_state *scratch = ps_match_state_new(matcher);
 	const struct penstock_request requests[] = { REQUEST("path", "/api/x", "host", "a"),
 		                                     REQUEST("path", "/API/x", "host", "b"), REQUEST("path", "/") };

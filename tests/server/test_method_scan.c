@@ -35,8 +35,41 @@ TEST(a_method_is_found_in_pieces_of_any_size)
 			                 method_named(TEXT("DELETE")));
 }
 
+#define FORM "application/x-www-form-urlencoded"
+
+TEST(padding_hides_no_method_and_a_long_name_invents_none)
+{
+	static const struct {
+		const char *type, *start, *padding, *end, *method;
+	} cases[] = {
+		{ FORM, "", "+", "_method=DELETE", "DELETE" },
+		{ FORM, "+", "%20", "%5fmethod=DELETE", "DELETE" },
+		{ FORM, "", "%5B", "_method]=DELETE", "DELETE" },
+		{ FORM, "_method%00", "x", "=DELETE", "DELETE" },
+		{ FORM, "a=", "x", "&_method=opt%C4%B1on%C5%BF", "OPTIONS" },
+		{ FORM, "order", "%5Bline%5D", "=delete", "" },
+		{ FORM, "_method%5B", "x", "%5D=delete", "" },
+		{ FORM, "_method=DELETE", "x", "", "" },
+		{ "application/json", "{\"_method\"", " ", ": \"DELETE\"}", "DELETE" },
+		{ "application/json", "{\"a\": \"", "\\\"", "\", \"_method\": \"DELETE\"}", "DELETE" },
+		{ "application/json", "{\"_method", "x", "\": \"DELETE\"}", "" },
+	};
+	for (size_t i = 0; i < LENGTH_OF(cases); i++) {
+		char body[4096], *end = stpcpy(body, cases[i].start);
+		for (int repeat = 0; repeat < 300; repeat++)
+			end = stpcpy(end, cases[i].padding);
+		end = stpcpy(end, cases[i].end);
+		for (size_t size = 1; size < sizeof(body); size *= 3)
+			assert_int_equal(scan_in_pieces(cases[i].type, text_between(body, end), size),
+			                 method_named(penstock_text(cases[i].method)));
+	}
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(a_method_is_found_in_pieces_of_any_size) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_method_is_found_in_pieces_of_any_size),
+		cmocka_unit_test(padding_hides_no_method_and_a_long_name_invents_none),
+	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
