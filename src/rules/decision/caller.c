@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "rules/decision/evaluation.h"
+#include "rules/decision/inline_rules.h"
 
 static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 {
@@ -81,6 +82,7 @@ void penstock_caller_free(struct penstock_caller *caller)
 		ps_arena_free(&eval->arena);
 		free(eval);
 	}
+	ps_inline_rules_free(caller);
 	ps_match_state_free(caller->match);
 	ps_match_state_free(caller->early_match);
 	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++)

@@ -23,7 +23,8 @@ struct penstock_caller {
 	struct penstock_engine *engine;
 	struct penstock_store *store;
 	struct match_state *match, *early_match;
-	struct rule_use *uses; /* by rule */
+	struct rule_use *uses;                  /* by rule, and then one for all inline rules */
+	struct inline_rule_cache *inline_rules; /* NULL until it decides an inline limit */
 	uint64_t random;
 	struct counter_row *row;
 	size_t open_jobs;

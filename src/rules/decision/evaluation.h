@@ -90,7 +90,8 @@ struct evaluation {
 	struct penstock_store_charge *shareds;
 	size_t local_count, shadow_count, shared_count;
 
-	struct slow_path *slow; /* NULL unless it needs more stages than `match` and `charge` */
+	struct slow_path *slow;          /* NULL unless it needs more stages than `match` and `charge` */
+	struct inline_rule *inline_rule; /* NULL unless the request brings its own limit: see inline_plan.c */
 };
 
 /* What the other stages keep. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "rules/decision/guard_stage.h"
+#include "rules/decision/inline_rules.h"
 #include "rules/decision/queue_stage.h"
 
 enum {
@@ -10,7 +11,7 @@ enum {
 	SPARE_BYTES_MAX = 128 << 10, /* a spare receipt keeps no more scratch space than this */
 };
 
-FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
+struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct penstock_job *job)
 {
 	struct evaluation *eval = caller->spares;
 	if (eval)
@@ -20,7 +21,7 @@ FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *jo
 	job->receipt = (void *)eval;
 	if (!eval) {
 		ps_answer_failure(job, -ENOMEM, NULL, "Memory ran out.");
-		return false;
+		return NULL;
 	}
 	caller->open_jobs++;
 	arena_clear(&eval->arena);
@@ -33,7 +34,13 @@ FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *jo
 	eval->is_read_only = job->request.look_only || eval->is_dry_run;
 	eval->part_count = eval->local_count = eval->shadow_count = eval->shared_count = 0;
 	eval->blocks = eval->is_refused = eval->asked_store = eval->admitted = false;
-	return ps_plan(eval, is_key_operation);
+	return eval;
+}
+
+FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
+{
+	struct evaluation *eval = ps_open_evaluation(caller, job);
+	return eval && ps_plan(eval, is_key_operation);
 }
 
 static void release_held(struct evaluation *eval)
@@ -45,6 +52,10 @@ static void release_held(struct evaluation *eval)
 static void close_evaluation(struct evaluation *eval)
 {
 	release_held(eval);
+	if (UNLIKELY(eval->inline_rule)) {
+		ps_inline_rule_release(eval->caller, eval->inline_rule);
+		eval->inline_rule = NULL;
+	}
 	eval->caller->open_jobs--;
 	counter_add(&eval->caller->row->ended, 1);
 	if (eval->arena.blocks && eval->arena.blocks->size > SPARE_BYTES_MAX)

@@ -1,4 +1,5 @@
 /* Turns a request's charges, settlements, resets and lockouts into journal records. */
+#include "core/limiter/inline_limit.h"
 #include "rules/decision/queue_stage.h"
 #include "rules/engine/limit_words.h"
 
@@ -8,12 +9,29 @@ void ps_journal_add(struct penstock_caller *caller, const struct journal_record 
 		ps_journal_append(caller->engine->common->journal, &caller->cursor, record, lasts_ns);
 }
 
+/* An inline limit is in no rule file, so the record is the whole key, whatever was done to it. */
+static void add_inline_key(struct penstock_caller *caller, const struct charge *charge)
+{
+	uint64_t words[INLINE_KEY_WORDS];
+	struct moment at;
+	if (!caller->engine->common->journal ||
+	    !ps_inline_limiter_export_key(charge->keyed_limiter, charge->key, &caller->engine->clock, words, &at))
+		return;
+	const struct journal_record record = { JOURNAL_EXTENSION, .at_ns = at.monotonic_ns,
+		                               .saved = { charge->key, INLINE_KEY_TAG, INLINE_KEY_WORDS, words } };
+	ps_journal_add(caller, &record, (int64_t)words[0] - at.unix_ns);
+}
+
 static void add_part(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
                      int64_t amount, int64_t queue_ns, struct moment at)
 {
 	const struct charge *charge = part->local;
 	if (!charge)
 		return;
+	if (UNLIKELY(eval->inline_rule)) {
+		add_inline_key(eval->caller, charge);
+		return;
+	}
 	const struct penstock_rule *rule = &part->rule->public;
 	const struct penstock_limit *limit = part_limit(part);
 	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns,

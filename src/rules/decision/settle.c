@@ -37,10 +37,14 @@ static void settle_locally(const struct evaluation *eval, const struct rule_part
 
 void ps_settle_part(const struct evaluation *eval, const struct rule_part *part, uint64_t cost, struct moment now)
 {
-	if (part->local)
-		settle_locally(eval, part, cost, now);
-	else
+	if (!part->local) {
 		eval->caller->store->methods->settle(eval->caller->store, part->shared, cost);
+	} else if (eval->inline_rule) {
+		ps_keyed_limiter_settle(part->local, cost, now);
+		ps_journal_event(eval, part, JOURNAL_EXTENSION, now);
+	} else {
+		settle_locally(eval, part, cost, now);
+	}
 }
 
 static void settle_by(const struct evaluation *eval, struct rule_part *part, const struct penstock_request *truth,

@@ -119,6 +119,9 @@ void ps_journal_event(const struct evaluation *eval, const struct rule_part *par
 /* is_key_operation: as for ps_plan. Returns: whether the job is planned. Else it has its answer. */
 bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation);
 
+/* Give the job an evaluation with no parts. Returns: NULL, with the job answered, if memory ran out. */
+struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct penstock_job *job);
+
 static inline bool job_is_pending(const struct penstock_job *job)
 {
 	return evaluation_of(job) && evaluation_of(job)->awaits;

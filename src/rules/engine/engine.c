@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/limiter/inline_limit.h"
 #include "rules/config/key_format.h"
 #include "rules/engine/reload.h"
 
@@ -29,6 +30,8 @@ static void free_common(void *common)
 {
 	ps_counters_destroy(&((struct common *)common)->counters);
 	ps_keyed_limiter_free(((struct common *)common)->key_quotas);
+	for (size_t i = 0; i < INLINE_SHARDS; i++)
+		ps_keyed_limiter_free(((struct common *)common)->inline_shards[i]);
 	free(common);
 }
 
@@ -126,4 +129,13 @@ bool penstock_engine_tidy(struct penstock_engine *engine)
 	}
 	tidy(engine->common->key_quotas, now, &batches);
 	return !batches;
+}
+
+int ps_inline_key_load(struct penstock_engine *engine, const struct saved_key *saved, size_t list_length)
+{
+	struct keyed_limiter *shard = inline_shard(engine, saved->key);
+	if (!shard)
+		return 0;
+	ps_keyed_limiter_preallocate(shard, list_length);
+	return ps_inline_limiter_import(shard, saved, clock_now(&engine->clock));
 }

@@ -7,6 +7,10 @@
 #include "rules/stats/counters.h"
 #include "rules/stats/hot_keys.h"
 
+#define INLINE_SHARDS 8
+/* Among the state file's keys that belong to no rule, those of inline limits have this in place of a limit's index. */
+#define INLINE_KEY_TAG 0
+
 /* What an engine has in common with those that it follows, and that follow it. */
 struct common {
 	struct budget budget;
@@ -15,7 +19,8 @@ struct common {
 	struct journal *journal; /* or NULL */
 	bool is_saved;           /* so its keys must mean the same on any machine */
 	struct local_hash hash;
-	struct keyed_limiter *key_quotas; /* see rules/decision/key_quota.c */
+	struct keyed_limiter *key_quotas;                   /* see rules/decision/key_quota.c */
+	struct keyed_limiter *inline_shards[INLINE_SHARDS]; /* NULL unless inline limits are enabled */
 };
 
 struct penstock_engine {
@@ -73,3 +78,14 @@ static inline int64_t key_quota_period(uint32_t index)
 }
 
 #include "rules/decision/caller.h"
+
+static inline struct keyed_limiter *inline_shard(const struct penstock_engine *engine, struct key key)
+{
+	return engine->common->inline_shards[key.high % INLINE_SHARDS];
+}
+
+struct saved_key;
+
+/* Load a key of an inline limit, from a list of `list_length`. It is skipped unless inline limits are enabled.
+ * Returns: 0, -EINVAL or -ENOSPC. */
+int ps_inline_key_load(struct penstock_engine *engine, const struct saved_key *saved, size_t list_length);

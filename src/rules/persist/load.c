@@ -273,8 +273,11 @@ static int load_extension_list(struct state_loader *loader)
 {
 	struct key_list list = skip_keys(loader);
 	int status = 0;
-	for (struct saved_key key; loader->extension && !status && take_key(&list.start, loader->words, &key);)
-		status = loader->extension->import(loader->extension, &key, list.count);
+	for (struct saved_key key; !status && take_key(&list.start, loader->words, &key);)
+		if (key.limit_index == INLINE_KEY_TAG)
+			status = ps_inline_key_load(loader->engine, &key, list.count);
+		else if (loader->extension)
+			status = loader->extension->import(loader->extension, &key, list.count);
 	return status;
 }
 

@@ -129,7 +129,9 @@ static int replay_records(struct recovery *recovery)
 		const struct journal_record record = record_at(recovery->records[i]);
 		const struct net_charge net = is_charge(&record) ? net_charge(recovery, &i) : (struct net_charge){ 0 };
 		const uint32_t index = ps_map_get(&recovery->limiter_indexes, text_of_name(&record.name));
-		if (record.kind == JOURNAL_EXTENSION && recovery->extension && record.saved.word_count)
+		if (record.kind == JOURNAL_EXTENSION && record.saved.limit_index == INLINE_KEY_TAG)
+			status = ps_inline_key_load(recovery->engine, &record.saved, 1);
+		else if (record.kind == JOURNAL_EXTENSION && recovery->extension && record.saved.word_count)
 			status = recovery->extension->import(recovery->extension, &record.saved, 1);
 		else if (index != MAP_NONE)
 			status = replay_on_rule(recovery->engine, &recovery->engine->states[index / LIMITER_KINDS],

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/limiter/export.h"
+#include "core/limiter/inline_limit.h"
 #include "rules/engine/internal.h"
 #include "rules/engine/limit_words.h"
 #include "rules/persist/journal.h"
@@ -165,6 +166,15 @@ static void put_rule(struct state_writer *writer, const struct rule_state *state
 	put_number(writer, 0);
 }
 
+static void put_inline_keys(struct state_writer *writer, struct keyed_limiter *shard, struct moment now)
+{
+	begin_record(writer, RECORD_EXTENSION, "", "");
+	writer->export.done_up_to = 0;
+	while (ps_inline_limiter_export(shard, &writer->export, now) && goes_on(writer))
+		continue;
+	put_number(writer, 0);
+}
+
 static void put_extension_list(struct state_writer *writer, struct state_extension *extension, size_t list)
 {
 	put_number(writer, RECORD_EXTENSION);
@@ -189,6 +199,8 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 	put_text(writer, metadata);
 	for (size_t i = 0; i < engine->state_count; i++)
 		put_rule(writer, &engine->states[i], now);
+	for (size_t i = 0; i < INLINE_SHARDS && engine->common->inline_shards[i]; i++)
+		put_inline_keys(writer, engine->common->inline_shards[i], now);
 	for (size_t list = 0; extension && list < extension->list_count; list++)
 		put_extension_list(writer, extension, list);
 	put_number(writer, RECORD_END);
