@@ -1,4 +1,4 @@
-/* application/x-www-form-urlencoded, and what it shares with multipart forms. */
+/* Reads application/x-www-form-urlencoded, and the field names that it shares with multipart forms. */
 #include "rules/body/reader.h"
 
 #include "util/percent.h"
@@ -32,7 +32,7 @@ struct penstock_text ps_body_form_name(struct slice name)
 
 bool ps_body_form_name_is(char *name, size_t length, bool is_cut, struct penstock_text wanted)
 {
-	if (is_cut) /* perhaps within an escape */
+	if (is_cut) /* drop an escape that was cut in two */
 		length -= 2 - text_find((struct penstock_text){ name + length - 2, 2 }, '%');
 	struct slice decoded = { name, name + percent_decode((struct penstock_text){ name, length }, true, name) };
 	is_cut &= !slice_find(decoded, '\0'); /* where PHP ends a name */

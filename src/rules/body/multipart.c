@@ -84,7 +84,7 @@ static bool read_part(struct body_reader *reader, struct slice text)
 	return true;
 }
 
-/* No preamble or epilogue, and the delimiter nowhere but on a line of its own. */
+/* A form is refused if it has a preamble or an epilogue, or its delimiter anywhere but on a line of its own. */
 static bool read_parts(struct body_reader *reader, struct slice rest, const char *delimiter)
 {
 	rest = slice_trim(rest);

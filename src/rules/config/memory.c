@@ -1,10 +1,9 @@
-/* Every rule gets room for a few keys. Of the rest, half is dealt out evenly to the rules that have a key, and they
- * compete for the other half. So a flood on one cannot starve another, and a lone one can use everything. */
+/* Divides `memory` among the rules. Every rule first gets room for a few keys. Of the rest, half is reserved in equal
+ * parts for the rules that have a key, and they compete for the other half. So a flood on one rule cannot starve
+ * another, and a rule that is alone can use everything. */
 #include "core/limiter/keyed_limiter.h"
-#include "rules/config/rule.h"
-#include "rules/stats/hot_keys.h"
-
 #include "rules/config/read.h"
+#include "rules/stats/hot_keys.h"
 
 #define DEFAULT_MEMORY_BYTES ((size_t)256 << 20)
 #define HOT_KEY_SETS_MAX 64
@@ -16,8 +15,8 @@ static size_t hot_key_sets(const struct penstock_rules *rules)
 	return fitting < 1 ? 1 : fitting > HOT_KEY_SETS_MAX ? HOT_KEY_SETS_MAX : fitting;
 }
 
-/* Returns: the bytes that this takes. */
-static size_t give_least(struct penstock_rules *rules)
+/* Returns: the bytes that all rules need together. */
+static size_t reserve_minimum(struct penstock_rules *rules)
 {
 	size_t total = 0;
 	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
@@ -32,7 +31,7 @@ static size_t give_least(struct penstock_rules *rules)
 }
 
 /* A shadow rule must not take room that an enforced one could have used. */
-static void share_out(struct penstock_rules *rules, size_t spare)
+static void divide_spare(struct penstock_rules *rules, size_t spare)
 {
 	bool any_enforced = false;
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
@@ -55,11 +54,11 @@ bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *
 	rules->memory_bytes = DEFAULT_MEMORY_BYTES;
 	if (!ps_yaml_size(yaml, &rules->memory_bytes, error))
 		return false;
-	const size_t least = give_least(rules);
-	if (least > rules->memory_bytes)
+	const size_t needed = reserve_minimum(rules);
+	if (needed > rules->memory_bytes)
 		return ps_yaml_fail(yaml ? yaml : root, error,
 		                    "`memory` is too small: these rules need at least %zuKiB",
-		                    (least + least / HOT_KEY_SHARE) / 1024 + 1);
-	share_out(rules, rules->memory_bytes - least);
+		                    (needed + needed / HOT_KEY_SHARE) / 1024 + 1);
+	divide_spare(rules, rules->memory_bytes - needed);
 	return true;
 }

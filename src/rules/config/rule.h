@@ -8,6 +8,7 @@
 #include "rules/config/refusal.h"
 #include "rules/match/matcher.h"
 #include "rules/time/schedule.h"
+#include "util/arithmetic.h"
 
 #define KEY_ATTRIBUTES_MAX 16
 #define WHOLE_SHARE 1000000 /* shares are counted in millionths */
@@ -58,8 +59,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	size_t limit_count;
 	const struct penstock_limit *limit_template; /* the algorithm and its settings, which every limit starts from */
 	size_t file_limit_count;                     /* the limits after these are an operator's overrides */
-	int64_t *inherits_until_ns; /* for each override: until this Unix time, use from before it began may still count
-	                             */
+	int64_t *inherits_until_ns; /* per override: until this Unix time, earlier use may still count */
 	uint32_t default_limit;     /* 0, or the index of the override that replaces the rule's own limit */
 	struct limit_table *overrides, *tiers;
 	struct key_override *key_overrides;
@@ -159,7 +159,7 @@ static inline bool rule_is_active(const struct rule *rule, int64_t unix_ns)
 /* The largest cost that a limit can hold. */
 static inline uint64_t limit_capacity(const struct penstock_limit *limit)
 {
-	return limit->capacity && limit->count && limit->count != PENSTOCK_UNLIMITED ? limit->capacity : limit->count;
+	return limit->capacity && limit_counts(limit) ? limit->capacity : limit->count;
 }
 
 /* Roughly how long a key that has used all of its limit is remembered. */
@@ -167,15 +167,14 @@ static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
 {
 	if (!limit_counts(limit))
 		return 0;
-	const unsigned __int128 drain_ns =
-	        (unsigned __int128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
+	const uint128 drain_ns = (uint128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
 	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
 	return (drain_ns < (uint64_t)PENSTOCK_PERIOD_MAX ? (int64_t)drain_ns : PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)
 {
-	return (uint64_t)((unsigned __int128)capacity * share / WHOLE_SHARE);
+	return (uint64_t)((uint128)capacity * share / WHOLE_SHARE);
 }
 
 /* Negative, zero or positive, as the first rate is lower, equal or higher. */
@@ -183,7 +182,7 @@ static inline int compare_rates(uint64_t count, int64_t period_ns, uint64_t othe
 {
 	if (count == PENSTOCK_UNLIMITED || other_count == PENSTOCK_UNLIMITED)
 		return (count == PENSTOCK_UNLIMITED) - (other_count == PENSTOCK_UNLIMITED);
-	const unsigned __int128 first = (unsigned __int128)count * (uint64_t)other_period_ns;
-	const unsigned __int128 second = (unsigned __int128)other_count * (uint64_t)period_ns;
+	const uint128 first = (uint128)count * (uint64_t)other_period_ns;
+	const uint128 second = (uint128)other_count * (uint64_t)period_ns;
 	return (first > second) - (first < second);
 }

@@ -83,8 +83,7 @@ struct matcher {
 	size_t selector_count;
 	struct candidates unanchored;
 	uint32_t inner_stars; /* the most that any index searched with this matcher's state has */
-	bool is_prefilter; /* it runs before body.* and jwt.* are known, and assumes that they match and exempt nothing
-	                    */
+	bool is_prefilter;    /* body.* and jwt.* are not known yet: assume that they match and exempt nothing */
 };
 
 /* ---- Building. On failure these set *error. ---- */
@@ -134,7 +133,7 @@ struct attribute_view {
 struct match_state {
 	struct pattern_search search;
 	const struct matcher *matcher;
-	struct map attribute_numbers; /* the matcher's */
+	struct map attribute_numbers; /* a copy of the matcher's */
 	struct arena arena;
 	struct arena scratch;             /* cleared for each request. Check `exhausted` after using it */
 	struct attribute_view *views;     /* by attribute */
@@ -142,11 +141,10 @@ struct match_state {
 	uint64_t request;
 	bool untrusted_proxy;
 
-	const struct alternatives *alternatives; /* of the index that is being searched, */
-	const struct attribute_value *value;     /* for this value, */
-	const struct attribute_value *previous;  /* which came after this one */
-	const struct candidates **pending,
-	        **pending_end; /* lists to test: the unanchored, and those of each marked condition */
+	const struct alternatives *alternatives;          /* of the index that is being searched, */
+	const struct attribute_value *value;              /* for this value, */
+	const struct attribute_value *previous;           /* which came after this one */
+	const struct candidates **pending, **pending_end; /* to test: the unanchored, and those of marked conditions */
 
 	struct id_list matched; /* selectors, in the order that they were added */
 };

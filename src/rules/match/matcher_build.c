@@ -302,12 +302,12 @@ static bool anchor_selector(struct matcher *matcher, uint32_t number, struct pen
 {
 	const struct selector *selector = &matcher->selectors[number];
 	struct candidates *anchor = &matcher->unanchored;
-	size_t least = SIZE_MAX;
+	size_t lowest = SIZE_MAX;
 	for (size_t i = 0; i < selector->match.count; i++) {
 		struct condition *condition = &matcher->conditions[selector->match.items[i]];
 		const size_t selectors = fan_out(matcher, condition);
-		if (selectors < least) {
-			least = selectors;
+		if (selectors < lowest) {
+			lowest = selectors;
 			anchor = &condition->anchored;
 		}
 	}

@@ -105,7 +105,7 @@ bool ps_yaml_copy_text(const struct yaml_node *yaml, struct arena *arena, const 
                        struct penstock_error *error);
 bool ps_yaml_choice(const struct yaml_node *yaml, const char *const *choices, int *index, struct penstock_error *error);
 bool ps_yaml_bool(const struct yaml_node *yaml, bool *value, struct penstock_error *error);
-bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t least, uint64_t most, uint64_t *value,
+bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t min, uint64_t max, uint64_t *value,
                      struct penstock_error *error);
 bool ps_yaml_amount(const struct yaml_node *yaml, struct penstock_amount *amount, struct penstock_error *error);
 bool ps_yaml_duration(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error);

@@ -5,6 +5,7 @@
 
 #include "rules/yaml/document.h"
 #include "util/arena.h"
+#include "util/arithmetic.h"
 #include "util/text.h"
 
 __attribute__((format(printf, 5, 0))) static void report(struct penstock_error *error, const struct yaml_node *yaml,
@@ -72,11 +73,6 @@ enum {
 	NAME_LENGTH_MAX = 63
 };
 
-static size_t smaller(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
 /* The edit distance: how many letters must be added, dropped, changed or swapped with a neighbour. */
 static size_t edits_between(const char *a, const char *b)
 {
@@ -86,10 +82,10 @@ static size_t edits_between(const char *a, const char *b)
 		for (size_t j = 0; j <= width; j++) {
 			edits[i][j] = i + j;
 			if (i && j)
-				edits[i][j] = smaller(edits[i - 1][j - 1] + (to_lower(a[i - 1]) != to_lower(b[j - 1])),
-				                      smaller(edits[i - 1][j], edits[i][j - 1]) + 1);
+				edits[i][j] = least(edits[i - 1][j - 1] + (to_lower(a[i - 1]) != to_lower(b[j - 1])),
+				                    least(edits[i - 1][j], edits[i][j - 1]) + 1);
 			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-				edits[i][j] = smaller(edits[i][j], edits[i - 2][j - 2] + 1);
+				edits[i][j] = least(edits[i][j], edits[i - 2][j - 2] + 1);
 		}
 	}
 	return edits[height][width];
@@ -220,19 +216,19 @@ bool ps_yaml_bool(const struct yaml_node *yaml, bool *value, struct penstock_err
 	return true;
 }
 
-bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t least, uint64_t most, uint64_t *value,
+bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t min, uint64_t max, uint64_t *value,
                      struct penstock_error *error)
 {
 	if (!yaml || !is_text(yaml, error))
 		return !yaml;
 	struct penstock_amount amount;
-	if (!ps_parse_amount(penstock_text(yaml->text), &amount) && !amount.decimals && amount.units >= least &&
-	    amount.units <= most) {
+	if (!ps_parse_amount(penstock_text(yaml->text), &amount) && !amount.decimals && amount.units >= min &&
+	    amount.units <= max) {
 		*value = amount.units;
 		return true;
 	}
 	char problem[96];
-	snprintf(problem, sizeof(problem), "is not a whole number from %" PRIu64 " to %" PRIu64, least, most);
+	snprintf(problem, sizeof(problem), "is not a whole number from %" PRIu64 " to %" PRIu64, min, max);
 	return ps_yaml_check(yaml, problem, error);
 }
 

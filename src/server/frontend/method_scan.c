@@ -1,6 +1,5 @@
 #include "server/frontend/method_scan.h"
 
-
 #include <llhttp.h>
 
 #include "rules/body/body.h"
@@ -63,7 +62,8 @@ static uint64_t form_result(const struct form_scan *form)
 	char value[sizeof(form->held.bytes)];
 	if (!form->is_named)
 		return 0;
-	return method_in_value(text_trim((struct penstock_text){ value, percent_decode(held_value(&form->held), true, value) }));
+	return method_in_value(
+	        text_trim((struct penstock_text){ value, percent_decode(held_value(&form->held), true, value) }));
 }
 
 /* Returns: the methods in the fields that have ended. */
@@ -78,7 +78,9 @@ static uint64_t form_feed(struct form_scan *form, struct penstock_text data)
 			form->in_value = text_has(pair, '=');
 			hold(held, text_cut(&pair, '='));
 			if (form->in_value) {
-				form->is_named = ps_body_form_name_is(held->bytes, least(held->length, sizeof(held->bytes)), !is_whole(held), TEXT("_method"));
+				form->is_named =
+				        ps_body_form_name_is(held->bytes, least(held->length, sizeof(held->bytes)),
+				                             !is_whole(held), TEXT("_method"));
 				held->length = 0;
 			}
 		}
@@ -179,7 +181,7 @@ static void parts_feed_all(struct method_scan *scan, struct penstock_text data)
 			parts_feed(scan, data.bytes[i]);
 }
 
-/* ---- JSON, whose top level is a form to Laravel ---- */
+/* ---- JSON. Laravel treats the members of the outer object as a form. ---- */
 
 static void visit_member(void *found, struct penstock_text name, struct penstock_text value)
 {
@@ -187,7 +189,7 @@ static void visit_member(void *found, struct penstock_text name, struct penstock
 		*(uint64_t *)found |= method_in_value(value);
 }
 
-/* The reader visits a value before it finds that the object is not closed. */
+/* The object lacks its closing brace, but the reader has visited the value by the time it finds that out. */
 static void read_member(struct method_scan *scan)
 {
 	const struct penstock_text member = held_value(&scan->json.member);
@@ -221,7 +223,7 @@ static void json_feed(struct method_scan *scan, struct penstock_text data)
 	}
 }
 
-/* ---- All of them ---- */
+/* ---- Choosing the formats ---- */
 
 /* Returns: what follows the word, or NULL bytes. */
 static struct penstock_text after_word(struct penstock_text text, struct penstock_text word)
