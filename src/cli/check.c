@@ -11,20 +11,20 @@ static const char help[] = "Usage: penstock check RULES\n\n"
 
 static int check(const char *path)
 {
-	struct penstock_rules *rules;
+	struct rule_file file;
 	struct penstock_error error;
-	const int status = load_rules(path, &rules);
+	const int status = rule_file_load(path, &file);
 	if (status)
 		return status;
-	if (!server_check(rules, &error)) {
+	if (!server_check(file.rules, &error)) {
 		print_error("%s", error.message);
-		penstock_rules_free(rules);
+		rule_file_free(&file);
 		return EXIT_BAD_INPUT;
 	}
-	const size_t count = penstock_rules_count(rules);
+	const size_t count = penstock_rules_count(file.rules);
 	printf("%s is valid: %zu rule%s.\n", path, count, count == 1 ? "" : "s");
-	describe_rules(rules);
-	penstock_rules_free(rules);
+	describe_rules(file.rules, file.root);
+	rule_file_free(&file);
 	return EXIT_OK;
 }
 

@@ -1,36 +1,10 @@
 #include "cli/command.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "rules/yaml/document.h"
-
-__attribute__((format(printf, 1, 0))) static void vprint_error(const char *format, va_list arguments)
-{
-	fputs("penstock: ", stderr);
-	vfprintf(stderr, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized): both callers start it */
-	fputc('\n', stderr);
-}
-
-void print_error(const char *format, ...)
-{
-	va_list arguments;
-	va_start(arguments, format);
-	vprint_error(format, arguments);
-	va_end(arguments);
-}
-
-int usage_error(const char *command, const char *format, ...)
-{
-	va_list arguments;
-	va_start(arguments, format);
-	vprint_error(format, arguments);
-	va_end(arguments);
-	fprintf(stderr, "Try 'penstock %s%s--help'.\n", command ? command : "", command ? " " : "");
-	return EXIT_BAD_INPUT;
-}
 
 int option_error(char **argv, int result)
 {
@@ -55,18 +29,29 @@ bool read_flags(int argc, char **argv, const struct option *options, const char 
 	return false;
 }
 
-int load_rules(const char *path, struct penstock_rules **rules)
+static int read_rules(struct rule_file *file, struct penstock_error *error)
+{
+	file->root = ps_document_root(file->document);
+	if (file->root->kind != YAML_EMPTY)
+		return ps_rules_read(file->root, &file->rules, error);
+	ps_yaml_fail(file->root, error, "the file is empty; to have no rules, write `rules: []`");
+	return -EINVAL;
+}
+
+int rule_file_load(const char *path, struct rule_file *file)
 {
 	struct penstock_error error;
-	int failure = penstock_rules_load(path, rules, &error);
-	if (!failure && ps_rules_root(*rules)->kind == YAML_EMPTY) {
-		ps_yaml_fail(ps_rules_root(*rules), &error, "the file is empty; to have no rules, write `rules: []`");
-		penstock_rules_free(*rules);
-		*rules = NULL;
-		failure = -EINVAL;
-	}
-	if (!failure)
+	*file = (struct rule_file){ 0 };
+	int failure = ps_document_load(path, &file->document, &error);
+	if (!failure && !(failure = read_rules(file, &error)))
 		return EXIT_OK;
 	print_error("%s", error.message);
+	rule_file_free(file);
 	return failure == -ENOMEM ? EXIT_FAILED : EXIT_BAD_INPUT;
+}
+
+void rule_file_free(struct rule_file *file)
+{
+	penstock_rules_free(file->rules);
+	ps_document_free(file->document);
 }

@@ -1,15 +1,11 @@
-/* What the program's commands have in common. Results go to stdout, and all else to stderr. */
+/* The program's commands, and what they have in common: reading options and loading a rule file. To add a command,
+ * declare it here and list it in main.c. */
 #pragma once
 
 #include <getopt.h>
 
-#include "penstock/rules.h"
-
-enum exit_status {
-	EXIT_OK,
-	EXIT_FAILED,    /* a failure while running */
-	EXIT_BAD_INPUT, /* a wrong call, or bad input */
-};
+#include "cli/common/errors.h"
+#include "rules/config/rule_set.h"
 
 /* argv[0] is the command's name. Each answers --help itself. Returns: an exit_status. */
 int serve_command(int argc, char **argv);
@@ -18,19 +14,22 @@ int check_command(int argc, char **argv);
 int replay_command(int argc, char **argv);
 int import_command(int argc, char **argv);
 
-/* Print "penstock: MESSAGE" as one line on stderr. */
-__attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
-
-/* Complain, and point to the help of `command` (NULL for the program's own). Returns: EXIT_BAD_INPUT. */
-__attribute__((format(printf, 2, 3))) int usage_error(const char *command, const char *format, ...);
-
-/* Report the option for which getopt_long just returned `result`, '?' or ':'. Its short options must begin with ':'.
+/* Reports the option for which getopt_long just returned `result`, '?' or ':'. Its short options must begin with ':'.
  * Returns: EXIT_BAD_INPUT. */
 int option_error(char **argv, int result);
 
-/* Read options that are only --help, as 'h', and ones that set their `flag`. The other words start at optind.
- * Returns: whether the command goes on; else it has printed its help or complained, and ends with *status. */
+/* Reads the options of a command that has only --help (as 'h') and options that set their `flag`. The other arguments
+ * start at optind. Returns: whether the command goes on; else it has printed its help or an error, and ends with
+ * *status. */
 bool read_flags(int argc, char **argv, const struct option *options, const char *help, int *status);
 
-/* Load a rule file, or complain. Returns: an exit_status. */
-int load_rules(const char *path, struct penstock_rules **rules);
+/* A rule file as it is written, and the rules that were read from it. */
+struct rule_file {
+	struct yaml_document *document;
+	const struct yaml_node *root;
+	struct penstock_rules *rules;
+};
+
+/* Any failure is printed, and leaves nothing to free. Returns: an exit_status. */
+int rule_file_load(const char *path, struct rule_file *file);
+void rule_file_free(struct rule_file *file);

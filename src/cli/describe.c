@@ -19,9 +19,9 @@ struct short_text {
 
 static struct short_text amount(const struct rule *rule, uint64_t units)
 {
-	struct short_text words;
-	penstock_amount_format((struct penstock_amount){ units, rule->public.decimals }, words.text);
-	return words;
+	struct short_text result;
+	penstock_amount_format((struct penstock_amount){ units, rule->public.decimals }, result.text);
+	return result;
 }
 
 static struct short_text duration(int64_t ns)
@@ -36,10 +36,10 @@ static struct short_text duration(int64_t ns)
 	size_t unit = 0;
 	while (ns % units[unit].ns)
 		unit++;
-	struct short_text words;
-	snprintf(words.text, sizeof(words.text), "%" PRId64 "%s%s", ns / units[unit].ns, units[unit].name,
+	struct short_text result;
+	snprintf(result.text, sizeof(result.text), "%" PRId64 "%s%s", ns / units[unit].ns, units[unit].name,
 	         !unit && ns > PENSTOCK_DAY ? "s" : "");
-	return words;
+	return result;
 }
 
 static struct short_text period(const struct penstock_limit *limit)
@@ -53,11 +53,11 @@ static struct short_text period(const struct penstock_limit *limit)
 
 static struct short_text date(int64_t unix_ns)
 {
-	struct short_text words;
+	struct short_text result;
 	struct tm fields;
-	strftime(words.text, sizeof(words.text), "%F %T UTC",
+	strftime(result.text, sizeof(result.text), "%F %T UTC",
 	         gmtime_r(&(time_t){ unix_ns / PENSTOCK_SECOND }, &fields));
-	return words;
+	return result;
 }
 
 static void print_text(const char *text)
@@ -102,7 +102,7 @@ static void print_selector(const struct yaml_node *map)
 	}
 }
 
-static void describe_schedule(const struct rule *rule)
+static void describe_schedule(const struct rule *rule, const struct yaml_node *yaml)
 {
 	const struct schedule *active = rule->active;
 	fputs("  Holds only", stdout);
@@ -112,13 +112,13 @@ static void describe_schedule(const struct rule *rule)
 		printf(" until %s", date(active->until_ns).text);
 	if (active->hours_count) {
 		fputs(" during ", stdout);
-		print_list(ps_yaml_get(ps_yaml_get(rule->node, "active"), "hours"), " and ");
+		print_list(ps_yaml_get(ps_yaml_get(yaml, "active"), "hours"), " and ");
 		printf(" (%s)", ps_zone_name(active->zone));
 	}
 	puts(".");
 }
 
-static void describe_key(const struct rule *rule)
+static void describe_key(const struct rule *rule, const struct yaml_node *yaml)
 {
 	static const char *const without[] = { "share one limit", "are refused", "are not limited" };
 	if (!rule->public.key_count) {
@@ -126,7 +126,7 @@ static void describe_key(const struct rule *rule)
 		return;
 	}
 	fputs("  Each ", stdout);
-	print_list(ps_yaml_get(rule->node, "key"), " and ");
+	print_list(ps_yaml_get(yaml, "key"), " and ");
 	printf("%s has its own limit; requests that lack %s %s.\n", rule->public.key_count > 1 ? " together" : "",
 	       rule->public.key_count > 1 ? "one" : "it", without[rule->missing_key]);
 	if (rule->evict)
@@ -236,7 +236,7 @@ static void describe_breaker(const struct penstock_breaker_options *breaker)
 	       duration(breaker->open_for_ns).text, breaker->probes, breaker->probes > 1 ? "s" : "");
 }
 
-static void describe_guard(const struct rule *rule)
+static void describe_guard(const struct rule *rule, const struct yaml_node *yaml)
 {
 	const struct guard_settings *guard = rule->guard;
 	if (guard->has_gate)
@@ -245,7 +245,7 @@ static void describe_guard(const struct rule *rule)
 		describe_breaker(&guard->breaker);
 	if (guard->has_refund) {
 		fputs("  A request is refunded if its status is ", stdout);
-		print_list(ps_yaml_get(rule->node, "refund"), " or ");
+		print_list(ps_yaml_get(yaml, "refund"), " or ");
 		puts(".");
 	}
 	if (guard_locks_out(guard))
@@ -276,10 +276,10 @@ static void describe_table(const struct penstock_rules *rules, const struct rule
 		printf("  And %u more %s.\n", map->count - LISTED_MAX, map->name);
 }
 
-static void describe_priorities(const struct rule *rule)
+static void describe_priorities(const struct yaml_node *yaml)
 {
 	size_t count;
-	const struct yaml_node *items = ps_yaml_items(ps_yaml_get(rule->node, "priority"), &count);
+	const struct yaml_node *items = ps_yaml_items(ps_yaml_get(yaml, "priority"), &count);
 	for (size_t i = 0; i < count; i++) {
 		printf("  %s%s of the limit is reserved for %s", i ? "A further " : "",
 		       ps_yaml_get(&items[i], "reserve")->text, i ? "those, and for " : "");
@@ -304,9 +304,9 @@ static void describe_room(const struct rule *rule)
 		       duration(rule->room->per_ip.period_ns).text);
 }
 
-static void describe_refusal(const struct rule *rule)
+static void describe_refusal(const struct rule *rule, const struct yaml_node *yaml)
 {
-	const struct yaml_node *redirect = ps_yaml_get(ps_yaml_get(rule->node, "on_refuse"), "redirect");
+	const struct yaml_node *redirect = ps_yaml_get(ps_yaml_get(yaml, "on_refuse"), "redirect");
 	if (rule->public.shadow) {
 		puts("  Shadow mode: it reports what it would refuse, and refuses nothing.");
 	} else if (rule->room) {
@@ -315,7 +315,7 @@ static void describe_refusal(const struct rule *rule)
 		fputs("  A refused request is redirected to ", stdout);
 		print_text(redirect->text);
 		puts("");
-	} else if (rule->refusal && rule->refusal->upstream) {
+	} else if (rule->refusal && rule->refusal->has_upstream) {
 		puts("  A refused request goes to a fallback upstream.");
 	} else if (rule->refusal) {
 		printf("  A refused request gets this rule's own answer, with status %u.\n",
@@ -349,27 +349,28 @@ static void describe_other_attributes(const struct penstock_rules *rules)
 		puts(".");
 }
 
-void describe_rules(const struct penstock_rules *rules)
+void describe_rules(const struct penstock_rules *rules, const struct yaml_node *root)
 {
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
+		const struct yaml_node *yaml = ps_rule_yaml(root, rule->public.index);
 		printf("\n%s\n  Covers ", rule->public.name);
-		print_selector(rule->node);
+		print_selector(yaml);
 		puts(".");
 		if (rule->active)
-			describe_schedule(rule);
-		describe_key(rule);
+			describe_schedule(rule, yaml);
+		describe_key(rule, yaml);
 		describe_cost(rule);
 		if (rule->has_rate)
 			describe_limit(rule);
 		if (rule->guard)
-			describe_guard(rule);
-		describe_table(rules, rule, rule->overrides, ps_yaml_get(rule->node, "overrides"));
-		describe_table(rules, rule, rule->tiers, ps_yaml_get(rule->node, "tiers"));
-		describe_priorities(rule);
-		describe_refusal(rule);
-		if (ps_yaml_get(ps_rules_root(rules), "redis"))
+			describe_guard(rule, yaml);
+		describe_table(rules, rule, rule->overrides, ps_yaml_get(yaml, "overrides"));
+		describe_table(rules, rule, rule->tiers, ps_yaml_get(yaml, "tiers"));
+		describe_priorities(yaml);
+		describe_refusal(rule, yaml);
+		if (rules->has_redis)
 			describe_sharing(rule);
 	}
-	if (ps_yaml_get(ps_rules_root(rules), "gateway"))
+	if (ps_yaml_get(root, "gateway"))
 		describe_other_attributes(rules);
 }

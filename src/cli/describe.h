@@ -1,7 +1,7 @@
 /* Describes rules in plain words, for `penstock check`. */
 #pragma once
 
-#include "penstock/rules.h"
+#include "rules/config/rule_set.h"
 
-/* Print a paragraph for each rule on stdout. */
-void describe_rules(const struct penstock_rules *rules);
+/* Prints a paragraph for each rule on stdout. Conditions and keys are quoted as they are written under `root`. */
+void describe_rules(const struct penstock_rules *rules, const struct yaml_node *root);

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "rules/yaml/document.h"
+#include "util/macros.h"
 
 static const struct cli_command {
 	const char *name;
@@ -33,7 +34,7 @@ static void print_usage(FILE *out)
 
 static int unknown_command(const char *word)
 {
-	const char *names[sizeof commands / sizeof *commands + 2] = { "--help", "--version" };
+	const char *names[LENGTH_OF(commands) + 2] = { "--help", "--version" };
 	for (size_t i = 0; commands[i].name; i++)
 		names[2 + i] = commands[i].name;
 	size_t edits;

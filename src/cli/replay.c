@@ -54,12 +54,12 @@ static bool is_same_file(const char *path, const char *other_path)
 
 static int load_and_replay(const char *rules_path, const struct replay_options *options)
 {
-	struct penstock_rules *rules;
-	const int loaded = load_rules(rules_path, &rules);
+	struct rule_file file;
+	const int loaded = rule_file_load(rules_path, &file);
 	if (loaded != EXIT_OK)
 		return loaded;
-	const int status = replay_run(rules, options);
-	penstock_rules_free(rules);
+	const int status = replay_run(file.rules, options);
+	rule_file_free(&file);
 	return status;
 }
 

@@ -3,7 +3,8 @@
 #include <curl/curl.h>
 #include <glib.h>
 
-#include "cli/command.h"
+#include "cli/common/errors.h"
+#include "util/buffer.h"
 
 #define CONNECT_S 5L
 #define TIMEOUT_S 60L
@@ -11,9 +12,9 @@
 
 static size_t on_data(char *bytes, size_t size, size_t count, void *context)
 {
-	GString *text = context;
-	g_string_append_len(text, bytes, (gssize)(size * count));
-	return text->len > ANSWER_BYTES_MAX ? 0 : size * count;
+	struct buffer *text = context;
+	buffer_append_bytes(text, bytes, size * count);
+	return text->failed || text->length > ANSWER_BYTES_MAX ? 0 : size * count;
 }
 
 static void set_up(CURL *curl, const struct admin_client *client)
@@ -32,9 +33,9 @@ static void set_up(CURL *curl, const struct admin_client *client)
 	}
 }
 
-static int read_answer(const struct admin_client *client, long status, const GString *text, json_t **answer)
+static int read_answer(const struct admin_client *client, long status, struct penstock_text text, json_t **answer)
 {
-	json_t *value = json_loadb(text->str, text->len, 0, NULL);
+	json_t *value = json_loadb(text.bytes, text.length, 0, NULL);
 	const char *detail = json_string_value(json_object_get(value, "detail"));
 	if (status == 200 && value) {
 		*answer = value;
@@ -58,14 +59,14 @@ int admin_call(const struct admin_client *client, const char *method, const char
 	}
 	g_autofree char *url =
 	        g_strconcat(client->url, g_str_has_suffix(client->url, "/") ? "" : "/", "v1/", path, NULL);
-	g_autoptr(GString) text = g_string_new("");
+	struct buffer text = { 0 };
 	struct curl_slist *fields = curl_slist_append(NULL, "Content-Type: application/json");
 	char *sent = json_dumps(body, JSON_COMPACT), problem[CURL_ERROR_SIZE] = "";
 	set_up(curl, client);
 	curl_easy_setopt(curl, CURLOPT_URL, url);
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, fields);
-	curl_easy_setopt(curl, CURLOPT_WRITEDATA, text);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, problem);
 	if (sent)
 		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent);
@@ -75,9 +76,10 @@ int admin_call(const struct admin_client *client, const char *method, const char
 	curl_easy_cleanup(curl);
 	curl_slist_free_all(fields);
 	free(sent);
-	if (!code)
-		return read_answer(client, status, text, answer);
-	print_error("cannot reach the admin listener at %s: %s", client->url,
-	            *problem ? problem : curl_easy_strerror(code));
-	return EXIT_FAILED;
+	const int result = code ? EXIT_FAILED : read_answer(client, status, buffer_text(&text), answer);
+	if (code)
+		print_error("cannot reach the admin listener at %s: %s", client->url,
+		            *problem ? problem : curl_easy_strerror(code));
+	ps_buffer_free(&text);
+	return result;
 }

@@ -5,6 +5,7 @@
 #include "cli/import/importers.h"
 #include "cli/import/setting.h"
 #include "rules/yaml/document.h"
+#include "util/macros.h"
 
 /* The path from the root to one descriptor. */
 struct descriptor_path {
@@ -101,7 +102,7 @@ static const char *rate_of(const struct imported_setting *limit)
 	const double count = setting_number(setting_get(limit, "requests_per_unit"), 0);
 	if (setting_bool(setting_get(limit, "unlimited"), false))
 		return "unlimited";
-	for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
+	for (size_t i = 0; i < LENGTH_OF(units); i++)
 		if (!g_ascii_strcasecmp(unit, units[i][0]))
 			return draft_text(limit->draft, "%.17g/%s", count, units[i][1]);
 	draft_fail(limit->draft, limit->position,

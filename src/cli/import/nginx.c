@@ -5,6 +5,8 @@
 #include "cli/import/pattern.h"
 #include "rules/yaml/document.h"
 
+#include "util/macros.h"
+
 #define VARIABLE "\\$\\{?(\\w+)"
 
 /* A rule to be written: one limit, on some paths of some sites. */
@@ -140,7 +142,7 @@ static const char *attribute_of(struct draft *draft, const char *variable)
 		{ "request_method", "method" },
 		{ "server_name", "" },
 	};
-	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+	for (size_t i = 0; i < LENGTH_OF(names); i++)
 		if (!g_ascii_strcasecmp(variable, names[i][0]))
 			return names[i][1];
 	if (g_str_has_prefix(variable, "http_"))

@@ -2,6 +2,7 @@
 
 #include "cli/import/pattern.h"
 #include "rules/yaml/document.h"
+#include "util/macros.h"
 
 /* The settings in force in a block: limits[0] for limit_req, limits[1] for limit_conn. */
 struct nginx_scope {
@@ -55,7 +56,7 @@ static const char *value_in(struct draft *draft, const GPtrArray *block, const c
 /* A block inherits limits only if it has none of its own. */
 static struct nginx_scope enter(struct draft *draft, struct nginx_scope scope, const GPtrArray *block)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(scope.limits); i++) {
+	for (size_t i = 0; i < LENGTH_OF(scope.limits); i++) {
 		const char *name = i ? "limit_conn" : "limit_req";
 		GPtrArray *own = find_all(draft, block, name);
 		const char *dry_run = value_in(draft, block, draft_text(draft, "%s_dry_run", name), NULL);
@@ -72,7 +73,7 @@ static struct nginx_scope enter(struct draft *draft, struct nginx_scope scope, c
 static GPtrArray *uses_in(struct draft *draft, const struct nginx_scope *scope)
 {
 	GPtrArray *uses = draft_list(draft);
-	for (size_t i = 0; i < G_N_ELEMENTS(scope->limits); i++)
+	for (size_t i = 0; i < LENGTH_OF(scope->limits); i++)
 		for (guint j = 0; j < scope->limits[i].directives->len; j++) {
 			struct nginx_limit *use = draft_keep(draft, g_new(struct nginx_limit, 1));
 			*use = (struct nginx_limit){ scope->limits[i].directives->pdata[j], scope->limits[i].status,

@@ -4,6 +4,7 @@
 #include "cli/import/importers.h"
 #include "cli/import/spring_config.h"
 #include "penstock/limit.h"
+#include "util/macros.h"
 
 #define BASES_MAX 16
 
@@ -166,7 +167,7 @@ static void import_module(const struct imported_setting *module, void (*import)(
 {
 	const struct imported_setting *configs = setting_get(module, "configs");
 	const struct imported_setting *groups[] = { setting_get(module, "instances"), setting_get(module, "backends") };
-	for (size_t g = 0; g < G_N_ELEMENTS(groups); g++)
+	for (size_t g = 0; g < LENGTH_OF(groups); g++)
 		for (size_t i = 0; i < setting_count(groups[g]); i++) {
 			const struct resilience4j_instance instance = layered(setting_at(groups[g], i), configs);
 			import(&instance);
@@ -198,7 +199,7 @@ void import_resilience4j(struct draft *draft, char *const *paths)
 	};
 	struct imported_setting *root = spring_config_read(draft, paths, "resilience4j");
 	const struct imported_setting *all = setting_get(root, "resilience4j");
-	for (size_t i = 0; i < G_N_ELEMENTS(modules); i++)
+	for (size_t i = 0; i < LENGTH_OF(modules); i++)
 		import_module(setting_get(all, modules[i].name), modules[i].import);
 	setting_list_unread(all);
 	setting_free(root);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "rules/yaml/document.h"
+#include "util/macros.h"
 #include "util/text.h"
 
 #define PATH_DEPTH_MAX 64

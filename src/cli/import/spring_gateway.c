@@ -5,6 +5,7 @@
 #include "cli/import/pattern.h"
 #include "cli/import/spring_config.h"
 #include "rules/yaml/document.h"
+#include "util/macros.h"
 
 /* A predicate or a filter, written as Name=a,b or as a name and its args. */
 struct spring_component {
@@ -187,7 +188,7 @@ static const char *guess_key(const char *resolver)
 		{ "user", "header.x-user-id" },
 		{ "path|ur[il]", "path" },
 	};
-	for (size_t i = 0; i < G_N_ELEMENTS(hints); i++)
+	for (size_t i = 0; i < LENGTH_OF(hints); i++)
 		if (g_regex_match_simple(hints[i][0], resolver, G_REGEX_CASELESS | G_REGEX_RAW, 0))
 			return hints[i][1];
 	return "ip";
@@ -218,7 +219,7 @@ static void write_status(struct draft *draft, const struct imported_setting *set
 		                                   { "SERVICE_UNAVAILABLE", "503" },
 		                                   { "TOO_MANY_REQUESTS", "429" } };
 	const char *status = setting_text(setting, "429");
-	for (size_t i = 0; i < G_N_ELEMENTS(statuses); i++)
+	for (size_t i = 0; i < LENGTH_OF(statuses); i++)
 		if (setting_names_match(status, statuses[i][0]))
 			status = statuses[i][1];
 	if (strlen(status) != 3 || strspn(status, "0123456789") != 3)

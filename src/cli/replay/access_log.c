@@ -1,6 +1,5 @@
 #include "cli/replay/access_log.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -91,9 +90,8 @@ NOINLINE static struct penstock_text unescape(char *start, const char *end)
 		if (letter) {
 			*out = meanings[letter - letters];
 			at += 2;
-		} else if (*at == '\\' && end - at >= 4 && at[1] == 'x' && isxdigit((unsigned char)at[2]) &&
-		           isxdigit((unsigned char)at[3])) {
-			*out = (char)strtol((char[]){ at[2], at[3], 0 }, NULL, 16);
+		} else if (*at == '\\' && end - at >= 4 && at[1] == 'x' && (hex_value(at[2]) | hex_value(at[3])) >= 0) {
+			*out = (char)(hex_value(at[2]) * 16 + hex_value(at[3]));
 			at += 4;
 		} else {
 			*out = *at++;
@@ -229,7 +227,7 @@ static bool add_request(const struct access_log_parser *log, struct penstock_tex
 {
 	const char *end = request.bytes + request.length;
 	const char *space = request.bytes;
-	while (space<end && * space> ' ' && *space < 0x7f)
+	while (space != end && *space > ' ' && *space < 0x7f)
 		space++;
 	if (space == request.bytes || end - space < 2 || *space != ' ')
 		return false;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "cli/command.h"
+#include "cli/common/errors.h"
 #include "cli/replay/burst.h"
 #include "cli/replay/summary.h"
 #include "core/limiter/keyed_limiter.h"

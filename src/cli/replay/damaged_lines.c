@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/command.h"
+#include "cli/common/errors.h"
 
 void damaged_lines_add(struct damaged_lines *damaged, uint64_t line, const char *cause)
 {

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <glib.h>
 
-#include "cli/command.h"
+#include "cli/common/errors.h"
 
 static const char page_start[] =
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"

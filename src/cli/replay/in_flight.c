@@ -9,7 +9,7 @@
 struct in_flight_request {
 	struct penstock_job job;
 	struct in_flight *in_flight;
-	struct in_flight_request *next;
+	struct link link;
 	struct heap_node end;
 	uint64_t line;
 	struct recorded_result recorded;
@@ -46,8 +46,7 @@ static void recycle_if_over(struct in_flight_request *tracked)
 	if (!tracked->is_answered || tracked->end.sequence)
 		return;
 	penstock_finish(&tracked->job);
-	tracked->next = tracked->in_flight->spares;
-	tracked->in_flight->spares = tracked;
+	list_append(&tracked->in_flight->spares, &tracked->link);
 }
 
 static void on_decided(struct penstock_job *job)
@@ -76,11 +75,12 @@ static void end(struct in_flight_request *tracked)
 static void deliver_answers(struct in_flight *in_flight)
 {
 	for (struct in_flight_request *tracked;
-	     (tracked = in_flight->oldest) && tracked->job.answer.status != -EINPROGRESS;) {
+	     (tracked = LIST_FIRST(struct in_flight_request, &in_flight->unanswered, link)) &&
+	     tracked->job.answer.status != -EINPROGRESS;) {
 		struct penstock_answer answer = tracked->job.answer;
 		answer.wait_ns += answer.queued_ns;
 		in_flight->answered(in_flight->context, tracked->line, tracked->job.request.unix_ns, &answer);
-		in_flight->oldest = tracked->next;
+		link_remove(&tracked->link);
 		tracked->is_answered = true;
 		recycle_if_over(tracked);
 	}
@@ -90,8 +90,9 @@ static void deliver_answers(struct in_flight *in_flight)
 static void run_until(struct in_flight *in_flight, int64_t until_ns)
 {
 	for (;;) {
-		const int64_t turn_ns = in_flight->oldest ? in_flight->next_dispatch_ns : INT64_MAX;
-		const int64_t now_ns = earlier(turn_ns, heap_next_ns(&in_flight->ends));
+		const int64_t dispatch_ns =
+		        list_is_empty(&in_flight->unanswered) ? INT64_MAX : in_flight->next_dispatch_ns;
+		const int64_t now_ns = earlier(dispatch_ns, heap_next_ns(&in_flight->ends));
 		if (now_ns > until_ns)
 			return;
 		for (struct heap_node *due; (due = heap_pop_due(&in_flight->ends, now_ns));)
@@ -101,21 +102,27 @@ static void run_until(struct in_flight *in_flight, int64_t until_ns)
 	}
 }
 
+void in_flight_init(struct in_flight *in_flight, in_flight_callback *answered, void *context)
+{
+	*in_flight = (struct in_flight){ .answered = answered, .context = context };
+	list_init(&in_flight->unanswered);
+	list_init(&in_flight->spares);
+}
+
 bool in_flight_add(struct in_flight *in_flight, const struct penstock_request *request, uint64_t line,
                    struct recorded_result recorded)
 {
 	run_until(in_flight, request->unix_ns);
-	struct in_flight_request *tracked = in_flight->spares ? in_flight->spares : malloc(sizeof *tracked);
-	if (!tracked)
+	struct in_flight_request *tracked = LIST_LAST(struct in_flight_request, &in_flight->spares, link);
+	if (tracked)
+		link_remove(&tracked->link);
+	else if (!(tracked = malloc(sizeof *tracked)))
 		return false;
-	if (tracked == in_flight->spares)
-		in_flight->spares = tracked->next;
 	*tracked = (struct in_flight_request){ .job = { .request = *request, .done = on_decided, .context = tracked },
 		                               .in_flight = in_flight,
 		                               .line = line,
 		                               .recorded = recorded };
-	*(in_flight->oldest ? &in_flight->newest->next : &in_flight->oldest) = tracked;
-	in_flight->newest = tracked;
+	list_append(&in_flight->unanswered, &tracked->link);
 
 	struct penstock_job *job = &tracked->job;
 	job->request.waits = true;
@@ -129,9 +136,6 @@ bool in_flight_add(struct in_flight *in_flight, const struct penstock_request *r
 void in_flight_drain(struct in_flight *in_flight)
 {
 	run_until(in_flight, INT64_MAX - 1);
-	while (in_flight->spares) {
-		struct in_flight_request *tracked = in_flight->spares;
-		in_flight->spares = tracked->next;
-		free(tracked);
-	}
+	while (!list_is_empty(&in_flight->spares))
+		free(LIST_POP(struct in_flight_request, &in_flight->spares, link));
 }

@@ -4,6 +4,7 @@
 
 #include "penstock/protection.h"
 #include "util/heap.h"
+#include "util/list.h"
 
 /* How a request ended, according to the traffic. */
 struct recorded_result {
@@ -12,18 +13,17 @@ struct recorded_result {
 	bool was_refused; /* it was refused when it was recorded, so its status is not the backend's */
 };
 
-struct in_flight_request;
+/* Receives the answers in order of arrival, with any time in a queue added to their waits. */
+typedef void in_flight_callback(void *context, uint64_t line, int64_t time_ns, const struct penstock_answer *answer);
 
 struct in_flight {
-	/* Set these three first. Answers are delivered in order of arrival, with any time in a queue added to their
-	 * waits. */
-	struct penstock_caller *caller;
-	void (*answered)(void *context, uint64_t line, int64_t time_ns, const struct penstock_answer *answer);
+	struct penstock_caller *caller; /* set it before adding a request */
+	in_flight_callback *answered;
 	void *context;
 
-	struct in_flight_request *oldest, *newest; /* the requests whose answers have not been delivered yet */
-	struct in_flight_request *spares;
-	struct heap ends;
+	struct link unanswered; /* the requests whose answers have not been delivered yet, oldest first */
+	struct link spares;
+	struct heap ends; /* when each running request ends */
 	int64_t next_dispatch_ns;
 };
 
@@ -31,8 +31,10 @@ struct in_flight {
 const struct penstock_rule *rule_needing_durations(const struct penstock_rules *rules);
 const struct penstock_rule *rule_needing_statuses(const struct penstock_rules *rules);
 
-/* Whether a request may wait in a queue, and be judged by another rule when its turn comes. */
+/* Whether a request may wait in a queue, and be checked by another rule when its turn comes. */
 bool rules_recheck_after_wait(const struct penstock_rules *rules);
+
+void in_flight_init(struct in_flight *in_flight, in_flight_callback *answered, void *context);
 
 /* Requests must come in order of time. Returns: false if out of memory. */
 bool in_flight_add(struct in_flight *in_flight, const struct penstock_request *request, uint64_t line,

@@ -114,10 +114,12 @@ static bool check_rules(const struct missing_fields *missing, const struct penst
 		if (rule->cost && is_absent(missing, rule->cost, header))
 			return fail_absent(traffic, rule, "cost", rule->cost);
 	}
-	const struct penstock_rule *timed = rule_needing_durations(rules), *judged = rule_needing_statuses(rules);
-	if (timed && is_absent(missing, "duration", header))
-		return fail_absent(traffic, timed, "calls' lengths", "duration");
-	return !judged || !is_absent(missing, "status", header) || fail_absent(traffic, judged, "outcomes", "status");
+	const struct penstock_rule *needs_duration = rule_needing_durations(rules),
+	                           *needs_status = rule_needing_statuses(rules);
+	if (needs_duration && is_absent(missing, "duration", header))
+		return fail_absent(traffic, needs_duration, "calls' lengths", "duration");
+	return !needs_status || !is_absent(missing, "status", header) ||
+	       fail_absent(traffic, needs_status, "outcomes", "status");
 }
 
 bool missing_fields_check_header(const struct missing_fields *missing, const struct penstock_rules *rules,

@@ -3,14 +3,16 @@
  * in whole seconds needs no sorting, however it is shuffled. */
 #include "cli/replay/reorder.h"
 
+#include <assert.h>
 #include <stdlib.h>
+
+#include "util/buffer.h"
 
 #define BIN_COUNT 2048
 #define WORD_BITS 64
 
 struct reorder_bin {
-	char *bytes;
-	size_t used, capacity;
+	struct buffer requests;
 	size_t count;
 	int64_t last_ns;
 	bool unsorted;
@@ -22,8 +24,7 @@ struct reorder {
 	uint64_t first_bin;  /* counted from time 0: all before it are released */
 	reorder_sink *sink;
 	void *context;
-	const struct packed_request **order;
-	size_t order_capacity;
+	struct buffer order;                      /* memory for the pointers that the sink is given */
 	uint64_t occupied[BIN_COUNT / WORD_BITS]; /* so that a quiet hour is skipped in a few steps */
 	struct reorder_bin bins[BIN_COUNT];
 };
@@ -47,8 +48,8 @@ void reorder_free(struct reorder *reorder)
 	if (!reorder)
 		return;
 	for (size_t i = 0; i < BIN_COUNT; i++)
-		free(reorder->bins[i].bytes);
-	free(reorder->order);
+		ps_buffer_free(&reorder->bins[i].requests);
+	ps_buffer_free(&reorder->order);
 	free(reorder);
 }
 
@@ -65,20 +66,16 @@ static bool release_bin(struct reorder *reorder, size_t index)
 {
 	struct reorder_bin *bin = &reorder->bins[index];
 	const size_t pointer_bytes = sizeof(const struct packed_request *);
-	if (bin->count > reorder->order_capacity) {
-		free(reorder->order);
-		reorder->order_capacity = 2 * bin->count;
-		reorder->order = malloc(reorder->order_capacity * pointer_bytes);
-		if (!reorder->order)
-			return false;
-	}
-	for (size_t i = 0, at = 0; i < bin->count; at += reorder->order[i++]->size)
-		reorder->order[i] = (const struct packed_request *)(bin->bytes + at);
+	const struct packed_request **order = (void *)buffer_open(&reorder->order, bin->count * pointer_bytes);
+	if (!order)
+		return false;
+	for (size_t i = 0, at = 0; i < bin->count; at += order[i++]->size)
+		order[i] = (const struct packed_request *)(bin->requests.bytes + at);
 	if (bin->unsorted)
-		qsort(reorder->order, bin->count, pointer_bytes, compare_packed);
+		qsort(order, bin->count, pointer_bytes, compare_packed);
 
-	const bool go_on = reorder->sink(reorder->context, reorder->order, bin->count);
-	free(bin->bytes);
+	const bool go_on = reorder->sink(reorder->context, order, bin->count);
+	ps_buffer_free(&bin->requests);
 	*bin = (struct reorder_bin){ 0 };
 	reorder->occupied[index / WORD_BITS] &= ~(UINT64_C(1) << index % WORD_BITS);
 	return go_on;
@@ -100,19 +97,6 @@ static bool release_before(struct reorder *reorder, uint64_t end_bin)
 	return true;
 }
 
-static bool make_room(struct reorder_bin *bin, size_t size)
-{
-	if (size <= bin->capacity - bin->used)
-		return true;
-	const size_t capacity = 2 * (bin->used + size);
-	char *bytes = realloc(bin->bytes, capacity);
-	if (!bytes)
-		return false;
-	bin->bytes = bytes;
-	bin->capacity = capacity;
-	return true;
-}
-
 char *reorder_add(struct reorder *reorder, int64_t time_ns, uint64_t line, size_t payload_bytes)
 {
 	const int64_t settled_ns = time_ns > reorder->span_ns ? time_ns - reorder->span_ns : 0;
@@ -120,15 +104,16 @@ char *reorder_add(struct reorder *reorder, int64_t time_ns, uint64_t line, size_
 	if (settled_bin > reorder->first_bin && !release_before(reorder, settled_bin))
 		return NULL;
 
+	assert((uint64_t)time_ns >> reorder->width_bits >= reorder->first_bin);
 	const size_t index = ((uint64_t)time_ns >> reorder->width_bits) % BIN_COUNT;
 	const size_t size = sizeof(struct packed_request) + payload_bytes;
 	struct reorder_bin *bin = &reorder->bins[index];
-	if (!make_room(bin, size))
+	struct packed_request *packed = (void *)buffer_open(&bin->requests, size);
+	if (!packed)
 		return NULL;
-	struct packed_request *packed = (struct packed_request *)(bin->bytes + bin->used);
 	*packed = (struct packed_request){ time_ns, line & ((UINT64_C(1) << PACKED_LINE_BITS) - 1),
 		                           size & ((1U << (64 - PACKED_LINE_BITS)) - 1) };
-	bin->used += size;
+	buffer_close(&bin->requests, packed->payload + payload_bytes);
 	bin->count++;
 	bin->unsorted |= time_ns < bin->last_ns;
 	bin->last_ns = time_ns;

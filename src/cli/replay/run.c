@@ -242,8 +242,7 @@ static int play(struct replay *replay)
 {
 	bool finished = false;
 	if (start(replay)) {
-		replay->in_flight =
-		        (struct in_flight){ .caller = replay->caller, .answered = note_answer, .context = replay };
+		replay->in_flight.caller = replay->caller;
 		replay->follows_requests =
 		        replay->fields.status != FIELD_UNUSED || rules_recheck_after_wait(replay->rules);
 		traffic_open(&replay->traffic, replay->options->traffic_path, &replay->fields);
@@ -263,6 +262,7 @@ int replay_run(struct penstock_rules *rules, const struct replay_options *option
 	}
 	replay->rules = rules;
 	replay->options = options;
+	in_flight_init(&replay->in_flight, note_answer, replay);
 	if (options->html_path)
 		html_report_init(&replay->html, rules);
 	int status = options->compare ? comparison_new(rules, options->compared_rule, &replay->comparison) : EXIT_OK;

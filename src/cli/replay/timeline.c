@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include "penstock/limit.h"
+#include "util/macros.h"
 
 void timeline_init(struct timeline *timeline, size_t series_count)
 {
@@ -21,7 +22,7 @@ static int64_t next_width(int64_t bin_ns)
 	static const int64_t widths_ms[] = { 5,       10,      50,       100,      500,     1000,
 		                             5000,    10000,   30000,    60000,    300000,  600000,
 		                             1800000, 3600000, 10800000, 21600000, 86400000 };
-	for (size_t index = 0; index < G_N_ELEMENTS(widths_ms); index++)
+	for (size_t index = 0; index < LENGTH_OF(widths_ms); index++)
 		if (widths_ms[index] * PENSTOCK_MILLISECOND > bin_ns)
 			return widths_ms[index] * PENSTOCK_MILLISECOND;
 	return 2 * bin_ns;

@@ -2,7 +2,7 @@
  * content. */
 #pragma once
 
-#include "cli/command.h"
+#include "cli/common/errors.h"
 #include "cli/replay/access_log.h"
 #include "cli/replay/csv.h"
 #include "cli/replay/damaged_lines.h"
