@@ -3,9 +3,9 @@
  * lasts until the other requests that it admitted have ended. */
 #pragma once
 
-#include "node/call/worker.h"
 #include "node/config.h"
 #include "node/dispatcher.h"
+#include "server/service/common/context.h"
 
 struct generation {
 	struct link link;

@@ -131,8 +131,11 @@ static int load_engine(struct reloader *reloader, int64_t now_ms, struct penstoc
 	if (!succeeds(error, make_engine(reloader, reloader->config, now_ms, engine), "set up", "the rules"))
 		return -EIO;
 	penstock_engine_watch_breakers(*engine, log_breaker_change, NULL);
+	struct call_shared *shared = &reloader->pool->shared;
 	const int code =
-	        snapshotter_load(&reloader->snapshotter, *engine, ps_call_shared_state(&reloader->pool->shared), error);
+	        succeeds(error, ps_call_shared_attach(shared, *engine), "set up", "the rules")
+	                ? snapshotter_load(&reloader->snapshotter, *engine, ps_call_shared_state(shared), error)
+	                : -EIO;
 	if (code)
 		penstock_engine_free(*engine);
 	return code;
@@ -154,7 +157,6 @@ static int resume_saved_state(struct reloader *reloader, struct penstock_error *
 		code = load_engine(reloader, now_ms, &engine, error);
 	if (code)
 		return code == -ENOSPC ? -EINVAL : code;
-	reloader->pool->shared.key_secret = engine->secret;
 	if (!succeeds(error, hand_over(reloader, reloader->config, engine, now_ms), "set up", "the rules"))
 		return -EIO;
 	snapshotter_pause(snapshotter);

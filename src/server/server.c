@@ -131,7 +131,7 @@ static bool open_workers(struct server *server)
 	pool->workers = calloc(settings->worker_count, sizeof(*pool->workers));
 	int code = pool->workers ? 0 : UV_ENOMEM;
 	if (!code && settings->service.has_endpoints)
-		code = ps_call_shared_open(&pool->shared, &settings->service, settings->worker_count);
+		code = ps_call_shared_open(&pool->shared, settings->service.memory_bytes, settings->worker_count);
 	while (pool->count < settings->worker_count && !code)
 		code = worker_open(&pool->workers[pool->count++], pool, settings);
 	return succeeds(server->error, code, "start", "a worker");

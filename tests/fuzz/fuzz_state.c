@@ -69,7 +69,6 @@ static bool load(struct penstock_engine *engine, struct call_shared *shared)
 	if (!status && start.journal.length)
 		status = replay_journal(&state);
 	REQUIRE(!status || status == -EINVAL || status == -ENOSPC);
-	shared->key_secret = state.secret;
 	return !status;
 }
 

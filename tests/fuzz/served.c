@@ -18,9 +18,10 @@ static bool open_worker(bool (*load)(struct penstock_engine *engine, struct call
 {
 	pool = (struct worker_pool){ .workers = &worker, .count = 1 };
 	worker = (struct worker){ 0 };
-	REQUIRE(!ps_call_shared_open(&pool.shared, &config->settings.service, 1));
+	REQUIRE(!ps_call_shared_open(&pool.shared, config->settings.service.memory_bytes, 1));
 	ps_clock_init(&pool.shared.clock, &fuzz_clock);
 	const struct decider decider = decider_open(config->rules);
+	REQUIRE(!ps_call_shared_attach(&pool.shared, decider.engine));
 	if (load && !load(decider.engine, &pool.shared)) {
 		decider_close(decider);
 		ps_call_shared_close(&pool.shared);

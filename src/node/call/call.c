@@ -1,15 +1,16 @@
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#include "node/call/worker.h"
+#include "node/call/internal.h"
 #include "penstock/protection.h"
-#include "rules/decision/job.h"
+#include "rules/engine.h"
 
 #define BATCH 64
 #define SPARES_MAX 4096
 #define SPARE_ARENA_MAX 4096
 
-struct call *ps_call_new(struct call_worker *worker, enum endpoint_kind endpoint, void (*answered)(struct call *),
+struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttls, void (*answered)(struct call *),
                          void *owner)
 {
 	struct call *call = worker->spare_count ? call_of(worker->spares.previous) : calloc(1, sizeof(*call));
@@ -17,7 +18,8 @@ struct call *ps_call_new(struct call_worker *worker, enum endpoint_kind endpoint
 		return NULL;
 	worker->spare_count -= link_is_listed(&call->link);
 	link_remove(&call->link);
-	/* Field by field, since a recycled call has left the rest clean. */
+	/* Clearing the whole would be slow, and a recycled call has left the other fields clean. */
+	assert(!call->job.receipt && !call->issued.nonce && !call->redis_call && !call->message);
 	call->answered = answered;
 	call->refresh = NULL;
 	call->owner = owner;
@@ -26,12 +28,12 @@ struct call *ps_call_new(struct call_worker *worker, enum endpoint_kind endpoint
 	call->holds = call->is_released = call->is_recorded = false;
 	call->idempotency_key.length = 0;
 	call->job.request = (struct penstock_request){ 0 };
-	call->own.limit.algorithm = 0;
+	call->inline_limit.period_ns = 0;
 	call->stage = CALL_NEW;
 	call->reply.receipt.nonce = 0;
 	call->worker = worker;
-	call->endpoint = endpoint;
-	call->users = worker->context->users;
+	call->ttls = ttls;
+	call->users = worker->users;
 	++*call->users;
 	call->claim = NULL;
 	call->is_submitting = true;
@@ -46,9 +48,8 @@ void ps_call_recycle_if_done(struct call *call)
 		return;
 	link_remove(&call->link);
 	penstock_finish(&call->job);
+	assert(*call->users);
 	--*call->users;
-	if (call->own_charge)
-		own_limit_finish(call);
 	if (worker->spare_count == SPARES_MAX || (call->arena.blocks && call->arena.blocks->size > SPARE_ARENA_MAX))
 		ps_arena_free(&call->arena);
 	if (worker->spare_count == SPARES_MAX) {
@@ -125,6 +126,17 @@ static bool holds_a_permit(const struct penstock_answer *answer)
 
 static void on_decided(struct penstock_job *job);
 
+/* A call that its owner has released must not take a place in a queue. */
+static struct penstock_job *prepare_job(struct call *call)
+{
+	call->stage = CALL_DECIDING;
+	call->job.done = on_decided;
+	call->job.context = call;
+	call->job.request.waits = call->holds && !call->is_released;
+	call->job.request.follows_reloads = true;
+	return &call->job;
+}
+
 static void follow_reload(struct call *call)
 {
 	ps_call_pin_generation(call);
@@ -134,9 +146,7 @@ static void follow_reload(struct call *call)
 		ps_call_reject(call, refusal.status, refusal.problem);
 		return;
 	}
-	call->job.request.waits = call->holds;
-	call->job.request.follows_reloads = true;
-	if (!penstock_resubmit(call->worker->context->caller, &call->job))
+	if (!penstock_resubmit(call->worker->caller, prepare_job(call)))
 		on_decided(&call->job);
 }
 
@@ -144,6 +154,7 @@ static void on_decided(struct penstock_job *job)
 {
 	struct call *call = job->context;
 	const struct penstock_answer *answer = &job->answer;
+	assert(call->stage == CALL_DECIDING);
 	if (answer->status == -ESTALE) {
 		follow_reload(call);
 		return;
@@ -167,28 +178,17 @@ static void on_decided(struct penstock_job *job)
 	        call->receipt_policy == RECEIPT_ALWAYS || (call->receipt_policy == RECEIPT_IF_NEEDED && answer->holds);
 	if (answer->verdict == PENSTOCK_ALLOW && can_be_ended && !ps_receipt_issue(call, answer->due_ns)) {
 		penstock_cancel(job);
-		call->reply =
-		        (struct call_reply){ .verdict = PENSTOCK_UNAVAILABLE, .remaining.units = PENSTOCK_UNLIMITED };
+		call->reply = REPLY_UNAVAILABLE;
 	}
 	if (call->claim)
 		ps_idempotency_record(call, answer->due_ns);
 	ps_call_answer_when_due(call, answer->due_ns);
 }
 
-static struct penstock_job *job_of(struct call *call)
-{
-	call->stage = CALL_DECIDING;
-	call->job.done = on_decided;
-	call->job.context = call;
-	call->job.request.waits = call->holds && !call->is_released;
-	call->job.request.follows_reloads = true;
-	return &call->job;
-}
-
-/* A reload has it decided again, after the listener's input is gone. */
+/* A reload makes the engine read a pending request again, and by then the owner's input is gone. */
 static void keep_request(struct call *call)
 {
-	if (call->refresh || call->claim || !job_may_go_stale(&call->job) || ps_call_copy_attributes(call))
+	if (call->refresh || call->claim || !ps_job_may_go_stale(&call->job) || ps_call_copy_attributes(call))
 		return;
 	penstock_finish(&call->job);
 	ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
@@ -198,7 +198,7 @@ static void decide_jobs(struct penstock_job **jobs, size_t count)
 {
 	if (!count)
 		return;
-	penstock_submit(((struct call *)jobs[0]->context)->worker->context->caller, jobs, count);
+	penstock_submit(((struct call *)jobs[0]->context)->worker->caller, jobs, count);
 	for (size_t i = 0; i < count; i++)
 		if (jobs[i]->answer.status != -EINPROGRESS)
 			on_decided(jobs[i]);
@@ -209,14 +209,14 @@ static void decide_jobs(struct penstock_job **jobs, size_t count)
 void ps_call_pin_generation(struct call *call)
 {
 	--*call->users;
-	call->users = call->worker->context->users;
+	call->users = call->worker->users;
 	++*call->users;
 }
 
 void ps_call_decide(struct call *call)
 {
 	ps_call_pin_generation(call);
-	decide_jobs((struct penstock_job *[]){ job_of(call) }, 1);
+	decide_jobs((struct penstock_job *[]){ prepare_job(call) }, 1);
 }
 
 void ps_calls_submit(struct link *list, struct link *first)
@@ -231,12 +231,12 @@ void ps_calls_submit(struct link *list, struct link *first)
 			decide_jobs(jobs, count);
 			count = 0;
 		}
-		if (call->own.limit.algorithm)
-			call->stage = own_limit_decide(call) ? CALL_ANSWERED : CALL_DECIDING;
-		else if (call->idempotency_key.length)
+		if (call->idempotency_key.length)
 			ps_idempotency_claim(call);
-		else
-			jobs[count++] = job_of(call);
+		else if (!call_has_inline_limit(call))
+			jobs[count++] = prepare_job(call);
+		else if (!ps_submit_inline(call->worker->caller, prepare_job(call), &call->inline_limit))
+			on_decided(&call->job);
 	}
 	decide_jobs(jobs, count);
 	for (struct link *link = first; link != list; link = link->next)
@@ -249,47 +249,51 @@ bool ps_call_notice_hangup(struct call *call)
 	return call->stage == CALL_HELD || penstock_job_is_queued(&call->job);
 }
 
-/* A repeat will want its answer. */
-static bool outlives_its_client(const struct call *call)
+/* A call that holds the claim on an idempotency key goes on being decided, since a repeat will want its answer. */
+static bool outlives_its_owner(const struct call *call)
 {
 	return call->stage == CALL_DECIDING && call->claim;
 }
 
 void ps_call_withdraw(struct call *call)
 {
-	if (call->is_recorded || outlives_its_client(call))
+	if (call->is_recorded || outlives_its_owner(call))
 		return;
 	ps_receipt_revoke(call);
 	penstock_cancel(&call->job);
-	if (call->own_charge)
-		own_limit_settle(call, 0);
 }
 
 void ps_call_overdraw(struct call *call, uint64_t cost)
 {
-	if (call->own_charge)
-		own_limit_settle(call, cost);
-	else
-		penstock_settle(&call->job, &(struct penstock_request){ .cost.units = cost });
+	if (call_has_inline_limit(call))
+		cost = least(cost, PENSTOCK_COUNT_MAX);
+	penstock_settle(&call->job, &(struct penstock_request){ .cost.units = cost });
 }
 
 void ps_call_release(struct call *call)
 {
+	assert(!call->is_released);
 	link_remove(&call->link);
 	call->is_released = true;
-	if (outlives_its_client(call)) {
+	if (outlives_its_owner(call)) {
 		list_append(&call->worker->orphans, &call->link);
-		penstock_job_stop_waiting(&call->job); /* which frees its place in a queue, and its key */
+		penstock_job_stop_waiting(&call->job); /* if it is in a queue, this frees its place and its key */
 		return;
 	}
 	if (call->stage != CALL_ANSWERED) {
 		ps_timer_cancel(call->worker->timers, &call->timer);
-		ps_ttl_store_abandon(call->note);
-		call->note = NULL;
+		ps_ttl_store_abandon(call->redis_call);
+		call->redis_call = NULL;
 		ps_routing_abandon(call);
 		ps_call_withdraw(call);
 	}
 	ps_call_recycle_if_done(call);
+}
+
+void ps_calls_withdraw(struct link *list)
+{
+	for (struct link *link = list->previous; link != list; link = link->previous)
+		ps_call_withdraw(call_of(link));
 }
 
 void ps_calls_release(struct link *list)
@@ -298,24 +302,4 @@ void ps_calls_release(struct link *list)
 		previous = link->previous;
 		ps_call_release(call_of(link));
 	}
-}
-
-void append_seconds(struct buffer *out, int64_t duration_ns)
-{
-	if (duration_ns % PENSTOCK_SECOND == 0) {
-		ps_buffer_append_decimal(out, (uint64_t)(duration_ns / PENSTOCK_SECOND));
-		return;
-	}
-	ps_buffer_append_seconds(out, duration_ns);
-	while (!out->failed && out->bytes[out->length - 1] == '0')
-		out->length--;
-}
-
-void append_amount(struct buffer *out, struct penstock_amount amount)
-{
-	char text[PENSTOCK_AMOUNT_SIZE];
-	if (amount.decimals)
-		buffer_append(out, penstock_text(penstock_amount_format(amount, text)));
-	else
-		ps_buffer_append_decimal(out, amount.units);
 }

@@ -1,32 +1,38 @@
-/* One question from a caller, whichever door it came through. A listener fills in a call, submits it, writes its reply
- * once it is answered, and releases it. All of that happens on one worker's thread. */
+/* A call is one thing that a caller asks of a node: a check, or the end of a receipt. It is the same whichever protocol
+ * carried it. Its owner makes the call, fills it in, submits it, reads the reply once it is answered, and releases it,
+ * all on one worker's thread. A check goes through these files:
+ *
+ *   idempotency.c   its idempotency key, if it has one, is claimed or leads to an earlier answer
+ *   call.c          the engine decides it, and the answer is held back until any wait is over
+ *   receipts.c      if it gets a receipt, its job is kept until the receipt expires or routing.c brings its completion
+ */
 #pragma once
 
 #include "net/timer.h"
-#include "penstock/result.h"
-#include "penstock/store.h"
-#include "redis/store/ttl_store.h"
-#include "server/service/common/settings.h"
+#include "node/call/completion.h"
+#include "rules/decision/inline_request.h"
 #include "util/arena.h"
 
 #define CALL_ATTRIBUTES_MAX 256
 #define IDEMPOTENCY_KEY_MAX 255
-#define RECEIPT_TEXT_SIZE (2 * sizeof(struct call_receipt) + 1)
 
-/* Names an admitted call that can still be ended. The nonce of a real one is never 0. */
-struct call_receipt {
-	uint64_t worker, nonce;
-	uint32_t slot, expires_unix_s;
+struct call_worker;
+
+/* How long a call's receipt and its idempotency key last, after any wait. */
+struct call_ttls {
+	int64_t receipt_ns, idempotency_ns;
 };
 
-/* Each but the first is the HTTP status that means the same. */
+#define CALL_TTLS_DEFAULT ((struct call_ttls){ PENSTOCK_MINUTE, 5 * PENSTOCK_MINUTE })
+
+/* All but the first have the numbers of the HTTP statuses that mean the same. */
 enum call_status {
 	REPLY_DECIDED = 0,
-	REPLY_FORWARDED = 202, /* an ending, to the node that holds its receipt */
+	REPLY_FORWARDED = 202, /* the completion is on its way to the node that holds the receipt */
 	REPLY_ENDED = 204,
 	REPLY_INVALID = 400,
 	REPLY_NO_RECEIPT = 404,
-	REPLY_STILL_DECIDING = 409, /* the first call with this idempotency key */
+	REPLY_STILL_DECIDING = 409, /* the first call with this idempotency key has no answer yet */
 	REPLY_KEY_REUSED = 422,
 	REPLY_IMPOSSIBLE = 501,
 	REPLY_FAILED = 503,
@@ -42,26 +48,7 @@ struct call_reply {
 	int64_t retry_after_ns;
 	struct penstock_amount remaining;
 	struct call_receipt receipt;
-	bool is_replayed;
-};
-
-/* What becomes of a receipt. It passes between threads and nodes as it is. */
-struct completion {
-	uint8_t version, result, decimals;
-	bool is_free; /* the true cost is 0 */
-	uint32_t http_status;
-	uint64_t cost_units; /* 0: as charged */
-	int64_t duration_ns;
-	struct call_receipt receipt;
-	char amounts[256]; /* the true values of attributes: name, NUL, value, NUL... */
-};
-
-/* A limit that the caller brings, in place of the rules. */
-struct own_limit {
-	struct penstock_limit limit; /* algorithm 0: there is none */
-	struct penstock_text key;
-	uint64_t refund; /* given back before the decision */
-	int64_t refill_ns;
+	bool is_replayed; /* it is the answer to an earlier call with the same idempotency key */
 };
 
 enum receipt_policy {
@@ -74,65 +61,70 @@ enum call_stage {
 	CALL_NEW,
 	CALL_CLAIMING, /* its idempotency key */
 	CALL_DECIDING,
-	CALL_HELD,
+	CALL_HELD, /* it is decided, and is answered when its wait is over */
 	CALL_COMPLETING,
 	CALL_ANSWERED,
 };
 
 struct call {
-	/* The listener's to set. What they point to need last only until the call is submitted. */
+	/* The owner sets these. What they point to need last only until the call is submitted. */
 	struct link link;
-	void (*answered)(struct call *call); /* only if it is not answered by the time it has been submitted */
-	/* Optional: make its request anew, for rules that a reload has changed while it waited. The status of the
-	 * result is 0 unless the call is to be rejected. */
+	void (*answered)(struct call *call); /* not called for a call that is answered while it is being submitted */
+	/* Optional. Builds the request again, after a reload has changed the rules while the call waited.
+	 * Returns: a status of 0, or the status and problem to reject the call with. */
 	struct call_reply (*refresh)(struct call *call);
 	void *owner;
-	int reply_format; /* of the reply */
-	bool holds;
+	int reply_format; /* for the owner's own use */
+	bool holds;       /* the answer is held back until its wait is over; else the caller does the waiting */
 	enum receipt_policy receipt_policy;
 	struct penstock_text idempotency_key;
-	struct penstock_job job; /* its request; its answer lasts while job.receipt is set */
-	struct own_limit own;
+	struct penstock_job job;            /* set its request. Its answer is valid while job.receipt is set */
+	struct inline_request inline_limit; /* if it has a period, it is decided in place of the rules */
 
+	/* The owner may read these. */
 	enum call_stage stage;
 	struct call_reply reply;
-
 	struct call_worker *worker;
-	enum endpoint_kind endpoint;
-	size_t *users; /* of the tenure that it is counted in */
-	bool is_released, is_submitting, is_recorded;
-	struct call_receipt issued; /* its nonce is 0 unless it is out */
-	struct ttl_call *note;
-	struct completion_message *message;
-	struct own_charge *own_charge;
+	struct call_receipt issued; /* the receipt that this call's job is kept for; the nonce is 0 if there is none */
+	struct arena arena;         /* for anything that should last as long as the call */
+
+	const struct call_ttls *ttls;
+	size_t *users; /* of the generation that the call keeps alive */
+	bool is_released, is_submitting;
+	bool is_recorded; /* a repeat of it will get its answer, so its charge must stay */
 	struct idempotency_claim *claim;
+	struct ttl_call *redis_call;
+	struct completion_message *message;
 	struct timer timer, expiry;
-	struct arena arena; /* for anything that should last as long as the call */
 };
 
-/* Returns: NULL if memory is short. */
-struct call *ps_call_new(struct call_worker *worker, enum endpoint_kind endpoint, void (*answered)(struct call *),
+/* `ttls` is read whenever it is needed, so it must last until the worker is closed. Returns: NULL if memory is short.
+ */
+struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttls, void (*answered)(struct call *),
                          void *owner);
 /* Returns: room for the request's attributes, or NULL if memory is short. */
 struct penstock_attribute *ps_call_attributes(struct call *call, size_t count);
-/* Moves the request's attributes into its own arena. Returns: false if memory is short. */
+/* Copies the request's attributes into the call's arena. Returns: false if memory is short. */
 bool ps_call_copy_attributes(struct call *call);
 
 /* Decides the new calls of a list in order, from `first` to its end. */
 void ps_calls_submit(struct link *list, struct link *first);
-/* In place of a decision. */
-void ps_call_end_receipt(struct call *call, struct completion *completion);
+/* Submits a new call that ends a receipt, whichever worker or node holds it. */
+void ps_call_end_receipt(struct call *call, const struct completion *completion);
+/* Answers the call with a status and no decision. */
 void ps_call_reject(struct call *call, enum call_status status, const char *problem);
 
-/* Its client may have left, so it is not to start waiting. Returns: whether it is waiting already. */
+/* The call's client may have left, so the call must not start to wait. Returns: whether it is waiting already. */
 bool ps_call_notice_hangup(struct call *call);
 /* Gives back what the call was charged, unless a repeat of it could still get its answer. */
 void ps_call_withdraw(struct call *call);
-/* Records the cost of a call that only looked, even beyond the limit. */
+/* Charges a cost for a call that only looked, even beyond the limit. */
 void ps_call_overdraw(struct call *call, uint64_t cost);
-/* At any stage. It leaves its list, and is withdrawn if it has not been answered. */
+/* At any stage. The call leaves its list, and is withdrawn if it has not been answered. */
 void ps_call_release(struct call *call);
-/* Newest first, because only the last place in a queue can be given back. */
+
+/* These two go from the newest call to the oldest, because only the last place in a queue can be given back. */
+void ps_calls_withdraw(struct link *list);
 void ps_calls_release(struct link *list);
 
 static inline struct call *call_of(struct link *link)
@@ -140,16 +132,13 @@ static inline struct call *call_of(struct link *link)
 	return CONTAINER_OF(link, struct call, link);
 }
 
-/* As few decimals as it needs. */
-void append_seconds(struct buffer *out, int64_t duration_ns);
-void append_amount(struct buffer *out, struct penstock_amount amount);
+static inline bool call_has_inline_limit(const struct call *call)
+{
+	return call->inline_limit.period_ns;
+}
 
-char *ps_receipt_format(const struct call_receipt *receipt, char text[RECEIPT_TEXT_SIZE]);
-
-/* Each returns NULL, or a phrase that says what is wrong with the text. Start with a zeroed ending. */
-const char *ps_completion_set_receipt(struct completion *completion, struct penstock_text text);
-const char *ps_completion_set_cost(struct completion *completion, struct penstock_text text);
-const char *ps_completion_add_amount(struct completion *completion, struct penstock_text name,
-                                     struct penstock_text value);
-/* success, failure, or an HTTP status. */
-const char *ps_completion_set_outcome(struct completion *completion, struct penstock_text text);
+/* For an answered call with an inline limit: how long until what remains of it next rises. */
+static inline int64_t call_refill_ns(const struct call *call)
+{
+	return !call->reply.status && call->job.answer.outcome_count ? call->job.answer.outcomes->refill_ns : 0;
+}

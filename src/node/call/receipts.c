@@ -1,12 +1,12 @@
-/* A receipt is an admitted job that is kept, so that its caller can still say how the work went. */
-#include <sodium.h>
+/* The receipts that a worker has out. Each keeps an admitted call and its job, so that the caller can still refund or
+ * settle the charge, and say how the work went. A receipt has its call's slot in it, so finding the call takes no
+ * search. */
+#include <assert.h>
 
-#include "node/call/worker.h"
+#include "node/call/internal.h"
 #include "penstock/protection.h"
-#include "util/text.h"
 
-#define RECEIPTS_MAX 250000 /* for each worker; about 1 KiB each */
-#define AMOUNTS_MAX 16
+#define RECEIPTS_MAX 250000 /* for each worker; they take about 1 KiB each */
 
 static struct call **slot_at(const struct call_worker *worker, size_t slot)
 {
@@ -20,10 +20,11 @@ void ps_receipt_revoke(struct call *call)
 	const uint32_t slot = call->issued.slot;
 	if (!call->issued.nonce)
 		return;
+	assert(*slot_at(worker, slot) == call && worker->receipt_count);
 	ps_timer_cancel(worker->timers, &call->expiry);
 	call->issued.nonce = 0;
 	*slot_at(worker, slot) = NULL;
-	buffer_append(&worker->free_slots, (struct penstock_text){ (const char *)&slot, sizeof(slot) });
+	buffer_append_bytes(&worker->free_slots, &slot, sizeof(slot));
 	worker->receipt_count--;
 }
 
@@ -39,6 +40,7 @@ static void on_expired(struct timer *timer)
 	close_receipt(CONTAINER_OF(timer, struct call, expiry));
 }
 
+/* worker->receipts has room for one more. */
 static uint32_t take_slot(struct call_worker *worker)
 {
 	uint32_t slot = (uint32_t)(worker->receipts.length / sizeof(struct call *));
@@ -54,8 +56,8 @@ static uint32_t take_slot(struct call_worker *worker)
 bool ps_receipt_issue(struct call *call, int64_t due_ns)
 {
 	struct call_worker *worker = call->worker;
-	const struct moment now = clock_now(&worker->shared->clock);
-	const int64_t lifetime_ns = later(due_ns - now.monotonic_ns, 0) + endpoint_of(call)->receipt_ttl_ns;
+	const struct moment now = worker_now(worker);
+	const int64_t lifetime_ns = later(due_ns - now.monotonic_ns, 0) + call->ttls->receipt_ns;
 	if (worker->receipt_count == RECEIPTS_MAX || !buffer_reserve(&worker->receipts, sizeof(struct call *)))
 		return false;
 	ps_timer_set(worker->timers, &call->expiry, now.monotonic_ns + lifetime_ns);
@@ -69,28 +71,16 @@ bool ps_receipt_issue(struct call *call, int64_t due_ns)
 	return true;
 }
 
-/* Returns: how many there are. */
-static size_t read_amounts(const struct completion *completion, struct penstock_attribute amounts[AMOUNTS_MAX])
-{
-	struct penstock_text rest = { completion->amounts, sizeof(completion->amounts) };
-	size_t count = 0;
-	for (; count < AMOUNTS_MAX && rest.length && *rest.bytes; count++) {
-		amounts[count].name = text_cut(&rest, '\0');
-		amounts[count].value = text_cut(&rest, '\0');
-	}
-	return count;
-}
-
 enum call_status ps_receipt_end(struct call_worker *worker, const struct completion *completion)
 {
 	struct call *const *slot = slot_at(worker, completion->receipt.slot);
 	struct call *call = slot ? *slot : NULL;
 	if (!call || call->issued.nonce != completion->receipt.nonce)
 		return REPLY_NO_RECEIPT;
-	struct penstock_attribute amounts[AMOUNTS_MAX];
+	struct penstock_attribute amounts[COMPLETION_AMOUNTS_MAX];
 	const struct penstock_request truth = { .attributes = amounts,
-		                                .attribute_count = read_amounts(completion, amounts),
-		                                .cost = { completion->cost_units, completion->decimals },
+		                                .attribute_count = ps_completion_amounts(completion, amounts),
+		                                .cost = completion->cost,
 		                                .look_only = completion->is_free };
 	const struct penstock_report report = { .result = completion->result,
 		                                .status = completion->http_status,
@@ -110,59 +100,4 @@ void ps_receipts_close(struct call_worker *worker)
 			close_receipt(*slot_at(worker, slot));
 	ps_buffer_free(&worker->receipts);
 	ps_buffer_free(&worker->free_slots);
-}
-
-char *ps_receipt_format(const struct call_receipt *receipt, char text[RECEIPT_TEXT_SIZE])
-{
-	return sodium_bin2hex(text, RECEIPT_TEXT_SIZE, (const unsigned char *)receipt, sizeof(*receipt));
-}
-
-const char *ps_completion_set_receipt(struct completion *completion, struct penstock_text text)
-{
-	const bool is_valid = text.length == RECEIPT_TEXT_SIZE - 1 &&
-	                      !sodium_hex2bin((unsigned char *)&completion->receipt, sizeof(completion->receipt),
-	                                      text.bytes, text.length, NULL, NULL, NULL);
-	return is_valid && completion->receipt.nonce ? NULL : "is not one that a check has given";
-}
-
-const char *ps_completion_set_cost(struct completion *completion, struct penstock_text text)
-{
-	struct penstock_request request = { 0 };
-	const char *problem = penstock_request_set_cost(&request, text);
-	completion->is_free = request.look_only;
-	completion->cost_units = request.cost.units;
-	completion->decimals = (uint8_t)request.cost.decimals;
-	return problem;
-}
-
-const char *ps_completion_add_amount(struct completion *completion, struct penstock_text name,
-                                     struct penstock_text value)
-{
-	struct penstock_attribute amounts[AMOUNTS_MAX];
-	struct penstock_amount amount;
-	const size_t count = read_amounts(completion, amounts);
-	const struct penstock_text *last = count ? &amounts[count - 1].value : NULL;
-	const size_t used = last ? (size_t)(last->bytes - completion->amounts) + last->length + 1 : 0;
-	const char *problem = ps_parse_amount(value, &amount);
-	if (problem || !name.length || memchr(name.bytes, '\0', name.length))
-		return problem ? problem : "has no proper name";
-	if (count == AMOUNTS_MAX || used + name.length + value.length + 2 > sizeof(completion->amounts))
-		return "is one too many: give only the attributes that rules take a cost from";
-	memcpy(completion->amounts + used, name.bytes, name.length);
-	memcpy(completion->amounts + used + name.length + 1, value.bytes, value.length);
-	return NULL;
-}
-
-const char *ps_completion_set_outcome(struct completion *completion, struct penstock_text text)
-{
-	struct penstock_amount status;
-	if (text_equal_any_case(text, TEXT("success")))
-		completion->result = PENSTOCK_SUCCESS;
-	else if (text_equal_any_case(text, TEXT("failure")))
-		completion->result = PENSTOCK_FAILURE;
-	else if (!ps_parse_amount(text, &status) && !status.decimals && status.units >= 100 && status.units < 600)
-		completion->http_status = (uint32_t)status.units;
-	else
-		return "must be success, failure or an HTTP status";
-	return NULL;
 }

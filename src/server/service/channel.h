@@ -3,7 +3,7 @@
 
 #include "net/listener.h"
 #include "net/timeout.h"
-#include "node/call/call.h"
+#include "server/service/common/context.h"
 
 enum channel_state {
 	CHANNEL_IDLE,
@@ -36,6 +36,7 @@ struct channel_protocol {
 
 struct channel_server {
 	const struct channel_protocol *protocol;
+	void *context;
 	struct call_worker *worker;
 	const struct service_endpoint *endpoint;
 	struct loop *loop;

@@ -13,15 +13,21 @@ int service_open(struct service *service, const struct service_settings *setting
 	service->is_open = true;
 	channel_server_init(&service->resp, &resp_protocol, worker, &endpoints[ENDPOINT_RESP]);
 	channel_server_init(&service->envoy, &grpc_protocol, worker, &endpoints[ENDPOINT_ENVOY]);
-	api_open(&service->api, worker, &endpoints[ENDPOINT_API]);
+	for (size_t kind = 0; kind < ENDPOINT_KINDS; kind++)
+		service->listeners[kind] = (struct service_listener){ .worker = worker, .endpoint = &endpoints[kind] };
+	service->resp.context = &service->listeners[ENDPOINT_RESP];
+	service->envoy.context = &service->listeners[ENDPOINT_ENVOY];
+	api_open(&service->api, &service->listeners[ENDPOINT_API]);
 	return 0;
 }
 
 void service_switch(struct service *service, const struct service_context *context)
 {
 	const struct service_endpoint *endpoints = context->settings->endpoints;
-	service->worker.context = context;
-	service->api.endpoint = &endpoints[ENDPOINT_API];
+	ps_call_worker_switch(&service->worker, context->caller, context->users);
+	for (size_t kind = 0; kind < ENDPOINT_KINDS; kind++)
+		service->listeners[kind] =
+		        (struct service_listener){ &service->worker, context, &endpoints[kind], endpoints[kind].ttls };
 	http_server_switch(&service->api.server, &endpoints[ENDPOINT_API].listen, &service->api, context->users);
 	channel_server_switch(&service->resp, &endpoints[ENDPOINT_RESP]);
 	channel_server_switch(&service->envoy, &endpoints[ENDPOINT_ENVOY]);

@@ -7,6 +7,7 @@
 
 struct service {
 	struct call_worker worker;
+	struct service_listener listeners[ENDPOINT_KINDS];
 	struct api_server api;
 	struct channel_server resp, envoy;
 	bool is_open;

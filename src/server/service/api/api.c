@@ -22,8 +22,7 @@ static bool would_strand_a_receipt(struct api_request *request)
 
 static void withdraw(struct api_request *request)
 {
-	for (struct link *link = request->calls.previous; link != &request->calls; link = link->previous)
-		ps_call_withdraw(call_of(link));
+	ps_calls_withdraw(&request->calls);
 	ps_calls_release(&request->calls);
 }
 
@@ -52,10 +51,7 @@ static void on_answered(struct call *call)
 
 struct call *api_request_add_call(struct api_request *request)
 {
-	struct call *call = ps_call_new(request->api->worker, ENDPOINT_API, on_answered, request);
-	if (call)
-		list_append(&request->calls, &call->link);
-	return call;
+	return service_add_call(request->api->listener, &request->calls, on_answered, request);
 }
 
 void api_request_await(struct api_request *request)
@@ -82,7 +78,7 @@ static enum api_route route_of(struct penstock_text target)
 /* In forward auth, Authorization is the client's. */
 static bool has_token(const struct api_request *request)
 {
-	const struct service_endpoint *endpoint = request->api->endpoint;
+	const struct service_endpoint *endpoint = request->api->listener->endpoint;
 	const struct http_head *head = &request->exchange.request;
 	if (!endpoint->token.length)
 		return true;
@@ -123,7 +119,8 @@ static void begin_post(struct api_request *request)
 	struct exchange *exchange = &request->exchange;
 	if (!text_equal(exchange->request.method, TEXT("POST")))
 		fail_with_field(exchange, 405, TEXT("Allow: POST\r\n"), "Use POST.");
-	else if (!request->api->endpoint->token.length && http_head_find(&exchange->request, TEXT("Origin"), NULL))
+	else if (!request->api->listener->endpoint->token.length &&
+	         http_head_find(&exchange->request, TEXT("Origin"), NULL))
 		exchange_fail(exchange, 403,
 		              "This API is for servers. A web page could reach it, so Origin is refused.");
 	else if (exchange->request.body_length > BODY_BYTES_MAX)
@@ -201,7 +198,7 @@ static void on_dispose(struct exchange *exchange)
 	ps_buffer_free(&api_request_of(exchange)->body);
 }
 
-void api_open(struct api_server *api, struct call_worker *worker, const struct service_endpoint *endpoint)
+void api_open(struct api_server *api, const struct service_listener *listener)
 {
 	static const struct http_handler handler = {
 		.exchange_size = sizeof(struct api_request),
@@ -212,8 +209,8 @@ void api_open(struct api_server *api, struct call_worker *worker, const struct s
 		.finish = on_finish,
 		.dispose = on_dispose,
 	};
-	*api = (struct api_server){ .worker = worker, .endpoint = endpoint };
-	http_server_init(&api->server, worker->loop, &api->endpoint->listen, &handler, api);
+	*api = (struct api_server){ .listener = listener };
+	http_server_init(&api->server, listener->worker->loop, &listener->endpoint->listen, &handler, api);
 }
 
 void api_close(struct api_server *api)

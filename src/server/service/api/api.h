@@ -2,17 +2,16 @@
 #pragma once
 
 #include "http/server.h"
-#include "node/call/worker.h"
 #include "server/frontend/cors.h"
 #include "server/frontend/jwt/jwt.h"
+#include "server/service/common/context.h"
 
 struct api_server {
 	struct http_server server;
-	struct call_worker *worker;
-	const struct service_endpoint *endpoint;
+	const struct service_listener *listener;
 	size_t held_body_bytes;
 	struct buffer attributes, scratch;
 };
 
-void api_open(struct api_server *api, struct call_worker *worker, const struct service_endpoint *endpoint);
+void api_open(struct api_server *api, const struct service_listener *listener);
 void api_close(struct api_server *api);

@@ -72,7 +72,7 @@ static const char *gather(struct api_request *api_request, struct exchange *orig
 	const struct forwarded_request forwarded = forwarded_request_read(head);
 	struct peer proxy = *api_request->exchange.peer;
 	proxy.trusted = true; /* as every caller of the API is */
-	client_identify(&original->client, &api->endpoint->listen.clients, &proxy, head);
+	client_identify(&original->client, &api->listener->endpoint->listen.clients, &proxy, head);
 	head->method = forwarded.method.text;
 	head->target = forwarded.target.text;
 	if (forwarded.host.text.bytes)

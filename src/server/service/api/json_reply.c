@@ -1,6 +1,7 @@
 #include "http/problem.h"
 #include "server/frontend/limit_fields.h"
 #include "server/service/api/request.h"
+#include "server/service/common/numbers.h"
 
 static void append_string(struct buffer *out, const char *text)
 {

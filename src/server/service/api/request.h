@@ -35,7 +35,7 @@ static inline struct api_request *api_request_of(struct exchange *exchange)
 
 static inline const struct service_context *context_of(const struct api_request *request)
 {
-	return request->api->worker->context;
+	return request->api->listener->context;
 }
 
 /* Returns: a call at the end of the inquiry's list, or NULL if memory is short. */

@@ -1,5 +1,6 @@
 #include "server/service/common/settings.h"
 
+#include "node/call/worker.h"
 #include "server/frontend/limit_fields.h"
 #include "server/frontend/settings.h"
 
@@ -34,9 +35,8 @@ bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_no
 	                    endpoint->name);
 }
 
-static bool read_lifetime(const struct yaml_node *node, int64_t default_ns, int64_t *ns, struct penstock_error *error)
+static bool read_lifetime(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
 {
-	*ns = default_ns;
 	return ps_yaml_duration(node, ns, error) &&
 	       ((*ns > 0 && *ns <= PENSTOCK_PERIOD_MAX) ||
 	        ps_yaml_fail(node, error, "it must be above 0, and a year at most"));
@@ -58,6 +58,7 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	if (!section)
 		return true;
 	endpoint->name = section->name;
+	endpoint->ttls = CALL_TTLS_DEFAULT;
 	settings->has_endpoints = true;
 	if (!ps_yaml_names(section, names, error) ||
 	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
@@ -71,9 +72,8 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	        settings_read_timeout(section, "idle", PENSTOCK_DAY, &endpoint->listen.idle_timeout_ns, error)) &&
 	       endpoint_read_token(endpoint, section, error) &&
 	       read_memory(&settings->memory_bytes, ps_yaml_get(section, "memory"), error) &&
-	       read_lifetime(ps_yaml_get(section, "receipt_ttl"), PENSTOCK_MINUTE, &endpoint->receipt_ttl_ns, error) &&
-	       read_lifetime(ps_yaml_get(section, "idempotency_ttl"), 5 * PENSTOCK_MINUTE,
-	                     &endpoint->idempotency_ttl_ns, error);
+	       read_lifetime(ps_yaml_get(section, "receipt_ttl"), &endpoint->ttls.receipt_ns, error) &&
+	       read_lifetime(ps_yaml_get(section, "idempotency_ttl"), &endpoint->ttls.idempotency_ns, error);
 }
 
 bool service_settings_read(struct service_settings *settings, const struct penstock_rules *rules,
@@ -90,7 +90,7 @@ bool service_settings_read(struct service_settings *settings, const struct penst
 	    !read_endpoint(settings, ENDPOINT_ENVOY, envoy, NAMES(COMMON_NAMES, "charge_refused"), error))
 		return false;
 	if (!settings->memory_bytes)
-		settings->memory_bytes = 128 << 20;
+		settings->memory_bytes = CALL_MEMORY_DEFAULT;
 	return limit_headers_read(ps_yaml_get(api, "limit_headers"), &settings->limit_headers, error) &&
 	       ps_yaml_bool(ps_yaml_get(envoy, "charge_refused"), &settings->charges_refused, error) &&
 	       (!api || attribute_plan_add_rules(&settings->auth_attributes, settings->rules) ||

@@ -1,6 +1,7 @@
 /* The `api`, `resp` and `envoy` sections: the doors through which trusted callers ask for decisions. */
 #pragma once
 
+#include "node/call/call.h"
 #include "server/frontend/attributes.h"
 #include "server/frontend/listen_settings.h"
 
@@ -15,7 +16,7 @@ struct service_endpoint {
 	const char *name; /* of its section; NULL if the file has none */
 	struct listen_settings listen;
 	struct penstock_text token; /* empty if there is none */
-	int64_t receipt_ttl_ns, idempotency_ttl_ns;
+	struct call_ttls ttls;
 };
 
 struct service_settings {

@@ -36,6 +36,12 @@ static struct grpc_connection *connection_of(const struct rpc *rpc)
 	return (struct grpc_connection *)rpc->channel;
 }
 
+static bool needs_token(const struct grpc_connection *connection)
+{
+	const struct service_listener *listener = connection->channel.server->context;
+	return listener->endpoint->token.length;
+}
+
 static struct rpc *rpc_of(struct link *link)
 {
 	return CONTAINER_OF(link, struct rpc, link);
@@ -59,7 +65,7 @@ static void forget_request(struct rpc *rpc)
 	connection_of(rpc)->held_bytes -= rpc->bytes.length;
 	buffer_clear(&rpc->bytes);
 	rpc->is_answered = true;
-	ps_timer_cancel(rpc->channel->server->worker->timers, &rpc->timer);
+	ps_timer_cancel(rpc_listener(rpc)->worker->timers, &rpc->timer);
 	ps_calls_release(&rpc->calls);
 }
 
@@ -180,7 +186,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 	arena_clear(&rpc->arena);
 	*rpc = (struct rpc){ .channel = &connection->channel,
 		             .stream_id = frame->hd.stream_id,
-		             .has_token = !connection->channel.server->endpoint->token.length,
+		             .has_token = !needs_token(connection),
 		             .deadline_ns = INT64_MAX,
 		             .bytes = rpc->bytes,
 		             .arena = rpc->arena };
@@ -203,7 +209,7 @@ static void read_timeout_header(struct rpc *rpc, struct penstock_text value)
 		count = count * 10 + (value.bytes[at] - '0');
 	const char *unit = at && at + 1 == value.length ? memchr(units, value.bytes[at], LENGTH_OF(unit_ns)) : NULL;
 	if (unit && count < PENSTOCK_PERIOD_MAX / unit_ns[unit - units])
-		rpc->deadline_ns = clock_now(&rpc->channel->server->worker->shared->clock).monotonic_ns +
+		rpc->deadline_ns = clock_now(&rpc_listener(rpc)->worker->shared->clock).monotonic_ns +
 		                   count * unit_ns[unit - units];
 }
 
@@ -226,7 +232,7 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 		rpc->is_grpc = text_equal_any_case(value, TEXT("application/grpc")) ||
 		               text_equal_any_case(value, TEXT("application/grpc+proto"));
 	else if (text_equal(name, TEXT("authorization")))
-		rpc->has_token = endpoint_admits_bearer(rpc->channel->server->endpoint, value);
+		rpc->has_token = endpoint_admits_bearer(rpc_listener(rpc)->endpoint, value);
 	else if (text_equal(name, TEXT("grpc-timeout")))
 		read_timeout_header(rpc, value);
 	return 0;
@@ -253,8 +259,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 	struct grpc_connection *connection = context;
 	const bool is_content = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
 	struct rpc *rpc = is_content ? nghttp2_session_get_stream_user_data(session, frame->hd.stream_id) : NULL;
-	connection->is_trusted |=
-	        frame->hd.type == NGHTTP2_SETTINGS && !connection->channel.server->endpoint->token.length;
+	connection->is_trusted |= frame->hd.type == NGHTTP2_SETTINGS && !needs_token(connection);
 	if (rpc && frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
 		judge_headers(rpc);
 	if (rpc && frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {

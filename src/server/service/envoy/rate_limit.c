@@ -113,17 +113,16 @@ static void fill_call(struct call *call, const Request *request, const Descripto
 	asked->cost.units = cost;
 	asked->look_only = !cost;
 	if (descriptor->limit)
-		call->own = (struct own_limit){ .limit = { .algorithm = PENSTOCK_FIXED_WINDOW,
-			                                   .count = descriptor->limit->requests_per_unit,
-			                                   .period_ns = unit_ns[descriptor->limit->unit] },
-			                        .key = key_of(&call->arena, request->domain, descriptor),
-			                        .refund = descriptor->is_negative_hits ? cost : 0 };
+		call->inline_limit = (struct inline_request){ .key = key_of(&call->arena, request->domain, descriptor),
+			                                      .count = descriptor->limit->requests_per_unit,
+			                                      .period_ns = unit_ns[descriptor->limit->unit],
+			                                      .refund = descriptor->is_negative_hits ? cost : 0 };
 	else
 		set_attributes(call, request->domain, descriptor);
 	if (call->arena.exhausted)
 		ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
 	else if (descriptor->is_negative_hits && cost && !descriptor->limit &&
-	         penstock_give_back(call->worker->context->caller, asked))
+	         penstock_give_back(call->worker->caller, asked))
 		ps_call_reject(call, REPLY_INVALID, "A rule cannot give back that cost.");
 	asked->look_only |= descriptor->is_negative_hits;
 }
@@ -134,14 +133,14 @@ static uint32_t whole_units(uint64_t units, unsigned decimals)
 }
 
 /* A period that is no unit is told by the next longer one: 7/3s as 140 a minute. */
-static void set_limit(struct full_status *full, const struct penstock_limit *limit, unsigned decimals, int64_t reset_ns)
+static void set_limit(struct full_status *full, uint64_t count, int64_t period_ns, unsigned decimals, int64_t reset_ns)
 {
 	size_t unit = 6;
 	for (size_t i = 1; i < LENGTH_OF(unit_ns); i++)
-		if (unit_ns[i] >= limit->period_ns && unit_ns[i] < unit_ns[unit])
+		if (unit_ns[i] >= period_ns && unit_ns[i] < unit_ns[unit])
 			unit = i;
-	const uint128 count = (uint128)limit->count * (uint64_t)unit_ns[unit] / (uint64_t)limit->period_ns;
-	full->limit.requests_per_unit = whole_units(count < UINT64_MAX ? (uint64_t)count : UINT64_MAX, decimals);
+	const uint128 per_unit = (uint128)count * (uint64_t)unit_ns[unit] / (uint64_t)period_ns;
+	full->limit.requests_per_unit = whole_units((uint64_t)wide_least(per_unit, UINT64_MAX), decimals);
 	full->limit.unit = (unsigned)unit;
 	/* Envoy shows only the seconds, and a client must not come back early. */
 	full->reset.seconds = (int64_t)seconds_rounded_up(reset_ns);
@@ -165,9 +164,9 @@ static void describe(struct full_status *full, const struct call *call)
 		                      GOOGLE__PROTOBUF__DURATION__INIT };
 	const struct call_reply *reply = &call->reply;
 	full->status.code = reply->verdict == PENSTOCK_ALLOW ? CODE(OK) : CODE(OVER_LIMIT);
-	if (call->own.limit.algorithm) {
+	if (call_has_inline_limit(call)) {
 		full->status.limit_remaining = whole_units(reply->remaining.units, 0);
-		set_limit(full, &call->own.limit, 0, call->own.refill_ns);
+		set_limit(full, call->inline_limit.count, call->inline_limit.period_ns, 0, call_refill_ns(call));
 		return;
 	}
 	if (reply->status)
@@ -178,7 +177,7 @@ static void describe(struct full_status *full, const struct call *call)
 	full->status.limit_remaining = whole_units(outcome->decision.remaining, outcome->rule->decimals);
 	full->limit.name = (char *)outcome->rule->name;
 	if (outcome->limit->count != PENSTOCK_UNLIMITED && outcome->limit->period_ns)
-		set_limit(full, outcome->limit, outcome->rule->decimals,
+		set_limit(full, outcome->limit->count, outcome->limit->period_ns, outcome->rule->decimals,
 		          reply->retry_after_ns ? reply->retry_after_ns : outcome->refill_ns);
 }
 
@@ -224,13 +223,13 @@ static void on_overdrawn(struct call *call)
 
 static bool is_spent_already(const struct rpc *rpc, const Descriptor *descriptor)
 {
-	return rpc->channel->server->worker->context->settings->charges_refused && descriptor->hits_addend &&
+	return rpc_listener(rpc)->context->settings->charges_refused && descriptor->hits_addend &&
 	       !descriptor->is_negative_hits;
 }
 
 static uint64_t charged_units(const struct call *call)
 {
-	if (call->own.limit.algorithm)
+	if (call_has_inline_limit(call))
 		return call->job.request.look_only ? 0 : call->job.request.cost.units;
 	const struct penstock_outcome *outcome = deciding_outcome(&call->job.answer);
 	return outcome ? whole_units(outcome->cost, outcome->rule->decimals) : 0;
@@ -249,8 +248,7 @@ static void give_back_and_refuse(struct rpc *rpc)
 				status->limit_remaining = whole_units(status->limit_remaining + charged_units(call), 0);
 			ps_call_withdraw(call);
 		} else if (call->reply.verdict != PENSTOCK_ALLOW && !call->reply.wait_ns &&
-		           (look = ps_call_new(call->worker, call->endpoint, on_overdrawn, rpc))) {
-			list_append(&rpc->calls, &look->link);
+		           (look = service_add_call(rpc_listener(rpc), &rpc->calls, on_overdrawn, rpc))) {
 			fill_call(look, request, request->descriptors[i]);
 			look->job.request.look_only = true;
 		}
@@ -264,13 +262,6 @@ static void give_back_and_refuse(struct rpc *rpc)
 			rpc->unanswered++;
 	if (!--rpc->unanswered)
 		rpc_answer(rpc, rpc->response);
-}
-
-static void fail_all(struct rpc *rpc, enum grpc_status status, const char *problem)
-{
-	for (struct link *link = rpc->calls.previous; link != &rpc->calls; link = link->previous)
-		ps_call_withdraw(call_of(link));
-	rpc_fail(rpc, status, problem);
 }
 
 /* Returns: NULL if memory is short. */
@@ -311,16 +302,19 @@ static void conclude(struct rpc *rpc)
 {
 	int64_t due_ns = 0;
 	Response *response = compose(rpc, &due_ns);
-	rpc->response = response ? &response->base : NULL;
+	if (!response) {
+		ps_calls_withdraw(&rpc->calls);
+		rpc_fail(rpc, GRPC_RESOURCE_EXHAUSTED, "memory ran out");
+		return;
+	}
+	rpc->response = &response->base;
 	rpc->timer.expired = on_due;
-	if (response && response->overall_code == CODE(OVER_LIMIT))
+	if (response->overall_code == CODE(OVER_LIMIT))
 		give_back_and_refuse(rpc);
-	else if (response && !due_ns)
+	else if (!due_ns)
 		rpc_answer(rpc, rpc->response);
-	else if (response)
-		ps_timer_set(rpc->channel->server->worker->timers, &rpc->timer, due_ns);
 	else
-		fail_all(rpc, GRPC_RESOURCE_EXHAUSTED, "memory ran out");
+		ps_timer_set(rpc_listener(rpc)->worker->timers, &rpc->timer, due_ns);
 }
 
 static void on_answered(struct call *call)
@@ -349,7 +343,6 @@ static const char *find_fault(const Request *request)
 
 static void should_rate_limit(struct rpc *rpc)
 {
-	const struct channel_server *server = rpc->channel->server;
 	const Request *request = request_of(rpc);
 	const char *fault = find_fault(request);
 	if (fault) {
@@ -357,12 +350,11 @@ static void should_rate_limit(struct rpc *rpc)
 		return;
 	}
 	for (size_t i = 0; i < request->n_descriptors; i++) {
-		struct call *call = ps_call_new(server->worker, ENDPOINT_ENVOY, on_answered, rpc);
+		struct call *call = service_add_call(rpc_listener(rpc), &rpc->calls, on_answered, rpc);
 		if (!call) {
 			rpc_fail(rpc, GRPC_RESOURCE_EXHAUSTED, "memory ran out");
 			return;
 		}
-		list_append(&rpc->calls, &call->link);
 		fill_call(call, request, request->descriptors[i]);
 	}
 	ps_calls_submit(&rpc->calls, rpc->calls.next);

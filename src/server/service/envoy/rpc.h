@@ -3,7 +3,6 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "node/call/worker.h"
 #include "server/service/envoy/grpc.h"
 
 enum grpc_status {
@@ -45,6 +44,11 @@ struct rpc {
 	int64_t deadline_ns; /* monotonic; INT64_MAX if there is none */
 	struct timer timer;
 };
+
+static inline const struct service_listener *rpc_listener(const struct rpc *rpc)
+{
+	return rpc->channel->server->context;
+}
 
 void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response);
 void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message);

@@ -24,7 +24,7 @@ static void write_map(struct resp_session *session, size_t count)
 /* Any user name will do. Returns: false with the error written. */
 static bool log_in(struct resp_session *session, struct penstock_text password)
 {
-	const bool is_right = endpoint_admits(session->channel.server->endpoint, password);
+	const bool is_right = endpoint_admits(session_listener(session)->endpoint, password);
 	session->is_authenticated |= is_right;
 	if (!is_right)
 		write_error(session, "WRONGPASS invalid username-password pair or user is disabled.");

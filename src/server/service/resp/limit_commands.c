@@ -1,6 +1,7 @@
 /* PENSTOCK.CHECK, the commands that end a receipt, and redis-cell's CL.THROTTLE. */
 #include <stdio.h>
 
+#include "server/service/common/numbers.h"
 #include "server/service/resp/session.h"
 #include "util/arithmetic.h"
 #include "util/text.h"
@@ -100,12 +101,12 @@ static void read_throttle(struct call *call, const struct resp_command *command)
 		               "max_burst must be from 0, the count from 1, and the period from 1 s to a year");
 		return;
 	}
-	call->own = (struct own_limit){ .limit = { .algorithm = PENSTOCK_TOKEN_BUCKET,
-		                                   .count = (uint64_t)count,
-		                                   .period_ns = period_s * PENSTOCK_SECOND,
-		                                   .capacity = (uint64_t)burst + 1 },
-		                        .key = command->words[1],
-		                        .refund = least((uint64_t)later(-quantity, 0), PENSTOCK_COUNT_MAX) };
+	call->inline_limit =
+	        (struct inline_request){ .key = command->words[1],
+		                         .count = (uint64_t)count,
+		                         .capacity = (uint64_t)burst + 1,
+		                         .period_ns = period_s * PENSTOCK_SECOND,
+		                         .refund = least((uint64_t)later(-quantity, 0), PENSTOCK_COUNT_MAX) };
 	call->job.request =
 	        (struct penstock_request){ .cost.units = (uint64_t)later(quantity, 0), .look_only = quantity <= 0 };
 }
@@ -204,9 +205,10 @@ static uint64_t cell_seconds(int64_t duration_ns)
 /* One more comes back after refill_ns, and the others at the rate. */
 static int64_t time_until_full(const struct call *call)
 {
-	const struct penstock_limit *limit = &call->own.limit;
+	const struct inline_request *limit = &call->inline_limit;
 	const uint64_t used = excess(limit->capacity, call->reply.remaining.units);
-	return used ? call->own.refill_ns + (int64_t)scale_down(used - 1, (uint64_t)limit->period_ns, limit->count) : 0;
+	return used ? call_refill_ns(call) + (int64_t)scale_down(used - 1, (uint64_t)limit->period_ns, limit->count)
+	            : 0;
 }
 
 static void write_throttle(struct buffer *out, const struct call *call)
@@ -219,7 +221,7 @@ static void write_throttle(struct buffer *out, const struct call *call)
 		return;
 	}
 	buffer_append(out, reply->verdict == PENSTOCK_ALLOW ? TEXT("*5\r\n:0\r\n") : TEXT("*5\r\n:1\r\n"));
-	resp_write_number(out, TEXT(":"), call->own.limit.capacity);
+	resp_write_number(out, TEXT(":"), call->inline_limit.capacity);
 	resp_write_number(out, TEXT(":"), reply->remaining.units);
 	if (reply->verdict == PENSTOCK_DENY)
 		resp_write_number(out, TEXT(":"), cell_seconds(reply->retry_after_ns));

@@ -1,7 +1,5 @@
 #include "server/service/resp/session.h"
 
-#include "node/call/worker.h"
-
 #define BATCH 64
 #define CALLS_MAX 1024
 #define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any command that is not whole */
@@ -40,13 +38,12 @@ static bool awaits_completion(const struct resp_session *session)
 
 static void start_call(struct resp_session *session, enum command_kind kind, const struct resp_command *command)
 {
-	const struct channel_server *server = session->channel.server;
-	struct call *call = ps_call_new(server->worker, ENDPOINT_RESP, on_answered, &session->channel);
+	struct call *call =
+	        service_add_call(session_listener(session), &session->calls, on_answered, &session->channel);
 	if (!call) {
 		session->quits = true;
 		return;
 	}
-	list_append(&session->calls, &call->link);
 	session->call_count++;
 	resp_read_limit_command(call, kind, command);
 }
@@ -117,8 +114,7 @@ static enum channel_state state_of(const struct resp_session *session)
 
 static void drop_calls(struct resp_session *session)
 {
-	for (struct link *link = session->calls.previous; link != &session->calls; link = link->previous)
-		ps_call_withdraw(call_of(link));
+	ps_calls_withdraw(&session->calls);
 	ps_calls_release(&session->calls);
 	session->call_count = 0;
 }
@@ -152,7 +148,7 @@ static bool open_session(struct channel *channel)
 {
 	struct resp_session *session = (struct resp_session *)channel;
 	list_init(&session->calls);
-	session->is_authenticated = !channel->server->endpoint->token.length;
+	session->is_authenticated = !session_listener(session)->endpoint->token.length;
 	return true;
 }
 

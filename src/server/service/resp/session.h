@@ -37,6 +37,11 @@ void resp_write_limit_reply(struct resp_session *session, const struct call *cal
 void resp_run_connection_command(struct resp_session *session, const struct resp_command *command);
 void resp_queue_command(struct resp_session *session, const struct resp_command *command, struct penstock_text bytes);
 
+static inline const struct service_listener *session_listener(const struct resp_session *session)
+{
+	return session->channel.server->context;
+}
+
 static inline struct buffer *session_output(const struct resp_session *session)
 {
 	return &session->channel.server->output;

@@ -1,22 +1,22 @@
-/* A job can be ended only by the thread that submitted it, so an ending travels there: to another worker as a letter
- * that comes back with the result, and to another node through Redis, where that node collects it. */
+/* Takes a completion to the worker that holds its receipt, since only the thread that submitted a job can end it. To
+ * another worker of this process it goes as a message, which comes back with the result. To another node it goes
+ * through Redis: it is appended to a key that the worker there polls. */
 #include <stdlib.h>
 
-#include "node/call/worker.h"
+#include "node/call/internal.h"
 
-#define COMPLETION_VERSION 1
 #define POLL_MS 20
-#define POSTED_LIFETIME_NS PENSTOCK_MINUTE
+#define FORWARDED_TTL_NS PENSTOCK_MINUTE
 
 struct completion_message {
 	struct link link;
 	struct completion_queue *sender;
-	struct call *call; /* only for the sender's thread; NULL once the call is released */
+	struct call *call; /* only the sender's thread uses it; NULL once the call is released */
 	struct completion completion;
-	enum call_status status; /* 0 on its way out */
+	enum call_status status; /* 0 until the receiver has ended the receipt */
 };
 
-static void conclude(struct call *call, enum call_status status)
+static void answer_with(struct call *call, enum call_status status)
 {
 	ps_call_reject(call, status,
 	               status == REPLY_NO_RECEIPT ? "This receipt has been used, has expired, or is not from here."
@@ -41,11 +41,9 @@ static bool deliver(struct completion_queue *queue, struct completion_message *m
 static struct completion_message *next_message(struct completion_queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);
-	struct link *link = list_is_empty(&queue->messages) ? NULL : queue->messages.next;
-	if (link)
-		link_remove(link);
+	struct completion_message *message = LIST_POP(struct completion_message, &queue->messages, link);
 	pthread_mutex_unlock(&queue->lock);
-	return link ? CONTAINER_OF(link, struct completion_message, link) : NULL;
+	return message;
 }
 
 static void read_messages(uv_async_t *wakeup)
@@ -58,7 +56,7 @@ static void read_messages(uv_async_t *wakeup)
 				continue;
 		} else if (message->call) {
 			message->call->message = NULL;
-			conclude(message->call, message->status);
+			answer_with(message->call, message->status);
 		}
 		free(message);
 	}
@@ -76,7 +74,7 @@ static void send_message(struct call *call, struct completion_queue *queue, cons
 		return;
 	}
 	free(message);
-	conclude(call, REPLY_FAILED);
+	answer_with(call, REPLY_FAILED);
 }
 
 void ps_routing_abandon(struct call *call)
@@ -86,30 +84,30 @@ void ps_routing_abandon(struct call *call)
 	call->message = NULL;
 }
 
-static struct ttl_command order_for(uint64_t worker, enum ttl_action action)
+static struct ttl_command command_for(uint64_t worker, enum ttl_action action)
 {
-	struct ttl_command order = { .action = action, .lifetime_ns = POSTED_LIFETIME_NS };
-	memcpy(order.name, &worker, sizeof(worker));
-	order.name[sizeof(worker)] = COMPLETION_VERSION;
-	return order;
+	struct ttl_command command = { .action = action, .lifetime_ns = FORWARDED_TTL_NS };
+	wire_put(wire_put((char *)command.name, worker, 8), COMPLETION_VERSION, 1);
+	return command;
 }
 
-static void on_posted(void *context, const struct penstock_text *reply)
+static void on_forwarded(void *context, const struct penstock_text *reply)
 {
 	struct call *call = context;
-	call->note = NULL;
-	conclude(call, reply && !reply->length ? REPLY_FORWARDED : REPLY_FAILED);
+	call->redis_call = NULL;
+	answer_with(call, reply && !reply->length ? REPLY_FORWARDED : REPLY_FAILED);
 }
 
-static void post(struct call *call, const struct completion *completion)
+static void forward_to_node(struct call *call, const struct completion *completion)
 {
-	struct ttl_command order = order_for(completion->receipt.worker, TTL_APPEND);
-	order.value = (struct penstock_text){ (const char *)completion, sizeof(*completion) };
-	order.done = on_posted;
-	order.context = call;
-	call->note = ps_ttl_store_send(call->worker->store, &order);
-	if (!call->note)
-		conclude(call, REPLY_FAILED);
+	struct ttl_command command = command_for(completion->receipt.worker, TTL_APPEND);
+	char bytes[COMPLETION_BYTES];
+	command.value = text_between(bytes, ps_completion_put(bytes, completion));
+	command.done = on_forwarded;
+	command.context = call;
+	call->redis_call = ps_ttl_store_send(call->worker->store, &command);
+	if (!call->redis_call)
+		answer_with(call, REPLY_FAILED);
 }
 
 static struct completion_queue *find_queue(const struct call_shared *shared, uint64_t worker)
@@ -120,21 +118,21 @@ static struct completion_queue *find_queue(const struct call_shared *shared, uin
 	return NULL;
 }
 
-void ps_call_end_receipt(struct call *call, struct completion *completion)
+void ps_call_end_receipt(struct call *call, const struct completion *completion)
 {
 	struct call_worker *worker = call->worker;
 	struct completion_queue *queue = find_queue(worker->shared, completion->receipt.worker);
-	const int64_t unix_s = clock_now(&worker->shared->clock).unix_ns / PENSTOCK_SECOND;
-	completion->version = COMPLETION_VERSION;
+	const int64_t unix_s = worker_now(worker).unix_ns / PENSTOCK_SECOND;
+	assert(call->stage == CALL_NEW);
 	call->stage = CALL_COMPLETING;
 	if (queue == worker->queue)
-		conclude(call, ps_receipt_end(worker, completion));
+		answer_with(call, ps_receipt_end(worker, completion));
 	else if (queue)
 		send_message(call, queue, completion);
 	else if (worker->store && unix_s <= completion->receipt.expires_unix_s)
-		post(call, completion);
+		forward_to_node(call, completion);
 	else
-		conclude(call, REPLY_NO_RECEIPT);
+		answer_with(call, REPLY_NO_RECEIPT);
 	call->is_submitting = false;
 }
 
@@ -143,20 +141,21 @@ static void on_polled(void *context, const struct penstock_text *reply)
 	struct call_worker *worker = context;
 	struct completion completion;
 	worker->poll = NULL;
-	for (size_t at = 0; reply && at + sizeof(completion) <= reply->length; at += sizeof(completion))
-		ps_receipt_end(worker, memcpy(&completion, reply->bytes + at, sizeof(completion)));
+	struct wire_reader wire = { reply ? *reply : TEXT(""), false };
+	while (ps_completion_take(&wire, &completion))
+		ps_receipt_end(worker, &completion);
 }
 
 static void poll_redis(uv_timer_t *poll_timer)
 {
 	struct call_worker *worker = CONTAINER_OF(poll_timer, struct call_worker, poll_timer);
-	struct ttl_command order = order_for(worker->queue->worker, TTL_COLLECT);
-	order.done = on_polled;
-	order.context = worker;
+	struct ttl_command command = command_for(worker->queue->worker, TTL_COLLECT);
+	command.done = on_polled;
+	command.context = worker;
 	if (!worker->receipt_count)
 		uv_timer_stop(poll_timer);
 	else if (!worker->poll)
-		worker->poll = ps_ttl_store_send(worker->store, &order);
+		worker->poll = ps_ttl_store_send(worker->store, &command);
 }
 
 void ps_routing_start_polling(struct call_worker *worker)
