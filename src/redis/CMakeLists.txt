@@ -8,15 +8,13 @@ list(FILTER sources EXCLUDE REGEX /src/redis/module/[^/]*$)
 add_library(penstock_redis ${sources})
 target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net PkgConfig::HIREDIS PkgConfig::SODIUM)
 
-penstock_embed_script(penstock_redis ps_redis_fleet_lua fleet)
-penstock_embed_script(penstock_redis ps_redis_watch_lua watch)
-penstock_embed_script(penstock_redis ps_redis_forms_lua forms)
-set(algorithms steps window fixed_window sliding_window bucket plain_course
-               ramped_window exact_bucket course pace numbers wide)
-penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
-penstock_embed_script(penstock_redis ps_redis_crossing_lua crossing limits ${algorithms})
-
-file(GLOB_RECURSE topics CONFIGURE_DEPENDS *.cmake)
-foreach(topic IN LISTS topics)
-  include(${topic})
+# These are the scripts of REDIS_SCRIPTS in client/scripts.h.
+foreach(script heartbeat schemas restart_detector permits releases registry ttl_store room)
+  penstock_embed_script(penstock_redis ps_redis_${script}_lua ${script})
 endforeach()
+set(algorithms steps window fixed_window sliding_window bucket fast_variable_bucket
+               ramped_window exact_bucket variable_bucket rate_step numbers wide)
+penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
+penstock_embed_script(penstock_redis ps_redis_migration_lua migration limits ${algorithms})
+
+include(module/module.cmake)

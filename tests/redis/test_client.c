@@ -84,7 +84,7 @@ TEST(a_value_that_is_cut_short_is_unreadable)
 {
 	static const unsigned char bucket[] = { 0x11, 1, 0, 0, 0, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 6, 1, 3, 1, 1, 1, 5 };
 	_Alignas(16) char room[256];
-	struct stored stored = { .state = (union state *)room };
+	struct stored_value stored = { .state = (union state *)room };
 	for (size_t length = 1; length <= sizeof bucket; length++)
 		assert_int_equal(ps_stored_read(&stored, PENSTOCK_TOKEN_BUCKET, bucket, length, 0),
 		                 length == sizeof bucket);

@@ -41,13 +41,13 @@ static void append(struct text *text, const void *bytes, size_t length)
 	text->length += length;
 }
 
-static void append_ask(struct text *text, enum action action, const struct penstock_limit *limit, uint64_t cost)
+static void append_op(struct text *text, enum opcode opcode, const struct penstock_limit *limit, uint64_t cost)
 {
-	struct terms terms;
-	struct packed_ask ask;
-	ps_terms_prepare(&terms, limit);
-	ps_ask_pack(&ask, action, &terms, cost, 0, NULL);
-	append(text, &ask, 1 + (size_t)ask.length);
+	struct limit_spec spec;
+	struct packed_op op;
+	ps_spec_prepare(&spec, limit);
+	ps_op_pack(&op, opcode, &spec, cost, 0, NULL);
+	append(text, &op, 1 + (size_t)op.length);
 }
 
 /* Ask 0 takes from a bucket of 5 a day, and ask 1 is a reset. */
@@ -56,8 +56,8 @@ static struct text program_of(const char *steps, size_t length)
 	const struct penstock_limit limit = { PENSTOCK_TOKEN_BUCKET, 5, .period_ns = PENSTOCK_DAY };
 	struct text text = { { (unsigned char)(length / 3) }, 1 };
 	append(&text, steps, length);
-	append_ask(&text, ACTION_TAKE, &limit, 1);
-	append_ask(&text, ACTION_RESET, &limit, 0);
+	append_op(&text, OP_CHARGE, &limit, 1);
+	append_op(&text, OP_RESET, &limit, 0);
 	return text;
 }
 
@@ -106,7 +106,7 @@ TEST(a_malformed_call_names_its_fault_and_writes_nothing)
 	assert_int_equal(admissions(run("aa", PROGRAM("\0\0\7"))), 5);
 }
 
-TEST(a_call_has_at_most_128_keys_and_255_asks)
+TEST(a_call_has_at_most_128_keys_and_255_ops)
 {
 	char keys[4 * (PROGRAM_KEYS_MAX + 1) + 1];
 	for (size_t i = 0; i <= PROGRAM_KEYS_MAX; i++)
@@ -114,8 +114,8 @@ TEST(a_call_has_at_most_128_keys_and_255_asks)
 	assert_refused(run(keys, PROGRAM("\0\0\1")), "too many keys");
 
 	struct text resets = { { 0 }, 1 };
-	for (size_t i = 0; i <= PROGRAM_ASKS_MAX; i++)
-		append(&resets, (unsigned char[]){ 1, ACTION_RESET }, 2);
+	for (size_t i = 0; i <= PROGRAM_OPS_MAX; i++)
+		append(&resets, (unsigned char[]){ 1, OP_RESET }, 2);
 	assert_refused(run("aa", resets), "too many asks");
 	resets.length -= 2;
 	assert_int_equal(admissions(run("aa", resets)), 0);
@@ -149,17 +149,17 @@ TEST(a_key_of_another_type_is_a_new_key_as_for_the_script)
 static struct text any_program(uint64_t *seed, enum penstock_algorithm algorithm, int64_t now_ns)
 {
 	struct text text = { { 5, 0, 0, 3, 0, 1, 0, 1, 0, 1, 0, 2, 1, 1, 3, 1 }, 16 };
-	for (enum action action = ACTION_TAKE; action <= ACTION_OVERDRAW; action++) {
+	for (enum opcode opcode = OP_CHARGE; opcode <= OP_OVERDRAW; opcode++) {
 		const struct penstock_limit limit = any_limit(seed, algorithm, now_ns);
 		const struct penstock_mark mark = { now_ns, now_ns + 1000, now_ns + PENSTOCK_SECOND, 0 };
-		struct terms terms;
-		struct packed_ask ask;
-		ps_terms_prepare(&terms, &limit);
+		struct limit_spec spec;
+		struct packed_op op;
+		ps_spec_prepare(&spec, &limit);
 		if (limit.calendar)
-			ps_terms_follow(&terms, limit.calendar, now_ns);
-		const uint64_t cost = any_size(seed, terms.limit.capacity + 1);
-		ps_ask_pack(&ask, action, &terms, cost, one_in(seed, 3) ? cost / 2 : 0, one_in(seed, 2) ? &mark : NULL);
-		append(&text, &ask, 1 + (size_t)ask.length);
+			ps_spec_set_windows(&spec, limit.calendar, now_ns);
+		const uint64_t cost = any_size(seed, spec.limit.capacity + 1);
+		ps_op_pack(&op, opcode, &spec, cost, one_in(seed, 3) ? cost / 2 : 0, one_in(seed, 2) ? &mark : NULL);
+		append(&text, &op, 1 + (size_t)op.length);
 	}
 	return text;
 }
@@ -207,16 +207,16 @@ TEST(damaged_programs_and_values_never_harm_the_server)
 }
 
 /* The module skips the block that follows a bucket's terms, so that may change freely. */
-static void hash_ask(crypto_hash_sha256_state *hash, const struct packed_ask *ask, bool is_bucket)
+static void hash_op(crypto_hash_sha256_state *hash, const struct packed_op *op, bool is_bucket)
 {
-	const size_t terms = 2 + STATE_FIELD_BYTES, block = terms + 1 + ask->bytes[terms];
-	const size_t rest = is_bucket ? block + 1 + ask->bytes[block] : block;
-	crypto_hash_sha256_update(hash, ask->bytes, block);
-	crypto_hash_sha256_update(hash, ask->bytes + rest, ask->length - rest);
+	const size_t spec = 2 + FIELD_BYTES, block = spec + 1 + op->bytes[spec];
+	const size_t rest = is_bucket ? block + 1 + op->bytes[block] : block;
+	crypto_hash_sha256_update(hash, op->bytes, block);
+	crypto_hash_sha256_update(hash, op->bytes + rest, op->length - rest);
 }
 
 /* A module stays in its server while nodes are upgraded, and only MODULE_VERSION tells them that it reads otherwise. */
-TEST(asks_change_only_with_the_version)
+TEST(ops_change_only_with_the_version)
 {
 	static const char *const digests[] = { [1] = "49efb9b6e6e25b5d" };
 	const struct penstock_mark mark = { YEAR_2060, YEAR_2060 + 1, YEAR_2060 + PENSTOCK_SECOND, 0 };
@@ -230,12 +230,12 @@ TEST(asks_change_only_with_the_version)
 	crypto_hash_sha256_state hash;
 	crypto_hash_sha256_init(&hash);
 	for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
-		for (enum action action = ACTION_TAKE; action <= ACTION_RESET; action++) {
-			struct terms terms;
-			struct packed_ask ask;
-			ps_terms_prepare(&terms, &limits[i]);
-			ps_ask_pack(&ask, action, &terms, 3, 4, &mark);
-			hash_ask(&hash, &ask, limit_is_bucket(&terms.limit));
+		for (enum opcode opcode = OP_CHARGE; opcode <= OP_RESET; opcode++) {
+			struct limit_spec spec;
+			struct packed_op op;
+			ps_spec_prepare(&spec, &limits[i]);
+			ps_op_pack(&op, opcode, &spec, 3, 4, &mark);
+			hash_op(&hash, &op, limit_is_bucket(&spec.limit));
 		}
 	}
 	unsigned char digest[crypto_hash_sha256_BYTES];
@@ -270,11 +270,11 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(a_malformed_call_names_its_fault_and_writes_nothing, empty),
-		cmocka_unit_test_setup(a_call_has_at_most_128_keys_and_255_asks, empty),
+		cmocka_unit_test_setup(a_call_has_at_most_128_keys_and_255_ops, empty),
 		cmocka_unit_test_setup(a_value_that_it_cannot_read_is_left_alone_until_a_reset, empty),
 		cmocka_unit_test_setup(a_key_of_another_type_is_a_new_key_as_for_the_script, empty),
 		cmocka_unit_test_setup(damaged_programs_and_values_never_harm_the_server, empty),
-		cmocka_unit_test(asks_change_only_with_the_version),
+		cmocka_unit_test(ops_change_only_with_the_version),
 	};
 	return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -12,7 +12,7 @@
 #define KEYS 2
 #define LIMITS 3
 #define CALLS_PER_STORY 40
-#define TAKES_MAX 48
+#define CHECKS_MAX 48
 #define RING (PENSTOCK_SLOTS_MAX + 1)
 #define RECEIPTS 8
 #define YEAR_2060 (INT64_C(2840140800) * PENSTOCK_SECOND)
@@ -32,7 +32,7 @@ struct model {
 	struct penstock_limit wanted[LIMITS];
 	unsigned usual;
 	bool exists;
-	struct terms terms; /* that the state is in */
+	struct limit_spec spec; /* that the state is in */
 	union state *state;
 	struct rate_change change;
 	int64_t expires_ms;
@@ -43,10 +43,10 @@ static struct test_server server;
 static struct redis_script script;
 static struct key_space space;
 static struct batch batch;
-static struct replay_room room;
+static struct replay_space room;
 static struct model models[KEYS];
-static struct take takes[TAKES_MAX], expected[TAKES_MAX], receipts[RECEIPTS];
-static size_t take_count, receipt_count;
+static struct limit_check checks[CHECKS_MAX], expected[CHECKS_MAX], receipts[RECEIPTS];
+static size_t check_count, receipt_count;
 static uint64_t seed, story;
 static int64_t now_ns, reached_ns;
 static size_t verdicts[3];
@@ -68,9 +68,9 @@ static struct key key_of(size_t index)
 	return (struct key){ .low = index + 1 };
 }
 
-static struct limit ringed(const struct terms *terms)
+static struct limit ringed(const struct limit_spec *spec)
 {
-	struct limit limit = terms_limit(terms);
+	struct limit limit = spec_limit(spec);
 	limit.ring_size = RING;
 	return limit;
 }
@@ -84,50 +84,50 @@ static void model_forget(struct model *model)
 	memset(model->state, 0, sizeof *model->state);
 }
 
-static struct stored model_stored(const struct model *model)
+static struct stored_value model_stored(const struct model *model)
 {
-	return (struct stored){ model->exists, ringed(&model->terms), model->state, model->change };
+	return (struct stored_value){ model->exists, ringed(&model->spec), model->state, model->change };
 }
 
-static struct limit model_adopt(struct model *model, const struct terms *terms)
+static struct limit model_adopt(struct model *model, const struct limit_spec *spec)
 {
-	struct stored stored = model_stored(model);
-	model->terms = *terms;
-	const struct limit limit = ringed(&model->terms);
-	ps_stored_adopt(&stored, &limit, now());
+	struct stored_value stored = model_stored(model);
+	model->spec = *spec;
+	const struct limit limit = ringed(&model->spec);
+	ps_stored_set_limit(&stored, &limit, now());
 	model->change = stored.change;
 	return limit;
 }
 
-static void model_decide(struct take *parts, size_t count, bool *noted)
+static void model_decide(struct limit_check *parts, size_t count, bool *noted)
 {
 	bool admitted = true;
-	for (struct take *take = parts; take < parts + count; take++) {
-		struct model *model = &models[take->target.local_key.low - 1];
-		const struct limit limit = model_adopt(model, &take->target.terms);
-		const struct limit_request ask = take_ask(take, now_ns);
-		take->decision = algorithm_check(&limit, model->state, &ask);
-		admitted &= take->shadow || take->decision.verdict == PENSTOCK_ALLOW;
-		if (model->exists && !(take->repeats && noted[model - models]))
-			algorithm_note_refusal(&limit, model->state, &ask, take->decision);
-		noted[model - models] = take->decision.verdict != PENSTOCK_ALLOW;
+	for (struct limit_check *check = parts; check < parts + count; check++) {
+		struct model *model = &models[check->target.local_key.low - 1];
+		const struct limit limit = model_adopt(model, &check->target.spec);
+		const struct limit_request request = request_sent(check, now_ns);
+		check->decision = algorithm_check(&limit, model->state, &request);
+		admitted &= check->shadow || check->decision.verdict == PENSTOCK_ALLOW;
+		if (model->exists && !(check->repeats && noted[model - models]))
+			algorithm_note_refusal(&limit, model->state, &request, check->decision);
+		noted[model - models] = check->decision.verdict != PENSTOCK_ALLOW;
 	}
-	for (struct take *take = parts; take < parts + count; take++) {
-		struct model *model = &models[take->target.local_key.low - 1];
-		const struct limit limit = ringed(&model->terms);
-		const struct limit_request ask = take_ask(take, now_ns);
-		if ((take->charged = admitted && take->decision.verdict == PENSTOCK_ALLOW && take->cost)) {
-			take->decision = algorithm_charge(&limit, model->state, &ask, take->decision);
-			take->mark = algorithm_mark(&limit, model->state, &ask, take->decision.wait_ns);
+	for (struct limit_check *check = parts; check < parts + count; check++) {
+		struct model *model = &models[check->target.local_key.low - 1];
+		const struct limit limit = ringed(&model->spec);
+		const struct limit_request request = request_sent(check, now_ns);
+		if ((check->charged = admitted && check->decision.verdict == PENSTOCK_ALLOW && check->cost)) {
+			check->decision = algorithm_charge(&limit, model->state, &request, check->decision);
+			check->mark = algorithm_mark(&limit, model->state, &request, check->decision.wait_ns);
 			model->exists = true;
 		}
-		take->refill_ns = algorithm_refill_time(&limit, model->state, &ask, take->decision.remaining);
+		check->refill_ns = algorithm_refill_time(&limit, model->state, &request, check->decision.remaining);
 	}
 }
 
 /* ---- Comparing ---- */
 
-static void compare_buckets(const struct stored *stored, const struct limit *limit,
+static void compare_buckets(const struct stored_value *stored, const struct limit *limit,
                             const struct variable_bucket *wanted)
 {
 	const struct variable_bucket *actual = &stored->state->variable;
@@ -142,7 +142,8 @@ static void compare_buckets(const struct stored *stored, const struct limit *lim
 	CHECK(actual->busy_until_ns, later(wanted->busy_until_ns, at_ns));
 }
 
-static void compare_records(const struct stored *stored, const struct limit *limit, const struct sliding_window *wanted)
+static void compare_records(const struct stored_value *stored, const struct limit *limit,
+                            const struct sliding_window *wanted)
 {
 	const struct sliding_window *actual = &stored->state->sliding;
 	CHECK(actual->at_ns, wanted->at_ns);
@@ -172,12 +173,12 @@ static void compare_key(struct model *model)
 	CHECK(value->len > 0, model->exists);
 	if (!model->exists)
 		return;
-	const struct limit limit = ringed(&model->terms);
-	struct stored stored = { .state = malloc(ps_stored_bytes(value->len, 0)) };
+	const struct limit limit = ringed(&model->spec);
+	struct stored_value stored = { .state = malloc(ps_stored_bytes(value->len, 0)) };
 	CHECK(ps_stored_read(&stored, limit.algorithm, value->str, value->len, 0), true);
 	int64_t due_ms = due_expiry_ms(&limit, model->state);
 	if (limit_is_bucket(&limit)) {
-		const struct stored wanted = model_stored(model);
+		const struct stored_value wanted = model_stored(model);
 		compare_buckets(&stored, &limit, &model->state->variable);
 		CHECK(stored_change_field(&stored), stored_change_field(&wanted));
 		due_ms = later(due_ms, model->change.until_ms);
@@ -186,7 +187,7 @@ static void compare_key(struct model *model)
 	} else {
 		CHECK(stored.state->fixed.ends_ns, model->state->fixed.ends_ns);
 		CHECK(stored.state->fixed.used, model->state->fixed.used);
-		due_ms += STATE_WINDOW_GRACE_MS;
+		due_ms += WINDOW_GRACE_MS;
 	}
 	free(stored.state);
 	model->expires_ms = reply->element[1]->str ? strtoll(reply->element[1]->str, NULL, 10) : 0;
@@ -195,9 +196,9 @@ static void compare_key(struct model *model)
 	CHECK(model->expires_ms, due_ms);
 }
 
-static void compare_take(const struct take *actual, const struct take *wanted)
+static void compare_check(const struct limit_check *actual, const struct limit_check *wanted)
 {
-	CHECK(actual->judged, true);
+	CHECK(actual->evaluated, true);
 	CHECK(actual->charged, wanted->charged);
 	CHECK(actual->decision.verdict, wanted->decision.verdict);
 	CHECK(actual->decision.remaining, wanted->decision.remaining);
@@ -241,7 +242,7 @@ static void run_batch(void)
 	int64_t redis_ns;
 	assert_int_equal(redisGetReply(server.admin, (void **)&reply), REDIS_OK);
 	const char *problem = reply->type == REDIS_REPLY_ERROR ? reply->str
-	                      : batch.items.count              ? ps_batch_replay(&batch, reply, &room, &redis_ns)
+	                      : !list_is_empty(&batch.items)   ? ps_batch_replay(&batch, reply, &room, &redis_ns)
 	                                                       : NULL;
 	if (problem)
 		fail_msg("story %lu: %s", story, problem);
@@ -250,75 +251,78 @@ static void run_batch(void)
 		compare_key(&models[key]);
 }
 
-static struct take any_take(size_t key)
+static struct limit_check any_check(size_t key)
 {
 	struct model *model = &models[key];
 	if (one_in(&seed, 40))
 		model->usual = (unsigned)random_below(&seed, LIMITS);
 	const struct penstock_limit *wanted = &model->wanted[model->usual];
-	struct take take = { .target.local_key = key_of(key), .shadow = one_in(&seed, 10) };
-	ps_terms_prepare(&take.target.terms, wanted);
+	struct limit_check check = { .target.local_key = key_of(key), .shadow = one_in(&seed, 10) };
+	ps_spec_prepare(&check.target.spec, wanted);
 	if (wanted->calendar)
-		ps_terms_follow(&take.target.terms, wanted->calendar,
-		                now_ns + (int64_t)random_below(&seed, 118 * PENSTOCK_MINUTE) - 59 * PENSTOCK_MINUTE);
+		ps_spec_set_windows(&check.target.spec, wanted->calendar,
+		                    now_ns + (int64_t)random_below(&seed, 118 * PENSTOCK_MINUTE) -
+		                            59 * PENSTOCK_MINUTE);
 	if (wanted->algorithm == PENSTOCK_FIXED_WINDOW)
-		ps_terms_pass(&take.target.terms, wanted->calendar, reached_ns);
-	const uint64_t capacity = take.target.terms.limit.capacity;
-	take.cost = one_in(&seed, 20)  ? 0
-	            : one_in(&seed, 2) ? any_size(&seed, least(capacity + 1, PENSTOCK_COUNT_MAX))
-	                               : capacity / 7 + 1;
-	take.headroom = one_in(&seed, 6) ? random_below(&seed, capacity + 1) : 0;
-	return take;
+		ps_spec_close_windows(&check.target.spec, wanted->calendar, reached_ns);
+	const uint64_t capacity = check.target.spec.limit.capacity;
+	check.cost = one_in(&seed, 20)  ? 0
+	             : one_in(&seed, 2) ? any_size(&seed, least(capacity + 1, PENSTOCK_COUNT_MAX))
+	                                : capacity / 7 + 1;
+	check.headroom = one_in(&seed, 6) ? random_below(&seed, capacity + 1) : 0;
+	return check;
 }
 
-static void add_request(const struct take *parts, size_t count, bool *noted)
+static void add_request(const struct limit_check *parts, size_t count, bool *noted)
 {
 	for (size_t i = 0; i < count; i++) {
-		struct take *take = &takes[take_count + i];
-		*take = parts[i];
-		take->joined = i + 1 < count;
-		ps_batch_add_take(&batch, &space, take->target.local_key, take);
-		expected[take_count + i] = *take;
+		struct limit_check *check = &checks[check_count + i];
+		*check = parts[i];
+		check->joined = i + 1 < count;
+		ps_batch_add_check(&batch, &space, check->target.local_key, check);
+		expected[check_count + i] = *check;
 	}
-	model_decide(&expected[take_count], count, noted);
-	take_count += count;
+	model_decide(&expected[check_count], count, noted);
+	check_count += count;
 }
 
 static void decide_some(void)
 {
 	bool noted[KEYS] = { false };
-	take_count = 0;
+	check_count = 0;
 	for (uint64_t requests = 1 + random_below(&seed, 4); requests--;) {
 		const size_t first = random_below(&seed, KEYS), count = one_in(&seed, 3) ? 2 : 1;
-		const struct take parts[] = { any_take(first), any_take(1 - first) };
+		const struct limit_check parts[] = { any_check(first), any_check(1 - first) };
 		for (uint64_t times = one_in(&seed, 3) ? 1 + random_below(&seed, 6) : 1; times--;)
 			add_request(parts, count, noted);
 	}
 	run_batch();
-	for (size_t i = 0; i < take_count; i++) {
-		compare_take(&takes[i], &expected[i]);
-		if (takes[i].charged)
-			receipts[receipt_count < RECEIPTS ? receipt_count++ : random_below(&seed, RECEIPTS)] = takes[i];
+	for (size_t i = 0; i < check_count; i++) {
+		compare_check(&checks[i], &expected[i]);
+		if (checks[i].charged)
+			receipts[receipt_count < RECEIPTS ? receipt_count++ : random_below(&seed, RECEIPTS)] =
+			        checks[i];
 	}
 }
 
-static void adjust(enum action action, const struct take *take, uint64_t amount, const struct penstock_mark *mark)
+static void adjust(enum opcode opcode, const struct limit_check *check, uint64_t amount,
+                   const struct penstock_mark *mark)
 {
-	struct packed_ask ask;
-	ps_ask_pack(&ask, action, &take->target.terms, amount, 0, mark);
-	ps_batch_add_step(&batch, &space, 0, take->target.local_key, &ask);
+	struct packed_op op;
+	ps_op_pack(&op, opcode, &check->target.spec, amount, 0, mark);
+	ps_batch_add_step(&batch, &space, 0, check->target.local_key, &op);
 }
 
 static void refund_one(void)
 {
 	const size_t index = one_in(&seed, 2) ? receipt_count - 1 : random_below(&seed, receipt_count);
-	const struct take take = receipts[index];
+	const struct limit_check check = receipts[index];
 	receipts[index] = receipts[--receipt_count];
-	struct model *model = &models[take.target.local_key.low - 1];
-	const uint64_t amount = one_in(&seed, 2) ? take.cost : any_size(&seed, take.cost);
-	struct stored stored = model_stored(model);
-	const struct penstock_mark *mark = one_in(&seed, 4) ? NULL : &take.mark;
-	adjust(ACTION_REFUND, &take, amount, mark);
+	struct model *model = &models[check.target.local_key.low - 1];
+	const uint64_t amount = one_in(&seed, 2) ? check.cost : any_size(&seed, check.cost);
+	struct stored_value stored = model_stored(model);
+	const struct penstock_mark *mark = one_in(&seed, 4) ? NULL : &check.mark;
+	adjust(OP_REFUND, &check, amount, mark);
 	if (model->exists)
 		ps_stored_refund(&stored, mark, amount, now());
 }
@@ -326,15 +330,15 @@ static void refund_one(void)
 static void overdraw_or_reset(void)
 {
 	const size_t key = random_below(&seed, KEYS);
-	const struct take take = any_take(key);
+	const struct limit_check check = any_check(key);
 	if (one_in(&seed, 5)) {
-		adjust(ACTION_RESET, &take, 0, NULL);
+		adjust(OP_RESET, &check, 0, NULL);
 		model_forget(&models[key]);
 		return;
 	}
-	const uint64_t amount = one_in(&seed, 5) ? any_size(&seed, PENSTOCK_COUNT_MAX) : take.cost + !take.cost;
-	const struct limit limit = model_adopt(&models[key], &take.target.terms);
-	adjust(ACTION_OVERDRAW, &take, amount, NULL);
+	const uint64_t amount = one_in(&seed, 5) ? any_size(&seed, PENSTOCK_COUNT_MAX) : check.cost + !check.cost;
+	const struct limit limit = model_adopt(&models[key], &check.target.spec);
+	adjust(OP_OVERDRAW, &check, amount, NULL);
 	ps_algorithm_overdraw(&limit, models[key].state, amount, now());
 	models[key].exists = true;
 }
@@ -344,7 +348,7 @@ static void pass_time(void)
 {
 	const struct model *model = &models[random_below(&seed, KEYS)];
 	const uint64_t period_us = (uint64_t)model->wanted[model->usual].period_ns / NS_PER_US;
-	const int64_t retry_ns = take_count ? takes[take_count - 1].decision.retry_after_ns : 0;
+	const int64_t retry_ns = check_count ? checks[check_count - 1].decision.retry_after_ns : 0;
 	int64_t step_us = one_in(&seed, 4) ? 0 : (int64_t)random_below(&seed, period_us / any_size(&seed, 100) + 1);
 	if (retry_ns && retry_ns < PENSTOCK_PERIOD_MAX && one_in(&seed, 3))
 		step_us = (int64_t)(divide_up((uint64_t)retry_ns, NS_PER_US) - random_below(&seed, 2));
@@ -365,7 +369,7 @@ static void tell_story(enum penstock_algorithm algorithm)
 	seed = story;
 	now_ns = YEAR_2060 + (int64_t)random_below(&seed, PENSTOCK_PERIOD_MAX) / NS_PER_US * NS_PER_US;
 	reached_ns = now_ns;
-	take_count = receipt_count = 0;
+	check_count = receipt_count = 0;
 	server_command(&server, "FLUSHALL");
 	for (struct model *model = models; model < models + KEYS; model++) {
 		const bool other = model > models && one_in(&seed, 3);

@@ -32,7 +32,9 @@ struct lease_answer {
 	uint32_t granted;
 	uint32_t held_elsewhere, waiting_elsewhere;
 	int64_t stamp_us;
-	bool yields; /* a permit is free but kept for a waiter elsewhere, who may be gone */
+	bool yields;      /* a permit is free but kept for a waiter elsewhere, who may be gone */
+	bool same_epoch;  /* the store has lost no permits since the holder last heard from it */
+	bool must_notify; /* other holders wait for a permit that this report frees */
 };
 
 /* Makes the gate a leased one. Call it before the gate is first used; it may be repeated. The lease renewer holds one

@@ -1,5 +1,3 @@
-#include <openssl/sha.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,12 +7,36 @@
 #define TICK_MS 100
 #define TRIES_MAX 8
 
-void ps_redis_script_init(struct redis_script *script, const char *source)
+/* ---- Building a call ---- */
+
+void ps_redis_call_init(struct redis_call *call, enum script_id script, redis_overdue_callback *overdue,
+                        redis_done_callback *done)
 {
-	unsigned char digest[SHA_DIGEST_LENGTH] = { 0 };
-	SHA1((const unsigned char *)source, strlen(source), digest);
-	sodium_bin2hex(script->sha, sizeof script->sha, digest, sizeof digest);
-	script->source = source;
+	*call = (struct redis_call){ .script = script, .strings = call->strings, .overdue = overdue, .done = done };
+	buffer_rewind(&call->strings);
+}
+
+void *ps_redis_call_new(size_t size, enum script_id script, redis_overdue_callback *overdue, redis_done_callback *done)
+{
+	assert(size >= sizeof(struct redis_call));
+	struct redis_call *call = calloc(1, size);
+	if (call)
+		*call = (struct redis_call){ .script = script, .overdue = overdue, .done = done, .is_owned = true };
+	return call;
+}
+
+static void free_call(struct redis_call *call)
+{
+	ps_buffer_free(&call->strings);
+	free(call);
+}
+
+void ps_redis_call_add_key(struct redis_call *call, const char *name, size_t length)
+{
+	assert(!call->argument_count);
+	if (!call->key_count++)
+		call->slot = ps_redis_slot(name, length);
+	ps_resp_string(&call->strings, name, length);
 }
 
 /* ---- Sending ---- */
@@ -24,8 +46,8 @@ void ps_client_flush(struct redis_client *client)
 	uv_idle_stop(&client->flusher);
 	for (struct redis_server *server = client->servers; server; server = server->next)
 		for (size_t i = 0; i < 2; i++)
-			if (server->lanes[i].ready)
-				ps_link_flush(server->lanes[i].link);
+			if (server->channels[i].ready)
+				ps_connection_flush(server->channels[i].connection);
 }
 
 static void on_flush(uv_idle_t *flusher)
@@ -33,7 +55,7 @@ static void on_flush(uv_idle_t *flusher)
 	ps_client_flush(flusher->data);
 }
 
-static void on_answer(struct expectation *answer, const redisReply *reply);
+static void on_answer(struct pending_reply *answer, const redisReply *reply);
 
 static void write_command(struct buffer *command, const struct redis_call *call)
 {
@@ -42,68 +64,69 @@ static void write_command(struct buffer *command, const struct redis_call *call)
 		ps_resp_text(command, MODULE_COMMAND);
 		ps_resp_number(command, MODULE_VERSION);
 	} else {
+		const struct redis_script *script = &call->client->scripts[call->script];
 		ps_resp_text(command, call->with_source ? "EVAL" : "EVALSHA");
-		ps_resp_text(command, call->with_source ? call->script->source : call->script->sha);
+		ps_resp_text(command, call->with_source ? script->source : script->sha);
 		ps_resp_number(command, call->key_count);
 	}
 	buffer_append_bytes(command, call->strings.bytes, call->strings.length);
 }
 
-static void send_on(struct redis_channel *lane, struct redis_call *call)
+static void send_on(struct redis_channel *channel, struct redis_call *call)
 {
 	if (call->redirected) {
-		call->asking = (struct expectation){ .answered = ps_link_ignore_answer };
-		struct buffer *asking = ps_link_command(lane->link, &call->asking);
-		ps_resp_array(asking, 1);
-		ps_resp_text(asking, "ASKING");
+		call->asking = (struct pending_reply){ .answered = ps_connection_ignore_answer };
+		ps_connection_send(channel->connection, &call->asking, WORDS("ASKING"));
 	}
-	call->lane = lane;
-	call->connection = lane->connection;
-	call->answer = (struct expectation){ .answered = on_answer, .confirm = call->confirm };
-	call->by_module = call->script->is_in_module && ps_link_has_module(lane->link);
-	write_command(ps_link_command(lane->link, &call->answer), call);
+	call->channel = channel;
+	call->connection_number = channel->connection_number;
+	call->answer = (struct pending_reply){ .answered = on_answer, .confirm = call->confirm };
+	call->by_module = call->script == SCRIPT_LIMITS && ps_connection_has_module(channel->connection);
+	write_command(ps_connection_command(channel->connection, &call->answer), call);
 	uv_idle_start(&call->client->flusher, on_flush);
 }
 
-static struct redis_channel *lane_of(const struct redis_call *call)
+static struct redis_channel *channel_of(const struct redis_call *call)
 {
 	struct redis_server *server = call->redirected ? call->redirected : call->client->slots[call->slot];
-	return server ? &server->lanes[call->confirm] : NULL;
+	return server ? &server->channels[call->confirm] : NULL;
 }
 
-static bool can_take(const struct redis_client *client, const struct redis_channel *lane)
+static bool can_accept(const struct redis_client *client, const struct redis_channel *channel)
 {
-	return !client->closing && (lane ? lane_is_available(lane) : !client->lost && !client->mapped);
+	return !client->closing && (channel ? channel_is_available(channel) : !client->lost && !client->mapped);
 }
 
 bool ps_client_available(const struct redis_client *client, uint16_t slot, bool confirm)
 {
-	return can_take(client, client->slots[slot] ? &client->slots[slot]->lanes[confirm] : NULL);
+	return can_accept(client, client->slots[slot] ? &client->slots[slot]->channels[confirm] : NULL);
 }
 
-/* Sends the call, or holds it for a connection that is being made. Returns: false if there is no hope for it. */
+/* Sends the call, or holds it for a connection that is being made. Returns: false if its primary is not available. */
 static bool dispatch(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct redis_channel *lane = client->closing ? NULL : lane_of(call);
-	call->lane = NULL;
-	if (!can_take(client, lane))
+	struct redis_channel *channel = client->closing ? NULL : channel_of(call);
+	call->channel = NULL;
+	if (!can_accept(client, channel))
 		return false;
-	if (lane && lane->ready) {
-		send_on(lane, call);
+	if (channel && channel->ready) {
+		send_on(channel, call);
 		return true;
 	}
-	if (lane)
-		ps_lane_open(lane);
-	chain_append(&client->held, &call->held_chain);
+	if (channel)
+		ps_channel_open(channel);
+	list_append(&client->held, &call->held_link);
 	return true;
 }
 
 static void finish(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	if (!call->late)
-		chain_remove(&call->client->timed, &call->timed_chain);
+	const bool is_owned = call->is_owned; /* any other call may be freed by its `done` */
+	link_remove(&call->timed_link);
 	call->done(call, outcome, reply);
+	if (is_owned)
+		free_call(call);
 }
 
 static void dispatch_again(struct redis_call *call)
@@ -114,25 +137,27 @@ static void dispatch_again(struct redis_call *call)
 
 void ps_client_release_held(struct redis_client *client)
 {
-	struct chain_list held = chain_take(&client->held);
-	for (struct chain *item; (item = chain_shift(&held));)
-		dispatch_again(CONTAINER_OF(item, struct redis_call, held_chain));
+	struct link held;
+	list_init(&held);
+	list_splice(&held, &client->held);
+	for (struct redis_call *item; (item = LIST_POP(struct redis_call, &held, held_link));)
+		dispatch_again(item);
 }
 
 /* ---- Answers ---- */
 
-static bool redirect(struct redis_call *call, const redisReply *reply, bool for_good)
+static bool redirect(struct redis_call *call, const redisReply *reply, bool is_permanent)
 {
 	struct redis_client *client = call->client;
 	struct endpoint target;
-	struct redis_server *server = ps_reply_redirection(reply, &call->lane->server->endpoint, &target)
+	struct redis_server *server = ps_reply_redirection(reply, &call->channel->server->endpoint, &target)
 	                                      ? ps_servers_find(client, &target)
 	                                      : NULL;
 	if (!server)
 		return false;
-	call->redirected = for_good ? NULL : server;
+	call->redirected = is_permanent ? NULL : server;
 	call->with_source = false;
-	if (for_good) {
+	if (is_permanent) {
 		client->slots[call->slot] = server;
 		server->has_slots = true;
 		client->stale = true;
@@ -140,40 +165,40 @@ static bool redirect(struct redis_call *call, const redisReply *reply, bool for_
 	return true;
 }
 
-static void seek_primary(struct redis_call *call)
+static void find_new_primary(struct redis_call *call)
 {
-	if (call->connection != call->lane->connection)
+	if (call->connection_number != call->channel->connection_number)
 		return;
-	ps_servers_seek_primary(call->client);
-	ps_lane_retire(call->lane);
+	ps_servers_find_new_primary(call->client);
+	ps_channel_retire(call->channel);
 }
 
-/* An inspection tells of every other cause, but the module's own refusal of a call would go unseen. */
-static void leave_module(struct redis_call *call, const redisReply *reply)
+/* The periodic inspection logs every other reason for not using the module, but cannot see it refuse a call. */
+static void stop_using_module(struct redis_call *call, const redisReply *reply)
 {
-	if (call->connection == call->lane->connection)
-		ps_link_forget_module(call->lane->link);
+	if (call->connection_number == call->channel->connection_number)
+		ps_connection_forget_module(call->channel->connection);
 	if (strncmp(reply->str, MODULE_ERROR, strlen(MODULE_ERROR)) != 0)
 		return;
 	char reason[256];
 	snprintf(reason, sizeof reason, "refused a call of the module, so the script decides: %s", reply->str);
-	ps_client_report(call->client, &call->lane->server->endpoint, REDIS_NOTICE, reason);
+	ps_client_report(call->client, &call->channel->server->endpoint, REDIS_NOTICE, reason);
 }
 
 /* Returns: whether the call is worth sending again. */
-static bool remedy(struct redis_call *call, enum redis_error error, const redisReply *reply)
+static bool prepare_retry(struct redis_call *call, enum redis_error error, const redisReply *reply)
 {
 	switch (error) {
 	case REDIS_ERROR_NO_SCRIPT:
 		return call->with_source = true;
 	case REDIS_ERROR_NO_MODULE:
-		leave_module(call, reply);
+		stop_using_module(call, reply);
 		return true;
 	case REDIS_ERROR_MOVED:
-	case REDIS_ERROR_ASK:
+	case REDIS_ERROR_OP:
 		return redirect(call, reply, error == REDIS_ERROR_MOVED);
 	case REDIS_ERROR_REPLICA:
-		seek_primary(call);
+		find_new_primary(call);
 		return true;
 	default:
 		return false;
@@ -182,11 +207,11 @@ static bool remedy(struct redis_call *call, enum redis_error error, const redisR
 
 static void on_error(struct redis_call *call, enum redis_error error, const redisReply *reply)
 {
-	const struct endpoint *endpoint = &call->lane->server->endpoint;
+	const struct endpoint *endpoint = &call->channel->server->endpoint;
 	if (error == REDIS_ERROR_TRY_AGAIN) {
 		finish(call, REDIS_SPLIT, NULL);
-	} else if (remedy(call, error, reply) && ++call->tries < TRIES_MAX) {
-		if (call->stays && error != REDIS_ERROR_NO_SCRIPT && error != REDIS_ERROR_NO_MODULE)
+	} else if (prepare_retry(call, error, reply) && ++call->tries < TRIES_MAX) {
+		if (call->no_redirect && error != REDIS_ERROR_NO_SCRIPT && error != REDIS_ERROR_NO_MODULE)
 			finish(call, REDIS_NOT_RUN, NULL);
 		else
 			dispatch_again(call);
@@ -199,20 +224,21 @@ static void on_error(struct redis_call *call, enum redis_error error, const redi
 	}
 }
 
-static void on_answer(struct expectation *answer, const redisReply *reply)
+static void on_answer(struct pending_reply *answer, const redisReply *reply)
 {
 	struct redis_call *call = CONTAINER_OF(answer, struct redis_call, answer);
 	struct redis_client *client = call->client;
-	struct redis_channel *lane = call->lane;
-	const bool recovered = call->late && call->connection == lane->connection && !--lane->overdue;
+	struct redis_channel *channel = call->channel;
+	const bool recovered =
+	        call->late && call->connection_number == channel->connection_number && !--channel->overdue;
 	const enum redis_error error = reply ? ps_reply_error(reply) : REDIS_ERROR_NONE;
 	if (!reply) {
 		finish(call, REDIS_LOST, NULL);
 	} else if (error) {
-		/* Unloaded, replaced or forbidden: whichever it is, nothing has run, and the script may. */
+		/* If the module is unloaded, replaced or forbidden, nothing has run, and the script can take over. */
 		on_error(call, call->by_module && error == REDIS_ERROR_FAULT ? REDIS_ERROR_NO_MODULE : error, reply);
 	} else if (call->confirm && !answer->confirmed) {
-		ps_client_report(client, &lane->server->endpoint, REDIS_OUTAGE,
+		ps_client_report(client, &channel->server->endpoint, REDIS_OUTAGE,
 		                 "has no replica that confirms its writes");
 		finish(call, REDIS_UNCONFIRMED, reply);
 	} else {
@@ -227,27 +253,27 @@ static void on_answer(struct expectation *answer, const redisReply *reply)
 static void expire_held(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct redis_channel *lane = lane_of(call);
-	if (lane) {
-		lane->failing = true;
-		ps_client_report(client, &lane->server->endpoint, REDIS_OUTAGE, "did not take a connection in time");
+	struct redis_channel *channel = channel_of(call);
+	if (channel) {
+		channel->failing = true;
+		ps_client_report(client, &channel->server->endpoint, REDIS_OUTAGE, "did not take a connection in time");
 	} else {
 		client->lost = true;
-		ps_client_report(client, &client->scout.endpoint, REDIS_OUTAGE, "did not answer in time");
+		ps_client_report(client, &client->discovery.endpoint, REDIS_OUTAGE, "did not answer in time");
 	}
-	chain_remove(&client->held, &call->held_chain);
+	link_remove(&call->held_link);
 	finish(call, REDIS_NOT_RUN, NULL);
 }
 
 static void expire_sent(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
-	struct redis_channel *lane = call->lane;
-	chain_remove(&client->timed, &call->timed_chain);
+	struct redis_channel *channel = call->channel;
+	link_remove(&call->timed_link);
 	call->late = true;
-	if (call->connection == lane->connection && !lane->overdue++) {
-		lane->since_ms = uv_now(client->loop);
-		ps_client_report(client, &lane->server->endpoint, REDIS_OUTAGE,
+	if (call->connection_number == channel->connection_number && !channel->overdue++) {
+		channel->since_ms = uv_now(client->loop);
+		ps_client_report(client, &channel->server->endpoint, REDIS_OUTAGE,
 		                 call->confirm ? "did not answer in time, or its replica did not"
 		                               : "did not answer in time");
 	}
@@ -255,19 +281,15 @@ static void expire_sent(struct redis_call *call)
 		call->overdue(call);
 }
 
-static struct redis_call *oldest_call(const struct redis_client *client)
-{
-	return client->timed.first ? CONTAINER_OF(client->timed.first, struct redis_call, timed_chain) : NULL;
-}
-
-/* Timers run before sockets are read. A call expires only on the timer's second visit, so that when it is this process
- * that was held up, an answer that is already here still counts. */
+/* libuv runs timers before it reads sockets. So a call expires only when this timer fires a second time: if it was this
+ * process that stalled, a reply that has already arrived still counts. */
 static void on_deadline(uv_timer_t *deadline)
 {
 	struct redis_client *client = deadline->data;
 	struct redis_call *call;
-	while ((call = oldest_call(client)) && call->deadline_ms <= client->expiring_ms) {
-		if (call->lane)
+	while ((call = LIST_FIRST(struct redis_call, &client->timed, timed_link)) &&
+	       call->deadline_ms <= client->expiring_ms) {
+		if (call->channel)
 			expire_sent(call);
 		else
 			expire_held(call);
@@ -282,31 +304,35 @@ static void on_deadline(uv_timer_t *deadline)
 
 bool ps_client_run(struct redis_client *client, struct redis_call *call)
 {
+	assert(!link_is_listed(&call->timed_link) && !link_is_listed(&call->held_link));
 	call->client = client;
 	call->redirected = NULL;
 	call->tries = 0;
 	call->with_source = call->late = false;
-	if (call->strings.failed || !dispatch(call))
+	if (call->strings.failed || !dispatch(call)) {
+		if (call->is_owned)
+			free_call(call);
 		return false;
+	}
 	uv_update_time(client->loop);
 	call->deadline_ms = uv_now(client->loop) + client->settings->timeout_ms;
-	chain_append(&client->timed, &call->timed_chain);
+	list_append(&client->timed, &call->timed_link);
 	if (!uv_is_active((uv_handle_t *)&client->deadline))
 		uv_timer_start(&client->deadline, on_deadline, client->settings->timeout_ms, 0);
 	return true;
 }
 
-bool ps_client_is_stranded(const struct redis_call *call)
+bool ps_client_is_on_retired_connection(const struct redis_call *call)
 {
-	return call->late && call->connection != call->lane->connection;
+	return call->late && call->connection_number != call->channel->connection_number;
 }
 
-void ps_client_give_up(struct redis_call *call)
+void ps_client_close_retired(struct redis_call *call)
 {
-	ps_lane_close_retired(call->lane);
+	ps_channel_close_retired(call->channel);
 }
 
-/* ---- Life ---- */
+/* ---- Starting and stopping ---- */
 
 static void on_tick(uv_timer_t *ticker)
 {
@@ -324,6 +350,9 @@ struct redis_client *ps_client_new(uv_loop_t *loop, const struct redis_settings 
 	client->settings = settings;
 	client->events = events;
 	client->owner = owner;
+	client->scripts = ps_redis_scripts();
+	list_init(&client->held);
+	list_init(&client->timed);
 	uv_update_time(loop);
 	uv_timer_init(loop, &client->ticker);
 	uv_timer_init(loop, &client->deadline);

@@ -1,5 +1,5 @@
-/* One connection to one server: it resolves, connects, logs in, and pairs replies with commands. Deadlines are its
- * owner's. No call here runs an event before it returns, but for the answers that ps_link_close gives. */
+/* One connection to one Redis server: it resolves the name, connects, logs in, and pairs replies with commands. Its
+ * owner enforces deadlines. Only ps_connection_close() runs callbacks before it returns. */
 #pragma once
 
 #include <uv.h>
@@ -7,17 +7,17 @@
 #include "redis/client/reply.h"
 #include "redis/client/resp_writer.h"
 #include "redis/client/settings.h"
-#include "util/chain.h"
+#include "util/list.h"
 
-enum redis_trouble {
-	REDIS_OUTAGE, /* may mend by itself */
-	REDIS_FAULT,  /* Redis answers, but cannot be used as it or we are set up */
+enum redis_severity {
+	REDIS_OUTAGE, /* may end by itself */
+	REDIS_FAULT,  /* Redis answers, but its settings or ours are wrong */
 	REDIS_NOTICE, /* worth knowing, and stops nothing */
 };
 
-enum link_purpose {
-	LINK_SCOUT,   /* only asks where the primaries are */
-	LINK_PRIMARY, /* carries writes, so a replica or a server that evicts will not do */
+enum connection_purpose {
+	CONNECTION_DISCOVERY, /* only asks where the primaries are */
+	CONNECTION_PRIMARY,   /* carries writes, so a replica or a server that evicts will not do */
 };
 
 enum redis_mode {
@@ -28,58 +28,63 @@ enum redis_mode {
 
 struct redis_connection;
 
-struct link_events {
+struct connection_events {
 	void (*ready)(void *owner, enum redis_mode mode);
-	/* But for a notice, the link is now useless and the owner must close it. */
-	void (*trouble)(void *owner, enum redis_trouble trouble, const char *reason);
+	/* Unless it is a notice, the connection is now useless and the owner must close it. */
+	void (*problem)(void *owner, enum redis_severity severity, const char *reason);
 };
 
 /* A command that awaits its reply. */
-struct expectation {
-	/* `reply` is NULL if the link closed first, and lasts only for the call. */
-	void (*answered)(struct expectation *expectation, const redisReply *reply);
-	bool confirm; /* hold a reply that is no error until a replica has the command's writes, or fails to in time */
-	bool confirmed; /* the link's to set */
-	struct chain chain;
+struct pending_reply {
+	/* `reply` is NULL if the connection closed first, and lasts only for the call. */
+	void (*answered)(struct pending_reply *pending, const redisReply *reply);
+	bool confirm;   /* hold back a successful reply until a replica has the writes, or the timeout passes */
+	bool confirmed; /* set by the connection: a replica has them */
+	struct link link;
 	redisReply *held;
 };
 
-/* For `answered`. */
-void ps_link_ignore_answer(struct expectation *expectation, const redisReply *reply);
+/* An `answered` callback that does nothing. */
+void ps_connection_ignore_answer(struct pending_reply *pending, const redisReply *reply);
 
-struct link_options {
+struct connection_options {
 	uv_loop_t *loop;
 	const struct redis_settings *settings;
 	const struct endpoint *endpoint;
-	enum link_purpose purpose;
+	enum connection_purpose purpose;
 	unsigned attempt; /* picks which of a name's addresses is tried first */
-	const struct link_events *events;
+	const struct connection_events *events;
 	void *owner;
 };
 
 /* Returns: NULL if memory is short. */
-struct redis_connection *ps_link_open(const struct link_options *options);
+struct redis_connection *ps_connection_open(const struct connection_options *options);
 
-/* Answers every expectation with NULL; no event follows. May be called from any event or answer. Takes NULL. */
-void ps_link_close(struct redis_connection *link);
+/* Answers every pending command with NULL; no event follows. May be called from any callback. Takes NULL. */
+void ps_connection_close(struct redis_connection *connection);
 
-/* Stops the events, so that only the outstanding answers come. */
-void ps_link_disown(struct redis_connection *link);
+/* Stops the events. The replies that are pending still come. */
+void ps_connection_mute(struct redis_connection *connection);
 
-/* Once ready: append exactly one command to the result, which ps_link_flush sends. */
-struct buffer *ps_link_command(struct redis_connection *link, struct expectation *expectation);
-void ps_link_flush(struct redis_connection *link);
+/* For a connection that is ready. Returns: the buffer to append exactly one command to, which ps_connection_flush()
+ * sends. */
+struct buffer *ps_connection_command(struct redis_connection *connection, struct pending_reply *pending);
+/* The same for a command that is all text, given as WORDS("INFO", "memory"). */
+void ps_connection_send(struct redis_connection *connection, struct pending_reply *pending, const char *const *words);
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+void ps_connection_flush(struct redis_connection *connection);
 
 /* Whether any command awaits its reply. */
-bool ps_link_busy(const struct redis_connection *link);
+bool ps_connection_busy(const struct redis_connection *connection);
 
-/* Once ready: reads the eviction policy and looks for the module again, which also keeps an idle connection open. */
-void ps_link_inspect(struct redis_connection *link);
+/* For a connection that is ready: checks the eviction policy and looks for the module again. This also keeps an idle
+ * connection open. */
+void ps_connection_inspect(struct redis_connection *connection);
 
-bool ps_link_is_to_replica(const struct redis_connection *link);
+bool ps_connection_is_to_replica(const struct redis_connection *connection);
 
 /* Whether the server has this build's version of Penstock's module, and lets this user call it. */
-bool ps_link_has_module(const struct redis_connection *link);
+bool ps_connection_has_module(const struct redis_connection *connection);
 
-/* Until the next inspection. */
-void ps_link_forget_module(struct redis_connection *link);
+/* Treats the module as absent until the next inspection. */
+void ps_connection_forget_module(struct redis_connection *connection);

@@ -1,4 +1,5 @@
-/* Finds out where the primaries are, and keeps asking: the seeds themselves, their sentinels or their cluster. */
+/* Topology discovery: finds which primary serves each slot, and polls for changes. It asks the configured addresses
+ * (the seeds), which may be plain servers, sentinels or nodes of a Cluster. */
 #pragma once
 
 #include "redis/client/connection.h"
@@ -8,19 +9,19 @@ struct slot_range {
 	struct endpoint primary;
 };
 
-struct scout_events {
-	/* The whole map. Outside a cluster it is one range. */
+struct discovery_events {
+	/* Gives the whole slot map. Outside a Cluster it is one range. */
 	void (*found)(void *owner, const struct slot_range *ranges, size_t count, bool cluster);
-	void (*trouble)(void *owner, const struct endpoint *endpoint, enum redis_trouble trouble, const char *reason);
-	/* Every candidate has failed since the last map. */
+	void (*problem)(void *owner, const struct endpoint *endpoint, enum redis_severity severity, const char *reason);
+	/* Every server that could be asked has failed since the last map was found. */
 	void (*exhausted)(void *owner);
 };
 
 /* Set the first four fields and zero the rest. */
-struct scout {
+struct discovery {
 	uv_loop_t *loop;
 	const struct redis_settings *settings;
-	const struct scout_events *events;
+	const struct discovery_events *events;
 	void *owner;
 
 	struct slot_range *ranges; /* a cluster's last map, whose primaries are candidates after the seeds */
@@ -28,17 +29,18 @@ struct scout {
 	size_t candidate, failures;
 	unsigned attempts;
 	struct endpoint endpoint;
-	struct redis_connection *link;
-	struct expectation question;
+	struct redis_connection *connection;
+	struct pending_reply query;
 	enum redis_mode mode;
 	bool searching;
 	uint64_t opened_ms, asked_ms;
 };
 
-/* Call it several times a second. While `troubled` it asks each time, and not always the same server. */
-void ps_scout_tick(struct scout *scout, bool troubled);
+/* Call it several times a second. While `is_degraded` it asks on every tick, and moves on to another server each
+ * second. */
+void ps_discovery_tick(struct discovery *discovery, bool is_degraded);
 
-/* Ask now, unless a search is under way. */
-void ps_scout_search(struct scout *scout);
+/* Asks now, unless a search is under way. */
+void ps_discovery_start(struct discovery *discovery);
 
-void ps_scout_stop(struct scout *scout);
+void ps_discovery_stop(struct discovery *discovery);

@@ -1,63 +1,52 @@
 #include "redis/client/periodic_call.h"
 
-#include "util/macros.h"
-
-bool ps_chore_is_awaited(const struct chore *chore)
+/* After a failover, the old and the new server may each hold an attempt on a silent connection. Closing the older of
+ * those connections frees its attempt. */
+static void free_a_stuck_attempt(struct periodic_call *periodic)
 {
-	return chore->out && !chore->out->call.late;
-}
-
-/* After a failover, each server may have a silent connection. */
-static void give_up_if_all_are_stranded(struct chore *chore)
-{
-	for (const struct chore_call *each = chore->calls; each < chore->calls + CHORE_CALLS; each++)
-		if (!each->chore || !ps_client_is_stranded(&each->call))
+	for (size_t i = 0; i < PERIODIC_ATTEMPTS; i++)
+		if (!periodic->attempts[i].periodic || !ps_client_is_on_retired_connection(&periodic->attempts[i].call))
 			return;
-	ps_client_give_up(&chore->calls[chore->out == chore->calls].call);
+	ps_client_close_retired(&periodic->attempts[periodic->out == periodic->attempts].call);
 }
 
-struct buffer *ps_chore_prepare(struct chore *chore)
+static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	give_up_if_all_are_stranded(chore);
-	for (struct chore_call *next = chore->calls; next < chore->calls + CHORE_CALLS; next++) {
-		if (!next->chore) {
-			buffer_rewind(&next->call.strings);
-			return &next->call.strings;
+	struct periodic_attempt *attempt = CONTAINER_OF(call, struct periodic_attempt, call);
+	struct periodic_call *periodic = attempt->periodic;
+	(void)outcome;
+	attempt->periodic = NULL;
+	if (periodic->out == attempt) {
+		periodic->out = NULL;
+		periodic->ended(periodic, reply, call->late);
+	}
+}
+
+struct redis_call *ps_periodic_prepare(struct periodic_call *periodic, enum script_id script)
+{
+	free_a_stuck_attempt(periodic);
+	for (size_t i = 0; i < PERIODIC_ATTEMPTS; i++) {
+		if (!periodic->attempts[i].periodic) {
+			ps_redis_call_init(&periodic->attempts[i].call, script, NULL, on_done);
+			return &periodic->attempts[i].call;
 		}
 	}
 	return NULL;
 }
 
-static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
+bool ps_periodic_run(struct periodic_call *periodic, struct redis_client *client, struct redis_call *call,
+                     periodic_callback *ended)
 {
-	struct chore_call *sent = CONTAINER_OF(call, struct chore_call, call);
-	struct chore *chore = sent->chore;
-	(void)outcome;
-	sent->chore = NULL;
-	if (chore->out == sent) {
-		chore->out = NULL;
-		chore->ended(chore, reply, call->late);
-	}
-}
-
-bool ps_chore_run(struct chore *chore, struct redis_client *client, struct buffer *strings)
-{
-	struct chore_call *next = CONTAINER_OF(strings, struct chore_call, call.strings);
-	next->call = (struct redis_call){ .script = chore->script,
-		                          .strings = *strings,
-		                          .key_count = chore->key_count,
-		                          .argument_count = chore->argument_count,
-		                          .slot = chore->slot,
-		                          .done = on_done };
-	if (!ps_client_run(client, &next->call))
+	if (!ps_client_run(client, call))
 		return false;
-	next->chore = chore;
-	chore->out = next;
+	periodic->ended = ended;
+	periodic->out = CONTAINER_OF(call, struct periodic_attempt, call);
+	periodic->out->periodic = periodic;
 	return true;
 }
 
-void ps_chore_destroy(struct chore *chore)
+void ps_periodic_destroy(struct periodic_call *periodic)
 {
-	for (size_t i = 0; i < CHORE_CALLS; i++)
-		ps_buffer_free(&chore->calls[i].call.strings);
+	for (size_t i = 0; i < PERIODIC_ATTEMPTS; i++)
+		ps_buffer_free(&periodic->attempts[i].call.strings);
 }

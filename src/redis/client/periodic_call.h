@@ -1,34 +1,38 @@
-/* A call that a node makes again and again, one at a time. One that is overdue may never end, on a connection that has
- * gone silent, so the next takes its place as soon as it can be sent. */
+/* A script call that is made again and again, one at a time, such as a heartbeat. On a connection that has gone silent
+ * a call may never end, so once it is overdue the next one replaces it. */
 #pragma once
 
 #include "redis/client/client.h"
 
-#define CHORE_CALLS 2 /* one on a silent connection, and one on the new */
+#define PERIODIC_ATTEMPTS 2 /* one on a silent connection, and one on its replacement */
 
-struct chore_call {
+struct periodic_call;
+
+/* `reply` is NULL if the call failed. A call that has been replaced is not reported. */
+typedef void periodic_callback(struct periodic_call *periodic, const redisReply *reply, bool is_late);
+
+struct periodic_attempt {
 	struct redis_call call;
-	struct chore *chore; /* NULL unless it is out */
+	struct periodic_call *periodic; /* NULL unless the call is in flight */
 };
 
-struct chore {
-	const struct redis_script *script;
-	size_t key_count, argument_count;
-	uint16_t slot;
-	/* `reply` is NULL if the call failed. */
-	void (*ended)(struct chore *chore, const redisReply *reply, bool is_late);
-
-	struct chore_call calls[CHORE_CALLS];
-	struct chore_call *out; /* the latest, until it ends */
+/* Zeroed, it is ready for use. */
+struct periodic_call {
+	periodic_callback *ended;
+	struct periodic_attempt attempts[PERIODIC_ATTEMPTS];
+	struct periodic_attempt *out; /* the latest attempt, until it ends */
 };
 
-/* Whether a call is out and not overdue. */
-bool ps_chore_is_awaited(const struct chore *chore);
+/* Whether a call is in flight and not yet overdue. */
+static inline bool periodic_is_awaited(const struct periodic_call *periodic)
+{
+	return periodic->out && !periodic->out->call.late;
+}
 
-/* Returns: the next call's strings, to be filled; NULL if no call is free. */
-struct buffer *ps_chore_prepare(struct chore *chore);
+/* Returns: an empty call to add keys and arguments to, or NULL if both attempts are still in flight. */
+struct redis_call *ps_periodic_prepare(struct periodic_call *periodic, enum script_id script);
 
-/* Returns: false, with no call of `ended`, if the prepared call cannot be sent. */
-bool ps_chore_run(struct chore *chore, struct redis_client *client, struct buffer *strings);
-
-void ps_chore_destroy(struct chore *chore);
+/* Returns: false if the prepared call cannot be sent, and then `ended` is not called. */
+bool ps_periodic_run(struct periodic_call *periodic, struct redis_client *client, struct redis_call *call,
+                     periodic_callback *ended);
+void ps_periodic_destroy(struct periodic_call *periodic);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "penstock/limit.h"
+#include "util/macros.h"
 
 static const struct {
 	const char *prefix;
@@ -11,17 +12,17 @@ static const struct {
 } errors[] = {
 	{ "NOSCRIPT ", REDIS_ERROR_NO_SCRIPT },
 	{ "MOVED ", REDIS_ERROR_MOVED },
-	{ "ASK ", REDIS_ERROR_ASK },
+	{ "ASK ", REDIS_ERROR_OP },
 	{ "TRYAGAIN ", REDIS_ERROR_TRY_AGAIN },
 	{ "READONLY ", REDIS_ERROR_REPLICA },
 	{ "MASTERDOWN ", REDIS_ERROR_REPLICA },
-	{ "CLUSTERDOWN ", REDIS_ERROR_PASSING },
-	{ "LOADING ", REDIS_ERROR_PASSING },
-	{ "BUSY ", REDIS_ERROR_PASSING },
-	{ "OOM ", REDIS_ERROR_PASSING },
-	{ "NOREPLICAS ", REDIS_ERROR_PASSING },
-	{ "MISCONF ", REDIS_ERROR_PASSING },
-	{ "ERR max number of clients", REDIS_ERROR_PASSING },
+	{ "CLUSTERDOWN ", REDIS_ERROR_TRANSIENT },
+	{ "LOADING ", REDIS_ERROR_TRANSIENT },
+	{ "BUSY ", REDIS_ERROR_TRANSIENT },
+	{ "OOM ", REDIS_ERROR_TRANSIENT },
+	{ "NOREPLICAS ", REDIS_ERROR_TRANSIENT },
+	{ "MISCONF ", REDIS_ERROR_TRANSIENT },
+	{ "ERR max number of clients", REDIS_ERROR_TRANSIENT },
 };
 
 /* Redis 6.2 wraps a command's error in the script's: "ERR Error running script ...: -READONLY You can't ...". */
@@ -37,12 +38,12 @@ enum redis_error ps_reply_error(const redisReply *reply)
 	if (reply->type != REDIS_REPLY_ERROR)
 		return REDIS_ERROR_NONE;
 	const char *text = innermost(reply->str);
-	for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
+	for (size_t i = 0; i < LENGTH_OF(errors); i++)
 		if (strncmp(text, errors[i].prefix, strlen(errors[i].prefix)) == 0)
 			return errors[i].error;
 	/* A script that empties a key while its slot moves cannot touch it again. That error has no prefix of its own.
 	 */
-	return strstr(text, "non local key") ? REDIS_ERROR_PASSING : REDIS_ERROR_FAULT;
+	return strstr(text, "non local key") ? REDIS_ERROR_TRANSIENT : REDIS_ERROR_FAULT;
 }
 
 const redisReply *ps_reply_item(const redisReply *reply, size_t index, int type)

@@ -1,4 +1,4 @@
-/* What Redis's replies mean. */
+/* Reads Redis's replies: the kinds of error, the items of arrays, and the addresses of other servers. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -10,11 +10,11 @@ enum redis_error {
 	REDIS_ERROR_NO_SCRIPT,
 	REDIS_ERROR_NO_MODULE, /* never from ps_reply_error: only the caller knows that it asked the module */
 	REDIS_ERROR_MOVED,
-	REDIS_ERROR_ASK,
+	REDIS_ERROR_OP,
 	REDIS_ERROR_TRY_AGAIN,
 	REDIS_ERROR_REPLICA,
-	REDIS_ERROR_PASSING, /* loading, busy, full and the like: it may mend by itself */
-	REDIS_ERROR_FAULT,   /* anything else: credentials, permissions, a key of another type */
+	REDIS_ERROR_TRANSIENT, /* loading, busy, full and the like: it may end by itself */
+	REDIS_ERROR_FAULT,     /* anything else: credentials, permissions, a key of another type */
 };
 
 enum redis_error ps_reply_error(const redisReply *reply);

@@ -5,14 +5,14 @@
 
 #define INSPECTION_MS 5000
 #define UNUSED_SERVER_MS 10000
-/* A short outage is over as soon as it can be, and a long one does not have a whole fleet knocking ten times a second.
- */
-#define EAGER_TICKS 20
-#define WEARY_TICKS_PER_TRY 5
+/* Reconnection is tried on every tick at first, so that a short outage ends as soon as it can. Later it is tried only
+ * on every fifth, so that a whole fleet does not keep connecting ten times a second. */
+#define FAST_RETRY_TICKS 20
+#define SLOW_RETRY_TICKS 5
 
 static _Atomic uint64_t connections_made;
 
-void ps_client_report(struct redis_client *client, const struct endpoint *endpoint, enum redis_trouble trouble,
+void ps_client_report(struct redis_client *client, const struct endpoint *endpoint, enum redis_severity severity,
                       const char *reason)
 {
 	char message[900];
@@ -25,116 +25,116 @@ void ps_client_report(struct redis_client *client, const struct endpoint *endpoi
 	for (char *byte = message; *byte; byte++)
 		if ((unsigned char)*byte < ' ')
 			*byte = ' ';
-	client->events->trouble(client->owner, trouble, message);
+	client->events->problem(client->owner, severity, message);
 }
 
-/* ---- Lanes ---- */
+/* ---- Channels ---- */
 
-static struct redis_connection *detach(struct redis_channel *lane)
+static struct redis_connection *detach(struct redis_channel *channel)
 {
-	struct redis_connection *link = lane->link;
-	lane->link = NULL;
-	lane->ready = false;
-	lane->overdue = 0;
-	lane->connection++;
-	return link;
+	struct redis_connection *connection = channel->connection;
+	channel->connection = NULL;
+	channel->ready = false;
+	channel->overdue = 0;
+	channel->connection_number++;
+	return connection;
 }
 
-void ps_lane_close_retired(struct redis_channel *lane)
+void ps_channel_close_retired(struct redis_channel *channel)
 {
-	struct redis_connection *link = lane->retired;
-	lane->retired = NULL;
-	ps_link_close(link);
+	struct redis_connection *connection = channel->retired;
+	channel->retired = NULL;
+	ps_connection_close(connection);
 }
 
-void ps_lane_retire(struct redis_channel *lane)
+void ps_channel_retire(struct redis_channel *channel)
 {
-	struct redis_connection *older = lane->retired;
-	lane->retired = detach(lane);
-	ps_link_disown(lane->retired);
-	ps_link_close(older);
+	struct redis_connection *older = channel->retired;
+	channel->retired = detach(channel);
+	ps_connection_mute(channel->retired);
+	ps_connection_close(older);
 }
 
 static void on_ready(void *owner, enum redis_mode mode)
 {
 	(void)mode;
-	struct redis_channel *lane = owner;
-	struct redis_client *client = lane->server->client;
-	lane->ready = true;
-	lane->name = ++connections_made;
-	lane->failing = false;
+	struct redis_channel *channel = owner;
+	struct redis_client *client = channel->server->client;
+	channel->ready = true;
+	channel->id = ++connections_made;
+	channel->failing = false;
 	ps_client_release_held(client);
 	if (client->events->recovered)
 		client->events->recovered(client->owner);
 }
 
-void ps_servers_seek_primary(struct redis_client *client)
+void ps_servers_find_new_primary(struct redis_client *client)
 {
 	if (!client->cluster) {
 		memset(client->slots, 0, sizeof client->slots);
 		client->mapped = client->lost = false;
 	}
-	ps_scout_search(&client->scout);
+	ps_discovery_start(&client->discovery);
 }
 
-static void on_trouble(void *owner, enum redis_trouble trouble, const char *reason)
+static void on_problem(void *owner, enum redis_severity severity, const char *reason)
 {
-	struct redis_channel *lane = owner;
-	struct redis_client *client = lane->server->client;
-	/* Servers and proxies close idle connections, so one that ends with nothing owed is only made again. */
-	const bool harmless = trouble == REDIS_OUTAGE && lane->ready && !ps_link_busy(lane->link);
+	struct redis_channel *channel = owner;
+	struct redis_client *client = channel->server->client;
+	/* Servers and proxies close idle connections, so losing one with no reply pending is no failure. */
+	const bool harmless = severity == REDIS_OUTAGE && channel->ready && !ps_connection_busy(channel->connection);
 	/* An idle client learns of a failover only when it next connects. */
-	if (lane->server->has_slots && !lane->failing && ps_link_is_to_replica(lane->link))
-		ps_servers_seek_primary(client);
-	else if (!harmless && (lane->server->has_slots || trouble == REDIS_FAULT))
-		ps_client_report(client, &lane->server->endpoint, trouble, reason);
-	if (trouble == REDIS_NOTICE)
+	if (channel->server->has_slots && !channel->failing && ps_connection_is_to_replica(channel->connection))
+		ps_servers_find_new_primary(client);
+	else if (!harmless && (channel->server->has_slots || severity == REDIS_FAULT))
+		ps_client_report(client, &channel->server->endpoint, severity, reason);
+	if (severity == REDIS_NOTICE)
 		return;
-	lane->failing = !harmless;
+	channel->failing = !harmless;
 	client->stale = true;
-	ps_link_close(detach(lane));
+	ps_connection_close(detach(channel));
 	ps_client_release_held(client);
 }
 
-void ps_lane_open(struct redis_channel *lane)
+void ps_channel_open(struct redis_channel *channel)
 {
-	static const struct link_events events = { .ready = on_ready, .trouble = on_trouble };
-	const struct redis_client *client = lane->server->client;
-	lane->wanted = true;
-	if (lane->link)
+	static const struct connection_events events = { .ready = on_ready, .problem = on_problem };
+	const struct redis_client *client = channel->server->client;
+	channel->wanted = true;
+	if (channel->connection)
 		return;
-	lane->since_ms = uv_now(client->loop);
-	lane->link = ps_link_open(&(struct link_options){ .loop = client->loop,
-	                                                  .settings = client->settings,
-	                                                  .endpoint = &lane->server->endpoint,
-	                                                  .purpose = LINK_PRIMARY,
-	                                                  .attempt = lane->connection,
-	                                                  .events = &events,
-	                                                  .owner = lane });
+	channel->since_ms = uv_now(client->loop);
+	channel->connection = ps_connection_open(&(struct connection_options){ .loop = client->loop,
+	                                                                       .settings = client->settings,
+	                                                                       .endpoint = &channel->server->endpoint,
+	                                                                       .purpose = CONNECTION_PRIMARY,
+	                                                                       .attempt = channel->connection_number,
+	                                                                       .events = &events,
+	                                                                       .owner = channel });
 }
 
-/* A silent connection may lead nowhere any more, as when an address has moved to another machine. */
-static void tend_lane(struct redis_channel *lane, bool inspect)
+/* A silent connection is replaced, since it may lead nowhere, as when an address has moved to another machine. */
+static void maintain_channel(struct redis_channel *channel, bool inspect)
 {
-	struct redis_client *client = lane->server->client;
-	const bool out_of_patience = uv_now(client->loop) - lane->since_ms >= redis_patience_ms(client->settings);
-	if (lane->retired && !ps_link_busy(lane->retired))
-		ps_lane_close_retired(lane);
-	if (lane->link && !lane->ready && out_of_patience) {
-		on_trouble(lane, REDIS_OUTAGE, "does not answer");
-	} else if (lane->overdue && out_of_patience) {
-		lane->failing = true;
-		ps_lane_retire(lane);
-	} else if (lane->ready && inspect) {
-		ps_link_inspect(lane->link);
+	struct redis_client *client = channel->server->client;
+	const bool timed_out = uv_now(client->loop) - channel->since_ms >= redis_connect_timeout_ms(client->settings);
+	if (channel->retired && !ps_connection_busy(channel->retired))
+		ps_channel_close_retired(channel);
+	if (channel->connection && !channel->ready && timed_out) {
+		on_problem(channel, REDIS_OUTAGE, "does not answer");
+	} else if (channel->overdue && timed_out) {
+		channel->failing = true;
+		ps_channel_retire(channel);
+	} else if (channel->ready && inspect) {
+		ps_connection_inspect(channel->connection);
 	}
-	if (lane->wanted && (lane->server->has_slots || lane->failing))
-		ps_lane_open(lane);
+	if (channel->wanted && (channel->server->has_slots || channel->failing))
+		ps_channel_open(channel);
 }
 
-static bool lane_is_busy(const struct redis_channel *lane)
+static bool channel_is_busy(const struct redis_channel *channel)
 {
-	return lane->retired || (lane->link && ps_link_busy(lane->link));
+	return channel->retired || (channel->connection && ps_connection_busy(channel->connection));
 }
 
 /* ---- Servers ---- */
@@ -152,7 +152,7 @@ struct redis_server *ps_servers_find(struct redis_client *client, const struct e
 		*server = (struct redis_server){ .client = client,
 			                         .next = client->servers,
 			                         .endpoint = *endpoint,
-			                         .lanes = { { .server = server }, { .server = server } } };
+			                         .channels = { { .server = server }, { .server = server } } };
 		client->servers = server;
 	}
 	server->used_ms = uv_now(client->loop);
@@ -162,29 +162,29 @@ struct redis_server *ps_servers_find(struct redis_client *client, const struct e
 static void free_server(struct redis_server *server)
 {
 	for (size_t i = 0; i < 2; i++) {
-		ps_link_close(detach(&server->lanes[i]));
-		ps_lane_close_retired(&server->lanes[i]);
+		ps_connection_close(detach(&server->channels[i]));
+		ps_channel_close_retired(&server->channels[i]);
 	}
 	free(server);
 }
 
-/* A server that has lost its slots may still owe late answers. They are given up once it is long gone. */
+/* A server that has lost its slots may still send late replies, so it is kept longer while any are pending. */
 static bool is_unused(const struct redis_server *server)
 {
 	const struct redis_client *client = server->client;
-	const bool busy = lane_is_busy(&server->lanes[0]) || lane_is_busy(&server->lanes[1]);
+	const bool busy = channel_is_busy(&server->channels[0]) || channel_is_busy(&server->channels[1]);
 	const uint64_t grace_ms = (busy ? 6 : 1) * (uint64_t)UNUSED_SERVER_MS + client->settings->timeout_ms;
 	return !server->has_slots && uv_now(client->loop) - server->used_ms > grace_ms;
 }
 
 void ps_servers_tick(struct redis_client *client)
 {
-	if (++client->troubled_ticks > EAGER_TICKS && client->troubled_ticks % WEARY_TICKS_PER_TRY)
+	if (++client->degraded_ticks > FAST_RETRY_TICKS && client->degraded_ticks % SLOW_RETRY_TICKS)
 		return;
 	const bool inspect = uv_now(client->loop) - client->inspected_ms >= INSPECTION_MS;
 	if (inspect)
 		client->inspected_ms = uv_now(client->loop);
-	bool troubled = client->stale || !client->mapped;
+	bool is_degraded = client->stale || !client->mapped;
 	for (struct redis_server **place = &client->servers, *server; (server = *place);) {
 		if (is_unused(server)) {
 			*place = server->next;
@@ -192,17 +192,17 @@ void ps_servers_tick(struct redis_client *client)
 			continue;
 		}
 		for (size_t i = 0; i < 2; i++) {
-			tend_lane(&server->lanes[i], inspect);
-			troubled |= server->has_slots && !lane_is_available(&server->lanes[i]);
+			maintain_channel(&server->channels[i], inspect);
+			is_degraded |= server->has_slots && !channel_is_available(&server->channels[i]);
 		}
 		place = &server->next;
 	}
-	if (!troubled)
-		client->troubled_ticks = 0;
-	ps_scout_tick(&client->scout, troubled);
+	if (!is_degraded)
+		client->degraded_ticks = 0;
+	ps_discovery_tick(&client->discovery, is_degraded);
 }
 
-/* ---- The map ---- */
+/* ---- The slot map ---- */
 
 static void on_found(void *owner, const struct slot_range *ranges, size_t count, bool cluster)
 {
@@ -220,7 +220,7 @@ static void on_found(void *owner, const struct slot_range *ranges, size_t count,
 		if (!server)
 			continue;
 		server->has_slots = true;
-		ps_lane_open(&server->lanes[0]);
+		ps_channel_open(&server->channels[0]);
 		for (unsigned slot = range->first; slot <= range->last; slot++)
 			client->slots[slot] = server;
 	}
@@ -230,12 +230,12 @@ static void on_found(void *owner, const struct slot_range *ranges, size_t count,
 }
 
 /* While the map that we have works, a sentinel or a seed that is down is no outage. */
-static void on_scout_trouble(void *owner, const struct endpoint *endpoint, enum redis_trouble trouble,
-                             const char *reason)
+static void on_discovery_problem(void *owner, const struct endpoint *endpoint, enum redis_severity severity,
+                                 const char *reason)
 {
 	struct redis_client *client = owner;
-	if (!client->mapped || trouble == REDIS_FAULT)
-		ps_client_report(client, endpoint, client->mapped ? REDIS_NOTICE : trouble, reason);
+	if (!client->mapped || severity == REDIS_FAULT)
+		ps_client_report(client, endpoint, client->mapped ? REDIS_NOTICE : severity, reason);
 }
 
 static void on_exhausted(void *owner)
@@ -247,21 +247,21 @@ static void on_exhausted(void *owner)
 
 void ps_servers_start(struct redis_client *client)
 {
-	static const struct scout_events events = {
+	static const struct discovery_events events = {
 		.found = on_found,
-		.trouble = on_scout_trouble,
+		.problem = on_discovery_problem,
 		.exhausted = on_exhausted,
 	};
-	client->scout = (struct scout){
+	client->discovery = (struct discovery){
 		.loop = client->loop, .settings = client->settings, .events = &events, .owner = client
 	};
 	client->inspected_ms = uv_now(client->loop);
-	ps_scout_search(&client->scout);
+	ps_discovery_start(&client->discovery);
 }
 
 void ps_servers_stop(struct redis_client *client)
 {
-	ps_scout_stop(&client->scout);
+	ps_discovery_stop(&client->discovery);
 	for (struct redis_server *server; (server = client->servers);) {
 		client->servers = server->next;
 		free_server(server);
@@ -271,7 +271,7 @@ void ps_servers_stop(struct redis_client *client)
 bool ps_client_settled(const struct redis_client *client)
 {
 	for (const struct redis_server *server = client->servers; server; server = server->next)
-		if (server->has_slots && !server->lanes[0].ready && !server->lanes[0].failing)
+		if (server->has_slots && !server->channels[0].ready && !server->channels[0].failing)
 			return false;
 	return client->mapped || client->lost;
 }
@@ -280,15 +280,16 @@ unsigned ps_client_deciders(const struct redis_client *client)
 {
 	unsigned deciders = 0;
 	for (const struct redis_server *server = client->servers; server; server = server->next)
-		if (server->has_slots && server->lanes[0].ready)
-			deciders |= ps_link_has_module(server->lanes[0].link) ? REDIS_BY_MODULE : REDIS_BY_SCRIPT;
+		if (server->has_slots && server->channels[0].ready)
+			deciders |= ps_connection_has_module(server->channels[0].connection) ? REDIS_BY_MODULE
+			                                                                     : REDIS_BY_SCRIPT;
 	return deciders;
 }
 
-uint64_t ps_client_primary(const struct redis_client *client, uint16_t slot)
+uint64_t ps_client_connection_id(const struct redis_client *client, uint16_t slot)
 {
 	const struct redis_server *server = client->slots[slot];
-	return server && server->lanes[0].ready ? server->lanes[0].name : 0;
+	return server && server->channels[0].ready ? server->channels[0].id : 0;
 }
 
 bool ps_client_is_single(const struct redis_client *client)

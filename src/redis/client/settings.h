@@ -33,7 +33,7 @@ struct redis_settings {
 };
 
 /* How long connecting, or a question about the topology, may take. */
-static inline uint64_t redis_patience_ms(const struct redis_settings *settings)
+static inline uint64_t redis_connect_timeout_ms(const struct redis_settings *settings)
 {
 	return settings->timeout_ms > 500 ? 2 * settings->timeout_ms : 1000;
 }

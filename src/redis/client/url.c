@@ -1,11 +1,12 @@
-#include <ctype.h>
+/* Parses a Redis URL. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "redis/client/settings.h"
+#include "util/percent.h"
 
-static const struct scheme {
+static const struct url_scheme {
 	const char *prefix;
 	bool tls, local;
 } schemes[] = {
@@ -15,23 +16,17 @@ static const struct scheme {
 
 static const char *decode(char *decoded, size_t size, const char *text, const char *end)
 {
-	size_t length = 0;
-	while (text < end) {
-		char byte = *text++;
-		if (byte == '%') {
-			if (end - text < 2 || !isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
-				return "a % must begin an escape such as %40; write a % itself as %25";
-			byte = (char)strtol((const char[]){ text[0], text[1], 0 }, NULL, 16);
-			text += 2;
-		}
-		if (!byte)
-			return "it may not hold %00";
-		if (length + 1 == size)
-			return "a part of it is too long";
-		decoded[length++] = byte;
-	}
+	const struct penstock_text encoded = text_between(text, end);
+	size_t escapes = 0;
+	for (const char *byte = text; byte < end; byte++)
+		escapes += *byte == '%';
+	if (!percent_is_valid(encoded))
+		return "a % must begin an escape such as %40; write a % itself as %25";
+	if (encoded.length - 2 * escapes >= size)
+		return "a part of it is too long";
+	const size_t length = percent_decode(encoded, false, decoded);
 	decoded[length] = 0;
-	return NULL;
+	return strlen(decoded) < length ? "it may not hold %00" : NULL;
 }
 
 static const char *parse_credentials(struct redis_credentials *credentials, const char *text, const char *end)
@@ -75,9 +70,9 @@ static const char *parse_host(struct redis_url *url, const char *text, uint16_t 
 
 const char *ps_redis_url_parse(struct redis_url *url, const char *text, uint16_t default_port)
 {
-	const struct scheme *scheme = schemes;
+	const struct url_scheme *scheme = schemes;
 	while (strncasecmp(text, scheme->prefix, strlen(scheme->prefix)) != 0)
-		if (++scheme == schemes + sizeof schemes / sizeof *schemes)
+		if (++scheme == schemes + LENGTH_OF(schemes))
 			return "it must begin with redis://, rediss:// (TLS), valkey://, valkeys:// or unix://";
 	*url = (struct redis_url){ .tls = scheme->tls };
 	text += strlen(scheme->prefix);

@@ -1,150 +1,143 @@
-#include "redis/fleet/lease_renewer.h"
+#include "redis/fleet/fleet.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "core/resilience/leases.h"
-#include "redis/store/store.h"
-#include "util/clock.h"
 
-#define WAITER_BYTES (4 + 4 + STATE_FIELD_BYTES)
+#define WAITER_BYTES (4 + 4 + FIELD_BYTES)
 #define SPARE_REPORTS_MAX 256
-#define SWEEP_MS 1000 /* for gates whose engine has gone */
+#define SWEEP_MS 1000 /* how often to look for gates whose engine has been freed */
 
-/* Places in the script's reply. */
+/* The items of the script's reply. */
 enum {
-	REPLY_SAME_ERA = 4,
+	REPLY_GRANTED,
+	REPLY_HELD_ELSEWHERE,
+	REPLY_WAITING_ELSEWHERE,
+	REPLY_TIME,
+	REPLY_SAME_EPOCH,
 	REPLY_YIELDS,
-	REPLY_MUST_TELL,
+	REPLY_MUST_NOTIFY,
+	REPLY_ITEMS,
 };
 
-extern const char ps_redis_permits_lua[];
-
-/* A gate is a holder of its own, so two engines in one process share a limit as two nodes do. */
-struct loan {
-	struct chain chain;
+/* Each gate holds its leases under an id of its own, so two engines in one process share a limit as two nodes do. */
+struct lease_holder {
+	struct link link;
 	struct penstock_gate *gate;
-	struct key_secret holder;
+	struct key_secret id;
 	struct digest rule;
 	enum penstock_store_failure on_failure;
 	int64_t lease_ns;
 	size_t reports_out;
-	int64_t listens_until_ns; /* since some of its waiters are behind other holders */
+	int64_t listens_until_ns; /* some of its waiters are behind other holders, so it needs their releases */
 };
 
 struct report_call {
-	struct chain chain;
+	struct link link; /* among the spares */
 	struct redis_call call;
-	struct penstock_redis *node;
-	struct loan *loan; /* NULL once the gate has had its answer */
+	struct fleet *fleet;
+	struct lease_holder *holder; /* NULL once the gate has had its answer */
 	struct lease_report report;
 	unsigned shard;
-	uint64_t era; /* in which Redis may grant permits, or 0 if it must not */
+	uint64_t epoch; /* in which Redis may grant permits, or 0 if it must not: see restart_detector.h */
 };
 
-static void fail(const struct penstock_redis *node, const struct loan *loan, const struct lease_report *report,
+static void fail(struct fleet *fleet, const struct lease_holder *holder, const struct lease_report *report,
                  bool may_have_run)
 {
-	const uint32_t nodes = node->fleet.nodes;
-	ps_lease_fail(loan->gate, report,
-	              loan->on_failure == PENSTOCK_FAILURE_ALLOW            ? LEASE_ALLOW_ALL
-	              : loan->on_failure == PENSTOCK_FAILURE_SHARE && nodes ? nodes
-	                                                                    : LEASE_REFUSE_ALL,
+	const uint32_t nodes = fleet->membership.nodes;
+	ps_lease_fail(holder->gate, report,
+	              holder->on_failure == PENSTOCK_FAILURE_ALLOW            ? LEASE_ALLOW_ALL
+	              : holder->on_failure == PENSTOCK_FAILURE_SHARE && nodes ? nodes
+	                                                                      : LEASE_REFUSE_ALL,
 	              may_have_run);
-	if (report->listed)
-		counter_add(&node->store->counters.failed, report->listed);
+	counter_add(&fleet->renewer.counters.failed, report->listed);
 }
 
 static bool read_answer(const redisReply *reply, struct lease_answer *answer)
 {
-	long long numbers[REPLY_MUST_TELL + 1];
-	for (size_t i = 0; i <= REPLY_MUST_TELL; i++) {
+	long long numbers[REPLY_ITEMS];
+	for (size_t i = 0; i < REPLY_ITEMS; i++) {
 		const redisReply *item = ps_reply_item(reply, i, REDIS_REPLY_INTEGER);
 		if (!item || (numbers[i] = item->integer) < 0)
 			return false;
 	}
-	*answer = (struct lease_answer){ (uint32_t)numbers[0], (uint32_t)numbers[1], (uint32_t)numbers[2], numbers[3],
-		                         numbers[REPLY_YIELDS] };
+	*answer = (struct lease_answer){ .granted = (uint32_t)numbers[REPLY_GRANTED],
+		                         .held_elsewhere = (uint32_t)numbers[REPLY_HELD_ELSEWHERE],
+		                         .waiting_elsewhere = (uint32_t)numbers[REPLY_WAITING_ELSEWHERE],
+		                         .stamp_us = numbers[REPLY_TIME],
+		                         .same_epoch = numbers[REPLY_SAME_EPOCH],
+		                         .yields = numbers[REPLY_YIELDS],
+		                         .must_notify = numbers[REPLY_MUST_NOTIFY] };
 	return true;
 }
 
-static struct release release_of(const struct loan *loan, struct key key)
-{
-	struct release release;
-	memcpy(release.rule, &loan->rule, sizeof release.rule);
-	memcpy(release.holder, &loan->holder, sizeof release.holder);
-	put_fixed(put_fixed(release.key, key.low, 8), key.high, 4);
-	return release;
-}
-
-static void on_release(struct penstock_redis *node, const struct release *release)
+static void on_release(struct fleet *fleet, const struct permit_release *release)
 {
 	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
-	for (struct chain *item = node->lender.loans.first; item; item = item->next) {
-		const struct loan *loan = CONTAINER_OF(item, struct loan, chain);
-		if (!memcmp(release->rule, &loan->rule, sizeof release->rule) &&
-		    memcmp(release->holder, &loan->holder, sizeof release->holder) != 0)
-			ps_lease_note_release(loan->gate, key);
-	}
+	LIST_FOR_EACH (struct lease_holder, holder, &fleet->renewer.holders, link)
+		if (!memcmp(release->rule, &holder->rule, sizeof release->rule) &&
+		    memcmp(release->holder, &holder->id, sizeof release->holder) != 0)
+			ps_lease_note_release(holder->gate, key);
 }
 
-static void on_exchanged(struct penstock_redis *node)
+static void on_exchanged(struct fleet *fleet)
 {
-	if (node->lender.is_open && node->lender.releases.unsent_count)
-		uv_async_send(&node->lender.bell);
+	if (fleet->renewer.is_open && fleet->renewer.releases.unsent_count)
+		uv_async_send(&fleet->renewer.wakeup);
 }
 
-static void note_others(struct report_call *sent, const struct lease_answer *answer, const redisReply *reply)
+/* Listens for other holders' releases if our waiters are behind them, and announces ours if they wait for it. */
+static void coordinate_releases(struct report_call *sent, const struct lease_answer *answer)
 {
+	struct lease_holder *holder = sent->holder;
 	if (answer->granted < sent->report.waiting && sent->report.queue &&
 	    (answer->held_elsewhere || answer->waiting_elsewhere))
-		sent->loan->listens_until_ns = system_monotonic_ns() + sent->loan->lease_ns;
-	const redisReply *must_tell = ps_reply_item(reply, REPLY_MUST_TELL, REDIS_REPLY_INTEGER);
-	if (!must_tell || !must_tell->integer)
+		holder->listens_until_ns = system_monotonic_ns() + holder->lease_ns;
+	if (!answer->must_notify)
 		return;
-	const struct release release = release_of(sent->loan, sent->report.key);
-	ps_releases_add(&sent->node->lender.releases, &release);
-}
-
-static void on_timer(uv_timer_t *timer)
-{
-	ps_lender_deliver(timer->data);
+	struct permit_release release;
+	memcpy(release.rule, &holder->rule, sizeof release.rule);
+	memcpy(release.holder, &holder->id, sizeof release.holder);
+	put_key(release.key, sent->report.key);
+	ps_releases_add(&sent->fleet->renewer.releases, &release);
 }
 
 /* Whether Redis knew of every permit that is held. */
-static bool is_informed(const struct report_call *sent, const redisReply *reply)
+static bool epoch_is_trusted(const struct report_call *sent, const struct lease_answer *answer)
 {
-	const redisReply *same_era = ps_reply_item(reply, REPLY_SAME_ERA, REDIS_REPLY_INTEGER);
-	if (!same_era || !same_era->integer) {
-		ps_watch_doubt(&sent->node->watch, sent->shard);
+	if (!answer->same_epoch) {
+		detector_status(&sent->fleet->detector, sent->shard)->is_due = true;
 		return false;
 	}
-	return sent->era == ps_watch_trusted_era(sent->node, sent->shard, sent->loan->lease_ns);
+	return sent->epoch == ps_detector_trusted_epoch(sent->fleet, sent->shard, sent->holder->lease_ns);
 }
 
-static void tell_gate(struct report_call *sent, const redisReply *reply, bool may_have_run)
+static void answer_gate(struct report_call *sent, const redisReply *reply, bool may_have_run)
 {
-	struct lender *lender = &sent->node->lender;
+	struct lease_renewer *renewer = &sent->fleet->renewer;
 	struct lease_answer answer;
-	if (!sent->loan)
+	if (!sent->holder)
 		return;
 	const bool is_answered = read_answer(reply, &answer);
 	if (is_answered)
-		note_others(sent, &answer, reply);
-	if (is_answered && (is_informed(sent, reply) || !sent->report.listed))
-		ps_lease_answer(sent->loan->gate, &sent->report, &answer);
+		coordinate_releases(sent, &answer);
+	if (is_answered && (epoch_is_trusted(sent, &answer) || !sent->report.listed))
+		ps_lease_answer(sent->holder->gate, &sent->report, &answer);
 	else
-		fail(sent->node, sent->loan, &sent->report, may_have_run);
-	sent->loan->reports_out--;
-	sent->loan = NULL;
-	lender->reports_out--;
-	if (lender->is_open)
-		uv_async_send(&lender->bell);
+		fail(sent->fleet, sent->holder, &sent->report, may_have_run);
+	assert(sent->holder->reports_out && renewer->reports_out);
+	sent->holder->reports_out--;
+	sent->holder = NULL;
+	renewer->reports_out--;
+	if (renewer->is_open)
+		uv_async_send(&renewer->wakeup);
 }
 
 static void on_overdue(struct redis_call *call)
 {
-	tell_gate(CONTAINER_OF(call, struct report_call, call), NULL, true);
+	answer_gate(CONTAINER_OF(call, struct report_call, call), NULL, true);
 }
 
 static void free_call(struct report_call *sent)
@@ -153,212 +146,209 @@ static void free_call(struct report_call *sent)
 	free(sent);
 }
 
-static bool run_report(struct report_call *sent, size_t key_count);
+static bool run_report(struct report_call *sent, bool checks_epoch);
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct report_call *sent = CONTAINER_OF(call, struct report_call, call);
-	struct chain_list *spares = &sent->node->lender.spare_reports;
-	/* While a slot moves, only a call with one key gets through, so the mark is left out. */
-	if (outcome == REDIS_SPLIT && sent->loan && call->key_count > 1 && run_report(sent, 1))
+	struct lease_renewer *renewer = &sent->fleet->renewer;
+	/* While a slot moves, only a call with one key gets through, so the epoch record is left out. */
+	if (outcome == REDIS_SPLIT && sent->holder && call->key_count > 1 && run_report(sent, false))
 		return;
-	tell_gate(sent, reply, outcome != REDIS_NOT_RUN);
-	if (spares->count < SPARE_REPORTS_MAX)
-		chain_append(spares, &sent->chain);
-	else
+	answer_gate(sent, reply, outcome != REDIS_NOT_RUN);
+	if (renewer->spare_count < SPARE_REPORTS_MAX) {
+		list_append(&renewer->spare_reports, &sent->link);
+		renewer->spare_count++;
+	} else {
 		free_call(sent);
+	}
 }
 
-static void write_key(struct penstock_redis *node, struct report_call *sent)
+static void add_key(struct report_call *sent)
 {
-	unsigned char bytes[12];
-	put_fixed(put_fixed(bytes, sent->report.key.low, 8), sent->report.key.high, 4);
-	const struct key_space *space = &node->section.keys;
-	const struct subject subject = {
-		sent->loan->rule, ps_digest_values(space, (struct penstock_text){ (const char *)bytes, sizeof bytes })
-	};
-	const struct key_secret secret = ps_fleet_secret(&node->fleet);
+	struct fleet *fleet = sent->fleet;
+	unsigned char bytes[KEY_BYTES];
+	put_key(bytes, sent->report.key);
+	const struct subject subject = { sent->holder->rule,
+		                         ps_digest_values(&fleet->keys, (struct penstock_text){ (const char *)bytes,
+		                                                                                sizeof bytes }) };
+	const struct key_secret secret = ps_membership_secret(&fleet->membership);
 	char name[KEY_NAME_SIZE];
 	sent->shard = subject_shard(&subject);
-	ps_resp_string(&sent->call.strings, name,
-	               ps_key_name(space, sent->shard, subject_key(&subject, &secret), name));
-	sent->call.slot = space->slots[sent->shard];
+	ps_redis_call_add_key(&sent->call, name,
+	                      ps_key_name(&fleet->keys, sent->shard, subject_key(&subject, &secret), name));
 }
 
-static void write_arguments(struct report_call *sent)
+static void add_arguments(struct report_call *sent)
 {
-	struct buffer *strings = &sent->call.strings;
-	const struct loan *loan = sent->loan;
+	const struct lease_holder *holder = sent->holder;
 	const struct lease_report *report = &sent->report;
 	unsigned char bytes[LEASE_WAITERS_MAX * WAITER_BYTES];
-	ps_resp_string(strings, &loan->holder, sizeof loan->holder);
+	ps_resp_string(call_argument(&sent->call), &holder->id, sizeof holder->id);
 	unsigned char *end =
 	        put_fixed(put_fixed(put_fixed(bytes, report->held, 4), report->waiting, 4), report->queue, 4);
-	ps_resp_string(strings, bytes, (size_t)(put_field(put_time(end, loan->lease_ns), sent->era) - bytes));
+	end = put_field(put_time(end, holder->lease_ns), sent->epoch);
+	ps_resp_string(call_argument(&sent->call), bytes, (size_t)(end - bytes));
 	end = bytes;
 	for (const struct lease_waiter *waiter = report->waiters; waiter < report->waiters + report->listed; waiter++)
 		end = put_field(put_fixed(put_fixed(end, waiter->open, 4), waiter->reserve, 4),
 		                (uint64_t)waiter->stamp_us);
-	ps_resp_string(strings, bytes, (size_t)(end - bytes));
+	ps_resp_string(call_argument(&sent->call), bytes, (size_t)(end - bytes));
 }
 
 /* Returns: whether the call is on its way. */
-static bool run_report(struct report_call *sent, size_t key_count)
+static bool run_report(struct report_call *sent, bool checks_epoch)
 {
-	struct penstock_redis *node = sent->node;
-	buffer_rewind(&sent->call.strings);
-	sent->call = (struct redis_call){ .script = &node->lender.script,
-		                          .strings = sent->call.strings,
-		                          .key_count = key_count,
-		                          .argument_count = 3,
-		                          .overdue = on_overdue,
-		                          .done = on_done };
-	write_key(node, sent);
-	if (key_count > 1)
-		ps_watch_append_key(node, sent->shard, &sent->call.strings);
-	sent->era = ps_watch_trusted_era(node, sent->shard, sent->loan->lease_ns);
-	write_arguments(sent);
-	if (!node->fleet.secret_version || !ps_client_run(node->store->client, &sent->call))
+	struct fleet *fleet = sent->fleet;
+	ps_redis_call_init(&sent->call, SCRIPT_PERMITS, on_overdue, on_done);
+	add_key(sent);
+	if (checks_epoch)
+		ps_detector_add_key(fleet, sent->shard, &sent->call);
+	sent->epoch = ps_detector_trusted_epoch(fleet, sent->shard, sent->holder->lease_ns);
+	add_arguments(sent);
+	if (!fleet->membership.secret_version || !ps_client_run(fleet->client, &sent->call))
 		return false;
-	counter_add(&node->store->counters.calls, 1);
+	counter_add(&fleet->renewer.counters.calls, 1);
 	return true;
 }
 
-static void send_report(struct penstock_redis *node, struct loan *loan, const struct lease_report *report)
+static void send_report(struct fleet *fleet, struct lease_holder *holder, const struct lease_report *report)
 {
-	struct chain *spare = chain_shift(&node->lender.spare_reports);
-	struct report_call *sent = spare ? CONTAINER_OF(spare, struct report_call, chain) : calloc(1, sizeof *sent);
-	if (!sent) {
-		fail(node, loan, report, false);
+	struct report_call *sent = LIST_POP(struct report_call, &fleet->renewer.spare_reports, link);
+	if (sent) {
+		fleet->renewer.spare_count--;
+	} else if (!(sent = calloc(1, sizeof *sent))) {
+		fail(fleet, holder, report, false);
 		return;
 	}
-	sent->node = node;
-	sent->loan = loan;
+	sent->fleet = fleet;
+	sent->holder = holder;
 	sent->report = *report;
-	loan->reports_out++;
-	node->lender.reports_out++;
-	if (!run_report(sent, 2))
+	holder->reports_out++;
+	fleet->renewer.reports_out++;
+	if (!run_report(sent, true))
 		on_done(&sent->call, REDIS_NOT_RUN, NULL);
 }
 
-static void end_loan(struct lender *lender, struct loan *loan)
+static void remove_holder(struct lease_holder *holder)
 {
-	chain_remove(&lender->loans, &loan->chain);
-	penstock_gate_free(loan->gate);
-	free(loan);
+	link_remove(&holder->link);
+	penstock_gate_free(holder->gate);
+	free(holder);
 }
 
-/* Returns: how long until it is next needed. */
-static int64_t serve(struct penstock_redis *node, struct loan *loan)
+/* Returns: how long until the holder's next report is due. */
+static int64_t send_due_reports(struct fleet *fleet, struct lease_holder *holder)
 {
-	const bool is_abandoned = loan->gate->references == 1;
+	const bool is_abandoned = holder->gate->references == 1;
 	struct lease_report report;
-	/* A bounded number, or a flood that is refused without Redis could keep the thread here. */
-	for (size_t count = 0; count < SPARE_REPORTS_MAX && ps_lease_report(loan->gate, &report); count++)
-		send_report(node, loan, &report);
-	const int64_t due_in_ns = ps_lease_due_in(loan->gate);
-	if (is_abandoned && due_in_ns == INT64_MAX && !loan->reports_out)
-		end_loan(&node->lender, loan);
+	/* The number is bounded, or a flood that is refused without Redis could keep the thread here. */
+	for (size_t count = 0; count < SPARE_REPORTS_MAX && ps_lease_report(holder->gate, &report); count++)
+		send_report(fleet, holder, &report);
+	const int64_t due_in_ns = ps_lease_due_in(holder->gate);
+	if (is_abandoned && due_in_ns == INT64_MAX && !holder->reports_out)
+		remove_holder(holder);
 	return due_in_ns;
 }
 
-bool ps_lender_deliver(struct penstock_redis *node)
+static void on_timer(uv_timer_t *timer)
 {
-	struct lender *lender = &node->lender;
+	ps_renewer_deliver(timer->data);
+}
+
+bool ps_renewer_deliver(struct fleet *fleet)
+{
+	struct lease_renewer *renewer = &fleet->renewer;
 	int64_t pause_ns = SWEEP_MS * PENSTOCK_MILLISECOND;
 	bool listens = false;
-	for (struct chain *item = lender->loans.first, *next; item; item = next) {
-		struct loan *loan = CONTAINER_OF(item, struct loan, chain);
-		next = item->next;
-		listens |= system_monotonic_ns() < loan->listens_until_ns && penstock_gate_status(loan->gate).waiting;
-		pause_ns = earlier(pause_ns, serve(node, loan));
+	LIST_FOR_EACH (struct lease_holder, holder, &renewer->holders, link) {
+		listens |=
+		        system_monotonic_ns() < holder->listens_until_ns && penstock_gate_status(holder->gate).waiting;
+		pause_ns = earlier(pause_ns, send_due_reports(fleet, holder));
 	}
-	pause_ns = earlier(pause_ns, ps_releases_exchange(node, listens));
-	ps_client_flush(node->store->client);
+	pause_ns = earlier(pause_ns, ps_releases_exchange(fleet, listens));
+	ps_client_flush(fleet->client);
 	if (!pause_ns)
-		uv_async_send(&lender->bell);
-	else if (lender->loans.count)
-		uv_timer_start(&lender->timer, on_timer, divide_up((uint64_t)pause_ns, PENSTOCK_MILLISECOND), 0);
-	return lender->reports_out || !pause_ns;
+		uv_async_send(&renewer->wakeup);
+	else if (!list_is_empty(&renewer->holders))
+		uv_timer_start(&renewer->timer, on_timer, divide_up((uint64_t)pause_ns, PENSTOCK_MILLISECOND), 0);
+	return renewer->reports_out || !pause_ns;
 }
 
-static void on_bell(uv_async_t *bell)
+static void on_wakeup(uv_async_t *wakeup)
 {
-	ps_lender_deliver(bell->data);
+	ps_renewer_deliver(wakeup->data);
 }
 
-static void ring(void *bell)
+static void wake(void *wakeup)
 {
-	uv_async_send(bell);
+	uv_async_send(wakeup);
 }
 
-static int open_loan(struct lender *lender, struct penstock_gate *gate, struct loan **opened)
+static int find_or_add_holder(struct lease_renewer *renewer, struct penstock_gate *gate, struct lease_holder **found)
 {
-	for (struct chain *item = lender->loans.first; item; item = item->next)
-		if ((*opened = CONTAINER_OF(item, struct loan, chain))->gate == gate)
+	LIST_FOR_EACH (struct lease_holder, known, &renewer->holders, link)
+		if ((*found = known)->gate == gate)
 			return 0;
-	struct loan *loan = calloc(1, sizeof *loan);
-	const int error = loan ? ps_key_secret_random(&loan->holder) : -ENOMEM;
+	struct lease_holder *holder = calloc(1, sizeof *holder);
+	const int error = holder ? ps_key_secret_random(&holder->id) : -ENOMEM;
 	if (error) {
-		free(loan);
+		free(holder);
 		return error;
 	}
-	loan->gate = gate;
+	holder->gate = gate;
 	gate->references++;
-	chain_append(&lender->loans, &loan->chain);
-	*opened = loan;
+	list_append(&renewer->holders, &holder->link);
+	*found = holder;
 	return 0;
 }
 
-int ps_lender_lend(struct penstock_redis *node, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
-                   int64_t lease_ns)
+int ps_renewer_add_gate(struct fleet *fleet, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
+                        int64_t lease_ns)
 {
-	struct loan *loan = NULL;
-	pthread_mutex_lock(&node->loop_lock);
-	const int error = open_loan(&node->lender, gate, &loan);
-	if (!error) {
-		loan->rule = ps_digest_rule(rule);
-		loan->on_failure = rule->on_failure;
-		loan->lease_ns = lease_ns;
-		node->watch.longest_lease_ns = later(node->watch.longest_lease_ns, lease_ns);
-		ps_lease_begin(gate, lease_ns, ring, &node->lender.bell);
-	}
-	pthread_mutex_unlock(&node->loop_lock);
-	return error;
-}
-
-int ps_lender_open(struct penstock_redis *node)
-{
-	struct lender *lender = &node->lender;
-	const int error = uv_async_init(&node->loop, &lender->bell, on_bell);
+	struct lease_holder *holder = NULL;
+	const int error = find_or_add_holder(&fleet->renewer, gate, &holder);
 	if (error)
 		return error;
-	ps_redis_script_init(&lender->script, ps_redis_permits_lua);
-	lender->releases.heard = on_release;
-	lender->releases.exchanged = on_exchanged;
-	ps_releases_init(&lender->releases);
-	uv_timer_init(&node->loop, &lender->timer);
-	lender->bell.data = lender->timer.data = node;
-	lender->is_open = true;
+	holder->rule = ps_digest_rule(rule);
+	holder->on_failure = rule->on_failure;
+	holder->lease_ns = lease_ns;
+	fleet->detector.longest_lease_ns = later(fleet->detector.longest_lease_ns, lease_ns);
+	ps_lease_begin(gate, lease_ns, wake, &fleet->renewer.wakeup);
 	return 0;
 }
 
-void ps_lender_close(struct lender *lender)
+int ps_renewer_open(struct fleet *fleet, uv_loop_t *loop)
 {
-	if (!lender->is_open)
-		return;
-	lender->is_open = false;
-	uv_close((uv_handle_t *)&lender->bell, NULL);
-	uv_close((uv_handle_t *)&lender->timer, NULL);
+	struct lease_renewer *renewer = &fleet->renewer;
+	list_init(&renewer->holders);
+	list_init(&renewer->spare_reports);
+	const int error = uv_async_init(loop, &renewer->wakeup, on_wakeup);
+	if (error)
+		return error;
+	renewer->releases.received = on_release;
+	renewer->releases.exchanged = on_exchanged;
+	ps_health_add_counters(&fleet->health, &renewer->counters);
+	uv_timer_init(loop, &renewer->timer);
+	renewer->wakeup.data = renewer->timer.data = fleet;
+	renewer->is_open = true;
+	return 0;
 }
 
-void ps_lender_free(struct lender *lender)
+void ps_renewer_close(struct lease_renewer *renewer)
 {
-	ps_chore_destroy(&lender->releases.exchange);
-	for (struct chain *item = lender->loans.first, *next; item; item = next) {
-		next = item->next;
-		end_loan(lender, CONTAINER_OF(item, struct loan, chain));
-	}
-	for (struct chain *item; (item = chain_shift(&lender->spare_reports));)
-		free_call(CONTAINER_OF(item, struct report_call, chain));
+	if (!renewer->is_open)
+		return;
+	renewer->is_open = false;
+	uv_close((uv_handle_t *)&renewer->wakeup, NULL);
+	uv_close((uv_handle_t *)&renewer->timer, NULL);
+}
+
+void ps_renewer_free(struct lease_renewer *renewer)
+{
+	ps_periodic_destroy(&renewer->releases.exchange);
+	LIST_FOR_EACH (struct lease_holder, holder, &renewer->holders, link)
+		remove_holder(holder);
+	LIST_FOR_EACH (struct report_call, spare, &renewer->spare_reports, link)
+		free_call(spare);
 }

@@ -1,43 +1,40 @@
-/* A node's membership: by heartbeats it learns the fleet's key secret, the number of nodes and Redis's time. */
+/* Keeps this node on the fleet's list with heartbeats (lua/heartbeat.lua). Their replies give the secret that the fleet
+ * hashes keys with, the number of nodes, and Redis's time. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "core/table/key.h"
 #include "redis/client/periodic_call.h"
+#include "redis/format/keys.h"
 
-#define FLEET_TAG "{fleet}"
 #define FLEET_RECORD_BYTES 32
-#define FLEET_BEAT_MS 500
-#define FLEET_MEMORY_BEATS 10
+#define HEARTBEAT_MS 500
+#define HEARTBEATS_REMEMBERED 10
 
-struct penstock_redis;
+struct fleet;
 
-struct fleet {
-	/* Any thread may read these. */
+struct membership {
+	/* Any thread may read these four. */
 	_Atomic uint32_t nodes;          /* 0 while unknown */
 	_Atomic int64_t clock_offset_ns; /* Redis's time less the monotonic clock; by the system's clock until known */
-	atomic_uint secret_version;      /* 0 while unknown */
+	atomic_uint secret_version;      /* rises when the secret changes; 0 while it is unknown */
+	char name[17];                   /* this node's: random, in hexadecimal */
 
 	pthread_mutex_t lock; /* over `record` */
 	unsigned char record[FLEET_RECORD_BYTES];
 
-	struct redis_script script;
-	char name[17];
-	uint32_t recent_nodes[FLEET_MEMORY_BEATS];
-	unsigned answered_beats;
-	struct chore beat;
-	bool missed; /* the latest one failed */
+	uint32_t recent_nodes[HEARTBEATS_REMEMBERED];
+	unsigned answered_heartbeats;
+	struct periodic_call heartbeat;
+	bool missed; /* the latest heartbeat failed */
 };
 
 /* Returns: 0 or -errno. */
-int ps_fleet_init(struct penstock_redis *node);
+int ps_membership_init(struct membership *membership, const struct key_space *keys);
 
-/* Sends a heartbeat if Redis can be reached. One that does not stay takes the node off the list. */
-void ps_fleet_beat(struct penstock_redis *node, bool stays);
+/* Sends a heartbeat if Redis can be reached. Unless `is_staying`, it takes the node off the list. */
+void ps_membership_heartbeat(struct fleet *fleet, bool is_staying);
 
-/* The name of one of the fleet's own keys, as a call's argument. */
-void ps_fleet_append_key(const struct penstock_redis *node, const char *suffix, struct buffer *strings);
-
-struct key_secret ps_fleet_secret(struct fleet *fleet);
+/* Any thread may call it. */
+struct key_secret ps_membership_secret(struct membership *membership);

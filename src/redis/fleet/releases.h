@@ -1,7 +1,6 @@
-/* How a node that lets a shared permit go tells the nodes that wait for it. They all read one list, so Redis's load
- * does not grow with the waiters. News may be lost: waiters also ask by themselves now and then. Under the node's
- * loop_lock.
- */
+/* Tells the nodes that wait for a shared permit that one has been released (lua/releases.lua). They all poll one list,
+ * so Redis's load does not grow with the number of waiters. A message may be lost, since waiters also retry by
+ * themselves now and then. */
 #pragma once
 
 #include "redis/client/periodic_call.h"
@@ -9,29 +8,29 @@
 
 #define RELEASES_PER_MESSAGE 256
 
-struct penstock_redis;
+struct fleet;
 
-struct release {
-	unsigned char rule[8], holder[8]; /* the starts of their digest and name */
-	unsigned char key[12];
+/* As it is laid out in a message. */
+struct permit_release {
+	unsigned char rule[8], holder[8]; /* the first bytes of the rule's digest, and of the holder's id */
+	unsigned char key[KEY_BYTES];
 };
 
-struct releases {
-	struct chore exchange;
-	struct redis_script script;
-	struct release unsent[RELEASES_PER_MESSAGE];
+/* Set the two callbacks and zero the rest. */
+struct release_feed {
+	void (*received)(struct fleet *fleet, const struct permit_release *release);
+	void (*exchanged)(struct fleet *fleet); /* a call has ended, so the next can be sent */
+
+	struct periodic_call exchange;
+	struct permit_release unsent[RELEASES_PER_MESSAGE];
 	size_t unsent_count;
-	bool is_listening; /* in the call that is out */
+	bool is_listening; /* the call in flight asks for the other nodes' messages */
 	int64_t read_up_to, read_ns;
-	void (*heard)(struct penstock_redis *node, const struct release *release);
-	void (*exchanged)(struct penstock_redis *node);
 };
 
-/* It must be zeroed, but for the last two fields. */
-void ps_releases_init(struct releases *releases);
+/* Queues a release for the next message, or drops it if that is full. */
+void ps_releases_add(struct release_feed *feed, const struct permit_release *release);
 
-void ps_releases_add(struct releases *releases, const struct release *release);
-
-/* Sends the news, and if the node listens, fetches the others' when that is due.
+/* Sends the queued releases. If `listens`, it also fetches those of other nodes when that is due.
  * Returns: how long until it should be called again, or INT64_MAX. */
-int64_t ps_releases_exchange(struct penstock_redis *node, bool listens);
+int64_t ps_releases_exchange(struct fleet *fleet, bool listens);

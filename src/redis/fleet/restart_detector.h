@@ -1,70 +1,62 @@
-/* What a missing key cannot tell: that Redis's clock has stepped back since it expired, or that Redis has lost it.
+/* Detects two things that a missing key cannot reveal: that Redis has lost data, as in a restart or a failover, and
+ * that its clock has stepped back since the key expired.
  *
- * Nodes keep a mark beside the keys: one on a single primary, and one for each shard in a Cluster. It holds the latest
- * time that the clock there has reached, and an era, which ends when the mark is lost or turns up in another server
- * process. Any thread may ask for times and note them; the rest is under the node's loop_lock. */
+ * The fleet keeps an epoch record beside its keys: one on a single primary, and one for each shard in a Cluster. Nodes
+ * probe it regularly (lua/restart_detector.lua). It holds the latest time that the clock there has reached, and an
+ * epoch, which changes when the record is lost or turns up in another server process. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "redis/client/periodic_call.h"
 #include "redis/format/keys.h"
-#include "redis/format/value.h"
 
-#define LOOK_BYTES_MAX (KEY_NAME_SIZE + 64)
+struct fleet;
 
-struct penstock_redis;
-
-/* What this node knows of one mark. */
-struct post {
-	_Atomic int64_t
-	        offset_ns; /* that clock is at least this far ahead of the monotonic one, unless it steps back */
+/* What this node knows of one epoch record, and of the primary that holds it. */
+struct shard_status {
+	/* The primary's clock is at least this far ahead of the monotonic one, unless it has stepped back. */
+	_Atomic int64_t offset_ns;
 	_Atomic int64_t latest_ns;
 
-	uint64_t era;           /* 0 while unknown */
-	uint64_t connection;    /* that the era was learned on, as from ps_client_primary */
-	int64_t since_loss_ns;  /* as of the latest look */
-	int64_t since_known_ns; /* since every node knew of the loss; negative while some do not */
+	uint64_t epoch;                  /* 0 while unknown */
+	uint64_t connection;             /* on which the epoch was read, as from ps_client_connection_id() */
+	int64_t since_loss_ns;           /* since data was last lost, as of the latest probe */
+	int64_t since_known_ns;          /* since every node knew of that loss; negative while some do not */
+	uint64_t used_bytes, most_bytes; /* the primary's memory, times the number of primaries */
 
-	uint64_t used_bytes, most_bytes; /* of its primary, over all primaries as if they were alike */
-
-	struct chore look;
-	char strings[CHORE_CALLS][LOOK_BYTES_MAX]; /* its calls', which never outgrow this */
-	struct penstock_redis *node;
-	uint64_t asked_on;
-	bool is_due;
+	struct periodic_call probe;
+	struct fleet *fleet;
+	uint64_t probed_on; /* the connection of the probe in flight */
+	bool is_due;        /* probe on the next tick */
 };
 
-struct watch {
-	struct post posts[SHARDS];
-	atomic_bool is_single;
-	struct redis_script script;
-	int64_t longest_lease_ns; /* of any permit that this node has lent */
+/* Zeroed, it is ready for use. */
+struct restart_detector {
+	struct shard_status shards[SHARDS];
+	atomic_bool is_single;    /* there is one primary, so the first status stands for every shard */
+	int64_t longest_lease_ns; /* of any shared gate on this node */
 };
 
-static inline struct post *watch_post(struct watch *watch, unsigned shard)
+static inline struct shard_status *detector_status(struct restart_detector *detector, unsigned shard)
 {
-	return &watch->posts[atomic_load_explicit(&watch->is_single, memory_order_relaxed) ? 0 : shard];
+	return &detector->shards[atomic_load_explicit(&detector->is_single, memory_order_relaxed) ? 0 : shard];
 }
 
-/* A time that the shard's clock has reached. A fixed window that ends after it still has its keys. */
-int64_t ps_watch_reached_ns(struct watch *watch, unsigned shard, int64_t now_ns);
+/* Returns: a time that the shard's clock has reached. A fixed window that ends after it still has its keys.
+ * Any thread may call this and the next. */
+int64_t ps_detector_reached_ns(struct restart_detector *detector, unsigned shard, int64_t now_ns);
+/* A reply that came at `now_ns` showed `redis_ns` on the shard's clock. */
+void ps_detector_note_time(struct restart_detector *detector, unsigned shard, int64_t redis_ns, int64_t now_ns);
 
-/* An answer that came at `now_ns` showed this time. */
-void ps_watch_note_time(struct watch *watch, unsigned shard, int64_t redis_ns, int64_t now_ns);
+/* Probes the records that are due, and those on new connections. */
+void ps_detector_tick(struct fleet *fleet, unsigned tick, bool is_heartbeat);
+bool ps_detector_awaits_replies(const struct restart_detector *detector);
 
-/* The watch must be zeroed. */
-void ps_watch_init(struct penstock_redis *node);
+/* Returns: the shard's epoch, if its primary knows of every permit that is held under a lease this long; else 0. */
+uint64_t ps_detector_trusted_epoch(struct fleet *fleet, unsigned shard, int64_t lease_ns);
 
-/* Looks at the marks that are due, and at those of new connections. */
-void ps_watch_tick(struct penstock_redis *node, unsigned tick, bool is_beat);
+/* Adds the key of the shard's epoch record to a call. */
+void ps_detector_add_key(struct fleet *fleet, unsigned shard, struct redis_call *call);
 
-bool ps_watch_awaits_answers(const struct watch *watch);
-
-/* Returns: the shard's era, if Redis there knows of every permit that is held under such a lease; else 0. */
-uint64_t ps_watch_trusted_era(struct penstock_redis *node, unsigned shard, int64_t lease_ns);
-
-/* The shard's mark was not as expected. */
-void ps_watch_doubt(struct watch *watch, unsigned shard);
-
-void ps_watch_append_key(struct penstock_redis *node, unsigned shard, struct buffer *strings);
+void ps_detector_destroy(struct restart_detector *detector);

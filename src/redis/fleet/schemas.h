@@ -1,6 +1,6 @@
-/* A rule's form is its algorithm and decimals. A key's name depends on it, so after a change the key's use must be
- * fetched from under the old name: see lua/crossing.lua. For that the fleet lists the forms of each rule in Redis, for
- * as long as keys of theirs can be live, and each node has a copy. */
+/* A rule's key schema is its algorithm and decimals. Key names depend on it, so after it changes, what a key has used
+ * must be migrated from under the old name (lua/migration.lua). To know the old names, the fleet lists each rule's
+ * schemas in Redis for as long as their keys can be live (lua/schemas.lua), and each node keeps a copy. */
 #pragma once
 
 #include <pthread.h>
@@ -10,69 +10,70 @@
 #include "redis/client/periodic_call.h"
 #include "redis/format/keys.h"
 
-#define FORMS_OF_A_RULE 64 /* four algorithms, with 0 to 15 decimals */
-#define FORM_CHAINS 4096
+#define SCHEMAS_PER_RULE 64 /* four algorithms, with 0 to 15 decimals */
+#define SCHEMA_BUCKETS 4096
 
-/* A key that has moved to another form says so for a while, to the nodes that have not heard of that form yet: its
- * value has this tag, and the form for its terms. */
+/* For a few seconds a migrated key leaves a value with this tag, and the new schema in place of its parameters. That
+ * redirects the nodes which have not heard of the new schema yet. */
 #define MOVED_TAG 0x10
-#define MOVED_FORM_OFFSET 16
+#define MOVED_SCHEMA_OFFSET 16
 
-/* As Redis holds it. */
-struct form {
-	unsigned char name[8]; /* a hash of the rule's */
+/* Laid out as Redis holds it. */
+struct key_schema {
+	unsigned char name[8]; /* a hash of the rule's name */
 	unsigned char kind;    /* the algorithm less 1, times 16, plus the decimals */
-	struct digest digest;  /* as in a subject */
+	struct digest digest;  /* from ps_digest_rule() */
 };
 
-static inline bool same_rule(const struct form *first, const struct form *second)
+static inline bool same_rule(const struct key_schema *first, const struct key_schema *second)
 {
 	return memcmp(first->name, second->name, sizeof first->name) == 0;
 }
 
 static inline bool is_moved(const char *value, size_t length)
 {
-	return value && length == MOVED_FORM_OFFSET + sizeof(struct form) && *value == MOVED_TAG;
+	return value && length == MOVED_SCHEMA_OFFSET + sizeof(struct key_schema) && *value == MOVED_TAG;
 }
 
-/* The other forms of a rule. */
-struct other_forms {
-	struct form forms[FORMS_OF_A_RULE];
+/* The schemas of a rule other than the one that this node uses. */
+struct other_schemas {
+	struct key_schema schemas[SCHEMAS_PER_RULE];
 	size_t count;
-	bool is_news; /* some nodes may not have heard of this node's form yet */
+	bool is_news; /* some nodes may not have heard of this node's schema yet */
 };
 
-struct known_form;
-struct penstock_redis;
+struct known_schema;
+struct fleet;
 
-struct forms {
-	pthread_mutex_t lock; /* over the chains and next_due_ns */
-	struct known_form *chains[FORM_CHAINS];
-	atomic_bool is_contested[FORM_CHAINS]; /* a rule in that chain has several */
+struct schema_table {
+	pthread_mutex_t lock; /* over the buckets and next_due_ns */
+	struct known_schema *buckets[SCHEMA_BUCKETS];
+	atomic_bool has_several[SCHEMA_BUCKETS]; /* some rule in that bucket has several schemas */
 	int64_t next_due_ns;
 
-	/* Under the node's loop_lock. */
-	struct redis_script script;
-	struct chore exchange;
-	uint64_t edition;
+	/* Under the loop's lock. */
+
+	struct periodic_call exchange;
+	uint64_t list_version;
 	bool missed;
 };
 
-struct form ps_form_of(const struct penstock_shared_rule *rule);
+struct key_schema ps_schema_of(const struct penstock_shared_rule *rule);
 
-/* `forms` must be zeroed. */
-void ps_forms_init(struct forms *forms);
-void ps_forms_destroy(struct forms *forms);
+void ps_schemas_destroy(struct schema_table *schemas);
 
-/* While this node has the rule, whose form that is. Any thread may call these. Returns: false if memory is short. */
-bool ps_forms_hold(struct forms *forms, const struct form *form, const struct penstock_shared_rule *rule);
-void ps_forms_release(struct forms *forms, const struct form *form);
+/* Hold a rule's schema for as long as this node has the rule. Any thread may call these two and the next two. Returns:
+ * false if memory is short. */
+bool ps_schemas_hold(struct schema_table *schemas, const struct key_schema *schema,
+                     const struct penstock_shared_rule *rule);
+void ps_schemas_release(struct schema_table *schemas, const struct key_schema *schema);
 
-/* Returns: whether the stored value says that a key of `form` has moved, and ps_forms_others now knows where. */
-bool ps_forms_learn(struct forms *forms, const struct form *form, const char *value, size_t length);
+/* Returns: whether `value` says that a key of `schema` has been migrated. If so, ps_schemas_others() lists where to. */
+bool ps_schemas_learn(struct schema_table *schemas, const struct key_schema *schema, const char *value, size_t length);
 
-/* Returns: whether there are any. If not, `others` may be left unset. */
-bool ps_forms_others(struct forms *forms, const struct form *form, struct other_forms *others);
+/* Returns: whether the rule has other schemas. If not, `others` may be left unset. */
+bool ps_schemas_others(struct schema_table *schemas, const struct key_schema *schema, struct other_schemas *others);
 
-/* Announces the forms that are due, and brings the copy up to date; unless `insists`, only if any are due. */
-void ps_forms_exchange(struct penstock_redis *node, bool insists);
+/* Announces the schemas that are due, and brings the copy up to date. Unless `force`, it does so only if any are
+ * due. */
+void ps_schemas_exchange(struct fleet *fleet, bool force);

@@ -4,7 +4,6 @@
 #include <sodium.h>
 
 #include "redis/format/slot.h"
-#include "redis/format/value.h"
 
 /* Part of the stored format. The tag of shard N falls in the Nth 128th of a cluster's slots. */
 static const char tags[2 * SHARDS + 1] = "14104D185G4Y07034n29252136324w4s0j0n0b0f1a1e0s0w0H0L1Z0D0Y1G0Q0U"
@@ -53,8 +52,8 @@ char *ps_key_start(const struct key_space *space, unsigned shard, char name[KEY_
 
 size_t ps_key_name(const struct key_space *space, unsigned shard, struct key key, char name[KEY_NAME_SIZE])
 {
-	unsigned char hash[12];
-	put_fixed(put_fixed(hash, key.low, 8), key.high, 4);
+	unsigned char hash[KEY_BYTES];
+	put_key(hash, key);
 	char *end = ps_key_start(space, shard, name);
 	return (size_t)(end - name) + (size_t)EVP_EncodeBlock((unsigned char *)end, hash, sizeof hash);
 }

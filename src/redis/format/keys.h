@@ -1,22 +1,24 @@
-/* Key names: the prefix, a shard's tag in braces, and 96 bits of a keyed hash in base 64.
+/* The names of keys in Redis: the prefix, a shard's tag in braces, and 96 bits of a keyed hash in base 64.
  *
- * Hashing takes two steps, so that a charge can be noted before the fleet's secret is known. The shard follows from the
- * key's values alone: the rules that count one user share a cluster slot, and so are decided atomically. */
+ * Hashing takes two steps, so that a charge can be queued before the fleet's secret is known. The shard depends on the
+ * key's values alone, so all the rules that count one user share a cluster slot and are decided atomically. */
 #pragma once
 
 #include "core/table/key.h"
 #include "penstock/store.h"
+#include "redis/format/value.h"
 
 /* Few enough that requests which arrive together share calls, and enough to spread evenly over dozens of primaries. */
 #define SHARDS 128
 #define PREFIX_MAX 128
+#define KEY_BYTES 12
 #define KEY_NAME_SIZE (PREFIX_MAX + 24)
 
 struct digest {
 	unsigned char bytes[16];
 };
 
-/* What a key counts. */
+/* What a key counts: one rule, and one combination of the values of its `key` attributes. */
 struct subject {
 	struct digest rule, values;
 };
@@ -32,7 +34,7 @@ void ps_key_space_init(struct key_space *space, const char *prefix, const char *
 
 struct digest ps_digest_values(const struct key_space *space, struct penstock_text values);
 
-/* Of the rule's name and its form: see redis/fleet/schemas.h. */
+/* A digest of the rule's name, algorithm and decimals: see redis/fleet/schemas.h. */
 struct digest ps_digest_rule(const struct penstock_shared_rule *rule);
 struct digest ps_digest_name(const char *name);
 
@@ -49,6 +51,11 @@ static inline struct key subject_key(const struct subject *subject, const struct
 static inline bool same_key(struct key first, struct key second)
 {
 	return first.low == second.low && first.high == second.high;
+}
+
+static inline void put_key(unsigned char out[KEY_BYTES], struct key key)
+{
+	put_fixed(put_fixed(out, key.low, 8), key.high, 4);
 }
 
 /* Writes the prefix and the tag. Returns: their end. */

@@ -13,7 +13,7 @@ unsigned char *ps_put_number(unsigned char *out, uint64_t value)
 	return put_fixed(out + 1, value, *out);
 }
 
-unsigned char *ps_put_flow_terms(unsigned char *out, const struct limit *limit)
+unsigned char *ps_put_rate_params(unsigned char *out, const struct limit *limit)
 {
 	const uint64_t numbers[] = { limit->rate.unit,
 		                     limit->rate.drain,
@@ -32,10 +32,10 @@ unsigned char *ps_put_flow_terms(unsigned char *out, const struct limit *limit)
 	return end;
 }
 
-unsigned char *ps_put_terms(unsigned char *out, const struct limit *limit)
+unsigned char *ps_put_params(unsigned char *out, const struct limit *limit)
 {
 	if (limit_is_bucket(limit))
-		return ps_put_flow_terms(out, limit);
+		return ps_put_rate_params(out, limit);
 	unsigned char *end = ps_put_number(out + 1, (uint64_t)limit->period_ns / NS_PER_US);
 	*out = (unsigned char)(end - out - 1);
 	return end;
@@ -43,8 +43,8 @@ unsigned char *ps_put_terms(unsigned char *out, const struct limit *limit)
 
 /* ---- Reading ---- */
 
-/* A climb's steps must divide its rates, or one of them may have no rate at all. */
-static bool flow_is_sound(const struct limit *limit)
+/* The steps of a warm-up or a ramp must divide its rates, or one step might have a rate of zero. */
+static bool rate_is_valid(const struct limit *limit)
 {
 	const struct bucket_rate *rate = &limit->rate;
 	if (!rate->unit || !limit->cold_factor || !rate->drain != !limit->capacity)
@@ -61,38 +61,38 @@ static bool flow_is_sound(const struct limit *limit)
 	       (limit->warmup_ns || limit->cold_factor == 1);
 }
 
-void ps_take_flow_terms(struct decoder *reader, struct limit *limit)
+void ps_decode_rate_params(struct decoder *decoder, struct limit *limit)
 {
-	struct decoder terms = take_block(reader);
+	struct decoder params = decode_block(decoder);
 	struct bucket_rate *rate = &limit->rate;
-	rate->unit = (uint64_t)take_number(&terms, INT64_MAX);
-	rate->drain = (uint64_t)take_number(&terms, INT64_MAX);
-	limit->capacity = (uint64_t)take_number(&terms, PENSTOCK_COUNT_MAX);
+	rate->unit = (uint64_t)decode_number(&params, INT64_MAX);
+	rate->drain = (uint64_t)decode_number(&params, INT64_MAX);
+	limit->capacity = (uint64_t)decode_number(&params, PENSTOCK_COUNT_MAX);
 	rate->capacity = (uint128)limit->capacity * rate->unit;
 	rate->leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
 	rate->wide = true;
-	if ((limit->is_variable = reader_has_more(&terms))) {
-		limit->warmup_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
-		limit->cold_factor = (uint32_t)take_number(&terms, UINT16_MAX);
+	if ((limit->is_variable = decoder_has_more(&params))) {
+		limit->warmup_ns = decode_duration(&params, PENSTOCK_PERIOD_MAX);
+		limit->cold_factor = (uint32_t)decode_number(&params, UINT16_MAX);
 	}
-	if (reader_has_more(&terms)) {
-		limit->ramp_over_ns = take_span(&terms, PENSTOCK_PERIOD_MAX);
-		limit->ramp_start_ns = take_span(&terms, PENSTOCK_TIME_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
-		limit->ramp_start_ns += take_span(&terms, PENSTOCK_SECOND);
-		limit->ramp_from_drain = (uint64_t)take_number(&terms, rate->drain);
+	if (decoder_has_more(&params)) {
+		limit->ramp_over_ns = decode_duration(&params, PENSTOCK_PERIOD_MAX);
+		limit->ramp_start_ns = decode_duration(&params, PENSTOCK_TIME_MAX / PENSTOCK_SECOND) * PENSTOCK_SECOND;
+		limit->ramp_start_ns += decode_duration(&params, PENSTOCK_SECOND);
+		limit->ramp_from_drain = (uint64_t)decode_number(&params, rate->drain);
 	}
-	reader->failed |= !reader_is_done(&terms) || !flow_is_sound(limit);
+	decoder->failed |= !decoder_is_done(&params) || !rate_is_valid(limit);
 }
 
-void ps_take_terms(struct decoder *reader, struct limit *limit)
+void ps_decode_params(struct decoder *decoder, struct limit *limit)
 {
 	if (limit_is_bucket(limit)) {
-		ps_take_flow_terms(reader, limit);
+		ps_decode_rate_params(decoder, limit);
 		return;
 	}
-	struct decoder terms = take_block(reader);
-	limit->period_ns = take_span(&terms, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
-	reader->failed |= !reader_is_done(&terms) || !limit->period_ns;
+	struct decoder params = decode_block(decoder);
+	limit->period_ns = decode_duration(&params, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
+	decoder->failed |= !decoder_is_done(&params) || !limit->period_ns;
 }
 
 /* The level is bounded as the core bounds it, so that its times fit in 64 bits whatever the value holds. */
@@ -101,12 +101,12 @@ static bool read_bucket(struct decoder *tail, bool is_long, const struct limit *
 	const struct bucket_rate *rate = &limit->rate;
 	const int64_t at_ns = bucket->bucket.at_ns;
 	if (!is_long) {
-		bucket_store_level(rate, &bucket->bucket, (uint128)bucket->bucket.level_low * state_grain(rate));
+		bucket_store_level(rate, &bucket->bucket, (uint128)bucket->bucket.level_low * value_grain(rate));
 	} else {
-		bucket_store_level(rate, &bucket->bucket, take_number(tail, ~(uint128)0));
-		bucket->warmth_ns = take_span(tail, limit->warmup_ns);
-		bucket->queued_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
-		bucket->busy_until_ns = at_ns + take_span(tail, WAIT_END_MAX_NS - at_ns);
+		bucket_store_level(rate, &bucket->bucket, decode_number(tail, ~(uint128)0));
+		bucket->warmth_ns = decode_duration(tail, limit->warmup_ns);
+		bucket->queued_until_ns = at_ns + decode_duration(tail, WAIT_END_MAX_NS - at_ns);
+		bucket->busy_until_ns = at_ns + decode_duration(tail, WAIT_END_MAX_NS - at_ns);
 	}
 	return !rate->drain ||
 	       bucket_stored_level(rate, &bucket->bucket) <=
@@ -116,17 +116,17 @@ static bool read_bucket(struct decoder *tail, bool is_long, const struct limit *
 static bool read_records(struct decoder *tail, const struct limit *limit, struct sliding_window *window)
 {
 	uint128 total = 0;
-	while (reader_has_more(tail)) {
+	while (decoder_has_more(tail)) {
 		struct window_record *record = sliding_record(limit, window, window->length++);
-		record->latest_ns = take_time(tail);
-		total += record->amount = take_amount(tail);
+		record->latest_ns = decode_time(tail);
+		total += record->amount = decode_amount(tail);
 	}
 	return total == window->total;
 }
 
 static size_t ring_size(size_t length, size_t charges)
 {
-	return length / STATE_RECORD_BYTES + charges + 1;
+	return length / VALUE_RECORD_BYTES + charges + 1;
 }
 
 size_t ps_stored_bytes(size_t length, size_t charges)
@@ -134,31 +134,31 @@ size_t ps_stored_bytes(size_t length, size_t charges)
 	return (sizeof(union state) + ring_size(length, charges) * sizeof(struct window_record) + 15) & ~(size_t)15;
 }
 
-static bool read_body(struct stored *stored, struct decoder *reader, bool is_long)
+static bool read_body(struct stored_value *stored, struct decoder *decoder, bool is_long)
 {
 	struct limit *limit = &stored->limit;
 	union state *state = stored->state;
-	const int64_t time_ns = take_time(reader);
-	const uint64_t amount = take_amount(reader);
-	ps_take_terms(reader, limit);
-	if (reader->failed)
+	const int64_t time_ns = decode_time(decoder);
+	const uint64_t amount = decode_amount(decoder);
+	ps_decode_params(decoder, limit);
+	if (decoder->failed)
 		return false;
 
 	if (limit_is_bucket(limit)) {
 		state->bucket = (struct bucket){ .at_ns = time_ns, .level_low = amount };
 		if (is_long)
 			stored->change = (struct rate_change){ (int64_t)(amount / 2), amount % 2 };
-		return read_bucket(reader, is_long, limit, &state->variable);
+		return read_bucket(decoder, is_long, limit, &state->variable);
 	}
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
 		state->fixed = (struct fixed_window){ .ends_ns = time_ns, .used = amount };
 		return true;
 	}
 	state->sliding = (struct sliding_window){ .at_ns = time_ns, .total = amount };
-	return read_records(reader, limit, &state->sliding);
+	return read_records(decoder, limit, &state->sliding);
 }
 
-bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, const void *value, size_t length,
+bool ps_stored_read(struct stored_value *stored, enum penstock_algorithm algorithm, const void *value, size_t length,
                     size_t charges)
 {
 	stored->exists = length;
@@ -170,13 +170,13 @@ bool ps_stored_read(struct stored *stored, enum penstock_algorithm algorithm, co
 	if (!length)
 		return true;
 	const unsigned char *bytes = value;
-	if (length < STATE_HEADER_BYTES || (*bytes & ~STATE_LONG) != state_tag(algorithm))
+	if (length < VALUE_HEADER_BYTES || (*bytes & ~VALUE_LONG) != value_tag(algorithm))
 		return false;
-	struct decoder reader = { bytes + 1, bytes + length, false };
-	return read_body(stored, &reader, *bytes & STATE_LONG) && reader_is_done(&reader);
+	struct decoder decoder = { bytes + 1, bytes + length, false };
+	return read_body(stored, &decoder, *bytes & VALUE_LONG) && decoder_is_done(&decoder);
 }
 
-static bool same_terms(const struct limit *first, const struct limit *second)
+static bool same_params(const struct limit *first, const struct limit *second)
 {
 	if (!limit_is_bucket(first))
 		return first->period_ns == second->period_ns;
@@ -186,7 +186,7 @@ static bool same_terms(const struct limit *first, const struct limit *second)
 	       first->ramp_start_ns == second->ramp_start_ns && first->ramp_from_drain == second->ramp_from_drain;
 }
 
-static void note_change(struct stored *stored, const struct limit *limit, struct moment now)
+static void note_change(struct stored_value *stored, const struct limit *limit, struct moment now)
 {
 	const struct limit *old = &stored->limit;
 	if (!old->rate.drain || (old->rate.unit == limit->rate.unit && old->rate.drain == limit->rate.drain))
@@ -199,10 +199,10 @@ static void note_change(struct stored *stored, const struct limit *limit, struct
 	};
 }
 
-bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct moment now)
+bool ps_stored_set_limit(struct stored_value *stored, const struct limit *limit, struct moment now)
 {
 	const struct limit old = stored->limit;
-	const bool carries = stored->exists && !same_terms(&old, limit);
+	const bool carries = stored->exists && !same_params(&old, limit);
 	if (carries && limit_is_bucket(limit))
 		note_change(stored, limit, now);
 	stored->limit = *limit;
@@ -212,7 +212,7 @@ bool ps_stored_adopt(struct stored *stored, const struct limit *limit, struct mo
 	return carries;
 }
 
-void ps_stored_refund(struct stored *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now)
+void ps_stored_refund(struct stored_value *stored, const struct penstock_mark *mark, uint64_t amount, struct moment now)
 {
 	const bool is_in_doubt = mark && limit_is_bucket(&stored->limit) && stored_change_field(stored) % 2 &&
 	                         mark->charged_ns != stored->state->bucket.at_ns;

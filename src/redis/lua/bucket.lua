@@ -1,23 +1,24 @@
--- What limits.lua does not do for a bucket itself goes to plain_course where doubles suffice, and else to exact_bucket.
-return function(ask, program, now)
-	local never, tail = ask.plain[1] == 0, program:sub(ask.plain[4], ask.to)
-	local take = ask.action <= layout.SHADOW_TAKE and not never and require('plain_course')(ask, tail, now)
-	local exact_apply, exact_carry
+-- The bucket operations that limits.lua does not do itself. They go to fast_variable_bucket.lua where doubles are exact
+-- enough, and else to exact_bucket.lua.
+return function(op, program, now)
+	local never, tail = op.plain[1] == 0, program:sub(op.plain[4], op.to)
+	local charge = op.opcode <= layout.SHADOW_CHARGE and not never and require('fast_variable_bucket')(op, tail, now)
+	local exact_apply, exact_migrate
 
 	local function load_exact()
 		if not exact_apply then
-			exact_apply, exact_carry = require('exact_bucket').prepare(ask, tail, never, now)
+			exact_apply, exact_migrate = require('exact_bucket').prepare(op, tail, never, now)
 		end
 	end
 
-	function ask.carry(value)
+	function op.migrate(value)
 		load_exact()
-		return exact_carry(value)
+		return exact_migrate(value)
 	end
 
-	function ask.apply(value, at, amount, times, tag)
-		if take and (not value or tag ~= ask.tag) then
-			local admitted, charged, expiry = take(value, at, amount, times)
+	function op.apply(value, at, amount, times, tag)
+		if charge and (not value or tag ~= op.tag) then
+			local admitted, charged, expiry = charge(value, at, amount, times)
 			if admitted then
 				return admitted, charged, expiry
 			end

@@ -1,9 +1,10 @@
--- Everything that buckets do, in exact arithmetic of any width: the twin of core/algorithm/refund.c and core/algorithm/migrate.c.
-local numbers, pace, course = require('numbers'), require('pace'), require('course')
+-- Everything that buckets do, in exact arithmetic of any width. Refunds and changes of limit are the twins of
+-- core/algorithm/refund.c and core/algorithm/migrate.c.
+local numbers, rate_step, variable = require('numbers'), require('rate_step'), require('variable_bucket')
 local multiply, divide, divide_up, checked = numbers.multiply, numbers.divide, numbers.divide_up, numbers.checked
 local less, least, excess, write = numbers.less, numbers.least, numbers.excess, numbers.write
 
--- The ticks in one step of a short level: the twin of state_grain().
+-- The ticks in one step of a short level: the twin of value_grain().
 local function grain(limit)
 	if not limit.grain then
 		local coarse = numbers.is_wide(multiply(limit.capacity, limit.unit))
@@ -13,7 +14,7 @@ local function grain(limit)
 end
 
 local function stored_limit(value, leaky)
-	return pace.limit((select(4, struct.unpack(layout.HEADER, value))), true, leaky)
+	return rate_step.limit((select(4, struct.unpack(layout.HEADER, value))), true, leaky)
 end
 
 local function load(limit, value, now)
@@ -32,9 +33,9 @@ local function load(limit, value, now)
 	return state
 end
 
--- Returns: nil if the level has no short form.
+-- Returns: nil if the level does not fit the short layout.
 local function short_level(limit, level)
-	if limit.climbs or numbers.plain(level) > 1024 * layout.SHORT_LEVELS then
+	if limit.is_variable or numbers.plain(level) > 1024 * layout.SHORT_LEVELS then
 		return nil
 	end
 	local size = grain(limit)
@@ -67,8 +68,8 @@ local function save(limit, state)
 		tag, level = tag + layout.LONG, 2 * until_ms + repeated
 		tail = write(state.level) .. write(state.warmth) .. write(state.queued) .. write(state.busy)
 	end
-	return struct.pack(layout.HEADER, tag, state.at, level, #limit.terms, limit.terms) .. tail,
-		math.max(millisecond_after(state.at, course.lifetime(limit, state)), until_ms)
+	return struct.pack(layout.HEADER, tag, state.at, level, #limit.params, limit.params) .. tail,
+		math.max(millisecond_after(state.at, variable.lifetime(limit, state)), until_ms)
 end
 
 local function largest_word()
@@ -79,9 +80,9 @@ local function highest_level(limit)
 	if limit.drain == 0 then
 		return multiply(layout.COUNT_MAX, limit.unit)
 	end
-	local highest = multiply(divide(limit.drain, limit.cold_factor), course.days(36525 + 366))
-	local needed = multiply(limit.capacity, limit.unit) + multiply(limit.drain, course.days(366))
-	return (limit.climbs or less(largest_word(), needed)) and highest or least(highest, largest_word())
+	local highest = multiply(divide(limit.drain, limit.cold_factor), variable.days(36525 + 366))
+	local needed = multiply(limit.capacity, limit.unit) + multiply(limit.drain, variable.days(366))
+	return (limit.is_variable or less(largest_word(), needed)) and highest or least(highest, largest_word())
 end
 
 local function raise_level(limit, state, ticks)
@@ -103,25 +104,25 @@ local function same_rate(limit, other)
 end
 
 local function note_change(old, state, now)
-	local drained_ms = millisecond_after(state.at, numbers.greatest(course.lifetime(old, state), 1))
+	local drained_ms = millisecond_after(state.at, numbers.greatest(variable.lifetime(old, state), 1))
 	local until_ms = math.floor(state.change / 2)
 	state.change = 2 * math.max(until_ms, drained_ms) + (math.max(state.at, now) < until_ms * 1000 and 1 or 0)
 end
 
-local function carry(limit, value, now)
+local function migrate(limit, value, now)
 	local old = stored_limit(value, limit.leaky)
 	local state = load(old, value)
 	if old.drain ~= 0 and not same_rate(old, limit) then
 		note_change(old, state, now)
 	end
-	course.advance(old, state, now)
-	local used = state.level - course.floor(old, state)
+	variable.advance(old, state, now)
+	local used = state.level - variable.floor(old, state)
 	if old.warmup and limit.warmup then
 		state.warmth = numbers.scale(state.warmth, limit.warmup, old.warmup)
 	else
 		state.warmth, state.queued, state.busy = 0, 0, 0
 	end
-	state.level = course.floor(limit, state)
+	state.level = variable.floor(limit, state)
 	raise_level(limit, state, convert_ticks(used, old.unit, limit.unit))
 	return save(limit, state)
 end
@@ -129,7 +130,7 @@ end
 -- The mark's times are nanoseconds after mark.charged, which is in microseconds. With no mark, the latest charges go.
 local function refundable_ticks(limit, value, mark, ticks, now)
 	local state, present = load(limit, value), load(limit, value)
-	course.advance(limit, present, now)
+	variable.advance(limit, present, now)
 	local has_queue = limit.leaky or less(multiply(limit.capacity, limit.unit), present.level)
 	if not mark then
 		return has_queue and 0 or ticks
@@ -157,14 +158,14 @@ local function refund(asked, value, mark, amount, now)
 	return 0, save(limit, state)
 end
 
-local function take(limit, value, ask, times, now)
+local function charge(limit, value, op, times, now)
 	local state, admitted = load(limit, value, now), 0
-	course.advance(limit, state, now)
-	while admitted < times and course.take(limit, state, ask) do
+	variable.advance(limit, state, now)
+	while admitted < times and variable.charge(limit, state, op) do
 		admitted = admitted + 1
 		state.level, state.busy = checked(state.level), checked(state.busy)
 	end
-	if ask.cost ~= 0 and (admitted > 0 or (value and limit.warmup)) then
+	if op.cost ~= 0 and (admitted > 0 or (value and limit.warmup)) then
 		return admitted, save(limit, state)
 	end
 	return admitted
@@ -176,31 +177,31 @@ local exact_bucket = {}
 function exact_bucket.used(value, leaky, now)
 	local limit = stored_limit(value, leaky)
 	local state = load(limit, value)
-	course.advance(limit, state, now)
-	return math.min(numbers.plain(divide_up(state.level - course.floor(limit, state), limit.unit)), layout.COUNT_MAX)
+	variable.advance(limit, state, now)
+	return math.min(numbers.plain(divide_up(state.level - variable.floor(limit, state), limit.unit)), layout.COUNT_MAX)
 end
 
--- Returns: the function that applies the ask, and the one that carries a value over to its limit.
-function exact_bucket.prepare(ask, tail, never, now)
-	local limit = pace.limit(ask.terms, true, ask.tag == layout.LEAKY_BUCKET)
-	local cost = checked(ask.cost)
+-- Returns: the function that applies the operation, and the one that migrates a value to its limit.
+function exact_bucket.prepare(op, tail, never, now)
+	local limit = rate_step.limit(op.params, true, op.tag == layout.LEAKY_BUCKET)
+	local cost = checked(op.cost)
 	local first, second, third = numbers.read(tail, 1)
 	local function apply(value, times)
-		if ask.action == layout.REFUND then
+		if op.opcode == layout.REFUND then
 			local mark = first ~= 0 and { charged = numbers.plain(first), due = second, ends = third }
 			return refund(limit, value, mark, cost, now)
-		elseif ask.action == layout.OVERDRAW then
+		elseif op.opcode == layout.OVERDRAW then
 			local state = load(limit, value, now)
-			course.advance(limit, state, now)
+			variable.advance(limit, state, now)
 			raise_level(limit, state, multiply(cost, limit.unit))
 			return 0, save(limit, state)
 		elseif never then
 			return 0
 		end
-		return take(limit, value, { cost = cost, headroom = first, max_wait = second }, times, now)
+		return charge(limit, value, { cost = cost, headroom = first, max_wait = second }, times, now)
 	end
 	return apply, function(value)
-		return carry(limit, value, now)
+		return migrate(limit, value, now)
 	end
 end
 

@@ -2,8 +2,8 @@
 local pack = struct.pack
 local EPOCH, FIRST_REQUEST = 0, 1
 
-local function saved(ends, used, terms)
-	return pack(layout.HEADER, layout.FIXED_WINDOW, ends, used, #terms, terms),
+local function saved(ends, used, params)
+	return pack(layout.HEADER, layout.FIXED_WINDOW, ends, used, #params, params),
 		(ends + -ends % 1000) / 1000 + layout.WINDOW_GRACE_MS
 end
 
@@ -18,41 +18,41 @@ local function window_end(now, alignment, period, from, first_end, second_end)
 	end
 end
 
-return function(ask, program, now)
+return function(op, program, now)
 	local bound, marked_end, alignment, period, from, first_end, second_end, earliest_end, tail =
-		struct.unpack('<I7I7BI7I7I7I7I7', program, ask.from)
-	if ask.action == layout.REFUND then
-		function ask.apply(value, ends, used)
+		struct.unpack('<I7I7BI7I7I7I7I7', program, op.from)
+	if op.opcode == layout.REFUND then
+		function op.apply(value, ends, used)
 			if marked_end ~= 0 and ends ~= marked_end then
 				return 0
 			end
-			return 0, saved(ends, math.max(used - ask.cost, 0), (select(4, struct.unpack(layout.HEADER, value))))
+			return 0, saved(ends, math.max(used - op.cost, 0), (select(4, struct.unpack(layout.HEADER, value))))
 		end
 		return
 	end
 
 	local new_end = window_end(now, alignment, period, from, first_end, second_end)
 	if not new_end then
-		function ask.apply()
+		function op.apply()
 			return 0
 		end
 		return
 	end
 	new_end = new_end > earliest_end and new_end or earliest_end
-	local judge, terms = require('window')(ask, bound, program, tail, now), ask.terms
+	local check, params = require('window')(op, bound, program, tail, now), op.params
 
-	function ask.carry(_, ends, used)
-		return saved(now < ends and new_end or ends, used, terms)
+	function op.migrate(_, ends, used)
+		return saved(now < ends and new_end or ends, used, params)
 	end
 
-	function ask.apply(_, ends, used, times)
+	function op.apply(_, ends, used, times)
 		if now >= ends then
 			ends, used = new_end, 0
 		end
-		local admitted, added = judge(used, times)
+		local admitted, added = check(used, times)
 		if not added then
 			return admitted
 		end
-		return admitted, saved(ends, used + added, terms)
+		return admitted, saved(ends, used + added, params)
 	end
 end

@@ -1,5 +1,5 @@
--- The stored format and the asks' codes. redis/format/value.h, redis/format/operation.h and redis/fleet/schemas.h describe them.
--- The build writes these values into the scripts, so each stands on a line of its own.
+-- Constants of the stored format, and the opcodes. They match redis/format/value.h, redis/format/operation.h and
+-- redis/fleet/schemas.h. The build writes these values into the scripts, so each stands on a line of its own.
 return {
 	HEADER = '<BI7I7Bc0',
 	HEADER_BYTES = 16,
@@ -12,8 +12,8 @@ return {
 	SHORT_LEVELS = 2 ^ 52,
 	COUNT_MAX = 2 ^ 53 - 1,
 	WINDOW_GRACE_MS = 1000,
-	TAKE = 1,
-	SHADOW_TAKE = 2,
+	CHARGE = 1,
+	SHADOW_CHARGE = 2,
 	REFUND = 3,
 	OVERDRAW = 4,
 	RESET = 5,

@@ -5,7 +5,7 @@ local SMALL = 2 ^ 50
 local numbers = {}
 local wide -- while this is nil every number is plain, which spares asking for types
 
-local function widely()
+local function load_wide()
 	wide = wide or require('wide')
 	return wide
 end
@@ -21,7 +21,7 @@ local function multiply(a, b)
 			return product
 		end
 	end
-	return widely().multiply(a, b)
+	return load_wide().multiply(a, b)
 end
 
 local function divide(a, b)
@@ -82,7 +82,7 @@ function numbers.read(text, position)
 		return
 	end
 	local number = size == 0 and 0 or FORMATS[size] and struct.unpack(FORMATS[size], text, position + 1)
-		or widely().from_bytes(text:sub(position + 1, position + size))
+		or load_wide().from_bytes(text:sub(position + 1, position + size))
 	return number, numbers.read(text, position + 1 + size)
 end
 

@@ -1,8 +1,8 @@
 -- The shared part of a waiting room: it gives out numbers, says who spent a ticket first, and passes on the nodes'
 -- notes unread. The nodes work out who is ahead of whom. rules/room/store_call.c has the message and the reply.
--- KEYS: the era (a version, its secret, the next number, then a bit for each spent ticket), and the log of notes.
+-- KEYS: the epoch (a version, its secret, the next number, then a bit for each spent ticket), and the log of notes.
 local READ, NUMBER, SPEND = 1, 3, 4
-local ERA, ERA_BYTES, VERSION = '<Bc16I4', 21, 1
+local EPOCH, EPOCH_BYTES, VERSION = '<Bc16I4', 21, 1
 local NUMBERS = 2 ^ 30
 local LOG_MS = 45000 -- longer than a note keeps a visitor in line
 local PAGE_BYTES, PAGE_ENTRIES, BATCH = 131072, 2048, 16
@@ -13,12 +13,12 @@ local now = clock[1] * 1e6 + clock[2]
 local oldest = math.floor(now / 1000) - LOG_MS
 
 local version, secret, issued
-local era = redis.call('GETRANGE', KEYS[1], 0, ERA_BYTES - 1)
-if era ~= '' then
-	if era:byte() ~= VERSION then
+local epoch = redis.call('GETRANGE', KEYS[1], 0, EPOCH_BYTES - 1)
+if epoch ~= '' then
+	if epoch:byte() ~= VERSION then
 		return redis.error_reply('PENSTOCK a waiting room is in a format that this version does not know')
 	end
-	version, secret, issued = struct.unpack(ERA, era)
+	version, secret, issued = struct.unpack(EPOCH, epoch)
 end
 
 local result, wrote = 0, false
@@ -27,10 +27,10 @@ if kind == NUMBER then
 		redis.call('DEL', KEYS[1], KEYS[2])
 		version, secret, issued = VERSION, offered, 0
 	end
-	redis.call('SETRANGE', KEYS[1], 0, struct.pack(ERA, version, secret, issued + 1))
+	redis.call('SETRANGE', KEYS[1], 0, struct.pack(EPOCH, version, secret, issued + 1))
 	result, wrote = issued, true
 elseif secret == offered and kind == SPEND then
-	result, wrote = 1 - redis.call('SETBIT', KEYS[1], ERA_BYTES * 8 + number, 1), true
+	result, wrote = 1 - redis.call('SETBIT', KEYS[1], EPOCH_BYTES * 8 + number, 1), true
 elseif secret == offered and notes_at <= #ARGV[1] then
 	redis.call('XADD', KEYS[2], 'MINID', '~', oldest, '*', 'notes', ARGV[1]:sub(notes_at))
 	redis.call('PEXPIRE', KEYS[2], LOG_MS)

@@ -1,11 +1,12 @@
--- The twin of core/algorithm/sliding_window.h. The header has the key's time and the total; the records follow, oldest first.
+-- The twin of core/algorithm/sliding_window.h. The header has the key's time and the total; the records follow,
+-- oldest first.
 local pack, read, sub = struct.pack, struct.unpack, string.sub
 local RECORD, RECORD_BYTES = '<I7I7', 14
 local WHOLE = '<BI7I7Bc0c0I7I7' -- the header, the older records and the newest
 
-local function saved(at, total, terms, records, period)
+local function saved(at, total, params, records, period)
 	local empty_at = #records > 0 and read(RECORD, records, #records + 1 - RECORD_BYTES) + period or at
-	return pack(layout.HEADER, layout.SLIDING_WINDOW, at, total, #terms, terms) .. records,
+	return pack(layout.HEADER, layout.SLIDING_WINDOW, at, total, #params, params) .. records,
 		(empty_at + -empty_at % 1000) / 1000
 end
 
@@ -37,14 +38,14 @@ local function share_a_slot(first, second, slots, period)
 	return slot_of(into_period, slots, period) == slot_of(into_period + second - first, slots, period)
 end
 
--- Returns: the terms and the period that a value was stored with, and where its records begin.
+-- Returns: the parameters and the period that a value was stored with, and where its records begin.
 local function stored_limit(value)
-	local _, _, _, terms, position = read(layout.HEADER, value)
-	return terms, (require('numbers').read(terms, 1)), position
+	local _, _, _, params, position = read(layout.HEADER, value)
+	return params, (require('numbers').read(params, 1)), position
 end
 
 local function refund_latest(value, at, total, amount)
-	local terms, period, first = stored_limit(value)
+	local params, period, first = stored_limit(value)
 	local last, rest = #value, ''
 	while amount > 0 and first < last do
 		last = last - RECORD_BYTES
@@ -53,11 +54,11 @@ local function refund_latest(value, at, total, amount)
 		amount, total = amount - given, total - given
 		rest = held > given and pack(RECORD, latest, held - given) or ''
 	end
-	return 0, saved(at, total, terms, sub(value, first, last) .. rest, period)
+	return 0, saved(at, total, params, sub(value, first, last) .. rest, period)
 end
 
 local function refund(value, at, total, charged, amount, now)
-	local terms, period, first = stored_limit(value)
+	local params, period, first = stored_limit(value)
 	if charged <= math.max(now, at) - period then
 		return 0
 	end
@@ -71,7 +72,7 @@ local function refund(value, at, total, charged, amount, now)
 	local latest, held, after = read(RECORD, value, position)
 	amount = math.min(amount, held)
 	local record = held > amount and pack(RECORD, latest, held - amount) or ''
-	return 0, saved(at, total - amount, terms, sub(value, first, position - 1) .. record .. sub(value, after), period)
+	return 0, saved(at, total - amount, params, sub(value, first, position - 1) .. record .. sub(value, after), period)
 end
 
 local sliding_window = {}
@@ -81,33 +82,33 @@ function sliding_window.used(value, at, total, now)
 	return (select(2, skip_expired(value, first, total, math.max(at, now) - period)))
 end
 
-function sliding_window.prepare(ask, program, now)
-	local bound, charged, period, slots, records_max, tail = read('<I7I7I7HH', program, ask.from)
-	if ask.action == layout.REFUND then
-		function ask.apply(value, at, total)
+function sliding_window.prepare(op, program, now)
+	local bound, charged, period, slots, records_max, tail = read('<I7I7I7HH', program, op.from)
+	if op.opcode == layout.REFUND then
+		function op.apply(value, at, total)
 			if charged == 0 then
-				return refund_latest(value, at, total, ask.cost)
+				return refund_latest(value, at, total, op.cost)
 			end
-			return refund(value, at, total, charged, ask.cost, now)
+			return refund(value, at, total, charged, op.cost, now)
 		end
 		return
 	end
-	local judge, terms = require('window')(ask, bound, program, tail, now), ask.terms
+	local check, params = require('window')(op, bound, program, tail, now), op.params
 
-	function ask.carry(value, at, total)
+	function op.migrate(value, at, total)
 		local _, old_period, first = stored_limit(value)
 		at = math.max(at, now)
 		first, total = skip_expired(value, first, total, at - old_period)
-		return saved(at, total, terms, sub(value, first), period)
+		return saved(at, total, params, sub(value, first), period)
 	end
 
-	function ask.apply(value, at, total, times)
-		local first, used, kept = layout.HEADER_BYTES + #terms + 1, 0, ''
+	function op.apply(value, at, total, times)
+		local first, used, kept = layout.HEADER_BYTES + #params + 1, 0, ''
 		at = at > now and at or now
 		if value then
 			first, used = skip_expired(value, first, total, at - period)
 		end
-		local admitted, added = judge(used, times)
+		local admitted, added = check(used, times)
 		if not added then
 			return admitted
 		end
@@ -121,7 +122,7 @@ function sliding_window.prepare(ask, program, now)
 			kept = first < last and sub(value, first, last) or ''
 		end
 		local empty_at = at + period
-		return admitted, pack(WHOLE, layout.SLIDING_WINDOW, at, used + added, #terms, terms, kept, at, amount),
+		return admitted, pack(WHOLE, layout.SLIDING_WINDOW, at, used + added, #params, params, kept, at, amount),
 			(empty_at + -empty_at % 1000) / 1000
 	end
 end

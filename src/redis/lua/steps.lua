@@ -1,69 +1,69 @@
--- Any steps of a call of limits.lua.
+-- Runs the steps of a call that the fast paths of limits.lua do not cover.
 local read = struct.unpack
 
--- An ask's algorithm, whose part of the program is `from` to `to`, gives it:
---   apply(value, time, amount, times, tag), which returns as take_plain does;
---   carry(value, time, amount), which returns the value under the ask's terms, and its expiry.
--- A bucket has `plain` at once, and those when it first needs them.
-local function read_asks(program, next_ask, now)
-	local asks = {}
-	while next_ask < #program do
-		local size, action, tag, cost, terms, position = read('<BBBI7Bc0', program, next_ask)
-		next_ask = next_ask + 1 + size
-		local ask = { action = action, tag = tag, cost = cost, terms = terms, from = position, to = next_ask - 1 }
-		if action == layout.RESET then
-			function ask.apply()
+-- The module of an op's algorithm reads the program from `from` to `to`, and gives the op two functions:
+--   apply(value, time, amount, times, tag), which returns as charge_plain does;
+--   migrate(value, time, amount), which returns the value under the op's parameters, and its expiry.
+-- A bucket's op starts with only `plain`, the figures for charge_plain, and gets the functions when it needs them.
+local function read_ops(program, next_op, now)
+	local ops = {}
+	while next_op < #program do
+		local size, opcode, tag, cost, params, position = read('<BBBI7Bc0', program, next_op)
+		next_op = next_op + 1 + size
+		local op = { opcode = opcode, tag = tag, cost = cost, params = params, from = position, to = next_op - 1 }
+		if opcode == layout.RESET then
+			function op.apply()
 				return 0, '', 1
 			end
 		elseif tag == layout.FIXED_WINDOW then
-			require('fixed_window')(ask, program, now)
+			require('fixed_window')(op, program, now)
 		elseif tag == layout.SLIDING_WINDOW then
-			require('sliding_window').prepare(ask, program, now)
+			require('sliding_window').prepare(op, program, now)
 		else
-			ask.plain = { read('<xI7I7I7', program, position) }
+			op.plain = { read('<xI7I7I7', program, position) }
 		end
-		asks[#asks + 1] = ask
+		ops[#ops + 1] = op
 	end
-	return asks
+	return ops
 end
 
 -- Goes on after the first `decided` steps, and changes `values`. Those that get an expiry are to be written.
 -- Returns: how many requests it admits.
-return function(program, decided, now, values, expiries, take_plain)
+return function(program, decided, now, values, expiries, charge_plain)
 	local steps_end = 1 + 3 * program:byte()
-	local steps, asks, charges = { program:byte(1, steps_end) }, read_asks(program, steps_end + 1, now), {}
+	local steps, ops, charges = { program:byte(1, steps_end) }, read_ops(program, steps_end + 1, now), {}
 
-	local function judge(key, ask, times)
-		local value, action, tag, terms, plain = values[key], ask.action, ask.tag, ask.terms, ask.plain
-		local stored_tag, time, amount, stored_terms = tag, 0, 0, terms
+	local function check(key, op, times)
+		local value, opcode, tag, params, plain = values[key], op.opcode, op.tag, op.params, op.plain
+		local stored_tag, time, amount, stored_params = tag, 0, 0, params
 		if value and value ~= '' then
-			stored_tag, time, amount, stored_terms = read(layout.HEADER, value)
-		elseif action == layout.REFUND then
+			stored_tag, time, amount, stored_params = read(layout.HEADER, value)
+		elseif opcode == layout.REFUND then
 			return 0
 		else
 			value = nil
 		end
-		if plain and stored_tag == tag and stored_terms == terms and action <= layout.SHADOW_TAKE and plain[3] > 0 then
-			return take_plain(tag, time, amount, terms, times, plain[1], plain[2], plain[3])
-		elseif stored_tag ~= tag and stored_tag ~= tag + layout.LONG and action ~= layout.RESET then
-			return 0 -- it has moved, or a later version wrote it: leave it alone
-		elseif not ask.apply then
-			require('bucket')(ask, program, now)
+		if plain and stored_tag == tag and stored_params == params and opcode <= layout.SHADOW_CHARGE and plain[3] > 0 then
+			return charge_plain(tag, time, amount, params, times, plain[1], plain[2], plain[3])
+		elseif stored_tag ~= tag and stored_tag ~= tag + layout.LONG and opcode ~= layout.RESET then
+			return 0 -- it has been migrated, or a later version wrote it: leave it alone
+		elseif not op.apply then
+			require('bucket')(op, program, now)
 		end
-		if stored_terms ~= terms and ask.carry and action ~= layout.REFUND then
-			value, expiries[key] = ask.carry(value, time, amount)
+		if stored_params ~= params and op.migrate and opcode ~= layout.REFUND then
+			value, expiries[key] = op.migrate(value, time, amount)
 			values[key], stored_tag, time, amount = value, read(layout.HEADER, value)
 		end
-		return ask.apply(value, time, amount, times, stored_tag)
+		return op.apply(value, time, amount, times, stored_tag)
 	end
 
 	-- Charges all the parts of one request, or none. Returns: 1 if it is admitted, and the position of its last step.
-	local function judge_together(position)
+	local function check_together(position)
 		local admitted, charged = 1, 0
 		while true do
-			local key, ask = steps[position] + 1, asks[steps[position + 1] + 1]
-			local allowed, value, expiry = judge(key, ask, 1)
-			if allowed == 0 and ask.action == layout.TAKE then
+			local key, op = steps[position] + 1, ops[steps[position + 1] + 1]
+			local allowed, value, expiry = check(key, op, 1)
+			if allowed == 0 and op.opcode == layout.CHARGE then
 				admitted = 0
 			end
 			if value and allowed == 0 then
@@ -86,9 +86,9 @@ return function(program, decided, now, values, expiries, take_plain)
 	while position < steps_end do
 		local key, times, admitted, value, expiry = steps[position] + 1, steps[position + 2]
 		if times == 0 then
-			admitted, position = judge_together(position)
+			admitted, position = check_together(position)
 		else
-			admitted, value, expiry = judge(key, asks[steps[position + 1] + 1], times)
+			admitted, value, expiry = check(key, ops[steps[position + 1] + 1], times)
 			if value then
 				values[key], expiries[key] = value, expiry
 			end

@@ -1,14 +1,15 @@
 -- What the two windows have in common. Their times are whole microseconds and their counts fit in a double.
--- Returns: a function from what is used and how many ask, to how many are admitted and the cost to record, if any.
-return function(ask, bound, program, position, now)
-	local cost = ask.cost
-	if ask.action == layout.OVERDRAW then
+-- Returns: a function that takes what is used and the number of requests, and returns how many are admitted and the
+-- cost to record, if any.
+return function(op, bound, program, position, now)
+	local cost = op.cost
+	if op.opcode == layout.OVERDRAW then
 		return function(used)
 			return 0, math.min(cost, layout.COUNT_MAX - used)
 		end
 	end
-	if position <= ask.to then
-		bound = require('ramped_window')(ask, program:sub(position, ask.to), now)
+	if position <= op.to then
+		bound = require('ramped_window')(op, program:sub(position, op.to), now)
 	end
 	return function(used, times)
 		local room, admitted = bound - used, 0

@@ -48,12 +48,12 @@ typedef int api_command(struct api_context *context, struct api_string **argumen
 
 #define API_POINTER(name, result, ...) result (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
 
-struct api {
+struct module_api {
 	API_FUNCTIONS(API_POINTER)
 };
 
 /* Filled in as the module is loaded. */
-extern struct api api;
+extern struct module_api api;
 
 /* A context begins with this function, which looks the others up. */
 typedef int api_lookup(const char *name, void *pointer);

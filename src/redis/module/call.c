@@ -10,7 +10,7 @@
 #include "util/buffer.h"
 #include "util/clock.h"
 
-struct opened {
+struct open_key {
 	struct api_key *handle;
 	struct penstock_text found; /* `bytes` is NULL for a key of another type */
 	unsigned char *value;       /* to write, or NULL */
@@ -18,11 +18,11 @@ struct opened {
 	long long expiry_ms;
 };
 
-struct call {
+struct module_call {
 	struct api_context *context;
 	struct api_string **names;
 	size_t key_count;
-	struct opened opened[PROGRAM_KEYS_MAX];
+	struct open_key opened[PROGRAM_KEYS_MAX];
 	struct program_key keys[PROGRAM_KEYS_MAX];
 	struct program program;
 };
@@ -30,10 +30,10 @@ struct call {
 /* ---- Arguments ---- */
 
 /* A key that is opened twice would have its value freed under the other handle. */
-static const char *check_names(const struct call *call)
+static const char *check_names(const struct module_call *call)
 {
 	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
-	const size_t places = sizeof seen / sizeof *seen;
+	const size_t places = LENGTH_OF(seen);
 	for (size_t i = 0; i < call->key_count; i++) {
 		struct penstock_text name;
 		name.bytes = api.StringPtrLen(call->names[i], &name.length);
@@ -50,8 +50,8 @@ static const char *check_names(const struct call *call)
 	return NULL;
 }
 
-/* Returns: NULL, or what is wrong with them. */
-static const char *read_arguments(struct call *call, struct api_string **arguments, int count)
+/* Returns: NULL, or what is wrong with the arguments. */
+static const char *read_arguments(struct module_call *call, struct api_string **arguments, int count)
 {
 	long long version;
 	if (count <= CALL_FIRST_KEY)
@@ -68,16 +68,16 @@ static const char *read_arguments(struct call *call, struct api_string **argumen
 
 /* ---- Keys ---- */
 
-/* As for the script's MGET, a key of another type has no value. In a loop of their own, the values' cache misses
- * overlap. */
-static void open_keys(struct call *call)
+/* As with the script's MGET, a key of another type has no value. The values are read in a loop of their own, so that
+ * their cache misses overlap. */
+static void open_keys(struct module_call *call)
 {
 	_Static_assert(_Alignof(union state) <= sizeof(void *), "the server's pool aligns no further");
 	for (size_t i = 0; i < call->key_count; i++)
 		call->opened[i] =
-		        (struct opened){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
+		        (struct open_key){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
 	for (size_t i = 0; i < call->key_count; i++) {
-		struct opened *key = &call->opened[i];
+		struct open_key *key = &call->opened[i];
 		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
 		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
 		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
@@ -85,7 +85,7 @@ static void open_keys(struct call *call)
 }
 
 /* Given as a number, the expiry would take the server two allocations more. */
-static bool replicate_key(struct api_context *context, struct api_string *name, const struct opened *key,
+static bool replicate_key(struct api_context *context, struct api_string *name, const struct open_key *key,
                           struct api_string *option)
 {
 	char expiry[DECIMAL_BYTES_MAX];
@@ -94,15 +94,15 @@ static bool replicate_key(struct api_context *context, struct api_string *name, 
 	                     (size_t)(expiry_end - expiry)) == API_OK;
 }
 
-/* Replicas and the append-only file get the script's very writes, which the server wraps in MULTI and EXEC.
- * Returns: false, at the first write or never, if SET has been renamed. */
-static bool replicate(struct call *call, int64_t now_ns)
+/* Replicas and the append-only file get the same writes as from the script, which the server wraps in MULTI and EXEC.
+ * Returns: false if SET has been renamed, which shows at the first write. */
+static bool replicate(struct module_call *call, int64_t now_ns)
 {
 	struct api_string *option = api.CreateString(call->context, "PXAT", 4);
 	bool replicated = true;
 	for (size_t i = 0; i < call->key_count && replicated; i++) {
-		struct opened *key = &call->opened[i];
-		const struct stored *stored = &call->keys[i].stored;
+		struct open_key *key = &call->opened[i];
+		const struct stored_value *stored = &call->keys[i].stored;
 		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
 			continue;
 		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
@@ -114,10 +114,10 @@ static bool replicate(struct call *call, int64_t now_ns)
 	return replicated;
 }
 
-static void reply(const struct call *call, int64_t now_ns, size_t admitted)
+static void reply(const struct module_call *call, int64_t now_ns, size_t admitted)
 {
 	api.ReplyWithArray(call->context, (long)call->key_count + 2);
-	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
+	for (const struct open_key *key = call->opened; key < call->opened + call->key_count; key++) {
 		if (key->found.length)
 			api.ReplyWithStringBuffer(call->context, key->found.bytes, key->found.length);
 		else
@@ -128,7 +128,7 @@ static void reply(const struct call *call, int64_t now_ns, size_t admitted)
 }
 
 /* A longer value is made anew, because the server doubles the memory of a string that grows. */
-static void store(const struct opened *key)
+static void store(const struct open_key *key)
 {
 	size_t length = key->found.length;
 	if (key->length > length)
@@ -146,8 +146,8 @@ int64_t ps_module_time_ns(void)
 	return system_unix_ns() / NS_PER_US * NS_PER_US;
 }
 
-/* The clock is read after the keys, so that none has expired at a later time than the one that it is judged at. */
-static const char *decide(struct call *call)
+/* The clock is read after the keys, so that no key has expired later than the time at which it is checked. */
+static const char *decide(struct module_call *call)
 {
 	open_keys(call);
 	const int64_t now_ns = ps_module_time_ns();
@@ -155,7 +155,7 @@ static const char *decide(struct call *call)
 	const bool replicated = replicate(call, now_ns);
 	if (replicated)
 		reply(call, now_ns, admitted);
-	for (const struct opened *key = call->opened; key < call->opened + call->key_count; key++) {
+	for (const struct open_key *key = call->opened; key < call->opened + call->key_count; key++) {
 		if (replicated && key->value)
 			store(key);
 		api.CloseKey(key->handle);
@@ -165,7 +165,7 @@ static const char *decide(struct call *call)
 
 const char *ps_module_call(struct api_context *context, struct api_string **arguments, int count)
 {
-	struct call call; /* large, and written only as far as it is used */
+	struct module_call call; /* large, and written only as far as it is used */
 	call.context = context;
 	const char *problem = read_arguments(&call, arguments, count);
 	return problem ? problem : decide(&call);

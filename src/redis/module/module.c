@@ -7,22 +7,22 @@
 #include "redis/module/call.h"
 
 #define QUIET_NS PENSTOCK_SECOND
-#define STANDING_DOWN_NS (30 * PENSTOCK_SECOND)
+#define DRAIN_NS (30 * PENSTOCK_SECOND)
 
-struct api api;
+struct module_api api;
 
-static bool is_in_use;        /* a call has had keys since it last stood down */
-static int64_t stood_down_ns; /* or 0 */
+static bool is_in_use;         /* a call has had keys since the latest attempt to unload */
+static int64_t drain_began_ns; /* when it began to refuse calls so that it can be unloaded, or 0 */
 
-static bool stood_down_within(int64_t span_ns)
+static bool drain_began_within(int64_t span_ns)
 {
-	return stood_down_ns && (uint64_t)(ps_module_time_ns() - stood_down_ns) < (uint64_t)span_ns;
+	return drain_began_ns && (uint64_t)(ps_module_time_ns() - drain_began_ns) < (uint64_t)span_ns;
 }
 
 static int on_command(struct api_context *context, struct api_string **arguments, int count)
 {
-	const char *problem = stood_down_within(STANDING_DOWN_NS) ? "the module is about to be unloaded"
-	                                                          : ps_module_call(context, arguments, count);
+	const char *problem = drain_began_within(DRAIN_NS) ? "the module is about to be unloaded"
+	                                                   : ps_module_call(context, arguments, count);
 	if (problem) {
 		char message[128];
 		snprintf(message, sizeof message, MODULE_ERROR "%s", problem);
@@ -42,7 +42,7 @@ int RedisModule_OnLoad(struct api_context *context, struct api_string **argument
 	API_FUNCTIONS(LOOK_UP)
 	if (failed || api.IsModuleNameBusy(MODULE_NAME))
 		return API_FAILED;
-	stood_down_ns = 0;
+	drain_began_ns = 0;
 	api.SetModuleAttribs(context, MODULE_NAME, MODULE_VERSION, API_VERSION);
 	return api.CreateCommand(context, MODULE_COMMAND, on_command, "write deny-oom", CALL_FIRST_KEY, -2, 1);
 }
@@ -68,10 +68,10 @@ int RedisModule_OnUnload(struct api_context *context)
 		        "Not unloading: first take " MODULE_COMMAND " out of every ACL user's rules");
 		return API_FAILED;
 	}
-	if (!is_in_use && !stood_down_within(QUIET_NS) && !list_shows(context, "CLIENT", "cmd=" MODULE_COMMAND))
+	if (!is_in_use && !drain_began_within(QUIET_NS) && !list_shows(context, "CLIENT", "cmd=" MODULE_COMMAND))
 		return API_OK;
-	if (!stood_down_within(STANDING_DOWN_NS))
-		stood_down_ns = ps_module_time_ns();
+	if (!drain_began_within(DRAIN_NS))
+		drain_began_ns = ps_module_time_ns();
 	is_in_use = false;
 	api.Log(context, "warning", "Not unloading yet: nodes are moving to the script. Try again in 5 to 30 seconds");
 	return API_FAILED;

@@ -5,24 +5,24 @@
 
 /* ---- Reading ---- */
 
-static bool is_take(const struct unpacked_ask *ask)
+static bool is_charge(const struct unpacked_op *op)
 {
-	return ask->action == ACTION_TAKE || ask->action == ACTION_SHADOW_TAKE;
+	return op->opcode == OP_CHARGE || op->opcode == OP_SHADOW_CHARGE;
 }
 
-/* A request's parts are all judged before any is charged, which is sound only if their keys differ. */
-static const char *check_steps(const struct program *program, size_t key_count, size_t ask_count)
+/* All the steps of a request are checked before any is charged, which is correct only if their keys differ. */
+static const char *check_steps(const struct program *program, size_t key_count, size_t op_count)
 {
 	uint128 keys_of_request = 0;
 	_Static_assert(PROGRAM_KEYS_MAX <= 128, "each key has a bit");
-	for (const struct step *step = program->steps; step < program->steps + program->step_count; step++) {
-		if (step->key >= key_count || step->ask >= ask_count)
+	for (const struct program_step *step = program->steps; step < program->steps + program->step_count; step++) {
+		if (step->key >= key_count || step->op >= op_count)
 			return "a step names a key or an ask that is not there";
 		if (keys_of_request >> step->key & 1)
 			return "a request names a key twice";
 		if (keys_of_request && step->times > 1)
 			return "a request of several steps is repeated";
-		if (!is_take(&program->asks[step->ask]) && (keys_of_request || step->times != 1))
+		if (!is_charge(&program->ops[step->op]) && (keys_of_request || step->times != 1))
 			return "an adjustment is repeated, or joined to another step";
 		keys_of_request = step->times ? 0 : keys_of_request | (uint128)1 << step->key;
 	}
@@ -34,22 +34,22 @@ const char *ps_program_read(struct program *program, const void *bytes, size_t l
 	const unsigned char *start = bytes;
 	if (key_count > PROGRAM_KEYS_MAX)
 		return "there are too many keys";
-	if (!length || *start * sizeof(struct step) >= length)
+	if (!length || *start * sizeof(struct program_step) >= length)
 		return "the steps are cut short";
 	program->step_count = *start;
-	program->steps = (const struct step *)(start + 1);
+	program->steps = (const struct program_step *)(start + 1);
 
-	struct decoder reader = { (const unsigned char *)(program->steps + program->step_count), start + length,
-		                  false };
-	size_t ask_count = 0;
-	for (; reader_has_more(&reader); ask_count++) {
-		const struct decoder ask = take_block(&reader);
-		if (ask_count == PROGRAM_ASKS_MAX)
+	struct decoder decoder = { (const unsigned char *)(program->steps + program->step_count), start + length,
+		                   false };
+	size_t op_count = 0;
+	for (; decoder_has_more(&decoder); op_count++) {
+		const struct decoder op = decode_block(&decoder);
+		if (op_count == PROGRAM_OPS_MAX)
 			return "there are too many asks";
-		if (!ps_ask_unpack(&program->asks[ask_count], ask.next, (size_t)(ask.end - ask.next)))
+		if (!ps_op_unpack(&program->ops[op_count], op.next, (size_t)(op.end - op.next)))
 			return "an ask is damaged, or its limit is not valid";
 	}
-	return check_steps(program, key_count, ask_count);
+	return check_steps(program, key_count, op_count);
 }
 
 /* ---- Keys ---- */
@@ -71,7 +71,7 @@ void ps_program_key_init(struct program_key *key, const void *value, size_t leng
 	key->reading = length > VALUE_BYTES_MAX ? KEY_FOREIGN : KEY_UNREAD;
 }
 
-/* A value is read by the first ask that comes to it. Returns: whether it is new, or of this algorithm. */
+/* A value is decoded by the first operation on its key. Returns: whether it is new, or of this algorithm. */
 static bool read_as(struct program_key *key, enum penstock_algorithm algorithm)
 {
 	if (key->reading == KEY_UNREAD) {
@@ -81,76 +81,78 @@ static bool read_as(struct program_key *key, enum penstock_algorithm algorithm)
 	return key->reading == KEY_READ && (!key->stored.exists || key->stored.limit.algorithm == algorithm);
 }
 
-/* Returns: whether the ask can be applied to the key, which then has its limit. */
-static bool adopt(struct program_key *key, const struct terms *terms, struct moment now)
+/* Returns: whether the limit can be applied to the key, whose state is then converted to it. */
+static bool set_limit(struct program_key *key, const struct limit_spec *spec, struct moment now)
 {
-	if (!terms_cover(terms, now.unix_ns) || !read_as(key, terms->limit.algorithm))
+	if (!spec_covers(spec, now.unix_ns) || !read_as(key, spec->limit.algorithm))
 		return false;
-	const struct limit limit = terms_limit(terms);
-	key->changed |= ps_stored_adopt(&key->stored, &limit, now);
+	const struct limit limit = spec_limit(spec);
+	key->changed |= ps_stored_set_limit(&key->stored, &limit, now);
 	return true;
 }
 
 /* ---- Steps ---- */
 
-struct part {
+struct step_state {
 	struct program_key *key;
-	struct limit_request ask;
+	struct limit_request request;
 	struct penstock_decision decision;
 };
 
-static bool judge(struct part *part)
+static bool check(struct step_state *part)
 {
-	struct stored *stored = &part->key->stored;
-	part->decision = algorithm_check(&stored->limit, stored->state, &part->ask);
-	if (part->decision.verdict == PENSTOCK_DENY && stored->exists && stored->limit.warmup_ns && part->ask.cost) {
-		algorithm_note_refusal(&stored->limit, stored->state, &part->ask, part->decision);
+	struct stored_value *stored = &part->key->stored;
+	part->decision = algorithm_check(&stored->limit, stored->state, &part->request);
+	if (part->decision.verdict == PENSTOCK_DENY && stored->exists && stored->limit.warmup_ns &&
+	    part->request.cost) {
+		algorithm_note_refusal(&stored->limit, stored->state, &part->request, part->decision);
 		part->key->changed = true;
 	}
 	return part->decision.verdict == PENSTOCK_ALLOW;
 }
 
-static void charge(const struct part *part)
+static void charge(const struct step_state *part)
 {
-	struct stored *stored = &part->key->stored;
-	if (!algorithm_stores(&stored->limit, &part->ask))
+	struct stored_value *stored = &part->key->stored;
+	if (!algorithm_stores(&stored->limit, &part->request))
 		return;
-	algorithm_charge(&stored->limit, stored->state, &part->ask, part->decision);
+	algorithm_charge(&stored->limit, stored->state, &part->request, part->decision);
 	stored->exists = part->key->changed = true;
 }
 
-static bool begin_part(struct part *part, struct program_key *key, const struct unpacked_ask *ask, struct moment now)
+static bool begin_part(struct step_state *part, struct program_key *key, const struct unpacked_op *op,
+                       struct moment now)
 {
 	part->key = key;
-	part->ask = (struct limit_request){ ask->cost, ask->headroom, ask->terms.limit.rate.max_wait_ns, now };
-	return adopt(key, &ask->terms, now);
+	part->request = (struct limit_request){ op->cost, op->headroom, op->spec.limit.rate.max_wait_ns, now };
+	return set_limit(key, &op->spec, now);
 }
 
 /* Returns: how many of the equal requests are admitted. */
-static size_t take_alone(struct program_key *key, const struct unpacked_ask *ask, size_t times, struct moment now)
+static size_t charge_alone(struct program_key *key, const struct unpacked_op *op, size_t times, struct moment now)
 {
-	struct part part;
+	struct step_state part;
 	size_t admitted = 0;
-	if (!begin_part(&part, key, ask, now))
+	if (!begin_part(&part, key, op, now))
 		return 0;
-	for (; admitted < times && judge(&part); admitted++)
+	for (; admitted < times && check(&part); admitted++)
 		charge(&part);
 	return admitted;
 }
 
-/* Charges all the parts of one request, or none. Returns: whether it is admitted. */
-static bool take_together(const struct program *program, const struct step *steps, size_t count,
-                          struct program_key *keys, struct moment now)
+/* Charges all the steps of one request, or none. Returns: whether it is admitted. */
+static bool charge_together(const struct program *program, const struct program_step *steps, size_t count,
+                            struct program_key *keys, struct moment now)
 {
-	struct part allowed[PROGRAM_KEYS_MAX];
+	struct step_state allowed[PROGRAM_KEYS_MAX];
 	size_t allowed_count = 0;
 	bool admitted = true;
-	for (const struct step *step = steps; step < steps + count; step++) {
-		const struct unpacked_ask *ask = &program->asks[step->ask];
-		struct part *part = &allowed[allowed_count];
-		if (begin_part(part, &keys[step->key], ask, now) && judge(part))
+	for (const struct program_step *step = steps; step < steps + count; step++) {
+		const struct unpacked_op *op = &program->ops[step->op];
+		struct step_state *part = &allowed[allowed_count];
+		if (begin_part(part, &keys[step->key], op, now) && check(part))
 			allowed_count++;
-		else if (ask->action == ACTION_TAKE)
+		else if (op->opcode == OP_CHARGE)
 			admitted = false;
 	}
 	for (size_t i = 0; admitted && i < allowed_count; i++)
@@ -158,17 +160,17 @@ static bool take_together(const struct program *program, const struct step *step
 	return admitted;
 }
 
-static void adjust(struct program_key *key, const struct unpacked_ask *ask, struct moment now)
+static void adjust(struct program_key *key, const struct unpacked_op *op, struct moment now)
 {
-	struct stored *stored = &key->stored;
-	if (ask->action == ACTION_RESET) {
+	struct stored_value *stored = &key->stored;
+	if (op->opcode == OP_RESET) {
 		ps_program_key_init(key, NULL, 0, stored->state);
 		key->changed = true;
-	} else if (ask->action == ACTION_OVERDRAW && adopt(key, &ask->terms, now) && ask->cost) {
-		ps_algorithm_overdraw(&stored->limit, stored->state, ask->cost, now);
+	} else if (op->opcode == OP_OVERDRAW && set_limit(key, &op->spec, now) && op->cost) {
+		ps_algorithm_overdraw(&stored->limit, stored->state, op->cost, now);
 		stored->exists = key->changed = true;
-	} else if (ask->action == ACTION_REFUND && read_as(key, ask->terms.limit.algorithm) && stored->exists) {
-		ps_stored_refund(stored, ask->has_mark ? &ask->mark : NULL, ask->cost, now);
+	} else if (op->opcode == OP_REFUND && read_as(key, op->spec.limit.algorithm) && stored->exists) {
+		ps_stored_refund(stored, op->has_mark ? &op->mark : NULL, op->cost, now);
 		key->changed = true;
 	}
 }
@@ -177,17 +179,17 @@ size_t ps_program_run(const struct program *program, struct program_key *keys, i
 {
 	const struct moment now = { now_ns, now_ns };
 	size_t admitted = 0;
-	for (const struct step *step = program->steps, *last; step < program->steps + program->step_count;
+	for (const struct program_step *step = program->steps, *last; step < program->steps + program->step_count;
 	     step = last + 1) {
-		const struct unpacked_ask *ask = &program->asks[step->ask];
+		const struct unpacked_op *op = &program->ops[step->op];
 		for (last = step; !last->times;)
 			last++;
 		if (last > step)
-			admitted += take_together(program, step, (size_t)(last - step) + 1, keys, now);
-		else if (is_take(ask))
-			admitted += take_alone(&keys[step->key], ask, step->times, now);
+			admitted += charge_together(program, step, (size_t)(last - step) + 1, keys, now);
+		else if (is_charge(op))
+			admitted += charge_alone(&keys[step->key], op, step->times, now);
 		else
-			adjust(&keys[step->key], ask, now);
+			adjust(&keys[step->key], op, now);
 	}
 	return admitted;
 }

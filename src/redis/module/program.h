@@ -1,29 +1,30 @@
-/* One call's work, apart from any server: the steps of lua/limits.lua, taken with the core's algorithms. */
+/* Runs the program of one call, as lua/limits.lua does, but with the core's algorithms. It needs no server, so tests
+ * and a fuzzer can run it too. */
 #pragma once
 
 #include "redis/format/operation.h"
 
-/* A key's and an ask's index are one byte each. */
+/* The index of a key, and that of an operation, is one byte. */
 #define PROGRAM_KEYS_MAX 128
-#define PROGRAM_ASKS_MAX 255
+#define PROGRAM_OPS_MAX 255
 
-struct step {
-	unsigned char key, ask;
+struct program_step {
+	unsigned char key, op;
 	unsigned char times; /* how many equal requests there are; 0 joins the step to the next, in one request */
 };
 
 /* It refers to the bytes that it was read from. */
 struct program {
-	const struct step *steps;
+	const struct program_step *steps;
 	size_t step_count;
-	struct unpacked_ask asks[PROGRAM_ASKS_MAX];
+	struct unpacked_op ops[PROGRAM_OPS_MAX];
 };
 
 struct program_key {
 	const void *value;
 	size_t length; /* 0 for a new key */
 	bool changed;  /* `stored` is to be written, or if it does not exist, to be forgotten */
-	struct stored stored;
+	struct stored_value stored;
 	enum {
 		KEY_UNREAD,
 		KEY_READ,

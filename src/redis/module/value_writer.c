@@ -3,8 +3,8 @@
 static unsigned char *put_header(unsigned char *out, const struct limit *limit, bool is_long, int64_t time_ns,
                                  uint64_t amount)
 {
-	*out = state_tag(limit->algorithm) | (is_long ? STATE_LONG : 0);
-	return ps_put_terms(put_field(put_time(out + 1, time_ns), amount), limit);
+	*out = value_tag(limit->algorithm) | (is_long ? VALUE_LONG : 0);
+	return ps_put_params(put_field(put_time(out + 1, time_ns), amount), limit);
 }
 
 static unsigned char *put_level(unsigned char *out, uint128 level)
@@ -15,21 +15,21 @@ static unsigned char *put_level(unsigned char *out, uint128 level)
 	return put_fixed(out + 1, level, *out);
 }
 
-static unsigned char *put_bucket(unsigned char *out, const struct stored *stored)
+static unsigned char *put_bucket(unsigned char *out, const struct stored_value *stored)
 {
 	const struct limit *limit = &stored->limit;
 	const struct variable_bucket *bucket = &stored->state->variable;
 	const int64_t at_ns = bucket->bucket.at_ns;
 	const uint128 level = bucket_stored_level(&limit->rate, &bucket->bucket);
-	const uint64_t change = stored_change_field(stored), grain = state_grain(&limit->rate);
-	if (!limit->is_variable && !change && level < (uint128)STATE_SHORT_LEVELS * grain &&
+	const uint64_t change = stored_change_field(stored), grain = value_grain(&limit->rate);
+	if (!limit->is_variable && !change && level < (uint128)VALUE_SHORT_LEVELS * grain &&
 	    (uint64_t)level % grain == 0)
 		return put_header(out, limit, false, at_ns, (uint64_t)level / grain);
 
 	out = put_level(put_header(out, limit, true, at_ns, change), level);
 	const int64_t spans_ns[] = { bucket->warmth_ns, bucket->queued_until_ns - at_ns,
 		                     bucket->busy_until_ns - at_ns };
-	for (size_t i = 0; i < sizeof spans_ns / sizeof *spans_ns; i++)
+	for (size_t i = 0; i < LENGTH_OF(spans_ns); i++)
 		out = ps_put_number(out, limit->warmup_ns ? (uint64_t)later(spans_ns[i], 0) : 0);
 	return out;
 }
@@ -45,7 +45,7 @@ static unsigned char *put_sliding_window(unsigned char *out, const struct limit 
 	return out;
 }
 
-size_t ps_value_write(const struct stored *stored, unsigned char *value)
+size_t ps_value_write(const struct stored_value *stored, unsigned char *value)
 {
 	const struct limit *limit = &stored->limit;
 	const union state *state = stored->state;
@@ -58,7 +58,7 @@ size_t ps_value_write(const struct stored *stored, unsigned char *value)
 	return (size_t)(put_header(value, limit, false, state->fixed.ends_ns, state->fixed.used) - value);
 }
 
-int64_t ps_value_expiry_ms(const struct stored *stored, int64_t now_ns)
+int64_t ps_value_expiry_ms(const struct stored_value *stored, int64_t now_ns)
 {
 	if (!stored->exists)
 		return 1;
@@ -70,6 +70,6 @@ int64_t ps_value_expiry_ms(const struct stored *stored, int64_t now_ns)
 		expiry_ns = stored->state->bucket.at_ns + PENSTOCK_PERIOD_MAX;
 	const int64_t expiry_ms = (int64_t)divide_up((uint64_t)later(expiry_ns, 1), PENSTOCK_MILLISECOND);
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
-		return expiry_ms + STATE_WINDOW_GRACE_MS;
+		return expiry_ms + WINDOW_GRACE_MS;
 	return later(expiry_ms, stored->change.until_ms);
 }

@@ -7,6 +7,8 @@
 void ps_backlog_init(struct backlog *backlog)
 {
 	pthread_mutex_init(&backlog->lock, NULL);
+	for (unsigned shard = 0; shard < SHARDS; shard++)
+		list_init(&backlog->shards[shard]);
 }
 
 void ps_backlog_destroy(struct backlog *backlog)
@@ -17,51 +19,52 @@ void ps_backlog_destroy(struct backlog *backlog)
 }
 
 /* Returns: where the debt is, or where it would go. */
-static struct adjustment **find_debt(struct backlog *backlog, struct key local_key, int64_t epoch)
+static struct adjustment **find_debt(struct backlog *backlog, struct key local_key, int64_t expiry_group)
 {
 	struct adjustment **place = &backlog->debts[local_key.low % BACKLOG_BUCKETS];
-	while (*place && !(same_key((*place)->local_key, local_key) && (*place)->epoch == epoch))
+	while (*place && !(same_key((*place)->local_key, local_key) && (*place)->expiry_group == expiry_group))
 		place = &(*place)->next_debt;
 	return place;
 }
 
 static void add(struct backlog *backlog, struct adjustment *adjustment)
 {
-	chain_append(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->chain);
+	list_append(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->link);
 	backlog->count++;
-	backlog->counts[share_index(&adjustment->form)]++;
+	backlog->counts[quota_slot(&adjustment->schema)]++;
 }
 
 static void withdraw(struct backlog *backlog, struct adjustment *adjustment)
 {
-	chain_remove(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->chain);
+	link_remove(&adjustment->link);
+	assert(backlog->count);
 	backlog->count--;
-	backlog->counts[share_index(&adjustment->form)]--;
+	backlog->counts[quota_slot(&adjustment->schema)]--;
 	if (!adjustment->serial)
 		return;
-	*find_debt(backlog, adjustment->local_key, adjustment->epoch) = adjustment->next_debt;
+	*find_debt(backlog, adjustment->local_key, adjustment->expiry_group) = adjustment->next_debt;
 	adjustment->serial = 0;
-	ps_ask_set_cost(&adjustment->ask, adjustment->amount);
+	ps_op_set_cost(&adjustment->op, adjustment->amount);
 }
 
-size_t ps_backlog_room(struct backlog *backlog, const struct form *form)
+size_t ps_backlog_space_left(struct backlog *backlog, const struct key_schema *schema)
 {
 	const size_t unused = excess(BACKLOG_MAX, backlog_count(backlog));
-	return divide_up(excess(TIMES_FREE * unused, backlog_count_of(backlog, form)), TIMES_FREE + 1);
+	return divide_up(excess(TIMES_FREE * unused, backlog_count_of(backlog, schema)), TIMES_FREE + 1);
 }
 
-bool ps_backlog_has_debt(struct backlog *backlog, struct key local_key, int64_t epoch)
+bool ps_backlog_has_debt(struct backlog *backlog, struct key local_key, int64_t expiry_group)
 {
 	pthread_mutex_lock(&backlog->lock);
-	const bool has_debt = *find_debt(backlog, local_key, epoch);
+	const bool has_debt = *find_debt(backlog, local_key, expiry_group);
 	pthread_mutex_unlock(&backlog->lock);
 	return has_debt;
 }
 
-void ps_backlog_keep(struct backlog *backlog, struct adjustment *adjustment)
+void ps_backlog_add(struct backlog *backlog, struct adjustment *adjustment)
 {
 	pthread_mutex_lock(&backlog->lock);
-	if (ps_backlog_room(backlog, &adjustment->form)) {
+	if (ps_backlog_space_left(backlog, &adjustment->schema)) {
 		add(backlog, adjustment);
 	} else {
 		backlog->dropped++;
@@ -70,12 +73,12 @@ void ps_backlog_keep(struct backlog *backlog, struct adjustment *adjustment)
 	pthread_mutex_unlock(&backlog->lock);
 }
 
-uint64_t ps_backlog_owe(struct backlog *backlog, const struct adjustment *debt, uint64_t ceiling)
+uint64_t ps_backlog_add_debt(struct backlog *backlog, const struct adjustment *debt, uint64_t ceiling)
 {
 	pthread_mutex_lock(&backlog->lock);
-	struct adjustment **place = find_debt(backlog, debt->local_key, debt->epoch);
+	struct adjustment **place = find_debt(backlog, debt->local_key, debt->expiry_group);
 	struct adjustment *sum = *place;
-	if (!sum && ps_backlog_room(backlog, &debt->form) && (sum = malloc(sizeof *sum))) {
+	if (!sum && ps_backlog_space_left(backlog, &debt->schema) && (sum = malloc(sizeof *sum))) {
 		*sum = *debt;
 		sum->next_debt = NULL;
 		sum->serial = ++backlog->serials;
@@ -85,7 +88,7 @@ uint64_t ps_backlog_owe(struct backlog *backlog, const struct adjustment *debt, 
 	if (sum) {
 		sum->amount = greatest(sum->amount, least(sum->amount + debt->amount, ceiling));
 		sum->expires_ns = later(sum->expires_ns, debt->expires_ns);
-		sum->ask = debt->ask;
+		sum->op = debt->op;
 	} else {
 		backlog->dropped++;
 	}
@@ -94,10 +97,11 @@ uint64_t ps_backlog_owe(struct backlog *backlog, const struct adjustment *debt, 
 	return serial;
 }
 
-void ps_backlog_forgive(struct backlog *backlog, struct key local_key, int64_t epoch, uint64_t serial, uint64_t amount)
+void ps_backlog_reduce_debt(struct backlog *backlog, struct key local_key, int64_t expiry_group, uint64_t serial,
+                            uint64_t amount)
 {
 	pthread_mutex_lock(&backlog->lock);
-	struct adjustment *debt = *find_debt(backlog, local_key, epoch);
+	struct adjustment *debt = *find_debt(backlog, local_key, expiry_group);
 	if (debt && debt->serial == serial && !(debt->amount = excess(debt->amount, amount))) {
 		withdraw(backlog, debt);
 		free(debt);
@@ -105,13 +109,13 @@ void ps_backlog_forgive(struct backlog *backlog, struct key local_key, int64_t e
 	pthread_mutex_unlock(&backlog->lock);
 }
 
-void ps_backlog_take(struct backlog *backlog, unsigned shard, size_t most, struct chain_list *taken)
+void ps_backlog_pop(struct backlog *backlog, unsigned shard, size_t most, struct link *taken)
 {
 	pthread_mutex_lock(&backlog->lock);
-	for (; most && backlog->shards[shard].first; most--) {
-		struct adjustment *adjustment = CONTAINER_OF(backlog->shards[shard].first, struct adjustment, chain);
+	for (; most && !list_is_empty(&backlog->shards[shard]); most--) {
+		struct adjustment *adjustment = LIST_FIRST(struct adjustment, &backlog->shards[shard], link);
 		withdraw(backlog, adjustment);
-		chain_append(taken, &adjustment->chain);
+		list_append(taken, &adjustment->link);
 	}
 	pthread_mutex_unlock(&backlog->lock);
 }
@@ -119,9 +123,7 @@ void ps_backlog_take(struct backlog *backlog, unsigned shard, size_t most, struc
 void ps_backlog_sweep(struct backlog *backlog, unsigned shard, int64_t now_ns)
 {
 	pthread_mutex_lock(&backlog->lock);
-	for (struct chain *item = backlog->shards[shard].first; item;) {
-		struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
-		item = item->next;
+	LIST_FOR_EACH (struct adjustment, adjustment, &backlog->shards[shard], link) {
 		if (adjustment->expires_ns <= now_ns) {
 			withdraw(backlog, adjustment);
 			free(adjustment);

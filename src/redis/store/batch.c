@@ -5,27 +5,27 @@
 
 enum {
 	STEP_KEY,
-	STEP_ASK,
+	STEP_OP,
 	STEP_TIMES
 };
 
 void ps_batch_clear(struct batch *batch)
 {
 	buffer_rewind(&batch->call.strings);
-	buffer_rewind(&batch->asks);
+	buffer_rewind(&batch->ops);
 	buffer_rewind(&batch->other_keys);
-	buffer_rewind(&batch->crossings);
-	batch->items = (struct chain_list){ 0 };
-	batch->key_count = batch->other_key_count = batch->step_count = batch->ask_count = 0;
+	buffer_rewind(&batch->migrations);
+	list_init(&batch->items);
+	batch->key_count = batch->other_key_count = batch->step_count = batch->op_count = 0;
 	memset(batch->places, 0, sizeof batch->places);
 }
 
 void ps_batch_destroy(struct batch *batch)
 {
 	ps_buffer_free(&batch->call.strings);
-	ps_buffer_free(&batch->asks);
+	ps_buffer_free(&batch->ops);
 	ps_buffer_free(&batch->other_keys);
-	ps_buffer_free(&batch->crossings);
+	ps_buffer_free(&batch->migrations);
 }
 
 static unsigned char key_index(struct batch *batch, const struct key_space *space, unsigned shard, struct key key)
@@ -36,73 +36,75 @@ static unsigned char key_index(struct batch *batch, const struct key_space *spac
 			return batch->places[place] - 1;
 	char name[KEY_NAME_SIZE];
 	ps_resp_string(&batch->call.strings, name, ps_key_name(space, shard, key, name));
+	assert(batch->key_count < BATCH_KEYS_MAX);
 	batch->keys[batch->key_count] = (struct batch_key){ .key = key };
 	batch->places[place] = (unsigned char)++batch->key_count;
 	return batch->places[place] - 1;
 }
 
-static unsigned char ask_index(struct batch *batch, const struct packed_ask *ask)
+static unsigned char op_index(struct batch *batch, const struct packed_op *op)
 {
-	for (size_t index = excess(batch->ask_count, BATCH_RECENT_ASKS); index < batch->ask_count; index++) {
-		const struct packed_ask *recent = &batch->recent_asks[index % BATCH_RECENT_ASKS];
-		if (recent->length == ask->length && memcmp(recent->bytes, ask->bytes, ask->length) == 0)
+	for (size_t index = excess(batch->op_count, BATCH_RECENT_OPS); index < batch->op_count; index++) {
+		const struct packed_op *recent = &batch->recent_ops[index % BATCH_RECENT_OPS];
+		if (recent->length == op->length && memcmp(recent->bytes, op->bytes, op->length) == 0)
 			return (unsigned char)index;
 	}
-	buffer_append_bytes(&batch->asks, ask, 1 + (size_t)ask->length);
-	batch->recent_asks[batch->ask_count % BATCH_RECENT_ASKS] = *ask;
-	return (unsigned char)batch->ask_count++;
+	buffer_append_bytes(&batch->ops, op, 1 + (size_t)op->length);
+	batch->recent_ops[batch->op_count % BATCH_RECENT_OPS] = *op;
+	return (unsigned char)batch->op_count++;
 }
 
-static void append_step(struct batch *batch, unsigned char key, unsigned char ask, bool joined)
+static void append_step(struct batch *batch, unsigned char key, unsigned char op, bool joined)
 {
-	memcpy(batch->steps[batch->step_count++], (unsigned char[]){ key, ask, !joined }, sizeof *batch->steps);
+	assert(batch->step_count < BATCH_STEPS_MAX);
+	memcpy(batch->steps[batch->step_count++], (unsigned char[]){ key, op, !joined }, sizeof *batch->steps);
 }
 
 unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
-                                const struct packed_ask *ask)
+                                const struct packed_op *op)
 {
 	const unsigned char index = key_index(batch, space, shard, key);
-	append_step(batch, index, ask_index(batch, ask), false);
+	append_step(batch, index, op_index(batch, op), false);
 	return index;
 }
 
-void ps_batch_add_take(struct batch *batch, const struct key_space *space, struct key key, struct take *take)
+void ps_batch_add_check(struct batch *batch, const struct key_space *space, struct key key, struct limit_check *check)
 {
-	struct packed_ask packed;
-	ps_ask_pack(&packed, take->shadow ? ACTION_SHADOW_TAKE : ACTION_TAKE, &take->target.terms, take->cost,
-	            take->headroom, NULL);
-	const unsigned char ask = ask_index(batch, &packed);
-	const bool alone = !take->joined && (!batch->step_count || batch->steps[batch->step_count - 1][STEP_TIMES]);
-	take->key_index = key_index(batch, space, subject_shard(&take->target.subject), key);
-	chain_append(&batch->items, &take->chain);
+	struct packed_op packed;
+	ps_op_pack(&packed, check->shadow ? OP_SHADOW_CHARGE : OP_CHARGE, &check->target.spec, check->cost,
+	           check->headroom, NULL);
+	const unsigned char op = op_index(batch, &packed);
+	const bool alone = !check->joined && (!batch->step_count || batch->steps[batch->step_count - 1][STEP_TIMES]);
+	check->key_index = key_index(batch, space, subject_shard(&check->target.subject), key);
+	list_append(&batch->items, &check->link);
 
-	struct batch_key *known = &batch->keys[take->key_index];
+	struct batch_key *known = &batch->keys[check->key_index];
 	unsigned char *last = batch->steps[known->last_step];
-	known->takes++;
-	take->repeats = alone && known->last_is_alone && last[STEP_ASK] == ask && last[STEP_TIMES] < UCHAR_MAX;
-	if (take->repeats) {
+	known->checks++;
+	check->repeats = alone && known->last_is_alone && last[STEP_OP] == op && last[STEP_TIMES] < UCHAR_MAX;
+	if (check->repeats) {
 		last[STEP_TIMES]++;
 		return;
 	}
 	known->last_step = (unsigned char)batch->step_count;
 	known->last_is_alone = alone;
-	append_step(batch, take->key_index, ask, take->joined);
+	append_step(batch, check->key_index, op, check->joined);
 }
 
-void ps_batch_cross(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
-                    unsigned char index, const struct form *form, struct subject subject,
-                    const struct other_forms *others)
+void ps_batch_add_migration(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
+                            unsigned char index, const struct key_schema *schema, struct subject subject,
+                            const struct other_schemas *others)
 {
-	for (const struct form *other = others->forms; other < others->forms + others->count; other++) {
+	for (const struct key_schema *other = others->schemas; other < others->schemas + others->count; other++) {
 		char name[KEY_NAME_SIZE];
 		subject.rule = other->digest;
 		ps_resp_string(&batch->other_keys, name,
 		               ps_key_name(space, subject_shard(&subject), subject_key(&subject, secret), name));
-		buffer_append_bytes(&batch->crossings, (unsigned char[]){ index, other->kind, others->is_news }, 3);
-		buffer_append_bytes(&batch->crossings, form, sizeof *form);
+		buffer_append_bytes(&batch->migrations, (unsigned char[]){ index, other->kind, others->is_news }, 3);
+		buffer_append_bytes(&batch->migrations, schema, sizeof *schema);
 	}
 	batch->other_key_count += others->count;
-	batch->keys[index].crosses = true;
+	batch->keys[index].migrates = true;
 }
 
 void ps_batch_seal(struct batch *batch)
@@ -110,16 +112,16 @@ void ps_batch_seal(struct batch *batch)
 	struct buffer *strings = &batch->call.strings;
 	const size_t step_bytes = batch->step_count * sizeof *batch->steps;
 	char head[32];
-	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->asks.length, (int)batch->step_count);
+	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->ops.length, (int)batch->step_count);
 	if (batch->other_key_count)
 		buffer_append_bytes(strings, batch->other_keys.bytes, batch->other_keys.length);
 	buffer_append_bytes(strings, head, (size_t)length);
 	buffer_append_bytes(strings, batch->steps, step_bytes);
-	buffer_append_bytes(strings, batch->asks.bytes, batch->asks.length);
+	buffer_append_bytes(strings, batch->ops.bytes, batch->ops.length);
 	buffer_append_bytes(strings, "\r\n", 2);
 	if (batch->other_key_count)
-		ps_resp_string(strings, batch->crossings.bytes, batch->crossings.length);
-	strings->failed |= batch->asks.failed || batch->other_keys.failed || batch->crossings.failed;
+		ps_resp_string(strings, batch->migrations.bytes, batch->migrations.length);
+	strings->failed |= batch->ops.failed || batch->other_keys.failed || batch->migrations.failed;
 	batch->call.key_count = batch->key_count + batch->other_key_count;
 	batch->call.argument_count = batch->other_key_count ? 2 : 1;
 }
@@ -132,13 +134,13 @@ static size_t value_length(const redisReply *reply, size_t index)
 	return value ? value->len : 0;
 }
 
-static bool place_states(const struct batch *batch, const redisReply *reply, struct replay_room *room)
+static bool place_states(const struct batch *batch, const redisReply *reply, struct replay_space *room)
 {
 	size_t offsets[BATCH_KEYS_MAX], total = 0;
 	const size_t count = batch->key_count;
 	for (size_t i = 0; i < count; i++) {
 		offsets[i] = total;
-		total += ps_stored_bytes(value_length(reply, i), batch->keys[i].takes);
+		total += ps_stored_bytes(value_length(reply, i), batch->keys[i].checks);
 	}
 	if (total > room->state_bytes) {
 		free(room->states);
@@ -151,23 +153,22 @@ static bool place_states(const struct batch *batch, const redisReply *reply, str
 	return room->states;
 }
 
-const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_room *room, int64_t *redis_ns)
+const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *room, int64_t *redis_ns)
 {
 	const redisReply *admissions = ps_reply_item(reply, batch->key_count + 1, REDIS_REPLY_INTEGER);
 	if (!admissions || !ps_reply_time(reply, batch->key_count, redis_ns))
 		return "Redis gave an answer that makes no sense; is its clock set?";
 	if (!place_states(batch, reply, room))
 		return "there was no memory to read Redis's answer";
-	for (struct chain *item = batch->items.first; item; item = item->next) {
-		const struct take *take = CONTAINER_OF(item, struct take, chain);
-		const size_t index = take->key_index;
+	LIST_FOR_EACH (const struct limit_check, check, &batch->items, link) {
+		const size_t index = check->key_index;
 		struct replayed_key *key = &room->keys[index];
 		if (!key->stored.limit.algorithm)
-			key->readable = ps_stored_read(&key->stored, take->target.terms.limit.algorithm,
+			key->readable = ps_stored_read(&key->stored, check->target.spec.limit.algorithm,
 			                               reply->element[index]->str, value_length(reply, index),
-			                               batch->keys[index].takes);
+			                               batch->keys[index].checks);
 	}
-	if (ps_replay_takes(&batch->items, room->keys, *redis_ns) != (size_t)admissions->integer)
+	if (ps_replay_checks(&batch->items, room->keys, *redis_ns) != (size_t)admissions->integer)
 		return "the script in Redis and this node disagree on a decision; a stored value may be damaged";
 	return NULL;
 }

@@ -1,4 +1,5 @@
-/* One call of the limits script, as it is put together and as its reply is read. lua/limits.lua has the format. */
+/* A batch is one call of the limits script, or of the module. This builds the call and reads its reply. lua/limits.lua
+ * has the format. */
 #pragma once
 
 #include "redis/client/client.h"
@@ -7,34 +8,34 @@
 /* Indexes are one byte, and a call should not hold Redis for more than a millisecond or so. */
 #define BATCH_KEYS_MAX 128
 #define BATCH_STEPS_MAX 255
-#define BATCH_RECENT_ASKS 8
+#define BATCH_RECENT_OPS 8
 
 struct batch_key {
 	struct key key;
 	unsigned char last_step;
 	bool last_is_alone;
-	bool crosses; /* it takes over what was used in its rule's other forms */
-	size_t takes;
+	bool migrates; /* the call first migrates what it has used under its rule's other schemas */
+	size_t checks;
 };
 
 struct batch {
 	struct redis_call call;
-	struct chain chain;
+	struct link link;
 	struct redis_store *store;
-	struct chain_list items; /* all takes, or all adjustments */
+	struct link items; /* all checks, or all adjustments */
 	unsigned shard;
 	int64_t sent_ns;
 
 	struct batch_key keys[BATCH_KEYS_MAX];
 	unsigned char places[2 * BATCH_KEYS_MAX]; /* a hash table of indexes into `keys`, plus 1 */
 	unsigned char steps[BATCH_STEPS_MAX][3];
-	size_t key_count, step_count, ask_count;
-	struct buffer asks;
-	struct packed_ask recent_asks[BATCH_RECENT_ASKS];
+	size_t key_count, step_count, op_count;
+	struct buffer ops;
+	struct packed_op recent_ops[BATCH_RECENT_OPS];
 
-	/* With any of these, the call is for lua/crossing.lua. */
+	/* If there are any of these, the call goes to lua/migration.lua. */
 	size_t other_key_count;
-	struct buffer other_keys, crossings;
+	struct buffer other_keys, migrations;
 };
 
 /* Empties a batch, which is zeroed or has been used. */
@@ -47,27 +48,27 @@ static inline bool batch_has_room(const struct batch *batch, size_t steps)
 	       batch->step_count + steps <= BATCH_STEPS_MAX;
 }
 
-/* take->joined must be set. */
-void ps_batch_add_take(struct batch *batch, const struct key_space *space, struct key key, struct take *take);
+/* check->joined must be set. */
+void ps_batch_add_check(struct batch *batch, const struct key_space *space, struct key key, struct limit_check *check);
 
 /* Returns: the key's index. */
 unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
-                                const struct packed_ask *ask);
+                                const struct packed_op *op);
 
-/* Has the key at `index` take over what its subject has used in the other forms. */
-void ps_batch_cross(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
-                    unsigned char index, const struct form *form, struct subject subject,
-                    const struct other_forms *others);
+/* Migrates to the key at `index` what its subject has used under the other schemas. */
+void ps_batch_add_migration(struct batch *batch, const struct key_space *space, const struct key_secret *secret,
+                            unsigned char index, const struct key_schema *schema, struct subject subject,
+                            const struct other_schemas *others);
 
 /* Completes the call's arguments. */
 void ps_batch_seal(struct batch *batch);
 
-/* Room to replay batches in. Zeroed, it is empty. */
-struct replay_room {
+/* Working memory for replaying batches. Zeroed, it is empty. */
+struct replay_space {
 	struct replayed_key keys[BATCH_KEYS_MAX];
 	char *states;
 	size_t state_bytes;
 };
 
-/* Gives each take its results. Returns: NULL, or why the reply is of no use. */
-const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_room *room, int64_t *redis_ns);
+/* Gives each check its results. Returns: NULL, or why the reply is of no use. */
+const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *room, int64_t *redis_ns);

@@ -1,5 +1,5 @@
-/* A store for threads with no libuv loop. It hands its work to the node's own store, under that loop's lock, and
- * collects the completed calls for its thread to pick up. */
+/* The store from penstock_redis_store_new(), for threads with no libuv loop. It forwards each call to the store on the
+ * background loop, under that loop's lock, and keeps the completed calls until its own thread picks them up. */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -8,87 +8,86 @@
 
 #include "redis/store/store.h"
 
-struct relay {
+struct blocking_store {
 	struct penstock_store base;
-	struct penstock_redis *node;
-	struct chain_list complete;
-	struct chain_list spares;
-	int ready; /* readable while any are complete, unless this thread has completed them itself */
+	struct penstock_redis *redis;
+	struct link complete;
+	struct link spares;
+	int ready; /* an eventfd, readable while any calls are complete, unless this thread has completed them itself */
 	bool is_ready, runs_loop;
 };
 
-struct relayed {
-	struct chain chain;
+struct forwarded_call {
+	struct link link;
 	struct penstock_store_call inner;
 	struct penstock_store_call *outer;
-	struct relay *relay;
+	struct blocking_store *store;
 	bool complete;
 };
 
-static struct relay *relay_of(const struct penstock_store *base)
+static struct blocking_store *blocking_store_of(const struct penstock_store *base)
 {
-	return CONTAINER_OF(base, struct relay, base);
+	return CONTAINER_OF(base, struct blocking_store, base);
 }
 
 static struct penstock_store *inner_of(const struct penstock_store *base)
 {
-	return &relay_of(base)->node->store->base;
+	return &blocking_store_of(base)->redis->store->base;
 }
 
-static struct penstock_store *enter(const struct penstock_store *base)
+static struct penstock_store *lock_loop(const struct penstock_store *base)
 {
-	pthread_mutex_lock(&relay_of(base)->node->loop_lock);
+	pthread_mutex_lock(&blocking_store_of(base)->redis->loop_lock);
 	return inner_of(base);
 }
 
-static void leave(const struct penstock_store *base)
+static void unlock_loop(const struct penstock_store *base)
 {
-	struct penstock_redis *node = relay_of(base)->node;
-	const bool has_work = uv_is_active((uv_handle_t *)&node->store->flusher);
-	pthread_mutex_unlock(&node->loop_lock);
+	struct penstock_redis *redis = blocking_store_of(base)->redis;
+	const bool has_work = uv_is_active((uv_handle_t *)&redis->store->flusher);
+	pthread_mutex_unlock(&redis->loop_lock);
 	if (has_work)
-		uv_async_send(&node->waker);
+		uv_async_send(&redis->waker);
 }
 
 static void on_complete(struct penstock_store_call *inner)
 {
-	struct relayed *relayed = CONTAINER_OF(inner, struct relayed, inner);
-	struct relay *relay = relayed->relay;
-	relayed->complete = true;
-	chain_append(&relay->complete, &relayed->chain);
-	if (!relay->is_ready && !relay->runs_loop)
-		relay->is_ready = !eventfd_write(relay->ready, 1);
+	struct forwarded_call *forwarded = CONTAINER_OF(inner, struct forwarded_call, inner);
+	struct blocking_store *store = forwarded->store;
+	forwarded->complete = true;
+	list_append(&store->complete, &forwarded->link);
+	if (!store->is_ready && !store->runs_loop)
+		store->is_ready = !eventfd_write(store->ready, 1);
 }
 
-static void collect(struct relay *relay, struct relayed *relayed)
+static void collect(struct blocking_store *store, struct forwarded_call *forwarded)
 {
 	eventfd_t count;
-	chain_remove(&relay->complete, &relayed->chain);
-	if (!relay->complete.count && relay->is_ready)
-		relay->is_ready = eventfd_read(relay->ready, &count);
+	link_remove(&forwarded->link);
+	if (list_is_empty(&store->complete) && store->is_ready)
+		store->is_ready = eventfd_read(store->ready, &count);
 }
 
 static bool submit(struct penstock_store *base, struct penstock_store_call *call)
 {
-	struct relay *relay = relay_of(base);
-	struct chain *spare = chain_shift(&relay->spares);
-	struct relayed *relayed = spare ? CONTAINER_OF(spare, struct relayed, chain) : malloc(sizeof *relayed);
-	if (!relayed) {
+	struct blocking_store *store = blocking_store_of(base);
+	struct forwarded_call *forwarded = LIST_POP(struct forwarded_call, &store->spares, link);
+	if (!forwarded && !(forwarded = malloc(sizeof *forwarded))) {
 		for (size_t i = 0; i < call->count; i++)
 			call->charges[i].decision = (struct penstock_decision){ .verdict = PENSTOCK_UNAVAILABLE };
 		return true;
 	}
-	*relayed = (struct relayed){ .inner = *call, .outer = call, .relay = relay };
-	relayed->inner.done = on_complete;
-	call->pending = relayed;
-	struct penstock_store *inner = enter(base);
-	const bool complete = inner->methods->submit(inner, &relayed->inner);
-	if (call->blocks && !complete && !relay->node->thread.has_stand_in)
-		pthread_mutex_unlock(&relay->node->loop_lock); /* await() will send it */
+	*forwarded = (struct forwarded_call){ .inner = *call, .outer = call, .store = store };
+	forwarded->inner.done = on_complete;
+	call->pending = forwarded;
+	struct penstock_store *inner = lock_loop(base);
+	const bool complete = inner->methods->submit(inner, &forwarded->inner);
+	if (call->blocks && !complete && !store->redis->thread.is_paused)
+		pthread_mutex_unlock(&store->redis->loop_lock); /* await() will send it */
 	else
-		leave(base);
+		unlock_loop(base);
 	if (complete)
-		chain_append(&relay->spares, &relayed->chain);
+		list_append(&store->spares, &forwarded->link);
 	return complete;
 }
 
@@ -104,85 +103,84 @@ static void give_back(struct penstock_store *inner, const struct penstock_store_
 
 static void cancel(struct penstock_store *base, struct penstock_store_call *call)
 {
-	struct relayed *relayed = call->pending;
-	struct penstock_store *inner = enter(base);
-	if (relayed->complete) {
-		collect(relayed->relay, relayed);
+	struct forwarded_call *forwarded = call->pending;
+	struct penstock_store *inner = lock_loop(base);
+	if (forwarded->complete) {
+		collect(forwarded->store, forwarded);
 		give_back(inner, call);
 	} else {
-		inner->methods->cancel(inner, &relayed->inner);
+		inner->methods->cancel(inner, &forwarded->inner);
 	}
-	leave(base);
-	chain_append(&relayed->relay->spares, &relayed->chain);
+	unlock_loop(base);
+	list_append(&forwarded->store->spares, &forwarded->link);
 }
 
 /* One at a time, since a `done` may cancel another call that is complete. */
 void penstock_redis_store_dispatch(struct penstock_store *store)
 {
-	struct relay *relay = relay_of(store);
+	struct blocking_store *blocking = blocking_store_of(store);
 	for (bool more = !ps_store_is_on_loop(store); more;) {
-		pthread_mutex_lock(&relay->node->loop_lock);
-		struct relayed *relayed =
-		        relay->complete.first ? CONTAINER_OF(relay->complete.first, struct relayed, chain) : NULL;
-		if (relayed)
-			collect(relay, relayed);
-		more = relay->complete.count;
-		pthread_mutex_unlock(&relay->node->loop_lock);
-		if (!relayed)
+		pthread_mutex_lock(&blocking->redis->loop_lock);
+		struct forwarded_call *forwarded = LIST_FIRST(struct forwarded_call, &blocking->complete, link);
+		if (forwarded)
+			collect(blocking, forwarded);
+		more = !list_is_empty(&blocking->complete);
+		pthread_mutex_unlock(&blocking->redis->loop_lock);
+		if (!forwarded)
 			return;
-		chain_append(&relay->spares, &relayed->chain);
-		relayed->outer->done(relayed->outer);
+		list_append(&blocking->spares, &forwarded->link);
+		forwarded->outer->done(forwarded->outer);
 	}
 }
 
-static void stand_in(struct relay *relay)
+static void run_loop_until_complete(struct blocking_store *store)
 {
-	ps_thread_relieve(relay->node);
-	while (!relay->complete.count) {
-		ps_thread_await_work(relay->node, relay->ready);
-		relay->runs_loop = true;
-		uv_run(&relay->node->loop, UV_RUN_NOWAIT);
-		relay->runs_loop = false;
+	ps_thread_pause(store->redis);
+	while (list_is_empty(&store->complete)) {
+		ps_thread_await_work(store->redis, store->ready);
+		store->runs_loop = true;
+		uv_run(&store->redis->loop, UV_RUN_NOWAIT);
+		store->runs_loop = false;
 	}
-	ps_thread_resume(relay->node);
+	ps_thread_resume(store->redis);
 }
 
 static void await(struct penstock_store *base, struct penstock_store_call *call)
 {
 	(void)call;
-	struct relay *relay = relay_of(base);
-	enter(base);
-	if (!relay->complete.count && !relay->node->thread.has_stand_in)
-		stand_in(relay);
-	const bool has_complete = relay->complete.count;
-	leave(base);
+	struct blocking_store *store = blocking_store_of(base);
+	lock_loop(base);
+	if (list_is_empty(&store->complete) && !store->redis->thread.is_paused)
+		run_loop_until_complete(store);
+	const bool has_complete = !list_is_empty(&store->complete);
+	unlock_loop(base);
 	if (!has_complete)
-		poll(&(struct pollfd){ .fd = relay->ready, .events = POLLIN }, 1, -1);
+		poll(&(struct pollfd){ .fd = store->ready, .events = POLLIN }, 1, -1);
 	penstock_redis_store_dispatch(base);
 }
 
 static void settle(struct penstock_store *base, const struct penstock_store_charge *charge, uint64_t true_cost)
 {
-	struct penstock_store *inner = enter(base);
+	struct penstock_store *inner = lock_loop(base);
 	inner->methods->settle(inner, charge, true_cost);
-	leave(base);
+	unlock_loop(base);
 }
 
 static void refund(struct penstock_store *base, const struct penstock_store_charge *charge)
 {
-	struct penstock_store *inner = enter(base);
+	struct penstock_store *inner = lock_loop(base);
 	inner->methods->refund(inner, charge);
-	leave(base);
+	unlock_loop(base);
 }
 
 static void reset(struct penstock_store *base, const struct penstock_store_charge *charge)
 {
-	struct penstock_store *inner = enter(base);
+	struct penstock_store *inner = lock_loop(base);
 	inner->methods->reset(inner, charge);
-	leave(base);
+	unlock_loop(base);
 }
 
-/* Binding touches only the node, which has its own lock. */
+/* Binding does not touch the loop, so it needs no loop lock. */
 static int bind_rule(struct penstock_store *base, const struct penstock_shared_rule *rule, void **binding)
 {
 	return inner_of(base)->methods->bind(inner_of(base), rule, binding);
@@ -196,12 +194,12 @@ static void unbind_rule(struct penstock_store *base, void *binding)
 static int lend(struct penstock_store *base, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
                 int64_t lease_ns)
 {
-	return ps_lender_lend(relay_of(base)->node, rule, gate, lease_ns);
+	return inner_of(base)->methods->lend(inner_of(base), rule, gate, lease_ns);
 }
 
 static int64_t redis_time(const struct penstock_store *base)
 {
-	return node_now(relay_of(base)->node).unix_ns;
+	return fleet_now(&blocking_store_of(base)->redis->fleet).unix_ns;
 }
 
 static size_t room(struct penstock_store *base, void *binding)
@@ -224,31 +222,33 @@ int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store
 		.unix_ns = redis_time,
 		.room = room,
 	};
-	struct relay *relay = malloc(sizeof *relay);
-	if (!relay)
+	struct blocking_store *made = malloc(sizeof *made);
+	if (!made)
 		return -ENOMEM;
-	*relay = (struct relay){ .base.methods = &methods,
-		                 .node = redis,
-		                 .ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
-	if (relay->ready < 0) {
+	*made = (struct blocking_store){ .base.methods = &methods,
+		                         .redis = redis,
+		                         .ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+	if (made->ready < 0) {
 		const int error = -errno;
-		free(relay);
+		free(made);
 		return error;
 	}
-	*store = &relay->base;
+	list_init(&made->complete);
+	list_init(&made->spares);
+	*store = &made->base;
 	return 0;
 }
 
 int penstock_redis_store_fd(const struct penstock_store *store)
 {
-	return ps_store_is_on_loop(store) ? -1 : relay_of(store)->ready;
+	return ps_store_is_on_loop(store) ? -1 : blocking_store_of(store)->ready;
 }
 
-void ps_relay_free(struct penstock_store *store)
+void ps_blocking_store_free(struct penstock_store *base)
 {
-	struct relay *relay = relay_of(store);
-	for (struct chain *item; (item = chain_shift(&relay->spares));)
-		free(CONTAINER_OF(item, struct relayed, chain));
-	close(relay->ready);
-	free(relay);
+	struct blocking_store *store = blocking_store_of(base);
+	LIST_FOR_EACH (struct forwarded_call, spare, &store->spares, link)
+		free(spare);
+	close(store->ready);
+	free(store);
 }

@@ -1,82 +1,83 @@
-/* One charge of a request, on its way to Redis and back. It owns all it needs, since a late answer may outlive the
- * request and its rule. */
+/* A check is one charge of a request, on its way to Redis and back. It holds copies of all that it needs, since a late
+ * reply may outlive the request and its rule. */
 #pragma once
 
 #include "redis/fleet/schemas.h"
 #include "redis/format/operation.h"
-#include "util/chain.h"
+#include "util/list.h"
 
 /* A key under one of its rule's limits. */
-struct target {
+struct check_target {
 	struct subject subject;
-	struct form form;
+	struct key_schema schema;
 	struct key local_key;
-	struct terms terms;
+	struct limit_spec spec;
 	uint64_t rule_serial;
 	uint32_t limit_index;
 	enum penstock_store_failure on_failure;
 };
 
-/* Local keys of one subject differ between a rule's forms only by this, so that the node's part can carry over. */
-static inline struct key with_form_toggled(struct key key, const struct form *form)
+/* A subject's local key differs between its rule's schemas only by this, so that the fallback limiter can use one key
+ * for all of them. */
+static inline struct key with_schema_toggled(struct key key, const struct key_schema *schema)
 {
-	key.high ^= form->kind;
+	key.high ^= schema->kind;
 	return key;
 }
 
-static inline struct key target_part_key(const struct target *target)
+static inline struct key target_fallback_key(const struct check_target *target)
 {
-	return with_form_toggled(target->local_key, &target->form);
+	return with_schema_toggled(target->local_key, &target->schema);
 }
 
-enum fate {
-	FATE_UNSENT,
-	FATE_HELD, /* until the takes that were sent before it are answered */
-	FATE_SENT,
-	FATE_ANSWERED,
-	FATE_NOT_RUN,
-	FATE_LOST,
+enum send_state {
+	SEND_PENDING,
+	SEND_DEFERRED, /* until the request's other checks are answered: see must_wait() in sending.c */
+	SEND_IN_FLIGHT,
+	SEND_ANSWERED,
+	SEND_NOT_RUN,
+	SEND_LOST,
 };
 
-struct take {
-	struct chain chain; /* in its batch */
-	struct request *request;
-	struct target target;
+struct limit_check {
+	struct link link; /* in its batch */
+	struct store_request *request;
+	struct check_target target;
 	uint64_t cost, headroom;
-	uint64_t rehearsed; /* with a cost of 0: the one to judge. Redis is only asked to show the key */
+	uint64_t rehearsed; /* in a rehearsal, the cost to check; `cost` is then 0, so Redis only returns the key */
 	bool shadow, confirm;
 
 	/* Its place in a batch. */
 	unsigned char key_index;
-	bool joined;  /* the next take belongs to the same request */
-	bool repeats; /* it shares a step with the last take on its key */
+	bool joined;  /* the next check belongs to the same request */
+	bool repeats; /* it shares a step with the previous check of its key */
 
-	/* What Redis made of it. */
-	enum fate fate;
-	bool judged; /* false if the script had to pass it over */
+	/* Its results. */
+	enum send_state send_state;
+	bool evaluated; /* false if the script had to skip it */
 	bool charged, is_new_key;
 	struct penstock_decision decision;
 	uint64_t uncharged_remaining;
-	uint64_t primary; /* as from ps_client_primary, when it was sent */
-	bool unconfirmed; /* it needed a replica's word and has none, so perhaps only that primary has the charge */
+	uint64_t connection_id; /* as from ps_client_connection_id, when it was sent */
+	bool unconfirmed; /* it needed a replica's confirmation and has none, so perhaps only that primary has it */
 	int64_t refill_ns;
 	struct penstock_mark mark;
 
 	bool awaited;  /* its request waits for it */
-	bool decided;  /* `decision` stands, and on_store_failure has no say */
+	bool decided;  /* `decision` stands, so on_store_failure does not apply */
 	bool admitted; /* its request went ahead at this cost */
 };
 
-static inline struct limit_request take_ask(const struct take *take, int64_t redis_ns)
+static inline struct limit_request request_sent(const struct limit_check *check, int64_t redis_ns)
 {
-	return (struct limit_request){ take->cost, take->headroom, take->target.terms.limit.rate.max_wait_ns,
+	return (struct limit_request){ check->cost, check->headroom, check->target.spec.limit.rate.max_wait_ns,
 		                       (struct moment){ redis_ns, redis_ns } };
 }
 
-/* What the request wants to know. It differs from what the script is asked only in a rehearsal. */
-static inline struct limit_request take_question(const struct take *take, int64_t redis_ns)
+/* What the caller wants to know. It differs from what is sent only in a rehearsal. */
+static inline struct limit_request request_wanted(const struct limit_check *check, int64_t redis_ns)
 {
-	struct limit_request ask = take_ask(take, redis_ns);
-	ask.cost += take->rehearsed;
-	return ask;
+	struct limit_request request = request_sent(check, redis_ns);
+	request.cost += check->rehearsed;
+	return request;
 }

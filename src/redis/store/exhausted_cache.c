@@ -5,18 +5,18 @@
 #define STATE_BYTES_MAX (16 << 20) /* only sliding windows with many slots come near it */
 #define WAYS 4
 
-void ps_exhausted_destroy(struct exhausted *exhausted)
+void ps_exhausted_destroy(struct exhausted_cache *exhausted)
 {
 	for (size_t i = 0; i < EXHAUSTED_KEYS; i++)
 		free(exhausted->keys[i].state);
 }
 
-static struct exhausted_key *set_of(struct exhausted *exhausted, struct key local_key)
+static struct exhausted_key *set_of(struct exhausted_cache *exhausted, struct key local_key)
 {
 	return &exhausted->keys[local_key.low % (EXHAUSTED_KEYS / WAYS) * WAYS];
 }
 
-static struct exhausted_key *find(struct exhausted *exhausted, struct key local_key)
+static struct exhausted_key *find(struct exhausted_cache *exhausted, struct key local_key)
 {
 	struct exhausted_key *set = set_of(exhausted, local_key);
 	for (size_t way = 0; way < WAYS; way++)
@@ -29,19 +29,19 @@ static struct exhausted_key *stalest(struct exhausted_key *set)
 {
 	struct exhausted_key *found = set;
 	for (size_t way = 1; way < WAYS; way++)
-		if (set[way].sighting.sent_ns < found->sighting.sent_ns)
+		if (set[way].sample.sent_ns < found->sample.sent_ns)
 			found = &set[way];
 	return found;
 }
 
-static void drop_state(struct exhausted *exhausted, struct exhausted_key *key)
+static void drop_state(struct exhausted_cache *exhausted, struct exhausted_key *key)
 {
 	exhausted->state_bytes -= key->room_bytes;
 	free(key->state);
 	*key = (struct exhausted_key){ 0 };
 }
 
-static bool make_room(struct exhausted *exhausted, struct exhausted_key *key, size_t bytes)
+static bool make_room(struct exhausted_cache *exhausted, struct exhausted_key *key, size_t bytes)
 {
 	if (bytes <= key->room_bytes)
 		return true;
@@ -55,8 +55,8 @@ static bool make_room(struct exhausted *exhausted, struct exhausted_key *key, si
 	return true;
 }
 
-void ps_exhausted_remember(struct exhausted *exhausted, const struct target *target, const struct stored *stored,
-                           struct sighting sighting)
+void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check_target *target,
+                           const struct stored_value *stored, struct clock_sample sample)
 {
 	struct exhausted_key *key = find(exhausted, target->local_key);
 	key = key ? key : stalest(set_of(exhausted, target->local_key));
@@ -68,33 +68,36 @@ void ps_exhausted_remember(struct exhausted *exhausted, const struct target *tar
 	key->rule_serial = target->rule_serial;
 	key->limit_index = target->limit_index;
 	key->ring_size = stored->limit.ring_size;
-	key->sighting = sighting;
+	key->sample = sample;
 }
 
-void ps_exhausted_forget(struct exhausted *exhausted, struct key local_key)
+void ps_exhausted_forget(struct exhausted_cache *exhausted, struct key local_key)
 {
 	struct exhausted_key *key = find(exhausted, local_key);
 	if (key)
 		*key = (struct exhausted_key){ .state = key->state, .room_bytes = key->room_bytes };
 }
 
-/* The verdict is for the latest time that Redis's clock can show, and the retry time is from the earliest. */
-bool ps_exhausted_refuses(struct exhausted *exhausted, struct take *take, int64_t now_ns, int64_t oldest_ns)
+/* Redis's time is known only to within a round trip. The verdict is for the latest time that it can be, and the retry
+ * time counts from the earliest. */
+bool ps_exhausted_refuses(struct exhausted_cache *exhausted, struct limit_check *check, int64_t now_ns,
+                          int64_t oldest_ns)
 {
-	const struct target *target = &take->target;
+	const struct check_target *target = &check->target;
 	const struct exhausted_key *key = find(exhausted, target->local_key);
 	if (!key || key->rule_serial != target->rule_serial || key->limit_index != target->limit_index ||
-	    key->sighting.sent_ns < oldest_ns)
+	    key->sample.sent_ns < oldest_ns)
 		return false;
-	struct limit limit = target->terms.limit;
+	struct limit limit = target->spec.limit;
 	limit.ring_size = key->ring_size;
-	const struct limit_request ask = take_question(take, key->sighting.redis_ns + (now_ns - key->sighting.sent_ns));
-	const struct penstock_decision decision = algorithm_check(&limit, key->state, &ask);
+	const struct limit_request request =
+	        request_wanted(check, key->sample.redis_ns + (now_ns - key->sample.sent_ns));
+	const struct penstock_decision decision = algorithm_check(&limit, key->state, &request);
 	if (decision.verdict == PENSTOCK_ALLOW)
 		return false;
-	const int64_t doubt_ns = key->sighting.received_ns - key->sighting.sent_ns;
-	const int64_t refill_ns = algorithm_refill_time(&limit, key->state, &ask, decision.remaining);
-	take->decision = decision_delayed(decision, doubt_ns);
-	take->refill_ns = refill_ns ? refill_ns + doubt_ns : 0;
+	const int64_t doubt_ns = key->sample.received_ns - key->sample.sent_ns;
+	const int64_t refill_ns = algorithm_refill_time(&limit, key->state, &request, decision.remaining);
+	check->decision = decision_delayed(decision, doubt_ns);
+	check->refill_ns = refill_ns ? refill_ns + doubt_ns : 0;
 	return true;
 }

@@ -1,21 +1,18 @@
-/* A node's life: joining the fleet, staying in it, and leaving. */
+#include "redis/store/open.h"
+
 #include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "net/tls.h"
+#include "redis/store/section.h"
 #include "redis/store/store.h"
+#include "rules/config/rule_set.h"
 #include "util/clock.h"
 
 #define TICK_MS 100
 #define SHARDS_SWEPT_PER_TICK 16
 #define CLOSING_MS 1000
-
-extern const char ps_redis_limits_lua[], ps_redis_crossing_lua[];
-
-static const struct yaml_node *section_of(const struct penstock_rules *rules)
-{
-	return ps_yaml_get(ps_rules_root(rules), "redis");
-}
 
 static int fail_with(int code, struct penstock_error *error)
 {
@@ -23,179 +20,212 @@ static int fail_with(int code, struct penstock_error *error)
 	return code;
 }
 
-int penstock_redis_check(const struct penstock_rules *rules, struct penstock_error *error)
+int ps_redis_check(const struct yaml_node *section, struct penstock_error *error)
 {
-	struct redis_section section;
-	if (!section_of(rules))
+	struct redis_settings settings;
+	struct key_space keys;
+	if (!section)
 		return 0;
-	if (!ps_section_read(&section, section_of(rules), error))
+	if (!ps_section_read(section, &settings, &keys, error))
 		return -EINVAL;
-	ps_section_release(&section);
+	ps_tls_context_release(settings.tls);
 	return 0;
 }
 
-/* ---- On the node's loop ---- */
-
-/* The heartbeat goes last: once that is answered, requests go out, and they need the other answers. */
-static void keep_in_touch(struct penstock_redis *node, bool is_beat)
+int penstock_redis_check(const struct penstock_rules *rules, struct penstock_error *error)
 {
-	ps_forms_exchange(node, is_beat);
-	ps_watch_tick(node, node->ticks, is_beat);
-	if (is_beat || node->fleet.missed)
-		ps_fleet_beat(node, true);
+	return ps_redis_check(ps_rules_redis_section(rules), error);
+}
+
+/* ---- On the background loop ---- */
+
+/* The heartbeat goes last: requests go out once it is answered, and they need the replies to the other two. */
+static void send_periodic_calls(struct penstock_redis *redis, bool is_heartbeat)
+{
+	ps_schemas_exchange(&redis->fleet, is_heartbeat);
+	ps_detector_tick(&redis->fleet, redis->ticks, is_heartbeat);
+	if (is_heartbeat || redis->fleet.membership.missed)
+		ps_membership_heartbeat(&redis->fleet, true);
 }
 
 static void on_tick(uv_timer_t *ticker)
 {
-	struct penstock_redis *node = ticker->data;
-	const unsigned tick = ++node->ticks;
-	if (!node->stopping && !node->opening)
-		keep_in_touch(node, tick % (FLEET_BEAT_MS / TICK_MS) == 0);
-	if (!backlog_count(&node->backlog))
+	struct penstock_redis *redis = ticker->data;
+	const unsigned tick = ++redis->ticks;
+	if (!redis->stopping && !redis->fleet.health.opening)
+		send_periodic_calls(redis, tick % (HEARTBEAT_MS / TICK_MS) == 0);
+	if (!backlog_count(&redis->backlog))
 		return;
 	for (unsigned i = 0; i < SHARDS_SWEPT_PER_TICK; i++)
-		ps_backlog_sweep(&node->backlog, (tick * SHARDS_SWEPT_PER_TICK + i) % SHARDS, system_monotonic_ns());
-	ps_store_schedule(node->store);
+		ps_backlog_sweep(&redis->backlog, (tick * SHARDS_SWEPT_PER_TICK + i) % SHARDS, system_monotonic_ns());
+	ps_store_schedule(redis->store);
 }
 
 /* ---- Joining and leaving, on the caller's thread ---- */
 
-static void run_until(struct penstock_redis *node, bool (*reached)(struct penstock_redis *node), uint64_t most_ms)
+static void run_until(struct penstock_redis *redis, bool (*reached)(struct penstock_redis *redis), uint64_t most_ms)
 {
-	const uint64_t deadline_ms = uv_now(&node->loop) + most_ms;
-	while (!reached(node) && uv_now(&node->loop) < deadline_ms)
-		uv_run(&node->loop, UV_RUN_ONCE);
+	const uint64_t deadline_ms = uv_now(&redis->loop) + most_ms;
+	while (!reached(redis) && uv_now(&redis->loop) < deadline_ms)
+		uv_run(&redis->loop, UV_RUN_ONCE);
 }
 
-static bool is_connected(struct penstock_redis *node)
+static bool is_connected(struct penstock_redis *redis)
 {
-	return ps_client_settled(node->store->client);
+	return ps_client_settled(redis->store->client);
 }
 
-static bool has_heard(struct penstock_redis *node)
+static bool has_all_replies(struct penstock_redis *redis)
 {
-	return !node->fleet.beat.out && !node->forms.exchange.out && !ps_watch_awaits_answers(&node->watch);
+	return !redis->fleet.membership.heartbeat.out && !redis->fleet.schemas.exchange.out &&
+	       !ps_detector_awaits_replies(&redis->fleet.detector);
 }
 
-static bool reaches_every_shard(struct penstock_redis *node)
+static bool reaches_every_shard(struct penstock_redis *redis)
 {
 	for (unsigned shard = 0; shard < SHARDS; shard++)
-		if (!ps_store_reaches(node->store, shard, false))
+		if (!ps_store_reaches(redis->store, shard, false))
 			return false;
 	return true;
 }
 
-/* A fault of one seed does not matter if another leads to primaries that all work. */
-static int join(struct penstock_redis *node, const struct yaml_node *section, struct penstock_error *error)
+/* A fault at one configured address does not matter if another leads to primaries that all work. */
+static int join(struct penstock_redis *redis, const struct yaml_node *section, struct penstock_error *error)
 {
-	const uint64_t patience_ms = redis_patience_ms(&node->section.settings);
+	const uint64_t timeout_ms = redis_connect_timeout_ms(&redis->settings);
 	struct penstock_error fault = { "" };
-	node->opening = &fault;
-	run_until(node, is_connected, 3 * patience_ms);
-	keep_in_touch(node, true);
-	run_until(node, has_heard, patience_ms);
-	node->opening = NULL;
-	if (!*fault.message || reaches_every_shard(node))
+	redis->fleet.health.opening = &fault;
+	run_until(redis, is_connected, 3 * timeout_ms);
+	send_periodic_calls(redis, true);
+	run_until(redis, has_all_replies, timeout_ms);
+	redis->fleet.health.opening = NULL;
+	if (!*fault.message || reaches_every_shard(redis))
 		return 0;
 	ps_yaml_fail_name(section, error, "%s", fault.message);
 	return -EACCES;
 }
 
-static bool has_delivered(struct penstock_redis *node)
+static bool has_delivered(struct penstock_redis *redis)
 {
-	if (!node->forms.missed)
-		ps_forms_exchange(node, false);
-	const bool is_lending = ps_lender_deliver(node);
-	return !ps_store_deliver(node->store) && !is_lending && (has_heard(node) || !reaches_every_shard(node));
+	if (!redis->fleet.schemas.missed)
+		ps_schemas_exchange(&redis->fleet, false);
+	const bool has_reports_out = ps_renewer_deliver(&redis->fleet);
+	return !ps_store_deliver(redis->store) && !has_reports_out &&
+	       (has_all_replies(redis) || !reaches_every_shard(redis));
 }
 
-static void leave(struct penstock_redis *node)
+static void leave(struct penstock_redis *redis)
 {
-	node->stopping = true;
-	if (node->fleet.secret_version)
-		ps_fleet_beat(node, false);
-	run_until(node, has_delivered, CLOSING_MS);
+	redis->stopping = true;
+	if (redis->fleet.membership.secret_version)
+		ps_membership_heartbeat(&redis->fleet, false);
+	run_until(redis, has_delivered, CLOSING_MS);
 }
 
-static void stop_loop(struct penstock_redis *node)
+static void stop_loop(struct penstock_redis *redis)
 {
-	if (node->store)
-		ps_store_close(node->store);
-	ps_lender_close(&node->lender);
-	uv_close((uv_handle_t *)&node->ticker, NULL);
-	uv_close((uv_handle_t *)&node->waker, NULL);
-	uv_run(&node->loop, UV_RUN_DEFAULT);
-	uv_loop_close(&node->loop);
-	ps_lender_free(&node->lender);
+	if (redis->store)
+		ps_store_close(redis->store);
+	ps_renewer_close(&redis->fleet.renewer);
+	uv_close((uv_handle_t *)&redis->ticker, NULL);
+	uv_close((uv_handle_t *)&redis->waker, NULL);
+	uv_run(&redis->loop, UV_RUN_DEFAULT);
+	uv_loop_close(&redis->loop);
+	ps_renewer_free(&redis->fleet.renewer);
 }
 
-static int start_loop(struct penstock_redis *node)
+static int start_loop(struct penstock_redis *redis)
 {
-	int error = uv_loop_init(&node->loop);
+	int error = uv_loop_init(&redis->loop);
 	if (error)
 		return error;
-	if ((error = uv_async_init(&node->loop, &node->waker, NULL))) {
-		uv_loop_close(&node->loop);
+	if ((error = uv_async_init(&redis->loop, &redis->waker, NULL))) {
+		uv_loop_close(&redis->loop);
 		return error;
 	}
-	uv_timer_init(&node->loop, &node->ticker);
-	node->ticker.data = node;
-	uv_timer_start(&node->ticker, on_tick, TICK_MS, TICK_MS);
-	node->store = ps_store_new(node, &node->loop);
-	if ((error = node->store ? ps_lender_open(node) : -ENOMEM))
-		stop_loop(node);
+	uv_timer_init(&redis->loop, &redis->ticker);
+	redis->ticker.data = redis;
+	uv_timer_start(&redis->ticker, on_tick, TICK_MS, TICK_MS);
+	error = ps_renewer_open(&redis->fleet, &redis->loop);
+	if (!error && !(redis->store = ps_store_new(redis, &redis->loop)))
+		error = -ENOMEM;
+	if (error)
+		stop_loop(redis);
+	else
+		redis->fleet.client = redis->store->client;
 	return error;
 }
 
-static void free_node(struct penstock_redis *node)
+static void free_redis(struct penstock_redis *redis)
 {
-	ps_backlog_destroy(&node->backlog);
-	ps_chore_destroy(&node->fleet.beat);
-	ps_forms_destroy(&node->forms);
-	ps_section_release(&node->section);
-	free(node);
+	ps_backlog_destroy(&redis->backlog);
+	ps_periodic_destroy(&redis->fleet.membership.heartbeat);
+	ps_schemas_destroy(&redis->fleet.schemas);
+	ps_detector_destroy(&redis->fleet.detector);
+	ps_tls_context_release(redis->settings.tls);
+	free(redis);
 }
 
-static int start(struct penstock_redis *node, const struct yaml_node *section, struct penstock_error *error)
+static int start(struct penstock_redis *redis, const struct yaml_node *section, struct penstock_error *error)
 {
-	ps_watch_init(node);
-	int code = sodium_init() < 0 ? -EIO : ps_key_secret_random(&node->local_secret);
-	if (code || (code = ps_fleet_init(node)) || (code = start_loop(node)))
+	redis->fleet.health.recovery_ns =
+	        (int64_t)redis_connect_timeout_ms(&redis->settings) * PENSTOCK_MILLISECOND * 3 / 2;
+	int code = sodium_init() < 0 ? -EIO : ps_key_secret_random(&redis->local_secret);
+	if (code || (code = ps_membership_init(&redis->fleet.membership, &redis->fleet.keys)) ||
+	    (code = start_loop(redis)))
 		return fail_with(code, error);
-	if (!(code = join(node, section, error)) && (code = ps_thread_start(node)))
+	if (!(code = join(redis, section, error)) && (code = ps_thread_start(redis)))
 		fail_with(code, error);
 	if (code) {
-		node->options.log = NULL;
-		leave(node);
-		stop_loop(node);
+		redis->fleet.health.options.log = NULL;
+		leave(redis);
+		stop_loop(redis);
 	}
+	return code;
+}
+
+int ps_redis_open(const struct yaml_node *section, const struct penstock_redis_options *options,
+                  struct penstock_redis **opened, struct penstock_error *error)
+{
+	struct penstock_redis *redis = calloc(1, sizeof *redis);
+	if (!redis)
+		return fail_with(-ENOMEM, error);
+	struct fleet *fleet = &redis->fleet;
+	if (options)
+		fleet->health.options = *options;
+	pthread_mutex_init(&fleet->health.lock, NULL);
+	list_init(&fleet->health.counters);
+	pthread_mutex_init(&fleet->schemas.lock, NULL);
+	redis->rules.fleet = fleet;
+	pthread_mutex_init(&redis->rules.lock, NULL);
+	list_init(&redis->rules.list);
+	pthread_mutex_init(&redis->loop_lock, NULL);
+	ps_backlog_init(&redis->backlog);
+
+	const int code = ps_section_read(section, &redis->settings, &fleet->keys, error) ? start(redis, section, error)
+	                                                                                 : -EINVAL;
+	if (code)
+		free_redis(redis);
+	else
+		*opened = redis;
 	return code;
 }
 
 int penstock_redis_open(const struct penstock_rules *rules, const struct penstock_redis_options *options,
                         struct penstock_redis **redis, struct penstock_error *error)
 {
-	if (!ps_yaml_require(ps_rules_root(rules), "redis", error))
+	if (!ps_yaml_require(ps_rules_kept_root(rules), "redis", error))
 		return -EINVAL;
-	struct penstock_redis *node = calloc(1, sizeof *node);
-	if (!node)
-		return fail_with(-ENOMEM, error);
-	if (options)
-		node->options = *options;
-	pthread_mutex_init(&node->lock, NULL);
-	pthread_mutex_init(&node->loop_lock, NULL);
-	ps_backlog_init(&node->backlog);
-	ps_forms_init(&node->forms);
-	ps_redis_script_init(&node->crossing_script, ps_redis_crossing_lua);
-	ps_redis_script_init(&node->limits_script, ps_redis_limits_lua);
-	node->limits_script.is_in_module = true;
-	const struct yaml_node *section = section_of(rules);
-	const int code = ps_section_read(&node->section, section, error) ? start(node, section, error) : -EINVAL;
-	if (code)
-		free_node(node);
-	else
-		*redis = node;
-	return code;
+	return ps_redis_open(ps_rules_redis_section(rules), options, redis, error);
+}
+
+struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)
+{
+	struct penstock_redis_stats stats = ps_health_stats(&redis->fleet.health);
+	stats.nodes = redis->fleet.membership.nodes;
+	stats.owed = backlog_count(&redis->backlog);
+	stats.dropped = redis->backlog.dropped;
+	return stats;
 }
 
 void penstock_redis_close(struct penstock_redis *redis)
@@ -205,5 +235,5 @@ void penstock_redis_close(struct penstock_redis *redis)
 	ps_thread_stop(redis);
 	leave(redis);
 	stop_loop(redis);
-	free_node(redis);
+	free_redis(redis);
 }

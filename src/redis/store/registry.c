@@ -2,19 +2,15 @@
 
 #include <stdlib.h>
 
-#include "redis/format/slot.h"
 #include "redis/store/store.h"
 
-extern const char ps_redis_bulletin_lua[];
-
-struct visit {
+struct registry_call {
 	struct redis_call call;
-	struct redis_script script;
 	struct fleet_registry *registry;
 	bool lists;
 };
 
-static void hand_over(struct fleet_registry *registry, const redisReply *reply)
+static void deliver_list(struct fleet_registry *registry, const redisReply *reply)
 {
 	struct penstock_text *texts = calloc(reply->elements + 1, sizeof(*texts));
 	size_t count = 0;
@@ -25,49 +21,36 @@ static void hand_over(struct fleet_registry *registry, const redisReply *reply)
 	free(texts);
 }
 
-/* On a connection that has gone silent it may never end, and must not hold up the next visit. */
+/* On a connection that has gone silent the call may never end, and it must not hold up the next sync. */
 static void on_overdue(struct redis_call *call)
 {
-	CONTAINER_OF(call, struct visit, call)->registry->is_syncing = false;
+	CONTAINER_OF(call, struct registry_call, call)->registry->is_syncing = false;
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	struct visit *visit = CONTAINER_OF(call, struct visit, call);
-	visit->registry->is_syncing &= call->late;
-	if (visit->lists && outcome == REDIS_ANSWERED && reply->type == REDIS_REPLY_ARRAY)
-		hand_over(visit->registry, reply);
-	ps_buffer_free(&call->strings);
-	free(visit);
+	const struct registry_call *sync = CONTAINER_OF(call, struct registry_call, call);
+	sync->registry->is_syncing &= call->late;
+	if (sync->lists && outcome == REDIS_ANSWERED && reply->type == REDIS_REPLY_ARRAY)
+		deliver_list(sync->registry, reply);
 }
 
 void ps_registry_sync(struct fleet_registry *registry, struct penstock_store *store,
-                      const struct registry_entry *postings, size_t count, bool lists)
+                      const struct registry_entry *entries, size_t count, bool lists)
 {
-	struct visit *visit = registry->is_syncing ? NULL : malloc(sizeof(*visit));
-	if (!visit)
+	struct registry_call *sync =
+	        registry->is_syncing ? NULL : ps_redis_call_new(sizeof *sync, SCRIPT_REGISTRY, on_overdue, on_done);
+	if (!sync)
 		return;
-	char key[KEY_NAME_SIZE];
-	snprintf(key, sizeof(key), "%s" FLEET_TAG "%s", store_of(store)->node->section.keys.prefix, registry->name);
-	*visit = (struct visit){ .call = { .script = &visit->script,
-		                           .key_count = 1,
-		                           .argument_count = 1 + 2 * count,
-		                           .slot = ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)),
-		                           .overdue = on_overdue,
-		                           .done = on_done },
-		                 .registry = registry,
-		                 .lists = lists };
-	ps_redis_script_init(&visit->script, ps_redis_bulletin_lua);
-	struct buffer *strings = &visit->call.strings;
-	ps_resp_text(strings, key);
-	ps_resp_text(strings, lists ? "list" : "post");
+	sync->registry = registry;
+	sync->lists = lists;
+	fleet_add_key(&store_of(store)->redis->fleet, &sync->call, registry->name);
+	ps_resp_text(call_argument(&sync->call), lists ? "list" : "post");
 	for (size_t i = 0; i < count; i++) {
-		ps_resp_number(strings, (uint64_t)postings[i].until_ms);
-		ps_resp_text(strings, postings[i].text);
+		ps_resp_number(call_argument(&sync->call), (uint64_t)entries[i].until_ms);
+		ps_resp_text(call_argument(&sync->call), entries[i].text);
 	}
-	registry->is_syncing = true;
-	if (!ps_client_run(store_of(store)->client, &visit->call))
-		on_done(&visit->call, REDIS_NOT_RUN, NULL);
+	registry->is_syncing = ps_client_run(store_of(store)->client, &sync->call);
 }
 
 bool ps_fleet_is_settled(struct penstock_store *store)
@@ -77,10 +60,10 @@ bool ps_fleet_is_settled(struct penstock_store *store)
 
 int64_t ps_fleet_now_ns(struct penstock_store *store)
 {
-	return node_now(store_of(store)->node).unix_ns;
+	return fleet_now(&store_of(store)->redis->fleet).unix_ns;
 }
 
 const char *ps_fleet_node_name(struct penstock_store *store)
 {
-	return store_of(store)->node->fleet.name;
+	return store_of(store)->redis->fleet.membership.name;
 }

@@ -1,30 +1,31 @@
-/* Boards in Redis on which the nodes of a fleet post texts for each other. For a store on your own loop. */
+/* The fleet registry: named sets of texts in Redis, each text with an expiry time, through which nodes publish things
+ * to each other, such as overrides and their own addresses (lua/registry.lua). Every `store` here must be one from
+ * penstock_redis_store_on_loop(). */
 #pragma once
 
 #include "penstock/redis.h"
 
 struct registry_entry {
 	const char *text;
-	int64_t until_ms; /* by the fleet's clock; 0 takes the text off */
+	int64_t until_ms; /* Unix time on Redis's clock; 0 removes the text */
 };
 
-/* One visit to a board at a time. It must stay in place until its store is freed. */
+/* One of the sets. It must stay in place until its store is freed. */
 struct fleet_registry {
-	const char *name; /* of the board: letters only */
-	/* Called with all that is on the board after a visit that asked for it, which the texts do not outlast. */
+	const char *name; /* letters only */
+	/* Receives the whole set after a sync that asked for it. The texts last only for this call. */
 	void (*listed)(struct fleet_registry *registry, const struct penstock_text *texts, size_t count);
 	bool is_syncing;
 };
 
-/* Does nothing while the last visit is under way, or Redis cannot be reached. The postings are copied. */
+/* Writes the entries, which are copied, and if `lists` reads the set back. It does nothing while the previous sync is
+ * under way, or if Redis cannot be reached. */
 void ps_registry_sync(struct fleet_registry *registry, struct penstock_store *store,
-                      const struct registry_entry *postings, size_t count, bool lists);
+                      const struct registry_entry *entries, size_t count, bool lists);
 
 /* Whether the store has connected, or has failed to. */
 bool ps_fleet_is_settled(struct penstock_store *store);
-
-/* Unix time by Redis's clock, as far as it is known. */
+/* Unix time on Redis's clock, as far as it is known. */
 int64_t ps_fleet_now_ns(struct penstock_store *store);
-
-/* What tells this node from the others. */
+/* This node's name, which is unique in the fleet. */
 const char *ps_fleet_node_name(struct penstock_store *store);

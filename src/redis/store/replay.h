@@ -1,16 +1,16 @@
-/* The script returns the values that it found and its time. Running the same steps on them with the core's algorithms
- * gives every decision in full, and checks the script's count of admissions. */
+/* The script returns only the values that it found, its time, and how many requests it admitted. Replaying the same
+ * steps on those values with the core's algorithms gives every decision in full, and verifies the script's count. */
 #pragma once
 
 #include "redis/store/check.h"
 
 struct replayed_key {
-	struct stored stored;
+	struct stored_value stored;
 	bool readable;
-	bool refused;            /* its latest take was */
-	const struct take *last; /* that could be judged, or NULL */
+	bool refused;                   /* its latest check was refused */
+	const struct limit_check *last; /* its latest check that could be evaluated, or NULL */
 };
 
-/* Sets each take's results. `keys` end as the script left them.
+/* Sets each check's results. `keys` end as the script left them.
  * Returns: the number of admissions, as the script counts them. */
-size_t ps_replay_takes(const struct chain_list *takes, struct replayed_key *keys, int64_t redis_ns);
+size_t ps_replay_checks(const struct link *checks, struct replayed_key *keys, int64_t redis_ns);

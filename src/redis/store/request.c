@@ -1,5 +1,6 @@
-/* A request is concluded once each of its takes is answered, has failed or is overdue. Redis may then have charged what
- * was refused, or not charged what was admitted; as each take's fate becomes known, the difference is made good. */
+/* Follows a request from its submission to its answer. It is answered once each of its checks has a reply, has failed
+ * or is overdue. Redis may by then have charged a request that was refused, or not charged one that was admitted. As
+ * the outcome of each check becomes known, a refund or a debt corrects that. */
 #include <stdlib.h>
 
 #include "redis/store/store.h"
@@ -7,162 +8,169 @@
 
 #define SPARE_REQUESTS_MAX 8192
 
-struct request *ps_request_new(struct redis_store *store, struct penstock_store_call *call)
+struct store_request *ps_request_new(struct redis_store *store, struct penstock_store_call *call)
 {
-	struct chain *spare = store->spare_requests.last;
-	struct request *request = spare ? CONTAINER_OF(spare, struct request, chain) : NULL;
-	if (spare)
-		chain_remove(&store->spare_requests, spare);
+	struct store_request *request = LIST_LAST(struct store_request, &store->spare_requests, link);
+	if (request) {
+		link_remove(&request->link);
+		store->spare_request_count--;
+	}
 	const size_t room = request ? greatest(request->room, call->count) : call->count;
 	if (!request || room > request->room) {
 		free(request);
-		if (!(request = malloc(sizeof *request + room * sizeof *request->takes)))
+		if (!(request = malloc(sizeof *request + room * sizeof *request->checks)))
 			return NULL;
 	}
-	*request = (struct request){ .call = call, .count = call->count, .room = room };
+	*request = (struct store_request){ .call = call, .count = call->count, .room = room };
 	return call->pending = request;
 }
 
-static void release_if_over(struct redis_store *store, struct request *request)
+static void release_if_over(struct redis_store *store, struct store_request *request)
 {
 	if (request->call || request->unresolved)
 		return;
-	if (store->spare_requests.count < SPARE_REQUESTS_MAX)
-		chain_append(&store->spare_requests, &request->chain);
-	else
+	assert(!link_is_listed(&request->link));
+	if (store->spare_request_count < SPARE_REQUESTS_MAX) {
+		list_append(&store->spare_requests, &request->link);
+		store->spare_request_count++;
+	} else {
 		free(request);
-}
-
-static bool is_resolved(const struct take *take)
-{
-	return take->fate > FATE_SENT;
-}
-
-/* A primary that took over without the charge would give back those of others in its place. */
-static void give_back(struct redis_store *store, const struct take *take)
-{
-	if (take->unconfirmed && !take->primary)
-		return;
-	struct adjustment *refund = ps_store_adjust(store, ACTION_REFUND, &take->target, take->cost, &take->mark);
-	if (refund && take->unconfirmed)
-		refund->only_primary = take->primary;
-}
-
-/* A take whose answer was lost counts as charged, since charging it again could count it twice. */
-static void reconcile(struct redis_store *store, const struct take *take, struct charge_notes *notes)
-{
-	if (take->charged && !take->admitted)
-		give_back(store, take);
-	else if (take->admitted && !take->charged && take->fate != FATE_LOST && take->cost &&
-	         !take->target.terms.limit.unlimited)
-		ps_fallback_owe(store, &take->target, take->cost, notes);
-}
-
-static void report(struct redis_store *store, const struct take *take, struct penstock_store_charge *charge)
-{
-	struct charge_notes notes = notes_of(charge);
-	notes.by_fallback = !take->decided;
-	if (take->decided) {
-		charge->decision = take->decision;
-		charge->refill_ns = take->refill_ns;
-		charge->mark = take->mark;
-		charge->is_new_key = take->is_new_key;
-		if (take->charged && take->is_new_key)
-			ps_shares_note_new_key(&store->node->memory, &take->target.form, rule_of(charge)->lifetime_ns);
-		if (take->charged && take->admitted)
-			ps_fallback_count(store, rule_of(charge), &take->target, take->cost);
-		else if (take->charged)
-			charge->decision.remaining = take->uncharged_remaining;
 	}
-	if (is_resolved(take))
-		reconcile(store, take, &notes);
-	set_notes(charge, notes);
 }
 
-static void conclude(struct redis_store *store, struct request *request, bool by_redis)
+static bool is_resolved(const struct limit_check *check)
+{
+	return check->send_state > SEND_IN_FLIGHT;
+}
+
+/* An unconfirmed charge is refunded only on the connection that made it. A new primary may lack the charge, and would
+ * refund those of others in its place. */
+static void give_back(struct redis_store *store, const struct limit_check *check)
+{
+	if (check->unconfirmed && !check->connection_id)
+		return;
+	struct adjustment *refund = ps_store_adjust(store, OP_REFUND, &check->target, check->cost, &check->mark);
+	if (refund && check->unconfirmed)
+		refund->only_connection = check->connection_id;
+}
+
+/* A check whose reply was lost counts as charged, since charging it again could count it twice. */
+static void reconcile(struct redis_store *store, const struct limit_check *check, struct charge_context *context)
+{
+	if (check->charged && !check->admitted)
+		give_back(store, check);
+	else if (check->admitted && !check->charged && check->send_state != SEND_LOST && check->cost &&
+	         !check->target.spec.limit.unlimited)
+		ps_fallback_add_debt(store, &check->target, check->cost, context);
+}
+
+static void report(struct redis_store *store, const struct limit_check *check, struct penstock_store_charge *charge)
+{
+	struct charge_context context = context_of(charge);
+	context.by_fallback = !check->decided;
+	if (check->decided) {
+		charge->decision = check->decision;
+		charge->refill_ns = check->refill_ns;
+		charge->mark = check->mark;
+		charge->is_new_key = check->is_new_key;
+		if (check->charged && check->is_new_key)
+			ps_quota_count_key(&store->redis->fleet.memory, &check->target.schema,
+			                   bound_rule_of(charge)->lifetime_ns);
+		if (check->charged && check->admitted)
+			ps_fallback_count(store, bound_rule_of(charge), &check->target, check->cost);
+		else if (check->charged)
+			charge->decision.remaining = check->uncharged_remaining;
+	}
+	if (is_resolved(check))
+		reconcile(store, check, &context);
+	set_context(charge, context);
+}
+
+static void finish_request(struct redis_store *store, struct store_request *request, bool by_redis)
 {
 	struct penstock_store_charge *charges = request->call->charges;
 	bool admitted = true, all_decided = true;
-	for (const struct take *take = request->takes; take < request->takes + request->count; take++) {
-		admitted &= !take->decided || take->shadow || take->decision.verdict == PENSTOCK_ALLOW;
-		all_decided &= take->decided;
+	for (const struct limit_check *check = request->checks; check < request->checks + request->count; check++) {
+		admitted &= !check->decided || check->shadow || check->decision.verdict == PENSTOCK_ALLOW;
+		all_decided &= check->decided;
 	}
 	if (!all_decided)
 		admitted = ps_fallback_decide(store, request, admitted);
-	/* A rehearsal that passes is followed by the request itself. */
+	/* A rehearsal that passes is not counted, since the request itself follows. */
 	if ((!all_decided || by_redis) && !(admitted && request->call->rehearse))
 		counter_add(all_decided ? &store->counters.decided : &store->counters.failed, 1);
 	for (size_t i = 0; i < request->count; i++) {
-		struct take *take = &request->takes[i];
-		take->admitted =
-		        admitted && (take->decided ? take->decision : charges[i].decision).verdict == PENSTOCK_ALLOW;
-		report(store, take, &charges[i]);
+		struct limit_check *check = &request->checks[i];
+		check->admitted =
+		        admitted && (check->decided ? check->decision : charges[i].decision).verdict == PENSTOCK_ALLOW;
+		report(store, check, &charges[i]);
 	}
 	request->call = NULL;
 }
 
 /* ---- Answers that need no call ---- */
 
-static void decide_locally(struct take *take, struct penstock_decision decision)
+static void decide_locally(struct limit_check *check, struct penstock_decision decision)
 {
-	take->fate = FATE_NOT_RUN;
-	take->decided = true;
-	take->decision = decision;
+	check->send_state = SEND_NOT_RUN;
+	check->decided = true;
+	check->decision = decision;
 }
 
 static const struct penstock_decision unlimited = { .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
 
-static void leave_unasked(struct take *take)
+static void leave_unasked(struct limit_check *check)
 {
-	decide_locally(take, unlimited);
-	set_unasked(&take->request->call->charges[take - take->request->takes]);
+	decide_locally(check, unlimited);
+	set_unasked(&check->request->call->charges[check - check->request->checks]);
 }
 
-/* For a take that is no longer awaited. */
-static bool sinks_request(const struct take *take)
+/* Whether a check that is no longer awaited makes its whole request fail. */
+static bool refuses_request(const struct limit_check *check)
 {
-	return !take->shadow && (take->decided ? take->decision.verdict != PENSTOCK_ALLOW
-	                                       : take->target.on_failure == PENSTOCK_FAILURE_REFUSE);
+	return !check->shadow && (check->decided ? check->decision.verdict != PENSTOCK_ALLOW
+	                                         : check->target.on_failure == PENSTOCK_FAILURE_REFUSE);
 }
 
-static void enqueue(struct redis_store *store, struct request *request)
+static void enqueue(struct redis_store *store, struct store_request *request)
 {
-	if (!request->is_waiting)
-		chain_append(&store->waiting, &request->chain);
-	request->is_waiting = true;
+	if (!link_is_listed(&request->link)) {
+		list_append(&store->waiting, &request->link);
+		store->waiting_count++;
+	}
 	ps_store_schedule(store);
 }
 
-/* Returns: whether the take needs no call. */
-static bool foresee(struct redis_store *store, struct take *take, int64_t now_ns)
+/* Returns: whether the check needs no call. */
+static bool resolve_locally(struct redis_store *store, struct limit_check *check, int64_t now_ns)
 {
-	if (take->target.terms.limit.unlimited)
-		decide_locally(take, unlimited);
-	else if (ps_exhausted_refuses(&store->exhausted, take, now_ns, now_ns - EXHAUSTED_FRESH_NS))
-		decide_locally(take, take->decision);
-	else if (!ps_store_reaches(store, subject_shard(&take->target.subject), take->confirm))
-		take->fate = FATE_NOT_RUN;
-	return take->fate != FATE_UNSENT;
+	if (check->target.spec.limit.unlimited)
+		decide_locally(check, unlimited);
+	else if (ps_exhausted_refuses(&store->exhausted, check, now_ns, now_ns - EXHAUSTED_FRESH_NS))
+		decide_locally(check, check->decision);
+	else if (!ps_store_reaches(store, subject_shard(&check->target.subject), check->confirm))
+		check->send_state = SEND_NOT_RUN;
+	return check->send_state != SEND_PENDING;
 }
 
-bool ps_request_begin(struct redis_store *store, struct request *request)
+bool ps_request_begin(struct redis_store *store, struct store_request *request)
 {
 	const int64_t now_ns = system_monotonic_ns();
-	bool doomed = false, known_exhausted = false;
-	for (struct take *take = request->takes; take < request->takes + request->count; take++) {
-		const bool sinks = foresee(store, take, now_ns) && sinks_request(take);
-		doomed |= sinks;
-		known_exhausted |= sinks && take->decided;
+	bool is_refused = false, known_exhausted = false;
+	for (struct limit_check *check = request->checks; check < request->checks + request->count; check++) {
+		const bool refuses = resolve_locally(store, check, now_ns) && refuses_request(check);
+		is_refused |= refuses;
+		known_exhausted |= refuses && check->decided;
 	}
 	for (size_t i = 0; i < request->count; i++) {
-		struct take *take = &request->takes[i];
-		if (take->fate == FATE_UNSENT && doomed)
-			leave_unasked(take);
-		request->awaited += take->awaited = take->fate == FATE_UNSENT;
+		struct limit_check *check = &request->checks[i];
+		if (check->send_state == SEND_PENDING && is_refused)
+			leave_unasked(check);
+		request->awaited += check->awaited = check->send_state == SEND_PENDING;
 	}
 	if (!(request->unresolved = request->awaited)) {
 		counter_add(&store->counters.refused_locally, known_exhausted);
-		conclude(store, request, false);
+		finish_request(store, request, false);
 		release_if_over(store, request);
 		return true;
 	}
@@ -170,82 +178,83 @@ bool ps_request_begin(struct redis_store *store, struct request *request)
 	return false;
 }
 
-void ps_request_cancel(struct redis_store *store, struct request *request)
+void ps_request_cancel(struct redis_store *store, struct store_request *request)
 {
-	if (request->is_waiting)
-		chain_remove(&store->waiting, &request->chain);
+	store->waiting_count -= link_is_listed(&request->link);
+	link_remove(&request->link);
 	request->call = NULL;
-	for (struct take *take = request->takes; take < request->takes + request->count; take++) {
-		take->awaited = false;
-		if (take->fate < FATE_SENT) {
-			take->fate = FATE_NOT_RUN;
+	for (struct limit_check *check = request->checks; check < request->checks + request->count; check++) {
+		check->awaited = false;
+		if (check->send_state < SEND_IN_FLIGHT) {
+			check->send_state = SEND_NOT_RUN;
 			request->unresolved--;
 		}
-		if (is_resolved(take))
-			reconcile(store, take, NULL);
+		if (is_resolved(check))
+			reconcile(store, check, NULL);
 	}
 	release_if_over(store, request);
 }
 
 /* ---- Answers from Redis ---- */
 
-/* Once only held takes are awaited, they go out, or are dropped if the request is already refused. */
-static void release_held(struct redis_store *store, struct request *request)
+/* Once only deferred checks are awaited, they are sent, or dropped if the request is already refused. */
+static void release_deferred(struct redis_store *store, struct store_request *request)
 {
-	struct take *const end = request->takes + request->count;
-	bool doomed = false;
-	for (const struct take *take = request->takes; take < end; take++) {
-		if (take->awaited && take->fate != FATE_HELD)
+	struct limit_check *const end = request->checks + request->count;
+	bool is_refused = false;
+	for (const struct limit_check *check = request->checks; check < end; check++) {
+		if (check->awaited && check->send_state != SEND_DEFERRED)
 			return;
-		doomed |= !take->awaited && sinks_request(take);
+		is_refused |= !check->awaited && refuses_request(check);
 	}
-	for (struct take *take = request->takes; take < end; take++) {
-		if (take->awaited && doomed) {
-			leave_unasked(take);
-			take->awaited = false;
+	for (struct limit_check *check = request->checks; check < end; check++) {
+		if (check->awaited && is_refused) {
+			leave_unasked(check);
+			check->awaited = false;
 			request->awaited--;
 			request->unresolved--;
-		} else if (take->awaited) {
-			take->fate = FATE_UNSENT;
+		} else if (check->awaited) {
+			check->send_state = SEND_PENDING;
 			enqueue(store, request);
 		}
 	}
 }
 
-void ps_take_expire(struct redis_store *store, struct take *take)
+void ps_check_expire(struct redis_store *store, struct limit_check *check)
 {
-	struct request *request = take->request;
-	const bool was_awaited = take->awaited;
-	take->awaited = false;
+	struct store_request *request = check->request;
+	const bool was_awaited = check->awaited;
+	check->awaited = false;
 	if (was_awaited && --request->awaited)
-		release_held(store, request);
+		release_deferred(store, request);
 	struct penstock_store_call *call = was_awaited && !request->awaited ? request->call : NULL;
 	if (call)
-		conclude(store, request, true);
+		finish_request(store, request, true);
 	release_if_over(store, request);
 	if (call)
 		call->done(call);
 }
 
-void ps_take_resolve(struct redis_store *store, struct take *take, enum fate fate, bool confirmed)
+void ps_check_resolve(struct redis_store *store, struct limit_check *check, enum send_state send_state, bool confirmed)
 {
-	take->fate = fate;
-	take->charged &= fate == FATE_ANSWERED;
-	take->unconfirmed = take->charged && take->confirm && !confirmed;
-	take->decided = take->awaited && fate == FATE_ANSWERED && !take->unconfirmed;
-	take->request->unresolved--;
-	if (!take->request->call)
-		reconcile(store, take, NULL);
-	ps_take_expire(store, take);
+	assert(check->send_state == SEND_IN_FLIGHT && send_state > SEND_IN_FLIGHT && check->request->unresolved);
+	check->send_state = send_state;
+	check->charged &= send_state == SEND_ANSWERED;
+	check->unconfirmed = check->charged && check->confirm && !confirmed;
+	check->decided = check->awaited && send_state == SEND_ANSWERED && !check->unconfirmed;
+	check->request->unresolved--;
+	if (!check->request->call)
+		reconcile(store, check, NULL);
+	ps_check_expire(store, check);
 }
 
-void ps_take_retry(struct redis_store *store, struct take *take)
+void ps_check_retry(struct redis_store *store, struct limit_check *check)
 {
-	struct request *request = take->request;
-	if (!take->awaited) {
-		ps_take_resolve(store, take, FATE_NOT_RUN, false);
+	struct store_request *request = check->request;
+	if (!check->awaited) {
+		ps_check_resolve(store, check, SEND_NOT_RUN, false);
 		return;
 	}
-	take->fate = FATE_UNSENT;
+	check->send_state = SEND_PENDING;
 	enqueue(store, request);
 }

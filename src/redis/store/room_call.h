@@ -1,8 +1,8 @@
-/* A waiting room's errands: each is one run of lua/room.lua, and is never sent again. */
+/* Passes a waiting room's message to lua/room.lua, and brings back the reply. A message is never sent twice. */
 #pragma once
 
 #include "redis/store/store.h"
 
-/* As a store's submit and cancel, for a call with an errand. */
-bool ps_store_run_errand(struct redis_store *store, struct penstock_store_call *call);
-void ps_store_drop_errand(struct penstock_store_call *call);
+/* A store's submit and cancel methods, for a call that carries such a message. */
+bool ps_room_call_submit(struct redis_store *store, struct penstock_store_call *call);
+void ps_room_call_cancel(struct penstock_store_call *call);

@@ -10,20 +10,20 @@
 #define DEFAULT_TIMEOUT_NS (50 * PENSTOCK_MILLISECOND)
 #define KEY_SECRET_LEAST 16
 
-static bool read_text(const struct yaml_node *node, char *copy, size_t size, struct penstock_error *error)
+static bool read_text(const struct yaml_node *yaml, char *copy, size_t size, struct penstock_error *error)
 {
 	const char *text = "";
-	if (!ps_yaml_text(node, &text, error))
+	if (!ps_yaml_text(yaml, &text, error))
 		return false;
-	return !node || (size_t)snprintf(copy, size, "%s", text) < size ||
-	       ps_yaml_fail(node, error, "`%s` may be %zu bytes long at most", node->name, size - 1);
+	return !yaml || (size_t)snprintf(copy, size, "%s", text) < size ||
+	       ps_yaml_fail(yaml, error, "`%s` may be %zu bytes long at most", yaml->name, size - 1);
 }
 
-static bool read_credential(const struct yaml_node *node, char *credential, struct penstock_error *error)
+static bool read_credential(const struct yaml_node *yaml, char *credential, struct penstock_error *error)
 {
-	if (node && *credential)
-		return ps_yaml_fail(node, error, "the URL has a %s too; give only one", node->name);
-	return read_text(node, credential, REDIS_TEXT_SIZE, error);
+	if (yaml && *credential)
+		return ps_yaml_fail(yaml, error, "the URL has a %s too; give only one", yaml->name);
+	return read_text(yaml, credential, REDIS_TEXT_SIZE, error);
 }
 
 static bool read_credentials(const struct yaml_node *map, struct redis_credentials *credentials,
@@ -45,7 +45,7 @@ static bool read_sentinel(const struct yaml_node *map, struct redis_settings *se
 	return read_credentials(map, &settings->sentinel_credentials, error);
 }
 
-/* What one URL says of credentials and the database holds for all. */
+/* The credentials and the database of any one URL hold for all. Returns: false if two URLs disagree. */
 static bool merge_url(struct redis_settings *settings, const struct redis_url *url)
 {
 	struct redis_credentials *known = &settings->credentials;
@@ -63,13 +63,13 @@ static bool merge_url(struct redis_settings *settings, const struct redis_url *u
 	return true;
 }
 
-static bool read_urls(const struct yaml_node *node, struct redis_settings *settings, bool *tls,
+static bool read_urls(const struct yaml_node *yaml, struct redis_settings *settings, bool *tls,
                       struct penstock_error *error)
 {
 	size_t count;
-	const struct yaml_node *items = ps_yaml_items(node, &count);
+	const struct yaml_node *items = ps_yaml_items(yaml, &count);
 	if (!count || count > REDIS_SEEDS_MAX)
-		return ps_yaml_fail(node, error, "`url` needs from 1 to %d addresses, such as redis://127.0.0.1:6379",
+		return ps_yaml_fail(yaml, error, "`url` needs from 1 to %d addresses, such as redis://127.0.0.1:6379",
 		                    REDIS_SEEDS_MAX);
 	for (const struct yaml_node *item = items; item < items + count; item++) {
 		const char *text;
@@ -109,51 +109,48 @@ static bool read_tls(const struct yaml_node *section, struct redis_settings *set
 	return settings->tls || ps_yaml_fail(map ? map : section, error, "%s", problem);
 }
 
-static bool read_timeout(const struct yaml_node *node, struct redis_settings *settings, struct penstock_error *error)
+static bool read_timeout(const struct yaml_node *yaml, struct redis_settings *settings, struct penstock_error *error)
 {
 	int64_t timeout_ns = DEFAULT_TIMEOUT_NS;
-	if (!ps_yaml_duration(node, &timeout_ns, error))
+	if (!ps_yaml_duration(yaml, &timeout_ns, error))
 		return false;
 	if (timeout_ns < PENSTOCK_MILLISECOND || timeout_ns > PENSTOCK_MINUTE)
-		return ps_yaml_fail(node, error, "`timeout` must be from 1ms to 1min");
+		return ps_yaml_fail(yaml, error, "`timeout` must be from 1ms to 1min");
 	settings->timeout_ms = (uint64_t)(timeout_ns / PENSTOCK_MILLISECOND);
 	return true;
 }
 
 static bool read_key_space(const struct yaml_node *section, struct key_space *keys, struct penstock_error *error)
 {
-	const struct yaml_node *prefix_node = ps_yaml_get(section, "prefix");
-	const struct yaml_node *secret_node = ps_yaml_get(section, "key_secret");
+	const struct yaml_node *prefix_yaml = ps_yaml_get(section, "prefix");
+	const struct yaml_node *secret_yaml = ps_yaml_get(section, "key_secret");
 	char prefix[PREFIX_MAX + 1] = "penstock:";
 	const char *secret = "";
-	if (!read_text(prefix_node, prefix, sizeof prefix, error) || !ps_yaml_text(secret_node, &secret, error))
+	if (!read_text(prefix_yaml, prefix, sizeof prefix, error) || !ps_yaml_text(secret_yaml, &secret, error))
 		return false;
 	if (strpbrk(prefix, "{}"))
-		return ps_yaml_fail(prefix_node, error, "`prefix` may not hold { or }, by which a cluster places keys");
-	if (secret_node && strlen(secret) < KEY_SECRET_LEAST)
-		return ps_yaml_fail(secret_node, error, "`key_secret` needs at least %d characters", KEY_SECRET_LEAST);
+		return ps_yaml_fail(prefix_yaml, error, "`prefix` may not hold { or }, by which a cluster places keys");
+	if (secret_yaml && strlen(secret) < KEY_SECRET_LEAST)
+		return ps_yaml_fail(secret_yaml, error, "`key_secret` needs at least %d characters", KEY_SECRET_LEAST);
 	ps_key_space_init(keys, prefix, secret);
 	return true;
 }
 
-bool ps_section_read(struct redis_section *section, const struct yaml_node *node, struct penstock_error *error)
+bool ps_section_read(const struct yaml_node *section, struct redis_settings *settings, struct key_space *keys,
+                     struct penstock_error *error)
 {
-	struct redis_settings *settings = &section->settings;
+
 	bool tls = false;
-	memset(section, 0, sizeof *section);
-	return ps_yaml_names(node,
+	memset(settings, 0, sizeof *settings);
+	return ps_yaml_names(section,
 	                     NAMES("url", "username", "password", "sentinel", "tls", "timeout", "prefix", "key_secret",
 	                           "accept_eviction"),
 	                     error) &&
-	       ps_yaml_require(node, "url", error) && read_sentinel(ps_yaml_get(node, "sentinel"), settings, error) &&
-	       read_urls(ps_yaml_get(node, "url"), settings, &tls, error) &&
-	       read_credentials(node, &settings->credentials, error) &&
-	       read_timeout(ps_yaml_get(node, "timeout"), settings, error) &&
-	       ps_yaml_bool(ps_yaml_get(node, "accept_eviction"), &settings->accept_eviction, error) &&
-	       read_key_space(node, &section->keys, error) && read_tls(node, settings, tls, error);
-}
-
-void ps_section_release(struct redis_section *section)
-{
-	ps_tls_context_release(section->settings.tls);
+	       ps_yaml_require(section, "url", error) &&
+	       read_sentinel(ps_yaml_get(section, "sentinel"), settings, error) &&
+	       read_urls(ps_yaml_get(section, "url"), settings, &tls, error) &&
+	       read_credentials(section, &settings->credentials, error) &&
+	       read_timeout(ps_yaml_get(section, "timeout"), settings, error) &&
+	       ps_yaml_bool(ps_yaml_get(section, "accept_eviction"), &settings->accept_eviction, error) &&
+	       read_key_space(section, keys, error) && read_tls(section, settings, tls, error);
 }

@@ -1,5 +1,5 @@
-/* Gathers takes and adjustments into calls, one open call for each place that keys can go, and hands out the answers.
- */
+/* Gathers checks and adjustments into batches, sends those, and passes on the replies. One batch at a time is filled
+ * for each group of shards. */
 #include <stdlib.h>
 
 #include "redis/store/store.h"
@@ -12,13 +12,13 @@
 
 bool ps_store_reaches(struct redis_store *store, unsigned shard, bool confirm)
 {
-	struct fleet *fleet = &store->node->fleet;
-	const unsigned version = fleet->secret_version;
+	struct membership *membership = &store->redis->fleet.membership;
+	const unsigned version = membership->secret_version;
 	if (version != store->secret_version) {
-		store->secret = ps_fleet_secret(fleet);
+		store->secret = ps_membership_secret(membership);
 		store->secret_version = version;
 	}
-	return version && ps_client_available(store->client, store->node->section.keys.slots[shard], confirm);
+	return version && ps_client_available(store->client, store->redis->fleet.keys.slots[shard], confirm);
 }
 
 /* ---- Calls of either kind ---- */
@@ -26,27 +26,26 @@ bool ps_store_reaches(struct redis_store *store, unsigned shard, bool confirm)
 static void recycle(struct batch *batch)
 {
 	struct redis_store *store = batch->store;
-	chain_append(&store->spare_batches, &batch->chain);
-	if (store->waiting.count || store->closing || backlog_count(&store->node->backlog))
+	list_append(&store->spare_batches, &batch->link);
+	if (store->waiting_count || store->closing || backlog_count(&store->redis->backlog))
 		ps_store_schedule(store);
 }
 
 static struct batch **place_of(struct redis_store *store, unsigned shard, bool confirm)
 {
-	return &store->open[shard % store_groups(store)][confirm];
+	return &store->open[shard % shard_groups(store->client)][confirm];
 }
 
-/* Only here can a call fail at once and run a `done`, which must not happen while calls are being filled. */
+/* This is the only place where a call can fail at once and run a `done`, which must not happen while batches are being
+ * filled. */
 static void send_gathered(struct redis_store *store)
 {
-	for (struct chain *item; (item = chain_shift(&store->gathered));) {
-		struct batch *batch = CONTAINER_OF(item, struct batch, chain);
+	for (struct batch *batch; (batch = LIST_POP(struct batch, &store->gathered, link));) {
 		*place_of(store, batch->shard, batch->call.confirm) = NULL;
 		ps_batch_seal(batch);
-		batch->call.script =
-		        batch->other_key_count ? &store->node->crossing_script : &store->node->limits_script;
+		batch->call.script = batch->other_key_count ? SCRIPT_MIGRATION : SCRIPT_LIMITS;
 		batch->sent_ns = system_monotonic_ns();
-		store->timely_calls++;
+		store->calls_in_flight++;
 		if (ps_client_run(store->client, &batch->call))
 			counter_add(&store->counters.calls, 1);
 		else
@@ -60,8 +59,8 @@ static bool is_moving(const struct redis_store *store, unsigned shard)
 }
 
 struct batch_kind {
-	void (*overdue)(struct redis_call *call);
-	void (*done)(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply);
+	redis_overdue_callback *overdue;
+	redis_done_callback *done;
 };
 
 /* Returns: an open batch with room for `steps`, of which the first is on `key`; NULL if memory is short. */
@@ -72,37 +71,37 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 	if (*place && batch_has_room(*place, steps) &&
 	    (!is_moving(store, shard) || ((*place)->key_count == 1 && same_key((*place)->keys[0].key, key))))
 		return *place;
-	struct chain *spare = chain_shift(&store->spare_batches);
-	struct batch *batch = spare ? CONTAINER_OF(spare, struct batch, chain) : calloc(1, sizeof *batch);
-	if (!batch)
+	struct batch *batch = LIST_POP(struct batch, &store->spare_batches, link);
+	if (!batch && !(batch = calloc(1, sizeof *batch)))
 		return NULL;
 	ps_batch_clear(batch);
 	batch->store = store;
 	batch->shard = shard;
-	batch->call.slot = store->node->section.keys.slots[shard];
+	batch->call.slot = store->redis->fleet.keys.slots[shard];
 	batch->call.confirm = confirm;
-	batch->call.stays = false;
+	batch->call.no_redirect = false;
 	batch->call.overdue = kind->overdue;
 	batch->call.done = kind->done;
-	chain_append(&store->gathered, &batch->chain);
+	list_append(&store->gathered, &batch->link);
 	return *place = batch;
 }
 
-static void cross_if_needed(struct batch *batch, unsigned char index, const struct form *form,
-                            const struct subject *subject)
+static void migrate_if_needed(struct batch *batch, unsigned char index, const struct key_schema *schema,
+                              const struct subject *subject)
 {
-	struct penstock_redis *node = batch->store->node;
-	struct other_forms others;
-	if (!batch->keys[index].crosses && ps_forms_others(&node->forms, form, &others))
-		ps_batch_cross(batch, &node->section.keys, &batch->store->secret, index, form, *subject, &others);
+	struct penstock_redis *redis = batch->store->redis;
+	struct other_schemas others;
+	if (!batch->keys[index].migrates && ps_schemas_others(&redis->fleet.schemas, schema, &others))
+		ps_batch_add_migration(batch, &redis->fleet.keys, &batch->store->secret, index, schema, *subject,
+		                       &others);
 }
 
 /* Returns: whether the call's items should be sent again, one key at a time. */
-static bool note_ending(struct batch *batch, enum redis_outcome outcome, const redisReply *reply)
+static bool record_call_end(struct batch *batch, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct redis_store *store = batch->store;
 	const int64_t now_ns = system_monotonic_ns();
-	store->timely_calls -= !batch->call.late;
+	store->calls_in_flight -= !batch->call.late;
 	if (reply) {
 		counter_add(&store->counters.answered_calls, 1);
 		counter_add(&store->counters.call_duration_ns, (uint64_t)(now_ns - batch->sent_ns));
@@ -113,165 +112,173 @@ static bool note_ending(struct batch *batch, enum redis_outcome outcome, const r
 	return true;
 }
 
-/* ---- Takes ---- */
+/* ---- Checks ---- */
 
-static void on_takes_overdue(struct redis_call *call)
+static void on_checks_overdue(struct redis_call *call)
 {
 	struct batch *batch = CONTAINER_OF(call, struct batch, call);
-	batch->store->timely_calls--;
-	for (struct chain *item = batch->items.first; item; item = item->next)
-		ps_take_expire(batch->store, CONTAINER_OF(item, struct take, chain));
+	batch->store->calls_in_flight--;
+	LIST_FOR_EACH (struct limit_check, check, &batch->items, link)
+		ps_check_expire(batch->store, check);
 	ps_store_schedule(batch->store);
 }
 
-/* A warm-up must see a refusal before the next ones are kept from it, since refusals are demand. */
+/* Refusals count as demand in a warm-up, so Redis must see one before the cache answers the next. */
 static bool looks_exhausted(const struct replayed_key *key, int64_t redis_ns)
 {
-	const struct limit_request again = take_question(key->last, redis_ns);
+	const struct limit_request again = request_wanted(key->last, redis_ns);
 	return key->refused ||
 	       (!key->stored.limit.warmup_ns &&
 	        algorithm_check(&key->stored.limit, key->stored.state, &again).verdict != PENSTOCK_ALLOW);
 }
 
-/* is_lasting: false if the charges in it are about to be given back. */
+/* `is_lasting` is false if the batch's charges are about to be refunded. Returns: whether the reply could be
+ * replayed. */
 static bool read_answer(struct batch *batch, const redisReply *reply, bool is_lasting)
 {
 	struct redis_store *store = batch->store;
-	struct sighting sighting = { .sent_ns = batch->sent_ns, .received_ns = system_monotonic_ns() };
-	const char *problem = ps_batch_replay(batch, reply, &store->replay_room, &sighting.redis_ns);
+	struct clock_sample sample = { .sent_ns = batch->sent_ns, .received_ns = system_monotonic_ns() };
+	const char *problem = ps_batch_replay(batch, reply, &store->replay_space, &sample.redis_ns);
 	if (problem) {
-		ps_redis_trouble(store->node, REDIS_FAULT, problem);
+		ps_health_report(&store->redis->fleet.health, REDIS_FAULT, problem);
 		return false;
 	}
-	ps_watch_note_time(&store->node->watch, batch->shard, sighting.redis_ns, sighting.received_ns);
+	ps_detector_note_time(&store->redis->fleet.detector, batch->shard, sample.redis_ns, sample.received_ns);
 	for (size_t i = 0; i < batch->key_count; i++) {
-		const struct replayed_key *key = &store->replay_room.keys[i];
+		const struct replayed_key *key = &store->replay_space.keys[i];
 		if (!key->readable && !is_moved(reply->element[i]->str, reply->element[i]->len))
-			ps_redis_trouble(
-			        store->node, REDIS_NOTICE,
+			ps_health_report(
+			        &store->redis->fleet.health, REDIS_NOTICE,
 			        "Redis holds a key in a format that this version does not know; it is left alone");
-		else if (key->last && is_lasting && looks_exhausted(key, sighting.redis_ns))
-			ps_exhausted_remember(&store->exhausted, &key->last->target, &key->stored, sighting);
+		else if (key->last && is_lasting && looks_exhausted(key, sample.redis_ns))
+			ps_exhausted_remember(&store->exhausted, &key->last->target, &key->stored, sample);
 		else if (key->last)
 			ps_exhausted_forget(&store->exhausted, key->last->target.local_key);
 	}
 	return true;
 }
 
-/* Returns: whether a key of the request that begins at `first` has moved to a form that this node now knows. */
-static bool finds_moved_key(const struct batch *batch, const redisReply *reply, const struct chain *first)
+/* Returns: whether a key of the request that begins at `first` has been migrated to a schema that this node now
+ * knows. */
+static bool finds_moved_key(const struct batch *batch, const redisReply *reply, const struct link *first)
 {
 	bool found = false, more = true;
-	for (const struct chain *item = first; more; item = item->next) {
-		const struct take *take = CONTAINER_OF(item, const struct take, chain);
-		const redisReply *value = reply->element[take->key_index];
-		found |= !take->judged && !batch->keys[take->key_index].crosses &&
-		         ps_forms_learn(&batch->store->node->forms, &take->target.form, value->str, value->len);
-		more = take->joined;
+	for (const struct link *item = first; more; item = item->next) {
+		const struct limit_check *check = CONTAINER_OF(item, const struct limit_check, link);
+		const redisReply *value = reply->element[check->key_index];
+		found |= !check->evaluated && !batch->keys[check->key_index].migrates &&
+		         ps_schemas_learn(&batch->store->redis->fleet.schemas, &check->target.schema, value->str,
+		                          value->len);
+		more = check->joined;
 	}
 	return found;
 }
 
-static void on_takes_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
+static void on_checks_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct batch *batch = CONTAINER_OF(call, struct batch, call);
-	const bool again = note_ending(batch, outcome, reply);
+	const bool again = record_call_end(batch, outcome, reply);
 	const bool replayed = reply && read_answer(batch, reply, outcome == REDIS_ANSWERED);
-	const enum fate otherwise = outcome == REDIS_LOST || (reply && !replayed) ? FATE_LOST : FATE_NOT_RUN;
-	for (bool begins_request = true, has_moved = false; batch->items.first;) {
+	const enum send_state otherwise = outcome == REDIS_LOST || (reply && !replayed) ? SEND_LOST : SEND_NOT_RUN;
+	for (bool begins_request = true, has_moved = false; !list_is_empty(&batch->items);) {
 		if (begins_request)
-			has_moved = replayed && finds_moved_key(batch, reply, batch->items.first);
-		struct take *take = CONTAINER_OF(chain_shift(&batch->items), struct take, chain);
-		begins_request = !take->joined;
-		if (again || (has_moved && !take->charged))
-			ps_take_retry(batch->store, take);
+			has_moved = replayed && finds_moved_key(batch, reply, batch->items.next);
+		struct limit_check *check = LIST_POP(struct limit_check, &batch->items, link);
+		begins_request = !check->joined;
+		if (again || (has_moved && !check->charged))
+			ps_check_retry(batch->store, check);
 		else
-			ps_take_resolve(batch->store, take, replayed && take->judged ? FATE_ANSWERED : otherwise,
-			                outcome == REDIS_ANSWERED);
+			ps_check_resolve(batch->store, check, replayed && check->evaluated ? SEND_ANSWERED : otherwise,
+			                 outcome == REDIS_ANSWERED);
 	}
 	recycle(batch);
 }
 
-/* Collects the unsent takes that can be decided atomically with `first`. Returns: how many. */
-static size_t gather_part(struct redis_store *store, struct take *first, struct take *part[BATCH_KEYS_MAX])
+/* Collects the unsent checks that can be decided atomically with `first`. Returns: how many. */
+static size_t gather_group(struct redis_store *store, struct limit_check *first,
+                           struct limit_check *group[BATCH_KEYS_MAX])
 {
-	const struct take *end = first->request->takes + first->request->count;
-	const unsigned groups = store_groups(store), shard = subject_shard(&first->target.subject);
+	const struct limit_check *end = first->request->checks + first->request->count;
+	const unsigned group_count = shard_groups(store->client), shard = subject_shard(&first->target.subject);
 	const size_t most = is_moving(store, shard) ? 1 : BATCH_KEYS_MAX;
 	size_t count = 1;
-	part[0] = first;
-	for (struct take *take = first + 1; take < end && count < most; take++)
-		if (take->fate == FATE_UNSENT && subject_shard(&take->target.subject) % groups == shard % groups)
-			part[count++] = take;
+	group[0] = first;
+	for (struct limit_check *check = first + 1; check < end && count < most; check++)
+		if (check->send_state == SEND_PENDING &&
+		    subject_shard(&check->target.subject) % group_count == shard % group_count)
+			group[count++] = check;
 	return count;
 }
 
 /* How many such requests the limit lets through in a nanosecond. */
-static double breadth(const struct take *take)
+static double admission_rate(const struct limit_check *check)
 {
-	const struct bucket_rate *rate = &take->target.terms.limit.rate;
-	return (double)rate->drain / (double)rate->unit / (double)greatest(take->cost, 1);
+	const struct bucket_rate *rate = &check->target.spec.limit.rate;
+	return (double)rate->drain / (double)rate->unit / (double)greatest(check->cost, 1);
 }
 
-/* A busy bucket cannot be given back what has drained meanwhile, so a flood that another slot refuses would use it up.
- * It therefore waits for the narrower limits, which are the likelier to refuse and have the fewer callers. */
-static bool must_wait(const struct redis_store *store, struct take *const *part, size_t count)
+/* In a Cluster, a request's keys may be in different slots, and a charge in one is refunded if another refuses. A busy
+ * bucket cannot be refunded what has drained meanwhile, so a refused flood would use it up. A bucket's check therefore
+ * waits for those of lower limits, which are more likely to refuse and have fewer callers. */
+static bool must_wait(const struct redis_store *store, struct limit_check *const *group, size_t count)
 {
-	const struct request *request = part[0]->request;
-	if (count == request->count || store_groups(store) == 1)
+	const struct store_request *request = group[0]->request;
+	if (count == request->count || shard_groups(store->client) == 1)
 		return false;
 	bool has_bucket = false;
-	double narrowest = breadth(part[0]);
+	double lowest_rate = admission_rate(group[0]);
 	for (size_t i = 0; i < count; i++) {
-		has_bucket |= part[i]->cost && limit_is_bucket(&part[i]->target.terms.limit);
-		narrowest = breadth(part[i]) < narrowest ? breadth(part[i]) : narrowest;
+		has_bucket |= group[i]->cost && limit_is_bucket(&group[i]->target.spec.limit);
+		lowest_rate = admission_rate(group[i]) < lowest_rate ? admission_rate(group[i]) : lowest_rate;
 	}
-	for (const struct take *other = request->takes; has_bucket && other < request->takes + request->count; other++)
-		if (other->awaited && !other->shadow && breadth(other) < narrowest)
+	for (const struct limit_check *other = request->checks; has_bucket && other < request->checks + request->count;
+	     other++)
+		if (other->awaited && !other->shadow && admission_rate(other) < lowest_rate)
 			return true;
 	return false;
 }
 
-static void send_part(struct redis_store *store, struct take **part, size_t count, struct chain_list *unsendable)
+static void send_group(struct redis_store *store, struct limit_check **group, size_t count, struct link *unsendable)
 {
-	static const struct batch_kind kind = { on_takes_overdue, on_takes_done };
+	static const struct batch_kind kind = { on_checks_overdue, on_checks_done };
 	bool confirm = false;
 	for (size_t i = 0; i < count; i++) {
-		part[i]->fate = FATE_HELD;
-		confirm |= part[i]->confirm;
+		group[i]->send_state = SEND_DEFERRED;
+		confirm |= group[i]->confirm;
 	}
-	if (must_wait(store, part, count))
+	if (must_wait(store, group, count))
 		return;
-	const struct subject *first = &part[0]->target.subject;
+	const struct subject *first = &group[0]->target.subject;
 	struct key key = subject_key(first, &store->secret);
 	struct batch *batch = batch_for(store, &kind, subject_shard(first), confirm, key, count);
 	for (size_t i = 0; i < count; i++) {
-		part[i]->fate = FATE_SENT;
-		part[i]->primary = confirm && batch ? ps_client_primary(store->client, batch->call.slot) : 0;
-		part[i]->joined = i + 1 < count;
-		key = i ? subject_key(&part[i]->target.subject, &store->secret) : key;
+		group[i]->send_state = SEND_IN_FLIGHT;
+		group[i]->connection_id =
+		        confirm && batch ? ps_client_connection_id(store->client, batch->call.slot) : 0;
+		group[i]->joined = i + 1 < count;
+		key = i ? subject_key(&group[i]->target.subject, &store->secret) : key;
 		if (!batch) {
-			chain_append(unsendable, &part[i]->chain);
+			list_append(unsendable, &group[i]->link);
 			continue;
 		}
-		ps_batch_add_take(batch, &store->node->section.keys, key, part[i]);
-		cross_if_needed(batch, part[i]->key_index, &part[i]->target.form, &part[i]->target.subject);
+		ps_batch_add_check(batch, &store->redis->fleet.keys, key, group[i]);
+		migrate_if_needed(batch, group[i]->key_index, &group[i]->target.schema, &group[i]->target.subject);
 	}
 }
 
 void ps_store_send_waiting(struct redis_store *store)
 {
-	struct chain_list unsendable = { 0 };
-	struct take *part[BATCH_KEYS_MAX];
-	for (struct chain *item; (item = chain_shift(&store->waiting));) {
-		struct request *request = CONTAINER_OF(item, struct request, chain);
-		request->is_waiting = false;
-		for (struct take *take = request->takes; take < request->takes + request->count; take++)
-			if (take->fate == FATE_UNSENT)
-				send_part(store, part, gather_part(store, take, part), &unsendable);
+	struct link unsendable;
+	list_init(&unsendable);
+	struct limit_check *group[BATCH_KEYS_MAX];
+	for (struct store_request *request; (request = LIST_POP(struct store_request, &store->waiting, link));) {
+		store->waiting_count--;
+		for (struct limit_check *check = request->checks; check < request->checks + request->count; check++)
+			if (check->send_state == SEND_PENDING)
+				send_group(store, group, gather_group(store, check, group), &unsendable);
 	}
-	for (struct chain *item; (item = chain_shift(&unsendable));)
-		ps_take_resolve(store, CONTAINER_OF(item, struct take, chain), FATE_NOT_RUN, false);
+	for (struct limit_check *item; (item = LIST_POP(struct limit_check, &unsendable, link));)
+		ps_check_resolve(store, item, SEND_NOT_RUN, false);
 	send_gathered(store);
 }
 
@@ -279,38 +286,39 @@ void ps_store_send_waiting(struct redis_store *store)
 
 static void retire_adjustment(struct redis_store *store, struct adjustment *adjustment)
 {
-	if (store->spare_adjustments.count < SPARE_ADJUSTMENTS_MAX)
-		chain_append(&store->spare_adjustments, &adjustment->chain);
-	else
+	if (store->spare_adjustment_count < SPARE_ADJUSTMENTS_MAX) {
+		list_append(&store->spare_adjustments, &adjustment->link);
+		store->spare_adjustment_count++;
+	} else {
 		free(adjustment);
+	}
 }
 
 static void on_adjustments_overdue(struct redis_call *call)
 {
 	struct batch *batch = CONTAINER_OF(call, struct batch, call);
-	batch->store->timely_calls--;
-	batch->store->timely_adjustments -= batch->items.count;
+	batch->store->calls_in_flight--;
+	batch->store->adjustments_in_flight -= batch->step_count;
 	ps_store_schedule(batch->store);
 }
 
-/* One whose answer was lost is not sent again. */
+/* An adjustment whose reply was lost is not sent again, since it may have been applied. */
 static void on_adjustments_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct batch *batch = CONTAINER_OF(call, struct batch, call);
 	struct redis_store *store = batch->store;
-	const bool again = note_ending(batch, outcome, reply);
+	const bool again = record_call_end(batch, outcome, reply);
 	const bool failed = !again && !reply && outcome != REDIS_LOST;
-	store->timely_adjustments -= call->late ? 0 : batch->items.count;
+	store->adjustments_in_flight -= call->late ? 0 : batch->step_count;
 	if (failed)
 		store->backlog_after_ns = system_monotonic_ns() + BACKLOG_PAUSE_NS;
 	if (again)
 		ps_store_schedule(store);
-	for (struct chain *item; (item = chain_shift(&batch->items));) {
-		struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
+	for (struct adjustment *adjustment; (adjustment = LIST_POP(struct adjustment, &batch->items, link));) {
 		if (again) {
-			chain_append(&store->outbox, item);
+			list_append(&store->outbox, &adjustment->link);
 		} else if (failed) {
-			ps_backlog_keep(&store->node->backlog, adjustment);
+			ps_backlog_add(&store->redis->backlog, adjustment);
 		} else {
 			ps_exhausted_forget(&store->exhausted, adjustment->local_key);
 			retire_adjustment(store, adjustment);
@@ -323,8 +331,9 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 {
 	static const struct batch_kind kind = { on_adjustments_overdue, on_adjustments_done };
 	const unsigned shard = subject_shard(&adjustment->subject);
-	const uint64_t only_primary = adjustment->only_primary;
-	if (only_primary && only_primary != ps_client_primary(store->client, store->node->section.keys.slots[shard])) {
+	const uint64_t only_connection = adjustment->only_connection;
+	if (only_connection &&
+	    only_connection != ps_client_connection_id(store->client, store->redis->fleet.keys.slots[shard])) {
 		retire_adjustment(store, adjustment);
 		return;
 	}
@@ -332,27 +341,27 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 	const struct key key = subject_key(&adjustment->subject, &store->secret);
 	struct batch *batch = reachable ? batch_for(store, &kind, shard, false, key, 1) : NULL;
 	if (!batch) {
-		ps_backlog_keep(&store->node->backlog, adjustment);
+		ps_backlog_add(&store->redis->backlog, adjustment);
 		return;
 	}
-	batch->call.stays |= only_primary != 0;
-	const unsigned char index = ps_batch_add_step(batch, &store->node->section.keys, shard, key, &adjustment->ask);
+	batch->call.no_redirect |= only_connection != 0;
+	const unsigned char index = ps_batch_add_step(batch, &store->redis->fleet.keys, shard, key, &adjustment->op);
 	if (!adjustment->has_mark)
-		cross_if_needed(batch, index, &adjustment->form, &adjustment->subject);
-	chain_append(&batch->items, &adjustment->chain);
-	store->timely_adjustments++;
+		migrate_if_needed(batch, index, &adjustment->schema, &adjustment->subject);
+	list_append(&batch->items, &adjustment->link);
+	store->adjustments_in_flight++;
 }
 
 static void send_backlog(struct redis_store *store)
 {
 	const int64_t now_ns = system_monotonic_ns();
 	for (unsigned shard = 0; shard < SHARDS && now_ns >= store->backlog_after_ns; shard++) {
-		struct chain_list taken = { 0 };
-		if (store->timely_adjustments < ADJUSTMENTS_OUT_MAX && ps_store_reaches(store, shard, false))
-			ps_backlog_take(&store->node->backlog, shard, ADJUSTMENTS_OUT_MAX - store->timely_adjustments,
-			                &taken);
-		for (struct chain *item; (item = chain_shift(&taken));) {
-			struct adjustment *adjustment = CONTAINER_OF(item, struct adjustment, chain);
+		struct link taken;
+		list_init(&taken);
+		if (store->adjustments_in_flight < ADJUSTMENTS_OUT_MAX && ps_store_reaches(store, shard, false))
+			ps_backlog_pop(&store->redis->backlog, shard,
+			               ADJUSTMENTS_OUT_MAX - store->adjustments_in_flight, &taken);
+		for (struct adjustment *adjustment; (adjustment = LIST_POP(struct adjustment, &taken, link));) {
 			if (adjustment->expires_ns > now_ns)
 				send_adjustment(store, adjustment);
 			else
@@ -363,10 +372,10 @@ static void send_backlog(struct redis_store *store)
 
 bool ps_store_deliver(struct redis_store *store)
 {
-	if (!store->closing && backlog_count(&store->node->backlog))
+	if (!store->closing && backlog_count(&store->redis->backlog))
 		send_backlog(store);
-	for (struct chain *item; (item = chain_shift(&store->outbox));)
-		send_adjustment(store, CONTAINER_OF(item, struct adjustment, chain));
+	for (struct adjustment *item; (item = LIST_POP(struct adjustment, &store->outbox, link));)
+		send_adjustment(store, item);
 	send_gathered(store);
-	return store->timely_adjustments;
+	return store->adjustments_in_flight;
 }

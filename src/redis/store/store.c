@@ -7,7 +7,8 @@
 #include "util/clock.h"
 #include "util/text.h"
 
-/* With this many calls out, requests gather for up to HOLD_MS: the busier Redis is, the more share each call. */
+/* With this many calls in flight, requests are gathered for up to HOLD_MS, so the busier Redis is, the larger the
+ * batches. */
 #define EAGER_CALLS 2
 #define HOLD_MS 1
 
@@ -18,32 +19,32 @@ static void on_closed(uv_handle_t *handle)
 	struct redis_store *store = handle->data;
 	if (--store->open_handles)
 		return;
-	for (struct chain *item; (item = chain_shift(&store->spare_requests));)
-		free(CONTAINER_OF(item, struct request, chain));
-	for (struct chain *item; (item = chain_shift(&store->spare_adjustments));)
-		free(CONTAINER_OF(item, struct adjustment, chain));
-	for (struct chain *item; (item = chain_shift(&store->spare_batches));) {
-		ps_batch_destroy(CONTAINER_OF(item, struct batch, chain));
-		free(CONTAINER_OF(item, struct batch, chain));
+	LIST_FOR_EACH (struct store_request, spare, &store->spare_requests, link)
+		free(spare);
+	LIST_FOR_EACH (struct adjustment, spare, &store->spare_adjustments, link)
+		free(spare);
+	LIST_FOR_EACH (struct batch, spare, &store->spare_batches, link) {
+		ps_batch_destroy(spare);
+		free(spare);
 	}
 	ps_exhausted_destroy(&store->exhausted);
-	free(store->replay_room.states);
+	free(store->replay_space.states);
 	free(store);
 }
 
 static void shut_down(struct redis_store *store)
 {
 	uv_close((uv_handle_t *)&store->flusher, on_closed);
-	uv_close((uv_handle_t *)&store->holder, on_closed);
+	uv_close((uv_handle_t *)&store->hold_timer, on_closed);
 	ps_client_free(store->client);
-	for (struct chain *item; (item = chain_shift(&store->outbox));)
-		ps_backlog_keep(&store->node->backlog, CONTAINER_OF(item, struct adjustment, chain));
-	ps_redis_remove_counters(store->node, &store->counters);
+	for (struct adjustment *item; (item = LIST_POP(struct adjustment, &store->outbox, link));)
+		ps_backlog_add(&store->redis->backlog, item);
+	ps_health_remove_counters(&store->redis->fleet.health, &store->counters);
 }
 
-static void on_held(uv_timer_t *holder)
+static void on_held(uv_timer_t *hold_timer)
 {
-	struct redis_store *store = holder->data;
+	struct redis_store *store = hold_timer->data;
 	store->held_long_enough = true;
 	ps_store_schedule(store);
 }
@@ -51,19 +52,19 @@ static void on_held(uv_timer_t *holder)
 static void on_flush(uv_idle_t *flusher)
 {
 	struct redis_store *store = flusher->data;
-	const bool due = store->timely_calls < EAGER_CALLS || store->held_long_enough ||
-	                 store->waiting.count >= (size_t)BATCH_KEYS_MAX * store_groups(store);
+	const bool due = store->calls_in_flight < EAGER_CALLS || store->held_long_enough ||
+	                 store->waiting_count >= (size_t)BATCH_KEYS_MAX * shard_groups(store->client);
 	uv_idle_stop(flusher);
 	ps_store_deliver(store);
 	if (due) {
 		store->held_long_enough = false;
-		uv_timer_stop(&store->holder);
+		uv_timer_stop(&store->hold_timer);
 		ps_store_send_waiting(store);
-	} else if (store->waiting.count && !uv_is_active((uv_handle_t *)&store->holder)) {
-		uv_timer_start(&store->holder, on_held, HOLD_MS, 0);
+	} else if (store->waiting_count && !uv_is_active((uv_handle_t *)&store->hold_timer)) {
+		uv_timer_start(&store->hold_timer, on_held, HOLD_MS, 0);
 	}
 	ps_client_flush(store->client);
-	if (store->closing && !store->timely_calls)
+	if (store->closing && !store->calls_in_flight)
 		shut_down(store);
 }
 
@@ -77,8 +78,9 @@ void ps_store_schedule(struct redis_store *store)
 
 static int bind_rule(struct penstock_store *base, const struct penstock_shared_rule *rule, void **bound)
 {
-	struct binding *binding = calloc(1, sizeof *binding);
-	const int error = binding ? ps_redis_hold_rule(store_of(base)->node, rule, &binding->rule) : -ENOMEM;
+	struct rule_binding *binding = calloc(1, sizeof *binding);
+	const int error =
+	        binding ? ps_bound_rule_acquire(&store_of(base)->redis->rules, rule, &binding->rule) : -ENOMEM;
 	if (error)
 		free(binding);
 	else
@@ -88,40 +90,41 @@ static int bind_rule(struct penstock_store *base, const struct penstock_shared_r
 
 static void unbind_rule(struct penstock_store *base, void *bound)
 {
-	struct binding *binding = bound;
-	ps_redis_release_rule(store_of(base)->node, binding->rule);
+	struct rule_binding *binding = bound;
+	ps_bound_rule_release(&store_of(base)->redis->rules, binding->rule);
 	free(binding);
 }
 
-static const struct terms *terms_of(const struct redis_store *store, const struct penstock_store_charge *charge)
+static const struct limit_spec *spec_of(const struct redis_store *store, const struct penstock_store_charge *charge)
 {
-	struct binding *binding = charge->binding;
+	struct rule_binding *binding = charge->binding;
 	const struct penstock_limit *wanted = &charge->rule->limits[charge->limit_index];
-	size_t *number = &binding->recent[charge->limit_index % BINDING_TERMS].limit_number;
-	struct terms *terms = &binding->recent[charge->limit_index % BINDING_TERMS].terms;
+	size_t *number = &binding->recent[charge->limit_index % BINDING_SPEC].limit_number;
+	struct limit_spec *spec = &binding->recent[charge->limit_index % BINDING_SPEC].spec;
 	if (*number != (size_t)charge->limit_index + 1) {
 		*number = (size_t)charge->limit_index + 1;
-		ps_terms_prepare(terms, wanted);
+		ps_spec_prepare(spec, wanted);
 	}
-	if (terms->has_calendar)
-		ps_terms_follow(terms, wanted->calendar, node_now(store->node).unix_ns);
-	return terms;
+	if (spec->has_calendar)
+		ps_spec_set_windows(spec, wanted->calendar, fleet_now(&store->redis->fleet).unix_ns);
+	return spec;
 }
 
-static void aim(struct target *target, const struct redis_store *store, const struct penstock_store_charge *charge,
-                struct digest values)
+static void set_target(struct check_target *target, const struct redis_store *store,
+                       const struct penstock_store_charge *charge, struct digest values)
 {
-	target->form = rule_of(charge)->form;
-	target->subject = (struct subject){ .rule = target->form.digest, .values = values };
-	struct subject formless = { .values = values };
-	memcpy(&formless.rule, target->form.name, sizeof target->form.name);
-	target->local_key = with_form_toggled(subject_key(&formless, &store->node->local_secret), &target->form);
-	target->terms = *terms_of(store, charge);
-	if (target->terms.limit.algorithm == PENSTOCK_FIXED_WINDOW)
-		ps_terms_pass(&target->terms, charge->rule->limits[charge->limit_index].calendar,
-		              ps_watch_reached_ns(&store->node->watch, subject_shard(&target->subject),
-		                                  system_monotonic_ns()));
-	target->rule_serial = rule_of(charge)->serial;
+	target->schema = bound_rule_of(charge)->schema;
+	target->subject = (struct subject){ .rule = target->schema.digest, .values = values };
+	struct subject schema_free = { .values = values };
+	memcpy(&schema_free.rule, target->schema.name, sizeof target->schema.name);
+	target->local_key =
+	        with_schema_toggled(subject_key(&schema_free, &store->redis->local_secret), &target->schema);
+	target->spec = *spec_of(store, charge);
+	if (target->spec.limit.algorithm == PENSTOCK_FIXED_WINDOW)
+		ps_spec_close_windows(&target->spec, charge->rule->limits[charge->limit_index].calendar,
+		                      ps_detector_reached_ns(&store->redis->fleet.detector,
+		                                             subject_shard(&target->subject), system_monotonic_ns()));
+	target->rule_serial = bound_rule_of(charge)->serial;
 	target->limit_index = charge->limit_index;
 	target->on_failure = charge->rule->on_failure;
 }
@@ -130,8 +133,8 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 {
 	struct redis_store *store = store_of(base);
 	if (call->errand)
-		return ps_store_run_errand(store, call);
-	struct request *request = ps_request_new(store, call);
+		return ps_room_call_submit(store, call);
+	struct store_request *request = ps_request_new(store, call);
 	for (size_t i = 0; i < call->count; i++) {
 		struct penstock_store_charge *charge = &call->charges[i];
 		charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_UNAVAILABLE };
@@ -139,17 +142,17 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 		if (!request)
 			continue;
 		const struct digest values = i && text_equal(charge->key, charge[-1].key)
-		                                     ? notes_of(charge - 1).values
-		                                     : ps_digest_values(&store->node->section.keys, charge->key);
-		struct take *take = &request->takes[i];
-		*take = (struct take){ .request = request,
-			               .cost = call->rehearse ? 0 : charge->cost,
-			               .rehearsed = call->rehearse ? charge->cost : 0,
-			               .headroom = charge->headroom,
-			               .shadow = charge->shadow };
-		take->confirm = charge->rule->confirm_replica && take->cost && !take->shadow;
-		aim(&take->target, store, charge, values);
-		set_notes(charge, (struct charge_notes){ .values = values });
+		                                     ? context_of(charge - 1).values
+		                                     : ps_digest_values(&store->redis->fleet.keys, charge->key);
+		struct limit_check *check = &request->checks[i];
+		*check = (struct limit_check){ .request = request,
+			                       .cost = call->rehearse ? 0 : charge->cost,
+			                       .rehearsed = call->rehearse ? charge->cost : 0,
+			                       .headroom = charge->headroom,
+			                       .shadow = charge->shadow };
+		check->confirm = charge->rule->confirm_replica && check->cost && !check->shadow;
+		set_target(&check->target, store, charge, values);
+		set_context(charge, (struct charge_context){ .values = values });
 	}
 	return !request || ps_request_begin(store, request);
 }
@@ -157,7 +160,7 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 static void cancel(struct penstock_store *base, struct penstock_store_call *call)
 {
 	if (call->errand)
-		ps_store_drop_errand(call);
+		ps_room_call_cancel(call);
 	else
 		ps_request_cancel(store_of(base), call->pending);
 }
@@ -168,27 +171,27 @@ static void turn_loop(struct penstock_store *base, struct penstock_store_call *c
 	uv_run(store_of(base)->flusher.loop, UV_RUN_ONCE);
 }
 
-struct adjustment *ps_store_adjust(struct redis_store *store, enum action action, const struct target *target,
+struct adjustment *ps_store_adjust(struct redis_store *store, enum opcode opcode, const struct check_target *target,
                                    uint64_t amount, const struct penstock_mark *mark)
 {
-	struct chain *spare = chain_shift(&store->spare_adjustments);
-	struct adjustment *adjustment =
-	        spare ? CONTAINER_OF(spare, struct adjustment, chain) : malloc(sizeof *adjustment);
-	if (!adjustment) {
-		store->node->backlog.dropped++;
+	struct adjustment *adjustment = LIST_POP(struct adjustment, &store->spare_adjustments, link);
+	if (adjustment) {
+		store->spare_adjustment_count--;
+	} else if (!(adjustment = malloc(sizeof *adjustment))) {
+		store->redis->backlog.dropped++;
 		return NULL;
 	}
-	const struct moment now = node_now(store->node);
+	const struct moment now = fleet_now(&store->redis->fleet);
 	const int64_t lifetime_ns =
-	        action == ACTION_RESET ? PENSTOCK_PERIOD_MAX : ps_terms_lifetime(&target->terms, now.unix_ns);
+	        opcode == OP_RESET ? PENSTOCK_PERIOD_MAX : ps_spec_lifetime(&target->spec, now.unix_ns);
 	*adjustment = (struct adjustment){ .subject = target->subject,
-		                           .form = target->form,
+		                           .schema = target->schema,
 		                           .has_mark = mark,
 		                           .local_key = target->local_key,
 		                           .expires_ns = now.monotonic_ns + lifetime_ns };
-	ps_ask_pack(&adjustment->ask, action, &target->terms, amount, 0, mark);
+	ps_op_pack(&adjustment->op, opcode, &target->spec, amount, 0, mark);
 	ps_exhausted_forget(&store->exhausted, target->local_key);
-	chain_append(&store->outbox, &adjustment->chain);
+	list_append(&store->outbox, &adjustment->link);
 	ps_store_schedule(store);
 	return adjustment;
 }
@@ -196,62 +199,66 @@ struct adjustment *ps_store_adjust(struct redis_store *store, enum action action
 static void settle(struct penstock_store *base, const struct penstock_store_charge *charge, uint64_t true_cost)
 {
 	struct redis_store *store = store_of(base);
-	struct target target;
-	aim(&target, store, charge, notes_of(charge).values);
-	if (target.terms.limit.unlimited || true_cost == charge->cost)
+	struct check_target target;
+	set_target(&target, store, charge, context_of(charge).values);
+	if (target.spec.limit.unlimited || true_cost == charge->cost)
 		return;
-	if (notes_of(charge).by_fallback) {
+	if (context_of(charge).by_fallback) {
 		ps_fallback_settle(store, charge, &target, true_cost);
 	} else if (true_cost < charge->cost) {
-		ps_store_adjust(store, ACTION_REFUND, &target, charge->cost - true_cost, &charge->mark);
+		ps_store_adjust(store, OP_REFUND, &target, charge->cost - true_cost, &charge->mark);
 	} else {
-		ps_store_adjust(store, ACTION_OVERDRAW, &target, true_cost - charge->cost, NULL);
-		ps_fallback_count(store, rule_of(charge), &target, true_cost - charge->cost);
+		ps_store_adjust(store, OP_OVERDRAW, &target, true_cost - charge->cost, NULL);
+		ps_fallback_count(store, bound_rule_of(charge), &target, true_cost - charge->cost);
 	}
 }
 
 static void refund(struct penstock_store *base, const struct penstock_store_charge *charge)
 {
 	struct redis_store *store = store_of(base);
-	struct target target;
-	aim(&target, store, charge, ps_digest_values(&store->node->section.keys, charge->key));
-	if (!target.terms.limit.unlimited)
-		ps_store_adjust(store, ACTION_REFUND, &target, charge->cost, NULL);
+	struct check_target target;
+	set_target(&target, store, charge, ps_digest_values(&store->redis->fleet.keys, charge->key));
+	if (!target.spec.limit.unlimited)
+		ps_store_adjust(store, OP_REFUND, &target, charge->cost, NULL);
 }
 
 static void reset(struct penstock_store *base, const struct penstock_store_charge *charge)
 {
 	struct redis_store *store = store_of(base);
-	struct target target;
-	aim(&target, store, charge, ps_digest_values(&store->node->section.keys, charge->key));
-	if (rule_of(charge)->part)
-		ps_keyed_limiter_reset(rule_of(charge)->part, target_part_key(&target));
-	ps_store_adjust(store, ACTION_RESET, &target, 0, NULL);
+	struct check_target target;
+	set_target(&target, store, charge, ps_digest_values(&store->redis->fleet.keys, charge->key));
+	if (bound_rule_of(charge)->fallback)
+		ps_keyed_limiter_reset(bound_rule_of(charge)->fallback, target_fallback_key(&target));
+	ps_store_adjust(store, OP_RESET, &target, 0, NULL);
 }
 
 static int lend(struct penstock_store *base, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
                 int64_t lease_ns)
 {
-	return ps_lender_lend(store_of(base)->node, rule, gate, lease_ns);
+	struct penstock_redis *redis = store_of(base)->redis;
+	pthread_mutex_lock(&redis->loop_lock);
+	const int error = ps_renewer_add_gate(&redis->fleet, rule, gate, lease_ns);
+	pthread_mutex_unlock(&redis->loop_lock);
+	return error;
 }
 
 static int64_t redis_time(const struct penstock_store *base)
 {
-	return node_now(CONTAINER_OF(base, const struct redis_store, base)->node).unix_ns;
+	return fleet_now(&CONTAINER_OF(base, const struct redis_store, base)->redis->fleet).unix_ns;
 }
 
 static size_t room(struct penstock_store *base, void *binding)
 {
-	struct penstock_redis *node = store_of(base)->node;
-	const struct node_rule *rule = ((const struct binding *)binding)->rule;
-	return least(ps_shares_room(&node->memory, &rule->form), ps_fallback_room(node, rule));
+	struct penstock_redis *redis = store_of(base)->redis;
+	const struct bound_rule *rule = ((const struct rule_binding *)binding)->rule;
+	return least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
 }
 
-/* ---- Life ---- */
+/* ---- Starting and stopping ---- */
 
-static void on_trouble(void *owner, enum redis_trouble trouble, const char *message)
+static void on_problem(void *owner, enum redis_severity severity, const char *message)
 {
-	ps_redis_trouble(((struct redis_store *)owner)->node, trouble, message);
+	ps_health_report(&((struct redis_store *)owner)->redis->fleet.health, severity, message);
 }
 
 static void on_recovered(void *owner)
@@ -275,21 +282,28 @@ static const struct penstock_store_methods methods = {
 	.room = room,
 };
 
-struct redis_store *ps_store_new(struct penstock_redis *node, uv_loop_t *loop)
+struct redis_store *ps_store_new(struct penstock_redis *redis, uv_loop_t *loop)
 {
-	static const struct client_events events = { .trouble = on_trouble, .recovered = on_recovered };
+	static const struct client_events events = { .problem = on_problem, .recovered = on_recovered };
 	struct redis_store *store = calloc(1, sizeof *store);
-	if (!store || !(store->client = ps_client_new(loop, &node->section.settings, &events, store))) {
+	if (!store || !(store->client = ps_client_new(loop, &redis->settings, &events, store))) {
 		free(store);
 		return NULL;
 	}
 	store->base.methods = &methods;
-	store->node = node;
+	store->redis = redis;
+	list_init(&store->waiting);
+	list_init(&store->outbox);
+	list_init(&store->gathered);
+	list_init(&store->spare_requests);
+	list_init(&store->spare_batches);
+	list_init(&store->spare_adjustments);
+
 	uv_idle_init(loop, &store->flusher);
-	uv_timer_init(loop, &store->holder);
-	store->flusher.data = store->holder.data = store;
+	uv_timer_init(loop, &store->hold_timer);
+	store->flusher.data = store->hold_timer.data = store;
 	store->open_handles = 2;
-	ps_redis_add_counters(node, &store->counters);
+	ps_health_add_counters(&redis->fleet.health, &store->counters);
 	return store;
 }
 
@@ -318,5 +332,5 @@ void penstock_redis_store_free(struct penstock_store *store)
 	if (store && ps_store_is_on_loop(store))
 		ps_store_close(store_of(store));
 	else if (store)
-		ps_relay_free(store);
+		ps_blocking_store_free(store);
 }

@@ -1,83 +1,78 @@
-/* A store on one loop. store.c has its methods, request.c what becomes of a request, sending.c the calls to Redis, and
- * fallback.c what happens without Redis. */
+/* The penstock_store that keeps limits in Redis, on one event loop. store.c has its methods, request.c follows a
+ * request to its answer, sending.c makes the calls to Redis, and fallback.c decides when Redis cannot. */
 #pragma once
 
 #include "redis/store/batch.h"
 #include "redis/store/exhausted_cache.h"
 #include "redis/store/process.h"
 
-#define BINDING_TERMS 4
+#define BINDING_SPEC 4
 
-struct binding {
-	struct node_rule *rule;
+struct rule_binding {
+	struct bound_rule *rule;
 	struct {
 		size_t limit_number; /* the index plus 1 */
-		struct terms terms;
-	} recent[BINDING_TERMS];
+		struct limit_spec spec;
+	} recent[BINDING_SPEC];
 };
 
-/* What a charge's notes hold. */
-struct charge_notes {
+/* What this store keeps in a charge's `notes`, to settle it later. */
+struct charge_context {
 	struct digest values;
 	uint32_t by_fallback;
-	uint32_t weight; /* by which its cost was multiplied in the rule's part, or 0 */
+	uint32_t weight; /* by which its cost was multiplied in the fallback limiter, or 0 */
 	uint64_t debt_serial;
-	int64_t debt_epoch;
+	int64_t expiry_group_of;
 };
 
-struct request {
-	struct chain chain;               /* in `waiting`, or among the spares */
-	struct penstock_store_call *call; /* NULL once it is concluded or cancelled */
-	bool is_waiting;
-	size_t awaited;    /* takes that it still waits for */
-	size_t unresolved; /* takes whose fate is still open, in time or not */
+struct store_request {
+	struct link link;                 /* in `waiting`, or among the spares */
+	struct penstock_store_call *call; /* NULL once it is answered or cancelled */
+
+	size_t awaited;    /* checks that its answer still waits for */
+	size_t unresolved; /* checks whose outcome is still unknown, even if they are overdue */
 	size_t count, room;
-	struct take takes[];
+	struct limit_check checks[];
 };
 
 struct redis_store {
 	struct penstock_store base;
-	struct penstock_redis *node;
+	struct penstock_redis *redis;
 	struct redis_client *client;
-	struct counters counters;
+	struct store_counters counters;
 	struct key_secret secret;
 	unsigned secret_version;
 
-	struct chain_list waiting;       /* requests with unsent takes */
-	struct chain_list outbox;        /* adjustments */
-	struct chain_list gathered;      /* batches about to be sent */
+	struct link waiting;             /* requests with unsent checks */
+	struct link outbox;              /* adjustments about to be sent */
+	struct link gathered;            /* batches about to be sent */
 	struct batch *open[SHARDS][2];   /* those being filled, by group and by whether a replica must confirm */
-	int64_t moving_until_ns[SHARDS]; /* until then the shard's calls have one key each */
+	int64_t moving_until_ns[SHARDS]; /* while its slot moves, a shard's calls have one key each */
 	int64_t backlog_after_ns;
-	size_t timely_calls;       /* sent, and neither ended nor overdue */
-	size_t timely_adjustments; /* in those calls */
+	size_t calls_in_flight;       /* sent, and neither ended nor overdue */
+	size_t adjustments_in_flight; /* in those calls */
 	bool held_long_enough;
 
-	struct chain_list spare_requests, spare_batches, spare_adjustments;
+	struct link spare_requests, spare_batches, spare_adjustments;
+	size_t waiting_count, spare_request_count, spare_adjustment_count;
 	uv_idle_t flusher;
-	uv_timer_t holder;
+	uv_timer_t hold_timer;
 	int open_handles;
 	bool closing;
-	struct replay_room replay_room;
-	struct exhausted exhausted;
+	struct replay_space replay_space;
+	struct exhausted_cache exhausted;
 };
-
-/* Keys of one group may share a call. */
-static inline unsigned store_groups(const struct redis_store *store)
-{
-	return ps_client_is_single(store->client) ? 1 : SHARDS;
-}
 
 /* ---- store.c ---- */
 
 /* Returns: NULL if memory is short. */
-struct redis_store *ps_store_new(struct penstock_redis *node, uv_loop_t *loop);
+struct redis_store *ps_store_new(struct penstock_redis *redis, uv_loop_t *loop);
 void ps_store_close(struct redis_store *store);
 
 /* Whether it came from penstock_redis_store_on_loop. */
 bool ps_store_is_on_loop(const struct penstock_store *store);
 
-/* For such a store. */
+/* For a store that did. */
 static inline struct redis_store *store_of(struct penstock_store *base)
 {
 	return CONTAINER_OF(base, struct redis_store, base);
@@ -86,15 +81,15 @@ static inline struct redis_store *store_of(struct penstock_store *base)
 /* Whatever is waiting goes out on the loop's next turn. */
 void ps_store_schedule(struct redis_store *store);
 
-/* Queues a refund, an overdraft or a reset. mark: as for ps_ask_pack. Returns: NULL if memory is short. */
-struct adjustment *ps_store_adjust(struct redis_store *store, enum action action, const struct target *target,
+/* Queues a refund, an overdraft or a reset. mark: as for ps_op_pack. Returns: NULL if memory is short. */
+struct adjustment *ps_store_adjust(struct redis_store *store, enum opcode opcode, const struct check_target *target,
                                    uint64_t amount, const struct penstock_mark *mark);
 
 /* ---- sending.c ---- */
 
 bool ps_store_reaches(struct redis_store *store, unsigned shard, bool confirm);
 
-/* Sends the adjustments, this store's and the node's, that can be sent. Returns: whether any await an answer. */
+/* Sends what it can of this store's adjustments and of the backlog. Returns: whether any await a reply. */
 bool ps_store_deliver(struct redis_store *store);
 
 void ps_store_send_waiting(struct redis_store *store);
@@ -102,57 +97,58 @@ void ps_store_send_waiting(struct redis_store *store);
 /* ---- request.c ---- */
 
 /* Returns: NULL if memory is short. */
-struct request *ps_request_new(struct redis_store *store, struct penstock_store_call *call);
+struct store_request *ps_request_new(struct redis_store *store, struct penstock_store_call *call);
 
-/* Once the takes are set. Returns: whether the call is complete. */
-bool ps_request_begin(struct redis_store *store, struct request *request);
+/* Call it once the checks are set. Returns: whether the call is already complete. */
+bool ps_request_begin(struct redis_store *store, struct store_request *request);
 
-void ps_request_cancel(struct redis_store *store, struct request *request);
+void ps_request_cancel(struct redis_store *store, struct store_request *request);
 
-/* These may conclude the take's request, and so call its `done`. */
-void ps_take_expire(struct redis_store *store, struct take *take);
-void ps_take_resolve(struct redis_store *store, struct take *take, enum fate fate, bool confirmed);
-void ps_take_retry(struct redis_store *store, struct take *take);
+/* A check is overdue, has its outcome, or must be sent again. These may answer its request, and so call its `done`. */
+void ps_check_expire(struct redis_store *store, struct limit_check *check);
+void ps_check_resolve(struct redis_store *store, struct limit_check *check, enum send_state send_state, bool confirmed);
+void ps_check_retry(struct redis_store *store, struct limit_check *check);
 
 /* ---- fallback.c ---- */
 
-/* Sets the results of the charges whose takes are not decided, and charges the node's parts if all allow.
- * others_allow: the decided takes do. Returns: whether the request is admitted. */
-bool ps_fallback_decide(struct redis_store *store, struct request *request, bool others_allow);
+/* Sets the results of the charges that Redis has not decided, and charges the fallback limiters if all allow.
+ * `others_allow` says whether the decided ones do. Returns: whether the request is admitted. */
+bool ps_fallback_decide(struct redis_store *store, struct store_request *request, bool others_allow);
 
 /* Returns: how many more keys the rule can take on during this outage, if that is few; else SIZE_MAX. Any thread. */
-size_t ps_fallback_room(struct penstock_redis *node, const struct node_rule *rule);
+size_t ps_fallback_keys_left(struct penstock_redis *redis, const struct bound_rule *rule);
 
-/* Counts what Redis admitted through this node against the node's part. */
-void ps_fallback_count(struct redis_store *store, const struct node_rule *rule, const struct target *target,
+/* Counts a cost that Redis admitted against this node's share, so that an outage does not start with a fresh one. */
+void ps_fallback_count(struct redis_store *store, const struct bound_rule *rule, const struct check_target *target,
                        uint64_t cost);
 
-/* Notes what Redis must be charged later. `notes` may be NULL. */
-void ps_fallback_owe(struct redis_store *store, const struct target *target, uint64_t cost, struct charge_notes *notes);
+/* Records a cost that Redis must be charged later. `context` may be NULL. */
+void ps_fallback_add_debt(struct redis_store *store, const struct check_target *target, uint64_t cost,
+                          struct charge_context *context);
 
 void ps_fallback_settle(struct redis_store *store, const struct penstock_store_charge *charge,
-                        const struct target *target, uint64_t true_cost);
+                        const struct check_target *target, uint64_t true_cost);
 
 /* ---- blocking_store.c ---- */
 
-void ps_relay_free(struct penstock_store *store);
+void ps_blocking_store_free(struct penstock_store *store);
 
-static inline struct charge_notes notes_of(const struct penstock_store_charge *charge)
+static inline struct charge_context context_of(const struct penstock_store_charge *charge)
 {
-	struct charge_notes notes;
-	_Static_assert(sizeof notes <= sizeof charge->notes, "a charge has room for its notes");
-	memcpy(&notes, charge->notes, sizeof notes);
-	return notes;
+	struct charge_context context;
+	_Static_assert(sizeof context <= sizeof charge->notes, "a charge has room for its notes");
+	memcpy(&context, charge->notes, sizeof context);
+	return context;
 }
 
-static inline void set_notes(struct penstock_store_charge *charge, struct charge_notes notes)
+static inline void set_context(struct penstock_store_charge *charge, struct charge_context context)
 {
-	memcpy(charge->notes, &notes, sizeof notes);
+	memcpy(charge->notes, &context, sizeof context);
 }
 
-static inline const struct node_rule *rule_of(const struct penstock_store_charge *charge)
+static inline const struct bound_rule *bound_rule_of(const struct penstock_store_charge *charge)
 {
-	return ((const struct binding *)charge->binding)->rule;
+	return ((const struct rule_binding *)charge->binding)->rule;
 }
 
 /* The result of a rule that has no figures to give. */

@@ -1,4 +1,5 @@
-/* Small strings that the nodes of a fleet leave for each other in Redis. Each expires by itself. */
+/* A key-value store in Redis for small strings that expire by themselves (lua/ttl_store.lua). Nodes use it for what
+ * they must tell each other about single requests, such as the answer to an idempotency key. */
 #pragma once
 
 #include "penstock/store.h"
@@ -6,9 +7,9 @@
 enum ttl_action {
 	TTL_CLAIM,   /* store the value unless there is one, which is then the reply */
 	TTL_PUT,     /* store the value */
-	TTL_DROP,    /* remove the note if it has this value */
+	TTL_DROP,    /* remove the key if it has this value */
 	TTL_APPEND,  /* add the value to the end; a reply that is not empty says that there is no room */
-	TTL_COLLECT, /* remove the note, which is the reply */
+	TTL_COLLECT, /* remove the key; its value is the reply */
 };
 
 #define TTL_NAME_BYTES 16
@@ -25,9 +26,10 @@ struct ttl_command {
 
 struct ttl_call;
 
-/* `store` is one from penstock_redis_store_on_loop. The order is copied. A claim that its maker never hears of is
- * dropped again. Returns: a handle that lasts until `done`, or NULL, with no `done` to follow, if Redis is down. */
-struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct ttl_command *order);
+/* `store` must be one from penstock_redis_store_on_loop(). The command is copied. If the sender never gets the reply to
+ * a claim, the claim is dropped again.
+ * Returns: a handle that lasts until `done`; or NULL, with no `done` to follow, if Redis is down. */
+struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct ttl_command *command);
 
 /* `done` will not be called. Takes NULL. */
-void ps_ttl_store_abandon(struct ttl_call *note);
+void ps_ttl_store_abandon(struct ttl_call *pending);

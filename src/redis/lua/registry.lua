@@ -1,5 +1,6 @@
--- A board of texts that each stay until a time. KEYS: the board, a sorted set by that time in Unix milliseconds.
--- ARGV: whether to list the board, then pairs of a time and a text. A time that has passed takes its text off.
+-- One set of the fleet registry: see redis/store/registry.h. KEYS[1] is a sorted set of texts, by the Unix millisecond
+-- at which each expires. ARGV: whether to list the set, then pairs of a time and a text. A time that has passed removes
+-- its text.
 local clock = redis.call('TIME')
 local now_ms = clock[1] * 1000 + math.floor(clock[2] / 1000)
 

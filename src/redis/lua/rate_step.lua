@@ -1,22 +1,23 @@
--- The twin of core/algorithm/rate_step.h. Time is a ramp's `progress`: nanoseconds since its start. A `lasts` of nil is for ever.
+-- The twin of core/algorithm/rate_step.h. Time is a ramp's `progress`: nanoseconds since its start. A `lasts` of nil is
+-- for ever.
 local numbers = require('numbers')
 local multiply, divide, divide_up, scale = numbers.multiply, numbers.divide, numbers.divide_up, numbers.scale
 local less, least, greatest = numbers.less, numbers.least, numbers.greatest
 local STEPS = 100
 
-local pace = {}
+local rate_step = {}
 
--- A limit from its terms, as state.c writes them.
-function pace.limit(terms, is_bucket, leaky)
-	local unit, drain, capacity, warmup, cold_factor, over, start_s, start_ns, from = numbers.read(terms, 1)
+-- A limit from its stored parameters, as format/value.c writes them.
+function rate_step.limit(params, is_bucket, leaky)
+	local unit, drain, capacity, warmup, cold_factor, over, start_s, start_ns, from = numbers.read(params, 1)
 	return {
-		terms = terms, is_bucket = is_bucket, leaky = leaky, unit = unit, drain = drain, capacity = capacity,
-		climbs = warmup ~= nil, warmup = warmup ~= 0 and warmup or nil, cold_factor = cold_factor or 1,
+		params = params, is_bucket = is_bucket, leaky = leaky, unit = unit, drain = drain, capacity = capacity,
+		is_variable = warmup ~= nil, warmup = warmup ~= 0 and warmup or nil, cold_factor = cold_factor or 1,
 		over = over, start_us = over and start_s * 1e6, start_ns = start_ns, from = from,
 	}
 end
 
-function pace.progress(limit, time_us)
+function rate_step.progress(limit, time_us)
 	if not limit.over then
 		return 0
 	end
@@ -40,7 +41,7 @@ local function until_next_step(step, progress, span)
 	return step < STEPS and step_starts(step + 1, span) - progress or nil
 end
 
-local function ramp_pace(limit, progress)
+local function ramp_step_at(limit, progress)
 	if not limit.over or not less(progress, limit.over) then
 		return limit.drain, limit.capacity
 	end
@@ -52,8 +53,8 @@ local function ramp_pace(limit, progress)
 end
 
 -- Returns: the drain, the capacity, how long they last, and the capacity if the key were warm.
-function pace.at(limit, progress, warmth, cooling)
-	local drain, capacity, lasts = ramp_pace(limit, progress)
+function rate_step.at(limit, progress, warmth, cooling)
+	local drain, capacity, lasts = ramp_step_at(limit, progress)
 	if not limit.warmup then
 		return drain, capacity, lasts, capacity
 	end
@@ -70,8 +71,8 @@ function pace.at(limit, progress, warmth, cooling)
 		lasts and holds and least(lasts, holds) or lasts or holds, capacity
 end
 
-function pace.room(limit, capacity, headroom)
+function rate_step.room(limit, capacity, headroom)
 	return headroom == 0 and capacity or capacity - scale(least(headroom, limit.capacity), capacity, limit.capacity)
 end
 
-return pace
+return rate_step

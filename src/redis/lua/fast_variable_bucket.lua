@@ -1,5 +1,5 @@
--- Requests on a long bucket whose numbers are all small: pace.lua and course.lua in plain doubles, which is several
--- times as fast. Everything that is divided stays below 2^52, where the quotient is exact.
+-- Requests on a long bucket whose numbers are all small: rate_step.lua and variable_bucket.lua in plain doubles, which
+-- is several times as fast. Everything that is divided stays below 2^52, where the quotient is exact.
 local read, pack, byte = struct.unpack, struct.pack, string.byte
 local SMALL, STEPS, FOREVER = 2 ^ 50, 100, math.huge
 local FORMATS = { [0] = '<I0', '<I1', '<I2', '<I3', '<I4', '<I5', '<I6', '<I7' }
@@ -14,12 +14,12 @@ local function rough_numbers(text, position)
 	end
 end
 
--- Returns: nil if the limit is not small. Else a function like an ask's `apply`, which returns nil if the key is not.
-return function(ask, tail, now)
-	local terms, cost, tag, leaky = ask.terms, ask.cost, ask.tag + layout.LONG, ask.tag == layout.LEAKY_BUCKET
-	local unit, full_drain, full, warmup, cold, over, start_s, start_ns, from = rough_numbers(terms, 1)
+-- Returns: nil if the limit is not small. Else a function like an op's `apply`, which returns nil if the key is not.
+return function(op, tail, now)
+	local params, cost, tag, leaky = op.params, op.cost, op.tag + layout.LONG, op.tag == layout.LEAKY_BUCKET
+	local unit, full_drain, full, warmup, cold, over, start_s, start_ns, from = rough_numbers(params, 1)
 	local headroom, max_wait = rough_numbers(tail, 1)
-	local climbs = warmup ~= nil
+	local is_variable = warmup ~= nil
 	warmup, cold, over, max_wait = warmup or 0, cold or 1, over or 0, max_wait or FOREVER
 	local whole = STEPS * cold
 	if math.max(full * math.max(unit, full_drain, whole, headroom), warmup, over, leaky and 0 or full_drain * max_wait)
@@ -29,10 +29,10 @@ return function(ask, tail, now)
 	local ticks, warmup_step, ramp_step = cost * unit, warmup / STEPS, over / STEPS
 	local horizon = math.max(math.min(1e9, warmup / 2), warmup / 10)
 	local tail_format, size = warmup > 0 and WARMING_TAIL or OTHER_TAIL, warmup > 0 and 7 or 0
-	local format, tail_at = layout.HEADER .. tail_format:sub(2), layout.HEADER_BYTES + #terms + 1
+	local format, tail_at = layout.HEADER .. tail_format:sub(2), layout.HEADER_BYTES + #params + 1
 
 	-- Returns: the drain, the capacity, how long they last, and the capacity and the drain if the key were warm.
-	local function pace(progress, warmth, cooling)
+	local function rate_at(progress, warmth, cooling)
 		local drain, capacity, lasts = full_drain, full, FOREVER
 		if progress < over then
 			local step = progress > 0 and (progress - progress % ramp_step) / ramp_step or 0
@@ -58,7 +58,7 @@ return function(ask, tail, now)
 		while span > 0 do
 			local step = span
 			if level > 0 then
-				local drain, _, lasts = pace(progress, warmth, cooling)
+				local drain, _, lasts = rate_at(progress, warmth, cooling)
 				step = lasts < span and lasts or span
 				level = level > drain * step and level - drain * step or 0
 			end
@@ -82,7 +82,7 @@ return function(ask, tail, now)
 	local function time_to_drain(level, progress, warmth, until_fits)
 		local passed = 0
 		while true do
-			local drain, capacity, lasts, ramp_capacity = pace(progress, warmth)
+			local drain, capacity, lasts, ramp_capacity = rate_at(progress, warmth)
 			if not until_fits or room(ramp_capacity) >= cost then
 				local above = level - (until_fits and fitting_level(capacity) or 0)
 				if above <= 0 then
@@ -131,7 +131,7 @@ return function(ask, tail, now)
 		if at + span / 1000 >= until_ms * 1000 then
 			change, until_ms = 0, 0
 		end
-		if level >= 2 * SMALL or span + busy >= SMALL or progress <= -SMALL or not climbs and change == 0 then
+		if level >= 2 * SMALL or span + busy >= SMALL or progress <= -SMALL or not is_variable and change == 0 then
 			return nil
 		end
 
@@ -144,7 +144,7 @@ return function(ask, tail, now)
 			at, progress = now, progress + span
 			queued, busy = queued > span and queued - span or 0, busy > span and busy - span or 0
 		end
-		local _, capacity, _, ramp_capacity, cold_drain = pace(progress, warmth)
+		local _, capacity, _, ramp_capacity, cold_drain = rate_at(progress, warmth)
 		local floor, fitting = leaky and 0 or (full - capacity) * unit, fitting_level(capacity)
 		local holds = (headroom == 0 and ramp_capacity or room(ramp_capacity)) >= cost
 		level, cold_drain = level > floor and level or floor, cold_drain / cold
@@ -179,7 +179,7 @@ return function(ask, tail, now)
 		local into_ms = at % 1000
 		local ends_in = into_ms * 1000 + lifetime(level, progress, warmth, queued, busy, cold_drain)
 		local expiry = (at - into_ms) / 1000 + (ends_in + -ends_in % 1e6) / 1e6
-		return admitted, pack(format, tag, at, change, #terms, terms, 7, level, size, warmth, size, queued, size, busy),
+		return admitted, pack(format, tag, at, change, #params, params, 7, level, size, warmth, size, queued, size, busy),
 			expiry > until_ms and expiry or until_ms
 	end
 end

@@ -1,4 +1,4 @@
--- A node's heartbeat. KEYS: the fleet's record, and its nodes by when they were last heard of.
+-- A node's heartbeat: see redis/fleet/membership.h. KEYS: the fleet's record, and its nodes by their latest heartbeat.
 -- ARGV: the node's name, the record that it knows or proposes, and whether it stays.
 -- The reply is the fleet's record, the number of nodes and the time.
 local RECORD, VERSION = '<BI7c16c8', 1 -- the version, when the secret was made, the secret, key_secret's fingerprint

@@ -1,2 +1,0 @@
-penstock_embed_script(penstock_redis ps_redis_permits_lua permits)
-penstock_embed_script(penstock_redis ps_redis_releases_lua releases)

@@ -1,1 +1,0 @@
-penstock_embed_script(penstock_redis ps_redis_bulletin_lua bulletin)
