@@ -1,4 +1,4 @@
-/* Little-endian fields, for tickets, errands and saved rooms. */
+/* Little-endian fields of binary formats, such as tickets and the state file. */
 #pragma once
 
 #include "util/text.h"

@@ -16,8 +16,8 @@ static void describe_decision(FILE *out, const struct penstock_decision *decisio
 
 void call_describe(FILE *out, const struct call *call)
 {
-	fprintf(out, "#%td %.6f..%.6f node %u edition %u user %u item %u cost %ld", call - history.calls,
-	        seconds(call->asked.ns), seconds(call->answered.ns), call->process->node, call->edition,
+	fprintf(out, "#%td %.6f..%.6f node %u config %u user %u item %u cost %ld", call - history.calls,
+	        seconds(call->asked.ns), seconds(call->answered.ns), call->process->node, call->config,
 	        call->keys[BY_USER], call->keys[BY_ITEM], call->cost);
 	if (call->is_rehearsal)
 		fputs(" rehearsed", out);
@@ -52,12 +52,12 @@ void history_describe(FILE *out)
 	plan_describe(out);
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
-		fprintf(out, "%.6f to %.6f: node %u runs with ledger %u%s\n", seconds(process->started_ns),
-		        seconds(process->stopped_ns), process->node, process->keyed_limiter,
+		fprintf(out, "%.6f to %.6f: node %u runs with saved state %u%s\n", seconds(process->started_ns),
+		        seconds(process->stopped_ns), process->node, process->state_id,
 		        process->has_recovered ? ", recovered" : "");
-	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		fprintf(out, "%.6f: edition %u on ledger %u\n", seconds(term->from.ns), term->edition,
-		        term->keyed_limiter);
+	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
+		fprintf(out, "%.6f: config %u on saved state %u\n", seconds(term->from.ns), term->config,
+		        term->state_id);
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
 		fprintf(out, "%.6f: a flood on r%u of node %u: %ld admitted, %ld unavailable\n", seconds(flood->at_ns),
 		        flood->rule, flood->process->node, flood->admitted, flood->unavailable);

@@ -15,21 +15,21 @@
 /* One run of a node's program. */
 struct process {
 	unsigned node;
-	unsigned keyed_limiter;         /* processes that pass their state on in a file have the same */
+	unsigned state_id;              /* processes that pass their state on in a file have the same */
 	int64_t started_ns, stopped_ns; /* serving */
-	bool has_recovered;             /* its ledger has come through a crash, by the journal */
+	bool has_recovered;             /* its saved state has come through a crash, by the journal */
 };
 
-/* From then on, an edition is in force on a ledger. */
-struct tenure {
-	unsigned keyed_limiter, edition;
+/* From then on, a config is in force on a saved state. */
+struct config_term {
+	unsigned state_id, config;
 	struct instant from;
 };
 
 /* One request. */
 struct call {
 	const struct process *process;
-	unsigned edition;
+	unsigned config;
 	unsigned rules; /* a bit for each that covers it */
 	unsigned keys[KEY_ATTRIBUTES];
 	int64_t cost, true_cost;
@@ -70,7 +70,7 @@ struct opening {
 
 struct history {
 	struct call calls[CALLS_MAX]; /* in the order of `asked` */
-	struct tenure terms[TERMS_MAX];
+	struct config_term terms[TERMS_MAX];
 	struct process processes[PROCESSES_MAX];
 	struct flood floods[FLOODS_MAX];
 	struct opening openings[OPENINGS_MAX];

@@ -12,12 +12,12 @@
 
 #define FLOOD_KEYS 9000
 
-static struct penstock_rules *parse_edition(unsigned edition)
+static struct penstock_rules *parse_config(unsigned config)
 {
 	char *yaml;
 	size_t length;
 	FILE *out = open_memstream(&yaml, &length);
-	plan_write_rules(out, edition);
+	plan_write_rules(out, config);
 	fclose(out);
 	struct penstock_rules *rules;
 	struct penstock_error error;
@@ -51,44 +51,44 @@ static void override(struct penstock_rules *rules, size_t index, const struct pl
 	ps_arena_free(&arena);
 }
 
-/* The edition's file, with what its operator has put in. */
-static struct penstock_rules *rules_of(unsigned edition)
+/* The config's file, with what its operator has put in. */
+static struct penstock_rules *rules_of(unsigned config)
 {
-	struct penstock_rules *base = parse_edition(edition), *rules = ps_rules_derive(base);
+	struct penstock_rules *base = parse_config(config), *rules = ps_rules_derive(base);
 	penstock_rules_free(base);
 	for (size_t index = 0; index < plan.rule_count; index++) {
-		const unsigned number = plan_rule_at(edition, index);
+		const unsigned number = plan_rule_at(config, index);
 		const struct planned_rule *planned = &plan.rules[number];
-		if (planned->is_replaced[edition])
-			override(rules, index, planned, planned->quotas[edition], NO_OVERRIDE);
-		if (planned->overrides[edition] >= BY_OPERATOR)
-			override(rules, index, planned, plan.second_keys[number].quotas[edition],
-			         planned->overrides[edition]);
+		if (planned->is_replaced[config])
+			override(rules, index, planned, planned->quotas[config], NO_OVERRIDE);
+		if (planned->overrides[config] >= BY_OPERATOR)
+			override(rules, index, planned, plan.second_keys[number].quotas[config],
+			         planned->overrides[config]);
 	}
 	return rules;
 }
 
-static void close_desk(struct desk *desk)
+static void close_generation(struct generation *generation)
 {
-	desk_end_visits(desk);
-	penstock_caller_free(desk->caller);
-	event_clear(&desk->dispatch);
-	chain_remove(&desk->worker->desks, &desk->chain);
+	generation_end_requests(generation);
+	penstock_caller_free(generation->caller);
+	event_clear(&generation->dispatch);
+	link_remove(&generation->link);
 }
 
-static void open_desk(struct worker *worker, struct penstock_caller *caller, unsigned edition)
+static void open_generation(struct worker *worker, struct penstock_caller *caller, unsigned config)
 {
-	struct desk *desk = world_memory(sizeof *desk);
-	*desk = (struct desk){ .worker = worker, .caller = caller, .edition = edition };
-	penstock_caller_set_waker(desk->caller, desk_wake, desk);
-	for (struct chain *item = worker->desks.first, *next; item; item = next) {
-		next = item->next;
-		if (!CONTAINER_OF(item, struct desk, chain)->visits.count)
-			close_desk(CONTAINER_OF(item, struct desk, chain));
+	struct generation *generation = world_memory(sizeof *generation);
+	*generation = (struct generation){ .worker = worker, .caller = caller, .config = config };
+	penstock_caller_set_waker(generation->caller, generation_wake, generation);
+	list_init(&generation->requests);
+	LIST_FOR_EACH (struct generation, old, &worker->generations, link) {
+		if (list_is_empty(&old->requests))
+			close_generation(old);
 		else if (plan.has_backend)
-			desk_wake(CONTAINER_OF(item, struct desk, chain));
+			generation_wake(old);
 	}
-	chain_append(&worker->desks, &desk->chain);
+	list_append(&worker->generations, &generation->link);
 }
 
 static void load_state(struct machine *node, struct penstock_engine *engine)
@@ -129,7 +129,7 @@ void node_flood(struct machine *node, unsigned rule)
 		                                         { penstock_text("item"), key },
 		                                         { { (char[]){ 'r', (char)('0' + rule) }, 2 },
 		                                           penstock_text("covered") } };
-	struct penstock_caller *caller = CONTAINER_OF(node->workers->desks.last, struct desk, chain)->caller;
+	struct penstock_caller *caller = LIST_LAST(struct generation, &node->workers->generations, link)->caller;
 	for (int i = 0; i < FLOOD_KEYS; i++, keys++) {
 		const struct penstock_answer answer =
 		        penstock_decide(caller, &(struct penstock_request){ attributes, .attribute_count = 3 });
@@ -153,7 +153,7 @@ static bool fails_often(void)
 }
 
 /* Returns: whether the engine is in force. */
-static bool take_over(struct machine *node, struct penstock_engine *engine, unsigned edition, enum reload_luck luck)
+static bool take_over(struct machine *node, struct penstock_engine *engine, unsigned config, enum reload_luck luck)
 {
 	struct penstock_caller *callers[WORKERS];
 	for (size_t i = 0; i < WORKERS; i++)
@@ -164,18 +164,18 @@ static bool take_over(struct machine *node, struct penstock_engine *engine, unsi
 	assert_true(works || luck != RELOAD_WORKS);
 	for (size_t i = 0; i < WORKERS; i++)
 		if (works)
-			open_desk(&node->workers[i], callers[i], edition);
+			open_generation(&node->workers[i], callers[i], config);
 		else
 			penstock_caller_free(callers[i]);
 	return works;
 }
 
-void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
+void node_reload(struct machine *node, unsigned config, enum reload_luck luck)
 {
 	bool (*const fails)(void) = memory_fails;
 	memory_fails = NULL;
 	world.host = node->host;
-	struct penstock_rules *rules = rules_of(edition);
+	struct penstock_rules *rules = rules_of(config);
 	const struct penstock_clock clock = host_clock(node->host);
 	const struct penstock_engine_options options = { .clock = &clock, .shared = true, .follows = node->engine };
 	struct penstock_engine *engine;
@@ -187,12 +187,12 @@ void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 	}
 	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
-	if (take_over(node, engine, edition, luck)) {
+	if (take_over(node, engine, config, luck)) {
 		penstock_engine_free(node->engine);
 		node->engine = engine;
 		assert_true(history.term_count < TERMS_MAX);
 		history.terms[history.term_count++] =
-		        (struct tenure){ node->process->keyed_limiter, edition, world_instant() };
+		        (struct config_term){ node->process->state_id, config, world_instant() };
 	} else {
 		penstock_engine_free(engine);
 		history.failed_reloads++;
@@ -200,31 +200,30 @@ void node_reload(struct machine *node, unsigned edition, enum reload_luck luck)
 	memory_fails = fails;
 }
 
-void node_start(struct machine *node, unsigned number, unsigned edition)
+void node_start(struct machine *node, unsigned number, unsigned config)
 {
 	assert_true(history.process_count < PROCESSES_MAX);
-	const unsigned keyed_limiter =
-	        node->state_file >= 0 ? node->process->keyed_limiter : (unsigned)history.process_count;
+	const unsigned state_id = node->state_file >= 0 ? node->process->state_id : (unsigned)history.process_count;
 	const bool has_recovered = node->state_file >= 0 && (node->has_crashed || node->process->has_recovered);
 	node->process = &history.processes[history.process_count++];
-	*node->process =
-	        (struct process){ .node = number, .keyed_limiter = keyed_limiter, .has_recovered = has_recovered };
+	*node->process = (struct process){ .node = number, .state_id = state_id, .has_recovered = has_recovered };
 	world.host = node->host = world_memory(sizeof *node->host);
 	*node->host = (struct host){ .node = number,
 		                     .booted_ns = world.now_ns - world_random(0, 100 * SECOND / US) * US,
 		                     .wall = &plan.node_clocks[number] };
 
-	struct penstock_rules *rules = parse_edition(edition);
+	struct penstock_rules *rules = parse_config(config);
 	struct penstock_error error;
 	if (penstock_redis_open(rules, NULL, &node->redis, &error))
 		fail_msg("%s", error.message);
 	penstock_rules_free(rules);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
 		*worker = (struct worker){ .node = node };
+		list_init(&worker->generations);
 		uv_loop_init(&worker->loop);
 		assert_int_equal(penstock_redis_store_on_loop(node->redis, &worker->loop, &worker->store), 0);
 	}
-	node_reload(node, edition, RELOAD_WORKS);
+	node_reload(node, config, RELOAD_WORKS);
 	node_save(node);
 	node->journal_words = world_memory(JOURNAL_WORDS * sizeof(uint64_t));
 	ps_journal_begin(&node->journal, node->engine, node->journal_words, JOURNAL_WORDS * sizeof(uint64_t));
@@ -246,8 +245,8 @@ void node_stop(struct machine *node)
 	if (node->host->is_dead || !weather_outlook(node->host->node, world.now_ns, world.now_ns).is_calm)
 		note_departure(node);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
-		while (worker->desks.first)
-			close_desk(CONTAINER_OF(worker->desks.first, struct desk, chain));
+		while (!list_is_empty(&worker->generations))
+			close_generation(LIST_FIRST(struct generation, &worker->generations, link));
 		penstock_redis_store_free(worker->store);
 	}
 	if (!node->host->is_dead)

@@ -10,13 +10,13 @@
 
 #define JOURNAL_WORDS (1024 * (size_t)JOURNAL_PAGE_WORDS)
 
-/* A worker's caller for one edition. It lasts until its jobs have ended. */
-struct desk {
-	struct chain chain;
+/* A worker's caller for one config. It lasts until its jobs have ended. */
+struct generation {
+	struct link link;
 	struct worker *worker;
 	struct penstock_caller *caller;
-	unsigned edition;
-	struct chain_list visits;
+	unsigned config;
+	struct link requests;
 	struct event dispatch;
 };
 
@@ -24,7 +24,7 @@ struct worker {
 	struct machine *node;
 	uv_loop_t loop;
 	struct penstock_store *store;
-	struct chain_list desks; /* the last is in force */
+	struct link generations; /* the last is in force */
 	uint64_t failed;         /* the store's count, when it was last read */
 };
 
@@ -43,7 +43,7 @@ struct machine {
 };
 
 /* These block, while the world goes on. A node starts with the state that it saved, and its journal. */
-void node_start(struct machine *node, unsigned number, unsigned edition);
+void node_start(struct machine *node, unsigned number, unsigned config);
 void node_stop(struct machine *node);
 void node_crash(struct machine *node, bool keeps_its_disk);
 
@@ -53,16 +53,16 @@ enum reload_luck {
 	RELOAD_LACKS_MEMORY, /* in the last step, if that needs any */
 };
 
-void node_reload(struct machine *node, unsigned edition, enum reload_luck luck);
+void node_reload(struct machine *node, unsigned config, enum reload_luck luck);
 void node_save(struct machine *node);
 void node_flood(struct machine *node, unsigned rule);
 
-/* ---- visit.c ---- */
+/* ---- request.c ---- */
 
 /* Submits the call, whose request is set, and in time ends it. */
-void visit_begin(struct worker *worker, struct call *call);
-void desk_end_visits(struct desk *desk);
-void desk_wake(void *desk);
+void request_begin(struct worker *worker, struct call *call);
+void generation_end_requests(struct generation *generation);
+void generation_wake(void *generation);
 
 /* ---- run.c ---- */
 

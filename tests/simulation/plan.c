@@ -25,8 +25,8 @@ static void plan_rule(struct planned_rule *rule, bool may_count_permits)
 	if ((is_bucket(rule) || rule->kind == CONCURRENCY) && world_chance(40))
 		rule->max_wait_ns = ONE_OF(30, 200, 900) * MS;
 	rule->varies = world_chance(30);
-	for (unsigned edition = 0; edition < EDITIONS; edition++)
-		rule->quotas[edition] = edition && !rule->varies ? *rule->quotas : random_quota(rule);
+	for (unsigned config = 0; config < CONFIGS; config++)
+		rule->quotas[config] = config && !rule->varies ? *rule->quotas : random_quota(rule);
 	rule->is_local = world_chance(plan.has_floods ? 70 : 30);
 	rule->is_shadow = rule->kind != CONCURRENCY && world_chance(10);
 	rule->confirms = rule->kind != CONCURRENCY && !rule->is_local && world_chance(20);
@@ -38,13 +38,13 @@ static void plan_overrides(struct planned_rule *rule, struct planned_rule *secon
 	const enum override_way its_way = (enum override_way)world_random(IN_THE_FILE, BY_HASH);
 	rule->varies |= world_chance(50);
 	*second = *rule;
-	for (unsigned edition = 0; edition < EDITIONS; edition++) {
-		const bool is_new = !edition || rule->varies;
-		const enum override_way way = edition && rule->varies && world_chance(40) ? NO_OVERRIDE : its_way;
-		rule->overrides[edition] = way;
-		rule->is_replaced[edition] = rule->varies && world_chance(30);
+	for (unsigned config = 0; config < CONFIGS; config++) {
+		const bool is_new = !config || rule->varies;
+		const enum override_way way = config && rule->varies && world_chance(40) ? NO_OVERRIDE : its_way;
+		rule->overrides[config] = way;
+		rule->is_replaced[config] = rule->varies && world_chance(30);
 		if (way)
-			second->quotas[edition] = is_new ? random_quota(rule) : *second->quotas;
+			second->quotas[config] = is_new ? random_quota(rule) : *second->quotas;
 		if (rule->varies && (way == IN_THE_FILE || way == BY_HASH))
 			second->stand_in = rule;
 	}
@@ -53,8 +53,8 @@ static void plan_overrides(struct planned_rule *rule, struct planned_rule *secon
 static void hold_quota(struct planned_rule *rule, struct quota quota)
 {
 	rule->varies = false;
-	for (unsigned edition = 0; edition < EDITIONS; edition++)
-		rule->quotas[edition] = quota;
+	for (unsigned config = 0; config < CONFIGS; config++)
+		rule->quotas[config] = quota;
 }
 
 static void plan_climb(struct planned_rule *rule)
@@ -198,7 +198,7 @@ void plan_make(void)
 		plan_trouble(&roles_free_ns);
 }
 
-/* Most buckets have queues, and any rate may have a room. An operator may stop a rule, and an edition may lack it. */
+/* Most buckets have queues, and any rate may have a room. An operator may stop a rule, and a config may lack it. */
 static void plan_meeting_rule(unsigned number, bool is_local)
 {
 	struct planned_rule *rule = &plan.rules[number];
@@ -247,9 +247,9 @@ void plan_make_with_backend(void)
 		weather.trouble_count = 0;
 }
 
-unsigned plan_rule_at(unsigned edition, size_t index)
+unsigned plan_rule_at(unsigned config, size_t index)
 {
-	return (unsigned)((index + edition) % plan.rule_count);
+	return (unsigned)((index + config) % plan.rule_count);
 }
 
 unsigned plan_rules_of_kind(enum kind kind)

@@ -1,4 +1,4 @@
-/* What a seed decides before its run: the fleet, the editions of its rule file, and the weather. */
+/* What a seed decides before its run: the fleet, the configs of its rule file, and the weather. */
 #ifndef PENSTOCK_SIMULATION_PLAN_H
 #define PENSTOCK_SIMULATION_PLAN_H
 
@@ -9,7 +9,7 @@
 #define NODES_MAX 4
 #define WORKERS 2
 #define RULES_MAX 5
-#define EDITIONS 3
+#define CONFIGS 3
 #define KEYS 2 /* the values of each key attribute */
 #define RUN_NS (16 * SECOND)
 #define LEASE_NS SECOND
@@ -52,7 +52,7 @@ enum calendar {
 	MONTH,
 };
 
-/* How an edition gives a rule's second key a limit of its own. */
+/* How a config gives a rule's second key a limit of its own. */
 enum override_way {
 	NO_OVERRIDE,
 	IN_THE_FILE,
@@ -69,14 +69,14 @@ struct planned_rule {
 	enum kind kind;
 	enum key_attribute key;
 	int64_t period_ns, max_wait_ns;
-	struct quota quotas[EDITIONS];
-	bool varies; /* between editions */
+	struct quota quotas[CONFIGS];
+	bool varies; /* between configs */
 	bool is_local, is_shadow, confirms;
 	enum on_failure on_failure;
 
-	enum override_way overrides[EDITIONS];
-	bool is_replaced[EDITIONS]; /* its own quota is an operator's, in place of the file's */
-	bool is_absent[EDITIONS];   /* a rule of another name, which covers nothing, stands in its place */
+	enum override_way overrides[CONFIGS];
+	bool is_replaced[CONFIGS]; /* its own quota is an operator's, in place of the file's */
+	bool is_absent[CONFIGS];   /* a rule of another name, which covers nothing, stands in its place */
 	/* Of a second key whose limit may be changed without its text: until its next request it may drain by this. */
 	const struct planned_rule *stand_in;
 
@@ -111,15 +111,15 @@ extern struct plan plan;
 void plan_make(void);
 void plan_make_with_backend(void);
 
-/* Editions also differ in the order of their rules. */
-unsigned plan_rule_at(unsigned edition, size_t index);
+/* Configs also differ in the order of their rules. */
+unsigned plan_rule_at(unsigned config, size_t index);
 
 /* Sets the rule's borders from the system's own calendar. */
 void calendar_find_borders(struct planned_rule *rule);
 
 /* A rate or a number of permits, until the next call. */
 const char *plan_limit_text(const struct planned_rule *rule, int64_t count);
-void plan_write_rules(FILE *out, unsigned edition);
+void plan_write_rules(FILE *out, unsigned config);
 void plan_describe(FILE *out);
 
 static inline bool is_bucket(const struct planned_rule *rule)

@@ -31,12 +31,12 @@ static void write_quota(FILE *out, const struct planned_rule *rule, struct quota
 		fprintf(out, ", capacity: %ld", quota.capacity);
 }
 
-static void write_twist(FILE *out, unsigned number, unsigned edition)
+static void write_twist(FILE *out, unsigned number, unsigned config)
 {
 	const struct planned_rule *rule = &plan.rules[number];
-	if (rule->overrides[edition] == IN_THE_FILE) {
+	if (rule->overrides[config] == IN_THE_FILE) {
 		fprintf(out, ", overrides: {%s: {", key_value(rule->key, 1));
-		write_quota(out, rule, plan.second_keys[number].quotas[edition]);
+		write_quota(out, rule, plan.second_keys[number].quotas[config]);
 		fputs("}}", out);
 	}
 	if (rule->calendar)
@@ -57,12 +57,12 @@ static void write_twist(FILE *out, unsigned number, unsigned edition)
 	}
 }
 
-static void write_limit(FILE *out, unsigned number, unsigned edition)
+static void write_limit(FILE *out, unsigned number, unsigned config)
 {
 	static const char *const algorithms[] = { "token-bucket", "leaky-bucket", "sliding-window", "fixed-window" };
 	static const char *const policies[] = { "share", "refuse", "allow" };
 	const struct planned_rule *rule = &plan.rules[number];
-	write_quota(out, rule, rule->is_replaced[edition] ? REPLACED_QUOTA : rule->quotas[edition]);
+	write_quota(out, rule, rule->is_replaced[config] ? REPLACED_QUOTA : rule->quotas[config]);
 	if (has_rate(rule))
 		fprintf(out, ", algorithm: %s", algorithms[rule->kind]);
 	else if (!rule->is_local)
@@ -74,7 +74,7 @@ static void write_limit(FILE *out, unsigned number, unsigned edition)
 	else
 		fprintf(out, ", on_store_failure: %s", policies[rule->on_failure]);
 	fprintf(out, "%s%s", rule->confirms ? ", confirm: replica" : "", rule->is_shadow ? ", mode: shadow" : "");
-	write_twist(out, number, edition);
+	write_twist(out, number, config);
 }
 
 static void write_breaker(FILE *out, const struct planned_breaker *breaker)
@@ -86,32 +86,32 @@ static void write_breaker(FILE *out, const struct planned_breaker *breaker)
 	        breaker->open_for_ns / MS, breaker->probe_timeout_ns / MS);
 }
 
-static void write_rule(FILE *out, unsigned number, unsigned edition)
+static void write_rule(FILE *out, unsigned number, unsigned config)
 {
 	static const char *const keys[] = { "", ", key: user", ", key: item" };
 	const struct planned_rule *rule = &plan.rules[number];
-	const char *prefix = rule->is_absent[edition] ? "not-r" : "r";
+	const char *prefix = rule->is_absent[config] ? "not-r" : "r";
 	fprintf(out, "- {name: %s%u, match: {%s%u: covered}%s, ", prefix, number, prefix, number, keys[rule->key]);
 	if (rule->kind == BREAKER)
 		write_breaker(out, &rule->breaker);
 	else
-		write_limit(out, number, edition);
+		write_limit(out, number, config);
 	fputs("}\n", out);
-	if (rule->is_replaced[edition])
-		fprintf(out, "  # an operator: %ld, capacity %ld\n", rule->quotas[edition].count,
-		        rule->quotas[edition].capacity);
-	if (rule->overrides[edition] >= BY_OPERATOR)
+	if (rule->is_replaced[config])
+		fprintf(out, "  # an operator: %ld, capacity %ld\n", rule->quotas[config].count,
+		        rule->quotas[config].capacity);
+	if (rule->overrides[config] >= BY_OPERATOR)
 		fprintf(out, "  # an operator, for key 1%s: %ld, capacity %ld\n",
-		        rule->overrides[edition] == BY_HASH ? " by its hash" : "",
-		        plan.second_keys[number].quotas[edition].count,
-		        plan.second_keys[number].quotas[edition].capacity);
+		        rule->overrides[config] == BY_HASH ? " by its hash" : "",
+		        plan.second_keys[number].quotas[config].count,
+		        plan.second_keys[number].quotas[config].capacity);
 }
 
-void plan_write_rules(FILE *out, unsigned edition)
+void plan_write_rules(FILE *out, unsigned config)
 {
 	fprintf(out, "%smemory: %d\nrules:\n", servers_section(), plan.has_floods ? FLOODED_MEMORY_BYTES : 4 << 20);
 	for (size_t index = 0; index < plan.rule_count; index++)
-		write_rule(out, plan_rule_at(edition, index), edition);
+		write_rule(out, plan_rule_at(config, index), config);
 }
 
 static void describe_clock(FILE *out, const char *owner, unsigned number, const struct wall_clock *clock)
@@ -139,8 +139,8 @@ void plan_describe(FILE *out)
 		fprintf(out, "%.6f to %.6f: %s, nodes 0x%x, servers 0x%x\n", (double)trouble->from_ns / SECOND,
 		        (double)trouble->until_ns / SECOND, kinds[trouble->kind], trouble->nodes & 15,
 		        trouble->servers & 7);
-	for (unsigned edition = 0; edition < EDITIONS; edition++) {
-		fprintf(out, "# edition %u\n", edition);
-		plan_write_rules(out, edition);
+	for (unsigned config = 0; config < CONFIGS; config++) {
+		fprintf(out, "# config %u\n", config);
+		plan_write_rules(out, config);
 	}
 }

@@ -48,7 +48,7 @@ static struct call *submit(struct worker *worker, struct call call)
 {
 	struct call *recorded = &history.calls[history.call_count++];
 	*recorded = call;
-	visit_begin(worker, recorded);
+	request_begin(worker, recorded);
 	return recorded;
 }
 
@@ -120,7 +120,7 @@ static enum reload_luck random_luck(void)
 static void operate(void)
 {
 	const unsigned number = (unsigned)world_random(0, plan.node_count - 1);
-	const unsigned edition = (unsigned)world_random(0, EDITIONS - 1);
+	const unsigned config = (unsigned)world_random(0, CONFIGS - 1);
 	if (world_chance(50))
 		node_save(&nodes[world_random(0, plan.node_count - 1)]);
 	if (plan.has_backend && world_chance(20)) {
@@ -130,7 +130,7 @@ static void operate(void)
 		return;
 	}
 	if (world_chance(70)) {
-		node_reload(&nodes[number], edition, plan.has_backend ? random_luck() : RELOAD_WORKS);
+		node_reload(&nodes[number], config, plan.has_backend ? random_luck() : RELOAD_WORKS);
 		return;
 	}
 	if (world_chance(60))
@@ -138,7 +138,7 @@ static void operate(void)
 	else /* a flood is more than the journal here holds */
 		node_crash(&nodes[number], !plan.has_floods && world_chance(60));
 	world_run_until(world.now_ns + world_random(0, 300 * MS));
-	node_start(&nodes[number], number, edition);
+	node_start(&nodes[number], number, config);
 }
 
 void run_begin(void)
@@ -159,18 +159,18 @@ struct call *run_call(unsigned node, struct call call)
 	return submit(nodes[node].workers, call);
 }
 
-void run_reload(unsigned node, unsigned edition)
+void run_reload(unsigned node, unsigned config)
 {
-	node_reload(&nodes[node], edition, RELOAD_WORKS);
+	node_reload(&nodes[node], config, RELOAD_WORKS);
 }
 
-void run_restart(unsigned node, unsigned edition, bool crashes)
+void run_restart(unsigned node, unsigned config, bool crashes)
 {
 	if (crashes)
 		node_crash(&nodes[node], true);
 	else
 		node_stop(&nodes[node]);
-	node_start(&nodes[node], node, edition);
+	node_start(&nodes[node], node, config);
 }
 
 void run_end(void)

@@ -9,8 +9,8 @@
 
 static void plan_rule(struct planned_rule rule, int64_t count, int64_t capacity)
 {
-	for (unsigned edition = 0; edition < EDITIONS; edition++)
-		rule.quotas[edition] = (struct quota){ count, capacity };
+	for (unsigned config = 0; config < CONFIGS; config++)
+		rule.quotas[config] = (struct quota){ count, capacity };
 	plan.rules[plan.rule_count++] = rule;
 }
 
@@ -151,9 +151,9 @@ TEST(a_nodes_part_of_a_key_with_its_own_limit_outlasts_a_reload)
 {
 	plan_rule(RULE(TOKEN_BUCKET, .key = BY_USER, .period_ns = 100 * SECOND, .on_failure = SHARE), 1000, 10);
 	plan.second_keys[0] = plan.rules[0];
-	for (unsigned edition = 0; edition < EDITIONS; edition++) {
-		plan.rules[0].overrides[edition] = IN_THE_FILE;
-		plan.second_keys[0].quotas[edition].count = 1;
+	for (unsigned config = 0; config < CONFIGS; config++) {
+		plan.rules[0].overrides[config] = IN_THE_FILE;
+		plan.second_keys[0].quotas[config].count = 1;
 	}
 	weather_add((struct trouble){ RESET, 4 * SECOND, 5 * SECOND, EVERY, EVERY });
 	run_begin();

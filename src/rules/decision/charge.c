@@ -50,9 +50,16 @@ static void swap_shareds(struct evaluation *eval, struct penstock_store_charge *
 	}
 }
 
-/* Those that are set aside lie just past the ends of the lists. */
+/* A charge that is set aside lies just past the end of its list. */
+static inline bool is_set_aside(const struct evaluation *eval, const struct rule_part *part)
+{
+	return part->local ? part->local >= eval->locals + eval->local_count
+	                   : part->shared >= eval->shareds + eval->shared_count;
+}
+
 void ps_set_aside(struct evaluation *eval, struct rule_part *part)
 {
+	assert(!is_set_aside(eval, part));
 	if (part->local)
 		swap_locals(eval, part->local, &eval->locals[--eval->local_count]);
 	else
@@ -61,6 +68,7 @@ void ps_set_aside(struct evaluation *eval, struct rule_part *part)
 
 void ps_put_back(struct evaluation *eval, struct rule_part *part)
 {
+	assert(is_set_aside(eval, part));
 	if (part->local)
 		swap_locals(eval, part->local, &eval->locals[eval->local_count++]);
 	else
@@ -112,8 +120,10 @@ enum stage ps_conclude(struct evaluation *eval, struct moment now)
 	const struct slow_path *slow = eval->slow;
 	if (slow) {
 		ps_guards_conclude(eval, now);
-		ps_waits_conclude(eval, now);
-		ps_key_quotas_release(eval, now);
+		if (slow->waits)
+			ps_waits_conclude(eval, now);
+		if (slow->key_quotas)
+			ps_key_quotas_release(eval, now);
 	}
 	ps_answer(eval, later(now.monotonic_ns - eval->now.monotonic_ns, 0));
 	return slow && slow->room ? STAGE_TICKET : STAGE_ANSWERED;
@@ -121,7 +131,7 @@ enum stage ps_conclude(struct evaluation *eval, struct moment now)
 
 enum stage ps_stage_proceed(struct evaluation *eval)
 {
-	if (!ps_waits_use_turns(eval))
+	if (eval->slow->waits && !ps_waits_use_turns(eval))
 		return STAGE_PRECHECK;
 	ps_redirect_charges(eval);
 	ps_breakers_enter(eval);
@@ -148,7 +158,7 @@ NOINLINE static enum stage queue_after_all(struct evaluation *eval, struct wait 
 
 static enum stage after_charges(struct evaluation *eval, struct moment now)
 {
-	struct wait *wait = eval->slow && eval->admitted ? ps_waits_find_delayed(eval) : NULL;
+	struct wait *wait = eval->slow && eval->slow->waits && eval->admitted ? ps_waits_find_delayed(eval) : NULL;
 	return wait ? queue_after_all(eval, wait, now) : ps_conclude(eval, now);
 }
 

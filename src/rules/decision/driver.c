@@ -5,31 +5,49 @@
 #include "rules/decision/queue_stage.h"
 #include "rules/decision/room_stage.h"
 
+#define TO(stage) (1U << STAGE_##stage)
+#define TO_CONCLUSION (TO(TICKET) | TO(ANSWERED))
+#define TO_PLACE_IN_LINE (TO(NUMBER_REPLY) | TO(SYNC_REPLY) | TO(ANSWERED))
+
+/* The state machine: each stage's function, and the stages that it may return. */
+static const struct {
+	enum stage (*run)(struct evaluation *eval);
+	unsigned successors;
+} STAGES[STAGE_ANSWERED] = {
+	[STAGE_ROOM] = { ps_stage_room, TO(ROOM) | TO(OVERRIDE) | TO(PRECHECK) | TO(TICKET) },
+	[STAGE_OVERRIDE] = { ps_stage_override, TO(OVERRIDE_REPLY) | TO(FORMER_SCOPE) },
+	[STAGE_OVERRIDE_REPLY] = { ps_stage_override_reply, TO(FORMER_SCOPE) },
+	[STAGE_FORMER_SCOPE] = { ps_stage_former_scope, TO(FORMER_SCOPE_REPLY) | TO(PRECHECK) },
+	[STAGE_FORMER_SCOPE_REPLY] = { ps_stage_former_scope_reply, TO(PRECHECK) },
+	[STAGE_PRECHECK] = { ps_stage_precheck,
+	                     TO(PRECHECK_REPLY) | TO(RESERVE) | TO(PERMIT) | TO(CHARGE) | TO_CONCLUSION },
+	[STAGE_PRECHECK_REPLY] = { ps_stage_precheck_reply, TO(RESERVE) | TO(CHARGE) | TO_CONCLUSION },
+	[STAGE_RESERVE] = { ps_stage_reserve,
+	                    TO(PRECHECK) | TO(RESERVE_REPLY) | TO(ENTER) | TO(QUEUE) | TO(PERMIT) | TO(CHARGE) },
+	[STAGE_RESERVE_REPLY] = { ps_stage_reserve_reply, TO(ENTER) | TO(QUEUE) | TO(CHARGE) | TO_CONCLUSION },
+	[STAGE_ENTER] = { ps_stage_enter, TO(ENTER_REPLY) | TO(QUEUE) },
+	[STAGE_ENTER_REPLY] = { ps_stage_enter_reply, TO(QUEUE) | TO_PLACE_IN_LINE },
+	[STAGE_QUEUE] = { ps_stage_queue, TO(PRECHECK) | TO(QUEUE) | TO(CHARGE) },
+	[STAGE_PERMIT] = { ps_stage_permit, TO(PERMIT) | TO(PROCEED) | TO(CHARGE) },
+	[STAGE_PROCEED] = { ps_stage_proceed, TO(PRECHECK) | TO(CHARGE) },
+	[STAGE_CHARGE] = { ps_stage_charge, TO(CHARGE_REPLY) | TO(RESERVE_REPLY) | TO_CONCLUSION },
+	[STAGE_CHARGE_REPLY] = { ps_stage_charge_reply, TO(RESERVE_REPLY) | TO_CONCLUSION },
+	[STAGE_TICKET] = { ps_stage_ticket, TO(SPEND_REPLY) | TO_PLACE_IN_LINE },
+	[STAGE_SPEND_REPLY] = { ps_stage_spend_reply, TO_PLACE_IN_LINE },
+	[STAGE_NUMBER_REPLY] = { ps_stage_number_reply, TO(SYNC_REPLY) | TO(ANSWERED) },
+	[STAGE_SYNC_REPLY] = { ps_stage_sync_reply, TO(ANSWERED) },
+};
+
+/* Most requests have only STAGE_CHARGE, so that one is called directly. */
 static enum stage run_stage(struct evaluation *eval)
 {
-	static enum stage (*const stages[STAGE_ANSWERED])(struct evaluation *) = {
-		[STAGE_ROOM] = ps_stage_room,
-		[STAGE_OVERRIDE] = ps_stage_override,
-		[STAGE_OVERRIDE_REPLY] = ps_stage_override_reply,
-		[STAGE_FORMER_SCOPE] = ps_stage_former_scope,
-		[STAGE_FORMER_SCOPE_REPLY] = ps_stage_former_scope_reply,
-		[STAGE_PRECHECK] = ps_stage_precheck,
-		[STAGE_PRECHECK_REPLY] = ps_stage_precheck_reply,
-		[STAGE_RESERVE] = ps_stage_reserve,
-		[STAGE_RESERVE_REPLY] = ps_stage_reserve_reply,
-		[STAGE_ENTER] = ps_stage_enter,
-		[STAGE_ENTER_REPLY] = ps_stage_enter_reply,
-		[STAGE_QUEUE] = ps_stage_queue,
-		[STAGE_PERMIT] = ps_stage_permit,
-		[STAGE_PROCEED] = ps_stage_proceed,
-		[STAGE_CHARGE] = ps_stage_charge,
-		[STAGE_CHARGE_REPLY] = ps_stage_charge_reply,
-		[STAGE_TICKET] = ps_stage_ticket,
-		[STAGE_SPEND_REPLY] = ps_stage_spend_reply,
-		[STAGE_NUMBER_REPLY] = ps_stage_number_reply,
-		[STAGE_SYNC_REPLY] = ps_stage_sync_reply,
-	};
-	return eval->stage == STAGE_CHARGE ? ps_stage_charge(eval) : stages[eval->stage](eval);
+	const enum stage stage = eval->stage;
+	assert(!eval->awaits);
+	assert(eval->slow || stage == STAGE_CHARGE || stage == STAGE_CHARGE_REPLY);
+	const enum stage next = stage == STAGE_CHARGE ? ps_stage_charge(eval) : STAGES[stage].run(eval);
+	assert(STAGES[stage].successors >> next & 1);
+	assert(!eval->awaits || next != STAGE_ANSWERED);
+	return next;
 }
 
 /* From STAGE_CHARGE on the request is decided, and a place that was just reserved must first be taken up. */
@@ -76,6 +94,7 @@ static void end_store_call(struct evaluation *eval)
 
 void ps_resume(struct evaluation *eval, struct moment now)
 {
+	assert(eval->awaits);
 	struct penstock_job *job = eval->job;
 	if (eval->stage < STAGE_CHARGE_REPLY)
 		eval->now = moment_of(now.monotonic_ns, now.unix_ns);
@@ -119,6 +138,7 @@ enum stage ps_call_room_store(struct evaluation *eval, struct penstock_store_err
 
 enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stage next)
 {
+	assert(eval->slow->has_waited); /* or ps_release would leave its wakeup set */
 	eval->awaits = AWAITS_TURN;
 	ps_wake_at(eval->slow, deadline_ns);
 	return next;
@@ -128,9 +148,11 @@ enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stag
 
 NOINLINE void ps_release(struct evaluation *eval, struct moment now)
 {
-	ps_waits_release(eval, now);
+	if (eval->slow->waits)
+		ps_waits_release(eval, now);
 	ps_permits_release(eval, now);
-	ps_key_quotas_release(eval, now);
+	if (eval->slow->key_quotas)
+		ps_key_quotas_release(eval, now);
 	if (eval->slow->has_waited)
 		ps_wakeup_cancel(eval->slow);
 	eval->slow->has_waited = false;
@@ -138,6 +160,7 @@ NOINLINE void ps_release(struct evaluation *eval, struct moment now)
 
 void ps_abandon(struct evaluation *eval)
 {
+	assert(eval->awaits);
 	if (eval->awaits == AWAITS_STORE) {
 		eval->caller->store->methods->cancel(eval->caller->store, &eval->call);
 		end_store_call(eval);

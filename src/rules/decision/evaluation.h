@@ -16,6 +16,8 @@
  * the driver goes on from there later. Most requests need only `match` and `charge`. */
 #pragma once
 
+#include <assert.h>
+
 #include "rules/decision/caller.h"
 #include "util/text.h"
 
@@ -155,7 +157,12 @@ static inline struct key part_hash(const struct evaluation *eval, const struct r
 }
 
 /* Whether a request that shares this part's key may well have another key in `other`, and so fare differently there. */
-static inline bool part_is_personal(const struct rule_part *other, const struct rule_part *part)
+static inline bool part_key_differs(const struct rule_part *other, const struct rule_part *part)
 {
 	return other->key.length && !text_equal(other->key, part->key);
+}
+
+static inline enum stage stage_after_room(const struct evaluation *eval)
+{
+	return eval->slow->has_earlier_use ? STAGE_OVERRIDE : STAGE_PRECHECK;
 }

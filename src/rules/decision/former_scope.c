@@ -46,11 +46,8 @@ static void check_locally(struct evaluation *eval, struct rule_part *part)
 		ps_keyed_limiter_decide(&probe, 1, eval->now, false);
 	}
 	leave_unused(eval, part, used, probe.decision);
-	struct charge lockout = { limiters[LIMITER_LOCKOUTS] ? limiters[LIMITER_LOCKOUTS]->keyed_limiter : NULL, key,
-		                  .headroom = 1 };
-	if (lockout.keyed_limiter && guard_locks_out(part->rule->guard) &&
-	    !ps_keyed_limiter_decide(&lockout, 1, eval->now, false))
-		ps_guard_decide(part->guard, lockout.decision);
+	if (limiters[LIMITER_LOCKOUTS] && guard_locks_out(part->rule->guard))
+		ps_lockout_check(eval, part->guard, limiters[LIMITER_LOCKOUTS]->keyed_limiter);
 }
 
 /* Returns: how many charges it wrote, which is 2 with the lockout's. */
@@ -93,8 +90,8 @@ enum stage ps_stage_former_scope(struct evaluation *eval)
 static uint64_t used_in_store(const struct rule_part *part, const struct penstock_store_charge *probe)
 {
 	const struct penstock_limit *limit = part_limit(part);
-	const bool climbs = limit->warmup_ns || limit->ramp.over_ns;
-	return probe->unasked || (climbs && probe->decision.verdict == PENSTOCK_ALLOW)
+	const bool is_variable = limit->warmup_ns || limit->ramp.over_ns;
+	return probe->unasked || (is_variable && probe->decision.verdict == PENSTOCK_ALLOW)
 	               ? 0
 	               : excess(limit_capacity(limit), probe->decision.remaining);
 }

@@ -53,18 +53,23 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 	struct guard_part *guard = slow ? ps_arena_take(&eval->arena, sizeof *guard) : NULL;
 	if (!guard)
 		return;
-	*guard = (struct guard_part){
-		.part = part,
-		.state = &part_state(eval, part)->guard,
-		.decision = ps_allow_unlimited,
-		.permit = { .wake = ps_wake, .context = slow },
-	};
-	if (guard->state->gate)
+	/* Field by field, for the reason given at ps_slow_path. */
+	guard->part = part;
+	guard->state = &part_state(eval, part)->guard;
+	guard->decision = ps_allow_unlimited;
+	guard->is_unchecked = guard->is_waiting = false;
+	guard->permit.gate = NULL;
+	guard->pass.breaker = NULL;
+	guard->shared_lockout = NULL;
+	if (guard->state->gate) {
+		guard->permit = (struct penstock_permit){ .wake = ps_wake, .context = slow };
 		guard->ask = (struct gate_request){ gate_key(guard), permits_of(part), reserve,
 			                            has_priority ? settings->priority_wait_ns : settings->max_wait_ns };
+	}
 	part->guard = guard;
 	insert(slow, guard);
-	ps_lockout_plan(eval, guard);
+	if (guard->state->lockouts)
+		ps_lockout_plan(eval, guard);
 }
 
 /* ---- Looking ---- */
@@ -75,13 +80,20 @@ static void ask_breaker(struct guard_part *guard, struct moment now, struct pens
 		ps_guard_decide(guard, ps_breaker_enter(guard->state->breaker, now.monotonic_ns, pass));
 }
 
+/* A lockout in the store is checked along with the shared charges. */
+static void check_lockout(const struct evaluation *eval, struct guard_part *guard)
+{
+	if (guard->state->lockouts && !guard->shared_lockout)
+		ps_lockout_check(eval, guard, guard->state->lockouts);
+}
+
 bool ps_guards_precheck(struct evaluation *eval)
 {
 	bool needs_any = false;
 	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
 		if (!part_is_enforced(guard->part))
 			guard->decision = ps_allow_unlimited; /* only the latest look counts */
-		ps_lockout_check(eval, guard);
+		check_lockout(eval, guard);
 		ask_breaker(guard, eval->now, NULL);
 		if (guard->state->gate && !guard->ask.limit)
 			ps_guard_decide(guard, ps_never);
@@ -186,7 +198,7 @@ void ps_breakers_enter(struct evaluation *eval)
 		if (!part_is_enforced(guard->part))
 			continue;
 		if (eval->slow->has_waited)
-			ps_lockout_check(eval, guard);
+			check_lockout(eval, guard);
 		if (!guard_refuses(guard))
 			ask_breaker(guard, eval->now, &guard->pass);
 		eval->is_refused = guard_refuses(guard);
@@ -256,7 +268,8 @@ void ps_guards_conclude(struct evaluation *eval, struct moment now)
 	if (!goes_ahead)
 		ps_permits_release(eval, now);
 	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
-		ps_lockout_conclude(eval, guard, now);
+		if (guard->state->lockouts)
+			ps_lockout_conclude(eval, guard, now);
 		if (guard_refuses(guard))
 			continue;
 		if (goes_ahead && !part_is_enforced(guard->part)) {

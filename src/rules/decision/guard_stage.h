@@ -56,15 +56,32 @@ static inline bool guard_refuses(const struct guard_part *guard)
 	return guard && guard->decision.verdict != PENSTOCK_ALLOW;
 }
 
+/* Whether ps_release has anything to do. It is cheaper to ask than to read the clock for nothing. */
+static inline bool needs_release(const struct slow_path *slow)
+{
+	if (!slow)
+		return false;
+	for (const struct guard_part *guard = slow->guards; guard; guard = guard->next)
+		if (guard->permit.gate || guard->pass.breaker)
+			return true;
+	return slow->waits || slow->key_quotas || slow->has_waited;
+}
+
 /* Keep the weightier of the part's decision and this one. */
 void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision);
 
-/* ---- lockout.c. Each but the first does nothing to a rule without block_for. ---- */
+/* ---- lockout.c, for rules with block_for ---- */
 
 /* A look at whether the part's key is locked out in the store. */
 struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, const struct rule_part *part);
 
 void ps_lockout_plan(struct evaluation *eval, struct guard_part *guard);
-void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard);
+
+/* Refuse the part if its key is in this local table. */
+void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts);
+
+/* Once the rate has decided: lock the key out if it has hit its limit. */
 void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard, struct moment now);
+
+/* Does nothing to a rule without block_for. */
 void ps_lockout_lift(const struct evaluation *eval, const struct guard_part *guard);

@@ -45,7 +45,7 @@ FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *jo
 
 static void release_held(struct evaluation *eval)
 {
-	if (eval && eval->slow)
+	if (eval && needs_release(eval->slow))
 		ps_release(eval, eval_now(eval));
 }
 
@@ -76,7 +76,7 @@ static void fetch_keys(const struct evaluation *eval)
 static void set_start(struct evaluation *eval, struct moment now)
 {
 	eval->now = now;
-	eval->stage = eval->slow ? STAGE_ROOM : STAGE_CHARGE;
+	eval->stage = !eval->slow ? STAGE_CHARGE : eval->slow->room ? STAGE_ROOM : stage_after_room(eval);
 	if (eval->slow)
 		eval->slow->arrived_ns = now.monotonic_ns;
 }

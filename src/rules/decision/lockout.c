@@ -15,17 +15,15 @@ struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, 
 
 void ps_lockout_plan(struct evaluation *eval, struct guard_part *guard)
 {
-	if (!guard->state->lockouts || rule_is_local(eval->caller->engine, guard->part->rule))
+	if (rule_is_local(eval->caller->engine, guard->part->rule))
 		return;
 	guard->shared_lockout = &eval->shareds[eval->shared_count++];
 	*guard->shared_lockout = ps_lockout_in_store(eval, guard->part);
 }
 
-void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard)
+void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts)
 {
-	if (!guard->state->lockouts || guard->shared_lockout)
-		return;
-	struct charge lockout = { guard->state->lockouts, part_hash(eval, guard->part), .headroom = 1 };
+	struct charge lockout = { lockouts, part_hash(eval, guard->part), .headroom = 1 };
 	if (!ps_keyed_limiter_decide(&lockout, 1, eval->now, false))
 		ps_guard_decide(guard, lockout.decision);
 }
@@ -47,7 +45,7 @@ static void lock_out_in_store(const struct evaluation *eval, const struct guard_
 
 void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard, struct moment now)
 {
-	if (!guard->state->lockouts || (guard->shared_lockout && !eval->asked_store))
+	if (guard->shared_lockout && !eval->asked_store)
 		return;
 	if (guard->shared_lockout && guard->shared_lockout->decision.verdict != PENSTOCK_ALLOW) {
 		ps_guard_decide(guard, guard->shared_lockout->decision);

@@ -355,11 +355,21 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 	return true;
 }
 
+/* Field by field: gcc clears a struct of this size with an instruction that is slow to start. */
 NOINLINE struct slow_path *ps_slow_path(struct evaluation *eval)
 {
-	if (!eval->slow && (eval->slow = ps_arena_take(&eval->arena, sizeof(struct slow_path))))
-		*eval->slow = (struct slow_path){ .eval = eval };
-	return eval->slow;
+	if (eval->slow || !(eval->slow = ps_arena_take(&eval->arena, sizeof(*eval->slow))))
+		return eval->slow;
+	struct slow_path *slow = eval->slow;
+	slow->eval = eval;
+	slow->room = NULL;
+	slow->guards = NULL;
+	slow->waits = NULL;
+	slow->key_quotas = NULL;
+	slow->wakeup.sequence = 0;
+	slow->queued_ns = slow->permit_wait_ns = 0;
+	slow->has_earlier_use = slow->has_waited = slow->was_let_in = slow->stops_waiting = slow->has_report = false;
+	return slow;
 }
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name)

@@ -17,14 +17,19 @@ static bool local_rates_allow(struct evaluation *eval)
 enum stage ps_stage_precheck(struct evaluation *eval)
 {
 	struct slow_path *slow = eval->slow;
-	ps_redirect_charges(eval);
+	if (eval->caller->engine->is_replaced)
+		ps_redirect_charges(eval);
 	eval->asked_store = slow->has_prechecked = false;
 	const bool needs_permit = ps_guards_precheck(eval);
-	const bool must_see_keys = !eval->is_refused && ps_key_quotas_claim(eval);
+	const bool must_see_keys = slow->key_quotas && !eval->is_refused && ps_key_quotas_claim(eval);
 	if (eval->is_refused || eval->is_read_only)
 		return STAGE_CHARGE;
+	if (!needs_permit && !slow->waits && !must_see_keys) { /* there is nothing to wait for */
+		ps_breakers_enter(eval);
+		return STAGE_CHARGE;
+	}
 
-	const bool meets_queue = ps_waits_precheck(eval);
+	const bool meets_queue = slow->waits && ps_waits_precheck(eval);
 	/* A lone rule's charge is its place in the queue, so there is nothing to keep apart from it. */
 	const bool may_queue = meets_queue || (slow->waits && (eval->part_count > 1 || slow->guards));
 	if ((needs_permit || may_queue) && !local_rates_allow(eval))
@@ -49,7 +54,5 @@ enum stage ps_stage_precheck_reply(struct evaluation *eval)
 		return ps_conclude(eval, eval->now);
 	eval->slow->has_prechecked = true;
 	ps_key_quotas_check(eval);
-	if (eval->is_refused)
-		return STAGE_CHARGE;
-	return STAGE_RESERVE;
+	return eval->is_refused ? STAGE_CHARGE : STAGE_RESERVE;
 }

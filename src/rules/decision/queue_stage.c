@@ -5,8 +5,8 @@
 
 #define FOR_EACH_WAIT(name, eval) for (struct wait * (name) = (eval)->slow->waits; (name); (name) = (name)->next)
 
-/* A request in two queues needs its turn in both at once. It rejoins at the front, so a second try nearly always does.
- */
+/* A request in two queues needs its turn in both at once, and is refused after this many turns in one. It rejoins at
+ * the front, so the second try nearly always works. */
 #define TURNS_MAX 8
 
 struct pending_cost {
@@ -21,26 +21,28 @@ static void wake(struct waiter *waiter, int64_t due_ns)
 	ps_wake_at(CONTAINER_OF(waiter, struct wait, waiter)->eval->slow, due_ns);
 }
 
-/* Any waiter's charge serves to name the bucket, since all have one key. */
-static bool give_back(struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns)
+/* The slot may have been reserved by another waiter. This waiter's charge names the same bucket, since they have one
+ * key. */
+static bool refund(struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns)
 {
 	const struct wait *wait = CONTAINER_OF(waiter, struct wait, waiter);
 	if (wait->part->local) {
 		struct charge charge = *wait->part->local;
 		charge.cost = slot->cost;
 		charge.mark = slot->mark;
-		charge.refund_tally = slot->notes[0];
+		charge.refund_tally = slot->store_data[0];
 		return ps_keyed_limiter_cancel(&charge, (struct moment){ now_ns, wait->eval->now.unix_ns });
 	}
 	struct penstock_store_charge charge = *wait->part->shared;
 	charge.cost = slot->cost;
 	charge.mark = slot->mark;
-	memcpy(charge.notes, slot->notes, sizeof(charge.notes));
+	memcpy(charge.notes, slot->store_data, sizeof(charge.notes));
 	wait->eval->caller->store->methods->settle(wait->eval->caller->store, &charge, 0);
 	return true;
 }
 
-/* Queues by key come first, so that one key's backlog fills none of everyone's. */
+/* Queues of rules with a key are joined first, so that one key's backlog takes no places in a queue that all keys
+ * share. */
 static void insert(struct slow_path *slow, struct wait *wait)
 {
 	struct wait **place = &slow->waits;
@@ -68,8 +70,8 @@ NOINLINE void ps_wait_plan(struct evaluation *eval, struct rule_part *part)
 	insert(slow, wait);
 }
 
-/* Once the room has set the headroom. In a token bucket that decides how long a request waits, so requests with
- * different ones cannot trade slots. */
+/* Fill in the waiter. This must wait until the room stage has set the headroom: in a token bucket the headroom affects
+ * the wait, so requests with different headrooms cannot trade slots, and get separate queues. */
 static void prepare(struct wait *wait)
 {
 	const struct rule_part *part = wait->part;
@@ -88,7 +90,7 @@ static void prepare(struct wait *wait)
 		          limit->warmup_ns || limit->ramp.over_ns, engine->generation, engine->in_force_ns },
 		.is_shared = part->shared,
 		.wake = wake,
-		.give_back = give_back,
+		.refund = refund,
 	};
 }
 
@@ -110,6 +112,7 @@ static void change_state(struct wait *wait, enum wait_state state, int64_t now_n
 		const int64_t waited_ns = later(now_ns - wait->since_ns, 0);
 		wait->waited_ns += waited_ns;
 		eval->slow->queued_ns += waited_ns;
+		assert(counters->held);
 		counters->held--;
 		remove_pendings(wait);
 	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
@@ -125,31 +128,31 @@ static void change_state(struct wait *wait, enum wait_state state, int64_t now_n
 	wait->state = state;
 }
 
-/* A request that has no charge of its own to show, since it took another's slot. */
-static void note_place(const struct wait *wait)
+/* A request that takes a spare slot makes no charge, so its part gets a plain ALLOW. */
+static void allow_without_charge(const struct wait *wait)
 {
 	const struct rule_part *part = wait->part;
 	*(part->local ? &part->local->decision : &part->shared->decision) = (struct penstock_decision){ 0 };
 	*(part->local ? &part->local->refill_ns : &part->shared->refill_ns) = 0;
 }
 
-static void come_back(struct wait *wait, int64_t now_ns)
+static void undo_departure(struct wait *wait, int64_t now_ns)
 {
 	if (wait->state != WAIT_GOING)
 		return;
-	ps_queue_come_back(wait->queues, &wait->waiter, &wait->slot, now_ns);
+	ps_queue_undo_departure(wait->queues, &wait->waiter, &wait->slot, now_ns);
 	wait->state = WAIT_HAS_TURN;
 }
 
 static void leave(struct wait *wait, bool passes_turn, enum wait_state state, int64_t now_ns)
 {
-	come_back(wait, now_ns);
+	undo_departure(wait, now_ns);
 	if (wait->state == WAIT_QUEUED || wait->state == WAIT_HAS_TURN)
 		ps_queue_leave(wait->queues, &wait->waiter, passes_turn, now_ns);
 	change_state(wait, state, now_ns);
 }
 
-/* ---- Looking ---- */
+/* ---- The precheck ---- */
 
 bool ps_waits_precheck(struct evaluation *eval)
 {
@@ -160,12 +163,12 @@ bool ps_waits_precheck(struct evaluation *eval)
 			prepare(wait);
 		if (wait->state == WAIT_NONE || wait->state == WAIT_ASIDE) {
 			wait->status = ps_queue_peek(wait->queues, &wait->waiter, now_ns);
-			/* The bucket may be full of the very slots that are spare, so it is not asked. */
+			/* With a spare slot the bucket is not asked: it may be full of those very slots. */
 			change_state(wait, wait->status == QUEUE_HAS_SPARE ? WAIT_ASIDE : WAIT_NONE, now_ns);
 			meets_queue |= wait->status != QUEUE_IDLE;
 		}
 		if (wait->state == WAIT_ASIDE)
-			note_place(wait);
+			allow_without_charge(wait);
 	}
 	return meets_queue || ps_waits_are_queued(eval);
 }
@@ -190,7 +193,8 @@ static bool is_sure_to_queue(const struct wait *wait)
 	        (wait->status != QUEUE_IDLE || (wait->part->local && wait->part->decision->wait_ns)));
 }
 
-/* The only shared charge may as well be made as looked at, unless a guard is likely to undo it. */
+/* A lone shared charge needs no precheck, since making it costs the same round trip. The exception is when a guard is
+ * likely to refuse the request afterwards. */
 bool ps_waits_need_store(const struct evaluation *eval)
 {
 	FOR_EACH_WAIT (wait, eval) {
@@ -207,13 +211,13 @@ void ps_wait_begin(struct evaluation *eval, struct wait *wait)
 {
 	const int64_t now_ns = eval->now.monotonic_ns;
 	FOR_EACH_WAIT (other, eval)
-		come_back(other, now_ns);
+		undo_departure(other, now_ns);
 	change_state(wait, WAIT_ASIDE, now_ns);
 	eval->slow->reserving = wait;
 }
 
-/* Whether its key in another rule has what this request and those of its own in the queue will cost, by their turns.
- * Without this, a flood that the other rule will refuse could fill the queue. */
+/* Check that the request's key under another rule can afford it, together with that key's other requests in this queue,
+ * by the time of its turn. Otherwise a flood that the other rule will refuse could fill the queue. */
 static bool add_pending(struct wait *wait, const struct rule_part *other, int64_t wait_ns)
 {
 	const struct penstock_limit *limit = part_limit(other);
@@ -229,14 +233,14 @@ static bool add_pending(struct wait *wait, const struct rule_part *other, int64_
 	return true;
 }
 
-/* Returns: false if the request is barred. */
+/* Returns: false if the request is refused. */
 static bool add_pendings(struct evaluation *eval, struct wait *wait, int64_t wait_ns)
 {
 	wait->pendings = ps_arena_take(&eval->arena, eval->part_count * sizeof(*wait->pendings));
 	for (struct rule_part *other = eval->parts; wait->pendings && other < eval->parts + eval->part_count; other++) {
 		const bool has_figures = other->local || (other->shared && other->decision->remaining);
 		if (!has_figures || !other->cost || !part_is_enforced(other) || part_has_place(other) ||
-		    !part_is_personal(other, wait->part) || add_pending(wait, other, wait_ns))
+		    !part_key_differs(other, wait->part) || add_pending(wait, other, wait_ns))
 			continue;
 		ps_refuse(eval, other,
 		          (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = later(wait_ns, 1) });
@@ -264,7 +268,8 @@ static bool must_reserve(const struct wait *wait)
 	       (is_shared && (!wait->eval->slow->has_prechecked || wait->part->decision->wait_ns));
 }
 
-/* For a place that the present limit has not judged. A reload may have moved its turn past max_wait. */
+/* Enforce max_wait on a place that the present limit has not checked: a spare slot, or one that a reload may have
+ * moved. */
 static void set_deadline(struct wait *wait)
 {
 	const int64_t max_wait_ns = part_limit(wait->part)->max_wait_ns;
@@ -274,7 +279,7 @@ static void set_deadline(struct wait *wait)
 
 static enum stage give_up(const struct wait *wait)
 {
-	const int64_t place_ns = later(ps_rate_span(&wait->waiter.rate, wait->waiter.cost), 1);
+	const int64_t place_ns = later(ps_rate_duration(&wait->waiter.rate, wait->waiter.cost), 1);
 	ps_refuse(wait->eval, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
 	return STAGE_CHARGE;
 }
@@ -312,11 +317,11 @@ static struct queue_slot slot_of_charge(const struct evaluation *eval, const str
 		slot.due_ns = part->local->mark.due_ns;
 		slot.can_be_refunded = part->local->cost == part->cost; /* else a reload has changed the unit */
 		slot.mark = part->local->mark;
-		slot.notes[0] = part->local->refund_tally;
+		slot.store_data[0] = part->local->refund_tally;
 	} else {
 		slot.due_ns = eval->now.monotonic_ns + part->decision->wait_ns;
 		slot.mark = part->shared->mark;
-		memcpy(slot.notes, part->shared->notes, sizeof(slot.notes));
+		memcpy(slot.store_data, part->shared->notes, sizeof(slot.store_data));
 	}
 	return slot;
 }
@@ -339,15 +344,15 @@ enum stage ps_stage_reserve_reply(struct evaluation *eval)
 	const int64_t turn_ns = ps_queue_join(wait->queues, &wait->waiter, &slot, eval->now.monotonic_ns);
 	if (turn_ns >= 0)
 		return after_joining(eval, wait, turn_ns);
-	give_back(&wait->waiter, &slot, eval->now.monotonic_ns);
+	refund(&wait->waiter, &slot, eval->now.monotonic_ns);
 	ps_refuse(eval, wait->part, ps_unavailable);
 	return STAGE_CHARGE;
 }
 
 /* ---- Waiting ---- */
 
-/* A slot that is reserved at a time long past would lapse at once. */
-static void catch_up(struct evaluation *eval)
+/* Refresh the request's time, because a slot that is reserved at a time long past would expire at once. */
+static void refresh_time(struct evaluation *eval)
 {
 	const struct moment now = eval_now(eval);
 	if (now.monotonic_ns > eval->now.monotonic_ns)
@@ -366,7 +371,7 @@ enum stage ps_stage_queue(struct evaluation *eval)
 		return ps_await_turn(eval, earlier(due_ns, wait->deadline_ns), STAGE_QUEUE);
 	}
 	if (state == WAITER_OUTSIDE)
-		catch_up(eval);
+		refresh_time(eval);
 	wait->turns += state == WAITER_HAS_TURN;
 	change_state(wait, state == WAITER_HAS_TURN ? WAIT_HAS_TURN : WAIT_NONE, eval->now.monotonic_ns);
 	return STAGE_PRECHECK;
@@ -375,7 +380,7 @@ enum stage ps_stage_queue(struct evaluation *eval)
 void ps_waits_give_way(struct evaluation *eval, const struct rule_part *obstacle, int64_t until_ns)
 {
 	FOR_EACH_WAIT (wait, eval)
-		if (wait->state == WAIT_HAS_TURN && part_is_personal(obstacle, wait->part) &&
+		if (wait->state == WAIT_HAS_TURN && part_key_differs(obstacle, wait->part) &&
 		    !ps_queue_turn_lasts(&wait->waiter, until_ns))
 			leave(wait, true, WAIT_NONE, eval->now.monotonic_ns);
 }
@@ -387,13 +392,13 @@ static bool use_turn(struct wait *wait, int64_t now_ns)
 	if (wait->state == WAIT_NONE)
 		return !wait->eval->slow->has_waited ||
 		       ps_queue_peek(wait->queues, &wait->waiter, now_ns) == QUEUE_IDLE;
-	const enum waiter_state state = ps_queue_go(wait->queues, &wait->waiter, now_ns, &wait->slot);
+	const enum waiter_state state = ps_queue_depart(wait->queues, &wait->waiter, now_ns, &wait->slot);
 	change_state(wait,
-	             state == WAITER_HAS_GONE ? WAIT_GOING
+	             state == WAITER_DEPARTED ? WAIT_GOING
 	             : state == WAITER_QUEUED ? WAIT_QUEUED
 	                                      : WAIT_NONE,
 	             now_ns);
-	return state == WAITER_HAS_GONE;
+	return state == WAITER_DEPARTED;
 }
 
 bool ps_waits_use_turns(struct evaluation *eval)
@@ -405,8 +410,8 @@ bool ps_waits_use_turns(struct evaluation *eval)
 	if (!wait)
 		return true;
 	FOR_EACH_WAIT (other, eval)
-		come_back(other, now_ns);
-	catch_up(eval);
+		undo_departure(other, now_ns);
+	refresh_time(eval);
 	return false;
 }
 
@@ -418,29 +423,31 @@ struct wait *ps_waits_find_delayed(const struct evaluation *eval)
 	return NULL;
 }
 
-/* Its charge is now that of the slot which it used, so that a refund finds the right one. */
-static void note_departure(struct wait *wait)
+/* Make the part's charge stand for the slot that it used, so that a refund returns the right one. */
+static void record_departure(struct wait *wait)
 {
 	const struct rule_part *part = wait->part;
 	if (part->local) {
 		part->local->mark = wait->slot.mark;
-		part->local->refund_tally = wait->slot.notes[0];
+		part->local->refund_tally = wait->slot.store_data[0];
 	} else {
 		part->shared->mark = wait->slot.mark;
-		memcpy(part->shared->notes, wait->slot.notes, sizeof(wait->slot.notes));
+		memcpy(part->shared->notes, wait->slot.store_data, sizeof(wait->slot.store_data));
 	}
+	assert(wait->state == WAIT_GOING);
 	wait->state = WAIT_OVER;
 }
 
-/* If the next waiter would meet the same refusal, handing it the turn would refuse the whole queue at once. */
-static bool is_refused_personally(const struct evaluation *eval, const struct wait *wait)
+/* Whether the refusal comes from a key that the next waiter need not share. Only then is the turn passed on at once: a
+ * refusal that meets every waiter would otherwise empty the whole queue in an instant. */
+static bool is_refused_by_own_key(const struct evaluation *eval, const struct wait *wait)
 {
 	for (const struct rule_part *other = eval->parts; other < eval->parts + eval->part_count; other++) {
 		const bool was_asked = other->rule->has_rate && (!other->shared || eval->asked_store);
 		const enum penstock_verdict verdict = guard_refuses(other->guard) ? other->guard->decision.verdict
 		                                      : was_asked                 ? other->decision->verdict
 		                                                                  : PENSTOCK_ALLOW;
-		if (part_is_enforced(other) && part_is_personal(other, wait->part) &&
+		if (part_is_enforced(other) && part_key_differs(other, wait->part) &&
 		    (verdict == PENSTOCK_DENY || verdict == PENSTOCK_NEVER))
 			return true;
 	}
@@ -451,9 +458,9 @@ void ps_waits_conclude(struct evaluation *eval, struct moment now)
 {
 	FOR_EACH_WAIT (wait, eval) {
 		if (wait->state != WAIT_NONE && eval->admitted)
-			note_departure(wait);
+			record_departure(wait);
 		else if (wait->state != WAIT_NONE)
-			leave(wait, is_refused_personally(eval, wait), WAIT_OVER, now.monotonic_ns);
+			leave(wait, is_refused_by_own_key(eval, wait), WAIT_OVER, now.monotonic_ns);
 	}
 }
 
@@ -483,11 +490,11 @@ static void transfer(struct wait *old, struct wait *wait, int64_t now_ns)
 	if (state == WAITER_OUTSIDE)
 		return;
 	change_state(wait, old->state, now_ns);
-	note_place(wait);
+	allow_without_charge(wait);
 	wait->since_ns = old->since_ns;
 	wait->waited_ns = old->waited_ns;
 	set_deadline(wait);
-	/* The sums that it is in stay until its turn. */
+	/* Its pending costs under other rules stay counted until its turn. */
 	wait->pendings = ps_arena_take(&wait->eval->arena, (old->pending_count + 1) * sizeof(*wait->pendings));
 	for (; wait->pendings && old->pending_count; old->pending_count--)
 		wait->pendings[wait->pending_count++] = old->pendings[old->pending_count - 1];

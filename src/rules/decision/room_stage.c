@@ -3,15 +3,15 @@
 #include "rules/room/estimate.h"
 #include "rules/room/store_call.h"
 
-#define CATCH_UPS_MAX 256 /* enough pages for the notes of several million visitors */
+#define CATCH_UPS_MAX 256 /* enough reads for the updates of several million visitors */
 #define BRIEF_REFUSAL_NS (2 * PENSTOCK_SECOND)
 #define IPV6_CLIENT_BITS 64
 
 struct room_request {
 	struct room_call call;
 	unsigned catch_ups;
-	bool has_updates;  /* for the other copies, of a ticket that it spent before it waited */
-	bool store_failed; /* an errand has failed, so this copy of the room is all there is */
+	bool has_updates;  /* it spent its ticket before it queued, and other copies are yet to be told */
+	bool store_failed; /* so it goes by this process's copy of the room alone */
 
 	struct evaluation *eval;
 	struct rule_part *part;
@@ -23,9 +23,9 @@ struct room_request {
 	struct key client; /* for tickets_per_ip; zeroed if that does not count it */
 
 	struct visitor visitor;
-	bool was_held;                   /* without asking the rules */
-	struct penstock_decision denial; /* for that */
-	struct penstock_answer answer;   /* the job's, once the visit is over */
+	bool was_held;                   /* the room refused it without asking the rules */
+	struct penstock_decision denial; /* the decision in that case */
+	struct penstock_answer answer;   /* what the job gets when the room is done with it */
 	struct penstock_place place;
 };
 
@@ -44,7 +44,7 @@ static struct moment now_of(const struct room_request *request)
 	return eval_now(request->eval);
 }
 
-/* ---- Errands ---- */
+/* ---- Calls to the store ---- */
 
 void ps_room_stage_end_call(struct evaluation *eval)
 {
@@ -103,7 +103,8 @@ static const struct penstock_outcome *own_outcome(const struct room_request *req
 	return NULL;
 }
 
-/* The rule knows best when it will have enough, if it was asked. New tickets may be gone in a moment. */
+/* The earliest that the visitor's turn can come. If the rule was asked, its retry time is the best figure. Otherwise
+ * only confirmed visitors are counted, since unconfirmed ones may drop out at any moment. */
 static int64_t soonest_turn(const struct room_request *request)
 {
 	const struct penstock_outcome *own = own_outcome(request);
@@ -112,7 +113,7 @@ static int64_t soonest_turn(const struct room_request *request)
 	return own ? own->decision.retry_after_ns : 0;
 }
 
-static void show_place(struct room_request *request, int64_t poll_ns)
+static void set_place(struct room_request *request, int64_t poll_ns)
 {
 	request->answer.rule = &rule_at(request)->public;
 	request->answer.retry_after_ns = poll_ns;
@@ -121,13 +122,13 @@ static void show_place(struct room_request *request, int64_t poll_ns)
 	ps_cookie_name(request->answer.rule, request->part->key, request->place.cookie_name);
 }
 
-static enum stage turn_away(struct room_request *request, int64_t poll_ns)
+static enum stage refuse_without_ticket(struct room_request *request, int64_t poll_ns)
 {
-	show_place(request, poll_ns);
+	set_place(request, poll_ns);
 	return finish(request);
 }
 
-static enum stage hand_over_ticket(struct room_request *request)
+static enum stage write_ticket(struct room_request *request)
 {
 	const struct visitor *visitor = &request->visitor;
 	struct penstock_place *place = &request->place;
@@ -148,15 +149,15 @@ enum stage ps_stage_sync_reply(struct evaluation *eval)
 	if (!request->answer.place)
 		return finish(request);
 	ps_room_recount(room_of(request), &request->visitor);
-	return hand_over_ticket(request);
+	return write_ticket(request);
 }
 
 static enum stage keep_place(struct room_request *request, bool is_new)
 {
 	const int64_t poll_ns = earlier(ps_poll_interval(soonest_turn(request)), is_new ? POLL_FIRST_NS : INT64_MAX);
 	ps_room_keep(room_of(request), rule_at(request)->room, &request->visitor, poll_timeout(poll_ns), is_new);
-	show_place(request, poll_ns);
-	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : hand_over_ticket(request);
+	set_place(request, poll_ns);
+	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : write_ticket(request);
 }
 
 static enum stage give_ticket(struct room_request *request, uint32_t number)
@@ -166,12 +167,12 @@ static enum stage give_ticket(struct room_request *request, uint32_t number)
 	return keep_place(request, true);
 }
 
-/* The reply may have brought a new era, in which the ticket that the visitor came with is good after all. */
+/* The reply may have brought a new epoch, in which the ticket that the visitor came with is good after all. */
 enum stage ps_stage_number_reply(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
 	if (request->store_failed)
-		return turn_away(request, POLL_FIRST_NS);
+		return refuse_without_ticket(request, POLL_FIRST_NS);
 	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, now_of(request));
 	return request->visitor.has_ticket ? keep_place(request, false) : give_ticket(request, request->call.result);
 }
@@ -180,21 +181,21 @@ static enum stage join(struct room_request *request)
 {
 	struct room *room = room_of(request);
 	if (!request->visitor.has_space)
-		return turn_away(request, POLL_MOST_NS);
+		return refuse_without_ticket(request, POLL_MOST_NS);
 	if (request->store_failed)
-		return turn_away(request, POLL_FIRST_NS);
+		return refuse_without_ticket(request, POLL_FIRST_NS);
 	if (request->client.low) {
 		const struct penstock_decision allowance =
 		        ps_keyed_limiter_take(room->per_ip, request->client, 1, now_of(request));
 		if (allowance.verdict != PENSTOCK_ALLOW)
-			return turn_away(request, later(allowance.retry_after_ns, POLL_FIRST_NS));
+			return refuse_without_ticket(request, later(allowance.retry_after_ns, POLL_FIRST_NS));
 	}
 	uint32_t number;
 	if (room->link && ps_room_call_number(&request->call))
 		return send_call(request, STAGE_NUMBER_REPLY);
 	if (!room->link && ps_room_number(room, &request->visitor, &number))
 		return give_ticket(request, number);
-	return turn_away(request, POLL_FIRST_NS);
+	return refuse_without_ticket(request, POLL_FIRST_NS);
 }
 
 /* Refuse the request in the name of the room's rule alone. */
@@ -216,7 +217,7 @@ static void hold(struct room_request *request)
 	ps_answer(eval, 0);
 }
 
-static void journal_spending(const struct room_request *request)
+static void journal_spend(const struct room_request *request)
 {
 	struct penstock_caller *caller = request->eval->caller;
 	const uint64_t words[] = { request->visitor.line, request->visitor.serial };
@@ -235,16 +236,17 @@ static enum stage spend_ticket(struct room_request *request, enum stage next)
 	return request->store_failed ? next : send_call(request, next);
 }
 
-/* Whoever is second with a ticket is a newcomer, and may go ahead as one if nobody waits.
- * Returns: whether it may. Its ticket is gone either way, unless the store could not be asked. */
-static bool end_spending(struct room_request *request)
+/* Only the first request to spend a ticket gets its place. A later one counts as a newcomer, and may go ahead only if
+ * nobody waits. The ticket is gone either way, unless the store could not be asked.
+ * Returns: whether the request may go ahead. */
+static bool finish_spend(struct room_request *request)
 {
 	if (request->store_failed && rule_at(request)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
 		return false;
 	const bool is_first_here = ps_room_spend(room_of(request), &request->visitor);
 	const bool is_first = reaches_store(request) ? request->call.result : is_first_here;
 	if (is_first && !room_of(request)->link)
-		journal_spending(request);
+		journal_spend(request);
 	if (is_first && request->client.low && rule_at(request)->room->per_ip_is_default)
 		ps_keyed_limiter_refund(room_of(request)->per_ip, request->client, 1, now_of(request));
 	request->credentials.ticket_count = 0;
@@ -254,7 +256,7 @@ static bool end_spending(struct room_request *request)
 	return is_first || !request->visitor.ahead.count;
 }
 
-static enum stage send_back(struct room_request *request)
+static enum stage revoke_admission(struct room_request *request)
 {
 	ps_undo_admission(request->eval);
 	hold(request);
@@ -265,10 +267,11 @@ static enum stage send_back(struct room_request *request)
 enum stage ps_stage_spend_reply(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
-	return end_spending(request) ? admit(request) : send_back(request);
+	return finish_spend(request) ? admit(request) : revoke_admission(request);
 }
 
-/* If the ticket lasted until the request goes ahead, its copies could fill the queue. */
+/* A request spends its ticket as it joins a bucket's queue. If the ticket stayed good until the request went ahead,
+ * copies of it could fill the queue. */
 enum stage ps_stage_enter(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
@@ -279,12 +282,12 @@ enum stage ps_stage_enter_reply(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
 	request->has_updates = true;
-	return end_spending(request) ? STAGE_QUEUE : send_back(request);
+	return finish_spend(request) ? STAGE_QUEUE : revoke_admission(request);
 }
 
-/* A visitor whom another rule goes on refusing would hold up the line for ever. It keeps its place through a brief
- * refusal that meets everybody alike. */
-static bool another_rule_objects(const struct room_request *request)
+/* A visitor whom another rule keeps refusing would hold up the line for ever, so it gets no place. The exception is a
+ * brief refusal by a rule with no key, which meets every visitor alike. */
+static bool another_rule_refuses(const struct room_request *request)
 {
 	for (size_t i = 0; i < request->answer.outcome_count; i++) {
 		const struct penstock_outcome *outcome = &request->answer.outcomes[i];
@@ -306,7 +309,7 @@ enum stage ps_stage_ticket(struct evaluation *eval)
 		return spend_ticket(request, STAGE_SPEND_REPLY);
 	if (request->answer.verdict == PENSTOCK_ALLOW)
 		return request->has_updates ? admit(request) : STAGE_ANSWERED;
-	if (!request->queues || another_rule_objects(request))
+	if (!request->queues || another_rule_refuses(request))
 		return STAGE_ANSWERED;
 	if (request->answer.queued_ns)
 		request->visitor =
@@ -317,14 +320,9 @@ enum stage ps_stage_ticket(struct evaluation *eval)
 	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(request);
 }
 
-static enum stage after_room(const struct evaluation *eval)
-{
-	return eval->slow->has_earlier_use ? STAGE_OVERRIDE : STAGE_PRECHECK;
-}
-
 /* ---- Before the rules ---- */
 
-static enum stage judge(struct room_request *request)
+static enum stage check_line(struct room_request *request)
 {
 	struct evaluation *eval = request->eval;
 	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, eval->now);
@@ -339,22 +337,20 @@ static enum stage judge(struct room_request *request)
 	}
 	if (part_headroom(request->part))
 		*part_headroom(request->part) = headroom;
-	return after_room(eval);
+	return stage_after_room(eval);
 }
 
 enum stage ps_stage_room(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
-	if (!request)
-		return after_room(eval);
 	if (!reaches_store(request) || request->catch_ups == CATCH_UPS_MAX ||
 	    !ps_room_call_catch_up(&request->call, now_of(request)))
-		return judge(request);
+		return check_line(request);
 	request->catch_ups++;
 	return send_call(request, STAGE_ROOM);
 }
 
-/* Such an address is most often a balancer's, with all the visitors behind it. */
+/* A private address is most often a load balancer's, with all the visitors behind it. */
 static bool is_private(const struct ip *ip)
 {
 #define V4(first, second, bits)                                                                                        \

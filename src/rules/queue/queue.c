@@ -8,31 +8,32 @@
 #include "rules/queue/slots.h"
 #include "util/heap.h"
 
-#define SWEPT_PER_CALL 2                  /* more than a call can leave behind */
-#define STORE_GRAIN_NS 2000               /* two marks of a store's clock may each be a microsecond out */
+#define SWEPT_PER_CALL 2                  /* idle queues closed per call; a call leaves at most one behind */
+#define STORE_GRAIN_NS 2000               /* two times from a store's clock may each be a microsecond out */
 #define ANY_MULTIPLIER 0x9e3779b97f4a7c15 /* the keys are secret hashes already */
 
 struct queue {
-	struct key_map_node keyed;
+	struct key_map_node node;
 	struct queue_rate rate;
-	int64_t now_ns; /* which never runs backwards, though threads read the clock in any order */
+	int64_t now_ns; /* never runs backwards, though threads read the clock in any order */
 
-	struct chain_list waiters; /* in order of arrival */
-	uint128 wanted;            /* their costs, which `slots` hold */
+	struct link waiters; /* in order of arrival */
+	uint128 queued_cost; /* the sum of the waiters' costs; `slots` holds at least this much */
 	struct slot_list slots;
-	struct slot_list turns; /* which have been given, and not yet used */
+	struct slot_list turns; /* slots that were given to a waiter, which has not departed yet */
 
-	/* The bucket once more, as it would be if each were charged as it left. */
+	/* The last two departures. They keep the bucket's rate by when waiters really leave, which may be later than
+	 * their slots. */
 	struct departure {
 		int64_t at_ns; /* for a token bucket, when it would have been empty */
 		uint64_t cost; /* 0 before the first */
 	} latest, previous;
-	bool has_been_late;      /* so the bucket itself is ahead of that */
-	struct heap_node expiry; /* while it has no waiters */
+	bool has_been_late;      /* a waiter left after its slot, so the bucket alone would admit too soon */
+	struct heap_node expiry; /* when to close the queue, while it has no waiters */
 };
 
 struct pending_total {
-	struct key_map_node keyed;
+	struct key_map_node node;
 	uint64_t cost;
 };
 
@@ -43,9 +44,19 @@ struct queues {
 	atomic_bool has_any;
 };
 
-static struct waiter *waiter_of(struct chain *item)
+static struct waiter *waiter_of(struct link *link)
 {
-	return item ? CONTAINER_OF(item, struct waiter, chain) : NULL;
+	return CONTAINER_OF(link, struct waiter, link);
+}
+
+static struct waiter *first_waiter(const struct queue *queue)
+{
+	return LIST_FIRST(struct waiter, &queue->waiters, link);
+}
+
+static struct waiter *last_waiter(const struct queue *queue)
+{
+	return LIST_LAST(struct waiter, &queue->waiters, link);
 }
 
 struct queues *ps_queues_new(void)
@@ -62,16 +73,18 @@ struct queues *ps_queues_new(void)
 
 static void close_queue(struct queues *queues, struct queue *queue)
 {
+	assert(list_is_empty(&queue->waiters));
 	ps_heap_remove(&queues->expiries, &queue->expiry);
 	ps_slots_clear(&queue->slots);
 	ps_slots_clear(&queue->turns);
-	ps_key_map_remove(&queues->queues, &queue->keyed);
+	ps_key_map_remove(&queues->queues, &queue->node);
 }
 
 void ps_queues_free(struct queues *queues)
 {
 	while (queues->expiries.first)
 		close_queue(queues, CONTAINER_OF(queues->expiries.first, struct queue, expiry));
+	assert(!queues->queues.count && !queues->pendings.count);
 	ps_key_map_free(&queues->queues);
 	ps_key_map_free(&queues->pendings);
 	free(queues);
@@ -80,18 +93,20 @@ void ps_queues_free(struct queues *queues)
 /* ---- Serving ---- */
 
 /* The soonest that a cost may follow the latest departure. */
-static int64_t spaced_ns(const struct queue *queue, uint64_t cost)
+static int64_t next_departure_ns(const struct queue *queue, uint64_t cost)
 {
 	const struct departure latest = queue->latest;
-	return latest.cost ? latest.at_ns + ps_rate_span(&queue->rate, queue->rate.is_leaky ? latest.cost : cost)
+	return latest.cost ? latest.at_ns + ps_rate_duration(&queue->rate, queue->rate.is_leaky ? latest.cost : cost)
 	                   : INT64_MIN;
 }
 
-/* Waiters come back to a queue near its front, and arrive at its end. */
+/* Insert by arrival time. The search runs from both ends, because a new waiter belongs near the end and a returning one
+ * near the front. */
 static void enqueue(struct queue *queue, struct waiter *waiter)
 {
-	struct chain *next = queue->waiters.first, *previous = queue->waiters.last;
-	while (next && waiter_of(next)->arrived_ns <= waiter->arrived_ns) {
+	assert(waiter->state != WAITER_QUEUED);
+	struct link *const end = &queue->waiters, *next = end->next, *previous = end->previous;
+	while (next != end && waiter_of(next)->arrived_ns <= waiter->arrived_ns) {
 		if (waiter_of(previous)->arrived_ns <= waiter->arrived_ns) {
 			next = previous->next;
 			break;
@@ -99,59 +114,61 @@ static void enqueue(struct queue *queue, struct waiter *waiter)
 		next = next->next;
 		previous = previous->previous;
 	}
-	if (next && next == queue->waiters.first)
-		waiter_of(next)->due_ns = INT64_MAX; /* only the first has a time */
-	chain_insert(&queue->waiters, &waiter->chain, next);
-	queue->wanted += waiter->cost;
+	if (next != end && next == end->next)
+		waiter_of(next)->due_ns = INT64_MAX; /* only the first waiter has a due time */
+	list_append(next, &waiter->link);
+	queue->queued_cost += waiter->cost;
 	waiter->state = WAITER_QUEUED;
 	waiter->due_ns = INT64_MAX;
 }
 
 static void dequeue(struct queue *queue, struct waiter *waiter, enum waiter_state state)
 {
-	chain_remove(&queue->waiters, &waiter->chain);
-	queue->wanted -= waiter->cost;
+	assert(waiter->state == WAITER_QUEUED && queue->queued_cost >= waiter->cost);
+	link_remove(&waiter->link);
+	queue->queued_cost -= waiter->cost;
 	waiter->state = state;
 }
 
-/* caller: the waiter that is asking, and so needs no waking. */
-static void wake(struct waiter *waiter, int64_t due_ns, const struct waiter *caller)
+/* current: the waiter on whose behalf this thread is running, which needs no waking. */
+static void wake(struct waiter *waiter, int64_t due_ns, const struct waiter *current)
 {
-	if (waiter != caller && due_ns < waiter->due_ns)
+	if (waiter != current && due_ns < waiter->due_ns)
 		waiter->wake(waiter, due_ns);
 	waiter->due_ns = due_ns;
 }
 
-static void drop_lapsed_turns(struct queue *queue)
+static void drop_expired_turns(struct queue *queue)
 {
-	for (struct queue_slot *turn; (turn = slot_of(queue->turns.list.first)) &&
-	                              ps_slots_turn(&queue->turns, &queue->rate, turn->cost).lapses_ns < queue->now_ns;)
+	for (struct queue_slot *turn;
+	     (turn = first_slot(&queue->turns)) &&
+	     ps_slots_turn(&queue->turns, &queue->rate, turn->cost).expires_ns < queue->now_ns;)
 		ps_slots_drop(&queue->turns, turn);
 }
 
-/* Give the turns that are due. For each slot that has lapsed, the last waiter must get another. */
-static void serve(struct queue *queue, const struct waiter *caller)
+/* Give turns to the waiters whose slots are due. If slots have expired, the last waiters are sent out to reserve new
+ * ones. */
+static void serve(struct queue *queue, const struct waiter *current)
 {
-	drop_lapsed_turns(queue);
+	drop_expired_turns(queue);
 	for (;;) {
-		for (struct waiter *last;
-		     (last = waiter_of(queue->waiters.last)) && queue->wanted > queue->slots.cost;) {
+		for (struct waiter *last; (last = last_waiter(queue)) && queue->queued_cost > queue->slots.cost;) {
 			dequeue(queue, last, WAITER_OUTSIDE);
-			wake(last, 0, caller);
+			wake(last, 0, current);
 		}
-		struct waiter *first = waiter_of(queue->waiters.first);
-		struct queue_slot *slot = slot_of(queue->slots.list.first);
+		struct waiter *first = first_waiter(queue);
+		struct queue_slot *slot = first_slot(&queue->slots);
 		if (!slot)
 			return;
 		const uint64_t cost = first ? first->cost : slot->cost;
 		const struct slot_turn turn = ps_slots_turn(&queue->slots, &queue->rate, cost);
-		const int64_t due_ns = later(turn.due_ns, spaced_ns(queue, cost));
-		if (turn.lapses_ns < later(due_ns, queue->now_ns)) {
+		const int64_t due_ns = later(turn.due_ns, next_departure_ns(queue, cost));
+		if (turn.expires_ns < later(due_ns, queue->now_ns)) {
 			ps_slots_drop(&queue->slots, slot);
 			continue;
 		}
 		if (first)
-			wake(first, due_ns, caller);
+			wake(first, due_ns, current);
 		if (!first || due_ns > queue->now_ns)
 			return;
 		ps_slots_insert(&queue->turns, ps_slots_take(&queue->slots, &queue->rate, cost));
@@ -159,23 +176,24 @@ static void serve(struct queue *queue, const struct waiter *caller)
 	}
 }
 
-/* Whether nobody else's slot lies between the two. */
+/* Whether no other node's slot lies between the two. */
 static bool are_adjacent(const struct queue *queue, const struct queue_slot *slot, const struct queue_slot *next)
 {
-	return next->mark.ends_ns - slot->mark.ends_ns <= ps_rate_span(&queue->rate, next->cost) + STORE_GRAIN_NS;
+	return next->mark.ends_ns - slot->mark.ends_ns <= ps_rate_duration(&queue->rate, next->cost) + STORE_GRAIN_NS;
 }
 
-/* A bucket takes back only its last slot. A store does not say whether it has, so there spare slots are kept for
- * newcomers until nobody waits, and then only those are offered that had no other node's between them. */
-static void give_back_spares(struct queue *queue, struct waiter *caller)
+/* Refund slots that no waiter needs. A bucket takes back only its last slot, and a store does not report whether it
+ * did. So with a store, spare slots are kept for newcomers until nobody waits, and the refunds stop at the first gap
+ * that another node's slot fills. */
+static void refund_spares(struct queue *queue, struct waiter *current)
 {
-	bool may_be_last = !caller->is_shared || !queue->waiters.count;
-	for (struct queue_slot *last; may_be_last && (last = slot_of(queue->slots.list.last));) {
-		if (!last->can_be_refunded || queue->slots.cost - queue->wanted < last->cost ||
-		    !caller->give_back(caller, last, queue->now_ns))
+	bool may_be_last = !current->is_shared || list_is_empty(&queue->waiters);
+	for (struct queue_slot *last; may_be_last && (last = last_slot(&queue->slots));) {
+		if (!last->can_be_refunded || queue->slots.cost - queue->queued_cost < last->cost ||
+		    !current->refund(current, last, queue->now_ns))
 			return;
-		const struct queue_slot *before = slot_of(last->chain.previous);
-		may_be_last = !caller->is_shared || (before && are_adjacent(queue, before, last));
+		const struct queue_slot *before = LIST_BEFORE(struct queue_slot, &last->link, &queue->slots.list, link);
+		may_be_last = !current->is_shared || (before && are_adjacent(queue, before, last));
 		ps_slots_drop(&queue->slots, last);
 	}
 }
@@ -184,40 +202,48 @@ static void give_back_spares(struct queue *queue, struct waiter *caller)
 
 static int64_t end_of(const struct queue *queue, const struct slot_list *slots)
 {
-	const struct queue_slot *last = slot_of(slots->list.last);
-	return last ? last->due_ns + ps_rate_span(&queue->rate, last->cost) + QUEUE_JITTER_NS + 1 : 0;
+	const struct queue_slot *last = last_slot(slots);
+	return last ? last->due_ns + ps_rate_duration(&queue->rate, last->cost) + QUEUE_JITTER_NS + 1 : 0;
 }
 
-/* From then on a queue with no waiters makes no difference. */
+/* The time from which a queue with no waiters affects no request, and can be closed. */
 static int64_t idle_from(const struct queue *queue)
 {
 	const bool sets_pace = queue->rate.is_leaky || queue->has_been_late;
-	return later(sets_pace ? spaced_ns(queue, queue->rate.burst) : 0,
+	return later(sets_pace ? next_departure_ns(queue, queue->rate.burst) : 0,
 	             later(end_of(queue, &queue->slots), end_of(queue, &queue->turns)));
 }
 
-/* Returns: the waiter's queue, at the present time and the newest rate. NULL if there is none, or none can be made. */
-static struct queue *lock_queue(struct queues *queues, const struct waiter *waiter, int64_t now_ns, bool opens)
+/* Takes the lock, even if it returns NULL. Returns: the waiter's queue, brought up to the present time and the newest
+ * rate; NULL if there is none, or memory is short. */
+static struct queue *lock_queue(struct queues *queues, const struct waiter *waiter, int64_t now_ns, bool creates)
 {
 	pthread_mutex_lock(&queues->mutex);
 	for (size_t i = 0; i < SWEPT_PER_CALL && heap_next_ns(&queues->expiries) <= now_ns; i++)
 		close_queue(queues, CONTAINER_OF(queues->expiries.first, struct queue, expiry));
-	struct queue *queue = opens ? ps_key_map_find_or_add(&queues->queues, waiter->key)
-	                            : ps_key_map_find(&queues->queues, waiter->key);
+	struct queue *queue = creates ? ps_key_map_find_or_add(&queues->queues, waiter->key)
+	                              : ps_key_map_find(&queues->queues, waiter->key);
 	if (!queue)
 		return NULL;
+	if (!link_is_listed(&queue->waiters)) { /* it has just been added, zeroed */
+		list_init(&queue->waiters);
+		list_init(&queue->slots.list);
+		list_init(&queue->turns.list);
+	}
 	queue->now_ns = later(queue->now_ns, now_ns);
 	if (queue->rate.count && waiter->rate.generation > queue->rate.generation)
 		ps_slots_change_rate(&queue->slots, &queue->rate, &waiter->rate);
 	if (waiter->rate.generation > queue->rate.generation ||
-	    (opens && waiter->rate.generation == queue->rate.generation))
+	    (creates && waiter->rate.generation == queue->rate.generation))
 		queue->rate = waiter->rate;
 	return queue;
 }
 
 static void unlock_queue(struct queues *queues, struct queue *queue)
 {
-	if (queue && queue->waiters.count)
+	assert(!queue || queue->queued_cost <= queue->slots.cost);
+	assert(!queue || !queue->queued_cost == list_is_empty(&queue->waiters));
+	if (queue && !list_is_empty(&queue->waiters))
 		ps_heap_remove(&queues->expiries, &queue->expiry);
 	else if (queue && idle_from(queue) <= queue->now_ns)
 		close_queue(queues, queue);
@@ -231,7 +257,7 @@ static void unlock_queue(struct queues *queues, struct queue *queue)
 
 static bool has_spare_for(const struct queue *queue, const struct waiter *waiter)
 {
-	return queue->wanted + waiter->cost <= wide_least(queue->slots.cost, waiter->most_queued);
+	return queue->queued_cost + waiter->cost <= wide_least(queue->slots.cost, waiter->most_queued);
 }
 
 enum queue_status ps_queue_peek(struct queues *queues, const struct waiter *waiter, int64_t now_ns)
@@ -242,7 +268,7 @@ enum queue_status ps_queue_peek(struct queues *queues, const struct waiter *wait
 	enum queue_status status = QUEUE_IDLE;
 	if (queue) {
 		serve(queue, NULL);
-		if (queue->waiters.count || idle_from(queue) > queue->now_ns)
+		if (!list_is_empty(&queue->waiters) || idle_from(queue) > queue->now_ns)
 			status = has_spare_for(queue, waiter) ? QUEUE_HAS_SPARE : QUEUE_BUSY;
 	}
 	unlock_queue(queues, queue);
@@ -259,7 +285,7 @@ int64_t ps_queue_join(struct queues *queues, struct waiter *waiter, const struct
 			*own = *slot;
 			ps_slots_insert(&queue->slots, own);
 		}
-		const int64_t last_ns = slot_of(queue->slots.list.last)->due_ns;
+		const int64_t last_ns = last_slot(&queue->slots)->due_ns;
 		enqueue(queue, waiter);
 		serve(queue, waiter);
 		turn_ns = waiter->due_ns == INT64_MAX ? last_ns : later(waiter->due_ns, 0);
@@ -283,10 +309,10 @@ enum waiter_state ps_queue_poll(struct queues *queues, struct waiter *waiter, in
 
 bool ps_queue_turn_lasts(const struct waiter *waiter, int64_t until_ns)
 {
-	return until_ns <= waiter->due_ns + ps_rate_span(&waiter->rate, waiter->cost) + QUEUE_JITTER_NS;
+	return until_ns <= waiter->due_ns + ps_rate_duration(&waiter->rate, waiter->cost) + QUEUE_JITTER_NS;
 }
 
-/* A turn becomes a slot again. */
+/* Move an unused turn back among the slots. */
 static void take_back_turn(struct queue *queue, uint64_t cost)
 {
 	ps_slots_insert(&queue->slots, ps_slots_take(&queue->turns, &queue->rate, cost));
@@ -299,23 +325,24 @@ static void depart(struct queue *queue, struct waiter *waiter, struct queue_slot
 	free(turn);
 	const struct queue_rate *rate = &queue->rate;
 	const int64_t left_ns = later(earlier(slot->due_ns, queue->now_ns), queue->now_ns - QUEUE_JITTER_NS);
-	const int64_t saved_ns = ps_rate_span(rate, excess(rate->burst, waiter->cost));
+	const int64_t saved_ns = ps_rate_duration(rate, excess(rate->burst, waiter->cost));
 	queue->has_been_late |= left_ns > slot->due_ns;
 	queue->previous = queue->latest;
-	queue->latest = (struct departure){ later(left_ns - saved_ns, spaced_ns(queue, waiter->cost)), waiter->cost };
-	waiter->gone_ns = queue->latest.at_ns;
-	waiter->state = WAITER_HAS_GONE;
-	give_back_spares(queue, waiter);
+	queue->latest =
+	        (struct departure){ later(left_ns - saved_ns, next_departure_ns(queue, waiter->cost)), waiter->cost };
+	waiter->departed_ns = queue->latest.at_ns;
+	waiter->state = WAITER_DEPARTED;
+	refund_spares(queue, waiter);
 }
 
-enum waiter_state ps_queue_go(struct queues *queues, struct waiter *waiter, int64_t now_ns, struct queue_slot *slot)
+enum waiter_state ps_queue_depart(struct queues *queues, struct waiter *waiter, int64_t now_ns, struct queue_slot *slot)
 {
 	struct queue *queue = lock_queue(queues, waiter, now_ns, false);
 	waiter->state = WAITER_OUTSIDE;
 	if (queue)
-		drop_lapsed_turns(queue);
+		drop_expired_turns(queue);
 	if (queue && queue->turns.cost >= waiter->cost) {
-		if (spaced_ns(queue, waiter->cost) <= queue->now_ns) {
+		if (next_departure_ns(queue, waiter->cost) <= queue->now_ns) {
 			depart(queue, waiter, slot);
 		} else {
 			take_back_turn(queue, waiter->cost);
@@ -328,7 +355,8 @@ enum waiter_state ps_queue_go(struct queues *queues, struct waiter *waiter, int6
 	return state == WAITER_HAS_TURN ? WAITER_QUEUED : state;
 }
 
-void ps_queue_come_back(struct queues *queues, struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns)
+void ps_queue_undo_departure(struct queues *queues, struct waiter *waiter, const struct queue_slot *slot,
+                             int64_t now_ns)
 {
 	struct queue_slot *turn = malloc(sizeof(*turn));
 	struct queue *queue = lock_queue(queues, waiter, now_ns, turn);
@@ -336,8 +364,8 @@ void ps_queue_come_back(struct queues *queues, struct waiter *waiter, const stru
 	if (queue && turn) {
 		*turn = *slot;
 		ps_slots_insert(&queue->turns, turn);
-		/* If another has left since, the spacing stays as it is, which errs towards waiting. */
-		if (queue->latest.at_ns == waiter->gone_ns)
+		/* If another waiter has left since, the spacing stays as it is, which errs towards waiting. */
+		if (queue->latest.at_ns == waiter->departed_ns)
 			queue->latest = queue->previous;
 	} else {
 		free(turn);
@@ -349,13 +377,13 @@ void ps_queue_leave(struct queues *queues, struct waiter *waiter, bool passes_tu
 {
 	struct queue *queue = lock_queue(queues, waiter, now_ns, false);
 	if (queue) {
-		drop_lapsed_turns(queue);
+		drop_expired_turns(queue);
 		if (waiter->state == WAITER_QUEUED)
 			dequeue(queue, waiter, WAITER_OUTSIDE);
 		else if (waiter->state == WAITER_HAS_TURN && queue->turns.cost >= waiter->cost &&
-		         (passes_turn || !queue->waiters.count))
+		         (passes_turn || list_is_empty(&queue->waiters)))
 			take_back_turn(queue, waiter->cost);
-		give_back_spares(queue, waiter);
+		refund_spares(queue, waiter);
 		serve(queue, NULL);
 	}
 	waiter->state = WAITER_OUTSIDE;
@@ -368,8 +396,9 @@ enum waiter_state ps_queue_transfer(struct queues *queues, struct waiter *from, 
 	to->state = from->state;
 	to->due_ns = from->due_ns;
 	if (from->state == WAITER_QUEUED) {
-		chain_insert(&queue->waiters, &to->chain, &from->chain);
-		chain_remove(&queue->waiters, &from->chain);
+		assert(queue && to->cost == from->cost);
+		list_append(&from->link, &to->link);
+		link_remove(&from->link);
 		serve(queue, to);
 	}
 	from->state = WAITER_OUTSIDE;
@@ -378,7 +407,7 @@ enum waiter_state ps_queue_transfer(struct queues *queues, struct waiter *from, 
 	return state;
 }
 
-/* ---- What waiters will cost elsewhere ---- */
+/* ---- Pending costs under other rules ---- */
 
 bool ps_queues_add_pending(struct queues *queues, struct key key, uint64_t cost, uint64_t most)
 {
@@ -395,7 +424,8 @@ void ps_queues_remove_pending(struct queues *queues, struct key key, uint64_t co
 {
 	pthread_mutex_lock(&queues->mutex);
 	struct pending_total *pending = ps_key_map_find(&queues->pendings, key);
+	assert(pending && pending->cost >= cost);
 	if (!(pending->cost -= cost))
-		ps_key_map_remove(&queues->pendings, &pending->keyed);
+		ps_key_map_remove(&queues->pendings, &pending->node);
 	pthread_mutex_unlock(&queues->mutex);
 }

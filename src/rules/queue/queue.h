@@ -1,31 +1,32 @@
 /* The requests of this process that wait for one rule's buckets, in a queue for each key.
  *
- * The bucket, here or in a store, says when each request may go: that is a slot. The queue pools the slots of its
- * waiters and gives them out in order of arrival, so the slot of one that leaves goes to those behind. When a slot is
- * due its waiter has its turn, and uses it if the other rules agree.
+ * A request that a bucket (local, or in a store) admits with a delay has reserved a slot: a time at which it may go.
+ * The queue pools its waiters' slots and gives them out in order of arrival, so the slot of a waiter that leaves passes
+ * to those behind it. When a slot is due, the first waiter has its turn, and departs if the other rules admit it too.
  *
- * Invariants: no waiter goes without a slot that is due; a slot lapses once the next would be due, and is then lost;
- * and the departures themselves keep to the bucket's limit, but for QUEUE_JITTER_NS. So a stall causes no burst.
+ * Invariants: no waiter departs without a slot that is due. A slot that is still unused when the next would be due
+ * expires and is lost. The departures themselves keep to the bucket's limit, give or take QUEUE_JITTER_NS. So a stalled
+ * thread causes no burst when it resumes.
  *
- * Any thread may call these. Times are monotonic. */
+ * Any thread may call these functions; one mutex covers all of a rule's queues. Times are monotonic. */
 #pragma once
 
 #include "core/table/key.h"
 #include "penstock/store.h"
-#include "util/chain.h"
+#include "util/list.h"
 
-/* An event loop is often this late, and at a high rate that would lose most slots. */
+/* An event loop is often this late. Without the allowance, most slots of a fast bucket would expire. */
 #define QUEUE_JITTER_NS (10 * PENSTOCK_MILLISECOND)
 
 struct queue_slot {
-	struct chain chain;
+	struct link link;
 	uint64_t cost;
 	int64_t due_ns;
 
-	/* Of the charge that reserved it. */
+	/* Copied from the charge that reserved the slot, for refunding it. */
 	bool can_be_refunded;
 	struct penstock_mark mark;
-	uint64_t notes[6];
+	uint64_t store_data[6];
 };
 
 /* A bucket's rate, under one version of the rules. */
@@ -33,48 +34,48 @@ struct queue_rate {
 	uint64_t count;
 	int64_t period_ns;
 	uint64_t burst; /* a token bucket's capacity; else 0 */
-	bool is_leaky, climbs;
+	bool is_leaky, is_variable;
 	uint64_t generation;
 	int64_t since_ns;
 };
 
 enum waiter_state {
-	WAITER_OUTSIDE, /* it needs a slot, perhaps since its own has lapsed */
+	WAITER_OUTSIDE, /* it needs a slot, perhaps because its own has expired */
 	WAITER_QUEUED,
 	WAITER_HAS_TURN,
-	WAITER_HAS_GONE,
+	WAITER_DEPARTED,
 };
 
-/* It must not move while it is queued. Set all but the last four fields. */
+/* One request in one queue. Set all but the last four fields. It must not move while it is queued. */
 struct waiter {
 	struct key key;
 	uint64_t cost;
-	uint64_t most_queued; /* the cost in the queue, with its own, at which it may still take a spare slot */
+	uint64_t most_queued; /* it may take a spare slot only if the queued cost, with its own, stays within this */
 	int64_t arrived_ns;
 	struct queue_rate rate;
 	bool is_shared;
 
-	/* These two run with the queue locked, the first on any thread. A shared bucket cannot say whether it took a
-	 * slot back, and is believed. */
+	/* Both run with the queue locked, and `wake` on any thread. `refund` returns whether the bucket took the slot
+	 * back; a store cannot tell, so there it returns true. */
 	void (*wake)(struct waiter *waiter, int64_t due_ns);
-	bool (*give_back)(struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns);
+	bool (*refund)(struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns);
 
-	struct chain chain;
+	struct link link;
 	enum waiter_state state;
-	int64_t due_ns, gone_ns;
+	int64_t due_ns, departed_ns;
 };
 
 struct queues;
 
 /* Returns: NULL if memory is short. */
 struct queues *ps_queues_new(void);
-/* Once it has no waiters. */
+/* Only once it has no waiters. */
 void ps_queues_free(struct queues *queues);
 
 enum queue_status {
 	QUEUE_IDLE,
 	QUEUE_BUSY,      /* a request must join it, even if the bucket would let it pass at once */
-	QUEUE_HAS_SPARE, /* and it needs no slot of its own */
+	QUEUE_HAS_SPARE, /* the same, but the request need not reserve a slot */
 };
 
 enum queue_status ps_queue_peek(struct queues *queues, const struct waiter *waiter, int64_t now_ns);
@@ -85,23 +86,26 @@ int64_t ps_queue_join(struct queues *queues, struct waiter *waiter, const struct
 /* Returns: its state. While it is queued, *due_ns is when to ask again even if it is not woken. */
 enum waiter_state ps_queue_poll(struct queues *queues, struct waiter *waiter, int64_t now_ns, int64_t *due_ns);
 
-/* Whether a turn that it has now will still be good then. */
+/* Whether the turn that the waiter has will not have expired by until_ns. */
 bool ps_queue_turn_lasts(const struct waiter *waiter, int64_t until_ns);
 
-/* For a waiter that has had its turn, however long ago. Returns: WAITER_HAS_GONE, with *slot the one that it used;
- * WAITER_QUEUED if another has left too lately; or WAITER_OUTSIDE if no slot is due. */
-enum waiter_state ps_queue_go(struct queues *queues, struct waiter *waiter, int64_t now_ns, struct queue_slot *slot);
+/* Try to use a turn, however long ago it was given. Returns: WAITER_DEPARTED, with *slot set to the slot that it used;
+ * WAITER_QUEUED if another waiter departed too recently; or WAITER_OUTSIDE if no slot is due. */
+enum waiter_state ps_queue_depart(struct queues *queues, struct waiter *waiter, int64_t now_ns,
+                                  struct queue_slot *slot);
 
-/* It has not gone after all, and has its turn again. */
-void ps_queue_come_back(struct queues *queues, struct waiter *waiter, const struct queue_slot *slot, int64_t now_ns);
+/* The waiter did not go ahead after all, and gets its turn back. */
+void ps_queue_undo_departure(struct queues *queues, struct waiter *waiter, const struct queue_slot *slot,
+                             int64_t now_ns);
 
-/* passes_turn: a turn that it has goes to the next waiter at once. Else that one waits for its own. */
+/* passes_turn: if the waiter has a turn, the next one gets it at once. Otherwise the next one waits for its own
+ * slot. */
 void ps_queue_leave(struct queues *queues, struct waiter *waiter, bool passes_turn, int64_t now_ns);
 
-/* Let `to`, which has the same key and cost, stand where `from` stands. Returns: its state. */
+/* Put `to` in the place of `from`. They have the same key and cost. Returns: the state of `to`. */
 enum waiter_state ps_queue_transfer(struct queues *queues, struct waiter *from, struct waiter *to, int64_t now_ns);
 
-/* Sums of what waiters will cost under other rules, each under a key of the caller's choice.
- * Returns: false, with nothing added, if the sum would pass `most` or memory is short. */
+/* Running totals of what the waiters will cost under other rules, each under a key of the caller's choice.
+ * Returns: false, with nothing added, if the total would pass `most` or memory is short. */
 bool ps_queues_add_pending(struct queues *queues, struct key key, uint64_t cost, uint64_t most);
 void ps_queues_remove_pending(struct queues *queues, struct key key, uint64_t cost);

@@ -4,7 +4,7 @@
 
 #include "core/algorithm/limit.h"
 
-int64_t ps_rate_span(const struct queue_rate *rate, uint64_t cost)
+int64_t ps_rate_duration(const struct queue_rate *rate, uint64_t cost)
 {
 	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, (uint64_t)DRAIN_MAX_NS);
 }
@@ -12,53 +12,55 @@ int64_t ps_rate_span(const struct queue_rate *rate, uint64_t cost)
 void ps_slots_insert(struct slot_list *slots, struct queue_slot *slot)
 {
 	/* Nearly all are new and belong at the end, or were handed back and belong at the start. */
-	struct chain *next = slots->list.first;
-	if (next && slot_of(next)->due_ns <= slot->due_ns) {
-		next = NULL;
-		for (struct chain *item = slots->list.last; slot_of(item)->due_ns > slot->due_ns; item = item->previous)
-			next = item;
+	struct link *next = slots->list.next;
+	if (next != &slots->list && first_slot(slots)->due_ns <= slot->due_ns) {
+		next = &slots->list;
+		while (CONTAINER_OF(next->previous, struct queue_slot, link)->due_ns > slot->due_ns)
+			next = next->previous;
 	}
-	chain_insert(&slots->list, &slot->chain, next);
+	list_append(next, &slot->link);
 	slots->cost += slot->cost;
 }
 
 void ps_slots_drop(struct slot_list *slots, struct queue_slot *slot)
 {
-	chain_remove(&slots->list, &slot->chain);
+	assert(slots->cost >= slot->cost);
+	link_remove(&slot->link);
 	slots->cost -= slot->cost;
 	free(slot);
 }
 
 void ps_slots_clear(struct slot_list *slots)
 {
-	for (struct chain *item; (item = chain_shift(&slots->list));)
-		free(slot_of(item));
+	for (struct queue_slot *slot; (slot = LIST_POP(struct queue_slot, &slots->list, link));)
+		free(slot);
 	slots->cost = 0;
 }
 
-/* Returns: the slot in which the cost ends. *surplus is what that has beyond it. */
+/* Returns: the last of the leading slots that together cover `cost`. *surplus is how much of it is left over. */
 static struct queue_slot *last_for(const struct slot_list *slots, uint64_t cost, uint64_t *surplus)
 {
-	struct queue_slot *slot = slot_of(slots->list.first);
-	for (; slot->cost < cost; slot = slot_of(slot->chain.next))
+	assert(cost <= slots->cost && !list_is_empty(&slots->list));
+	struct queue_slot *slot = first_slot(slots);
+	for (; slot->cost < cost; slot = CONTAINER_OF(slot->link.next, struct queue_slot, link))
 		cost -= slot->cost;
 	*surplus = slot->cost - cost;
 	return slot;
 }
 
-/* A leaky bucket lets a cost go as it starts to drain, and a token bucket once it has. A rate that climbs is not known
- * between two slots, so there the later one counts. */
+/* A leaky bucket lets a request go when its cost starts to drain, and a token bucket when it has drained. Under a
+ * warm-up or a ramp the rate between two slots is unknown, so the later slot counts. */
 static int64_t slot_time(const struct slot_list *slots, const struct queue_rate *rate, const struct queue_slot *last)
 {
-	return rate->is_leaky && !rate->climbs ? slot_of(slots->list.first)->due_ns : last->due_ns;
+	return rate->is_leaky && !rate->is_variable ? first_slot(slots)->due_ns : last->due_ns;
 }
 
 struct slot_turn ps_slots_turn(const struct slot_list *slots, const struct queue_rate *rate, uint64_t cost)
 {
 	uint64_t surplus;
 	const int64_t due_ns = slot_time(slots, rate, last_for(slots, cost, &surplus));
-	return (struct slot_turn){ due_ns - (rate->is_leaky || rate->climbs ? 0 : ps_rate_span(rate, surplus)),
-		                   due_ns + ps_rate_span(rate, cost) + QUEUE_JITTER_NS };
+	return (struct slot_turn){ due_ns - (rate->is_leaky || rate->is_variable ? 0 : ps_rate_duration(rate, surplus)),
+		                   due_ns + ps_rate_duration(rate, cost) + QUEUE_JITTER_NS };
 }
 
 struct queue_slot *ps_slots_take(struct slot_list *slots, const struct queue_rate *rate, uint64_t cost)
@@ -66,18 +68,18 @@ struct queue_slot *ps_slots_take(struct slot_list *slots, const struct queue_rat
 	uint64_t surplus;
 	struct queue_slot *last = last_for(slots, cost, &surplus);
 	const int64_t due_ns = slot_time(slots, rate, last);
-	const bool is_whole = &last->chain == slots->list.first && !surplus;
-	for (struct queue_slot *first; (first = slot_of(chain_shift(&slots->list)));) {
+	const bool is_whole = last == first_slot(slots) && !surplus;
+	for (struct queue_slot *first; (first = LIST_POP(struct queue_slot, &slots->list, link));) {
 		slots->cost -= first->cost;
 		if (first == last)
 			break;
 		free(first);
 	}
-	struct queue_slot *rest = surplus && !rate->climbs ? malloc(sizeof(*rest)) : NULL;
+	struct queue_slot *rest = surplus && !rate->is_variable ? malloc(sizeof(*rest)) : NULL;
 	if (rest) {
 		*rest = *last;
 		rest->cost = surplus;
-		rest->due_ns += rate->is_leaky ? ps_rate_span(rate, last->cost - surplus) : 0;
+		rest->due_ns += rate->is_leaky ? ps_rate_duration(rate, last->cost - surplus) : 0;
 		ps_slots_insert(slots, rest);
 	}
 	last->cost = cost;
@@ -90,8 +92,9 @@ void ps_slots_change_rate(struct slot_list *slots, const struct queue_rate *old,
 {
 	const long double stretch =
 	        (long double)old->count * rate->period_ns / ((long double)rate->count * old->period_ns);
-	for (struct queue_slot *slot = slot_of(slots->list.first); slot && stretch != 1;
-	     slot = slot_of(slot->chain.next)) {
+	if (stretch == 1)
+		return;
+	LIST_FOR_EACH (struct queue_slot, slot, &slots->list, link) {
 		const long double ahead_ns = (long double)later(slot->due_ns - rate->since_ns, 0) * stretch;
 		if (ahead_ns > 0)
 			slot->due_ns =

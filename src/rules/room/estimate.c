@@ -8,9 +8,10 @@ enum {
 	POLLS_PER_WAIT = 3, /* so a visitor is back in time even if two in three of those ahead leave */
 };
 
-/* What is left for a visitor lies unused until it comes back, up to a second later. A limit that holds less than a
- * second's worth can lose most of its rate to that. While it does, more visitors may try, and order is less strict. */
-static uint128 leeway(const struct penstock_limit *limit, uint128 slowest_second)
+/* Capacity that is left for a visitor lies unused until its next poll, up to a second later. A limit that holds less
+ * than a second's worth can lose most of its rate that way. So while admissions lag behind the rate, this much less is
+ * left for those ahead: more visitors may try, and the order is less strict. */
+static uint128 headroom_discount(const struct penstock_limit *limit, uint128 slowest_second)
 {
 	const uint128 per_second = (uint128)limit->count * (uint64_t)PENSTOCK_SECOND / (uint64_t)limit->period_ns;
 	const bool lags = slowest_second < per_second - per_second / 4 - (per_second > 0);
@@ -21,8 +22,8 @@ uint64_t ps_estimate_headroom(const struct penstock_limit *limit, uint64_t cost,
 {
 	if (!ahead.count || limit->count == PENSTOCK_UNLIMITED)
 		return 0;
-	const uint128 needed =
-	        wide_excess((uint128)ahead.count * cost, leeway(limit, (uint128)ahead.slowest_second * cost));
+	const uint128 needed = wide_excess((uint128)ahead.count * cost,
+	                                   headroom_discount(limit, (uint128)ahead.slowest_second * cost));
 	return (uint64_t)wide_least(needed, limit_capacity(limit));
 }
 

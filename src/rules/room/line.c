@@ -7,15 +7,15 @@
 
 enum {
 	NO_SHOWS_MAX = 3,
-	NO_SHOWS_PER_RETURN = 4, /* new tickets count as long as one in five comes back */
-	NO_SHOWS_DECAY = 8,      /* by this fraction a second, rounded down: only a return ends the last of it */
+	NO_SHOWS_PER_RETURN = 4, /* so new tickets count as long as one in five comes back */
+	NO_SHOWS_DECAY = 8,      /* by one part in this many a second, rounded down, so only a return clears the rest */
 	RATE_MEMORY_S = 15,
 	BLOCK_LEAST = 4,
 	BLOCK_GROWTH = 4, /* BLOCK_VISITORS is reached by whole steps */
 	MERGED_MAX = BLOCK_VISITORS * 7 / 8,
 };
 
-/* Where an order is or belongs. */
+/* Where an order is in the line, or would be inserted. */
 struct line_location {
 	size_t entry, index;
 	bool taken;
@@ -60,7 +60,7 @@ static uint16_t count_unconfirmed(const struct line_block *block, size_t count)
 	return unconfirmed;
 }
 
-/* After its block has changed. */
+/* Update a block's index entry after the block has changed. */
 static void reindex(struct block_index *entry, size_t count)
 {
 	entry->count = (uint16_t)count;
@@ -153,7 +153,7 @@ bool ps_line_put(struct room_line *line, uint32_t order, uint8_t stamp)
 		return insert(line, location, order, stamp);
 	struct block_index *entry = &line->entries[location.entry];
 	uint8_t *stored = &stamps_of(entry->block)[location.index];
-	if (stamp & STAMP_UNCONFIRMED || stamp == *stored) /* news of its arrival may come after news of its return */
+	if (stamp & STAMP_UNCONFIRMED || stamp == *stored) /* updates from other nodes may come out of order */
 		return false;
 	if (*stored & STAMP_UNCONFIRMED)
 		confirm(line, entry);
@@ -196,7 +196,7 @@ static void sweep_block(struct room_line *line, struct block_index *entry, int64
 	line->no_shows += (uint32_t)(before.unconfirmed - entry->unconfirmed);
 }
 
-/* A line's first second is not a whole one. */
+/* Track the slowest recent second. A line's first second is incomplete, so it is not used. */
 static void end_second(struct line_rate *rate)
 {
 	if (rate->seconds < 2 || rate->this_second <= rate->slowest || ++rate->slowest_age_s > RATE_MEMORY_S) {

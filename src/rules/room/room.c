@@ -106,7 +106,7 @@ static void sweep_bucket(struct room *room, struct line_bucket *bucket, int64_t 
 	room->line_count += bucket->count = kept;
 }
 
-void ps_room_tidy(struct room *room, int64_t now_s)
+void ps_room_expire(struct room *room, int64_t now_s)
 {
 	const int64_t passed_s = now_s - room->swept_s;
 	if (passed_s <= 0 && passed_s >= -CLOCK_JITTER_S)
@@ -146,7 +146,7 @@ struct room_line *ps_room_line(struct room *room, uint32_t id, bool create)
 	return &lines[place];
 }
 
-/* Those who came early are all first, in an order that only the secret tells. */
+/* Visitors who came before the opening go first, in a random order that depends on the secret. */
 static uint32_t order_of(const struct room *room, uint32_t serial)
 {
 	if (!(serial & SERIAL_EARLY))
@@ -223,7 +223,7 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 	pthread_mutex_lock(&room->lock);
 	struct visitor visitor = { .now_ns = room_time(room, now.unix_ns) };
 	const int64_t now_s = visitor.now_ns / PENSTOCK_SECOND;
-	ps_room_tidy(room, now_s);
+	ps_room_expire(room, now_s);
 	visitor.secret = room->secret;
 	visitor.line = key.length ? ps_key_hash(&room->secret, key.bytes, key.length).high & LINE_ID_MASK : 0;
 	for (size_t i = 0; room->has_epoch && credentials && i < credentials->ticket_count && !visitor.has_ticket; i++)
@@ -238,7 +238,7 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 size_t ps_room_waiting(struct room *room, int64_t unix_ns)
 {
 	pthread_mutex_lock(&room->lock);
-	ps_room_tidy(room, room_time(room, unix_ns) / PENSTOCK_SECOND);
+	ps_room_expire(room, room_time(room, unix_ns) / PENSTOCK_SECOND);
 	const size_t waiting = room->waiting;
 	pthread_mutex_unlock(&room->lock);
 	return waiting;

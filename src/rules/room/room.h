@@ -1,10 +1,10 @@
 /* One rule's waiting room: a line for each key that has a queue, and a bit for each ticket that has been spent.
  *
- * A shared room is the same thing in every process. The store only gives out numbers, says who spent a ticket first,
- * and passes notes between the copies (store_call.c). Any number of threads may share a room.
+ * Every process has its own copy of a shared room. The store only gives out ticket numbers, says who spent a ticket
+ * first, and passes updates between the copies (store_call.h). Any number of threads may share a room.
  *
- * Tickets, numbers and bits belong to an era, which has its own secret. It ends when nobody has waited for as long as a
- * place is kept, or when its numbers run out. */
+ * Tickets, numbers and bits belong to an epoch, which has its own secret. An epoch ends when nobody has waited for as
+ * long as a place is kept, or when its numbers run out. */
 #pragma once
 
 #include <pthread.h>
@@ -22,15 +22,16 @@
 /* How a copy of a shared room keeps up with the others. Times are monotonic but for the last two. */
 struct room_link {
 	struct room_outbox outbox;
-	char cursor[48];          /* in the store's log of notes */
-	int64_t read_ns;          /* when it last had all of them */
-	int64_t reading_until_ns; /* one errand reads at a time, unless it takes longer than this */
-	int64_t writes_ns;        /* a bucket of the errands that are sent for the outbox's sake */
-	int64_t epoch_ns;         /* by the store's clock, when this era was first seen */
+	char cursor[48];          /* its position in the store's log of updates */
+	int64_t read_ns;          /* when it last reached the end of that log */
+	int64_t reading_until_ns; /* one call reads at a time, unless it lasts beyond this */
+	int64_t writes_ns;        /* rate-limits the calls that only flush the outbox */
+	int64_t epoch_ns;         /* when this epoch was first seen, by the store's clock */
 	int64_t skew_ns;          /* the store's clock less this one's */
 };
 
-/* The lines whose ids are alike modulo ROOM_BUCKETS, by rising id. Ids are secret hashes, so racks fill evenly. */
+/* A hash bucket: the lines whose ids are equal modulo ROOM_BUCKETS, sorted by id. Ids are secret hashes, so the buckets
+ * fill evenly. */
 struct line_bucket {
 	struct room_line *lines;
 	size_t count;
@@ -44,7 +45,7 @@ struct room {
 	bool has_epoch;
 	struct key_secret secret;
 	uint32_t issued;      /* a local room's next number */
-	int64_t epoch_ends_s; /* of a local room, unless somebody waits */
+	int64_t epoch_ends_s; /* when a local room's epoch ends, unless somebody waits */
 	unsigned char *spent;
 	size_t spent_bytes;
 
@@ -57,7 +58,7 @@ struct room {
 /* A request as the room sees it. */
 struct visitor {
 	int64_t now_ns;           /* Unix time by the room's clock */
-	struct key_secret secret; /* of the era that the rest belongs to */
+	struct key_secret secret; /* of the epoch that the other fields belong to */
 	uint32_t line;
 	bool has_ticket;
 	uint32_t serial;
@@ -69,12 +70,13 @@ struct visitor {
 int ps_room_new(const struct room_settings *settings, bool shared, struct room **room);
 void ps_room_free(struct room *room);
 
-/* Go on under other settings, while no other thread uses the room. Only the first step can fail, with -errno, and only
- * the second changes what the room admits. */
+/* Change the settings, while no other thread uses the room. Only the first step can fail, with -errno, and only the
+ * second changes what the room admits. */
 int ps_room_prepare(struct room *room, const struct room_settings *settings, struct moment now);
 void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now);
 
-/* papers: NULL for someone who comes after everybody. A ticket that is forged, expired or spent counts as none. */
+/* Find a request's place. credentials: NULL for a newcomer, who comes after everybody. A ticket that is forged, expired
+ * or spent counts as none. */
 struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct credentials *credentials,
                             struct moment now);
 
@@ -90,13 +92,13 @@ void ps_room_keep(struct room *room, const struct room_settings *settings, const
 /* Returns: whether this copy knew of no earlier use of the ticket. */
 bool ps_room_spend(struct room *room, const struct visitor *visitor);
 
-/* What tells an era from others in the journal. */
+/* Identifies an epoch in the journal without giving away its secret. */
 static inline struct key room_epoch_name(const struct key_secret *secret)
 {
 	return ps_key_hash(secret, "era name", strlen("era name"));
 }
 
-/* Spend a ticket again after a crash, if the room is local and still in that era. */
+/* Spend a ticket again after a crash, if the room is local and still in that epoch. */
 void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial);
 
 size_t ps_room_waiting(struct room *room, int64_t unix_ns);
@@ -111,16 +113,16 @@ int ps_room_load(struct room *room, struct penstock_text bytes, int64_t unix_ns)
 
 /* ---- With the lock held ---- */
 
-/* secret: NULL for no era. */
+/* secret: NULL for no epoch. */
 void ps_room_begin_epoch(struct room *room, const struct key_secret *secret);
 
-/* Bring the lines up to the room's time. */
-void ps_room_tidy(struct room *room, int64_t now_s);
+/* Drop the visitors who have timed out, and end a local room's epoch if that is due. */
+void ps_room_expire(struct room *room, int64_t now_s);
 
 /* Returns: NULL if there is no such line and `create` is false, or there is no room for one. */
 struct room_line *ps_room_line(struct room *room, uint32_t id, bool create);
 
-/* Returns: whether it was news. */
+/* Returns: whether the update changed anything. */
 bool ps_room_apply(struct room *room, struct room_update update);
 
 static inline int64_t room_time(const struct room *room, int64_t unix_ns)

@@ -1,5 +1,6 @@
-/* A local room as bytes: a version, the secret, the next number, when the era ends, the spent bits with their length,
- * and to the end, lines. A line is its id and length, then each visitor's order and the seconds that it had left. */
+/* Saves and loads a local room. The bytes are: a version, the secret, the next number, when the epoch ends, the spent
+ * bits with their length, and then lines up to the end. A line is its id and length, then each visitor's order and the
+ * seconds that it had left. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -11,7 +12,7 @@ enum {
 	LINE_BYTES = 8,
 	VISITOR_BYTES = 5,
 	NUMBERS_SKIPPED = 1 << 21, /* more than can have been given between the last save and a crash */
-	QUIET_EPOCH_S = 600,       /* if none was given before the save: time for those to come back */
+	QUIET_EPOCH_S = 600,       /* if no ticket predates the save: how long those given after it have to come back */
 };
 
 static char *put_line(char *out, const struct room_line *line, int64_t now_s)
@@ -44,7 +45,7 @@ int ps_room_save(struct room *room, int64_t unix_ns, char **bytes, size_t *lengt
 	*bytes = NULL;
 	*length = 0;
 	pthread_mutex_lock(&room->lock);
-	ps_room_tidy(room, room_time(room, unix_ns) / PENSTOCK_SECOND);
+	ps_room_expire(room, room_time(room, unix_ns) / PENSTOCK_SECOND);
 	const bool has_state = !room->link && room->has_epoch;
 	const size_t size =
 	        HEAD_BYTES + room->spent_bytes + room->line_count * LINE_BYTES + room->waiting * VISITOR_BYTES;

@@ -5,15 +5,16 @@
 #include "rules/room/estimate.h"
 
 #define FRESH_NS (100 * PENSTOCK_MILLISECOND)
-#define USABLE_NS PENSTOCK_SECOND /* while another request fetches the news */
+#define USABLE_NS PENSTOCK_SECOND /* how old the copy may be while another request is refreshing it */
 
-/* Light traffic passes on each note at once, since no later request may come to carry it. */
+/* In light traffic each update is sent at once, since no later request may come to carry it. */
 #define WRITE_GAP_NS (100 * PENSTOCK_MILLISECOND)
 #define WRITE_BURST_NS (50 * WRITE_GAP_NS)
 #define OUTBOX_URGENT_BYTES (OUTBOX_BYTES / 4)
-#define OUTBOX_STALE_S 10 /* with the log's 45 s, less than STAMP_REACH_S */
+#define OUTBOX_STALE_S 10 /* this plus the 45 s that the store keeps updates is less than STAMP_REACH_S */
 
-/* The kind, a number, the seconds that the era must last, a secret, the cursor with a NUL, and notes. */
+/* A message is: the kind, a number, the seconds that the epoch must last, a secret, the cursor with a NUL, and
+ * updates. */
 static bool compose(struct room_call *call, enum room_call_kind kind, uint32_t number, const struct key_secret *secret,
                     const char *cursor, struct penstock_text updates)
 {
@@ -49,7 +50,8 @@ static bool compose_sync(struct room_call *call, struct moment now)
 	return true;
 }
 
-/* One who may not read, and cannot use the copy either, writes: that takes about as long as the reader does. */
+/* If another request is already reading and the copy is too old to use, this one sends a write. That delays it for
+ * about as long as the read takes. */
 bool ps_room_call_catch_up(struct room_call *call, struct moment now)
 {
 	const struct room_link *link = call->room->link;
@@ -73,7 +75,7 @@ bool ps_room_call_flush(struct room_call *call, struct moment now)
 	return sends;
 }
 
-/* The secret is for a new era, should one be needed. */
+/* The store takes the proposed secret if it needs to begin a new epoch. */
 bool ps_room_call_number(struct room_call *call)
 {
 	struct key_secret proposal;
@@ -86,7 +88,8 @@ bool ps_room_call_spend(struct room_call *call, const struct visitor *visitor)
 	               penstock_text(""));
 }
 
-/* Replies come to many threads, so one from an earlier era may be late. Returns: whether this one is not. */
+/* Adopt the store's epoch. Replies arrive on many threads, so one from an earlier epoch may come late.
+ * Returns: false for such a reply. */
 static bool follow_epoch(struct room *room, const struct key_secret *secret, int64_t store_ns)
 {
 	if (secret ? room_is_in_epoch(room, secret) : !room->has_epoch)
@@ -110,7 +113,8 @@ static void read_updates(struct room *room, struct wire_reader *reply, bool has_
 		link->read_ns = now.monotonic_ns;
 }
 
-/* The store's time, a result, the era's secret with its length, and for a reader the next cursor and notes. */
+/* A reply is: the store's time, a result, the epoch's secret with its length, and for a read the next cursor and
+ * updates. */
 static bool apply_reply(struct room_call *call, struct wire_reader *reply, struct moment now)
 {
 	struct room *room = call->room;
@@ -120,7 +124,7 @@ static bool apply_reply(struct room_call *call, struct wire_reader *reply, struc
 	if (reply->failed || !follow_epoch(room, secret.length ? (const void *)secret.bytes : NULL, store_ns))
 		return false;
 	room->link->skew_ns = store_ns - now.unix_ns;
-	ps_room_tidy(room, store_ns / PENSTOCK_SECOND);
+	ps_room_expire(room, store_ns / PENSTOCK_SECOND);
 	if (call->kind == ROOM_CALL_READ)
 		read_updates(room, reply, call->result, now);
 	return true;

@@ -1,5 +1,6 @@
-/* What a shared room asks of its store; redis/lua/room.lua is the other end. No timer runs: requests carry the errands,
- * about twenty a second for notes however many visitors come back, and one for each ticket given or spent. */
+/* The calls that a shared room makes to its store; redis/lua/room.lua is the other end. No timer runs: requests make
+ * the calls. There are about twenty a second for updates, however many visitors poll, and one for each ticket that is
+ * given or spent. */
 #pragma once
 
 #include "penstock/store.h"
@@ -7,8 +8,8 @@
 #include "util/arena.h"
 
 enum room_call_kind {
-	ROOM_CALL_READ = 1, /* pass on this copy's notes, and fetch the others' */
-	ROOM_CALL_WRITE,    /* only the first */
+	ROOM_CALL_READ = 1, /* send this copy's updates, and fetch the others' */
+	ROOM_CALL_WRITE,    /* only send them */
 	ROOM_CALL_NUMBER,
 	ROOM_CALL_SPEND,
 };
@@ -23,14 +24,15 @@ struct room_call {
 	uint32_t result; /* the number that was given, or whether the ticket was unspent */
 };
 
-/* These write the message. Returns: false if there is nothing to send, or memory is short. */
+/* These four write the message. Returns: false if there is nothing to send, or memory is short. */
 
-/* While this copy is too old to judge by. */
+/* Sends only if this copy of the room is too old to decide by. */
 bool ps_room_call_catch_up(struct room_call *call, struct moment now);
-/* If there are notes, and it is time to send them. */
+/* Sends only if the outbox has updates, and it is time for them to go. */
 bool ps_room_call_flush(struct room_call *call, struct moment now);
 bool ps_room_call_number(struct room_call *call);
 bool ps_room_call_spend(struct room_call *call, const struct visitor *visitor);
 
-/* Once for each errand that was sent, even if it was cancelled. Returns: whether the store answered. */
+/* Apply the reply. Call it once for each call that was sent, even a cancelled one. Returns: whether the store
+ * answered. */
 bool ps_room_call_end(struct room_call *call, struct moment now);

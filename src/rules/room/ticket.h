@@ -1,11 +1,11 @@
-/* Tickets, as visitors carry them: in hex, a serial, when it expires, and 96 bits of SipHash over those and the line.
- */
+/* Signed tickets, and finding them in a request. A ticket is hex text: a serial, its expiry time, and 96 bits of
+ * SipHash over those two and the line's id. */
 #pragma once
 
 #include "core/table/key.h"
 #include "penstock/room.h"
 
-/* A serial is a number that the room gave once, and a flag for having come before the opening. */
+/* A serial is a number that the room gives only once, with a flag for a visitor who came before the opening. */
 #define SERIAL_NUMBERS (UINT32_C(1) << 30)
 #define SERIAL_EARLY SERIAL_NUMBERS
 
@@ -33,6 +33,6 @@ bool ps_ticket_check(const struct ticket *ticket, const struct key_secret *secre
 /* One name for each rule and key, so that a visitor can wait in several lines. */
 void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, char name[PENSTOCK_COOKIE_NAME_SIZE]);
 
-/* papers->ip points into the request. */
+/* credentials->ip points into the request. */
 void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,
                          const struct penstock_rule *rule, struct penstock_text key);

@@ -44,7 +44,8 @@ struct counter_totals ps_counters_sum(struct verdict_counters *counters)
 	struct counter_totals sum = { 0 };
 	pthread_mutex_lock(&counters->mutex);
 	for (const struct counter_row *row = counters->rows; row; row = row->next) {
-		ps_histogram_add_up(&sum.waits, &row->waits); /* first, so that no more have waited than were allowed */
+		/* Read the waits first, so that the totals never show more waits than admissions. */
+		ps_histogram_add_up(&sum.waits, &row->waits);
 		for (size_t verdict = 0; verdict < VERDICT_COUNT; verdict++)
 			sum.verdicts[verdict] += row->verdicts[verdict];
 		sum.ended += row->ended;

@@ -25,7 +25,7 @@ struct histogram_sum {
 struct counter_row {
 	_Atomic uint64_t verdicts[VERDICT_COUNT];
 	_Atomic uint64_t ended; /* jobs, which may change a key as they end */
-	struct histogram waits; /* of those that had to */
+	struct histogram waits; /* of the requests that had to wait */
 	atomic_bool is_taken;
 	struct counter_row *next;
 };
@@ -33,7 +33,7 @@ struct counter_row {
 struct verdict_counters {
 	pthread_mutex_t mutex; /* over the list */
 	struct counter_row *rows;
-	atomic_size_t held; /* requests that now wait in the rule's queues */
+	atomic_size_t held; /* requests that are in the rule's queues at present */
 };
 
 struct counter_totals {

@@ -16,20 +16,20 @@ enum {
 
 struct hot_set {
 	uint64_t hashes[WAYS];
-	uint64_t counts[WAYS]; /* with the doubt */
+	uint64_t counts[WAYS]; /* each includes its doubt */
 	uint64_t doubts[WAYS];
 	struct {
 		uint8_t length;
 		char bytes[KEPT_KEY_BYTES];
 	} keys[WAYS];
-	int64_t age; /* in half-lives, when it was last faded */
+	int64_t age; /* when the counts were last halved, in half-lives */
 };
 
 struct hot_keys {
 	pthread_mutex_t mutex;
 	bool fading;
 	size_t set_count;
-	atomic_bool *is_used;  /* by set, so that a listing touches no page that counting has not */
+	atomic_bool *is_used;  /* by set, so that a listing does not touch pages that are still unused */
 	struct hot_set sets[]; /* for one ranking, then for the other */
 };
 

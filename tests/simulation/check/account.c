@@ -63,9 +63,9 @@ static void add_admitted(struct account *account, const struct call *call)
 	}
 	if (call->true_cost <= call->cost)
 		return;
-	const bool is_sure = entry->is_admission &&
-	                     (planned->is_local ? !may_be_full(account->rule, account->keyed_limiter, call->ended.ns)
-	                                        : ending.is_calm);
+	const bool is_sure =
+	        entry->is_admission &&
+	        (planned->is_local ? !may_be_full(account->rule, account->state_id, call->ended.ns) : ending.is_calm);
 	struct entry *overdraft = add_entry(account, call);
 	overdraft->is_overdraft = true;
 	overdraft->amount = overdraft->kept = call->true_cost - call->cost;
@@ -111,7 +111,7 @@ void account_open(struct account *account, const struct call *sample, unsigned r
 {
 	const struct planned_rule *planned = planned_for(sample, rule);
 	account->rule = rule;
-	account->keyed_limiter = sample->process->keyed_limiter;
+	account->state_id = sample->process->state_id;
 	account->planned = planned;
 	account->clock = planned->is_local ? &plan.node_clocks[sample->process->node] : &weather.redis_clock;
 	account->unit = is_bucket(planned) ? planned->period_ns : 1;
@@ -120,7 +120,7 @@ void account_open(struct account *account, const struct call *sample, unsigned r
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
 		account->has_recovered |=
-		        planned->is_local && process->keyed_limiter == account->keyed_limiter && process->has_recovered;
+		        planned->is_local && process->state_id == account->state_id && process->has_recovered;
 	for (const struct call *call = history.calls; call < history.calls + history.call_count; call++)
 		if (would_charge(call) && count_together(call, sample, rule))
 			(is_counted(call, rule) ? add_admitted : add_refused)(account, call);

@@ -28,7 +28,7 @@ struct tick {
 };
 
 struct account {
-	unsigned rule, keyed_limiter;
+	unsigned rule, state_id;
 	const struct planned_rule *planned;
 	const struct wall_clock *clock;
 	int64_t unit; /* of its amounts, so that a bucket drains by its count each nanosecond */
@@ -59,7 +59,7 @@ int64_t account_most(const struct account *account, const struct hearing *hearin
 int64_t account_forgotten(const struct account *account, int64_t ns);
 
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most);
-unsigned account_edition(const struct account *account, struct instant at);
+unsigned account_config(const struct account *account, struct instant at);
 
 /* Sets the ticks. */
 void account_climb(struct account *account, const struct call *sample);

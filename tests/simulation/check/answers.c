@@ -26,7 +26,7 @@ static void check_summary(const struct call *call)
 	int named = -1;
 	int64_t wait_ns = 0;
 	for (size_t index = 0; index < plan.rule_count; index++) {
-		const unsigned rule = plan_rule_at(call->edition, index);
+		const unsigned rule = plan_rule_at(call->config, index);
 		if (!is_judged(call, rule) || plan.rules[rule].is_shadow)
 			continue;
 		wait_ns = greater(wait_ns, call->outcomes[rule].wait_ns);
@@ -68,8 +68,8 @@ static void check_outcome(const struct call *call, unsigned rule)
 	}
 	promise(covers(call, rule), call, rule, "judged a request that it does not cover");
 	if (call->outcomes[rule].verdict != PENSTOCK_UNAVAILABLE || !has_rate(planned) || is_short_of_memory(call) ||
-	    may_be_full(rule, call->process->keyed_limiter, call->asked.ns) ||
-	    may_be_full(rule, call->process->keyed_limiter, call->answered.ns))
+	    may_be_full(rule, call->process->state_id, call->asked.ns) ||
+	    may_be_full(rule, call->process->state_id, call->answered.ns))
 		return;
 	const bool fits_part = call->known_nodes && call->cost * call->known_nodes <= tightest_quota(planned).capacity;
 	promise(has_failed && (planned->on_failure == REFUSE || (planned->on_failure == SHARE && !fits_part)), call,

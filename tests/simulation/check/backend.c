@@ -18,7 +18,7 @@ static int64_t lag_ns(void)
 
 static bool is_ruled_by(const struct call *call, unsigned rule)
 {
-	return covers(call, rule) && !plan.rules[rule].is_absent[call->edition];
+	return covers(call, rule) && !plan.rules[rule].is_absent[call->config];
 }
 
 static bool has_arrived(const struct call *call)
@@ -26,11 +26,11 @@ static bool has_arrived(const struct call *call)
 	return is_admitted(call) && would_charge(call);
 }
 
-static struct quota quota_in(const struct call *call, unsigned rule, unsigned edition)
+static struct quota quota_in(const struct call *call, unsigned rule, unsigned config)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
-	return (planned->overrides[edition] && call->keys[planned->key] ? &plan.second_keys[rule] : planned)
-	        ->quotas[edition];
+	return (planned->overrides[config] && call->keys[planned->key] ? &plan.second_keys[rule] : planned)
+	        ->quotas[config];
 }
 
 static struct quota looser(struct quota first, struct quota second)
@@ -59,12 +59,12 @@ static size_t arrivals_until(const struct call *call, unsigned rule, const struc
 	return count;
 }
 
-/* Any of the latest arrivals may have been the last to be charged, each by its own edition. */
+/* Any of the latest arrivals may have been the last to be charged, each by its own config. */
 static int64_t count_in_force(const struct call **arrivals, size_t count, unsigned rule)
 {
 	int64_t most = 0;
 	for (size_t i = 0; i < count && (!i || arrivals[i]->answered.ns > arrivals[0]->answered.ns - lag_ns()); i++)
-		most = greater(most, quota_in(arrivals[i], rule, arrivals[i]->edition).count);
+		most = greater(most, quota_in(arrivals[i], rule, arrivals[i]->config).count);
 	return most;
 }
 
@@ -87,20 +87,20 @@ static void check_window(const struct call **arrivals, size_t count, unsigned ru
 	promise(sum <= count_in_force(arrivals, count, rule), *arrivals, rule, "let %ld through in one window", sum);
 }
 
-/* Of the editions that were in force anywhere that counts, at some time since then. Under an operator's 0, a bucket
+/* Of the configs that were in force anywhere that counts, at some time since then. Under an operator's 0, a bucket
  * refills as its file says. */
 static struct quota loosest_since(const struct call *call, unsigned rule, int64_t since_ns)
 {
 	struct quota quota = { 0 };
-	const struct tenure *end = history.terms + history.term_count;
-	for (const struct tenure *term = history.terms; term < end && term->from.ns <= call->answered.ns; term++) {
-		const struct tenure *next = term + 1;
-		while (next < end && next->keyed_limiter != term->keyed_limiter)
+	const struct config_term *end = history.terms + history.term_count;
+	for (const struct config_term *term = history.terms; term < end && term->from.ns <= call->answered.ns; term++) {
+		const struct config_term *next = term + 1;
+		while (next < end && next->state_id != term->state_id)
 			next++;
 		if ((next == end || next->from.ns >= since_ns) &&
-		    (!plan.rules[rule].is_local || term->keyed_limiter == call->process->keyed_limiter))
-			quota = looser(quota, quota_in(call, rule, term->edition).count
-			                              ? quota_in(call, rule, term->edition)
+		    (!plan.rules[rule].is_local || term->state_id == call->process->state_id))
+			quota = looser(quota, quota_in(call, rule, term->config).count
+			                              ? quota_in(call, rule, term->config)
 			                              : REPLACED_QUOTA);
 	}
 	return quota;
@@ -158,12 +158,12 @@ static void check_breaker_is_shut(const struct call *call, unsigned rule)
 	}
 }
 
-static void check_edition(const struct call *call)
+static void check_config(const struct call *call)
 {
 	bool is_in_force = false;
-	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->keyed_limiter == call->process->keyed_limiter && is_before(term->from, call->answered))
-			is_in_force = term->edition == call->edition ||
+	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
+		if (term->state_id == call->process->state_id && is_before(term->from, call->answered))
+			is_in_force = term->config == call->config ||
 			              (is_in_force && term->from.ns > call->answered.ns - lag_ns());
 	promise(is_in_force, call, NO_RULE, "a request went ahead by rules that were no longer in force");
 }
@@ -175,7 +175,7 @@ static void check_arrival(const struct call *call)
 	reach.after_waits += call->queued_ns > 0;
 	reach.after_reloads += call->met_reload;
 	promise(!call->answer.wait_ns, call, NO_RULE, "a request was left to wait by itself");
-	check_edition(call);
+	check_config(call);
 	for (unsigned rule = 0; rule < plan.rule_count; rule++) {
 		const struct planned_rule *planned = &plan.rules[rule];
 		if (!is_ruled_by(call, rule))
@@ -183,7 +183,7 @@ static void check_arrival(const struct call *call)
 		const size_t count = arrivals_until(call, rule, arrivals);
 		if (planned->kind == BREAKER)
 			check_breaker_is_shut(call, rule);
-		else if (!quota_in(call, rule, call->edition).count)
+		else if (!quota_in(call, rule, call->config).count)
 			promise(false, call, rule, "let a request through a limit of 0");
 		else
 			(planned->kind == CONCURRENCY ? check_in_flight
@@ -223,7 +223,7 @@ static int64_t permit_demand(const struct call *call, unsigned rule)
 static void check_refusal(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
-	const int64_t count = quota_in(call, rule, call->edition).count;
+	const int64_t count = quota_in(call, rule, call->config).count;
 	const unsigned gates = plan_rules_of_kind(CONCURRENCY);
 	if (weather.trouble_count || planned->has_room || is_bucket(planned) || planned->kind == BREAKER ||
 	    (planned->kind == CONCURRENCY && (lag_ns() || gates != 1U << rule || history.stalls)))
@@ -237,7 +237,7 @@ static void check_last(const struct call *call)
 {
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (is_ruled_by(call, rule) && plan.rules[rule].kind != BREAKER &&
-		    !quota_in(call, rule, call->edition).count)
+		    !quota_in(call, rule, call->config).count)
 			return;
 	promise(is_admitted(call) && call->queued_ns <= lag_ns(), call, NO_RULE,
 	        "something was left behind that holds a request up");

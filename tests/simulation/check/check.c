@@ -49,9 +49,9 @@ bool may_be_split(const struct call *call)
 static struct quota extreme_quota(const struct planned_rule *rule, int64_t (*pick)(int64_t, int64_t))
 {
 	struct quota quota = *rule->quotas;
-	for (unsigned edition = 1; edition < EDITIONS; edition++)
-		quota = (struct quota){ pick(quota.count, rule->quotas[edition].count),
-			                pick(quota.capacity, rule->quotas[edition].capacity) };
+	for (unsigned config = 1; config < CONFIGS; config++)
+		quota = (struct quota){ pick(quota.count, rule->quotas[config].count),
+			                pick(quota.capacity, rule->quotas[config].capacity) };
 	return quota;
 }
 
@@ -79,7 +79,7 @@ static void check_rate(const struct account *account, const struct call *call)
 {
 	check_limit(account, call);
 	if (account->planned->has_room) {
-		check_visit(account, call);
+		check_request(account, call);
 		return;
 	}
 	check_share(call, account->rule);

@@ -39,10 +39,10 @@ struct account;
 void check_limit(const struct account *account, const struct call *call);
 void check_figures(const struct account *account, const struct call *call);
 void check_climbing_refusal(const struct account *account, const struct call *call);
-void check_visit(const struct account *account, const struct call *call);
+void check_request(const struct account *account, const struct call *call);
 
-/* Whether the rule's table on that ledger may have been full at the time. */
-bool may_be_full(unsigned rule, unsigned keyed_limiter, int64_t ns);
+/* Whether the rule's table on that saved state may have been full at the time. */
+bool may_be_full(unsigned rule, unsigned state_id, int64_t ns);
 
 static inline int64_t lesser(int64_t first, int64_t second)
 {
@@ -74,7 +74,7 @@ static inline bool count_together(const struct call *first, const struct call *s
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	return covers(first, rule) && covers(second, rule) && first->keys[planned->key] == second->keys[planned->key] &&
-	       (!planned->is_local || first->process->keyed_limiter == second->process->keyed_limiter);
+	       (!planned->is_local || first->process->state_id == second->process->state_id);
 }
 
 /* Whether the request went ahead, and this rule counted it. */
@@ -95,7 +95,7 @@ bool was_short_of_memory(unsigned node, int64_t from_ns, int64_t until_ns);
 /* Whether the call's shared rules may have been decided in several calls to Redis. */
 bool may_be_split(const struct call *call);
 
-/* The highest count and capacity of any edition, or the lowest. */
+/* The highest count and capacity of any config, or the lowest. */
 struct quota loosest_quota(const struct planned_rule *rule);
 struct quota tightest_quota(const struct planned_rule *rule);
 

@@ -82,7 +82,7 @@ static void bound_warmth_below(const struct account *account, const struct call 
 		if (!count_together(call, sample, account->rule) || !is_sure_demand(call, account->rule))
 			continue;
 		if (!last || call->asked.ns > last->asked.ns + credit_of(planned, last) ||
-		    may_be_full(account->rule, account->keyed_limiter, last->asked.ns))
+		    may_be_full(account->rule, account->state_id, last->asked.ns))
 			since_ns = call->asked.ns;
 		else
 			for (size_t tick = tick_at(last->asked.ns); tick < tick_at(call->asked.ns); tick++)

@@ -105,12 +105,12 @@ void check_figures(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
 	const struct case_file *file =
-	        &(struct case_file){ account, hearing_of(call, account->rule), planned->quotas[call->edition],
+	        &(struct case_file){ account, hearing_of(call, account->rule), planned->quotas[call->config],
 		                     call->cost, &call->outcomes[account->rule] };
 	if (planned->is_local && !climbs(planned) && file->given->verdict == PENSTOCK_UNAVAILABLE)
 		HOLDS(!account_least(account, &file->hearing, 0), "has no room for a key that it must have kept");
 	if (!is_judged(call, account->rule) || file->given->verdict == PENSTOCK_UNAVAILABLE ||
-	    (planned->is_local && planned->varies && account_edition(account, file->hearing.until) != call->edition))
+	    (planned->is_local && planned->varies && account_config(account, file->hearing.until) != call->config))
 		return;
 	HOLDS((file->given->verdict == PENSTOCK_NEVER) == (file->cost > file->quota.capacity),
 	      "is wrong about `never`");

@@ -20,16 +20,16 @@ static struct ticket *ticket_of(const struct call *first)
 	return &tickets[first - history.calls];
 }
 
-static void note_waiting(const struct call *visit, const struct call *call, int64_t news_ns)
+static void note_waiting(const struct call *request, const struct call *call, int64_t news_ns)
 {
-	struct ticket *ticket = ticket_of(visit->given);
-	const int64_t due_ns = visit->answered.ns + visit->answer.retry_after_ns;
-	const int64_t until_ns = visit->asked.ns + visit->answer.retry_after_ns + LEAST_PATIENCE_NS;
-	const bool is_known = visit->answered.ns + news_ns < call->asked.ns;
-	const bool is_return = is_known && visit->given != visit;
+	struct ticket *ticket = ticket_of(request->given);
+	const int64_t due_ns = request->answered.ns + request->answer.retry_after_ns;
+	const int64_t until_ns = request->asked.ns + request->answer.retry_after_ns + LEAST_PATIENCE_NS;
+	const bool is_known = request->answered.ns + news_ns < call->asked.ns;
+	const bool is_return = is_known && request->given != request;
 	ticket->waits_until_ns = is_return || !ticket->is_seen ? until_ns : lesser(ticket->waits_until_ns, until_ns);
 	ticket->gone_after_ns =
-	        greater(ticket->gone_after_ns, due_ns + visit->answer.retry_after_ns / 10 + MOST_PATIENCE_NS);
+	        greater(ticket->gone_after_ns, due_ns + request->answer.retry_after_ns / 10 + MOST_PATIENCE_NS);
 	ticket->has_returned |= is_return;
 	ticket->is_seen = true;
 }
@@ -38,21 +38,21 @@ static void note_waiting(const struct call *visit, const struct call *call, int6
 static const struct call *gather_tickets(const struct call *call, unsigned rule)
 {
 	const int64_t news_ns = plan.rules[rule].is_local ? 0 : NEWS_NS;
-	const struct call *visit = history.calls;
-	for (; visit < history.calls + history.call_count && is_before(visit->asked, call->answered); visit++) {
-		*ticket_of(visit) = (struct ticket){ 0 };
-		if (visit == call || !count_together(visit, call, rule))
+	const struct call *request = history.calls;
+	for (; request < history.calls + history.call_count && is_before(request->asked, call->answered); request++) {
+		*ticket_of(request) = (struct ticket){ 0 };
+		if (request == call || !count_together(request, call, rule))
 			continue;
-		if (visit->status) /* it may have left a ticket that nobody holds */
-			*ticket_of(visit) = (struct ticket){ .is_seen = true, .gone_after_ns = NEVER_NS };
-		if (visit->given)
-			note_waiting(visit, call, news_ns);
-		if (visit->brought && visit->given != visit->brought)
-			ticket_of(visit->brought)->may_be_spent = true;
-		if (visit->brought && is_admitted(visit) && visit->answered.ns + news_ns < call->asked.ns)
-			ticket_of(visit->brought)->is_spent = true;
+		if (request->status) /* it may have left a ticket that nobody holds */
+			*ticket_of(request) = (struct ticket){ .is_seen = true, .gone_after_ns = NEVER_NS };
+		if (request->given)
+			note_waiting(request, call, news_ns);
+		if (request->brought && request->given != request->brought)
+			ticket_of(request->brought)->may_be_spent = true;
+		if (request->brought && is_admitted(request) && request->answered.ns + news_ns < call->asked.ns)
+			ticket_of(request->brought)->is_spent = true;
 	}
-	return visit;
+	return request;
 }
 
 /* Those who came early are first, in any order. NULL stands for no ticket. */
@@ -101,7 +101,7 @@ static bool must_keep_order(const struct account *account, const struct call *ca
 {
 	bool is_orderly = account->clock->step_at_ns > call->answered.ns;
 	if (account->planned->is_local)
-		return is_orderly && call->process == &history.processes[account->keyed_limiter] &&
+		return is_orderly && call->process == &history.processes[account->state_id] &&
 		       !was_short_of_memory(call->process->node, 0, call->answered.ns);
 	for (unsigned node = 0; node < plan.node_count; node++)
 		is_orderly &= weather_outlook(node, 0, call->answered.ns).is_calm &&
@@ -109,7 +109,7 @@ static bool must_keep_order(const struct account *account, const struct call *ca
 	return is_orderly;
 }
 
-void check_visit(const struct account *account, const struct call *call)
+void check_request(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
 	const struct hearing hearing = hearing_of(call, account->rule);
@@ -125,7 +125,7 @@ void check_visit(const struct account *account, const struct call *call)
 		promise(account_least(account, &hearing, 0) + (ahead + 1) * account->unit <= capacity, call,
 		        account->rule, "gave away what %ld earlier visitors were waiting for", ahead);
 	} else if (call->asked.ns > opens_ns + NEWS_NS &&
-	           !may_be_full(account->rule, account->keyed_limiter, call->asked.ns)) {
+	           !may_be_full(account->rule, account->state_id, call->asked.ns)) {
 		const int64_t ahead = count_possibly_ahead(call, account->rule);
 		reach.waits++;
 		const bool is_short = account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity;

@@ -17,17 +17,17 @@ static int64_t lifetime_ns(const struct planned_rule *rule)
 	return rule->ramp_over_ns ? NEVER_NS : COLD_FACTOR * periods * rule->period_ns + 2 * rule->warmup_ns;
 }
 
-static bool is_still_felt(const struct flood *flood, unsigned rule, unsigned keyed_limiter, int64_t ns)
+static bool is_still_felt(const struct flood *flood, unsigned rule, unsigned state_id, int64_t ns)
 {
 	const int64_t held_up_ns = plan.node_clocks[flood->process->node].step_back_ns;
-	return flood->rule == rule && flood->process->keyed_limiter == keyed_limiter && flood->at_ns <= ns &&
+	return flood->rule == rule && flood->process->state_id == state_id && flood->at_ns <= ns &&
 	       ns <= flood->at_ns + lifetime_ns(&plan.rules[rule]) + held_up_ns;
 }
 
-bool may_be_full(unsigned rule, unsigned keyed_limiter, int64_t ns)
+bool may_be_full(unsigned rule, unsigned state_id, int64_t ns)
 {
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
-		if (flood->unavailable && is_still_felt(flood, rule, keyed_limiter, ns))
+		if (flood->unavailable && is_still_felt(flood, rule, state_id, ns))
 			return true;
 	return false;
 }
@@ -38,7 +38,7 @@ static void check_flood(const struct flood *flood)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		keyed_rules += plan.rules[rule].key != NO_KEY;
 	for (const struct flood *other = history.floods; other <= flood; other++) {
-		if (other != flood && is_still_felt(other, flood->rule, flood->process->keyed_limiter, flood->at_ns))
+		if (other != flood && is_still_felt(other, flood->rule, flood->process->state_id, flood->at_ns))
 			live_keys += other->admitted;
 		if (other->process == flood->process && other->at_ns == flood->at_ns)
 			all_at_once += other->admitted;

@@ -6,13 +6,13 @@
 #define LONGEST_JOB_NS (2 * SECOND)
 #define CHANGE_ROUNDING 100000 /* each change of rate rounds a level up, by what drains in a nanosecond at most */
 
-unsigned account_edition(const struct account *account, struct instant at)
+unsigned account_config(const struct account *account, struct instant at)
 {
-	unsigned edition = 0;
-	for (const struct tenure *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->keyed_limiter == account->keyed_limiter && is_before(term->from, at))
-			edition = term->edition;
-	return edition;
+	unsigned config = 0;
+	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
+		if (term->state_id == account->state_id && is_before(term->from, at))
+			config = term->config;
+	return config;
 }
 
 static int64_t extreme_rate(const struct planned_rule *planned, bool at_most)
@@ -22,8 +22,8 @@ static int64_t extreme_rate(const struct planned_rule *planned, bool at_most)
 	               : lesser(tightest_quota(planned).count, tightest_quota(other).count);
 }
 
-/* A shared key drains at the rate of the node that last touched it, which may have had any edition. A journal's charges
- * drain at that of the edition which replays them. */
+/* A shared key drains at the rate of the node that last touched it, which may have had any config. A journal's charges
+ * drain at that of the config which replays them. */
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most)
 {
 	const struct planned_rule *planned = account->planned;
@@ -32,11 +32,11 @@ int64_t account_drained(const struct account *account, int64_t from_ns, int64_t 
 	if (!planned->is_local || !planned->varies || planned->stand_in || account->has_recovered)
 		return extreme_rate(planned, at_most) * (until_ns - from_ns);
 	int64_t drained = 0;
-	for (const struct tenure *term = history.terms + history.term_count; term-- > history.terms;) {
-		if (term->keyed_limiter != account->keyed_limiter || term->from.ns >= until_ns)
+	for (const struct config_term *term = history.terms + history.term_count; term-- > history.terms;) {
+		if (term->state_id != account->state_id || term->from.ns >= until_ns)
 			continue;
 		const int64_t start_ns = greater(from_ns, term->from.ns);
-		drained += planned->quotas[term->edition].count * (until_ns - start_ns);
+		drained += planned->quotas[term->config].count * (until_ns - start_ns);
 		until_ns = start_ns;
 	}
 	return drained;

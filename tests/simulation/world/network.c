@@ -15,14 +15,14 @@ enum packet_kind {
 };
 
 struct packet {
-	struct chain chain;
+	struct link link;
 	enum packet_kind kind;
 	int64_t due_ns;
 	size_t length;
 	char bytes[];
 };
 
-static struct chain_list connections;
+static struct link connections = { &connections, &connections };
 
 static const struct trouble *trouble_on(const struct connection *connection, enum trouble_kind kind)
 {
@@ -31,7 +31,7 @@ static const struct trouble *trouble_on(const struct connection *connection, enu
 
 static struct packet *first_packet(const struct pipe *pipe)
 {
-	return CONTAINER_OF(pipe->packets.first, struct packet, chain);
+	return LIST_FIRST(struct packet, &pipe->packets, link);
 }
 
 static void on_arrival(void *context);
@@ -42,7 +42,7 @@ static void send_packet(struct pipe *pipe, enum packet_kind kind, const char *by
 	struct packet *packet = world_memory(sizeof *packet + length);
 	*packet = (struct packet){ .kind = kind, .due_ns = at_ns + world_random(0, most_ns), .length = length };
 	memcpy(packet->bytes, bytes, length);
-	chain_append(&pipe->packets, &packet->chain);
+	list_append(&pipe->packets, &packet->link);
 	if (!pipe->arrival.is_set)
 		event_set(&pipe->arrival, first_packet(pipe)->due_ns, on_arrival, pipe);
 }
@@ -102,9 +102,8 @@ static void on_arrival(void *context)
 		event_set(&pipe->arrival, cut->until_ns, on_arrival, pipe);
 		return;
 	}
-	const struct packet *packet = first_packet(pipe);
-	chain_shift(&pipe->packets);
-	if (pipe->packets.first)
+	const struct packet *packet = LIST_POP(struct packet, &pipe->packets, link);
+	if (!list_is_empty(&pipe->packets))
 		event_set(&pipe->arrival, first_packet(pipe)->due_ns, on_arrival, pipe);
 	if (connection->is_silent || (connection->is_broken && packet->kind != BREAK))
 		return;
@@ -136,8 +135,10 @@ int __wrap_ps_tcp_connect(uv_loop_t *loop, const union address *address, struct 
 	connection->host = world.host;
 	connection->server = address->v4.sin_port - 1U;
 	connection->commands.connection = connection->replies.connection = connection;
+	list_init(&connection->commands.packets);
+	list_init(&connection->replies.packets);
 	connection->reader = redisReaderCreate();
-	chain_append(&connections, &connection->chain);
+	list_append(&connections, &connection->link);
 	send_packet(&connection->commands, HANDSHAKE, "", 0, world.now_ns);
 	*transport = &connection->transport;
 	return 0;
@@ -175,8 +176,7 @@ void __wrap_ps_resolver_stop(struct resolver *resolver)
 static void strike(void *context)
 {
 	const struct trouble *trouble = context;
-	for (struct chain *item = connections.first; item; item = item->next) {
-		struct connection *connection = CONTAINER_OF(item, struct connection, chain);
+	LIST_FOR_EACH (struct connection, connection, &connections, link) {
 		if (!(trouble->nodes >> connection->host->node & trouble->servers >> connection->server & 1))
 			continue;
 		if (trouble->kind == SILENCE)
@@ -195,6 +195,7 @@ void network_begin(void)
 
 void network_end(void)
 {
-	for (struct chain *item; (item = chain_shift(&connections));)
-		redisReaderFree(CONTAINER_OF(item, struct connection, chain)->reader);
+	LIST_FOR_EACH (struct connection, connection, &connections, link)
+		redisReaderFree(connection->reader);
+	list_init(&connections);
 }

@@ -10,13 +10,13 @@
 /* One direction of a connection, which keeps its bytes in order. */
 struct pipe {
 	struct connection *connection;
-	struct chain_list packets;
+	struct link packets;
 	struct event arrival;
 };
 
 struct connection {
 	struct transport transport;
-	struct chain chain;
+	struct link link;
 	struct host *host;
 	unsigned server;
 	struct pipe commands, replies;

@@ -8,25 +8,26 @@
 #define EVENTS_AT_ONCE_MAX 100000
 
 struct world world;
-static struct chain_list pieces;
+static struct link allocations = { &allocations, &allocations };
 
 void world_begin(uint64_t seed)
 {
 	world = (struct world){ .random = seed };
+	list_init(&world.events);
 }
 
 void world_end(void)
 {
-	for (struct chain *piece; (piece = chain_shift(&pieces));)
-		free(piece);
+	for (void *allocation; (allocation = list_pop(&allocations, 0));)
+		free(allocation);
 }
 
 void *world_memory(size_t size)
 {
-	struct chain *piece = __real_calloc(1, sizeof *piece + size);
-	assert_non_null(piece);
-	chain_append(&pieces, piece);
-	return piece + 1;
+	struct link *header = __real_calloc(1, sizeof *header + size);
+	assert_non_null(header);
+	list_append(&allocations, header);
+	return header + 1;
 }
 
 struct instant world_instant(void)
@@ -47,7 +48,7 @@ bool world_chance(int64_t percent)
 void event_clear(struct event *event)
 {
 	if (event->is_set)
-		chain_remove(&world.events, &event->chain);
+		link_remove(&event->link);
 	event->is_set = false;
 }
 
@@ -56,10 +57,10 @@ void event_set(struct event *event, int64_t at_ns, void (*fire)(void *context), 
 	event_clear(event);
 	at_ns = at_ns > world.now_ns ? (at_ns + US - 1) / US * US : world.now_ns;
 	*event = (struct event){ .at_ns = at_ns, .host = world.host, .fire = fire, .context = context, .is_set = true };
-	struct chain *next = world.events.first;
-	while (next && CONTAINER_OF(next, struct event, chain)->at_ns <= at_ns)
+	struct link *next = world.events.next;
+	while (next != &world.events && CONTAINER_OF(next, struct event, link)->at_ns <= at_ns)
 		next = next->next;
-	chain_insert(&world.events, &event->chain, next);
+	list_append(next, &event->link);
 }
 
 void world_later(int64_t at_ns, void (*fire)(void *context), void *context)
@@ -69,11 +70,11 @@ void world_later(int64_t at_ns, void (*fire)(void *context), void *context)
 
 void world_step(void)
 {
-	if (!world.events.first) {
+	if (list_is_empty(&world.events)) {
 		fail_msg("at %ld ns, code waits for something that will never happen", world.now_ns);
 		return;
 	}
-	struct event *event = CONTAINER_OF(world.events.first, struct event, chain);
+	struct event *event = LIST_FIRST(struct event, &world.events, link);
 	struct host *interrupted = world.host;
 	event_clear(event);
 	world.events_now = event->at_ns == world.now_ns ? world.events_now + 1 : 0;

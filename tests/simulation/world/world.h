@@ -4,7 +4,7 @@
 #define PENSTOCK_SIMULATION_WORLD_H
 
 #include "penstock/limit.h"
-#include "util/chain.h"
+#include "util/list.h"
 
 #define US INT64_C(1000)
 #define MS PENSTOCK_MILLISECOND
@@ -44,7 +44,7 @@ struct host {
 };
 
 struct event {
-	struct chain chain;
+	struct link link;
 	int64_t at_ns;
 	struct host *host;
 	void (*fire)(void *context);
@@ -56,7 +56,7 @@ struct world {
 	int64_t now_ns;    /* whole microseconds, as on Redis's clock */
 	struct host *host; /* whose code is running; NULL for a server's */
 	uint64_t random, order;
-	struct chain_list events;
+	struct link events;
 	size_t events_now;
 };
 
