@@ -239,6 +239,8 @@ static char *read_object(struct json_walk *walk, char *at)
 	}
 }
 
+static const char more_follows[] = "more follows the JSON object";
+
 const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_visitor *visit, void *context,
                          size_t *offset)
 {
@@ -256,7 +258,7 @@ const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_vis
 	walk.problem_at = at;
 	if (is_at(at, walk.end, '{') && (at = read_object(&walk, at))) {
 		at = skip_space(at, walk.end);
-		walk.problem = at < walk.end ? "more follows the JSON object" : NULL;
+		walk.problem = at < walk.end ? more_follows : NULL;
 	}
 	*offset = (size_t)((at ? at : walk.problem_at) - text);
 	return walk.problem;
@@ -265,4 +267,10 @@ const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_vis
 const char *ps_json_flatten(char *text, size_t length, json_visitor *visit, void *context, size_t *offset)
 {
 	return ps_json_pick(text, length, NULL, visit, context, offset);
+}
+
+const char *ps_json_flatten_item(char *text, size_t length, json_visitor *visit, void *context, size_t *offset)
+{
+	const char *problem = ps_json_flatten(text, length, visit, context, offset);
+	return problem == more_follows && text[*offset] == ',' ? NULL : problem;
 }

@@ -1,17 +1,17 @@
-/* The request that a proxy asks about in forward auth, as the fields of its question describe it:
+/* The request that a proxy asks about in forward auth, as the proxy's header fields describe it:
  *
  *   Caddy, Traefik    X-Forwarded-Method, X-Forwarded-Host, X-Forwarded-Uri
  *   ingress-nginx     X-Original-Method, X-Original-URL
  *   nginx, by hand    either of those, or X-Original-URI
  *
- * A proxy sets the fields of its own convention and passes on the client's others. Which are which cannot be told, so
- * all that are there must agree. */
+ * A proxy sets the fields of its own convention, and passes on any others that the client has sent. We cannot tell which
+ * came from whom, so all the fields that are present must agree. */
 #pragma once
 
 #include "http/message.h"
 
 struct forwarded_value {
-	struct penstock_text text; /* `at` is NULL if no field gives it */
+	struct penstock_text text; /* `bytes` is NULL if no field gives it */
 	bool has_conflict;
 };
 

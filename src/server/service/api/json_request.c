@@ -1,11 +1,13 @@
-/* JSON bodies become calls. A body with any fault in its form is refused whole, before anything is charged. */
+/* Turns the JSON body of a request into calls. If any part of a body is malformed, all of it is rejected before anything
+ * is charged. */
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "http/problem.h"
+#include "rules/value/quantity.h"
 #include "server/service/api/request.h"
 #include "util/json_reader.h"
-#include "util/text.h"
+
 
 #define BATCH_MAX 1000
 #define ATTRIBUTE_PREFIX TEXT("attributes.")
@@ -14,8 +16,8 @@ struct body_parser {
 	struct api_request *request;
 	struct call *call;
 	struct completion completion;
-	size_t item;   /* in a batch, from 1 */
-	unsigned seen; /* a bit for each field */
+	size_t item;   /* its number in a batch, from 1; 0 outside a batch */
+	unsigned seen; /* a bit for each member */
 };
 
 enum body_member {
@@ -32,6 +34,7 @@ enum body_member {
 static const char *const member_names[] = { "cost",    "hold",     "receipt",   "idempotency_key",
 	                                    "outcome", "duration", "attributes" };
 
+/* Only the first problem is kept. */
 __attribute__((format(printf, 2, 3))) static void fail(struct body_parser *parser, const char *format, ...)
 {
 	char *problem = parser->request->problem;
@@ -45,6 +48,7 @@ __attribute__((format(printf, 2, 3))) static void fail(struct body_parser *parse
 	va_end(arguments);
 }
 
+/* It does nothing if `problem` is NULL. */
 static void fail_member(struct body_parser *parser, struct penstock_text name, const char *problem)
 {
 	if (problem)
@@ -57,25 +61,25 @@ static bool is_attribute(struct penstock_text name)
 	       !memcmp(name.bytes, ATTRIBUTE_PREFIX.bytes, ATTRIBUTE_PREFIX.length);
 }
 
-/* A null stands for a field that is left out, except that a cost which went missing must not pass for 1.
- * Returns: MEMBER_UNKNOWN if there is nothing to do. */
+/* A member that is null counts as absent, except for the cost: one that the caller has lost must not become 1.
+ * allowed: a bit for each member that the call takes. Returns: MEMBER_UNKNOWN if there is no value to read. */
 static enum body_member member_of(struct body_parser *parser, struct penstock_text name, struct penstock_text value,
                                   unsigned allowed)
 {
-	enum body_member field = 0;
-	while (field < MEMBER_UNKNOWN && !text_equal(name, penstock_text(member_names[field])))
-		field++;
-	if (!(allowed >> field & 1))
+	enum body_member member = 0;
+	while (member < MEMBER_UNKNOWN && !text_equal(name, penstock_text(member_names[member])))
+		member++;
+	if (!(allowed >> member & 1))
 		fail_member(parser, name, "is not a field of this call");
 	else if (!value.bytes)
-		fail_member(parser, name, field == MEMBER_COST ? "is null" : NULL);
-	else if (field == MEMBER_ATTRIBUTES)
+		fail_member(parser, name, member == MEMBER_COST ? "is null" : NULL);
+	else if (member == MEMBER_ATTRIBUTES)
 		fail_member(parser, name, "must be an object");
-	else if (parser->seen >> field & 1)
+	else if (parser->seen >> member & 1)
 		fail_member(parser, name, "is given twice");
 	else {
-		parser->seen |= 1U << field;
-		return field;
+		parser->seen |= 1U << member;
+		return member;
 	}
 	return MEMBER_UNKNOWN;
 }
@@ -92,13 +96,12 @@ static const char *key_problem(struct penstock_text key)
 	return key.length && key.length <= IDEMPOTENCY_KEY_MAX ? NULL : "must be 1 to 255 bytes long";
 }
 
-static void visit_check(void *context, struct penstock_text whole_name, struct penstock_text value)
+static void visit_check(void *context, struct penstock_text name, struct penstock_text value)
 {
 	struct body_parser *parser = context;
 	struct call *call = parser->call;
-	const struct penstock_text name = whole_name;
 	if (is_attribute(name)) {
-		struct penstock_attribute attribute = { text_from(whole_name, ATTRIBUTE_PREFIX.length), value };
+		struct penstock_attribute attribute = { text_from(name, ATTRIBUTE_PREFIX.length), value };
 		if (call->job.request.attribute_count == CALL_ATTRIBUTES_MAX) {
 			fail(parser, "A request can have %d attributes at most.", CALL_ATTRIBUTES_MAX);
 		} else if (value.bytes) {
@@ -107,91 +110,70 @@ static void visit_check(void *context, struct penstock_text whole_name, struct p
 		}
 		return;
 	}
-	const enum body_member field = member_of(parser, name, value,
+	const enum body_member member = member_of(parser, name, value,
 	                                         1 << MEMBER_COST | 1 << MEMBER_HOLD | 1 << MEMBER_RECEIPT |
 	                                                 1 << MEMBER_IDEMPOTENCY_KEY | 1 << MEMBER_ATTRIBUTES);
-	if (field == MEMBER_COST) {
+	if (member == MEMBER_COST) {
 		fail_member(parser, name, penstock_request_set_cost(&call->job.request, value));
-	} else if (field == MEMBER_HOLD) {
+	} else if (member == MEMBER_HOLD) {
 		call->holds = read_flag(parser, name, value);
-	} else if (field == MEMBER_RECEIPT) {
+	} else if (member == MEMBER_RECEIPT) {
 		call->receipt_policy = read_flag(parser, name, value) ? RECEIPT_ALWAYS : RECEIPT_IF_NEEDED;
-	} else if (field == MEMBER_IDEMPOTENCY_KEY) {
+	} else if (member == MEMBER_IDEMPOTENCY_KEY) {
 		call->idempotency_key = value;
 		fail_member(parser, name, key_problem(call->idempotency_key));
 	}
 }
 
-static void flatten(struct body_parser *parser, struct penstock_text text, json_visitor *visit)
+/* Reads the object that *text starts with, and steps over it. A syntax error replaces any other problem. */
+static void read_object(struct body_parser *parser, struct penstock_text *text, json_visitor *visit)
 {
 	struct buffer *body = &parser->request->body;
-	const size_t start = (size_t)(text.bytes - body->bytes);
+	const size_t start = (size_t)(text->bytes - body->bytes);
 	size_t offset;
-	const char *problem = ps_json_flatten(body->bytes + start, text.length, visit, parser, &offset);
+	const char *problem = (parser->item ? ps_json_flatten_item : ps_json_flatten)(body->bytes + start, text->length, visit, parser, &offset);
+	*text = text_from(*text, offset);
 	if (!problem)
 		return;
 	parser->request->problem[0] = '\0';
 	fail(parser, "At byte %zu, %s.", start + offset + 1, problem);
 }
 
-/* The header's key covers a whole batch, so each item adds its number. */
+/* The key in the Idempotency-Key header covers a whole batch, so each item adds a NUL and its number to it. */
 static void use_header_key(struct body_parser *parser, struct penstock_text key)
 {
-	char *own = ps_arena_take(&parser->call->arena, key.length + 1 + sizeof(parser->item));
-	if (!own)
+	char *bytes = ps_arena_take(&parser->call->arena, key.length + 1 + sizeof(uint64_t));
+	if (!bytes)
 		return;
-	memcpy(own, key.bytes, key.length);
-	own[key.length] = '\0';
-	memcpy(own + key.length + 1, &parser->item, sizeof(parser->item));
-	parser->call->idempotency_key =
-	        (struct penstock_text){ own, key.length + (parser->item ? 1 + sizeof(parser->item) : 0) };
+	char *end = put_text(bytes, key);
+	if (parser->item)
+		end = wire_put(wire_put(end, 0, 1), parser->item, sizeof(uint64_t));
+	parser->call->idempotency_key = text_between(bytes, end);
 }
 
 /* Returns: false if memory is short. */
-static bool read_check(struct api_request *request, struct penstock_text text, size_t item,
+static bool read_check(struct api_request *request, struct penstock_text *text, size_t item,
                        const struct http_field *key)
 {
-	struct buffer *gathered = &request->api->attributes;
+	struct buffer *collected = &request->api->attributes;
 	struct call *call = api_request_add_call(request);
 	if (!call)
 		return false;
-	struct body_parser parser;
+	struct body_parser parser; /* member by member, since its large completion is not needed */
 	parser.request = request;
 	parser.call = call;
 	parser.item = item;
 	parser.seen = 0;
 	call->holds = true;
 	call->receipt_policy = RECEIPT_IF_NEEDED;
-	buffer_clear(gathered);
+	buffer_clear(collected);
 	if (key)
 		use_header_key(&parser, key->value);
-	flatten(&parser, text, visit_check);
+	read_object(&parser, text, visit_check);
 	struct penstock_attribute *attributes = ps_call_attributes(call, call->job.request.attribute_count);
-	if (attributes && gathered->length)
-		memcpy(attributes, gathered->bytes, gathered->length);
-	return !call->arena.exhausted && !gathered->failed;
-}
-
-/* Returns: the text up to the first comma that is not inside a value. The JSON reader finds its faults. */
-static struct penstock_text cut_item(struct penstock_text *rest)
-{
-	size_t length = 0, depth = 0;
-	for (bool is_quoted = false; length < rest->length; length++) {
-		const char byte = rest->bytes[length];
-		if (is_quoted && byte == '\\' && length + 1 < rest->length)
-			length++;
-		else if (byte == '"')
-			is_quoted = !is_quoted;
-		else if (!is_quoted && (byte == '{' || byte == '['))
-			depth++;
-		else if (!is_quoted && depth && (byte == '}' || byte == ']'))
-			depth--;
-		else if (!is_quoted && !depth && byte == ',')
-			break;
-	}
-	const struct penstock_text item = { rest->bytes, length };
-	*rest = text_from(*rest, length);
-	return item;
+	if (attributes && collected->length)
+		memcpy(attributes, collected->bytes, collected->length);
+	return !call->arena.exhausted && !collected->failed;
 }
 
 static bool read_batch(struct api_request *request, struct penstock_text text, const struct http_field *key)
@@ -203,25 +185,25 @@ static bool read_batch(struct api_request *request, struct penstock_text text, c
 	}
 	struct penstock_text rest = text_trim((struct penstock_text){ text.bytes + 1, text.length - 2 });
 	for (size_t item = 1; rest.length && !*request->problem; item++) {
-		rest = text_from(rest, item > 1);
+		rest = text_from(rest, item > 1); /* the comma */
 		if (item > BATCH_MAX)
 			fail(&whole, "A batch can have %d items at most.", BATCH_MAX);
-		else if (!read_check(request, cut_item(&rest), item, key))
+		else if (!read_check(request, &rest, item, key))
 			return false;
 	}
 	return true;
 }
 
-/* Without outer space, or the BOM that Windows tools put first. */
+/* The body without the space around it, or the byte order mark that Windows tools put first. */
 static struct penstock_text body_text(const struct api_request *request)
 {
 	const struct penstock_text body = buffer_text(&request->body);
-	const bool has_mark = body.length >= 3 && !memcmp(body.bytes, "\xef\xbb\xbf", 3);
-	return text_trim(text_from(body, has_mark ? 3 : 0));
+	const bool has_bom = body.length >= 3 && !memcmp(body.bytes, "\xef\xbb\xbf", 3);
+	return text_trim(text_from(body, has_bom ? 3 : 0));
 }
 
-/* Returns: whether it has been refused. */
-static bool refuse_if_faulty(struct api_request *request, bool has_memory)
+/* Returns: whether the request has been rejected. */
+static bool reject_if_invalid(struct api_request *request, bool has_memory)
 {
 	if (has_memory && !*request->problem)
 		return false;
@@ -232,27 +214,26 @@ static bool refuse_if_faulty(struct api_request *request, bool has_memory)
 
 void api_start_check(struct api_request *request)
 {
-	const struct penstock_text text = body_text(request);
+	struct penstock_text text = body_text(request);
 	const struct http_field *key = http_head_find(&request->exchange.request, TEXT("Idempotency-Key"), NULL);
 	if (key && key_problem(key->value))
 		fail_member(&(struct body_parser){ .request = request }, key->name, key_problem(key->value));
 	if (!text.length)
 		fail(&(struct body_parser){ .request = request }, "The request needs a JSON body.");
-	if (refuse_if_faulty(request, true))
+	if (reject_if_invalid(request, true))
 		return;
 	request->is_batch = *text.bytes == '[';
-	if (refuse_if_faulty(request,
-	                     request->is_batch ? read_batch(request, text, key) : read_check(request, text, 0, key)))
+	if (reject_if_invalid(request,
+	                     request->is_batch ? read_batch(request, text, key) : read_check(request, &text, 0, key)))
 		return;
 	ps_calls_submit(&request->calls, request->calls.next);
 	api_request_await(request);
 }
 
-static void visit_completion(void *context, struct penstock_text whole_name, struct penstock_text text)
+static void visit_completion(void *context, struct penstock_text name, struct penstock_text value)
 {
 	struct body_parser *parser = context;
 	struct completion *completion = &parser->completion;
-	const struct penstock_text name = whole_name, value = text;
 	const enum api_route route = parser->request->route;
 	if (route == ROUTE_SETTLE && is_attribute(name)) {
 		parser->seen |= 1 << MEMBER_ATTRIBUTES;
@@ -264,22 +245,23 @@ static void visit_completion(void *context, struct penstock_text whole_name, str
 	}
 	const unsigned allowed = 1U << MEMBER_RECEIPT | 1U << MEMBER_OUTCOME | 1U << MEMBER_DURATION |
 	                         (route == ROUTE_SETTLE ? 1U << MEMBER_COST | 1U << MEMBER_ATTRIBUTES : 0);
-	const enum body_member field = member_of(parser, name, text, allowed);
-	if (field == MEMBER_RECEIPT)
+	const enum body_member member = member_of(parser, name, value, allowed);
+	if (member == MEMBER_RECEIPT)
 		fail_member(parser, name, ps_completion_set_receipt(completion, value));
-	else if (field == MEMBER_COST)
+	else if (member == MEMBER_COST)
 		fail_member(parser, name, ps_completion_set_cost(completion, value));
-	else if (field == MEMBER_OUTCOME)
+	else if (member == MEMBER_OUTCOME)
 		fail_member(parser, name, ps_completion_set_outcome(completion, value));
-	else if (field == MEMBER_DURATION)
-		fail_member(parser, name, ps_parse_seconds(text, &completion->duration_ns));
+	else if (member == MEMBER_DURATION)
+		fail_member(parser, name, ps_parse_seconds(value, &completion->duration_ns));
 }
 
 void api_start_completion(struct api_request *request)
 {
 	struct body_parser parser = { .request = request, .completion.is_free = request->route == ROUTE_REFUND };
+	struct penstock_text text = body_text(request);
 	if (request->body.length)
-		flatten(&parser, body_text(request), visit_completion);
+		read_object(&parser, &text, visit_completion);
 	if (!(parser.seen & 1 << MEMBER_RECEIPT))
 		fail(&parser, "'receipt' is missing.");
 	if (request->route == ROUTE_SETTLE && !(parser.seen & (1 << MEMBER_COST | 1 << MEMBER_ATTRIBUTES)))
@@ -287,7 +269,7 @@ void api_start_completion(struct api_request *request)
 	if (request->route == ROUTE_REPORT && !(parser.seen & 1 << MEMBER_OUTCOME))
 		fail(&parser, "'outcome' is missing.");
 	struct call *call = api_request_add_call(request);
-	if (refuse_if_faulty(request, call))
+	if (reject_if_invalid(request, call))
 		return;
 	ps_call_end_receipt(call, &parser.completion);
 	api_request_await(request);

@@ -6,7 +6,7 @@
 
 #define COMMON_NAMES "listen", "tls", "token", "timeouts", "memory"
 #define RECEIPT_NAMES "receipt_ttl", "idempotency_ttl"
-#define MEMORY_BYTES_LEAST (1 << 20)
+#define MEMORY_BYTES_MIN (1 << 20)
 
 static bool is_loopback(const union address *address)
 {
@@ -35,20 +35,21 @@ bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_no
 	                    endpoint->name);
 }
 
-static bool read_lifetime(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
+static bool read_ttl(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
 {
 	return ps_yaml_duration(node, ns, error) &&
 	       ((*ns > 0 && *ns <= PENSTOCK_PERIOD_MAX) ||
 	        ps_yaml_fail(node, error, "it must be above 0, and a year at most"));
 }
 
+/* The largest `memory` of the three sections counts. */
 static bool read_memory(size_t *most, const struct yaml_node *node, struct penstock_error *error)
 {
 	size_t bytes = *most;
 	if (!ps_yaml_size(node, &bytes, error))
 		return false;
 	*most = bytes > *most ? bytes : *most;
-	return !node || bytes >= MEMORY_BYTES_LEAST || ps_yaml_fail(node, error, "it must be at least 1MiB");
+	return !node || bytes >= MEMORY_BYTES_MIN || ps_yaml_fail(node, error, "it must be at least 1MiB");
 }
 
 static bool read_endpoint(struct service_settings *settings, enum endpoint_kind kind, const struct yaml_node *section,
@@ -64,7 +65,7 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
 	    !listen_settings_read(&endpoint->listen, section, settings->rules, error))
 		return false;
-	endpoint->listen.clients.rules_read_ip = false; /* a caller that names its client needs no warning */
+	endpoint->listen.clients.rules_read_ip = false; /* so there is no warning about forwarded addresses */
 	if (kind == ENDPOINT_ENVOY && endpoint->listen.tls)
 		ps_tls_context_set_alpn(endpoint->listen.tls, "h2");
 	/* Pools of Redis and gRPC clients expect their connections to stay. */
@@ -72,8 +73,8 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	        settings_read_timeout(section, "idle", PENSTOCK_DAY, &endpoint->listen.idle_timeout_ns, error)) &&
 	       endpoint_read_token(endpoint, section, error) &&
 	       read_memory(&settings->memory_bytes, ps_yaml_get(section, "memory"), error) &&
-	       read_lifetime(ps_yaml_get(section, "receipt_ttl"), &endpoint->ttls.receipt_ns, error) &&
-	       read_lifetime(ps_yaml_get(section, "idempotency_ttl"), &endpoint->ttls.idempotency_ns, error);
+	       read_ttl(ps_yaml_get(section, "receipt_ttl"), &endpoint->ttls.receipt_ns, error) &&
+	       read_ttl(ps_yaml_get(section, "idempotency_ttl"), &endpoint->ttls.idempotency_ns, error);
 }
 
 bool service_settings_read(struct service_settings *settings, const struct penstock_rules *rules,

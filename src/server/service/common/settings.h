@@ -1,4 +1,5 @@
-/* The `api`, `resp` and `envoy` sections: the doors through which trusted callers ask for decisions. */
+/* The `api`, `resp` and `envoy` sections of the file. Each describes an endpoint: a listener on which trusted callers ask
+ * for decisions. The `admin` section is read as an endpoint too. */
 #pragma once
 
 #include "node/call/call.h"
@@ -23,11 +24,11 @@ struct service_settings {
 	const struct penstock_rules *rules;
 	struct service_endpoint endpoints[ENDPOINT_KINDS];
 	bool has_endpoints;
-	size_t memory_bytes; /* for idempotency keys, and as much for the limits that callers bring */
+	size_t memory_bytes; /* for idempotency keys, and as much again for inline limits */
 
-	struct attribute_plan auth_attributes;
+	struct attribute_plan auth_attributes; /* what forward auth must collect for the rules */
 	unsigned limit_headers;
-	bool charges_refused; /* Envoy's descriptors that bring their own cost */
+	bool charges_refused; /* an Envoy descriptor with its own hits_addend is charged even if it is refused */
 };
 
 /* The rules must outlive the settings. Start zeroed, and free also after a failure. */
@@ -35,11 +36,12 @@ bool service_settings_read(struct service_settings *settings, const struct penst
                            struct penstock_error *error);
 void service_settings_free(struct service_settings *settings);
 
-/* Once its `name` and `listen` are set. A door beyond loopback needs a token or client certificates. */
+/* Set the endpoint's `name` and `listen` first. It fails if the endpoint listens beyond loopback with neither a token
+ * nor client certificates. */
 bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_node *section,
                          struct penstock_error *error);
 
-/* Whether the door has no token, or this is it. The time taken tells nothing of the token. */
+/* Whether this is the endpoint's token, or the endpoint has none. The time taken reveals nothing about the token. */
 bool endpoint_admits(const struct service_endpoint *endpoint, struct penstock_text token);
 /* The same for the value of an Authorization header. */
 bool endpoint_admits_bearer(const struct service_endpoint *endpoint, struct penstock_text authorization);

@@ -1,4 +1,5 @@
-/* gRPC's framing over nghttp2. The calls that one read completes start together, once nghttp2 has taken all of it. */
+/* gRPC's framing on top of nghttp2. The rpcs that one read completes are started together, after nghttp2 has consumed
+ * all of that read. */
 #include <arpa/inet.h>
 #include <nghttp2/nghttp2.h>
 #include <stdio.h>
@@ -24,10 +25,12 @@
 struct grpc_connection {
 	struct channel channel;
 	nghttp2_session *session;
-	struct link awaited; /* the client has yet to send their requests, or to take their responses */
-	struct link whole, started, spares;
+	/* Each rpc is in one of these lists. */
+	struct link awaited;  /* the client has yet to send the request, or to take the response */
+	struct link received; /* the request is complete */
+	struct link started, spares;
 	size_t spare_count, held_bytes;
-	bool is_trusted; /* it may stay while it is idle */
+	bool is_trusted; /* it has shown the token, or needs none, so it may stay open while it is idle */
 	bool has_sent_goaway;
 };
 
@@ -60,7 +63,7 @@ static void free_rpc(struct rpc *rpc)
 	free(rpc);
 }
 
-static void forget_request(struct rpc *rpc)
+static void end_request(struct rpc *rpc)
 {
 	connection_of(rpc)->held_bytes -= rpc->bytes.length;
 	buffer_clear(&rpc->bytes);
@@ -69,10 +72,10 @@ static void forget_request(struct rpc *rpc)
 	ps_calls_release(&rpc->calls);
 }
 
-static void retire(struct rpc *rpc)
+static void recycle(struct rpc *rpc)
 {
 	struct grpc_connection *connection = connection_of(rpc);
-	forget_request(rpc);
+	end_request(rpc);
 	link_remove(&rpc->link);
 	if (connection->spare_count == SPARES_MAX || (rpc->arena.blocks && rpc->arena.blocks->size > 16384)) {
 		free_rpc(rpc);
@@ -91,6 +94,7 @@ static void respond(struct rpc *rpc, const nghttp2_nv *headers, size_t count, co
 	channel_wake(rpc->channel);
 }
 
+/* gRPC wants the message percent-encoded. */
 void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message)
 {
 	char code[4], encoded[512];
@@ -103,11 +107,11 @@ void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message)
 	const nghttp2_nv headers[] = { RESPONSE_HEADERS,
 		                       { (uint8_t *)"grpc-status", (uint8_t *)code, 11, code_length, 0 },
 		                       { (uint8_t *)"grpc-message", (uint8_t *)encoded, 12, length, 0 } };
-	forget_request(rpc);
+	end_request(rpc);
 	respond(rpc, headers, LENGTH_OF(headers), NULL);
 }
 
-static ssize_t give_body(nghttp2_session *session, int32_t stream_id, uint8_t *bytes, size_t room, uint32_t *flags,
+static ssize_t read_response_body(nghttp2_session *session, int32_t stream_id, uint8_t *bytes, size_t room, uint32_t *flags,
                          nghttp2_data_source *source, void *context)
 {
 	static const nghttp2_nv trailer = HEADER("grpc-status", "0");
@@ -134,17 +138,17 @@ void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response)
 	packed[0] = 0;
 	memcpy(packed + 1, &(uint32_t){ htonl((uint32_t)size) }, sizeof(uint32_t));
 	protobuf_c_message_pack(response, packed + PREFIX_BYTES);
-	forget_request(rpc);
+	end_request(rpc);
 	rpc->unsent = (struct penstock_text){ (const char *)packed, PREFIX_BYTES + size };
-	respond(rpc, headers, LENGTH_OF(headers), &(nghttp2_data_provider){ { .ptr = rpc }, give_body });
+	respond(rpc, headers, LENGTH_OF(headers), &(nghttp2_data_provider){ { .ptr = rpc }, read_response_body });
 }
 
-static void *take_memory(void *arena, size_t size)
+static void *arena_alloc(void *arena, size_t size)
 {
 	return ps_arena_take(arena, size);
 }
 
-static void keep_memory(void *arena, void *memory)
+static void arena_free(void *arena, void *memory)
 {
 	(void)arena;
 	(void)memory;
@@ -164,7 +168,7 @@ static void start(struct rpc *rpc)
 		rpc_fail(rpc, GRPC_UNIMPLEMENTED, "compressed messages are not supported");
 		return;
 	}
-	ProtobufCAllocator allocator = { take_memory, keep_memory, &rpc->arena };
+	ProtobufCAllocator allocator = { arena_alloc, arena_free, &rpc->arena };
 	rpc->request =
 	        protobuf_c_message_unpack(rpc->method->request_type, &allocator, ntohl(length), bytes + PREFIX_BYTES);
 	if (rpc->request)
@@ -196,7 +200,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 	return 0;
 }
 
-/* Up to 8 digits and a unit. */
+/* The value of grpc-timeout is up to 8 digits and a unit. */
 static void read_timeout_header(struct rpc *rpc, struct penstock_text value)
 {
 	static const char units[] = "HMSmun";
@@ -238,11 +242,11 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 	return 0;
 }
 
-static void judge_headers(struct rpc *rpc)
+static void check_headers(struct rpc *rpc)
 {
 	static const nghttp2_nv wrong_type = HEADER(":status", "415");
 	if (!rpc->is_grpc) {
-		forget_request(rpc);
+		end_request(rpc);
 		respond(rpc, &wrong_type, 1, NULL);
 	} else if (!rpc->method) {
 		rpc_fail(rpc, GRPC_UNIMPLEMENTED,
@@ -261,9 +265,9 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 	struct rpc *rpc = is_content ? nghttp2_session_get_stream_user_data(session, frame->hd.stream_id) : NULL;
 	connection->is_trusted |= frame->hd.type == NGHTTP2_SETTINGS && !needs_token(connection);
 	if (rpc && frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
-		judge_headers(rpc);
+		check_headers(rpc);
 	if (rpc && frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
-		move_to(&connection->whole, rpc);
+		move_to(&connection->received, rpc);
 		connection->channel.has_progressed = true;
 	}
 	return 0;
@@ -294,7 +298,7 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_
 	(void)context;
 	struct rpc *rpc = nghttp2_session_get_stream_user_data(session, stream_id);
 	if (rpc)
-		retire(rpc);
+		recycle(rpc);
 	return 0;
 }
 
@@ -316,8 +320,8 @@ static enum channel_state advance(struct channel *channel, struct penstock_text 
 	nghttp2_session *session = connection->session;
 	if (received.length && nghttp2_session_mem_recv(session, (const uint8_t *)received.bytes, received.length) < 0)
 		return CHANNEL_DONE;
-	while (!list_is_empty(&connection->whole)) {
-		struct rpc *rpc = rpc_of(connection->whole.next);
+	while (!list_is_empty(&connection->received)) {
+		struct rpc *rpc = rpc_of(connection->received.next);
 		move_to(&connection->started, rpc);
 		if (!rpc->is_answered)
 			start(rpc);
@@ -359,7 +363,7 @@ static bool open_connection(struct channel *channel)
 	};
 	struct grpc_connection *connection = (struct grpc_connection *)channel;
 	list_init(&connection->awaited);
-	list_init(&connection->whole);
+	list_init(&connection->received);
 	list_init(&connection->started);
 	list_init(&connection->spares);
 	if (open_session(connection) &&
@@ -370,7 +374,7 @@ static bool open_connection(struct channel *channel)
 	return false;
 }
 
-/* GOAWAY, as far as the socket takes it at once. */
+/* The connection is about to close, so this sends only what the socket takes at once. */
 static void send_goaway(struct grpc_connection *connection)
 {
 	const uint8_t *bytes;
@@ -383,7 +387,7 @@ static void send_goaway(struct grpc_connection *connection)
 static void close_connection(struct channel *channel)
 {
 	struct grpc_connection *connection = (struct grpc_connection *)channel;
-	struct link *const lists[] = { &connection->awaited, &connection->whole, &connection->started,
+	struct link *const lists[] = { &connection->awaited, &connection->received, &connection->started,
 		                       &connection->spares };
 	send_goaway(connection);
 	nghttp2_session_del(connection->session);
@@ -391,7 +395,7 @@ static void close_connection(struct channel *channel)
 		for (struct link *link = lists[i]->previous; link != lists[i];) {
 			struct rpc *rpc = rpc_of(link);
 			link = link->previous;
-			forget_request(rpc);
+			end_request(rpc);
 			free_rpc(rpc);
 		}
 }

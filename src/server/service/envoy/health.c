@@ -1,3 +1,4 @@
+/* gRPC's standard health check. */
 #include "health.pb-c.h"
 #include "server/service/envoy/rpc.h"
 

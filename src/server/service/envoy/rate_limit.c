@@ -1,4 +1,5 @@
-/* ShouldRateLimit. Each descriptor is a request of its own; if one is refused, the others are given back. */
+/* Envoy's ShouldRateLimit method. Each descriptor becomes a call of its own. If one is refused, what the others were
+ * charged is given back. */
 #include <stdio.h>
 
 #include "rate_limit.pb-c.h"
@@ -19,7 +20,7 @@ typedef Envoy__Service__Ratelimit__V3__RateLimit Limit;
 typedef Envoy__Service__Ratelimit__V3__HeaderValue Header;
 #define CODE(name) ENVOY__SERVICE__RATELIMIT__V3__RATE_LIMIT_RESPONSE__CODE__##name
 
-/* By the number of each unit. */
+/* The length of each of Envoy's units, by its number in the protocol. */
 static const int64_t unit_ns[] = { 0,
 	                           PENSTOCK_SECOND,
 	                           PENSTOCK_MINUTE,
@@ -46,7 +47,7 @@ static uint64_t cost_of(const Request *request, const Descriptor *descriptor)
 	return descriptor->hits_addend ? descriptor->hits_addend->value : greatest(request->hits_addend, 1);
 }
 
-/* The domain, the unit and every entry, each with its NUL. */
+/* The key of a limit override: a byte for the unit, then the domain and every entry, each followed by a NUL. */
 static struct penstock_text key_of(struct arena *arena, const char *domain, const Descriptor *descriptor)
 {
 	size_t size = strlen(domain) + 2;
@@ -75,7 +76,7 @@ static struct penstock_text joined_keys(struct arena *arena, const Descriptor *d
 	return (struct penstock_text){ keys, keys ? size - 1 : 0 };
 }
 
-/* A key's second use in a descriptor is KEY.2. */
+/* A key that a descriptor repeats is named KEY.2, KEY.3 and so on. */
 static struct penstock_text attribute_name(struct arena *arena, const Descriptor *descriptor, size_t index)
 {
 	const char *key = descriptor->entries[index]->key;
@@ -108,10 +109,10 @@ static void set_attributes(struct call *call, const char *domain, const Descript
 
 static void fill_call(struct call *call, const Request *request, const Descriptor *descriptor)
 {
-	struct penstock_request *asked = &call->job.request;
+	struct penstock_request *engine_request = &call->job.request;
 	const uint64_t cost = cost_of(request, descriptor);
-	asked->cost.units = cost;
-	asked->look_only = !cost;
+	engine_request->cost.units = cost;
+	engine_request->look_only = !cost;
 	if (descriptor->limit)
 		call->inline_limit = (struct inline_request){ .key = key_of(&call->arena, request->domain, descriptor),
 			                                      .count = descriptor->limit->requests_per_unit,
@@ -122,9 +123,9 @@ static void fill_call(struct call *call, const Request *request, const Descripto
 	if (call->arena.exhausted)
 		ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
 	else if (descriptor->is_negative_hits && cost && !descriptor->limit &&
-	         penstock_give_back(call->worker->caller, asked))
+	         penstock_give_back(call->worker->caller, engine_request))
 		ps_call_reject(call, REPLY_INVALID, "A rule cannot give back that cost.");
-	asked->look_only |= descriptor->is_negative_hits;
+	engine_request->look_only |= descriptor->is_negative_hits;
 }
 
 static uint32_t whole_units(uint64_t units, unsigned decimals)
@@ -132,7 +133,7 @@ static uint32_t whole_units(uint64_t units, unsigned decimals)
 	return (uint32_t)least(units == PENSTOCK_UNLIMITED ? units : units / ps_power_of_ten(decimals), UINT32_MAX);
 }
 
-/* A period that is no unit is told by the next longer one: 7/3s as 140 a minute. */
+/* A period that is not one of Envoy's units is reported in the next longer one: 7/3s as 140 a minute. */
 static void set_limit(struct full_status *full, uint64_t count, int64_t period_ns, unsigned decimals, int64_t reset_ns)
 {
 	size_t unit = 6;
@@ -148,7 +149,7 @@ static void set_limit(struct full_status *full, uint64_t count, int64_t period_n
 	full->status.duration_until_reset = &full->reset;
 }
 
-/* Returns: that of the rule which speaks or, if only shadow rules cover the request, of the first of them. */
+/* Returns: the outcome of the rule that the answer names. If only shadow rules cover the request, that of the first. */
 static const struct penstock_outcome *find_outcome(const struct penstock_answer *answer, Status *status)
 {
 	for (size_t i = 0; i < answer->outcome_count; i++)
@@ -181,7 +182,7 @@ static void describe(struct full_status *full, const struct call *call)
 		          reply->retry_after_ns ? reply->retry_after_ns : outcome->refill_ns);
 }
 
-/* Envoy lets traffic pass when its wait runs out, so a request that would have to wait longer is refused instead. */
+/* Envoy lets traffic pass when its call times out, so a request that would have to wait past the deadline is refused. */
 static void refuse_if_late(const struct rpc *rpc, struct call *call)
 {
 	if (call->reply.verdict != PENSTOCK_ALLOW || !call->reply.wait_ns ||
@@ -235,7 +236,9 @@ static uint64_t charged_units(const struct call *call)
 	return outcome ? whole_units(outcome->cost, outcome->rule->decimals) : 0;
 }
 
-/* With `charge_refused`, a cost that did not fit is recorded by settling a look at the same descriptor. */
+/* Answers a request that is over its limit, and gives back what its descriptors were charged. With `charge_refused`, a
+ * cost that is already spent is charged instead, even if it did not fit: a second call only looks at that descriptor,
+ * and is then settled at the full cost. */
 static void give_back_and_refuse(struct rpc *rpc)
 {
 	const Request *request = request_of(rpc);
@@ -296,9 +299,9 @@ static Response *compose(struct rpc *rpc, int64_t *due_ns)
 	return response;
 }
 
-/* An error would let the request pass under Envoy's defaults, so a descriptor that the rules object to is over its
- * limit, like one that is `unavailable`. */
-static void conclude(struct rpc *rpc)
+/* Under Envoy's defaults an error would let the request pass. So a descriptor that the rules reject as invalid, or that
+ * is `unavailable`, is reported as over its limit. */
+static void answer_request(struct rpc *rpc)
 {
 	int64_t due_ns = 0;
 	Response *response = compose(rpc, &due_ns);
@@ -321,10 +324,10 @@ static void on_answered(struct call *call)
 {
 	struct rpc *rpc = call->owner;
 	if (!--rpc->unanswered)
-		conclude(rpc);
+		answer_request(rpc);
 }
 
-static const char *find_fault(const Request *request)
+static const char *find_problem(const Request *request)
 {
 	if (!*request->domain)
 		return "the domain is empty";
@@ -344,9 +347,9 @@ static const char *find_fault(const Request *request)
 static void should_rate_limit(struct rpc *rpc)
 {
 	const Request *request = request_of(rpc);
-	const char *fault = find_fault(request);
-	if (fault) {
-		rpc_fail(rpc, GRPC_INVALID_ARGUMENT, fault);
+	const char *problem = find_problem(request);
+	if (problem) {
+		rpc_fail(rpc, GRPC_INVALID_ARGUMENT, problem);
 		return;
 	}
 	for (size_t i = 0; i < request->n_descriptors; i++) {
@@ -361,7 +364,7 @@ static void should_rate_limit(struct rpc *rpc)
 	for (struct link *link = rpc->calls.next; link != &rpc->calls; link = link->next)
 		rpc->unanswered += call_of(link)->stage != CALL_ANSWERED;
 	if (!rpc->unanswered)
-		conclude(rpc);
+		answer_request(rpc);
 }
 
 const struct rpc_method should_rate_limit_method = { "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",

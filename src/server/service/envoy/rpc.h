@@ -1,4 +1,5 @@
-/* One gRPC call. Private to the listener: grpc.c carries it, and rate_limit.c or health.c answers it. */
+/* One gRPC call. grpc.c receives it and sends its response, and rate_limit.c or health.c makes that response.
+ * Private to src/server/service/envoy. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -22,7 +23,7 @@ struct rpc_method {
 	const char *path;
 	const ProtobufCMessageDescriptor *request_type;
 	bool needs_token;
-	/* It ends in rpc_answer() or rpc_fail(), now or later. */
+	/* It must call rpc_answer() or rpc_fail(), now or later. */
 	void (*start)(struct rpc *rpc);
 };
 
@@ -38,8 +39,8 @@ struct rpc {
 	struct penstock_text unsent; /* of the response */
 
 	const ProtobufCMessage *request, *response;
-	struct arena arena; /* it lasts as long as the call */
-	struct link calls;  /* they are released with it */
+	struct arena arena; /* it lasts as long as the rpc */
+	struct link calls;  /* one for each descriptor; they are released once the rpc is answered */
 	size_t unanswered;
 	int64_t deadline_ns; /* monotonic; INT64_MAX if there is none */
 	struct timer timer;

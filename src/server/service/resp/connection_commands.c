@@ -1,7 +1,7 @@
-/* What Redis clients send when they connect, check a connection or wrap a pipeline in MULTI. */
+/* The commands that Redis clients send when they connect, check a connection or wrap a pipeline in MULTI. */
 #include "server/service/resp/session.h"
 
-#define REDIS_VERSION "7.0.0" /* whose protocol this follows; clients choose their features by it */
+#define REDIS_VERSION "7.0.0" /* the version that we report; clients choose their features by it */
 #define QUEUED_BYTES_MAX (16 << 20)
 
 static void write_ok(struct resp_session *session, const struct resp_command *command)
@@ -22,7 +22,7 @@ static void write_map(struct resp_session *session, size_t count)
 }
 
 /* Any user name will do. Returns: false with the error written. */
-static bool log_in(struct resp_session *session, struct penstock_text password)
+static bool authenticate(struct resp_session *session, struct penstock_text password)
 {
 	const bool is_right = endpoint_admits(session_listener(session)->endpoint, password);
 	session->is_authenticated |= is_right;
@@ -33,25 +33,25 @@ static bool log_in(struct resp_session *session, struct penstock_text password)
 
 static void run_auth(struct resp_session *session, const struct resp_command *command)
 {
-	if (log_in(session, command->words[command->count - 1]))
+	if (authenticate(session, command->words[command->count - 1]))
 		write_ok(session, command);
 }
 
 static void run_hello(struct resp_session *session, const struct resp_command *command)
 {
 	const struct penstock_text *words = command->words;
-	if (command->count > 1 && !word_is(words[1], "2") && !word_is(words[1], "3")) {
+	if (command->count > 1 && !text_is(words[1], "2") && !text_is(words[1], "3")) {
 		write_error(session, "NOPROTO unsupported protocol version");
 		return;
 	}
-	for (size_t i = 2; i + 2 < command->count; i += word_is(words[i], "auth") ? 3 : 2)
-		if (word_is(words[i], "auth") && !log_in(session, words[i + 2]))
+	for (size_t i = 2; i + 2 < command->count; i += text_is(words[i], "auth") ? 3 : 2)
+		if (text_is(words[i], "auth") && !authenticate(session, words[i + 2]))
 			return;
 	if (!session->is_authenticated) {
 		write_error(session, "NOAUTH HELLO must be called with the client already authenticated, or with AUTH");
 		return;
 	}
-	session->is_resp3 = command->count > 1 ? word_is(words[1], "3") : session->is_resp3;
+	session->is_resp3 = command->count > 1 ? text_is(words[1], "3") : session->is_resp3;
 	struct buffer *out = session_output(session);
 	write_map(session, 7);
 	buffer_append(out, TEXT("$6\r\nserver\r\n$8\r\npenstock\r\n$7\r\nversion\r\n"));
@@ -86,7 +86,7 @@ static void run_info(struct resp_session *session, const struct resp_command *co
 
 static void run_client(struct resp_session *session, const struct resp_command *command)
 {
-	if (word_is(command->words[1], "setname") || word_is(command->words[1], "setinfo"))
+	if (text_is(command->words[1], "setname") || text_is(command->words[1], "setinfo"))
 		write_ok(session, command);
 	else
 		resp_write_error(session_output(session), "ERR unknown subcommand ", command->words[1]);
@@ -95,15 +95,15 @@ static void run_client(struct resp_session *session, const struct resp_command *
 /* redis-benchmark warns unless each setting that it asks for has a value. */
 static void run_config(struct resp_session *session, const struct resp_command *command)
 {
-	if (!word_is(command->words[1], "get")) {
+	if (!text_is(command->words[1], "get")) {
 		resp_write_error(session_output(session), "ERR unknown subcommand ", command->words[1]);
 		return;
 	}
-	const bool is_known = word_is(command->words[2], "save") || word_is(command->words[2], "appendonly");
+	const bool is_known = text_is(command->words[2], "save") || text_is(command->words[2], "appendonly");
 	write_map(session, is_known);
 	if (is_known) {
 		resp_write_string(session_output(session), command->words[2]);
-		resp_write_string(session_output(session), word_is(command->words[2], "save") ? TEXT("") : TEXT("no"));
+		resp_write_string(session_output(session), text_is(command->words[2], "save") ? TEXT("") : TEXT("no"));
 	}
 }
 
@@ -115,7 +115,8 @@ static void run_multi(struct resp_session *session, const struct resp_command *c
 	write_ok(session, command);
 }
 
-/* A web page can make a browser post commands to loopback, after these words. */
+/* A web page can make a browser POST to loopback, with commands in the body. So, as Redis does, we close the connection
+ * at the first sign of HTTP. */
 static void run_http(struct resp_session *session, const struct resp_command *command)
 {
 	(void)command;
@@ -128,7 +129,7 @@ void resp_run_connection_command(struct resp_session *session, const struct resp
 	static const struct connection_command {
 		const char *name;
 		void (*run)(struct resp_session *session, const struct resp_command *command);
-		size_t least_words, most_words;
+		size_t min_words, max_words;
 		bool needs_no_token;
 	} commands[] = {
 		{ "auth", run_auth, 2, 3, true },
@@ -146,30 +147,30 @@ void resp_run_connection_command(struct resp_session *session, const struct resp
 		{ 0 },
 	};
 	const struct connection_command *entry = commands;
-	while (entry->name && !word_is(command->words[0], entry->name))
+	while (entry->name && !text_is(command->words[0], entry->name))
 		entry++;
 	if (!session->is_authenticated && !entry->needs_no_token)
 		write_error(session, "NOAUTH Authentication required.");
 	else if (!entry->name)
 		resp_write_error(session_output(session), "ERR unknown command ", command->words[0]);
-	else if (command->count < entry->least_words || command->count > entry->most_words)
+	else if (command->count < entry->min_words || command->count > entry->max_words)
 		resp_write_error(session_output(session), "ERR wrong number of arguments for ", command->words[0]);
 	else
 		entry->run(session, command);
 }
 
-/* The commands then run in order, but those of other clients may come between them. */
+/* After EXEC the commands run in order, but not atomically: other clients' commands may come between them. */
 void resp_queue_command(struct resp_session *session, const struct resp_command *command, struct penstock_text bytes)
 {
 	const struct penstock_text name = command->words[0];
-	if (word_is(name, "exec")) {
+	if (text_is(name, "exec")) {
 		session->is_queueing = false;
 		resp_write_number(session_output(session), TEXT("*"), session->queued_count);
-	} else if (word_is(name, "discard")) {
+	} else if (text_is(name, "discard")) {
 		session->is_queueing = false;
 		session->queued.length = 0;
 		write_ok(session, command);
-	} else if (word_is(name, "multi")) {
+	} else if (text_is(name, "multi")) {
 		write_error(session, "ERR MULTI calls can not be nested");
 	} else if (session->queued.length > QUEUED_BYTES_MAX || !buffer_reserve(&session->queued, bytes.length)) {
 		write_error(session, "ERR a transaction can be 16 MiB long at most");

@@ -4,22 +4,23 @@
 #include "server/service/common/numbers.h"
 #include "server/service/resp/session.h"
 #include "util/arithmetic.h"
-#include "util/text.h"
+#include "rules/value/quantity.h"
+
 
 #define PROBLEM_SIZE 160
 
 enum command_kind command_kind_of(struct penstock_text name)
 {
-	if (text_equal(name, TEXT("PENSTOCK.CHECK")) || word_is(name, "penstock.check"))
+	if (text_equal(name, TEXT("PENSTOCK.CHECK")) || text_is(name, "penstock.check")) /* the first test is faster */
 		return COMMAND_CHECK;
-	if (word_is(name, "cl.throttle"))
+	if (text_is(name, "cl.throttle"))
 		return COMMAND_THROTTLE;
-	const bool is_completion = word_is(name, "penstock.refund") || word_is(name, "penstock.settle") ||
-	                           word_is(name, "penstock.release") || word_is(name, "penstock.report");
+	const bool is_completion = text_is(name, "penstock.refund") || text_is(name, "penstock.settle") ||
+	                           text_is(name, "penstock.release") || text_is(name, "penstock.report");
 	return is_completion ? COMMAND_COMPLETION : COMMAND_CONNECTION;
 }
 
-/* Returns: whether `phrase` is NULL. */
+/* Rejects the call if there is a `phrase`, which says what is wrong with `what`. Returns: whether there is none. */
 static bool accept_value(struct call *call, const char *what, const char *phrase)
 {
 	char *problem = phrase ? ps_arena_take(&call->arena, PROBLEM_SIZE) : NULL;
@@ -30,16 +31,16 @@ static bool accept_value(struct call *call, const char *what, const char *phrase
 	return !phrase;
 }
 
-/* Returns: the first word that is no option. */
+/* Returns: the first word after the options, or `end` if one of them is invalid. */
 static const struct penstock_text *read_options(struct call *call, const struct penstock_text *word,
                                                 const struct penstock_text *end)
 {
 	for (; word < end && word->length && is_letter(*word->bytes); word++) {
-		if (word_is(*word, "hold"))
+		if (text_is(*word, "hold"))
 			call->holds = true;
-		else if (word_is(*word, "receipt"))
+		else if (text_is(*word, "receipt"))
 			call->receipt_policy = RECEIPT_ALWAYS;
-		else if (word_is(*word, "id") && word + 1 < end && word[1].length &&
+		else if (text_is(*word, "id") && word + 1 < end && word[1].length &&
 		         word[1].length <= IDEMPOTENCY_KEY_MAX)
 			call->idempotency_key = *++word;
 		else
@@ -117,19 +118,19 @@ static bool read_completion_details(struct call *call, const struct resp_command
 {
 	const struct penstock_text name = command->words[0], *details = command->words + 2;
 	const size_t count = command->count - 2;
-	if (word_is(name, "penstock.settle") && count % 2 == 1) {
+	if (text_is(name, "penstock.settle") && count % 2 == 1) {
 		bool is_good = accept_value(call, "the cost", ps_completion_set_cost(completion, details[0]));
 		for (size_t i = 1; is_good && i < count; i += 2)
 			is_good = accept_value(call, "an amount",
 			                       ps_completion_add_amount(completion, details[i], details[i + 1]));
 		return is_good;
 	}
-	if (word_is(name, "penstock.report") && (count == 1 || count == 2))
+	if (text_is(name, "penstock.report") && (count == 1 || count == 2))
 		return accept_value(call, "the outcome", ps_completion_set_outcome(completion, details[0])) &&
 		       (count == 1 ||
 		        accept_value(call, "the duration", ps_parse_seconds(details[1], &completion->duration_ns)));
-	completion->is_free = word_is(name, "penstock.refund");
-	const bool takes_nothing = completion->is_free || word_is(name, "penstock.release");
+	completion->is_free = text_is(name, "penstock.refund");
+	const bool takes_nothing = completion->is_free || text_is(name, "penstock.release");
 	return accept_value(call, "usage:",
 	                    takes_nothing && !count ? NULL
 	                                            : "PENSTOCK.REFUND|RELEASE receipt, .SETTLE receipt cost [name "
@@ -154,7 +155,7 @@ void resp_read_limit_command(struct call *call, enum command_kind kind, const st
 	                            : read_completion)(call, command);
 }
 
-/* A simple string, which needs no length before it. */
+/* As a simple string, since that needs no length before it. */
 static void write_seconds(struct buffer *out, int64_t duration_ns)
 {
 	buffer_append(out, TEXT("+"));
@@ -202,7 +203,7 @@ static uint64_t cell_seconds(int64_t duration_ns)
 	return (uint64_t)((duration_ns / PENSTOCK_MILLISECOND + 999) / 1000);
 }
 
-/* One more comes back after refill_ns, and the others at the rate. */
+/* The first token comes back after the refill time, and the others follow at the limit's rate. */
 static int64_t time_until_full(const struct call *call)
 {
 	const struct inline_request *limit = &call->inline_limit;

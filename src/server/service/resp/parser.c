@@ -7,6 +7,7 @@ struct resp_cursor {
 	const char *problem;
 };
 
+/* The functions below return false both for an error, which sets `problem`, and for input that is incomplete. */
 static bool fail(struct resp_cursor *cursor, const char *problem)
 {
 	cursor->problem = problem;
@@ -22,7 +23,7 @@ static inline bool skip_line_end(struct resp_cursor *cursor, const char *problem
 	return left > 1;
 }
 
-/* Such as "$12\r\n". */
+/* Reads a line such as "$12\r\n". */
 static inline bool read_length(struct resp_cursor *cursor, char mark, size_t *length)
 {
 	if (cursor->at == cursor->end)

@@ -1,5 +1,5 @@
-/* Commands as Redis clients send them: arrays of bulk strings, or words on a line. It keeps no state and allocates
- * nothing; a command that is not whole is simply read again. */
+/* Parses commands as Redis clients send them: arrays of bulk strings, or words on a line. It keeps no state and allocates
+ * nothing. An incomplete command is parsed again from its start when more has arrived. */
 #pragma once
 
 #include "util/text.h"
@@ -9,7 +9,7 @@
 #define RESP_WORDS_MAX 520
 
 struct resp_command {
-	size_t length; /* in the input; 0 while it is not whole */
+	size_t length; /* how much of the input it takes; 0 while it is incomplete */
 	size_t count;  /* 0 for an empty line or array */
 	struct penstock_text words[RESP_WORDS_MAX];
 };

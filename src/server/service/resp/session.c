@@ -2,7 +2,7 @@
 
 #define BATCH 64
 #define CALLS_MAX 1024
-#define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any command that is not whole */
+#define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any incomplete command can be */
 
 void resp_write_error(struct buffer *out, const char *start, struct penstock_text text)
 {
@@ -22,7 +22,7 @@ static void write_replies(struct resp_session *session)
 	while (session->call_count && call_of(session->calls.next)->stage == CALL_ANSWERED) {
 		struct call *call = call_of(session->calls.next);
 		if (session->channel.has_input_ended && call->issued.nonce) {
-			session->quits = true; /* nobody is left to end that receipt */
+			session->quits = true; /* the client has left and could never end the receipt, so the call is withdrawn */
 			return;
 		}
 		resp_write_limit_reply(session, call);
@@ -71,7 +71,7 @@ static bool runs_transaction(const struct resp_session *session)
 	return !session->is_queueing && session->queued_taken < session->queued.length;
 }
 
-/* Takes commands as far as they can be decided together. Returns: whether it took any. */
+/* Takes as many commands as can be decided together. Returns: whether it took any. */
 static bool take_batch(struct resp_session *session, struct penstock_text *input)
 {
 	struct resp_command command;
@@ -119,20 +119,20 @@ static void drop_calls(struct resp_session *session)
 	session->call_count = 0;
 }
 
-/* `received` is read where it lies, unless older input is waiting. */
+/* `received` is parsed in place, with no copy, unless older input is waiting. */
 static enum channel_state advance(struct channel *channel, struct penstock_text received)
 {
 	struct resp_session *session = (struct resp_session *)channel;
-	const bool is_kept = session->input.length;
-	if (is_kept)
+	const bool is_buffered = session->input.length;
+	if (is_buffered)
 		buffer_append(&session->input, received);
-	struct penstock_text input = is_kept ? buffer_text(&session->input) : received;
+	struct penstock_text input = is_buffered ? buffer_text(&session->input) : received;
 	write_replies(session);
 	while (session->call_count < CALLS_MAX && channel_has_room(channel) && take_batch(session, &input)) {
 		write_replies(session);
 		channel->has_progressed = session->is_authenticated;
 	}
-	if (is_kept)
+	if (is_buffered)
 		ps_buffer_drop_front(&session->input, session->input.length - input.length);
 	else
 		buffer_append(&session->input, input);

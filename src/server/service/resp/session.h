@@ -1,7 +1,8 @@
-/* One Redis client's connection. Private to the listener:
- *   session.c    takes the commands of each read, and keeps their replies in order
- *   limit_commands.c     the commands that become calls
- *   connection_commands.c   the commands that clients expect of any Redis */
+/* One Redis client's connection. Private to src/server/service/resp.
+ *
+ *   session.c               takes commands from the input, and keeps their replies in order
+ *   limit_commands.c        the commands that become calls
+ *   connection_commands.c   the commands that clients expect of any Redis server */
 #pragma once
 
 #include "server/service/resp/parser.h"
@@ -12,28 +13,29 @@ struct resp_session {
 	struct buffer input; /* received, but not yet taken */
 	struct link calls;   /* whose replies are not yet written, oldest first */
 	size_t call_count;
-	bool is_authenticated, is_resp3, quits;
+	bool is_authenticated, is_resp3;
+	bool quits; /* it takes no more commands, and closes once its output is sent */
 
 	bool is_queueing;     /* between MULTI and EXEC */
 	struct buffer queued; /* those commands; after EXEC, the ones that have yet to run */
 	size_t queued_count, queued_taken;
 };
 
-/* What a command is to the order of things. */
+/* The kind of a command says whether it must wait for the replies to earlier ones. */
 enum command_kind {
-	COMMAND_CHECK, /* these two run beside each other */
+	COMMAND_CHECK, /* any number of these two may be in progress at once */
 	COMMAND_THROTTLE,
-	COMMAND_COMPLETION, /* it runs alone, since later checks may count on it */
-	COMMAND_CONNECTION,
+	COMMAND_COMPLETION, /* it runs alone, since later checks may depend on what it gives back */
+	COMMAND_CONNECTION, /* it writes its reply at once, so it waits for the earlier ones */
 };
 
 enum command_kind command_kind_of(struct penstock_text name);
 
-/* Fills in a new call; for an ending, it also starts it. */
+/* Fills in a new call. A completion is also submitted. */
 void resp_read_limit_command(struct call *call, enum command_kind kind, const struct resp_command *command);
 void resp_write_limit_reply(struct resp_session *session, const struct call *call);
 
-/* Writes its reply at once. */
+/* Both write their reply at once. The second is for a command after MULTI, and `bytes` are the command as it came. */
 void resp_run_connection_command(struct resp_session *session, const struct resp_command *command);
 void resp_queue_command(struct resp_session *session, const struct resp_command *command, struct penstock_text bytes);
 
@@ -47,7 +49,7 @@ static inline struct buffer *session_output(const struct resp_session *session)
 	return &session->channel.server->output;
 }
 
-/* Such as ":12" or "*3". */
+/* Writes a line such as ":12" or "*3". */
 static inline void resp_write_number(struct buffer *out, struct penstock_text mark, uint64_t number)
 {
 	buffer_append(out, mark);
@@ -67,10 +69,5 @@ static inline void resp_write_null(const struct resp_session *session)
 	buffer_append(session_output(session), session->is_resp3 ? TEXT("_\r\n") : TEXT("$-1\r\n"));
 }
 
-/* `start` is such as "ERR ". The text may be a stranger's. */
+/* `start` is such as "ERR ". The text is escaped and cut short, so it may come from the client. */
 void resp_write_error(struct buffer *out, const char *start, struct penstock_text text);
-
-static inline bool word_is(struct penstock_text word, const char *name)
-{
-	return text_equal_any_case(word, penstock_text(name));
-}
