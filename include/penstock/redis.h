@@ -39,7 +39,7 @@ void penstock_redis_close(struct penstock_redis *redis);
 
 /* Counts are since penstock_redis_open, over all stores. */
 struct penstock_redis_stats {
-	bool healthy;              /* the latest news of Redis was good */
+	bool healthy;              /* Redis is answering, and has not failed lately */
 	bool by_module, by_script; /* what decides in Redis: both in a mixed Cluster, neither until it is reached */
 	uint32_t nodes;            /* what `share` divides by; 0 while unknown */
 	uint64_t calls;            /* calls of the script or the module, sent for rules */
@@ -68,8 +68,8 @@ void penstock_redis_store_dispatch(struct penstock_store *store);
 
 struct uv_loop_s;
 
-/* A store with connections of its own on your libuv loop, which calls each job's `done`. It takes no turn through
- * another thread. Use penstock_submit with it: the blocking calls would run the loop. Returns: 0 or -errno. */
+/* A store with connections of its own on your libuv loop, which calls each job's `done`. No other thread is involved.
+ * Use penstock_submit with it: the blocking calls would run the loop. Returns: 0 or -errno. */
 int penstock_redis_store_on_loop(struct penstock_redis *redis, struct uv_loop_s *loop, struct penstock_store **store);
 
 /* Free its callers first, and do not call it from a job's `done`. A store on your loop keeps the loop alive until its

@@ -1,3 +1,4 @@
+/* Parses the header of the PROXY protocol: a line of text in version 1, and binary in version 2. */
 #include "net/proxy_protocol.h"
 
 #include <arpa/inet.h>

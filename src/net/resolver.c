@@ -49,7 +49,7 @@ static bool holds(const struct lookup_result *answer, const union address *addre
 	return false;
 }
 
-/* Name servers rotate their answers, which is no change. */
+/* Name servers rotate their answers, so the order does not count. */
 static bool same_addresses(const struct lookup_result *one, const struct lookup_result *other)
 {
 	for (size_t i = 0; i < one->count; i++)

@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/buffer.h"
+
 /* A stream that keeps flowing is read in larger pieces. One that is paused starts small again, since its owner holds
  * each piece until a slow peer takes it. */
 #define READ_SIZE (64 << 10)
@@ -17,22 +19,22 @@
 #define CACHE_LINE 64
 #define OWNER_LINES 5
 
-/* What each event needs follows the end of the handle, which libuv has just read. */
+/* The fields that every event needs come right after the libuv handle, so they are likely to be in the cache. */
 struct tcp {
 	uv_poll_t poll;
 	struct transport transport;
-	char *queue;
+	struct buffer queue; /* what the system has not taken yet; freed whenever it is all sent */
 	int socket;
 	int watched;     /* the events being polled for */
 	int write_error; /* nonzero once nothing more can be sent */
 	bool connecting, paused, peer_is_done, ended, shutting_down, closed;
 	uint8_t read_doublings;
-	size_t queue_start, queue_end, queue_capacity;
+	size_t queue_sent; /* bytes at the front of the queue that have gone */
 };
 
 static struct tcp *tcp_of(const struct transport *transport)
 {
-	return (struct tcp *)((char *)transport - offsetof(struct tcp, transport));
+	return CONTAINER_OF(transport, struct tcp, transport);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int ready);
@@ -42,10 +44,10 @@ static bool reads(const struct tcp *tcp)
 	return !tcp->paused || tcp->peer_is_done;
 }
 
-static void watch(struct tcp *tcp)
+static void update_poll(struct tcp *tcp)
 {
 	const int input = tcp->connecting || tcp->ended ? 0 : reads(tcp) ? UV_READABLE : UV_DISCONNECT;
-	const int wanted = input | (tcp->connecting || tcp->queue ? UV_WRITABLE : 0);
+	const int wanted = input | (tcp->connecting || tcp->queue.length ? UV_WRITABLE : 0);
 	if (tcp->closed || wanted == tcp->watched)
 		return;
 	tcp->watched = wanted;
@@ -54,29 +56,19 @@ static void watch(struct tcp *tcp)
 
 static void drop_queue(struct tcp *tcp)
 {
-	free(tcp->queue);
-	tcp->queue = NULL;
-	tcp->queue_start = tcp->queue_end = tcp->queue_capacity = 0;
+	ps_buffer_free(&tcp->queue);
+	tcp->queue_sent = 0;
 }
 
+/* Sent bytes are dropped only once they are a third of the queue, so that moving the rest stays cheap. */
 static bool enqueue(struct tcp *tcp, const char *bytes, size_t length)
 {
-	if (!tcp->queue || length > tcp->queue_capacity - tcp->queue_end) {
-		const size_t held = tcp->queue_end - tcp->queue_start;
-		const size_t capacity = 2 * held + length;
-		char *queue = malloc(capacity);
-		if (!queue)
-			return false;
-		if (tcp->queue)
-			memcpy(queue, tcp->queue + tcp->queue_start, held);
-		drop_queue(tcp);
-		tcp->queue = queue;
-		tcp->queue_end = held;
-		tcp->queue_capacity = capacity;
+	if (length > tcp->queue.capacity - tcp->queue.length && tcp->queue_sent >= tcp->queue.length / 3) {
+		ps_buffer_drop_front(&tcp->queue, tcp->queue_sent);
+		tcp->queue_sent = 0;
 	}
-	memcpy(tcp->queue + tcp->queue_end, bytes, length);
-	tcp->queue_end += length;
-	return true;
+	buffer_append_bytes(&tcp->queue, bytes, length);
+	return !tcp->queue.failed;
 }
 
 /* Returns: the bytes that the system took. */
@@ -97,7 +89,7 @@ static bool tcp_write(struct transport *transport, const struct iovec *parts, si
 	struct tcp *tcp = tcp_of(transport);
 	if (tcp->write_error)
 		return false;
-	size_t sent = tcp->connecting || tcp->queue ? 0 : send_parts(tcp, parts, count);
+	size_t sent = tcp->connecting || tcp->queue.length ? 0 : send_parts(tcp, parts, count);
 	for (size_t i = 0; i < count && !tcp->write_error; i++) {
 		const size_t skip = sent < parts[i].iov_len ? sent : parts[i].iov_len;
 		sent -= skip;
@@ -106,16 +98,16 @@ static bool tcp_write(struct transport *transport, const struct iovec *parts, si
 	}
 	if (tcp->write_error)
 		shutdown(tcp->socket, SHUT_RDWR); /* wakes the reader, who still gets what has arrived */
-	watch(tcp);
+	update_poll(tcp);
 	return !tcp->write_error;
 }
 
 static void send_queue(struct tcp *tcp)
 {
-	const struct iovec part = { tcp->queue + tcp->queue_start, tcp->queue_end - tcp->queue_start };
+	const struct iovec part = { tcp->queue.bytes + tcp->queue_sent, tcp->queue.length - tcp->queue_sent };
 	if (!tcp->write_error)
-		tcp->queue_start += send_parts(tcp, &part, 1);
-	if (!tcp->write_error && tcp->queue_start < tcp->queue_end)
+		tcp->queue_sent += send_parts(tcp, &part, 1);
+	if (!tcp->write_error && tcp->queue_sent < tcp->queue.length)
 		return;
 	drop_queue(tcp);
 	if (tcp->shutting_down)
@@ -134,7 +126,7 @@ static void receive(struct tcp *tcp)
 {
 	char bytes[READ_SIZE << READ_DOUBLINGS_MAX];
 	const ssize_t room = READ_SIZE << tcp->read_doublings;
-	/* Other connections have pushed the owner out of the cache, and it can come back during the system call. */
+	/* Other connections have pushed the owner out of the cache. Fetching it now overlaps with the system call. */
 	for (size_t line = 0; line < OWNER_LINES; line++)
 		__builtin_prefetch((char *)tcp->transport.owner + line * CACHE_LINE);
 	const ssize_t length = syscall(SYS_recvfrom, tcp->socket, bytes, room, 0, NULL, NULL);
@@ -160,7 +152,7 @@ static void finish_connecting(struct tcp *tcp)
 		end(tcp, -error);
 		return;
 	}
-	if (tcp->shutting_down && !tcp->queue)
+	if (tcp->shutting_down && !tcp->queue.length)
 		shutdown(tcp->socket, SHUT_WR);
 	if (tcp->transport.events->opened)
 		tcp->transport.events->opened(tcp->transport.owner);
@@ -177,17 +169,17 @@ static void on_ready(uv_poll_t *poll, int status, int ready)
 		tcp->peer_is_done = true;
 	if (tcp->connecting)
 		finish_connecting(tcp);
-	if (ready & UV_WRITABLE && tcp->queue && !tcp->closed)
+	if (ready & UV_WRITABLE && tcp->queue.length && !tcp->closed)
 		send_queue(tcp);
 	if (ready & UV_READABLE && reads(tcp) && !tcp->ended && !tcp->closed)
 		receive(tcp);
-	watch(tcp);
+	update_poll(tcp);
 }
 
 static size_t tcp_queued(const struct transport *transport)
 {
 	const struct tcp *tcp = tcp_of(transport);
-	return tcp->queue ? tcp->queue_end - tcp->queue_start : 0;
+	return tcp->queue.length - tcp->queue_sent;
 }
 
 static void tcp_pause(struct transport *transport, bool paused)
@@ -196,14 +188,14 @@ static void tcp_pause(struct transport *transport, bool paused)
 	tcp->paused = paused;
 	if (paused)
 		tcp->read_doublings = 0;
-	watch(tcp);
+	update_poll(tcp);
 }
 
 static void tcp_shutdown(struct transport *transport)
 {
 	struct tcp *tcp = tcp_of(transport);
 	tcp->shutting_down = true;
-	if (!tcp->connecting && !tcp->queue)
+	if (!tcp->connecting && !tcp->queue.length)
 		shutdown(tcp->socket, SHUT_WR);
 }
 
@@ -234,7 +226,7 @@ static int wrap(uv_loop_t *loop, int socket, bool connecting, struct transport *
 	tcp->transport.methods = &methods;
 	tcp->socket = socket;
 	tcp->connecting = connecting;
-	watch(tcp);
+	update_poll(tcp);
 	*transport = &tcp->transport;
 	return 0;
 }
@@ -283,7 +275,8 @@ int ps_tcp_descriptor(const struct transport *transport)
 	return tcp_of(transport)->socket;
 }
 
-/* The first socket binds alone, so that a second server on the port is an error and not a silent partner. */
+/* The first socket binds without SO_REUSEPORT, so that starting a second server on the port is an error. Otherwise the
+ * two would silently share its connections. */
 static int listen_on(const union address *address, bool is_first)
 {
 	const int socket = open_socket(address);

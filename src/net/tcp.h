@@ -13,7 +13,7 @@ int ps_tcp_connect(uv_loop_t *loop, const union address *address, struct transpo
 /* Takes over a connected socket, and closes it on failure. Returns: 0 or a libuv error. */
 int ps_tcp_adopt(uv_loop_t *loop, int socket, struct transport **transport);
 
-/* Of a transport that one of the two above made. */
+/* The socket of a transport that one of the two functions above made. */
 int ps_tcp_descriptor(const struct transport *transport);
 
 /* Opens `count` listening sockets that do not block, among which the system spreads the address's connections.

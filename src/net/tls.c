@@ -10,6 +10,7 @@
 
 #include "net/address.h"
 #include "net/tls_context.h"
+#include "util/buffer.h"
 
 #define RECORD_SIZE SSL3_RT_MAX_PLAIN_LENGTH
 
@@ -27,8 +28,8 @@ struct tls {
 	const char *input; /* what is left of the lower transport's delivery */
 	size_t input_length;
 	struct record_batch *batch; /* during a long write */
-	char *early;                /* written before the handshake ended */
-	size_t early_length, early_capacity;
+	struct buffer early;        /* written before the handshake ended */
+
 	char *subject; /* made when it is first asked for */
 	bool established, paused, shutting_down, broken, ended, closed;
 	uv_idle_t reaper; /* never started: closing it frees the layer on the loop's next turn */
@@ -49,7 +50,8 @@ static int wire_read(BIO *wire, char *bytes, size_t capacity, size_t *length)
 	return 1;
 }
 
-/* A ticket can wait for the answer to a request that came with the end of the handshake. */
+/* Whether more bytes will follow these at once, so that they can share a packet. A session ticket can wait for the
+ * reply to a request that came with the end of the handshake. */
 static bool precedes_more(const struct tls *tls)
 {
 	if (tls->established)
@@ -72,7 +74,7 @@ static void send_batch(struct tls *tls)
 	tls->batch->length = 0;
 }
 
-/* A broken connection is not OpenSSL's concern: what the peer sent before it left must still be decrypted. */
+/* OpenSSL is never told that a write failed, since what the peer sent before it left must still be decrypted. */
 static int wire_write(BIO *wire, const char *bytes, size_t length, size_t *written)
 {
 	struct tls *tls = BIO_get_data(wire);
@@ -106,8 +108,8 @@ BIO_METHOD *ps_tls_wire_method(void)
 	return method;
 }
 
-/* The peer answers a shutdown by closing, which brings the `ended` that a failed write promises. */
-static void break_off(struct tls *tls)
+/* A failed write must be followed by `ended`. The peer answers this shutdown by closing, which brings that event. */
+static void fail_write(struct tls *tls)
 {
 	ERR_clear_error();
 	tls->broken = true;
@@ -118,10 +120,10 @@ static void send_records(struct tls *tls, const void *bytes, size_t length)
 {
 	size_t written;
 	if (length && !tls->broken && !SSL_write_ex(tls->ssl, bytes, length, &written))
-		break_off(tls);
+		fail_write(tls);
 }
 
-/* Small parts share a record, and a long one fills whole records from where it lies. */
+/* Small parts are copied together into one record. A long part fills whole records without being copied. */
 static void encrypt_parts(struct tls *tls, const struct iovec *parts, size_t count)
 {
 	char record[RECORD_SIZE];
@@ -151,29 +153,13 @@ static void encrypt_parts(struct tls *tls, const struct iovec *parts, size_t cou
 	tls->batch = NULL;
 }
 
-static void hold(struct tls *tls, const struct iovec *part)
+static void queue_early(struct tls *tls, const struct iovec *part)
 {
-	if (tls->broken || !part->iov_len)
+	if (tls->broken)
 		return;
-	if (part->iov_len > tls->early_capacity - tls->early_length) {
-		const size_t capacity = 2 * tls->early_length + part->iov_len;
-		char *early = realloc(tls->early, capacity);
-		if (!early) {
-			break_off(tls);
-			return;
-		}
-		tls->early = early;
-		tls->early_capacity = capacity;
-	}
-	memcpy(tls->early + tls->early_length, part->iov_base, part->iov_len);
-	tls->early_length += part->iov_len;
-}
-
-static void drop_early(struct tls *tls)
-{
-	free(tls->early);
-	tls->early = NULL;
-	tls->early_length = tls->early_capacity = 0;
+	buffer_append_bytes(&tls->early, part->iov_base, part->iov_len);
+	if (tls->early.failed)
+		fail_write(tls);
 }
 
 static bool tls_write(struct transport *transport, const struct iovec *parts, size_t count)
@@ -181,7 +167,7 @@ static bool tls_write(struct transport *transport, const struct iovec *parts, si
 	struct tls *tls = (struct tls *)transport;
 	if (!tls->established)
 		for (size_t i = 0; i < count; i++)
-			hold(tls, &parts[i]);
+			queue_early(tls, &parts[i]);
 	else if (count == 1 && parts->iov_len <= RECORD_SIZE)
 		send_records(tls, parts->iov_base, parts->iov_len);
 	else
@@ -192,7 +178,7 @@ static bool tls_write(struct transport *transport, const struct iovec *parts, si
 static size_t tls_queued(const struct transport *transport)
 {
 	const struct tls *tls = (const struct tls *)transport;
-	return tls->early_length + transport_queued(tls->lower);
+	return tls->early.length + transport_queued(tls->lower);
 }
 
 /* The handshake must read, whatever the owner wants. */
@@ -227,7 +213,7 @@ static void tls_close(struct transport *transport)
 {
 	struct tls *tls = (struct tls *)transport;
 	tls->closed = true;
-	drop_early(tls);
+	ps_buffer_free(&tls->early);
 	transport_close(tls->lower);
 	uv_close((uv_handle_t *)&tls->reaper, on_closed);
 }
@@ -250,12 +236,12 @@ static void on_ended(void *owner, int error, const char *reason)
 	}
 	tls->ended = true;
 	tls->broken |= error != UV_EOF;
-	drop_early(tls);
+	ps_buffer_free(&tls->early);
 	transport_pause(tls->lower, true);
 	tls->transport.events->ended(tls->transport.owner, error, reason);
 }
 
-/* After a call that neither succeeded nor wants more input. */
+/* Ends the connection after an OpenSSL call that neither succeeded nor wants more input. */
 static void end_by_openssl(struct tls *tls)
 {
 	if (SSL_get_error(tls->ssl, 0) == SSL_ERROR_ZERO_RETURN) {
@@ -273,7 +259,7 @@ static void end_by_openssl(struct tls *tls)
 	on_ended(tls, UV_EPROTO, reason);
 }
 
-static void shake_hands(void *owner)
+static void run_handshake(void *owner)
 {
 	struct tls *tls = owner;
 	if (SSL_do_handshake(tls->ssl) != 1) {
@@ -281,10 +267,10 @@ static void shake_hands(void *owner)
 			end_by_openssl(tls);
 		return;
 	}
-	const bool wrote_early = tls->early_length;
+	const bool wrote_early = tls->early.length;
 	tls->established = true;
-	send_records(tls, tls->early, tls->early_length);
-	drop_early(tls);
+	send_records(tls, tls->early.bytes, tls->early.length);
+	ps_buffer_free(&tls->early);
 	tls_pause(&tls->transport, tls->paused);
 	if (tls->shutting_down)
 		tls_shutdown(&tls->transport);
@@ -319,7 +305,7 @@ static void on_received(void *owner, const char *bytes, size_t length)
 	tls->input = bytes;
 	tls->input_length = length;
 	if (!tls->established)
-		shake_hands(tls);
+		run_handshake(tls);
 	while (tls->established && has_input(tls) && decrypt_record(tls))
 		;
 	tls->input_length = 0;
@@ -345,7 +331,7 @@ static bool expect_host(SSL *ssl, const char *host)
 static int wrap(uv_loop_t *loop, struct tls_context *context, const char *host, struct transport **transport)
 {
 	static const struct transport_methods methods = { tls_write, tls_queued, tls_pause, tls_shutdown, tls_close };
-	static const struct transport_events events = { shake_hands, on_received, on_drained, on_ended };
+	static const struct transport_events events = { run_handshake, on_received, on_drained, on_ended };
 	struct tls *tls = calloc(1, sizeof(*tls));
 	SSL *ssl = SSL_new(context->identities[0]);
 	BIO *wire = BIO_new(context->wire);

@@ -36,7 +36,8 @@ static int no_password(char *password, int size, int writing, void *data)
 static bool load_identity(SSL_CTX *ssl, const struct tls_identity *identity, char problem[TLS_PROBLEM_SIZE])
 {
 	const char *key = identity->key ? identity->key : identity->certificate;
-	/* The key goes first: a certificate then drops a key that is not its own, whatever their types. */
+	/* The key is loaded first: OpenSSL then drops it if the certificate is not its own, whatever their types, and
+	 * the check below fails. */
 	if (!SSL_CTX_use_PrivateKey_file(ssl, key, SSL_FILETYPE_PEM))
 		return cannot_use("a private key", key, problem);
 	if (!SSL_CTX_use_certificate_chain_file(ssl, identity->certificate))
@@ -69,7 +70,7 @@ static SSL_CTX *new_ssl_context(const SSL_METHOD *method)
 	SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION);
 	SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS); /* saves 34 KB for each idle connection */
 	SSL_CTX_set_read_ahead(ssl, 1);
-	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF); /* tickets resume sessions with no memory of ours */
+	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF); /* tickets resume sessions, and need no memory here */
 	SSL_CTX_set_num_tickets(ssl, 1);
 	SSL_CTX_set_default_passwd_cb(ssl, no_password);
 	return ssl;

@@ -1,4 +1,4 @@
-/* What the TLS layer needs of a context. */
+/* Private to src/net: the inside of a TLS context, and what tls.c and tls_context.c need of each other. */
 #pragma once
 
 #include <openssl/ssl.h>
@@ -9,7 +9,7 @@
 struct tls_context {
 	atomic_size_t references;
 	BIO_METHOD *wire;
-	const char *protocol; /* that a server speaks */
+	const char *protocol; /* that a server offers by ALPN */
 	size_t count;
 	SSL_CTX *identities[]; /* a connection starts on the first */
 };

@@ -31,7 +31,7 @@ bool server_settings_read(struct server_settings *settings, const struct penstoc
 	       (!admin || admin_settings_read(&settings->admin, admin, rules, error)) &&
 	       service_settings_read(&settings->service, rules, error) &&
 	       cors_read(ps_yaml_get(root, "cors"), &settings->cors, error) &&
-	       (!verifies_tokens || jwt_read(rules, &settings->jwt, error));
+	       (!verifies_tokens || jwt_read(root, rules, &settings->jwt, error));
 }
 
 void server_settings_free(struct server_settings *settings)

@@ -11,15 +11,20 @@
 
 static uv_loop_t loop;
 static struct penstock_rules *rules;
+static struct yaml_document *document;
 static struct jwt *jwt;
 static struct jwt_verifier *verifier;
 
 void fuzz_start(void)
 {
+	static const char yaml[] =
+	        "jwt: {secret: " SECRET ", issuer: us, audience: [shop, bank], cookie: session}\n"
+	        "rules: [{name: r, match: {jwt.roles: a, jwt.org.id: b}, key: jwt.sub, concurrency: 1}]";
 	struct penstock_error error;
-	rules = fuzz_rules("jwt: {secret: " SECRET ", issuer: us, audience: [shop, bank], cookie: session}\n"
-	                   "rules: [{name: r, match: {jwt.roles: a, jwt.org.id: b}, key: jwt.sub, concurrency: 1}]");
-	REQUIRE(!uv_loop_init(&loop) && jwt_read(rules, &jwt, &error) && (verifier = jwt_verifier_new(jwt, &loop)));
+	rules = fuzz_rules(yaml);
+	REQUIRE(!ps_document_parse(penstock_text(yaml), "rules.yaml", &document, &error));
+	REQUIRE(!uv_loop_init(&loop) && jwt_read(ps_document_root(document), rules, &jwt, &error) &&
+	        (verifier = jwt_verifier_new(jwt, &loop)));
 }
 
 static void append_base64(struct buffer *out, struct penstock_text bytes)

@@ -28,9 +28,8 @@ struct cors {
 static bool is_made_of(struct penstock_text text, const char *others)
 {
 	for (size_t i = 0; i < text.length; i++) {
-		const char lower = (char)(text.bytes[i] | 0x20);
-		if ((lower < 'a' || lower > 'z') && (text.bytes[i] < '0' || text.bytes[i] > '9') &&
-		    (!text.bytes[i] || !strchr(others, text.bytes[i])))
+		const char c = text.bytes[i];
+		if (!is_letter(c) && !is_digit(c) && (!c || !strchr(others, c)))
 			return false;
 	}
 	return text.length;

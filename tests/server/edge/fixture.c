@@ -13,6 +13,17 @@ const struct penstock_rules *rules_of(const char *yaml)
 	return rules;
 }
 
+const struct yaml_node *root_of(const char *yaml)
+{
+	static struct yaml_document *document;
+	struct penstock_error error;
+	ps_document_free(document);
+	document = NULL;
+	if (ps_document_parse(penstock_text(yaml), "rules.yaml", &document, &error))
+		fail_msg("%s", error.message);
+	return ps_document_root(document);
+}
+
 const struct http_head *request_of(const char *method, const char *fields)
 {
 	static struct http_head head;

@@ -9,6 +9,7 @@
 #include "util/text.h"
 
 const struct penstock_rules *rules_of(const char *yaml);
+const struct yaml_node *root_of(const char *yaml);
 /* `fields` are "Name: value" lines, parted by \n. */
 const struct http_head *request_of(const char *method, const char *fields);
 /* Empties the buffer. */

@@ -13,7 +13,7 @@ static struct penstock_error error;
 static bool configure(const char *yaml)
 {
 	cors_free(cors);
-	return cors_read(ps_yaml_get(ps_rules_root(rules_of(yaml)), "cors"), &cors, &error);
+	return cors_read(ps_yaml_get(root_of(yaml), "cors"), &cors, &error);
 }
 
 static const char *fields_for(const char *method, const char *fields, const struct http_head *upstream)

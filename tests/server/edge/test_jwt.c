@@ -30,7 +30,7 @@ static bool configure(const char *yaml)
 	jwt_verifier_close(verifier);
 	uv_run(&loop, UV_RUN_DEFAULT);
 	jwt_free(jwt);
-	verifier = jwt_read(rules_of(yaml), &jwt, &error) ? jwt_verifier_new(jwt, &loop) : NULL;
+	verifier = jwt_read(root_of(yaml), rules_of(yaml), &jwt, &error) ? jwt_verifier_new(jwt, &loop) : NULL;
 	return verifier;
 }
 
@@ -187,6 +187,7 @@ TEST(unsafe_or_useless_settings_are_refused)
 		{ RULES "jwt: {secret: '', allow_short_secret: true}", "empty" },
 		{ RULES "jwt: {secret: '-----BEGIN PUBLIC KEY----- 0123456789'}", "key_file" },
 		{ RULES "jwt: {key_file: CMakeLists.txt}", "neither well-formed PEM nor a JWKS" },
+		{ RULES "jwt: {key_file: absent.pem}", "absent.pem: No such file" },
 		{ RULES "jwt: {jwks: 'http://id.example/keys'}", "use https://" },
 		{ RULES "jwt: {jwks: 'file:///keys'}", "not an address" },
 		{ WITH(", algorithms: RS256"), "none of the keys" },

@@ -31,14 +31,12 @@ struct jwt_cache *jwt_cache_new(void)
 
 static void shrink(struct jwt_cache *cache, struct jwt_lru *lru, size_t bytes)
 {
-	for (struct link *oldest = lru->entries.next, *next; lru->bytes > bytes; oldest = next) {
-		struct jwt_entry *entry = CONTAINER_OF(oldest, struct jwt_entry, age);
+	while (lru->bytes > bytes) {
+		struct jwt_entry *entry = LIST_POP(struct jwt_entry, &lru->entries, age);
 		struct jwt_entry **place = &cache->buckets[entry->hash % BUCKETS];
 		while (*place != entry)
 			place = &(*place)->next;
 		*place = entry->next;
-		next = oldest->next;
-		link_remove(oldest);
 		lru->bytes -= entry->size;
 		free(entry);
 	}
@@ -69,7 +67,7 @@ static struct jwt_lru *lru_for(struct jwt_cache *cache, const struct jwt_verdict
 	return verdict->problem ? &cache->bad : &cache->good;
 }
 
-/* Texts are compared only when their keyed hashes agree, so the time taken tells a guesser nothing. */
+/* Tokens are compared only when their keyed hashes agree, so the time taken reveals nothing about a cached token. */
 struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct penstock_text token)
 {
 	const uint64_t hash = hash_of(cache, token);

@@ -3,7 +3,7 @@
 
 #include "server/frontend/jwt/token.h"
 
-/* Each kind has its own room, so that a flood of bad tokens cannot push the good ones out. */
+/* Good and bad tokens are kept apart, so that a flood of bad ones cannot push the good ones out. */
 #define JWT_CACHE_GOOD_BYTES (16 << 20)
 #define JWT_CACHE_BAD_BYTES (1 << 20)
 

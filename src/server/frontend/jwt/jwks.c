@@ -15,7 +15,7 @@
 
 #define DOCUMENT_MAX (1 << 20)
 #define TIMEOUT_MS 5000L
-#define GAP_NS (2 * PENSTOCK_SECOND) /* at least, before a fetch that a token or a failure brings on */
+#define GAP_NS (2 * PENSTOCK_SECOND) /* the least pause before a fetch that a token or a failure causes */
 
 struct jwks {
 	const char *url;
@@ -183,8 +183,8 @@ static bool fetch(struct jwks *jwks)
 	return !problem;
 }
 
-/* With the mutex held. */
-static void rest(struct jwks *jwks)
+/* Call it with the mutex held. */
+static void wait_for_next_fetch(struct jwks *jwks)
 {
 	const uint64_t since_ns = (uint64_t)system_monotonic_ns();
 	while (!atomic_load(&jwks->stopping)) {
@@ -210,7 +210,7 @@ static void run(void *argument)
 		jwks->fetching = false;
 		jwks->failing = !fetched;
 		atomic_fetch_add(&jwks->fetches, 1);
-		rest(jwks);
+		wait_for_next_fetch(jwks);
 	}
 	uv_mutex_unlock(&jwks->mutex);
 }
@@ -270,7 +270,7 @@ uint64_t jwks_fetches(const struct jwks *jwks)
 	return atomic_load(&jwks->fetches);
 }
 
-uint64_t jwks_ask(struct jwks *jwks)
+uint64_t jwks_request_fetch(struct jwks *jwks)
 {
 	uv_mutex_lock(&jwks->mutex);
 	/* A fetch that is under way may have missed a key that was published a moment ago. */

@@ -20,6 +20,6 @@ uint64_t jwks_copy_keys(struct jwks *jwks, struct jwt_keys *keys);
 
 /* How many fetches have ended, well or not. */
 uint64_t jwks_fetches(const struct jwks *jwks);
-/* For a token whose key is unknown. Strangers can send those, so such fetches are some seconds apart.
- * Returns: the count of jwks_fetches() to wait for, or 0 if waiting is of no use. */
-uint64_t jwks_ask(struct jwks *jwks);
+/* Requests a fetch, for a token whose key is unknown. Anyone can send such tokens, so these fetches are some seconds
+ * apart. Returns: the count of jwks_fetches() to wait for, or 0 if waiting is of no use. */
+uint64_t jwks_request_fetch(struct jwks *jwks);

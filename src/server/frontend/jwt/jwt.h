@@ -13,9 +13,10 @@ struct jwt;
 /* One loop's cache of checked tokens. */
 struct jwt_verifier;
 
-/* Reads the rules' `jwt` section and its key files. With no section *jwt is NULL, and it is an error if a rule reads
- * jwt.*. The rules must outlive the result. */
-bool jwt_read(const struct penstock_rules *rules, struct jwt **jwt, struct penstock_error *error);
+/* Reads the file's `jwt` section and its key files. With no section *jwt is NULL, and it is an error if a rule reads
+ * jwt.*. The document and the rules must outlive the result. */
+bool jwt_read(const struct yaml_node *root, const struct penstock_rules *rules, struct jwt **jwt,
+              struct penstock_error *error);
 /* Starts the thread that fetches the JWKS, if there is one. Until it has keys, those that `old` got from the same
  * address serve. Either may be NULL. Returns: 0 or a libuv error. */
 int jwt_start(struct jwt *jwt, const struct jwt *old);

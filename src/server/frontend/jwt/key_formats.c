@@ -111,7 +111,8 @@ static EVP_PKEY *rsa_key(const json_t *jwk)
 	return key;
 }
 
-/* Through numbers, because some issuers drop a coordinate's leading zeros. OpenSSL checks that it is on the curve. */
+/* The coordinates are read as numbers, because some issuers drop their leading zeros. OpenSSL checks that the point is
+ * on the curve. */
 static EVP_PKEY *ec_key(const json_t *jwk)
 {
 	const int width = member_is(jwk, "crv", "P-256")   ? 32

@@ -1,17 +1,16 @@
 #include "server/frontend/jwt/settings.h"
 
-#include <glib.h>
 #include <limits.h>
 #include <stdlib.h>
 
 #include "server/frontend/settings.h"
 
 #define SECRET_MIN 32 /* RFC 7518, section 3.2 */
+#define KEY_FILE_BYTES_MAX (16 << 20)
 
-typedef bool item_reader(struct jwt *jwt, const struct yaml_node *section, const struct yaml_node *item,
-                         struct penstock_error *error);
+typedef bool item_reader(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error);
 
-/* An empty list would switch a check off, or every token. */
+/* An empty list is an error, since it would either switch a check off or refuse every token. */
 static bool read_each(struct jwt *jwt, const struct yaml_node *section, const char *name, item_reader *read_item,
                       struct penstock_error *error)
 {
@@ -19,15 +18,15 @@ static bool read_each(struct jwt *jwt, const struct yaml_node *section, const ch
 	size_t count;
 	const struct yaml_node *items = ps_yaml_items(node, &count);
 	for (size_t i = 0; i < count; i++)
-		if (!read_item(jwt, section, &items[i], error))
+		if (!read_item(jwt, &items[i], error))
 			return false;
 	return !node || count || ps_yaml_fail_name(node, error, "%s is empty", name);
 }
 
-static bool read_secret(struct jwt *jwt, const struct yaml_node *section, const struct yaml_node *item,
-                        struct penstock_error *error)
+static bool read_secret(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
 {
 	const char *secret;
+	const struct yaml_node *section = ps_yaml_get(ps_yaml_root(item), "jwt");
 	bool allow_short = false;
 	if (!ps_yaml_text(item, &secret, error) ||
 	    !ps_yaml_bool(ps_yaml_get(section, "allow_short_secret"), &allow_short, error))
@@ -45,32 +44,29 @@ static bool read_secret(struct jwt *jwt, const struct yaml_node *section, const 
 	return !problem || ps_yaml_fail(item, error, "this secret %s", problem);
 }
 
-static bool read_key_file(struct jwt *jwt, const struct yaml_node *section, const struct yaml_node *item,
-                          struct penstock_error *error)
+static bool read_key_file(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
 {
-	(void)section;
 	char path[PATH_MAX], *text;
-	GError *failure = NULL;
+	size_t length;
 	if (!ps_yaml_path(item, path, sizeof(path), error))
 		return false;
-	if (!g_file_get_contents(path, &text, NULL, &failure)) {
-		ps_yaml_fail(item, error, "%s", failure->message);
-		g_error_free(failure);
-		return false;
-	}
-	const struct penstock_text content =
-	        penstock_text(g_strchug(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0)));
+	const int status = ps_read_file(path, KEY_FILE_BYTES_MAX, &text, &length);
+	if (status)
+		return ps_yaml_fail(item, error, "cannot read %s: %s", path, strerror(-status));
+	struct penstock_text content = { text, strnlen(text, length) };
+	if (text_starts_any_case(content, TEXT("\xef\xbb\xbf"))) /* a byte order mark */
+		content = text_from(content, 3);
+	while (content.length && is_space(*content.bytes))
+		content = text_from(content, 1);
 	bool is_key_set;
-	const char *problem = *content.bytes == '{' ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
-	                                            : jwt_keys_add_pem(&jwt->keys, content);
-	g_free(text);
+	const char *problem = text_starts(content, "{") ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
+	                                                : jwt_keys_add_pem(&jwt->keys, content);
+	free(text);
 	return !problem || ps_yaml_fail(item, error, "%s %s", path, problem);
 }
 
-static bool read_algorithm(struct jwt *jwt, const struct yaml_node *section, const struct yaml_node *item,
-                           struct penstock_error *error)
+static bool read_algorithm(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
 {
-	(void)section;
 	int index;
 	if (!ps_yaml_choice(item, jwt_algorithm_names, &index, error))
 		return false;
@@ -81,12 +77,23 @@ static bool read_algorithm(struct jwt *jwt, const struct yaml_node *section, con
 	return has_key || ps_yaml_fail(item, error, "none of the keys can check %s", jwt_algorithm_names[index]);
 }
 
-static bool read_name(struct jwt *jwt, const struct yaml_node *section, const struct yaml_node *item,
-                      struct penstock_error *error)
+static bool add_name(struct jwt_names *names, const struct yaml_node *item, struct penstock_error *error)
 {
-	(void)jwt, (void)section;
-	const char *text;
-	return ps_yaml_text(item, &text, error);
+	const char **items = reallocarray(names->items, names->count + 1, sizeof(*items));
+	if (!items)
+		return settings_out_of_memory(error);
+	names->items = items;
+	return ps_yaml_text(item, &items[names->count++], error);
+}
+
+static bool read_issuer(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
+{
+	return add_name(&jwt->issuers, item, error);
+}
+
+static bool read_audience(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
+{
+	return add_name(&jwt->audiences, item, error);
 }
 
 static bool read_section(struct jwt *jwt, const struct yaml_node *section, struct penstock_error *error)
@@ -101,24 +108,23 @@ static bool read_section(struct jwt *jwt, const struct yaml_node *section, struc
 	    !read_each(jwt, section, "key_file", read_key_file, error) ||
 	    !jwks_read(ps_yaml_get(section, "jwks"), &jwt->jwks, error) ||
 	    !read_each(jwt, section, "algorithms", read_algorithm, error) ||
-	    !read_each(jwt, section, "issuer", read_name, error) ||
-	    !read_each(jwt, section, "audience", read_name, error) ||
+	    !read_each(jwt, section, "issuer", read_issuer, error) ||
+	    !read_each(jwt, section, "audience", read_audience, error) ||
 	    !settings_read_token(ps_yaml_get(section, "cookie"), &jwt->cookie, error) ||
 	    !ps_yaml_duration(ps_yaml_get(section, "leeway"), &leeway_ns, error) ||
 	    !ps_yaml_bool(ps_yaml_get(section, "require_expiry"), &jwt->require_expiry, error))
 		return false;
 	if (!jwt->algorithms)
 		jwt->algorithms = UINT_MAX;
-	jwt->issuers = ps_yaml_get(section, "issuer");
-	jwt->audiences = ps_yaml_get(section, "audience");
 	jwt->leeway_s = leeway_ns / PENSTOCK_SECOND;
 	return jwt->keys.count || jwt->jwks ||
 	       ps_yaml_fail_name(section, error, "jwt needs a secret, a key_file or a jwks address");
 }
 
-bool jwt_read(const struct penstock_rules *rules, struct jwt **jwt, struct penstock_error *error)
+bool jwt_read(const struct yaml_node *root, const struct penstock_rules *rules, struct jwt **jwt,
+              struct penstock_error *error)
 {
-	const struct yaml_node *root = ps_rules_root(rules), *section = ps_yaml_get(root, "jwt");
+	const struct yaml_node *section = ps_yaml_get(root, "jwt");
 	size_t count;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	*jwt = NULL;
@@ -152,5 +158,7 @@ void jwt_free(struct jwt *jwt)
 		return;
 	jwks_free(jwt->jwks);
 	jwt_keys_clear(&jwt->keys);
+	free(jwt->issuers.items);
+	free(jwt->audiences.items);
 	free(jwt);
 }

@@ -57,12 +57,10 @@ static struct jwt_verdict check_signature(const struct jwt *jwt, const struct jw
 		                                    !jwt_algorithm_uses_secret(token.algorithm) };
 }
 
-static bool is_listed(const struct yaml_node *allowed, const json_t *claim)
+static bool is_listed(const struct jwt_names *allowed, const json_t *claim)
 {
-	size_t count;
-	const struct yaml_node *items = ps_yaml_items(allowed, &count);
-	for (size_t i = 0; json_is_string(claim) && i < count; i++)
-		if (!strcmp(items[i].text, json_string_value(claim)))
+	for (size_t i = 0; json_is_string(claim) && i < allowed->count; i++)
+		if (!strcmp(allowed->items[i], json_string_value(claim)))
 			return true;
 	return false;
 }
@@ -70,11 +68,11 @@ static bool is_listed(const struct yaml_node *allowed, const json_t *claim)
 /* RFC 7519, section 4.1.3: a token that names an audience is for nobody else, also when we were given no name. */
 static const char *audience_problem(const struct jwt *jwt, const json_t *claim)
 {
-	if (!jwt->audiences)
+	if (!jwt->audiences.count)
 		return claim ? "The token names an audience, and jwt.audience is not set." : NULL;
-	bool listed = is_listed(jwt->audiences, claim);
+	bool listed = is_listed(&jwt->audiences, claim);
 	for (size_t i = 0; i < json_array_size(claim); i++)
-		listed |= is_listed(jwt->audiences, json_array_get(claim, i));
+		listed |= is_listed(&jwt->audiences, json_array_get(claim, i));
 	return listed ? NULL : "The token is not meant for this audience.";
 }
 
@@ -95,7 +93,7 @@ static struct jwt_verdict check_claims(const struct jwt *jwt, const json_t *clai
 		verdict.problem = MALFORMED;
 	else if (!expiry && jwt->require_expiry)
 		verdict.problem = "The token has no expiry time.";
-	else if (jwt->issuers && !is_listed(jwt->issuers, json_object_get(claims, "iss")))
+	else if (jwt->issuers.count && !is_listed(&jwt->issuers, json_object_get(claims, "iss")))
 		verdict.problem = "The token's issuer is not accepted.";
 	else
 		verdict.problem = audience_problem(jwt, json_object_get(claims, "aud"));

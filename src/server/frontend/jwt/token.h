@@ -1,4 +1,4 @@
-/* Checks all about a token that does not depend on the time (RFC 7515, 7519 and 8725). */
+/* Checks everything about a token that does not depend on the time (RFC 7515, 7519 and 8725). */
 #pragma once
 
 #include "server/frontend/jwt/settings.h"

@@ -1,4 +1,4 @@
-/* One loop's way from a request to its token's claims. */
+/* Finds a request's token, checks it or finds it in the cache, and returns its claims. Each loop has a verifier. */
 #include "server/frontend/jwt/jwt.h"
 
 #include <stdlib.h>
@@ -7,9 +7,10 @@
 #include "penstock/penstock.h"
 #include "server/frontend/jwt/cache.h"
 
-#define POLL_MS 10 /* for the end of a fetch, only while requests wait for one */
+#define POLL_MS 10 /* how often to see whether a fetch has ended, while requests wait for one */
 
-/* No rule counts a bad token. This lets one address spend about 2% of a worker's time on failing ES256 checks. */
+/* A request with a bad token never reaches the rules, so it needs a limit of its own. This one lets an address spend
+ * about 2% of a worker's time on failing ES256 checks. */
 static const struct penstock_limit failure_limit = {
 	.algorithm = PENSTOCK_TOKEN_BUCKET, .count = 250, .period_ns = PENSTOCK_SECOND, .capacity = 500
 };
@@ -109,7 +110,7 @@ static bool find_token(const struct jwt *jwt, const struct http_head *request, s
 	return true;
 }
 
-/* Every verdict rests on the keys of its day, the bad ones too. */
+/* When the keys change, every cached verdict may be wrong, the bad ones too. */
 static void follow_rotation(struct jwt_verifier *verifier)
 {
 	struct jwks *jwks = verifier->jwt->jwks;
@@ -136,8 +137,7 @@ static void on_poll(uv_timer_t *timer)
 {
 	struct jwt_verifier *verifier = timer->data;
 	struct jwks *jwks = verifier->jwt->jwks;
-	while (!list_is_empty(&verifier->waiting)) {
-		struct jwt_wait *wait = CONTAINER_OF(verifier->waiting.next, struct jwt_wait, link);
+	for (struct jwt_wait *wait; (wait = LIST_FIRST(struct jwt_wait, &verifier->waiting, link));) {
 		if (jwks_fetches(jwks) < wait->fetch && jwks_version(jwks) == wait->version)
 			return;
 		link_remove(&wait->link);
@@ -151,7 +151,7 @@ static void on_poll(uv_timer_t *timer)
 static bool wait_for_keys(struct jwt_verifier *verifier, struct jwt_entry *entry, struct jwt_wait *wait)
 {
 	struct jwks *jwks = verifier->jwt->jwks;
-	const uint64_t next = jwks_ask(jwks);
+	const uint64_t next = jwks_request_fetch(jwks);
 	if (!entry->fetch)
 		entry->fetch = next;
 	if (!wait || wait->fetch || (jwks_fetches(jwks) >= entry->fetch && jwks_version(jwks) == verifier->version))
