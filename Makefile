@@ -69,6 +69,7 @@ simulate:
 	/usr/bin/python3 tests/simulation/plant_faults.py
 
 # make bench [TABLES='NAME...'] [ONLY=PATTERN] [ROUNDS=N] [CSV=FILE]; bench/report.py explains them.
+# A run without TABLES and ONLY also writes its figures into the manual; see CONTRIBUTING.md.
 bench:
 	@scripts/install-packages build bench
 	@$(call build,build,-DPENSTOCK_BENCH=ON)
