@@ -61,11 +61,6 @@ struct rule_stats ps_engine_rule_stats(const struct penstock_engine *engine, con
 	return stats;
 }
 
-void ps_caller_count(struct penstock_caller *caller, enum penstock_verdict verdict)
-{
-	count_verdict(caller->row, verdict, 0);
-}
-
 /* ---- Jobs ---- */
 
 struct penstock_engine *ps_job_engine(const struct penstock_job *job)
@@ -93,7 +88,7 @@ bool ps_job_detach_permits(struct penstock_job *job, struct detached_permit **pe
 		return false;
 	struct detached_permit *kept = *permits;
 	for (struct guard_part *guard = guards; guard; guard = guard->next)
-		if (ps_gate_transfer(&guard->permit, &kept->permit, &guard->ask, 0))
+		if (ps_gate_transfer(&guard->permit, &kept->permit, &guard->request, 0))
 			kept++->gate = ps_ref_acquire(part_state(eval, guard->part)->refs[COMPONENT_GATE]);
 	penstock_finish(job);
 	return true;

@@ -1,9 +1,11 @@
 /* What the layers above may do with an engine beyond the public headers, without seeing inside it.
  *
  * To reload, use penstock_engine_new with `follows`, then penstock_engine_take_over. To save and load, use
- * persist/state_file.h and persist/journal.h, which are included here. */
+ * persist/state_file.h and persist/journal.h. For a request that brings its own limit, use decision/inline_request.h.
+ * All three are included here. */
 #pragma once
 
+#include "rules/decision/inline_request.h"
 #include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "rules/stats/counters.h"
@@ -34,9 +36,6 @@ struct rule_stats {
 };
 
 struct rule_stats ps_engine_rule_stats(const struct penstock_engine *engine, const struct penstock_rule *rule);
-
-/* Add a request that was decided elsewhere to the engine's totals. On the caller's thread. */
-void ps_caller_count(struct penstock_caller *caller, enum penstock_verdict verdict);
 
 /* ---- Jobs that have not ended. On their caller's thread. ---- */
 

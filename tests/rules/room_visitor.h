@@ -4,24 +4,25 @@
 
 #include "penstock/room.h"
 
-struct guest {
+struct room_client {
 	const char *name, *value; /* an attribute of its requests, if set */
 	struct penstock_place place;
 	struct penstock_answer answer;
 };
 
 /* Returns: whether it is let in. It keeps a spent ticket. */
-static inline bool knock_at(struct penstock_caller *caller, struct guest *guest)
+static inline bool try_entry_at(struct penstock_caller *caller, struct room_client *client)
 {
 	struct penstock_attribute attributes[2] = { { penstock_text(PENSTOCK_TICKET),
-		                                      penstock_text(guest->place.ticket) } };
-	if (guest->name)
-		attributes[1] = (struct penstock_attribute){ penstock_text(guest->name), penstock_text(guest->value) };
-	const struct penstock_request request = { attributes, guest->name ? 2 : 1, .queues = true };
-	guest->answer = penstock_decide(caller, &request);
-	if (guest->answer.place && guest->answer.place->ticket[0])
-		guest->place = *guest->answer.place;
-	return guest->answer.verdict == PENSTOCK_ALLOW;
+		                                      penstock_text(client->place.ticket) } };
+	if (client->name)
+		attributes[1] =
+		        (struct penstock_attribute){ penstock_text(client->name), penstock_text(client->value) };
+	const struct penstock_request request = { attributes, client->name ? 2 : 1, .queues = true };
+	client->answer = penstock_decide(caller, &request);
+	if (client->answer.place && client->answer.place->ticket[0])
+		client->place = *client->answer.place;
+	return client->answer.verdict == PENSTOCK_ALLOW;
 }
 
 #endif

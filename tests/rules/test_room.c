@@ -7,24 +7,24 @@
 #define ONE_A_SECOND "algorithm: token-bucket, rate: 1/s"
 #define ROOM ", on_refuse: {waiting_room: true}"
 
-static bool knock(struct guest *guest)
+static bool try_entry(struct room_client *client)
 {
-	return knock_at(fixture.caller, guest);
+	return try_entry_at(fixture.caller, client);
 }
 
 static bool newcomer_passes(void)
 {
-	return knock(&(struct guest){ 0 });
+	return try_entry(&(struct room_client){ 0 });
 }
 
 /* Use up the limit, and put the guests in line. */
-static void line_up(struct guest *guests, size_t count)
+static void line_up(struct room_client *clients, size_t count)
 {
-	struct guest first = guests[0];
-	assert_true(knock(&first));
+	struct room_client first = clients[0];
+	assert_true(try_entry(&first));
 	for (size_t i = 0; i < count; i++) {
-		assert_false(knock(&guests[i]));
-		assert_int_equal(guests[i].place.number, i + 1);
+		assert_false(try_entry(&clients[i]));
+		assert_int_equal(clients[i].place.number, i + 1);
 	}
 }
 
@@ -35,19 +35,19 @@ static size_t waiting(void)
 
 TEST(nobody_gets_past_those_ahead_however_often_they_ask)
 {
-	struct guest guests[5] = { 0 };
+	struct room_client clients[5] = { 0 };
 	given_rule(ONE_A_SECOND ROOM);
-	line_up(guests, 5);
-	assert_int_equal(guests[4].place.wait_ns, 5 * SECOND);
+	line_up(clients, 5);
+	assert_int_equal(clients[4].place.wait_ns, 5 * SECOND);
 	for (size_t next = 0; next < 5; next++) {
 		assert_int_equal(waiting(), 5 - next);
 		fixture.now_ns += SECOND;
 		assert_answer(ASK(NULL), "deny r 0");
 		for (size_t i = 4; i > next; i--) {
-			assert_false(knock(&guests[i]) || knock(&guests[i]));
-			assert_int_equal(guests[i].place.number, i - next + 1);
+			assert_false(try_entry(&clients[i]) || try_entry(&clients[i]));
+			assert_int_equal(clients[i].place.number, i - next + 1);
 		}
-		assert_true(knock(&guests[next]));
+		assert_true(try_entry(&clients[next]));
 	}
 	fixture.now_ns += SECOND;
 	assert_true(newcomer_passes());
@@ -64,42 +64,42 @@ TEST(a_request_that_cannot_queue_takes_no_place)
 
 TEST(a_ticket_that_is_used_again_goes_to_the_back)
 {
-	struct guest guests[3] = { 0 };
+	struct room_client clients[3] = { 0 };
 	given_rule(ONE_A_SECOND ROOM);
-	line_up(guests, 3);
-	struct guest copy = guests[0];
+	line_up(clients, 3);
+	struct room_client copy = clients[0];
 	fixture.now_ns += SECOND;
-	assert_true(knock(&guests[0]));
+	assert_true(try_entry(&clients[0]));
 	fixture.now_ns += SECOND;
-	assert_false(knock(&copy));
+	assert_false(try_entry(&copy));
 	assert_int_equal(copy.place.number, 3);
-	assert_true(knock(&guests[1]));
+	assert_true(try_entry(&clients[1]));
 }
 
 TEST(a_ticket_with_any_digit_changed_is_no_ticket)
 {
-	struct guest first = { 0 };
+	struct room_client first = { 0 };
 	given_rule(ONE_A_SECOND ROOM);
 	line_up(&first, 1);
 	fixture.now_ns += SECOND;
 	for (size_t i = 0; i < PENSTOCK_TICKET_SIZE - 1; i++) {
-		struct guest forger = first;
+		struct room_client forger = first;
 		forger.place.ticket[i] = forger.place.ticket[i] == '0' ? '1' : '0';
-		assert_false(knock(&forger));
+		assert_false(try_entry(&forger));
 		assert_int_equal(forger.place.number, i + 2);
 	}
-	assert_true(knock(&first));
+	assert_true(try_entry(&first));
 }
 
 /* Returns: whether a guest who was first in line is still first after that long, while others go on waiting. */
 static bool keeps_place_for(int64_t away_ns)
 {
-	struct guest first = { 0 }, second = { 0 };
+	struct room_client first = { 0 }, second = { 0 };
 	given_rule("algorithm: token-bucket, rate: 1/day, on_refuse: {waiting_room: {keep_place: 5min}}");
 	line_up(&first, 1);
 	for (const int64_t end_ns = fixture.now_ns + away_ns; fixture.now_ns < end_ns; fixture.now_ns += 30 * SECOND)
-		knock(&second);
-	assert_false(knock(&second) || knock(&first));
+		try_entry(&second);
+	assert_false(try_entry(&second) || try_entry(&first));
 	return first.place.number == 1;
 }
 
@@ -111,21 +111,21 @@ TEST(a_ticket_lasts_until_keep_place_after_its_expected_turn)
 
 TEST(each_key_has_a_line_of_its_own_and_tickets_are_good_for_one)
 {
-	struct guest hot = { "item", .value = "hot" }, other = { "item", .value = "other" };
+	struct room_client hot = { "item", .value = "hot" }, other = { "item", .value = "other" };
 	given_rule("key: item, " ONE_A_SECOND ROOM);
 	line_up(&hot, 1);
 	line_up(&other, 1);
 	assert_string_not_equal(hot.place.cookie_name, other.place.cookie_name);
-	assert_true(knock(&(struct guest){ "item", .value = "cold" }));
+	assert_true(try_entry(&(struct room_client){ "item", .value = "cold" }));
 	fixture.now_ns += SECOND;
-	struct guest swapper = { "item", .value = "other", .place = hot.place };
-	assert_false(knock(&swapper));
-	assert_true(knock(&hot) && knock(&other));
+	struct room_client swapper = { "item", .value = "other", .place = hot.place };
+	assert_false(try_entry(&swapper));
+	assert_true(try_entry(&hot) && try_entry(&other));
 }
 
 TEST(the_ticket_is_found_among_cookies_but_an_image_does_not_spend_it)
 {
-	struct guest first = { 0 };
+	struct room_client first = { 0 };
 	char cookies[200];
 	given_rule(ONE_A_SECOND ROOM);
 	line_up(&first, 1);
@@ -136,54 +136,54 @@ TEST(the_ticket_is_found_among_cookies_but_an_image_does_not_spend_it)
 	image.queues = true;
 	assert_answer(decide(image), "deny r 0");
 	assert_int_equal(waiting(), 1);
-	assert_true(knock(&(struct guest){ "header.Cookie", .value = cookies }));
+	assert_true(try_entry(&(struct room_client){ "header.Cookie", .value = cookies }));
 }
 
 TEST(priority_passes_the_line_and_what_can_never_fit_does_not_join_it)
 {
 	given_rule("algorithm: token-bucket, rate: 4/s, cost: n, priority: {match: {vip: yes}, reserve: 25%}" ROOM);
 	for (int i = 0; i < 10; i++)
-		assert_int_equal(knock(&(struct guest){ "n", .value = "1" }), i < 3);
+		assert_int_equal(try_entry(&(struct room_client){ "n", .value = "1" }), i < 3);
 	assert_answer(ASK("n", "1", "vip", "yes"), "allow r 0");
-	struct guest greedy = { "n", .value = "4" };
-	assert_false(knock(&greedy));
+	struct room_client greedy = { "n", .value = "4" };
+	assert_false(try_entry(&greedy));
 	assert_int_equal(greedy.answer.verdict, PENSTOCK_NEVER);
 	assert_null(greedy.answer.place);
 }
 
 TEST(a_visitor_whom_another_rule_refuses_does_not_hold_the_line_nor_lose_its_ticket)
 {
-	struct guest guests[2] = { { "user", .value = "a" }, { "user", .value = "b" } };
+	struct room_client clients[2] = { { "user", .value = "a" }, { "user", .value = "b" } };
 	given("rules: [{name: r, " ONE_A_SECOND ROOM "},"
 	      " {name: per-user, key: user, algorithm: fixed-window, rate: 1/min}]");
-	assert_true(knock(&(struct guest){ "user", .value = "c" }));
-	assert_false(knock(&guests[0]) || knock(&guests[1]));
-	guests[0].value = "c";
+	assert_true(try_entry(&(struct room_client){ "user", .value = "c" }));
+	assert_false(try_entry(&clients[0]) || try_entry(&clients[1]));
+	clients[0].value = "c";
 	bool second_is_in = false;
 	for (int second = 0; second < 4 && !second_is_in; second++) {
 		fixture.now_ns += SECOND;
-		assert_false(knock(&guests[0]));
-		assert_answer(guests[0].answer, "deny per-user 0");
-		second_is_in = knock(&guests[1]);
+		assert_false(try_entry(&clients[0]));
+		assert_answer(clients[0].answer, "deny per-user 0");
+		second_is_in = try_entry(&clients[1]);
 	}
 	assert_true(second_is_in);
 	assert_false(newcomer_passes());
 	fixture.now_ns += SECOND;
-	guests[0].value = "a";
-	assert_true(knock(&guests[0]));
+	clients[0].value = "a";
+	assert_true(try_entry(&clients[0]));
 }
 
 TEST(a_visitor_stays_in_the_room_while_a_common_limit_is_briefly_full)
 {
-	struct guest first = { 0 };
+	struct room_client first = { 0 };
 	given("rules: [{name: r, unless: {lane: other}, " ONE_A_SECOND ROOM "}, {name: site, " ONE_A_SECOND "}]");
 	line_up(&first, 1);
 	fixture.now_ns += SECOND;
 	assert_answer(ASK("lane", "other"), "allow site 0");
-	assert_false(knock(&first));
+	assert_false(try_entry(&first));
 	assert_non_null(first.answer.place);
 	fixture.now_ns += SECOND;
-	assert_true(knock(&first));
+	assert_true(try_entry(&first));
 }
 
 TEST(a_shadow_rule_has_no_room)
@@ -194,37 +194,37 @@ TEST(a_shadow_rule_has_no_room)
 
 TEST(tickets_per_ip_counts_new_tickets_by_address_block)
 {
-	struct guest guests[2] = { { "ip", .value = "2001:db8::1" }, { "ip", .value = "2001:db8::2" } };
-	struct guest third = { "ip", .value = "2001:db8::3" }, stranger = { "ip", .value = "192.0.2.1" };
+	struct room_client clients[2] = { { "ip", .value = "2001:db8::1" }, { "ip", .value = "2001:db8::2" } };
+	struct room_client third = { "ip", .value = "2001:db8::3" }, stranger = { "ip", .value = "192.0.2.1" };
 	given_rule(ONE_A_SECOND ", on_refuse: {waiting_room: {tickets_per_ip: 2/min}}");
-	line_up(guests, 2);
-	assert_false(knock(&third) || knock(&stranger) || knock(&guests[1]));
+	line_up(clients, 2);
+	assert_false(try_entry(&third) || try_entry(&stranger) || try_entry(&clients[1]));
 	assert_string_equal(third.place.ticket, "");
 	assert_in_range(third.answer.retry_after_ns, 29 * SECOND, 30 * SECOND);
 	assert_int_equal(stranger.place.number, 3);
-	assert_int_equal(guests[1].place.number, 2);
+	assert_int_equal(clients[1].place.number, 2);
 }
 
 /* Returns: how many of 1,500 newcomers from the address get a ticket. The first is kept. */
-static size_t tickets_for(const char *address, struct guest *first)
+static size_t tickets_for(const char *address, struct room_client *first)
 {
 	size_t tickets = 0;
 	for (int i = 0; i < 1500; i++) {
-		struct guest guest = { address ? "ip" : NULL, .value = address };
-		knock(&guest);
-		if (guest.place.ticket[0] && !tickets++ && first)
-			*first = guest;
+		struct room_client client = { address ? "ip" : NULL, .value = address };
+		try_entry(&client);
+		if (client.place.ticket[0] && !tickets++ && first)
+			*first = client;
 	}
 	return tickets;
 }
 
 TEST(by_default_a_public_address_has_a_thousand_places_and_gets_back_those_that_it_uses)
 {
-	struct guest first;
+	struct room_client first;
 	given_rule("algorithm: token-bucket, rate: 10/s, capacity: 1" ROOM);
 	assert_int_equal(tickets_for("203.0.113.9", &first), 1000);
 	fixture.now_ns += 100 * MS;
-	assert_true(knock(&first));
+	assert_true(try_entry(&first));
 	assert_int_equal(tickets_for("203.0.113.9", NULL), 1);
 	assert_int_equal(tickets_for("2001:db8::1", NULL), 1000);
 	for (const char *const *balancer = NAMES("10.1.2.3", "172.31.0.1", "127.0.0.1", "::1", "fd00::7"); *balancer;
@@ -240,26 +240,26 @@ static void invent_keys(int first, int end)
 	for (int i = first; i < end; i++) {
 		char key[16];
 		snprintf(key, sizeof(key), "%d", i);
-		knock(&(struct guest){ "item", .value = key });
+		try_entry(&(struct room_client){ "item", .value = key });
 	}
 }
 
 TEST(invented_keys_keep_nobody_out_of_the_draw)
 {
-	struct guest early = { "item", .value = "teapot" }, crowded_out = { "item", .value = "kettle" };
-	struct guest latecomer = crowded_out;
+	struct room_client early = { "item", .value = "teapot" }, crowded_out = { "item", .value = "kettle" };
+	struct room_client latecomer = crowded_out;
 	given_rule("key: item, algorithm: token-bucket, rate: 1/h, on_refuse: {waiting_room: {opens_at: "
 	           "2027-01-04T00:00:10Z}}");
 	invent_keys(0, 10000);
-	assert_false(knock(&early));
+	assert_false(try_entry(&early));
 	assert_int_equal(waiting(), 10001);
 	invent_keys(10000, ROOM_LINES_MAX + 1000); /* a few share a line */
-	assert_false(knock(&crowded_out));
+	assert_false(try_entry(&crowded_out));
 	assert_int_equal(fixture.engine->states[0].room->line_count, ROOM_LINES_MAX);
 	fixture.now_ns += 9 * SECOND;
-	assert_false(knock(&latecomer));
-	const struct guest before = crowded_out;
-	assert_false(knock(&crowded_out));
+	assert_false(try_entry(&latecomer));
+	const struct room_client before = crowded_out;
+	assert_false(try_entry(&crowded_out));
 	assert_memory_equal(crowded_out.place.ticket, before.place.ticket, 8); /* its serial */
 	assert_int_equal(waiting(), 2);
 }
@@ -274,22 +274,23 @@ static int restart_with(const char *bytes, size_t length)
 
 TEST(a_saved_room_keeps_its_line_and_its_spent_tickets)
 {
-	struct guest guests[3] = { 0 }, unsaved = { 0 }, later = { 0 };
+	struct room_client clients[3] = { 0 }, unsaved = { 0 }, later = { 0 };
 	char *bytes;
 	size_t length;
 	given_rule(ONE_A_SECOND ROOM);
-	line_up(guests, 3);
+	line_up(clients, 3);
 	fixture.now_ns += SECOND;
-	assert_true(knock(&guests[0]));
+	assert_true(try_entry(&clients[0]));
 	assert_int_equal(ps_room_save(fixture.engine->states[0].room, fixture.now_ns, &bytes, &length), 0);
-	assert_false(knock(&unsaved));
+	assert_false(try_entry(&unsaved));
 
 	assert_int_equal(restart_with(bytes, length), 0);
-	assert_false(knock(&later) || knock(&guests[0]) || knock(&unsaved) || knock(&guests[2]) || knock(&later));
-	assert_int_equal(guests[2].place.number, 2);
+	assert_false(try_entry(&later) || try_entry(&clients[0]) || try_entry(&unsaved) || try_entry(&clients[2]) ||
+	             try_entry(&later));
+	assert_int_equal(clients[2].place.number, 2);
 	assert_int_equal(unsaved.place.number, 3);
 	assert_int_equal(later.place.number, 4);
-	assert_true(knock(&guests[1]));
+	assert_true(try_entry(&clients[1]));
 
 	assert_int_equal(restart_with(bytes, length - 1), -EINVAL);
 	assert_int_equal(restart_with(bytes, 20), -EINVAL);

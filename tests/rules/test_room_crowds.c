@@ -11,7 +11,7 @@ enum {
 };
 
 static struct member {
-	struct guest guest;
+	struct room_client client;
 	int64_t next_ns, leaves_ns, admitted_ns;
 } crowd[CROWD_MAX];
 
@@ -41,10 +41,10 @@ static void arrive(size_t count, int64_t from_ns, int64_t over_ns)
 			                 .leaves_ns = NEVER };
 }
 
-static bool knock(struct guest *guest)
+static bool try_entry(struct room_client *client)
 {
-	const bool admitted = knock_at(fixture.caller, guest);
-	run.admitted[(fixture.now_ns + guest->answer.wait_ns - run.start_ns) / SECOND] += admitted;
+	const bool admitted = try_entry_at(fixture.caller, client);
+	run.admitted[(fixture.now_ns + client->answer.wait_ns - run.start_ns) / SECOND] += admitted;
 	run.knocks++;
 	return admitted;
 }
@@ -52,13 +52,13 @@ static bool knock(struct guest *guest)
 static void act(struct member *member)
 {
 	member->next_ns = NEVER;
-	if (member->guest.place.ticket[0] && fixture.now_ns >= member->leaves_ns)
+	if (member->client.place.ticket[0] && fixture.now_ns >= member->leaves_ns)
 		return;
-	if (knock(&member->guest)) {
+	if (try_entry(&member->client)) {
 		member->admitted_ns = fixture.now_ns;
 		return;
 	}
-	const int64_t told_ns = member->guest.answer.retry_after_ns;
+	const int64_t told_ns = member->client.answer.retry_after_ns;
 	member->next_ns = fixture.now_ns + (run.whole_seconds && told_ns < SECOND ? SECOND : told_ns) +
 	                  (int64_t)random_below(&run.seed, 200 * MS);
 }
@@ -71,7 +71,7 @@ static void play(int seconds)
 			if (crowd[i].next_ns <= fixture.now_ns)
 				act(&crowd[i]);
 		for (unsigned i = 0; i < run.strangers_per_tick; i++)
-			run.strangers_admitted += knock(&(struct guest){ 0 });
+			run.strangers_admitted += try_entry(&(struct room_client){ 0 });
 	}
 }
 
@@ -145,7 +145,7 @@ TEST(tickets_taken_by_the_thousand_and_dropped_delay_the_next_visitor_by_seconds
 {
 	given_room("algorithm: token-bucket, rate: 5/s", "");
 	for (int i = 0; i < 200000; i++)
-		knock(&(struct guest){ 0 });
+		try_entry(&(struct room_client){ 0 });
 	arrive(20, 0, 0);
 	play(10);
 	for (size_t i = 0; i < run.size; i++)
@@ -173,7 +173,7 @@ TEST(those_who_come_early_are_shuffled_and_all_go_before_those_who_come_later)
 	arrive(200, 120 * SECOND, SECOND);
 	play(120);
 	assert_int_equal(admitted_between(0, 120), 0);
-	assert_int_equal(crowd[0].guest.place.number, 0);
+	assert_int_equal(crowd[0].client.place.number, 0);
 	play(25);
 	assert_in_range(admitted_between(120, 130), 990, 1100);
 
@@ -200,7 +200,7 @@ TEST(the_expected_wait_comes_true_and_those_far_back_come_seldom)
 		given_room(limits[i], "");
 		arrive(2000, 0, 0);
 		play(1);
-		const int64_t expected_ns = crowd[1999].guest.place.wait_ns;
+		const int64_t expected_ns = crowd[1999].client.place.wait_ns;
 		play(230);
 		assert_in_range(crowd[1999].admitted_ns - run.start_ns, expected_ns * 95 / 100,
 		                expected_ns * 105 / 100);

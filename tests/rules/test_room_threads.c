@@ -6,17 +6,17 @@
 
 enum {
 	THREADS = 4,
-	GUESTS = 500,
+	CLIENTS = 500,
 };
 
-static struct guest guests[GUESTS], last;
-static atomic_uint admissions[GUESTS];
+static struct room_client clients[CLIENTS], last;
+static atomic_uint admissions[CLIENTS];
 
 static void *use_copies(void *caller)
 {
-	for (size_t i = 0; i < GUESTS; i++) {
-		struct guest copy = guests[i];
-		admissions[i] += knock_at(caller, &copy);
+	for (size_t i = 0; i < CLIENTS; i++) {
+		struct room_client copy = clients[i];
+		admissions[i] += try_entry_at(caller, &copy);
 	}
 	return NULL;
 }
@@ -25,13 +25,13 @@ TEST(copies_of_a_ticket_on_many_threads_are_admitted_once)
 {
 	given_rule(
 	        "algorithm: token-bucket, rate: 2000/s, on_refuse: {waiting_room: {opens_at: 2027-01-04T00:00:01Z}}");
-	for (size_t i = 0; i < GUESTS; i++)
-		assert_false(knock_at(fixture.caller, &guests[i]));
+	for (size_t i = 0; i < CLIENTS; i++)
+		assert_false(try_entry_at(fixture.caller, &clients[i]));
 	/* Enough others wait to keep out a copy, which is a newcomer, but they came too late to keep out a guest. */
 	fixture.now_ns += SECOND;
 	for (size_t i = 0; i < 6000; i++)
-		knock_at(fixture.caller, &(struct guest){ 0 });
-	assert_false(knock_at(fixture.caller, &last));
+		try_entry_at(fixture.caller, &(struct room_client){ 0 });
+	assert_false(try_entry_at(fixture.caller, &last));
 
 	pthread_t threads[THREADS];
 	struct penstock_caller *callers[THREADS];
@@ -44,7 +44,7 @@ TEST(copies_of_a_ticket_on_many_threads_are_admitted_once)
 		pthread_join(threads[i], NULL);
 		penstock_caller_free(callers[i]);
 	}
-	for (size_t i = 0; i < GUESTS; i++)
+	for (size_t i = 0; i < CLIENTS; i++)
 		assert_int_equal(admissions[i], 1);
 }
 

@@ -3,6 +3,7 @@
 
 #include "change.h"
 #include "room_visitor.h"
+#include "rules/config/override.h"
 #include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 
@@ -31,14 +32,14 @@ static struct bytes save(void)
 }
 
 /* As after a reboot: the monotonic clock starts again, and there is another secret. Returns: as ps_state_load. */
-static int start_from(struct bytes bytes, const char *yaml, int64_t unix_ns)
+static int start_with_rules(struct bytes bytes, struct penstock_rules *rules, int64_t unix_ns)
 {
 	static const struct penstock_clock clock = { .monotonic_ns = fixture_monotonic, .unix_ns = fixture_unix };
 	struct saved_state saved;
 	close_fixture(NULL);
 	fixture.now_ns = 5 * SECOND;
 	fixture.wall_step_ns = unix_ns - fixture.now_ns;
-	fixture.rules = rules_of(yaml);
+	fixture.rules = rules;
 	assert_int_equal(penstock_engine_new(fixture.rules, &(struct penstock_engine_options){ .clock = &clock },
 	                                     &fixture.engine),
 	                 0);
@@ -47,6 +48,11 @@ static int start_from(struct bytes bytes, const char *yaml, int64_t unix_ns)
 	                           : ps_state_load(fixture.engine, &saved, NULL);
 	assert_int_equal(penstock_caller_new(fixture.engine, NULL, &fixture.caller), 0);
 	return status;
+}
+
+static int start_from(struct bytes bytes, const char *yaml, int64_t unix_ns)
+{
+	return start_with_rules(bytes, rules_of(yaml), unix_ns);
 }
 
 static void restart(const char *yaml, int64_t stopped_ns)
@@ -191,14 +197,14 @@ static void a_ticket_stays_spent_after_a_crash(void **state)
 	(void)state;
 	static const char yaml[] =
 	        "rules: [{name: r, algorithm: token-bucket, rate: 1/s, on_refuse: {waiting_room: true}}]";
-	struct guest first = { 0 }, second = { 0 };
+	struct room_client first = { 0 }, second = { 0 };
 	const struct bytes bytes = given_journal(yaml);
-	assert_true(knock_at(fixture.caller, &first));
-	assert_false(knock_at(fixture.caller, &first) || knock_at(fixture.caller, &second));
+	assert_true(try_entry_at(fixture.caller, &first));
+	assert_false(try_entry_at(fixture.caller, &first) || try_entry_at(fixture.caller, &second));
 	fixture.now_ns += SECOND;
-	assert_true(knock_at(fixture.caller, &first));
+	assert_true(try_entry_at(fixture.caller, &first));
 	crash_and_start_from(bytes, yaml);
-	assert_false(knock_at(fixture.caller, &second) || knock_at(fixture.caller, &first));
+	assert_false(try_entry_at(fixture.caller, &second) || try_entry_at(fixture.caller, &first));
 	assert_int_equal(first.place.number, 2);
 }
 
@@ -223,6 +229,52 @@ static void the_first_format_is_still_opened(void **state)
 	assert_int_equal(penstock_room_waiting(fixture.engine, penstock_rules_at(fixture.rules, 5)), 2);
 	free(yaml.at);
 	free(sample.at);
+}
+
+/* The override names its key by a hash, as after a restart, so only the state file tells which key it is. */
+static struct penstock_rules *with_user_a_overridden(const char *yaml, const char *limit)
+{
+	struct penstock_rules *base = rules_of(yaml), *rules = ps_rules_derive(base);
+	const struct penstock_rule *rule = penstock_rules_at(rules, 0);
+	struct arena arena = { 0 };
+	const struct penstock_text key = ps_key_of_values(rule, NAMES("a"), &arena);
+	struct key_digest digest = { 0 };
+	digest.hash = ps_key_hash(&digest.secret, key.bytes, key.length);
+	struct penstock_error error;
+	assert_true(
+	        ps_rules_override(rules, &(struct limit_override){ rule, TEXT(""), limit, .digest = &digest }, &error));
+	ps_arena_free(&arena);
+	penstock_rules_free(base);
+	return rules;
+}
+
+TEST(an_overridden_key_of_the_first_release_drains_at_its_own_rate)
+{
+	const struct bytes yaml = read_sample("states/first_release.yaml"),
+	                   sample = read_sample("states/first_release.state");
+	assert_int_equal(start_with_rules(sample, with_user_a_overridden(yaml.at, "100/day"), time_of("2027-01-04")),
+	                 0);
+	fixture.now_ns += 6 * PENSTOCK_HOUR;
+	assert_int_equal(count_allowed(100, REQUEST("to", "bucket", "user", "a")), 10 + 25);
+	free(yaml.at);
+	free(sample.at);
+}
+
+TEST(a_queue_in_the_first_releases_journal_keeps_its_limit_and_its_length)
+{
+	const struct bytes yaml = read_sample("states/first_release.yaml"),
+	                   sample = read_sample("states/first_release.state"),
+	                   page = read_sample("states/first_release.journal");
+	struct saved_state saved;
+	memcpy(memset(journal_words, 0, sizeof(journal_words)), page.at, page.length);
+	assert_int_equal(start_from(sample, yaml.at, time_of("2027-01-04T00:30:00Z")), 0);
+	assert_null(ps_state_parse((struct penstock_text){ sample.at, sample.length }, &saved));
+	assert_int_equal(ps_journal_replay(fixture.engine, &saved, NULL, journal_words, JOURNAL_PAGE_WORDS), 0);
+	/* Five places of an hour each, from 1 ms after the save. */
+	assert_int_equal(ASK("to", "queue", "user", "slow").wait_ns, 270 * PENSTOCK_MINUTE + MS);
+	free(yaml.at);
+	free(sample.at);
+	free(page.at);
 }
 
 /* With the checksum made right again, a change may pass for another state, but must do no harm. */
@@ -265,6 +317,8 @@ int main(void)
 		RULES_TEST(a_flood_on_a_brief_limit_leaves_room_in_the_journal_for_a_lasting_one),
 		RULES_TEST(a_ticket_stays_spent_after_a_crash),
 		RULES_TEST(the_first_format_is_still_opened),
+		RULES_TEST(an_overridden_key_of_the_first_release_drains_at_its_own_rate),
+		RULES_TEST(a_queue_in_the_first_releases_journal_keeps_its_limit_and_its_length),
 		RULES_TEST(any_changed_byte_is_noticed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* The last stage: many rules' decisions become one answer, and are counted. */
+/* Combines the rules' decisions into one answer, and counts it in the statistics and the hot keys. */
 #include "core/algorithm/verdict.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
@@ -13,7 +13,7 @@ NOINLINE void ps_answer_failure(struct penstock_job *job, int status, const stru
 	};
 }
 
-/* Whether its rate has spoken. A local refusal leaves the store unasked. */
+/* Whether the part's rate has decided. After a local refusal the store is not asked. */
 static bool has_decision(const struct evaluation *eval, const struct rule_part *part)
 {
 	const struct penstock_store_charge *charge = part->shared;
@@ -42,7 +42,7 @@ static void gather(const struct evaluation *eval, const struct rule_part *part, 
 		ps_guard_gather(part->guard, outcome);
 }
 
-/* Whether the part refuses only for want of the store or of memory. */
+/* Whether the part refuses only because the store is unreachable or memory is short. */
 NOINLINE static bool is_unchecked(const struct evaluation *eval, const struct rule_part *part)
 {
 	const enum penstock_verdict verdict = part->decision->verdict;
@@ -84,7 +84,7 @@ static void count_key(const struct evaluation *eval, const struct rule_part *par
 		sample_key(eval, part, weight, refused);
 }
 
-/* A rule that would have let a refused request pass has no say in it, and counts nothing. */
+/* If the request is refused, only the rules that refused it count it. */
 static void count_answer(const struct penstock_caller *caller, const struct penstock_answer *answer)
 {
 	const struct penstock_outcome *end = answer->outcomes + answer->outcome_count;

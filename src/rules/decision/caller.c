@@ -33,8 +33,8 @@ static int open_caller(struct penstock_caller *caller)
 	caller->random = ps_key_hash(&caller->engine->secret, &caller, sizeof(void *)).low;
 	caller->uses = calloc(rules->count + 1, sizeof(*caller->uses));
 	caller->match = ps_match_state_new(rules->matcher);
-	caller->early_match = rules->prefilter ? ps_match_state_new(rules->prefilter) : NULL;
-	if (!caller->uses || !caller->match || (rules->prefilter && !caller->early_match))
+	caller->prefilter_match = rules->prefilter ? ps_match_state_new(rules->prefilter) : NULL;
+	if (!caller->uses || !caller->match || (rules->prefilter && !caller->prefilter_match))
 		return -ENOMEM;
 	if (!(caller->row = ps_counters_take_row(&caller->engine->common->counters)))
 		return -ENOMEM;
@@ -84,7 +84,7 @@ void penstock_caller_free(struct penstock_caller *caller)
 	}
 	ps_inline_rules_free(caller);
 	ps_match_state_free(caller->match);
-	ps_match_state_free(caller->early_match);
+	ps_match_state_free(caller->prefilter_match);
 	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++)
 		counters_return_row(caller->uses[i].row);
 	counters_return_row(caller->row);

@@ -13,7 +13,7 @@ enum binding_kind {
 
 /* One thread's own data for a rule. */
 struct rule_use {
-	void *bindings[BINDING_KINDS]; /* of a local rule, those of its former scope */
+	void *bindings[BINDING_KINDS]; /* a local rule has them only for its former scope */
 	bool is_bound[BINDING_KINDS];
 	struct sampler sampler;
 	struct counter_row *row;
@@ -22,7 +22,7 @@ struct rule_use {
 struct penstock_caller {
 	struct penstock_engine *engine;
 	struct penstock_store *store;
-	struct match_state *match, *early_match;
+	struct match_state *match, *prefilter_match;
 	struct rule_use *uses;                  /* by rule, and then one for all inline rules */
 	struct inline_rule_cache *inline_rules; /* NULL until it decides an inline limit */
 	uint64_t random;

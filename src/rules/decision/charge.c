@@ -95,7 +95,7 @@ NOINLINE void ps_refund_locals(struct evaluation *eval, struct moment now)
 	}
 }
 
-/* A hidden part never refuses, so a cost that does not fit takes what is left. */
+/* A hidden part must not refuse the request. If the cost did not fit, it is charged whatever was left. */
 NOINLINE static void fill_hidden_parts(const struct evaluation *eval, struct moment now)
 {
 	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
@@ -138,7 +138,8 @@ enum stage ps_stage_proceed(struct evaluation *eval)
 	return STAGE_CHARGE;
 }
 
-/* A bucket may have filled since it was looked at. The request then keeps only its place in that bucket's queue. */
+/* The charge came with a wait, perhaps because the bucket filled after the precheck. The request keeps only its place
+ * in that bucket's queue, and gives back everything else. */
 NOINLINE static enum stage queue_after_all(struct evaluation *eval, struct wait *wait, struct moment now)
 {
 	struct penstock_store *store = eval->caller->store;

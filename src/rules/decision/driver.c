@@ -50,14 +50,15 @@ static enum stage run_stage(struct evaluation *eval)
 	return next;
 }
 
-/* From STAGE_CHARGE on the request is decided, and a place that was just reserved must first be taken up. */
+/* Whether a reload sends the job back to its caller. That is too late from STAGE_CHARGE on. A request that has just
+ * reserved a slot must first join the queue, so that its place can be transferred. */
 static bool is_stale(const struct evaluation *eval)
 {
 	return eval->stage < STAGE_CHARGE && eval->caller->engine->is_replaced && eval->job->request.follows_reloads &&
 	       (eval->stage < STAGE_RESERVE_REPLY || eval->stage >= STAGE_QUEUE);
 }
 
-/* Returns: whether the job has its answer after all. */
+/* Returns: true if the job was cancelled here instead, because its client has stopped waiting. */
 static bool suspend(struct evaluation *eval)
 {
 	struct penstock_job *job = eval->job;
@@ -144,7 +145,7 @@ enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stag
 	return next;
 }
 
-/* ---- Letting go ---- */
+/* ---- Releasing ---- */
 
 NOINLINE void ps_release(struct evaluation *eval, struct moment now)
 {

@@ -1,19 +1,17 @@
-/* One request on its way through the engine. driver.c takes it through the stages, in this order:
+/* The state of one request on its way through the engine. driver.c takes it through these steps, in order:
  *
- *   match     plan.c: the rules that cover it, and each one's key, limit and cost
+ *   plan      plan.c: find the rules that cover it, and each one's key, limit and cost
  *   room      room_stage.c: a waiting room holds it back, or sets what it must leave for those in line
- *   inherit   override_start.c, former_scope.c: after such a change, what its keys used before is brought in
- *   look      precheck.c: any rule may refuse it early. Nothing is charged
- *   wait      queue_stage.c: it takes a place in a bucket's queue, and holds nothing else until its turn. Then it goes
- *             back to `look`
- *   permit    guard_stage.c: it gets its permits, waiting if need be
- *   charge    charge.c: breakers are entered and every rule is charged, or none. answer.c gathers the verdicts
- *   ticket    room_stage.c: its ticket is spent, or it gets one
- *   go ahead  the caller has the answer
- *   settle    settle.c: the true cost, a refund, the outcome
+ *   inherit   override_start.c, former_scope.c: count what its keys used before an override or a change of scope
+ *   precheck  precheck.c: any rule may refuse it early. Nothing is charged
+ *   queue     queue_stage.c: it waits in a bucket's queue, holding nothing else, and then repeats the precheck
+ *   permit    guard_stage.c: it gets its concurrency permits, waiting if need be
+ *   charge    charge.c: breakers are entered, and every rule is charged or none is. answer.c combines the verdicts
+ *   ticket    room_stage.c: it spends its ticket, or gets one
+ *   settle    settle.c: after the answer, the caller may report the true cost or the outcome
  *
- * A stage is a function that returns the next one. If it has called the store or must wait, it says so in `awaits`, and
- * the driver goes on from there later. Most requests need only `match` and `charge`. */
+ * A stage is a function that returns the next stage. If it has called the store or must wait, it sets `awaits`, and the
+ * driver resumes from there later. Most requests need only the plan and the charge. Private to src/rules. */
 #pragma once
 
 #include <assert.h>
@@ -21,7 +19,7 @@
 #include "rules/decision/caller.h"
 #include "util/text.h"
 
-/* A stage whose name is in the past tense reads the store's answer to the one before. */
+/* A _REPLY stage reads the store's answer to a call that an earlier stage made. driver.c lists the transitions. */
 enum stage {
 	STAGE_ROOM,
 	STAGE_OVERRIDE,
@@ -32,7 +30,7 @@ enum stage {
 	STAGE_PRECHECK_REPLY,
 	STAGE_RESERVE,
 	STAGE_RESERVE_REPLY,
-	STAGE_ENTER, /* a visitor who has a place in a queue spends its ticket */
+	STAGE_ENTER, /* a visitor who has joined a bucket's queue spends its ticket */
 	STAGE_ENTER_REPLY,
 	STAGE_QUEUE,
 	STAGE_PERMIT,
@@ -49,22 +47,22 @@ enum stage {
 enum awaited {
 	AWAITS_NOTHING,
 	AWAITS_STORE, /* the answer to `call` */
-	AWAITS_TURN,  /* in a queue or for a permit: `wakeup` */
+	AWAITS_TURN,  /* its turn in a queue, or a permit: see slow->wakeup */
 };
 
-/* One rule's part in a request. */
+/* One rule's part in a request. A rate's charge is `local` or `shared`; a limit of 0 or unlimited has neither. */
 struct rule_part {
 	const struct rule *rule;
 	struct penstock_text key;
 	uint64_t cost;
-	const struct penstock_decision *decision; /* of its rate: a charge's, or one that needed no charge */
+	const struct penstock_decision *decision; /* its rate's: that of the charge, or a constant one */
 	struct charge *local;
 	struct penstock_store_charge *shared;
 	struct guard_part *guard;
 	struct wait *wait;
 	uint32_t limit_index;
 	uint8_t limiter_kind; /* an enum limiter_kind */
-	bool is_hidden;       /* the file's limit, counting on beside the part before: see override_counts_apart */
+	bool is_hidden;       /* the file's limit, still counting behind the override in the part before */
 	bool is_refunded;
 };
 
@@ -74,12 +72,12 @@ struct evaluation {
 	struct penstock_job *job;
 	struct evaluation *next_spare;
 	struct arena arena;
-	struct moment now; /* once it is charged, the time of that */
+	struct moment now; /* refreshed after each wait, until the request is charged */
 	enum stage stage;
 	enum awaited awaits;
 	bool has_time;
-	bool is_read_only; /* nothing is charged, */
-	bool is_dry_run;   /* though the costs are real */
+	bool is_read_only; /* look_only or rehearse: nothing is charged */
+	bool is_dry_run;   /* rehearse: the real costs are judged */
 	bool blocks;       /* its caller is inside penstock_decide */
 	bool is_refused;   /* an enforced rule refuses it without a charge */
 	bool asked_store;  /* so the shared charges have decisions */
@@ -92,24 +90,24 @@ struct evaluation {
 	struct penstock_store_charge *shareds;
 	size_t local_count, shadow_count, shared_count;
 
-	struct slow_path *slow;          /* NULL unless it needs more stages than `match` and `charge` */
+	struct slow_path *slow;          /* NULL if it needs only the plan and the charge */
 	struct inline_rule *inline_rule; /* NULL unless the request brings its own limit: see inline_plan.c */
 };
 
-/* What the other stages keep. */
+/* The state of the stages that most requests skip. ps_slow_path() creates it. */
 struct slow_path {
 	struct evaluation *eval;
-	struct room_request *room; /* to the first waiting room that covers the request, or NULL */
+	struct room_request *room; /* for the first waiting room that covers the request, or NULL */
 	struct guard_part *guards; /* in the order that permits are taken */
 	struct wait *waits;        /* in the order that queues are joined */
 	struct key_quota *key_quotas;
 	struct wait *reserving; /* for STAGE_RESERVE_REPLY */
-	bool has_earlier_use;   /* perhaps, under the file's limit or the other scope */
-	bool has_prechecked;    /* at the store, since the latest STAGE_PRECHECK */
+	bool has_earlier_use;   /* a key may have use to inherit, after an override or a change of scope */
+	bool has_prechecked;    /* the store was asked since the latest STAGE_PRECHECK */
 
 	struct heap_node wakeup;
 	int64_t arrived_ns;
-	int64_t queued_ns, permit_wait_ns; /* the waits that have ended: all of them, and those for permits */
+	int64_t queued_ns, permit_wait_ns; /* time spent in finished waits: in all, and for permits */
 	bool has_waited;                   /* so it may have a wakeup */
 	bool was_let_in;                   /* by the room, before a reload */
 	bool stops_waiting, has_report;
@@ -117,7 +115,7 @@ struct slow_path {
 
 extern const struct penstock_decision ps_allow_unlimited, ps_never, ps_unavailable;
 
-/* NULL for a job that has ended. The public header has only an incomplete type for it. */
+/* Returns: NULL for a job that has ended. The public header has only an incomplete type for this field. */
 static inline struct evaluation *evaluation_of(const struct penstock_job *job)
 {
 	return (struct evaluation *)job->receipt;
@@ -143,7 +141,7 @@ static inline bool part_is_enforced(const struct rule_part *part)
 	return !part->rule->public.shadow && !part->is_hidden;
 }
 
-/* What its request must leave for others. NULL for a part with no charge. */
+/* How much of the limit the request must leave for others. NULL for a part with no charge. */
 static inline uint64_t *part_headroom(const struct rule_part *part)
 {
 	return part->local ? &part->local->headroom : part->shared ? &part->shared->headroom : NULL;
@@ -156,7 +154,7 @@ static inline struct key part_hash(const struct evaluation *eval, const struct r
 	                          : GLOBAL_KEY;
 }
 
-/* Whether a request that shares this part's key may well have another key in `other`, and so fare differently there. */
+/* Whether `other` has a key that is not this part's. Requests in one queue may then fare differently under `other`. */
 static inline bool part_key_differs(const struct rule_part *other, const struct rule_part *part)
 {
 	return other->key.length && !text_equal(other->key, part->key);

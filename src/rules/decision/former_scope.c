@@ -1,6 +1,6 @@
-/* After a rule's `scope` has changed, what a key used under the other one counts until it expires. It cannot be carried
- * over beforehand, since each side knows a key only by a hash of its own. So each request looks at the other side, and
- * leaves that much unused on this one. */
+/* After a rule's `scope` has changed, what a key used under the former scope counts until it expires. It cannot be
+ * migrated beforehand, since the engine and the store each know a key only by their own hash. So each request reads its
+ * key's use on the former side, and leaves that much unused on the present one. */
 #include "rules/decision/guard_stage.h"
 
 static bool has_former_scope(const struct evaluation *eval, const struct rule_part *part)
@@ -9,7 +9,7 @@ static bool has_former_scope(const struct evaluation *eval, const struct rule_pa
 	       eval->now.unix_ns < part_state(eval, part)->former_until_ns;
 }
 
-/* refusal: the other side's own verdict on this cost, which knows when there will be room. */
+/* refusal: the former side's decision on this cost, for its retry time. */
 static void leave_unused(struct evaluation *eval, struct rule_part *part, uint64_t used,
                          struct penstock_decision refusal)
 {
@@ -60,7 +60,7 @@ static size_t build_store_probes(const struct evaluation *eval, const struct rul
 		.key = part->key,
 		.limit_index = part->limit_index,
 		.cost = part->cost,
-		.shadow = true, /* so that one's refusal leaves no other unasked */
+		.shadow = true, /* so that one probe's refusal does not stop the others */
 	};
 	if (!guard_locks_out(part->rule->guard))
 		return 1;
@@ -86,7 +86,7 @@ enum stage ps_stage_former_scope(struct evaluation *eval)
 	return count ? ps_ask_store(eval, charges, count, true, STAGE_FORMER_SCOPE_REPLY) : STAGE_PRECHECK;
 }
 
-/* What a warm-up or a ramp withholds is not use, so there only a refusal tells anything. */
+/* Under a warm-up or a ramp, a low `remaining` need not mean use. There only a refusal is counted. */
 static uint64_t used_in_store(const struct rule_part *part, const struct penstock_store_charge *probe)
 {
 	const struct penstock_limit *limit = part_limit(part);

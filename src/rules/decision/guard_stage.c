@@ -5,7 +5,7 @@
 #include "core/resilience/leases.h"
 #include "rules/decision/queue_stage.h"
 
-/* Nobody knows when a key's own calls will end. */
+/* The retry time for a key that has no free permit. It is a guess: nobody knows when its calls will end. */
 #define BUSY_KEY_RETRY_NS PENSTOCK_SECOND
 
 static bool needs_permit(const struct guard_part *guard)
@@ -63,8 +63,9 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 	guard->shared_lockout = NULL;
 	if (guard->state->gate) {
 		guard->permit = (struct penstock_permit){ .wake = ps_wake, .context = slow };
-		guard->ask = (struct gate_request){ gate_key(guard), permits_of(part), reserve,
-			                            has_priority ? settings->priority_wait_ns : settings->max_wait_ns };
+		guard->request =
+		        (struct gate_request){ gate_key(guard), permits_of(part), reserve,
+			                       has_priority ? settings->priority_wait_ns : settings->max_wait_ns };
 	}
 	part->guard = guard;
 	insert(slow, guard);
@@ -72,7 +73,7 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 		ps_lockout_plan(eval, guard);
 }
 
-/* ---- Looking ---- */
+/* ---- The precheck ---- */
 
 static void ask_breaker(struct guard_part *guard, struct moment now, struct penstock_pass *pass)
 {
@@ -92,10 +93,10 @@ bool ps_guards_precheck(struct evaluation *eval)
 	bool needs_any = false;
 	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next) {
 		if (!part_is_enforced(guard->part))
-			guard->decision = ps_allow_unlimited; /* only the latest look counts */
+			guard->decision = ps_allow_unlimited; /* only the latest precheck counts */
 		check_lockout(eval, guard);
 		ask_breaker(guard, eval->now, NULL);
-		if (guard->state->gate && !guard->ask.limit)
+		if (guard->state->gate && !guard->request.limit)
 			ps_guard_decide(guard, ps_never);
 		eval->is_refused |= guard_refuses(guard) && part_is_enforced(guard->part);
 		needs_any |= needs_permit(guard);
@@ -108,8 +109,8 @@ bool ps_permits_will_wait(const struct evaluation *eval)
 	for (const struct guard_part *guard = eval->slow->guards; guard; guard = guard->next)
 		if (needs_permit(guard) && !guard->permit.gate &&
 		    (guard->state->shares_permits ||
-		     (guard->ask.max_wait_ns &&
-		      !ps_gate_look(guard->state->gate, &guard->ask, eval->now.monotonic_ns))))
+		     (guard->request.max_wait_ns &&
+		      !ps_gate_look(guard->state->gate, &guard->request, eval->now.monotonic_ns))))
 			return true;
 	return false;
 }
@@ -124,19 +125,20 @@ bool ps_permits_have_queued(const struct evaluation *eval)
 
 /* ---- Taking ---- */
 
-static void note_room(struct guard_part *guard, uint32_t room)
+static void record_free_permits(struct guard_part *guard, uint32_t room)
 {
 	if (part_limit(guard->part)->count != PENSTOCK_UNLIMITED ||
 	    guard->part->rule->guard->gate.limit == PENSTOCK_AUTO)
 		ps_guard_decide(guard, (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = room });
 }
 
-/* A key with too many calls is at fault itself, but one that finds everyone's permits taken is not. */
-static void note_permit(struct guard_part *guard, enum penstock_permit_state state, uint32_t room)
+/* A key with too many calls is denied. If the permits that all keys share are taken, the client is not at fault, so the
+ * verdict is UNAVAILABLE. */
+static void record_permit(struct guard_part *guard, enum penstock_permit_state state, uint32_t room)
 {
 	guard->is_unchecked = state != PENSTOCK_PERMIT_HELD && guard->permit.is_unserved;
 	if (state == PENSTOCK_PERMIT_HELD)
-		note_room(guard, room);
+		record_free_permits(guard, room);
 	else if (guard->part->rule->public.key_count && !guard->is_unchecked)
 		ps_guard_decide(guard,
 		                (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = BUSY_KEY_RETRY_NS });
@@ -158,9 +160,10 @@ static enum penstock_permit_state ask_for_permit(struct evaluation *eval, struct
 	const int64_t now_ns = eval->now.monotonic_ns;
 	if (guard->permit.gate)
 		return ps_gate_poll(&guard->permit, now_ns, room);
-	struct gate_request ask = guard->ask;
-	ask.max_wait_ns -= eval->slow->permit_wait_ns;
-	const enum penstock_permit_state state = ps_gate_join(guard->state->gate, &ask, now_ns, &guard->permit, room);
+	struct gate_request request = guard->request;
+	request.max_wait_ns -= eval->slow->permit_wait_ns;
+	const enum penstock_permit_state state =
+	        ps_gate_join(guard->state->gate, &request, now_ns, &guard->permit, room);
 	if (state != PENSTOCK_PERMIT_WAITING)
 		return state;
 	guard->is_waiting = eval->slow->has_waited = true;
@@ -178,12 +181,13 @@ enum stage ps_stage_permit(struct evaluation *eval)
 			continue;
 		uint32_t room;
 		const enum penstock_permit_state state = ask_for_permit(eval, guard, &room);
-		/* A lease's keeper ends its wait, and only once the store has been asked. */
+		/* A wait for a shared permit has no deadline here. The lease renewer ends it, once it has asked the
+		 * store. */
 		if (state == PENSTOCK_PERMIT_WAITING)
 			return ps_await_turn(eval, guard->state->shares_permits ? INT64_MAX : guard->permit.deadline_ns,
 			                     STAGE_PERMIT);
 		end_wait(eval->slow, guard, eval->now.monotonic_ns);
-		note_permit(guard, state, room);
+		record_permit(guard, state, room);
 		if (state == PENSTOCK_PERMIT_NONE) {
 			eval->is_refused = true;
 			return STAGE_CHARGE;
@@ -205,7 +209,7 @@ void ps_breakers_enter(struct evaluation *eval)
 	}
 }
 
-/* ---- Letting go ---- */
+/* ---- Releasing ---- */
 
 static void release_guard(struct guard_part *guard, struct moment now)
 {
@@ -224,19 +228,19 @@ void ps_permits_release(struct evaluation *eval, struct moment now)
 static bool transfer(struct evaluation *old, struct evaluation *eval, struct guard_part *guard)
 {
 	struct guard_part *from = old->slow->guards;
-	while (from && (from->permit.gate != guard->state->gate || !key_equals(from->ask.key, guard->ask.key)))
+	while (from && (from->permit.gate != guard->state->gate || !key_equals(from->request.key, guard->request.key)))
 		from = from->next;
 	if (!from)
 		return false;
 	eval->slow->has_waited = true;
-	if (!ps_gate_transfer(&from->permit, &guard->permit, &guard->ask, eval->now.monotonic_ns))
+	if (!ps_gate_transfer(&from->permit, &guard->permit, &guard->request, eval->now.monotonic_ns))
 		return false;
 	guard->is_waiting = from->is_waiting;
 	guard->since_ns = from->since_ns;
 	return true;
 }
 
-/* None after the first that it lacks, since they are taken in order. */
+/* Stop at the first permit that the request does not hold, since permits must be taken in order. */
 void ps_permits_transfer(struct evaluation *old, struct evaluation *eval)
 {
 	for (struct guard_part *guard = eval->slow->guards; guard; guard = guard->next)
@@ -246,15 +250,15 @@ void ps_permits_transfer(struct evaluation *old, struct evaluation *eval)
 
 /* ---- The answer ---- */
 
-/* A shadow rule holds nothing up, so it has no queue. */
-static void shadow(struct guard_part *guard, struct moment now)
+/* A shadow rule must not delay the request, so it takes a permit only if one is free. */
+static void run_shadow_guard(struct guard_part *guard, struct moment now)
 {
 	uint32_t room;
-	guard->ask.max_wait_ns = 0;
+	guard->request.max_wait_ns = 0;
 	if (guard->state->gate) {
 		const enum penstock_permit_state state =
-		        ps_gate_join(guard->state->gate, &guard->ask, now.monotonic_ns, &guard->permit, &room);
-		note_permit(guard, state, room);
+		        ps_gate_join(guard->state->gate, &guard->request, now.monotonic_ns, &guard->permit, &room);
+		record_permit(guard, state, room);
 	}
 	if (!guard_refuses(guard))
 		ask_breaker(guard, now, &guard->pass);
@@ -273,10 +277,10 @@ void ps_guards_conclude(struct evaluation *eval, struct moment now)
 		if (guard_refuses(guard))
 			continue;
 		if (goes_ahead && !part_is_enforced(guard->part)) {
-			shadow(guard, now);
+			run_shadow_guard(guard, now);
 		} else if (!goes_ahead && guard->state->gate) {
 			guard->decision = ps_allow_unlimited;
-			note_room(guard, ps_gate_look(guard->state->gate, &guard->ask, now.monotonic_ns));
+			record_free_permits(guard, ps_gate_look(guard->state->gate, &guard->request, now.monotonic_ns));
 		}
 	}
 }

@@ -1,6 +1,7 @@
-/* The share of a request that falls to rules with `concurrency`, `breaker` or `block_for`. Permits by key are taken
- * first, so that one key's backlog holds none of everyone's. Every job takes them in the same order, so none can wait
- * for another in a circle. */
+/* The stages for a rule's guards: `concurrency`, `breaker`, `block_for` and `refund`.
+ *
+ * Permits of rules with a key are taken first, so that one key's backlog holds no permits that all keys share. Every
+ * job takes them in the same order, so jobs cannot deadlock. Private to src/rules. */
 #pragma once
 
 #include "rules/decision/stages.h"
@@ -10,9 +11,9 @@ struct guard_part {
 	struct rule_part *part;
 	const struct guard_state *state;
 	struct penstock_decision decision; /* of all the rule's guards together */
-	bool is_unchecked;                 /* as in an answer */
+	bool is_unchecked;                 /* as in struct penstock_answer */
 
-	struct gate_request ask;
+	struct gate_request request;
 	struct penstock_permit permit;
 	bool is_waiting; /* for the permit, as far as this thread has seen */
 	int64_t since_ns;
@@ -20,11 +21,11 @@ struct guard_part {
 	struct penstock_store_charge *shared_lockout;
 };
 
-/* For a part whose rate, if it has one, is planned. reserve: the share that it must leave for higher priorities.
- * If memory is short, the receipt's arena says so. */
+/* Plan a part's guards, after its rate if it has one. reserve: the share of the permits that it must leave for higher
+ * priorities. If memory is short, eval->arena says so. */
 void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t reserve, bool has_priority);
 
-/* Look at lockouts and breakers, which may bar the request. Returns: whether it needs a permit. */
+/* Check lockouts and breakers, which may refuse the request. Returns: whether it needs a permit. */
 bool ps_guards_precheck(struct evaluation *eval);
 
 /* Whether a permit that it lacks will not come at once. */
@@ -33,13 +34,14 @@ bool ps_permits_have_queued(const struct evaluation *eval);
 
 enum stage ps_stage_permit(struct evaluation *eval);
 
-/* An open one bars the request. */
+/* Take a pass from each breaker. An open breaker refuses the request. */
 void ps_breakers_enter(struct evaluation *eval);
 
-/* Once the rates have spoken, and before the answer is gathered. */
+/* After the rates have decided: apply lockouts, run the shadow rules' guards, and release what a refused request
+ * holds. */
 void ps_guards_conclude(struct evaluation *eval, struct moment now);
 
-/* Add to what an outcome has from its rule's rate. */
+/* Merge the guards' decision into an outcome that has the rate's. */
 void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *outcome);
 
 /* Whether an admitted job has anything to give back or to report. */
@@ -48,7 +50,8 @@ bool ps_guards_hold(const struct evaluation *eval);
 /* Give back permits and trials, and stop waiting for any. */
 void ps_permits_release(struct evaluation *eval, struct moment now);
 
-/* Pass on the permits, and the place in a queue for one, that the same request needs under the new rules too. */
+/* After a reload, move the permits and the place in a permit queue that the request still needs to its new
+ * evaluation. */
 void ps_permits_transfer(struct evaluation *old, struct evaluation *eval);
 
 static inline bool guard_refuses(const struct guard_part *guard)
@@ -67,12 +70,12 @@ static inline bool needs_release(const struct slow_path *slow)
 	return slow->waits || slow->key_quotas || slow->has_waited;
 }
 
-/* Keep the weightier of the part's decision and this one. */
+/* Replace the guard's decision if this one takes precedence. */
 void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision);
 
 /* ---- lockout.c, for rules with block_for ---- */
 
-/* A look at whether the part's key is locked out in the store. */
+/* Returns: a charge that only checks whether the part's key is locked out in the store. */
 struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, const struct rule_part *part);
 
 void ps_lockout_plan(struct evaluation *eval, struct guard_part *guard);

@@ -1,5 +1,6 @@
 #include "rules/decision/inline_rules.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define CACHED_RULES 256
@@ -55,6 +56,7 @@ struct inline_rule *ps_inline_rule_acquire(struct penstock_caller *caller, const
 
 void ps_inline_rule_release(struct penstock_caller *caller, struct inline_rule *rule)
 {
+	assert(!rule || rule->references);
 	if (!rule || --rule->references)
 		return;
 	if (caller->store)

@@ -1,5 +1,5 @@
 /* Each caller caches a rule for each inline limit that it has lately seen (see rules/decision/inline_request.h). Such a
- * rule has that one limit, and lets the request take the same stages as any other. */
+ * rule has that one limit, and lets the request take the same stages as any other. Private to src/rules. */
 #pragma once
 
 #include "core/limiter/inline_limit.h"

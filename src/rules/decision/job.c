@@ -8,7 +8,7 @@
 
 enum {
 	BATCH = 32,                  /* jobs whose keys are fetched together */
-	SPARE_BYTES_MAX = 128 << 10, /* a spare receipt keeps no more scratch space than this */
+	SPARE_BYTES_MAX = 128 << 10, /* a spare evaluation keeps no more scratch space than this */
 };
 
 struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct penstock_job *job)
@@ -56,6 +56,8 @@ static void close_evaluation(struct evaluation *eval)
 		ps_inline_rule_release(eval->caller, eval->inline_rule);
 		eval->inline_rule = NULL;
 	}
+	assert(eval->caller->open_jobs && !eval->awaits);
+	assert(!eval->slow || !eval->slow->wakeup.sequence);
 	eval->caller->open_jobs--;
 	counter_add(&eval->caller->row->ended, 1);
 	if (eval->arena.blocks && eval->arena.blocks->size > SPARE_BYTES_MAX)
@@ -64,15 +66,16 @@ static void close_evaluation(struct evaluation *eval)
 	eval->caller->spares = eval;
 }
 
-/* A fetch that misses the TLB holds up the instructions after it, so fetches overlap only if they are side by side. */
-static void fetch_keys(const struct evaluation *eval)
+/* A prefetch that misses the TLB stalls the instructions after it, so prefetches overlap only if they are issued
+ * together. */
+static void prefetch_keys(const struct evaluation *eval)
 {
 	for (const struct rule_part *part = eval->parts, *end = part + eval->part_count; part < end; part++)
 		if (part->local && part->key.length)
 			ps_keyed_limiter_prefetch(part->local->keyed_limiter, part->local->key);
 }
 
-/* The clock is read only now, while the keys are on their way from memory. */
+/* The clock is read this late so that it overlaps with the prefetches. */
 static void set_start(struct evaluation *eval, struct moment now)
 {
 	eval->now = now;
@@ -89,7 +92,7 @@ static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *
 		if (ps_open_job(caller, jobs[i], false))
 			planned[planned_count++] = evaluation_of(jobs[i]);
 	for (size_t i = 0; i < planned_count; i++)
-		fetch_keys(planned[i]);
+		prefetch_keys(planned[i]);
 	struct moment now = { 0 };
 	for (size_t i = 0; i < planned_count; i++) {
 		if (!i || planned[i]->has_time || planned[i - 1]->has_time)
@@ -170,7 +173,7 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	penstock_finish(job);
 	job->request = *request;
 	if (ps_open_job(caller, job, false)) {
-		fetch_keys(evaluation_of(job));
+		prefetch_keys(evaluation_of(job));
 		evaluation_of(job)->blocks = true;
 		set_start(evaluation_of(job), engine_now(caller->engine, request));
 		if (!ps_advance(evaluation_of(job)))

@@ -1,7 +1,9 @@
-/* Once a rule is short of room for keys, here or in the store, each client address may add only a small part of the
- * room that is left, for as long as such a key lives. Keys that exist are not affected. The part shrinks with the room,
- * so a flood stops well before the room is gone: 100 addresses get under a third of it, and an address that has added
- * no key can add one until it is. */
+/* Keeps one client's flood of new keys from filling a rule's table. Once a rule is short of room for keys, here or in
+ * the store, each client address may add only a small part of the room that is left, and a key counts against it for as
+ * long as that key lives. Keys that exist are not affected.
+ *
+ * The quota shrinks with the room, so a flood stops well before the room is gone: 100 addresses get under a third of
+ * it, and an address that has added no key can add one while any room is left. */
 #include "rules/decision/stages.h"
 
 enum {
@@ -12,9 +14,9 @@ enum {
 struct key_quota {
 	struct key_quota *next;
 	struct rule_part *part;
-	struct key client; /* with the rule; zeroed if the request has no address */
+	struct key client; /* a hash of the address and the rule; zeroed if there is no address */
 	struct charge claim;
-	bool is_judged, has_claim;
+	bool is_checked, has_claim;
 	bool key_must_exist;
 };
 
@@ -37,7 +39,8 @@ NOINLINE void ps_key_quota_plan(struct evaluation *eval, struct rule_part *part)
 	if (eval->is_read_only || !part->cost || part->rule->public.shadow)
 		return;
 	const struct key client = client_of(eval, part);
-	/* A ledger keeps to its own share, but a store leaves that to the engine. */
+	/* Without an address there is no quota. A local table still stops at its own size, but for a store the engine
+	 * must check. */
 	struct slow_path *slow = client.low || part->shared ? ps_slow_path(eval) : NULL;
 	struct key_quota *key_quota = slow ? ps_arena_take(&eval->arena, sizeof(*key_quota)) : NULL;
 	if (!key_quota)
@@ -65,10 +68,10 @@ bool ps_key_quotas_claim(struct evaluation *eval)
 	bool must_see_keys = false;
 	for (struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next) {
 		struct rule_part *part = key_quota->part;
-		if (key_quota->is_judged ||
+		if (key_quota->is_checked ||
 		    (part->local && ps_keyed_limiter_used(part->local->keyed_limiter, part->local->key, eval->now)))
 			continue;
-		key_quota->is_judged = true;
+		key_quota->is_checked = true;
 		const size_t room = part->local ? ps_keyed_limiter_keys_left(part->local->keyed_limiter, eval->now)
 		                                : store->methods->room(store, part->shared->binding);
 		if (room == SIZE_MAX || claim(eval, key_quota, room))

@@ -1,5 +1,5 @@
-/* block_for. A request looks at its key's lockout by asking it to leave room for one more, and is never charged to it.
- */
+/* `block_for`. A lockout is a limit of one request per block_for, and locking a key out charges it that one. A request
+ * checks it with a cost of 0 and a headroom of 1, which is refused while the key is locked out. */
 #include "rules/decision/guard_stage.h"
 
 struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, const struct rule_part *part)
@@ -38,8 +38,8 @@ static void lock_out_in_store(const struct evaluation *eval, const struct guard_
 {
 	struct penstock_store *store = eval->caller->store;
 	const struct key key = part_hash(eval, guard->part);
-	const bool was_told = ps_keyed_limiter_take(guard->state->lockouts, key, 1, now).verdict == PENSTOCK_DENY;
-	if (!was_told || !guard->shared_lockout->unasked)
+	const bool was_reported = ps_keyed_limiter_take(guard->state->lockouts, key, 1, now).verdict == PENSTOCK_DENY;
+	if (!was_reported || !guard->shared_lockout->unasked)
 		store->methods->settle(store, guard->shared_lockout, 1);
 }
 

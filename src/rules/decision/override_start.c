@@ -1,5 +1,6 @@
-/* An override with a shorter period counts apart from the file's limit, and yet a key keeps what it has used. So during
- * the override's first period, a key that has no count there is first charged what the file's limit has for it. */
+/* An override with a shorter period than the file's limit has a separate count, yet a key must keep what it has used.
+ * So during the override's first period, a key with no separate count is first charged what it has used under the
+ * file's limit. */
 #include "rules/decision/stages.h"
 
 /* The file's limit is the next part. */
@@ -10,13 +11,13 @@ static bool may_inherit(const struct evaluation *eval, const struct rule_part *p
 	       eval->now.unix_ns < rule->inherits_until_ns[part->limit_index - rule->file_limit_count];
 }
 
-/* Each charge leaves all the rest unused, so of requests that race, only the first makes it. */
+/* The headroom makes the charge succeed only on an unused key. So if several requests race, only the first makes it. */
 static void inherit_locally(const struct evaluation *eval, const struct rule_part *part)
 {
 	const struct penstock_limit *limit = part_limit(part);
 	const struct charge *file = part[1].local;
 	struct moment seen = eval->now;
-	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) /* then only the charges of the shorter period are left */
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) /* then count only the charges within the shorter period */
 		seen.monotonic_ns += part_limit(part + 1)->period_ns - limit->period_ns;
 	struct charge charge = *part->local;
 	charge.cost = least(ps_keyed_limiter_used(file->keyed_limiter, file->key, seen), limit_capacity(limit));

@@ -10,7 +10,7 @@
 
 static const char SENT_TWICE[] = "was sent twice, with different values";
 
-/* What a request asks of one rule, or why it cannot. */
+/* What a request asks of one rule: its key, limit and cost, or what is wrong with them. */
 struct rule_input {
 	const struct rule *rule;
 	struct match_state *match;
@@ -22,15 +22,15 @@ struct rule_input {
 	uint64_t headroom;
 	bool has_priority;
 	bool is_key_operation;
-	bool is_only_rule; /* the rule need not cover the request, which then brings its param.* itself */
+	bool is_only_rule; /* only_rule: it need not cover the request, which then supplies param.* itself */
 
-	uint32_t culprit; /* an attribute, or NO_ATTRIBUTE for the request's cost */
+	uint32_t bad_attribute; /* an attribute, or NO_ATTRIBUTE for the request's cost */
 	const char *problem;
 };
 
-static bool reject_input(struct rule_input *input, uint32_t culprit, const char *problem)
+static bool reject_input(struct rule_input *input, uint32_t bad_attribute, const char *problem)
 {
-	input->culprit = culprit;
+	input->bad_attribute = bad_attribute;
 	input->problem = problem;
 	return false;
 }
@@ -103,7 +103,8 @@ static bool is_stricter(const struct penstock_limit *limit, const struct penstoc
 
 /* Take the limit that the table gives the request, if any. Of a verified token's several values, the one that comes
  * first in the table counts. An untrusted proxy's address can only make the limit stricter. */
-static void consult(struct rule_input *input, const struct limit_table *table, const struct attribute_value *value)
+static void apply_limit_table(struct rule_input *input, const struct limit_table *table,
+                              const struct attribute_value *value)
 {
 	const struct rule *rule = input->rule;
 	const bool any_value = table->terms.kind == ATTRIBUTE_JWT;
@@ -112,12 +113,12 @@ static void consult(struct rule_input *input, const struct limit_table *table, c
 		term = (uint32_t)least(term, ps_term_index_best(&table->terms, value, &input->match->search));
 	if (term == MAP_NONE)
 		return;
-	const bool doubted = table->terms.kind == ATTRIBUTE_IP && input->match->untrusted_proxy;
-	if (!doubted || is_stricter(&rule->limits[table->limits[term]], &rule->limits[input->limit_index]))
+	const bool is_untrusted = table->terms.kind == ATTRIBUTE_IP && input->match->untrusted_proxy;
+	if (!is_untrusted || is_stricter(&rule->limits[table->limits[term]], &rule->limits[input->limit_index]))
 		input->limit_index = table->limits[term];
 }
 
-static bool consult_tiers(struct rule_input *input)
+static bool apply_tiers(struct rule_input *input)
 {
 	const struct limit_table *tiers = input->rule->tiers;
 	const struct attribute_value *value;
@@ -125,7 +126,7 @@ static bool consult_tiers(struct rule_input *input)
 		value = sent_values(input->match, tiers->attribute);
 	else if (!only_value(input, tiers->attribute, &value))
 		return false;
-	consult(input, tiers, value);
+	apply_limit_table(input, tiers, value);
 	return true;
 }
 
@@ -134,11 +135,11 @@ static uint32_t find_key_override(const struct rule_input *input)
 {
 	const struct rule *rule = input->rule;
 	const uint32_t index = rule->key_override_count ? ps_key_override_limit(rule, input->key) : MAP_NONE;
-	bool doubted = false;
+	bool is_untrusted = false;
 	for (size_t i = 0; index != MAP_NONE && input->match->untrusted_proxy && i < rule->public.key_count; i++)
-		doubted |= input->match->matcher->attributes.kinds[rule->key[i]] == ATTRIBUTE_IP;
+		is_untrusted |= input->match->matcher->attributes.kinds[rule->key[i]] == ATTRIBUTE_IP;
 	const uint32_t otherwise = input->limit_index ? input->limit_index : rule->default_limit;
-	return !doubted || is_stricter(&rule->limits[index], &rule->limits[otherwise]) ? index : MAP_NONE;
+	return !is_untrusted || is_stricter(&rule->limits[index], &rule->limits[otherwise]) ? index : MAP_NONE;
 }
 
 /* A request must leave what is reserved for each priority above its own. */
@@ -218,10 +219,11 @@ static void add_shared(struct evaluation *eval, struct rule_part *part, struct p
 		ps_key_quota_plan(eval, part);
 }
 
-/* ---- Keys whose limit is an operator's, or counts nothing ---- */
+/* ---- Rules with operators' overrides, limits of 0 or unlimited, or a former scope ---- */
 
-/* No key goes on with a zero where another ends. */
-static struct penstock_text key_apart(struct penstock_text key, struct arena *arena)
+/* The store's key for an override that counts separately. The suffix starts with a NUL, so it collides with no real
+ * key. */
+static struct penstock_text separate_key(struct penstock_text key, struct arena *arena)
 {
 	static const char suffix[] = "\0apart";
 	char *bytes = ps_arena_take(arena, key.length + sizeof(suffix));
@@ -231,13 +233,13 @@ static struct penstock_text key_apart(struct penstock_text key, struct arena *ar
 	return (struct penstock_text){ bytes, key.length + sizeof(suffix) };
 }
 
-/* A key that is named by its hash is not known until it comes, so its use is moved only then. */
+/* An override that names a key by its hash cannot be applied until the key is seen, so the key's use is moved here. */
 static void add_charge(struct evaluation *eval, struct rule_part *part, uint64_t headroom, struct hashed_key *latest)
 {
 	const struct rule_state *state = part_state(eval, part);
 	if (!rule_is_local(eval->caller->engine, part->rule)) {
 		add_shared(eval, part,
-		           part->limiter_kind == LIMITER_SEPARATE ? key_apart(part->key, &eval->arena) : part->key,
+		           part->limiter_kind == LIMITER_SEPARATE ? separate_key(part->key, &eval->arena) : part->key,
 		           headroom);
 		return;
 	}
@@ -272,32 +274,32 @@ static struct rule_part *add_rate(struct evaluation *eval, struct rule_input *in
 	return part;
 }
 
-NOINLINE static struct rule_part *add_unusual_part(struct evaluation *eval, struct rule_input *input,
+NOINLINE static struct rule_part *add_complex_part(struct evaluation *eval, struct rule_input *input,
                                                    struct hashed_key *latest)
 {
 	const struct rule *rule = input->rule;
 	const uint32_t file_index = input->limit_index, key_override = find_key_override(input);
 	input->limit_index = key_override != MAP_NONE ? key_override : file_index ? file_index : rule->default_limit;
-	const bool is_apart = input->limit_index != file_index &&
-	                      override_counts_apart(&rule->limits[input->limit_index], &rule->limits[file_index]);
+	const bool is_separate = input->limit_index != file_index &&
+	                         override_counts_apart(&rule->limits[input->limit_index], &rule->limits[file_index]);
 	struct rule_part *part = add_rate(eval, input,
-	                                  is_apart                   ? LIMITER_SEPARATE
+	                                  is_separate                ? LIMITER_SEPARATE
 	                                  : key_override != MAP_NONE ? LIMITER_KEY_OVERRIDES
 	                                                             : LIMITER_MAIN,
 	                                  latest);
-	if (is_apart && (input->is_key_operation || part_limit(part)->count)) {
+	if (is_separate && (input->is_key_operation || part_limit(part)->count)) {
 		struct rule_part *hidden = begin_part(eval, input);
 		hidden->limit_index = file_index;
 		hidden->is_hidden = true;
 		add_charge(eval, hidden, 0, latest);
 	}
-	const bool may_inherit = is_apart && limit_counts(part_limit(part));
+	const bool may_inherit = is_separate && limit_counts(part_limit(part));
 	if ((may_inherit || part_state(eval, part)->former_until_ns) && ps_slow_path(eval))
 		eval->slow->has_earlier_use = true;
 	return part;
 }
 
-/* An operator who looks a key up need not know its tier. */
+/* An operator may look a key up without giving its tier. The tier of the key's latest request is used then. */
 NOINLINE static void recall_tier(const struct evaluation *eval, struct rule_input *input)
 {
 	struct keyed_limiter *keyed_limiter = eval->caller->engine->states[input->rule->public.index].keyed_limiter;
@@ -308,8 +310,8 @@ NOINLINE static void recall_tier(const struct evaluation *eval, struct rule_inpu
 
 /* ---- Any key ---- */
 
-static struct rule_part *add_usual_part(struct evaluation *eval, struct rule_input *input,
-                                        struct keyed_limiter *keyed_limiter, struct hashed_key *latest)
+static struct rule_part *add_simple_part(struct evaluation *eval, struct rule_input *input,
+                                         struct keyed_limiter *keyed_limiter, struct hashed_key *latest)
 {
 	if (input->rule->priority_count)
 		find_headroom(input);
@@ -325,18 +327,18 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 {
 	const struct rule *rule = input->rule;
 	const struct penstock_request *request = &eval->job->request;
-	const size_t key_count = rule->public.key_count; /* mostly 1, and then the loops over it are compiled away */
+	const size_t key_count = rule->public.key_count; /* usually 1, and then the loops over it are compiled away */
 	if (!(key_count == 1 ? build_key(input, 1, &eval->arena) : build_key(input, key_count, &eval->arena)))
 		return false;
 	const bool lacks_key = rule->missing_key != MISSING_KEY_SHARE && text_equal(input->key, KEY_MISSING);
 	if (lacks_key && rule->missing_key == MISSING_KEY_SKIP)
 		return true;
-	if (!find_cost(input, request) || (rule->tiers && !consult_tiers(input)))
+	if (!find_cost(input, request) || (rule->tiers && !apply_tiers(input)))
 		return false;
 	if (rule->tiers && input->is_only_rule)
 		recall_tier(eval, input);
 	if (rule->overrides)
-		consult(input, rule->overrides, input->key_value);
+		apply_limit_table(input, rule->overrides, input->key_value);
 	if (lacks_key) {
 		begin_part(eval, input);
 		eval->is_refused |= !rule->public.shadow;
@@ -344,8 +346,8 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 	}
 
 	const struct rule_state *state = &eval->caller->engine->states[rule->public.index];
-	struct rule_part *part = LIKELY(state->is_simple) ? add_usual_part(eval, input, state->keyed_limiter, latest)
-	                                                  : add_unusual_part(eval, input, latest);
+	struct rule_part *part = LIKELY(state->is_simple) ? add_simple_part(eval, input, state->keyed_limiter, latest)
+	                                                  : add_complex_part(eval, input, latest);
 	if (rule->guard)
 		ps_guard_plan(eval, part, input->reserve, input->has_priority);
 	if (state->queues && request->waits && !eval->is_read_only && part->cost && limit_can_delay(part_limit(part)))
@@ -386,7 +388,8 @@ static bool fail_for_memory(struct evaluation *eval)
 	return false;
 }
 
-NOINLINE static bool reject(struct evaluation *eval, const struct rule *rule, uint32_t culprit, const char *phrase)
+NOINLINE static bool reject(struct evaluation *eval, const struct rule *rule, uint32_t bad_attribute,
+                            const char *phrase)
 {
 	enum {
 		PROBLEM_SIZE = 400
@@ -396,13 +399,14 @@ NOINLINE static bool reject(struct evaluation *eval, const struct rule *rule, ui
 	if (!problem || match->scratch.exhausted)
 		return fail_for_memory(eval);
 	snprintf(problem, PROBLEM_SIZE, "%s %s.",
-	         culprit == NO_ATTRIBUTE ? "The cost" : match->matcher->attributes.names[culprit].bytes, phrase);
+	         bad_attribute == NO_ATTRIBUTE ? "The cost" : match->matcher->attributes.names[bad_attribute].bytes,
+	         phrase);
 	ps_answer_failure(eval->job, -EINVAL, rule, problem);
 	return false;
 }
 
 /* Enforced charges fill `locals` from its start, and shadow ones from its end. */
-static bool make_room(struct evaluation *eval, size_t count)
+static bool allocate_parts(struct evaluation *eval, size_t count)
 {
 	count <<= eval->caller->engine->rules->has_operator_limits;      /* each may bring a hidden part */
 	const size_t shared_count = eval->caller->store ? 2 * count : 0; /* a rate and its lockout */
@@ -444,7 +448,7 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 	if (!ps_match_request(match, request))
 		return fail_for_memory(eval);
 	const size_t count = only ? 1 : match->matched.count;
-	if (!make_room(eval, count))
+	if (!allocate_parts(eval, count))
 		return fail_for_memory(eval);
 	struct hashed_key latest = { 0 };
 	for (size_t i = 0; i < count; i++) {
@@ -455,7 +459,7 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 			.rule = rule, .match = match, .is_key_operation = is_key_operation, .is_only_rule = only
 		};
 		if (!add_part(eval, &input, &latest) && (only || !rule->public.shadow))
-			return reject(eval, rule, input.culprit, input.problem);
+			return reject(eval, rule, input.bad_attribute, input.problem);
 	}
 	if (caller->engine->is_replaced)
 		ps_slow_path(eval);
@@ -469,7 +473,7 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 
 unsigned penstock_request_needs(struct penstock_caller *caller, const struct penstock_request *request)
 {
-	struct match_state *match = caller->early_match;
+	struct match_state *match = caller->prefilter_match;
 	if (!match)
 		return 0;
 	if (!ps_match_request(match, request))

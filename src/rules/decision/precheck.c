@@ -1,9 +1,9 @@
-/* Before a request takes a place in a queue or a permit, every rule gets the chance to refuse it. Nothing is charged.
- * The rules are only asked where the charge itself would come too late to tell. */
+/* Before a request takes a place in a queue or a permit, every rule gets the chance to refuse it. Nothing is charged. A
+ * rate is checked here only if the request may wait, since otherwise the charge itself tells soon enough. */
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
 
-/* A refusal is repeated for real, because it counts as demand on a key that is warming up. */
+/* A refused check is repeated as a real charge, because a refusal counts as demand on a key that is warming up. */
 static bool local_rates_allow(struct evaluation *eval)
 {
 	if (!eval->local_count || ps_keyed_limiter_decide(eval->locals, eval->local_count, eval->now, false))
@@ -30,7 +30,7 @@ enum stage ps_stage_precheck(struct evaluation *eval)
 	}
 
 	const bool meets_queue = slow->waits && ps_waits_precheck(eval);
-	/* A lone rule's charge is its place in the queue, so there is nothing to keep apart from it. */
+	/* With a single rule, the charge itself reserves the slot, and there are no other charges to hold back. */
 	const bool may_queue = meets_queue || (slow->waits && (eval->part_count > 1 || slow->guards));
 	if ((needs_permit || may_queue) && !local_rates_allow(eval))
 		return ps_conclude(eval, eval->now);

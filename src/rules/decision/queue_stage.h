@@ -1,5 +1,6 @@
 /* The stages in which a request waits in a bucket's queue. The bucket is charged when the request takes its place, and
- * that charge is then set aside. All the other rules are charged only when the request goes ahead. */
+ * that charge is then set aside. All the other rules are charged only when the request goes ahead.
+ * Private to src/rules. */
 #pragma once
 
 #include "rules/decision/stages.h"

@@ -1,6 +1,6 @@
 /* The stages of a request that a waiting room covers. Before the rules are asked, the room either holds the request
  * back or sets its headroom. Afterwards it spends the ticket of an admitted request, and keeps or gives a place in line
- * for a refused one. */
+ * for a refused one. Private to src/rules. */
 #pragma once
 
 #include "rules/decision/stages.h"

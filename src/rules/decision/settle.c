@@ -1,4 +1,4 @@
-/* What becomes of a request's charges after its answer, and of keys that an operator acts on. */
+/* What happens after the answer: true costs, cancellations, reported outcomes, and resetting or refunding a key. */
 #include <errno.h>
 
 #include "core/resilience/breaker.h"
@@ -7,17 +7,18 @@
 
 /* ---- True costs ---- */
 
-/* Set *cost to what the part truly cost, if the truth says. Returns: false if the rule cannot take that. */
+/* Set *cost to the part's true cost, if `truth` gives one. Returns: false if it is not a valid cost for the rule. */
 static bool true_cost(const struct rule_part *part, const struct penstock_request *truth, uint64_t *cost)
 {
 	const struct rule *rule = part->rule;
 	const struct penstock_text *given = rule->public.cost ? ps_find_attribute(truth, rule->public.cost) : NULL;
-	const bool told =
+	const bool is_given =
 	        truth->look_only || (rule->public.cost ? given != NULL : truth->cost.units && !rule->fixed_cost);
-	return !told || !ps_rule_cost(rule, truth, given, cost);
+	return !is_given || !ps_rule_cost(rule, truth, given, cost);
 }
 
-/* The rule may have been reloaded since. A refund goes to the ledger that was charged, and more to the one in force. */
+/* The rule may have been reloaded since. A refund goes only to the limiter that was charged, and an extra cost to the
+ * one in force. */
 static void settle_locally(const struct evaluation *eval, const struct rule_part *part, uint64_t cost,
                            struct moment now)
 {

@@ -1,4 +1,5 @@
-/* What the files of a decision offer each other. evaluation.h has the order of the stages. */
+/* The functions that the stages call in each other. evaluation.h has the order of the stages.
+ * Private to src/rules. */
 #pragma once
 
 #include "rules/decision/evaluation.h"
@@ -20,16 +21,16 @@ enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stag
 /* Stop a pending job where it is, and give back what it was charged. */
 void ps_abandon(struct evaluation *eval);
 
-/* Give back its places, permits and trials. It may be called again. */
+/* Give back its places in queues, its permits and its breaker trials. It may be called again. */
 void ps_release(struct evaluation *eval, struct moment now);
 
 /* ---- plan.c ---- */
 
-/* Fill in the receipt's parts and charges. is_key_operation: for acting on the keys, which then have charges even under
- * limits that count nothing. Returns: false, with the job's answer set, if that fails. */
+/* Fill in the parts and their charges. is_key_operation: the job resets or refunds keys, so its parts get charges even
+ * under a limit of 0 or unlimited. Returns: false, with the job's answer set, if that fails. */
 bool ps_plan(struct evaluation *eval, bool is_key_operation);
 
-/* The receipt's progress, which is made if need be. Returns: NULL if memory is short, which the arena then says. */
+/* Returns: eval->slow, created if need be; NULL if memory is short, which eval->arena then says. */
 struct slow_path *ps_slow_path(struct evaluation *eval);
 
 /* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
@@ -49,19 +50,20 @@ enum stage ps_stage_override_reply(struct evaluation *eval);
 enum stage ps_stage_former_scope(struct evaluation *eval);
 enum stage ps_stage_former_scope_reply(struct evaluation *eval);
 
-/* Forget what the part's key used there. */
+/* Forget what the part's key used under the former scope. */
 void ps_former_scope_forget(const struct evaluation *eval, const struct rule_part *part);
 
 /* ---- key_quota.c ---- */
 
-/* For a part whose rule may be short of room, while the request's attributes last. */
+/* Plan a part whose rule may be short of room for keys. It reads the request's attributes. */
 void ps_key_quota_plan(struct evaluation *eval, struct rule_part *part);
 
-/* Before and after the store is looked at. The first returns whether it must be. Either may bar the request. */
+/* The first runs before the store's precheck, and returns whether one is needed. The second runs after it. Either may
+ * refuse the request. */
 bool ps_key_quotas_claim(struct evaluation *eval);
 void ps_key_quotas_check(struct evaluation *eval);
 
-/* Give back the claims, but for those of the keys that an admitted request has added. */
+/* Give back the claims, except those for keys that an admitted request has added. */
 void ps_key_quotas_release(struct evaluation *eval, struct moment now);
 
 /* ---- precheck.c ---- */
@@ -85,7 +87,7 @@ void ps_refuse(struct evaluation *eval, struct rule_part *part, struct penstock_
 void ps_set_aside(struct evaluation *eval, struct rule_part *part);
 void ps_put_back(struct evaluation *eval, struct rule_part *part);
 
-/* If another engine has taken over, aim the local charges at where their keys are counted now. */
+/* If another engine has taken over, point the local charges at the limiters that have their keys now. */
 void ps_redirect_charges(struct evaluation *eval);
 
 void ps_refund_locals(struct evaluation *eval, struct moment now);
@@ -106,7 +108,7 @@ void ps_undo_admission(struct evaluation *eval);
 
 /* ---- journal_hooks.c ---- */
 
-/* Parts that are not local are passed over. */
+/* These skip parts that are not local. `more` is negative for a refund. */
 void ps_journal_admission(const struct evaluation *eval);
 void ps_journal_settlement(const struct evaluation *eval, const struct rule_part *part, int64_t more,
                            struct moment now);

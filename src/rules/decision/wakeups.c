@@ -53,7 +53,8 @@ static void wake_all(struct wakeups *wakeups)
 		ps_heap_set(&wakeups->deadlines, wakeup, AT_ONCE);
 }
 
-/* One at a time, since a `done` may end other jobs. Returns: INT64_MIN if it found one, else when the next is due. */
+/* Resume one job that is due. Only one, since its `done` may end other jobs.
+ * Returns: INT64_MIN if it found one, else when the next is due. */
 static int64_t dispatch_one(struct penstock_caller *caller, struct moment now)
 {
 	struct wakeups *wakeups = &caller->wakeups;
@@ -97,7 +98,7 @@ void ps_wakeups_await(struct evaluation *eval)
 	const bool is_due = left_ns <= 0 || (eval->has_time && due_ns != INT64_MAX) ||
 	                    !wait_on(&wakeups->changed, &wakeups->mutex, wait_deadline(left_ns));
 	pthread_mutex_unlock(&wakeups->mutex);
-	/* A clock that is not the system's may not have moved, and yet the wait must end. */
+	/* A custom clock may not have moved while this thread slept, and the wait must still end. */
 	const struct moment now = eval_now(eval);
 	const int64_t behind_ns = is_due && due_ns != INT64_MAX ? later(due_ns - now.monotonic_ns, 0) : 0;
 	dispatch_one(eval->caller, moment_of(now.monotonic_ns + behind_ns, now.unix_ns + behind_ns));

@@ -1,5 +1,5 @@
-/* A caller's jobs that wait in a queue or for a permit, by when each is to go on. A job belongs to its caller's thread,
- * but any thread may end its wait. */
+/* A caller's jobs that wait in a queue or for a permit, ordered by when each is to resume. A job runs only on its
+ * caller's thread, but any thread may end its wait. */
 #pragma once
 
 #include <pthread.h>
@@ -20,7 +20,7 @@ struct wakeups {
 
 #define NO_WAKEUPS ((struct wakeups){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER })
 
-/* Have the job of a struct slow_path go on by due_ns, or at once. Any thread may call these, with any locks held. Being
+/* Resume the job of a struct slow_path by due_ns, or at once. Any thread may call these, with any locks held. Being
  * woken early does no harm. */
 void ps_wake_at(void *context, int64_t due_ns);
 void ps_wake(void *slow);
@@ -28,7 +28,7 @@ void ps_wake(void *slow);
 struct evaluation;
 struct slow_path;
 
-/* Once nothing can wake it any more. */
+/* Call it only when nothing can wake the job any more. */
 void ps_wakeup_cancel(struct slow_path *slow);
 
 /* Block until one of the caller's waiting jobs has made some progress. */

@@ -1,6 +1,7 @@
 /* Creating and freeing engines, and their upkeep. */
 #include "rules/engine/internal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -28,10 +29,10 @@ static int create_key_quotas(size_t memory_bytes, struct keyed_limiter **key_quo
 
 static void free_common(void *common)
 {
-	ps_counters_destroy(&((struct common *)common)->counters);
-	ps_keyed_limiter_free(((struct common *)common)->key_quotas);
+	ps_counters_destroy(&((struct engine_common *)common)->counters);
+	ps_keyed_limiter_free(((struct engine_common *)common)->key_quotas);
 	for (size_t i = 0; i < INLINE_SHARDS; i++)
-		ps_keyed_limiter_free(((struct common *)common)->inline_shards[i]);
+		ps_keyed_limiter_free(((struct engine_common *)common)->inline_shards[i]);
 	free(common);
 }
 
@@ -91,6 +92,7 @@ int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engi
 
 void penstock_engine_free(struct penstock_engine *engine)
 {
+	assert(!engine || engine->references);
 	if (!engine || atomic_fetch_sub(&engine->references, 1) > 1)
 		return;
 	ps_reload_abandon(engine);

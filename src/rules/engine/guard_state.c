@@ -4,10 +4,9 @@
 #include "core/resilience/breaker.h"
 #include "rules/engine/internal.h"
 
-#define REPORT_INTERVAL_NS                                                                                             \
-	PENSTOCK_SECOND /* a flood on a key that is locked out costs the store one write in this time */
+#define REPORT_INTERVAL_NS PENSTOCK_SECOND /* a flood on a locked-out key costs the store one write per interval */
 
-/* It may outlive its rule set. */
+/* A breaker with its own copy of the rule's name, since it may outlive the rule set. */
 struct named_breaker {
 	struct penstock_breaker *breaker;
 	const struct breaker_watch *watch;

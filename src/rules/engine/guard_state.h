@@ -1,4 +1,5 @@
-/* What an engine and its callers keep for guarded rules. */
+/* What an engine keeps for a rule's guards: its concurrency gate, its breaker and its lockouts. Private to
+ * src/rules. */
 #pragma once
 
 #include "core/resilience/gate.h"
@@ -9,19 +10,19 @@ struct breaker_watch {
 	void *context;
 };
 
-/* Each part is NULL unless the rule has it. */
+/* Each pointer is NULL unless the rule has that guard. */
 struct guard_state {
 	struct penstock_gate *gate;
 	bool shares_permits;
 	struct penstock_breaker *breaker;
-	/* The keys that are locked out; if a store keeps those, the keys that it was lately told to lock out. */
+	/* The keys that are locked out. If a store keeps those, this has the keys that were recently reported to it. */
 	struct keyed_limiter *lockouts;
 };
 
 struct rule_state;
 
-/* The steps of rules/engine/reload.h: share what can go on under the new settings, or all if `rule` is NULL; make
- * the rest, which returns 0 or -errno; and put those settings in force. */
+/* The steps of a reload (see reload.h). `inherit` shares what can go on under the new settings, or everything if `rule`
+ * is NULL. `open` creates the rest, and returns 0 or -errno. `take_over` puts the new settings in force. */
 void ps_guard_inherit(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state,
                       const struct rule_state *old);
 int ps_guard_open(struct penstock_engine *engine, const struct rule *rule);

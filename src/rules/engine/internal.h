@@ -1,4 +1,7 @@
-/* The engine and its callers. rules/decision/evaluation.h follows one request through them. */
+/* The engine: a rule set and the state of each rule. A reload makes a new engine, which shares that state with the old
+ * one (reload.h). decision/evaluation.h follows one request through it.
+ *
+ * Private to src/rules. The layers above use rules/engine.h. */
 #pragma once
 
 #include "core/limiter/keyed_limiter.h"
@@ -11,15 +14,15 @@
 /* Among the state file's keys that belong to no rule, those of inline limits have this in place of a limit's index. */
 #define INLINE_KEY_TAG 0
 
-/* What an engine has in common with those that it follows, and that follow it. */
-struct common {
+/* What all the engines of one series of reloads have in common. */
+struct engine_common {
 	struct budget budget;
 	struct verdict_counters counters; /* of whole requests */
 	struct breaker_watch breaker_watch;
 	struct journal *journal; /* or NULL */
-	bool is_saved;           /* so its keys must mean the same on any machine */
+	bool is_saved;           /* so keys must hash the same on any machine */
 	struct local_hash hash;
-	struct keyed_limiter *key_quotas;                   /* see rules/decision/key_quota.c */
+	struct keyed_limiter *key_quotas;                   /* see decision/key_quota.c */
 	struct keyed_limiter *inline_shards[INLINE_SHARDS]; /* NULL unless inline limits are enabled */
 };
 
@@ -27,16 +30,16 @@ struct penstock_engine {
 	struct clock clock;
 	struct key_secret secret;
 	struct penstock_rules *rules;
-	struct rule_state *states; /* by rule; then those of names that have left the rules */
+	struct rule_state *states; /* by rule index, then those of rules that have left the file */
 	size_t state_count;
 	bool shared;
 	bool total_hot_keys, only_refused_hot_keys;
-	struct common *common;
+	struct engine_common *common;
 	struct ref *common_ref;
 	struct reload *reload;    /* until it has taken over */
-	atomic_size_t references; /* its maker's, and one for each caller */
+	atomic_size_t references; /* its creator's, one for each caller, and one for a reload from it */
 
-	uint64_t generation; /* how many engines it follows */
+	uint64_t generation; /* how many reloads came before it */
 	int64_t in_force_ns; /* when it took over */
 	bool is_replaced;
 };
@@ -46,10 +49,11 @@ static inline struct moment engine_now(struct penstock_engine *engine, const str
 	return request->has_time ? moment_of(request->unix_ns, request->unix_ns) : clock_now(&engine->clock);
 }
 
-/* No key goes on with zeros where another ends, so a short one may be filled up to the size that is fastest. */
+/* Hash a rule's key. A short key is padded with zeros to the size that hashes fastest. That is safe because no encoded
+ * key is another one with zeros added. */
 static inline struct key engine_key(const struct penstock_engine *engine, struct penstock_text key)
 {
-	const struct common *common = engine->common;
+	const struct engine_common *common = engine->common;
 	if (common->is_saved)
 		return ps_key_hash(&engine->secret, key.bytes, key.length);
 	return key.length && key.length < WORD_BYTES
@@ -57,19 +61,20 @@ static inline struct key engine_key(const struct penstock_engine *engine, struct
 	               : local_hash_of(&common->hash, key.bytes, key.length);
 }
 
-/* Returns: the rule of the engine's state at this index, or NULL if it has left. */
+/* Returns: the rule of engine->states[index], or NULL if that rule has left the file. */
 static inline const struct rule *engine_rule(const struct penstock_engine *engine, size_t index)
 {
 	return index < engine->rules->count ? &engine->rules->rules[index] : NULL;
 }
 
-/* Whether it has a rate that this engine decides, and no store. */
+/* Whether the rule has a rate that is decided in this process, not by a store. */
 static inline bool rule_is_local(const struct penstock_engine *engine, const struct rule *rule)
 {
 	return rule->has_rate && (!engine->shared || !rule->is_shared);
 }
 
-/* A key quota lasts about as long as the key that it was spent on. This is the period of its limit at `index`. */
+/* The key quotas have a limit for each of these periods: from a second, each four times the last, up to a year. A claim
+ * goes under the first period that outlasts the key it was made for. */
 #define KEY_QUOTA_LIMITS 14
 
 static inline int64_t key_quota_period(uint32_t index)

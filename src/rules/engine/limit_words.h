@@ -1,4 +1,4 @@
-/* A limit as plain numbers, all of it but its calendar. The words are part of the state file's format. */
+/* A limit as plain numbers, except for its calendar. The words are part of the state file's format. */
 #pragma once
 
 #include "penstock/limit.h"
@@ -19,7 +19,7 @@ static inline struct limit_words words_of_limit(const struct penstock_limit *lim
 		                       (uint64_t)ramp->over_ns } };
 }
 
-/* Names a limit whatever its place among its rule's, in any version of the rule. The journal stores it. */
+/* Identifies a limit by its settings, since its index may change when the file is edited. The journal stores it. */
 static inline uint64_t limit_id(const struct penstock_limit *limit)
 {
 	const struct limit_words words = words_of_limit(limit);

@@ -23,7 +23,7 @@ static struct penstock_text text_of_words(const struct limit_words *words)
 	return (struct penstock_text){ (const char *)words, sizeof(*words) };
 }
 
-/* The limits by their words, but for the first. */
+/* Map each limit's words to its index. The first limit, the rule's own, is left out. */
 static struct map index_limits(const struct limit_set *limit_set, struct arena *arena)
 {
 	struct map indexes = { 0 };
@@ -48,8 +48,8 @@ static bool forgets_later(const struct penstock_limit *limit, const struct penst
 	return compare_rates(limit->count, limit->period_ns, other->count, other->period_ns) < 0;
 }
 
-/* A key is only a hash, so which limit it gets is known at its next request. Until then a key whose limit is gone has
- * the slowest that it may have been given, so that nothing is forgiven early. */
+/* A stored key is only a hash, so its new limit is not known until its next request. Until then, a key whose limit is
+ * gone gets the slowest one that it could have been given, so that nothing is forgiven early. */
 const uint32_t *ps_map_limit_indexes(const struct limit_set *old, const struct limit_set *limit_set,
                                      struct arena *arena)
 {
@@ -124,7 +124,7 @@ struct migration {
 	size_t count;
 };
 
-static void note_key(struct key_export *export, const struct saved_key *saved)
+static void collect_charge(struct key_export *export, const struct saved_key *saved)
 {
 	struct migration *migration = (struct migration *)export;
 	struct charge *charge = ARENA_APPEND(&migration->arena, migration->charges, migration->count);
@@ -145,7 +145,7 @@ int ps_migrate_keys(struct keyed_limiter *from, const struct limit_set *old, str
 	struct migration *migration = calloc(1, sizeof(*migration));
 	if (!migration)
 		return -ENOMEM;
-	migration->export.take = note_key;
+	migration->export.take = collect_charge;
 	ps_keyed_limiter_preallocate(to, ps_keyed_limiter_usage(from).keys);
 	struct arena arena = { 0 };
 	const uint32_t *index_map = ps_map_limit_indexes(old, limit_set, &arena);

@@ -1,5 +1,6 @@
 #include "rules/engine/ref.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 bool ps_ref_adopt(struct ref **ref, void *reject_input, void (*free_object)(void *reject_input))
@@ -15,6 +16,7 @@ bool ps_ref_adopt(struct ref **ref, void *reject_input, void (*free_object)(void
 
 struct ref *ps_ref_acquire(struct ref *ref)
 {
+	assert(!ref || ref->references);
 	if (ref)
 		ref->references++;
 	return ref;
@@ -22,6 +24,7 @@ struct ref *ps_ref_acquire(struct ref *ref)
 
 void ps_ref_release(struct ref *ref)
 {
+	assert(!ref || ref->references);
 	if (!ref || atomic_fetch_sub(&ref->references, 1) > 1)
 		return;
 	ref->free_object(ref->reject_input);

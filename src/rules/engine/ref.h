@@ -1,4 +1,5 @@
-/* Common ownership of a piece of a rule's state. An engine's jobs outlast it, so it keeps what it has handed on. */
+/* Reference counts for the components of a rule's state. After a reload the old engine's jobs go on, so the old engine
+ * and the new one both hold each component. */
 #pragma once
 
 #include <stdatomic.h>
@@ -21,7 +22,8 @@ struct ref {
 	void (*free_object)(void *reject_input);
 };
 
-/* Take over `object`, unless *holding is set already. Returns: false if it is NULL, or is freed for lack of memory. */
+/* Give `object` its first reference, unless *ref is set already.
+ * Returns: false if the object is NULL, or if memory ran out, in which case it has been freed. */
 bool ps_ref_adopt(struct ref **ref, void *reject_input, void (*free_object)(void *reject_input));
 
 /* Both take NULL. */

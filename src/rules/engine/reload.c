@@ -14,7 +14,7 @@ struct state_migration {
 struct reload {
 	struct penstock_engine *old;
 	size_t count;
-	struct state_migration migrations[]; /* by the new engine's state */
+	struct state_migration migrations[]; /* in the order of the new engine's states */
 };
 
 /* ---- Sharing ---- */
@@ -56,7 +56,7 @@ static void share_components(struct penstock_engine *engine, size_t index, const
 	ps_guard_inherit(engine, rule, state, old);
 }
 
-/* One that the old rules count in may get its first key at any moment. */
+/* An empty limiter is dropped, unless the old rules still use it: it may then get its first key at any moment. */
 static struct rule_limiter *limiter_to_keep(const struct rule_state *old, enum limiter_kind kind,
                                             const struct rule *old_rule, struct moment now)
 {
@@ -95,8 +95,8 @@ static int open_state(struct penstock_engine *engine, size_t index, struct momen
 	return status ? status : ps_rule_state_index(engine, rule, state);
 }
 
-/* Each rule follows the state of its name. The others that are live come after the rules'. Returns: how many in all,
- * or SIZE_MAX if memory ran out. */
+/* Give each new rule the old state of the same name. Old states that no rule takes are kept after those, while they are
+ * live. Returns: the number of states, or SIZE_MAX if memory ran out. */
 static size_t pair_states(const struct penstock_rules *rules, const struct penstock_engine *old,
                           struct state_migration *migrations, struct moment now)
 {
@@ -117,7 +117,7 @@ static size_t pair_states(const struct penstock_rules *rules, const struct penst
 	return count;
 }
 
-/* The bytes that keys take in usages which no rule counts in, beyond those of empty ones. */
+/* The memory that keys take in limiters which no rule uses any more. */
 static size_t unneeded_bytes(const struct penstock_engine *engine)
 {
 	size_t bytes = 0;
@@ -198,7 +198,7 @@ void ps_reload_abandon(struct penstock_engine *engine)
 
 /* ---- Taking over ---- */
 
-/* Nothing that the old engine admits changes here. */
+/* The part of taking over that can fail. It changes nothing that the old engine admits. */
 static int prepare_state(struct penstock_engine *engine, size_t index, struct moment now)
 {
 	const struct rule *rule = engine_rule(engine, index);

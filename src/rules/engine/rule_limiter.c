@@ -1,5 +1,6 @@
 #include "rules/engine/rule_limiter.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -30,8 +31,9 @@ struct rule_limiter *ps_rule_limiter_new(struct keyed_limiter *keyed_limiter, co
 	return NULL;
 }
 
-struct rule_limiter *ps_rule_limiter_share(struct rule_limiter *limiter)
+struct rule_limiter *ps_rule_limiter_acquire(struct rule_limiter *limiter)
 {
+	assert(!limiter || limiter->references);
 	if (limiter)
 		limiter->references++;
 	return limiter;
@@ -39,6 +41,7 @@ struct rule_limiter *ps_rule_limiter_share(struct rule_limiter *limiter)
 
 void ps_rule_limiter_release(struct rule_limiter *limiter)
 {
+	assert(!limiter || limiter->references);
 	while (limiter && atomic_fetch_sub(&limiter->references, 1) == 1) {
 		struct rule_limiter *successor = limiter->successor;
 		ps_keyed_limiter_free(limiter->keyed_limiter);
@@ -54,7 +57,7 @@ struct key_search {
 	bool has_found;
 };
 
-static void note_found(struct key_export *export, const struct saved_key *saved)
+static void set_found(struct key_export *export, const struct saved_key *saved)
 {
 	(void)saved;
 	((struct key_search *)export)->has_found = true;
@@ -66,8 +69,8 @@ bool ps_rule_limiter_has_keys(const struct rule_limiter *limiter, struct moment 
 		return false;
 	struct key_search *search = calloc(1, sizeof(*search));
 	if (!search)
-		return true; /* which only keeps it for longer */
-	search->export.take = note_found;
+		return true; /* which at worst keeps an empty limiter for longer */
+	search->export.take = set_found;
 	while (ps_keyed_limiter_export(limiter->keyed_limiter, &search->export, now) && !search->has_found)
 		continue;
 	const bool has_found = search->has_found;
@@ -77,7 +80,8 @@ bool ps_rule_limiter_has_keys(const struct rule_limiter *limiter, struct moment 
 
 /* ---- Changes ---- */
 
-/* A key whose limit becomes 0 or unlimited keeps the limit that it had, so that its use expires as it would have. */
+/* Returns: a copy of `wanted` in which each 0 or unlimited limit is replaced by one that counts. Its keys then keep
+ * what they have used, and that expires as it would have. */
 static struct limit_set effective_limit_set(const struct limit_set *wanted, const struct rule_limiter *old)
 {
 	const struct limit_set limit_set = copy_limit_set(wanted);
@@ -137,7 +141,7 @@ static int begin_with_old_keyed_limiter(struct limiter_change *change, const str
 {
 	struct rule_limiter *limiter = change->old;
 	const int status = ps_keyed_limiter_prepare(limiter->keyed_limiter, options, now);
-	change->limiter = ps_rule_limiter_share(limiter);
+	change->limiter = ps_rule_limiter_acquire(limiter);
 	if (status || ps_limit_sets_equal(&limiter->limit_set, &change->limit_set)) {
 		drop_limit_set(change);
 		return status;
@@ -152,7 +156,7 @@ int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limi
 	*change = (struct limiter_change){ .old = old, .spec = spec };
 	int status = 0;
 	if (!spec.limit_set.count) {
-		change->limiter = ps_rule_limiter_share(old);
+		change->limiter = ps_rule_limiter_acquire(old);
 	} else if (!(change->limit_set = effective_limit_set(&spec.limit_set, old)).limits) {
 		status = -ENOMEM;
 	} else {
@@ -177,7 +181,7 @@ void ps_rule_limiter_commit_change(struct limiter_change *change, struct moment 
 {
 	struct rule_limiter *limiter = change->limiter;
 	if (change->old && change->old != limiter)
-		change->old->successor = ps_rule_limiter_share(limiter);
+		change->old->successor = ps_rule_limiter_acquire(limiter);
 	if (!change->limit_set.limits)
 		return;
 	const struct limit_set limit_set = change->limit_set;

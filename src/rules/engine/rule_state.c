@@ -7,12 +7,12 @@
 #include "rules/room/room.h"
 
 enum {
-	TOTAL_HOT_KEY_SETS = 4096, /* for all rules together: 6 MiB, in which some 20,000 keys are counted exactly */
-	OVERRIDE_SHARE = 16,       /* an operator's limits get one part in this many of the rule's own memory again, */
+	TOTAL_HOT_KEY_SETS = 4096,   /* for all rules together: 6 MiB, in which some 20,000 keys are counted exactly */
+	OVERRIDE_SHARE = 16,         /* overrides get one part in this many of the rule's memory, on top of it, */
 	OVERRIDE_LEAST_TABLES = 128, /* and at least this many times the smallest table, which is a thousand keys */
 };
 
-/* ---- Usages ---- */
+/* ---- Limiters ---- */
 
 static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_limiter *old, enum limiter_kind kind)
 {
@@ -150,7 +150,7 @@ void ps_move_overridden_keys(struct penstock_engine *engine, const struct rule *
 	}
 }
 
-/* ---- The other pieces ---- */
+/* ---- The other components ---- */
 
 static void free_hot_keys(void *tracker)
 {
@@ -202,7 +202,7 @@ static int open_room(struct penstock_engine *engine, const struct rule *rule, st
 	return status || ps_ref_adopt(&state->refs[COMPONENT_ROOM], state->room, free_room) ? status : -ENOMEM;
 }
 
-static void note_store(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
+static void record_store_use(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
 {
 	const bool locks_out = guard_locks_out(rule->guard);
 	state->former_rate = rule->shared;
@@ -217,7 +217,7 @@ static void note_store(const struct penstock_engine *engine, const struct rule *
 
 int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
 {
-	note_store(engine, rule, state);
+	record_store_use(engine, rule, state);
 	int status = open_counts(engine, rule, state);
 	if (!status)
 		status = open_queues(rule, state);

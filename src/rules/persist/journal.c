@@ -1,6 +1,8 @@
 /* Writing the journal. */
 #include "rules/persist/journal.h"
 
+#include <assert.h>
+
 #include "rules/engine/internal.h"
 
 #define BRIEF_NS (10 * PENSTOCK_SECOND)
@@ -21,7 +23,8 @@ void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, v
 	engine->common->journal = journal;
 }
 
-/* The half changes first, so a page of the new epoch never lies in the half that the next one writes over. */
+/* Switch halves before the epoch changes, so that no page of the new epoch lies in the half that the next epoch
+ * overwrites. */
 void ps_journal_rotate(struct journal *journal, int64_t now_ns)
 {
 	if (journal->may_change_halves)
@@ -80,6 +83,7 @@ void ps_journal_append(struct journal *journal, struct journal_cursor *position,
 	words[0] = journal_head(journal->salt, epoch_ns, form, words + 1, count - 1);
 	for (size_t i = 0; i < count; i++)
 		put_word(&cursor, words[i]);
+	assert(count <= cursor.words_left);
 	cursor.words_left -= count;
 	*position = cursor;
 }

@@ -1,13 +1,13 @@
-/* What has been charged since the state was last saved. It is written to memory that outlives the process, such as a
- * mapped file, so a crash forgives nothing and a charge costs no call to the system.
+/* A write-ahead log of what has been charged since the state was last saved. It is written to memory that outlives the
+ * process, such as a mapped file, so a crash forgives nothing and a charge costs no system call.
  *
  * An epoch runs from the start of one save to the start of the next, and is named by that time. A record is written
- * after its change, so what a saved state lacks is in an epoch that is no older than it. A change that races with a
- * save may be in both, and then counts twice.
+ * after its change, so whatever a saved state lacks is in an epoch that is no older than that state. A change that
+ * races with a save may be in both, and then counts twice.
  *
  * The memory has two halves of pages. Each epoch takes the other half, unless the last save failed. A thread claims a
  * page and fills it with 64-bit words: the epoch, then records. A record is a head (see journal_head), a name, a time,
- * the key's low word, its high one with the index of its limit, and the words of its kind. */
+ * the key's low word, its high word with the index of its limit, and then the words that its kind has. */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,22 +19,22 @@
 #define JOURNAL_PAGE_BYTES (JOURNAL_PAGE_WORDS * sizeof(uint64_t))
 #define JOURNAL_FIXED_WORDS 5
 
-/* Of records with one time, the lower kinds are replayed first. */
+/* What a record says, and its words. Of records with the same time, the lower kinds are replayed first. */
 enum journal_kind {
 	JOURNAL_RESET = 1,
-	/* A Unix time, and an amount. A negative one takes back part of the charge of that time. One that waits adds
-	 * how long its queue is, since requests that were refused later may have left gaps in it. One under any limit
-	 * but the rule's own has that too, and then the limit's id. */
+	/* A Unix time and an amount; a negative amount takes back part of the charge of that time. A charge that waits
+	 * has a third word, the length of its queue, since requests that were refused later may have left gaps in it. A
+	 * charge under any limit but the rule's own always has the third word, and the limit's id as a fourth. */
 	JOURNAL_CHARGE,
 	JOURNAL_LOCKOUT,   /* a Unix time */
-	JOURNAL_TICKET,    /* the line and the serial of one that was spent. The key stands for its era */
-	JOURNAL_EXTENSION, /* a key as the guest saves it */
+	JOURNAL_TICKET,    /* the line and serial of a spent ticket; the key names the room's epoch */
+	JOURNAL_EXTENSION, /* a key of an inline limit or a state_extension, as in the state file */
 };
 
 struct journal_record {
 	enum journal_kind kind;
 	unsigned decimals;
-	uint64_t name; /* of its rule: ps_journal_name, plus the usage's kind if that has a suffix */
+	uint64_t name; /* a hash of the rule's name, plus the limiter's kind if that has a suffix */
 	int64_t at_ns;
 	struct saved_key saved;
 };
@@ -53,14 +53,15 @@ struct journal_cursor {
 	int64_t epoch_ns;
 	_Atomic uint64_t *next;
 	size_t words_left;
-	bool is_in_reserve; /* the last pages of a half are kept for what is remembered for long */
+	bool is_in_reserve; /* the later pages of a half are reserved for long-lived records */
 };
 
-/* Over zeroed memory of an even number of pages, while no thread decides and just after a save has succeeded. The
- * journal must outlast the engine's use, and that of those which follow it. */
+/* Start a journal in zeroed memory of an even number of pages. Call it while no thread decides, just after a save has
+ * succeeded. The journal must last as long as this engine, or any that follows it, is in use. */
 void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, void *memory, size_t bytes);
 
-/* By the one thread that saves: as a save begins, and once it is safely stored. */
+/* For the thread that saves. The first begins a new epoch, and ps_state_save calls it. Call the second once the saved
+ * state is safely stored. */
 void ps_journal_rotate(struct journal *journal, int64_t now_ns);
 void ps_journal_saved(struct journal *journal);
 
@@ -85,7 +86,7 @@ uint64_t ps_journal_salt(const struct penstock_engine *engine);
 struct saved_state;
 struct state_extension;
 
-/* After ps_state_load, and like it. Records that are torn, stale or of another state are passed over.
+/* Call it right after ps_state_load. Records that are torn, stale or of another state are skipped.
  * Returns: 0, -ENOSPC if some new keys did not fit in `memory` (the rest is replayed), or -ENOMEM. */
 int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *state,
                       struct state_extension *extension, const uint64_t *words, size_t word_count);

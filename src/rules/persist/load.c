@@ -1,4 +1,4 @@
-/* Reading the state file. Keys are loaded under the limits that they were saved with, and then carried to the present
+/* Reading the state file. Keys are loaded under the limits that they were saved with, and then migrated to the present
  * ones as in a reload. */
 #include <errno.h>
 #include <sodium.h>
@@ -103,8 +103,9 @@ static int import_keys(struct state_loader *loader, struct key_list list, struct
 	return status;
 }
 
-/* Every key is loaded, even if `memory` has been lowered; only new ones are refused then. A sliding window's key may
- * still have more records than its limit makes, from one that it had before. */
+/* The limiter gets room for every key, even if `memory` has been lowered; only new keys are refused then. A sliding
+ * window's key may have more records than its limit allows, left from an earlier limit, so the slots fit the longest
+ * key. */
 static int open_keyed_limiter_for(struct state_loader *loader, const struct limit_set *saved, struct key_list list,
                                   struct keyed_limiter **keyed_limiter)
 {
@@ -160,7 +161,7 @@ static uint32_t find_state(struct state_loader *loader, struct penstock_text nam
 	               : MAP_NONE;
 }
 
-/* Takes over the loaded usage, and has the state's follow it as in a reload. */
+/* Migrate the loaded limiter to the rule's present limits, and put it in the rule's state. Takes over `loaded`. */
 static int follow_loaded(struct state_loader *loader, uint32_t index, enum limiter_kind kind,
                          struct rule_limiter *loaded)
 {
@@ -195,22 +196,23 @@ static int load_limiter(struct state_loader *loader, const struct limit_set *sav
 	return (*limiter = ps_rule_limiter_new(keyed_limiter, saved)) ? 0 : -ENOMEM;
 }
 
-/* Earlier versions kept pinned keys with the others, under limits that come after the file's. */
+/* Files from earlier versions have overridden keys in the main table, under limits that come after the rule file's. */
 static void move_legacy_key_overrides(struct state_loader *loader, uint32_t index, const struct rule_limiter *loaded,
                                       struct key_list list)
 {
 	const struct rule *rule = engine_rule(loader->engine, index);
-	const struct rule_limiter *pinned = loader->engine->states[index].limiters[LIMITER_KEY_OVERRIDES];
-	if (!rule || !pinned || loaded->limit_set.count <= rule->file_limit_count ||
-	    !limit_sets_are_compatible(&loaded->limit_set, &pinned->limit_set))
+	const struct rule_limiter *overrides = loader->engine->states[index].limiters[LIMITER_KEY_OVERRIDES];
+	if (!rule || !overrides || loaded->limit_set.count <= rule->file_limit_count ||
+	    !limit_sets_are_compatible(&loaded->limit_set, &overrides->limit_set))
 		return;
 	for (struct saved_key key; take_key(&list.start, loader->words, &key);) {
 		if (key.limit_index < rule->file_limit_count)
 			continue;
 		const struct penstock_limit *limit = &loaded->limit_set.limits[key.limit_index];
-		const uint32_t own = ps_limit_set_find(&pinned->limit_set, limit_id(limit), key.limit_index);
+		const uint32_t own = ps_limit_set_find(&overrides->limit_set, limit_id(limit), key.limit_index);
 		if (own != MAP_NONE && !override_counts_apart(limit, rule->limits))
-			ps_keyed_limiter_move(loaded->keyed_limiter, pinned->keyed_limiter, key.key, own, loader->now);
+			ps_keyed_limiter_move(loaded->keyed_limiter, overrides->keyed_limiter, key.key, own,
+			                      loader->now);
 	}
 }
 

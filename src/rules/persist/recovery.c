@@ -11,7 +11,7 @@ struct recovery {
 	struct penstock_engine *engine;
 	struct state_extension *extension;
 	struct arena arena;
-	struct map limiter_indexes; /* by their names in the journal: the state's, times LIMITER_KINDS, plus the kind */
+	struct map limiter_indexes; /* from a name in the journal to state index * LIMITER_KINDS + kind */
 	const uint64_t **records;
 	size_t count;
 };
@@ -41,7 +41,7 @@ static void collect_page(struct recovery *recovery, const uint64_t *page, uint64
 	}
 }
 
-/* By time, kind, rule and key, so that a charge lies next to what was taken back of it. */
+/* By time, kind, rule and key, so that a charge lies next to its refunds. */
 static int compare_records(const void *first, const void *second)
 {
 	const uint64_t *one = *(const uint64_t *const *)first, *other = *(const uint64_t *const *)second;
@@ -61,7 +61,7 @@ struct net_charge {
 	uint64_t amount, queue_ns;
 };
 
-/* Of the charge at *index and those that compare equal, which *index then passes. */
+/* Sum the charge at *index and the records that compare equal to it. *index is left at the last of them. */
 static struct net_charge net_charge(const struct recovery *recovery, size_t *index)
 {
 	const uint64_t *const *records = recovery->records;
@@ -77,8 +77,7 @@ static struct net_charge net_charge(const struct recovery *recovery, size_t *ind
 	return (struct net_charge){ sum < 0 ? 0 : (uint64_t)wide_least((uint128)sum, PENSTOCK_COUNT_MAX), queue_ns };
 }
 
-/* The file may have been edited since, so a limit is known by its id. A record from before there were ids has only its
- * place. */
+/* The rule file may have been edited since, so a limit is found by its id. Earlier versions wrote only its index. */
 static uint32_t limit_of(const struct rule_limiter *limiter, const struct saved_key *saved)
 {
 	const uint32_t index = saved->word_count > 3
@@ -104,7 +103,8 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 			ps_keyed_limiter_reset(state->limiters[other]->keyed_limiter, saved->key);
 	if (record->kind == JOURNAL_LOCKOUT && lockouts)
 		ps_keyed_limiter_take(lockouts->keyed_limiter, saved->key, 1, at);
-	/* A key's use moves from the main usage to that of pinned keys, so it can wait there. */
+	/* With no limiter for key overrides, charge the main one. The key's use moves over when its override is
+	 * applied. */
 	limiter = limiter || kind != LIMITER_KEY_OVERRIDES ? limiter : state->limiters[LIMITER_MAIN];
 	if (!net.amount || !limiter)
 		return 0;

@@ -11,6 +11,7 @@
 #include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "rules/room/room.h"
+#include "util/buffer.h"
 #include "util/wire.h"
 
 #define FLUSH_BYTES (256 << 10)
@@ -20,85 +21,67 @@
 struct state_writer {
 	struct key_export export;
 	crypto_generichash_state checksum;
-	unsigned char *bytes;
-	size_t length, capacity;
+	struct buffer buffer;
 	int file;
 	int error; /* the first, after which nothing is written */
 };
 
-static bool reserve(struct state_writer *writer, size_t extra)
-{
-	if (writer->error || extra <= writer->capacity - writer->length)
-		return !writer->error;
-	const size_t capacity = 2 * (writer->length + extra);
-	unsigned char *bytes = realloc(writer->bytes, capacity);
-	if (!bytes) {
-		writer->error = -ENOMEM;
-		return false;
-	}
-	writer->bytes = bytes;
-	writer->capacity = capacity;
-	return true;
-}
-
-static unsigned char *encode(unsigned char *out, uint64_t number)
+static char *encode(char *out, uint64_t number)
 {
 	for (; number >= 0x80; number >>= 7)
-		*out++ = (unsigned char)(number | 0x80);
-	*out++ = (unsigned char)number;
+		*out++ = (char)(number | 0x80);
+	*out++ = (char)number;
 	return out;
 }
 
 static void put_number(struct state_writer *writer, uint64_t number)
 {
-	if (reserve(writer, NUMBER_BYTES_MAX))
-		writer->length = (size_t)(encode(writer->bytes + writer->length, number) - writer->bytes);
+	char *out = buffer_open(&writer->buffer, NUMBER_BYTES_MAX);
+	if (out)
+		buffer_close(&writer->buffer, encode(out, number));
 }
 
-static void put_bytes(struct state_writer *writer, const void *bytes, size_t length)
-{
-	if (!length || !reserve(writer, length))
-		return;
-	memcpy(writer->bytes + writer->length, bytes, length);
-	writer->length += length;
-}
-
-static void put_text(struct state_writer *writer, struct penstock_text text)
+static void put_counted(struct state_writer *writer, struct penstock_text text)
 {
 	put_number(writer, text.length);
-	put_bytes(writer, text.bytes, text.length);
+	buffer_append(&writer->buffer, text);
 }
 
 static void flush(struct state_writer *writer)
 {
-	crypto_generichash_update(&writer->checksum, writer->bytes, writer->length);
-	for (size_t done = 0; !writer->error && done < writer->length;) {
-		const ssize_t written = write(writer->file, writer->bytes + done, writer->length - done);
+	struct penstock_text rest = buffer_text(&writer->buffer);
+	if (!writer->error && writer->buffer.failed)
+		writer->error = -ENOMEM;
+	crypto_generichash_update(&writer->checksum, (const unsigned char *)rest.bytes, rest.length);
+	while (!writer->error && rest.length) {
+		const ssize_t written = write(writer->file, rest.bytes, rest.length);
 		if (written >= 0)
-			done += (size_t)written;
+			rest = text_from(rest, (size_t)written);
 		else if (errno != EINTR)
 			writer->error = -errno;
 	}
-	writer->length = 0;
+	buffer_rewind(&writer->buffer);
 }
 
 static void put_key(struct key_export *export, const struct saved_key *saved)
 {
-	struct state_writer *writer = (struct state_writer *)export;
-	if (!reserve(writer, KEY_BYTES + (2 + saved->word_count) * NUMBER_BYTES_MAX))
+	struct state_writer *writer = CONTAINER_OF(export, struct state_writer, export);
+	char *out = buffer_open(&writer->buffer, KEY_BYTES + (2 + saved->word_count) * NUMBER_BYTES_MAX);
+	if (!out)
 		return;
-	unsigned char *out = encode(writer->bytes + writer->length, saved->word_count);
-	out = (unsigned char *)wire_put(wire_put((char *)out, saved->key.low, 8), saved->key.high, 4);
+	out = encode(out, saved->word_count);
+	out = wire_put(wire_put(out, saved->key.low, 8), saved->key.high, 4);
 	out = encode(out, saved->limit_index);
 	for (size_t i = 0; i < saved->word_count; i++)
 		out = encode(out, saved->words[i]);
-	writer->length = (size_t)(out - writer->bytes);
+	buffer_close(&writer->buffer, out);
 }
 
-/* Between two batches of keys, when no lock is held. */
+/* Flush if the buffer is large. Call it between two batches of keys, when no lock is held. Returns: false after an
+ * error. */
 static bool goes_on(struct state_writer *writer)
 {
-	if (writer->length >= FLUSH_BYTES)
+	if (writer->buffer.length >= FLUSH_BYTES || writer->buffer.failed)
 		flush(writer);
 	return !writer->error;
 }
@@ -115,8 +98,8 @@ static void begin_record(struct state_writer *writer, enum state_record kind, co
 {
 	put_number(writer, kind);
 	put_number(writer, strlen(name) + strlen(suffix));
-	put_bytes(writer, name, strlen(name));
-	put_bytes(writer, suffix, strlen(suffix));
+	buffer_append_bytes(&writer->buffer, name, strlen(name));
+	buffer_append_bytes(&writer->buffer, suffix, strlen(suffix));
 }
 
 static void put_limit_set(struct state_writer *writer, const struct limit_set *limit_set)
@@ -140,7 +123,7 @@ static void put_room(struct state_writer *writer, const struct rule_state *state
 	if (!bytes)
 		return;
 	begin_record(writer, RECORD_ROOM, state->name, "");
-	put_text(writer, (struct penstock_text){ bytes, length });
+	put_counted(writer, (struct penstock_text){ bytes, length });
 	free(bytes);
 }
 
@@ -177,8 +160,7 @@ static void put_inline_keys(struct state_writer *writer, struct keyed_limiter *s
 
 static void put_extension_list(struct state_writer *writer, struct state_extension *extension, size_t list)
 {
-	put_number(writer, RECORD_EXTENSION);
-	put_text(writer, penstock_text(""));
+	begin_record(writer, RECORD_EXTENSION, "", "");
 	writer->export.done_up_to = 0;
 	while (extension->export(extension, list, &writer->export) && goes_on(writer))
 		continue;
@@ -191,12 +173,12 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 	const struct moment now = clock_now(&engine->clock);
 	if (engine->common->journal)
 		ps_journal_rotate(engine->common->journal, now.monotonic_ns);
-	put_bytes(writer, STATE_MAGIC, STATE_MAGIC_BYTES);
+	buffer_append_bytes(&writer->buffer, STATE_MAGIC, STATE_MAGIC_BYTES);
 	put_number(writer, STATE_FORMAT);
 	put_number(writer, (uint64_t)now.monotonic_ns);
 	put_number(writer, (uint64_t)now.unix_ns);
-	put_bytes(writer, &engine->secret, sizeof(engine->secret));
-	put_text(writer, metadata);
+	buffer_append_bytes(&writer->buffer, &engine->secret, sizeof(engine->secret));
+	put_counted(writer, metadata);
 	for (size_t i = 0; i < engine->state_count; i++)
 		put_rule(writer, &engine->states[i], now);
 	for (size_t i = 0; i < INLINE_SHARDS && engine->common->inline_shards[i]; i++)
@@ -209,7 +191,7 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 	unsigned char checksum[STATE_CHECKSUM_BYTES];
 	crypto_generichash_state whole = writer->checksum;
 	crypto_generichash_final(&whole, checksum, sizeof(checksum));
-	put_bytes(writer, checksum, sizeof(checksum));
+	buffer_append_bytes(&writer->buffer, checksum, sizeof(checksum));
 	flush(writer);
 }
 
@@ -232,7 +214,7 @@ int ps_state_save(struct penstock_engine *engine, struct penstock_text metadata,
 	crypto_generichash_init(&writer->checksum, NULL, 0, STATE_CHECKSUM_BYTES);
 	put_state(writer, engine, metadata, extension);
 	const int error = writer->error;
-	free(writer->bytes);
+	ps_buffer_free(&writer->buffer);
 	free(writer);
 	return error;
 }

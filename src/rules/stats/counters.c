@@ -1,5 +1,6 @@
 #include "rules/stats/counters.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define MS PENSTOCK_MILLISECOND
@@ -17,6 +18,7 @@ void ps_counters_init(struct verdict_counters *counters)
 void ps_counters_destroy(struct verdict_counters *counters)
 {
 	for (struct counter_row *row = counters->rows, *next; row; row = next) {
+		assert(!row->is_taken);
 		next = row->next;
 		free(row);
 	}
