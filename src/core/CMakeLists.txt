@@ -5,7 +5,7 @@ add_library(penstock_core STATIC ${sources} $<TARGET_OBJECTS:penstock_util>)
 add_library(penstock::core ALIAS penstock_core)
 set_target_properties(penstock_core PROPERTIES OUTPUT_NAME penstock ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(penstock_core PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
-# The core reads no outside bytes but through a hash, so a stack guard on each decision would buy nothing.
+# The core only ever hashes untrusted bytes, so a stack guard on each decision would buy nothing.
 target_compile_options(penstock_core PRIVATE -fno-stack-protector)
 # A decision is a few words that were just written: copying them in vectors stalls, and unrolling only adds code.
 target_compile_options(penstock_core PRIVATE -fno-tree-vectorize -fno-tree-slp-vectorize $<$<CONFIG:Release>:-O2>)

@@ -8,22 +8,8 @@
 #include "core/algorithm/algorithm.h"
 #include "core/algorithm/variant.h"
 #include "core/limiter/keyed_limiter.h"
+#include "core/limiter/limit_list.h"
 #include "core/table/table.h"
-
-/* A limiter's limits, and the slot layout that fits them all. */
-struct limit_list {
-	struct limit *limits;
-	size_t count;
-	size_t state_bytes;
-	bool indexed;   /* a struct limit_assignment follows each state */
-	bool is_inline; /* the list is empty, and each key stores its own limit: see inline_limit.h */
-};
-
-/* Which of the limiter's limits a key has. */
-struct limit_assignment {
-	uint32_t limit_index;
-	uint32_t rate_changes; /* the limiter's rate_changes when the key got its rate */
-};
 
 #define NO_MARK ((struct penstock_mark){ 0, 0, 0, 0 })
 #define REFUND_TALLIES 64
@@ -43,8 +29,7 @@ struct keyed_limiter {
 	struct retired_table *retired;
 	struct limit_list prepared;    /* allocated ahead, so that the next change cannot fail */
 	_Atomic uint32_t rate_changes; /* how often the rate of any key has changed */
-	/* Running totals of refunds; keys share them by hash. They let a later refund bound how low a level has
-	 * been. */
+	/* Running totals of refunds, which keys share by hash. They bound how low a level can have been. */
 	_Atomic uint64_t refund_tallies[REFUND_TALLIES];
 };
 
@@ -105,7 +90,7 @@ static inline void unlock_key(const struct key_lock *lock)
  * it at an earlier time would grant the same quota twice. */
 static inline int64_t lag_behind(const struct table *table, int64_t now_ns)
 {
-	return later(atomic_load_explicit(&table->forgotten_ns, memory_order_relaxed) - now_ns, 0);
+	return later(atomic_load_explicit(&table->latest_removed_ns, memory_order_relaxed) - now_ns, 0);
 }
 
 /* Whether an absent key can be added. */
@@ -119,30 +104,6 @@ struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct tabl
 void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, const struct limit *limit,
                             struct moment now);
 
-static inline struct limit_assignment *limit_list_assignment(const struct limit_list *list, const void *state)
-{
-	return (struct limit_assignment *)((const char *)state + list->state_bytes);
-}
-
-static inline uint32_t limit_list_index_of(const struct limit_list *list, const void *state)
-{
-	return list->indexed ? limit_list_assignment(list, state)->limit_index : 0;
-}
-
-static inline const struct limit *limit_list_limit_of(const struct limit_list *list, const void *state)
-{
-	return &list->limits[limit_list_index_of(list, state)];
-}
-
-static inline void limit_list_assign(const struct limit_list *list, void *state, const struct limit *limit,
-                                     uint32_t rate_changes)
-{
-	assert(!list->indexed || (size_t)(limit - list->limits) < list->count);
-	if (list->indexed)
-		*limit_list_assignment(list, state) =
-		        (struct limit_assignment){ (uint32_t)(limit - list->limits), rate_changes };
-}
-
 /* Differs from an earlier reading if the key's rate has changed in between, even if it has changed back. */
 static inline uint32_t key_rate_changes(const struct keyed_limiter *limiter, const void *state)
 {
@@ -150,6 +111,7 @@ static inline uint32_t key_rate_changes(const struct keyed_limiter *limiter, con
 	                             : atomic_load_explicit(&limiter->rate_changes, memory_order_relaxed);
 }
 
+/* Tells the table when keys expire under a limiter's limits. */
 struct limit_expiry {
 	struct table_expiry expiry;
 	const struct limit_list *list;

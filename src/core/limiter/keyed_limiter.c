@@ -158,7 +158,7 @@ static int migrate_into(struct table *larger, struct table *table, const struct 
 		entry_unlock(entry);
 		entry_unlock(copy);
 	}
-	larger->forgotten_ns = table->forgotten_ns;
+	larger->latest_removed_ns = table->latest_removed_ns;
 	return 0;
 }
 

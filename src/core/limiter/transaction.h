@@ -11,7 +11,7 @@ struct transaction {
 	const struct limit *limit;
 	enum variant variant;
 	struct limit_request request;
-	int64_t lag_ns;
+	int64_t lag_ns; /* how far request.now was moved forward: see lag_behind() */
 	struct penstock_decision decision;
 };
 

@@ -13,7 +13,7 @@
 #define GATE_DEFAULT_QUEUE 1000
 #define GATE_DEFAULT_MAX_LIMIT 1000
 
-/* Set if the gate's permits are shared through a store: see leases.h. */
+/* length_ns is above 0 if the gate's permits are shared through a store: see leases.h. */
 struct gate_leases {
 	void (*wake)(void *context);
 	void *context;

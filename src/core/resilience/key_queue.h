@@ -11,7 +11,8 @@ struct key_lease {
 	struct heap_node next_report; /* when the next report to the store is due */
 	int64_t recorded_until_ns;    /* when the record expires at the latest; 0 if there is none */
 	uint32_t held_elsewhere;
-	bool report_in_flight, is_dirty;
+	bool report_in_flight;
+	bool is_dirty; /* it has changed since the last report was made */
 };
 
 struct penstock_key_queue {

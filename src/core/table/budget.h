@@ -24,6 +24,6 @@ static inline size_t budget_take(struct budget *budget, size_t wanted)
 
 static inline void budget_return(struct budget *budget, size_t bytes)
 {
-	assert(bytes <= budget->taken_bytes);
+	assert(budget && bytes <= budget->taken_bytes);
 	atomic_fetch_sub(&budget->taken_bytes, bytes);
 }

@@ -169,7 +169,7 @@ static void remove_locked(struct table *table, size_t gap)
 	}
 }
 
-static bool forget_if_expired_by(struct table *table, size_t index, const struct table_expiry *expiry, int64_t by_ns)
+static bool remove_if_expired_by(struct table *table, size_t index, const struct table_expiry *expiry, int64_t by_ns)
 {
 	struct entry *entry = table_slot(table, index);
 	if (!entry_key_low(entry))
@@ -180,8 +180,8 @@ static bool forget_if_expired_by(struct table *table, size_t index, const struct
 		entry_unlock(entry);
 		return false;
 	}
-	if (expires_ns > table->forgotten_ns)
-		atomic_store_explicit(&table->forgotten_ns, expires_ns, memory_order_relaxed);
+	if (expires_ns > table->latest_removed_ns)
+		atomic_store_explicit(&table->latest_removed_ns, expires_ns, memory_order_relaxed);
 	remove_locked(table, index);
 	return table->may_shrink = true;
 }
@@ -189,7 +189,7 @@ static bool forget_if_expired_by(struct table *table, size_t index, const struct
 /* The cursor stays put after a removal, since another key may have moved into the slot. */
 static bool sweep_one(struct table *table, const struct table_expiry *expiry, int64_t by_ns)
 {
-	if (forget_if_expired_by(table, table->sweep_cursor, expiry, by_ns)) {
+	if (remove_if_expired_by(table, table->sweep_cursor, expiry, by_ns)) {
 		table->sweep_misses = 0;
 		return true;
 	}
@@ -230,7 +230,7 @@ static void sweep_until_found(struct table *table, const struct table_expiry *ex
 static void sweep_range(struct table *table, size_t index, size_t until, const struct table_expiry *expiry)
 {
 	while (index < until)
-		if (!forget_if_expired_by(table, index, expiry, expiry->now_ns))
+		if (!remove_if_expired_by(table, index, expiry, expiry->now_ns))
 			index++;
 }
 

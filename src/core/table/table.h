@@ -33,7 +33,7 @@ struct table {
 	 * `split` use `fewer_homes`. */
 	atomic_size_t homes, fewer_homes;
 	_Atomic uint64_t split;
-	_Atomic int64_t forgotten_ns; /* the latest expiry of any key that has been removed */
+	_Atomic int64_t latest_removed_ns; /* the latest expiry of any key that has been removed */
 	atomic_size_t prefetch_bytes;
 	atomic_bool is_nearly_full; /* as of the latest new key: see ps_table_keys_left() */
 
