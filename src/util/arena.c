@@ -39,7 +39,7 @@ char *ps_arena_copy(struct arena *arena, struct penstock_text text)
 	return copy;
 }
 
-/* An array's room is its count rounded up to a power of two, so it need not be stored. */
+/* An array's capacity is its count rounded up to a power of two, so it need not be stored. */
 void *ps_arena_append(struct arena *arena, void *array_pointer, size_t *count, size_t size)
 {
 	char *items;

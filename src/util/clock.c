@@ -9,8 +9,10 @@
 #endif
 
 #define ANCHOR_SPAN_NS (10 * PENSTOCK_MILLISECOND)
-#define READING_TICKS_MAX 2000 /* a clock reading that took longer was interrupted, and pins the counter badly */
-#define SCALE_TOLERANCE 4096   /* two scales agree within one part in this many: 2.5 microseconds a span */
+/* A reading of the system's clock that took longer was interrupted, so it cannot be matched to the counter. */
+#define READING_TICKS_MAX 2000
+/* Two scales agree if they differ by less than one part in this many, which is 2.5 microseconds between anchors. */
+#define SCALE_TOLERANCE 4096
 
 static bool cpu_has_invariant_counter(void)
 {
@@ -41,7 +43,8 @@ void ps_clock_init(struct clock *clock, const struct penstock_clock *custom)
 		clock->custom = *custom;
 }
 
-/* A scale is trusted only when it repeats the one before, so a suspend or a migration costs two spans of slow reads. */
+/* A measured scale is trusted only when it agrees with the previous one. So after the machine is suspended or migrated,
+ * the system's clock is read directly for two spans. */
 static void move_anchor(struct clock *clock, uint64_t ticks, struct moment now)
 {
 	const uint64_t elapsed_ticks = ticks - clock->anchor_ticks;

@@ -61,7 +61,7 @@ struct clock {
 	_Atomic uint64_t scale; /* nanoseconds per tick, times 2^32 */
 	_Atomic int64_t anchor_ns;
 	_Atomic int64_t unix_offset_ns;
-	int64_t lead_ns; /* of this clock over the monotonic one that it follows */
+	int64_t lead_ns; /* how far this clock is ahead of the system's monotonic one */
 	bool has_counter;
 	struct penstock_clock custom;
 };
@@ -69,8 +69,8 @@ struct clock {
 /* custom: NULL for the system's clocks. */
 void ps_clock_init(struct clock *clock, const struct penstock_clock *custom);
 
-/* Before other threads use it, go on from an instant of an earlier process, plus the time that the wall clock says has
- * passed since. The system's monotonic clock starts again at each boot. */
+/* Continues an earlier process's monotonic time, adding what the wall clock says has passed since `saved`. This is
+ * needed because the system's monotonic clock restarts at each boot. Call it before other threads use the clock. */
 void ps_clock_resume(struct clock *clock, struct moment saved);
 
 void ps_clock_sleep(const struct clock *clock, int64_t duration_ns);
@@ -85,7 +85,7 @@ static inline uint64_t clock_ticks(void)
 #endif
 }
 
-/* Returns: false if the counter will not do. */
+/* Returns: false if the counter cannot be trusted now, and the system's clock must be read. */
 static inline bool clock_extrapolate(const struct clock *clock, struct moment *now)
 {
 	const unsigned version = atomic_load_explicit(&clock->version, memory_order_acquire);

@@ -7,7 +7,7 @@ static bool goes_before(const struct heap_node *item, const struct heap_node *ot
 	return item->due_ns != other->due_ns ? item->due_ns < other->due_ns : item->sequence < other->sequence;
 }
 
-/* Join two heaps, either of which may be empty. The links beside the root that is returned mean nothing. */
+/* Join two heaps, either of which may be empty. The sibling links of the returned root are not valid. */
 static struct heap_node *meld(struct heap_node *one, struct heap_node *other)
 {
 	if (!one || !other)
@@ -21,7 +21,8 @@ static struct heap_node *meld(struct heap_node *one, struct heap_node *other)
 	return root;
 }
 
-/* In pairs from the left, then the pairs from the right: that order keeps removal logarithmic. */
+/* Joins the siblings in pairs from the left, and then the pairs from the right. That order keeps removal logarithmic.
+ */
 static struct heap_node *meld_siblings(struct heap_node *first)
 {
 	struct heap_node *pairs = NULL, *root = NULL;

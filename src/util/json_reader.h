@@ -1,5 +1,5 @@
-/* A JSON object as named texts. Unlike a JSON library's tree, it keeps every digit of a number and allocates nothing.
- */
+/* Reads a JSON object as a flat list of names and values. Unlike a JSON library's tree, it keeps every digit of a
+ * number and allocates nothing. */
 #pragma once
 
 #include "util/text.h"
@@ -16,8 +16,8 @@ typedef void json_visitor(void *context, struct penstock_text name, struct penst
  * Returns: NULL, or a static phrase that says what is wrong at *offset. What came before it has been visited. */
 const char *ps_json_flatten(char *text, size_t length, json_visitor *visit, void *context, size_t *offset);
 
-/* The same for the first of some objects that are separated by commas, as inside an array. On success, *offset is at the
- * comma after it, or at the end of the text. */
+/* The same for the first of some objects that are separated by commas, as inside an array. On success, *offset is at
+ * the comma after it, or at the end of the text. */
 const char *ps_json_flatten_item(char *text, size_t length, json_visitor *visit, void *context, size_t *offset);
 
 /* Returns: whether the value of that name, or anything inside it, may be of use. */

@@ -12,9 +12,11 @@ struct link {
 };
 
 /* Declares `item`, a pointer to `type`, for each item in turn. The body may remove or free that item, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a declared name cannot stand in parentheses. */
 #define LIST_FOR_EACH(type, item, list, member)                                                                        \
 	for (type * item, *next_##item = LIST_AFTER(type, list, list, member);                                         \
 	     (item = next_##item) && (next_##item = LIST_AFTER(type, &item->member, list, member), true);)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Each of these is an item, or NULL if there is none. LIST_POP removes the first item. */
 #define LIST_AFTER(type, link, list, member) ((type *)list_item((link)->next, list, offsetof(type, member)))

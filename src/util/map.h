@@ -7,7 +7,7 @@
 
 #define MAP_NONE UINT32_MAX
 
-/* A key's first and last bytes. With its length, they are all of a key of up to 16. */
+/* A key's first and last 8 bytes. Together with its length, they identify any key of up to 16 bytes. */
 struct key_ends {
 	uint64_t head, tail;
 };
@@ -24,7 +24,7 @@ struct map {
 	uint64_t lengths; /* a bit for each key's length, modulo 64 */
 	uint32_t count;
 	uint32_t mask;
-	uint8_t shift; /* that leaves as many bits of a hash as the mask has */
+	uint8_t shift; /* a hash is shifted right by this much to give a slot's index */
 	bool any_case;
 };
 
@@ -40,7 +40,7 @@ static inline struct key_ends ends_of(struct penstock_text key)
 		                  key.length > WORD_BYTES ? word_at(key.bytes + key.length - WORD_BYTES) : 0 };
 }
 
-/* Its high bits depend on every bit of both. */
+/* The hash's high bits depend on every bit of its inputs. */
 static inline uint64_t map_mix(uint64_t first, uint64_t second)
 {
 	const uint64_t golden = 0x9e3779b97f4a7c15;

@@ -11,7 +11,7 @@
 #include <emmintrin.h>
 #endif
 
-/* ---- Words. The first byte is the lowest. ---- */
+/* ---- Words of 8 bytes, in which the text's first byte is the lowest. ---- */
 
 #define WORD_BYTES 8
 
@@ -29,7 +29,7 @@ static inline uint64_t half_word_at(const void *bytes)
 	return le32toh(half);
 }
 
-/* Of up to 8 bytes, with zeros after them. */
+/* Loads a text of up to 8 bytes, and pads it with zeros. */
 static inline uint64_t short_word(struct penstock_text text)
 {
 	const unsigned char *bytes = (const unsigned char *)text.bytes;
@@ -49,7 +49,7 @@ static inline uint64_t text_word(struct penstock_text text, size_t at)
 	return word_at(text.bytes + from) >> 8 * (at - from);
 }
 
-/* ---- Blocks. Comparing one gives a block of flags. ---- */
+/* ---- Blocks of 16 bytes. Comparing a block with a byte gives a block of flags. ---- */
 
 #define BLOCK_BYTES 16
 
@@ -61,7 +61,7 @@ static inline byte_block block_of_words(uint64_t first, uint64_t second)
 	return (byte_block)(word_pair){ htole64(first), htole64(second) };
 }
 
-/* Bytes 8 and on of a text of up to 16. */
+/* The second word of a text of up to 16 bytes. */
 static inline uint64_t second_word(struct penstock_text text)
 {
 	return text.length > WORD_BYTES
@@ -84,7 +84,8 @@ static inline byte_block text_block(struct penstock_text text, size_t at)
 	return block;
 }
 
-/* Move on by `step`, or less so as to end with the text. Returns: false if the block at *at was the last. */
+/* Advances *at by `step`, or by less so that the last block ends where the text does.
+ * Returns: false if the block at *at was the last one. */
 static inline bool next_block(struct penstock_text text, size_t *at, size_t step)
 {
 	if (*at + BLOCK_BYTES >= text.length)
@@ -118,7 +119,7 @@ static inline byte_block block_upper(byte_block block)
 
 /* ---- Searches, for texts that are mostly too short to be worth a call. No byte that is sought may be 0. ---- */
 
-/* Returns: the first place of either, or the text's length. */
+/* Returns: the index of the first of either byte, or the text's length. */
 static inline size_t text_find_either(struct penstock_text text, signed char c, signed char other)
 {
 	size_t at = 0;
@@ -131,7 +132,7 @@ static inline size_t text_find_either(struct penstock_text text, signed char c, 
 	return text.length;
 }
 
-/* Returns: the first place of c from `start` on, or the text's length. */
+/* Returns: the index of the first c from `start` on, or the text's length. */
 static inline size_t text_find_from(struct penstock_text text, size_t start, signed char c)
 {
 	const size_t last = text.length > BLOCK_BYTES ? text.length - BLOCK_BYTES : 0;
@@ -145,7 +146,7 @@ static inline size_t text_find_from(struct penstock_text text, size_t start, sig
 	}
 }
 
-/* Returns: the place after the last c that lies before `end`, or 0. */
+/* Returns: the index after the last c that lies before `end`, or 0. */
 static inline size_t text_after_last(struct penstock_text text, size_t end, signed char c)
 {
 	for (;; end -= BLOCK_BYTES) {
@@ -168,7 +169,7 @@ static inline bool text_has_upper(struct penstock_text text)
 	return false;
 }
 
-/* `out` needs the text's length, and at least a block. */
+/* `out` needs room for the text, and for at least one block. */
 static inline struct penstock_text text_write_lower(struct penstock_text text, char *out)
 {
 	size_t at = 0;

@@ -56,7 +56,7 @@ static inline struct penstock_text text_from(struct penstock_text text, size_t s
 	return start ? (struct penstock_text){ text.bytes + start, text.length - start } : text;
 }
 
-/* Returns: the first place of c, or the text's length. */
+/* Returns: the index of the first c, or the text's length. */
 static inline size_t text_find(struct penstock_text text, char c)
 {
 	const char *found = text.length ? memchr(text.bytes, c, text.length) : NULL;

@@ -12,7 +12,7 @@ static inline long utf8_take(struct penstock_text *text)
 {
 	static const long least_codes[] = { 0, 0x80, 0x800, 0x10000 };
 	const unsigned char *bytes = (const unsigned char *)text->bytes;
-	const size_t trailing = (size_t)((bytes[0] >= 0xc0) + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0));
+	const size_t trailing = bytes[0] >= 0xf0 ? 3 : bytes[0] >= 0xe0 ? 2 : bytes[0] >= 0xc0;
 	*text = text_from(*text, 1);
 	if (!trailing)
 		return bytes[0] < 0x80 ? bytes[0] : -1;
