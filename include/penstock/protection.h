@@ -1,4 +1,6 @@
-/* Rules with `concurrency`, `breaker` or `refund` follow a request to its end, so decide by penstock_submit and keep
+/* Concurrency limits, breakers and queues in a rule file.
+ *
+ * Rules with `concurrency`, `breaker` or `refund` follow a request to its end, so decide by penstock_submit and keep
  * the job until then: answer.holds says when that matters. Ending a job in any way gives its permits back.
  * penstock_decide keeps no job, so it gives them back at once. */
 #ifndef PENSTOCK_PROTECTION_H

@@ -84,9 +84,10 @@ struct penstock_request {
 	struct penstock_amount cost; /* left at zero, it is 1 */
 	bool look_only;              /* a cost of 0, on every rule */
 	bool rehearse;               /* judge the cost, but charge nothing and wait for nothing */
-	bool from_client;            /* strangers chose the attributes: one that gives a cost of 0 is a bad request */
-	bool untrusted_proxy;        /* `ip` is a proxy that spoke for someone else, so it earns no exemption */
-	bool queues;                 /* its sender can wait with a ticket: see penstock/room.h */
+	/* The attributes come from an untrusted client, so one that gives a cost of 0 is a bad request. */
+	bool from_client;
+	bool untrusted_proxy; /* `ip` is that of an untrusted proxy, so it earns no exemption */
+	bool queues;          /* its sender can wait with a ticket: see penstock/room.h */
 
 	/* The engine does the waiting for a bucket that has a queue, so the answer comes when the request may go ahead,
 	 * and the other rules are charged then. Without this, all are charged at once and the wait is yours to keep.
@@ -127,7 +128,8 @@ struct penstock_answer {
 	const char *problem;
 
 	enum penstock_verdict verdict;
-	const struct penstock_rule *rule;   /* that refused, objected or has the least left; NULL if none covers it */
+	/* That refused, found the request bad, or has the least left; NULL if none covers it. */
+	const struct penstock_rule *rule;
 	int64_t wait_ns;                    /* PENSTOCK_ALLOW: the longest of the rules' waits */
 	int64_t due_ns;                     /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
 	int64_t retry_after_ns;             /* PENSTOCK_DENY, and an open breaker */

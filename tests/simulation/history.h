@@ -1,4 +1,4 @@
-/* What the nodes' callers saw. The checker reads this, the plan and the weather, and none of the libraries' code. */
+/* What the nodes' callers saw. The checker reads this, the plan and the faults, and none of the libraries' code. */
 #ifndef PENSTOCK_SIMULATION_HISTORY_H
 #define PENSTOCK_SIMULATION_HISTORY_H
 
@@ -15,12 +15,12 @@
 /* One run of a node's program. */
 struct process {
 	unsigned node;
-	unsigned state_id;              /* processes that pass their state on in a file have the same */
+	unsigned state_id;              /* the same for processes that hand on a state file */
 	int64_t started_ns, stopped_ns; /* serving */
-	bool has_recovered;             /* its saved state has come through a crash, by the journal */
+	bool has_recovered;             /* its state has come through a crash, by the journal */
 };
 
-/* From then on, a config is in force on a saved state. */
+/* From then on, a config is in force on the processes with this state_id. */
 struct config_term {
 	unsigned state_id, config;
 	struct instant from;

@@ -234,7 +234,7 @@ void node_start(struct machine *node, unsigned number, unsigned config)
 
 static void note_departure(const struct machine *node)
 {
-	weather_add((struct trouble){ DEPARTURE, world.now_ns, world.now_ns, 1U << node->host->node, 0 });
+	fault_plan_add((struct fault){ DEPARTURE, world.now_ns, world.now_ns, 1U << node->host->node, 0 });
 }
 
 void node_stop(struct machine *node)
@@ -242,7 +242,7 @@ void node_stop(struct machine *node)
 	world.host = node->host;
 	node->is_serving = false;
 	node->process->stopped_ns = world.now_ns;
-	if (node->host->is_dead || !weather_outlook(node->host->node, world.now_ns, world.now_ns).is_calm)
+	if (node->host->is_dead || !fault_plan_outlook(node->host->node, world.now_ns, world.now_ns).is_calm)
 		note_departure(node);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
 		while (!list_is_empty(&worker->generations))

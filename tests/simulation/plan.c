@@ -147,26 +147,26 @@ static struct wall_clock random_clock(int64_t step_percent)
 }
 
 /* Those that change the servers' roles or data strike everyone, and one after the other. */
-static void plan_trouble(int64_t *roles_free_ns)
+static void plan_fault(int64_t *roles_free_ns)
 {
-	struct trouble trouble = { .kind = (enum trouble_kind)world_random(0, PLANNED_KINDS - 1) };
-	trouble.from_ns = world_chance(5) ? 0 : random_time(0, RUN_NS - 3 * SECOND);
-	trouble.until_ns = trouble.from_ns + random_time(MS, ONE_OF(80, 600, 3000) * MS);
-	trouble.nodes = world_chance(50) ? EVERY : (uint32_t)world_random(1, (1 << plan.node_count) - 1);
-	trouble.servers = world_chance(70) ? EVERY : (uint32_t)world_random(1, 7);
-	if (trouble.kind == RESHARD && weather.topology != CLUSTER)
-		trouble.kind = FAILOVER;
-	if (trouble.kind == FAILOVER || trouble.kind == WIPE || trouble.kind == RESHARD) {
-		if (trouble.from_ns <= *roles_free_ns)
+	struct fault fault = { .kind = (enum fault_kind)world_random(0, PLANNED_KINDS - 1) };
+	fault.from_ns = world_chance(5) ? 0 : random_time(0, RUN_NS - 3 * SECOND);
+	fault.until_ns = fault.from_ns + random_time(MS, ONE_OF(80, 600, 3000) * MS);
+	fault.nodes = world_chance(50) ? EVERY : (uint32_t)world_random(1, (1 << plan.node_count) - 1);
+	fault.servers = world_chance(70) ? EVERY : (uint32_t)world_random(1, 7);
+	if (fault.kind == RESHARD && fault_plan.topology != CLUSTER)
+		fault.kind = FAILOVER;
+	if (fault.kind == FAILOVER || fault.kind == WIPE || fault.kind == RESHARD) {
+		if (fault.from_ns <= *roles_free_ns)
 			return;
-		trouble.nodes = trouble.servers = EVERY;
-		*roles_free_ns = trouble.until_ns;
+		fault.nodes = fault.servers = EVERY;
+		*roles_free_ns = fault.until_ns;
 	}
-	if (trouble.kind == SILENCE)
-		trouble.until_ns = trouble.from_ns;
-	if (trouble.kind == SHORTAGE)
-		trouble.servers = EVERY;
-	weather_add(trouble);
+	if (fault.kind == SILENCE)
+		fault.until_ns = fault.from_ns;
+	if (fault.kind == SHORTAGE)
+		fault.servers = EVERY;
+	fault_plan_add(fault);
 }
 
 void plan_make(void)
@@ -189,13 +189,13 @@ void plan_make(void)
 	plan.overdraft_percent = ONE_OF(0, 0, 5);
 	plan.reload_gap_ns = ONE_OF(500, 2000, 8000) * MS;
 
-	weather.topology = (enum topology)world_random(0, TOPOLOGIES - 1);
-	weather.latency_ns = ONE_OF(0, 100 * US, 2 * MS);
-	weather.redis_clock = random_clock(10);
-	weather.trouble_count = 0;
+	fault_plan.topology = (enum topology)world_random(0, TOPOLOGIES - 1);
+	fault_plan.latency_ns = ONE_OF(0, 100 * US, 2 * MS);
+	fault_plan.redis_clock = random_clock(10);
+	fault_plan.fault_count = 0;
 	int64_t roles_free_ns = 0;
 	for (int64_t count = has_room && world_chance(50) ? 0 : ONE_OF(0, 1, 1, 2, 3, 6); count; count--)
-		plan_trouble(&roles_free_ns);
+		plan_fault(&roles_free_ns);
 }
 
 /* Most buckets have queues, and any rate may have a room. An operator may stop a rule, and a config may lack it. */
@@ -238,13 +238,13 @@ void plan_make_with_backend(void)
 		plan_meeting_rule(i, is_local);
 	for (unsigned i = 0; i < plan.node_count; i++)
 		plan.node_clocks[i] = random_clock(0);
-	weather.redis_clock = random_clock(0);
+	fault_plan.redis_clock = random_clock(0);
 	/* What Redis forgets, no rule can hold to. */
-	for (size_t i = 0; i < weather.trouble_count; i++)
-		if (weather.troubles[i].kind == FAILOVER || weather.troubles[i].kind == WIPE)
-			weather.troubles[i].kind = CUT;
+	for (size_t i = 0; i < fault_plan.fault_count; i++)
+		if (fault_plan.faults[i].kind == FAILOVER || fault_plan.faults[i].kind == WIPE)
+			fault_plan.faults[i].kind = CUT;
 	if (world_chance(60))
-		weather.trouble_count = 0;
+		fault_plan.fault_count = 0;
 }
 
 unsigned plan_rule_at(unsigned config, size_t index)

@@ -1,10 +1,10 @@
-/* What a seed decides before its run: the fleet, the configs of its rule file, and the weather. */
+/* What a seed decides before its run: the fleet, the versions of its rule file (its configs), and the faults. */
 #ifndef PENSTOCK_SIMULATION_PLAN_H
 #define PENSTOCK_SIMULATION_PLAN_H
 
 #include <stdio.h>
 
-#include "simulation/world/weather.h"
+#include "simulation/world/faults.h"
 
 #define NODES_MAX 4
 #define WORKERS 2

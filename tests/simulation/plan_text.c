@@ -129,16 +129,14 @@ void plan_describe(FILE *out)
 	static const char *const kinds[] = { "slow",      "cut",        "replies cut", "reset",   "silence",
 		                             "busy",      "failover",   "wipe",        "reshard", "shortage",
 		                             "swallowed", "redirected", "departure" };
-	fprintf(out, "%u nodes, %s, packets within %ld us\n", plan.node_count, topologies[weather.topology],
-	        weather.latency_ns / US);
-	describe_clock(out, "Redis", 0, &weather.redis_clock);
+	fprintf(out, "%u nodes, %s, packets within %ld us\n", plan.node_count, topologies[fault_plan.topology],
+	        fault_plan.latency_ns / US);
+	describe_clock(out, "Redis", 0, &fault_plan.redis_clock);
 	for (unsigned node = 0; node < plan.node_count; node++)
 		describe_clock(out, "node", node, &plan.node_clocks[node]);
-	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++)
-		fprintf(out, "%.6f to %.6f: %s, nodes 0x%x, servers 0x%x\n", (double)trouble->from_ns / SECOND,
-		        (double)trouble->until_ns / SECOND, kinds[trouble->kind], trouble->nodes & 15,
-		        trouble->servers & 7);
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		fprintf(out, "%.6f to %.6f: %s, nodes 0x%x, servers 0x%x\n", (double)fault->from_ns / SECOND,
+		        (double)fault->until_ns / SECOND, kinds[fault->kind], fault->nodes & 15, fault->servers & 7);
 	for (unsigned config = 0; config < CONFIGS; config++) {
 		fprintf(out, "# config %u\n", config);
 		plan_write_rules(out, config);

@@ -1,4 +1,4 @@
-/* A request's stay on a node, as it goes into the history. */
+/* Submits a request to a node, follows it to its end, and records that in the history. */
 #include <errno.h>
 #include <string.h>
 
@@ -48,7 +48,7 @@ static void note_answer(struct live_request *request)
 	call->queued_ns = answer->queued_ns;
 	note_place(call, answer->place);
 	if ((call->is_rehearsal && is_admitted(call)) || (room_of(call) && !room_of(call)->is_local)) /* uncounted */
-		call->by_fallback = !weather_outlook(call->process->node, call->asked.ns, world.now_ns).is_calm;
+		call->by_fallback = !fault_plan_outlook(call->process->node, call->asked.ns, world.now_ns).is_calm;
 	call->named_rule = answer->rule ? (int)plan_rule_at(call->config, answer->rule->index) : -1;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const unsigned rule = plan_rule_at(call->config, answer->outcomes[i].rule->index);
@@ -162,5 +162,6 @@ void request_begin(struct worker *worker, struct call *call)
 		event_set(&request->end, world.now_ns + world_random(0, world_chance(20) ? 5 * MS : SECOND),
 		          end_request, request);
 	else if (world_chance(plan.refund_percent / 3))
-		event_set(&request->end, world.now_ns + world_random(0, 2 * weather.latency_ns), end_request, request);
+		event_set(&request->end, world.now_ns + world_random(0, 2 * fault_plan.latency_ns), end_request,
+		          request);
 }

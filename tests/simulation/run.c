@@ -108,7 +108,7 @@ static void on_arrival(void *context)
 
 static bool is_short_of_memory(void)
 {
-	return world.host && nodes[world.host->node].is_serving && weather_now(SHORTAGE, world.host->node, 0) &&
+	return world.host && nodes[world.host->node].is_serving && fault_plan_now(SHORTAGE, world.host->node, 0) &&
 	       world_chance(10);
 }
 

@@ -1,4 +1,4 @@
-/* Each figure of each answer, on a fleet in bad weather. seeds.h has its usage. */
+/* Each figure of each answer, on a fleet under injected faults. seeds.h has its usage. */
 #include "simulation/check/check.h"
 #include "simulation/seeds.h"
 
@@ -13,11 +13,12 @@ static bool summarize(void)
 	       "refusals) and %zu after a crash. Also %zu refusals by a breaker, %zu trials, %zu full tables, and in "
 	       "waiting "
 	       "rooms %zu turns and %zu waits\n",
-	       reach.overridden, reach.by_calendar, reach.climbing, reach.climbing_refusals, reach.recovered,
+	       reach.overridden, reach.by_calendar, reach.variable_rate, reach.variable_rate_refusals, reach.recovered,
 	       reach.breaker_refusals, reach.trials, reach.full_tables, reach.turns, reach.waits);
 	return reach.shares && reach.refusals && reach.exact_figures && reach.permits && reach.permit_refusals &&
-	       reach.overridden && reach.by_calendar && reach.climbing && reach.climbing_refusals && reach.recovered &&
-	       reach.breaker_refusals && reach.trials && reach.full_tables && reach.turns && reach.waits;
+	       reach.overridden && reach.by_calendar && reach.variable_rate && reach.variable_rate_refusals &&
+	       reach.recovered && reach.breaker_refusals && reach.trials && reach.full_tables && reach.turns &&
+	       reach.waits;
 }
 
 int main(int count, char **arguments)

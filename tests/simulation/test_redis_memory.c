@@ -6,9 +6,9 @@
 #include "redis/store/registry.h"
 #include "redis/store/ttl_store.h"
 #include "simulation/shortage.h"
+#include "simulation/world/faults.h"
 #include "simulation/world/scripts.h"
 #include "simulation/world/servers.h"
-#include "simulation/world/weather.h"
 
 #include <uv.h>
 
@@ -22,7 +22,7 @@
 	"- {name: sale, match: {ask: sale}, algorithm: token-bucket, rate: 1/h, on_refuse: {waiting_room: true}}\n"
 #define OUTAGE_NS (2 * SECOND)
 
-static struct host host = { .booted_ns = -SECOND, .wall = &weather.redis_clock };
+static struct host host = { .booted_ns = -SECOND, .wall = &fault_plan.redis_clock };
 static struct penstock_rules *rules;
 static struct penstock_store *store;
 static struct penstock_caller *caller;
@@ -127,10 +127,10 @@ static void run_a_node(void)
 
 static void fail_each_allocation_of_a_node(enum topology topology)
 {
-	weather.topology = topology;
-	weather.redis_clock = (struct wall_clock){ .start_ns = 20000 * PENSTOCK_DAY, .step_at_ns = NEVER_NS };
-	weather.trouble_count = 0;
-	weather_add((struct trouble){ BUSY, OUTAGE_NS, OUTAGE_NS + 100 * MS, EVERY, EVERY });
+	fault_plan.topology = topology;
+	fault_plan.redis_clock = (struct wall_clock){ .start_ns = 20000 * PENSTOCK_DAY, .step_at_ns = NEVER_NS };
+	fault_plan.fault_count = 0;
+	fault_plan_add((struct fault){ BUSY, OUTAGE_NS, OUTAGE_NS + 100 * MS, EVERY, EVERY });
 	char yaml[2048];
 	struct penstock_error error;
 	snprintf(yaml, sizeof yaml, "%s" RULES, servers_section());

@@ -286,7 +286,7 @@ static void wait_in_line(void)
 	put_in_force(sale, NULL);
 	expect(REQUEST("user", "early"), PENSTOCK_ALLOW, 0);
 	AGAIN_IF(!takes_a_place(&first, 1));
-	shortage_end(); /* a visitor with a ticket who could not be noted is noted at its next visit */
+	shortage_end(); /* a visitor who could not be put in line is put there when it returns */
 	assert_true(takes_a_place(&first, 1));
 	AGAIN_IF(!takes_a_place(&second, 2));
 	shortage_end();

@@ -20,9 +20,9 @@ static int plan_two_nodes(void **state)
 	const struct wall_clock clock = { .start_ns = 20000 * PENSTOCK_DAY, .step_at_ns = NEVER_NS };
 	world_begin(1);
 	plan = (struct plan){ .node_count = 2, .node_clocks = { clock, clock } };
-	weather.topology = PRIMARY_AND_REPLICA;
-	weather.redis_clock = clock;
-	weather.trouble_count = 0;
+	fault_plan.topology = PRIMARY_AND_REPLICA;
+	fault_plan.redis_clock = clock;
+	fault_plan.fault_count = 0;
 	return 0;
 }
 
@@ -44,7 +44,7 @@ static const struct call *ask(unsigned node, int64_t at_ns, unsigned rules, int6
 TEST(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR, .confirms = true, .on_failure = REFUSE), 10, 10);
-	weather_add((struct trouble){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
+	fault_plan_add((struct fault){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
 	run_begin();
 	assert_true(is_admitted(ask(0, SECOND, 1, 6)));
 	const struct call *unconfirmed = ask(0, 2 * SECOND + 10 * MS, 1, 4);
@@ -56,7 +56,7 @@ TEST(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had)
 TEST(the_primary_that_has_an_unconfirmed_charge_gives_it_back)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR, .confirms = true, .on_failure = REFUSE), 10, 10);
-	weather_add((struct trouble){ FAILOVER, 2 * SECOND, PENSTOCK_HOUR, EVERY, EVERY });
+	fault_plan_add((struct fault){ FAILOVER, 2 * SECOND, PENSTOCK_HOUR, EVERY, EVERY });
 	run_begin();
 	const struct call *unconfirmed = ask(0, 3 * SECOND, 1, 4);
 	assert_int_equal(ask(1, 5 * SECOND, 1, 0)->answer.remaining, 10);
@@ -88,8 +88,8 @@ TEST(a_charge_that_is_given_back_leaves_what_there_was_before)
 TEST(a_late_answer_does_not_set_a_nodes_clock_back)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = SECOND), 2, 2);
-	weather_add((struct trouble){ CUT_REPLIES, 1400 * MS, 1950 * MS, EVERY, EVERY });
-	weather_add((struct trouble){ BUSY, 1600 * MS, 4 * SECOND, EVERY, EVERY });
+	fault_plan_add((struct fault){ CUT_REPLIES, 1400 * MS, 1950 * MS, EVERY, EVERY });
+	fault_plan_add((struct fault){ BUSY, 1600 * MS, 4 * SECOND, EVERY, EVERY });
 	run_begin();
 	assert_true(is_admitted(ask(0, 2100 * MS, 1, 1)));
 	assert_false(is_admitted(ask(0, 2700 * MS, 1, 1)));
@@ -99,7 +99,7 @@ TEST(a_late_answer_does_not_set_a_nodes_clock_back)
 TEST(an_idle_node_finds_the_new_primary_without_failing_a_request)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR, .confirms = true, .on_failure = REFUSE), 10, 10);
-	weather_add((struct trouble){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
+	fault_plan_add((struct fault){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
 	run_begin();
 	assert_true(is_admitted(ask(0, 6 * SECOND, 1, 1)));
 	end_story();
@@ -108,9 +108,9 @@ TEST(an_idle_node_finds_the_new_primary_without_failing_a_request)
 TEST(heartbeats_go_on_with_a_silent_connection_to_each_server)
 {
 	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR), 10, 10);
-	weather_add((struct trouble){ SILENCE, 3500 * MS, 3500 * MS, 1, EVERY });
-	weather_add((struct trouble){ FAILOVER, 4 * SECOND, 4 * SECOND + 20 * MS, EVERY, EVERY });
-	weather_add((struct trouble){ SILENCE, 5500 * MS, 5500 * MS, 1, EVERY });
+	fault_plan_add((struct fault){ SILENCE, 3500 * MS, 3500 * MS, 1, EVERY });
+	fault_plan_add((struct fault){ FAILOVER, 4 * SECOND, 4 * SECOND + 20 * MS, EVERY, EVERY });
+	fault_plan_add((struct fault){ SILENCE, 5500 * MS, 5500 * MS, 1, EVERY });
 	run_begin();
 	for (int64_t at_ns = 3 * SECOND; at_ns < 8 * SECOND; at_ns += 100 * MS)
 		ask(0, at_ns, 1, 1);
@@ -155,7 +155,7 @@ TEST(a_nodes_part_of_a_key_with_its_own_limit_outlasts_a_reload)
 		plan.rules[0].overrides[config] = IN_THE_FILE;
 		plan.second_keys[0].quotas[config].count = 1;
 	}
-	weather_add((struct trouble){ RESET, 4 * SECOND, 5 * SECOND, EVERY, EVERY });
+	fault_plan_add((struct fault){ RESET, 4 * SECOND, 5 * SECOND, EVERY, EVERY });
 	run_begin();
 	world_run_until(2 * SECOND);
 	const struct call call = { .rules = 1, .keys[BY_USER] = 1, .cost = 5, .true_cost = 5 };

@@ -50,7 +50,7 @@ static bool is_debt_paid(const struct account *account, const struct call *call)
 static void add_admitted(struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const struct outlook ending = weather_outlook(call->process->node, call->ended.ns, call->ended.ns);
+	const struct outlook ending = fault_plan_outlook(call->process->node, call->ended.ns, call->ended.ns);
 	struct entry *entry = add_entry(account, call);
 	entry->kept = lesser(call->cost, call->true_cost);
 	entry->is_admission = planned->is_local || !call->by_fallback || planned->on_failure == REFUSE;
@@ -113,7 +113,7 @@ void account_open(struct account *account, const struct call *sample, unsigned r
 	account->rule = rule;
 	account->state_id = sample->process->state_id;
 	account->planned = planned;
-	account->clock = planned->is_local ? &plan.node_clocks[sample->process->node] : &weather.redis_clock;
+	account->clock = planned->is_local ? &plan.node_clocks[sample->process->node] : &fault_plan.redis_clock;
 	account->unit = is_bucket(planned) ? planned->period_ns : 1;
 	account->count = 0;
 	account->has_recovered = false;

@@ -51,7 +51,7 @@ struct hearing {
 
 struct hearing hearing_of(const struct call *call, unsigned rule);
 
-/* What the key had used, in its unit. ahead_ns: how long after the hearing. */
+/* What the key had used, in its unit. ahead_ns: how long after the rule judged the call. */
 int64_t account_least(const struct account *account, const struct hearing *hearing, int64_t ahead_ns);
 int64_t account_most(const struct account *account, const struct hearing *hearing, int64_t ahead_ns);
 

@@ -5,7 +5,7 @@
 #include "simulation/world/servers.h"
 
 #define GRACE_NS (2 * MS)
-#define ROOM_ERRANDS 5 /* to catch up twice, spend a ticket, take a number and pass on notes */
+#define ROOM_ERRANDS 5 /* to catch up twice, spend a ticket, take a number and send updates */
 #define COUNTED_WITHIN_NS (600 * MS)
 
 static bool outranks(const struct penstock_decision *first, const struct penstock_decision *second)
@@ -44,10 +44,9 @@ static void check_summary(const struct call *call)
 
 bool was_short_of_memory(unsigned node, int64_t from_ns, int64_t until_ns)
 {
-	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++)
-		if (trouble->kind == SHORTAGE && trouble->nodes >> node & 1 && trouble->from_ns <= until_ns &&
-		    from_ns < trouble->until_ns)
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		if (fault->kind == SHORTAGE && fault->nodes >> node & 1 && fault->from_ns <= until_ns &&
+		    from_ns < fault->until_ns)
 			return true;
 	return false;
 }
@@ -101,9 +100,9 @@ static void check_node_count(const struct call *call)
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
 		present += process->started_ns < from_ns && process->stopped_ns > until_ns &&
-		           weather_outlook(process->node, from_ns, until_ns).is_calm;
-	promise(call->known_nodes >= present || !weather_outlook(call->process->node, from_ns, until_ns).is_calm, call,
-	        NO_RULE, "the node counts %u of %u nodes", call->known_nodes, present);
+		           fault_plan_outlook(process->node, from_ns, until_ns).is_calm;
+	promise(call->known_nodes >= present || !fault_plan_outlook(call->process->node, from_ns, until_ns).is_calm,
+	        call, NO_RULE, "the node counts %u of %u nodes", call->known_nodes, present);
 }
 
 void check_answer(const struct call *call)

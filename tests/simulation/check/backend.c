@@ -13,7 +13,7 @@ static int64_t lag_ns(void)
 	bool is_shared = false;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		is_shared |= !plan.rules[rule].is_local;
-	return !is_shared ? 0 : weather.trouble_count ? 4 * TIMEOUT_NS : 16 * weather.latency_ns + 2 * MS;
+	return !is_shared ? 0 : fault_plan.fault_count ? 4 * TIMEOUT_NS : 16 * fault_plan.latency_ns + 2 * MS;
 }
 
 static bool is_ruled_by(const struct call *call, unsigned rule)
@@ -73,7 +73,7 @@ static int64_t window_began_ns(const struct call *call, unsigned rule, int64_t n
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	const struct wall_clock *clock =
-	        planned->is_local ? &plan.node_clocks[call->process->node] : &weather.redis_clock;
+	        planned->is_local ? &plan.node_clocks[call->process->node] : &fault_plan.redis_clock;
 	return ns -
 	       (planned->kind == FIXED_WINDOW ? wall_time(clock, ns) % planned->period_ns : planned->period_ns - 1);
 }
@@ -141,7 +141,7 @@ static void check_in_flight(const struct call **arrivals, size_t count, unsigned
 	for (size_t i = 1; i < count; i++)
 		inside += is_before(arrivals[0]->answered, arrivals[i]->ended);
 	/* A node that is cut off loses its leases. */
-	if (is_local || !weather.trouble_count)
+	if (is_local || !fault_plan.fault_count)
 		promise(inside <= loosest_since(*arrivals, rule, since_ns).count, *arrivals, rule, "let %ld in at once",
 		        inside);
 }
@@ -225,7 +225,7 @@ static void check_refusal(const struct call *call, unsigned rule)
 	const struct planned_rule *planned = &plan.rules[rule];
 	const int64_t count = quota_in(call, rule, call->config).count;
 	const unsigned gates = plan_rules_of_kind(CONCURRENCY);
-	if (weather.trouble_count || planned->has_room || is_bucket(planned) || planned->kind == BREAKER ||
+	if (fault_plan.fault_count || planned->has_room || is_bucket(planned) || planned->kind == BREAKER ||
 	    (planned->kind == CONCURRENCY && (lag_ns() || gates != 1U << rule || history.stalls)))
 		return;
 	reach.backend_refusals++;

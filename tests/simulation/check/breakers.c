@@ -39,7 +39,7 @@ static void pass_time(struct model *model, int64_t ns)
 		become(model, PENSTOCK_HALF_OPEN, ns);
 }
 
-/* Returns: the era that admits the call, or 0. */
+/* Returns: the epoch that admits the call, or 0. */
 static unsigned hear_call(struct model *model, const struct call *call, unsigned rule)
 {
 	const bool is_trial = model->state == PENSTOCK_HALF_OPEN &&

@@ -40,9 +40,9 @@ bool may_be_split(const struct call *call)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (covers(call, rule) && !plan.rules[rule].is_local && has_rate(&plan.rules[rule]))
 			attributes |= 1U << plan.rules[rule].key;
-	if (!outlook_of(call).is_calm && weather.topology == CLUSTER)
+	if (!outlook_of(call).is_calm && fault_plan.topology == CLUSTER)
 		return true;
-	return attributes & (attributes - 1) && (weather.topology == CLUSTER || !outlook_of(call).is_calm ||
+	return attributes & (attributes - 1) && (fault_plan.topology == CLUSTER || !outlook_of(call).is_calm ||
 	                                         call->asked.ns < call->process->started_ns + CONNECTING_NS);
 }
 

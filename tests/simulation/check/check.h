@@ -7,7 +7,7 @@
 /* How often each check had something to judge, over all histories. */
 struct reach {
 	size_t calls, admissions, refusals, exact_figures, fallbacks, shares, permits, permit_refusals;
-	size_t overridden, by_calendar, climbing, climbing_refusals, recovered;
+	size_t overridden, by_calendar, variable_rate, variable_rate_refusals, recovered;
 	size_t breaker_refusals, trials, full_tables, turns, waits;
 	size_t arrivals, after_waits, after_reloads, given_up, failed_reloads, stalls, openings, backend_refusals;
 };
@@ -38,10 +38,10 @@ void check_share(const struct call *call, unsigned rule);
 struct account;
 void check_limit(const struct account *account, const struct call *call);
 void check_figures(const struct account *account, const struct call *call);
-void check_climbing_refusal(const struct account *account, const struct call *call);
+void check_variable_rate_refusal(const struct account *account, const struct call *call);
 void check_request(const struct account *account, const struct call *call);
 
-/* Whether the rule's table on that saved state may have been full at the time. */
+/* Whether the rule's table in the processes with this state_id may have been full at the time. */
 bool may_be_full(unsigned rule, unsigned state_id, int64_t ns);
 
 static inline int64_t lesser(int64_t first, int64_t second)
@@ -86,7 +86,7 @@ static inline bool is_counted(const struct call *call, unsigned rule)
 
 static inline struct outlook outlook_of(const struct call *call)
 {
-	return weather_outlook(call->process->node, call->asked.ns, call->answered.ns);
+	return fault_plan_outlook(call->process->node, call->asked.ns, call->answered.ns);
 }
 
 bool needs_permit(const struct call *call);

@@ -118,7 +118,7 @@ void check_figures(const struct account *account, const struct call *call)
 	    (planned->on_failure != REFUSE || file->given->verdict != PENSTOCK_ALLOW))
 		return;
 	if (climbs(planned)) {
-		check_climbing_refusal(account, call);
+		check_variable_rate_refusal(account, call);
 		return;
 	}
 	const int64_t least = account_least(account, &file->hearing, 0);

@@ -54,7 +54,7 @@ void check_limit(const struct account *account, const struct call *call)
 	reach.admissions++;
 	reach.overridden += planned != &plan.rules[account->rule];
 	reach.by_calendar += planned->calendar != NO_CALENDAR;
-	reach.climbing += climbs(planned);
+	reach.variable_rate += climbs(planned);
 	reach.recovered += planned->is_local && call->process->has_recovered;
 	/* Those who wait keep their times when the rate changes. */
 	const bool has_queue = planned->kind == LEAKY_BUCKET || planned->max_wait_ns;
@@ -81,7 +81,7 @@ static int64_t weight_of(const struct call *call)
 static int64_t window_part(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = planned_for(call, rule);
-	const int64_t ns = call->answered.ns, unix_ns = wall_time(&weather.redis_clock, ns);
+	const int64_t ns = call->answered.ns, unix_ns = wall_time(&fault_plan.redis_clock, ns);
 	const int64_t start_ns = planned->kind == SLIDING_WINDOW
 	                                 ? ns - planned->period_ns
 	                                 : ns - (unix_ns - window_start(planned, unix_ns)) + TIMEOUT_NS + 2 * MS;
@@ -118,7 +118,7 @@ void check_share(const struct call *call, unsigned rule)
 	const struct planned_rule *planned = planned_for(call, rule);
 	if (planned->is_local || planned->on_failure != SHARE || !call->by_fallback || !is_counted(call, rule) ||
 	    (call->was_pending && may_be_split(call)) ||
-	    (planned->kind == FIXED_WINDOW && weather.redis_clock.step_back_ns))
+	    (planned->kind == FIXED_WINDOW && fault_plan.redis_clock.step_back_ns))
 		return;
 	reach.shares++;
 	const int64_t part = is_bucket(planned) ? bucket_part(call, rule) : window_part(call, rule);

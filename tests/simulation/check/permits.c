@@ -8,7 +8,7 @@ static bool surely_holds(const struct call *holder, unsigned rule, struct instan
 	return would_charge(holder) && is_admitted(holder) && !is_before(at, holder->answered) &&
 	       is_before(at, holder->ended) &&
 	       (plan.rules[rule].is_local || has_lease ||
-	        weather_outlook(holder->process->node, holder->asked.ns, at.ns).is_calm);
+	        fault_plan_outlook(holder->process->node, holder->asked.ns, at.ns).is_calm);
 }
 
 static bool may_be_ahead(const struct call *other, const struct call *call, unsigned rule)
@@ -17,19 +17,18 @@ static bool may_be_ahead(const struct call *other, const struct call *call, unsi
 		return false;
 	if (plan.rules[rule].is_local)
 		return is_before(call->asked, other->ended);
-	const struct outlook outlook = weather_outlook(other->process->node, other->asked.ns, other->ended.ns);
+	const struct outlook outlook = fault_plan_outlook(other->process->node, other->asked.ns, other->ended.ns);
 	return call->asked.ns <= outlook.over_ns + (outlook.is_calm ? 0 : LEASE_NS);
 }
 
 /* Redis counts as failed for up to a lease after nodes find that their keys are in another server, or gone. */
 static bool may_be_recounting(const struct call *call)
 {
-	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++) {
-		if ((trouble->kind != WIPE && trouble->kind != FAILOVER) || call->answered.ns < trouble->from_ns)
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count;
+	     fault++) {
+		if ((fault->kind != WIPE && fault->kind != FAILOVER) || call->answered.ns < fault->from_ns)
 			continue;
-		const struct outlook outlook =
-		        weather_outlook(call->process->node, trouble->from_ns, trouble->until_ns);
+		const struct outlook outlook = fault_plan_outlook(call->process->node, fault->from_ns, fault->until_ns);
 		if (call->asked.ns < outlook.over_ns + LEASE_NS + SECOND)
 			return true;
 	}

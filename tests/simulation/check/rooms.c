@@ -1,9 +1,9 @@
 /* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a spent
- * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until trouble first reaches
+ * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until a fault first reaches
  * the room. */
 #include "simulation/check/account.h"
 
-#define NEWS_NS (300 * MS) /* for a shared room's notes to reach the other nodes */
+#define NEWS_NS (300 * MS) /* for a shared room's updates to reach the other nodes */
 #define LEAST_PATIENCE_NS (1400 * MS)
 #define MOST_PATIENCE_NS (2600 * MS)
 
@@ -104,7 +104,7 @@ static bool must_keep_order(const struct account *account, const struct call *ca
 		return is_orderly && call->process == &history.processes[account->state_id] &&
 		       !was_short_of_memory(call->process->node, 0, call->answered.ns);
 	for (unsigned node = 0; node < plan.node_count; node++)
-		is_orderly &= weather_outlook(node, 0, call->answered.ns).is_calm &&
+		is_orderly &= fault_plan_outlook(node, 0, call->answered.ns).is_calm &&
 		              plan.node_clocks[node].step_at_ns > call->answered.ns;
 	return is_orderly;
 }

@@ -43,11 +43,11 @@ int64_t account_drained(const struct account *account, int64_t from_ns, int64_t 
 }
 
 /* After a wipe, a node that starts counts by itself until another has put the fleet's secret back. */
-static int64_t loss_ends(const struct trouble *trouble)
+static int64_t loss_ends(const struct fault *fault)
 {
-	int64_t ends_ns = trouble->until_ns;
-	for (unsigned node = 0; trouble->kind == WIPE && node < plan.node_count; node++)
-		ends_ns = greater(ends_ns, weather_outlook(node, trouble->until_ns, trouble->until_ns).over_ns);
+	int64_t ends_ns = fault->until_ns;
+	for (unsigned node = 0; fault->kind == WIPE && node < plan.node_count; node++)
+		ends_ns = greater(ends_ns, fault_plan_outlook(node, fault->until_ns, fault->until_ns).over_ns);
 	return ends_ns;
 }
 
@@ -55,12 +55,12 @@ int64_t account_forgotten(const struct account *account, int64_t ns)
 {
 	const struct planned_rule *planned = account->planned;
 	int64_t forgotten = 0;
-	for (size_t t = 0; !planned->is_local && t < weather.trouble_count; t++) {
-		const struct trouble *trouble = &weather.troubles[t];
-		const bool is_wipe = trouble->kind == WIPE;
-		if (is_wipe ? ns < trouble->from_ns : trouble->kind != FAILOVER || ns < trouble->until_ns)
+	for (size_t t = 0; !planned->is_local && t < fault_plan.fault_count; t++) {
+		const struct fault *fault = &fault_plan.faults[t];
+		const bool is_wipe = fault->kind == WIPE;
+		if (is_wipe ? ns < fault->from_ns : fault->kind != FAILOVER || ns < fault->until_ns)
 			continue;
-		const int64_t from_ns = is_wipe ? 0 : trouble->from_ns, until_ns = loss_ends(trouble);
+		const int64_t from_ns = is_wipe ? 0 : fault->from_ns, until_ns = loss_ends(fault);
 		for (const struct entry *entry = account->entries; entry < account->entries + account->count; entry++)
 			if (entry->earliest.ns <= until_ns && entry->latest.ns >= from_ns &&
 			    (is_wipe || !planned->confirms || planned->is_shadow || entry->is_overdraft) &&
@@ -111,7 +111,7 @@ int64_t account_least(const struct account *account, const struct hearing *heari
  * been taken past its limit, it may have run out of records, and then holds some for longer still. */
 static int64_t sliding_overstay(const struct planned_rule *rule)
 {
-	const bool may_owe = !rule->is_local && rule->on_failure != REFUSE && weather.trouble_count;
+	const bool may_owe = !rule->is_local && rule->on_failure != REFUSE && fault_plan.fault_count;
 	if (rule->varies || plan.overdraft_percent || may_owe)
 		return rule->period_ns + LONGEST_JOB_NS;
 	return rule->quotas->count > SLOTS ? rule->period_ns / SLOTS : 0;

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "net/resolver.h"
+#include "simulation/world/faults.h"
 #include "simulation/world/servers.h"
-#include "simulation/world/weather.h"
 
 #define SLOW_NS (150 * MS)
 
@@ -24,9 +24,9 @@ struct packet {
 
 static struct link connections = { &connections, &connections };
 
-static const struct trouble *trouble_on(const struct connection *connection, enum trouble_kind kind)
+static const struct fault *fault_on(const struct connection *connection, enum fault_kind kind)
 {
-	return weather_now(kind, connection->host->node, connection->server);
+	return fault_plan_now(kind, connection->host->node, connection->server);
 }
 
 static struct packet *first_packet(const struct pipe *pipe)
@@ -38,7 +38,7 @@ static void on_arrival(void *context);
 
 static void send_packet(struct pipe *pipe, enum packet_kind kind, const char *bytes, size_t length, int64_t at_ns)
 {
-	const int64_t most_ns = trouble_on(pipe->connection, SLOW) ? SLOW_NS : weather.latency_ns;
+	const int64_t most_ns = fault_on(pipe->connection, SLOW) ? SLOW_NS : fault_plan.latency_ns;
 	struct packet *packet = world_memory(sizeof *packet + length);
 	*packet = (struct packet){ .kind = kind, .due_ns = at_ns + world_random(0, most_ns), .length = length };
 	memcpy(packet->bytes, bytes, length);
@@ -72,7 +72,7 @@ static void reach_server(struct connection *connection, const struct packet *pac
 	world.host = NULL;
 	if (packet->kind == DATA)
 		servers_receive(connection, packet->bytes, packet->length);
-	else if (trouble_on(connection, RESET) || trouble_on(connection, WIPE))
+	else if (fault_on(connection, RESET) || fault_on(connection, WIPE))
 		break_connection(connection);
 	else
 		send_packet(&connection->replies, HANDSHAKE, "", 0, world.now_ns);
@@ -97,8 +97,8 @@ static void on_arrival(void *context)
 	struct pipe *pipe = context;
 	struct connection *connection = pipe->connection;
 	const bool is_reply = pipe == &connection->replies;
-	const struct trouble *cut = trouble_on(connection, CUT);
-	if (cut || (is_reply && (cut = trouble_on(connection, CUT_REPLIES)))) {
+	const struct fault *cut = fault_on(connection, CUT);
+	if (cut || (is_reply && (cut = fault_on(connection, CUT_REPLIES)))) {
 		event_set(&pipe->arrival, cut->until_ns, on_arrival, pipe);
 		return;
 	}
@@ -114,7 +114,8 @@ static bool write_parts(struct transport *transport, const struct iovec *parts, 
 {
 	struct connection *connection = CONTAINER_OF(transport, struct connection, transport);
 	if (connection->is_silent || connection->is_broken)
-		weather_add((struct trouble){ SWALLOWED, world.now_ns, world.now_ns, 1U << connection->host->node, 0 });
+		fault_plan_add(
+		        (struct fault){ SWALLOWED, world.now_ns, world.now_ns, 1U << connection->host->node, 0 });
 	for (size_t i = 0; i < count && !connection->host->is_dead; i++)
 		send_bytes(&connection->commands, parts[i].iov_base, parts[i].iov_len, world.now_ns);
 	return true;
@@ -175,11 +176,11 @@ void __wrap_ps_resolver_stop(struct resolver *resolver)
 
 static void strike(void *context)
 {
-	const struct trouble *trouble = context;
+	const struct fault *fault = context;
 	LIST_FOR_EACH (struct connection, connection, &connections, link) {
-		if (!(trouble->nodes >> connection->host->node & trouble->servers >> connection->server & 1))
+		if (!(fault->nodes >> connection->host->node & fault->servers >> connection->server & 1))
 			continue;
-		if (trouble->kind == SILENCE)
+		if (fault->kind == SILENCE)
 			connection->is_silent = true;
 		else if (!connection->is_broken)
 			break_connection(connection);
@@ -188,9 +189,9 @@ static void strike(void *context)
 
 void network_begin(void)
 {
-	for (struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count; trouble++)
-		if (trouble->kind == RESET || trouble->kind == WIPE || trouble->kind == SILENCE)
-			world_later(trouble->from_ns, strike, trouble);
+	for (struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		if (fault->kind == RESET || fault->kind == WIPE || fault->kind == SILENCE)
+			world_later(fault->from_ns, strike, fault);
 }
 
 void network_end(void)

@@ -28,7 +28,7 @@ struct connection {
 	int64_t wrote_ns; /* when it last ran a script */
 };
 
-/* Once the weather is planned. */
+/* Once the faults are planned. */
 void network_begin(void);
 void network_end(void);
 

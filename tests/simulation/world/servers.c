@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "redis/format/slot.h"
+#include "simulation/world/faults.h"
 #include "simulation/world/scripts.h"
-#include "simulation/world/weather.h"
 #include "test.h"
 
 #define SENTINEL_SERVER 2
@@ -21,8 +21,8 @@ static void on_stall(void *context)
 
 static void on_end(void *context)
 {
-	const struct trouble *trouble = context;
-	if (trouble->kind == FAILOVER)
+	const struct fault *fault = context;
+	if (fault->kind == FAILOVER)
 		scripts_go_back_to_copy();
 	primary = !primary;
 }
@@ -37,19 +37,18 @@ void servers_begin(void)
 {
 	primary = 0;
 	scripts_forget_all();
-	for (struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++) {
-		if (trouble->kind == FAILOVER || trouble->kind == WIPE)
-			world_later(trouble->from_ns, trouble->kind == WIPE ? on_wipe : on_stall, NULL);
-		if (trouble->kind == FAILOVER || trouble->kind == RESHARD)
-			world_later(trouble->until_ns, on_end, trouble);
+	for (struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++) {
+		if (fault->kind == FAILOVER || fault->kind == WIPE)
+			world_later(fault->from_ns, fault->kind == WIPE ? on_wipe : on_stall, NULL);
+		if (fault->kind == FAILOVER || fault->kind == RESHARD)
+			world_later(fault->until_ns, on_end, fault);
 	}
 }
 
 const char *servers_section(void)
 {
-	return weather.topology == SENTINEL ? "redis: {url: 'redis://simulated:3', sentinel: {name: main}}\n"
-	                                    : "redis: {url: ['redis://simulated:1', 'redis://simulated:2']}\n";
+	return fault_plan.topology == SENTINEL ? "redis: {url: 'redis://simulated:3', sentinel: {name: main}}\n"
+	                                       : "redis: {url: ['redis://simulated:1', 'redis://simulated:2']}\n";
 }
 
 static void write_text(FILE *out, const char *text)
@@ -61,11 +60,11 @@ static void say_hello(FILE *out, unsigned server)
 {
 	fputs("*4\r\n", out);
 	write_text(out, "mode");
-	write_text(out, server == SENTINEL_SERVER     ? "sentinel"
-	                : weather.topology == CLUSTER ? "cluster"
-	                                              : "standalone");
+	write_text(out, server == SENTINEL_SERVER        ? "sentinel"
+	                : fault_plan.topology == CLUSTER ? "cluster"
+	                                                 : "standalone");
 	write_text(out, "role");
-	write_text(out, weather.topology == CLUSTER || server == primary ? "master" : "replica");
+	write_text(out, fault_plan.topology == CLUSTER || server == primary ? "master" : "replica");
 }
 
 static void write_address(FILE *out, unsigned server)
@@ -90,7 +89,7 @@ static bool redirect_in_cluster(FILE *out, const struct connection *connection, 
 	for (size_t i = 1; i < key_count; i++)
 		assert_int_equal(ps_redis_slot(command->element[3 + i]->str, command->element[3 + i]->len), slot);
 	const unsigned owner = primary ^ (slot >= REDIS_SLOTS / 2);
-	const bool is_moving = weather_now(RESHARD, connection->host->node, connection->server);
+	const bool is_moving = fault_plan_now(RESHARD, connection->host->node, connection->server);
 	if (connection->server != owner && !(is_moving && connection->is_asking))
 		return fprintf(out, "-MOVED %u simulated:%u\r\n", slot, owner + 1);
 	if (is_moving && connection->server == owner)
@@ -101,24 +100,23 @@ static bool redirect_in_cluster(FILE *out, const struct connection *connection, 
 static void run_script(FILE *out, struct connection *connection, const redisReply *command)
 {
 	const unsigned node = connection->host->node;
-	if (weather_now(BUSY, node, connection->server)) {
+	if (fault_plan_now(BUSY, node, connection->server)) {
 		fputs("-BUSY Redis is busy running a script.\r\n", out);
-	} else if (weather.topology != CLUSTER && connection->server != primary) {
-		weather_add((struct trouble){ REDIRECTED, world.now_ns, world.now_ns, 1U << node, 0 });
+	} else if (fault_plan.topology != CLUSTER && connection->server != primary) {
+		fault_plan_add((struct fault){ REDIRECTED, world.now_ns, world.now_ns, 1U << node, 0 });
 		fputs("-READONLY You can't write against a read only replica.\r\n", out);
-	} else if (weather.topology != CLUSTER || !redirect_in_cluster(out, connection, command)) {
+	} else if (fault_plan.topology != CLUSTER || !redirect_in_cluster(out, connection, command)) {
 		connection->wrote_ns = world.now_ns;
-		scripts_run(out, command, wall_time(&weather.redis_clock, world.now_ns));
+		scripts_run(out, command, wall_time(&fault_plan.redis_clock, world.now_ns));
 	}
 }
 
 /* A server that has been demoted since the connection's last write no longer has a replica with it. */
 static bool is_replicated(const struct connection *connection)
 {
-	for (const struct trouble *trouble = weather.troubles; trouble < weather.troubles + weather.trouble_count;
-	     trouble++)
-		if (trouble->kind == FAILOVER && trouble->from_ns <= world.now_ns &&
-		    connection->wrote_ns <= trouble->until_ns)
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		if (fault->kind == FAILOVER && fault->from_ns <= world.now_ns &&
+		    connection->wrote_ns <= fault->until_ns)
 			return false;
 	return true;
 }

@@ -7,7 +7,7 @@
 
 #define TIMEOUT_NS (50 * MS)
 
-/* Once the weather is planned. */
+/* Once the faults are planned. */
 void servers_begin(void);
 
 /* The `redis` section that leads to them. */

@@ -178,14 +178,14 @@ static double least_room(const struct account *account, const struct hearing *he
 	       (level > 0 ? SLACK : 0);
 }
 
-void check_climbing_refusal(const struct account *account, const struct call *call)
+void check_variable_rate_refusal(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
 	const struct hearing hearing = hearing_of(call, account->rule);
 	if (call->outcomes[account->rule].verdict != PENSTOCK_DENY || account_is_held_up(account, &hearing) ||
 	    (planned->kind == LEAKY_BUCKET && planned->max_wait_ns))
 		return;
-	reach.climbing_refusals++;
+	reach.variable_rate_refusals++;
 	const double room = least_room(account, &hearing);
 	promise(room < (double)call->cost, call, account->rule, "had climbed to room for %g at least, and refused",
 	        room);

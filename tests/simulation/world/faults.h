@@ -1,10 +1,10 @@
 /* What goes wrong around the nodes, and when. */
-#ifndef PENSTOCK_SIMULATION_WEATHER_H
-#define PENSTOCK_SIMULATION_WEATHER_H
+#ifndef PENSTOCK_SIMULATION_FAULTS_H
+#define PENSTOCK_SIMULATION_FAULTS_H
 
 #include "simulation/world/world.h"
 
-#define TROUBLES_MAX 4096
+#define FAULTS_MAX 4096
 #define EVERY UINT32_MAX
 
 enum topology {
@@ -14,7 +14,7 @@ enum topology {
 	TOPOLOGIES
 };
 
-enum trouble_kind {
+enum fault_kind {
 	SLOW,        /* packets take up to 150 ms */
 	CUT,         /* packets are dropped, and get through when they are sent again afterwards */
 	CUT_REPLIES, /* the same, on the way back only */
@@ -32,26 +32,26 @@ enum trouble_kind {
 	DEPARTURE,                 /* a node crashed, or stopped while Redis was out of reach */
 };
 
-struct trouble {
-	enum trouble_kind kind;
+struct fault {
+	enum fault_kind kind;
 	int64_t from_ns, until_ns;
 	uint32_t nodes, servers; /* a bit for each that it strikes */
 };
 
-struct weather {
+struct fault_plan {
 	enum topology topology;
 	int64_t latency_ns; /* the most that a packet takes when nothing is wrong */
 	struct wall_clock redis_clock;
-	struct trouble troubles[TROUBLES_MAX];
-	size_t trouble_count;
+	struct fault faults[FAULTS_MAX];
+	size_t fault_count;
 };
 
-extern struct weather weather;
+extern struct fault_plan fault_plan;
 
-void weather_add(struct trouble trouble);
+void fault_plan_add(struct fault fault);
 
 /* Returns: a trouble of this kind that is now between the node and the server, or NULL. */
-const struct trouble *weather_now(enum trouble_kind kind, unsigned node, unsigned server);
+const struct fault *fault_plan_now(enum fault_kind kind, unsigned node, unsigned server);
 
 /* How a node fares from some time until all that it had begun by then is over. */
 struct outlook {
@@ -60,6 +60,6 @@ struct outlook {
 	bool may_lose; /* a call, its answer or a debt may be lost for good */
 };
 
-struct outlook weather_outlook(unsigned node, int64_t from_ns, int64_t until_ns);
+struct outlook fault_plan_outlook(unsigned node, int64_t from_ns, int64_t until_ns);
 
 #endif
