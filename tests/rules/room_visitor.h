@@ -1,6 +1,6 @@
 /* Somebody who keeps the ticket that a waiting room gives. */
-#ifndef PENSTOCK_TESTS_RULES_ROOM_GUEST_H
-#define PENSTOCK_TESTS_RULES_ROOM_GUEST_H
+#ifndef PENSTOCK_TESTS_RULES_ROOM_VISITOR_H
+#define PENSTOCK_TESTS_RULES_ROOM_VISITOR_H
 
 #include "penstock/room.h"
 
@@ -24,5 +24,8 @@ static inline bool try_entry_at(struct penstock_caller *caller, struct room_clie
 		client->place = *client->answer.place;
 	return client->answer.verdict == PENSTOCK_ALLOW;
 }
+
+#define guest room_client
+#define knock_at try_entry_at
 
 #endif
