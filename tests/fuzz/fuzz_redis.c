@@ -1,6 +1,6 @@
 /* What Redis answers, to a whole node with its store. The input is steps; the first byte of each says what it is:
  *   A C F H I S W  from now on, the rest answers AUTH, CLUSTER, the fleet's script, HELLO, INFO, SENTINEL or WAIT
- *   L M            likewise for the scripts that list the forms and look at the mark
+ *   L M            likewise for the scripts that list the key schemas and probe the epoch record
  *   0 to 7         ask that rule, and put the rest where its script's reply has the stored value
  *   a to h         ask that rule, and the rest is its script's whole reply
  *   T, X           time passes; every connection breaks */
@@ -137,7 +137,7 @@ int __wrap_pthread_join(void)
 	return 0;
 }
 
-static void ask(struct penstock_redis *node, struct penstock_caller *caller, struct penstock_text step)
+static void ask(struct penstock_redis *redis, struct penstock_caller *caller, struct penstock_text step)
 {
 	const char rule = (char)(*step.bytes >= 'a' ? *step.bytes - 'a' + '0' : *step.bytes);
 	const struct penstock_attribute attribute = { penstock_text("r"), { &rule, 1 } };
@@ -146,7 +146,7 @@ static void ask(struct penstock_redis *node, struct penstock_caller *caller, str
 	penstock_submit(caller, (struct penstock_job *[]){ &job }, 1);
 	for (int turns = 0; job.answer.status == -EINPROGRESS; turns++) {
 		REQUIRE(turns < 10000);
-		uv_run(&node->loop, UV_RUN_ONCE);
+		uv_run(&redis->loop, UV_RUN_ONCE);
 		penstock_caller_dispatch(caller);
 	}
 	REQUIRE(!job.answer.status && job.answer.wait_ns >= 0 && job.answer.retry_after_ns >= 0);
@@ -165,16 +165,16 @@ static struct penstock_text next_step(struct penstock_text *input)
 	}
 }
 
-static void take_steps(struct penstock_redis *node, struct penstock_caller *caller, struct penstock_text step,
+static void take_steps(struct penstock_redis *redis, struct penstock_caller *caller, struct penstock_text step,
                        struct penstock_text rest)
 {
 	for (int count = 0; step.length && count < STEPS_MAX; count++, step = next_step(&rest)) {
 		for (size_t i = 0; *step.bytes == 'X' && i < far_end_count; i++)
 			far_end_hang_up(&far_ends[i], UV_ECONNRESET);
 		for (int i = 0; *step.bytes == 'T' && i < 20; i++)
-			uv_run(&node->loop, UV_RUN_ONCE);
+			uv_run(&redis->loop, UV_RUN_ONCE);
 		if (*step.bytes && strchr("01234567abcdefgh", *step.bytes))
-			ask(node, caller, step);
+			ask(redis, caller, step);
 	}
 }
 
@@ -184,19 +184,19 @@ void fuzz(struct penstock_text input)
 	script_step = TEXT("");
 	const struct penstock_text first = next_step(&input);
 	struct penstock_rules *rules = rule_sets[answers['S' - 'A'].length > 0];
-	struct penstock_redis *node;
+	struct penstock_redis *redis;
 	struct penstock_error error;
-	if (!penstock_redis_open(rules, NULL, &node, &error)) {
+	if (!penstock_redis_open(rules, NULL, &redis, &error)) {
 		const struct penstock_engine_options options = { .clock = &fuzz_clock, .shared = true };
 		struct penstock_store *store;
 		struct decider decider;
-		REQUIRE(!penstock_redis_store_on_loop(node, &node->loop, &store));
+		REQUIRE(!penstock_redis_store_on_loop(redis, &redis->loop, &store));
 		REQUIRE(!penstock_engine_new(rules, &options, &decider.engine));
 		REQUIRE(!penstock_caller_new(decider.engine, store, &decider.caller));
-		take_steps(node, decider.caller, first, input);
+		take_steps(redis, decider.caller, first, input);
 		decider_close(decider);
 		penstock_redis_store_free(store);
-		penstock_redis_close(node);
+		penstock_redis_close(redis);
 	}
 	network_reset();
 }

@@ -50,7 +50,7 @@ static void append_op(struct text *text, enum opcode opcode, const struct pensto
 	append(text, &op, 1 + (size_t)op.length);
 }
 
-/* Ask 0 takes from a bucket of 5 a day, and ask 1 is a reset. */
+/* Operation 0 charges a bucket of 5 a day, and operation 1 is a reset. */
 static struct text program_of(const char *steps, size_t length)
 {
 	const struct penstock_limit limit = { PENSTOCK_TOKEN_BUCKET, 5, .period_ns = PENSTOCK_DAY };
@@ -206,7 +206,7 @@ TEST(damaged_programs_and_values_never_harm_the_server)
 	assert_true(refused > stories / 2 && admitted > stories / 2);
 }
 
-/* The module skips the block that follows a bucket's terms, so that may change freely. */
+/* The module skips the block that follows a bucket's parameters, so that may change freely. */
 static void hash_op(crypto_hash_sha256_state *hash, const struct packed_op *op, bool is_bucket)
 {
 	const size_t spec = 2 + FIELD_BYTES, block = spec + 1 + op->bytes[spec];

@@ -75,7 +75,7 @@ static struct limit ringed(const struct limit_spec *spec)
 	return limit;
 }
 
-/* ---- The model: the core's functions, called as a ledger calls them ---- */
+/* ---- The model: the core's functions, called as a keyed limiter calls them ---- */
 
 static void model_forget(struct model *model)
 {

@@ -18,7 +18,7 @@
 	for (int tries = 0; !(condition); usleep(2000))                                                                \
 	assert_true(++tries < 15000)
 
-struct node {
+struct test_node {
 	struct penstock_redis *redis;
 	struct penstock_engine *engine;
 	struct penstock_store *store;
@@ -33,7 +33,7 @@ struct order {
 
 static struct test_server server;
 
-static void add_caller(struct node *node, uv_loop_t *loop)
+static void add_caller(struct test_node *node, uv_loop_t *loop)
 {
 	assert_int_equal(loop ? penstock_redis_store_on_loop(node->redis, loop, &node->store)
 	                      : penstock_redis_store_new(node->redis, &node->store),
@@ -41,7 +41,7 @@ static void add_caller(struct node *node, uv_loop_t *loop)
 	assert_int_equal(penstock_caller_new(node->engine, node->store, &node->caller), 0);
 }
 
-static void free_caller(const struct node *node)
+static void free_caller(const struct test_node *node)
 {
 	penstock_caller_free(node->caller);
 	penstock_redis_store_free(node->store);
@@ -58,7 +58,7 @@ static struct penstock_rules *parse(const char *settings, const char *rule_list)
 	return rules;
 }
 
-static void add_engine(struct node *node, struct penstock_rules *rules)
+static void add_engine(struct test_node *node, struct penstock_rules *rules)
 {
 	assert_int_equal(penstock_engine_new(rules, &(struct penstock_engine_options){ .shared = true }, &node->engine),
 	                 0);
@@ -66,11 +66,11 @@ static void add_engine(struct node *node, struct penstock_rules *rules)
 	add_caller(node, NULL);
 }
 
-static struct node open_node(const char *settings, const char *rule_list)
+static struct test_node open_node(const char *settings, const char *rule_list)
 {
 	struct penstock_rules *rules = parse(settings, rule_list);
 	struct penstock_error error;
-	struct node node = { 0 };
+	struct test_node node = { 0 };
 	if (penstock_redis_open(rules, NULL, &node.redis, &error))
 		fail_msg("%s", error.message);
 	add_engine(&node, rules);
@@ -79,7 +79,7 @@ static struct node open_node(const char *settings, const char *rule_list)
 	return node;
 }
 
-static void close_node(const struct node *node)
+static void close_node(const struct test_node *node)
 {
 	free_caller(node);
 	penstock_engine_free(node->engine);
@@ -101,13 +101,13 @@ static void prepare(struct order *order, const char *user, uint64_t cost)
 	};
 }
 
-static size_t submit(const struct node *node, struct order *order, const char *user, uint64_t cost)
+static size_t submit(const struct test_node *node, struct order *order, const char *user, uint64_t cost)
 {
 	prepare(order, user, cost);
 	return penstock_submit(node->caller, (struct penstock_job *[]){ &order->job }, 1);
 }
 
-static struct penstock_answer decide(const struct node *node, const char *user, uint64_t cost)
+static struct penstock_answer decide(const struct test_node *node, const char *user, uint64_t cost)
 {
 	struct order order;
 	prepare(&order, user, cost);
@@ -115,7 +115,7 @@ static struct penstock_answer decide(const struct node *node, const char *user, 
 }
 
 /* Returns: what Redis says is left, or -1 if it was not Redis that answered. */
-static int64_t left_in_redis(const struct node *node, const char *user)
+static int64_t left_in_redis(const struct test_node *node, const char *user)
 {
 	const uint64_t decided = penstock_redis_stats(node->redis).decided;
 	const struct penstock_answer answer = decide(node, user, 0);
@@ -132,7 +132,7 @@ static void settle(struct order *order, uint64_t cost)
 
 TEST(two_programs_share_one_limit)
 {
-	const struct node first = open_node(PATIENT, TEN_A_DAY "}"), second = open_node(PATIENT, TEN_A_DAY "}");
+	const struct test_node first = open_node(PATIENT, TEN_A_DAY "}"), second = open_node(PATIENT, TEN_A_DAY "}");
 	assert_int_equal(decide(&first, "ada", 6).remaining.units, 4);
 	const struct penstock_answer refusal = decide(&second, "ada", 5);
 	assert_int_equal(refusal.verdict, PENSTOCK_DENY);
@@ -148,7 +148,7 @@ TEST(two_programs_share_one_limit)
 
 TEST(a_job_completes_through_the_descriptor)
 {
-	const struct node node = open_node(PATIENT, TEN_A_DAY "}");
+	const struct test_node node = open_node(PATIENT, TEN_A_DAY "}");
 	struct order order;
 	struct pollfd ready = { .fd = penstock_redis_store_fd(node.store), .events = POLLIN };
 	assert_int_equal(submit(&node, &order, "ada", 3), 1);
@@ -168,9 +168,9 @@ TEST(requests_that_arrive_together_share_a_call_and_a_write)
 		ORDERS = 300
 	};
 	static struct order orders[ORDERS];
-	const struct node node =
+	const struct test_node node =
 	        open_node(PATIENT, "{name: user, key: [user], algorithm: leaky-bucket, rate: 120/day}");
-	struct node worker = node;
+	struct test_node worker = node;
 	uv_loop_t loop;
 	uv_loop_init(&loop);
 	add_caller(&worker, &loop);
@@ -196,7 +196,7 @@ TEST(requests_that_arrive_together_share_a_call_and_a_write)
 
 TEST(an_exhausted_key_is_refused_locally_until_it_is_refunded_or_reset)
 {
-	const struct node node = open_node(PATIENT, TEN_A_DAY "}");
+	const struct test_node node = open_node(PATIENT, TEN_A_DAY "}");
 	struct order order;
 	submit(&node, &order, "ada", 10);
 	penstock_wait(&order.job);
@@ -213,7 +213,7 @@ TEST(an_exhausted_key_is_refused_locally_until_it_is_refunded_or_reset)
 
 TEST(a_retry_at_the_promised_time_passes)
 {
-	const struct node node =
+	const struct test_node node =
 	        open_node(PATIENT, "{name: user, key: [user], algorithm: sliding-window, rate: 1/30ms}");
 	for (int round = 0; round < 10; round++) {
 		struct penstock_answer answer;
@@ -228,7 +228,7 @@ TEST(a_retry_at_the_promised_time_passes)
 TEST(settling_higher_is_recorded_and_outlives_the_program)
 {
 	const char *rule = "{name: user, key: [user], algorithm: sliding-window, rate: 10/day}";
-	struct node node = open_node(PATIENT, rule);
+	struct test_node node = open_node(PATIENT, rule);
 	struct order order;
 	submit(&node, &order, "ada", 2);
 	settle(&order, 7);
@@ -240,7 +240,7 @@ TEST(settling_higher_is_recorded_and_outlives_the_program)
 
 TEST(a_cancelled_job_is_given_back_wherever_it_is)
 {
-	const struct node node = open_node(PATIENT, TEN_A_DAY "}");
+	const struct test_node node = open_node(PATIENT, TEN_A_DAY "}");
 	struct order unsent, on_its_way, answered;
 	submit(&node, &unsent, "ada", 1);
 	penstock_cancel(&unsent.job);
@@ -262,7 +262,7 @@ TEST(a_cancelled_job_is_given_back_wherever_it_is)
 
 static void *take_many(void *argument)
 {
-	struct node *node = argument;
+	struct test_node *node = argument;
 	size_t admitted = 0;
 	for (int i = 0; i < 100; i++)
 		admitted += decide(node, "ada", 1).verdict == PENSTOCK_ALLOW;
@@ -274,10 +274,10 @@ TEST(threads_get_exactly_the_limit)
 	enum {
 		THREADS = 16
 	};
-	const struct node node =
+	const struct test_node node =
 	        open_node(PATIENT, "{name: user, key: [user], algorithm: sliding-window, rate: 1000/day, "
 	                           "on_store_failure: share}");
-	struct node workers[THREADS];
+	struct test_node workers[THREADS];
 	pthread_t threads[THREADS];
 	size_t admitted = 0;
 	for (size_t i = 0; i < THREADS; i++) {
@@ -297,7 +297,7 @@ TEST(threads_get_exactly_the_limit)
 
 TEST(only_the_first_call_waits_for_a_frozen_redis_and_all_are_counted)
 {
-	const struct node node = open_node(HASTY, TEN_A_DAY ", on_store_failure: refuse}");
+	const struct test_node node = open_node(HASTY, TEN_A_DAY ", on_store_failure: refuse}");
 	EVENTUALLY(left_in_redis(&node, "ada") == 10);
 	const uint64_t failed = penstock_redis_stats(node.redis).failed;
 	kill(server.pid, SIGSTOP);
@@ -319,7 +319,7 @@ TEST(only_the_first_call_waits_for_a_frozen_redis_and_all_are_counted)
 
 TEST(what_share_admitted_is_charged_once_though_redis_ran_it_late)
 {
-	const struct node node = open_node("timeout: 300ms", TEN_A_DAY ", on_store_failure: share}");
+	const struct test_node node = open_node("timeout: 300ms", TEN_A_DAY ", on_store_failure: share}");
 	EVENTUALLY(left_in_redis(&node, "ada") == 10);
 	kill(server.pid, SIGSTOP);
 	assert_int_equal(decide(&node, "ada", 2).remaining.units, 8);
@@ -339,7 +339,7 @@ TEST(what_share_admitted_is_charged_once_though_redis_ran_it_late)
 TEST(a_cost_above_the_nodes_part_is_unavailable)
 {
 	const char *rule = TEN_A_DAY ", on_store_failure: share}";
-	const struct node first = open_node(PATIENT, rule), second = open_node(PATIENT, rule);
+	const struct test_node first = open_node(PATIENT, rule), second = open_node(PATIENT, rule);
 	server_stop(&server);
 	assert_int_equal(decide(&second, "ada", 6).verdict, PENSTOCK_UNAVAILABLE);
 	assert_int_equal(decide(&second, "ada", 11).verdict, PENSTOCK_NEVER);
@@ -351,8 +351,8 @@ TEST(a_cost_above_the_nodes_part_is_unavailable)
 
 TEST(a_nodes_part_carries_over_to_new_rules)
 {
-	const struct node old = open_node(PATIENT, TEN_A_DAY ", on_store_failure: share}");
-	struct node new = old;
+	const struct test_node old = open_node(PATIENT, TEN_A_DAY ", on_store_failure: share}");
+	struct test_node new = old;
 	assert_int_equal(decide(&old, "ada", 7).verdict, PENSTOCK_ALLOW);
 	server_stop(&server);
 	add_engine(&new, parse(PATIENT, TEN_A_DAY ", capacity: 12, on_store_failure: share}"));
@@ -364,8 +364,8 @@ TEST(a_nodes_part_carries_over_to_new_rules)
 
 TEST(a_nodes_part_carries_over_to_another_algorithm)
 {
-	const struct node old = open_node(PATIENT, TEN_A_DAY ", on_store_failure: share}");
-	struct node new = old;
+	const struct test_node old = open_node(PATIENT, TEN_A_DAY ", on_store_failure: share}");
+	struct test_node new = old;
 	assert_int_equal(decide(&old, "ada", 7).verdict, PENSTOCK_ALLOW);
 	server_stop(&server);
 	add_engine(&new, parse(PATIENT, "{name: user, key: [user], algorithm: sliding-window, rate: 10/day, "
@@ -378,8 +378,8 @@ TEST(a_nodes_part_carries_over_to_another_algorithm)
 
 TEST(a_reset_reaches_what_was_used_under_another_algorithm)
 {
-	const struct node old = open_node(PATIENT, TEN_A_DAY "}");
-	struct node new = old;
+	const struct test_node old = open_node(PATIENT, TEN_A_DAY "}");
+	struct test_node new = old;
 	struct order order;
 	assert_int_equal(decide(&old, "ada", 7).verdict, PENSTOCK_ALLOW);
 	assert_int_equal(decide(&old, "bob", 7).verdict, PENSTOCK_ALLOW);
@@ -395,8 +395,9 @@ TEST(a_reset_reaches_what_was_used_under_another_algorithm)
 
 TEST(what_drained_at_another_nodes_faster_rate_is_not_given_back)
 {
-	const struct node slow = open_node(PATIENT, TEN_A_DAY "}"),
-	                  fast = open_node(PATIENT, "{name: user, key: [user], algorithm: token-bucket, rate: 10/ms}");
+	const struct test_node slow = open_node(PATIENT, TEN_A_DAY "}"),
+	                       fast = open_node(PATIENT,
+	                                        "{name: user, key: [user], algorithm: token-bucket, rate: 10/ms}");
 	struct order early;
 	submit(&slow, &early, "ada", 4);
 	penstock_wait(&early.job);
@@ -411,7 +412,7 @@ TEST(what_drained_at_another_nodes_faster_rate_is_not_given_back)
 
 TEST(a_debt_is_dropped_once_its_window_is_over)
 {
-	const struct node node =
+	const struct test_node node =
 	        open_node(PATIENT, "{name: user, key: [user], algorithm: fixed-window, rate: 5/100ms}");
 	server_stop(&server);
 	EVENTUALLY(decide(&node, "ada", 1).verdict == PENSTOCK_ALLOW && penstock_redis_stats(node.redis).owed);
@@ -430,7 +431,7 @@ TEST(the_stored_format_is_fixed)
 	                            "\x0b\x06\x00\x80\x21\xa8\xdb\x07\x01\x01\x01\x0a";
 	server_command(&server, "SET penstock:{fleet}record %b", record, sizeof record);
 	server_command(&server, "SET %s %b", key, value, sizeof value - 1);
-	const struct node node = open_node(PATIENT, TEN_A_DAY "}");
+	const struct test_node node = open_node(PATIENT, TEN_A_DAY "}");
 	assert_int_equal(decide(&node, "ada", 1).remaining.units, 6);
 	const redisReply *stored = server_command(&server, "GET %s", key);
 	assert_int_equal(stored->len, sizeof value - 1);

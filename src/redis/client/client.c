@@ -195,7 +195,7 @@ static bool prepare_retry(struct redis_call *call, enum redis_error error, const
 		stop_using_module(call, reply);
 		return true;
 	case REDIS_ERROR_MOVED:
-	case REDIS_ERROR_OP:
+	case REDIS_ERROR_ASK:
 		return redirect(call, reply, error == REDIS_ERROR_MOVED);
 	case REDIS_ERROR_REPLICA:
 		find_new_primary(call);
@@ -269,7 +269,6 @@ static void expire_sent(struct redis_call *call)
 {
 	struct redis_client *client = call->client;
 	struct redis_channel *channel = call->channel;
-	link_remove(&call->timed_link);
 	call->late = true;
 	if (call->connection_number == channel->connection_number && !channel->overdue++) {
 		channel->since_ms = uv_now(client->loop);
@@ -287,8 +286,10 @@ static void on_deadline(uv_timer_t *deadline)
 {
 	struct redis_client *client = deadline->data;
 	struct redis_call *call;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a call leaves the list before it is freed */
 	while ((call = LIST_FIRST(struct redis_call, &client->timed, timed_link)) &&
 	       call->deadline_ms <= client->expiring_ms) {
+		link_remove(&call->timed_link);
 		if (call->channel)
 			expire_sent(call);
 		else

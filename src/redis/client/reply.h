@@ -10,7 +10,7 @@ enum redis_error {
 	REDIS_ERROR_NO_SCRIPT,
 	REDIS_ERROR_NO_MODULE, /* never from ps_reply_error: only the caller knows that it asked the module */
 	REDIS_ERROR_MOVED,
-	REDIS_ERROR_OP,
+	REDIS_ERROR_ASK,
 	REDIS_ERROR_TRY_AGAIN,
 	REDIS_ERROR_REPLICA,
 	REDIS_ERROR_TRANSIENT, /* loading, busy, full and the like: it may end by itself */

@@ -9,7 +9,7 @@
 #define ANNOUNCEMENTS_MAX 1024 /* in one call: a millisecond or two of Redis's time */
 #define NEVER_NS INT64_MAX
 
-_Static_assert(sizeof(struct key_schema) == 25, "the scripts read a form as bytes");
+_Static_assert(sizeof(struct key_schema) == 25, "the scripts read a schema as bytes");
 
 struct known_schema {
 	struct known_schema *next;

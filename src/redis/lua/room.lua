@@ -1,13 +1,13 @@
 -- The shared part of a waiting room: it gives out numbers, says who spent a ticket first, and passes on the nodes'
--- notes unread. The nodes work out who is ahead of whom. rules/room/store_call.c has the message and the reply.
--- KEYS: the epoch (a version, its secret, the next number, then a bit for each spent ticket), and the log of notes.
+-- updates unread. The nodes work out who is ahead of whom. rules/room/store_call.c has the message and the reply.
+-- KEYS: the epoch (a version, its secret, the next number, then a bit for each spent ticket), and the log of updates.
 local READ, NUMBER, SPEND = 1, 3, 4
 local EPOCH, EPOCH_BYTES, VERSION = '<Bc16I4', 21, 1
 local NUMBERS = 2 ^ 30
-local LOG_MS = 45000 -- longer than a note keeps a visitor in line
+local LOG_MS = 45000 -- longer than an update keeps a visitor in line
 local PAGE_BYTES, PAGE_ENTRIES, BATCH = 131072, 2048, 16
 
-local kind, number, lasts_s, offered, cursor, notes_at = struct.unpack('<BI4I4c16s', ARGV[1])
+local kind, number, lasts_s, offered, cursor, updates_at = struct.unpack('<BI4I4c16s', ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 local oldest = math.floor(now / 1000) - LOG_MS
@@ -31,8 +31,8 @@ if kind == NUMBER then
 	result, wrote = issued, true
 elseif secret == offered and kind == SPEND then
 	result, wrote = 1 - redis.call('SETBIT', KEYS[1], EPOCH_BYTES * 8 + number, 1), true
-elseif secret == offered and notes_at <= #ARGV[1] then
-	redis.call('XADD', KEYS[2], 'MINID', '~', oldest, '*', 'notes', ARGV[1]:sub(notes_at))
+elseif secret == offered and updates_at <= #ARGV[1] then
+	redis.call('XADD', KEYS[2], 'MINID', '~', oldest, '*', 'notes', ARGV[1]:sub(updates_at))
 	redis.call('PEXPIRE', KEYS[2], LOG_MS)
 	wrote = true
 end

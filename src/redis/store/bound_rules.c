@@ -121,9 +121,10 @@ int ps_bound_rule_acquire(struct bound_rules *rules, const struct penstock_share
                           struct bound_rule **rule)
 {
 	pthread_mutex_lock(&rules->lock);
-	*rule = newest(rules);
-	while (*rule && (*rule)->shared != shared)
-		*rule = older(rules, *rule);
+	*rule = NULL;
+	LIST_FOR_EACH (struct bound_rule, known, &rules->list, link)
+		if (known->shared == shared)
+			*rule = known;
 	const int error = *rule ? 0 : add_rule(rules, shared, rule);
 	if (!error)
 		(*rule)->bindings++;

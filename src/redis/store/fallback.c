@@ -122,7 +122,7 @@ static void report_fallback(const struct charge *fallback, uint32_t nodes, struc
  * together. */
 static bool decide_some(struct redis_store *store, struct store_request *request, bool shadows, bool admitted)
 {
-	struct charge charges[KEYED_LIMITER_CHARGES_MAX];
+	struct charge local[KEYED_LIMITER_CHARGES_MAX];
 	struct penstock_store_charge *owners[KEYED_LIMITER_CHARGES_MAX];
 	const struct moment now = fleet_now(&store->redis->fleet);
 	const uint32_t nodes = known_nodes(store);
@@ -135,20 +135,20 @@ static bool decide_some(struct redis_store *store, struct store_request *request
 			continue;
 		if (needs_fallback(store, check, charge, nodes, now.monotonic_ns) &&
 		    count < KEYED_LIMITER_CHARGES_MAX) {
-			charges[count] =
+			local[count] =
 			        fallback_charge(bound_rule_of(charge), &check->target, weighted(charge->cost, nodes));
-			charges[count].headroom = check->headroom;
+			local[count].headroom = check->headroom;
 			owners[count++] = charge;
 		} else {
 			admitted &= shadows || charge->decision.verdict == PENSTOCK_ALLOW;
 		}
 	}
 	if (count && !shadows)
-		admitted &= ps_keyed_limiter_decide(charges, count, now, admitted && commit);
+		admitted &= ps_keyed_limiter_decide(local, count, now, admitted && commit);
 	for (size_t i = 0; i < count; i++) {
 		if (shadows)
-			ps_keyed_limiter_decide(&charges[i], 1, now, admitted && commit);
-		report_fallback(&charges[i], nodes, owners[i]);
+			ps_keyed_limiter_decide(&local[i], 1, now, admitted && commit);
+		report_fallback(&local[i], nodes, owners[i]);
 	}
 	return admitted;
 }

@@ -99,8 +99,8 @@ static const struct limit_spec *spec_of(const struct redis_store *store, const s
 {
 	struct rule_binding *binding = charge->binding;
 	const struct penstock_limit *wanted = &charge->rule->limits[charge->limit_index];
-	size_t *number = &binding->recent[charge->limit_index % BINDING_SPEC].limit_number;
-	struct limit_spec *spec = &binding->recent[charge->limit_index % BINDING_SPEC].spec;
+	size_t *number = &binding->recent[charge->limit_index % BINDING_SPECS].limit_number;
+	struct limit_spec *spec = &binding->recent[charge->limit_index % BINDING_SPECS].spec;
 	if (*number != (size_t)charge->limit_index + 1) {
 		*number = (size_t)charge->limit_index + 1;
 		ps_spec_prepare(spec, wanted);

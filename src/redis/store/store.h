@@ -6,14 +6,14 @@
 #include "redis/store/exhausted_cache.h"
 #include "redis/store/process.h"
 
-#define BINDING_SPEC 4
+#define BINDING_SPECS 4
 
 struct rule_binding {
 	struct bound_rule *rule;
 	struct {
 		size_t limit_number; /* the index plus 1 */
 		struct limit_spec spec;
-	} recent[BINDING_SPEC];
+	} recent[BINDING_SPECS];
 };
 
 /* What this store keeps in a charge's `notes`, to settle it later. */
@@ -131,7 +131,7 @@ void ps_fallback_settle(struct redis_store *store, const struct penstock_store_c
 
 /* ---- blocking_store.c ---- */
 
-void ps_blocking_store_free(struct penstock_store *store);
+void ps_blocking_store_free(struct penstock_store *base);
 
 static inline struct charge_context context_of(const struct penstock_store_charge *charge)
 {
