@@ -64,18 +64,18 @@ static int stop_server(void **state)
 TEST(two_programs_have_one_line_and_a_ticket_is_spent_for_both)
 {
 	struct program programs[2] = { start(), start() };
-	struct guest guests[4] = { 0 };
-	assert_true(knock_at(programs[0].caller, &(struct guest){ 0 }));
+	struct room_client clients[4] = { 0 };
+	assert_true(try_entry_at(programs[0].caller, &(struct room_client){ 0 }));
 	for (size_t i = 0; i < 4; i++) {
-		assert_false(knock_at(programs[i % 2].caller, &guests[i]));
-		assert_int_equal(guests[i].place.number, i + 1);
+		assert_false(try_entry_at(programs[i % 2].caller, &clients[i]));
+		assert_int_equal(clients[i].place.number, i + 1);
 	}
 	assert_int_equal(penstock_forget(programs[0].caller, &(struct penstock_request){ 0 }, NULL), 0);
-	assert_false(knock_at(programs[0].caller, &guests[1]));
-	assert_true(knock_at(programs[0].caller, &guests[0]));
+	assert_false(try_entry_at(programs[0].caller, &clients[1]));
+	assert_true(try_entry_at(programs[0].caller, &clients[0]));
 	usleep(150000); /* a copy of the room may be this old */
-	assert_false(knock_at(programs[1].caller, &guests[0]));
-	assert_int_equal(guests[0].place.number, 4);
+	assert_false(try_entry_at(programs[1].caller, &clients[0]));
+	assert_int_equal(clients[0].place.number, 4);
 	assert_int_equal(penstock_room_waiting(programs[1].engine, programs[1].rule), 4);
 	stop(&programs[0]);
 	stop(&programs[1]);
@@ -89,9 +89,9 @@ TEST(a_program_that_starts_late_reads_the_whole_line_in_pages)
 	};
 	static struct penstock_job jobs[JOBS];
 	struct program first = start();
-	struct guest last = { 0 };
+	struct room_client last = { 0 };
 	static char tickets[ROUNDS][JOBS][PENSTOCK_TICKET_SIZE];
-	assert_true(knock_at(first.caller, &(struct guest){ 0 }));
+	assert_true(try_entry_at(first.caller, &(struct room_client){ 0 }));
 	for (size_t round = 0; round < ROUNDS; round++) {
 		for (int pass = 0; pass < 2; pass++) {
 			for (size_t i = 0; i < JOBS; i++) {
@@ -108,9 +108,9 @@ TEST(a_program_that_starts_late_reads_the_whole_line_in_pages)
 		}
 	}
 	usleep(150000);
-	assert_false(knock_at(first.caller, &last));
+	assert_false(try_entry_at(first.caller, &last));
 	struct program second = start();
-	assert_false(knock_at(second.caller, &last));
+	assert_false(try_entry_at(second.caller, &last));
 	assert_in_range(last.place.number, JOBS * ROUNDS - 2, JOBS * ROUNDS + 1);
 	stop(&first);
 	stop(&second);
@@ -123,19 +123,19 @@ TEST(a_job_can_be_cancelled_while_it_waits_for_the_room)
 	assert_int_equal(penstock_submit(program.caller, &(struct penstock_job *){ &job }, 1), 1);
 	penstock_cancel(&job);
 	assert_int_equal(job.answer.status, -ECANCELED);
-	assert_true(knock_at(program.caller, &(struct guest){ 0 }));
+	assert_true(try_entry_at(program.caller, &(struct room_client){ 0 }));
 	stop(&program);
 }
 
 TEST(when_redis_loses_its_data_old_tickets_count_for_nothing)
 {
 	struct program program = start();
-	struct guest first = { 0 }, second = { 0 };
-	assert_true(knock_at(program.caller, &(struct guest){ 0 }));
-	assert_false(knock_at(program.caller, &first) || knock_at(program.caller, &second));
+	struct room_client first = { 0 }, second = { 0 };
+	assert_true(try_entry_at(program.caller, &(struct room_client){ 0 }));
+	assert_false(try_entry_at(program.caller, &first) || try_entry_at(program.caller, &second));
 	assert_int_equal(server_command(&server, "DEL penstock:{room:r}era")->integer, 1);
 	usleep(150000);
-	assert_false(knock_at(program.caller, &second) || knock_at(program.caller, &first));
+	assert_false(try_entry_at(program.caller, &second) || try_entry_at(program.caller, &first));
 	assert_int_equal(first.place.number, 2);
 	stop(&program);
 }

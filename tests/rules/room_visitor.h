@@ -25,7 +25,4 @@ static inline bool try_entry_at(struct penstock_caller *caller, struct room_clie
 	return client->answer.verdict == PENSTOCK_ALLOW;
 }
 
-#define guest room_client
-#define knock_at try_entry_at
-
 #endif
