@@ -1,0 +1,1 @@
+penstock_test(call LIBRARIES penstock_node PkgConfig::SODIUM)

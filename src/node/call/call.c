@@ -46,7 +46,7 @@ void ps_call_recycle_if_done(struct call *call)
 	struct call_worker *worker = call->worker;
 	if (!call->is_released || call->issued.nonce)
 		return;
-	link_remove(&call->link);
+	assert(!link_is_listed(&call->link));
 	penstock_finish(&call->job);
 	assert(*call->users);
 	--*call->users;
@@ -83,10 +83,12 @@ bool ps_call_copy_attributes(struct call *call)
 void ps_call_answer(struct call *call)
 {
 	call->stage = CALL_ANSWERED;
-	if (call->is_released)
+	if (call->is_released) {
+		link_remove(&call->link); /* it is an orphan no more, even if its receipt keeps it */
 		ps_call_recycle_if_done(call);
-	else if (!call->is_submitting)
+	} else if (!call->is_submitting) {
 		call->answered(call);
+	}
 }
 
 void ps_call_reject(struct call *call, enum call_status status, const char *problem)
