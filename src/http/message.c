@@ -1,13 +1,11 @@
 #include "http/message.h"
 
-#include <ctype.h>
-
 void http_head_clear(struct http_head *head)
 {
 	buffer_clear(&head->text);
 	buffer_clear(&head->field_memory);
-	buffer_clear(&head->trailers);
-	/* Field by field, as a compiler clears the whole with an instruction that is slow to start. */
+	http_fields_clear(&head->trailers);
+	/* Field by field, because compilers clear a whole structure with an instruction that is slow to start. */
 	head->method = head->target = head->host = head->reason = (struct penstock_text){ 0 };
 	head->status = head->kinds = 0;
 	head->is_http_1_0 = head->keeps_alive = head->names_hop_fields = false;
@@ -19,7 +17,7 @@ void http_head_free(struct http_head *head)
 {
 	ps_buffer_free(&head->text);
 	ps_buffer_free(&head->field_memory);
-	ps_buffer_free(&head->trailers);
+	http_fields_free(&head->trailers);
 }
 
 const bool http_host_characters[256] = {
@@ -27,7 +25,8 @@ const bool http_host_characters[256] = {
 	['.'] = true,         [':'] = true,         ['['] = true,         [']'] = true,
 };
 
-/* For a word of lower-case letters and dashes, and a name of that length that holds no control character. */
+/* A fast comparison in any letter case. `word` has only lower-case letters and dashes; `name` is as long, and holds
+ * no control character. */
 static inline bool spells(const char *name, struct penstock_text word)
 {
 	unsigned char differences = 0;
@@ -116,7 +115,7 @@ bool http_head_is_encoded(const struct http_head *head)
 
 static int folded(char c)
 {
-	return c == '_' ? '-' : tolower((unsigned char)c);
+	return c == '_' ? '-' : to_lower(c);
 }
 
 bool http_names_match(struct penstock_text a, struct penstock_text b)
@@ -185,4 +184,37 @@ bool http_wants_websocket(const struct http_head *request)
 	return http_head_lists(request, FIELD_UPGRADE, TEXT("websocket")) &&
 	       http_head_lists(request, FIELD_CONNECTION, TEXT("upgrade")) &&
 	       text_equal(request->method, TEXT("GET")) && !request->is_http_1_0 && !request->body_length;
+}
+
+struct penstock_text http_status_reason(unsigned status)
+{
+#define REASON(status, text) [status] = { text, sizeof(text) - 1 }
+	static const struct penstock_text reasons[] = {
+		REASON(200, "OK"),
+		REASON(202, "Accepted"),
+		REASON(204, "No Content"),
+		REASON(301, "Moved Permanently"),
+		REASON(302, "Found"),
+		REASON(303, "See Other"),
+		REASON(307, "Temporary Redirect"),
+		REASON(400, "Bad Request"),
+		REASON(401, "Unauthorized"),
+		REASON(403, "Forbidden"),
+		REASON(404, "Not Found"),
+		REASON(405, "Method Not Allowed"),
+		REASON(408, "Request Timeout"),
+		REASON(409, "Conflict"),
+		REASON(413, "Content Too Large"),
+		REASON(414, "URI Too Long"),
+		REASON(415, "Unsupported Media Type"),
+		REASON(422, "Unprocessable Content"),
+		REASON(429, "Too Many Requests"),
+		REASON(431, "Request Header Fields Too Large"),
+		REASON(501, "Not Implemented"),
+		REASON(502, "Bad Gateway"),
+		REASON(503, "Service Unavailable"),
+		REASON(504, "Gateway Timeout"),
+	};
+#undef REASON
+	return status < LENGTH_OF(reasons) && reasons[status].length ? reasons[status] : TEXT("");
 }

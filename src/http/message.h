@@ -1,13 +1,13 @@
-/* The start line and header fields of a request or a response. */
+/* The head of a request or a response that has been received: its start line and its header fields. */
 #pragma once
 
-#include "util/buffer.h"
+#include "http/fields.h"
 
 #define HTTP_HEAD_MAX 65536
 #define HTTP_FIELDS_MAX 256
 #define HTTP_LENGTH_UNKNOWN INT64_C(-1)
 
-/* The fields that the server acts on, told apart once, when they are read. */
+/* The fields that the server acts on. Each name is classified once, when it is read. */
 enum http_field_kind {
 	FIELD_OTHER,
 	FIELD_ACCEPT,
@@ -46,7 +46,7 @@ struct http_head {
 	unsigned kinds; /* a bit for each kind among the fields */
 
 	struct buffer text, field_memory; /* what the above point into */
-	struct buffer trailers; /* once a chunked body has ended: lines of "Name: value", each with its CRLF */
+	struct http_fields trailers;      /* filled when a chunked body ends */
 };
 
 /* Empties the head, and keeps its memory for the next. A zeroed head is empty. */
@@ -63,7 +63,7 @@ static inline bool http_host_is_valid(struct penstock_text host)
 	return true;
 }
 
-/* Returns: a further field to fill in and to count in `kinds`, or NULL if memory is short. */
+/* Appends a field, which the caller fills in and adds to `kinds`. Returns: NULL if memory is short. */
 static inline struct http_field *http_head_extend(struct http_head *head)
 {
 	if (!buffer_reserve(&head->field_memory, sizeof(struct http_field)))
@@ -73,10 +73,10 @@ static inline struct http_field *http_head_extend(struct http_head *head)
 	return &head->fields[head->field_count++];
 }
 
-/* Returns: false if memory is short. The spans must outlive the head's use. */
+/* Returns: false if memory is short. The texts must outlive the head's use. */
 bool http_head_add(struct http_head *head, struct penstock_text name, struct penstock_text value);
 
-/* Into an empty head, with its own text. Returns: false if memory is short. */
+/* Copies into an empty head, which gets its own text. Returns: false if memory is short. */
 bool http_head_copy_response(struct http_head *copy, const struct http_head *response);
 
 /* Returns: the first field of that name, in any letter case, that follows `after` (NULL: the start), or NULL. */
@@ -90,7 +90,7 @@ struct penstock_text http_head_value(const struct http_head *head, enum http_fie
 bool http_head_is_encoded(const struct http_head *head);
 
 enum http_field_kind http_field_kind_of(struct penstock_text name);
-/* In any letter case, and with _ for -, as many servers read names. */
+/* Compares in any letter case, and takes _ for -, as many servers do. */
 bool http_names_match(struct penstock_text a, struct penstock_text b);
 
 /* Whether any field of that kind has `item` in its comma-separated list. */
@@ -115,3 +115,15 @@ void http_head_drop_named_fields(struct http_head *head);
 bool http_method_is_safe(struct penstock_text method);
 bool http_method_is_idempotent(struct penstock_text method);
 bool http_wants_websocket(const struct http_head *request);
+
+/* Returns: such as "Too Many Requests", or an empty text. */
+struct penstock_text http_status_reason(unsigned status);
+
+/* Writes a status as its three digits. Returns: their end. */
+static inline char *put_status(char *at, unsigned status)
+{
+	at[0] = (char)('0' + status / 100);
+	at[1] = (char)('0' + status / 10 % 10);
+	at[2] = (char)('0' + status % 10);
+	return at + 3;
+}

@@ -1,10 +1,8 @@
 #include "http/problem.h"
 
-#include "http/h1/connection.h"
+#define FIXED_BYTES_MAX 512 /* the most that a body takes besides its detail, type and policy */
 
-#define FIXED_BYTES_MAX 512 /* of a body, with its numbers and titles */
-
-/* One spelling per byte that is safe both in a JSON string and in HTML text. */
+/* Replaces each byte that is not safe both in a JSON string and in HTML text, so the length stays the same. */
 static inline char *put_detail(char *at, const struct problem *problem)
 {
 	if (!problem->detail) {
@@ -47,7 +45,8 @@ static char *put_page(char *at, unsigned status, const struct problem *problem)
 	return put_text(put_detail(at, problem), TEXT("</p></body></html>\n"));
 }
 
-/* Browsers put HTML first when they navigate. Java's default Accept does too, but no browser's goes on to GIF. */
+/* Browsers put HTML first in Accept when they navigate. So does Java's default, but it names image/gif next, and no
+ * browser does. */
 bool http_wants_page(const struct http_head *request)
 {
 	const struct penstock_text accepted = http_head_value(request, FIELD_ACCEPT);
@@ -55,32 +54,32 @@ bool http_wants_page(const struct http_head *request)
 	       !text_starts_any_case(accepted, TEXT("text/html, image/gif"));
 }
 
-void problem_write(struct buffer *fields, struct buffer *body, unsigned status, const struct problem *problem,
+void problem_write(struct http_fields *fields, struct buffer *body, unsigned status, const struct problem *problem,
                    bool is_page)
 {
 	const size_t detail_length = problem->detail ? strlen(problem->detail) : 0;
 	char *at = buffer_open(body, FIXED_BYTES_MAX + detail_length + problem->type.length + problem->policy.length);
 	if (!at) {
-		fields->failed = true;
+		fields->values.failed = true;
 	} else if (is_page) {
 		buffer_close(body, put_page(at, status, problem));
-		buffer_append(fields, TEXT("Content-Type: text/html; charset=utf-8\r\n"));
+		http_fields_add(fields, TEXT("Content-Type"), TEXT("text/html; charset=utf-8"));
 	} else {
 		buffer_close(body, put_json(at, status, problem));
-		buffer_append(fields, TEXT("Content-Type: application/problem+json\r\n"));
+		http_fields_add(fields, TEXT("Content-Type"), TEXT("application/problem+json"));
 	}
 }
 
 void exchange_send_problem(struct exchange *exchange, const struct problem *problem)
 {
-	struct buffer *body = &exchange->connection->server->scratch;
-	buffer_clear(body);
-	problem_write(&exchange->output, body, exchange->progress.status, problem, http_wants_page(&exchange->request));
+	struct buffer *body = exchange_scratch(exchange);
+	problem_write(exchange_fields(exchange), body, exchange->progress.status, problem,
+	              http_wants_page(&exchange->request));
 	exchange_send(exchange, TEXT(""), buffer_text(body));
 }
 
 void exchange_fail(struct exchange *exchange, unsigned status, const char *detail)
 {
-	exchange_respond(exchange, status, TEXT(""));
+	exchange_respond(exchange, status);
 	exchange_send_problem(exchange, &(struct problem){ .detail = detail });
 }

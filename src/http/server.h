@@ -1,28 +1,23 @@
-/* Serves HTTP/1.1 connections on one loop, and hands their requests to one handler. */
+/* Serves HTTP on one listener and one loop, and hands the requests to one handler. h1/ implements it. */
 #pragma once
 
 #include "http/exchange.h"
-#include "net/listener.h"
-#include "net/timeout.h"
-#include "server/frontend/listen_settings.h"
+#include "net/connection.h"
 
 struct http_server {
-	struct loop *loop;
-	const struct listen_settings *settings;
-	struct listener listener;
+	struct net_server net; /* its `context` is the handler's */
 	const struct http_handler *handler;
-	void *context;
-	size_t *users;       /* of `settings` and `context`, or NULL if they last for good */
-	unsigned generation; /* of `settings` */
-	struct link connections;
+	size_t *users;       /* see http_server_switch(); NULL if the settings and the context last for good */
+	unsigned generation; /* counts the switches */
 	struct link spare_exchanges;
 	size_t spare_count;
-	struct timeout_queue slow, idle, lingering, parting;
-	struct buffer output;  /* of the connection that is being served */
-	struct buffer scratch; /* for a body that is being composed */
-
-	bool is_draining, is_closed;
+	bool is_closed;
 	void (*drained)(struct http_server *server);
+
+	/* A response's head is composed within one event, so all exchanges share these. */
+	const struct exchange *responding;
+	struct http_fields fields;
+	struct buffer scratch;
 
 	uint64_t date_checked_ms;
 	char date_field[48];
@@ -32,8 +27,8 @@ struct http_server {
 void http_server_init(struct http_server *server, struct loop *loop, const struct listen_settings *settings,
                       const struct http_handler *handler, void *context);
 
-/* Requests that begin from now on get these settings and this context, and are counted in *users until they are over.
- * The settings must agree with the last in the address, in having TLS and in proxy_protocol. */
+/* For a reload, as ps_net_server_switch(). Requests that begin from now on get these settings and this context. Each
+ * is counted in *users until it is over, which tells their owner how long to keep them. */
 void http_server_switch(struct http_server *server, const struct listen_settings *settings, void *context,
                         size_t *users);
 
@@ -41,7 +36,10 @@ void http_server_switch(struct http_server *server, const struct listen_settings
 void http_server_renew_exchange(struct http_server *server, struct exchange *exchange);
 
 /* Takes over a listening socket. Returns: 0 or a libuv error. */
-int http_server_listen(struct http_server *server, int socket);
+static inline int http_server_listen(struct http_server *server, int socket)
+{
+	return ps_net_server_listen(&server->net, socket);
+}
 
 /* A handler calls this only for an exchange that it retained. */
 void http_server_return_exchange(struct http_server *server, struct exchange *exchange);

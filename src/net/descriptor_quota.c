@@ -2,25 +2,27 @@
 
 #include <limits.h>
 #include <pthread.h>
-#include <sodium.h>
 #include <sys/resource.h>
 
-#define COUNTERS (1 << 18) /* clients share one by chance, which they cannot arrange */
+#include "core/table/key.h"
+
+#define COUNTERS (1 << 18) /* two clients may share one by chance, but cannot arrange to */
 #define IPV6_CLIENT_BITS 64
 
-/* A client must leave one descriptor free for every four that it holds, so a lone one can have three quarters. Its
- * requests may go a little further. */
+/* A client must leave one descriptor free for every four that it holds, so a lone client can have three quarters of
+ * them. Upstream connections for its requests may take a little more. */
 #define CONNECTIONS_PER_FREE 4
 #define CONNECTIONS_PER_FREE_UPSTREAM 5
 
-/* Parts of the limit. The last descriptors are for the requests of modest clients, which cannot pipeline their way
- * through more than a quarter of all. The very last are for Redis, health checks, reloads and the state file. */
+/* Fractions of the descriptor limit. A small client holds at most 1/64 of it, so even with 16 pipelined requests on
+ * each connection it needs at most a quarter. The last 1/16 is kept for the upstream connections of small clients,
+ * and the last 1/64 of all for Redis, health checks, reloads and the state file. */
 #define PART_KEPT_FOR_SMALL_CLIENTS 16
 #define PART_KEPT_FOR_PROCESS 64
 #define PART_OF_SMALL_CLIENTS 64
 
 static atomic_uint counters[COUNTERS];
-static unsigned char secret[crypto_shorthash_KEYBYTES];
+static struct key_secret secret;
 static int64_t descriptor_limit = INT_MAX;
 
 static void prepare(void)
@@ -28,7 +30,7 @@ static void prepare(void)
 	struct rlimit limit;
 	if (!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur < INT_MAX)
 		descriptor_limit = (int64_t)limit.rlim_cur;
-	crypto_shorthash_keygen(secret);
+	ps_key_secret_random(&secret); /* if this fails, the counters still work, but collisions can be arranged */
 }
 
 static void prepare_once(void)
@@ -55,8 +57,7 @@ const char *ps_descriptor_quota_acquire(struct descriptor_quota *quota, const st
 	prepare_once();
 	unsigned count = 0;
 	if (client) {
-		uint64_t hash;
-		crypto_shorthash((unsigned char *)&hash, client->bytes, sizeof(client->bytes), secret);
+		const uint64_t hash = ps_key_hash(&secret, client->bytes, sizeof(client->bytes)).low;
 		quota->held = &counters[hash % COUNTERS];
 		count = atomic_fetch_add_explicit(quota->held, 1, memory_order_relaxed) + 1;
 	}

@@ -2,12 +2,13 @@
 
 #include <stdlib.h>
 
+#include "util/buffer.h"
 #include "util/log.h"
 
 struct proxy_layer {
 	struct transport transport;
 	struct transport *lower;
-	const struct client_settings *settings;
+	const struct listen_settings *const *settings;
 	struct peer *peer;
 	struct buffer header; /* as much as has come */
 	bool passing, ended;
@@ -38,9 +39,10 @@ static void read_header(struct proxy_layer *layer, struct penstock_text *input)
 	}
 	if (length <= 0)
 		return;
+	const struct client_settings *clients = &(*layer->settings)->clients;
 	if (source.any.sa_family != AF_UNSPEC)
-		peer_init(layer->peer, layer->settings, &source);
-	if (!peer_take_quota(layer->peer, layer->settings)) {
+		ps_peer_init(layer->peer, clients, &source);
+	if (!ps_peer_acquire_quota(layer->peer, clients)) {
 		on_ended(layer, UV_EMFILE, "too many connections");
 		return;
 	}
@@ -100,7 +102,7 @@ static void layer_close(struct transport *transport)
 	uv_close((uv_handle_t *)&layer->reaper, on_closed);
 }
 
-int peer_expect_proxy_header(uv_loop_t *loop, const struct client_settings *settings, struct peer *peer,
+int ps_proxy_protocol_accept(uv_loop_t *loop, const struct listen_settings *const *settings, struct peer *peer,
                              struct transport **transport)
 {
 	static const struct transport_methods methods = { layer_write, layer_queued, layer_pause, layer_shutdown,

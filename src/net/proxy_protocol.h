@@ -3,8 +3,9 @@
 
 #include <uv.h>
 
+#include "net/peer.h"
 #include "net/transport.h"
-#include "server/frontend/client_address.h"
+#include "util/text.h"
 
 #define PROXY_HEADER_MAX 4096 /* the protocol asks senders to stay within one TCP segment */
 
@@ -13,7 +14,7 @@
 int ps_proxy_header_parse(struct penstock_text bytes, union address *source);
 
 /* Replaces *transport by a layer that takes the header off and sets *peer from it, before any byte is delivered.
- * `peer` and `settings` must stay until the layer is closed.
+ * *settings is read when the header comes, so a reload may replace it. `settings` and `peer` must outlive the layer.
  * Returns: 0, or a libuv error (UV_EACCES: the peer is not trusted), after which *transport is closed and NULL. */
-int peer_expect_proxy_header(uv_loop_t *loop, const struct client_settings *settings, struct peer *peer,
+int ps_proxy_protocol_accept(uv_loop_t *loop, const struct listen_settings *const *settings, struct peer *peer,
                              struct transport **transport);

@@ -28,5 +28,4 @@ foreach(harness IN LISTS harnesses)
     set_tests_properties(fuzz/${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=max_allocation_size_mb=512)
   endif()
 endforeach()
-target_link_options(fuzz_proxy PRIVATE LINKER:-u,peer_init) # until src/net needs nothing of the server
 target_link_libraries(fuzz_module PRIVATE penstock_program)

@@ -88,7 +88,7 @@ static void settle(void)
 /* Returns: what came back, until the node is closed. */
 static struct penstock_text converse(struct penstock_text bytes, bool in_pieces)
 {
-	struct listener *listener = &node.admin.server.listener;
+	struct listener *listener = &node.admin.server.net.listener;
 	const union address from = { .v4 = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
 	struct far_end *client = network_call();
 	listener->accepted(listener, &client->transport, &from);

@@ -2,8 +2,8 @@
 #include <glib.h>
 
 #include "fuzz.h"
+#include "http/client_address.h"
 #include "rules/value/uri.h"
-#include "server/frontend/client_address.h"
 #include "server/frontend/target.h"
 
 #define LIMIT ", algorithm: token-bucket, rate: 1/s}\n"

@@ -34,11 +34,11 @@ static void on_ended(void *owner, int error, const char *reason)
 static struct reception receive(struct penstock_text input, bool in_pieces)
 {
 	static const struct transport_events events = { .received = on_received, .ended = on_ended };
-	const struct client_settings settings = { .proxy_protocol = true };
+	static const struct listen_settings listener = { .clients.proxy_protocol = true }, *settings = &listener;
 	struct reception reception = { .peer = { .trusted = true, .text_length = 8, .text = "10.0.0.1" } };
 	struct far_end *end = network_call();
 	struct transport *transport = &end->transport;
-	REQUIRE(!peer_expect_proxy_header(&loop, &settings, &reception.peer, &transport));
+	REQUIRE(!ps_proxy_protocol_accept(&loop, &settings, &reception.peer, &transport));
 	transport_own(transport, &events, &reception);
 	far_end_send(end, input, in_pieces, NULL);
 	transport_close(transport);

@@ -41,10 +41,10 @@ struct far_end *served_open(unsigned listener)
 
 struct far_end *served_connect(unsigned listener)
 {
-	struct listener *const listeners[] = { [ENDPOINT_API] = &worker.service.api.server.listener,
+	struct listener *const listeners[] = { [ENDPOINT_API] = &worker.service.api.server.net.listener,
 		                               [ENDPOINT_RESP] = &worker.service.resp.listener,
 		                               [ENDPOINT_ENVOY] = &worker.service.envoy.listener,
-		                               [LISTENER_GATEWAY] = &worker.front.listener };
+		                               [LISTENER_GATEWAY] = &worker.front.net.listener };
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
 	struct far_end *client = network_call();

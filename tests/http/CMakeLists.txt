@@ -1,0 +1,2 @@
+penstock_test(fields LIBRARIES penstock_http)
+penstock_test(parser LIBRARIES penstock_http)

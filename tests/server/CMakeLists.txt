@@ -1,6 +1,5 @@
 penstock_test(timer LIBRARIES penstock_server)
 penstock_test(method_scan LIBRARIES penstock_server)
-penstock_test(parser LIBRARIES penstock_server)
 
 file(GLOB_RECURSE topics CONFIGURE_DEPENDS *.cmake)
 foreach(topic IN LISTS topics)

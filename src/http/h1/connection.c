@@ -1,14 +1,11 @@
-/* Every event ends in advance(), which reads requests and collects responses for as long as either can move, sends
- * the responses in one write, and then settles what to wait for. */
+/* HTTP/1.1 as a protocol of net/connection.h. advance() reads requests and collects responses for as long as either
+ * can move. Pipelined requests are handled side by side where that is safe, and answered in order. */
 #include "http/h1/connection.h"
 
-#include <stdlib.h>
-
 #include "http/problem.h"
-#include "net/proxy_protocol.h"
-#include "net/tcp.h"
 
-/* Only this much of a body renews its timeout, so that a dribble cannot hold a permit or an upstream for good. */
+/* It takes this much of a body to restart its timeout, so that a slow sender cannot hold a permit or an upstream
+ * connection for ever. */
 #define BODY_STEP_BYTES 8192
 
 static struct exchange *oldest(struct h1_connection *connection)
@@ -26,32 +23,17 @@ static void finish_exchange(struct h1_connection *connection, struct exchange *e
 	connection->exchange_count--;
 	connection->is_exclusive = false;
 	connection->has_served = true;
-	connection->wait = WAIT_NOTHING;
+	connection->net.has_progressed = true;
 	if (!exchange->progress.is_retained)
 		http_server_return_exchange(connection->server, exchange);
 }
 
-/* Newest first, because only the last place in a queue of waiting requests can be given back. */
+/* Newest first, because only the last place in a rule's wait queue can be given back. */
 static void finish_all_exchanges(struct h1_connection *connection)
 {
 	while (connection->exchange_count)
 		finish_exchange(connection, CONTAINER_OF(connection->exchanges.previous, struct exchange, link));
 	connection->is_closing = true;
-}
-
-void http_connection_close(struct h1_connection *connection)
-{
-	finish_all_exchanges(connection);
-	if (connection->incoming)
-		http_server_return_exchange(connection->server, connection->incoming);
-	task_cancel(&connection->task);
-	timeout_stop(&connection->timeout);
-	transport_close(connection->transport);
-	ps_descriptor_quota_release(&connection->peer.quota);
-	http_leave(&connection->users);
-	ps_buffer_free(&connection->input);
-	http_server_forget(connection->server, connection);
-	free(connection);
 }
 
 static struct exchange *enqueue_incoming(struct h1_connection *connection)
@@ -60,8 +42,8 @@ static struct exchange *enqueue_incoming(struct h1_connection *connection)
 	connection->incoming = NULL;
 	connection->incoming_is_whole = false;
 	exchange->connection = connection;
-	exchange->peer = &connection->peer;
-	exchange->progress.client_left = connection->has_input_ended;
+	exchange->peer = &connection->net.peer;
+	exchange->progress.client_left = connection->net.has_input_ended;
 	list_append(&connection->exchanges, &exchange->link);
 	connection->exchange_count++;
 	return exchange;
@@ -89,7 +71,7 @@ static bool read_head(struct h1_connection *connection, struct penstock_text *in
 	if (!connection->incoming)
 		connection->incoming = http_server_take_exchange(connection->server);
 	if (!connection->incoming) {
-		connection->is_broken = true;
+		connection->net.is_broken = true;
 		return false;
 	}
 	connection->incoming_is_whole =
@@ -112,17 +94,16 @@ static bool has_room(const struct h1_connection *connection)
 	       (connection->parser.stage == STAGE_HEAD || connection->incoming_is_whole);
 }
 
-static void identify(struct h1_connection *connection, struct exchange *exchange)
+static void identify_client(struct h1_connection *connection, struct exchange *exchange)
 {
-	const struct listen_settings *settings = connection->server->settings;
-	http_leave(&connection->users);
-	exchange->users = http_join(connection->server);
+	const struct listen_settings *settings = connection->server->net.settings;
 	if (connection->generation != connection->server->generation)
-		peer_update_trust(&connection->peer, &settings->clients);
+		ps_peer_update_trust(&connection->net.peer, &settings->clients);
 	connection->generation = connection->server->generation;
-	exchange->certificate = settings->tls ? ps_tls_peer_subject(connection->transport) : NULL;
+	exchange->certificate = settings->tls ? ps_tls_peer_subject(connection->net.transport) : NULL;
 	client_identify(&exchange->client, &settings->clients, exchange->peer, &exchange->request);
-	http_head_drop_named_fields(&exchange->request); /* only now, or a client could remove its proxy's word */
+	/* Any sooner, and a client could remove its proxy's forwarding header by naming it in Connection. */
+	http_head_drop_named_fields(&exchange->request);
 }
 
 /* Returns: whether any request began. */
@@ -135,7 +116,8 @@ static bool begin_requests(struct h1_connection *connection, struct penstock_tex
 		if (is_exclusive && connection->exchange_count)
 			break;
 		struct exchange *exchange = batch[count++] = enqueue_incoming(connection);
-		identify(connection, exchange);
+		http_server_count_user(connection->server, exchange);
+		identify_client(connection, exchange);
 		exchange->progress.is_handled = true;
 		connection->is_exclusive = is_exclusive;
 		connection->is_closing = !exchange->request.keeps_alive;
@@ -143,7 +125,7 @@ static bool begin_requests(struct h1_connection *connection, struct penstock_tex
 			connection->reading = exchange;
 	}
 	if (count)
-		connection->server->handler->begin(connection->server->context, batch, count);
+		connection->server->handler->begin(connection->server->net.context, batch, count);
 	return count;
 }
 
@@ -162,11 +144,11 @@ static void end_body(struct h1_connection *connection)
 		connection->server->handler->body_end(exchange);
 }
 
-/* Returns: whether anything happened. */
+/* Returns: whether it made any progress. */
 static bool read_body(struct h1_connection *connection, struct penstock_text *input)
 {
 	struct http_parser *parser = &connection->parser;
-	if (!wants_body(connection) || (!input->length && !connection->has_input_ended))
+	if (!wants_body(connection) || (!input->length && !connection->net.has_input_ended))
 		return false;
 	if (!input->length) {
 		if (parser->stage == STAGE_ENDLESS_BODY)
@@ -174,11 +156,11 @@ static bool read_body(struct h1_connection *connection, struct penstock_text *in
 		reject(connection, 400, "The body was cut short");
 		return true;
 	}
-	struct buffer *trailers = connection->reading ? &connection->reading->request.trailers : NULL;
+	struct http_fields *trailers = connection->reading ? &connection->reading->request.trailers : NULL;
 	const struct penstock_text data = http_parser_read_body(parser, input, trailers);
-	connection->body_since_wait += data.length;
-	if (connection->body_since_wait >= BODY_STEP_BYTES || parser->stage == STAGE_HEAD)
-		connection->wait = WAIT_NOTHING;
+	connection->body_since_progress += data.length;
+	if (connection->body_since_progress >= BODY_STEP_BYTES || parser->stage == STAGE_HEAD)
+		connection->net.has_progressed = true;
 	if (parser->error) {
 		reject(connection, parser->error_status, parser->error);
 		return true;
@@ -190,22 +172,13 @@ static bool read_body(struct h1_connection *connection, struct penstock_text *in
 	return true;
 }
 
-static void send_output(struct h1_connection *connection, struct buffer *output)
-{
-	if (output->failed ||
-	    (output->length && !transport_write(connection->transport, output->bytes, output->length)))
-		connection->is_broken = true;
-	output->length = 0;
-	output->failed = false;
-}
-
 /* Small responses are gathered for one write; a large piece is not worth copying. */
 static void take_output(struct h1_connection *connection, struct exchange *exchange)
 {
-	struct buffer *gathered = &connection->server->output;
-	if (exchange->output.failed || gathered->length + exchange->output.length >= HTTP_HIGH_WATER / 2) {
-		send_output(connection, gathered);
-		send_output(connection, &exchange->output);
+	struct buffer *gathered = &connection->server->net.output;
+	if (exchange->output.failed || gathered->length + exchange->output.length >= HIGH_WATER_BYTES / 2) {
+		connection_send(&connection->net, gathered);
+		connection_send(&connection->net, &exchange->output);
 		return;
 	}
 	buffer_append(gathered, buffer_text(&exchange->output));
@@ -214,10 +187,11 @@ static void take_output(struct h1_connection *connection, struct exchange *excha
 
 static bool can_send(const struct h1_connection *connection)
 {
-	return !connection->is_broken && !transport_queued(connection->transport);
+	return !connection->net.is_broken && !transport_queued(connection->net.transport);
 }
 
-/* A last response is taken even from a congested connection: after reject(), its handler must not run again. */
+/* The last response of a connection is collected even if the client is not reading, because after reject() its
+ * handler must get no event but `finish`. */
 static bool can_collect(struct h1_connection *connection)
 {
 	if (!connection->exchange_count)
@@ -226,7 +200,7 @@ static bool can_collect(struct h1_connection *connection)
 	return (progress->has_ended && progress->closes) || can_send(connection);
 }
 
-/* Returns: whether a handler was told anything. */
+/* Returns: whether the handler got any event. */
 static bool collect_responses(struct h1_connection *connection)
 {
 	bool moved = false;
@@ -249,41 +223,6 @@ static bool collect_responses(struct h1_connection *connection)
 	return moved;
 }
 
-static enum http_wait choose_wait(const struct h1_connection *connection)
-{
-	if (transport_queued(connection->transport))
-		return WAIT_SEND;
-	if (connection->has_shut_down)
-		return WAIT_CLOSE;
-	if (wants_body(connection))
-		return connection->parser.stage == STAGE_ENDLESS_BODY ? WAIT_NOTHING : WAIT_BODY;
-	if (connection->exchange_count)
-		return WAIT_NOTHING;
-	return connection->incoming && connection->incoming->request.text.length ? WAIT_HEAD : WAIT_REQUEST;
-}
-
-/* A wait that goes on keeps its deadline; progress sets `wait` to WAIT_NOTHING, and so renews it. */
-static void set_timeout(struct h1_connection *connection)
-{
-	struct http_server *server = connection->server;
-	const enum http_wait wait = choose_wait(connection);
-	if (wait == WAIT_NOTHING)
-		timeout_stop(&connection->timeout);
-	else if (wait == connection->wait)
-		return;
-	else if (wait == WAIT_CLOSE)
-		ps_timeout_start(&connection->timeout, &server->lingering);
-	else if (wait == WAIT_REQUEST && server->is_draining)
-		ps_timeout_start(&connection->timeout, &server->parting);
-	else if (wait == WAIT_REQUEST && connection->has_served)
-		ps_timeout_start(&connection->timeout, &server->idle);
-	else
-		ps_timeout_start(&connection->timeout, &server->slow);
-	connection->wait = wait;
-	connection->body_since_wait = 0;
-	connection->queued_at_wait = wait == WAIT_SEND ? transport_queued(connection->transport) : 0;
-}
-
 static void keep_unread_input(struct h1_connection *connection, struct penstock_text unread, bool is_kept_already)
 {
 	struct buffer *input = &connection->input;
@@ -291,150 +230,118 @@ static void keep_unread_input(struct h1_connection *connection, struct penstock_
 		unread.length = 0;
 	if (!is_kept_already)
 		buffer_append(input, unread);
-	connection->is_broken |= input->failed;
+	connection->net.is_broken |= input->failed;
 	connection->input_start = input->failed ? 0 : input->length - unread.length;
-	if (connection->input_start > unread.length) { /* no sooner, or a long pipeline would be moved over and over */
+	if (connection->input_start > unread.length) { /* any sooner, and a long pipeline would be moved many times */
 		ps_buffer_drop_front(input, connection->input_start);
 		connection->input_start = 0;
 	}
 	if (!input->length && input->capacity)
 		ps_buffer_free(input);
-	if (connection->is_paused != (unread.length >= HTTP_HIGH_WATER)) {
-		connection->is_paused = !connection->is_paused;
-		transport_pause(connection->transport, connection->is_paused);
-	}
 }
 
-/* Returns: whether the connection has nothing left to do. */
-static bool wind_down(struct h1_connection *connection)
+static enum h1_awaited awaited_input(const struct h1_connection *connection)
 {
-	const bool has_said_all =
-	        connection->has_input_ended && !connection->input.length && !connection->incoming_is_whole;
-	if (connection->exchange_count || !(connection->is_closing || has_said_all))
-		return false;
-	if (!connection->has_shut_down)
-		transport_shutdown(connection->transport);
-	connection->has_shut_down = true;
-	return connection->has_input_ended && !transport_queued(connection->transport);
+	if (wants_body(connection))
+		return connection->parser.stage == STAGE_ENDLESS_BODY ? AWAITS_NOTHING : AWAITS_BODY;
+	if (connection->exchange_count)
+		return AWAITS_NOTHING;
+	return connection->incoming && connection->incoming->request.text.length ? AWAITS_REST_OF_HEAD : AWAITS_REQUEST;
 }
 
-/* `received` is read where it lies, unless older input is waiting. This may free the connection. */
-static void advance(struct h1_connection *connection, struct penstock_text received)
+static enum connection_state state_of(const struct h1_connection *connection)
 {
+	const bool has_read_all =
+	        connection->net.has_input_ended && !connection->input.length && !connection->incoming_is_whole;
+	if (!connection->exchange_count && (connection->is_closing || has_read_all))
+		return CONNECTION_DONE;
+	if (connection->input.length - connection->input_start >= HIGH_WATER_BYTES)
+		return CONNECTION_FULL;
+	if (connection->awaited == AWAITS_NOTHING)
+		return CONNECTION_BUSY;
+	/* A new connection must send its first request within the client timeout, not the longer idle one. */
+	const bool may_idle = connection->has_served || connection->server->net.is_draining;
+	return connection->awaited == AWAITS_REQUEST && may_idle ? CONNECTION_IDLE : CONNECTION_RECEIVING;
+}
+
+static struct h1_connection *h1_of(struct net_connection *net)
+{
+	return CONTAINER_OF(net, struct h1_connection, net);
+}
+
+/* `received` is parsed in place, unless older input is waiting. */
+static enum connection_state advance(struct net_connection *net, struct penstock_text received)
+{
+	struct h1_connection *connection = h1_of(net);
 	const bool is_kept = connection->input.length;
 	if (is_kept)
 		buffer_append(&connection->input, received);
 	struct penstock_text input =
 	        is_kept ? text_from(buffer_text(&connection->input), connection->input_start) : received;
 
-	connection->is_broken |= connection->input.failed;
+	net->is_broken |= connection->input.failed;
 	connection->is_advancing = true;
-	for (bool moved = true; moved && !connection->is_broken;) {
+	for (bool moved = true; moved && !net->is_broken;) {
 		moved = read_body(connection, &input) || (can_send(connection) && begin_requests(connection, &input));
 		moved |= collect_responses(connection);
 	}
 	connection->is_advancing = false;
-	connection->transport->more_follows = connection->is_closing && !connection->exchange_count;
-	send_output(connection, &connection->server->output);
-	connection->transport->more_follows = false;
-
 	keep_unread_input(connection, input, is_kept);
-	if (connection->is_broken || wind_down(connection))
-		http_connection_close(connection);
-	else
-		set_timeout(connection);
+
+	const enum h1_awaited awaited = awaited_input(connection);
+	net->has_progressed |= awaited != connection->awaited;
+	connection->awaited = awaited;
+	if (net->has_progressed)
+		connection->body_since_progress = 0;
+	return state_of(connection);
 }
 
-static void run_task(struct task *task)
+static bool on_timed_out(struct net_connection *net)
 {
-	advance(CONTAINER_OF(task, struct h1_connection, task), TEXT(""));
+	if (h1_of(net)->awaited == AWAITS_REQUEST)
+		return false;
+	reject(h1_of(net), 408, "The request did not arrive in time");
+	return true;
 }
 
-void http_connection_expired(struct timeout *timeout)
+static void on_hangup(struct net_connection *net)
 {
-	struct h1_connection *connection = CONTAINER_OF(timeout, struct h1_connection, timeout);
-	const enum http_wait wait = connection->wait;
-	connection->wait = WAIT_NOTHING;
-	if (wait == WAIT_HEAD || wait == WAIT_BODY)
-		reject(connection, 408, "The request did not arrive in time");
-	else if (wait == WAIT_SEND)
-		connection->is_broken |= transport_queued(connection->transport) >= connection->queued_at_wait;
-	else if (wait != WAIT_NOTHING)
-		connection->is_broken = true;
-	advance(connection, TEXT(""));
-}
-
-static void on_received(void *owner, const char *bytes, size_t length)
-{
-	advance(owner, (struct penstock_text){ bytes, length });
-}
-
-static void on_drained(void *owner)
-{
-	struct h1_connection *connection = owner;
-	if (connection->wait == WAIT_SEND)
-		connection->wait = WAIT_NOTHING;
-	advance(connection, TEXT(""));
-}
-
-static void on_ended(void *owner, int error, const char *reason)
-{
-	(void)reason;
-	struct h1_connection *connection = owner;
+	struct h1_connection *connection = h1_of(net);
 	const struct http_handler *handler = connection->server->handler;
-	if (error != UV_EOF) {
-		http_connection_close(connection);
-		return;
-	}
-	connection->has_input_ended = true;
-	for (struct link *link = connection->exchanges.previous; link != &connection->exchanges;
-	     link = link->previous) {
-		struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+	for (struct exchange *exchange = LIST_LAST(struct exchange, &connection->exchanges, link); exchange;
+	     exchange = LIST_BEFORE(struct exchange, &exchange->link, &connection->exchanges, link)) {
 		exchange->progress.client_left = true;
 		if (handler->hangup && !exchange->progress.has_ended)
 			handler->hangup(exchange);
 	}
-	advance(connection, TEXT(""));
 }
 
-/* Returns: false if the transport is closed. */
-static bool add_layers(struct http_server *server, struct peer *peer, struct transport **transport)
+static bool on_open(struct net_connection *net)
 {
-	const struct listen_settings *settings = server->settings;
-	uv_loop_t *loop = &server->loop->uv;
-	peer->quota.descriptor = ps_tcp_descriptor(*transport);
-	if (!peer_take_quota(peer, &settings->clients)) {
-		transport_close(*transport);
-		return false;
-	}
-	if (settings->clients.proxy_protocol && peer_expect_proxy_header(loop, &settings->clients, peer, transport))
-		return false;
-	return !settings->tls || !ps_tls_accept(loop, settings->tls, transport);
-}
-
-void http_connection_accept(struct listener *listener, struct transport *transport, const union address *from)
-{
-	static const struct transport_events events = { NULL, on_received, on_drained, on_ended };
-	struct http_server *server = CONTAINER_OF(listener, struct http_server, listener);
-	struct h1_connection *connection = calloc(1, sizeof(*connection));
-	if (!connection) {
-		transport_close(transport);
-		return;
-	}
-	peer_init(&connection->peer, &server->settings->clients, from);
-	if (!add_layers(server, &connection->peer, &transport)) {
-		ps_descriptor_quota_release(&connection->peer.quota);
-		free(connection);
-		return;
-	}
-	connection->server = server;
-	connection->generation = server->generation;
-	connection->users = server->settings->clients.proxy_protocol ? http_join(server) : NULL;
-	connection->transport = transport;
-	connection->task.run = run_task;
+	struct h1_connection *connection = h1_of(net);
+	connection->server = CONTAINER_OF(net->server, struct http_server, net);
+	connection->generation = connection->server->generation;
 	http_parser_init(&connection->parser, HTTP_REQUEST);
 	list_init(&connection->exchanges);
-	list_append(&server->connections, &connection->link);
-	transport_own(transport, &events, connection);
-	set_timeout(connection);
+	return true;
 }
+
+static void on_close(struct net_connection *net)
+{
+	struct h1_connection *connection = h1_of(net);
+	finish_all_exchanges(connection);
+	if (connection->incoming)
+		http_server_return_exchange(connection->server, connection->incoming);
+	ps_buffer_free(&connection->input);
+}
+
+const struct net_protocol h1_protocol = {
+	.size = sizeof(struct h1_connection),
+	.open = on_open,
+	.advance = advance,
+	.close = on_close,
+	.hangup = on_hangup,
+	.timed_out = on_timed_out,
+	.is_full_duplex = true,
+	.linger_ns = 2 * PENSTOCK_SECOND,
+};

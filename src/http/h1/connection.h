@@ -1,74 +1,59 @@
-/* A client's connection. Private to the HTTP server. */
+/* A client's HTTP/1.1 connection. Private to src/http/h1 */
 #pragma once
 
 #include "http/h1/parser.h"
 #include "http/server.h"
 
-/* What the client is keeping us waiting for. */
-enum http_wait {
-	WAIT_NOTHING,
-	WAIT_REQUEST,
-	WAIT_HEAD,
-	WAIT_BODY,
-	WAIT_SEND,
-	WAIT_CLOSE,
+/* What the client has to send next. */
+enum h1_awaited {
+	AWAITS_NOTHING,
+	AWAITS_REQUEST,
+	AWAITS_REST_OF_HEAD,
+	AWAITS_BODY,
 };
 
 struct h1_connection {
+	struct net_connection net;
 	struct http_server *server;
-	struct transport *transport;
-	struct link link;
-	struct task task;
-	struct peer peer;
-	unsigned generation; /* of the settings that `peer` was judged by */
-	size_t *users;       /* where it is counted while it awaits its PROXY header, or NULL */
+	unsigned generation; /* the server's, when it was last checked whether the peer is trusted */
 
 	struct buffer input;       /* received, but not yet wanted */
-	size_t input_start;        /* what precedes it has been read */
+	size_t input_start;        /* the bytes before it have been read */
 	struct exchange *incoming; /* whose head is being read, or is whole and waits for its turn */
 	struct exchange *reading;  /* whose body is being read; NULL also while a body is skipped */
 	struct link exchanges;     /* not yet answered, oldest first */
 	size_t exchange_count;
 
-	struct timeout timeout;
-	enum http_wait wait;
-	size_t queued_at_wait, body_since_wait;
+	enum h1_awaited awaited;
+	size_t body_since_progress;
 
 	bool incoming_is_whole;
 	bool is_exclusive; /* nothing may start beside the exchange in progress */
 	bool is_closing;   /* the connection closes after the exchanges in progress */
-	bool has_input_ended, has_shut_down, is_broken, is_paused, is_advancing, has_served;
+	bool is_advancing, has_served;
 
-	struct http_parser parser; /* last, since few requests need more than its start */
+	struct http_parser parser; /* last, because it is large and most requests touch only its start */
 };
 
-void http_connection_accept(struct listener *listener, struct transport *transport, const union address *from);
-void http_connection_close(struct h1_connection *connection);
-void http_connection_expired(struct timeout *timeout);
+extern const struct net_protocol h1_protocol;
 
 /* Something has changed: look at the connection again before the loop sleeps. */
 static inline void h1_connection_wake(struct h1_connection *connection)
 {
 	if (!connection->is_advancing)
-		ps_loop_defer(connection->server->loop, &connection->task);
+		connection_wake(&connection->net);
 }
 
-static inline size_t *http_join(struct http_server *server)
+/* Counts an exchange among the users of the server's present settings. */
+static inline void http_server_count_user(struct http_server *server, struct exchange *exchange)
 {
+	assert(!exchange->users);
+	exchange->users = server->users;
 	if (server->users)
 		++*server->users;
-	return server->users;
-}
-
-static inline void http_leave(size_t **users)
-{
-	if (*users)
-		--**users;
-	*users = NULL;
 }
 
 /* Returns: an empty exchange, or NULL if memory is short. */
 struct exchange *http_server_take_exchange(struct http_server *server);
-void http_server_forget(struct http_server *server, struct h1_connection *connection);
-/* Returns: the whole line, for the present second. */
+/* Returns: the whole Date line, for the present second. */
 struct penstock_text http_server_date_field(struct http_server *server);

@@ -5,7 +5,7 @@
 #include "http/h1/fast_head.h"
 #include "util/list.h"
 
-#define CONNECTION_LIST_MAX 1024 /* each field is looked up in it */
+#define CONNECTION_LIST_MAX 1024 /* bounds the work, since each field is looked up in the list */
 
 static int pause_at_end(llhttp_t *llhttp)
 {
@@ -163,7 +163,8 @@ static bool read_connection_fields(struct http_parser *parser, struct http_head 
 	return list_length <= CONNECTION_LIST_MAX || fail(parser, 431, "The Connection header is too long");
 }
 
-/* llhttp also takes Proxy-Connection for Connection, lists of codings and an empty one, so the fields decide. */
+/* llhttp is too lenient to decide the framing: it takes Proxy-Connection for Connection, and accepts an empty
+ * Transfer-Encoding or a list of codings. So the fields are checked here. */
 static bool start_body(struct http_parser *parser, struct http_head *head)
 {
 	const bool is_sized = http_head_has(head, FIELD_CONTENT_LENGTH);
@@ -207,8 +208,8 @@ static bool read_whole_head(struct http_parser *parser, struct http_head *head)
 	       read_connection_fields(parser, head) && start_body(parser, head);
 }
 
-/* llhttp reads chunks only after a head that announces them. */
-static void start_plain_body(struct http_parser *parser, const struct http_head *head)
+/* llhttp reads chunks only after a head that announces them, so it is shown a made-up one. */
+static void start_body_after_fast_head(struct http_parser *parser, const struct http_head *head)
 {
 	if (head->body_length != HTTP_LENGTH_UNKNOWN) {
 		parser->body_left = (uint64_t)head->body_length;
@@ -233,7 +234,7 @@ bool http_parser_read_head(struct http_parser *parser, struct penstock_text *inp
 		const size_t length = http_read_head_fast(*input, parser->type == HTTP_REQUEST, head);
 		*input = text_from(*input, length);
 		if (length) {
-			start_plain_body(parser, head);
+			start_body_after_fast_head(parser, head);
 			return true;
 		}
 		start_llhttp(parser);
@@ -251,7 +252,7 @@ bool http_parser_read_head(struct http_parser *parser, struct penstock_text *inp
 	return false;
 }
 
-/* Chunk sizes, extensions and trailers: bounded, and with CR and LF only in pairs. */
+/* Checks that chunk sizes, extensions and trailers are bounded, and have CR and LF only in pairs. */
 static void check_framing(struct http_parser *parser, struct penstock_text framing)
 {
 	for (size_t i = 0; i < framing.length; i++) {
@@ -264,26 +265,25 @@ static void check_framing(struct http_parser *parser, struct penstock_text frami
 		fail(parser, 400, "Chunk extensions or trailers are larger than 64 KiB");
 }
 
-/* Fields that frame a message or belong to one connection mean nothing at its end, and could mislead the next reader.
- * `text` is all that followed the last data: the end of that chunk, the empty chunk, the trailers and an empty line. */
-static void keep_trailers(struct http_parser *parser, struct buffer *text)
+/* The list's buffer holds all that followed the last data: the end of that chunk, the empty chunk, the trailers and
+ * an empty line. Fields that frame a message or belong to one connection are left out: they mean nothing in a trailer,
+ * and could mislead the next reader. */
+static void keep_trailers(struct http_parser *parser, struct http_fields *trailers)
 {
-	struct penstock_text rest = buffer_text(text), line;
+	struct penstock_text rest = buffer_text(&trailers->values), line;
 	while (cut_line(&rest, &line) && !line.length)
 		;
-	text->length = 0;
 	for (struct http_field field; cut_line(&rest, &line) && line.length && split_field(parser, line, &field);) {
 		field.kind = http_field_kind_of(field.name);
-		if (http_field_is_hop_by_hop(&field))
-			continue;
-		memmove(text->bytes + text->length, line.bytes, line.length + strlen("\r\n"));
-		text->length += line.length + strlen("\r\n");
+		if (!http_field_is_hop_by_hop(&field))
+			http_fields_add(trailers, field.name, field.value);
 	}
-	if (text->failed)
+	if (trailers->values.failed)
 		fail(parser, 503, "Out of memory");
 }
 
-static struct penstock_text read_chunk(struct http_parser *parser, struct penstock_text *input, struct buffer *trailers)
+static struct penstock_text read_chunk(struct http_parser *parser, struct penstock_text *input,
+                                       struct http_fields *trailers)
 {
 	parser->chunk = TEXT("");
 	const struct penstock_text taken = execute(parser, input, SIZE_MAX);
@@ -291,9 +291,9 @@ static struct penstock_text read_chunk(struct http_parser *parser, struct pensto
 	if (!parser->error)
 		check_framing(parser, data.length ? text_between(taken.bytes, data.bytes) : taken);
 	if (trailers && data.length)
-		trailers->length = 0;
+		trailers->values.length = 0;
 	else if (trailers && !parser->error)
-		buffer_append(trailers, taken);
+		buffer_append(&trailers->values, taken);
 	if (trailers && parser->paused_at_end && !parser->error)
 		keep_trailers(parser, trailers);
 	if (parser->error)
@@ -306,7 +306,7 @@ static struct penstock_text read_chunk(struct http_parser *parser, struct pensto
 }
 
 struct penstock_text http_parser_read_body(struct http_parser *parser, struct penstock_text *input,
-                                           struct buffer *trailers)
+                                           struct http_fields *trailers)
 {
 	if (parser->stage == STAGE_CHUNKED_BODY)
 		return read_chunk(parser, input, trailers);

@@ -37,10 +37,10 @@ static inline void http_parser_init(struct http_parser *parser, llhttp_type_t ty
  * Returns: whether the head is whole. If not, either all the input was taken or `error` is set. */
 bool http_parser_read_head(struct http_parser *parser, struct penstock_text *input, struct http_head *head);
 
-/* Takes the next piece of the body from `input`. `trailers` starts empty, and once the body has ended it is as in a
- * head; with NULL they are skipped. Returns: the piece's data, which may be empty. Check `error` afterwards. */
+/* Takes the next piece of the body from `input`. `trailers` starts empty, and is filled when the body ends;
+ * with NULL they are skipped. Returns: the piece's data, which may be empty. Check `error` afterwards. */
 struct penstock_text http_parser_read_body(struct http_parser *parser, struct penstock_text *input,
-                                           struct buffer *trailers);
+                                           struct http_fields *trailers);
 
 /* The message whose head was just read has no body, whatever it declares. */
 static inline void http_parser_skip_body(struct http_parser *parser)

@@ -1,50 +1,32 @@
-/* Writes the parts that HTTP/1.1 requests and responses have in common. */
+/* Writes HTTP/1.1 wire text, for responses to clients and for requests to upstreams. */
 #pragma once
 
 #include "http/message.h"
 #include "net/transport.h"
 
-/* A piece of a body that is this long is sent from where it lies, if nothing waits before it. */
-#define HTTP_LARGE_PIECE 16384
+/* A piece of a body that is this long is sent without being copied, if no other output is waiting. */
+#define H1_LARGE_PIECE 16384
 
-/* A writer that has this many bytes unsent is congested, and should pause its source. */
-#define HTTP_HIGH_WATER 65536
+void h1_write_request_line(struct buffer *out, struct penstock_text method, struct penstock_text target);
+/* An empty reason picks the standard one. */
+void h1_write_status_line(struct buffer *out, unsigned status, struct penstock_text reason);
+void h1_write_continue(struct buffer *out);
 
-static inline void http_write_field(struct buffer *out, struct penstock_text name, struct penstock_text value)
+/* If the list lacked memory, `out` fails too. */
+void h1_write_fields(struct buffer *out, const struct http_fields *fields);
+
+/* The field that frames a body: Content-Length, or Transfer-Encoding for HTTP_LENGTH_UNKNOWN. */
+void h1_write_framing(struct buffer *out, int64_t body_length);
+
+/* Both end a head. The second first writes the fields that ask for a WebSocket, or agree to one. */
+static inline void h1_write_head_end(struct buffer *out)
 {
-	char *at = buffer_open(out, name.length + value.length + 4);
-	if (!at)
-		return;
-	at = put_text(put_text(at, name), TEXT(": "));
-	buffer_close(out, put_text(value.length ? put_text(at, value) : at, TEXT("\r\n")));
+	buffer_append(out, TEXT("\r\n"));
 }
 
-static inline void http_write_number(struct buffer *out, struct penstock_text name, uint64_t number)
-{
-	char *at = buffer_open(out, name.length + DECIMAL_BYTES_MAX + 4);
-	if (at)
-		buffer_close(out,
-		             put_text(put_decimal(put_text(put_text(at, name), TEXT(": ")), number), TEXT("\r\n")));
-}
+void h1_write_websocket_head_end(struct buffer *out);
 
-static inline char *put_status(char *at, unsigned status)
-{
-	at[0] = (char)('0' + status / 100);
-	at[1] = (char)('0' + status / 10 % 10);
-	at[2] = (char)('0' + status % 10);
-	return at + 3;
-}
-
-/* The field that frames a body: its length, or chunking for HTTP_LENGTH_UNKNOWN. */
-static inline void http_write_framing(struct buffer *out, int64_t body_length)
-{
-	if (body_length == HTTP_LENGTH_UNKNOWN)
-		buffer_append(out, TEXT("Transfer-Encoding: chunked\r\n"));
-	else
-		http_write_number(out, TEXT("Content-Length"), (uint64_t)body_length);
-}
-
-static inline void http_write_body(struct buffer *out, struct penstock_text data, bool chunked)
+static inline void h1_write_body(struct buffer *out, struct penstock_text data, bool chunked)
 {
 	if (!chunked || !data.length) {
 		buffer_append(out, data);
@@ -57,26 +39,7 @@ static inline void http_write_body(struct buffer *out, struct penstock_text data
 }
 
 /* Sends what `out` holds and then the piece, without copying it. Returns: as transport_writev(). */
-static inline bool http_send_body(struct transport *transport, struct buffer *out, struct penstock_text data,
-                                  bool chunked)
-{
-	if (chunked) {
-		ps_buffer_append_hex(out, data.length);
-		buffer_append(out, TEXT("\r\n"));
-	}
-	const struct iovec parts[] = { { out->bytes, out->length },
-		                       { (void *)data.bytes, data.length },
-		                       { "\r\n", 2 } };
-	const bool is_bare = !out->length;
-	out->length = 0;
-	return !out->failed && transport_writev(transport, parts + is_bare, (size_t)(2 + chunked - is_bare));
-}
+bool h1_send_body(struct transport *transport, struct buffer *out, struct penstock_text data, bool chunked);
 
-static inline void http_write_body_end(struct buffer *out, bool chunked, struct penstock_text trailers)
-{
-	if (!chunked)
-		return;
-	buffer_append(out, TEXT("0\r\n"));
-	buffer_append(out, trailers);
-	buffer_append(out, TEXT("\r\n"));
-}
+/* Ends a chunked body. `trailers` may be NULL. */
+void h1_write_last_chunk(struct buffer *out, const struct http_fields *trailers);

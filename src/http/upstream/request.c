@@ -1,6 +1,8 @@
 #include "http/upstream/request.h"
 
+#include "http/h1/writer.h"
 #include "http/upstream/stats.h"
+#include "net/connection.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -75,8 +77,8 @@ static void complete(struct upstream_request *request, bool has_more_input)
 {
 	struct upstream_progress *progress = &request->progress;
 	struct transport *transport = progress->connection->transport;
-	if (request->response.trailers.length)
-		progress->events->trailers(request, buffer_text(&request->response.trailers));
+	if (request->response.trailers.count && progress->events->trailers)
+		progress->events->trailers(request, &request->response.trailers);
 	upstream_pool_note_result(progress->connection, request->response.status >= 500);
 	if (request->response.keeps_alive && !has_more_input && progress->has_request_ended &&
 	    !request->output.length && !transport_queued(transport)) {
@@ -88,7 +90,7 @@ static void complete(struct upstream_request *request, bool has_more_input)
 	progress->events->end(request);
 }
 
-/* The clock runs only while it is the upstream that keeps us waiting. */
+/* The timeout runs only while the wait is for the upstream, and not for the client. */
 static void renew_timeout(struct upstream_request *request)
 {
 	const struct upstream_progress *progress = &request->progress;
@@ -196,7 +198,7 @@ static void on_drained(void *owner)
 	wake(owner);
 }
 
-/* Returns: whether the call has an open connection now. If not, it may be over. */
+/* Returns: whether the request has an open connection now. If not, it is waiting for one, or has failed. */
 static bool find_connection(struct upstream_request *request)
 {
 	static const struct transport_events events = { on_opened, on_received, on_drained, on_ended };
@@ -239,11 +241,13 @@ static void send_output(struct upstream_request *request)
 		transport_shutdown(transport);
 	if (progress->is_congested) {
 		progress->is_congested = false;
-		progress->events->drained(request);
+		if (progress->events->drained)
+			progress->events->drained(request);
 	}
 }
 
-/* Pausing is put off to here too: by now the owner has mostly passed its bytes on and resumed, at no cost. */
+/* A pause takes effect only here. By then the caller has usually passed its bytes on and resumed, so the pause costs
+ * no system call. */
 static void advance(struct task *task)
 {
 	struct upstream_request *request = CONTAINER_OF(task, struct upstream_request, task);
@@ -274,7 +278,7 @@ void upstream_request_move(struct upstream_request *request, struct upstream_cli
 void upstream_client_init(struct upstream_client *client, struct loop *loop,
                           const struct upstream_client_timeouts *timeouts)
 {
-	client->loop = loop;
+	*client = (struct upstream_client){ .loop = loop };
 	ps_timeout_queue_init(&client->connecting, loop, timeouts->connect_ns, on_expired);
 	ps_timeout_queue_init(&client->responding, loop, timeouts->response_ns, on_expired);
 	ps_timeout_queue_init(&client->streaming, loop, timeouts->stream_ns, on_expired);
@@ -285,11 +289,12 @@ void upstream_client_close(struct upstream_client *client)
 	ps_timeout_queue_close(&client->connecting);
 	ps_timeout_queue_close(&client->responding);
 	ps_timeout_queue_close(&client->streaming);
+	http_fields_free(&client->fields);
 }
 
-struct buffer *upstream_request_start(struct upstream_request *request, struct upstream_client *client,
-                                      struct upstream_pool *pool, const struct upstream_request_events *events,
-                                      struct penstock_text method, struct penstock_text target)
+struct http_fields *upstream_request_start(struct upstream_request *request, struct upstream_client *client,
+                                           struct upstream_pool *pool, const struct upstream_request_events *events,
+                                           struct penstock_text method, struct penstock_text target)
 {
 	request->progress = (struct upstream_progress){
 		.client = client,
@@ -302,33 +307,38 @@ struct buffer *upstream_request_start(struct upstream_request *request, struct u
 	};
 	request->task.run = advance;
 	http_parser_init(&request->parser, HTTP_RESPONSE);
-	char *at = buffer_open(&request->output, method.length + target.length + sizeof("  HTTP/1.1\r\n"));
-	if (at)
-		buffer_close(&request->output, put_text(put_text(put_text(put_text(at, method), TEXT(" ")), target),
-		                                        TEXT(" HTTP/1.1\r\n")));
+	h1_write_request_line(&request->output, method, target);
 	wake(request);
-	return &request->output;
+	http_fields_clear(&client->fields);
+	return &client->fields;
+}
+
+static void end_fields(struct upstream_request *request)
+{
+	h1_write_fields(&request->output, &request->progress.client->fields);
 }
 
 void upstream_request_start_body(struct upstream_request *request, int64_t body_length)
 {
 	request->progress.is_chunked = body_length == HTTP_LENGTH_UNKNOWN;
 	request->progress.has_request_ended = !body_length;
-	http_write_framing(&request->output, body_length);
-	buffer_append(&request->output, TEXT("\r\n"));
+	end_fields(request);
+	h1_write_framing(&request->output, body_length);
+	h1_write_head_end(&request->output);
 }
 
 void upstream_request_send_without_body(struct upstream_request *request)
 {
 	request->progress.has_request_ended = true;
-	buffer_append(&request->output, TEXT("\r\n"));
+	end_fields(request);
+	h1_write_head_end(&request->output);
 }
 
 void upstream_request_ask_for_websocket(struct upstream_request *request)
 {
-	request->progress.wants_websocket = true;
-	buffer_append(&request->output, TEXT("Connection: upgrade\r\nUpgrade: websocket\r\n"));
-	upstream_request_send_without_body(request);
+	request->progress.wants_websocket = request->progress.has_request_ended = true;
+	end_fields(request);
+	h1_write_websocket_head_end(&request->output);
 }
 
 void upstream_request_write(struct upstream_request *request, struct penstock_text data)
@@ -337,21 +347,22 @@ void upstream_request_write(struct upstream_request *request, struct penstock_te
 	if (!progress->is_active)
 		return;
 	struct transport *transport = progress->was_sent ? progress->connection->transport : NULL;
-	if (data.length >= HTTP_LARGE_PIECE && transport && !transport_queued(transport)) {
-		http_send_body(transport, &request->output, data, progress->is_chunked);
+	if (data.length >= H1_LARGE_PIECE && transport && !transport_queued(transport)) {
+		h1_send_body(transport, &request->output, data, progress->is_chunked);
 		progress->is_congested = transport_queued(transport);
 	} else {
-		http_write_body(&request->output, data, progress->is_chunked);
-		progress->is_congested |= request->output.length >= HTTP_HIGH_WATER;
+		h1_write_body(&request->output, data, progress->is_chunked);
+		progress->is_congested |= request->output.length >= HIGH_WATER_BYTES;
 	}
 	wake(request);
 }
 
-void upstream_request_end(struct upstream_request *request, struct penstock_text trailers)
+void upstream_request_end(struct upstream_request *request, const struct http_fields *trailers)
 {
 	if (!request->progress.is_active)
 		return;
-	http_write_body_end(&request->output, request->progress.is_chunked, trailers);
+	if (request->progress.is_chunked)
+		h1_write_last_chunk(&request->output, trailers);
 	request->progress.has_request_ended = true;
 	wake(request);
 }

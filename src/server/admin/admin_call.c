@@ -5,19 +5,20 @@
 #include "rules/config/override.h"
 #include "rules/engine/internal.h"
 
-struct buffer *admin_respond(struct admin_call *call, unsigned status)
+struct http_fields *admin_respond(struct admin_call *call, unsigned status)
 {
-	struct buffer *out = exchange_respond(&call->exchange, status, TEXT(""));
-	buffer_append(out, TEXT("Cache-Control: no-store\r\n"
-	                        "Content-Security-Policy: default-src 'self'; base-uri 'none'; form-action 'none'; "
-	                        "frame-ancestors 'none'\r\n"
-	                        "Cross-Origin-Resource-Policy: same-origin\r\n"
-	                        "X-Content-Type-Options: nosniff\r\n"));
+	struct http_fields *fields = exchange_respond(&call->exchange, status);
+	http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
+	http_fields_add(fields, TEXT("Content-Security-Policy"),
+	                TEXT("default-src 'self'; base-uri 'none'; "
+	                     "form-action 'none'; frame-ancestors 'none'"));
+	http_fields_add(fields, TEXT("Cross-Origin-Resource-Policy"), TEXT("same-origin"));
+	http_fields_add(fields, TEXT("X-Content-Type-Options"), TEXT("nosniff"));
 	if (status == 401)
-		buffer_append(out, TEXT("WWW-Authenticate: Bearer\r\n"));
+		http_fields_add(fields, TEXT("WWW-Authenticate"), TEXT("Bearer"));
 	if (status == 405)
-		http_write_field(out, TEXT("Allow"), penstock_text(call->route->method));
-	return out;
+		http_fields_add(fields, TEXT("Allow"), penstock_text(call->route->method));
+	return fields;
 }
 
 static void send_json(struct admin_call *call, unsigned status, json_t *value)

@@ -29,7 +29,7 @@ struct admin_call {
 };
 
 /* Begins an answer that no other website may use. Returns: where to write more fields. */
-struct buffer *admin_respond(struct admin_call *call, unsigned status);
+struct http_fields *admin_respond(struct admin_call *call, unsigned status);
 /* Takes over the value, which is NULL if memory ran out. */
 void admin_answer(struct admin_call *call, json_t *value);
 __attribute__((format(printf, 3, 4))) void admin_fail(struct admin_call *call, unsigned status, const char *format,

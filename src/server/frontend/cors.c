@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "http/h1/writer.h"
 #include "server/frontend/settings.h"
 
 #define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
@@ -167,43 +166,41 @@ static bool allows(const struct cors *cors, struct penstock_text origin)
 	return cors->any_origin;
 }
 
-static void write_allowed(struct buffer *out, struct penstock_text name, const struct buffer *listed,
+static void write_allowed(struct http_fields *fields, struct penstock_text name, const struct buffer *listed,
                           struct penstock_text asked)
 {
 	if (listed->length || asked.length)
-		http_write_field(out, name, listed->length ? buffer_text(listed) : asked);
+		http_fields_add(fields, name, listed->length ? buffer_text(listed) : asked);
 }
 
-static void write_preflight(const struct cors *cors, const struct http_head *request, struct buffer *out)
+static void write_preflight(const struct cors *cors, const struct http_head *request, struct http_fields *fields)
 {
-	write_allowed(out, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
-	write_allowed(out, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
-	buffer_append(out, TEXT("Vary: Access-Control-Request-Method, Access-Control-Request-Headers\r\n"
-	                        "Access-Control-Max-Age: "));
-	ps_buffer_append_decimal(out, cors->max_age_s);
-	buffer_append(out, TEXT("\r\n"));
+	write_allowed(fields, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
+	write_allowed(fields, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
+	http_fields_add(fields, TEXT("Vary"), TEXT("Access-Control-Request-Method, Access-Control-Request-Headers"));
+	http_fields_add_number(fields, TEXT("Access-Control-Max-Age"), cors->max_age_s);
 }
 
 void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
-                struct buffer *out)
+                struct http_fields *fields)
 {
 	if (!cors)
 		return;
 	/* Also with no Origin, or a cache would hand this answer to a page that needs the fields below. */
 	if (!cors->any_origin)
-		buffer_append(out, TEXT("Vary: Origin\r\n"));
+		http_fields_add(fields, TEXT("Vary"), TEXT("Origin"));
 	const struct penstock_text origin = value_of(request, TEXT("Origin"));
 	if (!allows(cors, origin))
 		return;
 	/* An upstream that decides for itself is left to it: browsers refuse a field that comes twice. */
 	if (!upstream || !http_head_find(upstream, ALLOW_ORIGIN, NULL)) {
 		const struct penstock_text allow_credentials = TEXT("Access-Control-Allow-Credentials");
-		http_write_field(out, ALLOW_ORIGIN, cors->any_origin ? TEXT("*") : origin);
+		http_fields_add(fields, ALLOW_ORIGIN, cors->any_origin ? TEXT("*") : origin);
 		if (cors->credentials && !(upstream && http_head_find(upstream, allow_credentials, NULL)))
-			http_write_field(out, allow_credentials, TEXT("true"));
+			http_fields_add(fields, allow_credentials, TEXT("true"));
 	}
 	if (cors_is_preflight(cors, request))
-		write_preflight(cors, request, out);
+		write_preflight(cors, request, fields);
 	else
-		http_write_field(out, TEXT("Access-Control-Expose-Headers"), buffer_text(&cors->exposed));
+		http_fields_add(fields, TEXT("Access-Control-Expose-Headers"), buffer_text(&cors->exposed));
 }

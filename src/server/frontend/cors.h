@@ -13,7 +13,7 @@ void cors_free(struct cors *cors);
 /* A preflight is answered 204 without asking the rules. It never reaches the upstream, which it could else flood. */
 bool cors_is_preflight(const struct cors *cors, const struct http_head *request);
 
-/* Appends the header lines for any answer to `request`. `upstream` is the upstream's answer, or NULL for one of ours.
+/* Adds the fields for any answer to `request`. `upstream` is the upstream's answer, or NULL for one of ours.
  */
 void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
-                struct buffer *out);
+                struct http_fields *fields);

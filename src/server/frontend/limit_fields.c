@@ -1,7 +1,5 @@
 #include "server/frontend/limit_fields.h"
 
-#include "http/h1/writer.h"
-
 #define FIELD_INTEGER_MAX UINT64_C(999999999999999) /* RFC 9651 */
 #define ITEM_BYTES_MAX 96                           /* without the rule's name */
 
@@ -25,7 +23,7 @@ static inline char *put_state(char *at, const struct penstock_outcome *outcome)
 	                              : at;
 }
 
-/* A window is whole seconds, so 20/250ms is told as 80 in 1 s. */
+/* A window is whole seconds, so 20/250ms is reported as 80 in 1 s. */
 static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 {
 	const struct penstock_limit *limit = outcome->limit;
@@ -40,10 +38,11 @@ static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 }
 
 __attribute__((always_inline)) static inline void
-write_field(struct buffer *out, struct penstock_text opening, const struct penstock_answer *answer,
+write_field(struct http_fields *fields, struct penstock_text field_name, const struct penstock_answer *answer,
             char *(*put_parameters)(char *, const struct penstock_outcome *))
 {
-	bool is_open = false;
+	struct buffer *out = http_fields_open_value(fields);
+	bool has_items = false;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const struct penstock_outcome *outcome = &answer->outcomes[i];
 		if (!is_shown(outcome))
@@ -52,12 +51,12 @@ write_field(struct buffer *out, struct penstock_text opening, const struct penst
 		char *at = buffer_open(out, name.length + ITEM_BYTES_MAX);
 		if (!at)
 			return;
-		at = is_open ? put_text(at, TEXT(", \"")) : put_text(at, opening);
+		at = has_items ? put_text(at, TEXT(", \"")) : put_text(at, TEXT("\""));
 		buffer_close(out, put_parameters(put_text(at, name), outcome));
-		is_open = true;
+		has_items = true;
 	}
-	if (is_open)
-		buffer_append(out, TEXT("\r\n"));
+	if (has_items)
+		http_fields_close_value(fields, field_name);
 }
 
 const struct penstock_outcome *deciding_outcome(const struct penstock_answer *answer)
@@ -68,43 +67,42 @@ const struct penstock_outcome *deciding_outcome(const struct penstock_answer *an
 	return NULL;
 }
 
-static void write_number(struct buffer *out, struct penstock_text name, uint64_t units, unsigned decimals)
+static void write_number(struct http_fields *fields, struct penstock_text name, uint64_t units, unsigned decimals)
 {
-	buffer_append(out, TEXT("X-RateLimit-"));
-	http_write_number(out, name, whole(units, decimals));
+	http_fields_add_number(fields, name, whole(units, decimals));
 }
 
-static void write_older_fields(struct buffer *out, const struct penstock_outcome *outcome, unsigned headers)
+static void write_older_fields(struct http_fields *fields, const struct penstock_outcome *outcome, unsigned headers)
 {
 	const struct penstock_limit *limit = outcome->limit;
 	const unsigned decimals = outcome->rule->decimals;
 	const uint64_t capacity = limit->capacity && limit->count ? limit->capacity : limit->count;
 	const int64_t retry_after_ns = outcome->decision.retry_after_ns;
-	write_number(out, TEXT("Remaining"), outcome->decision.remaining, decimals);
+	write_number(fields, TEXT("X-RateLimit-Remaining"), outcome->decision.remaining, decimals);
 	if (headers & HEADERS_X_RATELIMIT) {
-		write_number(out, TEXT("Limit"), capacity, decimals);
-		write_number(out, TEXT("Reset"),
+		write_number(fields, TEXT("X-RateLimit-Limit"), capacity, decimals);
+		write_number(fields, TEXT("X-RateLimit-Reset"),
 		             seconds_rounded_up(retry_after_ns ? retry_after_ns : outcome->refill_ns), 0);
 	}
 	if (headers & HEADERS_SPRING && limit->period_ns) {
-		write_number(out, TEXT("Replenish-Rate"),
+		write_number(fields, TEXT("X-RateLimit-Replenish-Rate"),
 		             (uint64_t)((unsigned __int128)limit->count * (uint64_t)PENSTOCK_SECOND /
 		                        (uint64_t)limit->period_ns),
 		             decimals);
-		write_number(out, TEXT("Burst-Capacity"), capacity, decimals);
-		write_number(out, TEXT("Requested-Tokens"), outcome->cost, decimals);
+		write_number(fields, TEXT("X-RateLimit-Burst-Capacity"), capacity, decimals);
+		write_number(fields, TEXT("X-RateLimit-Requested-Tokens"), outcome->cost, decimals);
 	}
 }
 
-void limit_fields_write(struct buffer *out, const struct penstock_answer *answer, unsigned headers)
+void limit_fields_write(struct http_fields *fields, const struct penstock_answer *answer, unsigned headers)
 {
 	if (headers & HEADERS_RATELIMIT) {
-		write_field(out, TEXT("RateLimit: \""), answer, put_state);
-		write_field(out, TEXT("RateLimit-Policy: \""), answer, put_policy);
+		write_field(fields, TEXT("RateLimit"), answer, put_state);
+		write_field(fields, TEXT("RateLimit-Policy"), answer, put_policy);
 	}
 	const struct penstock_outcome *outcome = headers > HEADERS_RATELIMIT ? deciding_outcome(answer) : NULL;
 	if (outcome && is_shown(outcome))
-		write_older_fields(out, outcome, headers);
+		write_older_fields(fields, outcome, headers);
 }
 
 bool limit_headers_read(const struct yaml_node *node, unsigned *headers, struct penstock_error *error)

@@ -1,22 +1,22 @@
 /* A decision as HTTP fields: those of the IETF draft "RateLimit header fields for HTTP", and the older ones. */
 #pragma once
 
+#include "http/fields.h"
 #include "rules/yaml/document.h"
-#include "util/buffer.h"
 
 enum limit_headers {
 	HEADERS_RATELIMIT = 1,   /* RateLimit and RateLimit-Policy, with an item for each rule that was enforced */
-	HEADERS_X_RATELIMIT = 2, /* X-RateLimit-Limit, -Remaining and -Reset, for the rule that speaks */
+	HEADERS_X_RATELIMIT = 2, /* X-RateLimit-Limit, -Remaining and -Reset, for the answer's rule */
 	HEADERS_SPRING = 4,      /* Spring Cloud Gateway's, for that rule too */
 };
 
 /* Reads a listener's `limit_headers`. */
 bool limit_headers_read(const struct yaml_node *node, unsigned *headers, struct penstock_error *error);
 
-/* Appends nothing if no rule was enforced. */
-void limit_fields_write(struct buffer *out, const struct penstock_answer *answer, unsigned headers);
+/* Adds nothing if no rule was enforced. */
+void limit_fields_write(struct http_fields *fields, const struct penstock_answer *answer, unsigned headers);
 
-/* Returns: that of the answer's `rule`, or NULL. */
+/* Returns: the outcome of the answer's `rule`, or NULL. */
 const struct penstock_outcome *deciding_outcome(const struct penstock_answer *answer);
 
 static inline uint64_t seconds_rounded_up(int64_t duration_ns)

@@ -18,18 +18,16 @@ static void append_filled(struct buffer *out, struct penstock_text template, int
 		out->length += ps_refusal_fill(template, retry_after_ns, out->bytes + out->length);
 }
 
-static void write_refusal_fields(struct buffer *out, const struct refusal *refusal, int64_t retry_after_ns,
+static void write_refusal_fields(struct http_fields *fields, const struct refusal *refusal, int64_t retry_after_ns,
                                  bool redirects)
 {
 	if (retry_after_ns && !redirects && !sets_header(refusal, "Retry-After"))
-		http_write_number(out, TEXT("Retry-After"), seconds_rounded_up(retry_after_ns));
+		http_fields_add_number(fields, TEXT("Retry-After"), seconds_rounded_up(retry_after_ns));
 	if (!sets_header(refusal, "Cache-Control"))
-		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
+		http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
 	for (size_t i = 0; i < refusal->header_count; i++) {
-		buffer_append(out, penstock_text(refusal->headers[i].name));
-		buffer_append(out, TEXT(": "));
-		append_filled(out, refusal->headers[i].value, retry_after_ns);
-		buffer_append(out, TEXT("\r\n"));
+		append_filled(http_fields_open_value(fields), refusal->headers[i].value, retry_after_ns);
+		http_fields_close_value(fields, penstock_text(refusal->headers[i].name));
 	}
 }
 
@@ -52,13 +50,14 @@ static struct problem problem_of(const struct penstock_answer *answer)
 	};
 }
 
-/* A rule's own text, such as "Sold out", is said only if the rule is known to refuse. */
+/* A rule's own text, such as "Sold out", is sent only if the rule is known to refuse, and not when its store is
+ * merely out of reach. */
 static const struct refusal *refusal_of(const struct penstock_answer *answer)
 {
-	static const struct refusal usual;
+	static const struct refusal standard;
 	const struct refusal *own =
 	        answer->rule && !answer->place && !answer->is_unchecked ? ps_rule_refusal(answer->rule) : NULL;
-	return own ? own : &usual;
+	return own ? own : &standard;
 }
 
 unsigned refusal_status(const struct penstock_answer *answer)
@@ -67,7 +66,7 @@ unsigned refusal_status(const struct penstock_answer *answer)
 	return own ? own : answer->verdict == PENSTOCK_UNAVAILABLE ? 503 : 429;
 }
 
-void refusal_write(struct buffer *fields, struct buffer *body, const struct penstock_answer *answer, bool is_page)
+void refusal_write(struct http_fields *fields, struct buffer *body, const struct penstock_answer *answer, bool is_page)
 {
 	const struct refusal *refusal = refusal_of(answer);
 	const unsigned status = refusal_status(answer);
@@ -76,7 +75,7 @@ void refusal_write(struct buffer *fields, struct buffer *body, const struct pens
 	write_refusal_fields(fields, refusal, retry_after_of(answer), redirects);
 
 	if (refusal->content_type) {
-		http_write_field(fields, TEXT("Content-Type"), penstock_text(refusal->content_type));
+		http_fields_add(fields, TEXT("Content-Type"), penstock_text(refusal->content_type));
 		append_filled(body, refusal->body, retry_after_of(answer));
 	} else if (status >= 400) {
 		const struct problem problem = problem_of(answer);
@@ -84,9 +83,9 @@ void refusal_write(struct buffer *fields, struct buffer *body, const struct pens
 	}
 }
 
-void refusal_send(struct exchange *exchange, const struct penstock_answer *answer, struct buffer *scratch)
+void refusal_send(struct exchange *exchange, const struct penstock_answer *answer)
 {
-	scratch->length = 0;
-	refusal_write(&exchange->output, scratch, answer, http_wants_page(&exchange->request));
-	exchange_send(exchange, TEXT(""), buffer_text(scratch));
+	struct buffer *body = exchange_scratch(exchange);
+	refusal_write(exchange_fields(exchange), body, answer, http_wants_page(&exchange->request));
+	exchange_send_buffer(exchange, TEXT(""), body);
 }

@@ -18,14 +18,15 @@ static bool came_by_https(const struct exchange *exchange)
 
 static void write_ticket(struct exchange *exchange, const struct penstock_place *place, bool uses_tls)
 {
-	struct buffer *out = &exchange->output;
-	http_write_field(out, TEXT("Penstock-Ticket"), penstock_text(place->ticket));
-	buffer_append(out, TEXT("Set-Cookie: "));
+	struct http_fields *fields = exchange_fields(exchange);
+	http_fields_add(fields, TEXT("Penstock-Ticket"), penstock_text(place->ticket));
+	struct buffer *out = http_fields_open_value(fields);
 	buffer_append(out, penstock_text(place->cookie_name));
 	buffer_append(out, TEXT("="));
 	buffer_append(out, penstock_text(place->ticket));
 	append_seconds(out, TEXT("; Path=/; HttpOnly; SameSite=Lax; Max-Age="), place->expires_in_ns);
-	buffer_append(out, uses_tls || came_by_https(exchange) ? TEXT("; Secure\r\n") : TEXT("\r\n"));
+	buffer_append(out, uses_tls || came_by_https(exchange) ? TEXT("; Secure") : TEXT(""));
+	http_fields_close_value(fields, TEXT("Set-Cookie"));
 }
 
 static void write_json(struct buffer *out, unsigned status, const struct penstock_answer *answer)
@@ -57,19 +58,21 @@ static void write_json(struct buffer *out, unsigned status, const struct penstoc
 	                        "seconds, with the ticket in a Penstock-Ticket header.\"}\n"));
 }
 
-void room_reply(struct exchange *exchange, const struct penstock_answer *answer, bool uses_tls, struct buffer *scratch)
+void room_reply(struct exchange *exchange, const struct penstock_answer *answer, bool uses_tls)
 {
-	append_seconds(&exchange->output, TEXT("Cache-Control: no-store\r\nRetry-After: "), answer->retry_after_ns);
-	buffer_append(&exchange->output, TEXT("\r\n"));
+	struct http_fields *fields = exchange_fields(exchange);
+	http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
+	http_fields_add_number(fields, TEXT("Retry-After"),
+	                       divide_up((uint64_t)answer->retry_after_ns, PENSTOCK_SECOND));
 	if (answer->place->ticket[0])
 		write_ticket(exchange, answer->place, uses_tls);
-	scratch->length = 0;
+	struct buffer *body = exchange_scratch(exchange);
 	if (http_wants_page(&exchange->request)) {
-		room_page_write(scratch, answer, http_method_is_safe(exchange->request.method));
-		exchange_send(exchange, TEXT("text/html; charset=utf-8"), buffer_text(scratch));
+		room_page_write(body, answer, http_method_is_safe(exchange->request.method));
+		exchange_send_buffer(exchange, TEXT("text/html; charset=utf-8"), body);
 	} else {
-		write_json(scratch, exchange->progress.status, answer);
-		exchange_send(exchange, TEXT("application/problem+json"), buffer_text(scratch));
+		write_json(body, exchange->progress.status, answer);
+		exchange_send_buffer(exchange, TEXT("application/problem+json"), body);
 	}
 }
 

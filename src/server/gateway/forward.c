@@ -17,15 +17,15 @@ void forward_response_head(struct proxied_request *proxied, const struct http_he
 {
 	struct exchange *exchange = &proxied->exchange;
 	const bool is_fallback = proxied->job.answer.verdict != PENSTOCK_ALLOW;
-	struct buffer *out = exchange_respond(exchange, response->status, response->reason);
+	struct http_fields *fields = exchange_respond_with_reason(exchange, response->status, response->reason);
 	for (size_t i = 0; i < response->field_count; i++)
 		if (!http_field_is_hop_by_hop(&response->fields[i]))
-			http_write_field(out, response->fields[i].name, response->fields[i].value);
+			http_fields_add(fields, response->fields[i].name, response->fields[i].value);
 	exchange->progress.has_date = http_head_has(response, FIELD_DATE);
 	if (is_fallback) /* or a cache would go on showing the stand-in in place of the real page */
-		buffer_append(out, TEXT("Cache-Control: no-store\r\n"));
-	limit_fields_write(out, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
-	cors_write(proxied->gateway->shared.cors, &exchange->request, response, out);
+		http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
+	limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
+	cors_write(proxied->gateway->shared.cors, &exchange->request, response, fields);
 	if (response->status == 101)
 		exchange_start_tunnel(exchange);
 	else
@@ -53,11 +53,11 @@ static void on_body(struct upstream_request *outbound, struct penstock_text data
 		upstream_request_pause(outbound, true);
 }
 
-static void on_trailers(struct upstream_request *outbound, struct penstock_text lines)
+static void on_trailers(struct upstream_request *outbound, const struct http_fields *trailers)
 {
 	struct proxied_request *proxied = proxied_of_upstream(outbound);
-	if (!retry_holds_trailers(proxied, lines))
-		exchange_end(&proxied->exchange, lines);
+	if (!retry_holds_trailers(proxied, trailers))
+		exchange_end(&proxied->exchange, trailers);
 }
 
 static void on_drained(struct upstream_request *outbound)
@@ -72,7 +72,7 @@ static void on_end(struct upstream_request *outbound)
 	if (retry_after_response(proxied))
 		return;
 	if (!proxied->exchange.progress.has_ended)
-		exchange_end(&proxied->exchange, TEXT(""));
+		exchange_end(&proxied->exchange, NULL);
 	proxied_release(proxied);
 }
 
@@ -156,11 +156,10 @@ static bool belongs_in_head(const struct proxied_request *proxied, struct pensto
 
 bool forward_allows_trailers(const struct proxied_request *proxied)
 {
-	for (struct penstock_text lines = buffer_text(&proxied->exchange.request.trailers); lines.length;) {
-		struct penstock_text line = text_cut(&lines, '\n');
-		if (belongs_in_head(proxied, text_cut(&line, ':')))
+	const struct http_fields *trailers = &proxied->exchange.request.trailers;
+	for (size_t i = 0; i < trailers->count; i++)
+		if (belongs_in_head(proxied, trailers->items[i].name))
 			return false;
-	}
 	return true;
 }
 
@@ -173,11 +172,11 @@ void forward_abort(struct proxied_request *proxied, const char *problem)
 		local_reply_error(proxied, 400, problem);
 }
 
-static void write_unless_vouched(struct buffer *out, const struct exchange *exchange, struct penstock_text name,
+static void write_unless_vouched(struct http_fields *fields, const struct exchange *exchange, struct penstock_text name,
                                  struct penstock_text value)
 {
 	if (value.length && !(exchange->client.vouched && http_head_find(&exchange->request, name, NULL)))
-		http_write_field(out, name, value);
+		http_fields_add(fields, name, value);
 }
 
 static struct penstock_text upstream_host(const struct proxied_request *proxied)
@@ -188,37 +187,37 @@ static struct penstock_text upstream_host(const struct proxied_request *proxied)
 	return asked.length ? asked : proxied->upstream->origins->authority;
 }
 
-static void write_request_fields(const struct proxied_request *proxied, struct buffer *out)
+static void write_request_fields(const struct proxied_request *proxied, struct http_fields *fields)
 {
 	const struct exchange *exchange = &proxied->exchange;
 	const struct http_head *request = &exchange->request;
-	http_write_field(out, TEXT("Host"), upstream_host(proxied));
+	http_fields_add(fields, TEXT("Host"), upstream_host(proxied));
 	for (size_t i = 0; i < request->field_count; i++) {
 		const struct http_field *field = &request->fields[i];
 		if (field->kind == FIELD_HOST || field->kind == FIELD_EXPECT || http_field_is_hop_by_hop(field))
 			continue;
 		if (field->kind != FIELD_OTHER || !is_hidden_in_any_spelling(proxied, &exchange->client, field->name))
-			http_write_field(out, field->name, field->value);
+			http_fields_add(fields, field->name, field->value);
 	}
-	client_write_chain(&exchange->client, exchange->peer, request, out);
-	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Proto"),
+	client_write_chain(&exchange->client, exchange->peer, request, fields);
+	write_unless_vouched(fields, exchange, TEXT("X-Forwarded-Proto"),
 	                     proxied->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
-	write_unless_vouched(out, exchange, TEXT("X-Forwarded-Host"), request->host);
+	write_unless_vouched(fields, exchange, TEXT("X-Forwarded-Host"), request->host);
 	if (exchange->certificate)
-		http_write_field(out, CLIENT_SUBJECT, penstock_text(exchange->certificate));
+		http_fields_add(fields, CLIENT_SUBJECT, penstock_text(exchange->certificate));
 }
 
 static void start_request_body(struct proxied_request *proxied)
 {
 	const struct http_head *request = &proxied->exchange.request;
-	const bool is_sized = proxied->has_whole_body && !request->trailers.length;
+	const bool is_sized = proxied->has_whole_body && !request->trailers.count;
 	upstream_request_start_body(&proxied->outbound,
 	                            is_sized ? (int64_t)proxied->body.length : request->body_length);
 	upstream_request_write(&proxied->outbound, buffer_text(&proxied->body));
 	if (!proxied->retries.progress.keeps_body)
 		inspect_release_body(proxied);
 	if (proxied->has_whole_body)
-		upstream_request_end(&proxied->outbound, buffer_text(&request->trailers));
+		upstream_request_end(&proxied->outbound, &request->trailers);
 	else
 		exchange_read_body(&proxied->exchange, !upstream_request_is_congested(&proxied->outbound));
 }
@@ -246,11 +245,11 @@ void forward_start(struct proxied_request *proxied)
 		proxied->record.started_ns = system_unix_ns();
 
 	const struct penstock_text target = upstream_target(proxied);
-	struct buffer *out =
+	struct http_fields *fields =
 	        upstream_request_start(&proxied->outbound, &gateway->client, pool, &events, request->method, target);
-	out->failed |= !target.length;
+	fields->values.failed |= !target.length;
 	proxied->outbound.progress.client_connections = descriptor_quota_used(&proxied->exchange.peer->quota);
-	write_request_fields(proxied, out);
+	write_request_fields(proxied, fields);
 	retry_begin_attempt(proxied);
 	proxied->outcome = (struct upstream_outcome){ 0 };
 	outcome_start_clock(proxied);

@@ -33,7 +33,7 @@ void proxied_begin_stream(struct proxied_request *proxied)
 
 bool proxied_follow_reload(struct proxied_request *proxied)
 {
-	struct gateway *old = proxied->gateway, *gateway = old->server->context;
+	struct gateway *old = proxied->gateway, *gateway = old->server->net.context;
 	if (gateway == old)
 		return false;
 	http_server_renew_exchange(gateway->server, &proxied->exchange);
@@ -76,7 +76,7 @@ static void on_body_end(struct exchange *exchange)
 	if (!forward_allows_trailers(proxied)) {
 		forward_abort(proxied, "A trailer of this request belongs among its headers.");
 	} else if (proxied->stage == PROXIED_FORWARDING) {
-		upstream_request_end(&proxied->outbound, buffer_text(&exchange->request.trailers));
+		upstream_request_end(&proxied->outbound, &exchange->request.trailers);
 		outcome_start_clock(proxied);
 	} else if (proxied->stage == PROXIED_INSPECTING) {
 		inspect_body_end(proxied);
@@ -198,6 +198,6 @@ void gateway_free(struct gateway *gateway)
 	if (gateway->body_reader)
 		ps_body_reader_free(gateway->body_reader);
 	ps_buffer_free(&gateway->scratch);
-	refusal_cache_free(&gateway->refusal);
+	http_cached_response_free(&gateway->refusal.response);
 	free(gateway->pools);
 }

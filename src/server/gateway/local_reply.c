@@ -5,14 +5,14 @@
 #include "server/frontend/room_reply.h"
 #include "server/gateway/request.h"
 
-static struct buffer *respond(struct proxied_request *proxied, unsigned status)
+static struct http_fields *respond(struct proxied_request *proxied, unsigned status)
 {
-	struct buffer *out = exchange_respond(&proxied->exchange, status, TEXT(""));
+	struct http_fields *fields = exchange_respond(&proxied->exchange, status);
 	proxied->stage = PROXIED_REPLIED;
 	if (proxied->has_answer)
-		limit_fields_write(out, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
-	cors_write(proxied->gateway->shared.cors, &proxied->exchange.request, NULL, out);
-	return out;
+		limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
+	cors_write(proxied->gateway->shared.cors, &proxied->exchange.request, NULL, fields);
+	return fields;
 }
 
 void local_reply_preflight(struct proxied_request *proxied)
@@ -23,8 +23,7 @@ void local_reply_preflight(struct proxied_request *proxied)
 
 void local_reply_error(struct proxied_request *proxied, unsigned status, const char *detail)
 {
-	struct buffer *out = respond(proxied, status);
-	buffer_append(out, jwt_error_fields(status));
+	jwt_error_fields(status, respond(proxied, status));
 	exchange_send_problem(&proxied->exchange, &(struct problem){ .detail = detail });
 }
 
@@ -36,16 +35,16 @@ void local_reply_refusal(struct proxied_request *proxied)
 	struct refusal_cache *cache = &gateway->refusal;
 	if (refusal_cache_update(cache, answer, gateway->shared.settings->limit_headers,
 	                         http_wants_page(&exchange->request))) {
-		struct buffer *out = exchange_respond_with(exchange, cache->status, buffer_text(&cache->head));
+		struct http_fields *fields = exchange_respond_cached(exchange, &cache->response);
 		proxied->stage = PROXIED_REPLIED;
 		if (gateway->shared.cors)
-			cors_write(gateway->shared.cors, &exchange->request, NULL, out);
-		exchange_send(exchange, TEXT(""), buffer_text(&cache->body));
+			cors_write(gateway->shared.cors, &exchange->request, NULL, fields);
+		exchange_send(exchange, TEXT(""), buffer_text(&cache->response.body));
 		return;
 	}
 	respond(proxied, refusal_status(answer));
 	if (answer->place)
-		room_reply(exchange, answer, gateway->shared.settings->listen.tls, &gateway->scratch);
+		room_reply(exchange, answer, gateway->shared.settings->listen.tls);
 	else
-		refusal_send(exchange, answer, &gateway->scratch);
+		refusal_send(exchange, answer);
 }

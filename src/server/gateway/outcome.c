@@ -84,11 +84,6 @@ static void on_body(struct upstream_request *outbound, struct penstock_text data
 		stop_soon(detached_of(outbound));
 }
 
-static void on_drained(struct upstream_request *outbound)
-{
-	(void)outbound;
-}
-
 static void on_end(struct upstream_request *outbound)
 {
 	proxied_end_detached(detached_of(outbound));
@@ -103,7 +98,7 @@ static void on_failed(struct upstream_request *outbound, unsigned status)
 bool proxied_detach(struct proxied_request *proxied)
 {
 	static const struct upstream_request_events events = {
-		on_head, on_body, on_body, on_drained, on_end, on_failed
+		.head = on_head, .body = on_body, .end = on_end, .failed = on_failed
 	};
 	struct upstream_progress *outbound = &proxied->outbound.progress;
 	if (!outbound->is_active || !proxied->job.answer.holds || !outbound->was_sent || !outbound->has_request_ended ||

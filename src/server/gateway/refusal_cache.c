@@ -28,19 +28,13 @@ bool refusal_cache_update(struct refusal_cache *cache, const struct penstock_ans
 	                   CHANGE(cache->retry_after_s, seconds_rounded_up(answer->retry_after_ns));
 	for (size_t i = 0; i < answer->outcome_count; i++)
 		has_changed |= note_outcome(&cache->outcomes[i], &answer->outcomes[i]);
-	if (cache->status && !has_changed)
+	struct http_cached_response *response = &cache->response;
+	if (response->status && !has_changed)
 		return true;
-	buffer_clear(&cache->head);
-	buffer_clear(&cache->body);
-	http_write_status_line(&cache->head, refusal_status(answer), TEXT(""));
-	limit_fields_write(&cache->head, answer, headers);
-	refusal_write(&cache->head, &cache->body, answer, is_page);
-	cache->status = cache->head.failed || cache->body.failed ? 0 : refusal_status(answer);
-	return cache->status;
-}
-
-void refusal_cache_free(struct refusal_cache *cache)
-{
-	ps_buffer_free(&cache->head);
-	ps_buffer_free(&cache->body);
+	http_cached_response_clear(response);
+	limit_fields_write(&response->fields, answer, headers);
+	refusal_write(&response->fields, &response->body, answer, is_page);
+	if (!response->fields.values.failed && !response->body.failed)
+		response->status = refusal_status(answer);
+	return response->status;
 }

@@ -1,18 +1,17 @@
-/* The latest of the usual refusals, as text. A flood gets the same one for a second at a time. */
+/* A worker's latest default refusal, ready to send. A refusal gives its times in whole seconds, so a flood gets the
+ * same one for a second at a time. */
 #pragma once
 
+#include "http/exchange.h"
 #include "penstock/rules.h"
-#include "util/buffer.h"
 
 #define CACHE_OUTCOMES_MAX 8
 
 /* Zeroed, it is empty. It serves one set of rules. */
 struct refusal_cache {
-	struct buffer head; /* the status line and the fields, but for the date and the framing */
-	struct buffer body;
-	unsigned status; /* 0 while it is empty */
+	struct http_cached_response response; /* its status is 0 while the cache is empty */
 
-	/* All that the text depends on. */
+	/* All that the response depends on. */
 	const struct penstock_rule *rule;
 	enum penstock_verdict verdict;
 	bool is_page;
@@ -25,8 +24,7 @@ struct refusal_cache {
 	} outcomes[CACHE_OUTCOMES_MAX];
 };
 
-/* Makes it that of this answer. headers: as for limit_fields_write().
- * Returns: false if this is no usual refusal, or memory is short. */
+/* Makes `response` the refusal for this answer. headers: as for limit_fields_write().
+ * Returns: false if the answer does not get the default refusal, or memory is short. */
 bool refusal_cache_update(struct refusal_cache *cache, const struct penstock_answer *answer, unsigned headers,
                           bool is_page);
-void refusal_cache_free(struct refusal_cache *cache);

@@ -126,7 +126,7 @@ void retry_keep_body(struct proxied_request *proxied, struct penstock_text data)
 /* Each returns: whether it has taken the event over, so that the client is not to be told. */
 bool retry_holds_head(struct proxied_request *proxied, const struct http_head *response);
 bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data);
-bool retry_holds_trailers(struct proxied_request *proxied, struct penstock_text lines);
+bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fields *trailers);
 bool retry_after_response(struct proxied_request *proxied);
 bool retry_after_failure(struct proxied_request *proxied, unsigned status);
 /* The rules did not admit this attempt. Returns: whether there was one before, whose failure is now the answer. */

@@ -129,17 +129,16 @@ static void send_held_response(struct proxied_request *proxied)
 static void send_whole_held_response(struct proxied_request *proxied)
 {
 	write_held_response(proxied);
-	exchange_end(&proxied->exchange, buffer_text(&proxied->retries.head.trailers));
+	exchange_end(&proxied->exchange, &proxied->retries.head.trailers);
 	drop_response(&proxied->retries);
 }
 
-bool retry_holds_trailers(struct proxied_request *proxied, struct penstock_text lines)
+bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fields *trailers)
 {
 	struct retry_state *retries = &proxied->retries;
 	if (!retries->progress.holds_response)
 		return false;
-	buffer_append(&retries->head.trailers, lines);
-	if (retries->head.trailers.failed)
+	if (!http_fields_copy(&retries->head.trailers, trailers))
 		send_held_response(proxied);
 	return retries->progress.holds_response;
 }

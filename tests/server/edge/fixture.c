@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "http/h1/writer.h"
+
 const struct penstock_rules *rules_of(const char *yaml)
 {
 	static struct penstock_rules *rules;
@@ -44,6 +46,14 @@ const char *take_text(struct buffer *buffer)
 	ps_buffer_free(buffer);
 	*buffer = (struct buffer){ 0 };
 	return text;
+}
+
+const char *take_fields(struct http_fields *fields)
+{
+	struct buffer text = { 0 };
+	h1_write_fields(&text, fields);
+	http_fields_free(fields);
+	return take_text(&text);
 }
 
 void assert_contains(const char *text, const char *part)

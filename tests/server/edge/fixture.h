@@ -14,6 +14,8 @@ const struct yaml_node *root_of(const char *yaml);
 const struct http_head *request_of(const char *method, const char *fields);
 /* Empties the buffer. */
 const char *take_text(struct buffer *buffer);
+/* The same for a list of fields, as HTTP/1.1 writes it. */
+const char *take_fields(struct http_fields *fields);
 
 void assert_contains(const char *text, const char *part);
 

@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "server/frontend/client_address.h"
+#include "http/client_address.h"
+#include "server/frontend/listen_settings.h"
 
 #define PROXY "10.0.0.1"
 #define STRANGER "198.51.100.9"
@@ -28,7 +29,7 @@ static const char *identify(const char *from, const char *fields)
 	static char text[64];
 	union address address;
 	assert_true(ps_address_from_ip(&address, from, 5000));
-	peer_init(&peer, &settings, &address);
+	ps_peer_init(&peer, &settings, &address);
 	client_identify(&client, &settings, &peer, request_of("GET", fields));
 	snprintf(text, sizeof(text), "%.*s%s", (int)client.text_length, client.text, client.untrusted_proxy ? "?" : "");
 	return text;
@@ -36,10 +37,10 @@ static const char *identify(const char *from, const char *fields)
 
 static const char *chain(const char *from, const char *fields)
 {
-	struct buffer out = { 0 };
+	struct http_fields out = { 0 };
 	identify(from, fields);
 	client_write_chain(&client, &peer, request_of("GET", fields), &out);
-	return take_text(&out);
+	return take_fields(&out);
 }
 
 TEST(a_stranger_is_not_believed)

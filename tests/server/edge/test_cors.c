@@ -18,9 +18,9 @@ static bool configure(const char *yaml)
 
 static const char *fields_for(const char *method, const char *fields, const struct http_head *upstream)
 {
-	struct buffer out = { 0 };
+	struct http_fields out = { 0 };
 	cors_write(cors, request_of(method, fields), upstream, &out);
-	return take_text(&out);
+	return take_fields(&out);
 }
 
 static bool allows(const char *origin)

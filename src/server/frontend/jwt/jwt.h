@@ -37,12 +37,13 @@ struct jwt_wait {
 
 #define JWT_WAITING 1 /* in place of an HTTP status */
 
-/* Returns: the header lines, if any, that go with a status from jwt_verify(). */
-static inline struct penstock_text jwt_error_fields(unsigned status)
+/* Adds the field, if any, that goes with a status from jwt_verify(). */
+static inline void jwt_error_fields(unsigned status, struct http_fields *fields)
 {
-	return status == 401   ? TEXT("WWW-Authenticate: Bearer error=\"invalid_token\"\r\n")
-	       : status == 429 ? TEXT("Retry-After: 1\r\n")
-	                       : TEXT("");
+	if (status == 401)
+		http_fields_add(fields, TEXT("WWW-Authenticate"), TEXT("Bearer error=\"invalid_token\""));
+	else if (status == 429)
+		http_fields_add(fields, TEXT("Retry-After"), TEXT("1"));
 }
 
 /* A request with no token has no claims. A bad token is status 401, and one that cannot be checked for lack of keys is

@@ -89,9 +89,10 @@ static bool has_token(const struct api_request *request)
 	       (usual && endpoint_admits_bearer(endpoint, usual->value));
 }
 
-static void fail_with_field(struct exchange *exchange, unsigned status, struct penstock_text field, const char *detail)
+static void fail_with_field(struct exchange *exchange, unsigned status, struct penstock_text name,
+                            struct penstock_text value, const char *detail)
 {
-	buffer_append(exchange_respond(exchange, status, TEXT("")), field);
+	http_fields_add(exchange_respond(exchange, status), name, value);
 	exchange_send_problem(exchange, &(struct problem){ .detail = detail });
 }
 
@@ -118,7 +119,7 @@ static void begin_post(struct api_request *request)
 {
 	struct exchange *exchange = &request->exchange;
 	if (!text_equal(exchange->request.method, TEXT("POST")))
-		fail_with_field(exchange, 405, TEXT("Allow: POST\r\n"), "Use POST.");
+		fail_with_field(exchange, 405, TEXT("Allow"), TEXT("POST"), "Use POST.");
 	else if (!request->api->listener->endpoint->token.length &&
 	         http_head_find(&exchange->request, TEXT("Origin"), NULL))
 		exchange_fail(exchange, 403,
@@ -134,10 +135,10 @@ static void begin_post(struct api_request *request)
 static void send_page(struct exchange *exchange, struct penstock_text type, struct penstock_text body)
 {
 	if (!http_method_is_safe(exchange->request.method)) {
-		fail_with_field(exchange, 405, TEXT("Allow: GET, HEAD, OPTIONS\r\n"), "Use GET.");
+		fail_with_field(exchange, 405, TEXT("Allow"), TEXT("GET, HEAD, OPTIONS"), "Use GET.");
 		return;
 	}
-	exchange_respond(exchange, 200, TEXT(""));
+	exchange_respond(exchange, 200);
 	exchange_send(exchange, type, body);
 }
 
@@ -148,7 +149,7 @@ static void begin_one(struct api_request *request)
 		send_page(exchange, TEXT("text/plain"), TEXT("ok\n"));
 	else if (!has_token(request))
 		fail_with_field(
-		        exchange, 401, TEXT("WWW-Authenticate: Bearer\r\n"),
+		        exchange, 401, TEXT("WWW-Authenticate"), TEXT("Bearer"),
 		        "Send the API's token in X-Penstock-Token or, except for forward auth, as a bearer token.");
 	else if (request->route == ROUTE_NONE)
 		exchange_fail(exchange, 404, "There is no such call. /v1/openapi.yaml lists them.");

@@ -10,21 +10,20 @@
 #include "util/log.h"
 
 /* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
-static struct buffer *refuse(struct api_request *api_request, unsigned status)
+static struct http_fields *refuse(struct api_request *api_request, unsigned status)
 {
 	const bool is_for_nginx = api_request->route == ROUTE_AUTH_NGINX;
 	status = status < 300 ? 429 : status;
-	struct buffer *out = exchange_respond(&api_request->exchange, is_for_nginx ? 403 : status, TEXT(""));
+	struct http_fields *fields = exchange_respond(&api_request->exchange, is_for_nginx ? 403 : status);
 	if (is_for_nginx)
-		http_write_number(out, TEXT("X-Penstock-Status"), status);
-	cors_write(context_of(api_request)->cors, &api_request->exchange.request, NULL, out);
-	return out;
+		http_fields_add_number(fields, TEXT("X-Penstock-Status"), status);
+	cors_write(context_of(api_request)->cors, &api_request->exchange.request, NULL, fields);
+	return fields;
 }
 
 static void fail(struct api_request *api_request, unsigned status, const char *detail)
 {
-	struct buffer *out = refuse(api_request, status);
-	buffer_append(out, jwt_error_fields(status));
+	jwt_error_fields(status, refuse(api_request, status));
 	if (status == 501)
 		LOG_WARNING("forward auth refuses a request: %s", detail);
 	exchange_send_problem(&api_request->exchange, &(struct problem){ .detail = detail });
@@ -39,9 +38,9 @@ void api_send_forward_auth_reply(struct api_request *api_request)
 		fail(api_request, call->reply.status, call->reply.problem);
 	} else if (answer->verdict != PENSTOCK_ALLOW) {
 		limit_fields_write(refuse(api_request, refusal_status(answer)), answer, headers);
-		refusal_send(&api_request->exchange, answer, &api_request->api->scratch);
+		refusal_send(&api_request->exchange, answer);
 	} else {
-		limit_fields_write(exchange_respond(&api_request->exchange, 200, TEXT("")), answer, headers);
+		limit_fields_write(exchange_respond(&api_request->exchange, 200), answer, headers);
 		exchange_send(&api_request->exchange, TEXT(""), TEXT(""));
 	}
 }

@@ -63,7 +63,7 @@ static void compose_batch(struct api_request *request, struct buffer *body)
 		buffer_append(body, link->next == &request->calls ? TEXT("") : TEXT(","));
 	}
 	buffer_append(body, TEXT("]"));
-	exchange_respond(&request->exchange, 200, TEXT(""));
+	exchange_respond(&request->exchange, 200);
 }
 
 static void compose_decision(struct api_request *request, const struct call *call, struct buffer *body)
@@ -72,14 +72,15 @@ static void compose_decision(struct api_request *request, const struct call *cal
 	const unsigned status = reply->verdict == PENSTOCK_ALLOW         ? 200
 	                        : reply->verdict == PENSTOCK_UNAVAILABLE ? 503
 	                                                                 : 429;
-	struct buffer *out = exchange_respond(&request->exchange, status, TEXT(""));
+	struct http_fields *fields = exchange_respond(&request->exchange, status);
 	append_decision(body, reply);
 	if (call->job.receipt)
-		limit_fields_write(out, &call->job.answer, context_of(request)->settings->limit_headers);
+		limit_fields_write(fields, &call->job.answer, context_of(request)->settings->limit_headers);
 	if (reply->is_replayed)
-		buffer_append(out, TEXT("Idempotent-Replayed: true\r\n"));
+		http_fields_add(fields, TEXT("Idempotent-Replayed"), TEXT("true"));
 	if (reply->verdict == PENSTOCK_DENY || reply->verdict == PENSTOCK_UNAVAILABLE)
-		http_write_number(out, TEXT("Retry-After"), seconds_rounded_up(later(reply->retry_after_ns, 1)));
+		http_fields_add_number(fields, TEXT("Retry-After"),
+		                       seconds_rounded_up(later(reply->retry_after_ns, 1)));
 }
 
 void api_send_json_reply(struct api_request *request)
@@ -92,7 +93,7 @@ void api_send_json_reply(struct api_request *request)
 		return;
 	}
 	if (call && call->reply.status) {
-		exchange_respond(exchange, call->reply.status, TEXT(""));
+		exchange_respond(exchange, call->reply.status);
 		exchange_send(exchange, TEXT(""), TEXT(""));
 		return;
 	}
@@ -102,6 +103,5 @@ void api_send_json_reply(struct api_request *request)
 	else
 		compose_batch(request, body);
 	buffer_append(body, TEXT("\n"));
-	exchange->output.failed |= body->failed;
-	exchange_send(exchange, TEXT("application/json"), buffer_text(body));
+	exchange_send_buffer(exchange, TEXT("application/json"), body);
 }

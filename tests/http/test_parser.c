@@ -14,16 +14,24 @@ static const char requests[] = "GET /a?b=c HTTP/1.1\r\nHost: shop.example\r\nAcc
                                "3;x=\"y\"\r\n\r\n\r\r\n2\r\nhi\r\n0\r\nTE: x\r\nTrailer: z\r\n\r\n"
                                "\r\nHEAD / HTTP/1.0\r\n\r\n";
 
+static void describe(struct buffer *story, struct penstock_text name, struct penstock_text value)
+{
+	buffer_append(story, name);
+	buffer_append(story, TEXT(": "));
+	buffer_append(story, value);
+	buffer_append(story, TEXT("\r\n"));
+}
+
 static void describe_head(struct buffer *story, const struct http_head *head)
 {
 	if (!head->status)
-		http_write_field(story, head->method, head->target);
-	http_write_field(story, TEXT("for"), head->host);
+		describe(story, head->method, head->target);
+	describe(story, TEXT("for"), head->host);
 	for (size_t i = 0; i < head->field_count; i++) {
 		const struct penstock_text value = head->fields[i].value;
 		for (size_t at = 0; at < value.length; at++)
 			assert_true(value.bytes[at] && value.bytes[at] != '\r' && value.bytes[at] != '\n');
-		http_write_field(story, head->fields[i].name, value);
+		describe(story, head->fields[i].name, value);
 	}
 }
 
@@ -33,7 +41,7 @@ static size_t read_in_pieces(struct penstock_text text, size_t most, uint64_t *s
 {
 	struct http_parser parser;
 	struct http_head head = { 0 };
-	struct buffer trailers = { 0 };
+	struct http_fields trailers = { 0 };
 	size_t whole_length = 0;
 	http_parser_init(&parser, HTTP_REQUEST);
 	while (text.length && !parser.error) {
@@ -52,14 +60,14 @@ static size_t read_in_pieces(struct penstock_text text, size_t most, uint64_t *s
 			http_head_clear(&head);
 			if (parser.stage != STAGE_HEAD || parser.error)
 				continue;
-			buffer_append(story, buffer_text(&trailers));
-			buffer_clear(&trailers);
+			h1_write_fields(story, &trailers);
+			http_fields_clear(&trailers);
 			whole_length = story->length;
 		}
 		free(piece);
 	}
 	http_head_free(&head);
-	ps_buffer_free(&trailers);
+	http_fields_free(&trailers);
 	return whole_length;
 }
 
@@ -113,7 +121,7 @@ static bool describe_first_head(struct penstock_text text, llhttp_type_t type, s
 		                   head.keeps_alive, head.names_hop_fields, (uint64_t)head.body_length,
 		                   head.kinds,       parser.stage };
 	for (size_t i = 0; is_whole && i < sizeof(facts) / sizeof(*facts); i++)
-		http_write_number(story, TEXT("fact"), facts[i]);
+		ps_buffer_printf(story, "fact: %llu\r\n", (unsigned long long)facts[i]);
 	if (is_whole) {
 		describe_head(story, &head);
 		buffer_append(story, head.reason);
