@@ -1,2 +1,3 @@
 penstock_test(tls LIBRARIES penstock_net)
 penstock_test(resolver THREADED LIBRARIES penstock_net -Wl,--wrap=getaddrinfo)
+penstock_test(proxy_header LIBRARIES penstock_net)

@@ -1,6 +1,6 @@
 /* Rule files and requests, written as text. Each result lasts until the next call of its function. */
-#ifndef PENSTOCK_TESTS_EDGE_FIXTURE_H
-#define PENSTOCK_TESTS_EDGE_FIXTURE_H
+#ifndef PENSTOCK_TESTS_FRONTEND_FIXTURE_H
+#define PENSTOCK_TESTS_FRONTEND_FIXTURE_H
 
 #include "test.h"
 

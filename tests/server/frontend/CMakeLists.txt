@@ -1,3 +1,3 @@
-foreach(name client proxy_header cors jwt)
+foreach(name client cors jwt)
   penstock_test(${name} SOURCES fixture.c LIBRARIES penstock_server PkgConfig::EDGE)
 endforeach()

@@ -1,4 +1,4 @@
-#include "fixture.h"
+#include "test.h"
 
 #include <stdlib.h>
 
