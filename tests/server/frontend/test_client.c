@@ -20,7 +20,7 @@ static bool configure(const char *listener)
 	snprintf(yaml, sizeof(yaml), "gateway: {%s}", listener);
 	const struct penstock_rules *rules = rules_of(yaml);
 	client_settings_free(&settings);
-	return client_settings_read(&settings, ps_yaml_get(ps_rules_root(rules), "gateway"), rules, &error);
+	return client_settings_read(&settings, ps_yaml_get(root_of(yaml), "gateway"), rules, &error);
 }
 
 /* The client's address, with a ? if it earns no exemption. */
