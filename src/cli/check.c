@@ -16,7 +16,7 @@ static int check(const char *path)
 	const int status = rule_file_load(path, &file);
 	if (status)
 		return status;
-	if (!server_check(file.rules, &error)) {
+	if (!server_check(file.root, file.rules, &error)) {
 		print_error("%s", error.message);
 		rule_file_free(&file);
 		return EXIT_BAD_INPUT;

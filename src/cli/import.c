@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/import/importers.h"
+#include "rules/config/rule_set.h"
 #include "server/server.h"
 
 static const struct import_kind {
@@ -38,10 +39,12 @@ static void write_remarks(const struct draft *draft, const char *margin, GString
 /* Each rule has been checked alone, but there are limits on all of them together. */
 static bool passes_check(const char *text, struct penstock_error *error)
 {
-	struct penstock_rules *rules = NULL;
-	const bool passes =
-	        !penstock_rules_parse(penstock_text(text), "the result", &rules, error) && server_check(rules, error);
-	penstock_rules_free(rules);
+	struct rule_file file = { 0 };
+	if (ps_document_parse(penstock_text(text), "the result", &file.document, error))
+		return false;
+	file.root = ps_document_root(file.document);
+	const bool passes = !ps_rules_read(file.root, &file.rules, error) && server_check(file.root, file.rules, error);
+	rule_file_free(&file);
 	return passes;
 }
 

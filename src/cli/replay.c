@@ -52,13 +52,17 @@ static bool is_same_file(const char *path, const char *other_path)
 	       first.st_ino == second.st_ino;
 }
 
-static int load_and_replay(const char *rules_path, const struct replay_options *options)
+static int load_and_replay(const char *rules_path, struct replay_options *options)
 {
 	struct rule_file file;
 	const int loaded = rule_file_load(rules_path, &file);
 	if (loaded != EXIT_OK)
 		return loaded;
-	const int status = replay_run(file.rules, options);
+	const bool has_policy = ps_key_policy_read(&options->key_policy, file.root);
+	if (!has_policy)
+		print_error("out of memory");
+	const int status = has_policy ? replay_run(file.rules, options) : EXIT_FAILED;
+	ps_key_policy_free(&options->key_policy);
 	rule_file_free(&file);
 	return status;
 }

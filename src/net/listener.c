@@ -34,7 +34,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 	const int error = status ? status : accept_some(listener, ACCEPTS_PER_TURN);
 	if (!error || error == UV_EAGAIN)
 		return;
-	/* Out of descriptors, most likely. The socket stays readable, so polling it would spin. */
+	/* Most likely the process is out of descriptors. The socket stays readable, so polling it would spin. */
 	LOG_ERROR("cannot accept connections: %s", uv_strerror(error));
 	uv_poll_stop(poll);
 	uv_timer_start(&listener->backoff, resume, BACKOFF_MS, 0);

@@ -8,7 +8,7 @@
 struct listener {
 	void (*accepted)(struct listener *listener, struct transport *transport, const union address *from);
 	uv_poll_t poll;
-	uv_timer_t backoff;
+	uv_timer_t backoff; /* pauses accepting after an error */
 	int socket;
 	bool open;
 };

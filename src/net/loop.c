@@ -19,11 +19,8 @@ void ps_loop_close(struct loop *loop)
 static void run_tasks(uv_idle_t *idle)
 {
 	struct loop *loop = CONTAINER_OF(idle, struct loop, idle);
-	while (!list_is_empty(&loop->tasks)) {
-		struct task *task = CONTAINER_OF(loop->tasks.next, struct task, link);
-		link_remove(&task->link);
+	for (struct task *task; (task = LIST_POP(struct task, &loop->tasks, link));)
 		task->run(task);
-	}
 	uv_idle_stop(idle);
 }
 

@@ -1,4 +1,4 @@
-/* One thread's event loop, with work that is put off until the events of one turn have all been seen. */
+/* One thread's libuv event loop, with tasks that are deferred until all the events of one turn have been handled. */
 #pragma once
 
 #include <uv.h>

@@ -25,8 +25,7 @@ static void expire(uv_timer_t *timer)
 {
 	struct timeout_queue *queue = CONTAINER_OF(timer, struct timeout_queue, timer);
 	const uint64_t now_ms = uv_now(timer->loop);
-	while (!list_is_empty(&queue->pending)) {
-		struct timeout *first = CONTAINER_OF(queue->pending.next, struct timeout, link);
+	for (struct timeout *first; (first = LIST_FIRST(struct timeout, &queue->pending, link));) {
 		if (first->due_ms > now_ms) {
 			uv_timer_start(timer, expire, first->due_ms - now_ms, 0);
 			return;

@@ -1,4 +1,5 @@
-/* Timeouts of one length share a queue and one timer, so starting or renewing one only moves a link. */
+/* Timeouts that all have the same length, such as those of idle connections. They share a queue and one libuv timer, so
+ * starting or renewing one only moves it to the end of the queue. */
 #pragma once
 
 #include "net/loop.h"

@@ -6,15 +6,15 @@
 
 #include "util/clock.h"
 
-/* Setting the timer also clears its readiness, so it is never read. */
-static void set_timer(struct timer_queue *queue)
+/* Arming the descriptor also clears its readiness, so it is never read. */
+static void arm_timer_fd(struct timer_queue *queue)
 {
 	const int64_t due_ns = queue->heap.first ? queue->heap.first->due_ns : 0;
 	const struct itimerspec setting = { .it_value = { due_ns / PENSTOCK_SECOND, due_ns % PENSTOCK_SECOND } };
 	timerfd_settime(queue->timer_fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
-static void ring_due_timers(uv_poll_t *poll, int status, int events)
+static void expire_due_timers(uv_poll_t *poll, int status, int events)
 {
 	(void)status;
 	(void)events;
@@ -24,7 +24,7 @@ static void ring_due_timers(uv_poll_t *poll, int status, int events)
 		struct timer *timer = CONTAINER_OF(due, struct timer, deadline);
 		timer->expired(timer);
 	}
-	set_timer(queue);
+	arm_timer_fd(queue);
 }
 
 int ps_timer_queue_init(struct timer_queue *queue, struct loop *loop)
@@ -37,7 +37,7 @@ int ps_timer_queue_init(struct timer_queue *queue, struct loop *loop)
 		close(queue->timer_fd);
 		return error;
 	}
-	return uv_poll_start(&queue->poll, UV_READABLE, ring_due_timers);
+	return uv_poll_start(&queue->poll, UV_READABLE, expire_due_timers);
 }
 
 void ps_timer_queue_close(struct timer_queue *queue)
@@ -50,7 +50,7 @@ void ps_timer_set(struct timer_queue *queue, struct timer *timer, int64_t due_ns
 {
 	ps_heap_set(&queue->heap, &timer->deadline, due_ns);
 	if (queue->heap.first == &timer->deadline)
-		set_timer(queue);
+		arm_timer_fd(queue);
 }
 
 void ps_timer_cancel(struct timer_queue *queue, struct timer *timer)

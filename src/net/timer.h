@@ -1,5 +1,5 @@
-/* Waits to the nanosecond, which libuv's millisecond timers cannot do. An alarm never rings early, and alarms ring in
- * the order of their times, ties in the order they were set. */
+/* Timers with nanosecond deadlines, where libuv's have only milliseconds. A timer never expires early. Timers expire in
+ * the order of their deadlines, and ties in the order they were set. */
 #pragma once
 
 #include "net/loop.h"
@@ -20,7 +20,7 @@ struct timer_queue {
 int ps_timer_queue_init(struct timer_queue *queue, struct loop *loop);
 void ps_timer_queue_close(struct timer_queue *queue);
 
-/* due_ns is on CLOCK_MONOTONIC. An alarm that is set already is moved. */
+/* due_ns is on CLOCK_MONOTONIC. A timer that is set already is moved. */
 void ps_timer_set(struct timer_queue *queue, struct timer *timer, int64_t due_ns);
-/* Does nothing to an alarm that is not set. */
+/* Does nothing to a timer that is not set. */
 void ps_timer_cancel(struct timer_queue *queue, struct timer *timer);

@@ -1,31 +1,40 @@
-/* One reading of the rule file, with the files that it names. It never changes, so workers share it. */
+/* One reading of the rule file: its rules, and apart from them the node's own settings. A config does not change once
+ * it is in force, so threads share it. A host with settings of its own makes this the first member of a larger struct.
+ */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "server/settings.h"
+#include "node/overrides/key_mask.h"
+#include "node/persist/state_path.h"
+#include "util/list.h"
 
 #define CONFIG_VERSION_SIZE 13
 
 struct config {
 	struct link link;
-	atomic_size_t generations; /* that use it */
-	struct penstock_rules *rules;
+	atomic_size_t generations;         /* how many use it */
 	char version[CONFIG_VERSION_SIZE]; /* the start of the file's SHA-256 */
 	int64_t read_ns;                   /* Unix time */
-	struct server_settings settings;
-	struct access_log access_log;
-	struct gateway_shared gateway;
+
+	struct penstock_rules *rules;
+	struct state_settings state;
+	struct key_policy keys;
+
+	/* Only for reading settings, and for comparing them at a reload. Settings may point to its text. */
+	struct yaml_document *document;
+	const struct yaml_node *root;
 };
 
-/* Returns: 0, or with *error set: -ENOMEM, or another -errno for a bad file. */
-int config_read(const char *path, struct config **config, struct penstock_error *error);
+/* Allocates `size` zeroed bytes, of which it fills in the struct config.
+ * Returns: 0, or with *error set: -ENOMEM, or another -errno for a bad file. */
+int ps_config_read(const char *path, size_t size, struct config **config, struct penstock_error *error);
+void ps_config_free(struct config *config);
 
-/* Whether a running server can go from `old` to `edition`. Some settings take a restart. */
-bool config_can_follow(const struct config *config, const struct config *old, struct penstock_error *error);
-
-/* Opens the access log, and starts to fetch keys for tokens. `old` may be NULL. */
-bool config_start(struct config *config, const struct config *old, struct penstock_error *error);
-
-/* Only the main thread frees an edition, since that may wait for a thread of its own. NULL is fine. */
-void config_free(struct config *config);
+/* For a setting that cannot change while the process runs.
+ * Returns: whether both maps have the same value under that name. If not, *error says that it takes a restart. */
+bool ps_config_keeps(const struct yaml_node *map, const struct yaml_node *old_map, const char *name,
+                     struct penstock_error *error);
+/* The same for one whose value may change, but which can be neither added nor removed. */
+bool ps_config_keeps_presence(const struct yaml_node *map, const struct yaml_node *old_map, const char *name,
+                              struct penstock_error *error);

@@ -1,4 +1,4 @@
-/* Resumes a caller's jobs that wait in a queue or for a permit. It runs on the worker's event loop. */
+/* Resumes a caller's jobs that wait in a queue or for a permit. It runs on the caller's event loop. */
 #pragma once
 
 #include "net/timer.h"
@@ -12,12 +12,9 @@ struct dispatcher {
 };
 
 /* Start zeroed. Returns: 0 or a libuv error. */
-int dispatcher_open(struct dispatcher *dispatcher, uv_loop_t *loop, struct timer_queue *timers,
-                    struct penstock_caller *caller);
-/* Has it look at the jobs soon. Any thread may call it. */
-void dispatcher_wake(struct dispatcher *dispatcher);
+int ps_dispatcher_open(struct dispatcher *dispatcher, uv_loop_t *loop, struct timer_queue *timers,
+                       struct penstock_caller *caller);
+/* Makes it look at the jobs soon. Any thread may call it. */
+void ps_dispatcher_wake(struct dispatcher *dispatcher);
 /* Once the caller's jobs have ended. The structure must outlive the loop's next turn. */
-void dispatcher_close(struct dispatcher *dispatcher);
-
-/* For penstock_engine_watch_breakers. */
-penstock_breaker_watcher log_breaker_change;
+void ps_dispatcher_close(struct dispatcher *dispatcher);

@@ -1,6 +1,6 @@
 #include "node/file_watcher.h"
 
-#include <glib.h>
+#include <limits.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOOK_MS 250
+#define POLL_MS 250
 
 static struct file_stamp stamp_of(const char *path)
 {
@@ -23,27 +23,31 @@ static struct file_stamp stamp_of(const char *path)
  * are seen too. Returns: whether the file has been written to and not yet closed. */
 static bool is_being_written(struct file_watcher *watcher)
 {
-	g_autofree char *target = realpath(watcher->path, NULL);
-	g_autofree char *folder = g_path_get_dirname(target ? target : watcher->path);
-	g_autofree char *name = g_path_get_basename(target ? target : watcher->path);
-	const int place = inotify_add_watch(watcher->events, folder, IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO);
-	if (place != watcher->place)
-		inotify_rm_watch(watcher->events, watcher->place);
-	watcher->is_being_written &= place == watcher->place;
-	watcher->place = place;
+	char target[PATH_MAX];
+	if (!realpath(watcher->path, target))
+		snprintf(target, sizeof(target), "%s", watcher->path);
+	char *slash = strrchr(target, '/');
+	const char *folder = !slash ? "." : slash == target ? "/" : target, *name = slash ? slash + 1 : target;
+	if (slash)
+		*slash = '\0';
+	const int folder_watch = inotify_add_watch(watcher->inotify, folder, IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO);
+	if (folder_watch != watcher->folder_watch)
+		inotify_rm_watch(watcher->inotify, watcher->folder_watch);
+	watcher->is_being_written &= folder_watch == watcher->folder_watch;
+	watcher->folder_watch = folder_watch;
 	alignas(struct inotify_event) char bytes[4096];
-	for (ssize_t length; (length = read(watcher->events, bytes, sizeof(bytes))) > 0;)
+	for (ssize_t length; (length = read(watcher->inotify, bytes, sizeof(bytes))) > 0;)
 		for (const char *at = bytes; at < bytes + length;) {
 			const struct inotify_event *event = (const void *)at;
 			if (event->mask & IN_Q_OVERFLOW ||
-			    (event->wd == place && event->len && !strcmp(event->name, name)))
+			    (event->wd == folder_watch && event->len && !strcmp(event->name, name)))
 				watcher->is_being_written = event->mask & IN_MODIFY;
 			at += sizeof(*event) + event->len;
 		}
 	return watcher->is_being_written;
 }
 
-static void look(uv_timer_t *timer)
+static void on_timer(uv_timer_t *timer)
 {
 	struct file_watcher *watcher = CONTAINER_OF(timer, struct file_watcher, timer);
 	const struct file_stamp stamp = stamp_of(watcher->path);
@@ -55,21 +59,20 @@ static void look(uv_timer_t *timer)
 	watcher->changed(watcher);
 }
 
-void ps_file_watcher_init(struct file_watcher *watcher, const char *path, void (*changed)(struct file_watcher *watcher))
+void ps_file_watcher_open(struct file_watcher *watcher, struct loop *loop, const char *path,
+                          void (*changed)(struct file_watcher *watcher))
 {
-	*watcher = (struct file_watcher){ .path = path, .changed = changed, .known = stamp_of(path) };
-}
-
-void ps_file_watcher_start(struct file_watcher *watcher, struct loop *loop)
-{
-	watcher->events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	*watcher = (struct file_watcher){ .path = path,
+		                          .changed = changed,
+		                          .inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
+		                          .known = stamp_of(path) };
 	is_being_written(watcher);
 	uv_timer_init(&loop->uv, &watcher->timer);
-	uv_timer_start(&watcher->timer, look, LOOK_MS, LOOK_MS);
+	uv_timer_start(&watcher->timer, on_timer, POLL_MS, POLL_MS);
 }
 
-void ps_file_watcher_stop(struct file_watcher *watcher)
+void ps_file_watcher_close(struct file_watcher *watcher)
 {
 	uv_close((uv_handle_t *)&watcher->timer, NULL);
-	close(watcher->events);
+	close(watcher->inotify);
 }

@@ -1,5 +1,5 @@
-/* Notices changes to a file. It looks at the path again and again, since editors and Kubernetes replace a file, or a
- * link on the way to it, in place of writing to it. */
+/* Notices changes to a file. It polls the path, because editors and Kubernetes do not write to a file: they replace it,
+ * or a link on the way to it. inotify only tells whether a writer still has the file open. */
 #pragma once
 
 #include "net/loop.h"
@@ -11,17 +11,17 @@ struct file_stamp {
 
 struct file_watcher {
 	const char *path;
-	void (*changed)(struct file_watcher
-	                        *watcher); /* once the file has also stopped changing, and its writer has closed it */
+	void (*changed)(struct file_watcher *watcher);
 	uv_timer_t timer;
-	int events; /* an inotify descriptor, or -1 */
-	int place;  /* its watch on the file's folder */
+	int inotify;      /* a descriptor, or -1 */
+	int folder_watch; /* its watch on the file's folder */
 	bool is_being_written;
 	struct file_stamp known, latest;
 };
 
-/* Call it before the file is first read. */
-void ps_file_watcher_init(struct file_watcher *watcher, const char *path,
+/* Call it before the file is first read. `changed` is called once the file has stopped changing and its writer has
+ * closed it. */
+void ps_file_watcher_open(struct file_watcher *watcher, struct loop *loop, const char *path,
                           void (*changed)(struct file_watcher *watcher));
-void ps_file_watcher_start(struct file_watcher *watcher, struct loop *loop);
-void ps_file_watcher_stop(struct file_watcher *watcher);
+/* The structure must outlive the loop's next turn. */
+void ps_file_watcher_close(struct file_watcher *watcher);

@@ -4,117 +4,99 @@
 
 #define SWEEP_MS 100
 
-void generation_list_init(struct generation_list *generations)
+void ps_generations_init(struct generation_list *list)
 {
-	list_init(&generations->generations);
-	uv_timer_init(&generations->loop->uv, &generations->sweeper);
+	list_init(&list->all);
+	uv_timer_init(&list->loop->uv, &list->sweeper);
 }
 
-static bool open_tenure(struct generation_list *generations, struct generation *generation)
+int ps_generations_prepare(struct generation_list *list, struct config *config, struct penstock_engine *engine)
 {
-	const struct server_settings *settings = &generation->config->settings;
-	struct jwt *jwt = generations->has_api ? settings->jwt : NULL;
-	generation->service =
-	        (struct service_context){ &settings->service, generation->caller, &generation->users, settings->cors,
-		                          jwt ? jwt_verifier_new(jwt, &generations->loop->uv) : NULL };
-	return !jwt || generation->service.verifier;
-}
-
-int generation_list_prepare(struct generation_list *generations, struct config *config, struct penstock_engine *engine)
-{
-	struct generation *generation = calloc(1, sizeof(*generation));
-	if (!generation)
-		return UV_ENOMEM;
-	int error = penstock_caller_new(engine, generations->store, &generation->caller);
-	if (error) {
+	assert(!list->next);
+	struct generation *generation = calloc(1, list->hooks ? list->hooks->size : sizeof(*generation));
+	int code = generation ? penstock_caller_new(engine, list->store, &generation->caller) : UV_ENOMEM;
+	if (code) {
 		free(generation);
-		return error;
+		return code;
 	}
 	config->generations++;
 	generation->config = config;
-	list_append(&generations->generations, &generation->link);
-	generations->next = generation;
-	if (generations->timers && (error = dispatcher_open(&generation->dispatcher, &generations->loop->uv,
-	                                                    generations->timers, generation->caller)))
-		return error;
-	if (!open_tenure(generations, generation))
-		return UV_ENOMEM;
-	generation->has_gateway = generations->front;
-	return !generation->has_gateway || gateway_open(&generation->gateway, &config->gateway, generations->front,
-	                                                generations->loop, generations->timers, generation->caller)
-	               ? 0
-	               : UV_ENOMEM;
+	list_append(&list->all, &generation->link);
+	list->next = generation;
+	if (list->timers)
+		code = ps_dispatcher_open(&generation->dispatcher, &list->loop->uv, list->timers, generation->caller);
+	return code || !list->hooks || list->hooks->open(list, generation) ? code : UV_ENOMEM;
 }
 
-static void close_generation(struct generation *generation)
+static void close_generation(const struct generation_list *list, struct generation *generation)
 {
 	if (!generation->caller)
 		return;
-	if (generation->has_gateway)
-		gateway_close(&generation->gateway);
-	dispatcher_close(&generation->dispatcher);
-	jwt_verifier_close(generation->service.verifier);
+	if (list->hooks)
+		list->hooks->close(generation);
+	ps_dispatcher_close(&generation->dispatcher);
 	penstock_caller_free(generation->caller);
 	generation->caller = NULL;
 }
 
-/* At least one turn of the loop after it was closed. */
-static void free_generation(struct generation *generation)
+/* At least one turn of the loop after it was closed, since libuv uses a closing handle until then. */
+static void free_generation(const struct generation_list *list, struct generation *generation)
 {
+	assert(!generation->caller && generation->config->generations);
 	link_remove(&generation->link);
-	gateway_free(&generation->gateway);
+	if (list->hooks)
+		list->hooks->free(generation);
 	generation->config->generations--;
 	free(generation);
 }
 
 static void sweep(uv_timer_t *timer)
 {
-	struct generation_list *generations = CONTAINER_OF(timer, struct generation_list, sweeper);
-	size_t left = 0;
-	for (struct link *link = generations->generations.next, *next; link != &generations->generations; link = next) {
-		struct generation *generation = CONTAINER_OF(link, struct generation, link);
-		next = link->next;
-		left += generation != generations->current;
+	struct generation_list *list = CONTAINER_OF(timer, struct generation_list, sweeper);
+	bool has_old = false;
+	LIST_FOR_EACH (struct generation, generation, &list->all, link) {
+		if (generation == list->current)
+			continue;
+		has_old = true;
 		if (!generation->caller) {
-			free_generation(generation);
-		} else if (generation != generations->current) {
-			if (generation->has_gateway)
-				gateway_hand_over_streams(&generation->gateway);
-			if (!generation->users && !penstock_caller_jobs(generation->caller))
-				close_generation(generation);
+			free_generation(list, generation);
+			continue;
 		}
+		if (list->hooks)
+			list->hooks->hand_over(generation);
+		if (!generation->users && !penstock_caller_jobs(generation->caller))
+			close_generation(list, generation);
 	}
-	if (!left)
+	if (!has_old)
 		uv_timer_stop(timer);
 }
 
-/* A shift that is dropped closes at once, so that its engine does not outlast the attempt. */
-void generation_list_switch(struct generation_list *generations, bool goes_ahead)
+/* A generation that is dropped closes at once, so that its engine does not outlast the failed reload. */
+void ps_generations_switch(struct generation_list *list, bool commits)
 {
-	if (goes_ahead && generations->current)
-		dispatcher_wake(&generations->current->dispatcher); /* its waiting jobs move to the new rules */
-	if (goes_ahead)
-		generations->current = generations->next;
-	else if (generations->next)
-		close_generation(generations->next);
-	generations->next = NULL;
-	if (!goes_ahead || !uv_is_active((uv_handle_t *)&generations->sweeper)) {
-		uv_update_time(&generations->loop->uv);
-		uv_timer_start(&generations->sweeper, sweep, SWEEP_MS, SWEEP_MS);
+	assert(list->next || !commits);
+	if (commits && list->current)
+		ps_dispatcher_wake(&list->current->dispatcher); /* its waiting jobs move to the new rules */
+	if (commits)
+		list->current = list->next;
+	else if (list->next)
+		close_generation(list, list->next);
+	list->next = NULL;
+	if (!commits || !uv_is_active((uv_handle_t *)&list->sweeper)) {
+		uv_update_time(&list->loop->uv);
+		uv_timer_start(&list->sweeper, sweep, SWEEP_MS, SWEEP_MS);
 	}
 }
 
-void generation_list_close(struct generation_list *generations)
+void ps_generations_close(struct generation_list *list)
 {
-	for (struct link *link = generations->generations.next; link != &generations->generations; link = link->next)
-		close_generation(CONTAINER_OF(link, struct generation, link));
-	uv_close((uv_handle_t *)&generations->sweeper, NULL);
+	LIST_FOR_EACH (struct generation, generation, &list->all, link)
+		close_generation(list, generation);
+	uv_close((uv_handle_t *)&list->sweeper, NULL);
 }
 
-void generation_list_free(struct generation_list *generations)
+void ps_generations_free(struct generation_list *list)
 {
-	for (struct link *link = generations->generations.next, *next; link != &generations->generations; link = next) {
-		next = link->next;
-		free_generation(CONTAINER_OF(link, struct generation, link));
-	}
+	LIST_FOR_EACH (struct generation, generation, &list->all, link)
+		free_generation(list, generation);
 }

@@ -1,45 +1,54 @@
-/* How one loop goes from one set of rules to the next. A shift is what the loop needs to serve under one edition and
- * one engine. New requests go to the current shift, and so do those that are undecided and open streams. An old one
- * lasts until the other requests that it admitted have ended. */
+/* How one event loop goes from one set of rules to the next. A generation is what the loop needs to decide under one
+ * config and one engine, much as nginx has a generation of workers for each reload. New requests go to the current
+ * generation, and so do those that are still undecided. An old one lasts until the requests that it admitted have
+ * ended. */
 #pragma once
 
 #include "node/config.h"
 #include "node/dispatcher.h"
-#include "server/service/common/context.h"
 
 struct generation {
 	struct link link;
 	struct config *config;
-	struct penstock_caller *caller; /* NULL once the shift is closed */
-	size_t users;                   /* whatever needs the edition, besides the caller's jobs */
+	struct penstock_caller *caller; /* NULL once the generation is closed */
+	size_t users;                   /* whatever needs the config, besides the caller's jobs */
 	struct dispatcher dispatcher;
-	bool has_gateway;
-	struct gateway gateway;
-	struct service_context service;
+};
+
+struct generation_list;
+
+/* For a loop that keeps more for each generation, in a struct whose first member is the struct generation. */
+struct generation_hooks {
+	size_t size;
+	/* Returns: false if memory is short. `close` follows either way, and may come without `open`. */
+	bool (*open)(struct generation_list *list, struct generation *generation);
+	/* Called now and then for an old generation, to move long-lived users to the current one. */
+	void (*hand_over)(struct generation *generation);
+	void (*close)(struct generation *generation);
+	/* At least one turn of the loop after `close`. */
+	void (*free)(struct generation *generation);
 };
 
 struct generation_list {
-	/* Set these first. `store`, `alarms` and `front` may be NULL; a shift has a gateway only with `front`, and its
-	 * jobs can wait only with `alarms`. */
+	/* Set these first. All but `loop` may be NULL. Jobs can wait only with `timers`. */
 	struct loop *loop;
 	struct penstock_store *store;
 	struct timer_queue *timers;
-	struct http_server *front;
-	bool has_api;
+	const struct generation_hooks *hooks;
 
 	struct generation *current, *next;
-	struct link generations;
+	struct link all;
 	uv_timer_t sweeper;
 };
 
-void generation_list_init(struct generation_list *generations);
+void ps_generations_init(struct generation_list *list);
 
-/* Makes `next`. Returns: 0 or a libuv error; call generation_list_switch() either way. */
-int generation_list_prepare(struct generation_list *generations, struct config *config, struct penstock_engine *engine);
-/* Puts `next` in the place of `current`, or else drops it. */
-void generation_list_switch(struct generation_list *generations, bool goes_ahead);
+/* Makes `next`. Call ps_generations_switch() afterwards, also after a failure. Returns: 0 or -errno. */
+int ps_generations_prepare(struct generation_list *list, struct config *config, struct penstock_engine *engine);
+/* Makes `next` the current generation, or else drops it if there is one. */
+void ps_generations_switch(struct generation_list *list, bool commits);
 
-/* Close the servers that use it first. */
-void generation_list_close(struct generation_list *generations);
+/* End their requests first. */
+void ps_generations_close(struct generation_list *list);
 /* After the loop has closed. */
-void generation_list_free(struct generation_list *generations);
+void ps_generations_free(struct generation_list *list);

@@ -1,21 +1,37 @@
-/* Each rule's decisions per second over the last minutes, so that a dashboard has charts the moment it is opened. */
+/* Each rule's decisions per second over the last two minutes, so that a dashboard has charts the moment it is opened.
+ * It runs on the node's thread. */
 #pragma once
 
-#include "node/reloader.h"
+#include "node/node.h"
 
 #define HISTORY_SECONDS 120
 
+enum history_column {
+	HISTORY_ALLOWED, /* with no wait */
+	HISTORY_WAITING,
+	HISTORY_REFUSED,
+	HISTORY_COLUMNS,
+};
+
+struct rate_series {
+	uint64_t totals[HISTORY_COLUMNS]; /* at the latest sample */
+	uint64_t busy_sample;             /* the latest that was not all zero */
+	uint32_t rates[HISTORY_COLUMNS][HISTORY_SECONDS];
+};
+
 struct rate_history {
-	const struct reloader *reloader;
+	const struct node *node;
 	uv_timer_t timer;
-	struct _GHashTable *series; /* by rule name; the empty name has whole requests */
+	struct rate_series total; /* of whole requests */
+	struct link rules;        /* a series for each, in file order */
 	uint64_t samples, sampled_ns;
 };
 
-void history_open(struct rate_history *history, const struct reloader *reloader);
+void ps_history_open(struct rate_history *history, const struct node *node);
 /* The structure must outlive the loop's next turn. */
-void history_close(struct rate_history *history);
+void ps_history_close(struct rate_history *history);
 
-/* {"total": SERIES, "rules": {NAME: SERIES}} without the idle rules. A series is {"allowed", "waiting", "refused"},
- * each a list of rates, oldest first. */
-json_t *history_describe(const struct rate_history *history);
+/* Writes into an open object: "seconds", "total": SERIES, and "rules": {NAME: SERIES} without the idle rules. A series
+ * is
+ * {"allowed", "waiting", "refused"}, each a list of rates, oldest first. */
+void ps_history_write(const struct rate_history *history, struct json_writer *json);

@@ -1,51 +1,98 @@
-/* The main thread: it starts the workers, serves the admin listener, takes the signals and stops everything in order.
- */
+/* The main thread. It hosts the node (see node/node.h), starts the workers, serves the admin listener, takes the
+ * signals, and stops everything in order. */
 #include "server/server.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "net/tcp.h"
-#include "node/file_watcher.h"
 #include "server/admin/admin.h"
+#include "server/stderr_log.h"
 #include "server/systemd.h"
+#include "server/worker.h"
 #include "util/error.h"
-#include "util/log.h"
 
 static const int handled_signals[] = { SIGTERM, SIGINT, SIGHUP };
-#define SIGNAL_COUNT (sizeof(handled_signals) / sizeof(*handled_signals))
 
 enum server_phase {
 	PHASE_SERVING,
-	PHASE_UNREADY, /* still serving, while balancers notice */
+	PHASE_UNREADY, /* still serving, until load balancers notice that /healthz fails */
 	PHASE_DRAINING,
 };
 
 struct server {
-	const struct server_options *options;
 	struct penstock_error *error;
 	enum server_phase phase;
 	struct loop loop;
-	uv_signal_t signals[SIGNAL_COUNT];
+	uv_signal_t signals[LENGTH_OF(handled_signals)];
 	uv_timer_t phase_timer;
+	struct node node;
+	struct worker_pool pool;
 	struct admin admin;
 	bool has_admin;
-	struct worker_pool pool;
-	struct reloader reloader;
-	struct override_sync sync;
-	struct file_watcher watch;
 };
 
 static struct server_settings *settings_of(const struct server *server)
 {
-	return &server->reloader.config->settings;
+	return &server_config_of(server->node.reloader.config)->settings;
 }
 
-static uint64_t milliseconds(int64_t duration_ns)
+/* ---- Hosting the node ---- */
+
+static int prepare(struct reloader *reloader, struct config *config, struct penstock_engine *engine)
 {
-	return (uint64_t)(duration_ns / PENSTOCK_MILLISECOND);
+	return worker_pool_prepare(&CONTAINER_OF(reloader, struct server, node.reloader)->pool, config, engine);
+}
+
+static void commit(struct reloader *reloader, bool commits)
+{
+	struct server *server = CONTAINER_OF(reloader, struct server, node.reloader);
+	worker_pool_commit(&server->pool, commits);
+	if (commits && server->has_admin)
+		admin_switch(&server->admin, &settings_of(server)->admin, &reloader->generations.current->users);
+}
+
+static void on_reloading(bool is_done)
+{
+	if (is_done)
+		notify_ready();
+	else
+		notify_reloading();
+}
+
+static const struct node_host host = {
+	.config_size = sizeof(struct server_config),
+	.handles_sigbus = true,
+	.read_config = server_config_read,
+	.can_follow = server_config_can_follow,
+	.start_config = server_config_start,
+	.free_config = server_config_free,
+	.prepare = prepare,
+	.commit = commit,
+	.reloading = on_reloading,
+};
+
+/* ---- Signals ---- */
+
+static struct journal_file *mapped_journal;
+static struct sigaction earlier_bus_action;
+
+/* A full or broken disk fails a write to the mapped journal. Requests then go on without it. */
+static void on_bus_error(int number, siginfo_t *cause, void *context)
+{
+	(void)context;
+	const int saved_errno = errno;
+	if (cause->si_code <= 0 || !ps_journal_file_detach(mapped_journal, cause->si_addr)) {
+		sigaction(number, &earlier_bus_action, NULL);
+		raise(number);
+	}
+	errno = saved_errno;
+}
+
+static void start_phase_timer(struct server *server, uv_timer_cb expired, int64_t duration_ns)
+{
+	uv_timer_start(&server->phase_timer, expired, (uint64_t)(duration_ns / PENSTOCK_MILLISECOND), 0);
 }
 
 static void on_all_stopped(uv_async_t *async)
@@ -63,11 +110,10 @@ static void drain(uv_timer_t *timer)
 {
 	struct server *server = CONTAINER_OF(timer, struct server, phase_timer);
 	server->phase = PHASE_DRAINING;
-	server->reloader.is_final = true;
+	server->node.reloader.is_stopping = true;
 	LOG_INFO("draining");
-	for (size_t i = 0; i < server->pool.count; i++)
-		worker_give_order(&server->pool.workers[i], ORDER_DRAIN);
-	uv_timer_start(timer, on_drain_overdue, milliseconds(settings_of(server)->gateway.drain_timeout_ns), 0);
+	worker_pool_drain(&server->pool);
+	start_phase_timer(server, on_drain_overdue, settings_of(server)->gateway.drain_timeout_ns);
 }
 
 /* Each further signal cuts the present phase short. */
@@ -77,12 +123,22 @@ static void stop(struct server *server, int number)
 	notify_stopping();
 	if (server->phase == PHASE_DRAINING) {
 		uv_stop(&server->loop.uv);
-	} else if (server->phase == PHASE_SERVING && number == SIGTERM && server->admin.is_watched) {
+	} else if (server->phase == PHASE_SERVING && number == SIGTERM && server->admin.has_health_checks) {
 		server->phase = PHASE_UNREADY;
 		LOG_INFO("stopping: /healthz now fails");
-		uv_timer_start(&server->phase_timer, drain, milliseconds(settings_of(server)->admin.unready_ns), 0);
+		start_phase_timer(server, drain, settings_of(server)->admin.unready_ns);
 	} else {
 		drain(&server->phase_timer);
+	}
+}
+
+/* Older configs too, since their requests are still being logged. */
+static void reopen_access_logs(struct server *server)
+{
+	LIST_FOR_EACH (struct config, config, &server->node.reloader.configs, link) {
+		struct access_log *log = server_config_of(config)->gateway.access_log;
+		if (log && log->writer)
+			access_log_reopen(log);
 	}
 }
 
@@ -93,134 +149,96 @@ static void on_signal(uv_signal_t *handle, int number)
 		stop(server, number);
 		return;
 	}
-	reloader_reopen_logs(&server->reloader);
-	reloader_reload(&server->reloader, "SIGHUP", false);
+	reopen_access_logs(server);
+	ps_reloader_reload(&server->node.reloader, "SIGHUP", false);
 }
 
-static void on_file_changed(struct file_watcher *watch)
-{
-	reloader_reload(&CONTAINER_OF(watch, struct server, watch)->reloader, "the file changed", true);
-}
-
-static void on_rules_changed(struct reloader *reloader)
-{
-	struct server *server = CONTAINER_OF(reloader, struct server, reloader);
-	if (server->has_admin)
-		admin_follow_reloader(&server->admin);
-}
-
-static bool open_sockets(struct server *server, struct listen_settings *settings, int *sockets, size_t count)
-{
-	char text[ADDRESS_TEXT_SIZE];
-	return succeeds(server->error, ps_tcp_listen(&settings->address, sockets, count), "listen on",
-	                ps_address_format(&settings->address, text));
-}
-
-static bool start_admin(struct server *server)
-{
-	int socket;
-	return open_sockets(server, &settings_of(server)->admin.endpoint.listen, &socket, 1) &&
-	       succeeds(server->error, http_server_listen(&server->admin.server, socket), "start",
-	                "the admin listener");
-}
+/* ---- Starting ---- */
 
 static bool open_workers(struct server *server)
 {
-	struct worker_pool *pool = &server->pool;
 	const struct server_settings *settings = settings_of(server);
-	pool->workers = calloc(settings->worker_count, sizeof(*pool->workers));
-	int code = pool->workers ? 0 : UV_ENOMEM;
-	if (!code && settings->service.has_endpoints)
-		code = ps_call_shared_open(&pool->shared, settings->service.memory_bytes, settings->worker_count);
-	while (pool->count < settings->worker_count && !code)
-		code = worker_open(&pool->workers[pool->count++], pool, settings);
+	struct reloader *reloader = &server->node.reloader;
+	int code = 0;
+	if (settings->service.has_endpoints)
+		code = ps_call_shared_open(&reloader->calls, settings->service.memory_bytes, settings->worker_count);
+	if (!code)
+		code = worker_pool_open(&server->pool, settings->worker_count, settings, reloader->redis,
+		                        &reloader->calls);
 	return succeeds(server->error, code, "start", "a worker");
 }
 
-static bool share_out_sockets(struct server *server, enum endpoint_kind listener, struct listen_settings *settings)
+/* Each worker gets a socket of its own on the one address, and the kernel shares out the connections. */
+static bool open_listener(struct server *server, unsigned kind, struct listen_settings *settings)
 {
-	int sockets[WORKERS_MAX], code = 0;
-	if (!open_sockets(server, settings, sockets, server->pool.count))
+	const struct listener_type *type = &listener_types[kind];
+	const size_t count = type->listen ? server->pool.count : 1;
+	int sockets[WORKERS_MAX], code = ps_tcp_listen(&settings->address, sockets, count);
+	char text[ADDRESS_TEXT_SIZE];
+	if (!succeeds(server->error, code, "listen on", ps_address_format(&settings->address, text)))
 		return false;
-	for (size_t i = 0; i < server->pool.count; i++) {
+	if (!type->listen)
+		return succeeds(server->error, http_server_listen(&server->admin.server, *sockets), "start",
+		                "the admin listener");
+	for (size_t i = 0; i < count; i++) {
 		if (code)
 			close(sockets[i]);
 		else
-			code = worker_listen(&server->pool.workers[i], listener, sockets[i]);
+			code = type->listen(&server->pool.workers[i], kind, sockets[i]);
 	}
 	return succeeds(server->error, code, "start", "a worker");
 }
 
-static bool start_workers(struct server *server)
+static void log_listener(const struct server_settings *settings, unsigned kind)
 {
-	struct server_settings *settings = settings_of(server);
-	struct service_endpoint *endpoints = settings->service.endpoints;
-	if (settings->has_gateway && !share_out_sockets(server, LISTENER_GATEWAY, &settings->gateway.listen))
-		return false;
-	for (enum endpoint_kind kind = 0; kind < ENDPOINT_KINDS; kind++)
-		if (endpoints[kind].name && !share_out_sockets(server, kind, &endpoints[kind].listen))
-			return false;
-	int code = 0;
-	atomic_store(&server->pool.running, server->pool.count);
-	for (size_t i = 0; i < server->pool.count && !code; i++)
-		code = worker_start(&server->pool.workers[i]);
-	return succeeds(server->error, code, "start", "a worker");
-}
-
-static void log_redis(void *context, const char *message)
-{
-	(void)context;
-	LOG_WARNING("%s", message);
-}
-
-static void announce(const char *name, const struct listen_settings *settings)
-{
+	const struct listen_settings *listener = settings->listeners[kind];
 	char text[ADDRESS_TEXT_SIZE];
-	LOG_INFO("%s listening on %s%s", name, ps_address_format(&settings->address, text),
-	         settings->tls ? " with TLS" : "");
+	if (listener)
+		LOG_INFO("%s listening on %s%s", listener_types[kind].section,
+		         ps_address_format(&listener->address, text), listener->tls ? " with TLS" : "");
 }
 
-static const union address *first_address(const struct server_settings *settings)
+static bool start_serving(struct server *server)
 {
-	const struct service_endpoint *endpoint = settings->service.endpoints;
-	while (!settings->has_gateway && !endpoint->name)
-		endpoint++;
-	return settings->has_gateway ? &settings->gateway.listen.address : &endpoint->listen.address;
+	const struct server_settings *settings = settings_of(server);
+	for (unsigned kind = 0; kind < LISTENER_KINDS; kind++)
+		if (settings->listeners[kind] && !open_listener(server, kind, settings->listeners[kind]))
+			return false;
+	if (!succeeds(server->error, worker_pool_start(&server->pool), "start", "a worker"))
+		return false;
+	char address[ADDRESS_TEXT_SIZE];
+	ps_override_sync_announce(&server->node.sync,
+	                          ps_address_format(&settings->listeners[settings->main_listener]->address, address));
+	if (server->node.reloader.snapshotter.path)
+		LOG_INFO("the state is kept in %s", server->node.reloader.snapshotter.path);
+	log_listener(settings, LISTENER_ADMIN);
+	for (unsigned kind = 0; kind < LISTENER_KINDS; kind++)
+		if (kind != LISTENER_ADMIN)
+			log_listener(settings, kind);
+	notify_ready();
+	return true;
 }
 
-static enum server_result serve(struct server *server)
+static enum server_result serve(struct server *server, bool watches)
 {
-	const struct penstock_rules *rules = server->reloader.config->rules;
-	const struct penstock_redis_options redis_options = { .log = log_redis };
-	int code = ps_yaml_get(ps_rules_root(rules), "redis")
-	                   ? penstock_redis_open(rules, &redis_options, &server->pool.redis, server->error)
-	                   : 0;
+	int code = ps_node_open(&server->node, watches, server->error);
+	if (code && !server->node.reloader.config)
+		return code == -ENOMEM ? SERVER_FAILED : SERVER_MISCONFIGURED;
 	if (code)
 		return code == -EINVAL || code == -EACCES ? SERVER_MISCONFIGURED : SERVER_FAILED;
-	if ((code = open_workers(server) ? reloader_begin(&server->reloader, server->error) : -EIO))
-		return code == -EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
-	override_sync_start(&server->sync, &server->reloader);
-	if ((server->has_admin && !start_admin(server)) || !start_workers(server))
-		return SERVER_FAILED;
-	const struct server_settings *settings = settings_of(server);
-	override_sync_announce(&server->sync, first_address(settings));
-	if (server->reloader.snapshotter.path)
-		LOG_INFO("the state is kept in %s", server->reloader.snapshotter.path);
+	server->has_admin = settings_of(server)->listeners[LISTENER_ADMIN];
 	if (server->has_admin)
-		announce("admin", &settings->admin.endpoint.listen);
-	for (const struct service_endpoint *endpoint = settings->service.endpoints;
-	     endpoint < settings->service.endpoints + ENDPOINT_KINDS; endpoint++)
-		if (endpoint->name)
-			announce(endpoint->name, &endpoint->listen);
-	if (settings->has_gateway)
-		announce("gateway", &settings->gateway.listen);
-	notify_ready();
+		admin_open(&server->admin, &server->node, &server->loop, &settings_of(server)->admin);
+	if ((code = open_workers(server) ? ps_node_start(&server->node, server->error) : -EIO))
+		return code == -EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
+	if (!start_serving(server))
+		return SERVER_FAILED;
 	uv_run(&server->loop.uv, UV_RUN_DEFAULT);
 	return SERVER_STOPPED;
 }
 
 /* Returns: 0 or a libuv error. */
-static int open_loop(struct server *server, struct config *config)
+static int open_loop(struct server *server)
 {
 	int code = ps_loop_init(&server->loop);
 	if (!code)
@@ -228,47 +246,39 @@ static int open_loop(struct server *server, struct config *config)
 	if (code)
 		return code;
 	uv_timer_init(&server->loop.uv, &server->phase_timer);
-	for (size_t i = 0; i < SIGNAL_COUNT; i++) {
+	for (size_t i = 0; i < LENGTH_OF(handled_signals); i++) {
 		uv_signal_init(&server->loop.uv, &server->signals[i]);
 		server->signals[i].data = server;
 		uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
 	}
-	reloader_init(&server->reloader, &server->loop, config);
-	if (server->options->watch)
-		ps_file_watcher_start(&server->watch, &server->loop);
-	server->has_admin = config->settings.has_admin;
-	if (server->has_admin)
-		admin_open(&server->admin, &server->reloader, &server->sync);
+	mapped_journal = &server->node.reloader.snapshotter.journal;
+	sigaction(SIGBUS, &(struct sigaction){ .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO },
+	          &earlier_bus_action);
 	return 0;
 }
 
 /* Returns: false, with the error set, if the state could not be saved. */
 static bool close_all(struct server *server)
 {
-	for (size_t i = 0; i < server->pool.count; i++)
-		worker_close(&server->pool.workers[i]);
-	free(server->pool.workers);
+	worker_pool_close(&server->pool);
 	if (server->has_admin)
 		admin_close(&server->admin);
-	override_sync_close(&server->sync);
-	reloader_close(&server->reloader);
-	if (server->options->watch)
-		ps_file_watcher_stop(&server->watch);
-	for (size_t i = 0; i < SIGNAL_COUNT; i++) {
+	ps_node_close(&server->node);
+	for (size_t i = 0; i < LENGTH_OF(handled_signals); i++) {
 		uv_close((uv_handle_t *)&server->signals[i], NULL);
 		signal(handled_signals[i], SIG_IGN); /* a late one must not spoil the exit status */
 	}
 	uv_close((uv_handle_t *)&server->phase_timer, NULL);
 	uv_close((uv_handle_t *)&server->pool.all_stopped, NULL);
 	ps_loop_close(&server->loop);
-	override_sync_free(&server->sync);
-	const bool is_saved = reloader_free(&server->reloader, server->error);
-	ps_call_shared_close(&server->pool.shared);
-	penstock_redis_close(server->pool.redis);
+	const bool is_saved = ps_node_free(&server->node, server->error);
+	sigaction(SIGBUS, &earlier_bus_action, NULL);
+	mapped_journal = NULL;
 	return is_saved;
 }
 
-/* The usual soft limit of 1024 descriptors is 500 proxied requests. A log that fails is no reason to stop serving. */
+/* The usual soft limit of 1024 descriptors would allow only 500 proxied requests. A log that cannot be written is no
+ * reason to stop serving. */
 static void prepare_process(void)
 {
 	struct rlimit limit;
@@ -278,26 +288,22 @@ static void prepare_process(void)
 	}
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+	stderr_log_install();
 }
 
 enum server_result server_run(const struct server_options *options, struct penstock_error *error)
 {
 	struct server server = {
-		.options = options,
 		.error = error,
-		.pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
-		.reloader = { .path = options->path, .pool = &server.pool, .changed = on_rules_changed },
+		.pool = WORKER_POOL_INITIALIZER,
+		.node.reloader = { .path = options->path,
+		                   .host = &host,
+		                   .logger = &ps_process_logger,
+		                   .generations.loop = &server.loop },
 	};
 	prepare_process();
-	ps_file_watcher_init(&server.watch, options->path, on_file_changed);
-	struct config *config;
-	const int code = config_read(options->path, &config, error);
-	if (code)
-		return code == -ENOMEM ? SERVER_FAILED : SERVER_MISCONFIGURED;
-	if (!succeeds(error, open_loop(&server, config), "start", "the main loop")) {
-		config_free(config);
+	if (!succeeds(error, open_loop(&server), "start", "the main loop"))
 		return SERVER_FAILED;
-	}
-	const enum server_result result = serve(&server);
+	const enum server_result result = serve(&server, options->watch);
 	return close_all(&server) ? result : SERVER_FAILED;
 }

@@ -1,7 +1,7 @@
 /* Runs the listeners that a rule file names. */
 #pragma once
 
-#include "penstock/rules.h"
+#include "rules/yaml/document.h"
 
 enum server_result {
 	SERVER_STOPPED,
@@ -9,8 +9,9 @@ enum server_result {
 	SERVER_MISCONFIGURED,
 };
 
-/* Validates every section that the rules leave to the server, and the files they name, without using the network. */
-bool server_check(const struct penstock_rules *rules, struct penstock_error *error);
+/* Validates every section besides the rules, and the files that they name, without using the network. `rules` were read
+ * from `root`. */
+bool server_check(const struct yaml_node *root, const struct penstock_rules *rules, struct penstock_error *error);
 
 struct server_options {
 	const char *path; /* of the rule file */

@@ -1,24 +1,10 @@
-/* A thread with a loop of its own, which serves its share of the connections. Only the main thread calls these. */
+/* A worker is a thread with an event loop of its own, which serves its share of the connections. Only the main thread
+ * calls these functions. */
 #pragma once
 
-#include "node/generation.h"
-#include "penstock/redis.h"
+#include "node/reloader.h"
 #include "server/service/service.h"
-
-/* The workers, and what they share. */
-struct worker_pool {
-	struct worker *workers;
-	size_t count;
-	struct penstock_redis *redis; /* or NULL */
-	struct call_shared shared;
-	atomic_size_t running;
-	uv_async_t all_stopped; /* on the main thread's loop */
-
-	pthread_mutex_t lock; /* over the rest */
-	pthread_cond_t changed;
-	bool must_park;
-	size_t parked;
-};
+#include "server/settings.h"
 
 enum worker_order {
 	ORDER_SERVE,
@@ -29,33 +15,48 @@ enum worker_order {
 struct worker {
 	struct worker_pool *pool;
 	struct loop loop;
-	uv_async_t wakeup;
+	uv_async_t wakeup; /* for a new order, or to pause */
 	_Atomic enum worker_order order;
 	pthread_t thread;
 	struct timer_queue timers;
 	struct generation_list generations;
-	struct http_server front; /* the gateway's listener */
+	struct http_server gateway_server;
 	struct service service;
-	size_t undrained;
+	size_t undrained; /* of the gateway and the service */
 	bool is_draining;
-	bool has_loop, has_wakeup, has_timers, has_front, has_thread;
+	bool has_loop, has_wakeup, has_timers, has_gateway, has_thread;
 };
 
-/* Start zeroed, and close also after a failure. These return: 0 or a libuv error. */
-int worker_open(struct worker *worker, struct worker_pool *pool, const struct server_settings *settings);
-/* Takes over a listening socket, for a door or for the gateway. */
-#define LISTENER_GATEWAY ENDPOINT_KINDS
-int worker_listen(struct worker *worker, enum endpoint_kind listener, int socket);
-/* Once it has a shift. */
-int worker_start(struct worker *worker);
+struct worker_pool {
+	struct worker *workers;
+	size_t count;
+	atomic_size_t running;
+	uv_async_t all_stopped; /* on the main thread's loop */
+	bool is_paused;         /* every running worker is, so the main thread may use what is theirs */
 
-/* Holds every running worker between two events, so that the main thread may use what is theirs.
- * Returns: false if one does not come within seconds. Release them either way. */
-bool worker_pool_park(struct worker_pool *pool);
-void worker_pool_release(struct worker_pool *pool);
-/* While parked: as generation_list_switch(), and the listeners follow. */
-void worker_switch(struct worker *worker, bool goes_ahead);
+	pthread_mutex_t lock; /* over the rest */
+	pthread_cond_t changed;
+	bool must_pause;
+	size_t paused;
+};
 
-void worker_give_order(struct worker *worker, enum worker_order order);
-/* Stops the thread if it still runs, and drops the connections that are left. */
-void worker_close(struct worker *worker);
+#define WORKER_POOL_INITIALIZER                                                                                        \
+	{                                                                                                              \
+		.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER                                 \
+	}
+
+/* Sets the workers up, but starts no thread. `redis` may be NULL. `calls` must be open if the settings have a service.
+ * Close the pool also after a failure. Returns: 0 or a libuv error. */
+int worker_pool_open(struct worker_pool *pool, size_t count, const struct server_settings *settings,
+                     struct penstock_redis *redis, struct call_shared *calls);
+/* Once they have a generation and their sockets. Returns: 0 or -errno. */
+int worker_pool_start(struct worker_pool *pool);
+
+/* The `prepare` and `commit` of struct node_host. The first pauses every worker between two events, and gives
+ * -ETIMEDOUT if one does not pause within seconds. The second lets them go on. */
+int worker_pool_prepare(struct worker_pool *pool, struct config *config, struct penstock_engine *engine);
+void worker_pool_commit(struct worker_pool *pool, bool commits);
+
+void worker_pool_drain(struct worker_pool *pool);
+/* Stops the threads that still run, and drops the connections that are left. */
+void worker_pool_close(struct worker_pool *pool);

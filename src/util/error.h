@@ -1,3 +1,4 @@
+/* Helpers that set a struct penstock_error inside a chain of && or ||. */
 #pragma once
 
 #include <stdarg.h>

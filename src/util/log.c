@@ -1,81 +1,12 @@
 #include "util/log.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <poll.h>
-#include <pthread.h>
-#include <stdarg.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <string.h>
-#include <time.h>
-#include <unistd.h>
+struct logger ps_process_logger;
 
-#include "util/clock.h"
-
-#define WINDOW_S 10
-#define MESSAGE_SIZE 1200
-
-/* A full pipe would stop the worker that writes to it. One that is not full takes a whole line. */
-static bool reader_keeps_up(void)
+void ps_log_write(struct logger *logger, struct log_site *site, const char *rule, const char *format, ...)
 {
-	return poll(&(struct pollfd){ .fd = STDERR_FILENO, .events = POLLOUT }, 1, 0) != 0;
-}
-
-/* Returns: whether the site may write now; then `skipped` is how often it might not since its last line. */
-static bool take_turn(struct log_site *site, uint64_t *skipped)
-{
-	const int64_t now_s = system_monotonic_ns() / PENSTOCK_SECOND;
-	if (now_s >= site->window_ends_s) {
-		site->window_ends_s = now_s + WINDOW_S;
-		site->written = 0;
-	}
-	const bool allowed = site->written < site->lines_per_window && reader_keeps_up();
-	*skipped = site->skipped;
-	site->written += allowed;
-	site->skipped = allowed ? 0 : site->skipped + 1;
-	return allowed;
-}
-
-/* Returns: the end of the field, which takes at most twice the value's length besides its name and quotes. */
-static char *put_quoted(char *out, const char *name, const char *value)
-{
-	out = stpcpy(stpcpy(out, name), "=\"");
-	for (; *value; value++) {
-		if (*value == '"' || *value == '\\')
-			*out++ = '\\';
-		*out++ = (char)(*value == '\n' ? ' ' : iscntrl((unsigned char)*value) ? '?' : *value);
-	}
-	return stpcpy(out, "\"");
-}
-
-void ps_log_write(struct log_site *site, const char *rule, const char *format, ...)
-{
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	uint64_t skipped;
-	pthread_mutex_lock(&lock);
-	if (!take_turn(site, &skipped)) {
-		pthread_mutex_unlock(&lock);
-		return;
-	}
-
-	char message[MESSAGE_SIZE], name[128], line[3 * MESSAGE_SIZE], *end = line;
-	va_list arguments;
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
-
-	struct tm parts;
-	const time_t now = system_unix_ns() / PENSTOCK_SECOND;
-	end += strftime(end, 64, "time=%FT%TZ level=", gmtime_r(&now, &parts));
-	end = stpcpy(end, site->level);
-	if (site->event)
-		end = stpcpy(stpcpy(end, " event="), site->event);
-	if (rule && snprintf(name, sizeof(name), "%s", rule) > 0)
-		end = put_quoted(end, " rule", name);
-	end = put_quoted(end, " msg", message);
-	if (skipped)
-		snprintf(end, 32, " skipped=%" PRIu64, skipped);
-	fprintf(stderr, "%s\n", line);
-	pthread_mutex_unlock(&lock);
+	va_list values;
+	va_start(values, format);
+	if (logger->write)
+		logger->write(logger, site, rule, format, values);
+	va_end(values);
 }

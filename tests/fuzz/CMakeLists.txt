@@ -1,6 +1,7 @@
 # Each fuzz_NAME.c is a libFuzzer program with PENSTOCK_FUZZ, and otherwise a test that runs corpus/NAME once.
+pkg_check_modules(FUZZ_GLIB REQUIRED IMPORTED_TARGET glib-2.0)
 add_library(fuzz_support STATIC fuzz.c network.c served.c)
-target_link_libraries(fuzz_support PUBLIC penstock_cli PkgConfig::EDGE PkgConfig::ZLIB PkgConfig::HIREDIS)
+target_link_libraries(fuzz_support PUBLIC penstock_cli PkgConfig::EDGE PkgConfig::FUZZ_GLIB PkgConfig::ZLIB PkgConfig::HIREDIS)
 
 # Calls of these go to the harness, so that no input can name a host or a file outside it.
 set(wrapped_by_rules ps_yaml_path)

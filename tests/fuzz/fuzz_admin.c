@@ -2,10 +2,11 @@
  * must be whole, and valid JSON if it says so. A client's secret must never be shown, nor stored with its override, and
  * the overrides must read back as they are written. */
 #include <arpa/inet.h>
-#include <glib.h>
+#include <jansson.h>
 
 #include "served.h"
 #include "server/admin/admin.h"
+#include "server/stderr_log.h"
 
 #define SECRET "hunter2"
 #define CALLS_MAX 32
@@ -25,70 +26,68 @@ static const char RULES[] =
         "- {name: pool, key: user, concurrency: 2}\n"
         "- {name: auto, concurrency: auto, breaker: {failure_count: 1}}\n";
 
-static struct node_under_test {
-	struct loop loop;
-	struct worker_pool pool;
-	struct reloader reloader;
-	struct override_sync sync;
-	struct admin admin;
-} node;
-
+static struct loop loop;
+static struct node node;
+static struct admin admin;
 static const char *rule_file;
 
 void fuzz_start(void)
 {
+	stderr_log_install();
 	rule_file = fuzz_file(1, penstock_text(RULES));
 }
 
-static void on_rules_changed(struct reloader *reloader)
+static const struct admin_settings *admin_settings(void)
 {
-	(void)reloader;
-	admin_follow_reloader(&node.admin);
+	return &server_config_of(node.reloader.config)->settings.admin;
+}
+
+static void commit(struct reloader *reloader, bool commits)
+{
+	if (commits)
+		admin_switch(&admin, admin_settings(), &reloader->generations.current->users);
 }
 
 static void open_node(void)
 {
-	struct config *config;
+	static const struct node_host host = { .config_size = sizeof(struct server_config),
+		                               .read_config = server_config_read,
+		                               .can_follow = server_config_can_follow,
+		                               .start_config = server_config_start,
+		                               .free_config = server_config_free,
+		                               .commit = commit };
 	struct penstock_error error;
-	node = (struct node_under_test){
-		.pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
-		.reloader = { .path = rule_file, .pool = &node.pool, .changed = on_rules_changed },
-	};
-	if (config_read(rule_file, &config, &error))
+	node = (struct node){ .reloader = { rule_file, &host, &ps_process_logger, .generations.loop = &loop } };
+	REQUIRE(!ps_loop_init(&loop));
+	if (ps_node_open(&node, false, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
-	REQUIRE(!ps_loop_init(&node.loop));
-	reloader_init(&node.reloader, &node.loop, config);
-	admin_open(&node.admin, &node.reloader, &node.sync);
-	REQUIRE(!reloader_begin(&node.reloader, &error));
-	override_sync_start(&node.sync, &node.reloader);
-	REQUIRE(!http_server_listen(&node.admin.server, -1));
+	admin_open(&admin, &node, &loop, admin_settings());
+	REQUIRE(!ps_node_start(&node, &error));
+	REQUIRE(!http_server_listen(&admin.server, -1));
 	const struct penstock_attribute secret = { penstock_text("header.x-client"), penstock_text(SECRET) };
 	for (int i = 0; i < 3; i++)
-		penstock_decide(node.reloader.generations.current->caller,
-		                &(struct penstock_request){ &secret, .attribute_count = 1 });
+		penstock_decide(node_caller(&node), &(struct penstock_request){ &secret, .attribute_count = 1 });
 }
 
 static void close_node(void)
 {
 	struct penstock_error error;
-	admin_close(&node.admin);
-	override_sync_close(&node.sync);
-	reloader_close(&node.reloader);
-	ps_loop_close(&node.loop);
-	override_sync_free(&node.sync);
-	REQUIRE(reloader_free(&node.reloader, &error));
+	admin_close(&admin);
+	ps_node_close(&node);
+	ps_loop_close(&loop);
+	REQUIRE(ps_node_free(&node, &error));
 	network_reset();
 }
 
 static void settle(void)
 {
-	served_settle_loop(&node.loop);
+	served_settle_loop(&loop);
 }
 
 /* Returns: what came back, until the node is closed. */
 static struct penstock_text converse(struct penstock_text bytes, bool in_pieces)
 {
-	struct listener *listener = &node.admin.server.net.listener;
+	struct listener *listener = &admin.server.net.listener;
 	const union address from = { .v4 = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
 	struct far_end *client = network_call();
 	listener->accepted(listener, &client->transport, &from);
@@ -111,7 +110,7 @@ static long call(struct penstock_text line)
 	const struct penstock_text start[] = { method, TEXT(" "), target,
 		                               TEXT(" HTTP/1.1\r\nHost: localhost\r\nContent-Length: ") };
 	buffer_clear(&request);
-	for (size_t i = 0; i < G_N_ELEMENTS(start); i++)
+	for (size_t i = 0; i < LENGTH_OF(start); i++)
 		buffer_append(&request, start[i]);
 	ps_buffer_append_decimal(&request, line.length);
 	buffer_append(&request, TEXT("\r\n\r\n"));
@@ -133,13 +132,13 @@ static long call(struct penstock_text line)
 static void require_sound_override_set(void)
 {
 	struct override_set copy;
-	override_set_init(&copy);
-	char *text = override_set_write(&node.reloader.overrides);
-	REQUIRE(override_set_read(&copy, penstock_text(text)) && copy.count == node.reloader.overrides.count);
+	ps_overrides_init(&copy);
+	char *text = ps_overrides_format(&node.reloader.overrides);
+	REQUIRE(ps_overrides_parse(&copy, penstock_text(text)) && copy.count == node.reloader.overrides.count);
 	FOR_EACH_OVERRIDE (override, &copy)
-		REQUIRE(!override->spec.key || strcmp(override->spec.rule, "client") != 0 ||
+		REQUIRE(!override->spec.key.is_given || strcmp(override->spec.rule, "client") != 0 ||
 		        strstr(override->text, "(missing)") || !strstr(override->text, SECRET));
-	override_set_free(&copy);
+	ps_overrides_free(&copy);
 	free(text);
 }
 

@@ -1,6 +1,6 @@
 /* A state file without its checksum, which is added here so that the code behind it is reached. One that loads must
  * decide, and what is then saved must load again and give the same answers, also to repeated calls and to callers' own
- * limits. After a separator come operators' overrides, which the file holds as its notes, and after another the
+ * limits. After a separator come operators' overrides, which the file holds as its metadata, and after another the
  * records of a journal, which are sealed here too. */
 #include <errno.h>
 #include <fcntl.h>
@@ -31,6 +31,7 @@ static const char SERVICE_CALLS[] = "CL.THROTTLE a 4 1 3600\r\nCL.THROTTLE b 9 7
                                     "PENSTOCK.CHECK ID x 1 r 0 k 1\r\nPENSTOCK.CHECK ID y 0.5 r 3\r\n";
 
 static struct penstock_rules *rules;
+static struct key_policy key_policy;
 
 /* What the next worker starts from, and what it then has. */
 static struct {
@@ -42,6 +43,7 @@ static struct {
 void fuzz_start(void)
 {
 	rules = fuzz_rules(RULES);
+	REQUIRE(ps_key_policy_read(&key_policy, NULL));
 	served_start(RULES);
 }
 
@@ -115,31 +117,31 @@ static struct penstock_text save(void)
 	return (struct penstock_text){ bytes, length };
 }
 
-static void follow_overrides(struct penstock_text notes, struct buffer *answers)
+static void follow_overrides(struct penstock_text metadata, struct buffer *answers)
 {
 	const int64_t now_ms = fuzz_now_ns / PENSTOCK_MILLISECOND;
 	struct override_set overrides;
-	override_set_init(&overrides);
-	if (notes.length && override_set_read(&overrides, fuzz_text(notes))) {
-		override_set_expire(&overrides, now_ms);
-		struct penstock_rules *derived = override_set_derive(&overrides, rules, now_ms);
+	ps_overrides_init(&overrides);
+	if (metadata.length && ps_overrides_parse(&overrides, fuzz_text(metadata))) {
+		ps_overrides_expire(&overrides, now_ms);
+		struct penstock_rules *derived = ps_overrides_derive(&overrides, &key_policy, rules, now_ms);
 		struct penstock_engine *engine;
 		if (!penstock_engine_new(derived, &(struct penstock_engine_options){ .follows = start.engine },
 		                         &engine)) {
 			REQUIRE(!penstock_engine_take_over(engine));
-			override_set_note_in_force(&overrides, engine, now_ms);
+			ps_overrides_commit(&overrides, &key_policy, engine, now_ms, &ps_process_logger);
 			ask_each_rule(engine, answers);
 			penstock_engine_free(engine);
 		}
 		penstock_rules_free(derived);
 	}
-	override_set_free(&overrides);
+	ps_overrides_free(&overrides);
 }
 
 void fuzz(struct penstock_text input)
 {
 	static struct buffer answers, after_restart;
-	const struct penstock_text file = fuzz_cut(&input, FUZZ_SEPARATOR), notes = fuzz_cut(&input, FUZZ_SEPARATOR);
+	const struct penstock_text file = fuzz_cut(&input, FUZZ_SEPARATOR), metadata = fuzz_cut(&input, FUZZ_SEPARATOR);
 	const size_t length = file.length + STATE_CHECKSUM_BYTES;
 	unsigned char *sealed = malloc(length);
 	memcpy(sealed, file.bytes, file.length);
@@ -165,6 +167,6 @@ void fuzz(struct penstock_text input)
 	free((char *)start.file.bytes);
 	ask_everything(client, &after_restart);
 	REQUIRE_SAME(buffer_text(&answers), buffer_text(&after_restart));
-	follow_overrides(notes, &answers);
+	follow_overrides(metadata, &answers);
 	stop(client);
 }

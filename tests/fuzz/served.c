@@ -2,34 +2,39 @@
 
 #include <arpa/inet.h>
 
+#include "server/stderr_log.h"
+
 static struct config *config;
 static struct worker_pool pool;
-static struct worker worker;
+static struct call_shared calls;
 
 void served_start(const char *yaml)
 {
 	struct penstock_error error;
-	if (config_read(fuzz_file(1, penstock_text(yaml)), &config, &error) || !config_start(config, NULL, &error))
+	stderr_log_install();
+	if (ps_config_read(fuzz_file(1, penstock_text(yaml)), sizeof(struct server_config), &config, &error) ||
+	    !server_config_read(config, &error) || !server_config_start(config, NULL, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
 }
 
 /* With fixed secrets and the fuzzers' clock, two runs give the same answers and the same receipts. */
 static bool open_worker(bool (*load)(struct penstock_engine *engine, struct call_shared *shared))
 {
-	pool = (struct worker_pool){ .workers = &worker, .count = 1 };
-	worker = (struct worker){ 0 };
-	REQUIRE(!ps_call_shared_open(&pool.shared, config->settings.service.memory_bytes, 1));
-	ps_clock_init(&pool.shared.clock, &fuzz_clock);
+	const struct server_settings *settings = &server_config_of(config)->settings;
+	pool = (struct worker_pool)WORKER_POOL_INITIALIZER;
+	calls = (struct call_shared){ 0 };
+	REQUIRE(!ps_call_shared_open(&calls, settings->service.memory_bytes, 1));
+	ps_clock_init(&calls.clock, &fuzz_clock);
 	const struct decider decider = decider_open(config->rules);
-	REQUIRE(!ps_call_shared_attach(&pool.shared, decider.engine));
-	if (load && !load(decider.engine, &pool.shared)) {
+	REQUIRE(!ps_call_shared_attach(&calls, decider.engine));
+	if (load && !load(decider.engine, &calls)) {
 		decider_close(decider);
-		ps_call_shared_close(&pool.shared);
+		ps_call_shared_close(&calls);
 		return false;
 	}
-	REQUIRE(!worker_open(&worker, &pool, &config->settings));
-	REQUIRE(!generation_list_prepare(&worker.generations, config, decider.engine));
-	worker_switch(&worker, true);
+	REQUIRE(!worker_pool_open(&pool, 1, settings, NULL, &calls));
+	REQUIRE(!worker_pool_prepare(&pool, config, decider.engine));
+	worker_pool_commit(&pool, true);
 	decider_close(decider);
 	return true;
 }
@@ -41,10 +46,10 @@ struct far_end *served_open(unsigned listener)
 
 struct far_end *served_connect(unsigned listener)
 {
-	struct listener *const listeners[] = { [ENDPOINT_API] = &worker.service.api.server.net.listener,
-		                               [ENDPOINT_RESP] = &worker.service.resp.listener,
-		                               [ENDPOINT_ENVOY] = &worker.service.envoy.listener,
-		                               [LISTENER_GATEWAY] = &worker.front.net.listener };
+	struct listener *const listeners[] = { [ENDPOINT_API] = &pool.workers->service.api.server.net.listener,
+		                               [ENDPOINT_RESP] = &pool.workers->service.resp.listener,
+		                               [ENDPOINT_ENVOY] = &pool.workers->service.envoy.listener,
+		                               [LISTENER_GATEWAY] = &pool.workers->gateway_server.net.listener };
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
 	struct far_end *client = network_call();
@@ -57,7 +62,7 @@ struct far_end *served_resume(unsigned listener,
 {
 	if (!open_worker(load))
 		return NULL;
-	REQUIRE(!worker_listen(&worker, listener, -1));
+	REQUIRE(!listener_types[listener].listen(pool.workers, listener, -1));
 	served_settle();
 	return served_connect(listener);
 }
@@ -69,7 +74,7 @@ int __wrap_ps_listener_open(void)
 
 void served_settle(void)
 {
-	served_settle_loop(&worker.loop);
+	served_settle_loop(&pool.workers->loop);
 }
 
 void served_settle_loop(struct loop *loop)
@@ -82,8 +87,8 @@ void served_settle_loop(struct loop *loop)
 
 void served_close(void)
 {
-	worker_close(&worker);
-	ps_call_shared_close(&pool.shared);
+	worker_pool_close(&pool);
+	ps_call_shared_close(&calls);
 	network_reset();
 }
 

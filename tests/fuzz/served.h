@@ -9,10 +9,10 @@
 
 void served_start(const char *yaml);
 
-/* A fresh worker, and a connection to that listener: LISTENER_GATEWAY or a endpoint_kind. */
+/* A fresh worker, and a connection to that listener: LISTENER_GATEWAY or an endpoint_kind. */
 struct far_end *served_open(unsigned listener);
-/* The same, once `load` has put state in the worker's engine and office. Returns: NULL, with nothing open, if it fails.
- */
+/* The same, once `load` has put state in the worker's engine and idempotency keys. Returns: NULL, with nothing open, if
+ * it fails. */
 struct far_end *served_resume(unsigned listener,
                               bool (*load)(struct penstock_engine *engine, struct call_shared *shared));
 /* Another connection to the same listener. */

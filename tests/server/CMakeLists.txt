@@ -1,4 +1,3 @@
-penstock_test(timer LIBRARIES penstock_server)
 penstock_test(method_scan LIBRARIES penstock_server)
 
 file(GLOB_RECURSE topics CONFIGURE_DEPENDS *.cmake)

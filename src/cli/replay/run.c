@@ -161,7 +161,7 @@ static bool read_and_decide(struct replay *replay)
 static void print_findings(FILE *out, const struct replay *replay, bool masks)
 {
 	summary_print(out, &replay->summary, replay->traffic.damaged.count, replay->engine, replay->options->top_keys,
-	              masks);
+	              masks ? &replay->options->key_policy : NULL);
 	if (replay->comparison)
 		comparison_print(out, replay->comparison);
 }

@@ -1,7 +1,7 @@
 /* One replay: read the traffic, put it in order, decide it and report. */
 #pragma once
 
-#include "penstock/rules.h"
+#include "node/overrides/key_mask.h"
 
 struct replay_options {
 	const char *traffic_path;
@@ -10,7 +10,8 @@ struct replay_options {
 	bool decisions;
 	const char *html_path; /* or NULL */
 	bool compare;
-	const char *compared_rule; /* or NULL for the only one */
+	const char *compared_rule;    /* or NULL for the only one */
+	struct key_policy key_policy; /* which keys a report masks */
 };
 
 /* Returns: an exit_status. */

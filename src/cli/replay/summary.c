@@ -151,8 +151,8 @@ static void print_rules(FILE *out, const struct replay_summary *summary)
 		fputs("A shadow rule's row shows what it would have done. It refused and delayed nothing.\n", out);
 }
 
-static void print_keys(FILE *out, const struct penstock_rules *rules, struct penstock_engine *engine,
-                       const struct penstock_rule *rule, size_t most, bool masks)
+static void print_keys(FILE *out, struct penstock_engine *engine, const struct penstock_rule *rule, size_t most,
+                       const struct key_policy *masks)
 {
 	struct penstock_hot_key keys[SUMMARY_KEYS_MAX];
 	const size_t count = penstock_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED, keys, most);
@@ -162,7 +162,7 @@ static void print_keys(FILE *out, const struct penstock_rules *rules, struct pen
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		const struct penstock_text text = { key->text, key->length };
 		fprintf(out, "  %10" PRIu64 "  %s", key->count,
-		        masks && ps_key_may_be_secret(rules, rule, text) ? MASKED_KEY : printable(text).text);
+		        masks && ps_key_may_be_secret(masks, rule, text) ? MASKED_KEY : printable(text).text);
 		if (key->length == sizeof key->text - 1)
 			fputs("...", out);
 		if (key->doubt)
@@ -195,7 +195,7 @@ static void print_unavailable(FILE *out, const struct penstock_rule *rule, uint6
 }
 
 void summary_print(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines,
-                   struct penstock_engine *engine, size_t key_count, bool masks)
+                   struct penstock_engine *engine, size_t key_count, const struct key_policy *masks)
 {
 	print_totals(out, summary, damaged_lines);
 	if (penstock_rules_count(summary->rules))
@@ -203,7 +203,7 @@ void summary_print(FILE *out, const struct replay_summary *summary, uint64_t dam
 	for (size_t i = 0; i < penstock_rules_count(summary->rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(summary->rules, i);
 		if (rule->key_count)
-			print_keys(out, summary->rules, engine, rule, key_count, masks);
+			print_keys(out, engine, rule, key_count, masks);
 		print_room(out, rule, &summary->forecast.rooms[i]);
 		print_unavailable(out, rule, summary->by_rule[i].verdicts[PENSTOCK_UNAVAILABLE]);
 	}

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "cli/replay/forecast.h"
-#include "penstock/rules.h"
+#include "node/overrides/key_mask.h"
 
 #define VERDICT_COUNT (PENSTOCK_UNAVAILABLE + 1)
 
@@ -42,7 +42,7 @@ void summary_add(struct replay_summary *summary, int64_t time_ns, const struct p
 
 #define SUMMARY_KEYS_MAX 100
 
-/* Lists up to key_count of each rule's most refused keys. With `masks`, for a report that may be passed on, keys that
- * could be secrets are masked as on the dashboard. */
+/* Lists up to key_count of each rule's most refused keys. Unless `masks` is NULL, keys that could be secrets are masked
+ * as on the dashboard, since a report may be passed on. */
 void summary_print(FILE *out, const struct replay_summary *summary, uint64_t damaged_lines,
-                   struct penstock_engine *engine, size_t key_count, bool masks);
+                   struct penstock_engine *engine, size_t key_count, const struct key_policy *masks);

@@ -1,15 +1,43 @@
 #include "node/overrides/key_mask.h"
 
-#include <glib.h>
+#include <sodium.h>
 #include <stdio.h>
 
 #include "rules/config/key_format.h"
-#include "rules/config/override.h"
-#include "rules/engine/internal.h"
-#include "util/text.h"
+#include "rules/engine.h"
+#include "util/utf8.h"
 
-#define MARK "\u2022\u2022\u2022\u2022"
 #define TOKEN_LENGTH_LEAST 20
+
+/* The secret that the fleet keeps in Redis would not do here: Redis can lose it, and a node may have to hide a key
+ * before it has reached Redis. */
+static struct key_secret derive_secret(const struct yaml_node *given)
+{
+	static const unsigned char purpose[crypto_generichash_KEYBYTES_MIN] = "override";
+	const char *text = given && given->kind == YAML_TEXT ? given->text : "";
+	struct key_secret secret;
+	crypto_generichash(secret.bytes, sizeof(secret.bytes), (const unsigned char *)text, strlen(text), purpose,
+	                   sizeof(purpose));
+	return secret;
+}
+
+bool ps_key_policy_read(struct key_policy *policy, const struct yaml_node *root)
+{
+	size_t count;
+	const struct yaml_node *names = ps_yaml_items(ps_yaml_get(ps_yaml_get(root, "admin"), "show_keys"), &count);
+	*policy = (struct key_policy){ .secret = derive_secret(ps_yaml_get(ps_yaml_get(root, "redis"), "key_secret")) };
+	policy->shown = count ? ps_arena_zeroed(&policy->arena, count, sizeof(char *)) : NULL;
+	for (size_t i = 0; policy->shown && i < count; i++)
+		if (names[i].kind == YAML_TEXT)
+			policy->shown[policy->shown_count++] =
+			        ps_arena_copy(&policy->arena, penstock_text(names[i].text));
+	return !policy->arena.exhausted;
+}
+
+void ps_key_policy_free(struct key_policy *policy)
+{
+	ps_arena_free(&policy->arena);
+}
 
 static bool name_suggests_secret(const char *attribute)
 {
@@ -22,18 +50,37 @@ static bool name_suggests_secret(const char *attribute)
 	return strcasestr(attribute, "jwt") && ps_attribute_kind(penstock_text(attribute)) != ATTRIBUTE_JWT;
 }
 
-/* By the word that it ends in, but for an "id" or "name" after that. */
-static bool name_tells_harmless(const char *attribute)
+/* Removes the suffix, in any letter case, if the name ends in it. */
+static bool strip_suffix(struct penstock_text *name, const char *suffix)
 {
-	static const char pattern[] =
-	        "(account|action|agent|category|city|country|customer|domain|e-?mail|endpoint|event|"
-	        "group|ip|item|member|merchant|model|order|org|organi[sz]ation|origin|plan|product|"
-	        "project|region|resource|route|service|shop|sku|team|tenant|tier|user)"
-	        "[-_.]?(id|name)?$|^remote_address$";
-	return g_regex_match_simple(pattern, attribute, G_REGEX_CASELESS, 0);
+	const size_t length = strlen(suffix);
+	const bool has_it = name->length >= length && text_is(text_from(*name, name->length - length), suffix);
+	name->length -= has_it ? length : 0;
+	return has_it;
 }
 
-/* Any name can hide a credential, so what a client sends beside its address and target must be known to be none. */
+/* Judged by the name's last word, not counting a final "id" or "name": header.x-tenant-id is harmless. */
+static bool name_is_harmless(const char *attribute)
+{
+	struct penstock_text name = penstock_text(attribute);
+	if (text_is(name, "remote_address"))
+		return true;
+	if (!strip_suffix(&name, "id"))
+		strip_suffix(&name, "name");
+	name.length -= name.length && strchr("-_.", name.bytes[name.length - 1]);
+	for (const char *const *word =
+	             NAMES("account", "action", "agent", "category", "city", "country", "customer", "domain", "email",
+	                   "e-mail", "endpoint", "event", "group", "ip", "item", "member", "merchant", "model", "order",
+	                   "org", "organisation", "organization", "origin", "plan", "product", "project", "region",
+	                   "resource", "route", "service", "shop", "sku", "team", "tenant", "tier", "user");
+	     *word; word++)
+		if (strip_suffix(&name, *word))
+			return true;
+	return false;
+}
+
+/* A header, query parameter or body field of any name may hold a credential, so it needs a name known to be harmless.
+ */
 static bool is_harmless(const char *attribute)
 {
 	switch (ps_attribute_kind(penstock_text(attribute))) {
@@ -46,17 +93,14 @@ static bool is_harmless(const char *attribute)
 		return !name_suggests_secret(attribute);
 	default:
 		return !strcasecmp(attribute, "client_certificate") ||
-		       (!name_suggests_secret(attribute) && name_tells_harmless(attribute));
+		       (!name_suggests_secret(attribute) && name_is_harmless(attribute));
 	}
 }
 
-static bool is_listed_as_shown(const struct penstock_rules *rules, const char *attribute)
+static bool is_listed_as_shown(const struct key_policy *policy, const char *attribute)
 {
-	size_t count;
-	const struct yaml_node *names =
-	        ps_yaml_items(ps_yaml_get(ps_yaml_get(ps_rules_root(rules), "admin"), "show_keys"), &count);
-	for (size_t i = 0; i < count; i++)
-		if (names[i].kind == YAML_TEXT && !strcasecmp(names[i].text, attribute))
+	for (size_t i = 0; i < policy->shown_count; i++)
+		if (!strcasecmp(policy->shown[i], attribute))
 			return true;
 	return false;
 }
@@ -77,12 +121,11 @@ static bool looks_like_token(struct penstock_text text)
 	return false;
 }
 
-bool ps_key_may_be_secret(const struct penstock_rules *rules, const struct penstock_rule *rule,
-                          struct penstock_text text)
+bool ps_key_may_be_secret(const struct key_policy *policy, const struct penstock_rule *rule, struct penstock_text text)
 {
 	bool all_are_listed = true;
 	for (size_t i = 0; i < rule->key_count; i++) {
-		if (is_listed_as_shown(rules, rule->key[i]))
+		if (is_listed_as_shown(policy, rule->key[i]))
 			continue;
 		if (!is_harmless(rule->key[i]))
 			return !text_is(text, "(missing)");
@@ -91,59 +134,31 @@ bool ps_key_may_be_secret(const struct penstock_rules *rules, const struct penst
 	return !all_are_listed && looks_like_token(text);
 }
 
-/* Keyed, so that a short secret cannot be found by trying. */
-static void write_mark(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE])
+/* The hash is keyed, so that a short secret cannot be found by trying every value. */
+void ps_key_mask(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE])
 {
-	snprintf(shown, SHOWN_KEY_SIZE, MARK "%06x",
-	         (uint32_t)ps_key_hash(&engine->secret, &label, sizeof(label)).high >> 8);
+	snprintf(shown, SHOWN_KEY_SIZE, KEY_MASK "%06x",
+	         (uint32_t)ps_key_hash(ps_engine_secret(engine), &label, sizeof(label)).high >> 8);
 }
 
-static void write_printable(struct penstock_text text, char shown[SHOWN_KEY_SIZE])
+static void write_printable(struct penstock_text text, char *out)
 {
-	g_autofree char *valid = g_utf8_make_valid(text.bytes, (gssize)text.length);
-	g_strlcpy(shown, valid, SHOWN_KEY_SIZE);
-	for (char *c = shown; *c; c++)
-		if (g_ascii_iscntrl(*c))
-			*c = '?';
+	_Static_assert(3 * KNOWN_KEY_BYTES < SHOWN_KEY_SIZE, "each byte may become a replacement character");
+	while (text.length) {
+		const long code = utf8_take(&text);
+		out = put_utf8(out, code <= 0 ? REPLACEMENT_CHARACTER : code < ' ' || code == 0x7f ? '?' : code);
+	}
+	*out = '\0';
 }
 
-bool show_key(const struct penstock_engine *engine, const struct penstock_rule *rule, struct penstock_text text,
-              char shown[SHOWN_KEY_SIZE])
+bool ps_key_show(const struct key_policy *policy, const struct penstock_engine *engine,
+                 const struct penstock_rule *rule, struct penstock_text text, char shown[SHOWN_KEY_SIZE])
 {
 	text = text_head(text, least(text.length, KNOWN_KEY_BYTES));
-	const bool is_masked = ps_key_may_be_secret(engine->rules, rule, text);
+	const bool is_masked = ps_key_may_be_secret(policy, rule, text);
 	if (is_masked)
-		write_mark(engine, key_label(engine->rules, text), shown);
+		ps_key_mask(engine, ps_key_label(&policy->secret, text), shown);
 	else
 		write_printable(text, shown);
 	return is_masked;
-}
-
-void show_key_values(const struct penstock_engine *engine, const char *rule_name, const json_t *values,
-                     char shown[SHOWN_KEY_SIZE])
-{
-	const struct penstock_rule *rule = ps_rules_find(engine->rules, rule_name);
-	const char *texts[KEY_ATTRIBUTES_MAX];
-	struct penstock_error unused;
-	g_strlcpy(shown, values ? MARK : "", SHOWN_KEY_SIZE);
-	if (!values || !rule || !key_values_read(rule, values, texts, &unused))
-		return;
-	struct arena arena = { 0 };
-	char text[KNOWN_KEY_BYTES + 1];
-	const size_t length = ps_key_format(rule_of(rule), ps_key_of_values(rule, texts, &arena), text, sizeof(text));
-	show_key(engine, rule, (struct penstock_text){ text, length }, shown);
-	ps_arena_free(&arena);
-}
-
-void show_override_key(const struct penstock_engine *engine, const struct override_spec *spec,
-                       char shown[SHOWN_KEY_SIZE])
-{
-	const struct penstock_rule *rule = ps_rules_find(engine->rules, spec->rule);
-	struct hidden_key hidden;
-	if (!spec->hidden_key)
-		show_key_values(engine, spec->rule, spec->key, shown);
-	else if (rule && hidden_key_read(engine->rules, rule, spec->hidden_key, &hidden))
-		write_mark(engine, hidden.label, shown);
-	else
-		g_strlcpy(shown, MARK, SHOWN_KEY_SIZE);
 }

@@ -1,21 +1,33 @@
-/* Keys as operators see them. One that may be a secret is shown as a mark, which is the same each time. */
+/* How keys are shown to operators and in logs. A key that may be a secret is replaced by a mask: four dots and a short
+ * hash, which is the same each time. */
 #pragma once
 
-#include "node/overrides/override.h"
+#include "node/overrides/hidden_key.h"
+#include "rules/yaml/document.h"
 
 #define SHOWN_KEY_SIZE 256
-#define KNOWN_KEY_BYTES 63 /* as much of a key as the hot keys have */
+#define KEY_MASK "\u2022\u2022\u2022\u2022"
 
-/* Unless all of its attributes are known to be harmless, or are among `admin.show_keys`. */
-bool ps_key_may_be_secret(const struct penstock_rules *rules, const struct penstock_rule *rule,
-                          struct penstock_text text);
+/* The settings that say which keys are secrets, and how to hide them. */
+struct key_policy {
+	struct key_secret secret; /* derived from `redis.key_secret` */
+	char **shown;             /* `admin.show_keys`: attributes that are never masked */
+	size_t shown_count;
+	struct arena arena;
+};
+
+/* The two settings are checked with the rest of their sections, so this only skips what is not text.
+ * Returns: false if memory ran out. Free it either way. */
+bool ps_key_policy_read(struct key_policy *policy, const struct yaml_node *root);
+void ps_key_policy_free(struct key_policy *policy);
+
+/* A key counts as a secret unless each of its attributes is listed in `admin.show_keys` or is known to be harmless. One
+ * of harmless attributes still does if its text looks like a token. */
+bool ps_key_may_be_secret(const struct key_policy *policy, const struct penstock_rule *rule, struct penstock_text text);
 
 /* `text` is as from penstock_outcome_key. `shown` is printable UTF-8. Returns: whether it is masked. */
-bool show_key(const struct penstock_engine *engine, const struct penstock_rule *rule, struct penstock_text text,
-              char shown[SHOWN_KEY_SIZE]);
+bool ps_key_show(const struct key_policy *policy, const struct penstock_engine *engine,
+                 const struct penstock_rule *rule, struct penstock_text text, char shown[SHOWN_KEY_SIZE]);
 
-/* The same from an array of values, or NULL for no key. A key that this node's rules cannot have is masked. */
-void show_key_values(const struct penstock_engine *engine, const char *rule_name, const json_t *values,
-                     char shown[SHOWN_KEY_SIZE]);
-void show_override_key(const struct penstock_engine *engine, const struct override_spec *spec,
-                       char shown[SHOWN_KEY_SIZE]);
+/* The mask of the key that has this label: see ps_key_label. */
+void ps_key_mask(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE]);

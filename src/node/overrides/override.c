@@ -1,15 +1,38 @@
 #include "node/overrides/override.h"
 
+#include <inttypes.h>
+#include <jansson.h>
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "node/overrides/key_mask.h"
 #include "rules/config/guard.h"
 #include "rules/config/key_format.h"
+#include "rules/engine.h"
 #include "util/arithmetic.h"
 #include "util/error.h"
 
 #define TEXT_BYTES_MAX 16384
+
+struct key_values ps_key_values_from_json(const json_t *array)
+{
+	struct key_values key = { .is_given = array, .count = json_array_size(array) };
+	for (size_t i = 0; i < least(key.count, KEY_ATTRIBUTES_MAX); i++)
+		key.values[i] = json_string_value(json_array_get(array, i));
+	return key;
+}
+
+bool ps_key_values_check(const struct penstock_rule *rule, const struct key_values *key, struct penstock_error *error)
+{
+	if (!rule->key_count && key->count)
+		return fails(error, "`%s` has no key: it is one limit for all", rule->name);
+	for (size_t i = 0; i < rule->key_count; i++)
+		if (i >= key->count || !key->values[i])
+			return fails(error, "the key of `%s` needs a text for %s", rule->name, rule->key[i]);
+	return key->count == rule->key_count || fails(error, "the key of `%s` has %zu value%s, not %zu", rule->name,
+	                                              rule->key_count, rule->key_count == 1 ? "" : "s", key->count);
+}
+
+/* ---- The stored form ---- */
 
 static int format_of(const struct override_spec *spec)
 {
@@ -19,15 +42,22 @@ static int format_of(const struct override_spec *spec)
 static bool unpack(json_t *fields, struct override_spec *spec)
 {
 	int format;
-	return !json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I, s?s}", "format", &format, "id",
-	                    &spec->id, "rule", &spec->rule, "key", &spec->key, "limit", &spec->limit, "capacity",
-	                    &spec->capacity, "breaker", &spec->breaker, "made_us", &spec->made_us, "until_ms",
-	                    &spec->until_ms, "keep_ms", &spec->keep_ms, "hidden_key", &spec->hidden_key) &&
-	       format == format_of(spec) && spec->until_ms >= 0 && spec->until_ms <= spec->keep_ms &&
-	       spec->keep_ms < PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND && spec->made_us < PENSTOCK_TIME_MAX;
+	json_t *key = NULL;
+	json_int_t made_us, until_ms, keep_ms;
+	if (json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I, s?s}", "format", &format, "id",
+	                &spec->id, "rule", &spec->rule, "key", &key, "limit", &spec->limit, "capacity", &spec->capacity,
+	                "breaker", &spec->breaker, "made_us", &made_us, "until_ms", &until_ms, "keep_ms", &keep_ms,
+	                "hidden_key", &spec->hidden_key))
+		return false;
+	spec->key = ps_key_values_from_json(key);
+	spec->made_us = made_us;
+	spec->until_ms = until_ms;
+	spec->keep_ms = keep_ms;
+	return format == format_of(spec) && until_ms >= 0 && until_ms <= keep_ms &&
+	       keep_ms < PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND && made_us < PENSTOCK_TIME_MAX;
 }
 
-struct override *override_read(struct penstock_text text)
+struct override *ps_override_parse(struct penstock_text text)
 {
 	struct override *override = text.length <= TEXT_BYTES_MAX ? calloc(1, sizeof(*override)) : NULL;
 	if (!override)
@@ -36,74 +66,88 @@ struct override *override_read(struct penstock_text text)
 	override->text = strndup(text.bytes, text.length);
 	if (override->text && unpack(override->fields, &override->spec))
 		return override;
-	override_free(override);
+	ps_override_free(override);
 	return NULL;
 }
 
-struct override *override_new(const struct override_spec *spec)
+/* Nodes compare these texts, so the same spec must give the same bytes in every version. */
+static void write_spec(const struct override_spec *spec, struct buffer *out)
 {
-	json_t *fields =
-	        json_pack("{s:i, s:s, s:s, s:O*, s:s*, s:s*, s:s*, s:I, s:I, s:I, s:s*}", "format", format_of(spec),
-	                  "id", spec->id, "rule", spec->rule, "key", spec->hidden_key ? NULL : spec->key, "limit",
-	                  spec->limit, "capacity", spec->capacity, "breaker", spec->breaker, "made_us", spec->made_us,
-	                  "until_ms", spec->until_ms, "keep_ms", spec->keep_ms, "hidden_key", spec->hidden_key);
-	char *text = json_dumps(fields, JSON_COMPACT);
-	struct override *override = text ? override_read(penstock_text(text)) : NULL;
-	json_decref(fields);
-	free(text);
-	if (override && spec->hidden_key)
-		override->spec.key = override->told_key = json_deep_copy(spec->key);
-	return override;
+	struct json_writer json = { .out = out };
+	json_write_open(&json, NULL, '{');
+	json_write_unsigned(&json, "format", (uint64_t)format_of(spec));
+	json_write_string(&json, "id", spec->id);
+	json_write_string(&json, "rule", spec->rule);
+	if (spec->key.is_given && !spec->hidden_key) {
+		json_write_open(&json, "key", '[');
+		for (size_t i = 0; i < spec->key.count; i++)
+			json_write_string(&json, NULL, spec->key.values[i]);
+		json_write_close(&json, ']');
+	}
+	json_write_optional(&json, "limit", spec->limit);
+	json_write_optional(&json, "capacity", spec->capacity);
+	json_write_optional(&json, "breaker", spec->breaker);
+	ps_buffer_printf(json_write_raw(&json, "made_us"), "%" PRId64, spec->made_us);
+	json_write_unsigned(&json, "until_ms", (uint64_t)spec->until_ms);
+	json_write_unsigned(&json, "keep_ms", (uint64_t)spec->keep_ms);
+	json_write_optional(&json, "hidden_key", spec->hidden_key);
+	json_write_close(&json, '}');
 }
 
-void override_free(struct override *override)
+struct override *ps_override_new(const struct override_spec *spec)
+{
+	assert(spec->key.count <= KEY_ATTRIBUTES_MAX);
+	struct buffer text = { 0 };
+	write_spec(spec, &text);
+	struct override *override = text.failed ? NULL : ps_override_parse(buffer_text(&text));
+	ps_buffer_free(&text);
+	if (!override || !spec->hidden_key)
+		return override;
+	/* The text leaves a hidden key out, but this node keeps it in memory. */
+	override->spec.key = spec->key;
+	for (size_t i = 0; i < spec->key.count; i++)
+		override->spec.key.values[i] = ps_arena_copy(&override->arena, penstock_text(spec->key.values[i]));
+	if (!override->arena.exhausted)
+		return override;
+	ps_override_free(override);
+	return NULL;
+}
+
+void ps_override_free(struct override *override)
 {
 	if (!override)
 		return;
 	link_remove(&override->link);
 	json_decref(override->fields);
-	json_decref(override->told_key);
+	ps_arena_free(&override->arena);
 	free(override->text);
 	free(override);
 }
 
-bool key_values_read(const struct penstock_rule *rule, const json_t *key, const char *values[KEY_ATTRIBUTES_MAX],
-                     struct penstock_error *error)
-{
-	if (!rule->key_count && json_array_size(key))
-		return fails(error, "`%s` has no key: it is one limit for all", rule->name);
-	for (size_t i = 0; i < rule->key_count; i++)
-		if (!(values[i] = json_string_value(json_array_get(key, i))))
-			return fails(error, "the key of `%s` needs a text for %s", rule->name, rule->key[i]);
-	return json_array_size(key) == rule->key_count ||
-	       fails(error, "the key of `%s` has %zu value%s, not %zu", rule->name, rule->key_count,
-	             rule->key_count == 1 ? "" : "s", json_array_size(key));
-}
+/* ---- Applying one to rules ---- */
 
-/* The rule and the key's bytes, which lie in the arena. */
+/* Finds the spec's rule, and encodes its key in the arena. */
 static bool find_target(const struct penstock_rules *rules, const struct override_spec *spec, struct arena *arena,
                         struct limit_override *target, struct penstock_error *error)
 {
-	const char *values[KEY_ATTRIBUTES_MAX];
-	*target = (struct limit_override){ ps_rules_find(rules, spec->rule),
-		                           penstock_text(""),
-		                           spec->limit,
-		                           spec->capacity,
-		                           NULL,
+	*target = (struct limit_override){ .rule = ps_rules_find(rules, spec->rule),
+		                           .key = TEXT(""),
+		                           .limit = spec->limit,
+		                           .capacity = spec->capacity,
 		                           .since_unix_ns =
 		                                   earlier(later(spec->made_us, 0), PENSTOCK_TIME_MAX / 1000) * 1000 };
 	if (!target->rule)
 		return fails(error, "there is no rule named `%.100s`", spec->rule);
-	if (!spec->key)
+	if (!spec->key.is_given)
 		return true;
-	if (!key_values_read(target->rule, spec->key, values, error))
+	if (!ps_key_values_check(target->rule, &spec->key, error))
 		return false;
-	target->key = ps_key_of_values(target->rule, values, arena);
+	target->key = ps_key_of_values(target->rule, spec->key.values, arena);
 	return !arena->exhausted || ps_out_of_memory(error);
 }
 
-bool override_name(const struct penstock_rules *rules, const struct override_spec *spec, char id[OVERRIDE_ID_SIZE],
-                   struct penstock_error *error)
+bool ps_override_make_id(const struct penstock_rules *rules, const struct override_spec *spec,
+                         char id[OVERRIDE_ID_SIZE], struct penstock_error *error)
 {
 	struct arena arena = { 0 };
 	struct limit_override target;
@@ -122,7 +166,8 @@ bool override_name(const struct penstock_rules *rules, const struct override_spe
 	return is_found;
 }
 
-bool override_hide_key(const struct penstock_rules *rules, const struct override_spec *spec, char text[HIDDEN_KEY_SIZE])
+bool ps_override_hide_key(const struct key_policy *policy, const struct penstock_rules *rules,
+                          const struct override_spec *spec, char text[HIDDEN_KEY_SIZE])
 {
 	struct arena arena = { 0 };
 	struct limit_override target;
@@ -130,20 +175,20 @@ bool override_hide_key(const struct penstock_rules *rules, const struct override
 	char known[KNOWN_KEY_BYTES + 1];
 	bool may_be_secret = false;
 	*text = '\0';
-	if (spec->key && find_target(rules, spec, &arena, &target, &unused)) {
+	if (spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
 		const size_t length = ps_key_format(rule_of(target.rule), target.key, known, sizeof(known));
-		may_be_secret = ps_key_may_be_secret(rules, target.rule, (struct penstock_text){ known, length });
-		hidden_key_write(rules, target.rule, target.key, text);
+		may_be_secret = ps_key_may_be_secret(policy, target.rule, (struct penstock_text){ known, length });
+		ps_hidden_key_write(&policy->secret, target.rule, target.key, text);
 	}
 	ps_arena_free(&arena);
 	return may_be_secret;
 }
 
-static bool find_digest(const struct penstock_rules *rules, const struct override_spec *spec, struct hidden_key *hidden,
+static bool find_digest(const struct key_policy *policy, const struct override_spec *spec, struct hidden_key *hidden,
                         struct limit_override *target, struct penstock_error *error)
 {
 	target->digest = spec->hidden_key ? &hidden->digest : NULL;
-	return !spec->hidden_key || hidden_key_read(rules, target->rule, spec->hidden_key, hidden) ||
+	return !spec->hidden_key || ps_hidden_key_read(&policy->secret, target->rule, spec->hidden_key, hidden) ||
 	       fails(error, "the rule's key or `key_secret` has changed since it was set: set it again");
 }
 
@@ -156,17 +201,39 @@ static bool check_breaker(const struct override_spec *spec, const struct rule *r
 	return (rule->guard && rule->guard->has_breaker) || fails(error, "`%s` has no breaker", rule->public.name);
 }
 
-bool override_apply(const struct override_spec *spec, struct penstock_rules *derived, struct penstock_error *error)
+bool ps_override_apply(const struct key_policy *policy, const struct override_spec *spec,
+                       struct penstock_rules *derived, struct penstock_error *error)
 {
 	struct arena arena = { 0 };
 	struct limit_override target;
 	struct hidden_key hidden;
 	const bool is_applied =
 	        find_target(derived, spec, &arena, &target, error) &&
-	        find_digest(derived, spec, &hidden, &target, error) &&
+	        find_digest(policy, spec, &hidden, &target, error) &&
 	        (spec->breaker ? check_breaker(spec, rule_of(target.rule), error)
 	         : spec->limit ? ps_rules_override(derived, &target, error)
 	                       : fails(error, "an override needs a `limit`, such as 100/s, or a `breaker`"));
 	ps_arena_free(&arena);
 	return is_applied;
+}
+
+void ps_override_show_key(const struct key_policy *policy, const struct penstock_engine *engine,
+                          const struct override_spec *spec, char shown[SHOWN_KEY_SIZE])
+{
+	const struct penstock_rules *rules = ps_engine_rules(engine);
+	const struct penstock_rule *rule = ps_rules_find(rules, spec->rule);
+	struct arena arena = { 0 };
+	struct limit_override target;
+	struct hidden_key hidden;
+	struct penstock_error unused;
+	if (spec->hidden_key && rule && ps_hidden_key_read(&policy->secret, rule, spec->hidden_key, &hidden)) {
+		ps_key_mask(engine, hidden.label, shown);
+	} else if (!spec->hidden_key && spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
+		char known[KNOWN_KEY_BYTES + 1];
+		const size_t length = ps_key_format(rule_of(rule), target.key, known, sizeof(known));
+		ps_key_show(policy, engine, rule, (struct penstock_text){ known, length }, shown);
+	} else {
+		snprintf(shown, SHOWN_KEY_SIZE, "%s", override_has_key(spec) ? KEY_MASK : "");
+	}
+	ps_arena_free(&arena);
 }

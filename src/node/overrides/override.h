@@ -1,72 +1,96 @@
-/* One word of an operator's: a limit for a rule or for one key, or a forced breaker, until a time. It is kept as JSON,
- * in the state file and in Redis:
+/* An operator's temporary change: a limit for a rule or for one key, or a forced breaker. It is kept as JSON, in the
+ * state file and in Redis:
  *
  *   {"format": 1, "id", "rule", "key": [...], "limit", "capacity", "breaker", "made_us", "until_ms", "keep_ms"}
  *
  * For a key that may be a secret the format is 2, and "hidden_key" stands in place of "key": see hidden_key.h.
  *
- * Of two with one id, the later made counts. One is ended by a later one with an until_ms of 0, and each is kept until
- * those that it replaced would have ended, so that a node which was away cannot bring one of them back. */
+ * Of two overrides with one id, the one that was made later wins. To end an override early, a node makes a later one
+ * whose until_ms is 0: a tombstone. Each is kept until keep_ms, when all those that it replaced would have ended, so
+ * that a node which was offline cannot bring one of them back. */
 #pragma once
 
-#include <jansson.h>
-
-#include "node/overrides/hidden_key.h"
+#include "node/overrides/key_mask.h"
 #include "penstock/breaker.h"
-#include "rules/config/rule.h"
+#include "util/json_writer.h"
 #include "util/list.h"
 
 #define OVERRIDE_ID_SIZE 13
 
+/* A key as an operator gives it: one value for each of the rule's key attributes. */
+struct key_values {
+	bool is_given;
+	size_t count;                           /* may be more than `values` holds, which is then an error */
+	const char *values[KEY_ATTRIBUTES_MAX]; /* NULL for a value that is not text */
+};
+
+struct json_t;
+
+/* `array` may be NULL, for no key. The values point into it. */
+struct key_values ps_key_values_from_json(const struct json_t *array);
+
+/* Returns: whether the rule can have this key. If not, *error says why. */
+bool ps_key_values_check(const struct penstock_rule *rule, const struct key_values *key, struct penstock_error *error);
+
 struct override_spec {
 	const char *id, *rule;
-	const json_t *key;                     /* an array of texts, or NULL for the rule's own limit */
-	const char *limit, *capacity;          /* either may be NULL */
-	const char *breaker;                   /* "open", "closed" or NULL */
-	json_int_t made_us, until_ms, keep_ms; /* Unix times */
-	const char *hidden_key;                /* or NULL. With it, only the node that was told the key has `key` */
+	struct key_values key;              /* not given for the rule's own limit */
+	const char *limit, *capacity;       /* either may be NULL */
+	const char *breaker;                /* "open", "closed" or NULL */
+	int64_t made_us, until_ms, keep_ms; /* Unix times */
+	const char *hidden_key;             /* or NULL. With it, only the node that was told the key has `key` */
 };
 
 struct override {
 	struct link link;
-	struct override_spec spec; /* they point into these two */
-	json_t *fields, *told_key;
-	char *text;
+	struct override_spec spec; /* points into `fields` and `arena` */
+	struct json_t *fields;
+	struct arena arena;
+	char *text; /* the stored form */
 	bool is_in_force;
-	bool was_in_force;             /* what it has replaced still is */
-	bool is_posted;                /* Redis has it */
+	bool was_in_force;             /* the override that it replaces is still in the engine */
+	bool is_published;             /* Redis has it */
 	bool does_not_fit;             /* in `memory`, so it is not tried again */
 	struct penstock_error problem; /* why it does not apply to this node's rules; else empty */
 };
 
-/* Both return: NULL if it is no override, or memory ran out. */
-struct override *override_read(struct penstock_text text);
-struct override *override_new(const struct override_spec *spec);
+/* Both return: NULL if it is not a valid override, or memory ran out. */
+struct override *ps_override_parse(struct penstock_text text);
+struct override *ps_override_new(const struct override_spec *spec);
 /* It leaves its list. NULL is fine. */
-void override_free(struct override *override);
+void ps_override_free(struct override *override);
 
-/* Set values[] from an array with a text for each of the rule's key attributes. */
-bool key_values_read(const struct penstock_rule *rule, const json_t *key, const char *values[KEY_ATTRIBUTES_MAX],
-                     struct penstock_error *error);
+/* Hashes the spec's rule, key and kind (limit or breaker). Every spelling of a key gives the same id. */
+bool ps_override_make_id(const struct penstock_rules *rules, const struct override_spec *spec,
+                         char id[OVERRIDE_ID_SIZE], struct penstock_error *error);
 
-/* The same for every spelling of the key. The terms need only their rule, key and breaker. */
-bool override_name(const struct penstock_rules *rules, const struct override_spec *spec, char id[OVERRIDE_ID_SIZE],
-                   struct penstock_error *error);
-
-/* Sets `text` for terms with a key that their rule can have, and else empties it.
+/* Writes the hidden form of the spec's key, or "" if it has no key that its rule can have.
  * Returns: whether that key may be a secret. */
-bool override_hide_key(const struct penstock_rules *rules, const struct override_spec *spec,
-                       char text[HIDDEN_KEY_SIZE]);
+bool ps_override_hide_key(const struct key_policy *policy, const struct penstock_rules *rules,
+                          const struct override_spec *spec, char text[HIDDEN_KEY_SIZE]);
+
+/* Puts a limit into rules from ps_rules_derive. An override of a breaker is only checked, since it acts on the engine.
+ */
+bool ps_override_apply(const struct key_policy *policy, const struct override_spec *spec,
+                       struct penstock_rules *derived, struct penstock_error *error);
+
+/* As ps_key_show, or "" if the spec has no key. A key that this node's rules cannot have is masked. */
+void ps_override_show_key(const struct key_policy *policy, const struct penstock_engine *engine,
+                          const struct override_spec *spec, char shown[SHOWN_KEY_SIZE]);
 
 static inline bool override_has_key(const struct override_spec *spec)
 {
-	return spec->key || spec->hidden_key;
+	return spec->key.is_given || spec->hidden_key;
 }
 
-/* Put a limit in derived rules; a breaker's is only checked. */
-bool override_apply(const struct override_spec *spec, struct penstock_rules *derived, struct penstock_error *error);
-
-static inline enum penstock_breaker_state override_breaker_state(const struct override_spec *spec)
+static inline bool override_is_running(const struct override *override, int64_t now_ms)
 {
-	return strcmp(spec->breaker, "open") ? PENSTOCK_FORCED_CLOSED : PENSTOCK_FORCED_OPEN;
+	return now_ms < override->spec.until_ms;
+}
+
+/* Leaves the member out if the string is NULL, as the optional fields of an override are. */
+static inline void json_write_optional(struct json_writer *json, const char *name, const char *string)
+{
+	if (string)
+		json_write_string(json, name, string);
 }

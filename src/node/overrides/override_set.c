@@ -1,52 +1,46 @@
 #include "node/overrides/override_set.h"
 
-#include <glib.h>
-#include <stdlib.h>
 #include <time.h>
 
-#include "node/overrides/key_mask.h"
 #include "penstock/protection.h"
-#include "rules/config/override.h"
-#include "rules/engine/internal.h"
+#include "rules/engine.h"
+#include "util/arithmetic.h"
 #include "util/buffer.h"
 #include "util/error.h"
-#include "util/log.h"
-#include "util/text.h"
 
-void override_set_init(struct override_set *overrides)
+void ps_overrides_init(struct override_set *set)
 {
-	*overrides = (struct override_set){ 0 };
-	list_init(&overrides->entries);
+	*set = (struct override_set){ 0 };
+	list_init(&set->entries);
 }
 
-static void drop(struct override_set *overrides, struct override *override)
+static void drop(struct override_set *set, struct override *override)
 {
-	override_free(override);
-	overrides->count--;
+	assert(set->count);
+	ps_override_free(override);
+	set->count--;
 }
 
-void override_set_free(struct override_set *overrides)
+void ps_overrides_free(struct override_set *set)
 {
-	for (struct link *link = overrides->entries.next, *next; link != &overrides->entries; link = next) {
-		next = link->next;
-		drop(overrides, CONTAINER_OF(link, struct override, link));
-	}
+	FOR_EACH_OVERRIDE (override, set)
+		drop(set, override);
 }
 
-struct override *override_set_find(const struct override_set *overrides, const char *id)
+struct override *ps_overrides_find(const struct override_set *set, const char *id)
 {
-	FOR_EACH_OVERRIDE (override, overrides)
+	FOR_EACH_OVERRIDE (override, set)
 		if (!strcmp(override->spec.id, id))
 			return override;
 	return NULL;
 }
 
-struct override *override_set_find_hidden(const struct override_set *overrides, const char *rule,
-                                          const char *hidden_key)
+struct override *ps_overrides_find_hidden(const struct override_set *set, const char *rule, const char *hidden_key)
 {
 	struct override *latest = NULL;
-	FOR_EACH_OVERRIDE (override, overrides)
-		if (!g_strcmp0(override->spec.hidden_key, hidden_key) && !strcmp(override->spec.rule, rule))
+	FOR_EACH_OVERRIDE (override, set)
+		if (override->spec.hidden_key && !strcmp(override->spec.hidden_key, hidden_key) &&
+		    !strcmp(override->spec.rule, rule))
 			latest = override;
 	return latest;
 }
@@ -58,30 +52,30 @@ static bool is_later(const struct override *override, const struct override *oth
 	                                                     : strcmp(override->text, other->text) > 0;
 }
 
-bool override_set_enter(struct override_set *overrides, struct override *override)
+bool ps_overrides_add(struct override_set *set, struct override *override)
 {
-	struct override *known = override_set_find(overrides, override->spec.id);
-	if (known ? !is_later(override, known) : overrides->count == OVERRIDE_SET_ENTRIES_MAX) {
-		override_free(override);
+	struct override *known = ps_overrides_find(set, override->spec.id);
+	if (known ? !is_later(override, known) : set->count == OVERRIDE_SET_ENTRIES_MAX) {
+		ps_override_free(override);
 		return false;
 	}
 	override->was_in_force = known && (known->is_in_force || known->was_in_force);
 	if (known)
-		drop(overrides, known);
-	struct link *next = &overrides->entries;
-	while (next->previous != &overrides->entries &&
+		drop(set, known);
+	struct link *next = &set->entries;
+	while (next->previous != &set->entries &&
 	       is_later(CONTAINER_OF(next->previous, struct override, link), override))
 		next = next->previous;
 	list_append(next, &override->link);
-	overrides->count++;
-	overrides->has_changed = true;
+	set->count++;
+	set->has_changed = true;
 	return true;
 }
 
-char *override_set_write(const struct override_set *overrides)
+char *ps_overrides_format(const struct override_set *set)
 {
 	struct buffer out = { 0 };
-	FOR_EACH_OVERRIDE (override, overrides) {
+	FOR_EACH_OVERRIDE (override, set) {
 		buffer_append(&out, penstock_text(override->text));
 		buffer_append(&out, TEXT("\n"));
 	}
@@ -91,56 +85,55 @@ char *override_set_write(const struct override_set *overrides)
 	return out.bytes;
 }
 
-bool override_set_read(struct override_set *overrides, struct penstock_text text)
+bool ps_overrides_parse(struct override_set *set, struct penstock_text text)
 {
 	while (text.length) {
-		struct override *override = override_read(text_cut(&text, '\n'));
+		struct override *override = ps_override_parse(text_cut(&text, '\n'));
 		if (!override)
 			return false;
-		override_set_enter(overrides, override);
+		ps_overrides_add(set, override);
 	}
 	return true;
 }
 
-int64_t override_set_expire(struct override_set *overrides, int64_t now_ms)
+int64_t ps_overrides_expire(struct override_set *set, int64_t now_ms)
 {
 	int64_t next_ms = INT64_MAX;
-	for (struct link *link = overrides->entries.next, *next; link != &overrides->entries; link = next) {
-		struct override *override = CONTAINER_OF(link, struct override, link);
-		next = link->next;
+	FOR_EACH_OVERRIDE (override, set) {
 		if (override_is_running(override, now_ms))
 			next_ms = earlier(next_ms, override->spec.until_ms);
 		else if (override->is_in_force || override->was_in_force)
-			overrides->has_changed = true;
+			set->has_changed = true;
 		else if (now_ms >= override->spec.keep_ms)
-			drop(overrides, override);
+			drop(set, override);
 	}
 	return next_ms;
 }
 
-/* Each node makes the same successor, which then takes the text off Redis too. */
-static void hide_keys(struct override_set *overrides, const struct penstock_rules *rules)
+/* Replaces each override whose key is stored in the clear but now counts as a secret. Every node makes the same
+ * successor, which also removes the old text from Redis. */
+static void hide_keys(struct override_set *set, const struct key_policy *policy, const struct penstock_rules *rules)
 {
-	for (struct link *link = overrides->entries.next, *next; link != &overrides->entries; link = next) {
-		struct override_spec spec = CONTAINER_OF(link, struct override, link)->spec;
+	FOR_EACH_OVERRIDE (override, set) {
+		struct override_spec spec = override->spec;
 		char hidden_key[HIDDEN_KEY_SIZE];
-		next = link->next;
-		if (spec.hidden_key || !override_hide_key(rules, &spec, hidden_key))
+		if (spec.hidden_key || !ps_override_hide_key(policy, rules, &spec, hidden_key))
 			continue;
 		spec.hidden_key = hidden_key;
 		spec.made_us++;
-		struct override *successor = override_new(&spec);
+		struct override *successor = ps_override_new(&spec);
 		if (successor)
-			override_set_enter(overrides, successor);
+			ps_overrides_add(set, successor);
 	}
 }
 
-struct penstock_rules *override_set_derive(struct override_set *overrides, struct penstock_rules *base, int64_t now_ms)
+struct penstock_rules *ps_overrides_derive(struct override_set *set, const struct key_policy *policy,
+                                           struct penstock_rules *base, int64_t now_ms)
 {
-	hide_keys(overrides, base);
+	hide_keys(set, policy, base);
 	struct penstock_rules *derived = ps_rules_derive(base);
 	size_t applied = 0;
-	FOR_EACH_OVERRIDE (override, overrides) {
+	FOR_EACH_OVERRIDE (override, set) {
 		*override->problem.message = '\0';
 		if (!derived || !override_is_running(override, now_ms))
 			continue;
@@ -149,15 +142,15 @@ struct penstock_rules *override_set_derive(struct override_set *overrides, struc
 		else if (applied == OVERRIDES_MAX)
 			fails(&override->problem, "%d overrides are in force already", OVERRIDES_MAX);
 		else
-			applied += override_apply(&override->spec, derived, &override->problem);
+			applied += ps_override_apply(policy, &override->spec, derived, &override->problem);
 	}
 	return derived;
 }
 
-bool override_set_set_aside_unfit(struct override_set *overrides)
+bool ps_overrides_exclude_unfit(struct override_set *set)
 {
 	bool has_any = false;
-	FOR_EACH_OVERRIDE (override, overrides) {
+	FOR_EACH_OVERRIDE (override, set) {
 		const struct override_spec *spec = &override->spec;
 		if (override->is_in_force || override->does_not_fit || !spec->limit || override_has_key(spec))
 			continue;
@@ -166,23 +159,24 @@ bool override_set_set_aside_unfit(struct override_set *overrides)
 	return has_any;
 }
 
-static void log_start(const struct override *override, const struct penstock_engine *engine)
+static void log_start(const struct override *override, const struct key_policy *policy,
+                      const struct penstock_engine *engine, struct logger *logger)
 {
 	const struct override_spec *spec = &override->spec;
 	char key[SHOWN_KEY_SIZE], until[32];
 	struct tm parts;
 	strftime(until, sizeof(until), "%FT%TZ", gmtime_r(&(time_t){ spec->until_ms / 1000 }, &parts));
-	show_override_key(engine, spec, key);
+	ps_override_show_key(policy, engine, spec, key);
 	if (spec->breaker)
-		LOG_EVENT("override_started", spec->rule, "override %s: the breaker is forced %s until %s", spec->id,
-		          spec->breaker, until);
+		LOG_EVENT_TO(logger, "override_started", spec->rule, "override %s: the breaker is forced %s until %s",
+		             spec->id, spec->breaker, until);
 	else
-		LOG_EVENT("override_started", spec->rule, "override %s: the limit%s%s is %s%s%s until %s", spec->id,
-		          override_has_key(spec) ? " of " : "", key, spec->limit,
-		          spec->capacity ? " with a capacity of " : "", spec->capacity ? spec->capacity : "", until);
+		LOG_EVENT_TO(logger, "override_started", spec->rule, "override %s: the limit%s%s is %s%s%s until %s",
+		             spec->id, override_has_key(spec) ? " of " : "", key, spec->limit,
+		             spec->capacity ? " with a capacity of " : "", spec->capacity ? spec->capacity : "", until);
 }
 
-static void force_breaker(const struct override_set *overrides, struct penstock_engine *engine,
+static void force_breaker(const struct override_set *set, struct penstock_engine *engine,
                           const struct penstock_rule *rule)
 {
 	const struct penstock_rule_status status = penstock_rule_status(engine, rule);
@@ -191,28 +185,31 @@ static void force_breaker(const struct override_set *overrides, struct penstock_
 	const enum penstock_breaker_state state = status.breaker.state;
 	enum penstock_breaker_state wanted =
 	        state == PENSTOCK_FORCED_OPEN || state == PENSTOCK_FORCED_CLOSED ? PENSTOCK_CLOSED : state;
-	FOR_EACH_OVERRIDE (override, overrides)
+	FOR_EACH_OVERRIDE (override, set)
 		if (override->is_in_force && override->spec.breaker && !strcmp(override->spec.rule, rule->name))
-			wanted = override_breaker_state(&override->spec);
+			wanted = strcmp(override->spec.breaker, "open") ? PENSTOCK_FORCED_CLOSED : PENSTOCK_FORCED_OPEN;
 	if (wanted != state)
 		penstock_rule_force(engine, rule, wanted);
 }
 
-void override_set_note_in_force(struct override_set *overrides, struct penstock_engine *engine, int64_t now_ms)
+void ps_overrides_commit(struct override_set *set, const struct key_policy *policy, struct penstock_engine *engine,
+                         int64_t now_ms, struct logger *logger)
 {
-	FOR_EACH_OVERRIDE (override, overrides) {
+	FOR_EACH_OVERRIDE (override, set) {
 		const struct override_spec *spec = &override->spec;
 		const bool is_running = override_is_running(override, now_ms), applies = !*override->problem.message;
 		if (is_running && applies && !override->is_in_force)
-			log_start(override, engine);
+			log_start(override, policy, engine, logger);
 		else if (!is_running && (override->is_in_force || override->was_in_force))
-			LOG_EVENT("override_ended", spec->rule, "override %s has ended", spec->id);
+			LOG_EVENT_TO(logger, "override_ended", spec->rule, "override %s has ended", spec->id);
 		else if (is_running && !applies)
-			LOG_WARNING("override %s does not apply here: %s", spec->id, override->problem.message);
+			LOG_WARNING_TO(logger, "override %s does not apply here: %s", spec->id,
+			               override->problem.message);
 		override->is_in_force = is_running && applies;
 		override->was_in_force = false;
 	}
-	for (size_t i = 0; i < engine->rules->count; i++)
-		force_breaker(overrides, engine, &engine->rules->rules[i].public);
-	overrides->has_changed = false;
+	const struct penstock_rules *rules = ps_engine_rules(engine);
+	for (size_t i = 0; i < penstock_rules_count(rules); i++)
+		force_breaker(set, engine, penstock_rules_at(rules, i));
+	set->has_changed = false;
 }

@@ -1,99 +1,109 @@
 #include "node/overrides/peers.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 
-#define NODE_SILENCE_MS 5000
-#define VISITS_PER_ROLL_CALL 4
+#define HEARTBEAT_TTL_MS 5000
+#define SYNCS_PER_HEARTBEAT 4
 
 static int64_t now_ms(const struct peers *peers)
 {
 	return ps_fleet_now_ns(peers->store) / PENSTOCK_MILLISECOND;
 }
 
-/* A text that cannot be read may be of a later version, and is left alone. */
+/* A text that cannot be read may be from a later version of Penstock, and is left alone. */
 static void read_override(struct peers *peers, struct penstock_text text)
 {
-	struct override *override = override_read(text);
+	struct override *override = ps_override_parse(text);
 	if (!override)
 		return;
-	struct override *known = override_set_find(peers->overrides, override->spec.id);
+	struct override *known = ps_overrides_find(peers->overrides, override->spec.id);
 	if (known && !strcmp(known->text, override->text)) {
-		known->is_posted = true;
-		override_free(override);
-	} else if (override_set_enter(peers->overrides, override)) {
-		override->is_posted = true;
+		known->is_published = true;
+		ps_override_free(override);
+	} else if (ps_overrides_add(peers->overrides, override)) {
+		override->is_published = true;
 	} else if (known) {
-		json_array_append_new(peers->outdated, json_stringn(text.bytes, text.length));
+		ps_buffer_printf(&peers->outdated, "%.*s%c", (int)text.length, text.bytes, '\0');
+		peers->outdated_count++;
 	}
 }
 
-static void on_overrides(struct fleet_registry *board, const struct penstock_text *texts, size_t count)
+static void on_overrides(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
-	struct peers *peers = CONTAINER_OF(board, struct peers, override_board);
-	json_array_clear(peers->outdated);
+	struct peers *peers = CONTAINER_OF(registry, struct peers, override_registry);
+	buffer_clear(&peers->outdated);
+	peers->outdated_count = 0;
 	FOR_EACH_OVERRIDE (override, peers->overrides)
-		override->is_posted = false;
+		override->is_published = false;
 	for (size_t i = 0; i < count; i++)
 		read_override(peers, texts[i]);
-	peers->heard(peers);
+	peers->received(peers);
 }
 
-static void on_nodes(struct fleet_registry *board, const struct penstock_text *texts, size_t count)
+static void on_nodes(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
-	struct peers *peers = CONTAINER_OF(board, struct peers, node_board);
+	struct peers *peers = CONTAINER_OF(registry, struct peers, node_registry);
 	json_object_clear(peers->nodes);
 	for (size_t i = 0; i < count; i++) {
 		json_t *node = json_loadb(texts[i].bytes, texts[i].length, 0, NULL);
-		json_object_set_new(peers->nodes, json_string_value(json_object_get(node, "id")), node);
+		json_object_set_new(peers->nodes, json_string_value(json_object_get(node, "id")),
+		                    json_stringn(texts[i].bytes, texts[i].length));
+		json_decref(node);
 	}
 }
 
-void peers_init(struct peers *peers)
+void ps_peers_init(struct peers *peers)
 {
-	peers->override_board = (struct fleet_registry){ .name = "overrides", .listed = on_overrides };
-	peers->node_board = (struct fleet_registry){ .name = "servers", .listed = on_nodes };
-	peers->outdated = json_array();
+	peers->override_registry = (struct fleet_registry){ .name = "overrides", .listed = on_overrides };
+	peers->node_registry = (struct fleet_registry){ .name = "servers", .listed = on_nodes };
 	peers->nodes = json_object();
 }
 
-void peers_share_overrides(struct peers *peers)
+void ps_peers_sync_overrides(struct peers *peers)
 {
-	struct registry_entry *postings =
-	        calloc(peers->overrides->count + json_array_size(peers->outdated) + 1, sizeof(*postings));
+	struct registry_entry *entries = calloc(peers->overrides->count + peers->outdated_count + 1, sizeof(*entries));
 	size_t count = 0;
-	if (!postings)
+	if (!entries)
 		return;
 	FOR_EACH_OVERRIDE (override, peers->overrides)
-		if (!override->is_posted)
-			postings[count++] = (struct registry_entry){ override->text, override->spec.keep_ms };
-	for (size_t i = 0; i < json_array_size(peers->outdated); i++)
-		postings[count++] = (struct registry_entry){ json_string_value(json_array_get(peers->outdated, i)), 0 };
-	ps_registry_sync(&peers->override_board, peers->store, postings, count, true);
-	free(postings);
+		if (!override->is_published)
+			entries[count++] = (struct registry_entry){ override->text, override->spec.keep_ms };
+	for (struct penstock_text rest = buffer_text(&peers->outdated); rest.length;)
+		entries[count++] = (struct registry_entry){ text_cut(&rest, '\0').bytes, 0 };
+	ps_registry_sync(&peers->override_registry, peers->store, entries, count, true);
+	free(entries);
 }
 
-void peers_call_roll(struct peers *peers, const json_t *self)
+void ps_peers_heartbeat(struct peers *peers, const char *self)
 {
-	char *text = self ? json_dumps(self, JSON_COMPACT) : NULL;
-	const bool is_same = text && peers->own_text && !strcmp(text, peers->own_text);
-	if ((is_same && ++peers->visits % VISITS_PER_ROLL_CALL) || (self && peers->node_board.is_syncing)) {
-		free(text);
+	const bool is_same = self && peers->own_text && !strcmp(self, peers->own_text);
+	if ((is_same && ++peers->syncs % SYNCS_PER_HEARTBEAT) || (self && peers->node_registry.is_syncing))
 		return;
-	}
-	struct registry_entry postings[2];
+	char *text = self ? strdup(self) : NULL;
+	struct registry_entry entries[2];
 	size_t count = 0;
 	if (peers->own_text && !is_same)
-		postings[count++] = (struct registry_entry){ peers->own_text, 0 };
+		entries[count++] = (struct registry_entry){ peers->own_text, 0 };
 	if (text)
-		postings[count++] = (struct registry_entry){ text, now_ms(peers) + NODE_SILENCE_MS };
-	ps_registry_sync(&peers->node_board, peers->store, postings, count, self);
+		entries[count++] = (struct registry_entry){ text, now_ms(peers) + HEARTBEAT_TTL_MS };
+	ps_registry_sync(&peers->node_registry, peers->store, entries, count, self);
 	free(peers->own_text);
 	peers->own_text = text;
 }
 
-void peers_free(struct peers *peers)
+void ps_peers_write(const struct peers *peers, struct json_writer *json)
 {
-	json_decref(peers->outdated);
+	const char *id;
+	const json_t *text;
+	json_object_foreach (peers->nodes, id, text)
+		if (strcmp(id, ps_fleet_node_name(peers->store)) != 0)
+			buffer_append(json_write_raw(json, NULL), penstock_text(json_string_value(text)));
+}
+
+void ps_peers_free(struct peers *peers)
+{
+	ps_buffer_free(&peers->outdated);
 	json_decref(peers->nodes);
 	free(peers->own_text);
 }

@@ -2,52 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "rules/yaml/document.h"
 
-#define JOURNAL_BYTES ((size_t)32 << 20) /* sparse: only the pages that are used take room */
+#define JOURNAL_BYTES ((size_t)32 << 20)
 
-static struct {
-	char *memory;
-	atomic_bool has_failed;
-	struct sigaction earlier;
-} mapping;
-
-/* A full or broken disk fails a write to a mapped page. Requests then go on, over memory that is no file's. */
-static void on_bus_error(int number, siginfo_t *cause, void *context)
-{
-	(void)context;
-	const int own_errno = errno;
-	const bool is_ours =
-	        cause->si_code > 0 && (uintptr_t)cause->si_addr - (uintptr_t)mapping.memory < JOURNAL_BYTES;
-	if (is_ours && mmap(mapping.memory, JOURNAL_BYTES, PROT_READ | PROT_WRITE,
-	                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
-		mapping.has_failed = true;
-	} else {
-		sigaction(number, &mapping.earlier, NULL);
-		raise(number);
-	}
-	errno = own_errno;
-}
-
-int journal_file_replay(const char *path, struct penstock_engine *engine, const struct saved_state *state,
-                        struct state_extension *guest)
+int ps_journal_file_replay(const char *path, struct penstock_engine *engine, const struct saved_state *state,
+                           struct state_extension *extension)
 {
 	char *bytes;
 	size_t length;
 	int code = ps_read_file(path, JOURNAL_BYTES, &bytes, &length);
 	if (code)
 		return code == -ENOENT ? 0 : code;
-	code = ps_journal_replay(engine, state, guest, (const uint64_t *)bytes, length / sizeof(uint64_t));
+	code = ps_journal_replay(engine, state, extension, (const uint64_t *)bytes, length / sizeof(uint64_t));
 	free(bytes);
 	return code;
 }
 
-/* Without read-ahead, which would fill the memory with pages of zeros. */
+/* Read-ahead is turned off, since it would fill memory with pages of zeros. */
 static void *map_file(int file, void *place)
 {
 	void *memory = ftruncate(file, JOURNAL_BYTES) ? MAP_FAILED
@@ -59,37 +35,48 @@ static void *map_file(int file, void *place)
 	return memory;
 }
 
-int journal_file_open(struct journal_file *journal, const char *path, struct penstock_engine *engine)
+int ps_journal_file_open(struct journal_file *journal, const char *path, struct penstock_engine *engine, bool is_sparse)
 {
 	unlink(path);
 	journal->file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (journal->file < 0)
 		return -errno;
-	if (!(journal->memory = mapping.memory = map_file(journal->file, NULL))) {
-		const int code = -errno;
+	int code = is_sparse ? 0 : -posix_fallocate(journal->file, 0, JOURNAL_BYTES);
+	if (!code && !(journal->memory = map_file(journal->file, NULL)))
+		code = -errno;
+	if (code) {
 		close(journal->file);
+		unlink(path);
 		return code;
 	}
-	sigaction(SIGBUS, &(struct sigaction){ .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO },
-	          &mapping.earlier);
 	ps_journal_begin(&journal->journal, engine, journal->memory, JOURNAL_BYTES);
 	return 0;
 }
 
-bool journal_file_mend(struct journal_file *journal)
+bool ps_journal_file_detach(struct journal_file *journal, const void *address)
 {
-	if (!atomic_exchange(&mapping.has_failed, false))
+	if (!journal->memory || (uintptr_t)address - (uintptr_t)journal->memory >= JOURNAL_BYTES ||
+	    mmap(journal->memory, JOURNAL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+	         0) == MAP_FAILED)
 		return false;
-	if (!map_file(journal->file, journal->memory))
-		mapping.has_failed = true;
+	journal->has_failed = true;
 	return true;
 }
 
-void journal_file_close(struct journal_file *journal)
+bool ps_journal_file_reattach(struct journal_file *journal)
+{
+	if (!atomic_exchange(&journal->has_failed, false))
+		return false;
+	if (!map_file(journal->file, journal->memory))
+		journal->has_failed = true;
+	return true;
+}
+
+void ps_journal_file_close(struct journal_file *journal)
 {
 	if (!journal->memory)
 		return;
-	sigaction(SIGBUS, &mapping.earlier, NULL);
 	munmap(journal->memory, JOURNAL_BYTES);
+	journal->memory = NULL;
 	close(journal->file);
 }

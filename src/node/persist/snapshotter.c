@@ -2,25 +2,23 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
+#include <libgen.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "node/persist/state_path.h"
-#include "rules/engine/internal.h"
 #include "util/clock.h"
 #include "util/error.h"
-#include "util/log.h"
 
-/* A power cut loses what was charged since the last finished save began: one gap between starts, and one save. The gap
- * leaves room within 5 s for a save that takes twice as long as the last. */
+/* A power cut loses what was charged since the last finished save began. That is at most the interval between two
+ * starts, plus one save. The interval is this less twice the last save's duration, which keeps the loss under 5 s. */
 #define LOSS_MAX_NS (4 * PENSTOCK_SECOND)
 
 /* ---- Loading ---- */
 
-int snapshotter_refuse(const struct snapshotter *snapshotter, const char *problem, struct penstock_error *error)
+int ps_snapshotter_refuse(const struct snapshotter *snapshotter, const char *problem, struct penstock_error *error)
 {
 	fails(error,
 	      "the state file %.700s %s. It is left as it is: restore it, or move it away to start with every limit "
@@ -36,18 +34,36 @@ static int fail_to_keep(const struct snapshotter *snapshotter, int code, struct 
 	return code == -EINVAL ? -EIO : code;
 }
 
-/* The lock is on a file of its own, since each save replaces the state file. */
-static int lock_path(struct snapshotter *snapshotter)
+/* Creates the folder and its parents. Returns: 0 or -errno. */
+static int make_folder(char *path)
 {
-	g_autofree char *folder = g_path_get_dirname(snapshotter->path),
-	                *name = g_strconcat(snapshotter->path, ".lock", NULL);
-	if (g_mkdir_with_parents(folder, 0700))
-		return -errno;
+	struct stat status;
+	if (!stat(path, &status))
+		return S_ISDIR(status.st_mode) ? 0 : -ENOTDIR;
+	char *slash = strrchr(path, '/');
+	int code = 0;
+	if (slash && slash != path) {
+		*slash = '\0';
+		code = make_folder(path);
+		*slash = '/';
+	}
+	return code || !mkdir(path, 0700) || errno == EEXIST ? code : -errno;
+}
+
+/* The lock is on a file of its own, since each save replaces the state file. */
+static int take_lock(struct snapshotter *snapshotter)
+{
+	char name[PATH_MAX + sizeof(".lock")];
+	const int code = make_folder(snapshotter->folder);
+	if (code)
+		return code;
+	snprintf(name, sizeof(name), "%s.lock", snapshotter->path);
 	snapshotter->lock_file = open(name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 	return snapshotter->lock_file < 0 || flock(snapshotter->lock_file, LOCK_EX | LOCK_NB) ? -errno : 0;
 }
 
-/* The file is mapped, so that the system can drop its pages: a copy beside the keys would take a restart past `memory`.
+/* The file is mapped and not read, so that the system can drop its pages. With a copy of it beside the loaded keys, a
+ * restart would use more than `memory`.
  */
 static int read_state(struct snapshotter *snapshotter, struct penstock_error *error)
 {
@@ -62,43 +78,61 @@ static int read_state(struct snapshotter *snapshotter, struct penstock_error *er
 		return fail_to_keep(snapshotter, code, error);
 	snapshotter->bytes = (struct penstock_text){ bytes, length };
 	const char *problem = ps_state_parse(snapshotter->bytes, &snapshotter->saved);
-	return problem ? snapshotter_refuse(snapshotter, problem, error) : 0;
+	return problem ? ps_snapshotter_refuse(snapshotter, problem, error) : 0;
 }
 
-void snapshotter_note_version(const struct snapshotter *snapshotter, const struct penstock_rules *rules,
-                              const char *version)
+void ps_snapshotter_record_owner(const struct snapshotter *snapshotter, const struct state_settings *settings,
+                                 const char *version)
 {
 	if (snapshotter->path)
-		state_path_note_owner(snapshotter->lock_file, rules, version);
+		ps_state_record_owner(snapshotter->lock_file, settings, version);
 }
 
-int snapshotter_open(struct snapshotter *snapshotter, const struct penstock_rules *rules, const char *version,
-                     struct penstock_error *error)
+static char *with_suffix(const char *path, const char *suffix)
+{
+	char *joined;
+	return asprintf(&joined, "%s%s", path, suffix) < 0 ? NULL : joined;
+}
+
+/* Returns: false if memory ran out. */
+static bool set_paths(struct snapshotter *snapshotter, char *path)
+{
+	if (!(snapshotter->path = strdup(path)))
+		return false;
+	snapshotter->journal_path = with_suffix(path, ".journal");
+	snapshotter->draft_path = with_suffix(path, ".new");
+	snapshotter->folder = strdup(dirname(path));
+	return snapshotter->journal_path && snapshotter->draft_path && snapshotter->folder;
+}
+
+int ps_snapshotter_open(struct snapshotter *snapshotter, const struct state_settings *settings, const char *version,
+                        struct logger *logger, struct penstock_error *error)
 {
 	char path[PATH_MAX], target[PATH_MAX];
 	struct stat status;
-	if (!state_path_read(rules, path, error))
-		return -EINVAL;
-	if (!*path)
-		return 0;
-	*snapshotter = (struct snapshotter){ .path = g_strdup(realpath(path, target) ? target : path),
-		                             .lock_file = -1,
-		                             .lock = PTHREAD_MUTEX_INITIALIZER,
-		                             .wake = PTHREAD_COND_INITIALIZER };
-	snapshotter->journal_path = g_strconcat(snapshotter->path, ".journal", NULL);
+	int code = ps_state_path(settings, path);
+	if (!succeeds(error, code, "name", "the state file") || !*path)
+		return code;
+	*snapshotter = (struct snapshotter){
+		.logger = logger, .lock_file = -1, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER
+	};
+	if (!set_paths(snapshotter, realpath(path, target) ? target : path)) {
+		ps_out_of_memory(error);
+		return -ENOMEM;
+	}
 	if (!stat(snapshotter->path, &status) && !S_ISREG(status.st_mode)) {
 		fails(error, "the state file %.600s is not a regular file", snapshotter->path);
 		return -EINVAL;
 	}
-	const int code = lock_path(snapshotter);
+	code = take_lock(snapshotter);
 	if (code)
 		return fail_to_keep(snapshotter, code, error);
-	state_path_adopt(snapshotter->path, rules, version);
-	snapshotter_note_version(snapshotter, rules, version);
+	ps_state_adopt(snapshotter->path, settings, version, logger);
+	ps_state_record_owner(snapshotter->lock_file, settings, version);
 	return read_state(snapshotter, error);
 }
 
-static void drop_bytes(struct snapshotter *snapshotter)
+static void unmap_file(struct snapshotter *snapshotter)
 {
 	if (snapshotter->bytes.bytes)
 		munmap((char *)snapshotter->bytes.bytes, snapshotter->bytes.length);
@@ -106,30 +140,32 @@ static void drop_bytes(struct snapshotter *snapshotter)
 	snapshotter->saved.metadata = snapshotter->saved.records = penstock_text("");
 }
 
-/* A crash in a flood leaves full tables, which must not keep the server from starting. */
+/* Replays the journal. A crash during a flood leaves full tables, which must not keep the node from starting. */
 static int recover(const struct snapshotter *snapshotter, struct penstock_engine *engine)
 {
 	const int code =
-	        journal_file_replay(snapshotter->journal_path, engine, &snapshotter->saved, snapshotter->guest);
+	        ps_journal_file_replay(snapshotter->journal_path, engine, &snapshotter->saved, snapshotter->extension);
 	if (code == -ENOSPC)
-		LOG_ERROR("some keys from the last seconds before the crash do not fit in `memory`, and start unused");
+		LOG_ERROR_TO(
+		        snapshotter->logger,
+		        "some keys from the last seconds before the crash do not fit in `memory`, and start unused");
 	return code == -ENOSPC ? 0 : code;
 }
 
-int snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine *engine, struct state_extension *guest,
-                     struct penstock_error *error)
+int ps_snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine *engine,
+                        struct state_extension *extension, struct penstock_error *error)
 {
-	snapshotter->guest = guest;
-	int code = snapshotter->bytes.bytes ? ps_state_load(engine, &snapshotter->saved, snapshotter->guest) : 0;
+	snapshotter->extension = extension;
+	int code = snapshotter->bytes.bytes ? ps_state_load(engine, &snapshotter->saved, snapshotter->extension) : 0;
 	if (!code && snapshotter->bytes.bytes)
 		code = recover(snapshotter, engine);
 	if (code == -ENOSPC) {
-		snapshotter_refuse(snapshotter, "has more keys than fit in `memory` under these rules", error);
+		ps_snapshotter_refuse(snapshotter, "has more keys than fit in `memory` under these rules", error);
 		return code;
 	}
-	drop_bytes(snapshotter);
+	unmap_file(snapshotter);
 	if (code == -EINVAL)
-		return snapshotter_refuse(snapshotter, "is damaged", error);
+		return ps_snapshotter_refuse(snapshotter, "is damaged", error);
 	succeeds(error, code, "load the state file", snapshotter->path);
 	return code;
 }
@@ -138,8 +174,7 @@ int snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine *en
 
 static int flush_folder(const char *path)
 {
-	g_autofree char *name = g_path_get_dirname(path);
-	const int folder = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	const int code = folder < 0 || (fsync(folder) && errno != EINVAL) ? -errno : 0;
 	if (folder >= 0)
 		close(folder);
@@ -151,7 +186,7 @@ static int write_state(struct snapshotter *snapshotter, int file)
 	pthread_mutex_lock(&snapshotter->lock);
 	const int code =
 	        ps_state_save(snapshotter->engine, penstock_text(snapshotter->metadata ? snapshotter->metadata : ""),
-	                      snapshotter->guest, file);
+	                      snapshotter->extension, file);
 	pthread_mutex_unlock(&snapshotter->lock);
 	snapshotter->size = lseek(file, 0, SEEK_CUR);
 	return code || !fsync(file) ? code : -errno;
@@ -160,7 +195,7 @@ static int write_state(struct snapshotter *snapshotter, int file)
 /* The old file stays whole until the new one is. Returns: 0 or -errno. */
 static int replace_file(struct snapshotter *snapshotter)
 {
-	g_autofree char *draft = g_strconcat(snapshotter->path, ".new", NULL);
+	const char *draft = snapshotter->draft_path;
 	unlink(draft);
 	const int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (file < 0)
@@ -169,7 +204,7 @@ static int replace_file(struct snapshotter *snapshotter)
 	if (close(file) && !code)
 		code = -errno;
 	if (!code && !rename(draft, snapshotter->path))
-		return flush_folder(snapshotter->path);
+		return flush_folder(snapshotter->folder);
 	code = code ? code : -errno;
 	unlink(draft);
 	return code;
@@ -188,27 +223,29 @@ static int save(struct snapshotter *snapshotter)
 	return 0;
 }
 
-static void save_and_tell(struct snapshotter *snapshotter)
+static void save_and_log(struct snapshotter *snapshotter)
 {
-	if (journal_file_mend(&snapshotter->journal))
-		LOG_ERROR("cannot write to %s: a crash would lose the charges since the last save",
-		          snapshotter->journal_path);
+	if (ps_journal_file_reattach(&snapshotter->journal))
+		LOG_ERROR_TO(snapshotter->logger,
+		             "cannot write to %s: a crash would lose the charges since the last save",
+		             snapshotter->journal_path);
 	const int code = save(snapshotter);
 	if (code && !snapshotter->is_failing)
-		LOG_ERROR("cannot save the state to %s: %s", snapshotter->path, strerror(-code));
+		LOG_ERROR_TO(snapshotter->logger, "cannot save the state to %s: %s", snapshotter->path,
+		             strerror(-code));
 	else if (!code && snapshotter->is_failing)
-		LOG_INFO("the state is saved to %s again", snapshotter->path);
+		LOG_INFO_TO(snapshotter->logger, "the state is saved to %s again", snapshotter->path);
 	snapshotter->is_failing = code;
 }
 
-/* It rises whenever a key may have changed. */
+/* A count that rises whenever a key may have changed, so that an idle node does not save. */
 static uint64_t activity_of(const struct penstock_engine *engine)
 {
-	const struct counter_totals sum = ps_counters_sum(&engine->common->counters);
+	const struct counter_totals sum = ps_engine_totals(engine);
 	return sum.ended + sum.verdicts[PENSTOCK_ALLOW] + sum.verdicts[PENSTOCK_DENY];
 }
 
-static void *keep_saving(void *argument)
+static void *run_saver(void *argument)
 {
 	struct snapshotter *snapshotter = argument;
 	uint64_t saved_activity = 0;
@@ -217,19 +254,19 @@ static void *keep_saving(void *argument)
 	for (;;) {
 		const int64_t due_ns = began_ns + later(LOSS_MAX_NS - 2 * snapshotter->duration_ns, 0);
 		const struct timespec due = { due_ns / PENSTOCK_SECOND, due_ns % PENSTOCK_SECOND };
-		for (int is_due = 0; !is_due && !snapshotter->has_news && !snapshotter->is_stopping;)
+		for (int is_due = 0; !is_due && !snapshotter->has_new_metadata && !snapshotter->is_stopping;)
 			is_due = pthread_cond_clockwait(&snapshotter->wake, &snapshotter->lock, CLOCK_MONOTONIC, &due);
 		if (snapshotter->is_stopping)
 			break;
 		began_ns = system_monotonic_ns();
 		const uint64_t activity = activity_of(snapshotter->engine);
-		const bool has_changed = snapshotter->has_news || snapshotter->has_new_engine ||
+		const bool has_changed = snapshotter->has_new_metadata || snapshotter->has_new_engine ||
 		                         activity != saved_activity || snapshotter->is_failing;
 		saved_activity = activity;
-		snapshotter->has_news = snapshotter->has_new_engine = false;
+		snapshotter->has_new_metadata = snapshotter->has_new_engine = false;
 		pthread_mutex_unlock(&snapshotter->lock);
 		if (has_changed)
-			save_and_tell(snapshotter);
+			save_and_log(snapshotter);
 		else
 			snapshotter->saved_ns = system_unix_ns();
 		pthread_mutex_lock(&snapshotter->lock);
@@ -238,49 +275,51 @@ static void *keep_saving(void *argument)
 	return NULL;
 }
 
-void snapshotter_pause(struct snapshotter *snapshotter)
+void ps_snapshotter_pause(struct snapshotter *snapshotter)
 {
 	if (snapshotter->path)
 		pthread_mutex_lock(&snapshotter->lock);
 }
 
-void snapshotter_resume(struct snapshotter *snapshotter, struct penstock_engine *engine, char *metadata)
+void ps_snapshotter_resume(struct snapshotter *snapshotter, struct penstock_engine *engine, char *metadata)
 {
 	if (!snapshotter->path) {
 		free(metadata);
 		return;
 	}
-	const bool are_new = metadata && (!snapshotter->metadata || strcmp(metadata, snapshotter->metadata) != 0);
-	free(are_new ? snapshotter->metadata : metadata);
-	if (are_new)
+	const bool is_new = metadata && (!snapshotter->metadata || strcmp(metadata, snapshotter->metadata) != 0);
+	free(is_new ? snapshotter->metadata : metadata);
+	if (is_new)
 		snapshotter->metadata = metadata;
-	snapshotter->has_news |= are_new;
+	snapshotter->has_new_metadata |= is_new;
 	snapshotter->has_new_engine |= engine != snapshotter->engine;
 	snapshotter->engine = engine;
 	pthread_cond_signal(&snapshotter->wake);
 	pthread_mutex_unlock(&snapshotter->lock);
 }
 
-bool snapshotter_start(struct snapshotter *snapshotter, struct penstock_error *error)
+bool ps_snapshotter_start(struct snapshotter *snapshotter, bool has_sparse_journal, struct penstock_error *error)
 {
 	if (!snapshotter->path)
 		return true;
-	snapshotter->has_news = snapshotter->has_new_engine = false;
+	snapshotter->has_new_metadata = snapshotter->has_new_engine = false;
 	int code = save(snapshotter);
-	const int journal_code =
-	        code ? 0 : journal_file_open(&snapshotter->journal, snapshotter->journal_path, snapshotter->engine);
+	const int journal_code = code ? 0
+	                              : ps_journal_file_open(&snapshotter->journal, snapshotter->journal_path,
+	                                                     snapshotter->engine, has_sparse_journal);
 	if (journal_code)
-		LOG_ERROR("cannot map %s: %s. A crash would lose the charges since the last save",
-		          snapshotter->journal_path, strerror(-journal_code));
+		LOG_ERROR_TO(snapshotter->logger,
+		             "cannot map %s: %s. A crash would lose the charges since the last save",
+		             snapshotter->journal_path, strerror(-journal_code));
 	if (!code)
-		code = -pthread_create(&snapshotter->thread, NULL, keep_saving, snapshotter);
+		code = -pthread_create(&snapshotter->thread, NULL, run_saver, snapshotter);
 	snapshotter->has_thread = !code;
 	if (code)
 		fail_to_keep(snapshotter, code, error);
 	return !code;
 }
 
-bool snapshotter_close(struct snapshotter *snapshotter, struct penstock_error *error)
+bool ps_snapshotter_close(struct snapshotter *snapshotter, struct penstock_error *error)
 {
 	if (!snapshotter->path)
 		return true;
@@ -295,12 +334,14 @@ bool snapshotter_close(struct snapshotter *snapshotter, struct penstock_error *e
 		if (is_saved)
 			unlink(snapshotter->journal_path);
 	}
-	journal_file_close(&snapshotter->journal);
+	ps_journal_file_close(&snapshotter->journal);
 	if (snapshotter->lock_file >= 0)
 		close(snapshotter->lock_file);
-	drop_bytes(snapshotter);
+	unmap_file(snapshotter);
 	free(snapshotter->metadata);
-	g_free(snapshotter->journal_path);
-	g_free(snapshotter->path);
+	free(snapshotter->folder);
+	free(snapshotter->draft_path);
+	free(snapshotter->journal_path);
+	free(snapshotter->path);
 	return is_saved;
 }

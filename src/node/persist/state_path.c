@@ -1,117 +1,171 @@
 #include "node/persist/state_path.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
+#include <pwd.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/log.h"
+#include "util/text.h"
 
-static const char *first_address(const struct yaml_node *root)
-{
-	for (const char *const *name = NAMES("gateway", "api", "resp", "envoy"); *name; name++) {
-		const struct yaml_node *listen = ps_yaml_get(ps_yaml_get(root, *name), "listen");
-		if (listen && listen->kind == YAML_TEXT)
-			return listen->text;
-	}
-	return "";
-}
+#define OWNER_BYTES_MAX ((size_t)2 * PATH_MAX)
 
-/* systemd lists several folders with colons between them. */
-static char *default_folder(void)
+bool ps_state_settings_read(struct state_settings *settings, const struct yaml_node *root, struct penstock_error *error)
 {
-	const char *given = g_getenv("STATE_DIRECTORY");
-	return given && *given ? g_strndup(given, strcspn(given, ":"))
-	                       : g_build_filename(g_get_user_state_dir(), "penstock", NULL);
-}
-
-/* Links in the rule file's path are not followed, since a deployment often points one at each new release. */
-static void default_path(const struct yaml_node *root, char path[PATH_MAX])
-{
-	g_autofree char *rule_file = g_canonicalize_filename(ps_document_path(root->document), NULL);
-	g_autofree char *identity = g_strconcat(rule_file, "\n", first_address(root), NULL);
-	g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identity, -1);
-	g_autofree char *name = g_path_get_basename(rule_file), *folder = default_folder();
-	g_snprintf(path, PATH_MAX, "%s/%.100s-%.12s.state", folder, name, digest);
-}
-
-bool state_path_read(const struct penstock_rules *rules, char path[PATH_MAX], struct penstock_error *error)
-{
-	const struct yaml_node *root = ps_rules_root(rules), *node = ps_yaml_get(root, "state_file");
+	const struct yaml_node *given = ps_yaml_get(root, "state_file");
 	const char *text = "";
-	*path = '\0';
-	if (!node) {
-		default_path(root, path);
+	*settings = (struct state_settings){ .is_default = !given,
+		                             .rule_file = ps_document_path(root->document),
+		                             .address = "" };
+	if (!given)
 		return true;
-	}
-	if (!ps_yaml_text(node, &text, error))
+	if (!ps_yaml_text(given, &text, error))
 		return false;
 	for (const char *const *word = NAMES("", "off", "on", "false", "true", "no", "yes"); *word; word++)
 		if (!strcasecmp(text, *word))
-			return ps_yaml_fail(node, error, "state_file takes a file's name, or `none`");
-	return !strcasecmp(text, "none") || ps_yaml_path(node, path, PATH_MAX, error);
+			return ps_yaml_fail(given, error, "state_file takes a file's name, or `none`");
+	return !strcasecmp(text, "none") || ps_yaml_path(given, settings->path, PATH_MAX, error);
+}
+
+/* Returns: whether it fits. */
+__attribute__((format(printf, 2, 3))) static bool format_path(char path[PATH_MAX], const char *format, ...)
+{
+	va_list values;
+	va_start(values, format);
+	const int length = vsnprintf(path, PATH_MAX, format, values);
+	va_end(values);
+	return length < PATH_MAX;
+}
+
+static bool ends_with(const char *text, const char *suffix)
+{
+	return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
+}
+
+/* $STATE_DIRECTORY is systemd's, and may list several folders with colons between them. */
+static bool default_folder(char folder[PATH_MAX])
+{
+	const char *given = getenv("STATE_DIRECTORY"), *state_home = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+	if (given && *given)
+		return format_path(folder, "%.*s", (int)strcspn(given, ":"), given);
+	if (state_home && *state_home)
+		return format_path(folder, "%s/penstock", state_home);
+	struct passwd entry, *user = NULL;
+	char strings[4096];
+	if (!home) {
+		getpwuid_r(getuid(), &entry, strings, sizeof(strings), &user);
+		home = user ? user->pw_dir : "/";
+	}
+	return format_path(folder, "%s%s.local/state/penstock", home, !*home || ends_with(home, "/") ? "" : "/");
+}
+
+/* Resolves . and .. but follows no links, since a deployment often points a link at each new release.
+ * Returns: 0 or -errno. */
+static int absolute_path(const char *path, char absolute[PATH_MAX])
+{
+	char *folder = *path == '/' ? strdup("") : get_current_dir_name(), joined[PATH_MAX];
+	if (!folder)
+		return -errno;
+	const bool fits = format_path(joined, "%s/%s", folder, path);
+	free(folder);
+	char *end = absolute;
+	for (struct penstock_text rest = penstock_text(joined); rest.length;) {
+		const struct penstock_text name = text_cut(&rest, '/');
+		if (text_equal(name, TEXT("..")))
+			end = end > absolute ? memrchr(absolute, '/', (size_t)(end - absolute)) : end;
+		else if (name.length && !text_equal(name, TEXT(".")))
+			end = mempcpy(mempcpy(end, "/", 1), name.bytes, name.length);
+	}
+	*end = '\0';
+	return fits ? 0 : -ENAMETOOLONG;
+}
+
+int ps_state_path(const struct state_settings *settings, char path[PATH_MAX])
+{
+	memcpy(path, settings->path, PATH_MAX);
+	char rule_file[PATH_MAX], folder[PATH_MAX], hex[13];
+	const int code = settings->is_default ? absolute_path(settings->rule_file, rule_file) : 0;
+	if (code || !settings->is_default)
+		return code;
+	crypto_hash_sha256_state hash;
+	unsigned char digest[crypto_hash_sha256_BYTES];
+	crypto_hash_sha256_init(&hash);
+	for (const char *const *part = NAMES(rule_file, "\n", settings->address); *part; part++)
+		crypto_hash_sha256_update(&hash, (const unsigned char *)*part, strlen(*part));
+	crypto_hash_sha256_final(&hash, digest);
+	sodium_bin2hex(hex, sizeof(hex), digest, sizeof(hex) / 2);
+	return default_folder(folder) && format_path(path, "%s/%.100s-%s.state", folder, basename(rule_file), hex)
+	               ? 0
+	               : -ENAMETOOLONG;
 }
 
 /* ---- Rule files that move ---- */
 
 /* Three lines: the address, the version, and the rule file's path. */
-void state_path_note_owner(int lock_file, const struct penstock_rules *rules, const char *version)
+void ps_state_record_owner(int lock_file, const struct state_settings *settings, const char *version)
 {
-	const struct yaml_node *root = ps_rules_root(rules);
-	g_autofree char *rule_file = g_canonicalize_filename(ps_document_path(root->document), NULL);
-	if (!ps_yaml_get(root, "state_file") && !ftruncate(lock_file, 0) && !lseek(lock_file, 0, SEEK_SET))
-		dprintf(lock_file, "%s\n%s\n%s", first_address(root), version, rule_file);
+	char rule_file[PATH_MAX];
+	if (settings->is_default && !absolute_path(settings->rule_file, rule_file) && !ftruncate(lock_file, 0) &&
+	    !lseek(lock_file, 0, SEEK_SET))
+		dprintf(lock_file, "%s\n%s\n%s", settings->address, version, rule_file);
 }
 
-static bool was_this_server(const char *lock_path, const char *address, const char *version)
+static bool had_same_owner(const char *state_path, const char *address, const char *version)
 {
-	g_autofree char *text = NULL;
-	g_auto(GStrv) lines = g_file_get_contents(lock_path, &text, NULL, NULL) ? g_strsplit(text, "\n", 3) : NULL;
-	if (!lines || g_strv_length(lines) != 3 || strcmp(lines[0], address) != 0)
+	char path[PATH_MAX], *bytes;
+	size_t length;
+	if (!format_path(path, "%s.lock", state_path) || ps_read_file(path, OWNER_BYTES_MAX, &bytes, &length))
 		return false;
-	return !g_str_has_suffix(address, ":0") || (!strcmp(lines[1], version) && access(lines[2], F_OK));
+	struct penstock_text rest = { bytes, length };
+	const bool same_address = text_equal(text_cut(&rest, '\n'), penstock_text(address));
+	const bool same_version = text_equal(text_cut(&rest, '\n'), penstock_text(version));
+	const bool has_rule_file = rest.length && format_path(path, "%.*s", (int)rest.length, rest.bytes);
+	free(bytes);
+	const bool address_identifies = *address && !ends_with(address, ":0");
+	return same_address && has_rule_file && (address_identifies || (same_version && access(path, F_OK)));
 }
 
-/* Returns: NULL if there is none. */
-static char *latest_state_of(const char *folder, const char *address, const char *version)
+/* Returns: whether there is one. */
+static bool find_latest_state(const char *address, const char *version, char latest[PATH_MAX])
 {
-	g_autoptr(GDir) files = g_dir_open(folder, 0, NULL);
-	char *latest = NULL;
+	char folder[PATH_MAX], path[PATH_MAX];
+	DIR *files = default_folder(folder) ? opendir(folder) : NULL;
+	if (!files)
+		return false;
 	time_t latest_s = 0;
-	for (const char *name; files && (name = g_dir_read_name(files));) {
-		g_autofree char *path = g_build_filename(folder, name, NULL),
-		                *lock_path = g_strconcat(path, ".lock", NULL);
+	*latest = '\0';
+	for (const struct dirent *file; (file = readdir(files));) {
 		struct stat status;
-		if (!g_str_has_suffix(name, ".state") || !was_this_server(lock_path, address, version) ||
-		    stat(path, &status) || status.st_mtime < latest_s)
+		if (!ends_with(file->d_name, ".state") || !format_path(path, "%s/%s", folder, file->d_name) ||
+		    !had_same_owner(path, address, version) || stat(path, &status) || status.st_mtime < latest_s)
 			continue;
-		g_free(latest);
-		latest = g_steal_pointer(&path);
+		memcpy(latest, path, PATH_MAX);
 		latest_s = status.st_mtime;
 	}
-	return latest;
+	closedir(files);
+	return *latest;
 }
 
-/* The journal goes first: without its state file it is passed over, and so can go again. */
-void state_path_adopt(const char *path, const struct penstock_rules *rules, const char *version)
+/* The journal moves first. A journal without its state file is ignored, so a crash in between does no harm. */
+void ps_state_adopt(const char *path, const struct state_settings *settings, const char *version, struct logger *logger)
 {
-	const struct yaml_node *root = ps_rules_root(rules);
-	if (ps_yaml_get(root, "state_file") || !access(path, F_OK))
+	char old[PATH_MAX], old_lock[PATH_MAX], old_journal[PATH_MAX], journal[PATH_MAX];
+	if (!settings->is_default || !access(path, F_OK) || !find_latest_state(settings->address, version, old) ||
+	    !format_path(old_lock, "%s.lock", old) || !format_path(old_journal, "%s.journal", old) ||
+	    !format_path(journal, "%s.journal", path))
 		return;
-	g_autofree char *folder = default_folder(), *old = latest_state_of(folder, first_address(root), version);
-	g_autofree char *old_lock = old ? g_strconcat(old, ".lock", NULL) : NULL;
-	const int lock_file = old ? open(old_lock, O_RDWR | O_NOFOLLOW | O_CLOEXEC) : -1;
+	const int lock_file = open(old_lock, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 	if (lock_file < 0)
 		return;
 	if (!flock(lock_file, LOCK_EX | LOCK_NB)) {
-		g_autofree char *old_journal = g_strconcat(old, ".journal", NULL),
-		                *journal = g_strconcat(path, ".journal", NULL);
 		rename(old_journal, journal);
 		if (!rename(old, path))
-			LOG_INFO("the rule file has moved, so its state has too, from %s", old);
+			LOG_INFO_TO(logger, "the rule file has moved, so its state has too, from %s", old);
 	}
 	close(lock_file);
 }

@@ -1,18 +1,31 @@
-/* The `state_file` setting. */
+/* Where the state file is: the `state_file` setting, or else a default path that follows from the rule file's. */
 #pragma once
 
 #include <limits.h>
 
 #include "rules/yaml/document.h"
+#include "util/log.h"
 
-/* `path` is empty for `none`. No file is touched. */
-bool state_path_read(const struct penstock_rules *rules, char path[PATH_MAX], struct penstock_error *error);
+struct state_settings {
+	bool is_default;
+	char path[PATH_MAX];   /* as given; empty for the default, and for `none` */
+	const char *rule_file; /* its path */
+	const char *address;   /* that the process serves on, or "". It tells apart processes that share a rule file */
+};
 
-/* A default path follows from the rule file's, so a server whose rule file has moved must look for its state. Each
- * state's lock file says whose it is. */
-void state_path_note_owner(int lock_file, const struct penstock_rules *rules, const char *version);
+/* No file is touched. `address` is left empty. */
+bool ps_state_settings_read(struct state_settings *settings, const struct yaml_node *root,
+                            struct penstock_error *error);
 
-/* With the lock on `path` held. If that is a default one with no state, it gets the latest of a stopped server that had
- * the same address. Where the system chooses the port, that server's rule file must be gone, and have had this version.
- */
-void state_path_adopt(const char *path, const struct penstock_rules *rules, const char *version);
+/* `path` is empty for `none`. Returns: 0 or -errno. */
+int ps_state_path(const struct state_settings *settings, char path[PATH_MAX]);
+
+/* The default path changes when the rule file moves, and the state must then be found again. So the lock file of a
+ * default state says whose it is. `version` is the rule file's. */
+void ps_state_record_owner(int lock_file, const struct state_settings *settings, const char *version);
+
+/* Call it with the lock on `path` held. If that is a default path with no state yet, this moves the latest state of a
+ * stopped process with the same address there. An address that is empty or has port 0 identifies nothing, so then that
+ * process's rule file must also be gone, and have had this version. */
+void ps_state_adopt(const char *path, const struct state_settings *settings, const char *version,
+                    struct logger *logger);

@@ -1,5 +1,6 @@
-/* Who may use the admin listener. On loopback it needs no token, so a page of any website in the operator's browser
- * could otherwise send it requests: directly, or under a name of its own that it has pointed at loopback. */
+/* Who may use the admin listener. On loopback it needs no token, so without these checks any website that is open in
+ * the operator's browser could send it requests: directly, or under its own name pointed at loopback (DNS rebinding).
+ */
 #include "server/admin/admin_call.h"
 
 static struct penstock_text field_value(const struct http_head *request, struct penstock_text name)
@@ -12,7 +13,7 @@ static bool is_from_another_site(const struct http_head *request)
 {
 	struct penstock_text origin = field_value(request, TEXT("Origin"));
 	const struct penstock_text site = field_value(request, TEXT("Sec-Fetch-Site"));
-	if (site.length) /* the browser knows best, also behind a proxy that changes Host */
+	if (site.length) /* this is right even behind a proxy that changes Host */
 		return !text_equal(site, TEXT("same-origin")) && !text_equal(site, TEXT("none"));
 	if (!origin.length)
 		return false;
@@ -21,7 +22,7 @@ static bool is_from_another_site(const struct http_head *request)
 	return !origin.length || !text_equal_any_case(origin, request->host);
 }
 
-/* No website can own such a name. */
+/* No website can own `localhost` or an IP address, so DNS rebinding cannot produce such a Host. */
 static bool names_this_machine(struct penstock_text host)
 {
 	struct endpoint endpoint;
@@ -31,10 +32,10 @@ static bool names_this_machine(struct penstock_text host)
 	        (!strcasecmp(endpoint.host, "localhost") || ps_address_from_ip(&address, endpoint.host, 0)));
 }
 
-bool admin_is_let_in(struct admin_call *call, bool is_public)
+bool admin_authorize(struct admin_call *call, bool is_public)
 {
 	const struct exchange *exchange = &call->exchange;
-	const struct service_endpoint *endpoint = &call->admin->reloader->config->settings.admin.endpoint;
+	const struct service_endpoint *endpoint = &call->admin->settings->endpoint;
 	const bool needs_certificate = endpoint->listen.tls && ps_tls_demands_certificate(endpoint->listen.tls);
 	if (!endpoint->token.length && !endpoint->listen.tls && !names_this_machine(exchange->request.host))
 		admin_fail(call, 403, "without a token, the admin listener answers only to localhost or an IP address");

@@ -8,19 +8,19 @@ extern const char dashboard_index_html[], dashboard_style_css[], dashboard_icon_
 static void answer_health(struct admin_call *call)
 {
 	struct admin *admin = call->admin;
-	admin->is_watched = true;
-	admin_respond(call, admin->is_ready ? 200 : 503);
-	exchange_send(&call->exchange, TEXT("text/plain"), admin->is_ready ? TEXT("ok\n") : TEXT("stopping\n"));
+	admin->has_health_checks = true;
+	admin_send(call, admin->is_ready ? 200 : 503, "text/plain",
+	           admin->is_ready ? TEXT("ok\n") : TEXT("stopping\n"));
 }
 
 static void answer_file(struct admin_call *call)
 {
-	admin_respond(call, 200);
-	exchange_send(&call->exchange, penstock_text(call->route->type), penstock_text(call->route->file));
+	admin_send(call, 200, call->route->type, penstock_text(call->route->file));
 }
 
 #define SCRIPT "text/javascript; charset=utf-8"
 
+/* To add a call, add a row here and declare its handler in admin_call.h. */
 static const struct admin_route routes[] = {
 	{ "GET", "/healthz", .answer = answer_health },
 	{ "GET", "/metrics", .answer = answer_metrics },
@@ -91,7 +91,7 @@ static void begin_one(struct admin_call *call)
 	struct exchange *exchange = &call->exchange;
 	struct penstock_text target = exchange->request.target;
 	const struct admin_route *route = call->route = find_route(text_cut(&target, '?'), &call->rest);
-	if ((!route || route->answer != answer_health) && !admin_is_let_in(call, route && route->file))
+	if ((!route || route->answer != answer_health) && !admin_authorize(call, route && route->file))
 		return;
 	if (!route)
 		admin_fail(call, 404, "there is nothing here; the dashboard is at /");
@@ -108,6 +108,7 @@ static void begin(void *context, struct exchange *const *exchanges, size_t count
 	for (size_t i = 0; i < count; i++) {
 		struct admin_call *call = CONTAINER_OF(exchanges[i], struct admin_call, exchange);
 		call->admin = context;
+		call->node = call->admin->node;
 		begin_one(call);
 	}
 }
@@ -117,32 +118,31 @@ static void on_finish(struct exchange *exchange)
 	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
 	penstock_finish(&call->job);
 	ps_buffer_free(&call->body);
+	ps_buffer_free(&call->reply);
 	json_decref(call->fields);
 	call->fields = NULL;
 }
 
-void admin_open(struct admin *admin, struct reloader *reloader, struct override_sync *sync)
+void admin_open(struct admin *admin, struct node *node, struct loop *loop, const struct admin_settings *settings)
 {
 	static const struct http_handler handler = { .exchange_size = sizeof(struct admin_call),
 		                                     .begin = begin,
 		                                     .body = on_body,
 		                                     .body_end = on_body_end,
 		                                     .finish = on_finish };
-	*admin = (struct admin){ .reloader = reloader, .sync = sync, .is_ready = true };
-	http_server_init(&admin->server, reloader->generations.loop, &reloader->config->settings.admin.endpoint.listen,
-	                 &handler, admin);
-	history_open(&admin->history, reloader);
+	*admin = (struct admin){ .node = node, .settings = settings, .is_ready = true };
+	http_server_init(&admin->server, loop, &settings->endpoint.listen, &handler, admin);
+	ps_history_open(&admin->history, node);
 }
 
-void admin_follow_reloader(struct admin *admin)
+void admin_switch(struct admin *admin, const struct admin_settings *settings, size_t *users)
 {
-	const struct reloader *reloader = admin->reloader;
-	http_server_switch(&admin->server, &reloader->config->settings.admin.endpoint.listen, admin,
-	                   &reloader->generations.current->users);
+	admin->settings = settings;
+	http_server_switch(&admin->server, &settings->endpoint.listen, admin, users);
 }
 
 void admin_close(struct admin *admin)
 {
 	http_server_close(&admin->server);
-	history_close(&admin->history);
+	ps_history_close(&admin->history);
 }

@@ -2,3 +2,4 @@ foreach(file index.html style.css icon.svg main.js api.js chart.js dom.js panels
   string(MAKE_C_IDENTIFIER dashboard_${file} symbol)
   penstock_embed_file(penstock_server ${symbol} web/dashboard/${file})
 endforeach()
+target_link_libraries(penstock_server PRIVATE PkgConfig::JANSSON)

@@ -1,20 +1,21 @@
-/* The `admin` listener, for operators and their tools. It runs on the main thread. */
+/* The `admin` listener, for operators and their tools. It runs on the main thread, which is also the node's. */
 #pragma once
 
+#include "http/server.h"
 #include "node/history.h"
-#include "node/override_sync.h"
+#include "server/admin/settings.h"
 
 struct admin {
 	struct http_server server;
-	struct reloader *reloader;
-	struct override_sync *sync;
+	struct node *node;
+	const struct admin_settings *settings; /* those in force */
 	struct rate_history history;
 	bool is_ready;
-	bool is_watched; /* something has asked for /healthz */
+	bool has_health_checks; /* something has asked for /healthz */
 };
 
-void admin_open(struct admin *admin, struct reloader *reloader, struct override_sync *sync);
-/* Whenever the regime has changed. */
-void admin_follow_reloader(struct admin *admin);
+void admin_open(struct admin *admin, struct node *node, struct loop *loop, const struct admin_settings *settings);
+/* For each new generation. Its requests are counted in *users, and the settings must last while any is. */
+void admin_switch(struct admin *admin, const struct admin_settings *settings, size_t *users);
 /* The structure must outlive the loop's next turn. */
 void admin_close(struct admin *admin);

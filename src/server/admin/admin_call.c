@@ -1,52 +1,58 @@
 #include "server/admin/admin_call.h"
 
-#include <glib.h>
-
-#include "rules/config/override.h"
-#include "rules/engine/internal.h"
-
-struct http_fields *admin_respond(struct admin_call *call, unsigned status)
+void admin_send(struct admin_call *call, unsigned status, const char *type, struct penstock_text body)
 {
 	struct http_fields *fields = exchange_respond(&call->exchange, status);
 	http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
 	http_fields_add(fields, TEXT("Content-Security-Policy"),
-	                TEXT("default-src 'self'; base-uri 'none'; "
-	                     "form-action 'none'; frame-ancestors 'none'"));
+	                TEXT("default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"));
 	http_fields_add(fields, TEXT("Cross-Origin-Resource-Policy"), TEXT("same-origin"));
 	http_fields_add(fields, TEXT("X-Content-Type-Options"), TEXT("nosniff"));
 	if (status == 401)
 		http_fields_add(fields, TEXT("WWW-Authenticate"), TEXT("Bearer"));
 	if (status == 405)
 		http_fields_add(fields, TEXT("Allow"), penstock_text(call->route->method));
-	return fields;
+	exchange_send(&call->exchange, penstock_text(type), body);
 }
 
-static void send_json(struct admin_call *call, unsigned status, json_t *value)
+static void send_reply(struct admin_call *call, unsigned status, const char *type)
 {
-	char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(15));
-	admin_respond(call, text ? status : 503);
-	exchange_send(&call->exchange, status == 200 ? TEXT("application/json") : TEXT("application/problem+json"),
-	              penstock_text(text ? text : ""));
-	free(text);
-	json_decref(value);
+	admin_send(call, call->reply.failed ? 503 : status, type,
+	           call->reply.failed ? TEXT("") : buffer_text(&call->reply));
 }
 
-void admin_answer(struct admin_call *call, json_t *value)
+void admin_send_reply(struct admin_call *call, const char *type)
 {
-	send_json(call, 200, value);
+	send_reply(call, 200, type);
+}
+
+struct json_writer *admin_begin_json(struct admin_call *call)
+{
+	buffer_rewind(&call->reply);
+	call->json = (struct json_writer){ .out = &call->reply };
+	json_write_open(&call->json, NULL, '{');
+	return &call->json;
+}
+
+void admin_end_json(struct admin_call *call)
+{
+	json_write_close(&call->json, '}');
+	send_reply(call, 200, "application/json");
 }
 
 void admin_fail(struct admin_call *call, unsigned status, const char *format, ...)
 {
+	char detail[2 * sizeof(struct penstock_error)];
 	va_list arguments;
 	va_start(arguments, format);
-	g_autofree char *message = g_strdup_vprintf(format, arguments);
+	vsnprintf(detail, sizeof(detail), format, arguments);
 	va_end(arguments);
-	g_autofree char *detail = g_utf8_make_valid(message, -1);
-	const struct penstock_text title = http_status_reason(status);
-	send_json(call, status,
-	          json_pack("{s:s%, s:i, s:s}", "title", title.bytes, title.length, "status", (int)status, "detail",
-	                    detail));
+	struct json_writer *json = admin_begin_json(call);
+	json_write_text(json, "title", http_status_reason(status));
+	json_write_unsigned(json, "status", status);
+	json_write_string(json, "detail", detail);
+	json_write_close(json, '}');
+	send_reply(call, status, "application/problem+json");
 }
 
 bool admin_unpack(struct admin_call *call, const char *format, ...)
@@ -63,18 +69,9 @@ bool admin_unpack(struct admin_call *call, const char *format, ...)
 
 const struct penstock_rule *admin_find_rule(struct admin_call *call, const char *name)
 {
-	const struct penstock_rules *rules = call->admin->reloader->engine->rules;
-	const struct penstock_rule *rule = ps_rules_find(rules, name);
-	if (rule)
-		return rule;
-	const char **names = g_new0(const char *, rules->count + 1);
-	for (size_t i = 0; i < rules->count; i++)
-		names[i] = rules->rules[i].public.name;
-	size_t edits;
-	g_autofree char *shortened = g_strndup(name, 100);
-	const char *nearest = rules->count ? ps_nearest_name(shortened, names, &edits) : NULL;
-	g_free(names);
-	admin_fail(call, 404, "there is no rule named `%s`%s%s%s", shortened, nearest ? "; the nearest is `" : "",
-	           nearest ? nearest : "", nearest ? "`" : "");
-	return NULL;
+	struct penstock_error error;
+	const struct penstock_rule *rule = ps_node_find_rule(call->node, name, &error);
+	if (!rule)
+		admin_fail(call, 404, "%s", error.message);
+	return rule;
 }

@@ -1,19 +1,21 @@
-/* One request to the admin listener. Private to it:
- *   admin.c    lets it in (access.c), finds its route and reads its body
+/* One request to the admin listener. Private to src/server/admin:
+ *   admin.c    has the table of routes, and reads a call's body; access.c decides who may call
  *   status.c   the state of the node as JSON; metrics.c has it for Prometheus
  *   keys.c     hot keys, one key, and the reasons for a verdict
- *   changes.c  reloads and overrides */
+ *   changes.c  reloads and overrides
+ * A handler reads its fields, calls a function of node/node.h or node/stats.h, and writes the result. */
 #pragma once
 
-#include "rules/config/guard.h"
+#include <jansson.h>
+
+#include "node/stats.h"
 #include "server/admin/admin.h"
-#include "util/arithmetic.h"
 
 struct admin_call;
 
 struct admin_route {
 	const char *method;
-	const char *path; /* unless it has a file, one that ends in a slash also takes what follows */
+	const char *path; /* one that ends in a slash is a prefix, unless it has a file */
 	void (*answer)(struct admin_call *call);
 	const char *file, *type; /* one of the dashboard's, or NULL */
 };
@@ -21,25 +23,32 @@ struct admin_route {
 struct admin_call {
 	struct exchange exchange;
 	struct admin *admin;
+	struct node *node;
 	const struct admin_route *route;
-	struct penstock_text rest; /* of the path, after a route that ends in a slash */
-	struct buffer body;
-	json_t *fields; /* the body's; an empty object if it has none */
+	struct penstock_text rest; /* of the path, after a prefix */
+	struct buffer body, reply;
+	json_t *fields;          /* the body's; an empty object if it has none */
+	struct json_writer json; /* of the reply */
 	struct penstock_job job;
 };
 
-/* Begins an answer that no other website may use. Returns: where to write more fields. */
-struct http_fields *admin_respond(struct admin_call *call, unsigned status);
-/* Takes over the value, which is NULL if memory ran out. */
-void admin_answer(struct admin_call *call, json_t *value);
+/* Sends an answer that no other website may use. */
+void admin_send(struct admin_call *call, unsigned status, const char *type, struct penstock_text body);
+/* Sends `reply` with status 200, or an empty 503 if memory ran out while it was written. */
+void admin_send_reply(struct admin_call *call, const char *type);
+
+/* Opens the reply's JSON object. admin_end_json() closes and sends it. */
+struct json_writer *admin_begin_json(struct admin_call *call);
+void admin_end_json(struct admin_call *call);
+
 __attribute__((format(printf, 3, 4))) void admin_fail(struct admin_call *call, unsigned status, const char *format,
                                                       ...);
 
-/* These return false, or NULL, once they have answered the inquiry with what is wrong. `format` is json_unpack's. */
+/* These return false, or NULL, once they have answered the call with what is wrong. `format` is json_unpack's. */
 bool admin_unpack(struct admin_call *call, const char *format, ...);
 const struct penstock_rule *admin_find_rule(struct admin_call *call, const char *name);
 /* is_public: for the dashboard's own files, which hold no data. */
-bool admin_is_let_in(struct admin_call *call, bool is_public);
+bool admin_authorize(struct admin_call *call, bool is_public);
 
 void answer_status(struct admin_call *call);
 void answer_history(struct admin_call *call);
@@ -52,19 +61,13 @@ void answer_reload(struct admin_call *call);
 void answer_override(struct admin_call *call);
 void answer_end_of_override(struct admin_call *call);
 
-/* Each gives a new reference. */
-json_t *describe_amount(const struct penstock_rule *rule, uint64_t units);
-json_t *describe_limit(const struct penstock_rule *rule, const struct penstock_limit *limit);
-json_t *describe_override(const struct reloader *reloader, const struct override *override);
+/* An amount is written as a string, so that it stays exact. */
+void write_amount(struct json_writer *json, const char *name, const struct penstock_rule *rule, uint64_t units);
+void write_limit(struct json_writer *json, const struct penstock_rule *rule, const struct penstock_limit *limit);
+/* Into an open object. */
+void write_override(struct json_writer *json, const struct node *node, const struct override *override, int64_t now_ms);
 
-/* For each key, as it is now: an override changes the rule's limit and not its gate's. */
-static inline uint64_t permit_limit(const struct rule *rule, const struct penstock_rule_status *status)
+static inline void write_seconds(struct json_writer *json, const char *name, int64_t duration_ns)
 {
-	return rule->guard->gate.limit == PENSTOCK_AUTO ? status->gate.limit
-	                                                : least(rule->limits->count, PENSTOCK_PERMITS_MAX);
-}
-
-static inline json_t *json_seconds(int64_t duration_ns)
-{
-	return json_real((double)duration_ns / PENSTOCK_SECOND);
+	ps_json_write_double(json, name, (double)duration_ns / PENSTOCK_SECOND);
 }

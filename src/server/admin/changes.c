@@ -1,46 +1,55 @@
+/* The admin calls that change what is in force: reloads and overrides. */
+#include <errno.h>
+
 #include "server/admin/admin_call.h"
 
 void answer_reload(struct admin_call *call)
 {
-	struct reloader *reloader = call->admin->reloader;
-	if (reloader_reload(reloader, "the admin API", false))
-		admin_answer(call, json_pack("{s:s}", "version", reloader->config->version));
-	else
-		admin_fail(call, 422, "%s", reloader->refusal.message);
+	struct penstock_error error;
+	const char *version = ps_node_reload(call->node, "the admin API", &error);
+	if (!version) {
+		admin_fail(call, 422, "%s", error.message);
+		return;
+	}
+	json_write_string(admin_begin_json(call), "version", version);
+	admin_end_json(call);
 }
 
 void answer_override(struct admin_call *call)
 {
 	struct override_spec spec = { 0 };
+	json_t *key = NULL;
 	const char *duration;
-	if (!admin_unpack(call, "{s:s, s?o, s?s, s?s, s?s, s:s}", "rule", &spec.rule, "key", &spec.key, "limit",
-	                  &spec.limit, "capacity", &spec.capacity, "breaker", &spec.breaker, "for", &duration) ||
+	if (!admin_unpack(call, "{s:s, s?o, s?s, s?s, s?s, s:s}", "rule", &spec.rule, "key", &key, "limit", &spec.limit,
+	                  "capacity", &spec.capacity, "breaker", &spec.breaker, "for", &duration) ||
 	    !admin_find_rule(call, spec.rule))
 		return;
-	if (json_is_array(spec.key) && !json_array_size(spec.key))
-		spec.key = NULL;
+	spec.key = ps_key_values_from_json(json_is_array(key) && !json_array_size(key) ? NULL : key);
 	int64_t duration_ns;
 	const char *problem = ps_parse_duration(penstock_text(duration), &duration_ns);
-	struct penstock_error error;
-	const struct override *override =
-	        problem ? NULL : override_sync_set(call->admin->sync, spec, duration_ns, &error);
-	if (problem)
+	if (problem) {
 		admin_fail(call, 400, "for: \"%.80s\" %s", duration, problem);
-	else if (!override)
-		admin_fail(call, 400, "%s", error.message);
-	else if (!override->is_in_force)
-		admin_fail(call, 503, "override %s is on record, but not in force on this node: %s", override->spec.id,
-		           *override->problem.message ? override->problem.message : "see its log");
-	else
-		admin_answer(call, describe_override(call->admin->reloader, override));
+		return;
+	}
+	struct penstock_error error;
+	const struct override *override;
+	const int code = ps_node_set_override(call->node, &spec, duration_ns, &override, &error);
+	if (code) {
+		admin_fail(call, code == -EINVAL ? 400 : 503, "%s", error.message);
+		return;
+	}
+	write_override(admin_begin_json(call), call->node, override, ps_node_report(call->node).now_ms);
+	admin_end_json(call);
 }
 
 void answer_end_of_override(struct admin_call *call)
 {
-	char id[OVERRIDE_ID_SIZE + 1];
+	char id[OVERRIDE_ID_SIZE + 1]; /* one more, so that a longer text is not cut to a valid id */
 	snprintf(id, sizeof(id), "%.*s", (int)call->rest.length, call->rest.bytes);
-	if (override_sync_end(call->admin->sync, id))
-		admin_answer(call, json_pack("{s:s}", "id", id));
-	else
+	if (!node_end_override(call->node, id)) {
 		admin_fail(call, 404, "no override with that id is running");
+		return;
+	}
+	json_write_string(admin_begin_json(call), "id", id);
+	admin_end_json(call);
 }

@@ -1,92 +1,73 @@
+/* The admin calls about keys: a rule's hot keys, what a request would be told and why, and resetting a key. */
 #include <errno.h>
-#include <glib.h>
 
-#include "node/overrides/key_mask.h"
-#include "penstock/protection.h"
-#include "penstock/room.h"
-#include "rules/config/key_format.h"
-#include "rules/config/override.h"
-#include "rules/config/room.h"
-#include "rules/decision/evaluation.h"
-#include "rules/engine/internal.h"
 #include "server/admin/admin_call.h"
-#include "util/clock.h"
-#include "util/log.h"
-#include "util/text.h"
+#include "util/percent.h"
 
 #define HOT_KEYS_SHOWN 10
 
-static json_t *list_hot_keys(struct penstock_engine *engine, const struct penstock_rule *rule,
-                             enum penstock_ranking ranking)
+static void write_hot_keys(struct admin_call *call, const char *name, const struct penstock_rule *rule,
+                           enum penstock_ranking ranking)
 {
+	struct json_writer *json = &call->json;
 	struct penstock_hot_key keys[HOT_KEYS_SHOWN];
-	json_t *list = json_array();
-	const size_t count = penstock_hot_keys(engine, rule, ranking, keys, HOT_KEYS_SHOWN);
+	const size_t count = node_hot_keys(call->node, rule, ranking, keys, HOT_KEYS_SHOWN);
+	json_write_open(json, name, '[');
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		char shown[SHOWN_KEY_SIZE];
-		const bool is_masked = show_key(engine, rule, (struct penstock_text){ key->text, key->length }, shown);
-		json_array_append_new(list, json_pack("{s:s, s:b, s:I}", "key", shown, "masked", is_masked, "count",
-		                                      (json_int_t)key->count));
+		const bool is_masked =
+		        ps_node_show_key(call->node, rule, (struct penstock_text){ key->text, key->length }, shown);
+		json_write_open(json, NULL, '{');
+		json_write_string(json, "key", shown);
+		json_write_bool(json, "masked", is_masked);
+		json_write_unsigned(json, "count", key->count);
+		json_write_close(json, '}');
 	}
-	return list;
+	json_write_close(json, ']');
 }
 
 void answer_hot_keys(struct admin_call *call)
 {
-	struct penstock_engine *engine = call->admin->reloader->engine;
-	g_autofree char *name = g_uri_unescape_segment(call->rest.bytes, call->rest.bytes + call->rest.length, NULL);
-	const struct penstock_rule *rule = admin_find_rule(call, name ? name : "");
-	if (rule)
-		admin_answer(call, json_pack("{s:o, s:o}", "busiest", list_hot_keys(engine, rule, PENSTOCK_BUSIEST),
-		                             "most_refused", list_hot_keys(engine, rule, PENSTOCK_MOST_REFUSED)));
+	char name[512]; /* more than the longest name takes with every byte escaped */
+	const size_t length =
+	        percent_decode(text_head(call->rest, least(call->rest.length, sizeof(name) - 1)), false, name);
+	name[percent_is_valid(call->rest) && !memchr(name, '\0', length) ? length : 0] = '\0';
+	const struct penstock_rule *rule = admin_find_rule(call, name);
+	if (!rule)
+		return;
+	admin_begin_json(call);
+	write_hot_keys(call, "busiest", rule, PENSTOCK_BUSIEST);
+	write_hot_keys(call, "most_refused", rule, PENSTOCK_MOST_REFUSED);
+	admin_end_json(call);
 }
 
 /* ---- Asking the rules ---- */
 
-/* What a look does not show in its verdict. */
-static const char *note_on(struct penstock_engine *engine, const struct penstock_outcome *outcome)
+static void write_outcome(struct admin_call *call, size_t index)
 {
-	const struct rule *rule = rule_of(outcome->rule);
-	const struct penstock_rule_status status = penstock_rule_status(engine, outcome->rule);
-	const struct penstock_decision *decision = &outcome->decision;
-	if (decision->verdict == PENSTOCK_UNAVAILABLE && status.has_breaker && status.breaker.retry_after_ns)
-		return "its breaker is open";
-	if (decision->verdict == PENSTOCK_UNAVAILABLE)
-		return engine->shared && rule->is_shared ? "Redis does not answer"
-		                                         : "there is no room for the key in `memory`";
-	if (decision->verdict == PENSTOCK_NEVER)
-		return text_equal(outcome->key, KEY_MISSING) && rule->missing_key == MISSING_KEY_REFUSE
-		               ? "the request lacks its key"
-		               : "the cost is more than the limit ever allows";
-	if (decision->verdict == PENSTOCK_DENY)
-		return guard_locks_out(rule->guard) ? "the key has used up its limit, or is locked out for that"
-		                                    : "the key has used up its limit";
-	if (status.has_gate && !decision->remaining)
-		return rule->guard->max_wait_ns ? "no permit is free, so it would queue for one"
-		                                : "no permit is free, so it would be refused";
-	if (rule->room && (rule->room->opens_ns > system_unix_ns() || penstock_room_waiting(engine, outcome->rule)))
-		return "its waiting room may put the request in line";
-	return NULL;
-}
-
-static json_t *describe_outcome(struct penstock_engine *engine, const struct penstock_answer *answer, size_t index)
-{
+	struct json_writer *json = &call->json;
+	const struct penstock_answer *answer = &call->job.answer;
 	const struct penstock_outcome *outcome = &answer->outcomes[index];
 	const struct penstock_rule *rule = outcome->rule;
 	char text[SHOWN_KEY_SIZE], key[SHOWN_KEY_SIZE];
-	show_key(engine, rule, (struct penstock_text){ text, penstock_outcome_key(answer, index, text, sizeof(text)) },
-	         key);
-	return json_pack("{s:s, s:s, s:o, s:b, s:s, s:o, s:o, s:o, s:o, s:o, s:s*}", "rule", rule->name, "key",
-	                 rule->key_count ? key : "", "limit", describe_limit(rule, outcome->limit), "shadow",
-	                 rule->shadow, "verdict", penstock_verdict_name(outcome->decision.verdict), "cost",
-	                 describe_amount(rule, outcome->cost), "remaining",
-	                 describe_amount(rule, outcome->decision.remaining), "wait",
-	                 json_seconds(outcome->decision.wait_ns), "retry_after",
-	                 json_seconds(outcome->decision.retry_after_ns), "refill", json_seconds(outcome->refill_ns),
-	                 "note", note_on(engine, outcome));
+	ps_node_show_key(call->node, rule,
+	                 (struct penstock_text){ text, penstock_outcome_key(answer, index, text, sizeof(text)) }, key);
+	json_write_open(json, NULL, '{');
+	json_write_string(json, "rule", rule->name);
+	json_write_string(json, "key", rule->key_count ? key : "");
+	write_limit(json, rule, outcome->limit);
+	json_write_bool(json, "shadow", rule->shadow);
+	json_write_string(json, "verdict", penstock_verdict_name(outcome->decision.verdict));
+	write_amount(json, "cost", rule, outcome->cost);
+	write_amount(json, "remaining", rule, outcome->decision.remaining);
+	write_seconds(json, "wait", outcome->decision.wait_ns);
+	write_seconds(json, "retry_after", outcome->decision.retry_after_ns);
+	write_seconds(json, "refill", outcome->refill_ns);
+	json_write_optional(json, "note", ps_explain_outcome(&call->job, outcome));
+	json_write_close(json, '}');
 }
 
-static void on_asked(struct penstock_job *job)
+static void on_decided(struct penstock_job *job)
 {
 	struct admin_call *call = job->context;
 	const struct penstock_answer *answer = &job->answer;
@@ -94,22 +75,25 @@ static void on_asked(struct penstock_job *job)
 		admin_fail(call, answer->status == -EINVAL ? 400 : 503, "%s", answer->problem);
 		return;
 	}
-	json_t *outcomes = json_array();
+	struct json_writer *json = admin_begin_json(call);
+	json_write_string(json, "verdict", penstock_verdict_name(answer->verdict));
+	if (answer->verdict != PENSTOCK_ALLOW && answer->rule)
+		json_write_string(json, "rule", answer->rule->name);
+	write_seconds(json, "wait", answer->wait_ns);
+	write_seconds(json, "retry_after", answer->retry_after_ns);
+	json_write_open(json, "rules", '[');
 	for (size_t i = 0; i < answer->outcome_count; i++)
-		json_array_append_new(outcomes, describe_outcome(job->receipt->caller->engine, answer, i));
-	const bool is_refused = answer->verdict != PENSTOCK_ALLOW;
-	admin_answer(call, json_pack("{s:s, s:s*, s:o, s:o, s:o}", "verdict", penstock_verdict_name(answer->verdict),
-	                             "rule", is_refused && answer->rule ? answer->rule->name : NULL, "wait",
-	                             json_seconds(answer->wait_ns), "retry_after", json_seconds(answer->retry_after_ns),
-	                             "rules", outcomes));
+		write_outcome(call, i);
+	json_write_close(json, ']');
+	admin_end_json(call);
 }
 
-static void ask(struct admin_call *call, const struct penstock_request *request)
+static void decide(struct admin_call *call, const struct penstock_request *request)
 {
 	struct penstock_job *job = &call->job;
-	*job = (struct penstock_job){ .request = *request, .done = on_asked, .context = call };
-	if (!penstock_submit(call->admin->reloader->generations.current->caller, &job, 1))
-		on_asked(job);
+	*job = (struct penstock_job){ .request = *request, .done = on_decided, .context = call };
+	if (!penstock_submit(node_caller(call->node), &job, 1))
+		on_decided(job);
 }
 
 void answer_explain(struct admin_call *call)
@@ -118,86 +102,65 @@ void answer_explain(struct admin_call *call)
 	const char *name, *cost = "1";
 	if (!admin_unpack(call, "{s:o, s?s}", "attributes", &given, "cost", &cost))
 		return;
-	g_autofree struct penstock_attribute *attributes = g_new(struct penstock_attribute, json_object_size(given));
+	struct penstock_attribute *attributes = calloc(json_object_size(given) + 1, sizeof(*attributes));
 	struct penstock_request request = { .attributes = attributes, .rehearse = true };
 	json_object_foreach (given, name, value)
-		if (json_is_string(value))
+		if (attributes && json_is_string(value))
 			attributes[request.attribute_count++] =
 			        (struct penstock_attribute){ penstock_text(name),
 				                             penstock_text(json_string_value(value)) };
 	const char *problem = penstock_request_set_cost(&request, penstock_text(cost));
-	if (!json_is_object(given) || request.attribute_count < json_object_size(given))
+	if (!attributes)
+		admin_fail(call, 503, "memory ran out");
+	else if (!json_is_object(given) || request.attribute_count < json_object_size(given))
 		admin_fail(call, 400, "`attributes` needs an object with a text for each name");
 	else if (problem)
 		admin_fail(call, 400, "the cost %s", problem);
 	else
-		ask(call, &request);
+		decide(call, &request);
+	free(attributes);
 }
 
 /* ---- One key ---- */
 
-struct key_request {
-	struct penstock_request request;
-	struct penstock_attribute attributes[KEY_ATTRIBUTES_MAX + 1];
-	json_t *key;
-};
-
-/* Returns: false once it has answered the inquiry. */
-static bool read_key_request(struct admin_call *call, struct key_request *result)
+/* Returns: false once it has answered the call. */
+static bool read_key_request(struct admin_call *call, struct key_request *request)
 {
-	const char *name, *tier = NULL, *values[KEY_ATTRIBUTES_MAX];
-	struct penstock_error error;
-	result->key = NULL;
-	if (!admin_unpack(call, "{s:s, s?o, s?s}", "rule", &name, "key", &result->key, "tier", &tier))
+	const char *name, *tier = NULL;
+	json_t *key = NULL;
+	if (!admin_unpack(call, "{s:s, s?o, s?s}", "rule", &name, "key", &key, "tier", &tier))
 		return false;
 	const struct penstock_rule *rule = admin_find_rule(call, name);
 	if (!rule)
 		return false;
-	const struct limit_table *tiers = rule_of(rule)->tiers;
-	if (tier && !tiers) {
-		admin_fail(call, 400, "`%s` has no tiers", name);
-		return false;
-	}
-	if (!key_values_read(rule, result->key, values, &error)) {
+	struct penstock_error error;
+	request->key = ps_key_values_from_json(key);
+	const bool is_valid = ps_node_build_key_request(call->node, rule, tier, request, &error);
+	if (!is_valid)
 		admin_fail(call, 400, "%s", error.message);
-		return false;
-	}
-	size_t count = 0;
-	for (; count < rule->key_count; count++)
-		result->attributes[count] =
-		        (struct penstock_attribute){ penstock_text(rule->key[count]),
-			                             ps_operator_value(rule->key[count], values[count]) };
-	if (tier)
-		result->attributes[count++] = (struct penstock_attribute){
-			call->admin->reloader->engine->rules->matcher->attributes.names[tiers->attribute],
-			penstock_text(tier)
-		};
-	result->request = (struct penstock_request){ result->attributes, count, .look_only = true, .only_rule = rule };
-	return true;
+	return is_valid;
 }
 
 void answer_key(struct admin_call *call)
 {
 	struct key_request asked;
 	if (read_key_request(call, &asked))
-		ask(call, &asked.request);
+		decide(call, &asked.request);
 }
 
 void answer_reset(struct admin_call *call)
 {
-	const struct reloader *reloader = call->admin->reloader;
 	struct key_request asked;
+	char key[SHOWN_KEY_SIZE];
 	if (!read_key_request(call, &asked))
 		return;
-	const struct penstock_rule *rule = asked.request.only_rule;
-	const int code = penstock_forget(reloader->generations.current->caller, &asked.request, NULL);
-	char key[SHOWN_KEY_SIZE];
-	show_key_values(reloader->engine, rule->name, rule->key_count ? asked.key : NULL, key);
+	const int code = ps_node_reset_key(call->node, &asked, call->exchange.client.text, key);
 	if (code) {
 		admin_fail(call, 503, "cannot reset the key: %s", strerror(-code));
 		return;
 	}
-	LOG_EVENT("key_reset", rule->name, "the key%s%s was reset from %s", *key ? " " : "", key,
-	          call->exchange.client.text);
-	admin_answer(call, json_pack("{s:s, s:s}", "rule", rule->name, "key", key));
+	struct json_writer *json = admin_begin_json(call);
+	json_write_string(json, "rule", asked.request.only_rule->name);
+	json_write_string(json, "key", key);
+	admin_end_json(call);
 }

@@ -1,10 +1,10 @@
 #include "server/admin/settings.h"
 
-static bool check_shown_keys(const struct yaml_node *node, struct penstock_error *error)
+static bool check_shown_keys(const struct yaml_node *list, struct penstock_error *error)
 {
 	size_t count;
 	const char *text;
-	for (const struct yaml_node *name = ps_yaml_items(node, &count); count; count--)
+	for (const struct yaml_node *name = ps_yaml_items(list, &count); count; count--)
 		if (!ps_yaml_text(name++, &text, error))
 			return false;
 	return true;

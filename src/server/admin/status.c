@@ -1,24 +1,20 @@
-#include <glib.h>
+/* The state of the node as JSON, for the dashboard and for `penstock admin`. */
 #include <inttypes.h>
 
 #include "http/upstream/stats.h"
-#include "node/overrides/key_mask.h"
-#include "penstock/protection.h"
-#include "penstock/room.h"
 #include "rules/config/algorithm_names.h"
+#include "rules/config/guard.h"
 #include "rules/config/room.h"
-#include "rules/engine/internal.h"
 #include "server/admin/admin_call.h"
-#include "util/clock.h"
 
-json_t *describe_amount(const struct penstock_rule *rule, uint64_t units)
+void write_amount(struct json_writer *json, const char *name, const struct penstock_rule *rule, uint64_t units)
 {
 	char text[PENSTOCK_AMOUNT_SIZE];
-	return json_string(penstock_amount_format((struct penstock_amount){ units, rule->decimals }, text));
+	json_write_string(json, name, penstock_amount_format((struct penstock_amount){ units, rule->decimals }, text));
 }
 
 /* As the rule file would have it: 5/s, 7/3s, 1000/day. */
-static json_t *describe_rate(const struct penstock_rule *rule, const struct penstock_limit *limit)
+static void write_rate(struct json_writer *json, const struct penstock_rule *rule, const struct penstock_limit *limit)
 {
 	static const struct period_unit {
 		int64_t ns;
@@ -32,18 +28,22 @@ static json_t *describe_rate(const struct penstock_rule *rule, const struct pens
 		unit++;
 	char count[PENSTOCK_AMOUNT_SIZE];
 	penstock_amount_format((struct penstock_amount){ limit->count, rule->decimals }, count);
-	return limit->period_ns == unit->ns
-	               ? json_sprintf("%s/%s", count, unit->name)
-	               : json_sprintf("%s/%" PRId64 "%s", count, limit->period_ns / unit->ns, unit->name);
+	struct buffer *out = json_write_raw(json, "limit");
+	if (limit->period_ns == unit->ns)
+		ps_buffer_printf(out, "\"%s/%s\"", count, unit->name);
+	else
+		ps_buffer_printf(out, "\"%s/%" PRId64 "%s\"", count, limit->period_ns / unit->ns, unit->name);
 }
 
-json_t *describe_limit(const struct penstock_rule *rule, const struct penstock_limit *limit)
+void write_limit(struct json_writer *json, const struct penstock_rule *rule, const struct penstock_limit *limit)
 {
 	const struct guard_settings *guard = rule_of(rule)->guard;
 	if (!limit->algorithm && (!guard->has_gate || guard->gate.limit == PENSTOCK_AUTO))
-		return json_string(guard->has_gate ? "auto" : "");
-	return limit->algorithm && limit->count != PENSTOCK_UNLIMITED ? describe_rate(rule, limit)
-	                                                              : describe_amount(rule, limit->count);
+		json_write_string(json, "limit", guard->has_gate ? "auto" : "");
+	else if (limit->algorithm && limit->count != PENSTOCK_UNLIMITED)
+		write_rate(json, rule, limit);
+	else
+		write_amount(json, "limit", rule, limit->count);
 }
 
 static const char *kind_of(const struct rule *rule)
@@ -53,142 +53,164 @@ static const char *kind_of(const struct rule *rule)
 	return rule->guard->has_gate ? "concurrency" : "breaker";
 }
 
-static json_t *describe_counts(struct verdict_counters *counters)
+static void write_counts(struct json_writer *json, const char *name, const struct counter_totals *totals)
 {
-	const struct counter_totals sum = ps_counters_sum(counters);
-	json_t *counts = json_pack("{s:I}", "waited", (json_int_t)sum.waits.count);
+	json_write_open(json, name, '{');
+	json_write_unsigned(json, "waited", totals->waits.count);
 	for (enum penstock_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
-		json_object_set_new(counts, penstock_verdict_name(verdict),
-		                    json_integer((json_int_t)sum.verdicts[verdict]));
-	return counts;
+		json_write_unsigned(json, penstock_verdict_name(verdict), totals->verdicts[verdict]);
+	json_write_close(json, '}');
 }
 
-static void add_guards(json_t *fields, struct penstock_engine *engine, const struct rule *rule)
+static void write_guards(struct json_writer *json, const struct rule_report *report)
 {
-	const struct penstock_rule_status status = penstock_rule_status(engine, &rule->public);
-	const struct penstock_breaker_status *breaker = &status.breaker;
-	const uint64_t queued = engine->states[rule->public.index].counters->held + status.gate.waiting;
-	json_object_set_new(fields, "queued", json_integer((json_int_t)queued));
-	if (status.has_gate)
-		json_object_set_new(fields, "permits",
-		                    json_pack("{s:I, s:I}", "limit", (json_int_t)permit_limit(rule, &status),
-		                              "in_flight", (json_int_t)status.gate.in_flight));
-	if (status.has_breaker)
-		json_object_set_new(fields, "breaker",
-		                    json_pack("{s:s, s:I, s:I, s:I, s:o}", "state",
-		                              penstock_breaker_state_name(breaker->state), "calls",
-		                              (json_int_t)breaker->calls, "failures", (json_int_t)breaker->failures,
-		                              "slow_calls", (json_int_t)breaker->slow_calls, "retry_after",
-		                              json_seconds(breaker->retry_after_ns)));
-	if (rule->room)
-		json_object_set_new(fields, "room",
-		                    json_pack("{s:I, s:o}", "waiting",
-		                              (json_int_t)penstock_room_waiting(engine, &rule->public), "opens_in",
-		                              json_seconds(later(rule->room->opens_ns - system_unix_ns(), 0))));
-}
-
-static json_t *describe_rule(struct penstock_engine *engine, const struct rule *rule)
-{
-	const struct rule_state *state = &engine->states[rule->public.index];
-	json_t *key = json_array();
-	for (size_t i = 0; i < rule->public.key_count; i++)
-		json_array_append_new(key, json_string(rule->public.key[i]));
-	json_t *fields =
-	        json_pack("{s:s, s:s, s:o, s:o, s:b, s:b, s:b, s:b, s:o}", "name", rule->public.name, "kind",
-	                  kind_of(rule), "limit", describe_limit(&rule->public, rule_limit(rule)), "key", key, "tiered",
-	                  rule->tiers != NULL, "shadow", rule->public.shadow, "shared",
-	                  engine->shared && (rule->is_shared || (rule->guard && rule->guard->lease_ns)), "active",
-	                  rule_is_active(rule, system_unix_ns()), "decisions", describe_counts(state->counters));
-	if (rule_limit(rule)->capacity)
-		json_object_set_new(fields, "capacity", describe_amount(&rule->public, rule_limit(rule)->capacity));
-	if (state->keyed_limiter) {
-		const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(state->keyed_limiter);
-		json_object_set_new(fields, "keys", json_integer((json_int_t)usage.keys));
-		json_object_set_new(fields, "bytes", json_integer((json_int_t)usage.bytes));
+	const struct penstock_breaker_status *breaker = &report->status.breaker;
+	json_write_unsigned(json, "queued", report->queued);
+	if (report->status.has_gate) {
+		json_write_open(json, "permits", '{');
+		json_write_unsigned(json, "limit", report->permit_limit);
+		json_write_unsigned(json, "in_flight", report->status.gate.in_flight);
+		json_write_close(json, '}');
 	}
-	add_guards(fields, engine, rule);
-	return fields;
+	if (report->status.has_breaker) {
+		json_write_open(json, "breaker", '{');
+		json_write_string(json, "state", penstock_breaker_state_name(breaker->state));
+		json_write_unsigned(json, "calls", breaker->calls);
+		json_write_unsigned(json, "failures", breaker->failures);
+		json_write_unsigned(json, "slow_calls", breaker->slow_calls);
+		write_seconds(json, "retry_after", breaker->retry_after_ns);
+		json_write_close(json, '}');
+	}
+	if (report->rule->room) {
+		json_write_open(json, "room", '{');
+		json_write_unsigned(json, "waiting", report->visitors);
+		write_seconds(json, "opens_in", later(report->rule->room->opens_ns - system_unix_ns(), 0));
+		json_write_close(json, '}');
+	}
 }
 
-static json_t *optional_message(const struct penstock_error *error)
+static void write_rule(struct json_writer *json, const struct node *node, const struct penstock_rule *rule)
 {
-	g_autofree char *valid = g_utf8_make_valid(error->message, -1);
-	return *valid ? json_string(valid) : NULL;
+	const struct rule_report report = ps_node_rule_report(node, rule);
+	const struct penstock_limit *limit = rule_limit(report.rule);
+	json_write_open(json, NULL, '{');
+	json_write_string(json, "name", rule->name);
+	json_write_string(json, "kind", kind_of(report.rule));
+	write_limit(json, rule, limit);
+	json_write_open(json, "key", '[');
+	for (size_t i = 0; i < rule->key_count; i++)
+		json_write_string(json, NULL, rule->key[i]);
+	json_write_close(json, ']');
+	json_write_bool(json, "tiered", report.rule->tiers);
+	json_write_bool(json, "shadow", rule->shadow);
+	json_write_bool(json, "shared", report.is_shared);
+	json_write_bool(json, "active", rule_is_active(report.rule, system_unix_ns()));
+	write_counts(json, "decisions", &report.decisions);
+	if (limit->capacity)
+		write_amount(json, "capacity", rule, limit->capacity);
+	if (report.memory.has_keys) {
+		json_write_unsigned(json, "keys", report.memory.keys);
+		json_write_unsigned(json, "bytes", report.memory.bytes);
+	}
+	write_guards(json, &report);
+	json_write_close(json, '}');
 }
 
-json_t *describe_override(const struct reloader *reloader, const struct override *override)
+void write_override(struct json_writer *json, const struct node *node, const struct override *override, int64_t now_ms)
 {
 	const struct override_spec *spec = &override->spec;
 	char key[SHOWN_KEY_SIZE];
-	show_override_key(reloader->engine, spec, key);
-	return json_pack("{s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:f, s:f, s:b, s:o*}", "id", spec->id, "rule", spec->rule,
-	                 "key", override_has_key(spec) ? key : NULL, "limit", spec->limit, "capacity", spec->capacity,
-	                 "breaker", spec->breaker, "until", (double)spec->until_ms / 1000, "left",
-	                 (double)(spec->until_ms - reloader_now_ms(reloader)) / 1000, "in_force", override->is_in_force,
-	                 "problem", optional_message(&override->problem));
+	ps_node_show_override_key(node, spec, key);
+	json_write_string(json, "id", spec->id);
+	json_write_string(json, "rule", spec->rule);
+	json_write_optional(json, "key", override_has_key(spec) ? key : NULL);
+	json_write_optional(json, "limit", spec->limit);
+	json_write_optional(json, "capacity", spec->capacity);
+	json_write_optional(json, "breaker", spec->breaker);
+	ps_json_write_double(json, "until", (double)spec->until_ms / 1000);
+	ps_json_write_double(json, "left", (double)(spec->until_ms - now_ms) / 1000);
+	json_write_bool(json, "in_force", override->is_in_force);
+	json_write_optional(json, "problem", *override->problem.message ? override->problem.message : NULL);
 }
 
-static json_t *list_overrides(const struct reloader *reloader)
+static void write_overrides(struct json_writer *json, const struct node *node, const struct node_report *report)
 {
-	json_t *list = json_array();
-	const int64_t now_ms = reloader_now_ms(reloader);
-	FOR_EACH_OVERRIDE (override, &reloader->overrides)
-		if (override_is_running(override, now_ms))
-			json_array_append_new(list, describe_override(reloader, override));
-	return list;
-}
-
-static json_t *list_upstreams(void)
-{
-	json_t *list = json_array();
-	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next) {
-		struct histogram_sum latency = { 0 };
-		ps_histogram_add_up(&latency, &meter->latency);
-		const uint64_t failures = meter->results[UPSTREAM_SERVER_ERROR] + meter->results[UPSTREAM_BROKEN] +
-		                          meter->results[UPSTREAM_TIMED_OUT] + meter->results[UPSTREAM_UNREACHABLE];
-		json_array_append_new(list,
-		                      json_pack("{s:s, s:b, s:I, s:I, s:f}", "url", meter->url, "up", !meter->is_down,
-		                                "answers", (json_int_t)latency.count, "failures", (json_int_t)failures,
-		                                "latency_sum", (double)latency.sum_us / 1e6));
+	json_write_open(json, "overrides", '[');
+	FOR_EACH_OVERRIDE (override, report->overrides) {
+		if (!override_is_running(override, report->now_ms))
+			continue;
+		json_write_open(json, NULL, '{');
+		write_override(json, node, override, report->now_ms);
+		json_write_close(json, '}');
 	}
-	return list;
+	json_write_close(json, ']');
 }
 
-static json_t *describe_redis(struct penstock_redis *redis)
+static void write_upstreams(struct json_writer *json)
 {
-	const struct penstock_redis_stats stats = penstock_redis_stats(redis);
-	const char *decider = !stats.by_module ? "script" : stats.by_script ? "both" : "module";
-	return json_pack("{s:b, s:s?, s:I, s:I, s:f}", "up", stats.healthy, "decides_with",
-	                 stats.by_module || stats.by_script ? decider : NULL, "answers",
-	                 (json_int_t)stats.answered_calls, "failures", (json_int_t)stats.failed, "latency_sum",
-	                 (double)stats.call_duration_ns / PENSTOCK_SECOND);
+	json_write_open(json, "upstreams", '[');
+	for (const struct upstream_stats *upstream = upstream_stats_first(); upstream; upstream = upstream->next) {
+		struct histogram_sum latency = { 0 };
+		ps_histogram_add_up(&latency, &upstream->latency);
+		json_write_open(json, NULL, '{');
+		json_write_string(json, "url", upstream->url);
+		json_write_bool(json, "up", !upstream->is_down);
+		json_write_unsigned(json, "answers", latency.count);
+		json_write_unsigned(json, "failures",
+		                    upstream->results[UPSTREAM_SERVER_ERROR] + upstream->results[UPSTREAM_BROKEN] +
+		                            upstream->results[UPSTREAM_TIMED_OUT] +
+		                            upstream->results[UPSTREAM_UNREACHABLE]);
+		ps_json_write_double(json, "latency_sum", (double)latency.sum_us / 1e6);
+		json_write_close(json, '}');
+	}
+	json_write_close(json, ']');
 }
 
-static json_t *describe_state_file(const struct snapshotter *snapshotter)
+static void write_redis(struct json_writer *json, const struct penstock_redis_stats *stats)
 {
-	g_autofree char *path = g_utf8_make_valid(snapshotter->path, -1);
-	return json_pack("{s:s, s:b, s:o}", "path", path, "failing", snapshotter->is_failing, "saved",
-	                 json_seconds(snapshotter->saved_ns));
+	const char *decider = !stats->by_module ? "script" : stats->by_script ? "both" : "module";
+	json_write_open(json, "redis", '{');
+	json_write_bool(json, "up", stats->healthy);
+	json_write_string(json, "decides_with", stats->by_module || stats->by_script ? decider : NULL);
+	json_write_unsigned(json, "answers", stats->answered_calls);
+	json_write_unsigned(json, "failures", stats->failed);
+	write_seconds(json, "latency_sum", (int64_t)stats->call_duration_ns);
+	json_write_close(json, '}');
+}
+
+static void write_state_file(struct json_writer *json, const struct snapshotter *state_file)
+{
+	json_write_open(json, "state_file", '{');
+	json_write_string(json, "path", state_file->path);
+	json_write_bool(json, "failing", state_file->is_failing);
+	write_seconds(json, "saved", state_file->saved_ns);
+	json_write_close(json, '}');
 }
 
 void answer_status(struct admin_call *call)
 {
-	const struct reloader *reloader = call->admin->reloader;
-	struct penstock_engine *engine = reloader->engine;
-	json_t *rules = json_array();
-	for (size_t i = 0; i < engine->rules->count; i++)
-		json_array_append_new(rules, describe_rule(engine, &engine->rules->rules[i]));
-	admin_answer(call, json_pack("{s:o, s:o*, s:o, s:I, s:o, s:o, s:o, s:o*, s:o*}", "nodes",
-	                             override_sync_list_nodes(call->admin->sync), "reload_error",
-	                             optional_message(&reloader->refusal), "requests",
-	                             describe_counts(&engine->common->counters), "memory",
-	                             (json_int_t)engine->rules->memory_bytes, "rules", rules, "overrides",
-	                             list_overrides(reloader), "upstreams", list_upstreams(), "redis",
-	                             reloader->pool->redis ? describe_redis(reloader->pool->redis) : NULL, "state_file",
-	                             reloader->snapshotter.path ? describe_state_file(&reloader->snapshotter) : NULL));
+	const struct node *node = call->node;
+	const struct node_report report = ps_node_report(node);
+	struct json_writer *json = admin_begin_json(call);
+	ps_override_sync_write_nodes(&node->sync, json, "nodes");
+	json_write_optional(json, "reload_error", report.reload_error);
+	write_counts(json, "requests", &report.requests);
+	json_write_unsigned(json, "memory", report.memory_bytes);
+	json_write_open(json, "rules", '[');
+	for (size_t i = 0; i < penstock_rules_count(node_rules(node)); i++)
+		write_rule(json, node, penstock_rules_at(node_rules(node), i));
+	json_write_close(json, ']');
+	write_overrides(json, node, &report);
+	write_upstreams(json);
+	if (report.has_redis)
+		write_redis(json, &report.redis);
+	if (report.state_file)
+		write_state_file(json, report.state_file);
+	admin_end_json(call);
 }
 
 void answer_history(struct admin_call *call)
 {
-	admin_answer(call, history_describe(&call->admin->history));
+	ps_history_write(&call->admin->history, admin_begin_json(call));
+	admin_end_json(call);
 }

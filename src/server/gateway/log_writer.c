@@ -56,7 +56,7 @@ static bool write_all(struct log_writer *writer, struct penstock_text bytes)
 	return true;
 }
 
-/* Returns: false once it is closing and nothing waits. */
+/* Swaps the waiting lines for the empty buffer. Returns: false once the writer is closing and no line waits. */
 static bool take_lines(struct log_writer *writer, struct buffer *lines)
 {
 	pthread_mutex_lock(&writer->lock);
@@ -147,8 +147,8 @@ void log_writer_close(struct log_writer *writer)
 	pthread_mutex_lock(&writer->lock);
 	writer->is_closing = true;
 	pthread_cond_broadcast(&writer->changed);
-	for (int late = 0; !late && !writer->is_done;)
-		late = pthread_cond_clockwait(&writer->changed, &writer->lock, CLOCK_MONOTONIC, &deadline);
+	while (!writer->is_done && wait_on(&writer->changed, &writer->lock, deadline))
+		;
 	const bool is_done = writer->is_done;
 	writer->is_abandoned = !is_done;
 	if (!is_done) {

@@ -77,10 +77,9 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	       read_ttl(ps_yaml_get(section, "idempotency_ttl"), &endpoint->ttls.idempotency_ns, error);
 }
 
-bool service_settings_read(struct service_settings *settings, const struct penstock_rules *rules,
-                           struct penstock_error *error)
+bool service_settings_read(struct service_settings *settings, const struct yaml_node *root,
+                           const struct penstock_rules *rules, struct penstock_error *error)
 {
-	const struct yaml_node *root = ps_rules_root(rules);
 	const struct yaml_node *api = ps_yaml_get(root, "api"), *envoy = ps_yaml_get(root, "envoy");
 	settings->rules = rules;
 	if (!read_endpoint(settings, ENDPOINT_API, api,

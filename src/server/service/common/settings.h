@@ -1,5 +1,5 @@
-/* The `api`, `resp` and `envoy` sections of the file. Each describes an endpoint: a listener on which trusted callers ask
- * for decisions. The `admin` section is read as an endpoint too. */
+/* The `api`, `resp` and `envoy` sections of the file. Each describes an endpoint: a listener on which trusted callers
+ * ask for decisions. The `admin` section is read as an endpoint too. */
 #pragma once
 
 #include "node/call/call.h"
@@ -32,8 +32,8 @@ struct service_settings {
 };
 
 /* The rules must outlive the settings. Start zeroed, and free also after a failure. */
-bool service_settings_read(struct service_settings *settings, const struct penstock_rules *rules,
-                           struct penstock_error *error);
+bool service_settings_read(struct service_settings *settings, const struct yaml_node *root,
+                           const struct penstock_rules *rules, struct penstock_error *error);
 void service_settings_free(struct service_settings *settings);
 
 /* Set the endpoint's `name` and `listen` first. It fails if the endpoint listens beyond loopback with neither a token

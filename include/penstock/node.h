@@ -1,0 +1,133 @@
+/* A whole Penstock node inside your program, with no listeners. It decides by a rule file as the server does, and also
+ * reloads that file, keeps the state file, takes overrides, gives receipts, honours idempotency keys and counts its
+ * decisions. With a `redis` section it is a member of the fleet. The file's sections for listeners are ignored.
+ *
+ * Threads:  a node runs on a thread of its own, and each call here waits for that thread. Any number of threads may
+ *           share a node, but none may overlap penstock_node_close(). For the fastest decisions, and none of the above,
+ *           use penstock/rules.h.
+ * Sizes:    set the `size` of each struct to its sizeof, so that later versions can add fields. A wrong one is -EINVAL.
+ * Errors:   a call that fails sets *error, unless that is NULL.
+ * Nothing here prints, exits or touches signals. After fork, the child must leave its parent's nodes alone. */
+#ifndef PENSTOCK_NODE_H
+#define PENSTOCK_NODE_H
+
+#include "penstock/result.h"
+#include "penstock/rules.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PENSTOCK_RULE_NAME_SIZE 101
+#define PENSTOCK_RECEIPT_SIZE 49
+#define PENSTOCK_OVERRIDE_ID_SIZE 13
+
+struct penstock_node;
+
+struct penstock_node_options {
+	size_t size;
+	bool watch;                 /* reload the rule file whenever it changes */
+	int64_t receipt_ttl_ns;     /* default: a minute. At most a year */
+	int64_t idempotency_ttl_ns; /* default: five minutes. At most a year */
+
+	/* Optional. `level` is "info", "warning" or "error". It is called from any thread, and must not call this
+	 * library. A message may quote a client's text. */
+	void (*log)(void *context, const char *level, const char *message);
+	void *context;
+};
+
+/* Read the rule file, load the state file, and join the fleet. Only one process at a time can use a state file, so
+ * processes that share a rule file each need their own `state_file`, or `none`. options: NULL for the defaults.
+ * Blocking: while the state loads, and for a few seconds at most if Redis does not answer.
+ * Returns:  0; -EINVAL for a bad rule file or a damaged state file; -EWOULDBLOCK if another process has the state file;
+ *           -EACCES as from penstock_redis_open; or another -errno. */
+int penstock_node_open(const char *path, const struct penstock_node_options *options, struct penstock_node **node,
+                       struct penstock_error *error);
+
+/* Save the state and free the node. The charges of open receipts stand. NULL is fine.
+ * Returns: 0, or -EIO if the state could not be saved. */
+int penstock_node_close(struct penstock_node *node, struct penstock_error *error);
+
+/* Read the rule file again. What each key has used carries over by rule name.
+ * Returns: 0, or -EINVAL, and then the rules stay as they were. */
+int penstock_node_reload(struct penstock_node *node, struct penstock_error *error);
+
+/* ---- Decisions ---- */
+
+struct penstock_check {
+	size_t size;
+	const struct penstock_attribute *attributes;
+	size_t attribute_count;      /* at most 256 */
+	struct penstock_amount cost; /* left at zero, it is 1 */
+	bool look_only;              /* a cost of 0 */
+	bool waits;                  /* return only when the request may go ahead, so that wait_ns is 0 */
+	bool wants_receipt;          /* also if no rule needs one; a permit or a breaker always does */
+
+	/* Optional, and at most 255 bytes. A repeat with the same key gets the first answer, and is not charged. */
+	struct penstock_text idempotency_key;
+};
+
+struct penstock_reply {
+	size_t size;
+	enum penstock_verdict verdict;
+	int64_t wait_ns;                     /* PENSTOCK_ALLOW: wait this long before going ahead */
+	int64_t retry_after_ns;              /* PENSTOCK_DENY, and an open breaker */
+	struct penstock_amount remaining;    /* on `rule`; without one, units is PENSTOCK_UNLIMITED */
+	bool is_repeat;                      /* it is the answer to an earlier check with this idempotency key */
+	char rule[PENSTOCK_RULE_NAME_SIZE];  /* that refused or has the least left; "" if none covers the request */
+	char receipt[PENSTOCK_RECEIPT_SIZE]; /* for penstock_node_settle, or "" */
+};
+
+/* Charge every rule that covers the request, or none. Nothing of `check` is retained.
+ * Blocking: until Redis answers, if a shared rule covers the request; and with `waits`, until its turn.
+ * Returns:  0, also for a refusal; -EINVAL for a bad request; -EEXIST if the idempotency key was used for a different
+ *           request; -EAGAIN if the first check with that key has no answer yet; -ENOMEM or -EIO. */
+int penstock_node_check(struct penstock_node *node, const struct penstock_check *check, struct penstock_reply *reply,
+                        struct penstock_error *error);
+
+/* End a receipt: free its permits, tell its breakers the result, and correct its charge.
+ * cost:     the true cost, such as "3" or "12.50". "0" is a refund, and NULL lets the charge stand.
+ * Returns:  0; -EINPROGRESS if another node holds the receipt, and this is on its way there; -ENOENT if it has been
+ *           used or has expired; -EINVAL; -ENOMEM or -EIO. */
+int penstock_node_settle(struct penstock_node *node, const char *receipt, const char *cost, enum penstock_result result,
+                         struct penstock_error *error);
+
+/* ---- Overrides. They outlast reloads and restarts, and reach every node of the fleet. ---- */
+
+struct penstock_override {
+	size_t size;
+	const char *rule;
+	const char *const *key; /* a UTF-8 value for each of the rule's key attributes; none for the rule's own limit */
+	size_t key_count;
+	const char *limit;    /* as in the rule file, such as "100/s" */
+	const char *capacity; /* or NULL */
+	const char *breaker;  /* in place of a limit: "open" or "closed" */
+	int64_t duration_ns;  /* from a second to 31 days */
+};
+
+/* It replaces any override of the same rule and key.
+ * Returns: 0; -EAGAIN if it is on record but not in force on this node; or -EINVAL. The first two set `id`. */
+int penstock_node_set_override(struct penstock_node *node, const struct penstock_override *override,
+                               char id[PENSTOCK_OVERRIDE_ID_SIZE], struct penstock_error *error);
+
+/* Returns: 0, or -ENOENT if no override with that id is running. */
+int penstock_node_end_override(struct penstock_node *node, const char *id, struct penstock_error *error);
+
+/* ---- Statistics ---- */
+
+/* This node's decisions since it was opened. */
+struct penstock_counts {
+	size_t size;
+	uint64_t allowed, denied, never, unavailable; /* by verdict */
+	uint64_t waited;                              /* of those allowed */
+};
+
+/* rule: a name, or NULL for whole requests. Returns: 0, -ENOENT if there is no such rule, or -EINVAL. */
+int penstock_node_count(struct penstock_node *node, const char *rule, struct penstock_counts *counts,
+                        struct penstock_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
