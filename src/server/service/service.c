@@ -7,17 +7,18 @@ int service_open(struct service *service, const struct service_settings *setting
 {
 	struct call_worker *worker = &service->worker;
 	const struct service_endpoint *endpoints = settings->endpoints;
+	struct service_listener *listeners = service->listeners;
 	const int error = ps_call_worker_open(worker);
 	if (error)
 		return error;
 	service->is_open = true;
-	channel_server_init(&service->resp, &resp_protocol, worker, &endpoints[ENDPOINT_RESP]);
-	channel_server_init(&service->envoy, &grpc_protocol, worker, &endpoints[ENDPOINT_ENVOY]);
 	for (size_t kind = 0; kind < ENDPOINT_KINDS; kind++)
-		service->listeners[kind] = (struct service_listener){ .worker = worker, .endpoint = &endpoints[kind] };
-	service->resp.context = &service->listeners[ENDPOINT_RESP];
-	service->envoy.context = &service->listeners[ENDPOINT_ENVOY];
-	api_open(&service->api, &service->listeners[ENDPOINT_API]);
+		listeners[kind] = (struct service_listener){ .worker = worker, .endpoint = &endpoints[kind] };
+	ps_net_server_init(&service->resp, worker->loop, &resp_protocol, &endpoints[ENDPOINT_RESP].listen,
+	                   &listeners[ENDPOINT_RESP]);
+	ps_net_server_init(&service->envoy, worker->loop, &grpc_protocol, &endpoints[ENDPOINT_ENVOY].listen,
+	                   &listeners[ENDPOINT_ENVOY]);
+	api_open(&service->api, &listeners[ENDPOINT_API]);
 	return 0;
 }
 
@@ -29,15 +30,15 @@ void service_switch(struct service *service, const struct service_context *conte
 		service->listeners[kind] =
 		        (struct service_listener){ &service->worker, context, &endpoints[kind], endpoints[kind].ttls };
 	http_server_switch(&service->api.server, &endpoints[ENDPOINT_API].listen, &service->api, context->users);
-	channel_server_switch(&service->resp, &endpoints[ENDPOINT_RESP]);
-	channel_server_switch(&service->envoy, &endpoints[ENDPOINT_ENVOY]);
+	ps_net_server_switch(&service->resp, &endpoints[ENDPOINT_RESP].listen, &service->listeners[ENDPOINT_RESP]);
+	ps_net_server_switch(&service->envoy, &endpoints[ENDPOINT_ENVOY].listen, &service->listeners[ENDPOINT_ENVOY]);
 }
 
 int service_listen(struct service *service, enum endpoint_kind kind, int socket)
 {
 	return kind == ENDPOINT_API
 	               ? http_server_listen(&service->api.server, socket)
-	               : channel_server_listen(kind == ENDPOINT_RESP ? &service->resp : &service->envoy, socket);
+	               : ps_net_server_listen(kind == ENDPOINT_RESP ? &service->resp : &service->envoy, socket);
 }
 
 static void count_drained(struct service *service)
@@ -53,9 +54,10 @@ static void on_api_drained(struct http_server *server)
 	count_drained(CONTAINER_OF(server, struct service, api.server));
 }
 
-static void on_channels_drained(struct channel_server *server)
+static void on_server_drained(struct net_server *server)
 {
-	count_drained(CONTAINER_OF(server->worker, struct service, worker));
+	const struct service_listener *listener = server->context;
+	count_drained(CONTAINER_OF(listener->worker, struct service, worker));
 }
 
 void service_drain(struct service *service, void (*drained)(struct service *service))
@@ -63,8 +65,8 @@ void service_drain(struct service *service, void (*drained)(struct service *serv
 	service->undrained = ENDPOINT_KINDS;
 	service->drained = drained;
 	http_server_drain(&service->api.server, on_api_drained);
-	channel_server_drain(&service->resp, on_channels_drained);
-	channel_server_drain(&service->envoy, on_channels_drained);
+	ps_net_server_drain(&service->resp, on_server_drained);
+	ps_net_server_drain(&service->envoy, on_server_drained);
 }
 
 void service_close(struct service *service)
@@ -72,7 +74,7 @@ void service_close(struct service *service)
 	if (!service->is_open)
 		return;
 	api_close(&service->api);
-	channel_server_close(&service->resp);
-	channel_server_close(&service->envoy);
+	ps_net_server_close(&service->resp);
+	ps_net_server_close(&service->envoy);
 	ps_call_worker_close(&service->worker);
 }

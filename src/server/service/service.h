@@ -1,23 +1,24 @@
-/* The decision service, as one worker runs it: the `api`, `resp` and `envoy` listeners on one desk. */
+/* The decision service, as one worker runs it: the `api`, `resp` and `envoy` listeners. Each only turns
+ * its protocol into calls (see node/call/call.h) and their replies back into its protocol. */
 #pragma once
 
+#include "net/connection.h"
 #include "node/call/worker.h"
 #include "server/service/api/api.h"
-#include "server/service/channel.h"
 
 struct service {
 	struct call_worker worker;
 	struct service_listener listeners[ENDPOINT_KINDS];
 	struct api_server api;
-	struct channel_server resp, envoy;
+	struct net_server resp, envoy;
 	bool is_open;
-	size_t undrained;
+	size_t undrained; /* listeners that still have connections */
 	void (*drained)(struct service *service);
 };
 
-/* Start zeroed, with the desk's first four fields set. Returns: 0 or a libuv error. */
+/* Start zeroed, with the first four fields of `worker` set. Returns: 0 or a libuv error. */
 int service_open(struct service *service, const struct service_settings *settings);
-/* New calls come under this tenure. It needs one before it listens. */
+/* New calls use this context. The service needs one before it listens. */
 void service_switch(struct service *service, const struct service_context *context);
 /* Takes over a listening socket. Returns: 0 or a libuv error. */
 int service_listen(struct service *service, enum endpoint_kind kind, int socket);

@@ -3,7 +3,7 @@
 
 #define BODY_BYTES_MAX (1 << 20)
 #define SMALL_BODY_BYTES 16384
-#define HELD_BODY_BYTES_MAX (128 << 20) /* for each worker; small bodies get in even beyond it */
+#define HELD_BODY_BYTES_MAX (128 << 20) /* for each worker; small bodies are accepted even beyond it */
 
 extern const char penstock_openapi[];
 
@@ -12,10 +12,10 @@ static bool is_auth(enum api_route route)
 	return route == ROUTE_AUTH || route == ROUTE_AUTH_NGINX;
 }
 
-static bool would_strand_a_receipt(struct api_request *request)
+static bool has_receipt(struct api_request *request)
 {
-	for (struct link *link = request->calls.next; link != &request->calls; link = link->next)
-		if (call_of(link)->issued.nonce)
+	LIST_FOR_EACH (struct call, call, &request->calls, link)
+		if (call->issued.nonce)
 			return true;
 	return false;
 }
@@ -26,7 +26,7 @@ static void withdraw(struct api_request *request)
 	ps_calls_release(&request->calls);
 }
 
-static void give_up(struct api_request *request)
+static void abort_request(struct api_request *request)
 {
 	withdraw(request);
 	exchange_abort(&request->exchange);
@@ -43,8 +43,9 @@ static void on_answered(struct call *call)
 	struct api_request *request = call->owner;
 	if (--request->unanswered)
 		return;
-	if (request->exchange.progress.client_left && would_strand_a_receipt(request))
-		give_up(request);
+	/* A client that has left could never end its receipt. */
+	if (request->exchange.progress.client_left && has_receipt(request))
+		abort_request(request);
 	else
 		send_response(request);
 }
@@ -57,8 +58,8 @@ struct call *api_request_add_call(struct api_request *request)
 void api_request_await(struct api_request *request)
 {
 	request->unanswered = 0;
-	for (struct link *link = request->calls.next; link != &request->calls; link = link->next)
-		request->unanswered += call_of(link)->stage != CALL_ANSWERED;
+	LIST_FOR_EACH (struct call, call, &request->calls, link)
+		request->unanswered += call->stage != CALL_ANSWERED;
 	if (!request->unanswered)
 		send_response(request);
 }
@@ -75,18 +76,18 @@ static enum api_route route_of(struct penstock_text target)
 	return route;
 }
 
-/* In forward auth, Authorization is the client's. */
+/* In forward auth, the Authorization field comes from the proxy's client, so it cannot carry our token. */
 static bool has_token(const struct api_request *request)
 {
 	const struct service_endpoint *endpoint = request->api->listener->endpoint;
 	const struct http_head *head = &request->exchange.request;
 	if (!endpoint->token.length)
 		return true;
-	const struct http_field *own = http_head_find(head, TEXT("X-Penstock-Token"), NULL);
-	const struct http_field *usual =
+	const struct http_field *token = http_head_find(head, TEXT("X-Penstock-Token"), NULL);
+	const struct http_field *bearer =
 	        is_auth(request->route) ? NULL : http_head_find(head, TEXT("Authorization"), NULL);
-	return (own && endpoint_admits(endpoint, own->value)) ||
-	       (usual && endpoint_admits_bearer(endpoint, usual->value));
+	return (token && endpoint_admits(endpoint, token->value)) ||
+	       (bearer && endpoint_admits_bearer(endpoint, bearer->value));
 }
 
 static void fail_with_field(struct exchange *exchange, unsigned status, struct penstock_text name,
@@ -174,13 +175,14 @@ static void begin(void *context, struct exchange *const *exchanges, size_t count
 	}
 }
 
-/* A client that has only finished sending looks the same as one that left, so it still gets a prompt answer. */
+/* A client that has only finished sending looks the same as one that has left. So it still gets an answer that needs no
+ * waiting, but a request that is waiting is dropped. */
 static void on_hangup(struct exchange *exchange)
 {
 	struct api_request *request = api_request_of(exchange);
-	for (struct link *link = request->calls.next; link != &request->calls; link = link->next)
-		if (ps_call_notice_hangup(call_of(link))) {
-			give_up(request);
+	LIST_FOR_EACH (struct call, call, &request->calls, link)
+		if (ps_call_notice_hangup(call)) {
+			abort_request(request);
 			return;
 		}
 }

@@ -9,8 +9,8 @@
 struct api_server {
 	struct http_server server;
 	const struct service_listener *listener;
-	size_t held_body_bytes;
-	struct buffer attributes, scratch;
+	size_t held_body_bytes;            /* in all its requests */
+	struct buffer attributes, scratch; /* each is used within one event, so the requests share them */
 };
 
 void api_open(struct api_server *api, const struct service_listener *listener);

@@ -1,5 +1,6 @@
-/* Forward auth: a proxy asks about its client's request, which it describes as in forwarded.h, and relays any
- * answer but a 2xx. nginx relays nothing and understands only 401 and 403, so it gets the status in a field. */
+/* Forward auth: a proxy asks whether its client's request may pass, and describes that request as in forwarded.h. The
+ * proxy relays any answer but a 2xx to its client. nginx relays nothing and understands only 401 and 403, so it gets
+ * the real status in a field. */
 #include "http/problem.h"
 #include "server/frontend/limit_fields.h"
 #include "server/frontend/refusal.h"
@@ -58,11 +59,13 @@ static const char *problem_with(const struct forwarded_request *forwarded, const
 		return "X-Forwarded-Method and X-Original-Method name more than one method.";
 	if (plan->reads_host && forwarded->host.has_conflict)
 		return "X-Forwarded-Host and X-Original-URL name more than one host.";
-	/* The proxy sends the target on as it is, so one that needs resolving cannot be let through. */
+	/* The proxy passes the target on unchanged, so one that the upstream might resolve to another path must not
+	 * pass. */
 	return plan->reads_path && target_shape(forwarded->target.text) >= TARGET_DOT_SEGMENTS ? TARGET_PROBLEM : NULL;
 }
 
-/* The request points into `original`. Returns: as problem_with. */
+/* Rebuilds the client's request in `original`, and takes attributes from it, which point into it.
+ * Returns: as problem_with. */
 static const char *gather(struct api_request *api_request, struct exchange *original, struct penstock_request *request)
 {
 	struct api_server *api = api_request->api;
@@ -124,22 +127,22 @@ static struct body_result make_request(struct api_request *api_request, struct e
 static struct call_reply refresh(struct call *call)
 {
 	struct exchange original;
-	const struct body_result findings = make_request(call->owner, &original, &call->job.request, NULL);
-	if (!findings.status && !ps_call_copy_attributes(call))
+	const struct body_result result = make_request(call->owner, &original, &call->job.request, NULL);
+	if (!result.status && !ps_call_copy_attributes(call))
 		return (struct call_reply){ .status = REPLY_FAILED, .problem = "Memory ran out." };
-	return (struct call_reply){ .status = (enum call_status)findings.status, .problem = findings.problem };
+	return (struct call_reply){ .status = (enum call_status)result.status, .problem = result.problem };
 }
 
-static void examine(struct api_request *api_request)
+static void decide(struct api_request *api_request)
 {
 	struct penstock_request request;
 	struct exchange original;
-	const struct body_result findings = make_request(api_request, &original, &request, &api_request->jwt_wait);
-	if (findings.status == JWT_WAITING)
+	const struct body_result result = make_request(api_request, &original, &request, &api_request->jwt_wait);
+	if (result.status == JWT_WAITING)
 		return;
-	struct call *call = findings.status ? NULL : api_request_add_call(api_request);
+	struct call *call = result.status ? NULL : api_request_add_call(api_request);
 	if (!call) {
-		fail(api_request, findings.status ? findings.status : 503, findings.problem);
+		fail(api_request, result.status ? result.status : 503, result.problem);
 		return;
 	}
 	call->job.request = request;
@@ -149,13 +152,13 @@ static void examine(struct api_request *api_request)
 	api_request_await(api_request);
 }
 
-static void resume_with_keys(struct jwt_wait *wait)
+static void on_jwt_keys_ready(struct jwt_wait *wait)
 {
-	examine(CONTAINER_OF(wait, struct api_request, jwt_wait));
+	decide(CONTAINER_OF(wait, struct api_request, jwt_wait));
 }
 
 void api_start_forward_auth(struct api_request *api_request)
 {
-	api_request->jwt_wait = (struct jwt_wait){ .resume = resume_with_keys };
-	examine(api_request);
+	api_request->jwt_wait = (struct jwt_wait){ .resume = on_jwt_keys_ready };
+	decide(api_request);
 }

@@ -1,80 +1,69 @@
+/* Turns the replies of a request's calls into its response. */
 #include "http/problem.h"
 #include "server/frontend/limit_fields.h"
 #include "server/service/api/request.h"
 #include "server/service/common/numbers.h"
+#include "util/json_writer.h"
 
-static void append_string(struct buffer *out, const char *text)
+/* For verdicts, rule names and receipts, which need no escaping. NULL is written as null. */
+static inline void write_plain(struct json_writer *json, const char *name, const char *value)
 {
-	buffer_append(out, TEXT("\""));
-	for (; *text; text++) {
-		if (*text == '"' || *text == '\\')
-			buffer_append(out, TEXT("\\"));
-		buffer_append(out, (unsigned char)*text < ' ' ? TEXT(" ") : (struct penstock_text){ text, 1 });
+	if (!value) {
+		json_write_null(json, name);
+		return;
 	}
+	struct buffer *out = json_write_raw(json, name);
+	buffer_append(out, TEXT("\""));
+	buffer_append(out, penstock_text(value));
 	buffer_append(out, TEXT("\""));
 }
 
-/* Rule names and receipts need no escaping. */
-static void append_decision(struct buffer *out, const struct call_reply *reply)
+static void write_decision(struct json_writer *json, const struct call_reply *reply)
 {
 	char receipt[RECEIPT_TEXT_SIZE];
-	buffer_append(out, TEXT("{\"verdict\":\""));
-	buffer_append(out, penstock_text(penstock_verdict_name(reply->verdict)));
-	buffer_append(out, reply->rule ? TEXT("\",\"rule\":\"") : TEXT("\",\"rule\":null"));
-	if (reply->rule) {
-		buffer_append(out, penstock_text(reply->rule));
-		buffer_append(out, TEXT("\""));
-	}
-	buffer_append(out, TEXT(",\"wait\":"));
-	append_seconds(out, reply->wait_ns);
-	buffer_append(out, TEXT(",\"retry_after\":"));
+	json_write_open(json, NULL, '{');
+	write_plain(json, "verdict", penstock_verdict_name(reply->verdict));
+	write_plain(json, "rule", reply->rule);
+	append_seconds(json_write_raw(json, "wait"), reply->wait_ns);
 	if (reply->retry_after_ns)
-		append_seconds(out, reply->retry_after_ns);
+		append_seconds(json_write_raw(json, "retry_after"), reply->retry_after_ns);
 	else
-		buffer_append(out, TEXT("null"));
-	buffer_append(out, TEXT(",\"remaining\":"));
+		json_write_null(json, "retry_after");
 	if (reply->remaining.units != PENSTOCK_UNLIMITED)
-		append_amount(out, reply->remaining);
+		append_amount(json_write_raw(json, "remaining"), reply->remaining);
 	else
-		buffer_append(out, TEXT("null"));
-	if (reply->receipt.nonce) {
-		buffer_append(out, TEXT(",\"receipt\":\""));
-		buffer_append(out, penstock_text(ps_receipt_format(&reply->receipt, receipt)));
-		buffer_append(out, TEXT("\""));
-	}
-	buffer_append(out, TEXT("}"));
+		json_write_null(json, "remaining");
+	if (reply->receipt.nonce)
+		write_plain(json, "receipt", ps_receipt_format(&reply->receipt, receipt));
+	json_write_close(json, '}');
 }
 
-static void append_error(struct buffer *out, const struct call_reply *reply)
+static void write_error(struct json_writer *json, const struct call_reply *reply)
 {
-	buffer_append(out, TEXT("{\"status\":"));
-	ps_buffer_append_decimal(out, reply->status);
-	buffer_append(out, TEXT(",\"detail\":"));
-	append_string(out, reply->problem);
-	buffer_append(out, TEXT("}"));
+	json_write_open(json, NULL, '{');
+	json_write_unsigned(json, "status", reply->status);
+	json_write_string(json, "detail", reply->problem);
+	json_write_close(json, '}');
 }
 
-static void compose_batch(struct api_request *request, struct buffer *body)
+static void compose_batch(struct api_request *request, struct json_writer *json)
 {
-	buffer_append(body, TEXT("["));
-	for (struct link *link = request->calls.next; link != &request->calls; link = link->next) {
-		const struct call_reply *reply = &call_of(link)->reply;
-		(reply->status ? append_error : append_decision)(body, reply);
-		buffer_append(body, link->next == &request->calls ? TEXT("") : TEXT(","));
-	}
-	buffer_append(body, TEXT("]"));
+	json_write_open(json, NULL, '[');
+	LIST_FOR_EACH (struct call, call, &request->calls, link)
+		(call->reply.status ? write_error : write_decision)(json, &call->reply);
+	json_write_close(json, ']');
 	exchange_respond(&request->exchange, 200);
 }
 
-static void compose_decision(struct api_request *request, const struct call *call, struct buffer *body)
+static void compose_decision(struct api_request *request, const struct call *call, struct json_writer *json)
 {
 	const struct call_reply *reply = &call->reply;
 	const unsigned status = reply->verdict == PENSTOCK_ALLOW         ? 200
 	                        : reply->verdict == PENSTOCK_UNAVAILABLE ? 503
 	                                                                 : 429;
 	struct http_fields *fields = exchange_respond(&request->exchange, status);
-	append_decision(body, reply);
-	if (call->job.receipt)
+	write_decision(json, reply);
+	if (call->job.receipt) /* a replayed reply has no answer of the engine's */
 		limit_fields_write(fields, &call->job.answer, context_of(request)->settings->limit_headers);
 	if (reply->is_replayed)
 		http_fields_add(fields, TEXT("Idempotent-Replayed"), TEXT("true"));
@@ -98,10 +87,11 @@ void api_send_json_reply(struct api_request *request)
 		return;
 	}
 	buffer_clear(body);
+	struct json_writer json = { .out = body };
 	if (call)
-		compose_decision(request, call, body);
+		compose_decision(request, call, &json);
 	else
-		compose_batch(request, body);
+		compose_batch(request, &json);
 	buffer_append(body, TEXT("\n"));
 	exchange_send_buffer(exchange, TEXT("application/json"), body);
 }

@@ -1,4 +1,4 @@
-/* One request to the API. Private to it. */
+/* One request to the API. Private to src/server/service/api. */
 #pragma once
 
 #include "server/service/api/api.h"
@@ -25,7 +25,7 @@ struct api_request {
 	size_t unanswered;
 	bool is_batch;
 	struct jwt_wait jwt_wait;
-	char problem[200]; /* empty while the body is in order */
+	char problem[200]; /* what is wrong with the body, or empty */
 };
 
 static inline struct api_request *api_request_of(struct exchange *exchange)
@@ -38,12 +38,12 @@ static inline const struct service_context *context_of(const struct api_request 
 	return request->api->listener->context;
 }
 
-/* Returns: a call at the end of the inquiry's list, or NULL if memory is short. */
+/* Returns: a call at the end of the request's list, or NULL if memory is short. */
 struct call *api_request_add_call(struct api_request *request);
-/* Once its calls are submitted: the response follows when the last of them is answered. */
+/* Call it once the request's calls are submitted. The response is sent when the last of them is answered. */
 void api_request_await(struct api_request *request);
 
-/* ---- json_request.c: both act on a whole body ---- */
+/* ---- json_request.c: both need the whole body ---- */
 
 void api_start_check(struct api_request *request);
 void api_start_completion(struct api_request *request);

@@ -23,7 +23,7 @@
 #define RESPONSE_HEADERS HEADER(":status", "200"), HEADER("content-type", "application/grpc")
 
 struct grpc_connection {
-	struct channel channel;
+	struct net_connection net;
 	nghttp2_session *session;
 	/* Each rpc is in one of these lists. */
 	struct link awaited;  /* the client has yet to send the request, or to take the response */
@@ -36,12 +36,12 @@ struct grpc_connection {
 
 static struct grpc_connection *connection_of(const struct rpc *rpc)
 {
-	return (struct grpc_connection *)rpc->channel;
+	return (struct grpc_connection *)rpc->net;
 }
 
 static bool needs_token(const struct grpc_connection *connection)
 {
-	const struct service_listener *listener = connection->channel.server->context;
+	const struct service_listener *listener = connection->net.server->context;
 	return listener->endpoint->token.length;
 }
 
@@ -91,7 +91,7 @@ static void respond(struct rpc *rpc, const nghttp2_nv *headers, size_t count, co
 	move_to(&connection->awaited, rpc);
 	if (nghttp2_submit_response(connection->session, rpc->stream_id, headers, count, body))
 		nghttp2_session_terminate_session(connection->session, NGHTTP2_INTERNAL_ERROR);
-	channel_wake(rpc->channel);
+	connection_wake(rpc->net);
 }
 
 /* gRPC wants the message percent-encoded. */
@@ -111,8 +111,8 @@ void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message)
 	respond(rpc, headers, LENGTH_OF(headers), NULL);
 }
 
-static ssize_t read_response_body(nghttp2_session *session, int32_t stream_id, uint8_t *bytes, size_t room, uint32_t *flags,
-                         nghttp2_data_source *source, void *context)
+static ssize_t read_response_body(nghttp2_session *session, int32_t stream_id, uint8_t *bytes, size_t room,
+                                  uint32_t *flags, nghttp2_data_source *source, void *context)
 {
 	static const nghttp2_nv trailer = HEADER("grpc-status", "0");
 	(void)context;
@@ -188,7 +188,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 	connection->spare_count -= link_is_listed(&rpc->link);
 	link_remove(&rpc->link);
 	arena_clear(&rpc->arena);
-	*rpc = (struct rpc){ .channel = &connection->channel,
+	*rpc = (struct rpc){ .net = &connection->net,
 		             .stream_id = frame->hd.stream_id,
 		             .has_token = !needs_token(connection),
 		             .deadline_ns = INT64_MAX,
@@ -268,7 +268,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 		check_headers(rpc);
 	if (rpc && frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
 		move_to(&connection->received, rpc);
-		connection->channel.has_progressed = true;
+		connection->net.has_progressed = true;
 	}
 	return 0;
 }
@@ -307,34 +307,34 @@ static bool send_frames(struct grpc_connection *connection)
 {
 	const uint8_t *bytes;
 	ssize_t length = 0;
-	while (channel_has_room(&connection->channel) &&
+	while (ps_connection_has_room(&connection->net) &&
 	       (length = nghttp2_session_mem_send(connection->session, &bytes)) > 0)
-		buffer_append(&connection->channel.server->output,
+		buffer_append(&connection->net.server->output,
 		              (struct penstock_text){ (const char *)bytes, (size_t)length });
 	return length >= 0;
 }
 
-static enum channel_state advance(struct channel *channel, struct penstock_text received)
+static enum connection_state advance(struct net_connection *net, struct penstock_text received)
 {
-	struct grpc_connection *connection = (struct grpc_connection *)channel;
+	struct grpc_connection *connection = (struct grpc_connection *)net;
 	nghttp2_session *session = connection->session;
 	if (received.length && nghttp2_session_mem_recv(session, (const uint8_t *)received.bytes, received.length) < 0)
-		return CHANNEL_DONE;
+		return CONNECTION_DONE;
 	while (!list_is_empty(&connection->received)) {
 		struct rpc *rpc = rpc_of(connection->received.next);
 		move_to(&connection->started, rpc);
 		if (!rpc->is_answered)
 			start(rpc);
 	}
-	if (channel->server->is_draining && !connection->has_sent_goaway)
+	if (net->server->is_draining && !connection->has_sent_goaway)
 		connection->has_sent_goaway = !nghttp2_submit_goaway(
 		        session, 0, nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR, NULL, 0);
-	task_cancel(&channel->task);
+	task_cancel(&net->task);
 	if (!send_frames(connection) || (!nghttp2_session_want_read(session) && !nghttp2_session_want_write(session)))
-		return CHANNEL_DONE;
+		return CONNECTION_DONE;
 	if (!list_is_empty(&connection->started))
-		return CHANNEL_BUSY;
-	return connection->is_trusted && list_is_empty(&connection->awaited) ? CHANNEL_IDLE : CHANNEL_RECEIVING;
+		return CONNECTION_BUSY;
+	return connection->is_trusted && list_is_empty(&connection->awaited) ? CONNECTION_IDLE : CONNECTION_RECEIVING;
 }
 
 static bool open_session(struct grpc_connection *connection)
@@ -355,13 +355,13 @@ static bool open_session(struct grpc_connection *connection)
 	return connection->session;
 }
 
-static bool open_connection(struct channel *channel)
+static bool open_connection(struct net_connection *net)
 {
 	static const nghttp2_settings_entry settings[] = {
 		{ NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, STREAMS_MAX },
 		{ NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1 },
 	};
-	struct grpc_connection *connection = (struct grpc_connection *)channel;
+	struct grpc_connection *connection = (struct grpc_connection *)net;
 	list_init(&connection->awaited);
 	list_init(&connection->received);
 	list_init(&connection->started);
@@ -378,15 +378,15 @@ static bool open_connection(struct channel *channel)
 static void send_goaway(struct grpc_connection *connection)
 {
 	const uint8_t *bytes;
-	if (connection->channel.is_done || nghttp2_session_terminate_session(connection->session, NGHTTP2_NO_ERROR))
+	if (connection->net.is_done || nghttp2_session_terminate_session(connection->session, NGHTTP2_NO_ERROR))
 		return;
 	for (ssize_t length; (length = nghttp2_session_mem_send(connection->session, &bytes)) > 0;)
-		transport_write(connection->channel.transport, bytes, (size_t)length);
+		transport_write(connection->net.transport, bytes, (size_t)length);
 }
 
-static void close_connection(struct channel *channel)
+static void close_connection(struct net_connection *net)
 {
-	struct grpc_connection *connection = (struct grpc_connection *)channel;
+	struct grpc_connection *connection = (struct grpc_connection *)net;
 	struct link *const lists[] = { &connection->awaited, &connection->received, &connection->started,
 		                       &connection->spares };
 	send_goaway(connection);
@@ -400,5 +400,9 @@ static void close_connection(struct channel *channel)
 		}
 }
 
-const struct channel_protocol grpc_protocol = { sizeof(struct grpc_connection), open_connection, advance,
-	                                        close_connection };
+const struct net_protocol grpc_protocol = {
+	.size = sizeof(struct grpc_connection),
+	.open = open_connection,
+	.advance = advance,
+	.close = close_connection,
+};

@@ -1,6 +1,7 @@
 /* The `envoy` listener: unary gRPC calls over HTTP/2. */
 #pragma once
 
-#include "server/service/channel.h"
+#include "net/connection.h"
 
-extern const struct channel_protocol grpc_protocol;
+/* The context of its server is a struct service_listener. */
+extern const struct net_protocol grpc_protocol;

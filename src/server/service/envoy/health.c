@@ -6,7 +6,7 @@ static void check(struct rpc *rpc)
 {
 	const char *service = ((const Grpc__Health__V1__HealthCheckRequest *)rpc->request)->service;
 	Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-	response.status = rpc->channel->server->is_draining
+	response.status = rpc->net->server->is_draining
 	                          ? GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING
 	                          : GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING;
 	/* "ratelimit" is what the reference service calls itself. */

@@ -182,7 +182,8 @@ static void describe(struct full_status *full, const struct call *call)
 		          reply->retry_after_ns ? reply->retry_after_ns : outcome->refill_ns);
 }
 
-/* Envoy lets traffic pass when its call times out, so a request that would have to wait past the deadline is refused. */
+/* Envoy lets traffic pass when its call times out, so a request that would have to wait past the deadline is refused.
+ */
 static void refuse_if_late(const struct rpc *rpc, struct call *call)
 {
 	if (call->reply.verdict != PENSTOCK_ALLOW || !call->reply.wait_ns ||
@@ -280,8 +281,7 @@ static Response *compose(struct rpc *rpc, int64_t *due_ns)
 	response->overall_code = CODE(OK);
 	response->statuses = pointers;
 	int64_t retry_after_ns = 0;
-	for (struct link *link = rpc->calls.next; link != &rpc->calls; link = link->next) {
-		struct call *call = call_of(link);
+	LIST_FOR_EACH (struct call, call, &rpc->calls, link) {
 		const size_t index = response->n_statuses++;
 		refuse_if_late(rpc, call);
 		if (request->descriptors[index]->is_negative_hits && !call->reply.status)
@@ -361,8 +361,8 @@ static void should_rate_limit(struct rpc *rpc)
 		fill_call(call, request, request->descriptors[i]);
 	}
 	ps_calls_submit(&rpc->calls, rpc->calls.next);
-	for (struct link *link = rpc->calls.next; link != &rpc->calls; link = link->next)
-		rpc->unanswered += call_of(link)->stage != CALL_ANSWERED;
+	LIST_FOR_EACH (struct call, call, &rpc->calls, link)
+		rpc->unanswered += call->stage != CALL_ANSWERED;
 	if (!rpc->unanswered)
 		answer_request(rpc);
 }

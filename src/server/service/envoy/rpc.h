@@ -4,6 +4,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
+#include "server/service/common/context.h"
 #include "server/service/envoy/grpc.h"
 
 enum grpc_status {
@@ -31,7 +32,7 @@ extern const struct rpc_method should_rate_limit_method, health_check_method;
 
 struct rpc {
 	struct link link;
-	struct channel *channel;
+	struct net_connection *net;
 	int32_t stream_id;
 	const struct rpc_method *method;
 	bool is_grpc, has_token, is_answered;
@@ -48,7 +49,7 @@ struct rpc {
 
 static inline const struct service_listener *rpc_listener(const struct rpc *rpc)
 {
-	return rpc->channel->server->context;
+	return rpc->net->server->context;
 }
 
 void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response);

@@ -1,6 +1,7 @@
 /* The `resp` listener: decisions for any Redis client. */
 #pragma once
 
-#include "server/service/channel.h"
+#include "net/connection.h"
 
-extern const struct channel_protocol resp_protocol;
+/* The context of its server is a struct service_listener. */
+extern const struct net_protocol resp_protocol;

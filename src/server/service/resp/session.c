@@ -14,15 +14,16 @@ void resp_write_error(struct buffer *out, const char *start, struct penstock_tex
 
 static void on_answered(struct call *call)
 {
-	channel_wake(call->owner);
+	connection_wake(call->owner);
 }
 
 static void write_replies(struct resp_session *session)
 {
 	while (session->call_count && call_of(session->calls.next)->stage == CALL_ANSWERED) {
 		struct call *call = call_of(session->calls.next);
-		if (session->channel.has_input_ended && call->issued.nonce) {
-			session->quits = true; /* the client has left and could never end the receipt, so the call is withdrawn */
+		if (session->net.has_input_ended && call->issued.nonce) {
+			session->quits = true; /* the client has left and could never end the receipt, so the call is
+			                          withdrawn */
 			return;
 		}
 		resp_write_limit_reply(session, call);
@@ -38,8 +39,7 @@ static bool awaits_completion(const struct resp_session *session)
 
 static void start_call(struct resp_session *session, enum command_kind kind, const struct resp_command *command)
 {
-	struct call *call =
-	        service_add_call(session_listener(session), &session->calls, on_answered, &session->channel);
+	struct call *call = service_add_call(session_listener(session), &session->calls, on_answered, &session->net);
 	if (!call) {
 		session->quits = true;
 		return;
@@ -98,18 +98,18 @@ static bool take_batch(struct resp_session *session, struct penstock_text *input
 	return taken;
 }
 
-static enum channel_state state_of(const struct resp_session *session)
+static enum connection_state state_of(const struct resp_session *session)
 {
 	const bool is_between_commands = !session->input.length && !session->is_queueing && !runs_transaction(session);
 	if (session->quits || session->input.failed)
-		return CHANNEL_DONE;
+		return CONNECTION_DONE;
 	if (session->input.length > UNTAKEN_BYTES_MAX)
-		return CHANNEL_FULL;
+		return CONNECTION_FULL;
 	if (session->call_count)
-		return CHANNEL_BUSY;
-	if (is_between_commands && session->channel.server->is_draining)
-		return CHANNEL_DONE;
-	return is_between_commands && session->is_authenticated ? CHANNEL_IDLE : CHANNEL_RECEIVING;
+		return CONNECTION_BUSY;
+	if (is_between_commands && session->net.server->is_draining)
+		return CONNECTION_DONE;
+	return is_between_commands && session->is_authenticated ? CONNECTION_IDLE : CONNECTION_RECEIVING;
 }
 
 static void drop_calls(struct resp_session *session)
@@ -120,17 +120,17 @@ static void drop_calls(struct resp_session *session)
 }
 
 /* `received` is parsed in place, with no copy, unless older input is waiting. */
-static enum channel_state advance(struct channel *channel, struct penstock_text received)
+static enum connection_state advance(struct net_connection *net, struct penstock_text received)
 {
-	struct resp_session *session = (struct resp_session *)channel;
+	struct resp_session *session = (struct resp_session *)net;
 	const bool is_buffered = session->input.length;
 	if (is_buffered)
 		buffer_append(&session->input, received);
 	struct penstock_text input = is_buffered ? buffer_text(&session->input) : received;
 	write_replies(session);
-	while (session->call_count < CALLS_MAX && channel_has_room(channel) && take_batch(session, &input)) {
+	while (session->call_count < CALLS_MAX && ps_connection_has_room(net) && take_batch(session, &input)) {
 		write_replies(session);
-		channel->has_progressed = session->is_authenticated;
+		net->has_progressed = session->is_authenticated;
 	}
 	if (is_buffered)
 		ps_buffer_drop_front(&session->input, session->input.length - input.length);
@@ -138,26 +138,31 @@ static enum channel_state advance(struct channel *channel, struct penstock_text 
 		buffer_append(&session->input, input);
 	if (!session->input.length && !session->input.failed)
 		buffer_clear(&session->input);
-	const enum channel_state state = state_of(session);
-	if (state == CHANNEL_DONE)
+	const enum connection_state state = state_of(session);
+	if (state == CONNECTION_DONE)
 		drop_calls(session);
 	return state;
 }
 
-static bool open_session(struct channel *channel)
+static bool open_session(struct net_connection *net)
 {
-	struct resp_session *session = (struct resp_session *)channel;
+	struct resp_session *session = (struct resp_session *)net;
 	list_init(&session->calls);
 	session->is_authenticated = !session_listener(session)->endpoint->token.length;
 	return true;
 }
 
-static void close_session(struct channel *channel)
+static void close_session(struct net_connection *net)
 {
-	struct resp_session *session = (struct resp_session *)channel;
+	struct resp_session *session = (struct resp_session *)net;
 	drop_calls(session);
 	ps_buffer_free(&session->input);
 	ps_buffer_free(&session->queued);
 }
 
-const struct channel_protocol resp_protocol = { sizeof(struct resp_session), open_session, advance, close_session };
+const struct net_protocol resp_protocol = {
+	.size = sizeof(struct resp_session),
+	.open = open_session,
+	.advance = advance,
+	.close = close_session,
+};

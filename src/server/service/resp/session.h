@@ -5,11 +5,12 @@
  *   connection_commands.c   the commands that clients expect of any Redis server */
 #pragma once
 
+#include "server/service/common/context.h"
 #include "server/service/resp/parser.h"
 #include "server/service/resp/resp.h"
 
 struct resp_session {
-	struct channel channel;
+	struct net_connection net;
 	struct buffer input; /* received, but not yet taken */
 	struct link calls;   /* whose replies are not yet written, oldest first */
 	size_t call_count;
@@ -41,12 +42,12 @@ void resp_queue_command(struct resp_session *session, const struct resp_command 
 
 static inline const struct service_listener *session_listener(const struct resp_session *session)
 {
-	return session->channel.server->context;
+	return session->net.server->context;
 }
 
 static inline struct buffer *session_output(const struct resp_session *session)
 {
-	return &session->channel.server->output;
+	return &session->net.server->output;
 }
 
 /* Writes a line such as ":12" or "*3". */
