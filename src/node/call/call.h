@@ -4,8 +4,7 @@
  *
  *   idempotency.c   its idempotency key, if it has one, is claimed or leads to an earlier answer
  *   call.c          the engine decides it, and the answer is held back until any wait is over
- *   receipts.c      if it gets a receipt, its job is kept until the receipt expires or routing.c brings its completion
- */
+ *   receipts.c      its job is kept, if it gets a receipt, until that expires or routing.c brings a completion */
 #pragma once
 
 #include "net/timer.h"
@@ -98,8 +97,7 @@ struct call {
 	struct timer timer, expiry;
 };
 
-/* `ttls` is read whenever it is needed, so it must last until the worker is closed. Returns: NULL if memory is short.
- */
+/* `ttls` is not copied, so it must last until the worker is closed. Returns: NULL if memory is short. */
 struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttls, void (*answered)(struct call *),
                          void *owner);
 /* Returns: room for the request's attributes, or NULL if memory is short. */

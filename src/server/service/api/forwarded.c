@@ -4,7 +4,7 @@
 
 /* The first value is kept. A later one that differs is a conflict. */
 static void add_value(struct forwarded_value *value, struct penstock_text text,
-                 bool (*same)(struct penstock_text, struct penstock_text))
+                      bool (*same)(struct penstock_text, struct penstock_text))
 {
 	if (value->text.bytes)
 		value->has_conflict |= !same(value->text, text);

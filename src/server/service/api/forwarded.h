@@ -4,8 +4,8 @@
  *   ingress-nginx     X-Original-Method, X-Original-URL
  *   nginx, by hand    either of those, or X-Original-URI
  *
- * A proxy sets the fields of its own convention, and passes on any others that the client has sent. We cannot tell which
- * came from whom, so all the fields that are present must agree. */
+ * A proxy sets the fields of its own convention, and passes on any others that the client has sent. We cannot tell
+ * which came from whom, so all the fields that are present must agree. */
 #pragma once
 
 #include "http/message.h"

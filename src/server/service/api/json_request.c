@@ -1,5 +1,5 @@
-/* Turns the JSON body of a request into calls. If any part of a body is malformed, all of it is rejected before anything
- * is charged. */
+/* Turns the JSON body of a request into calls. If any part of a body is malformed, all of it is rejected before
+ * anything is charged. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -7,7 +7,6 @@
 #include "rules/value/quantity.h"
 #include "server/service/api/request.h"
 #include "util/json_reader.h"
-
 
 #define BATCH_MAX 1000
 #define ATTRIBUTE_PREFIX TEXT("attributes.")
@@ -111,8 +110,8 @@ static void visit_check(void *context, struct penstock_text name, struct penstoc
 		return;
 	}
 	const enum body_member member = member_of(parser, name, value,
-	                                         1 << MEMBER_COST | 1 << MEMBER_HOLD | 1 << MEMBER_RECEIPT |
-	                                                 1 << MEMBER_IDEMPOTENCY_KEY | 1 << MEMBER_ATTRIBUTES);
+	                                          1 << MEMBER_COST | 1 << MEMBER_HOLD | 1 << MEMBER_RECEIPT |
+	                                                  1 << MEMBER_IDEMPOTENCY_KEY | 1 << MEMBER_ATTRIBUTES);
 	if (member == MEMBER_COST) {
 		fail_member(parser, name, penstock_request_set_cost(&call->job.request, value));
 	} else if (member == MEMBER_HOLD) {
@@ -131,7 +130,8 @@ static void read_object(struct body_parser *parser, struct penstock_text *text, 
 	struct buffer *body = &parser->request->body;
 	const size_t start = (size_t)(text->bytes - body->bytes);
 	size_t offset;
-	const char *problem = (parser->item ? ps_json_flatten_item : ps_json_flatten)(body->bytes + start, text->length, visit, parser, &offset);
+	const char *problem = (parser->item ? ps_json_flatten_item : ps_json_flatten)(body->bytes + start, text->length,
+	                                                                              visit, parser, &offset);
 	*text = text_from(*text, offset);
 	if (!problem)
 		return;
@@ -224,7 +224,7 @@ void api_start_check(struct api_request *request)
 		return;
 	request->is_batch = *text.bytes == '[';
 	if (reject_if_invalid(request,
-	                     request->is_batch ? read_batch(request, text, key) : read_check(request, &text, 0, key)))
+	                      request->is_batch ? read_batch(request, text, key) : read_check(request, &text, 0, key)))
 		return;
 	ps_calls_submit(&request->calls, request->calls.next);
 	api_request_await(request);

@@ -65,7 +65,8 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
 	    !listen_settings_read(&endpoint->listen, section, settings->rules, error))
 		return false;
-	endpoint->listen.clients.rules_read_ip = false; /* so there is no warning about forwarded addresses */
+	/* A trusted caller may name its client, so that deserves no warning about an untrusted proxy. */
+	endpoint->listen.clients.rules_read_ip = false;
 	if (kind == ENDPOINT_ENVOY && endpoint->listen.tls)
 		ps_tls_context_set_alpn(endpoint->listen.tls, "h2");
 	/* Pools of Redis and gRPC clients expect their connections to stay. */

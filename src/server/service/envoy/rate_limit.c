@@ -182,8 +182,7 @@ static void describe(struct full_status *full, const struct call *call)
 		          reply->retry_after_ns ? reply->retry_after_ns : outcome->refill_ns);
 }
 
-/* Envoy lets traffic pass when its call times out, so a request that would have to wait past the deadline is refused.
- */
+/* Envoy lets traffic pass when its call times out, so a wait that would outlast the deadline is a refusal. */
 static void refuse_if_late(const struct rpc *rpc, struct call *call)
 {
 	if (call->reply.verdict != PENSTOCK_ALLOW || !call->reply.wait_ns ||

@@ -1,11 +1,10 @@
 /* PENSTOCK.CHECK, the commands that end a receipt, and redis-cell's CL.THROTTLE. */
 #include <stdio.h>
 
+#include "rules/value/quantity.h"
 #include "server/service/common/numbers.h"
 #include "server/service/resp/session.h"
 #include "util/arithmetic.h"
-#include "rules/value/quantity.h"
-
 
 #define PROBLEM_SIZE 160
 

@@ -1,5 +1,5 @@
-/* Parses commands as Redis clients send them: arrays of bulk strings, or words on a line. It keeps no state and allocates
- * nothing. An incomplete command is parsed again from its start when more has arrived. */
+/* Parses commands as Redis clients send them: arrays of bulk strings, or words on a line. It keeps no state and
+ * allocates nothing. An incomplete command is parsed again from its start when more has arrived. */
 #pragma once
 
 #include "util/text.h"
