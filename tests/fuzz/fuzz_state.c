@@ -37,7 +37,7 @@ static struct key_policy key_policy;
 static struct {
 	struct penstock_text file, journal;
 	struct penstock_engine *engine;
-	struct state_extension *guest;
+	struct state_extension *extension;
 } start;
 
 void fuzz_start(void)
@@ -57,7 +57,7 @@ static int replay_journal(const struct saved_state *state)
 			page[at] = journal_head(ps_journal_salt(start.engine), (int64_t)*page, (uint32_t)page[at],
 			                        page + at + 1, count - 1);
 	}
-	return ps_journal_replay(start.engine, state, start.guest, page, JOURNAL_PAGE_WORDS);
+	return ps_journal_replay(start.engine, state, start.extension, page, JOURNAL_PAGE_WORDS);
 }
 
 static bool load(struct penstock_engine *engine, struct call_shared *shared)
@@ -66,8 +66,8 @@ static bool load(struct penstock_engine *engine, struct call_shared *shared)
 	if (ps_state_parse(fuzz_text(start.file), &state))
 		return false;
 	start.engine = engine;
-	start.guest = ps_call_shared_state(shared);
-	int status = ps_state_load(engine, &state, start.guest);
+	start.extension = ps_call_shared_state(shared);
+	int status = ps_state_load(engine, &state, start.extension);
 	if (!status && start.journal.length)
 		status = replay_journal(&state);
 	REQUIRE(!status || status == -EINVAL || status == -ENOSPC);
@@ -112,7 +112,7 @@ static struct penstock_text save(void)
 	const int file = open(path, O_WRONLY | O_CLOEXEC);
 	char *bytes;
 	size_t length;
-	REQUIRE(!ps_state_save(start.engine, penstock_text(""), start.guest, file));
+	REQUIRE(!ps_state_save(start.engine, penstock_text(""), start.extension, file));
 	REQUIRE(!ps_read_file(path, (size_t)lseek(file, 0, SEEK_CUR), &bytes, &length) && !close(file));
 	return (struct penstock_text){ bytes, length };
 }
