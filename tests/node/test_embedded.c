@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../redis/server.h"
 #include "penstock/node.h"
 
 #define RULE(count) "- {name: users, key: user, algorithm: token-bucket, rate: " #count "/month}\n"
@@ -86,6 +87,13 @@ static struct penstock_reply take(const char *user, uint64_t cost)
 static uint64_t remaining(const char *user)
 {
 	return ask(user, (struct penstock_check){ .look_only = true }).remaining.units;
+}
+
+static void await_remaining(const char *user, uint64_t expected)
+{
+	for (int tries = 0; tries < 3000 && remaining(user) != expected; tries++)
+		usleep(10000);
+	assert_int_equal(remaining(user), expected);
 }
 
 static int set_limit(const char *user, const char *limit, char id[PENSTOCK_OVERRIDE_ID_SIZE])
@@ -167,9 +175,7 @@ TEST(a_watched_file_is_reloaded_when_it_changes)
 	write_file("rules.yaml", RULES(5));
 	open_file("rules.yaml", true);
 	write_file("rules.yaml", RULES(10));
-	for (int tries = 0; tries < 3000 && remaining("ann") == 5; tries++)
-		usleep(10000);
-	assert_int_equal(remaining("ann"), 10);
+	await_remaining("ann", 10);
 }
 
 TEST(an_override_changes_one_key_until_it_is_ended)
@@ -276,6 +282,32 @@ TEST(a_repeat_gets_the_first_answer_and_is_not_charged)
 	assert_int_equal(repeat.verdict, PENSTOCK_UNAVAILABLE);
 }
 
+TEST(nodes_of_a_fleet_share_use_repeats_receipts_and_overrides)
+{
+	const struct penstock_check order = { .cost.units = 2,
+		                              .wants_receipt = true,
+		                              .idempotency_key = penstock_text("order-1") };
+	struct test_server redis = { 0 };
+	char rules[256], id[PENSTOCK_OVERRIDE_ID_SIZE];
+	server_start(&redis);
+	snprintf(rules, sizeof(rules), "state_file: none\nredis: {url: 'unix://%s', timeout: 5s}\nrules:\n" RULE(5),
+	         redis.socket);
+	start(rules);
+	struct penstock_node *first = node;
+	const struct penstock_reply reply = ask("ann", order);
+	assert_int_equal(set_limit("bob", "50/month", id), 0);
+
+	open_file("rules.yaml", false);
+	assert_true(ask("ann", order).is_repeat);
+	assert_int_equal(remaining("ann"), 3);
+	await_remaining("bob", 50);
+	assert_int_equal(penstock_node_settle(node, reply.receipt, "0", PENSTOCK_NO_RESULT, &error), -EINPROGRESS);
+	await_remaining("ann", 5);
+	stop();
+	assert_int_equal(penstock_node_close(first, &error), 0);
+	server_stop(&redis);
+}
+
 static void *take_many(void *admitted)
 {
 	struct penstock_reply reply;
@@ -336,6 +368,7 @@ int main(void)
 		IN_FOLDER(a_permit_is_held_until_its_receipt_is_ended),
 		IN_FOLDER(a_check_that_waits_returns_when_it_may_go_ahead),
 		IN_FOLDER(a_repeat_gets_the_first_answer_and_is_not_charged),
+		IN_FOLDER(nodes_of_a_fleet_share_use_repeats_receipts_and_overrides),
 		IN_FOLDER(threads_share_one_limit_across_reloads),
 		IN_FOLDER(opening_says_what_is_wrong_and_touches_no_signal),
 	};
