@@ -27,7 +27,7 @@ static inline byte_block ends_target(byte_block bytes)
 	return (bytes <= ' ') | (bytes == '#') | (bytes == 0x7f);
 }
 
-/* A tab is not plain. */
+/* A tab ends the line too, which leaves that head to llhttp. */
 static inline byte_block ends_line(byte_block bytes)
 {
 	return ((bytes & ~0x1f) == 0) | (bytes == 0x7f);
@@ -38,6 +38,7 @@ static inline unsigned stops_at(const char *at, byte_block (*ends)(byte_block))
 	return block_bits(ends(text_block((struct penstock_text){ at, BLOCK_BYTES }, 0)));
 }
 
+/* Takes bytes, a block at a time, up to the first that `ends` marks. */
 static inline struct penstock_text take_run(struct head_scanner *scanner, byte_block (*ends)(byte_block))
 {
 	const char *start = scanner->at, *last = scanner->end - BLOCK_BYTES, *at = start;
@@ -92,7 +93,7 @@ static bool read_status_line(struct head_scanner *scanner, struct http_head *hea
 	return skip(scanner, TEXT("\r\n"));
 }
 
-/* Returns: false for what is not plain among the fields that frame a message. */
+/* Returns: false if a field that frames the message or controls the connection is anything but plain. */
 static bool note_field(struct http_head *head, const struct http_field *field)
 {
 	const bool is_first = !http_head_has(head, field->kind);
@@ -145,9 +146,9 @@ static bool is_framed_plainly(const struct http_head *head, bool is_request)
 	                  : framings == 1 && !http_head_has(head, FIELD_HOST);
 }
 
-static void move(struct penstock_text *span, const char *from, const char *to)
+static void repoint(struct penstock_text *text, const char *from, const char *to)
 {
-	span->bytes = span->bytes ? to + (span->bytes - from) : NULL;
+	text->bytes = text->bytes ? to + (text->bytes - from) : NULL;
 }
 
 /* The input does not last, so the head gets a copy of its text. */
@@ -157,10 +158,10 @@ static bool keep_text(struct http_head *head, struct penstock_text text)
 	const char *copy = head->text.bytes;
 	if (head->text.failed)
 		return false;
-	move(&head->method, text.bytes, copy);
-	move(&head->target, text.bytes, copy);
-	move(&head->host, text.bytes, copy);
-	move(&head->reason, text.bytes, copy);
+	repoint(&head->method, text.bytes, copy);
+	repoint(&head->target, text.bytes, copy);
+	repoint(&head->host, text.bytes, copy);
+	repoint(&head->reason, text.bytes, copy);
 	for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
 		field->name.bytes = copy + (field->name.bytes - text.bytes);
 		field->value.bytes = copy + (field->value.bytes - text.bytes);

@@ -1,5 +1,6 @@
-/* Reads a head in one pass if it is all there and of the plainest kind, as nearly all are. It judges nothing: any
- * other head, good or bad, is left to llhttp, which must read a plain one just as this does. */
+/* The parser's fast path. It reads a head in one pass if all of it has arrived and it is of the plainest kind, as
+ * nearly all are. It rejects nothing: any other head, good or bad, is left to llhttp. A test checks that llhttp reads
+ * a plain head just as this does. */
 #pragma once
 
 #include "http/message.h"

@@ -1,5 +1,5 @@
-/* Reads HTTP/1.x messages one piece at a time. llhttp checks the syntax; this refuses what llhttp lets through although
- * another server might frame it differently. */
+/* Reads HTTP/1.x messages one piece at a time. llhttp checks the syntax. On top of that, this refuses any message that
+ * another server might frame differently, which is how requests are smuggled. */
 #pragma once
 
 #include <llhttp.h>

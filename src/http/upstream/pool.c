@@ -7,7 +7,8 @@
 #include "penstock/limit.h"
 #include "util/log.h"
 
-/* Below the 5 s after which Node.js and Apache close theirs, so that a request seldom crosses the close. */
+/* Node.js and Apache close an idle connection after 5 s. Closing first means that a request is seldom sent on one that
+ * the server is just closing. */
 #define IDLE_NS (4 * PENSTOCK_SECOND)
 #define EJECTION_MS 5000
 #define FAILURES_BEFORE_EJECTION 5
@@ -61,13 +62,9 @@ void upstream_pool_keep(struct pooled_connection *connection)
 
 static void drop_targets(struct upstream_pool *pool)
 {
-	for (size_t i = 0; i < pool->target_count; i++) {
-		struct link *idle = &pool->targets[i].idle;
-		for (struct link *link = idle->next, *next; link != idle; link = next) {
-			next = link->next;
-			upstream_pool_discard(CONTAINER_OF(link, struct pooled_connection, link));
-		}
-	}
+	for (size_t i = 0; i < pool->target_count; i++)
+		LIST_FOR_EACH (struct pooled_connection, connection, &pool->targets[i].idle, link)
+			upstream_pool_discard(connection);
 	pool->target_count = pool->next_target = 0;
 	pool->generation++;
 }
@@ -97,11 +94,8 @@ static void on_resolved(void *owner, const union address *addresses, size_t coun
 	drop_targets(pool);
 	for (size_t i = 0; i < pool->member_count; i++)
 		add_targets(pool, &pool->members[i]);
-	while (!list_is_empty(&pool->waiting)) {
-		struct task *task = CONTAINER_OF(pool->waiting.next, struct task, link);
-		task_cancel(task);
+	for (struct task *task; (task = LIST_POP(struct task, &pool->waiting, link));)
 		ps_loop_defer(pool->loop, task);
-	}
 }
 
 bool upstream_pool_init(struct upstream_pool *pool, struct loop *loop, const struct upstream_origin *origins,
@@ -142,7 +136,7 @@ bool upstream_pool_wait(struct upstream_pool *pool, struct task *task)
 	return true;
 }
 
-/* Returns: the next target that is not resting, or else the one that has rested longest. */
+/* Returns: the next target that is not ejected, or else the one that was ejected longest ago. */
 static struct pool_target *choose_target(struct upstream_pool *pool, const struct pool_target *avoided)
 {
 	const uint64_t now_ms = uv_now(&pool->loop->uv);
@@ -154,7 +148,8 @@ static struct pool_target *choose_target(struct upstream_pool *pool, const struc
 		const bool is_ejected = target->ejected_until_ms > now_ms;
 		if (!is_ejected && target != avoided)
 			return target;
-		if (!best || !is_ejected || (best->ejected_until_ms > now_ms && target->failure < best->failure))
+		if (!best || !is_ejected ||
+		    (best->ejected_until_ms > now_ms && target->last_ejection < best->last_ejection))
 			best = target;
 	}
 	return best;
@@ -163,7 +158,7 @@ static struct pool_target *choose_target(struct upstream_pool *pool, const struc
 static void eject(struct upstream_pool *pool, struct pool_target *target)
 {
 	target->ejected_until_ms = uv_now(&pool->loop->uv) + EJECTION_MS;
-	target->failure = ++pool->failure_count;
+	target->last_ejection = ++pool->ejection_count;
 	ps_resolver_refresh(target->resolver);
 }
 

@@ -1,4 +1,6 @@
-/* Servers that can stand in for each other, and one loop's idle connections to them. */
+/* A pool of servers that can stand in for each other, and one loop's idle connections to them. Each origin resolves to
+ * one or more targets, which take requests in turn. A target that cannot be reached, or keeps failing, is ejected for
+ * a few seconds. */
 #pragma once
 
 #include "net/resolver.h"
@@ -12,7 +14,7 @@ struct upstream_origin {
 	struct penstock_text authority;
 	struct endpoint endpoint;
 	struct tls_context *tls; /* NULL for http:// */
-	const char *server_name; /* for its certificate to hold; NULL: the endpoint's host */
+	const char *server_name; /* the name that its certificate must hold; NULL: the endpoint's host */
 	struct upstream_stats *stats;
 };
 
@@ -22,9 +24,9 @@ struct pool_target {
 	struct resolver *resolver;
 	union address address;
 	struct link idle;          /* most recently used last */
-	uint64_t ejected_until_ms; /* after it could not be reached or kept failing, the others go first */
+	uint64_t ejected_until_ms; /* until then it is used only if all the others are ejected too */
 	unsigned failures_in_a_row;
-	uint64_t failure; /* the number of its latest among the pool's */
+	uint64_t last_ejection; /* the pool's ejection_count when it was last ejected */
 };
 
 struct pooled_connection {
@@ -32,12 +34,13 @@ struct pooled_connection {
 	struct transport *transport;
 	const struct upstream_origin *origin;
 	size_t target;
-	unsigned generation; /* of the targets that `target` counts in */
+	unsigned generation; /* the pool's, when `target` was a valid index */
 	bool is_open;
 	struct link link;
 	struct timeout timeout;
 };
 
+/* An origin and what its name resolves to. */
 struct pool_member {
 	struct upstream_pool *pool;
 	const struct upstream_origin *origin;
@@ -53,8 +56,8 @@ struct upstream_pool {
 	size_t member_count, unanswered_count;
 	struct pool_target *targets;
 	size_t target_count, next_target;
-	unsigned generation;
-	uint64_t failure_count;
+	unsigned generation; /* changes whenever the targets are rebuilt */
+	uint64_t ejection_count;
 	struct timeout_queue idle;
 	struct link waiting; /* tasks to defer once a name is first resolved */
 };
@@ -68,9 +71,10 @@ void upstream_pool_close(struct upstream_pool *pool);
 /* Returns: true if there is no address yet but there may be soon; the task is then deferred when that changes. */
 bool upstream_pool_wait(struct upstream_pool *pool, struct task *task);
 
-/* Takes the targets in turn, `avoided` only if all the others rest. The connection is an idle one if `may_reuse`, else
- * still connecting; give its transport an owner. seats: of the client that it is for, as descriptor_quota_used() gives
- * them. Returns: 0 or a libuv error; UV_EMFILE if no descriptor can be spared. */
+/* Gets a connection to the next target, passing over `avoided` unless all the others are ejected. It is an idle one
+ * if there is one and `may_reuse`, else it is still connecting; give its transport an owner. client_connections is
+ * descriptor_quota_used() of the client that it is for.
+ * Returns: 0 or a libuv error; UV_EMFILE if no descriptor can be spared. */
 int upstream_pool_take(struct upstream_pool *pool, const struct pool_target *avoided, bool may_reuse,
                        unsigned client_connections, struct pooled_connection **connection);
 

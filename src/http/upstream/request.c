@@ -77,7 +77,7 @@ static void complete(struct upstream_request *request, bool has_more_input)
 {
 	struct upstream_progress *progress = &request->progress;
 	struct transport *transport = progress->connection->transport;
-	if (request->response.trailers.count && progress->events->trailers)
+	if (request->response.trailers.count)
 		progress->events->trailers(request, &request->response.trailers);
 	upstream_pool_note_result(progress->connection, request->response.status >= 500);
 	if (request->response.keeps_alive && !has_more_input && progress->has_request_ended &&
@@ -241,8 +241,7 @@ static void send_output(struct upstream_request *request)
 		transport_shutdown(transport);
 	if (progress->is_congested) {
 		progress->is_congested = false;
-		if (progress->events->drained)
-			progress->events->drained(request);
+		progress->events->drained(request);
 	}
 }
 
@@ -296,6 +295,7 @@ struct http_fields *upstream_request_start(struct upstream_request *request, str
                                            struct upstream_pool *pool, const struct upstream_request_events *events,
                                            struct penstock_text method, struct penstock_text target)
 {
+	assert(!request->progress.is_active);
 	request->progress = (struct upstream_progress){
 		.client = client,
 		.events = events,

@@ -24,9 +24,9 @@ struct upstream_request_events {
 	/* Not for interim responses. After a 101, both bodies are the bytes of the WebSocket. */
 	void (*head)(struct upstream_request *request, const struct http_head *response);
 	void (*body)(struct upstream_request *request, struct penstock_text data);
-	/* Optional. It comes just before `end`, if the response has trailers. */
+	/* Comes just before `end`, if the response has trailers. */
 	void (*trailers)(struct upstream_request *request, const struct http_fields *trailers);
-	/* Optional. The request is no longer congested. */
+	/* The request is no longer congested. */
 	void (*drained)(struct upstream_request *request);
 	/* One of these two comes last. `status` is 504 for a timeout, 503 if no descriptor could be spared, and
 	 * otherwise 502. The cause has been logged. */

@@ -14,13 +14,13 @@ struct upstream_stats *upstream_stats_acquire(const char *url)
 	if (!*place && (*place = calloc(1, sizeof(**place) + size)))
 		memcpy((*place)->url, url, size);
 	if (*place)
-		(*place)->origins++;
+		(*place)->references++;
 	return *place;
 }
 
 void upstream_stats_release(struct upstream_stats *stats)
 {
-	if (!stats || --stats->origins)
+	if (!stats || --stats->references)
 		return;
 	struct upstream_stats **place = &all_stats;
 	while (*place != stats)

@@ -6,7 +6,7 @@
 enum upstream_result {
 	UPSTREAM_ANSWERED,     /* with a status below 500 */
 	UPSTREAM_SERVER_ERROR, /* with one from 500 */
-	UPSTREAM_BROKEN,       /* no answer, or not a valid one */
+	UPSTREAM_BROKEN,       /* no response, or not a valid one */
 	UPSTREAM_TIMED_OUT,
 	UPSTREAM_UNREACHABLE,
 	UPSTREAM_RESULTS,
@@ -14,14 +14,14 @@ enum upstream_result {
 
 struct upstream_stats {
 	struct upstream_stats *next;
-	size_t origins; /* that use it */
+	size_t references; /* a reference count */
 	_Atomic uint64_t results[UPSTREAM_RESULTS];
-	struct histogram latency; /* until the head of the answer */
-	atomic_bool is_down;      /* the latest call got no answer */
+	struct histogram latency; /* until the head of the response */
+	atomic_bool is_down;      /* the latest request got no response */
 	char url[];
 };
 
-/* These three are for the main thread. A URL has one meter for as long as any rule file that is in use names it.
+/* These three are for the main thread. A URL keeps its counts for as long as any configuration in use names it.
  * upstream_stats_acquire() returns NULL if memory is short; upstream_stats_release() takes NULL. */
 struct upstream_stats *upstream_stats_acquire(const char *url);
 void upstream_stats_release(struct upstream_stats *stats);

@@ -39,18 +39,18 @@ bool attribute_is_in_head(struct penstock_text name)
 	return source_of(name) != SOURCE_NONE || penstock_attribute_source(name.bytes);
 }
 
-static const struct attribute_input *steps_of(const struct attribute_plan *plan, size_t *count)
+static const struct attribute_input *inputs_of(const struct attribute_plan *plan, size_t *count)
 {
-	*count = plan->steps.length / sizeof(struct attribute_input);
-	return (const void *)plan->steps.bytes;
+	*count = plan->inputs.length / sizeof(struct attribute_input);
+	return (const void *)plan->inputs.bytes;
 }
 
-static bool has_step(const struct attribute_plan *plan, struct penstock_text name)
+static bool has_input(const struct attribute_plan *plan, struct penstock_text name)
 {
 	size_t count;
-	const struct attribute_input *steps = steps_of(plan, &count);
+	const struct attribute_input *inputs = inputs_of(plan, &count);
 	for (size_t i = 0; i < count; i++)
-		if (text_equal_any_case(steps[i].name, name))
+		if (text_equal_any_case(inputs[i].name, name))
 			return true;
 	return false;
 }
@@ -58,14 +58,14 @@ static bool has_step(const struct attribute_plan *plan, struct penstock_text nam
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct attribute_input step = { names[i], source_of(names[i]) };
-		plan->reads_method |= step.source == SOURCE_METHOD;
-		plan->reads_host |= step.source == SOURCE_HOST;
-		plan->reads_path |= step.source == SOURCE_PATH;
-		if (step.source != SOURCE_NONE && !has_step(plan, names[i]))
-			buffer_append(&plan->steps, (struct penstock_text){ (const char *)&step, sizeof(step) });
+		const struct attribute_input input = { names[i], source_of(names[i]) };
+		plan->reads_method |= input.source == SOURCE_METHOD;
+		plan->reads_host |= input.source == SOURCE_HOST;
+		plan->reads_path |= input.source == SOURCE_PATH;
+		if (input.source != SOURCE_NONE && !has_input(plan, names[i]))
+			buffer_append_bytes(&plan->inputs, &input, sizeof(input));
 	}
-	return !plan->steps.failed;
+	return !plan->inputs.failed;
 }
 
 bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules)
@@ -81,13 +81,13 @@ bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock
 
 void attribute_plan_free(struct attribute_plan *plan)
 {
-	ps_buffer_free(&plan->steps);
+	ps_buffer_free(&plan->inputs);
 }
 
 static void add(struct buffer *attributes, struct penstock_text name, struct penstock_text value)
 {
-	const struct penstock_attribute attribute = { name, { value.bytes, value.length } };
-	buffer_append(attributes, (struct penstock_text){ (const char *)&attribute, sizeof(attribute) });
+	const struct penstock_attribute attribute = { name, value };
+	buffer_append_bytes(attributes, &attribute, sizeof(attribute));
 }
 
 static void add_headers(struct buffer *attributes, struct penstock_text name, const struct http_head *head)
@@ -103,22 +103,21 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 {
 	const struct http_head *head = &exchange->request;
 	size_t count;
-	const struct attribute_input *steps = steps_of(plan, &count);
+	const struct attribute_input *inputs = inputs_of(plan, &count);
 	buffer_clear(attributes);
 	for (size_t i = 0; i < count; i++) {
-		const struct penstock_text name = steps[i].name;
-		if (steps[i].source == SOURCE_IP)
-			add(attributes, name,
-			    (struct penstock_text){ exchange->client.text, exchange->client.text_length });
-		else if (steps[i].source == SOURCE_METHOD)
+		const struct penstock_text name = inputs[i].name;
+		if (inputs[i].source == SOURCE_IP)
+			add(attributes, name, client_address(&exchange->client));
+		else if (inputs[i].source == SOURCE_METHOD)
 			add(attributes, name, head->method);
-		else if (steps[i].source == SOURCE_PATH)
+		else if (inputs[i].source == SOURCE_PATH)
 			add(attributes, name, head->target);
-		else if (steps[i].source == SOURCE_HEADER)
+		else if (inputs[i].source == SOURCE_HEADER)
 			add_headers(attributes, name, head);
-		else if (steps[i].source == SOURCE_CERTIFICATE && exchange->certificate)
+		else if (inputs[i].source == SOURCE_CERTIFICATE && exchange->certificate)
 			add(attributes, name, penstock_text(exchange->certificate));
-		else if (steps[i].source == SOURCE_HOST && head->host.length)
+		else if (inputs[i].source == SOURCE_HOST && head->host.length)
 			add(attributes, name, head->host);
 	}
 	*request = (struct penstock_request){ .from_client = true,
@@ -158,10 +157,10 @@ void attributes_add_other_methods(struct buffer *attributes, const struct attrib
 bool attribute_plan_reads_field(const struct attribute_plan *plan, struct penstock_text name)
 {
 	size_t count;
-	const struct attribute_input *steps = steps_of(plan, &count);
+	const struct attribute_input *inputs = inputs_of(plan, &count);
 	for (size_t i = 0; i < count; i++)
-		if (steps[i].source == SOURCE_HEADER &&
-		    http_names_match(text_from(steps[i].name, HEADER_PREFIX.length), name))
+		if (inputs[i].source == SOURCE_HEADER &&
+		    http_names_match(text_from(inputs[i].name, HEADER_PREFIX.length), name))
 			return true;
 	return plan->reads_method && is_method_override(name);
 }
@@ -169,7 +168,7 @@ bool attribute_plan_reads_field(const struct attribute_plan *plan, struct pensto
 void attributes_append(struct buffer *attributes, const struct penstock_attribute *more, size_t count,
                        struct penstock_request *request)
 {
-	buffer_append(attributes, (struct penstock_text){ (const char *)more, count * sizeof(*more) });
+	buffer_append_bytes(attributes, more, count * sizeof(*more));
 	request->attributes = (const void *)attributes->bytes;
 	request->attribute_count = attributes->length / sizeof(*more);
 }

@@ -83,7 +83,7 @@ static bool read_list(const struct yaml_node *node, struct buffer *list, struct 
 		buffer_append(list, list->length ? TEXT(", ") : TEXT(""));
 		buffer_append(list, token);
 	}
-	return !list->failed || settings_out_of_memory(error);
+	return !list->failed || ps_out_of_memory(error);
 }
 
 static bool read_settings(struct cors *cors, const struct yaml_node *section, struct penstock_error *error)
@@ -113,7 +113,7 @@ bool cors_read(const struct yaml_node *section, struct cors **cors, struct penst
 		return ps_yaml_fail_name(section, error, "cors needs origins, such as [https://shop.example]");
 	struct cors *made = calloc(1, sizeof(*made) + count * sizeof(*made->origins));
 	if (!made)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	bool good = read_settings(made, section, error);
 	for (size_t i = 0; good && i < count; i++)
 		good = read_origin(made, &origins[i], error);

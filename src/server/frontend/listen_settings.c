@@ -10,7 +10,7 @@ static bool read_trusted(struct client_settings *settings, const struct yaml_nod
 	const struct yaml_node *items = ps_yaml_items(node, &settings->trusted_count);
 	settings->trusted = calloc(settings->trusted_count + 1, sizeof(*settings->trusted));
 	if (!settings->trusted)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	for (size_t i = 0; i < settings->trusted_count; i++) {
 		if (!ps_yaml_ip_range(&items[i], &settings->trusted[i], error))
 			return false;

@@ -1,5 +1,5 @@
-/* The page that a browser sees in a waiting room. Nothing of the request goes into it, not even its URL: the page takes
- * its visitor on by reloading itself. */
+/* The page that a browser sees in a waiting room. It holds nothing from the request, not even its URL: it gets its
+ * visitor in by reloading itself. */
 #pragma once
 
 #include "penstock/room.h"

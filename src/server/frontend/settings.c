@@ -1,7 +1,6 @@
 #include "server/frontend/settings.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 bool is_http_token(struct penstock_text text)
 {
@@ -22,10 +21,4 @@ bool settings_read_token(const struct yaml_node *node, struct penstock_text *tok
 	*token = penstock_text(text);
 	return is_http_token(*token) ||
 	       ps_yaml_fail(node, error, "\"%s\" is not a name that HTTP allows: use letters, digits and -", text);
-}
-
-bool settings_out_of_memory(struct penstock_error *error)
-{
-	snprintf(error->message, sizeof(error->message), "out of memory");
-	return false;
 }

@@ -1,5 +1,5 @@
-/* The rules see a path with its dots resolved, and many servers route by the path as it was sent. So that both mean one
- * resource, the gateway sends such a path on in its resolved form. */
+/* The rules see a path with its . and .. segments resolved, but many servers route by the path as it was sent. So that
+ * both mean the same resource, the gateway forwards such a path in its resolved form. */
 #pragma once
 
 #include "util/buffer.h"
@@ -15,5 +15,5 @@ enum target_shape {
 
 enum target_shape target_shape(struct penstock_text target);
 
-/* Not for a doubtful target. */
+/* Not for TARGET_AMBIGUOUS. */
 void target_write_resolved(struct buffer *out, struct penstock_text target);

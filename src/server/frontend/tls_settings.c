@@ -58,7 +58,7 @@ bool tls_listener_read(const struct yaml_node *section, struct tls_context **con
 	char ca[PATH_MAX], problem[TLS_PROBLEM_SIZE];
 	bool good = paths && identities;
 	if (!good)
-		settings_out_of_memory(error);
+		ps_out_of_memory(error);
 	good = good && read_client_checks(section, ca, &options, error);
 	for (size_t i = 0; good && i < options.identity_count; i++)
 		good = (!list || ps_yaml_names(&items[i], NAMES("certificate", "key"), error)) &&

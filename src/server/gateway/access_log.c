@@ -38,7 +38,7 @@ static bool read_attributes(struct access_log_settings *settings, const struct y
 	const struct yaml_node *items = ps_yaml_items(list, &settings->attribute_count);
 	settings->attributes = calloc(settings->attribute_count + 1, sizeof(*settings->attributes));
 	if (!settings->attributes)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	for (size_t i = 0; i < settings->attribute_count; i++) {
 		const char *name;
 		if (!ps_yaml_text(&items[i], &name, error))
@@ -67,7 +67,7 @@ bool access_log_settings_read(struct access_log_settings *settings, const struct
 	if (!strcasecmp(text, "off") || !strcasecmp(text, "false") || !strcasecmp(text, "true"))
 		return ps_yaml_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
 	settings->path = strdup(is_stdout(text) ? text : path);
-	return settings->path ? read_attributes(settings, attributes, rules, error) : settings_out_of_memory(error);
+	return settings->path ? read_attributes(settings, attributes, rules, error) : ps_out_of_memory(error);
 }
 
 void access_log_settings_free(struct access_log_settings *settings)
@@ -178,7 +178,7 @@ static void append_header(struct buffer *out, const struct http_head *request, s
 static void append_combined(struct buffer *out, const struct exchange *exchange, struct penstock_text stamp)
 {
 	const struct http_head *request = &exchange->request;
-	buffer_append(out, (struct penstock_text){ exchange->client.text, exchange->client.text_length });
+	buffer_append(out, client_address(&exchange->client));
 	buffer_append(out, stamp);
 	buffer_append(out, request->method);
 	buffer_append(out, TEXT(" "));

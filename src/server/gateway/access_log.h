@@ -1,4 +1,4 @@
-/* A line for each request: nginx's "combined" format, then name=value fields that `penstock replay` reads too. */
+/* The access log. A line is nginx's "combined" format, then name=value fields, which `penstock replay` reads too. */
 #pragma once
 
 #include "http/exchange.h"
@@ -27,7 +27,7 @@ struct access_log {
 
 /* Returns: 0 or -errno. Close it either way. */
 int access_log_open(struct access_log *log, const struct access_log_settings *settings);
-/* Follows a rotation. If that fails, the old file stays in use. */
+/* Opens the path again, after the file was rotated. If that fails, the old file stays in use. */
 void access_log_reopen(struct access_log *log);
 void access_log_close(struct access_log *log);
 
@@ -40,6 +40,7 @@ struct access_writer {
 	char stamp[40];
 };
 
+/* What a request's line needs from earlier in its life. */
 struct access_record {
 	int64_t arrived_ns, decided_ns, started_ns; /* Unix time; 0 for what has not happened */
 	struct buffer attributes;                   /* the fields for access_log_attributes */

@@ -1,4 +1,4 @@
-/* body.FIELD attributes from an HTTP request. */
+/* Reads the body.FIELD attributes of an HTTP request, after checking the headers that say how to read its body. */
 #pragma once
 
 #include "http/message.h"

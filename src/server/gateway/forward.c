@@ -1,5 +1,5 @@
-/* Both heads are written afresh and both bodies framed afresh, so that the two sides cannot read one message
- * differently. */
+/* Composes the request for the upstream, and the head of the response for the client. Heads are rebuilt from their
+ * fields and bodies are framed afresh, so that the two sides cannot disagree on where a message ends. */
 #include "server/frontend/limit_fields.h"
 #include "server/gateway/request.h"
 #include "util/clock.h"
@@ -7,11 +7,6 @@
 #define CLIENT_SUBJECT TEXT("X-Client-Subject")
 
 static const struct client untrusted_client = { .vouched = false };
-
-static struct proxied_request *proxied_of_upstream(struct upstream_request *outbound)
-{
-	return CONTAINER_OF(outbound, struct proxied_request, outbound);
-}
 
 void forward_response_head(struct proxied_request *proxied, const struct http_head *response)
 {
@@ -22,7 +17,7 @@ void forward_response_head(struct proxied_request *proxied, const struct http_he
 		if (!http_field_is_hop_by_hop(&response->fields[i]))
 			http_fields_add(fields, response->fields[i].name, response->fields[i].value);
 	exchange->progress.has_date = http_head_has(response, FIELD_DATE);
-	if (is_fallback) /* or a cache would go on showing the stand-in in place of the real page */
+	if (is_fallback) /* or a cache would keep showing the fallback in place of the real page */
 		http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
 	limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
 	cors_write(proxied->gateway->shared.cors, &exchange->request, response, fields);
@@ -30,86 +25,6 @@ void forward_response_head(struct proxied_request *proxied, const struct http_he
 		exchange_start_tunnel(exchange);
 	else
 		exchange_start_body(exchange, response->body_length);
-
-	if (proxied->outbound.progress.is_stream)
-		proxied_begin_stream(proxied);
-}
-
-static void on_head(struct upstream_request *outbound, const struct http_head *response)
-{
-	struct proxied_request *proxied = proxied_of_upstream(outbound);
-	outcome_note_head(proxied, response->status);
-	if (!retry_holds_head(proxied, response))
-		forward_response_head(proxied, response);
-}
-
-static void on_body(struct upstream_request *outbound, struct penstock_text data)
-{
-	struct exchange *exchange = &proxied_of_upstream(outbound)->exchange;
-	if (retry_holds_body(proxied_of_upstream(outbound), data))
-		return;
-	exchange_write(exchange, data);
-	if (exchange_is_congested(exchange))
-		upstream_request_pause(outbound, true);
-}
-
-static void on_trailers(struct upstream_request *outbound, const struct http_fields *trailers)
-{
-	struct proxied_request *proxied = proxied_of_upstream(outbound);
-	if (!retry_holds_trailers(proxied, trailers))
-		exchange_end(&proxied->exchange, trailers);
-}
-
-static void on_drained(struct upstream_request *outbound)
-{
-	exchange_read_body(&proxied_of_upstream(outbound)->exchange, true);
-}
-
-static void on_end(struct upstream_request *outbound)
-{
-	struct proxied_request *proxied = proxied_of_upstream(outbound);
-	outcome_report(proxied, 0);
-	if (retry_after_response(proxied))
-		return;
-	if (!proxied->exchange.progress.has_ended)
-		exchange_end(&proxied->exchange, NULL);
-	proxied_release(proxied);
-}
-
-/* The upstream was not asked, so the charge goes back and no breaker hears of it. Closing frees a descriptor. */
-static void reject_for_lack_of_descriptors(struct proxied_request *proxied)
-{
-	proxied->exchange.request.keeps_alive = false;
-	proxied->has_answer = false;
-	penstock_cancel(&proxied->job);
-	local_reply_error(proxied, 503, "The gateway has too many connections open.");
-}
-
-static void on_failed(struct upstream_request *outbound, unsigned status)
-{
-	struct proxied_request *proxied = proxied_of_upstream(outbound);
-	if (outbound->progress.lacked_descriptor) {
-		reject_for_lack_of_descriptors(proxied);
-		return;
-	}
-	outcome_report(proxied, status);
-	if (retry_after_failure(proxied, status))
-		return;
-	if (proxied->exchange.progress.status)
-		exchange_abort(&proxied->exchange);
-	else if (proxied->job.answer.verdict != PENSTOCK_ALLOW)
-		local_reply_refusal(proxied);
-	else
-		local_reply_upstream_failure(proxied, status);
-	proxied_release(proxied);
-}
-
-void local_reply_upstream_failure(struct proxied_request *proxied, unsigned status)
-{
-	local_reply_error(proxied, status,
-	                  status == 504
-	                          ? "The server behind this gateway did not answer in time."
-	                          : "The server behind this gateway could not be reached, or gave no valid answer.");
 }
 
 /* Some servers route by these in place of the target. */
@@ -118,7 +33,8 @@ static bool replaces_target(struct penstock_text name)
 	return text_equal_any_case(name, TEXT("X-Original-URL")) || text_equal_any_case(name, TEXT("X-Rewrite-URL"));
 }
 
-/* Whether the field tells something about the client that only the gateway or a trusted proxy may. */
+/* Whether to leave a field out, because it says something about the client that only the gateway or a trusted proxy
+ * may say. */
 static bool is_hidden(const struct client *client, const struct listen_settings *listen, struct penstock_text name)
 {
 	if (text_equal_any_case(name, CLIENT_SUBJECT))
@@ -136,7 +52,7 @@ static inline bool is_hidden_in_any_spelling(const struct proxied_request *proxi
 		return false;
 	if (name.length > sizeof(dashed) || !memchr(name.bytes, '_', name.length))
 		return is_hidden(client, listen, name);
-	/* Many servers read _ as -, but a proxy passes that spelling on as the client sent it. */
+	/* Many servers read _ as -. A trusted proxy does not check that spelling, so it is never believed. */
 	for (size_t i = 0; i < name.length; i++)
 		dashed[i] = (char)(name.bytes[i] == '_' ? '-' : name.bytes[i]);
 	return is_hidden(&untrusted_client, listen, (struct penstock_text){ dashed, name.length });
@@ -163,16 +79,7 @@ bool forward_allows_trailers(const struct proxied_request *proxied)
 	return true;
 }
 
-void forward_abort(struct proxied_request *proxied, const char *problem)
-{
-	upstream_request_cancel(&proxied->outbound);
-	if (proxied->exchange.progress.status)
-		exchange_abort(&proxied->exchange);
-	else
-		local_reply_error(proxied, 400, problem);
-}
-
-static void write_unless_vouched(struct http_fields *fields, const struct exchange *exchange, struct penstock_text name,
+static void add_unless_proxy_did(struct http_fields *fields, const struct exchange *exchange, struct penstock_text name,
                                  struct penstock_text value)
 {
 	if (value.length && !(exchange->client.vouched && http_head_find(&exchange->request, name, NULL)))
@@ -187,7 +94,7 @@ static struct penstock_text upstream_host(const struct proxied_request *proxied)
 	return asked.length ? asked : proxied->upstream->origins->authority;
 }
 
-static void write_request_fields(const struct proxied_request *proxied, struct http_fields *fields)
+static void add_request_fields(const struct proxied_request *proxied, struct http_fields *fields)
 {
 	const struct exchange *exchange = &proxied->exchange;
 	const struct http_head *request = &exchange->request;
@@ -200,9 +107,9 @@ static void write_request_fields(const struct proxied_request *proxied, struct h
 			http_fields_add(fields, field->name, field->value);
 	}
 	client_write_chain(&exchange->client, exchange->peer, request, fields);
-	write_unless_vouched(fields, exchange, TEXT("X-Forwarded-Proto"),
+	add_unless_proxy_did(fields, exchange, TEXT("X-Forwarded-Proto"),
 	                     proxied->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
-	write_unless_vouched(fields, exchange, TEXT("X-Forwarded-Host"), request->host);
+	add_unless_proxy_did(fields, exchange, TEXT("X-Forwarded-Host"), request->host);
 	if (exchange->certificate)
 		http_fields_add(fields, CLIENT_SUBJECT, penstock_text(exchange->certificate));
 }
@@ -215,41 +122,38 @@ static void start_request_body(struct proxied_request *proxied)
 	                            is_sized ? (int64_t)proxied->body.length : request->body_length);
 	upstream_request_write(&proxied->outbound, buffer_text(&proxied->body));
 	if (!proxied->retries.progress.keeps_body)
-		inspect_release_body(proxied);
+		proxied_release_body(proxied);
 	if (proxied->has_whole_body)
 		upstream_request_end(&proxied->outbound, &request->trailers);
 	else
 		exchange_read_body(&proxied->exchange, !upstream_request_is_congested(&proxied->outbound));
 }
 
-/* Returns: a text that lasts until the gateway's scratch space is next used. It is empty if memory is short. */
+/* Returns: a text that lasts until the next call. It is empty if memory is short. */
 static struct penstock_text upstream_target(const struct proxied_request *proxied)
 {
-	struct buffer *scratch = &proxied->gateway->scratch;
+	struct buffer *resolved = &proxied->gateway->resolved_target;
 	if (proxied->shape == TARGET_PLAIN)
 		return proxied->exchange.request.target;
-	buffer_clear(scratch);
-	target_write_resolved(scratch, proxied->exchange.request.target);
-	return scratch->failed ? TEXT("") : buffer_text(scratch);
+	buffer_clear(resolved);
+	target_write_resolved(resolved, proxied->exchange.request.target);
+	return resolved->failed ? TEXT("") : buffer_text(resolved);
 }
 
-void forward_start(struct proxied_request *proxied)
+void forward_request(struct proxied_request *proxied, const struct upstream_request_events *events)
 {
-	static const struct upstream_request_events events = { on_head,    on_body, on_trailers,
-		                                               on_drained, on_end,  on_failed };
 	struct gateway *gateway = proxied->gateway;
 	const struct http_head *request = &proxied->exchange.request;
 	struct upstream_pool *pool = &gateway->pools[proxied->upstream - gateway->shared.settings->upstreams];
-	proxied->stage = PROXIED_FORWARDING;
 	if (gateway->shared.access_log)
 		proxied->record.started_ns = system_unix_ns();
 
 	const struct penstock_text target = upstream_target(proxied);
 	struct http_fields *fields =
-	        upstream_request_start(&proxied->outbound, &gateway->client, pool, &events, request->method, target);
+	        upstream_request_start(&proxied->outbound, &gateway->client, pool, events, request->method, target);
 	fields->values.failed |= !target.length;
 	proxied->outbound.progress.client_connections = descriptor_quota_used(&proxied->exchange.peer->quota);
-	write_request_fields(proxied, fields);
+	add_request_fields(proxied, fields);
 	retry_begin_attempt(proxied);
 	proxied->outcome = (struct upstream_outcome){ 0 };
 	outcome_start_clock(proxied);

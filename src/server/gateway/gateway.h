@@ -25,14 +25,14 @@ struct gateway {
 	struct upstream_pool *pools; /* by upstream */
 	size_t pool_count;
 	struct match_state *routes;
-	struct match_state *method_match; /* for the method watch, or NULL */
+	struct match_state *method_match; /* for settings->method_rules, or NULL */
 	struct jwt_verifier *verifier;
 	struct body_reader *body_reader;
 	size_t held_body_bytes;
-	struct link detached; /* passages whose clients have left */
-	struct link streams;  /* those that have become WebSockets or event streams */
+	struct link detached; /* requests in PROXIED_DETACHED */
+	struct link streams;  /* requests that have become WebSockets or event streams */
 	struct access_writer access_writer;
-	struct buffer scratch;
+	struct buffer resolved_target;
 	struct refusal_cache refusal;
 };
 
@@ -42,9 +42,10 @@ extern const struct http_handler gateway_handler;
 /* Returns: false if memory is short. Close it either way. */
 bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, struct http_server *server,
                   struct loop *loop, struct timer_queue *timers, struct penstock_caller *caller);
-/* Once its server has another gateway: hands the open streams to that one, since they may last for days. */
+/* After a reload has given its server another gateway: moves the open streams to that one, since they may last for
+ * days. */
 void gateway_hand_over_streams(struct gateway *gateway);
-/* Once it has no requests left, or its server has closed. */
+/* Call it once the gateway has no requests left, or its server has closed. */
 void gateway_close(struct gateway *gateway);
-/* After the loop has closed. */
+/* Call it after the loop has turned once more, or closed. */
 void gateway_free(struct gateway *gateway);

@@ -1,4 +1,4 @@
-/* The answers that the gateway gives in place of an upstream's. */
+/* The responses that the gateway gives in place of an upstream's. */
 #include "http/problem.h"
 #include "server/frontend/limit_fields.h"
 #include "server/frontend/refusal.h"
@@ -8,7 +8,6 @@
 static struct http_fields *respond(struct proxied_request *proxied, unsigned status)
 {
 	struct http_fields *fields = exchange_respond(&proxied->exchange, status);
-	proxied->stage = PROXIED_REPLIED;
 	if (proxied->has_answer)
 		limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
 	cors_write(proxied->gateway->shared.cors, &proxied->exchange.request, NULL, fields);
@@ -36,7 +35,6 @@ void local_reply_refusal(struct proxied_request *proxied)
 	if (refusal_cache_update(cache, answer, gateway->shared.settings->limit_headers,
 	                         http_wants_page(&exchange->request))) {
 		struct http_fields *fields = exchange_respond_cached(exchange, &cache->response);
-		proxied->stage = PROXIED_REPLIED;
 		if (gateway->shared.cors)
 			cors_write(gateway->shared.cors, &exchange->request, NULL, fields);
 		exchange_send(exchange, TEXT(""), buffer_text(&cache->response.body));

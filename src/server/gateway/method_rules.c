@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "rules/config/rule_set.h"
 #include "rules/match/matcher.h"
 #include "server/frontend/attributes.h"
 #include "server/frontend/method_scan.h"
@@ -19,7 +20,7 @@ static const struct yaml_node *method_condition(const struct yaml_node *clause)
 	return NULL;
 }
 
-/* Returns: those that bring a POST under the `match`; none if it is there already. */
+/* Returns: the methods that bring a POST under the `match`; none if it matches POST already. */
 static uint64_t methods_that_match(const struct yaml_node *match)
 {
 	size_t count;
@@ -33,7 +34,7 @@ static uint64_t methods_that_match(const struct yaml_node *match)
 	return methods & method_named(TEXT("GET")) ? methods | method_named(TEXT("HEAD")) : methods;
 }
 
-static bool waits_for_more(const struct yaml_node *clause)
+static bool reads_token_or_body(const struct yaml_node *clause)
 {
 	for (uint32_t i = 0; i < clause->count; i++)
 		if (attribute_is_claim_or_body_field(penstock_text(clause->items[i].name)))
@@ -43,41 +44,40 @@ static bool waits_for_more(const struct yaml_node *clause)
 
 /* Returns: the methods that may change what the rule does with a POST. */
 static uint64_t relevant_methods(const struct penstock_rule *rule, const struct yaml_node *node,
-                                 struct method_rule *watched)
+                                 struct method_rule *entry)
 {
 	const struct yaml_node *tier = ps_yaml_get(node, "tier");
-	watched->is_shadow = rule->shadow;
-	watched->tells_methods_apart =
+	entry->is_shadow = rule->shadow;
+	entry->tells_methods_apart =
 	        (tier && is_method(tier->text)) || (ps_yaml_get(node, "overrides") && is_method(rule->key[0]));
-	uint64_t methods = watched->tells_methods_apart ? METHODS_ALL : methods_that_match(ps_yaml_get(node, "match"));
+	uint64_t methods = entry->tells_methods_apart ? METHODS_ALL : methods_that_match(ps_yaml_get(node, "match"));
 	size_t count;
 	for (const struct yaml_node *clause = ps_yaml_items(ps_yaml_get(node, "unless"), &count); count--; clause++) {
 		if (!method_condition(clause))
 			continue;
 		methods = METHODS_ALL;
-		watched->tells_methods_apart |= waits_for_more(clause);
+		entry->tells_methods_apart |= reads_token_or_body(clause);
 	}
 	return methods;
 }
 
-bool method_rules_init(struct method_rules *method_rules, const struct penstock_rules *rules,
-                       struct penstock_error *error)
+bool method_rules_init(struct method_rules *method_rules, const struct yaml_node *root,
+                       const struct penstock_rules *rules, struct penstock_error *error)
 {
-	size_t count;
-	const struct yaml_node *nodes = ps_yaml_items(ps_yaml_get(ps_rules_root(rules), "rules"), &count);
+	const size_t count = penstock_rules_count(rules);
 	method_rules->rules = calloc(count + 1, sizeof(*method_rules->rules));
 	if (!method_rules->rules)
 		return ps_out_of_memory(error);
-	for (uint32_t i = 0, watched = 0; i < count; i++) {
-		const uint64_t methods =
-		        relevant_methods(penstock_rules_at(rules, i), &nodes[i], &method_rules->rules[watched]);
+	for (uint32_t i = 0, added = 0; i < count; i++) {
+		const uint64_t methods = relevant_methods(penstock_rules_at(rules, i), ps_rule_yaml(root, i),
+		                                          &method_rules->rules[added]);
 		if (!methods)
 			continue;
 		if (!method_rules->matcher && !(method_rules->matcher = ps_matcher_new(error)))
 			return false;
 		method_rules->matcher->is_prefilter = true;
 		method_rules->methods |= methods;
-		if (ps_matcher_add(method_rules->matcher, &nodes[i], watched++, error) == MAP_NONE)
+		if (ps_matcher_add(method_rules->matcher, ps_rule_yaml(root, i), added++, error) == MAP_NONE)
 			return false;
 	}
 	return !method_rules->matcher || ps_matcher_finish(method_rules->matcher, error);
@@ -93,7 +93,7 @@ struct match_count {
 	size_t enforced, shadow;
 };
 
-/* A further method never takes a rule away, so counts are enough to compare. */
+/* Another method never takes a rule away, so counts are enough to compare. */
 static bool count_matches(const struct method_rules *method_rules, struct match_state *state,
                           const struct penstock_request *request, struct match_count *count)
 {

@@ -1,30 +1,34 @@
-/* One request's way through the gateway. Private to it. In order:
- *   inspect.c     finds its route and its attributes, and submits it to the rules
- *   admission.c  acts on their answer: refuses it (local_reply.c), or lets it go
- *   forward.c    relays it to an upstream, and the response back
- *   outcome.c    tells the rules how that went, and keeps a call's permits after its client has left
- *   retry.c      sends a request that failed round again */
+/* One request's way through the gateway. request.c takes every event and moves the stage on. It calls these steps:
+ *   inspect.c      finds the request's route, and gathers the attributes that the rules read
+ *   local_reply.c  answers in place of an upstream: a refusal, an error or a preflight
+ *   forward.c      writes the request for the upstream, and the head of its response for the client
+ *   outcome.c      tells the rules how the upstream did
+ *   retry.c        decides on another attempt, and holds a failed response meanwhile
+ *
+ * Private to src/server/gateway */
 #pragma once
 
-#include "rules/decision/detached_permits.h"
+#include "rules/engine.h"
 #include "server/frontend/method_scan.h"
 #include "server/frontend/target.h"
 #include "server/gateway/gateway.h"
 #include "server/gateway/retry.h"
 
+/* The usual way is INSPECTING, DECIDING, and then FORWARDING or REPLIED. may_follow() in request.c has them all. */
 enum proxied_stage {
-	PROXIED_INSPECTING, /* the rules have not been asked yet */
-	PROXIED_DECIDING,
+	PROXIED_UNUSED,
+	PROXIED_INSPECTING,  /* it may be waiting for its body, or for the key that signed its token */
+	PROXIED_DECIDING,    /* the rules have its job, which may be waiting for Redis or in a queue */
+	PROXIED_FORWARDING,  /* until the response has been relayed */
 	PROXIED_BACKING_OFF, /* between two attempts */
-	PROXIED_FORWARDING,
-	PROXIED_REPLIED, /* by the gateway itself */
+	PROXIED_REPLIED,     /* the gateway has answered it, or dropped it, and no upstream is at work on it */
+	PROXIED_DETACHED,    /* its client has left, but it keeps its permits until the upstream is done */
 };
 
 struct upstream_outcome {
 	int64_t asked_ns, latency_ns;
-	unsigned status; /* 0 until the response's head has come */
-	size_t discarded;
-	struct link detached;
+	unsigned status;  /* 0 until the response's head has come */
+	size_t discarded; /* bytes of the response since the client left */
 };
 
 struct proxied_request {
@@ -33,16 +37,17 @@ struct proxied_request {
 	const struct upstream *upstream;
 	enum proxied_stage stage;
 	enum target_shape shape;
-	unsigned needs; /* PENSTOCK_NEEDS_BODY and the like */
-	bool has_answer, has_whole_body, is_stream, is_logged;
+	unsigned needs;  /* PENSTOCK_NEEDS_BODY and the like */
+	bool has_answer; /* job.answer is valid */
+	bool has_whole_body, is_stream, is_logged;
 	bool scans_methods;    /* _method in its body could bring it under more rules */
-	uint64_t body_methods; /* those that it was decided with */
+	uint64_t body_methods; /* the methods from its body that it was decided with */
 
 	struct buffer attributes;
 	struct buffer body; /* what was read of it for the rules, or is kept for another attempt */
 	struct jwt_wait jwt_wait;
 	struct penstock_job job;
-	struct link stream;              /* among its gateway's */
+	struct link link;                /* in its gateway's `streams` or `detached` */
 	struct detached_permit *permits; /* of a stream, whose job has ended */
 	struct timer timer;
 	struct access_record record;
@@ -52,82 +57,89 @@ struct proxied_request {
 	struct method_scan method_scan;
 };
 
-static inline struct proxied_request *proxied_of(struct exchange *exchange)
-{
-	return CONTAINER_OF(exchange, struct proxied_request, exchange);
-}
-
 /* Whether any of the present attempt may have reached an upstream. */
 static inline bool proxied_was_sent(const struct proxied_request *proxied)
 {
 	return proxied->outbound.progress.was_sent || proxied->retries.progress.is_resending;
 }
 
-/* Writes its line of the access log, once. */
-void proxied_log(struct proxied_request *proxied);
+/* Appends to `body`, which counts against what the worker may hold. Returns: false if memory is short. */
+static inline bool proxied_keep_body(struct proxied_request *proxied, struct penstock_text data)
+{
+	const size_t before = proxied->body.length;
+	buffer_append(&proxied->body, data);
+	proxied->gateway->held_body_bytes += proxied->body.length - before;
+	return !proxied->body.failed;
+}
 
-/* Gives back its permits, once the upstream has no more to do for it. */
-void proxied_release(struct proxied_request *proxied);
-/* Its response has turned out to be a stream, which needs nothing more of the rules. */
-void proxied_begin_stream(struct proxied_request *proxied);
+static inline void proxied_release_body(struct proxied_request *proxied)
+{
+	assert(proxied->gateway->held_body_bytes >= proxied->body.length);
+	proxied->gateway->held_body_bytes -= proxied->body.length;
+	buffer_clear(&proxied->body);
+}
+
 /* Returns: whether a reload has replaced its gateway. It then belongs to the new one. */
 bool proxied_follow_reload(struct proxied_request *proxied);
+void proxied_end_detached(struct proxied_request *proxied);
 
-void inspect_begin(void *context, struct exchange *const *exchanges, size_t count);
-void inspect_body(struct proxied_request *proxied, struct penstock_text data);
-void inspect_body_end(struct proxied_request *proxied);
+struct inspection {
+	unsigned status; /* 0 to go on, INSPECTION_WAITS, or the HTTP status to answer with */
+	const char *problem;
+};
+
+#define INSPECTION_PASSED ((struct inspection){ 0 })
+#define INSPECTION_WAITS JWT_WAITING /* for more of the body, or for the token's key */
+
+/* Finds the route, gathers the attributes of the head, and sets `needs` and scans_methods. It never waits. */
+struct inspection inspect_head(struct proxied_request *proxied);
+/* The same once more, since the new rules may route the request elsewhere and read other parts of it. */
+struct inspection inspect_after_reload(struct proxied_request *proxied);
+/* Gathers all the attributes afresh. Claims and body fields lie in memory that the worker's requests share, so submit
+ * the request at once. */
+struct inspection inspect_all(struct proxied_request *proxied);
+/* Holds a piece of the body. Returns: false if no more can be held, so that inspect_all() will not wait for it. */
+bool inspect_body(struct proxied_request *proxied, struct penstock_text data);
 /* For a piece of the body that the rules did not wait for. Returns: false if it names a method that they had to see. */
 bool inspect_allows_late_body(struct proxied_request *proxied, struct penstock_text data);
-/* Returns: false if memory is short. */
-bool inspect_keep_body(struct proxied_request *proxied, struct penstock_text data);
-/* Submits it to the rules again: those that are in force now. */
-void inspect_repeat(struct proxied_request *proxied);
-void inspect_release_body(struct proxied_request *proxied);
-
-/* Their requests must be complete. */
-void admission_submit(struct gateway *gateway, struct proxied_request *const *passages, size_t count);
-/* Drops the request if its client has left while it waits its turn. */
-void admission_notice_hangup(struct proxied_request *proxied);
-/* For a passage that will not go ahead: its charge goes back, where that keeps the rules' promise. */
-void admission_withdraw(struct proxied_request *proxied);
-/* The same, and its connection closes. */
-void admission_drop(struct proxied_request *proxied);
 
 void local_reply_preflight(struct proxied_request *proxied);
 void local_reply_error(struct proxied_request *proxied, unsigned status, const char *detail);
-void local_reply_upstream_failure(struct proxied_request *proxied, unsigned status);
 void local_reply_refusal(struct proxied_request *proxied);
 
-void forward_start(struct proxied_request *proxied);
+void forward_request(struct proxied_request *proxied, const struct upstream_request_events *events);
 void forward_body(struct proxied_request *proxied, struct penstock_text data);
-/* Some servers add trailers to the headers, so none may be a field that the rules or the gateway go by. */
+/* Some servers add trailers to the headers, so no trailer may be a field that the rules or the gateway act on. */
 bool forward_allows_trailers(const struct proxied_request *proxied);
-/* Ends a request with a 400, so that an upstream that has part of its body never sees it whole. */
-void forward_abort(struct proxied_request *proxied, const char *problem);
 void forward_response_head(struct proxied_request *proxied, const struct http_head *response);
 
-/* These do nothing unless the job holds a permit or awaits an outcome. failed_status: 0 if the call did not fail. */
+/* These do nothing unless the job holds a permit or awaits an outcome. failed_status is 0 unless the attempt failed. */
 void outcome_start_clock(struct proxied_request *proxied);
 void outcome_note_head(struct proxied_request *proxied, unsigned status);
 void outcome_report(struct proxied_request *proxied, unsigned failed_status);
 
-/* Inside `finish`. Returns: whether the upstream is at work on the request, so that the passage goes on without its
- * client and ends itself. */
-bool proxied_detach(struct proxied_request *proxied);
-void proxied_end_detached(struct proxied_request *proxied);
+enum retry_choice {
+	RETRY_GIVE_UP,
+	RETRY_RESEND,   /* at once, without asking the rules again */
+	RETRY_BACK_OFF, /* until retries.progress.due_ns */
+};
 
 void retry_reset(struct proxied_request *proxied);
-/* Once it has its new route. */
+/* Call it once the request has its new route. */
 void retry_follow_reload(struct proxied_request *proxied);
 void retry_free(struct proxied_request *proxied);
-/* Once the call has been started. */
+/* Call it once the upstream request has been started. */
 void retry_begin_attempt(struct proxied_request *proxied);
+/* Ends the job of an attempt that another will follow. */
+void retry_end_attempt(struct proxied_request *proxied, unsigned failed_status);
 void retry_keep_body(struct proxied_request *proxied, struct penstock_text data);
-/* Each returns: whether it has taken the event over, so that the client is not to be told. */
+/* A response whose status calls for another attempt is held back, to be sent only if that attempt cannot be made.
+ * Each returns: whether it has kept this part, so that it must not be relayed. */
 bool retry_holds_head(struct proxied_request *proxied, const struct http_head *response);
 bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data);
 bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fields *trailers);
-bool retry_after_response(struct proxied_request *proxied);
-bool retry_after_failure(struct proxied_request *proxied, unsigned status);
-/* The rules did not admit this attempt. Returns: whether there was one before, whose failure is now the answer. */
-bool retry_gives_up(struct proxied_request *proxied);
+/* Both are for a held response that is complete. */
+bool retry_is_still_possible(const struct proxied_request *proxied);
+void retry_send_held_response(struct proxied_request *proxied);
+/* For an attempt that got no complete response. */
+enum retry_choice retry_after_failure(struct proxied_request *proxied);

@@ -1,4 +1,4 @@
-/* Every attempt is decided by the rules afresh, so none takes an upstream past a limit, a permit or a breaker. */
+/* Retries. The rules decide every attempt afresh, so none takes an upstream past a limit, a permit or a breaker. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -62,12 +62,12 @@ void retry_keep_body(struct proxied_request *proxied, struct penstock_text data)
 	struct retry_progress *progress = &proxied->retries.progress;
 	if (!progress->keeps_body || proxied->exchange.progress.status)
 		return;
-	progress->keeps_body = proxied->body.length + data.length <= KEPT_BYTES_MAX && inspect_keep_body(proxied, data);
+	progress->keeps_body = proxied->body.length + data.length <= KEPT_BYTES_MAX && proxied_keep_body(proxied, data);
 	if (!progress->keeps_body)
-		inspect_release_body(proxied);
+		proxied_release_body(proxied);
 }
 
-static bool is_safe(const struct proxied_request *proxied)
+static bool can_repeat(const struct proxied_request *proxied)
 {
 	const struct upstream_progress *outbound = &proxied->outbound.progress;
 	return proxied->retries.progress.keeps_body && !proxied->exchange.progress.status &&
@@ -79,14 +79,14 @@ static bool plan_attempt(struct proxied_request *proxied, int64_t retry_after_ns
 {
 	struct retry_progress *progress = &proxied->retries.progress;
 	int64_t delay_ns;
-	if (!progress->attempts.retry || !is_safe(proxied) || proxied->exchange.progress.client_left ||
+	if (!progress->attempts.retry || !retry_is_still_possible(proxied) ||
 	    penstock_retry_next(&progress->attempts, retry_after_ns, &delay_ns) != PENSTOCK_TRY_AGAIN)
 		return false;
 	progress->due_ns = system_monotonic_ns() + delay_ns;
 	return true;
 }
 
-/* Seconds, or an HTTP date. What cannot be read asks for nothing. */
+/* Reads Retry-After, as seconds or an HTTP date. Returns: 0 if it is absent or unreadable. */
 static int64_t retry_after_of(const struct http_head *response)
 {
 	const struct http_field *field = http_head_find(response, TEXT("Retry-After"), NULL);
@@ -120,13 +120,14 @@ static void write_held_response(struct proxied_request *proxied)
 	exchange_write(&proxied->exchange, buffer_text(&proxied->retries.body));
 }
 
-static void send_held_response(struct proxied_request *proxied)
+/* Relays what has been held so far, when the rest cannot be. */
+static void stop_holding(struct proxied_request *proxied)
 {
 	write_held_response(proxied);
 	drop_response(&proxied->retries);
 }
 
-static void send_whole_held_response(struct proxied_request *proxied)
+void retry_send_held_response(struct proxied_request *proxied)
 {
 	write_held_response(proxied);
 	exchange_end(&proxied->exchange, &proxied->retries.head.trailers);
@@ -139,7 +140,7 @@ bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fie
 	if (!retries->progress.holds_response)
 		return false;
 	if (!http_fields_copy(&retries->head.trailers, trailers))
-		send_held_response(proxied);
+		stop_holding(proxied);
 	return retries->progress.holds_response;
 }
 
@@ -151,18 +152,13 @@ bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data
 	if (retries->body.length + data.length <= KEPT_BYTES_MAX && buffer_reserve(&retries->body, data.length))
 		buffer_append(&retries->body, data);
 	else
-		send_held_response(proxied);
+		stop_holding(proxied);
 	return retries->progress.holds_response;
 }
 
-static void on_due(struct timer *timer)
+void retry_end_attempt(struct proxied_request *proxied, unsigned failed_status)
 {
-	inspect_repeat(CONTAINER_OF(timer, struct proxied_request, timer));
-}
-
-static void end_attempt(struct proxied_request *proxied, unsigned status)
-{
-	proxied->retries.progress.failed_status = status;
+	proxied->retries.progress.failed_status = failed_status;
 	proxied->retries.progress.avoided = proxied->outbound.progress.target;
 	proxied->has_answer = false;
 	exchange_read_body(&proxied->exchange, false);
@@ -173,55 +169,21 @@ static void end_attempt(struct proxied_request *proxied, unsigned status)
 	proxied->retries.progress.is_resending = false;
 }
 
-static void try_again(struct proxied_request *proxied, unsigned status)
+bool retry_is_still_possible(const struct proxied_request *proxied)
 {
-	end_attempt(proxied, status);
-	proxied->stage = PROXIED_BACKING_OFF;
-	proxied->timer.expired = on_due;
-	if (proxied->exchange.progress.client_left)
-		admission_drop(proxied);
-	else
-		ps_timer_set(proxied->gateway->timers, &proxied->timer, proxied->retries.progress.due_ns);
+	return can_repeat(proxied) && !proxied->exchange.progress.client_left;
 }
 
-bool retry_after_response(struct proxied_request *proxied)
-{
-	if (!proxied->retries.progress.holds_response)
-		return false;
-	const bool goes_on = is_safe(proxied) && !proxied->exchange.progress.client_left;
-	if (goes_on)
-		try_again(proxied, proxied->retries.head.status);
-	else
-		send_whole_held_response(proxied);
-	return goes_on;
-}
-
-bool retry_after_failure(struct proxied_request *proxied, unsigned status)
+enum retry_choice retry_after_failure(struct proxied_request *proxied)
 {
 	struct retry_progress *progress = &proxied->retries.progress;
 	const bool was_planned = progress->holds_response;
 	drop_response(&proxied->retries);
-	/* An idle connection that had been closed is no fault of the upstream's, nor of the client's, so the
-	 * request goes out again under the admission that it has. A new connection cannot be stale. */
-	if (proxied->outbound.progress.was_stale && is_safe(proxied)) {
+	/* A pooled connection that turns out to be closed is nobody's fault, so the request is sent again without a
+	 * new decision. That happens at most once, since it then gets a new connection. */
+	if (proxied->outbound.progress.was_stale && can_repeat(proxied)) {
 		progress->is_resending = true;
-		forward_start(proxied);
-		return true;
+		return RETRY_RESEND;
 	}
-	if (!(was_planned ? is_safe(proxied) : plan_attempt(proxied, 0)))
-		return false;
-	try_again(proxied, status);
-	return true;
-}
-
-bool retry_gives_up(struct proxied_request *proxied)
-{
-	const struct retry_progress *progress = &proxied->retries.progress;
-	if (progress->holds_response) {
-		proxied->stage = PROXIED_REPLIED;
-		send_whole_held_response(proxied);
-	} else if (progress->failed_status) {
-		local_reply_upstream_failure(proxied, progress->failed_status);
-	}
-	return progress->failed_status;
+	return (was_planned ? can_repeat(proxied) : plan_attempt(proxied, 0)) ? RETRY_BACK_OFF : RETRY_GIVE_UP;
 }

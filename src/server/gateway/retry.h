@@ -18,13 +18,13 @@ void retry_policy_free(struct retry_policy *policy);
 struct retry_state {
 	struct retry_progress {
 		struct penstock_attempts attempts;
-		bool has_begun;
-		bool keeps_body;        /* the passage has all of the body that has arrived */
-		bool holds_response;    /* it is sent after all if the next attempt cannot be made */
-		bool is_resending;      /* within one attempt, since its first connection turned out to be closed */
+		bool has_begun;         /* the first attempt has */
+		bool keeps_body;        /* the request's `body` has all of it that has arrived */
+		bool holds_response;    /* `head` and `body` below have the response that failed */
+		bool is_resending;      /* the same attempt again, since its pooled connection had been closed */
 		unsigned failed_status; /* of the attempt before this one, or 0 */
 		int64_t due_ns;
-		const struct pool_target *avoided;
+		const struct pool_target *avoided; /* the server that the attempt before went to */
 	} progress;
 	struct http_head head;
 	struct buffer body;

@@ -1,4 +1,4 @@
-#include "server/frontend/settings.h"
+/* Reads an upstream's `retry` settings. */
 #include "server/gateway/retry.h"
 
 /* A client is waiting, so these are shorter than the library's. */
@@ -52,7 +52,7 @@ bool retry_policy_read(struct retry_policy *policy, const struct yaml_node *node
 	const char *problem = penstock_retry_problem(&options);
 	if (problem)
 		return ps_yaml_fail_name(node, error, "%s", problem);
-	return !penstock_retry_new(&options, &policy->retry) || settings_out_of_memory(error);
+	return !penstock_retry_new(&options, &policy->retry) || ps_out_of_memory(error);
 }
 
 void retry_policy_free(struct retry_policy *policy)

@@ -2,9 +2,8 @@
 
 #include <stdlib.h>
 
-#include "rules/config/refusal.h"
+#include "rules/config/rule_set.h"
 #include "server/frontend/limit_fields.h"
-#include "server/frontend/settings.h"
 
 static const struct yaml_node *inherit(const struct yaml_node *route, const struct yaml_node *section, const char *name)
 {
@@ -20,23 +19,25 @@ static struct upstream_nodes nodes_of(const struct yaml_node *route, const struc
 		                        .retry = inherit(route, section, "retry") };
 }
 
-static bool add_upstream(struct gateway_settings *settings, struct upstream_nodes nodes, const struct upstream **result,
-                         struct penstock_error *error)
+/* Routes that name the same servers share one upstream. `known` has the nodes of each upstream so far. */
+static bool add_upstream(struct gateway_settings *settings, struct upstream_nodes *known, struct upstream_nodes nodes,
+                         const struct upstream **result, struct penstock_error *error)
 {
 	if (!nodes.urls)
 		return true;
 	for (size_t i = 0; i < settings->upstream_count; i++) {
 		*result = &settings->upstreams[i];
-		if (upstream_is(*result, nodes))
+		if (upstream_nodes_agree(known[i], nodes))
 			return true;
 	}
+	known[settings->upstream_count] = nodes;
 	struct upstream *upstream = &settings->upstreams[settings->upstream_count++];
 	*result = upstream;
 	return upstream_read(upstream, nodes, error);
 }
 
-static bool read_routes(struct gateway_settings *settings, const struct yaml_node *section,
-                        struct penstock_error *error)
+static bool read_routes(struct gateway_settings *settings, struct upstream_nodes *known,
+                        const struct yaml_node *section, struct penstock_error *error)
 {
 	size_t count, input_count;
 	const struct yaml_node *list = ps_yaml_get(section, "routes");
@@ -46,7 +47,7 @@ static bool read_routes(struct gateway_settings *settings, const struct yaml_nod
 	for (size_t i = 0; i < count; i++)
 		if (!ps_yaml_names(&routes[i], NAMES("match", UPSTREAM_SETTING_NAMES), error) ||
 		    !ps_yaml_require(&routes[i], "upstream", error) ||
-		    !add_upstream(settings, nodes_of(&routes[i], section), &settings->route_upstreams[i], error))
+		    !add_upstream(settings, known, nodes_of(&routes[i], section), &settings->route_upstreams[i], error))
 			return false;
 	settings->routes = ps_routes_new(routes, count, error);
 	if (!settings->routes)
@@ -58,17 +59,16 @@ static bool read_routes(struct gateway_settings *settings, const struct yaml_nod
 			                         "a route cannot match on %s: use ip, method, host, path, header.NAME, "
 			                         "query.NAME or cookie.NAME",
 			                         inputs[i].bytes);
-	return attribute_plan_add(&settings->attributes, inputs, input_count) || settings_out_of_memory(error);
+	return attribute_plan_add(&settings->attributes, inputs, input_count) || ps_out_of_memory(error);
 }
 
-static bool read_fallbacks(struct gateway_settings *settings, const struct yaml_node *section,
-                           struct penstock_error *error)
+static bool read_fallbacks(struct gateway_settings *settings, struct upstream_nodes *known,
+                           const struct yaml_node *section, struct penstock_error *error)
 {
 	for (size_t i = 0; i < penstock_rules_count(settings->rules); i++) {
-		const struct refusal *refusal = ps_rule_refusal(penstock_rules_at(settings->rules, i));
 		struct upstream_nodes nodes = nodes_of(section, section);
-		nodes.urls = refusal ? refusal->upstream : NULL;
-		if (!add_upstream(settings, nodes, &settings->fallbacks[i], error))
+		nodes.urls = ps_rule_fallback_yaml(ps_yaml_root(section), i);
+		if (!add_upstream(settings, known, nodes, &settings->fallbacks[i], error))
 			return false;
 	}
 	return true;
@@ -86,10 +86,15 @@ static bool read_upstreams(struct gateway_settings *settings, const struct yaml_
 	settings->upstreams = calloc(route_count + rule_count + 1, sizeof(struct upstream));
 	settings->route_upstreams = calloc(route_count + 1, sizeof(struct upstream *));
 	settings->fallbacks = calloc(rule_count + 1, sizeof(struct upstream *));
-	if (!settings->upstreams || !settings->route_upstreams || !settings->fallbacks)
-		return settings_out_of_memory(error);
-	return add_upstream(settings, nodes_of(section, section), &settings->other_upstream, error) &&
-	       read_routes(settings, section, error) && read_fallbacks(settings, section, error);
+	struct upstream_nodes *known = calloc(route_count + rule_count + 1, sizeof(*known));
+	const bool is_read =
+	        known && settings->upstreams && settings->route_upstreams && settings->fallbacks
+	                ? add_upstream(settings, known, nodes_of(section, section), &settings->other_upstream, error) &&
+	                          read_routes(settings, known, section, error) &&
+	                          read_fallbacks(settings, known, section, error)
+	                : ps_out_of_memory(error);
+	free(known);
+	return is_read;
 }
 
 static bool read_timeouts(struct gateway_settings *settings, const struct yaml_node *section,
@@ -117,7 +122,7 @@ static bool plan_attributes(struct gateway_settings *settings, struct penstock_e
 	const struct access_log_settings *log = &settings->access_log;
 	return (attribute_plan_add_rules(&settings->attributes, settings->rules) &&
 	        attribute_plan_add(&settings->attributes, log->attributes, log->attribute_count)) ||
-	       settings_out_of_memory(error);
+	       ps_out_of_memory(error);
 }
 
 bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_node *section,
@@ -134,7 +139,8 @@ bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_
 	       ps_yaml_size(ps_yaml_get(section, "body_limit"), &settings->body_limit, error) &&
 	       limit_headers_read(ps_yaml_get(section, "limit_headers"), &settings->limit_headers, error) &&
 	       access_log_settings_read(&settings->access_log, section, rules, error) &&
-	       plan_attributes(settings, error) && method_rules_init(&settings->method_rules, rules, error);
+	       plan_attributes(settings, error) &&
+	       method_rules_init(&settings->method_rules, ps_yaml_root(section), rules, error);
 }
 
 void gateway_settings_free(struct gateway_settings *settings)

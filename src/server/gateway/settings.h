@@ -1,4 +1,4 @@
-/* The `gateway` section. It never changes, so workers share it. */
+/* The `gateway` section, read once into typed values. They never change, so all workers share them. */
 #pragma once
 
 #include "http/upstream/request.h"
@@ -31,7 +31,7 @@ struct gateway_settings {
 	struct access_log_settings access_log;
 };
 
-/* The rules must outlive the settings. Start zeroed, and free also after a failure. */
+/* The rules and the document must outlive the settings. Start zeroed, and free also after a failure. */
 bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_node *section,
                            const struct penstock_rules *rules, struct penstock_error *error);
 void gateway_settings_free(struct gateway_settings *settings);

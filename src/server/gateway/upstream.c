@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "http/upstream/stats.h"
-#include "server/frontend/settings.h"
 
 static bool is_secure(const struct upstream_origin *origin)
 {
@@ -36,7 +35,7 @@ static bool read_origin(struct upstream *upstream, struct upstream_origin *origi
 	if (problem)
 		return ps_yaml_fail(node, error, "\"%s\" is not an upstream: %s", origin->url, problem);
 	if (!(origin->stats = upstream_stats_acquire(origin->url)))
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	if (!is_secure(origin))
 		return true;
 	if (!upstream->tls.context && !tls_upstream_read(NULL, &upstream->tls, error))
@@ -59,13 +58,12 @@ static bool read_host(const struct yaml_node *node, struct penstock_text *host, 
 
 bool upstream_read(struct upstream *upstream, struct upstream_nodes nodes, struct penstock_error *error)
 {
-	upstream->nodes = nodes;
 	const struct yaml_node *urls = ps_yaml_items(nodes.urls, &upstream->origin_count);
 	if (!upstream->origin_count)
 		return ps_yaml_fail_name(nodes.urls, error, "upstream needs an address, such as http://127.0.0.1:3000");
 	upstream->origins = calloc(upstream->origin_count, sizeof(*upstream->origins));
 	if (!upstream->origins)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	if (nodes.tls && !tls_upstream_read(nodes.tls, &upstream->tls, error))
 		return false;
 	for (size_t i = 0; i < upstream->origin_count; i++)
@@ -83,15 +81,15 @@ void upstream_free(struct upstream *upstream)
 	free(upstream->origins);
 }
 
-bool upstream_is(const struct upstream *upstream, struct upstream_nodes nodes)
+bool upstream_nodes_agree(struct upstream_nodes known, struct upstream_nodes nodes)
 {
-	size_t count;
-	const struct yaml_node *urls = ps_yaml_items(nodes.urls, &count);
-	if (count != upstream->origin_count || nodes.tls != upstream->nodes.tls || nodes.host != upstream->nodes.host ||
-	    nodes.retry != upstream->nodes.retry)
+	size_t known_count, count;
+	const struct yaml_node *known_urls = ps_yaml_items(known.urls, &known_count),
+	                       *urls = ps_yaml_items(nodes.urls, &count);
+	if (count != known_count || nodes.tls != known.tls || nodes.host != known.host || nodes.retry != known.retry)
 		return false;
 	for (size_t i = 0; i < count; i++)
-		if (urls[i].kind != YAML_TEXT || strcmp(urls[i].text, upstream->origins[i].url) != 0)
+		if (urls[i].kind != YAML_TEXT || strcmp(urls[i].text, known_urls[i].text) != 0)
 			return false;
 	return true;
 }

@@ -7,13 +7,12 @@
 
 #define UPSTREAM_SETTING_NAMES "upstream", "upstream_tls", "upstream_host", "retry"
 
-/* The nodes that describe one upstream; all but the first may be NULL. */
+/* The YAML that describes one upstream. All but the first may be NULL. */
 struct upstream_nodes {
 	const struct yaml_node *urls, *tls, *host, *retry;
 };
 
 struct upstream {
-	struct upstream_nodes nodes;
 	struct upstream_origin *origins;
 	size_t origin_count;
 	struct upstream_tls tls;
@@ -25,5 +24,5 @@ struct upstream {
 bool upstream_read(struct upstream *upstream, struct upstream_nodes nodes, struct penstock_error *error);
 void upstream_free(struct upstream *upstream);
 
-/* Whether the nodes describe the same servers, so that their connections can be shared. */
-bool upstream_is(const struct upstream *upstream, struct upstream_nodes nodes);
+/* Whether both describe the same servers, so that they can share connections. upstream_read() has accepted `known`. */
+bool upstream_nodes_agree(struct upstream_nodes known, struct upstream_nodes nodes);

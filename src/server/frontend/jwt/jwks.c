@@ -90,7 +90,7 @@ bool jwks_read(const struct yaml_node *node, struct jwks **jwks, struct penstock
 		return true;
 	*jwks = calloc(1, sizeof(**jwks));
 	if (!*jwks)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	uv_mutex_init(&(*jwks)->mutex);
 	uv_cond_init(&(*jwks)->wake);
 	return read_settings(*jwks, node, error);

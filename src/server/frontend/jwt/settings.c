@@ -81,7 +81,7 @@ static bool add_name(struct jwt_names *names, const struct yaml_node *item, stru
 {
 	const char **items = reallocarray(names->items, names->count + 1, sizeof(*items));
 	if (!items)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	names->items = items;
 	return ps_yaml_text(item, &items[names->count++], error);
 }
@@ -137,7 +137,7 @@ bool jwt_read(const struct yaml_node *root, const struct penstock_rules *rules, 
 		return true;
 	struct jwt *made = calloc(1, sizeof(*made));
 	if (!made)
-		return settings_out_of_memory(error);
+		return ps_out_of_memory(error);
 	made->inputs = inputs;
 	made->input_count = count;
 	if (read_section(made, section, error))

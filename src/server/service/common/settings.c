@@ -95,7 +95,7 @@ bool service_settings_read(struct service_settings *settings, const struct yaml_
 	return limit_headers_read(ps_yaml_get(api, "limit_headers"), &settings->limit_headers, error) &&
 	       ps_yaml_bool(ps_yaml_get(envoy, "charge_refused"), &settings->charges_refused, error) &&
 	       (!api || attribute_plan_add_rules(&settings->auth_attributes, settings->rules) ||
-	        settings_out_of_memory(error));
+	        ps_out_of_memory(error));
 }
 
 void service_settings_free(struct service_settings *settings)
