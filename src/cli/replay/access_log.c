@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "rules/value/date.h"
+#include "rules/value/ip.h"
 #include "rules/value/quantity.h"
 #include "util/text.h"
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "cli/replay/printable.h"
+#include "rules/value/date.h"
 #include "rules/value/quantity.h"
 #include "util/json_reader.h"
 #include "util/text.h"

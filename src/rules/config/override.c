@@ -38,9 +38,7 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 	base->references++;
 	*rules = (struct penstock_rules){ .references = 1,
 		                          .base = base,
-		                          .root = base->root,
 		                          .redis_section = base->redis_section,
-		                          .path = base->path,
 		                          .has_redis = base->has_redis,
 		                          .matcher = base->matcher,
 		                          .prefilter = base->prefilter,

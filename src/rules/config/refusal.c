@@ -166,7 +166,6 @@ bool ps_refusal_read(const struct yaml_node *yaml, struct arena *arena, const st
 		return ps_out_of_memory(error);
 	const struct yaml_node *upstream = ps_yaml_get(yaml, "upstream");
 	reader.refusal->has_upstream = upstream;
-	reader.refusal->upstream = upstream;
 	if (upstream && yaml->count > 1)
 		return ps_yaml_fail_name(
 		        upstream, error,

@@ -16,7 +16,6 @@ struct refusal {
 	const char *content_type;  /* NULL if the rule gives no body: send the usual one */
 	struct penstock_text body; /* a template */
 	bool has_upstream;         /* if so, the rest is not set, and the request goes to ps_rule_fallback_yaml */
-	const struct yaml_node *upstream;
 };
 
 /* Returns: NULL if the rule has no `on_refuse`. It lives as long as the rules. */

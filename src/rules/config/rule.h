@@ -39,7 +39,6 @@ struct priority {
 
 struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by topic, and there are few */
 	struct penstock_rule public;
-	const struct yaml_node *node;
 	uint32_t selector;
 	const struct schedule *active; /* NULL: always */
 	unsigned needs;                /* as from penstock_request_needs */
@@ -84,11 +83,8 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 struct penstock_rules {
 	atomic_size_t references;
 	struct penstock_rules *base; /* for a set with overrides: it owns all that is not in `arena`; else NULL */
-	const struct yaml_node *root;
-	struct yaml_document *document;
 	struct yaml_document *redis_section; /* or NULL: see ps_rules_redis_section */
-	const char *path;
-	bool has_redis; /* the file has a `redis` section */
+	bool has_redis;                      /* the file has a `redis` section */
 	struct arena arena;
 	struct matcher *matcher;
 	struct matcher *prefilter; /* finds the rules that read body.* or jwt.*; NULL if none does */

@@ -31,7 +31,6 @@ static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node 
 	size_t covering_all = 0;
 	for (size_t i = 0; i < rules->count; i++) {
 		struct rule *rule = &rules->rules[i];
-		rule->node = &items[i];
 		rule->public.index = i;
 		if (!ps_rule_read(rules, rule, &items[i], error) ||
 		    !check_name_is_new(rules, &names, rule, items, error))
@@ -70,8 +69,6 @@ static bool read_rules(struct penstock_rules *rules, const struct yaml_node *roo
 	    !(rules->matcher = ps_matcher_new(error)))
 		return false;
 	rules->has_redis = ps_yaml_get(root, "redis");
-	if (!(rules->path = ps_arena_copy(&rules->arena, penstock_text(ps_document_path(root->document)))))
-		return ps_out_of_memory(error);
 	/* The callers of the other listeners name their attributes as they please. */
 	rules->matcher->attributes.is_gateway_only = ps_yaml_get(root, "gateway") && !ps_yaml_get(root, "api") &&
 	                                             !ps_yaml_get(root, "resp") && !ps_yaml_get(root, "envoy");
@@ -92,7 +89,6 @@ int ps_rules_read(const struct yaml_node *root, struct penstock_rules **rules, s
 	if (!made)
 		return fail_for_memory(error);
 	made->references = 1;
-	made->root = root;
 	if (!read_rules(made, root, error)) {
 		const bool exhausted = ps_is_out_of_memory(error) || made->arena.exhausted ||
 		                       (made->matcher && made->matcher->arena.exhausted) ||
@@ -114,10 +110,7 @@ static int consume_document(struct yaml_document *document, struct penstock_rule
 		*rules = NULL;
 		status = fail_for_memory(error);
 	}
-	if (*rules)
-		(*rules)->document = document;
-	else
-		ps_document_free(document);
+	ps_document_free(document);
 	return status;
 }
 
@@ -147,16 +140,10 @@ void penstock_rules_free(struct penstock_rules *rules)
 	} else {
 		ps_matcher_free(rules->matcher);
 		ps_matcher_free(rules->prefilter);
-		ps_document_free(rules->document);
 		ps_document_free(rules->redis_section);
 	}
 	ps_arena_free(&rules->arena);
 	free(rules);
-}
-
-const struct yaml_node *ps_rules_root(const struct penstock_rules *rules)
-{
-	return rules->root;
 }
 
 const struct yaml_node *ps_rule_yaml(const struct yaml_node *root, size_t index)
@@ -173,8 +160,7 @@ const struct yaml_node *ps_rule_fallback_yaml(const struct yaml_node *root, size
 
 const struct yaml_node *ps_rules_kept_root(const struct penstock_rules *rules)
 {
-	if (!rules->redis_section)
-		return rules->root;
+	assert(rules->redis_section);
 	return ps_document_root(rules->redis_section);
 }
 

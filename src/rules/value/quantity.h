@@ -3,8 +3,6 @@
 #pragma once
 
 #include "penstock/rules.h"
-#include "rules/value/date.h"
-#include "rules/value/ip.h"
 
 #define DECIMALS_MAX 18
 

@@ -66,9 +66,6 @@ struct yaml_document *ps_document_extract(const struct yaml_node *root, const ch
 /* Read a whole file into memory that the caller frees. Returns: 0, -EFBIG if it is longer than `most`, or -errno. */
 int ps_read_file(const char *path, size_t most, char **bytes, size_t *length);
 
-/* The whole file that the rules came from. Its nodes and their text live as long as the rules. */
-const struct yaml_node *ps_rules_root(const struct penstock_rules *rules);
-
 /* Set an error at a node's value, or at its name. Returns: false. */
 __attribute__((format(printf, 3, 4))) bool ps_yaml_fail(const struct yaml_node *yaml, struct penstock_error *error,
                                                         const char *format, ...);
