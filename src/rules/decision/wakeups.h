@@ -7,8 +7,6 @@
 #include "penstock/rules.h"
 #include "util/heap.h"
 
-#define evaluation penstock_receipt
-
 struct wakeups {
 	pthread_mutex_t mutex;
 	pthread_cond_t changed;

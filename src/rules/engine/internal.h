@@ -82,8 +82,6 @@ static inline int64_t key_quota_period(uint32_t index)
 	return earlier(PENSTOCK_SECOND << 2 * index, PENSTOCK_PERIOD_MAX);
 }
 
-#include "rules/decision/caller.h"
-
 static inline struct keyed_limiter *inline_shard(const struct penstock_engine *engine, struct key key)
 {
 	return engine->common->inline_shards[key.high % INLINE_SHARDS];

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/limiter/export.h"
 #include "core/resilience/breaker.h"
 #include "rules/engine/internal.h"
 #include "rules/queue/queue.h"

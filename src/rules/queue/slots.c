@@ -40,8 +40,8 @@ void ps_slots_clear(struct slot_list *slots)
 /* Returns: the last of the leading slots that together cover `cost`. *surplus is how much of it is left over. */
 static struct queue_slot *last_for(const struct slot_list *slots, uint64_t cost, uint64_t *surplus)
 {
-	assert(cost <= slots->cost && !list_is_empty(&slots->list));
 	struct queue_slot *slot = first_slot(slots);
+	assert(slot && cost <= slots->cost);
 	for (; slot->cost < cost; slot = CONTAINER_OF(slot->link.next, struct queue_slot, link))
 		cost -= slot->cost;
 	*surplus = slot->cost - cost;
@@ -68,7 +68,7 @@ struct queue_slot *ps_slots_take(struct slot_list *slots, const struct queue_rat
 	uint64_t surplus;
 	struct queue_slot *last = last_for(slots, cost, &surplus);
 	const int64_t due_ns = slot_time(slots, rate, last);
-	const bool is_whole = last == first_slot(slots) && !surplus;
+	const bool is_whole = &last->link == slots->list.next && !surplus;
 	for (struct queue_slot *first; (first = LIST_POP(struct queue_slot, &slots->list, link));) {
 		slots->cost -= first->cost;
 		if (first == last)
