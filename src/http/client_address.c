@@ -108,9 +108,9 @@ void client_identify(struct client *client, const struct client_settings *settin
                      const struct http_head *request)
 {
 	struct hop_scan scan = { 0 };
-	client->vouched = peer->trusted && settings->header.length;
-	client->peer_kept_chain = client->vouched && text_equal_any_case(settings->header, X_FORWARDED_FOR);
-	for (size_t i = client->vouched ? request->field_count : 0; i--;)
+	client->via_trusted_proxy = peer->trusted && settings->header.length;
+	client->peer_kept_chain = client->via_trusted_proxy && text_equal_any_case(settings->header, X_FORWARDED_FOR);
+	for (size_t i = client->via_trusted_proxy ? request->field_count : 0; i--;)
 		if (text_equal_any_case(request->fields[i].name, settings->header) &&
 		    !scan_hops(&scan, settings, request->fields[i].value))
 			break;
@@ -129,7 +129,7 @@ void client_identify(struct client *client, const struct client_settings *settin
 
 bool client_hides_field(const struct client *client, const struct client_settings *settings, struct penstock_text name)
 {
-	return client->vouched ? text_equal_any_case(name, X_FORWARDED_FOR) : names_a_client(settings, name);
+	return client->via_trusted_proxy ? text_equal_any_case(name, X_FORWARDED_FOR) : names_a_client(settings, name);
 }
 
 void client_write_chain(const struct client *client, const struct peer *peer, const struct http_head *request,

@@ -5,9 +5,9 @@
 #include "net/peer.h"
 
 struct client {
-	bool untrusted_proxy; /* a forwarding header was ignored or unreadable; see struct penstock_request */
-	bool peer_kept_chain; /* X-Forwarded-For comes from a trusted proxy that maintains it */
-	bool vouched;         /* the peer is a trusted proxy that reads HTTP, so its forwarding headers may pass */
+	bool untrusted_proxy;   /* a forwarding header was ignored or unreadable; see struct penstock_request */
+	bool peer_kept_chain;   /* X-Forwarded-For comes from a trusted proxy that maintains it */
+	bool via_trusted_proxy; /* the peer is one, and it reads HTTP, so its forwarding headers may pass */
 	size_t text_length;
 	char text[INET6_ADDRSTRLEN]; /* the `ip` attribute */
 };

@@ -37,8 +37,7 @@ static inline void http_fields_add(struct http_fields *fields, struct penstock_t
 	fields->text_length += name.length + value.length;
 }
 
-/* To compose a value that the list keeps: open it, append its parts to the buffer, and close it with the field's name.
- */
+/* To compose a value that the list keeps: open it, append its parts to the buffer, then close it with its name. */
 static inline struct buffer *http_fields_open_value(struct http_fields *fields)
 {
 	return &fields->values;

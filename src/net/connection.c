@@ -132,6 +132,7 @@ static void on_ended(void *owner, int error, const char *reason)
 	advance(connection, TEXT(""));
 }
 
+/* A client that has taken any of its output in the meantime gets another period. */
 static void on_expired(struct timeout *timeout)
 {
 	struct net_connection *connection = CONTAINER_OF(timeout, struct net_connection, timeout);
@@ -152,7 +153,8 @@ static bool set_up(struct net_connection *connection)
 	struct net_server *server = connection->server;
 	const struct listen_settings *settings = server->settings;
 	uv_loop_t *loop = &server->loop->uv;
-	connection->peer.quota.descriptor = ps_tcp_descriptor(connection->transport);
+	if (settings->clients.connections_max)
+		connection->peer.quota.descriptor = ps_tcp_descriptor(connection->transport);
 	if (ps_peer_acquire_quota(&connection->peer, &settings->clients)) {
 		if ((settings->clients.proxy_protocol &&
 		     ps_proxy_protocol_accept(loop, &server->settings, &connection->peer, &connection->transport)) ||

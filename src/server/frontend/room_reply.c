@@ -13,7 +13,7 @@ static void append_seconds(struct buffer *out, struct penstock_text label, int64
 static bool came_by_https(const struct exchange *exchange)
 {
 	const struct http_field *scheme = http_head_find(&exchange->request, TEXT("X-Forwarded-Proto"), NULL);
-	return exchange->client.vouched && scheme && text_equal_any_case(scheme->value, TEXT("https"));
+	return exchange->client.via_trusted_proxy && scheme && text_equal_any_case(scheme->value, TEXT("https"));
 }
 
 static void write_ticket(struct exchange *exchange, const struct penstock_place *place, bool uses_tls)

@@ -6,7 +6,7 @@
 
 #define CLIENT_SUBJECT TEXT("X-Client-Subject")
 
-static const struct client untrusted_client = { .vouched = false };
+static const struct client untrusted_client = { .via_trusted_proxy = false };
 
 void forward_response_head(struct proxied_request *proxied, const struct http_head *response)
 {
@@ -38,9 +38,10 @@ static bool replaces_target(struct penstock_text name)
 static bool is_hidden(const struct client *client, const struct listen_settings *listen, struct penstock_text name)
 {
 	if (text_equal_any_case(name, CLIENT_SUBJECT))
-		return !client->vouched || listen->tls;
+		return !client->via_trusted_proxy || listen->tls;
 	return client_hides_field(client, &listen->clients, name) ||
-	       (!client->vouched && (text_starts_any_case(name, TEXT("X-Forwarded-")) || replaces_target(name)));
+	       (!client->via_trusted_proxy &&
+	        (text_starts_any_case(name, TEXT("X-Forwarded-")) || replaces_target(name)));
 }
 
 static inline bool is_hidden_in_any_spelling(const struct proxied_request *proxied, const struct client *client,
@@ -82,7 +83,7 @@ bool forward_allows_trailers(const struct proxied_request *proxied)
 static void add_unless_proxy_did(struct http_fields *fields, const struct exchange *exchange, struct penstock_text name,
                                  struct penstock_text value)
 {
-	if (value.length && !(exchange->client.vouched && http_head_find(&exchange->request, name, NULL)))
+	if (value.length && !(exchange->client.via_trusted_proxy && http_head_find(&exchange->request, name, NULL)))
 		http_fields_add(fields, name, value);
 }
 

@@ -85,7 +85,7 @@ static void withdraw_and_close(struct proxied_request *proxied)
 	exchange_abort(&proxied->exchange);
 }
 
-/* A request that waits for its turn is dropped if its client has left. Any other goes on, but will not begin to wait.
+/* If the client has left, a request that waits for its turn is dropped. Any other goes on, but may not start waiting.
  */
 static void drop_if_client_left(struct proxied_request *proxied)
 {
