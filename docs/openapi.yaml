@@ -103,7 +103,7 @@ paths:
   /v1/release:
     post:
       operationId: release
-      summary: End a receipt, which gives its permits back; its cost stands
+      summary: End a receipt and release its permits. Its cost stays charged
       requestBody: {$ref: "#/components/requestBodies/Ending"}
       responses: *ending
 
@@ -130,7 +130,7 @@ paths:
         - {name: X-Forwarded-Host, in: header, schema: {type: string}}
         - {name: X-Forwarded-Uri, in: header, schema: {type: string}}
       responses:
-        "200": {description: "Allowed, and due"}
+        "200": {description: "Allowed, and any wait is over"}
         "429":
           description: Refused. A rule's on_refuse may change the status and the body
           headers:
@@ -142,11 +142,11 @@ paths:
   /v1/auth/nginx:
     get:
       operationId: authForNginx
-      summary: The same for nginx's auth_request, which understands no refusal but 403
+      summary: The same for nginx's auth_request, which cannot pass on a 429
       security: [{header: []}, {}]
       parameters: *forwarded
       responses:
-        "200": {description: "Allowed, and due"}
+        "200": {description: "Allowed, and any wait is over"}
         "403":
           description: Refused
           headers:
@@ -169,7 +169,7 @@ paths:
       summary: Whether the listener is up
       security: []
       responses:
-        "200": {description: It is, content: {text/plain: {}}}
+        "200": {description: It is up, content: {text/plain: {}}}
 
 components:
   securitySchemes:
@@ -203,26 +203,26 @@ components:
     Receipt: {type: string, pattern: "^[0-9a-f]{48}$"}
     Outcome:
       oneOf: [{enum: [success, failure]}, {type: integer, minimum: 100, maximum: 599, description: An HTTP status}]
-    Duration: {type: number, minimum: 0, description: "How long the work took. Default: since it was due"}
+    Duration: {type: number, minimum: 0, description: "How long the work took. Default: the time since the request could go ahead"}
     Request:
       type: object
       additionalProperties: false
       properties:
         attributes:
-          description: Values are read as text. A null is left out, a list repeats its name, and inner names get dots
+          description: Values are read as text. A null is left out, a list gives several values, and nested objects give dotted names
           type: object
           maxProperties: 256
-        cost: {$ref: "#/components/schemas/Cost", description: "0 only looks. Default: 1"}
-        hold: {type: boolean, default: true, description: Whether an answer with a wait is held until it is due}
+        cost: {$ref: "#/components/schemas/Cost", description: "0 gets the verdict and charges nothing. Default: 1"}
+        hold: {type: boolean, default: true, description: Whether the answer is held back until any wait is over}
         receipt: {type: boolean, default: false, description: Ask for a receipt even if no rule needs one}
-        idempotency_key: {type: string, minLength: 1, maxLength: 255, description: In place of the header}
+        idempotency_key: {type: string, minLength: 1, maxLength: 255, description: In place of the Idempotency-Key header}
     Decision:
       type: object
       required: [verdict, rule, wait, retry_after, remaining]
       additionalProperties: false
       properties:
         verdict: {enum: [allow, deny, never, unavailable]}
-        rule: {type: [string, "null"], description: "The one that refused, or has the least left"}
+        rule: {type: [string, "null"], description: "The rule that refused, or else the one with the least left"}
         wait: {type: number, minimum: 0, description: What you still have to wait before going ahead}
         retry_after: {type: [number, "null"], exclusiveMinimum: 0}
         remaining: {type: [number, "null"], minimum: 0, description: Null if nothing limits the request}
