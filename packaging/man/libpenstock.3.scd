@@ -21,7 +21,9 @@ void penstock_limiter_free(struct penstock_limiter *limiter);
 ```
 
 Link with *pkg-config --libs penstock*. For rule files use *penstock-rules* and
-_penstock/rules.h_, and for Redis *penstock-redis* and _penstock/redis.h_.
+_penstock/rules.h_, and for Redis *penstock-redis* and _penstock/redis.h_. For
+reloads, saved state, overrides and receipts as well, use *penstock-node* and
+_penstock/node.h_.
 
 # DESCRIPTION
 
