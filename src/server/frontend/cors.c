@@ -9,21 +9,21 @@
 #define REQUEST_METHOD TEXT("Access-Control-Request-Method")
 #define REQUEST_HEADERS TEXT("Access-Control-Request-Headers")
 
-/* An origin is `start`, or with a wildcard `start`, then one or more labels, then `end`. */
+/* With a wildcard, an origin is `start`, then one or more labels, then `end`. Without one, `end` is empty. */
 struct allowed_origin {
 	struct penstock_text start, end;
-	bool wildcard;
 };
 
 struct cors {
 	bool any_origin, credentials;
-	uint64_t max_age_s;
+	int64_t max_age_ns;
 	struct buffer methods, headers; /* lists; empty allows whatever is asked for */
 	struct buffer exposed;
 	size_t origin_count;
 	struct allowed_origin origins[];
 };
 
+/* Whether the text is not empty, and has only letters, digits and those other characters. */
 static bool is_made_of(struct penstock_text text, const char *others)
 {
 	for (size_t i = 0; i < text.length; i++) {
@@ -67,8 +67,7 @@ static bool read_origin(struct cors *cors, const struct yaml_node *node, struct 
 		                    text);
 	cors->origins[cors->origin_count++] =
 	        (struct allowed_origin){ .start = wildcard ? text_between(text, host.bytes) : whole,
-		                         .end = wildcard ? text_from(host, 1) : TEXT(""),
-		                         .wildcard = wildcard };
+		                         .end = wildcard ? text_from(host, 1) : TEXT("") };
 	return true;
 }
 
@@ -86,23 +85,9 @@ static bool read_list(const struct yaml_node *node, struct buffer *list, struct 
 	return !list->failed || ps_out_of_memory(error);
 }
 
-static bool read_settings(struct cors *cors, const struct yaml_node *section, struct penstock_error *error)
+bool cors_read(const struct yaml_node *section, struct cors **result, struct penstock_error *error)
 {
-	int64_t max_age_ns = 600 * PENSTOCK_SECOND;
-	buffer_append(&cors->exposed, TEXT(OUR_FIELDS));
-	if (!ps_yaml_bool(ps_yaml_get(section, "credentials"), &cors->credentials, error) ||
-	    !ps_yaml_duration(ps_yaml_get(section, "max_age"), &max_age_ns, error) ||
-	    !read_list(ps_yaml_get(section, "methods"), &cors->methods, error) ||
-	    !read_list(ps_yaml_get(section, "headers"), &cors->headers, error) ||
-	    !read_list(ps_yaml_get(section, "expose"), &cors->exposed, error))
-		return false;
-	cors->max_age_s = (uint64_t)(max_age_ns / PENSTOCK_SECOND);
-	return true;
-}
-
-bool cors_read(const struct yaml_node *section, struct cors **cors, struct penstock_error *error)
-{
-	*cors = NULL;
+	*result = NULL;
 	if (!section)
 		return true;
 	if (!ps_yaml_names(section, NAMES("origins", "credentials", "methods", "headers", "expose", "max_age"), error))
@@ -111,16 +96,18 @@ bool cors_read(const struct yaml_node *section, struct cors **cors, struct penst
 	const struct yaml_node *origins = ps_yaml_items(ps_yaml_get(section, "origins"), &count);
 	if (!count)
 		return ps_yaml_fail_name(section, error, "cors needs origins, such as [https://shop.example]");
-	struct cors *made = calloc(1, sizeof(*made) + count * sizeof(*made->origins));
-	if (!made)
+	struct cors *cors = *result = calloc(1, sizeof(*cors) + count * sizeof(*cors->origins));
+	if (!cors)
 		return ps_out_of_memory(error);
-	bool good = read_settings(made, section, error);
+	cors->max_age_ns = 600 * PENSTOCK_SECOND;
+	buffer_append(&cors->exposed, TEXT(OUR_FIELDS));
+	bool good = ps_yaml_bool(ps_yaml_get(section, "credentials"), &cors->credentials, error) &&
+	            ps_yaml_duration(ps_yaml_get(section, "max_age"), &cors->max_age_ns, error) &&
+	            read_list(ps_yaml_get(section, "methods"), &cors->methods, error) &&
+	            read_list(ps_yaml_get(section, "headers"), &cors->headers, error) &&
+	            read_list(ps_yaml_get(section, "expose"), &cors->exposed, error);
 	for (size_t i = 0; good && i < count; i++)
-		good = read_origin(made, &origins[i], error);
-	if (good)
-		*cors = made;
-	else
-		cors_free(made);
+		good = read_origin(cors, &origins[i], error);
 	return good;
 }
 
@@ -148,7 +135,7 @@ bool cors_is_preflight(const struct cors *cors, const struct http_head *request)
 
 static bool matches(const struct allowed_origin *allowed, struct penstock_text origin)
 {
-	if (!allowed->wildcard)
+	if (!allowed->end.length)
 		return text_equal_any_case(origin, allowed->start);
 	if (origin.length <= allowed->start.length + allowed->end.length ||
 	    !text_starts_any_case(origin, allowed->start))
@@ -178,7 +165,7 @@ static void write_preflight(const struct cors *cors, const struct http_head *req
 	write_allowed(fields, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
 	write_allowed(fields, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
 	http_fields_add(fields, TEXT("Vary"), TEXT("Access-Control-Request-Method, Access-Control-Request-Headers"));
-	http_fields_add_number(fields, TEXT("Access-Control-Max-Age"), cors->max_age_s);
+	http_fields_add_number(fields, TEXT("Access-Control-Max-Age"), (uint64_t)(cors->max_age_ns / PENSTOCK_SECOND));
 }
 
 void cors_write(const struct cors *cors, const struct http_head *request, const struct http_head *upstream,
@@ -186,13 +173,14 @@ void cors_write(const struct cors *cors, const struct http_head *request, const 
 {
 	if (!cors)
 		return;
-	/* Also with no Origin, or a cache would hand this answer to a page that needs the fields below. */
+	/* Even if the request has no Origin, or a cache would hand this answer to a page that needs the fields below.
+	 */
 	if (!cors->any_origin)
 		http_fields_add(fields, TEXT("Vary"), TEXT("Origin"));
 	const struct penstock_text origin = value_of(request, TEXT("Origin"));
 	if (!allows(cors, origin))
 		return;
-	/* An upstream that decides for itself is left to it: browsers refuse a field that comes twice. */
+	/* The upstream's own fields win, because browsers refuse a field that comes twice. */
 	if (!upstream || !http_head_find(upstream, ALLOW_ORIGIN, NULL)) {
 		const struct penstock_text allow_credentials = TEXT("Access-Control-Allow-Credentials");
 		http_fields_add(fields, ALLOW_ORIGIN, cors->any_origin ? TEXT("*") : origin);

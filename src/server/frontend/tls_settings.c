@@ -1,10 +1,10 @@
 #include "server/frontend/tls_settings.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "server/frontend/settings.h"
+#include "util/error.h"
 
 struct identity_paths {
 	char certificate[PATH_MAX], key[PATH_MAX];
@@ -91,8 +91,5 @@ bool tls_upstream_read(const struct yaml_node *section, struct upstream_tls *tls
 	tls->context = ps_tls_client_context(&options, problem);
 	if (tls->context)
 		return true;
-	if (section)
-		return ps_yaml_fail(section, error, "%s", problem);
-	snprintf(error->message, sizeof(error->message), "%s", problem);
-	return false;
+	return section ? ps_yaml_fail(section, error, "%s", problem) : fails(error, "%s", problem);
 }

@@ -32,7 +32,7 @@ struct jwt_cache *jwt_cache_new(void)
 static void shrink(struct jwt_cache *cache, struct jwt_lru *lru, size_t bytes)
 {
 	while (lru->bytes > bytes) {
-		struct jwt_entry *entry = LIST_POP(struct jwt_entry, &lru->entries, age);
+		struct jwt_entry *entry = LIST_POP(struct jwt_entry, &lru->entries, link);
 		struct jwt_entry **place = &cache->buckets[entry->hash % BUCKETS];
 		while (*place != entry)
 			place = &(*place)->next;
@@ -75,8 +75,8 @@ struct jwt_entry *jwt_cache_find(struct jwt_cache *cache, struct penstock_text t
 	while (entry && (entry->hash != hash || !text_equal(entry->token, token)))
 		entry = entry->next;
 	if (entry) {
-		link_remove(&entry->age);
-		list_append(&lru_for(cache, &entry->verdict)->entries, &entry->age);
+		link_remove(&entry->link);
+		list_append(&lru_for(cache, &entry->verdict)->entries, &entry->link);
 	}
 	return entry;
 }
@@ -106,7 +106,7 @@ struct jwt_entry *jwt_cache_add(struct jwt_cache *cache, struct penstock_text to
 	}
 	entry->next = cache->buckets[entry->hash % BUCKETS];
 	cache->buckets[entry->hash % BUCKETS] = entry;
-	list_append(&lru->entries, &entry->age);
+	list_append(&lru->entries, &entry->link);
 	lru->bytes += size;
 	return entry;
 }

@@ -9,7 +9,7 @@
 
 struct jwt_entry {
 	struct jwt_entry *next; /* in its bucket */
-	struct link age;
+	struct link link;       /* in order of use */
 	uint64_t hash;
 	size_t size;
 	struct penstock_text token;

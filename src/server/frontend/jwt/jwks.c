@@ -9,7 +9,7 @@
 #include <uv.h>
 
 #include "net/address.h"
-#include "server/frontend/settings.h"
+#include "util/arithmetic.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -66,8 +66,15 @@ static bool read_url(struct jwks *jwks, const struct yaml_node *node, bool allow
 	                            "or on a network that you trust, jwks: {url: ..., allow_http: true}");
 }
 
-static bool read_settings(struct jwks *jwks, const struct yaml_node *node, struct penstock_error *error)
+bool jwks_read(const struct yaml_node *node, struct jwks **result, struct penstock_error *error)
 {
+	if (!node)
+		return true;
+	struct jwks *jwks = *result = calloc(1, sizeof(*jwks));
+	if (!jwks)
+		return ps_out_of_memory(error);
+	uv_mutex_init(&jwks->mutex);
+	uv_cond_init(&jwks->wake);
 	const struct yaml_node *ca = ps_yaml_get(node, "ca"), *refresh = ps_yaml_get(node, "refresh");
 	const bool is_map = node->kind == YAML_MAP;
 	bool allow_http = false;
@@ -84,22 +91,10 @@ static bool read_settings(struct jwks *jwks, const struct yaml_node *node, struc
 	return read_url(jwks, is_map ? ps_yaml_get(node, "url") : node, allow_http, error);
 }
 
-bool jwks_read(const struct yaml_node *node, struct jwks **jwks, struct penstock_error *error)
-{
-	if (!node)
-		return true;
-	*jwks = calloc(1, sizeof(**jwks));
-	if (!*jwks)
-		return ps_out_of_memory(error);
-	uv_mutex_init(&(*jwks)->mutex);
-	uv_cond_init(&(*jwks)->wake);
-	return read_settings(*jwks, node, error);
-}
-
 static size_t on_data(char *bytes, size_t size, size_t count, void *context)
 {
 	struct buffer *document = context;
-	buffer_append(document, (struct penstock_text){ bytes, size * count });
+	buffer_append_bytes(document, bytes, size * count);
 	return document->failed || document->length > DOCUMENT_MAX ? 0 : size * count;
 }
 
@@ -186,11 +181,11 @@ static bool fetch(struct jwks *jwks)
 /* Call it with the mutex held. */
 static void wait_for_next_fetch(struct jwks *jwks)
 {
-	const uint64_t since_ns = (uint64_t)system_monotonic_ns();
+	const int64_t since_ns = system_monotonic_ns();
 	while (!atomic_load(&jwks->stopping)) {
-		const int64_t rest_ns =
-		        (jwks->asked || jwks->failing) && jwks->refresh_ns > GAP_NS ? GAP_NS : jwks->refresh_ns;
-		const int64_t left_ns = rest_ns - (int64_t)((uint64_t)system_monotonic_ns() - since_ns);
+		const int64_t pause_ns =
+		        jwks->asked || jwks->failing ? earlier(GAP_NS, jwks->refresh_ns) : jwks->refresh_ns;
+		const int64_t left_ns = pause_ns - (system_monotonic_ns() - since_ns);
 		if (left_ns <= 0)
 			return;
 		uv_cond_timedwait(&jwks->wake, &jwks->mutex, (uint64_t)left_ns);
@@ -256,10 +251,9 @@ uint64_t jwks_copy_keys(struct jwks *jwks, struct jwt_keys *keys)
 {
 	jwt_keys_clear(keys);
 	uv_mutex_lock(&jwks->mutex);
-	for (const struct jwt_key *key = jwks->keys.items; key < jwks->keys.items + jwks->keys.count; key++) {
+	for (const struct jwt_key *key = jwks->keys.items; key < jwks->keys.items + jwks->keys.count; key++)
 		if (EVP_PKEY_up_ref(key->public_key) && !jwt_keys_add_public(keys, key->public_key, key->id, NULL))
 			keys->items[keys->count - 1].algorithms = key->algorithms;
-	}
 	const uint64_t version = jwks_version(jwks);
 	uv_mutex_unlock(&jwks->mutex);
 	return version;

@@ -6,8 +6,9 @@
 
 struct jwks;
 
-/* `node` is an address, or a map with `url`; with none, *jwks is left alone. Nothing is fetched yet. */
-bool jwks_read(const struct yaml_node *node, struct jwks **jwks, struct penstock_error *error);
+/* `node` is an address, or a map with `url`; with none, *result is left alone. Nothing is fetched yet. Free the
+ * result also after a failure. */
+bool jwks_read(const struct yaml_node *node, struct jwks **result, struct penstock_error *error);
 /* It begins with the keys of `old`, if that is not NULL and has the same address. Returns: 0 or a libuv error. */
 int jwks_start(struct jwks *jwks, struct jwks *old);
 /* Takes NULL. */

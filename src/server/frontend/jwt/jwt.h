@@ -14,11 +14,11 @@ struct jwt;
 struct jwt_verifier;
 
 /* Reads the file's `jwt` section and its key files. With no section *jwt is NULL, and it is an error if a rule reads
- * jwt.*. The document and the rules must outlive the result. */
+ * jwt.*. The document and the rules must outlive the result. Free it also after a failure. */
 bool jwt_read(const struct yaml_node *root, const struct penstock_rules *rules, struct jwt **jwt,
               struct penstock_error *error);
-/* Starts the thread that fetches the JWKS, if there is one. Until it has keys, those that `old` got from the same
- * address serve. Either may be NULL. Returns: 0 or a libuv error. */
+/* Starts the thread that fetches the JWKS, if there is one. Until it has keys, it uses those that `old` got from
+ * the same address. Either may be NULL. Returns: 0 or a libuv error. */
 int jwt_start(struct jwt *jwt, const struct jwt *old);
 /* Close its verifiers first. Takes NULL. */
 void jwt_free(struct jwt *jwt);
@@ -48,7 +48,7 @@ static inline void jwt_error_fields(unsigned status, struct http_fields *fields)
 
 /* A request with no token has no claims. A bad token is status 401, and one that cannot be checked for lack of keys is
  * 503. JWT_WAITING: the token's key is being fetched, and wait->resume follows within seconds; `wait` may be NULL.
- * While the address `sender` floods with bad tokens, those that it has not shown before are 429, unchecked. */
+ * While the address `sender` sends too many bad tokens, its new ones get 429 and are not checked. */
 struct body_result jwt_verify(struct jwt_verifier *verifier, const struct http_head *request,
                               struct penstock_text sender, int64_t unix_s, struct jwt_wait *wait);
 

@@ -172,6 +172,6 @@ bool jwt_key_verifies(const struct jwt_key *key, int algorithm, struct penstock_
 	                          ? check_ecdsa(used, key->public_key, signed_text, signature)
 	                          : check_signature(used, key->public_key, signed_text, signature);
 	if (!good)
-		ERR_clear_error(); /* or a TLS connection on this thread would take it for its own */
+		ERR_clear_error(); /* or a TLS connection on this thread would report the error as its own */
 	return good;
 }

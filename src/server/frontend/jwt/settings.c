@@ -56,8 +56,7 @@ static bool read_key_file(struct jwt *jwt, const struct yaml_node *item, struct 
 	struct penstock_text content = { text, strnlen(text, length) };
 	if (text_starts_any_case(content, TEXT("\xef\xbb\xbf"))) /* a byte order mark */
 		content = text_from(content, 3);
-	while (content.length && is_space(*content.bytes))
-		content = text_from(content, 1);
+	content = text_trim(content);
 	bool is_key_set;
 	const char *problem = text_starts(content, "{") ? jwt_keys_add_json(&jwt->keys, content, &is_key_set)
 	                                                : jwt_keys_add_pem(&jwt->keys, content);
@@ -77,23 +76,16 @@ static bool read_algorithm(struct jwt *jwt, const struct yaml_node *item, struct
 	return has_key || ps_yaml_fail(item, error, "none of the keys can check %s", jwt_algorithm_names[index]);
 }
 
-static bool add_name(struct jwt_names *names, const struct yaml_node *item, struct penstock_error *error)
+static bool read_names(struct jwt_names *names, const struct yaml_node *node, struct penstock_error *error)
 {
-	const char **items = reallocarray(names->items, names->count + 1, sizeof(*items));
-	if (!items)
+	const struct yaml_node *items = ps_yaml_items(node, &names->count);
+	names->items = calloc(names->count + 1, sizeof(*names->items));
+	if (!names->items)
 		return ps_out_of_memory(error);
-	names->items = items;
-	return ps_yaml_text(item, &items[names->count++], error);
-}
-
-static bool read_issuer(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
-{
-	return add_name(&jwt->issuers, item, error);
-}
-
-static bool read_audience(struct jwt *jwt, const struct yaml_node *item, struct penstock_error *error)
-{
-	return add_name(&jwt->audiences, item, error);
+	for (size_t i = 0; i < names->count; i++)
+		if (!ps_yaml_text(&items[i], &names->items[i], error))
+			return false;
+	return !node || names->count || ps_yaml_fail_name(node, error, "%s is empty", node->name);
 }
 
 static bool read_section(struct jwt *jwt, const struct yaml_node *section, struct penstock_error *error)
@@ -108,8 +100,8 @@ static bool read_section(struct jwt *jwt, const struct yaml_node *section, struc
 	    !read_each(jwt, section, "key_file", read_key_file, error) ||
 	    !jwks_read(ps_yaml_get(section, "jwks"), &jwt->jwks, error) ||
 	    !read_each(jwt, section, "algorithms", read_algorithm, error) ||
-	    !read_each(jwt, section, "issuer", read_issuer, error) ||
-	    !read_each(jwt, section, "audience", read_audience, error) ||
+	    !read_names(&jwt->issuers, ps_yaml_get(section, "issuer"), error) ||
+	    !read_names(&jwt->audiences, ps_yaml_get(section, "audience"), error) ||
 	    !settings_read_token(ps_yaml_get(section, "cookie"), &jwt->cookie, error) ||
 	    !ps_yaml_duration(ps_yaml_get(section, "leeway"), &leeway_ns, error) ||
 	    !ps_yaml_bool(ps_yaml_get(section, "require_expiry"), &jwt->require_expiry, error))
@@ -129,22 +121,17 @@ bool jwt_read(const struct yaml_node *root, const struct penstock_rules *rules, 
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	*jwt = NULL;
 	for (size_t i = 0; !section && i < count; i++)
-		if (text_starts_any_case(penstock_text(inputs[i].bytes), TEXT("jwt.")))
+		if (text_starts(inputs[i], "jwt."))
 			return ps_yaml_fail_name(ps_yaml_get(root, "rules"), error,
 			                         "a rule reads %s, but there is no jwt section to verify tokens with",
 			                         inputs[i].bytes);
 	if (!section)
 		return true;
-	struct jwt *made = calloc(1, sizeof(*made));
-	if (!made)
+	*jwt = calloc(1, sizeof(**jwt));
+	if (!*jwt)
 		return ps_out_of_memory(error);
-	made->inputs = inputs;
-	made->input_count = count;
-	if (read_section(made, section, error))
-		*jwt = made;
-	else
-		jwt_free(made);
-	return *jwt;
+	(*jwt)->rules = rules;
+	return read_section(*jwt, section, error);
 }
 
 int jwt_start(struct jwt *jwt, const struct jwt *old)

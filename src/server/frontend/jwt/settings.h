@@ -17,6 +17,5 @@ struct jwt {
 	struct penstock_text cookie;         /* empty: only Authorization is read */
 	int64_t leeway_s;
 	bool require_expiry;
-	const struct penstock_text *inputs;
-	size_t input_count;
+	const struct penstock_rules *rules; /* they say which claims are wanted */
 };

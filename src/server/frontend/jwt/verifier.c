@@ -28,8 +28,29 @@ struct jwt_verifier {
 	uv_timer_t timer;
 };
 
-static void free_verifier(struct jwt_verifier *verifier)
+struct jwt_verifier *jwt_verifier_new(struct jwt *jwt, uv_loop_t *loop)
 {
+	struct jwt_verifier *verifier = calloc(1, sizeof(*verifier));
+	if (!verifier)
+		return NULL;
+	size_t input_count;
+	const struct penstock_text *inputs = penstock_rules_inputs(jwt->rules, &input_count);
+	verifier->jwt = jwt;
+	verifier->cache = jwt_cache_new();
+	verifier->reader = ps_body_reader_new(inputs, input_count, "jwt.");
+	list_init(&verifier->waiting);
+	uv_timer_init(loop, &verifier->timer);
+	verifier->timer.data = verifier;
+	if (verifier->cache && verifier->reader &&
+	    !penstock_limiter_new(&failure_limit, &failure_options, &verifier->failures))
+		return verifier;
+	jwt_verifier_close(verifier);
+	return NULL;
+}
+
+static void on_closed(uv_handle_t *timer)
+{
+	struct jwt_verifier *verifier = timer->data;
 	penstock_limiter_free(verifier->failures);
 	jwt_cache_free(verifier->cache);
 	ps_body_reader_free(verifier->reader);
@@ -38,37 +59,13 @@ static void free_verifier(struct jwt_verifier *verifier)
 	free(verifier);
 }
 
-struct jwt_verifier *jwt_verifier_new(struct jwt *jwt, uv_loop_t *loop)
-{
-	struct jwt_verifier *verifier = calloc(1, sizeof(*verifier));
-	if (!verifier)
-		return NULL;
-	verifier->jwt = jwt;
-	verifier->cache = jwt_cache_new();
-	verifier->reader = ps_body_reader_new(jwt->inputs, jwt->input_count, "jwt.");
-	if (!verifier->cache || !verifier->reader ||
-	    penstock_limiter_new(&failure_limit, &failure_options, &verifier->failures)) {
-		free_verifier(verifier);
-		return NULL;
-	}
-	list_init(&verifier->waiting);
-	uv_timer_init(loop, &verifier->timer);
-	verifier->timer.data = verifier;
-	return verifier;
-}
-
-static void on_closed(uv_handle_t *timer)
-{
-	free_verifier(timer->data);
-}
-
 void jwt_verifier_close(struct jwt_verifier *verifier)
 {
 	if (verifier)
 		uv_close((uv_handle_t *)&verifier->timer, on_closed);
 }
 
-/* Returns: false if it differs from one found before. */
+/* These two return false if they find a token that differs from one found before. */
 static bool note_token(struct penstock_text *token, struct penstock_text found)
 {
 	if (!found.length)

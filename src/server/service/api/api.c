@@ -220,5 +220,4 @@ void api_close(struct api_server *api)
 {
 	http_server_close(&api->server);
 	ps_buffer_free(&api->attributes);
-	ps_buffer_free(&api->scratch);
 }

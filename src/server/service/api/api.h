@@ -2,15 +2,13 @@
 #pragma once
 
 #include "http/server.h"
-#include "server/frontend/cors.h"
-#include "server/frontend/jwt/jwt.h"
 #include "server/service/common/context.h"
 
 struct api_server {
 	struct http_server server;
 	const struct service_listener *listener;
-	size_t held_body_bytes;            /* in all its requests */
-	struct buffer attributes, scratch; /* each is used within one event, so the requests share them */
+	size_t held_body_bytes;   /* in all its requests */
+	struct buffer attributes; /* it is used within one event, so the requests share it */
 };
 
 void api_open(struct api_server *api, const struct service_listener *listener);

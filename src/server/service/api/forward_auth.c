@@ -1,14 +1,32 @@
-/* Forward auth: a proxy asks whether its client's request may pass, and describes that request as in forwarded.h. The
- * proxy relays any answer but a 2xx to its client. nginx relays nothing and understands only 401 and 403, so it gets
- * the real status in a field. */
+/* Forward auth: a proxy asks whether its client's request may pass, and relays any answer but a 2xx to that client.
+ * nginx relays nothing and understands only 401 and 403, so it gets the real status in a field.
+ *
+ * The proxy describes the request in header fields:
+ *
+ *   Caddy, Traefik    X-Forwarded-Method, X-Forwarded-Host, X-Forwarded-Uri
+ *   ingress-nginx     X-Original-Method, X-Original-URL
+ *   nginx, by hand    either of those, or X-Original-URI
+ *
+ * It sets the fields of its own convention, and passes on any others that the client has sent. We cannot tell which
+ * came from whom, so all the fields that are present must agree. */
 #include "http/problem.h"
+#include "rules/value/uri.h"
+#include "server/frontend/cors.h"
 #include "server/frontend/limit_fields.h"
 #include "server/frontend/refusal.h"
 #include "server/frontend/target.h"
-#include "server/service/api/forwarded.h"
 #include "server/service/api/request.h"
 #include "util/clock.h"
 #include "util/log.h"
+
+struct forwarded_value {
+	struct penstock_text text; /* `bytes` is NULL if no field gives it */
+	bool has_conflict;
+};
+
+struct forwarded_request {
+	struct forwarded_value method, host, target;
+};
 
 /* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
 static struct http_fields *refuse(struct api_request *api_request, unsigned status)
@@ -46,6 +64,53 @@ void api_send_forward_auth_reply(struct api_request *api_request)
 	}
 }
 
+/* The first value is kept. A later one that differs is a conflict. */
+static void add_value(struct forwarded_value *value, struct penstock_text text,
+                      bool (*same)(struct penstock_text, struct penstock_text))
+{
+	if (value->text.bytes)
+		value->has_conflict |= !same(value->text, text);
+	else
+		value->text = text;
+}
+
+static bool same_host(struct penstock_text first, struct penstock_text second)
+{
+	return text_equal_any_case(ps_host_name(first), ps_host_name(second));
+}
+
+/* The host is the client's own text and may hold a ? or a #, so only a slash ends it. */
+static void add_url(struct forwarded_request *request, struct penstock_text url)
+{
+	const char *end = url.bytes + url.length, *scheme_end = memmem(url.bytes, url.length, "://", 3);
+	if (!scheme_end || *url.bytes == '/') {
+		add_value(&request->target, url, text_equal);
+		return;
+	}
+	const char *host = scheme_end + 3, *slash = memchr(host, '/', (size_t)(end - host));
+	add_value(&request->host, text_between(host, slash ? slash : end), same_host);
+	add_value(&request->target, slash ? text_between(slash, end) : TEXT("/"), text_equal);
+}
+
+/* The result points into the head. */
+static struct forwarded_request read_forwarded(const struct http_head *head)
+{
+	struct forwarded_request request = { 0 };
+	for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+		if (text_equal_any_case(field->name, TEXT("X-Forwarded-Method")) ||
+		    text_equal_any_case(field->name, TEXT("X-Original-Method")))
+			add_value(&request.method, field->value, text_equal);
+		else if (text_equal_any_case(field->name, TEXT("X-Forwarded-Uri")) ||
+		         text_equal_any_case(field->name, TEXT("X-Original-URI")))
+			add_value(&request.target, field->value, text_equal);
+		else if (text_equal_any_case(field->name, TEXT("X-Forwarded-Host")))
+			add_value(&request.host, field->value, same_host);
+		else if (text_equal_any_case(field->name, TEXT("X-Original-URL")))
+			add_url(&request, field->value);
+	}
+	return request;
+}
+
 /* Returns: NULL, or why the rules cannot be asked about this request. */
 static const char *problem_with(const struct forwarded_request *forwarded, const struct attribute_plan *plan)
 {
@@ -70,8 +135,9 @@ static const char *gather(struct api_request *api_request, struct exchange *orig
 {
 	struct api_server *api = api_request->api;
 	const struct attribute_plan *plan = &context_of(api_request)->settings->auth_attributes;
+	*original = (struct exchange){ .request = api_request->exchange.request };
 	struct http_head *head = &original->request;
-	const struct forwarded_request forwarded = forwarded_request_read(head);
+	const struct forwarded_request forwarded = read_forwarded(head);
 	struct peer proxy = *api_request->exchange.peer;
 	proxy.trusted = true; /* as every caller of the API is */
 	client_identify(&original->client, &api->listener->endpoint->listen.clients, &proxy, head);
@@ -103,7 +169,6 @@ static struct body_result add_claims(struct api_request *api_request, struct pen
 static struct body_result make_request(struct api_request *api_request, struct exchange *original,
                                        struct penstock_request *request, struct jwt_wait *wait)
 {
-	*original = (struct exchange){ .request = api_request->exchange.request };
 	const char *problem = gather(api_request, original, request);
 	if (problem)
 		return (struct body_result){ .status = 400, .problem = problem };

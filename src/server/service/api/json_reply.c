@@ -75,7 +75,6 @@ static void compose_decision(struct api_request *request, const struct call *cal
 void api_send_json_reply(struct api_request *request)
 {
 	struct exchange *exchange = &request->exchange;
-	struct buffer *body = &request->api->scratch;
 	const struct call *call = request->is_batch ? NULL : call_of(request->calls.next);
 	if (call && call->reply.status >= REPLY_INVALID) {
 		exchange_fail(exchange, call->reply.status, call->reply.problem);
@@ -86,12 +85,11 @@ void api_send_json_reply(struct api_request *request)
 		exchange_send(exchange, TEXT(""), TEXT(""));
 		return;
 	}
-	buffer_clear(body);
-	struct json_writer json = { .out = body };
+	struct json_writer json = { .out = exchange_scratch(exchange) };
 	if (call)
 		compose_decision(request, call, &json);
 	else
 		compose_batch(request, &json);
-	buffer_append(body, TEXT("\n"));
-	exchange_send_buffer(exchange, TEXT("application/json"), body);
+	buffer_append(json.out, TEXT("\n"));
+	exchange_send_buffer(exchange, TEXT("application/json"), json.out);
 }

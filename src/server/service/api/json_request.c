@@ -1,6 +1,5 @@
 /* Turns the JSON body of a request into calls. If any part of a body is malformed, all of it is rejected before
  * anything is charged. */
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "http/problem.h"
@@ -13,10 +12,10 @@
 
 struct body_parser {
 	struct api_request *request;
-	struct call *call;
-	struct completion completion;
-	size_t item;   /* its number in a batch, from 1; 0 outside a batch */
-	unsigned seen; /* a bit for each member */
+	struct call *call;             /* the check that is being read */
+	struct completion *completion; /* or the completion */
+	size_t item;                   /* its number in a batch, from 1; 0 outside a batch */
+	unsigned seen;                 /* a bit for each of its members */
 };
 
 enum body_member {
@@ -51,7 +50,7 @@ __attribute__((format(printf, 2, 3))) static void fail(struct body_parser *parse
 static void fail_member(struct body_parser *parser, struct penstock_text name, const char *problem)
 {
 	if (problem)
-		fail(parser, "'%.*s' %s.", (int)(name.length < 60 ? name.length : 60), name.bytes, problem);
+		fail(parser, "'%.*s' %s.", (int)least(name.length, 60), name.bytes, problem);
 }
 
 static bool is_attribute(struct penstock_text name)
@@ -85,8 +84,8 @@ static enum body_member member_of(struct body_parser *parser, struct penstock_te
 
 static bool read_flag(struct body_parser *parser, struct penstock_text name, struct penstock_text value)
 {
-	const bool is_set = text_equal(value, penstock_text("true"));
-	fail_member(parser, name, is_set || text_equal(value, penstock_text("false")) ? NULL : "must be true or false");
+	const bool is_set = text_equal(value, TEXT("true"));
+	fail_member(parser, name, is_set || text_equal(value, TEXT("false")) ? NULL : "must be true or false");
 	return is_set;
 }
 
@@ -151,7 +150,7 @@ static void use_header_key(struct body_parser *parser, struct penstock_text key)
 	parser->call->idempotency_key = text_between(bytes, end);
 }
 
-/* Returns: false if memory is short. */
+/* These two return false if memory is short. */
 static bool read_check(struct api_request *request, struct penstock_text *text, size_t item,
                        const struct http_field *key)
 {
@@ -159,11 +158,7 @@ static bool read_check(struct api_request *request, struct penstock_text *text, 
 	struct call *call = api_request_add_call(request);
 	if (!call)
 		return false;
-	struct body_parser parser; /* member by member, since its large completion is not needed */
-	parser.request = request;
-	parser.call = call;
-	parser.item = item;
-	parser.seen = 0;
+	struct body_parser parser = { .request = request, .call = call, .item = item };
 	call->holds = true;
 	call->receipt_policy = RECEIPT_IF_NEEDED;
 	buffer_clear(collected);
@@ -176,19 +171,18 @@ static bool read_check(struct api_request *request, struct penstock_text *text, 
 	return !call->arena.exhausted && !collected->failed;
 }
 
-static bool read_batch(struct api_request *request, struct penstock_text text, const struct http_field *key)
+static bool read_batch(struct body_parser *parser, struct penstock_text text, const struct http_field *key)
 {
-	struct body_parser whole = { .request = request };
 	if (text.length < 2 || text.bytes[text.length - 1] != ']') {
-		fail(&whole, "The batch does not end with ].");
+		fail(parser, "The batch does not end with ].");
 		return true;
 	}
 	struct penstock_text rest = text_trim((struct penstock_text){ text.bytes + 1, text.length - 2 });
-	for (size_t item = 1; rest.length && !*request->problem; item++) {
+	for (size_t item = 1; rest.length && !*parser->request->problem; item++) {
 		rest = text_from(rest, item > 1); /* the comma */
 		if (item > BATCH_MAX)
-			fail(&whole, "A batch can have %d items at most.", BATCH_MAX);
-		else if (!read_check(request, &rest, item, key))
+			fail(parser, "A batch can have %d items at most.", BATCH_MAX);
+		else if (!read_check(parser->request, &rest, item, key))
 			return false;
 	}
 	return true;
@@ -214,17 +208,18 @@ static bool reject_if_invalid(struct api_request *request, bool has_memory)
 
 void api_start_check(struct api_request *request)
 {
+	struct body_parser parser = { .request = request };
 	struct penstock_text text = body_text(request);
 	const struct http_field *key = http_head_find(&request->exchange.request, TEXT("Idempotency-Key"), NULL);
-	if (key && key_problem(key->value))
-		fail_member(&(struct body_parser){ .request = request }, key->name, key_problem(key->value));
+	if (key)
+		fail_member(&parser, key->name, key_problem(key->value));
 	if (!text.length)
-		fail(&(struct body_parser){ .request = request }, "The request needs a JSON body.");
+		fail(&parser, "The request needs a JSON body.");
 	if (reject_if_invalid(request, true))
 		return;
 	request->is_batch = *text.bytes == '[';
 	if (reject_if_invalid(request,
-	                      request->is_batch ? read_batch(request, text, key) : read_check(request, &text, 0, key)))
+	                      request->is_batch ? read_batch(&parser, text, key) : read_check(request, &text, 0, key)))
 		return;
 	ps_calls_submit(&request->calls, request->calls.next);
 	api_request_await(request);
@@ -233,7 +228,7 @@ void api_start_check(struct api_request *request)
 static void visit_completion(void *context, struct penstock_text name, struct penstock_text value)
 {
 	struct body_parser *parser = context;
-	struct completion *completion = &parser->completion;
+	struct completion *completion = parser->completion;
 	const enum api_route route = parser->request->route;
 	if (route == ROUTE_SETTLE && is_attribute(name)) {
 		parser->seen |= 1 << MEMBER_ATTRIBUTES;
@@ -258,7 +253,8 @@ static void visit_completion(void *context, struct penstock_text name, struct pe
 
 void api_start_completion(struct api_request *request)
 {
-	struct body_parser parser = { .request = request, .completion.is_free = request->route == ROUTE_REFUND };
+	struct completion completion = { .is_free = request->route == ROUTE_REFUND };
+	struct body_parser parser = { .request = request, .completion = &completion };
 	struct penstock_text text = body_text(request);
 	if (request->body.length)
 		read_object(&parser, &text, visit_completion);
@@ -271,6 +267,6 @@ void api_start_completion(struct api_request *request)
 	struct call *call = api_request_add_call(request);
 	if (reject_if_invalid(request, call))
 		return;
-	ps_call_end_receipt(call, &parser.completion);
+	ps_call_end_receipt(call, &completion);
 	api_request_await(request);
 }

@@ -1,6 +1,8 @@
-/* One request to the API. Private to src/server/service/api. */
+/* One request to the API. api.c routes it, and json_request.c or forward_auth.c turns it into calls. Once they are
+ * answered, json_reply.c or forward_auth.c sends the response. Private to src/server/service/api. */
 #pragma once
 
+#include "server/frontend/jwt/jwt.h"
 #include "server/service/api/api.h"
 
 enum api_route {
@@ -43,16 +45,10 @@ struct call *api_request_add_call(struct api_request *request);
 /* Call it once the request's calls are submitted. The response is sent when the last of them is answered. */
 void api_request_await(struct api_request *request);
 
-/* ---- json_request.c: both need the whole body ---- */
-
+/* These two need the whole body. */
 void api_start_check(struct api_request *request);
 void api_start_completion(struct api_request *request);
-
-/* ---- json_reply.c ---- */
-
 void api_send_json_reply(struct api_request *request);
-
-/* ---- forward_auth.c ---- */
 
 void api_start_forward_auth(struct api_request *request);
 void api_send_forward_auth_reply(struct api_request *request);

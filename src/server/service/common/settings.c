@@ -2,18 +2,11 @@
 
 #include "node/call/worker.h"
 #include "server/frontend/limit_fields.h"
-#include "server/frontend/settings.h"
+#include "util/arithmetic.h"
 
 #define COMMON_NAMES "listen", "tls", "token", "timeouts", "memory"
 #define RECEIPT_NAMES "receipt_ttl", "idempotency_ttl"
 #define MEMORY_BYTES_MIN (1 << 20)
-
-static bool is_loopback(const union address *address)
-{
-	char text[INET6_ADDRSTRLEN];
-	ps_address_format_ip(address, text);
-	return !strncmp(text, "127.", 4) || !strcmp(text, "::1");
-}
 
 bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_node *section,
                          struct penstock_error *error)
@@ -26,7 +19,7 @@ bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_no
 	if (node &&
 	    (!*token || text_trim_blanks(endpoint->token).length != endpoint->token.length || strpbrk(token, "\r\n")))
 		return ps_yaml_fail(node, error, "a token cannot be empty, have spaces around it or hold a line break");
-	if (node || is_loopback(&endpoint->listen.address) ||
+	if (node || ps_address_is_loopback(&endpoint->listen.address) ||
 	    (endpoint->listen.tls && ps_tls_demands_certificate(endpoint->listen.tls)))
 		return true;
 	return ps_yaml_fail(ps_yaml_get(section, "listen"), error,
@@ -48,7 +41,7 @@ static bool read_memory(size_t *most, const struct yaml_node *node, struct penst
 	size_t bytes = *most;
 	if (!ps_yaml_size(node, &bytes, error))
 		return false;
-	*most = bytes > *most ? bytes : *most;
+	*most = greatest(bytes, *most);
 	return !node || bytes >= MEMORY_BYTES_MIN || ps_yaml_fail(node, error, "it must be at least 1MiB");
 }
 
@@ -65,11 +58,11 @@ static bool read_endpoint(struct service_settings *settings, enum endpoint_kind 
 	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
 	    !listen_settings_read(&endpoint->listen, section, settings->rules, error))
 		return false;
-	/* A trusted caller may name its client, so that deserves no warning about an untrusted proxy. */
+	/* Every caller may name its client, so none gets the warning about a proxy that is not trusted. */
 	endpoint->listen.clients.rules_read_ip = false;
 	if (kind == ENDPOINT_ENVOY && endpoint->listen.tls)
 		ps_tls_context_set_alpn(endpoint->listen.tls, "h2");
-	/* Pools of Redis and gRPC clients expect their connections to stay. */
+	/* Pools of Redis and gRPC clients keep idle connections, so their default timeout is long. */
 	return (kind == ENDPOINT_API ||
 	        settings_read_timeout(section, "idle", PENSTOCK_DAY, &endpoint->listen.idle_timeout_ns, error)) &&
 	       endpoint_read_token(endpoint, section, error) &&

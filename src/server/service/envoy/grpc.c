@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "server/service/envoy/rpc.h"
-#include "util/text.h"
 
 #define PREFIX_BYTES 5 /* a flag and a length */
 #define MESSAGE_BYTES_MAX (256 << 10)
@@ -14,6 +13,7 @@
 #define HELD_BYTES_MAX (16 << 20) /* in the unfinished requests of a connection */
 #define WINDOW_BYTES (1 << 20)
 #define SPARES_MAX 128
+#define SPARE_ARENA_MAX 16384
 
 #define HEADER(name, value)                                                                                            \
 	{                                                                                                              \
@@ -45,11 +45,6 @@ static bool needs_token(const struct grpc_connection *connection)
 	return listener->endpoint->token.length;
 }
 
-static struct rpc *rpc_of(struct link *link)
-{
-	return CONTAINER_OF(link, struct rpc, link);
-}
-
 static void move_to(struct link *list, struct rpc *rpc)
 {
 	link_remove(&rpc->link);
@@ -77,7 +72,7 @@ static void recycle(struct rpc *rpc)
 	struct grpc_connection *connection = connection_of(rpc);
 	end_request(rpc);
 	link_remove(&rpc->link);
-	if (connection->spare_count == SPARES_MAX || (rpc->arena.blocks && rpc->arena.blocks->size > 16384)) {
+	if (connection->spare_count == SPARES_MAX || (rpc->arena.blocks && rpc->arena.blocks->size > SPARE_ARENA_MAX)) {
 		free_rpc(rpc);
 		return;
 	}
@@ -88,26 +83,20 @@ static void recycle(struct rpc *rpc)
 static void respond(struct rpc *rpc, const nghttp2_nv *headers, size_t count, const nghttp2_data_provider *body)
 {
 	struct grpc_connection *connection = connection_of(rpc);
+	end_request(rpc);
 	move_to(&connection->awaited, rpc);
 	if (nghttp2_submit_response(connection->session, rpc->stream_id, headers, count, body))
 		nghttp2_session_terminate_session(connection->session, NGHTTP2_INTERNAL_ERROR);
 	connection_wake(rpc->net);
 }
 
-/* gRPC wants the message percent-encoded. */
 void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message)
 {
-	char code[4], encoded[512];
-	size_t length = 0;
-	for (; *message && length + 4 < sizeof(encoded); message++) {
-		const bool is_plain = *message >= ' ' && *message <= '~' && *message != '%';
-		length += (size_t)snprintf(encoded + length, 4, is_plain ? "%c" : "%%%02X", (unsigned char)*message);
-	}
+	char code[4];
 	const size_t code_length = (size_t)snprintf(code, sizeof(code), "%d", status);
 	const nghttp2_nv headers[] = { RESPONSE_HEADERS,
 		                       { (uint8_t *)"grpc-status", (uint8_t *)code, 11, code_length, 0 },
-		                       { (uint8_t *)"grpc-message", (uint8_t *)encoded, 12, length, 0 } };
-	end_request(rpc);
+		                       { (uint8_t *)"grpc-message", (uint8_t *)message, 12, strlen(message), 0 } };
 	respond(rpc, headers, LENGTH_OF(headers), NULL);
 }
 
@@ -138,7 +127,6 @@ void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response)
 	packed[0] = 0;
 	memcpy(packed + 1, &(uint32_t){ htonl((uint32_t)size) }, sizeof(uint32_t));
 	protobuf_c_message_pack(response, packed + PREFIX_BYTES);
-	end_request(rpc);
 	rpc->unsent = (struct penstock_text){ (const char *)packed, PREFIX_BYTES + size };
 	respond(rpc, headers, LENGTH_OF(headers), &(nghttp2_data_provider){ { .ptr = rpc }, read_response_body });
 }
@@ -182,7 +170,8 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 	struct grpc_connection *connection = context;
 	if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
 		return 0;
-	struct rpc *rpc = connection->spare_count ? rpc_of(connection->spares.previous) : calloc(1, sizeof(*rpc));
+	struct rpc *rpc =
+	        connection->spare_count ? LIST_LAST(struct rpc, &connection->spares, link) : calloc(1, sizeof(*rpc));
 	if (!rpc)
 		return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 	connection->spare_count -= link_is_listed(&rpc->link);
@@ -227,11 +216,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 	                           value = { (const char *)value_bytes, value_length };
 	if (!rpc || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
 		return 0;
-	if (text_equal(name, TEXT(":path")))
-		rpc->method = text_equal(value, penstock_text(should_rate_limit_method.path))
-		                      ? &should_rate_limit_method
-		              : text_equal(value, penstock_text(health_check_method.path)) ? &health_check_method
-		                                                                           : NULL;
+	if (text_equal(name, TEXT(":path")) && text_equal(value, penstock_text(should_rate_limit_method.path)))
+		rpc->method = &should_rate_limit_method;
+	else if (text_equal(name, TEXT(":path")) && text_equal(value, penstock_text(health_check_method.path)))
+		rpc->method = &health_check_method;
 	else if (text_equal(name, TEXT("content-type")))
 		rpc->is_grpc = text_equal_any_case(value, TEXT("application/grpc")) ||
 		               text_equal_any_case(value, TEXT("application/grpc+proto"));
@@ -245,17 +233,15 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 static void check_headers(struct rpc *rpc)
 {
 	static const nghttp2_nv wrong_type = HEADER(":status", "415");
-	if (!rpc->is_grpc) {
-		end_request(rpc);
+	if (!rpc->is_grpc)
 		respond(rpc, &wrong_type, 1, NULL);
-	} else if (!rpc->method) {
+	else if (!rpc->method)
 		rpc_fail(rpc, GRPC_UNIMPLEMENTED,
 		         "the methods are RateLimitService/ShouldRateLimit (v3) and Health/Check");
-	} else if (rpc->method->needs_token && !rpc->has_token) {
+	else if (rpc->method->needs_token && !rpc->has_token)
 		rpc_fail(rpc, GRPC_UNAUTHENTICATED, "send the token as the metadata authorization: Bearer TOKEN");
-	} else {
+	else
 		connection_of(rpc)->is_trusted |= rpc->has_token;
-	}
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
@@ -286,7 +272,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 	} else if (connection->held_bytes > HELD_BYTES_MAX || !buffer_reserve(&rpc->bytes, length)) {
 		rpc_fail(rpc, GRPC_RESOURCE_EXHAUSTED, "too many large requests are arriving at once");
 	} else {
-		buffer_append(&rpc->bytes, (struct penstock_text){ (const char *)bytes, length });
+		buffer_append_bytes(&rpc->bytes, bytes, length);
 		connection->held_bytes += length;
 	}
 	return 0;
@@ -309,8 +295,7 @@ static bool send_frames(struct grpc_connection *connection)
 	ssize_t length = 0;
 	while (ps_connection_has_room(&connection->net) &&
 	       (length = nghttp2_session_mem_send(connection->session, &bytes)) > 0)
-		buffer_append(&connection->net.server->output,
-		              (struct penstock_text){ (const char *)bytes, (size_t)length });
+		buffer_append_bytes(&connection->net.server->output, bytes, (size_t)length);
 	return length >= 0;
 }
 
@@ -320,16 +305,15 @@ static enum connection_state advance(struct net_connection *net, struct penstock
 	nghttp2_session *session = connection->session;
 	if (received.length && nghttp2_session_mem_recv(session, (const uint8_t *)received.bytes, received.length) < 0)
 		return CONNECTION_DONE;
-	while (!list_is_empty(&connection->received)) {
-		struct rpc *rpc = rpc_of(connection->received.next);
-		move_to(&connection->started, rpc);
+	for (struct rpc *rpc; (rpc = LIST_POP(struct rpc, &connection->received, link));) {
+		list_append(&connection->started, &rpc->link);
 		if (!rpc->is_answered)
 			start(rpc);
 	}
 	if (net->server->is_draining && !connection->has_sent_goaway)
 		connection->has_sent_goaway = !nghttp2_submit_goaway(
 		        session, 0, nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR, NULL, 0);
-	task_cancel(&net->task);
+	task_cancel(&net->task); /* the responses that asked for another turn are sent in this one */
 	if (!send_frames(connection) || (!nghttp2_session_want_read(session) && !nghttp2_session_want_write(session)))
 		return CONNECTION_DONE;
 	if (!list_is_empty(&connection->started))
@@ -391,9 +375,10 @@ static void close_connection(struct net_connection *net)
 		                       &connection->spares };
 	send_goaway(connection);
 	nghttp2_session_del(connection->session);
+	/* The newest go first, because only the last place in a queue can be given back. */
 	for (size_t i = 0; i < LENGTH_OF(lists); i++)
 		for (struct link *link = lists[i]->previous; link != lists[i];) {
-			struct rpc *rpc = rpc_of(link);
+			struct rpc *rpc = CONTAINER_OF(link, struct rpc, link);
 			link = link->previous;
 			end_request(rpc);
 			free_rpc(rpc);

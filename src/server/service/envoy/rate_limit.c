@@ -6,7 +6,6 @@
 #include "server/frontend/limit_fields.h"
 #include "server/service/envoy/rpc.h"
 #include "util/log.h"
-#include "util/text.h"
 
 #define DESCRIPTORS_MAX 256
 #define ENTRIES_MAX 64
@@ -35,6 +34,14 @@ struct full_status {
 	Status status;
 	Limit limit;
 	Google__Protobuf__Duration reset;
+};
+
+/* A response and what it points to. */
+struct full_response {
+	Response response;
+	Header retry_after, *headers[1];
+	char retry_after_digits[DECIMAL_BYTES_MAX + 1];
+	struct full_status statuses[];
 };
 
 static const Request *request_of(const struct rpc *rpc)
@@ -101,7 +108,7 @@ static void set_attributes(struct call *call, const char *domain, const Descript
 		const struct penstock_attribute entry = { attribute_name(&call->arena, descriptor, i),
 			                                  penstock_text(descriptor->entries[i]->value) };
 		*next++ = entry;
-		if (text_is(entry.name, "remote_address") && next - first == (ptrdiff_t)i + 3)
+		if (text_is(entry.name, "remote_address") && next - first == (ptrdiff_t)i + 3) /* only once */
 			*next++ = (struct penstock_attribute){ penstock_text("ip"), entry.value };
 	}
 	call->job.request.attribute_count = (size_t)(next - first);
@@ -136,7 +143,7 @@ static uint32_t whole_units(uint64_t units, unsigned decimals)
 /* A period that is not one of Envoy's units is reported in the next longer one: 7/3s as 140 a minute. */
 static void set_limit(struct full_status *full, uint64_t count, int64_t period_ns, unsigned decimals, int64_t reset_ns)
 {
-	size_t unit = 6;
+	size_t unit = ENVOY__SERVICE__RATELIMIT__V3__UNIT__YEAR;
 	for (size_t i = 1; i < LENGTH_OF(unit_ns); i++)
 		if (unit_ns[i] >= period_ns && unit_ns[i] < unit_ns[unit])
 			unit = i;
@@ -147,15 +154,6 @@ static void set_limit(struct full_status *full, uint64_t count, int64_t period_n
 	full->reset.seconds = (int64_t)seconds_rounded_up(reset_ns);
 	full->status.current_limit = &full->limit;
 	full->status.duration_until_reset = &full->reset;
-}
-
-/* Returns: the outcome of the rule that the answer names. If only shadow rules cover the request, that of the first. */
-static const struct penstock_outcome *find_outcome(const struct penstock_answer *answer, Status *status)
-{
-	for (size_t i = 0; i < answer->outcome_count; i++)
-		status->shadow_over_limit |=
-		        answer->verdict == PENSTOCK_ALLOW && answer->outcomes[i].decision.verdict != PENSTOCK_ALLOW;
-	return answer->rule ? deciding_outcome(answer) : answer->outcome_count ? answer->outcomes : NULL;
 }
 
 static void describe(struct full_status *full, const struct call *call)
@@ -170,9 +168,18 @@ static void describe(struct full_status *full, const struct call *call)
 		set_limit(full, call->inline_limit.count, call->inline_limit.period_ns, 0, call_refill_ns(call));
 		return;
 	}
-	if (reply->status)
+	if (reply->status) {
 		LOG_WARNING("a descriptor from Envoy is refused: %s", reply->problem);
-	const struct penstock_outcome *outcome = reply->status ? NULL : find_outcome(&call->job.answer, &full->status);
+		return;
+	}
+	const struct penstock_answer *answer = &call->job.answer;
+	for (size_t i = 0; i < answer->outcome_count; i++)
+		full->status.shadow_over_limit |=
+		        answer->verdict == PENSTOCK_ALLOW && answer->outcomes[i].decision.verdict != PENSTOCK_ALLOW;
+	/* If only shadow rules cover the request, the answer names no rule, and the first of them is reported. */
+	const struct penstock_outcome *outcome = answer->rule            ? deciding_outcome(answer)
+	                                         : answer->outcome_count ? answer->outcomes
+	                                                                 : NULL;
 	if (!outcome)
 		return;
 	full->status.limit_remaining = whole_units(outcome->decision.remaining, outcome->rule->decimals);
@@ -192,20 +199,15 @@ static void refuse_if_late(const struct rpc *rpc, struct call *call)
 	call->reply.retry_after_ns = call->reply.wait_ns;
 }
 
-static void add_retry_after(struct rpc *rpc, Response *response, int64_t retry_after_ns)
+static void add_retry_after(struct full_response *full, int64_t retry_after_ns)
 {
-	struct field {
-		Header header, *pointer;
-		char digits[24];
-	} *field = ps_arena_take(&rpc->arena, sizeof(*field));
-	if (!field)
-		return;
-	*field = (struct field){ ENVOY__SERVICE__RATELIMIT__V3__HEADER_VALUE__INIT, &field->header, "" };
-	*put_decimal(field->digits, seconds_rounded_up(retry_after_ns)) = '\0';
-	field->header.key = "retry-after";
-	field->header.value = field->digits;
-	response->n_response_headers_to_add = 1;
-	response->response_headers_to_add = &field->pointer;
+	*put_decimal(full->retry_after_digits, seconds_rounded_up(retry_after_ns)) = '\0';
+	full->retry_after = (Header)ENVOY__SERVICE__RATELIMIT__V3__HEADER_VALUE__INIT;
+	full->retry_after.key = "retry-after";
+	full->retry_after.value = full->retry_after_digits;
+	full->headers[0] = &full->retry_after;
+	full->response.n_response_headers_to_add = 1;
+	full->response.response_headers_to_add = full->headers;
 }
 
 static void on_due(struct timer *timer)
@@ -271,11 +273,12 @@ static void give_back_and_refuse(struct rpc *rpc)
 static Response *compose(struct rpc *rpc, int64_t *due_ns)
 {
 	const Request *request = request_of(rpc);
-	Response *response = ps_arena_take(&rpc->arena, sizeof(*response));
-	struct full_status *statuses = ps_arena_take(&rpc->arena, request->n_descriptors * sizeof(*statuses));
+	struct full_response *full =
+	        ps_arena_take(&rpc->arena, sizeof(*full) + request->n_descriptors * sizeof(*full->statuses));
 	Status **pointers = ps_arena_take(&rpc->arena, request->n_descriptors * sizeof(void *));
-	if (!response || !statuses || !pointers)
+	if (!full || !pointers)
 		return NULL;
+	Response *response = &full->response;
 	*response = (Response)ENVOY__SERVICE__RATELIMIT__V3__RATE_LIMIT_RESPONSE__INIT;
 	response->overall_code = CODE(OK);
 	response->statuses = pointers;
@@ -283,10 +286,11 @@ static Response *compose(struct rpc *rpc, int64_t *due_ns)
 	LIST_FOR_EACH (struct call, call, &rpc->calls, link) {
 		const size_t index = response->n_statuses++;
 		refuse_if_late(rpc, call);
-		if (request->descriptors[index]->is_negative_hits && !call->reply.status)
+		if (request->descriptors[index]->is_negative_hits &&
+		    !call->reply.status) /* a refund is never refused */
 			call->reply = (struct call_reply){ .remaining = call->reply.remaining };
-		describe(&statuses[index], call);
-		pointers[index] = &statuses[index].status;
+		describe(&full->statuses[index], call);
+		pointers[index] = &full->statuses[index].status;
 		if (call->reply.verdict != PENSTOCK_ALLOW)
 			response->overall_code = CODE(OVER_LIMIT);
 		retry_after_ns = later(retry_after_ns, call->reply.retry_after_ns);
@@ -294,7 +298,7 @@ static Response *compose(struct rpc *rpc, int64_t *due_ns)
 		                call->reply.wait_ns && !call->job.request.look_only ? call->job.answer.due_ns : 0);
 	}
 	if (retry_after_ns)
-		add_retry_after(rpc, response, retry_after_ns);
+		add_retry_after(full, retry_after_ns);
 	return response;
 }
 

@@ -8,13 +8,11 @@
 #include "server/service/envoy/grpc.h"
 
 enum grpc_status {
-	GRPC_OK = 0,
 	GRPC_INVALID_ARGUMENT = 3,
 	GRPC_NOT_FOUND = 5,
 	GRPC_RESOURCE_EXHAUSTED = 8,
 	GRPC_UNIMPLEMENTED = 12,
 	GRPC_INTERNAL = 13,
-	GRPC_UNAVAILABLE = 14,
 	GRPC_UNAUTHENTICATED = 16,
 };
 
@@ -53,4 +51,5 @@ static inline const struct service_listener *rpc_listener(const struct rpc *rpc)
 }
 
 void rpc_answer(struct rpc *rpc, const ProtobufCMessage *response);
+/* `message` is sent as it is, so it must be printable ASCII with no %, which gRPC would read as an escape. */
 void rpc_fail(struct rpc *rpc, enum grpc_status status, const char *message);

@@ -12,7 +12,7 @@ static void write_ok(struct resp_session *session, const struct resp_command *co
 
 static void write_error(struct resp_session *session, const char *message)
 {
-	resp_write_error(session_output(session), message, TEXT(""));
+	resp_write_error(session, message, TEXT(""));
 }
 
 static void write_map(struct resp_session *session, size_t count)
@@ -64,7 +64,7 @@ static void run_hello(struct resp_session *session, const struct resp_command *c
 static void run_quit(struct resp_session *session, const struct resp_command *command)
 {
 	write_ok(session, command);
-	session->quits = true;
+	session->is_closing = true;
 }
 
 static void run_ping(struct resp_session *session, const struct resp_command *command)
@@ -89,14 +89,14 @@ static void run_client(struct resp_session *session, const struct resp_command *
 	if (text_is(command->words[1], "setname") || text_is(command->words[1], "setinfo"))
 		write_ok(session, command);
 	else
-		resp_write_error(session_output(session), "ERR unknown subcommand ", command->words[1]);
+		resp_write_error(session, "ERR unknown subcommand ", command->words[1]);
 }
 
 /* redis-benchmark warns unless each setting that it asks for has a value. */
 static void run_config(struct resp_session *session, const struct resp_command *command)
 {
 	if (!text_is(command->words[1], "get")) {
-		resp_write_error(session_output(session), "ERR unknown subcommand ", command->words[1]);
+		resp_write_error(session, "ERR unknown subcommand ", command->words[1]);
 		return;
 	}
 	const bool is_known = text_is(command->words[2], "save") || text_is(command->words[2], "appendonly");
@@ -110,7 +110,7 @@ static void run_config(struct resp_session *session, const struct resp_command *
 static void run_multi(struct resp_session *session, const struct resp_command *command)
 {
 	buffer_clear(&session->queued);
-	session->queued_count = session->queued_taken = 0;
+	session->queued_count = session->queued_bytes_taken = 0;
 	session->is_queueing = true;
 	write_ok(session, command);
 }
@@ -121,7 +121,7 @@ static void run_http(struct resp_session *session, const struct resp_command *co
 {
 	(void)command;
 	write_error(session, "ERR this port speaks the Redis protocol; HTTP goes to the api listener");
-	session->quits = true;
+	session->is_closing = true;
 }
 
 void resp_run_connection_command(struct resp_session *session, const struct resp_command *command)
@@ -152,9 +152,9 @@ void resp_run_connection_command(struct resp_session *session, const struct resp
 	if (!session->is_authenticated && !entry->needs_no_token)
 		write_error(session, "NOAUTH Authentication required.");
 	else if (!entry->name)
-		resp_write_error(session_output(session), "ERR unknown command ", command->words[0]);
+		resp_write_error(session, "ERR unknown command ", command->words[0]);
 	else if (command->count < entry->min_words || command->count > entry->max_words)
-		resp_write_error(session_output(session), "ERR wrong number of arguments for ", command->words[0]);
+		resp_write_error(session, "ERR wrong number of arguments for ", command->words[0]);
 	else
 		entry->run(session, command);
 }
@@ -174,7 +174,7 @@ void resp_queue_command(struct resp_session *session, const struct resp_command 
 		write_error(session, "ERR MULTI calls can not be nested");
 	} else if (session->queued.length > QUEUED_BYTES_MAX || !buffer_reserve(&session->queued, bytes.length)) {
 		write_error(session, "ERR a transaction can be 16 MiB long at most");
-		session->quits = true;
+		session->is_closing = true;
 	} else {
 		buffer_append(&session->queued, bytes);
 		session->queued_count++;

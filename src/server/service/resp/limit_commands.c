@@ -149,9 +149,12 @@ static void read_completion(struct call *call, const struct resp_command *comman
 void resp_read_limit_command(struct call *call, enum command_kind kind, const struct resp_command *command)
 {
 	call->reply_format = (int)kind;
-	(kind == COMMAND_CHECK      ? read_check
-	 : kind == COMMAND_THROTTLE ? read_throttle
-	                            : read_completion)(call, command);
+	if (kind == COMMAND_CHECK)
+		read_check(call, command);
+	else if (kind == COMMAND_THROTTLE)
+		read_throttle(call, command);
+	else
+		read_completion(call, command);
 }
 
 /* As a simple string, since that needs no length before it. */
@@ -211,11 +214,12 @@ static int64_t time_until_full(const struct call *call)
 	            : 0;
 }
 
-static void write_throttle(struct buffer *out, const struct call *call)
+static void write_throttle(const struct resp_session *session, const struct call *call)
 {
+	struct buffer *out = session_output(session);
 	const struct call_reply *reply = &call->reply;
 	if (reply->status || reply->verdict == PENSTOCK_UNAVAILABLE) {
-		resp_write_error(out, "Cell error: ",
+		resp_write_error(session, "Cell error: ",
 		                 reply->status ? penstock_text(reply->problem)
 		                               : TEXT("there is no room for the key, or Redis is down"));
 		return;
@@ -232,14 +236,16 @@ static void write_throttle(struct buffer *out, const struct call *call)
 
 void resp_write_limit_reply(struct resp_session *session, const struct call *call)
 {
-	struct buffer *out = session_output(session);
 	const enum call_status status = call->reply.status;
 	if (call->reply_format == COMMAND_THROTTLE)
-		write_throttle(out, call);
+		write_throttle(session, call);
 	else if (status == REPLY_DECIDED)
 		write_decision(session, &call->reply);
 	else if (status == REPLY_NO_RECEIPT || status == REPLY_ENDED || status == REPLY_FORWARDED)
-		resp_write_number(out, TEXT(":"), status == REPLY_NO_RECEIPT ? 0 : status == REPLY_ENDED ? 1 : 2);
+		resp_write_number(session_output(session), TEXT(":"),
+		                  status == REPLY_NO_RECEIPT ? 0
+		                  : status == REPLY_ENDED    ? 1
+		                                             : 2);
 	else
-		resp_write_error(out, "ERR ", penstock_text(call->reply.problem));
+		resp_write_error(session, "ERR ", penstock_text(call->reply.problem));
 }

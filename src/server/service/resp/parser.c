@@ -32,7 +32,7 @@ static inline bool read_length(struct resp_cursor *cursor, char mark, size_t *le
 		return fail(cursor, "a command must be an array of bulk strings");
 	const char *first = ++cursor->at;
 	*length = 0;
-	while (cursor->at < cursor->end && *cursor->at >= '0' && *cursor->at <= '9' && cursor->at - first < DIGITS_MAX)
+	while (cursor->at < cursor->end && is_digit(*cursor->at) && cursor->at - first < DIGITS_MAX)
 		*length = *length * 10 + (size_t)(*cursor->at++ - '0');
 	if (cursor->at == first && cursor->at < cursor->end)
 		return fail(cursor, "invalid length");
@@ -68,7 +68,7 @@ static bool read_line(struct resp_cursor *cursor, struct resp_command *command)
 	if (!end)
 		return length >= RESP_LINE_BYTES_MAX && fail(cursor, "an inline command can be 4 KiB long at most");
 	struct penstock_text line = text_between(cursor->at, end - (end > cursor->at && end[-1] == '\r'));
-	if (memchr(line.bytes, '"', line.length) || memchr(line.bytes, '\'', line.length))
+	if (text_has(line, '"') || text_has(line, '\''))
 		return fail(cursor, "an inline command cannot hold quotes");
 	for (command->count = 0; (line = text_trim_blanks(line)).length; command->count++) {
 		if (command->count == RESP_WORDS_MAX)

@@ -4,11 +4,12 @@
 #define CALLS_MAX 1024
 #define UNTAKEN_BYTES_MAX (RESP_COMMAND_BYTES_MAX + 1024) /* more than any incomplete command can be */
 
-void resp_write_error(struct buffer *out, const char *start, struct penstock_text text)
+void resp_write_error(const struct resp_session *session, const char *start, struct penstock_text text)
 {
+	struct buffer *out = session_output(session);
 	buffer_append(out, TEXT("-"));
 	buffer_append(out, penstock_text(start));
-	ps_buffer_append_escaped(out, (struct penstock_text){ text.bytes, text.length < 200 ? text.length : 200 });
+	ps_buffer_append_escaped(out, text_head(text, least(text.length, 200)));
 	buffer_append(out, TEXT("\r\n"));
 }
 
@@ -21,9 +22,9 @@ static void write_replies(struct resp_session *session)
 {
 	while (session->call_count && call_of(session->calls.next)->stage == CALL_ANSWERED) {
 		struct call *call = call_of(session->calls.next);
+		/* A client that has left could never end a receipt. Closing the session withdraws the call. */
 		if (session->net.has_input_ended && call->issued.nonce) {
-			session->quits = true; /* the client has left and could never end the receipt, so the call is
-			                          withdrawn */
+			session->is_closing = true;
 			return;
 		}
 		resp_write_limit_reply(session, call);
@@ -41,7 +42,7 @@ static void start_call(struct resp_session *session, enum command_kind kind, con
 {
 	struct call *call = service_add_call(session_listener(session), &session->calls, on_answered, &session->net);
 	if (!call) {
-		session->quits = true;
+		session->is_closing = true;
 		return;
 	}
 	session->call_count++;
@@ -68,7 +69,7 @@ static bool take_command(struct resp_session *session, const struct resp_command
 
 static bool runs_transaction(const struct resp_session *session)
 {
-	return !session->is_queueing && session->queued_taken < session->queued.length;
+	return !session->is_queueing && session->queued_bytes_taken < session->queued.length;
 }
 
 /* Takes as many commands as can be decided together. Returns: whether it took any. */
@@ -77,20 +78,19 @@ static bool take_batch(struct resp_session *session, struct penstock_text *input
 	struct resp_command command;
 	struct link *last_submitted = session->calls.previous;
 	size_t taken = 0;
-	for (; taken < BATCH && !session->quits && !awaits_completion(session); taken++) {
+	for (; taken < BATCH && !session->is_closing && !awaits_completion(session); taken++) {
 		const bool is_queued = runs_transaction(session);
 		const struct penstock_text source =
-		        is_queued ? text_from(buffer_text(&session->queued), session->queued_taken) : *input;
+		        is_queued ? text_from(buffer_text(&session->queued), session->queued_bytes_taken) : *input;
 		const char *problem = resp_parse(source, &command);
 		if (problem && !session->call_count) {
-			resp_write_error(session_output(session), "ERR Protocol error: ", penstock_text(problem));
-			session->quits = true;
+			resp_write_error(session, "ERR Protocol error: ", penstock_text(problem));
+			session->is_closing = true;
 		}
-		if (!command.length ||
-		    !take_command(session, &command, (struct penstock_text){ source.bytes, command.length }))
+		if (!command.length || !take_command(session, &command, text_head(source, command.length)))
 			break;
 		if (is_queued)
-			session->queued_taken += command.length;
+			session->queued_bytes_taken += command.length;
 		else
 			*input = text_from(*input, command.length);
 	}
@@ -101,7 +101,7 @@ static bool take_batch(struct resp_session *session, struct penstock_text *input
 static enum connection_state state_of(const struct resp_session *session)
 {
 	const bool is_between_commands = !session->input.length && !session->is_queueing && !runs_transaction(session);
-	if (session->quits || session->input.failed)
+	if (session->is_closing || session->input.failed)
 		return CONNECTION_DONE;
 	if (session->input.length > UNTAKEN_BYTES_MAX)
 		return CONNECTION_FULL;

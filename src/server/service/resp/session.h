@@ -15,11 +15,11 @@ struct resp_session {
 	struct link calls;   /* whose replies are not yet written, oldest first */
 	size_t call_count;
 	bool is_authenticated, is_resp3;
-	bool quits; /* it takes no more commands, and closes once its output is sent */
+	bool is_closing; /* it takes no more commands, and closes once its output is sent */
 
 	bool is_queueing;     /* between MULTI and EXEC */
 	struct buffer queued; /* those commands; after EXEC, the ones that have yet to run */
-	size_t queued_count, queued_taken;
+	size_t queued_count, queued_bytes_taken;
 };
 
 /* The kind of a command says whether it must wait for the replies to earlier ones. */
@@ -71,4 +71,4 @@ static inline void resp_write_null(const struct resp_session *session)
 }
 
 /* `start` is such as "ERR ". The text is escaped and cut short, so it may come from the client. */
-void resp_write_error(struct buffer *out, const char *start, struct penstock_text text);
+void resp_write_error(const struct resp_session *session, const char *start, struct penstock_text text);
