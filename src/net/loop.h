@@ -28,3 +28,10 @@ static inline void task_cancel(struct task *task)
 {
 	link_remove(&task->link);
 }
+
+/* Closes a libuv handle of any type, unless it is still zeroed. It must outlive the loop's next turn. */
+static inline void handle_close(void *handle)
+{
+	if (((uv_handle_t *)handle)->loop)
+		uv_close(handle, NULL);
+}

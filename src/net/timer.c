@@ -42,6 +42,8 @@ int ps_timer_queue_init(struct timer_queue *queue, struct loop *loop)
 
 void ps_timer_queue_close(struct timer_queue *queue)
 {
+	if (!queue->poll.loop)
+		return;
 	uv_close((uv_handle_t *)&queue->poll, NULL);
 	close(queue->timer_fd);
 }

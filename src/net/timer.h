@@ -18,6 +18,7 @@ struct timer_queue {
 
 /* Returns: 0 or a libuv error. */
 int ps_timer_queue_init(struct timer_queue *queue, struct loop *loop);
+/* A queue that is zeroed, or that failed to start, is fine. */
 void ps_timer_queue_close(struct timer_queue *queue);
 
 /* due_ns is on CLOCK_MONOTONIC. A timer that is set already is moved. */

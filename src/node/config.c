@@ -1,6 +1,5 @@
 #include "node/config.h"
 
-#include <errno.h>
 #include <sodium.h>
 
 #include "redis/store/open.h"
@@ -23,21 +22,17 @@ static int read_document(struct config *config, const char *path, struct penstoc
 	return code;
 }
 
-static int out_of_memory(struct penstock_error *error)
-{
-	ps_out_of_memory(error);
-	return -ENOMEM;
-}
-
 static int read_settings(struct config *config, struct penstock_error *error)
 {
 	const struct yaml_node *root = config->root = ps_document_root(config->document);
-	const int code = ps_rules_read(root, &config->rules, error);
+	int code = ps_rules_read(root, &config->rules, error);
 	if (code)
 		return code;
-	if (!ps_state_settings_read(&config->state, root, error) || ps_redis_check(ps_yaml_get(root, "redis"), error))
+	if (!ps_state_settings_read(&config->state, root, error))
 		return -EINVAL;
-	return ps_key_policy_read(&config->keys, root) ? 0 : out_of_memory(error);
+	if ((code = ps_redis_check(ps_yaml_get(root, "redis"), error)))
+		return code;
+	return ps_key_policy_read(&config->keys, root) ? 0 : fail_with_enomem(error);
 }
 
 int ps_config_read(const char *path, size_t size, struct config **config, struct penstock_error *error)
@@ -45,7 +40,7 @@ int ps_config_read(const char *path, size_t size, struct config **config, struct
 	assert(size >= sizeof(struct config));
 	struct config *made = calloc(1, size);
 	if (!made)
-		return out_of_memory(error);
+		return fail_with_enomem(error);
 	int code = read_document(made, path, error);
 	if (!code)
 		code = read_settings(made, error);

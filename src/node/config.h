@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdatomic.h>
 
 #include "node/overrides/key_mask.h"
@@ -38,3 +39,9 @@ bool ps_config_keeps(const struct yaml_node *map, const struct yaml_node *old_ma
 /* The same for one whose value may change, but which can be neither added nor removed. */
 bool ps_config_keeps_presence(const struct yaml_node *map, const struct yaml_node *old_map, const char *name,
                               struct penstock_error *error);
+
+static inline int fail_with_enomem(struct penstock_error *error)
+{
+	ps_out_of_memory(error);
+	return -ENOMEM;
+}

@@ -14,14 +14,14 @@ _Static_assert(PENSTOCK_RECEIPT_SIZE == RECEIPT_TEXT_SIZE && PENSTOCK_OVERRIDE_I
 struct penstock_node {
 	struct node node;
 	struct penstock_node_options options;
-	char *path;
+	struct buffer path;
 	struct logger logger;
 	struct loop loop;
 	struct timer_queue timers;
 	struct call_worker worker;
 	struct call_ttls ttls;
 	pthread_t thread;
-	bool has_timers, has_wakeup, has_worker;
+	bool has_worker;
 
 	uv_async_t wakeup;
 	pthread_mutex_t lock; /* over `commands` */
@@ -96,12 +96,12 @@ __attribute__((format(printf, 4, 0))) static void write_log(struct logger *logge
 	options->log(options->context, site->level, message);
 }
 
-static void commit(struct reloader *reloader, bool commits)
+static void commit(struct node *node, bool commits)
 {
-	struct generation *current = reloader->generations.current;
+	struct generation *current = node->generations.current;
 	if (commits)
-		ps_call_worker_switch(&CONTAINER_OF(reloader, struct penstock_node, node.reloader)->worker,
-		                      current->caller, &current->users);
+		ps_call_worker_switch(&CONTAINER_OF(node, struct penstock_node, node)->worker, current->caller,
+		                      &current->users);
 }
 
 static void *run_loop(void *loop)
@@ -112,18 +112,15 @@ static void *run_loop(void *loop)
 
 static int open_worker(struct penstock_node *handle)
 {
-	struct reloader *reloader = &handle->node.reloader;
 	int code = ps_timer_queue_init(&handle->timers, &handle->loop);
-	if (!(handle->has_timers = !code))
-		return code;
-	code = uv_async_init(&handle->loop.uv, &handle->wakeup, run_commands);
-	if (!(handle->has_wakeup = !code))
-		return code;
-	handle->worker = (struct call_worker){ .shared = &reloader->calls,
+	if (!code)
+		code = uv_async_init(&handle->loop.uv, &handle->wakeup, run_commands);
+	handle->worker = (struct call_worker){ .shared = &handle->node.calls,
 		                               .loop = &handle->loop,
 		                               .timers = &handle->timers,
-		                               .store = reloader->generations.store };
-	code = ps_call_shared_open(&reloader->calls, CALL_MEMORY_DEFAULT, 1);
+		                               .store = handle->node.generations.store };
+	if (!code)
+		code = ps_call_shared_open(&handle->node.calls, CALL_MEMORY_DEFAULT, 1);
 	if (!code)
 		code = ps_call_worker_open(&handle->worker);
 	handle->has_worker = !code;
@@ -133,16 +130,15 @@ static int open_worker(struct penstock_node *handle)
 static int start(struct penstock_node *handle, struct penstock_error *error)
 {
 	static const struct node_host host = { .config_size = sizeof(struct config), .commit = commit };
-	handle->node.reloader =
-	        (struct reloader){ .path = handle->path,
-		                   .host = &host,
-		                   .logger = &handle->logger,
-		                   .generations = { .loop = &handle->loop, .timers = &handle->timers } };
+	handle->node = (struct node){ .path = handle->path.bytes,
+		                      .host = &host,
+		                      .logger = &handle->logger,
+		                      .generations = { .loop = &handle->loop, .timers = &handle->timers } };
 	int code = ps_node_open(&handle->node, handle->options.watch, error);
 	if (code || !succeeds(error, code = open_worker(handle), "start", "the node") ||
 	    (code = ps_node_start(&handle->node, error)))
 		return code;
-	ps_override_sync_announce(&handle->node.sync, "embedded");
+	ps_override_sync_announce(&handle->node, "embedded");
 	code = -pthread_create(&handle->thread, NULL, run_loop, &handle->loop.uv);
 	succeeds(error, code, "start", "the node's thread");
 	return code;
@@ -154,13 +150,11 @@ static bool destroy(struct penstock_node *handle, struct penstock_error *error)
 	if (handle->has_worker)
 		ps_call_worker_close(&handle->worker);
 	ps_node_close(&handle->node);
-	if (handle->has_timers)
-		ps_timer_queue_close(&handle->timers);
-	if (handle->has_wakeup)
-		uv_close((uv_handle_t *)&handle->wakeup, NULL);
+	ps_timer_queue_close(&handle->timers);
+	handle_close(&handle->wakeup);
 	ps_loop_close(&handle->loop);
 	const bool is_saved = ps_node_free(&handle->node, error);
-	free(handle->path);
+	ps_buffer_free(&handle->path);
 	free(handle);
 	return is_saved;
 }
@@ -171,13 +165,16 @@ static bool read_ttl(int64_t given_ns, int64_t *ttl_ns)
 	return given_ns >= 0 && given_ns <= PENSTOCK_PERIOD_MAX;
 }
 
-/* The path is made absolute, so that a reload finds the file after the program has changed its directory. */
-static char *copy_path(const char *path)
+/* The path is made absolute, so that a reload finds the file after the program has changed its directory.
+ * Returns: false if memory ran out. */
+static bool copy_path(struct buffer *copy, const char *path)
 {
-	char *folder = *path == '/' ? NULL : get_current_dir_name(), *copy;
-	const int length = asprintf(&copy, "%s%s%s", folder ? folder : "", folder ? "/" : "", path);
+	char *folder = *path == '/' ? NULL : get_current_dir_name();
+	if (*path != '/' && !folder && errno == ENOMEM)
+		return false;
+	ps_buffer_printf(copy, "%s%s%s", folder ? folder : "", folder ? "/" : "", path);
 	free(folder);
-	return length < 0 ? NULL : copy;
+	return !copy->failed;
 }
 
 int penstock_node_open(const char *path, const struct penstock_node_options *options, struct penstock_node **node,
@@ -195,17 +192,15 @@ int penstock_node_open(const char *path, const struct penstock_node_options *opt
 		return invalid(error, "a ttl", "must be from 0 to a year");
 
 	struct penstock_node *handle = malloc(sizeof(*handle));
-	char *own_path = copy_path(path);
-	if (handle)
-		*handle = (struct penstock_node){ .options = *options,
-			                          .path = own_path,
-			                          .logger.write = options->log ? write_log : NULL,
-			                          .ttls = ttls,
-			                          .lock = PTHREAD_MUTEX_INITIALIZER };
-	int code = handle && own_path ? ps_loop_init(&handle->loop) : -ENOMEM;
-	if (code) {
-		succeeds(error, code, "start", "the node");
-		free(own_path);
+	if (!handle)
+		return fail_with_enomem(error);
+	*handle = (struct penstock_node){ .options = *options,
+		                          .logger.write = options->log ? write_log : NULL,
+		                          .ttls = ttls,
+		                          .lock = PTHREAD_MUTEX_INITIALIZER };
+	int code = copy_path(&handle->path, path) ? ps_loop_init(&handle->loop) : -ENOMEM;
+	if (!succeeds(error, code, "start", "the node")) {
+		ps_buffer_free(&handle->path);
 		free(handle);
 		return code;
 	}
@@ -235,7 +230,9 @@ int penstock_node_close(struct penstock_node *node, struct penstock_error *error
 
 static void reload(struct penstock_node *handle, struct node_command *command)
 {
-	finish(command, ps_node_reload(&handle->node, "the program", &command->error) ? 0 : -EINVAL);
+	const bool is_reloaded = ps_node_reload(&handle->node, "the program", false);
+	command->error = handle->node.reload_error;
+	finish(command, is_reloaded ? 0 : -EINVAL);
 }
 
 int penstock_node_reload(struct penstock_node *node, struct penstock_error *error)
@@ -291,10 +288,8 @@ static void on_answered(struct call *call)
 static struct call *new_call(struct penstock_node *handle, struct node_command *command)
 {
 	struct call *call = ps_call_new(&handle->worker, &handle->ttls, on_answered, command);
-	if (!call) {
-		ps_out_of_memory(&command->error);
-		finish(command, -ENOMEM);
-	}
+	if (!call)
+		finish(command, fail_with_enomem(&command->error));
 	return call;
 }
 
@@ -369,7 +364,7 @@ static void set_override(struct penstock_node *handle, struct node_command *comm
 	for (size_t i = 0; i < least(given->key_count, KEY_ATTRIBUTES_MAX); i++)
 		spec.key.values[i] = given->key[i];
 	const struct override *override;
-	const int status = ps_node_set_override(&handle->node, &spec, given->duration_ns, &override, &command->error);
+	const int status = ps_node_set_override(&handle->node, spec, given->duration_ns, &override, &command->error);
 	if (override)
 		snprintf(command->output, OVERRIDE_ID_SIZE, "%s", override->spec.id);
 	finish(command, status);
@@ -386,9 +381,7 @@ int penstock_node_set_override(struct penstock_node *node, const struct penstock
 
 static void end_override(struct penstock_node *handle, struct node_command *command)
 {
-	const bool has_ended = node_end_override(&handle->node, command->input) ||
-	                       fails(&command->error, "no override with that id is running");
-	finish(command, has_ended ? 0 : -ENOENT);
+	finish(command, ps_node_end_override(&handle->node, command->input, &command->error));
 }
 
 int penstock_node_end_override(struct penstock_node *node, const char *id, struct penstock_error *error)
@@ -406,7 +399,7 @@ static void count(struct penstock_node *handle, struct node_command *command)
 		return;
 	}
 	const struct counter_totals totals =
-	        rule ? ps_node_rule_report(node, rule).decisions : ps_node_report(node).requests;
+	        rule ? ps_node_rule_report(node, rule).decisions : ps_engine_totals(node->engine);
 	struct penstock_counts *counts = command->output;
 	*counts = (struct penstock_counts){ sizeof(*counts),
 		                            totals.verdicts[PENSTOCK_ALLOW],

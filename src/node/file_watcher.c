@@ -73,6 +73,8 @@ void ps_file_watcher_open(struct file_watcher *watcher, struct loop *loop, const
 
 void ps_file_watcher_close(struct file_watcher *watcher)
 {
-	uv_close((uv_handle_t *)&watcher->timer, NULL);
+	if (!watcher->path)
+		return;
+	handle_close(&watcher->timer);
 	close(watcher->inotify);
 }

@@ -23,5 +23,5 @@ struct file_watcher {
  * closed it. */
 void ps_file_watcher_open(struct file_watcher *watcher, struct loop *loop, const char *path,
                           void (*changed)(struct file_watcher *watcher));
-/* The structure must outlive the loop's next turn. */
+/* A zeroed one is fine. The structure must outlive the loop's next turn. */
 void ps_file_watcher_close(struct file_watcher *watcher);

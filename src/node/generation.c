@@ -2,7 +2,49 @@
 
 #include <stdlib.h>
 
+#include "penstock/protection.h"
+
 #define SWEEP_MS 100
+
+/* ---- Jobs that wait ---- */
+
+static void dispatch(struct generation *generation)
+{
+	const int64_t next_ns = penstock_caller_dispatch(generation->caller);
+	ps_timer_cancel(generation->timers, &generation->timer);
+	if (next_ns != INT64_MAX)
+		ps_timer_set(generation->timers, &generation->timer, next_ns);
+}
+
+static void on_timer(struct timer *timer)
+{
+	dispatch(CONTAINER_OF(timer, struct generation, timer));
+}
+
+static void on_wakeup(uv_async_t *wakeup)
+{
+	dispatch(CONTAINER_OF(wakeup, struct generation, wakeup));
+}
+
+static void wake(void *wakeup)
+{
+	uv_async_send(wakeup);
+}
+
+/* Returns: 0 or a libuv error. */
+static int start_dispatching(const struct generation_list *list, struct generation *generation)
+{
+	const int error = uv_async_init(&list->loop->uv, &generation->wakeup, on_wakeup);
+	if (error)
+		return error;
+	uv_unref((uv_handle_t *)&generation->wakeup);
+	generation->timers = list->timers;
+	generation->timer.expired = on_timer;
+	penstock_caller_set_waker(generation->caller, wake, &generation->wakeup);
+	return 0;
+}
+
+/* ---- The list ---- */
 
 void ps_generations_init(struct generation_list *list)
 {
@@ -24,7 +66,7 @@ int ps_generations_prepare(struct generation_list *list, struct config *config, 
 	list_append(&list->all, &generation->link);
 	list->next = generation;
 	if (list->timers)
-		code = ps_dispatcher_open(&generation->dispatcher, &list->loop->uv, list->timers, generation->caller);
+		code = start_dispatching(list, generation);
 	return code || !list->hooks || list->hooks->open(list, generation) ? code : UV_ENOMEM;
 }
 
@@ -34,7 +76,9 @@ static void close_generation(const struct generation_list *list, struct generati
 		return;
 	if (list->hooks)
 		list->hooks->close(generation);
-	ps_dispatcher_close(&generation->dispatcher);
+	if (generation->timers)
+		ps_timer_cancel(generation->timers, &generation->timer);
+	handle_close(&generation->wakeup);
 	penstock_caller_free(generation->caller);
 	generation->caller = NULL;
 }
@@ -75,8 +119,8 @@ static void sweep(uv_timer_t *timer)
 void ps_generations_switch(struct generation_list *list, bool commits)
 {
 	assert(list->next || !commits);
-	if (commits && list->current)
-		ps_dispatcher_wake(&list->current->dispatcher); /* its waiting jobs move to the new rules */
+	if (commits && list->current && list->timers)
+		wake(&list->current->wakeup); /* its waiting jobs move to the new rules */
 	if (commits)
 		list->current = list->next;
 	else if (list->next)
@@ -92,7 +136,7 @@ void ps_generations_close(struct generation_list *list)
 {
 	LIST_FOR_EACH (struct generation, generation, &list->all, link)
 		close_generation(list, generation);
-	uv_close((uv_handle_t *)&list->sweeper, NULL);
+	handle_close(&list->sweeper);
 }
 
 void ps_generations_free(struct generation_list *list)

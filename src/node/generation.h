@@ -4,15 +4,19 @@
  * ended. */
 #pragma once
 
+#include "net/timer.h"
 #include "node/config.h"
-#include "node/dispatcher.h"
 
 struct generation {
 	struct link link;
 	struct config *config;
 	struct penstock_caller *caller; /* NULL once the generation is closed */
 	size_t users;                   /* whatever needs the config, besides the caller's jobs */
-	struct dispatcher dispatcher;
+
+	/* For resuming the caller's jobs that wait in a queue or for a permit. */
+	struct timer_queue *timers; /* NULL if no job can wait */
+	struct timer timer;
+	uv_async_t wakeup;
 };
 
 struct generation_list;

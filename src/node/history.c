@@ -46,7 +46,7 @@ static void free_series(struct link *list)
 static void on_timer(uv_timer_t *timer)
 {
 	struct rate_history *history = CONTAINER_OF(timer, struct rate_history, timer);
-	const struct penstock_engine *engine = history->node->reloader.engine;
+	const struct penstock_engine *engine = history->node->engine;
 	const struct penstock_rules *rules = ps_engine_rules(engine);
 	const uint64_t elapsed_ns = uv_hrtime() - history->sampled_ns;
 	history->sampled_ns += elapsed_ns;
@@ -69,13 +69,13 @@ void ps_history_open(struct rate_history *history, const struct node *node)
 {
 	*history = (struct rate_history){ .node = node, .sampled_ns = uv_hrtime() };
 	list_init(&history->rules);
-	uv_timer_init(&node->reloader.generations.loop->uv, &history->timer);
+	uv_timer_init(&node->generations.loop->uv, &history->timer);
 	uv_timer_start(&history->timer, on_timer, 1000, 1000);
 }
 
 void ps_history_close(struct rate_history *history)
 {
-	uv_close((uv_handle_t *)&history->timer, NULL);
+	handle_close(&history->timer);
 	free_series(&history->rules);
 }
 

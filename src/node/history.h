@@ -5,13 +5,7 @@
 #include "node/node.h"
 
 #define HISTORY_SECONDS 120
-
-enum history_column {
-	HISTORY_ALLOWED, /* with no wait */
-	HISTORY_WAITING,
-	HISTORY_REFUSED,
-	HISTORY_COLUMNS,
-};
+#define HISTORY_COLUMNS 3 /* allowed with no wait, allowed after a wait, and refused */
 
 struct rate_series {
 	uint64_t totals[HISTORY_COLUMNS]; /* at the latest sample */
@@ -32,6 +26,5 @@ void ps_history_open(struct rate_history *history, const struct node *node);
 void ps_history_close(struct rate_history *history);
 
 /* Writes into an open object: "seconds", "total": SERIES, and "rules": {NAME: SERIES} without the idle rules. A series
- * is
- * {"allowed", "waiting", "refused"}, each a list of rates, oldest first. */
+ * is {"allowed", "waiting", "refused"}, each a list of rates, oldest first. */
 void ps_history_write(const struct rate_history *history, struct json_writer *json);

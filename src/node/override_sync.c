@@ -1,220 +1,219 @@
 #include "node/override_sync.h"
 
-#include <sodium.h>
+#include <jansson.h>
 #include <unistd.h>
 
+#include "node/node.h"
 #include "penstock/version.h"
-#include "util/error.h"
-#include "util/utf8.h"
 
+#define SYNC_MS 250
 #define FIRST_SYNC_MS 1000
-#define DURATION_MAX_NS (31 * PENSTOCK_DAY)
+#define HEARTBEAT_TTL_MS 5000
+#define SYNCS_PER_HEARTBEAT 4
 
-static void write_self(const struct override_sync *sync, struct json_writer *json)
+/* ---- The registry of nodes ---- */
+
+static const char *id_of(const struct node *node)
 {
-	const struct reloader *reloader = sync->reloader;
+	return node->generations.store ? ps_fleet_node_name(node->generations.store) : "local";
+}
+
+static void write_self(const struct node *node, struct json_writer *json)
+{
 	json_write_open(json, NULL, '{');
-	json_write_string(json, "id", sync->peers.store ? ps_fleet_node_name(sync->peers.store) : "local");
-	json_write_string(json, "host", sync->host);
-	json_write_string(json, "address", sync->address);
+	json_write_string(json, "id", id_of(node));
+	json_write_string(json, "host", node->sync.host);
+	json_write_string(json, "address", node->sync.address);
 	json_write_string(json, "program", PENSTOCK_VERSION);
-	json_write_string(json, "version", reloader->config->version);
-	json_write_unsigned(json, "started", (uint64_t)(sync->started_ns / PENSTOCK_SECOND));
-	json_write_unsigned(json, "loaded", (uint64_t)(reloader->config->read_ns / PENSTOCK_SECOND));
-	json_write_bool(json, "reload_failed", *reloader->reload_error.message);
+	json_write_string(json, "version", node->config->version);
+	json_write_unsigned(json, "started", (uint64_t)(node->sync.started_ns / PENSTOCK_SECOND));
+	json_write_unsigned(json, "loaded", (uint64_t)(node->config->read_ns / PENSTOCK_SECOND));
+	json_write_bool(json, "reload_failed", *node->reload_error.message);
 	json_write_close(json, '}');
 }
 
-void ps_override_sync_write_nodes(const struct override_sync *sync, struct json_writer *json, const char *name)
+void ps_override_sync_write_nodes(const struct node *node, struct json_writer *json, const char *name)
 {
+	const char *id;
+	const json_t *text;
 	json_write_open(json, name, '[');
-	write_self(sync, json);
-	ps_peers_write(&sync->peers, json);
+	write_self(node, json);
+	json_object_foreach (node->sync.peers, id, text)
+		if (strcmp(id, id_of(node)) != 0)
+			buffer_append(json_write_raw(json, NULL), penstock_text(json_string_value(text)));
 	json_write_close(json, ']');
 }
 
-static void sync_with_peers(struct override_sync *sync)
+static void on_nodes(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
-	if (!sync->peers.store)
-		return;
-	ps_peers_sync_overrides(&sync->peers);
-	if (!*sync->address)
-		return;
-	struct buffer self = { 0 };
-	write_self(sync, &(struct json_writer){ .out = &self });
-	buffer_append_bytes(&self, "", 1);
-	if (!self.failed)
-		ps_peers_heartbeat(&sync->peers, self.bytes);
-	ps_buffer_free(&self);
+	json_t *peers = CONTAINER_OF(registry, struct override_sync, node_registry)->peers;
+	json_object_clear(peers);
+	for (size_t i = 0; i < count; i++) {
+		json_t *fields = json_loadb(texts[i].bytes, texts[i].length, 0, NULL);
+		json_object_set_new(peers, json_string_value(json_object_get(fields, "id")),
+		                    json_stringn(texts[i].bytes, texts[i].length));
+		json_decref(fields);
+	}
 }
 
-static void on_timer(uv_timer_t *timer);
-
-/* Puts any change in force, and sets the timer for the next expiry or sync, whichever comes first. */
-static void apply_changes(struct override_sync *sync)
+/* A description that has changed is published at once, and replaces the last one. */
+static void send_heartbeat(struct node *node)
 {
-	struct reloader *reloader = sync->reloader;
-	const int64_t next_end_ms = ps_overrides_expire(&reloader->overrides, ps_reloader_now_ms(reloader));
-	if (reloader->overrides.has_changed)
-		ps_reloader_apply_overrides(reloader);
-	const uint64_t wait_ms = (uint64_t)later(earlier(next_end_ms - ps_reloader_now_ms(reloader), PEERS_SYNC_MS), 1);
-	uv_update_time(sync->timer.loop);
-	if (!uv_is_active((uv_handle_t *)&sync->timer) || wait_ms < uv_timer_get_due_in(&sync->timer))
-		uv_timer_start(&sync->timer, on_timer, wait_ms, 0);
+	struct override_sync *sync = &node->sync;
+	struct buffer self = { 0 };
+	write_self(node, &(struct json_writer){ .out = &self });
+	buffer_append_bytes(&self, "", 1);
+	const bool is_same = text_equal(buffer_text(&self), buffer_text(&sync->description));
+	if (self.failed || (is_same && ++sync->syncs % SYNCS_PER_HEARTBEAT) || sync->node_registry.is_syncing) {
+		ps_buffer_free(&self);
+		return;
+	}
+	struct registry_entry entries[2];
+	size_t count = 0;
+	if (sync->description.bytes && !is_same)
+		entries[count++] = (struct registry_entry){ sync->description.bytes, 0 };
+	entries[count++] = (struct registry_entry){ self.bytes, ps_node_now_ms(node) + HEARTBEAT_TTL_MS };
+	ps_registry_sync(&sync->node_registry, node->generations.store, entries, count, true);
+	ps_buffer_free(&sync->description);
+	sync->description = self;
+}
+
+/* ---- The registry of overrides ---- */
+
+/* A text that cannot be read may be from a later version of Penstock, and is left alone. */
+static void read_override(struct node *node, struct penstock_text text)
+{
+	struct override *override = ps_override_parse(text);
+	if (!override)
+		return;
+	struct override *known = ps_overrides_find(&node->overrides, override->spec.id);
+	if (known && !strcmp(known->text, override->text)) {
+		known->is_published = true;
+		ps_override_free(override);
+	} else if (ps_overrides_add(&node->overrides, override)) {
+		override->is_published = true;
+	} else if (known) {
+		ps_buffer_printf(&node->sync.outdated, "%.*s%c", (int)text.length, text.bytes, '\0');
+		node->sync.outdated_count++;
+	}
+}
+
+static void on_overrides(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
+{
+	struct node *node = CONTAINER_OF(registry, struct node, sync.override_registry);
+	buffer_clear(&node->sync.outdated);
+	node->sync.outdated_count = 0;
+	FOR_EACH_OVERRIDE (override, &node->overrides)
+		override->is_published = false;
+	for (size_t i = 0; i < count; i++)
+		read_override(node, texts[i]);
+	/* A new engine must not be made inside a callback of the store's. */
+	if (node->overrides.has_changed && !uv_is_closing((uv_handle_t *)&node->sync.timer))
+		ps_loop_defer(node->generations.loop, &node->sync.task);
+}
+
+static void publish_overrides(struct node *node)
+{
+	struct registry_entry *entries =
+	        calloc(node->overrides.count + node->sync.outdated_count + 1, sizeof(*entries));
+	size_t count = 0;
+	if (!entries)
+		return;
+	FOR_EACH_OVERRIDE (override, &node->overrides)
+		if (!override->is_published)
+			entries[count++] = (struct registry_entry){ override->text, override->spec.keep_ms };
+	for (struct penstock_text rest = buffer_text(&node->sync.outdated); rest.length;)
+		entries[count++] = (struct registry_entry){ text_cut(&rest, '\0').bytes, 0 };
+	ps_registry_sync(&node->sync.override_registry, node->generations.store, entries, count, true);
+	free(entries);
+}
+
+/* ---- Keeping in step ---- */
+
+static void publish(struct node *node)
+{
+	if (!node->generations.store)
+		return;
+	publish_overrides(node);
+	if (*node->sync.address)
+		send_heartbeat(node);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
-	struct override_sync *sync = CONTAINER_OF(timer, struct override_sync, timer);
-	sync_with_peers(sync);
-	apply_changes(sync);
+	ps_override_sync_run(CONTAINER_OF(timer, struct node, sync.timer));
 }
 
-/* The change is deferred, because a new engine must not be made inside a callback of the store's. */
-static void on_received(struct peers *peers)
+/* Puts any change in force, and sets the timer for the next expiry or sync, whichever comes first. */
+static void apply_changes(struct node *node)
 {
-	struct override_sync *sync = CONTAINER_OF(peers, struct override_sync, peers);
-	if (peers->overrides->has_changed && !uv_is_closing((uv_handle_t *)&sync->timer))
-		ps_loop_defer(sync->reloader->generations.loop, &sync->task);
+	uv_timer_t *timer = &node->sync.timer;
+	const int64_t next_end_ms = ps_overrides_expire(&node->overrides, ps_node_now_ms(node));
+	if (node->overrides.has_changed)
+		ps_node_apply_overrides(node);
+	const uint64_t wait_ms = (uint64_t)later(earlier(next_end_ms - ps_node_now_ms(node), SYNC_MS), 1);
+	uv_update_time(timer->loop);
+	if (!uv_is_active((uv_handle_t *)timer) || wait_ms < uv_timer_get_due_in(timer))
+		uv_timer_start(timer, on_timer, wait_ms, 0);
+}
+
+void ps_override_sync_run(struct node *node)
+{
+	publish(node);
+	apply_changes(node);
 }
 
 static void on_task(struct task *task)
 {
-	apply_changes(CONTAINER_OF(task, struct override_sync, task));
+	apply_changes(CONTAINER_OF(task, struct node, sync.task));
 }
 
-static void await_first_sync(struct peers *peers, uv_loop_t *loop)
+static void await_first_sync(struct node *node, uv_loop_t *loop)
 {
 	uv_update_time(loop);
 	const uint64_t deadline_ms = uv_now(loop) + FIRST_SYNC_MS;
-	while (!ps_fleet_is_settled(peers->store) && uv_now(loop) < deadline_ms)
+	while (!ps_fleet_is_settled(node->generations.store) && uv_now(loop) < deadline_ms)
 		uv_run(loop, UV_RUN_ONCE);
-	ps_peers_sync_overrides(peers);
-	while (peers->override_registry.is_syncing && uv_now(loop) < deadline_ms)
+	publish_overrides(node);
+	while (node->sync.override_registry.is_syncing && uv_now(loop) < deadline_ms)
 		uv_run(loop, UV_RUN_ONCE);
 }
 
-void ps_override_sync_start(struct override_sync *sync, struct reloader *reloader)
+void ps_override_sync_start(struct node *node)
 {
-	*sync = (struct override_sync){ .reloader = reloader,
-		                        .peers = { reloader->generations.store, &reloader->overrides,
-		                                   .received = on_received },
-		                        .task.run = on_task,
+	struct override_sync *sync = &node->sync;
+	*sync = (struct override_sync){ .task.run = on_task,
+		                        .override_registry = { .name = "overrides", .listed = on_overrides },
+		                        .node_registry = { .name = "servers", .listed = on_nodes },
+		                        .peers = json_object(),
 		                        .started_ns = system_unix_ns() };
 	gethostname(sync->host, sizeof(sync->host) - 1);
-	ps_peers_init(&sync->peers);
-	uv_timer_init(&reloader->generations.loop->uv, &sync->timer);
-	apply_changes(sync);
-	if (sync->peers.store && penstock_redis_stats(reloader->redis).healthy)
-		await_first_sync(&sync->peers, sync->timer.loop);
-	apply_changes(sync);
+	uv_timer_init(&node->generations.loop->uv, &sync->timer);
+	apply_changes(node);
+	if (node->redis && penstock_redis_stats(node->redis).healthy)
+		await_first_sync(node, sync->timer.loop);
+	apply_changes(node);
 }
 
-void ps_override_sync_announce(struct override_sync *sync, const char *address)
+void ps_override_sync_announce(struct node *node, const char *address)
 {
-	snprintf(sync->address, sizeof(sync->address), "%s", address);
-	sync_with_peers(sync);
+	snprintf(node->sync.address, sizeof(node->sync.address), "%s", address);
+	publish(node);
 }
 
-/* The override is stamped later than the one that it replaces, whatever the clocks say.
- * Returns: false if there is no room for it. */
-static bool add(struct override_sync *sync, struct override_spec spec)
+void ps_override_sync_close(struct node *node)
 {
-	struct override_set *overrides = &sync->reloader->overrides;
-	const struct override *known = ps_overrides_find(overrides, spec.id);
-	spec.made_us = later(ps_reloader_now_ms(sync->reloader) * 1000, known ? known->spec.made_us + 1 : 0);
-	spec.keep_ms = later(spec.until_ms, known ? known->spec.keep_ms : 0);
-	struct override *override = ps_override_new(&spec);
-	if (!override || !ps_overrides_add(overrides, override))
-		return false;
-	sync_with_peers(sync);
-	apply_changes(sync);
-	return true;
-}
-
-/* An override is stored as JSON, which would turn any other bytes into a different key. */
-static bool key_is_utf8(const struct key_values *key, struct penstock_error *error)
-{
-	for (size_t i = 0; i < key->count; i++)
-		for (struct penstock_text rest = penstock_text(key->values[i]); rest.length;)
-			if (utf8_take(&rest) < 0)
-				return fails(error, "the key is not valid UTF-8");
-	return true;
-}
-
-static bool can_apply(const struct reloader *reloader, const struct override_spec *spec, struct penstock_error *error)
-{
-	size_t others = 0;
-	FOR_EACH_OVERRIDE (override, &reloader->overrides)
-		others += override->is_in_force && strcmp(override->spec.id, spec->id) != 0;
-	if (others >= OVERRIDES_MAX)
-		return fails(error, "%d overrides are in force already: put some in the rule file", OVERRIDES_MAX);
-	struct penstock_rules *trial = ps_rules_derive(reloader->config->rules);
-	const bool applies =
-	        trial ? ps_override_apply(&reloader->config->keys, spec, trial, error) : ps_out_of_memory(error);
-	penstock_rules_free(trial);
-	return applies;
-}
-
-/* An id is shown and logged, and is normally a plain hash of the key. So a key that may be a secret gets a random id,
- * or the id that it already has. */
-static void hide_key(const struct reloader *reloader, struct override_spec *spec, char id[OVERRIDE_ID_SIZE],
-                     char hidden_key[HIDDEN_KEY_SIZE])
-{
-	const bool may_be_secret =
-	        ps_override_hide_key(&reloader->config->keys, reloader->config->rules, spec, hidden_key);
-	const struct override *known = ps_overrides_find_hidden(&reloader->overrides, spec->rule, hidden_key);
-	if (may_be_secret)
-		spec->hidden_key = hidden_key;
-	if (known) {
-		snprintf(id, OVERRIDE_ID_SIZE, "%s", known->spec.id);
-	} else if (may_be_secret) {
-		unsigned char bytes[OVERRIDE_ID_SIZE / 2];
-		randombytes_buf(bytes, sizeof(bytes));
-		sodium_bin2hex(id, OVERRIDE_ID_SIZE, bytes, sizeof(bytes));
-	}
-}
-
-const struct override *ps_override_sync_set(struct override_sync *sync, struct override_spec spec, int64_t duration_ns,
-                                            struct penstock_error *error)
-{
-	struct reloader *reloader = sync->reloader;
-	char id[OVERRIDE_ID_SIZE], hidden_key[HIDDEN_KEY_SIZE];
-	spec.id = id;
-	spec.until_ms = ps_reloader_now_ms(reloader) + duration_ns / PENSTOCK_MILLISECOND;
-	if (duration_ns < PENSTOCK_SECOND || duration_ns > DURATION_MAX_NS) {
-		fails(error, "an override lasts from 1s to 31 days; for longer, change the rule file");
-		return NULL;
-	}
-	if (!ps_override_make_id(reloader->config->rules, &spec, id, error) || !key_is_utf8(&spec.key, error))
-		return NULL;
-	hide_key(reloader, &spec, id, hidden_key);
-	if (!can_apply(reloader, &spec, error))
-		return NULL;
-	const struct override *override = add(sync, spec) ? ps_overrides_find(&reloader->overrides, id) : NULL;
-	if (!override)
-		fails(error, "the override is too long, or too many are on record");
-	return override;
-}
-
-bool ps_override_sync_end(struct override_sync *sync, const char *id)
-{
-	const struct override *known = ps_overrides_find(&sync->reloader->overrides, id);
-	return known && override_is_running(known, ps_reloader_now_ms(sync->reloader)) &&
-	       add(sync, (struct override_spec){ .id = id, .rule = known->spec.rule });
-}
-
-void ps_override_sync_close(struct override_sync *sync)
-{
-	if (!sync->reloader)
-		return;
+	struct override_sync *sync = &node->sync;
 	task_cancel(&sync->task);
-	uv_close((uv_handle_t *)&sync->timer, NULL);
-	if (sync->peers.store && *sync->address)
-		ps_peers_heartbeat(&sync->peers, NULL);
+	handle_close(&sync->timer);
+	if (sync->description.bytes)
+		ps_registry_sync(&sync->node_registry, node->generations.store,
+		                 &(struct registry_entry){ sync->description.bytes, 0 }, 1, false);
 }
 
-void ps_override_sync_free(struct override_sync *sync)
+void ps_override_sync_free(struct node *node)
 {
-	ps_peers_free(&sync->peers);
+	ps_buffer_free(&node->sync.outdated);
+	ps_buffer_free(&node->sync.description);
+	json_decref(node->sync.peers);
 }

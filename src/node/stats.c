@@ -5,32 +5,9 @@
 #include "rules/config/key_format.h"
 #include "rules/config/room.h"
 
-struct node_report ps_node_report(const struct node *node)
-{
-	const struct reloader *reloader = &node->reloader;
-	struct node_report report = {
-		.version = reloader->config->version,
-		.started_ns = node->sync.started_ns,
-		.now_ms = ps_reloader_now_ms(reloader),
-		.requests = ps_engine_totals(reloader->engine),
-		.memory_bytes = node_rules(node)->memory_bytes,
-		.reloads = reloader->reloads,
-		.refused_reloads = reloader->refused_reloads,
-		.reload_error = *reloader->reload_error.message ? reloader->reload_error.message : NULL,
-		.overrides = &reloader->overrides,
-		.has_redis = reloader->redis,
-		.state_file = reloader->snapshotter.path ? &reloader->snapshotter : NULL,
-	};
-	FOR_EACH_OVERRIDE (override, &reloader->overrides)
-		report.overrides_in_force += override->is_in_force;
-	if (reloader->redis)
-		report.redis = penstock_redis_stats(reloader->redis);
-	return report;
-}
-
 struct rule_report ps_node_rule_report(const struct node *node, const struct penstock_rule *rule)
 {
-	struct penstock_engine *engine = node->reloader.engine;
+	struct penstock_engine *engine = node->engine;
 	const struct guard_settings *guard = rule_of(rule)->guard;
 	struct rule_report report = {
 		.rule = rule_of(rule),

@@ -35,30 +35,22 @@ struct server {
 
 static struct server_settings *settings_of(const struct server *server)
 {
-	return &server_config_of(server->node.reloader.config)->settings;
+	return &server_config_of(server->node.config)->settings;
 }
 
 /* ---- Hosting the node ---- */
 
-static int prepare(struct reloader *reloader, struct config *config, struct penstock_engine *engine)
+static int prepare(struct node *node, struct config *config, struct penstock_engine *engine)
 {
-	return worker_pool_prepare(&CONTAINER_OF(reloader, struct server, node.reloader)->pool, config, engine);
+	return worker_pool_prepare(&CONTAINER_OF(node, struct server, node)->pool, config, engine);
 }
 
-static void commit(struct reloader *reloader, bool commits)
+static void commit(struct node *node, bool commits)
 {
-	struct server *server = CONTAINER_OF(reloader, struct server, node.reloader);
+	struct server *server = CONTAINER_OF(node, struct server, node);
 	worker_pool_commit(&server->pool, commits);
 	if (commits && server->has_admin)
-		admin_switch(&server->admin, &settings_of(server)->admin, &reloader->generations.current->users);
-}
-
-static void on_reloading(bool is_done)
-{
-	if (is_done)
-		notify_ready();
-	else
-		notify_reloading();
+		admin_switch(&server->admin, &settings_of(server)->admin, &node->generations.current->users);
 }
 
 static const struct node_host host = {
@@ -70,7 +62,7 @@ static const struct node_host host = {
 	.free_config = server_config_free,
 	.prepare = prepare,
 	.commit = commit,
-	.reloading = on_reloading,
+	.reloading = systemd_notify_reload,
 };
 
 /* ---- Signals ---- */
@@ -110,7 +102,7 @@ static void drain(uv_timer_t *timer)
 {
 	struct server *server = CONTAINER_OF(timer, struct server, phase_timer);
 	server->phase = PHASE_DRAINING;
-	server->node.reloader.is_stopping = true;
+	server->node.is_stopping = true;
 	LOG_INFO("draining");
 	worker_pool_drain(&server->pool);
 	start_phase_timer(server, on_drain_overdue, settings_of(server)->gateway.drain_timeout_ns);
@@ -120,7 +112,7 @@ static void drain(uv_timer_t *timer)
 static void stop(struct server *server, int number)
 {
 	server->admin.is_ready = false;
-	notify_stopping();
+	systemd_notify("STOPPING=1");
 	if (server->phase == PHASE_DRAINING) {
 		uv_stop(&server->loop.uv);
 	} else if (server->phase == PHASE_SERVING && number == SIGTERM && server->admin.has_health_checks) {
@@ -135,7 +127,7 @@ static void stop(struct server *server, int number)
 /* Older configs too, since their requests are still being logged. */
 static void reopen_access_logs(struct server *server)
 {
-	LIST_FOR_EACH (struct config, config, &server->node.reloader.configs, link) {
+	LIST_FOR_EACH (struct config, config, &server->node.configs, link) {
 		struct access_log *log = server_config_of(config)->gateway.access_log;
 		if (log && log->writer)
 			access_log_reopen(log);
@@ -150,7 +142,7 @@ static void on_signal(uv_signal_t *handle, int number)
 		return;
 	}
 	reopen_access_logs(server);
-	ps_reloader_reload(&server->node.reloader, "SIGHUP", false);
+	ps_node_reload(&server->node, "SIGHUP", false);
 }
 
 /* ---- Starting ---- */
@@ -158,13 +150,12 @@ static void on_signal(uv_signal_t *handle, int number)
 static bool open_workers(struct server *server)
 {
 	const struct server_settings *settings = settings_of(server);
-	struct reloader *reloader = &server->node.reloader;
 	int code = 0;
 	if (settings->service.has_endpoints)
-		code = ps_call_shared_open(&reloader->calls, settings->service.memory_bytes, settings->worker_count);
+		code = ps_call_shared_open(&server->node.calls, settings->service.memory_bytes, settings->worker_count);
 	if (!code)
-		code = worker_pool_open(&server->pool, settings->worker_count, settings, reloader->redis,
-		                        &reloader->calls);
+		code = worker_pool_open(&server->pool, settings->worker_count, settings, server->node.redis,
+		                        &server->node.calls);
 	return succeeds(server->error, code, "start", "a worker");
 }
 
@@ -207,22 +198,22 @@ static bool start_serving(struct server *server)
 	if (!succeeds(server->error, worker_pool_start(&server->pool), "start", "a worker"))
 		return false;
 	char address[ADDRESS_TEXT_SIZE];
-	ps_override_sync_announce(&server->node.sync,
+	ps_override_sync_announce(&server->node,
 	                          ps_address_format(&settings->listeners[settings->main_listener]->address, address));
-	if (server->node.reloader.snapshotter.path)
-		LOG_INFO("the state is kept in %s", server->node.reloader.snapshotter.path);
+	if (*server->node.snapshotter.path)
+		LOG_INFO("the state is kept in %s", server->node.snapshotter.path);
 	log_listener(settings, LISTENER_ADMIN);
 	for (unsigned kind = 0; kind < LISTENER_KINDS; kind++)
 		if (kind != LISTENER_ADMIN)
 			log_listener(settings, kind);
-	notify_ready();
+	systemd_notify("READY=1");
 	return true;
 }
 
 static enum server_result serve(struct server *server, bool watches)
 {
 	int code = ps_node_open(&server->node, watches, server->error);
-	if (code && !server->node.reloader.config)
+	if (code && !server->node.config)
 		return code == -ENOMEM ? SERVER_FAILED : SERVER_MISCONFIGURED;
 	if (code)
 		return code == -EINVAL || code == -EACCES ? SERVER_MISCONFIGURED : SERVER_FAILED;
@@ -251,7 +242,7 @@ static int open_loop(struct server *server)
 		server->signals[i].data = server;
 		uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
 	}
-	mapped_journal = &server->node.reloader.snapshotter.journal;
+	mapped_journal = &server->node.snapshotter.journal;
 	sigaction(SIGBUS, &(struct sigaction){ .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO },
 	          &earlier_bus_action);
 	return 0;
@@ -296,10 +287,10 @@ enum server_result server_run(const struct server_options *options, struct penst
 	struct server server = {
 		.error = error,
 		.pool = WORKER_POOL_INITIALIZER,
-		.node.reloader = { .path = options->path,
-		                   .host = &host,
-		                   .logger = &ps_process_logger,
-		                   .generations.loop = &server.loop },
+		.node = { .path = options->path,
+		          .host = &host,
+		          .logger = &ps_process_logger,
+		          .generations.loop = &server.loop },
 	};
 	prepare_process();
 	if (!succeeds(error, open_loop(&server), "start", "the main loop"))

@@ -4,15 +4,6 @@
 #include "server/server.h"
 #include "util/error.h"
 
-static bool read_worker_count(size_t *count, const struct yaml_node *given, struct penstock_error *error)
-{
-	uint64_t value = uv_available_parallelism();
-	if (!ps_yaml_integer(given, 1, WORKERS_MAX, &value, error))
-		return false;
-	*count = value < WORKERS_MAX ? value : WORKERS_MAX;
-	return true;
-}
-
 /* The document and the rules must outlive the settings. Free them also after a failure. */
 static bool read_settings(struct server_settings *settings, const struct yaml_node *root,
                           const struct penstock_rules *rules, struct penstock_error *error)
@@ -24,8 +15,11 @@ static bool read_settings(struct server_settings *settings, const struct yaml_no
 	for (unsigned kind = 0; kind < LISTENER_KINDS; kind++)
 		if (ps_yaml_get(root, listener_types[kind].section))
 			settings->listeners[kind] = (void *)((char *)settings + listener_types[kind].settings_offset);
-	return read_worker_count(&settings->worker_count, ps_yaml_get(root, "workers"), error) &&
-	       (!gateway || gateway_settings_read(&settings->gateway, gateway, rules, error)) &&
+	uint64_t workers = least(uv_available_parallelism(), WORKERS_MAX);
+	if (!ps_yaml_integer(ps_yaml_get(root, "workers"), 1, WORKERS_MAX, &workers, error))
+		return false;
+	settings->worker_count = workers;
+	return (!gateway || gateway_settings_read(&settings->gateway, gateway, rules, error)) &&
 	       (!admin || admin_settings_read(&settings->admin, admin, rules, error)) &&
 	       service_settings_read(&settings->service, root, rules, error) &&
 	       cors_read(ps_yaml_get(root, "cors"), &settings->cors, error) &&

@@ -2,16 +2,16 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <uv.h>
 
 #include "net/address.h"
 #include "util/clock.h"
 #include "util/log.h"
 
-static void notify(const char *message)
+void systemd_notify(const char *message)
 {
 	const char *path = getenv("NOTIFY_SOCKET");
 	union address address;
@@ -27,20 +27,9 @@ static void notify(const char *message)
 		close(sender);
 }
 
-void notify_ready(void)
+void systemd_notify_reload(bool is_done)
 {
-	notify("READY=1");
-}
-
-void notify_reloading(void)
-{
-	char message[64];
-	snprintf(message, sizeof(message), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
-	         (uint64_t)system_monotonic_ns() / 1000);
-	notify(message);
-}
-
-void notify_stopping(void)
-{
-	notify("STOPPING=1");
+	char reloading[64];
+	snprintf(reloading, sizeof(reloading), "RELOADING=1\nMONOTONIC_USEC=%" PRId64, system_monotonic_ns() / 1000);
+	systemd_notify(is_done ? "READY=1" : reloading);
 }

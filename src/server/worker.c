@@ -13,7 +13,7 @@ struct worker_generation {
 	struct service_context service;
 };
 
-static struct worker_generation *extended(struct generation *generation)
+static struct worker_generation *worker_generation_of(struct generation *generation)
 {
 	return CONTAINER_OF(generation, struct worker_generation, base);
 }
@@ -21,7 +21,7 @@ static struct worker_generation *extended(struct generation *generation)
 static bool open_generation(struct generation_list *list, struct generation *generation)
 {
 	struct worker *worker = CONTAINER_OF(list, struct worker, generations);
-	struct worker_generation *own = extended(generation);
+	struct worker_generation *own = worker_generation_of(generation);
 	const struct server_config *config = server_config_of(generation->config);
 	const struct server_settings *settings = &config->settings;
 	struct jwt *jwt = settings->listeners[ENDPOINT_API] ? settings->jwt : NULL;
@@ -36,13 +36,13 @@ static bool open_generation(struct generation_list *list, struct generation *gen
 
 static void hand_over_streams(struct generation *generation)
 {
-	if (extended(generation)->has_gateway)
-		gateway_hand_over_streams(&extended(generation)->gateway);
+	if (worker_generation_of(generation)->has_gateway)
+		gateway_hand_over_streams(&worker_generation_of(generation)->gateway);
 }
 
 static void close_generation(struct generation *generation)
 {
-	struct worker_generation *own = extended(generation);
+	struct worker_generation *own = worker_generation_of(generation);
 	if (own->has_gateway)
 		gateway_close(&own->gateway);
 	jwt_verifier_close(own->service.verifier);
@@ -50,7 +50,7 @@ static void close_generation(struct generation *generation)
 
 static void free_generation(struct generation *generation)
 {
-	gateway_free(&extended(generation)->gateway);
+	gateway_free(&worker_generation_of(generation)->gateway);
 }
 
 static const struct generation_hooks generation_hooks = { sizeof(struct worker_generation), open_generation,
@@ -60,10 +60,10 @@ static void switch_listeners(struct worker *worker)
 {
 	struct generation *current = worker->generations.current;
 	if (worker->service.is_open)
-		service_switch(&worker->service, &extended(current)->service);
+		service_switch(&worker->service, &worker_generation_of(current)->service);
 	if (worker->has_gateway)
 		http_server_switch(&worker->gateway_server, &server_config_of(current->config)->settings.gateway.listen,
-		                   &extended(current)->gateway, &current->users);
+		                   &worker_generation_of(current)->gateway, &current->users);
 }
 
 /* ---- On a worker's thread ---- */
@@ -129,7 +129,8 @@ static void *run(void *argument)
 
 /* ---- On the main thread ---- */
 
-static int open_loop(struct worker *worker)
+static int open_worker(struct worker *worker, const struct server_settings *settings, struct penstock_redis *redis,
+                       struct call_shared *calls)
 {
 	int error = ps_loop_init(&worker->loop);
 	if (error)
@@ -140,18 +141,8 @@ static int open_loop(struct worker *worker)
 		                                        .hooks = &generation_hooks };
 	ps_generations_init(&worker->generations);
 	error = uv_async_init(&worker->loop.uv, &worker->wakeup, on_wakeup);
-	if (error)
-		return error;
-	worker->has_wakeup = true;
-	error = ps_timer_queue_init(&worker->timers, &worker->loop);
-	worker->has_timers = !error;
-	return error;
-}
-
-static int open_worker(struct worker *worker, const struct server_settings *settings, struct penstock_redis *redis,
-                       struct call_shared *calls)
-{
-	int error = open_loop(worker);
+	if (!error)
+		error = ps_timer_queue_init(&worker->timers, &worker->loop);
 	if (!error && redis)
 		error = penstock_redis_store_on_loop(redis, &worker->loop.uv, &worker->generations.store);
 	if (!error && settings->service.has_endpoints) {
@@ -248,10 +239,8 @@ static void close_worker(struct worker *worker)
 	service_close(&worker->service);
 	ps_generations_close(&worker->generations);
 	penstock_redis_store_free(worker->generations.store);
-	if (worker->has_timers)
-		ps_timer_queue_close(&worker->timers);
-	if (worker->has_wakeup)
-		uv_close((uv_handle_t *)&worker->wakeup, NULL);
+	ps_timer_queue_close(&worker->timers);
+	handle_close(&worker->wakeup);
 	ps_loop_close(&worker->loop);
 	ps_generations_free(&worker->generations);
 }

@@ -2,7 +2,7 @@
  * calls these functions. */
 #pragma once
 
-#include "node/reloader.h"
+#include "node/node.h"
 #include "server/service/service.h"
 #include "server/settings.h"
 
@@ -24,7 +24,7 @@ struct worker {
 	struct service service;
 	size_t undrained; /* of the gateway and the service */
 	bool is_draining;
-	bool has_loop, has_wakeup, has_timers, has_gateway, has_thread;
+	bool has_loop, has_gateway, has_thread;
 };
 
 struct worker_pool {

@@ -47,10 +47,3 @@ void ps_json_write_double(struct json_writer *json, const char *name, double num
 	if (!text_has(written, '.') && !text_has(written, 'e'))
 		buffer_append(out, TEXT(".0"));
 }
-
-void ps_json_write_name(struct json_writer *json, struct penstock_text name)
-{
-	json_write_text(json, NULL, name);
-	buffer_append(json->out, TEXT(":"));
-	json->needs_comma = false;
-}

@@ -1,7 +1,7 @@
 /* Writes compact JSON into a buffer, with no tree in between. The buffer's `failed` tells if memory ran out.
  *
  * Each call takes the member's name, which is written as it is, or NULL for an item of an array and for the outermost
- * value. For a name that needs escaping, call ps_json_write_name() first and pass NULL. */
+ * value. So a name must be one that needs no escaping. */
 #pragma once
 
 #include "util/buffer.h"
@@ -69,7 +69,12 @@ static inline void json_write_string(struct json_writer *json, const char *name,
 		json_write_null(json, name);
 }
 
+/* Leaves the member out if the string is NULL. */
+static inline void json_write_optional(struct json_writer *json, const char *name, const char *string)
+{
+	if (string)
+		json_write_string(json, name, string);
+}
+
 /* Writes 15 significant digits, and a whole number with ".0". What is not finite is written as null. */
 void ps_json_write_double(struct json_writer *json, const char *name, double number);
-
-void ps_json_write_name(struct json_writer *json, struct penstock_text name);

@@ -39,13 +39,13 @@ void fuzz_start(void)
 
 static const struct admin_settings *admin_settings(void)
 {
-	return &server_config_of(node.reloader.config)->settings.admin;
+	return &server_config_of(node.config)->settings.admin;
 }
 
-static void commit(struct reloader *reloader, bool commits)
+static void commit(struct node *changed, bool commits)
 {
 	if (commits)
-		admin_switch(&admin, admin_settings(), &reloader->generations.current->users);
+		admin_switch(&admin, admin_settings(), &changed->generations.current->users);
 }
 
 static void open_node(void)
@@ -57,7 +57,7 @@ static void open_node(void)
 		                               .free_config = server_config_free,
 		                               .commit = commit };
 	struct penstock_error error;
-	node = (struct node){ .reloader = { rule_file, &host, &ps_process_logger, .generations.loop = &loop } };
+	node = (struct node){ rule_file, &host, &ps_process_logger, .generations.loop = &loop };
 	REQUIRE(!ps_loop_init(&loop));
 	if (ps_node_open(&node, false, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
@@ -133,8 +133,8 @@ static void require_sound_override_set(void)
 {
 	struct override_set copy;
 	ps_overrides_init(&copy);
-	char *text = ps_overrides_format(&node.reloader.overrides);
-	REQUIRE(ps_overrides_parse(&copy, penstock_text(text)) && copy.count == node.reloader.overrides.count);
+	char *text = ps_overrides_format(&node.overrides);
+	REQUIRE(ps_overrides_parse(&copy, penstock_text(text)) && copy.count == node.overrides.count);
 	FOR_EACH_OVERRIDE (override, &copy)
 		REQUIRE(!override->spec.key.is_given || strcmp(override->spec.rule, "client") != 0 ||
 		        strstr(override->text, "(missing)") || !strstr(override->text, SECRET));

@@ -22,12 +22,12 @@ TEST(commas_go_between_values_at_every_depth)
 	json_write_bool(&json, NULL, false);
 	json_write_string(&json, NULL, NULL);
 	json_write_close(&json, ']');
-	ps_json_write_name(&json, TEXT("a\"b"));
-	ps_json_write_double(&json, NULL, 2);
+	json_write_optional(&json, "absent", NULL);
+	ps_json_write_double(&json, "two", 2);
 	ps_json_write_double(&json, "tenth", 0.1);
 	ps_json_write_double(&json, "infinite", INFINITY);
 	json_write_close(&json, '}');
-	assert_written(&out, "{\"empty\":[],\"items\":[18446744073709551615,false,null],\"a\\\"b\":2.0,\"tenth\":0.1,"
+	assert_written(&out, "{\"empty\":[],\"items\":[18446744073709551615,false,null],\"two\":2.0,\"tenth\":0.1,"
 	                     "\"infinite\":null}");
 }
 

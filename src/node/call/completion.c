@@ -6,7 +6,7 @@
 #include "penstock/result.h"
 #include "rules/value/quantity.h"
 
-char *ps_receipt_put(char *out, const struct call_receipt *receipt)
+static char *put_receipt(char *out, const struct call_receipt *receipt)
 {
 	out = wire_put(out, receipt->worker, 8);
 	out = wire_put(out, receipt->nonce, 8);
@@ -14,7 +14,7 @@ char *ps_receipt_put(char *out, const struct call_receipt *receipt)
 	return wire_put(out, receipt->expires_unix_s, 4);
 }
 
-struct call_receipt ps_receipt_take(struct wire_reader *wire)
+static struct call_receipt take_receipt(struct wire_reader *wire)
 {
 	struct call_receipt receipt;
 	receipt.worker = wire_take(wire, 8);
@@ -33,7 +33,7 @@ char *ps_completion_put(char *out, const struct completion *completion)
 	at = wire_put(at, completion->http_status, 4);
 	at = wire_put(at, completion->cost.units, 8);
 	at = wire_put(at, (uint64_t)completion->duration_ns, 8);
-	at = ps_receipt_put(at, &completion->receipt);
+	at = put_receipt(at, &completion->receipt);
 	at = mempcpy(at, completion->amounts, sizeof(completion->amounts));
 	assert(at == out + COMPLETION_BYTES);
 	return at;
@@ -50,7 +50,7 @@ bool ps_completion_take(struct wire_reader *wire, struct completion *completion)
 	completion->http_status = (uint32_t)wire_take(wire, 4);
 	completion->cost.units = wire_take(wire, 8);
 	completion->duration_ns = (int64_t)wire_take(wire, 8);
-	completion->receipt = ps_receipt_take(wire);
+	completion->receipt = take_receipt(wire);
 	memcpy(completion->amounts, wire_bytes(wire, sizeof(completion->amounts)).bytes, sizeof(completion->amounts));
 	return true;
 }
@@ -58,7 +58,7 @@ bool ps_completion_take(struct wire_reader *wire, struct completion *completion)
 char *ps_receipt_format(const struct call_receipt *receipt, char text[RECEIPT_TEXT_SIZE])
 {
 	char bytes[RECEIPT_BYTES];
-	ps_receipt_put(bytes, receipt);
+	put_receipt(bytes, receipt);
 	return sodium_bin2hex(text, RECEIPT_TEXT_SIZE, (const unsigned char *)bytes, sizeof(bytes));
 }
 
@@ -69,7 +69,7 @@ const char *ps_completion_set_receipt(struct completion *completion, struct pens
 	        text.length == RECEIPT_TEXT_SIZE - 1 &&
 	        !sodium_hex2bin((unsigned char *)bytes, sizeof(bytes), text.bytes, text.length, NULL, NULL, NULL);
 	if (is_hex)
-		completion->receipt = ps_receipt_take(&(struct wire_reader){ { bytes, sizeof(bytes) }, false });
+		completion->receipt = take_receipt(&(struct wire_reader){ { bytes, sizeof(bytes) }, false });
 	return is_hex && completion->receipt.nonce ? NULL : "is not one that a check has given";
 }
 

@@ -43,9 +43,7 @@ size_t ps_completion_amounts(const struct completion *completion,
                              struct penstock_attribute amounts[COMPLETION_AMOUNTS_MAX]);
 
 /* The bytes that nodes exchange through Redis. They are little-endian on every machine, and nodes of different versions
- * must agree on them. The `put` functions return the end of what they wrote. */
-char *ps_receipt_put(char *out, const struct call_receipt *receipt);
-struct call_receipt ps_receipt_take(struct wire_reader *wire);
+ * must agree on them. Returns: the end of what it wrote. */
 char *ps_completion_put(char *out, const struct completion *completion);
 /* Returns: false if too few bytes are left. */
 bool ps_completion_take(struct wire_reader *wire, struct completion *completion);

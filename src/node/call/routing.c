@@ -185,6 +185,6 @@ void ps_routing_close(struct call_worker *worker)
 {
 	ps_call_worker_drain(worker);
 	ps_ttl_store_abandon(worker->poll);
-	uv_close((uv_handle_t *)&worker->wakeup, NULL);
-	uv_close((uv_handle_t *)&worker->poll_timer, NULL);
+	handle_close(&worker->wakeup);
+	handle_close(&worker->poll_timer);
 }

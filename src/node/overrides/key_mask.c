@@ -79,8 +79,7 @@ static bool name_is_harmless(const char *attribute)
 	return false;
 }
 
-/* A header, query parameter or body field of any name may hold a credential, so it needs a name known to be harmless.
- */
+/* Any header, query parameter or body field may hold a credential, so it needs a name known to be harmless. */
 static bool is_harmless(const char *attribute)
 {
 	switch (ps_attribute_kind(penstock_text(attribute))) {
@@ -157,7 +156,7 @@ bool ps_key_show(const struct key_policy *policy, const struct penstock_engine *
 	text = text_head(text, least(text.length, KNOWN_KEY_BYTES));
 	const bool is_masked = ps_key_may_be_secret(policy, rule, text);
 	if (is_masked)
-		ps_key_mask(engine, ps_key_label(&policy->secret, text), shown);
+		ps_key_mask(engine, key_label(&policy->secret, text), shown);
 	else
 		write_printable(text, shown);
 	return is_masked;

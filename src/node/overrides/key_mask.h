@@ -2,10 +2,11 @@
  * hash, which is the same each time. */
 #pragma once
 
-#include "node/overrides/hidden_key.h"
+#include "rules/config/override.h"
 #include "rules/yaml/document.h"
 
 #define SHOWN_KEY_SIZE 256
+#define KNOWN_KEY_BYTES 63 /* as much of a key's text as the list of hot keys keeps */
 #define KEY_MASK "\u2022\u2022\u2022\u2022"
 
 /* The settings that say which keys are secrets, and how to hide them. */
@@ -29,5 +30,12 @@ bool ps_key_may_be_secret(const struct key_policy *policy, const struct penstock
 bool ps_key_show(const struct key_policy *policy, const struct penstock_engine *engine,
                  const struct penstock_rule *rule, struct penstock_text text, char shown[SHOWN_KEY_SIZE]);
 
-/* The mask of the key that has this label: see ps_key_label. */
+/* A hash of a key's first KNOWN_KEY_BYTES. A key's mask is made from this, so an override whose key is hidden shows the
+ * same mask as that key does among the hot keys. */
+static inline uint64_t key_label(const struct key_secret *secret, struct penstock_text known)
+{
+	return ps_key_hash(secret, known.bytes, known.length).low;
+}
+
+/* The mask of the key that has this label. */
 void ps_key_mask(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE]);

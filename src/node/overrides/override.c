@@ -1,5 +1,6 @@
 #include "node/overrides/override.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <sodium.h>
@@ -10,8 +11,10 @@
 #include "rules/engine.h"
 #include "util/arithmetic.h"
 #include "util/error.h"
+#include "util/wire.h"
 
 #define TEXT_BYTES_MAX 16384
+#define HIDDEN_KEY_BYTES (HIDDEN_KEY_SIZE / 2)
 
 struct key_values ps_key_values_from_json(const json_t *array)
 {
@@ -59,11 +62,12 @@ static bool unpack(json_t *fields, struct override_spec *spec)
 
 struct override *ps_override_parse(struct penstock_text text)
 {
+	errno = 0;
 	struct override *override = text.length <= TEXT_BYTES_MAX ? calloc(1, sizeof(*override)) : NULL;
 	if (!override)
 		return NULL;
 	override->fields = json_loadb(text.bytes, text.length, JSON_REJECT_DUPLICATES, NULL);
-	override->text = strndup(text.bytes, text.length);
+	override->text = ps_arena_copy(&override->arena, text);
 	if (override->text && unpack(override->fields, &override->spec))
 		return override;
 	ps_override_free(override);
@@ -120,8 +124,50 @@ void ps_override_free(struct override *override)
 	link_remove(&override->link);
 	json_decref(override->fields);
 	ps_arena_free(&override->arena);
-	free(override->text);
 	free(override);
+}
+
+/* ---- Hidden keys ---- */
+
+/* Stored as hex: 12, 8 and 4 bytes for these fields, each little-endian. */
+struct hidden_key {
+	struct key_digest digest; /* its secret is not stored */
+	uint64_t label;           /* see key_label */
+	uint32_t scheme;          /* a hash of the secret, and of how the rule makes its keys */
+};
+
+static uint32_t scheme_of(const struct key_secret *secret, const struct rule *rule)
+{
+	const unsigned char form[] = { (unsigned char)rule->public.key_count, rule->exact_key,
+		                       (unsigned char)rule->ipv6_prefix };
+	return (uint32_t)ps_key_hash(secret, form, sizeof(form)).high;
+}
+
+static void write_hidden_key(const struct key_secret *secret, const struct penstock_rule *rule,
+                             struct penstock_text key, uint64_t label, char text[HIDDEN_KEY_SIZE])
+{
+	const struct key hash = ps_key_hash(secret, key.bytes, key.length);
+	char bytes[HIDDEN_KEY_BYTES];
+	char *out = wire_put(wire_put(bytes, hash.low, 8), hash.high, 4);
+	out = wire_put(out, label, 8);
+	wire_put(out, scheme_of(secret, rule_of(rule)), 4);
+	sodium_bin2hex(text, HIDDEN_KEY_SIZE, (const unsigned char *)bytes, sizeof(bytes));
+}
+
+/* Returns: false if the text is malformed, or the secret or the rule's key has changed since it was written. */
+static bool read_hidden_key(const struct key_secret *secret, const struct penstock_rule *rule, const char *text,
+                            struct hidden_key *hidden)
+{
+	char bytes[HIDDEN_KEY_BYTES];
+	struct wire_reader wire = { .rest.bytes = bytes };
+	if (sodium_hex2bin((unsigned char *)bytes, sizeof(bytes), text, strlen(text), NULL, &wire.rest.length, NULL))
+		return false;
+	hidden->digest.secret = *secret;
+	hidden->digest.hash.low = wire_take(&wire, 8);
+	hidden->digest.hash.high = (uint32_t)wire_take(&wire, 4);
+	hidden->label = wire_take(&wire, 8);
+	hidden->scheme = (uint32_t)wire_take(&wire, 4);
+	return !wire.failed && hidden->scheme == scheme_of(secret, rule_of(rule));
 }
 
 /* ---- Applying one to rules ---- */
@@ -176,9 +222,10 @@ bool ps_override_hide_key(const struct key_policy *policy, const struct penstock
 	bool may_be_secret = false;
 	*text = '\0';
 	if (spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
-		const size_t length = ps_key_format(rule_of(target.rule), target.key, known, sizeof(known));
-		may_be_secret = ps_key_may_be_secret(policy, target.rule, (struct penstock_text){ known, length });
-		ps_hidden_key_write(&policy->secret, target.rule, target.key, text);
+		const struct penstock_text key = { known, ps_key_format(rule_of(target.rule), target.key, known,
+			                                                sizeof(known)) };
+		may_be_secret = ps_key_may_be_secret(policy, target.rule, key);
+		write_hidden_key(&policy->secret, target.rule, target.key, key_label(&policy->secret, key), text);
 	}
 	ps_arena_free(&arena);
 	return may_be_secret;
@@ -188,7 +235,7 @@ static bool find_digest(const struct key_policy *policy, const struct override_s
                         struct limit_override *target, struct penstock_error *error)
 {
 	target->digest = spec->hidden_key ? &hidden->digest : NULL;
-	return !spec->hidden_key || ps_hidden_key_read(&policy->secret, target->rule, spec->hidden_key, hidden) ||
+	return !spec->hidden_key || read_hidden_key(&policy->secret, target->rule, spec->hidden_key, hidden) ||
 	       fails(error, "the rule's key or `key_secret` has changed since it was set: set it again");
 }
 
@@ -226,7 +273,7 @@ void ps_override_show_key(const struct key_policy *policy, const struct penstock
 	struct limit_override target;
 	struct hidden_key hidden;
 	struct penstock_error unused;
-	if (spec->hidden_key && rule && ps_hidden_key_read(&policy->secret, rule, spec->hidden_key, &hidden)) {
+	if (spec->hidden_key && rule && read_hidden_key(&policy->secret, rule, spec->hidden_key, &hidden)) {
 		ps_key_mask(engine, hidden.label, shown);
 	} else if (!spec->hidden_key && spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
 		char known[KNOWN_KEY_BYTES + 1];

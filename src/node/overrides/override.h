@@ -3,7 +3,9 @@
  *
  *   {"format": 1, "id", "rule", "key": [...], "limit", "capacity", "breaker", "made_us", "until_ms", "keep_ms"}
  *
- * For a key that may be a secret the format is 2, and "hidden_key" stands in place of "key": see hidden_key.h.
+ * For a key that may be a secret the format is 2, and "hidden_key" stands in place of "key". Such a key,
+ * an API key for instance, must reach neither Redis nor the state file, so a keyed hash is stored in its place. Every
+ * node of a fleet makes the same hash of the same key.
  *
  * Of two overrides with one id, the one that was made later wins. To end an override early, a node makes a later one
  * whose until_ms is 0: a tombstone. Each is kept until keep_ms, when all those that it replaced would have ended, so
@@ -16,6 +18,7 @@
 #include "util/list.h"
 
 #define OVERRIDE_ID_SIZE 13
+#define HIDDEN_KEY_SIZE 49
 
 /* A key as an operator gives it: one value for each of the rule's key attributes. */
 struct key_values {
@@ -46,7 +49,7 @@ struct override {
 	struct override_spec spec; /* points into `fields` and `arena` */
 	struct json_t *fields;
 	struct arena arena;
-	char *text; /* the stored form */
+	const char *text; /* the stored form, in `arena` */
 	bool is_in_force;
 	bool was_in_force;             /* the override that it replaces is still in the engine */
 	bool is_published;             /* Redis has it */
@@ -54,7 +57,7 @@ struct override {
 	struct penstock_error problem; /* why it does not apply to this node's rules; else empty */
 };
 
-/* Both return: NULL if it is not a valid override, or memory ran out. */
+/* Both return: NULL if it is not a valid override, or memory ran out. errno is ENOMEM only for the second. */
 struct override *ps_override_parse(struct penstock_text text);
 struct override *ps_override_new(const struct override_spec *spec);
 /* It leaves its list. NULL is fine. */
@@ -64,13 +67,12 @@ void ps_override_free(struct override *override);
 bool ps_override_make_id(const struct penstock_rules *rules, const struct override_spec *spec,
                          char id[OVERRIDE_ID_SIZE], struct penstock_error *error);
 
-/* Writes the hidden form of the spec's key, or "" if it has no key that its rule can have.
+/* Writes the hidden form of the spec's key, or "" if it has no key that its rule can have or memory ran out.
  * Returns: whether that key may be a secret. */
 bool ps_override_hide_key(const struct key_policy *policy, const struct penstock_rules *rules,
                           const struct override_spec *spec, char text[HIDDEN_KEY_SIZE]);
 
-/* Puts a limit into rules from ps_rules_derive. An override of a breaker is only checked, since it acts on the engine.
- */
+/* Puts a limit into rules from ps_rules_derive. A forced breaker is only checked, since it acts on the engine. */
 bool ps_override_apply(const struct key_policy *policy, const struct override_spec *spec,
                        struct penstock_rules *derived, struct penstock_error *error);
 
@@ -86,11 +88,4 @@ static inline bool override_has_key(const struct override_spec *spec)
 static inline bool override_is_running(const struct override *override, int64_t now_ms)
 {
 	return now_ms < override->spec.until_ms;
-}
-
-/* Leaves the member out if the string is NULL, as the optional fields of an override are. */
-static inline void json_write_optional(struct json_writer *json, const char *name, const char *string)
-{
-	if (string)
-		json_write_string(json, name, string);
 }

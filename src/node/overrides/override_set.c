@@ -75,11 +75,9 @@ bool ps_overrides_add(struct override_set *set, struct override *override)
 char *ps_overrides_format(const struct override_set *set)
 {
 	struct buffer out = { 0 };
-	FOR_EACH_OVERRIDE (override, set) {
-		buffer_append(&out, penstock_text(override->text));
-		buffer_append(&out, TEXT("\n"));
-	}
-	buffer_append(&out, (struct penstock_text){ "", 1 });
+	FOR_EACH_OVERRIDE (override, set)
+		ps_buffer_printf(&out, "%s\n", override->text);
+	buffer_append_bytes(&out, "", 1);
 	if (out.failed)
 		ps_buffer_free(&out);
 	return out.bytes;
@@ -143,6 +141,10 @@ struct penstock_rules *ps_overrides_derive(struct override_set *set, const struc
 			fails(&override->problem, "%d overrides are in force already", OVERRIDES_MAX);
 		else
 			applied += ps_override_apply(policy, &override->spec, derived, &override->problem);
+		if (ps_is_out_of_memory(&override->problem)) { /* or else an override in force would be dropped */
+			penstock_rules_free(derived);
+			return NULL;
+		}
 	}
 	return derived;
 }

@@ -22,13 +22,12 @@ struct override *ps_overrides_find(const struct override_set *set, const char *i
 /* Returns: the latest override of that rule and hidden key, or NULL. */
 struct override *ps_overrides_find_hidden(const struct override_set *set, const char *rule, const char *hidden_key);
 
-/* Takes over the override, and keeps it if it is the latest of its id and there is room. Returns: whether it is kept.
- */
+/* Takes over the override. Returns: whether it is kept, which it is if it is the latest of its id and has room. */
 bool ps_overrides_add(struct override_set *set, struct override *override);
 
 /* One override on each line, for the state file. The caller frees it. Returns: NULL if memory ran out. */
 char *ps_overrides_format(const struct override_set *set);
-/* Returns: false if a line is not an override. */
+/* Returns: false if ps_override_parse() fails for a line. */
 bool ps_overrides_parse(struct override_set *set, struct penstock_text text);
 
 /* Drops what need not be kept any longer, and sets `has_changed` if an override in force has ended.

@@ -63,8 +63,7 @@ static int take_lock(struct snapshotter *snapshotter)
 }
 
 /* The file is mapped and not read, so that the system can drop its pages. With a copy of it beside the loaded keys, a
- * restart would use more than `memory`.
- */
+ * restart would use more than `memory`. */
 static int read_state(struct snapshotter *snapshotter, struct penstock_error *error)
 {
 	const int file = open(snapshotter->path, O_RDONLY | O_CLOEXEC);
@@ -81,30 +80,6 @@ static int read_state(struct snapshotter *snapshotter, struct penstock_error *er
 	return problem ? ps_snapshotter_refuse(snapshotter, problem, error) : 0;
 }
 
-void ps_snapshotter_record_owner(const struct snapshotter *snapshotter, const struct state_settings *settings,
-                                 const char *version)
-{
-	if (snapshotter->path)
-		ps_state_record_owner(snapshotter->lock_file, settings, version);
-}
-
-static char *with_suffix(const char *path, const char *suffix)
-{
-	char *joined;
-	return asprintf(&joined, "%s%s", path, suffix) < 0 ? NULL : joined;
-}
-
-/* Returns: false if memory ran out. */
-static bool set_paths(struct snapshotter *snapshotter, char *path)
-{
-	if (!(snapshotter->path = strdup(path)))
-		return false;
-	snapshotter->journal_path = with_suffix(path, ".journal");
-	snapshotter->draft_path = with_suffix(path, ".new");
-	snapshotter->folder = strdup(dirname(path));
-	return snapshotter->journal_path && snapshotter->draft_path && snapshotter->folder;
-}
-
 int ps_snapshotter_open(struct snapshotter *snapshotter, const struct state_settings *settings, const char *version,
                         struct logger *logger, struct penstock_error *error)
 {
@@ -116,10 +91,10 @@ int ps_snapshotter_open(struct snapshotter *snapshotter, const struct state_sett
 	*snapshotter = (struct snapshotter){
 		.logger = logger, .lock_file = -1, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER
 	};
-	if (!set_paths(snapshotter, realpath(path, target) ? target : path)) {
-		ps_out_of_memory(error);
-		return -ENOMEM;
-	}
+	char *resolved = realpath(path, target) ? target : path;
+	snprintf(snapshotter->path, sizeof(snapshotter->path), "%s", resolved);
+	snprintf(snapshotter->journal_path, sizeof(snapshotter->journal_path), "%s.journal", resolved);
+	snprintf(snapshotter->folder, sizeof(snapshotter->folder), "%s", dirname(resolved));
 	if (!stat(snapshotter->path, &status) && !S_ISREG(status.st_mode)) {
 		fails(error, "the state file %.600s is not a regular file", snapshotter->path);
 		return -EINVAL;
@@ -195,7 +170,8 @@ static int write_state(struct snapshotter *snapshotter, int file)
 /* The old file stays whole until the new one is. Returns: 0 or -errno. */
 static int replace_file(struct snapshotter *snapshotter)
 {
-	const char *draft = snapshotter->draft_path;
+	char draft[PATH_MAX + sizeof(".new")];
+	snprintf(draft, sizeof(draft), "%s.new", snapshotter->path);
 	unlink(draft);
 	const int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (file < 0)
@@ -277,13 +253,13 @@ static void *run_saver(void *argument)
 
 void ps_snapshotter_pause(struct snapshotter *snapshotter)
 {
-	if (snapshotter->path)
+	if (*snapshotter->path)
 		pthread_mutex_lock(&snapshotter->lock);
 }
 
 void ps_snapshotter_resume(struct snapshotter *snapshotter, struct penstock_engine *engine, char *metadata)
 {
-	if (!snapshotter->path) {
+	if (!*snapshotter->path) {
 		free(metadata);
 		return;
 	}
@@ -300,7 +276,7 @@ void ps_snapshotter_resume(struct snapshotter *snapshotter, struct penstock_engi
 
 bool ps_snapshotter_start(struct snapshotter *snapshotter, bool has_sparse_journal, struct penstock_error *error)
 {
-	if (!snapshotter->path)
+	if (!*snapshotter->path)
 		return true;
 	snapshotter->has_new_metadata = snapshotter->has_new_engine = false;
 	int code = save(snapshotter);
@@ -321,7 +297,7 @@ bool ps_snapshotter_start(struct snapshotter *snapshotter, bool has_sparse_journ
 
 bool ps_snapshotter_close(struct snapshotter *snapshotter, struct penstock_error *error)
 {
-	if (!snapshotter->path)
+	if (!*snapshotter->path)
 		return true;
 	bool is_saved = true;
 	if (snapshotter->has_thread) {
@@ -339,9 +315,5 @@ bool ps_snapshotter_close(struct snapshotter *snapshotter, struct penstock_error
 		close(snapshotter->lock_file);
 	unmap_file(snapshotter);
 	free(snapshotter->metadata);
-	free(snapshotter->folder);
-	free(snapshotter->draft_path);
-	free(snapshotter->journal_path);
-	free(snapshotter->path);
 	return is_saved;
 }

@@ -7,8 +7,8 @@
 #include "node/persist/state_path.h"
 
 struct snapshotter {
-	char *path; /* NULL with `state_file: none`, and then every call here does nothing */
-	char *journal_path, *draft_path, *folder;
+	char path[PATH_MAX]; /* empty with `state_file: none`, and then every call here does nothing */
+	char journal_path[PATH_MAX + sizeof(".journal")], folder[PATH_MAX];
 	struct logger *logger;
 	int lock_file;
 	struct journal_file journal;
@@ -42,10 +42,6 @@ int ps_snapshotter_open(struct snapshotter *snapshotter, const struct state_sett
  * Returns: as ps_snapshotter_open, or -ENOSPC if the keys do not fit. Then it may be tried with another engine. */
 int ps_snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine *engine,
                         struct state_extension *extension, struct penstock_error *error);
-
-/* See ps_state_record_owner. */
-void ps_snapshotter_record_owner(const struct snapshotter *snapshotter, const struct state_settings *settings,
-                                 const char *version);
 
 /* Sets an error about the file that was found; `problem` is a phrase such as "is damaged". Returns: -EINVAL. */
 int ps_snapshotter_refuse(const struct snapshotter *snapshotter, const char *problem, struct penstock_error *error);

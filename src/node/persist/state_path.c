@@ -11,9 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/arithmetic.h"
 #include "util/text.h"
-
-#define OWNER_BYTES_MAX ((size_t)2 * PATH_MAX)
 
 bool ps_state_settings_read(struct state_settings *settings, const struct yaml_node *root, struct penstock_error *error)
 {
@@ -68,10 +67,10 @@ static bool default_folder(char folder[PATH_MAX])
  * Returns: 0 or -errno. */
 static int absolute_path(const char *path, char absolute[PATH_MAX])
 {
-	char *folder = *path == '/' ? strdup("") : get_current_dir_name(), joined[PATH_MAX];
-	if (!folder)
+	char *folder = *path == '/' ? NULL : get_current_dir_name(), joined[PATH_MAX];
+	if (*path != '/' && !folder)
 		return -errno;
-	const bool fits = format_path(joined, "%s/%s", folder, path);
+	const bool fits = format_path(joined, "%s/%s", folder ? folder : "", path);
 	free(folder);
 	char *end = absolute;
 	for (struct penstock_text rest = penstock_text(joined); rest.length;) {
@@ -117,15 +116,15 @@ void ps_state_record_owner(int lock_file, const struct state_settings *settings,
 
 static bool had_same_owner(const char *state_path, const char *address, const char *version)
 {
-	char path[PATH_MAX], *bytes;
-	size_t length;
-	if (!format_path(path, "%s.lock", state_path) || ps_read_file(path, OWNER_BYTES_MAX, &bytes, &length))
+	char path[PATH_MAX], bytes[2 * PATH_MAX];
+	const int file = format_path(path, "%s.lock", state_path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	if (file < 0)
 		return false;
-	struct penstock_text rest = { bytes, length };
+	struct penstock_text rest = { bytes, (size_t)later(read(file, bytes, sizeof(bytes)), 0) };
+	close(file);
 	const bool same_address = text_equal(text_cut(&rest, '\n'), penstock_text(address));
 	const bool same_version = text_equal(text_cut(&rest, '\n'), penstock_text(version));
 	const bool has_rule_file = rest.length && format_path(path, "%.*s", (int)rest.length, rest.bytes);
-	free(bytes);
 	const bool address_identifies = *address && !ends_with(address, ":0");
 	return same_address && has_rule_file && (address_identifies || (same_version && access(path, F_OK)));
 }

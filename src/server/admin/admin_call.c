@@ -15,15 +15,10 @@ void admin_send(struct admin_call *call, unsigned status, const char *type, stru
 	exchange_send(&call->exchange, penstock_text(type), body);
 }
 
-static void send_reply(struct admin_call *call, unsigned status, const char *type)
+void admin_send_reply(struct admin_call *call, unsigned status, const char *type)
 {
 	admin_send(call, call->reply.failed ? 503 : status, type,
 	           call->reply.failed ? TEXT("") : buffer_text(&call->reply));
-}
-
-void admin_send_reply(struct admin_call *call, const char *type)
-{
-	send_reply(call, 200, type);
 }
 
 struct json_writer *admin_begin_json(struct admin_call *call)
@@ -37,7 +32,7 @@ struct json_writer *admin_begin_json(struct admin_call *call)
 void admin_end_json(struct admin_call *call)
 {
 	json_write_close(&call->json, '}');
-	send_reply(call, 200, "application/json");
+	admin_send_reply(call, 200, "application/json");
 }
 
 void admin_fail(struct admin_call *call, unsigned status, const char *format, ...)
@@ -52,7 +47,7 @@ void admin_fail(struct admin_call *call, unsigned status, const char *format, ..
 	json_write_unsigned(json, "status", status);
 	json_write_string(json, "detail", detail);
 	json_write_close(json, '}');
-	send_reply(call, status, "application/problem+json");
+	admin_send_reply(call, status, "application/problem+json");
 }
 
 bool admin_unpack(struct admin_call *call, const char *format, ...)

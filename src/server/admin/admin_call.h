@@ -34,8 +34,8 @@ struct admin_call {
 
 /* Sends an answer that no other website may use. */
 void admin_send(struct admin_call *call, unsigned status, const char *type, struct penstock_text body);
-/* Sends `reply` with status 200, or an empty 503 if memory ran out while it was written. */
-void admin_send_reply(struct admin_call *call, const char *type);
+/* Sends `reply`, or an empty 503 if memory ran out while it was written. */
+void admin_send_reply(struct admin_call *call, unsigned status, const char *type);
 
 /* Opens the reply's JSON object. admin_end_json() closes and sends it. */
 struct json_writer *admin_begin_json(struct admin_call *call);

@@ -5,13 +5,11 @@
 
 void answer_reload(struct admin_call *call)
 {
-	struct penstock_error error;
-	const char *version = ps_node_reload(call->node, "the admin API", &error);
-	if (!version) {
-		admin_fail(call, 422, "%s", error.message);
+	if (!ps_node_reload(call->node, "the admin API", false)) {
+		admin_fail(call, 422, "%s", call->node->reload_error.message);
 		return;
 	}
-	json_write_string(admin_begin_json(call), "version", version);
+	json_write_string(admin_begin_json(call), "version", call->node->config->version);
 	admin_end_json(call);
 }
 
@@ -33,12 +31,12 @@ void answer_override(struct admin_call *call)
 	}
 	struct penstock_error error;
 	const struct override *override;
-	const int code = ps_node_set_override(call->node, &spec, duration_ns, &override, &error);
+	const int code = ps_node_set_override(call->node, spec, duration_ns, &override, &error);
 	if (code) {
 		admin_fail(call, code == -EINVAL ? 400 : 503, "%s", error.message);
 		return;
 	}
-	write_override(admin_begin_json(call), call->node, override, ps_node_report(call->node).now_ms);
+	write_override(admin_begin_json(call), call->node, override, ps_node_now_ms(call->node));
 	admin_end_json(call);
 }
 
@@ -46,8 +44,10 @@ void answer_end_of_override(struct admin_call *call)
 {
 	char id[OVERRIDE_ID_SIZE + 1]; /* one more, so that a longer text is not cut to a valid id */
 	snprintf(id, sizeof(id), "%.*s", (int)call->rest.length, call->rest.bytes);
-	if (!node_end_override(call->node, id)) {
-		admin_fail(call, 404, "no override with that id is running");
+	struct penstock_error error;
+	const int code = ps_node_end_override(call->node, id, &error);
+	if (code) {
+		admin_fail(call, code == -ENOENT ? 404 : 503, "%s", error.message);
 		return;
 	}
 	json_write_string(admin_begin_json(call), "id", id);

@@ -11,12 +11,12 @@ static void write_hot_keys(struct admin_call *call, const char *name, const stru
 {
 	struct json_writer *json = &call->json;
 	struct penstock_hot_key keys[HOT_KEYS_SHOWN];
-	const size_t count = node_hot_keys(call->node, rule, ranking, keys, HOT_KEYS_SHOWN);
+	const size_t count = penstock_hot_keys(call->node->engine, rule, ranking, keys, HOT_KEYS_SHOWN);
 	json_write_open(json, name, '[');
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		char shown[SHOWN_KEY_SIZE];
-		const bool is_masked =
-		        ps_node_show_key(call->node, rule, (struct penstock_text){ key->text, key->length }, shown);
+		const bool is_masked = ps_key_show(&call->node->config->keys, call->node->engine, rule,
+		                                   (struct penstock_text){ key->text, key->length }, shown);
 		json_write_open(json, NULL, '{');
 		json_write_string(json, "key", shown);
 		json_write_bool(json, "masked", is_masked);
@@ -50,8 +50,8 @@ static void write_outcome(struct admin_call *call, size_t index)
 	const struct penstock_outcome *outcome = &answer->outcomes[index];
 	const struct penstock_rule *rule = outcome->rule;
 	char text[SHOWN_KEY_SIZE], key[SHOWN_KEY_SIZE];
-	ps_node_show_key(call->node, rule,
-	                 (struct penstock_text){ text, penstock_outcome_key(answer, index, text, sizeof(text)) }, key);
+	ps_key_show(&call->node->config->keys, call->node->engine, rule,
+	            (struct penstock_text){ text, penstock_outcome_key(answer, index, text, sizeof(text)) }, key);
 	json_write_open(json, NULL, '{');
 	json_write_string(json, "rule", rule->name);
 	json_write_string(json, "key", rule->key_count ? key : "");

@@ -112,12 +112,13 @@ static const struct metric_family {
 	{ 0 },
 };
 
-static void put_rules(struct buffer *out, const struct node *node, const struct node_report *totals)
+static void put_rules(struct buffer *out, const struct node *node)
 {
+	const struct counter_totals requests = ps_engine_totals(node->engine);
 	begin_family(out, "penstock_requests_total", "counter", "Requests decided, by the verdict of all their rules.");
 	for (enum penstock_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
 		ps_buffer_printf(out, "penstock_requests_total{verdict=\"%s\"} %" PRIu64 "\n",
-		                 penstock_verdict_name(verdict), totals->requests.verdicts[verdict]);
+		                 penstock_verdict_name(verdict), requests.verdicts[verdict]);
 
 	const size_t count = penstock_rules_count(node_rules(node));
 	struct rule_report *reports = calloc(count + 1, sizeof(*reports));
@@ -132,7 +133,8 @@ static void put_rules(struct buffer *out, const struct node *node, const struct 
 		for (size_t i = 0; i < count; i++)
 			family->put(out, family->name, &reports[i]);
 	}
-	put_value(out, "penstock_memory_limit_bytes", "gauge", "The `memory` setting.", (double)totals->memory_bytes);
+	put_value(out, "penstock_memory_limit_bytes", "gauge", "The `memory` setting.",
+	          (double)node_rules(node)->memory_bytes);
 	free(reports);
 }
 
@@ -143,47 +145,47 @@ static void put_upstreams(struct buffer *out)
 	static const char *const results[UPSTREAM_RESULTS] = { "answered", "server_error", "broken", "timed_out",
 		                                               "unreachable" };
 	begin_family(out, "penstock_upstream_up", "gauge", "0 if the latest call got no answer.");
-	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next)
-		ps_buffer_printf(out, "penstock_upstream_up{upstream=\"%s\"} %d\n", meter->url, !meter->is_down);
+	for (const struct upstream_stats *upstream = upstream_stats_first(); upstream; upstream = upstream->next)
+		ps_buffer_printf(out, "penstock_upstream_up{upstream=\"%s\"} %d\n", upstream->url, !upstream->is_down);
 	begin_family(out, "penstock_upstream_calls_total", "counter", "Calls to the upstream, retries included.");
-	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next)
+	for (const struct upstream_stats *upstream = upstream_stats_first(); upstream; upstream = upstream->next)
 		for (size_t i = 0; i < UPSTREAM_RESULTS; i++)
 			ps_buffer_printf(out,
 			                 "penstock_upstream_calls_total{upstream=\"%s\",result=\"%s\"} %" PRIu64 "\n",
-			                 meter->url, results[i], (uint64_t)meter->results[i]);
+			                 upstream->url, results[i], (uint64_t)upstream->results[i]);
 	begin_family(out, "penstock_upstream_latency_seconds", "histogram",
 	             "From the start of a call to the head of its answer.");
-	for (const struct upstream_stats *meter = upstream_stats_first(); meter; meter = meter->next) {
+	for (const struct upstream_stats *upstream = upstream_stats_first(); upstream; upstream = upstream->next) {
 		struct histogram_sum latency = { 0 };
-		ps_histogram_add_up(&latency, &meter->latency);
-		put_histogram(out, "penstock_upstream_latency_seconds", "upstream", meter->url, &latency);
+		ps_histogram_add_up(&latency, &upstream->latency);
+		put_histogram(out, "penstock_upstream_latency_seconds", "upstream", upstream->url, &latency);
 	}
 }
 
-static void put_redis(struct buffer *out, const struct penstock_redis_stats *stats)
+static void put_redis(struct buffer *out, struct penstock_redis_stats stats)
 {
-	put_value(out, "penstock_redis_up", "gauge", "1 if the latest news of Redis was good.", stats->healthy);
+	put_value(out, "penstock_redis_up", "gauge", "1 if the latest news of Redis was good.", stats.healthy);
 	begin_family(out, "penstock_redis_decides_with", "gauge", "1 for what decides on at least one primary.");
 	ps_buffer_printf(out,
 	                 "penstock_redis_decides_with{code=\"module\"} %d\n"
 	                 "penstock_redis_decides_with{code=\"script\"} %d\n",
-	                 stats->by_module, stats->by_script);
-	put_value(out, "penstock_redis_nodes", "gauge", "Nodes that share this Redis.", stats->nodes);
+	                 stats.by_module, stats.by_script);
+	put_value(out, "penstock_redis_nodes", "gauge", "Nodes that share this Redis.", stats.nodes);
 	put_value(out, "penstock_redis_owed_charges", "gauge", "Charges, refunds and resets that wait for Redis.",
-	          (double)stats->owed);
+	          (double)stats.owed);
 	put_value(out, "penstock_redis_dropped_charges_total", "counter", "Those given up for lack of room.",
-	          (double)stats->dropped);
+	          (double)stats.dropped);
 	begin_family(out, "penstock_redis_decisions_total", "counter",
 	             "Requests under shared rules, by what decided them.");
 	ps_buffer_printf(out,
 	                 "penstock_redis_decisions_total{by=\"redis\"} %" PRIu64 "\n"
 	                 "penstock_redis_decisions_total{by=\"known_exhausted\"} %" PRIu64 "\n"
 	                 "penstock_redis_decisions_total{by=\"on_store_failure\"} %" PRIu64 "\n",
-	                 stats->decided, stats->refused_locally, stats->failed);
+	                 stats.decided, stats.refused_locally, stats.failed);
 	begin_family(out, "penstock_redis_latency_seconds", "summary", "Round trips of the calls for rules.");
 	ps_buffer_printf(out,
 	                 "penstock_redis_latency_seconds_sum %.6f\npenstock_redis_latency_seconds_count %" PRIu64 "\n",
-	                 (double)stats->call_duration_ns / PENSTOCK_SECOND, stats->answered_calls);
+	                 (double)stats.call_duration_ns / PENSTOCK_SECOND, stats.answered_calls);
 }
 
 static void put_state_file(struct buffer *out, const struct snapshotter *snapshotter)
@@ -197,20 +199,22 @@ static void put_state_file(struct buffer *out, const struct snapshotter *snapsho
 	          (double)snapshotter->failures);
 }
 
-static void put_reloads(struct buffer *out, const struct node_report *report)
+static void put_reloads(struct buffer *out, const struct node *node)
 {
 	begin_family(out, "penstock_info", "gauge", "The versions of the program and of the rule file.");
 	ps_buffer_printf(out, "penstock_info{version=\"%s\",rules_version=\"%s\"} 1\n", PENSTOCK_VERSION,
-	                 report->version);
+	                 node->config->version);
 	begin_family(out, "penstock_reloads_total", "counter", "Attempts to reload the rule file.");
 	ps_buffer_printf(out,
 	                 "penstock_reloads_total{result=\"done\"} %" PRIu64
 	                 "\npenstock_reloads_total{result=\"refused\"} %" PRIu64 "\n",
-	                 report->reloads, report->refused_reloads);
+	                 node->reloads, node->refused_reloads);
 	put_value(out, "penstock_last_reload_successful", "gauge", "0 if the latest reload was refused.",
-	          !report->reload_error);
-	put_value(out, "penstock_overrides", "gauge", "Operators' overrides that are in force.",
-	          (double)report->overrides_in_force);
+	          !*node->reload_error.message);
+	size_t in_force = 0;
+	FOR_EACH_OVERRIDE (override, &node->overrides)
+		in_force += override->is_in_force;
+	put_value(out, "penstock_overrides", "gauge", "Operators' overrides that are in force.", (double)in_force);
 }
 
 static void put_process(struct buffer *out, int64_t started_ns)
@@ -226,15 +230,15 @@ static void put_process(struct buffer *out, int64_t started_ns)
 
 void answer_metrics(struct admin_call *call)
 {
-	const struct node_report report = ps_node_report(call->node);
+	const struct node *node = call->node;
 	struct buffer *out = &call->reply;
-	put_rules(out, call->node, &report);
+	put_rules(out, node);
 	put_upstreams(out);
-	if (report.has_redis)
-		put_redis(out, &report.redis);
-	if (report.state_file)
-		put_state_file(out, report.state_file);
-	put_reloads(out, &report);
-	put_process(out, report.started_ns);
-	admin_send_reply(call, "text/plain; version=0.0.4; charset=utf-8");
+	if (node->redis)
+		put_redis(out, penstock_redis_stats(node->redis));
+	if (*node->snapshotter.path)
+		put_state_file(out, &node->snapshotter);
+	put_reloads(out, node);
+	put_process(out, node->sync.started_ns);
+	admin_send_reply(call, 200, "text/plain; version=0.0.4; charset=utf-8");
 }

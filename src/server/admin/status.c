@@ -120,7 +120,7 @@ void write_override(struct json_writer *json, const struct node *node, const str
 {
 	const struct override_spec *spec = &override->spec;
 	char key[SHOWN_KEY_SIZE];
-	ps_node_show_override_key(node, spec, key);
+	ps_override_show_key(&node->config->keys, node->engine, spec, key);
 	json_write_string(json, "id", spec->id);
 	json_write_string(json, "rule", spec->rule);
 	json_write_optional(json, "key", override_has_key(spec) ? key : NULL);
@@ -133,14 +133,15 @@ void write_override(struct json_writer *json, const struct node *node, const str
 	json_write_optional(json, "problem", *override->problem.message ? override->problem.message : NULL);
 }
 
-static void write_overrides(struct json_writer *json, const struct node *node, const struct node_report *report)
+static void write_overrides(struct json_writer *json, const struct node *node)
 {
+	const int64_t now_ms = ps_node_now_ms(node);
 	json_write_open(json, "overrides", '[');
-	FOR_EACH_OVERRIDE (override, report->overrides) {
-		if (!override_is_running(override, report->now_ms))
+	FOR_EACH_OVERRIDE (override, &node->overrides) {
+		if (!override_is_running(override, now_ms))
 			continue;
 		json_write_open(json, NULL, '{');
-		write_override(json, node, override, report->now_ms);
+		write_override(json, node, override, now_ms);
 		json_write_close(json, '}');
 	}
 	json_write_close(json, ']');
@@ -166,15 +167,15 @@ static void write_upstreams(struct json_writer *json)
 	json_write_close(json, ']');
 }
 
-static void write_redis(struct json_writer *json, const struct penstock_redis_stats *stats)
+static void write_redis(struct json_writer *json, struct penstock_redis_stats stats)
 {
-	const char *decider = !stats->by_module ? "script" : stats->by_script ? "both" : "module";
+	const char *decider = !stats.by_module ? "script" : stats.by_script ? "both" : "module";
 	json_write_open(json, "redis", '{');
-	json_write_bool(json, "up", stats->healthy);
-	json_write_string(json, "decides_with", stats->by_module || stats->by_script ? decider : NULL);
-	json_write_unsigned(json, "answers", stats->answered_calls);
-	json_write_unsigned(json, "failures", stats->failed);
-	write_seconds(json, "latency_sum", (int64_t)stats->call_duration_ns);
+	json_write_bool(json, "up", stats.healthy);
+	json_write_string(json, "decides_with", stats.by_module || stats.by_script ? decider : NULL);
+	json_write_unsigned(json, "answers", stats.answered_calls);
+	json_write_unsigned(json, "failures", stats.failed);
+	write_seconds(json, "latency_sum", (int64_t)stats.call_duration_ns);
 	json_write_close(json, '}');
 }
 
@@ -190,22 +191,22 @@ static void write_state_file(struct json_writer *json, const struct snapshotter 
 void answer_status(struct admin_call *call)
 {
 	const struct node *node = call->node;
-	const struct node_report report = ps_node_report(node);
+	const struct counter_totals requests = ps_engine_totals(node->engine);
 	struct json_writer *json = admin_begin_json(call);
-	ps_override_sync_write_nodes(&node->sync, json, "nodes");
-	json_write_optional(json, "reload_error", report.reload_error);
-	write_counts(json, "requests", &report.requests);
-	json_write_unsigned(json, "memory", report.memory_bytes);
+	ps_override_sync_write_nodes(node, json, "nodes");
+	json_write_optional(json, "reload_error", *node->reload_error.message ? node->reload_error.message : NULL);
+	write_counts(json, "requests", &requests);
+	json_write_unsigned(json, "memory", node_rules(node)->memory_bytes);
 	json_write_open(json, "rules", '[');
 	for (size_t i = 0; i < penstock_rules_count(node_rules(node)); i++)
 		write_rule(json, node, penstock_rules_at(node_rules(node), i));
 	json_write_close(json, ']');
-	write_overrides(json, node, &report);
+	write_overrides(json, node);
 	write_upstreams(json);
-	if (report.has_redis)
-		write_redis(json, &report.redis);
-	if (report.state_file)
-		write_state_file(json, report.state_file);
+	if (node->redis)
+		write_redis(json, penstock_redis_stats(node->redis));
+	if (*node->snapshotter.path)
+		write_state_file(json, &node->snapshotter);
 	admin_end_json(call);
 }
 
