@@ -51,8 +51,8 @@ static inline struct penstock_decision variant_check(enum variant variant, const
                                                      const union state *state, const struct limit_request *request)
 {
 	if (variant == VARIANT_GENERIC) {
-		const struct limit_request passed_on =
-		        *request; /* a copy, so that the other variants can keep theirs in registers */
+		/* A copy, so that the other variants can keep their request in registers. */
+		const struct limit_request passed_on = *request;
 		return algorithm_check(limit, state, &passed_on);
 	}
 	const struct bucket_rate rate = variant_rate(variant, limit);

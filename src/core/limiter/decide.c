@@ -41,7 +41,7 @@ static inline bool check_and_finish(enum variant variant, struct transaction *tx
 	return finish_txn(variant, txn, txn_check(variant, txn), commit);
 }
 
-__attribute__((flatten, noinline)) static bool decide_one(struct charge *charge, struct moment now, bool commit)
+FLATTEN static bool decide_one(struct charge *charge, struct moment now, bool commit)
 {
 	if (refuse_without_lock(charge, now))
 		return false;
@@ -50,8 +50,7 @@ __attribute__((flatten, noinline)) static bool decide_one(struct charge *charge,
 	return CALL_VARIANT(txn.variant, check_and_finish, &txn, commit);
 }
 
-__attribute__((flatten, noinline)) static bool decide_several(struct charge *charges, size_t count, struct moment now,
-                                                              bool commit)
+FLATTEN static bool decide_several(struct charge *charges, size_t count, struct moment now, bool commit)
 {
 	/* Every thread locks limiters in the order of their addresses, so there can be no deadlock. */
 	struct transaction txns[KEYED_LIMITER_CHARGES_MAX];

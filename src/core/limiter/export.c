@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <string.h>
 
+#include "core/limiter/inline_limit.h"
 #include "core/limiter/key_lock.h"
 
 #define BUCKET_WORDS 3
 #define VARIABLE_BUCKET_WORDS 6
 #define FIXED_WORDS 2
-#define LATEST_NS ((uint64_t)(PENSTOCK_TIME_MAX + DRAIN_MAX_NS))
 
 static size_t words_of(const struct limit *limit, const union state *state, uint64_t *words)
 {
@@ -39,22 +39,24 @@ static size_t words_of(const struct limit *limit, const union state *state, uint
 }
 
 struct export_context {
-	const struct limit_list *list;
+	struct limit_expiry keys;
 	struct key_export *export;
-	struct moment now;
 };
 
 static void export_entry(void *context, struct entry *entry)
 {
 	const struct export_context *walk = context;
+	const struct limit_list *list = walk->keys.list;
+	const struct table_expiry *expiry = &walk->keys.expiry;
 	struct key_export *export = walk->export;
 	entry_lock(entry);
-	const union state *state = entry_state(entry);
-	const uint32_t index = limit_list_index_of(walk->list, state);
-	const struct limit *limit = &walk->list->limits[index];
-	if (algorithm_expiry(limit, state, walk->now) > algorithm_time(limit->algorithm, walk->now))
-		export->take(export, &(struct saved_key){ entry_key(entry), index,
-		                                          words_of(limit, state, export->words), export->words });
+	union state *state = entry_state(entry);
+	if (expiry->expires_ns(expiry, state) > expiry->now_ns) {
+		const uint32_t index = limit_list_index_of(list, state);
+		const size_t count = list->is_inline ? ps_inline_key_words(state, walk->keys.now, export->words)
+		                                     : words_of(&list->limits[index], state, export->words);
+		export->take(export, &(struct saved_key){ entry_key(entry), index, count, export->words });
+	}
 	entry_unlock(entry);
 }
 
@@ -62,7 +64,7 @@ bool ps_keyed_limiter_export(struct keyed_limiter *limiter, struct key_export *e
 {
 	struct table *table = ps_lock_table(limiter);
 	const bool more = ps_table_walk(table, &export->done_up_to, export_entry,
-	                                &(struct export_context){ &limiter->list, export, now });
+	                                &(struct export_context){ ps_limit_expiry(&limiter->list, now), export });
 	pthread_mutex_unlock(&table->mutex);
 	return more;
 }
@@ -104,7 +106,7 @@ static bool bucket_from(const struct limit *limit, const uint64_t *words, size_t
 	state->variable.warmth_ns = (int64_t)words[3];
 	state->variable.queued_until_ns = (int64_t)words[4];
 	state->variable.busy_until_ns = (int64_t)words[5];
-	return words[3] <= (uint64_t)limit->warmup_ns && words[4] <= words[5] && words[5] <= LATEST_NS;
+	return words[3] <= (uint64_t)limit->warmup_ns && words[4] <= words[5] && words[5] <= LATEST_SAVED_NS;
 }
 
 static bool state_from(const struct limit *limit, const uint64_t *words, size_t count, union state *state)
@@ -116,7 +118,7 @@ static bool state_from(const struct limit *limit, const uint64_t *words, size_t 
 	if (count != FIXED_WORDS)
 		return false;
 	state->fixed = (struct fixed_window){ (int64_t)words[0], words[1] };
-	return words[0] <= LATEST_NS && words[1] <= PENSTOCK_COUNT_MAX;
+	return words[0] <= LATEST_SAVED_NS && words[1] <= PENSTOCK_COUNT_MAX;
 }
 
 static int import_locked(const struct limit_list *list, struct key_lock *lock, const struct saved_key *saved)

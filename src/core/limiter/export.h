@@ -11,6 +11,7 @@
 
 #include "core/limiter/keyed_limiter.h"
 
+#define LATEST_SAVED_NS ((uint64_t)(PENSTOCK_TIME_MAX + DRAIN_MAX_NS))
 #define SAVED_WORDS_MAX (1 + 2 * (PENSTOCK_SLOTS_MAX + 1))
 
 struct saved_key {

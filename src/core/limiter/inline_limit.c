@@ -5,8 +5,6 @@
 #include "core/limiter/key_lock.h"
 #include "util/macros.h"
 
-#define SAVED_TIME_MAX ((uint64_t)(PENSTOCK_TIME_MAX + DRAIN_MAX_NS))
-
 struct KEY_STATE inline_key {
 	struct bucket bucket; /* or a fixed window. level_high is 0 unless the rate is wide */
 	struct inline_spec spec;
@@ -78,8 +76,9 @@ int64_t ps_inline_key_expiry(const void *state, struct moment now)
 
 /* ---- Saving and loading ---- */
 
-static void write_words(const struct inline_key *key, struct moment now, uint64_t words[INLINE_KEY_WORDS])
+size_t ps_inline_key_words(const void *state, struct moment now, uint64_t words[INLINE_KEY_WORDS])
 {
+	const struct inline_key *key = state;
 	const uint64_t to_unix = (uint64_t)(now.unix_ns - now.monotonic_ns);
 	words[0] = (uint64_t)ps_inline_key_expiry(key, now) + to_unix;
 	words[1] = key->spec.count;
@@ -88,6 +87,7 @@ static void write_words(const struct inline_key *key, struct moment now, uint64_
 	words[4] = (uint64_t)key->bucket.at_ns + (key->spec.capacity ? to_unix : 0);
 	words[5] = key->bucket.level_low;
 	words[6] = key->bucket.level_high;
+	return INLINE_KEY_WORDS;
 }
 
 /* A bucket is drained up to now, since its own time may be from before this boot. Returns: whether they are valid. */
@@ -95,7 +95,7 @@ static bool read_words(const uint64_t words[INLINE_KEY_WORDS], struct moment now
 {
 	struct inline_limit limit;
 	if (ps_inline_limit_prepare(&(struct inline_spec){ words[1], words[2], (int64_t)words[3] }, &limit) ||
-	    limit.prepared.unlimited || words[0] > SAVED_TIME_MAX || words[4] > SAVED_TIME_MAX)
+	    limit.prepared.unlimited || words[0] > LATEST_SAVED_NS || words[4] > LATEST_SAVED_NS)
 		return false;
 	key->bucket = (struct bucket){ (int64_t)words[4], words[5], words[6] };
 	ps_inline_key_assign(key, &limit.prepared);
@@ -107,30 +107,9 @@ static bool read_words(const uint64_t words[INLINE_KEY_WORDS], struct moment now
 	return limit.spec.count && level <= ps_bucket_highest_level(&limit.prepared);
 }
 
-struct inline_export {
-	struct key_export *export;
-	struct moment now;
-};
-
-static void export_entry(void *context, struct entry *entry)
-{
-	const struct inline_export *walk = context;
-	struct key_export *export = walk->export;
-	entry_lock(entry);
-	if (ps_inline_key_expiry(entry_state(entry), walk->now) > walk->now.monotonic_ns) {
-		write_words(entry_state(entry), walk->now, export->words);
-		export->take(export, &(struct saved_key){ entry_key(entry), 0, INLINE_KEY_WORDS, export->words });
-	}
-	entry_unlock(entry);
-}
-
 bool ps_inline_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now)
 {
-	struct table *table = ps_lock_table(limiter);
-	const bool more =
-	        ps_table_walk(table, &export->done_up_to, export_entry, &(struct inline_export){ export, now });
-	pthread_mutex_unlock(&table->mutex);
-	return more;
+	return ps_keyed_limiter_export(limiter, export, now);
 }
 
 bool ps_inline_limiter_export_key(struct keyed_limiter *limiter, struct key key, struct clock *clock,
@@ -139,7 +118,7 @@ bool ps_inline_limiter_export_key(struct keyed_limiter *limiter, struct key key,
 	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
 		*at = clock_now(clock);
-		write_words(entry_state(lock.entry), *at, words);
+		ps_inline_key_words(entry_state(lock.entry), *at, words);
 	}
 	unlock_key(&lock);
 	return lock.entry;

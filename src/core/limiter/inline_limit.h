@@ -40,7 +40,7 @@ const char *ps_inline_limit_prepare(const struct inline_spec *spec, struct inlin
  * and loaded with the functions below. Returns: as ps_keyed_limiter_new. */
 int ps_inline_limiter_new(size_t memory_bytes, struct keyed_limiter **limiter);
 
-/* As ps_keyed_limiter_export. */
+/* The same as ps_keyed_limiter_export, which takes such a limiter too. */
 bool ps_inline_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now);
 
 /* Export one key, for the journal. The clock is read while the key is locked, so that *at puts the exports of a key in
@@ -61,6 +61,9 @@ bool ps_inline_key_switch(void *state, const struct inline_limit *limit, struct 
 
 /* Returns: the key's limit, prepared in `room`. */
 const struct limit *ps_inline_key_limit(const void *state, struct inline_limit *room);
+
+/* Writes the key as it is saved. Returns: the number of words. */
+size_t ps_inline_key_words(const void *state, struct moment now, uint64_t words[INLINE_KEY_WORDS]);
 
 /* Returns: the monotonic time from which the key is as good as new. */
 int64_t ps_inline_key_expiry(const void *state, struct moment now);

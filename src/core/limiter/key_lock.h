@@ -26,7 +26,6 @@ struct keyed_limiter {
 	struct limit_list list;
 	enum penstock_algorithm algorithm;
 	bool evict;
-	struct retired_table *retired;
 	struct limit_list prepared;    /* allocated ahead, so that the next change cannot fail */
 	_Atomic uint32_t rate_changes; /* how often the rate of any key has changed */
 	/* Running totals of refunds, which keys share by hash. They bound how low a level can have been. */

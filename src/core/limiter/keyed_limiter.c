@@ -6,13 +6,6 @@
 
 #include "core/limiter/key_lock.h"
 
-/* A table that was replaced by one with larger slots. Other threads may still be searching it, so it stays mapped until
- * the limiter is freed. */
-struct retired_table {
-	struct table *table;
-	struct retired_table *next;
-};
-
 static size_t stored_bytes(const struct limit_list *list)
 {
 	return list->state_bytes + (list->indexed ? sizeof(struct limit_assignment) : 0);
@@ -99,11 +92,6 @@ void ps_keyed_limiter_free(struct keyed_limiter *limiter)
 {
 	if (!limiter)
 		return;
-	for (struct retired_table *retired = limiter->retired, *next; retired; retired = next) {
-		next = retired->next;
-		ps_table_free(retired->table);
-		free(retired);
-	}
 	ps_table_free(limiter->table);
 	free(limiter->list.limits);
 	free(limiter->prepared.limits);
@@ -115,7 +103,7 @@ struct limit_change {
 	struct limit_list list;
 	const uint32_t *successors;
 	struct moment now;
-	const struct keyed_limiter_options *room; /* if set, the keys move to a new table with this memory */
+	const struct keyed_limiter_options *memory; /* if set, the keys move to a new table with this memory */
 };
 
 static void migrate_key(const struct limit_change *change, struct entry *from, struct entry *to)
@@ -165,23 +153,17 @@ static int migrate_into(struct table *larger, struct table *table, const struct 
 static int replace_table(struct keyed_limiter *limiter, struct table *table, const struct limit_change *change,
                          struct table **larger)
 {
-	struct retired_table *retired = malloc(sizeof *retired);
-	if (!retired)
-		return -ENOMEM;
 	const struct limit_expiry context = ps_limit_expiry(&limiter->list, change->now);
 	ps_table_sweep(table, &context.expiry);
-	const struct keyed_limiter_options *room = change->room;
-	int error = ps_table_new(stored_bytes(&change->list), room ? room->own_bytes : table->region.own_bytes,
-	                         room ? room->shared : table->region.shared, larger);
+	const struct keyed_limiter_options *memory = change->memory;
+	int error = ps_table_new(stored_bytes(&change->list), memory ? memory->own_bytes : table->region.own_bytes,
+	                         memory ? memory->shared : table->region.shared, larger);
 	if (!error && (error = migrate_into(*larger, table, change)))
 		ps_table_free(*larger);
-	if (error) {
-		free(retired);
+	if (error)
 		return error;
-	}
 	ps_table_clear(table);
-	*retired = (struct retired_table){ table, limiter->retired };
-	limiter->retired = retired;
+	(*larger)->replaced = table;
 	return 0;
 }
 
@@ -190,7 +172,7 @@ static int apply_change(struct keyed_limiter *limiter, struct table *table, cons
 	struct table *next = table;
 	int error = 0;
 	set_changing(limiter, true);
-	if (!change->room && stored_bytes(&change->list) == stored_bytes(&limiter->list))
+	if (!change->memory && stored_bytes(&change->list) == stored_bytes(&limiter->list))
 		migrate_in_place(table, change);
 	else
 		error = replace_table(limiter, table, change, &next);
@@ -240,7 +222,7 @@ size_t ps_keyed_limiter_limit_count(const struct keyed_limiter *limiter)
 
 /* Moves the keys, with their limits unchanged, to slots that are laid out for `coming`. */
 static int move_to_layout(struct keyed_limiter *limiter, struct table *table, const struct limit_list *coming,
-                          const struct keyed_limiter_options *room, struct moment now)
+                          const struct keyed_limiter_options *memory, struct moment now)
 {
 	const struct limit_list *old = &limiter->list;
 	struct limit *limits = calloc(old->count, sizeof *limits);
@@ -253,7 +235,7 @@ static int move_to_layout(struct keyed_limiter *limiter, struct table *table, co
 			same[index] = index;
 		}
 		const struct limit_list list = { limits, old->count, coming->state_bytes, .indexed = coming->indexed };
-		error = apply_change(limiter, table, &(struct limit_change){ limiter, list, same, now, room });
+		error = apply_change(limiter, table, &(struct limit_change){ limiter, list, same, now, memory });
 	} else {
 		free(limits);
 	}
@@ -271,9 +253,9 @@ int ps_keyed_limiter_prepare(struct keyed_limiter *limiter, const struct keyed_l
 	if (!error) {
 		if (stored_bytes(&coming) != stored_bytes(&limiter->list))
 			error = move_to_layout(limiter, table, &coming, options, now);
+		/* If this move fails, the table just grows less. */
 		else if (ps_region_address_space(options->own_bytes, options->shared) > table->region.reserved_bytes)
-			move_to_layout(limiter, table, &coming, options,
-			               now); /* if it fails, the table just grows less */
+			move_to_layout(limiter, table, &coming, options, now);
 		limiter->prepared = coming;
 	}
 	pthread_mutex_unlock(&table->mutex);
@@ -326,9 +308,9 @@ size_t ps_keyed_limiter_keys_left(struct keyed_limiter *limiter, struct moment n
 		return SIZE_MAX;
 	struct table *table = ps_lock_table(limiter);
 	const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
-	const size_t room = ps_table_keys_left(table, &context.expiry);
+	const size_t left = ps_table_keys_left(table, &context.expiry);
 	pthread_mutex_unlock(&table->mutex);
-	return room;
+	return left;
 }
 
 struct keyed_limiter_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter)

@@ -6,13 +6,63 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "core/resilience/call_window.h"
 #include "util/clock.h"
 
 #define DEFAULT_MIN_CALLS 10
+#define CALL_WINDOW_TIME_SLOTS 20
 #define TRIAL_FREE INT64_MAX
 #define TRIAL_PASSED (INT64_MAX - 1)
+
+struct call_counts {
+	uint64_t calls, failures, slow_calls;
+};
+
+/* How many of the recent calls failed or were slow. It is a ring of slots, each either one call or a twentieth of the
+ * window's time. */
+struct call_window {
+	struct call_counts total;
+	struct call_counts *slots;
+	uint32_t slot_count;
+	int64_t window_ns; /* 0: a slot is a call */
+	uint64_t newest;   /* the newest slot's number; slot n is stored at n % slot_count */
+};
+
+static void call_window_open_slot(struct call_window *window)
+{
+	struct call_counts *slot = &window->slots[++window->newest % window->slot_count];
+	window->total.calls -= slot->calls;
+	window->total.failures -= slot->failures;
+	window->total.slow_calls -= slot->slow_calls;
+	*slot = (struct call_counts){ 0 };
+}
+
+static void call_window_advance(struct call_window *window, int64_t now_ns)
+{
+	if (!window->window_ns)
+		return;
+	const uint64_t present = scale_down((uint64_t)now_ns, CALL_WINDOW_TIME_SLOTS, (uint64_t)window->window_ns);
+	window->newest = greatest(window->newest, excess(present, CALL_WINDOW_TIME_SLOTS));
+	while (window->newest < present)
+		call_window_open_slot(window);
+}
+
+static void call_counts_add(struct call_counts *counts, bool failed, bool slow)
+{
+	counts->calls++;
+	counts->failures += failed;
+	counts->slow_calls += slow;
+}
+
+static void call_window_add(struct call_window *window, bool failed, bool slow, int64_t now_ns)
+{
+	call_window_advance(window, now_ns);
+	if (!window->window_ns)
+		call_window_open_slot(window);
+	call_counts_add(&window->slots[window->newest % window->slot_count], failed, slow);
+	call_counts_add(&window->total, failed, slow);
+}
 
 struct penstock_breaker {
 	_Atomic uint64_t passing_epoch; /* the epoch while every call passes, else 0: read without the lock */
@@ -112,7 +162,8 @@ static void set_state(struct penstock_breaker *breaker, enum penstock_breaker_st
 	breaker->trials_passed = 0;
 	for (uint32_t trial = 0; trial < breaker->options.probes; trial++)
 		breaker->trials[trial] = TRIAL_FREE;
-	call_window_clear(&breaker->window);
+	memset(breaker->window.slots, 0, breaker->window.slot_count * sizeof(struct call_counts));
+	breaker->window.total = (struct call_counts){ 0 };
 	if (breaker->options.changed && change.from != change.to)
 		breaker->options.changed(breaker->options.context, &change);
 }

@@ -2,8 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/resilience/gate_counter.h"
-#include "util/clock.h"
+#include "core/resilience/gate.h"
 
 static uint32_t min_limit_of(const struct penstock_gate_options *options)
 {
@@ -70,7 +69,53 @@ static uint32_t reserve_of(double share)
 	return millionths >= RESERVE_SCALE ? RESERVE_SCALE - 1 : millionths > 0 ? (uint32_t)millionths : 0;
 }
 
-/* Tries the lock-free path of gate_counter.h. Returns: whether that settled it, with the permit held or refused. */
+/* The lock-free path. A gate with a fixed limit only counts its calls that have no key, with no lock and no
+ * clock. When the first such call has to wait, the count moves to the queue of GLOBAL_KEY for good. A permit that is
+ * held but belongs to no queue was granted by this counter. */
+#define COUNTER_MOVED UINT64_MAX
+
+enum counter_answer {
+	COUNTER_TAKEN,
+	COUNTER_FULL,
+	COUNTER_GONE
+};
+
+static inline enum counter_answer counter_take(struct penstock_gate *gate, uint32_t most)
+{
+	uint64_t count = atomic_load_explicit(&gate->counted, memory_order_relaxed);
+	while (count < most)
+		if (atomic_compare_exchange_weak(&gate->counted, &count, count + 1))
+			return COUNTER_TAKEN;
+	return count == COUNTER_MOVED ? COUNTER_GONE : COUNTER_FULL;
+}
+
+/* Returns: false if the count has moved. */
+static inline bool counter_release(struct penstock_gate *gate)
+{
+	uint64_t count = atomic_load_explicit(&gate->counted, memory_order_relaxed);
+	while (count != COUNTER_MOVED)
+		if (atomic_compare_exchange_weak(&gate->counted, &count, count - 1))
+			return true;
+	return false;
+}
+
+/* Moves the count to the queue of GLOBAL_KEY, unless that has been done.
+ * Returns: that queue, which lasts while a permit is held, or NULL if out of memory. It cannot fail for the holder of a
+ *          permit whose count has already moved. */
+static inline struct penstock_key_queue *counter_move(struct penstock_gate *gate)
+{
+	pthread_mutex_lock(&gate->mutex);
+	struct penstock_key_queue *queue = ps_key_map_find_or_add(&gate->queues, GLOBAL_KEY);
+	if (queue && gate->counted != COUNTER_MOVED) {
+		const uint64_t count = atomic_exchange(&gate->counted, COUNTER_MOVED);
+		queue->in_flight += (uint32_t)count;
+		gate->in_flight += count;
+	}
+	pthread_mutex_unlock(&gate->mutex);
+	return queue;
+}
+
+/* Tries the lock-free path. Returns: whether that settled it, with the permit held or refused. */
 static inline bool join_by_count(struct penstock_gate *gate, const struct penstock_claim *claim,
                                  struct penstock_permit *permit)
 {
@@ -165,8 +210,10 @@ void penstock_permit_release(struct penstock_permit *permit, enum penstock_resul
 struct penstock_gate_status penstock_gate_get_status(struct penstock_gate *gate)
 {
 	pthread_mutex_lock(&gate->mutex);
+	const uint64_t counted = gate->counted;
 	const struct penstock_gate_status status = { gate->limit == PENSTOCK_AUTO ? gate->adaptive.limit : gate->limit,
-		                                     gate->in_flight + counter_in_flight(gate), gate->waiting };
+		                                     gate->in_flight + (counted == COUNTER_MOVED ? 0 : counted),
+		                                     gate->waiting };
 	pthread_mutex_unlock(&gate->mutex);
 	return status;
 }

@@ -45,7 +45,11 @@ static void grant(struct penstock_gate *gate, struct penstock_permit *permit, in
 
 static void leave_queue(struct penstock_gate *gate, struct penstock_permit *permit)
 {
-	ps_key_queue_remove(permit->queue, permit);
+	struct penstock_key_queue *queue = permit->queue;
+	assert(queue->waiting && permit->state == PENSTOCK_PERMIT_WAITING);
+	*(permit->previous ? &permit->previous->next : &queue->first) = permit->next;
+	*(permit->next ? &permit->next->previous : &queue->last) = permit->previous;
+	queue->waiting--;
 	gate->waiting--;
 	permit->state = PENSTOCK_PERMIT_NONE;
 }
@@ -84,9 +88,20 @@ static void after_leaving(struct penstock_gate *gate, struct penstock_key_queue 
 	close_if_unused(gate, queue);
 }
 
+/* Inserts the permit behind every waiter whose reserve is no greater. */
 static void enqueue(struct penstock_gate *gate, struct penstock_permit *permit)
 {
-	ps_key_queue_insert(permit->queue, permit);
+	struct penstock_key_queue *queue = permit->queue;
+	/* Calls with priority are few, so their place is searched for from the front. The rest join at the back. */
+	struct penstock_permit *next = NULL;
+	if (queue->last && queue->last->reserve > permit->reserve)
+		for (next = queue->first; next->reserve <= permit->reserve;)
+			next = next->next;
+	permit->next = next;
+	permit->previous = next ? next->previous : queue->last;
+	*(permit->previous ? &permit->previous->next : &queue->first) = permit;
+	*(next ? &next->previous : &queue->last) = permit;
+	queue->waiting++;
 	gate->waiting++;
 	permit->state = PENSTOCK_PERMIT_WAITING;
 }

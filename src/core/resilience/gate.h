@@ -5,13 +5,32 @@
 #include <pthread.h>
 
 #include "core/resilience/adaptive.h"
-#include "core/resilience/key_queue.h"
+#include "core/table/key_map.h"
 #include "core/table/local_hash.h"
+#include "penstock/concurrency.h"
 #include "util/clock.h"
+#include "util/heap.h"
 
 #define RESERVE_SCALE 1000000 /* reserves are counted in millionths */
 #define GATE_DEFAULT_QUEUE 1000
 #define GATE_DEFAULT_MAX_LIMIT 1000
+
+/* What a leased gate knows about a key's record in the store. */
+struct key_lease {
+	struct heap_node next_report; /* when the next report to the store is due */
+	int64_t recorded_until_ns;    /* when the record expires at the latest; 0 if there is none */
+	uint32_t held_elsewhere;
+	bool report_in_flight;
+	bool is_dirty; /* it has changed since the last report was made */
+};
+
+/* One key of a gate while it is in use: its count of permits and its queue of waiters. */
+struct penstock_key_queue {
+	struct key_map_node node;
+	uint32_t in_flight, waiting;
+	struct penstock_permit *first, *last;
+	struct key_lease lease;
+};
 
 /* length_ns is above 0 if the gate's permits are shared through a store: see leases.h. */
 struct gate_leases {
@@ -22,7 +41,7 @@ struct gate_leases {
 };
 
 struct penstock_gate {
-	_Atomic uint64_t counted; /* see gate_counter.h */
+	_Atomic uint64_t counted; /* the lock-free path: see concurrency.c */
 	pthread_mutex_t mutex;
 	struct key_map queues;
 	uint64_t in_flight, waiting;

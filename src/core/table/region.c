@@ -58,10 +58,23 @@ int ps_region_open(struct region *region, size_t own_bytes, struct budget *share
 	return 0;
 }
 
+/* Returns: the bytes granted, which are fewer than wanted once the budget runs out. */
+static size_t budget_take(struct budget *budget, size_t wanted)
+{
+	size_t taken = atomic_load(&budget->taken_bytes);
+	for (;;) {
+		const size_t granted = least(wanted, excess(budget->total_bytes, taken));
+		if (!granted || atomic_compare_exchange_weak(&budget->taken_bytes, &taken, taken + granted))
+			return granted;
+	}
+}
+
 static void return_shared(struct region *region, size_t bytes)
 {
-	if (bytes)
-		budget_return(region->shared, bytes);
+	if (!bytes)
+		return;
+	assert(region->shared && bytes <= region->shared->taken_bytes);
+	region->shared->taken_bytes -= bytes;
 }
 
 size_t ps_region_max_bytes(const struct region *region)

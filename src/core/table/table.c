@@ -466,7 +466,10 @@ int ps_table_new(size_t state_bytes, size_t own_bytes, struct budget *shared, st
 
 void ps_table_free(struct table *table)
 {
-	ps_region_close(&table->region);
-	pthread_mutex_destroy(&table->mutex);
-	free(table);
+	for (struct table *replaced; table; table = replaced) {
+		replaced = table->replaced;
+		ps_region_close(&table->region);
+		pthread_mutex_destroy(&table->mutex);
+		free(table);
+	}
 }

@@ -48,6 +48,9 @@ struct table {
 	bool may_shrink;         /* false while it waits for the keys that it was preallocated for */
 	size_t shrinks_to_bytes; /* 0 unless it is shrinking */
 	unsigned first_version;  /* the version of a slot that has held no key since it got its memory */
+	/* The table that this one replaced. Other threads may still be searching it, so it is freed only with this one.
+	 */
+	struct table *replaced;
 };
 
 size_t ps_table_min_bytes(size_t state_bytes);
