@@ -1,11 +1,15 @@
 /* penstock admin: what the dashboard does, from the command line. */
-#include <getopt.h>
+#include <curl/curl.h>
 #include <glib.h>
 #include <limits.h>
 
-#include "cli/admin/client.h"
 #include "cli/admin/print.h"
 #include "cli/command.h"
+#include "util/buffer.h"
+
+#define CONNECT_S 5L
+#define TIMEOUT_S 60L
+#define ANSWER_BYTES_MAX (64 << 20)
 
 static const char help[] =
         "Usage: penstock admin [OPTION...] ACTION [ARGUMENT...]\n\n"
@@ -28,6 +32,86 @@ static const char help[] =
         "  --cert FILE  a client certificate with its key, in PEM\n"
         "  --json       print the answer as JSON\n\n"
         "The listener's token is taken from $PENSTOCK_ADMIN_TOKEN.\n";
+
+struct admin_client {
+	const char *url;
+	const char *token, *ca, *certificate; /* each may be NULL */
+};
+
+static size_t on_data(char *bytes, size_t size, size_t count, void *context)
+{
+	struct buffer *text = context;
+	buffer_append_bytes(text, bytes, size * count);
+	return text->failed || text->length > ANSWER_BYTES_MAX ? 0 : size * count;
+}
+
+static void set_up(CURL *curl, const struct admin_client *client)
+{
+	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+	curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* a proxy from the environment would see the token */
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_S);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT, TIMEOUT_S);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
+	curl_easy_setopt(curl, CURLOPT_SSLCERT, client->certificate);
+	if (client->ca)
+		curl_easy_setopt(curl, CURLOPT_CAINFO, client->ca);
+	if (client->token) {
+		curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+		curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, client->token);
+	}
+}
+
+static int read_answer(const struct admin_client *client, long status, struct penstock_text text, json_t **answer)
+{
+	json_t *value = json_loadb(text.bytes, text.length, 0, NULL);
+	const char *detail = json_string_value(json_object_get(value, "detail"));
+	if (status == 200 && value) {
+		*answer = value;
+		return EXIT_OK;
+	}
+	if (detail)
+		print_error("%s%s", detail, status == 401 ? ": set PENSTOCK_ADMIN_TOKEN" : "");
+	else
+		print_error("%s answers with status %ld, and not as an admin listener would", client->url, status);
+	json_decref(value);
+	return detail && status / 100 == 4 ? EXIT_BAD_INPUT : EXIT_FAILED;
+}
+
+/* `body` may be NULL. Any failure is printed. Returns: an exit_status; with EXIT_OK, *answer is set. */
+static int admin_call(const struct admin_client *client, const char *method, const char *path, const json_t *body,
+                      json_t **answer)
+{
+	CURL *curl = curl_easy_init();
+	if (!curl) {
+		print_error("out of memory");
+		return EXIT_FAILED;
+	}
+	g_autofree char *url =
+	        g_strconcat(client->url, g_str_has_suffix(client->url, "/") ? "" : "/", "v1/", path, NULL);
+	struct buffer text = { 0 };
+	struct curl_slist *fields = curl_slist_append(NULL, "Content-Type: application/json");
+	char *sent = json_dumps(body, JSON_COMPACT), problem[CURL_ERROR_SIZE] = "";
+	set_up(curl, client);
+	curl_easy_setopt(curl, CURLOPT_URL, url);
+	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, fields);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
+	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, problem);
+	if (sent)
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent);
+	const CURLcode code = curl_easy_perform(curl);
+	long status = 0;
+	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+	curl_easy_cleanup(curl);
+	curl_slist_free_all(fields);
+	free(sent);
+	const int result = code ? EXIT_FAILED : read_answer(client, status, buffer_text(&text), answer);
+	if (code)
+		print_error("cannot reach the admin listener at %s: %s", client->url,
+		            *problem ? problem : curl_easy_strerror(code));
+	ps_buffer_free(&text);
+	return result;
+}
 
 /* The parsed command line. */
 struct admin_args {
@@ -145,6 +229,7 @@ static int run_action(const char *name, const struct admin_args *args)
 
 static int read_and_run(int argc, char **argv, struct admin_args *args)
 {
+	/* The options marked 'b' go into the request's body. */
 	static const struct option options[] = {
 		{ "url", required_argument, NULL, 'u' },  { "ca", required_argument, NULL, 'a' },
 		{ "cert", required_argument, NULL, 'c' }, { "json", no_argument, NULL, 'j' },
@@ -161,10 +246,12 @@ static int read_and_run(int argc, char **argv, struct admin_args *args)
 			return option_error(argv, option);
 		if (option == 'j')
 			args->as_json = true;
-		else if (option != 'b')
-			*(option == 'u'   ? &args->client.url
-			  : option == 'a' ? &args->client.ca
-			                  : &args->client.certificate) = optarg;
+		else if (option == 'u')
+			args->client.url = optarg;
+		else if (option == 'a')
+			args->client.ca = optarg;
+		else if (option == 'c')
+			args->client.certificate = optarg;
 		else if (!set_text(args->body, options[index].name, optarg))
 			return usage_error("admin", "--%s is not UTF-8", options[index].name);
 	}

@@ -46,7 +46,6 @@ int rule_file_load(const char *path, struct rule_file *file)
 	if (!failure && !(failure = read_rules(file, &error)))
 		return EXIT_OK;
 	print_error("%s", error.message);
-	rule_file_free(file);
 	return failure == -ENOMEM ? EXIT_FAILED : EXIT_BAD_INPUT;
 }
 

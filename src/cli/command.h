@@ -30,6 +30,6 @@ struct rule_file {
 	struct penstock_rules *rules;
 };
 
-/* Any failure is printed, and leaves nothing to free. Returns: an exit_status. */
+/* Any failure is printed. Free the file either way. Returns: an exit_status. */
 int rule_file_load(const char *path, struct rule_file *file);
 void rule_file_free(struct rule_file *file);

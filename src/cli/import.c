@@ -1,10 +1,9 @@
 /* penstock import: runs the importer for one kind of limiter (see import/), and prints the rule file that results. */
-#include <getopt.h>
 #include <stdio.h>
 
 #include "cli/command.h"
+#include "cli/common/format.h"
 #include "cli/import/importers.h"
-#include "rules/config/rule_set.h"
 #include "server/server.h"
 
 static const struct import_kind {
@@ -30,12 +29,6 @@ static int print_help(void)
 	return EXIT_OK;
 }
 
-static void write_remarks(const struct draft *draft, const char *margin, GString *out)
-{
-	remarks_write(&draft->omissions, "Not imported:", margin, out);
-	remarks_write(&draft->differences, "Behaves differently:", margin, out);
-}
-
 /* Each rule has been checked alone, but there are limits on all of them together. */
 static bool passes_check(const char *text, struct penstock_error *error)
 {
@@ -48,22 +41,19 @@ static bool passes_check(const char *text, struct penstock_error *error)
 	return passes;
 }
 
-static int write_result(const struct draft *draft, const struct import_kind *kind)
+static int write_result(struct draft *draft, const struct import_kind *kind)
 {
-	g_autoptr(GString) file = g_string_new("");
-	g_autoptr(GString) remarks = g_string_new("");
-	g_string_printf(file, "# Written by `penstock import %s`.\n", kind->name);
-	write_remarks(draft, "# ", file);
-	g_string_append_printf(file, "\n%s\nrules:%s\n%s", draft->sections->str, draft->rule_count ? "" : " []",
-	                       draft->rules->str);
+	const char *file = draft_text(draft, "# Written by `penstock import %s`.\n%s\n%s\nrules:%s\n%s", kind->name,
+	                              draft_remarks(draft, "# "), draft->sections->str, draft->rule_count ? "" : " []",
+	                              draft->rules->str);
 	struct penstock_error error;
-	if (!passes_check(file->str, &error)) {
+	if (!passes_check(file, &error)) {
 		print_error("%s", error.message);
 		return EXIT_BAD_INPUT;
 	}
-	fputs(file->str, stdout);
-	write_remarks(draft, "", remarks);
-	fprintf(stderr, "%sImported %zu rule%s.\n", remarks->str, draft->rule_count, draft->rule_count == 1 ? "" : "s");
+	fputs(file, stdout);
+	fprintf(stderr, "%sImported %zu rule%s.\n", draft_remarks(draft, ""), draft->rule_count,
+	        plural(draft->rule_count));
 	return EXIT_OK;
 }
 

@@ -11,16 +11,6 @@ static const char help[] = "Usage: penstock serve [--watch] RULES\n\n"
                            "  SIGINT   the same, without waiting for load balancers to notice\n"
                            "  SIGHUP   reload the rule file and the certificates, and reopen the access log\n";
 
-static int serve(const struct server_options *options)
-{
-	struct penstock_error error;
-	const enum server_result result = server_run(options, &error);
-	if (result == SERVER_STOPPED)
-		return EXIT_OK;
-	print_error("%s", error.message);
-	return result == SERVER_MISCONFIGURED ? EXIT_BAD_INPUT : EXIT_FAILED;
-}
-
 int serve_command(int argc, char **argv)
 {
 	int watch = false, status;
@@ -31,5 +21,11 @@ int serve_command(int argc, char **argv)
 		return status;
 	if (argc - optind != 1)
 		return usage_error(argv[0], "serve takes one rule file");
-	return serve(&(struct server_options){ .path = argv[optind], .watch = watch });
+	struct penstock_error error;
+	const enum server_result result =
+	        server_run(&(struct server_options){ .path = argv[optind], .watch = watch }, &error);
+	if (result == SERVER_STOPPED)
+		return EXIT_OK;
+	print_error("%s", error.message);
+	return result == SERVER_MISCONFIGURED ? EXIT_BAD_INPUT : EXIT_FAILED;
 }

@@ -1,9 +1,9 @@
 #include "cli/admin/print.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
+
+#include "cli/common/format.h"
 
 /* A field that is missing reads as empty, 0 or false. */
 
@@ -49,16 +49,12 @@ static void print_list(const char *title, const json_t *object, const char *name
 
 void print_override(const json_t *override)
 {
-	char until[32];
-	struct tm parts = { 0 };
-	gmtime_r(&(time_t){ (time_t)number(override, "until") }, &parts);
-	strftime(until, sizeof(until), "%F %T UTC", &parts);
 	printf("%s  %s", text(override, "id"), text(override, "rule"));
 	print_text(" ", override, "key");
 	print_text(": ", override, "limit");
 	print_text(" with capacity ", override, "capacity");
 	print_text(": breaker forced ", override, "breaker");
-	printf(" until %s", until);
+	printf(" until %s", utc_text((time_t)number(override, "until"), "%F %T UTC").text);
 	print_text("; not in force here: ", override, "problem");
 	putchar('\n');
 }

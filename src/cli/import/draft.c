@@ -18,10 +18,10 @@
 		formatted;                                                                                             \
 	})
 
-static void free_list(void *list)
-{
-	g_ptr_array_unref(list);
-}
+struct owned_object {
+	void *object;
+	GDestroyNotify destroy;
+};
 
 void draft_init(struct draft *draft)
 {
@@ -29,12 +29,11 @@ void draft_init(struct draft *draft)
 		.sections = g_string_new(""),
 		.rules = g_string_new(""),
 		.rule = g_string_new(""),
-		.name_uses = g_hash_table_new(g_str_hash, g_str_equal),
-		.memory = g_ptr_array_new_with_free_func(g_free),
-		.lists = g_ptr_array_new_with_free_func(free_list),
+		.owned = g_array_new(false, false, sizeof(struct owned_object)),
 	};
-	draft->omissions = (struct remarks){ draft_list(draft), g_hash_table_new(g_str_hash, g_str_equal) };
-	draft->differences = (struct remarks){ draft_list(draft), g_hash_table_new(g_str_hash, g_str_equal) };
+	draft->name_uses = draft_table(draft);
+	draft->omissions = (struct remarks){ draft_list(draft), draft_table(draft) };
+	draft->differences = (struct remarks){ draft_list(draft), draft_table(draft) };
 }
 
 void draft_free(struct draft *draft)
@@ -42,46 +41,49 @@ void draft_free(struct draft *draft)
 	g_string_free(draft->sections, true);
 	g_string_free(draft->rules, true);
 	g_string_free(draft->rule, true);
-	g_hash_table_unref(draft->name_uses);
-	g_hash_table_unref(draft->omissions.positions);
-	g_hash_table_unref(draft->differences.positions);
-	g_ptr_array_unref(draft->memory);
-	g_ptr_array_unref(draft->lists);
+	for (guint i = 0; i < draft->owned->len; i++) {
+		const struct owned_object owned = g_array_index(draft->owned, struct owned_object, i);
+		owned.destroy(owned.object);
+	}
+	g_array_unref(draft->owned);
+}
+
+void *draft_own(struct draft *draft, void *object, GDestroyNotify destroy)
+{
+	g_array_append_vals(draft->owned, &(struct owned_object){ object, destroy }, 1);
+	return object;
 }
 
 void *draft_keep(struct draft *draft, void *allocated)
 {
-	g_ptr_array_add(draft->memory, allocated);
-	return allocated;
+	return draft_own(draft, allocated, g_free);
 }
 
 GPtrArray *draft_list(struct draft *draft)
 {
-	GPtrArray *list = g_ptr_array_new();
-	g_ptr_array_add(draft->lists, list);
-	return list;
+	return draft_own(draft, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
 }
 
-const char *draft_text(struct draft *draft, const char *format, ...)
+GHashTable *draft_table(struct draft *draft)
+{
+	return draft_own(draft, g_hash_table_new(g_str_hash, g_str_equal), (GDestroyNotify)g_hash_table_unref);
+}
+
+char *draft_text(struct draft *draft, const char *format, ...)
 {
 	return FORMATTED(draft, format);
 }
 
-static const char *keep_string(struct draft *draft, GString *string)
+static char *keep_string(struct draft *draft, GString *string)
 {
 	return draft_keep(draft, g_string_free(string, false));
 }
 
-static void append_joined(GString *out, const GPtrArray *texts, const char *separator)
-{
-	for (guint i = 0; i < texts->len; i++)
-		g_string_append(g_string_append(out, i ? separator : ""), texts->pdata[i]);
-}
-
-const char *draft_join(struct draft *draft, const GPtrArray *texts, const char *separator)
+char *draft_join(struct draft *draft, const GPtrArray *texts, const char *separator)
 {
 	GString *out = g_string_new("");
-	append_joined(out, texts, separator);
+	for (guint i = 0; i < texts->len; i++)
+		g_string_append(g_string_append(out, i ? separator : ""), texts->pdata[i]);
 	return keep_string(draft, out);
 }
 
@@ -100,11 +102,16 @@ static void append_printable(GString *out, const char *text, bool is_quoted)
 	}
 }
 
+char *draft_replaced(struct draft *draft, const char *text, const char *regex, const char *replacement)
+{
+	g_autoptr(GRegex) compiled = g_regex_new(regex, G_REGEX_RAW, 0, NULL);
+	return draft_keep(draft, g_regex_replace(compiled, text, -1, 0, replacement, 0, NULL));
+}
+
 const char *draft_quoted(struct draft *draft, const char *text)
 {
-	g_autoptr(GRegex) variable = strstr(text, "${") ? g_regex_new("\\$\\{\\w*\\}", G_REGEX_RAW, 0, NULL) : NULL;
-	if (variable)
-		text = draft_keep(draft, g_regex_replace(variable, text, -1, 0, "$\\0", 0, NULL));
+	if (strstr(text, "${")) /* so that it is not taken for an environment variable */
+		text = draft_replaced(draft, text, "\\$\\{\\w*\\}", "$\\0");
 	GString *out = g_string_new("\"");
 	append_printable(out, text, true);
 	return keep_string(draft, g_string_append_c(out, '"'));
@@ -194,18 +201,26 @@ void rule_differs(struct draft *draft, const char *format, ...)
 	add_remark(draft, &draft->differences, draft->rule_position, FORMATTED(draft, format));
 }
 
-void remarks_write(const struct remarks *remarks, const char *heading, const char *margin, GString *out)
+static void write_remarks(struct draft *draft, const struct remarks *remarks, const char *heading, const char *margin,
+                          GString *out)
 {
 	if (remarks->in_order->len)
 		g_string_append_printf(out, "%s%s\n", margin, heading);
 	for (guint i = 0; i < remarks->in_order->len; i++) {
 		const char *text = remarks->in_order->pdata[i];
-		g_autoptr(GString) positions = g_string_new("");
-		append_joined(positions, g_hash_table_lookup(remarks->positions, text), ", ");
+		const char *positions = draft_join(draft, g_hash_table_lookup(remarks->positions, text), ", ");
 		append_printable(g_string_append(g_string_append(out, margin), "- "), text, false);
-		append_printable(g_string_append(out, " ("), positions->str, false);
+		append_printable(g_string_append(out, " ("), positions, false);
 		g_string_append(out, ")\n");
 	}
+}
+
+const char *draft_remarks(struct draft *draft, const char *margin)
+{
+	GString *out = g_string_new("");
+	write_remarks(draft, &draft->omissions, "Not imported:", margin, out);
+	write_remarks(draft, &draft->differences, "Behaves differently:", margin, out);
+	return keep_string(draft, out);
 }
 
 static const char *unique_name(struct draft *draft, const char *wanted)

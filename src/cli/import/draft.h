@@ -36,17 +36,20 @@ struct draft {
 	struct file_position rule_position;
 	const char *rule_origin;
 	GHashTable *name_uses;
-	GPtrArray *memory, *lists;
+	GArray *owned; /* what draft_free() destroys */
 };
 
 void draft_init(struct draft *draft);
 void draft_free(struct draft *draft);
 
 /* What these return lives as long as the draft. */
-void *draft_keep(struct draft *draft, void *allocated);
+void *draft_own(struct draft *draft, void *object, GDestroyNotify destroy);
+void *draft_keep(struct draft *draft, void *allocated); /* from g_malloc */
 GPtrArray *draft_list(struct draft *draft);
-PRINTS(2) const char *draft_text(struct draft *draft, const char *format, ...);
-const char *draft_join(struct draft *draft, const GPtrArray *texts, const char *separator);
+GHashTable *draft_table(struct draft *draft); /* keyed by strings */
+PRINTS(2) char *draft_text(struct draft *draft, const char *format, ...);
+char *draft_join(struct draft *draft, const GPtrArray *texts, const char *separator);
+char *draft_replaced(struct draft *draft, const char *text, const char *regex, const char *replacement);
 
 /* These format a value for the rule file. */
 const char *draft_quoted(struct draft *draft, const char *text);
@@ -69,8 +72,8 @@ PRINTS(2) void rule_differs(struct draft *draft, const char *format, ...);
 /* A rule that Penstock would not accept becomes an omission. */
 void rule_end(struct draft *draft);
 
-/* Appends a heading and the remarks, or nothing, with `margin` before each line. */
-void remarks_write(const struct remarks *remarks, const char *heading, const char *margin, GString *out);
+/* Returns: the omissions and the differences under their headings, with `margin` before each line. */
+const char *draft_remarks(struct draft *draft, const char *margin);
 
 /* Counts a value against IMPORT_VALUES_MAX before it is stored; a long one counts as several.
  * Returns: false after any error. */

@@ -10,7 +10,7 @@
 /* The path from the root to one descriptor. */
 struct descriptor_path {
 	struct draft *draft;
-	const char *domain, *name, *words;
+	const char *domain, *name, *description;
 	GPtrArray *keys;       /* of the entries, as they are sent */
 	GPtrArray *conditions; /* for `match` */
 	GPtrArray *exceptions; /* for `unless` */
@@ -37,13 +37,12 @@ static GPtrArray *extended(struct draft *draft, GPtrArray *list, const char *ite
 }
 
 /* The attribute's name as the Envoy listener gives it: a key's second use is KEY.2. */
-static const char *attribute_of(const struct descriptor_path *descriptor_path, const char *key)
+static const char *attribute_of(const struct descriptor_path *path, const char *key)
 {
 	unsigned uses = 1;
-	for (guint i = 0; i < descriptor_path->keys->len; i++)
-		uses += !g_ascii_strcasecmp(descriptor_path->keys->pdata[i], key);
-	return draft_quoted(descriptor_path->draft,
-	                    uses > 1 ? draft_text(descriptor_path->draft, "%s.%u", key, uses) : key);
+	for (guint i = 0; i < path->keys->len; i++)
+		uses += !g_ascii_strcasecmp(path->keys->pdata[i], key);
+	return draft_quoted(path->draft, uses > 1 ? draft_text(path->draft, "%s.%u", key, uses) : key);
 }
 
 /* The reference service tries an exact value first, then the wildcards in order, then the bare key.
@@ -62,8 +61,8 @@ static GPtrArray *values_ahead(struct draft *draft, const struct imported_settin
 	return values;
 }
 
-static struct descriptor_path follow(const struct descriptor_path *parent, const struct imported_setting *siblings,
-                                     size_t index)
+static struct descriptor_path path_to(const struct descriptor_path *parent, const struct imported_setting *siblings,
+                                      size_t index)
 {
 	struct draft *draft = parent->draft;
 	const struct imported_setting *descriptor = setting_at(siblings, index);
@@ -79,7 +78,7 @@ static struct descriptor_path follow(const struct descriptor_path *parent, const
 		.draft = draft,
 		.domain = parent->domain,
 		.name = draft_text(draft, "%s-%s-%s", parent->name, key, value),
-		.words = draft_text(draft, "%s, %s%s%s", parent->words, key, *value ? "=" : "", value),
+		.description = draft_text(draft, "%s, %s%s%s", parent->description, key, *value ? "=" : "", value),
 		.keys = extended(draft, parent->keys, key),
 		.conditions =
 		        extended(draft, parent->conditions,
@@ -110,19 +109,19 @@ static const char *rate_of(const struct imported_setting *limit)
 	return "0/s";
 }
 
-static void write_rule(const struct descriptor_path *descriptor_path, const struct imported_setting *descriptor,
+static void write_rule(const struct descriptor_path *path, const struct imported_setting *descriptor,
                        const struct imported_setting *limit)
 {
-	struct draft *draft = descriptor_path->draft;
+	struct draft *draft = path->draft;
 	struct imported_setting *replaces = setting_get(limit, "replaces");
-	rule_begin(draft, descriptor->position, setting_text(setting_get(limit, "name"), descriptor_path->name),
-	           descriptor_path->words);
-	rule_line(draft, "match: {envoy.domain: %s, envoy.keys: %s%s%s}", draft_quoted(draft, descriptor_path->domain),
-	          draft_quoted(draft, draft_join(draft, descriptor_path->keys, ",")),
-	          descriptor_path->conditions->len ? ", " : "", draft_join(draft, descriptor_path->conditions, ", "));
-	rule_unless(draft, descriptor_path->exceptions);
-	if (descriptor_path->counted_by->len)
-		rule_line(draft, "key: [%s]", draft_join(draft, descriptor_path->counted_by, ", "));
+	rule_begin(draft, descriptor->position, setting_text(setting_get(limit, "name"), path->name),
+	           path->description);
+	rule_line(draft, "match: {envoy.domain: %s, envoy.keys: %s%s%s}", draft_quoted(draft, path->domain),
+	          draft_quoted(draft, draft_join(draft, path->keys, ",")), path->conditions->len ? ", " : "",
+	          draft_join(draft, path->conditions, ", "));
+	rule_unless(draft, path->exceptions);
+	if (path->counted_by->len)
+		rule_line(draft, "key: [%s]", draft_join(draft, path->counted_by, ", "));
 	rule_line(draft, "algorithm: fixed-window\n    rate: %s", rate_of(limit));
 	if (setting_bool(setting_get(descriptor, "shadow_mode"), false))
 		rule_line(draft, "mode: shadow");
@@ -139,10 +138,10 @@ static void import_descriptors(const struct descriptor_path *parent, const struc
 	for (size_t i = 0; i < setting_count(descriptors) && !parent->draft->error; i++) {
 		const struct imported_setting *descriptor = setting_at(descriptors, i);
 		const struct imported_setting *limit = setting_get(descriptor, "rate_limit");
-		const struct descriptor_path descriptor_path = follow(parent, descriptors, i);
+		const struct descriptor_path path = path_to(parent, descriptors, i);
 		if (setting_count(limit))
-			write_rule(&descriptor_path, descriptor, limit);
-		import_descriptors(&descriptor_path, setting_get(descriptor, "descriptors"));
+			write_rule(&path, descriptor, limit);
+		import_descriptors(&path, setting_get(descriptor, "descriptors"));
 	}
 }
 
@@ -167,7 +166,6 @@ void import_envoy(struct draft *draft, char *const *paths)
 		struct imported_setting *root = setting_root(draft, *paths);
 		setting_add_yaml(root, text, false);
 		import_domain(root);
-		setting_free(root);
 	}
 	g_string_append(draft->sections, "envoy: {listen: \"127.0.0.1:8081\"}\n");
 }

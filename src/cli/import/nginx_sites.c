@@ -1,7 +1,6 @@
 #include "cli/import/nginx_sites.h"
 
 #include "cli/import/pattern.h"
-#include "rules/yaml/document.h"
 #include "util/macros.h"
 
 /* The settings in force in a block: limits[0] for limit_req, limits[1] for limit_conn. */
@@ -54,7 +53,7 @@ static const char *value_in(struct draft *draft, const GPtrArray *block, const c
 }
 
 /* A block inherits limits only if it has none of its own. */
-static struct nginx_scope enter(struct draft *draft, struct nginx_scope scope, const GPtrArray *block)
+static struct nginx_scope inner_scope(struct draft *draft, struct nginx_scope scope, const GPtrArray *block)
 {
 	for (size_t i = 0; i < LENGTH_OF(scope.limits); i++) {
 		const char *name = i ? "limit_conn" : "limit_req";
@@ -70,19 +69,19 @@ static struct nginx_scope enter(struct draft *draft, struct nginx_scope scope, c
 	return scope;
 }
 
-static GPtrArray *uses_in(struct draft *draft, const struct nginx_scope *scope)
+static GPtrArray *limits_in(struct draft *draft, const struct nginx_scope *scope)
 {
-	GPtrArray *uses = draft_list(draft);
+	GPtrArray *limits = draft_list(draft);
 	for (size_t i = 0; i < LENGTH_OF(scope->limits); i++)
 		for (guint j = 0; j < scope->limits[i].directives->len; j++) {
-			struct nginx_limit *use = draft_keep(draft, g_new(struct nginx_limit, 1));
-			*use = (struct nginx_limit){ scope->limits[i].directives->pdata[j], scope->limits[i].status,
-				                     scope->limits[i].is_dry_run, NULL };
-			use->identity = draft_text(draft, "%s %s %d", draft_join(draft, use->directive->words, " "),
-			                           use->status ? use->status : "", use->is_dry_run);
-			g_ptr_array_add(uses, use);
+			struct nginx_limit *limit = draft_keep(draft, g_new(struct nginx_limit, 1));
+			*limit = (struct nginx_limit){ scope->limits[i].directives->pdata[j], scope->limits[i].status,
+				                       scope->limits[i].is_dry_run, NULL };
+			limit->identity = draft_text(draft, "%s %s %d", draft_join(draft, limit->directive->words, " "),
+			                             limit->status ? limit->status : "", limit->is_dry_run);
+			g_ptr_array_add(limits, limit);
 		}
-	return uses;
+	return limits;
 }
 
 static void omit_limits(struct draft *draft, const GPtrArray *block, const char *reason)
@@ -101,7 +100,7 @@ static GPtrArray *regex_paths(struct draft *draft, const char *regex, const char
 	GPtrArray *paths = patterns_of_regex(draft, regex, false);
 	for (guint i = 0; paths && i < paths->len; i++)
 		if (*(char *)paths->pdata[i] == '*' && strlen(outer_prefix) > 1)
-			paths->pdata[i] = (void *)draft_text(draft, "%s%s", outer_prefix, (char *)paths->pdata[i]);
+			paths->pdata[i] = draft_text(draft, "%s%s", outer_prefix, (char *)paths->pdata[i]);
 	return paths;
 }
 
@@ -120,8 +119,7 @@ static void read_location(struct site_finder *finder, const struct nginx_directi
 		                                : *both == '^' ? LOCATION_FIRM_PREFIX
 		                                               : LOCATION_PREFIX;
 		*location = (struct nginx_location){ kind, strlen(path), draft_list(draft), NULL };
-		g_ptr_array_add(location->paths,
-		                (void *)draft_text(draft, "%s%s", path, kind == LOCATION_EXACT ? "" : "*"));
+		g_ptr_array_add(location->paths, draft_text(draft, "%s%s", path, kind == LOCATION_EXACT ? "" : "*"));
 		scope->prefix = path;
 	}
 }
@@ -133,7 +131,7 @@ static void add_locations(struct site_finder *finder, struct nginx_site *site, c
 	const GPtrArray *directives = find_all(draft, block, "location");
 	for (guint i = 0; i < directives->len; i++) {
 		const struct nginx_directive *directive = directives->pdata[i];
-		struct nginx_scope scope = enter(draft, *outer, directive->block);
+		struct nginx_scope scope = inner_scope(draft, *outer, directive->block);
 		struct nginx_location *location = draft_keep(draft, g_new0(struct nginx_location, 1));
 		read_location(finder, directive, &scope, location);
 		if (!location->paths) {
@@ -147,7 +145,7 @@ static void add_locations(struct site_finder *finder, struct nginx_site *site, c
 		}
 		add_locations(finder, site, directive->block, &scope); /* nested expressions are tried first */
 		location->rank = location->kind == LOCATION_REGEX ? finder->regex_rank-- : location->rank;
-		location->uses = uses_in(draft, &scope);
+		location->limits = limits_in(draft, &scope);
 		g_ptr_array_add(site->locations, location);
 	}
 }
@@ -162,7 +160,7 @@ static bool add_hosts(struct site_finder *finder, struct nginx_site *site, const
 		if (!hosts)
 			return false;
 		if (*name == '.')
-			g_ptr_array_add(hosts, (void *)draft_text(draft, "*%s", name++));
+			g_ptr_array_add(hosts, draft_text(draft, "*%s", name++));
 		if (*name && *name != '~' && strcmp(name, "_") != 0)
 			g_ptr_array_add(hosts, (void *)name);
 		for (guint j = 0; j < hosts->len; j++)
@@ -197,9 +195,9 @@ static void add_site(struct site_finder *finder, struct file_position position, 
 		omit_limits(draft, block, "its server has no name of its own, and rules do not see ports");
 		return;
 	}
-	const struct nginx_scope scope = enter(draft, *outer, block);
+	const struct nginx_scope scope = inner_scope(draft, *outer, block);
 	struct nginx_location *rest = draft_keep(draft, g_new(struct nginx_location, 1));
-	*rest = (struct nginx_location){ LOCATION_SERVER, 0, draft_list(draft), uses_in(draft, &scope) };
+	*rest = (struct nginx_location){ LOCATION_SERVER, 0, draft_list(draft), limits_in(draft, &scope) };
 	g_ptr_array_add(rest->paths, "/*");
 	g_ptr_array_add(site->locations, rest);
 	add_locations(finder, site, block, &scope);
@@ -210,7 +208,7 @@ static void add_site(struct site_finder *finder, struct file_position position, 
 static void add_sites(struct site_finder *finder, const GPtrArray *http, struct file_position position)
 {
 	struct draft *draft = finder->draft;
-	const struct nginx_scope scope = enter(draft, (struct nginx_scope){ .prefix = "" }, http);
+	const struct nginx_scope scope = inner_scope(draft, (struct nginx_scope){ .prefix = "" }, http);
 	GPtrArray *servers = find_all(draft, http, "server");
 	const struct nginx_directive *fallback = NULL;
 	for (guint i = servers->len; i--;) {
@@ -242,7 +240,7 @@ static void scan_directives(struct site_finder *finder, const GPtrArray *block)
 		}
 		if (zone && g_str_has_suffix(directive_word(directive, 0), "_zone"))
 			g_hash_table_insert(finder->sites.zones,
-			                    (void *)draft_text(finder->draft, "%.*s", (int)strcspn(zone, ":"), zone),
+			                    draft_text(finder->draft, "%.*s", (int)strcspn(zone, ":"), zone),
 			                    directive);
 		if (directive_is(directive, "limit_rate"))
 			draft_omit(finder->draft, directive->position,
@@ -256,10 +254,7 @@ static void scan_directives(struct site_finder *finder, const GPtrArray *block)
 
 struct nginx_sites nginx_sites_find(struct draft *draft, const GPtrArray *directives)
 {
-	g_autoptr(GHashTable) taken_hosts = g_hash_table_new(g_str_hash, g_str_equal);
-	struct site_finder finder = {
-		draft, { draft_list(draft), g_hash_table_new(g_str_hash, g_str_equal) }, taken_hosts, SIZE_MAX
-	};
+	struct site_finder finder = { draft, { draft_list(draft), draft_table(draft) }, draft_table(draft), SIZE_MAX };
 	scan_directives(&finder, directives);
 	/* A file from conf.d has no `http` around it. */
 	GPtrArray *http = draft_list(draft);

@@ -23,7 +23,7 @@ struct nginx_location {
 	enum location_kind kind;
 	size_t rank; /* among its kind, the highest wins */
 	GPtrArray *paths;
-	GPtrArray *uses;
+	GPtrArray *limits;
 };
 
 struct nginx_site {
@@ -35,7 +35,7 @@ struct nginx_site {
 
 struct nginx_sites {
 	GPtrArray *all;
-	GHashTable *zones; /* their directives, by name; the caller frees it */
+	GHashTable *zones; /* their directives, by name */
 };
 
 struct nginx_sites nginx_sites_find(struct draft *draft, const GPtrArray *directives);

@@ -15,7 +15,7 @@ struct regex_expansion {
 	bool failed;
 };
 
-static GPtrArray *just(struct regex_expansion *expansion, const char *text)
+static GPtrArray *list_of(struct regex_expansion *expansion, const char *text)
 {
 	GPtrArray *list = draft_list(expansion->draft);
 	g_ptr_array_add(list, (void *)text);
@@ -34,11 +34,11 @@ static GPtrArray *expand_choices(struct regex_expansion *expansion);
 static GPtrArray *expand_atom(struct regex_expansion *expansion)
 {
 	if (take(expansion, ".*"))
-		return just(expansion, "*");
+		return list_of(expansion, "*");
 	if (take(expansion, "^"))
-		return just(expansion, START);
+		return list_of(expansion, START);
 	if (take(expansion, "$"))
-		return just(expansion, END);
+		return list_of(expansion, END);
 	if (take(expansion, "(?:") || take(expansion, "(")) {
 		GPtrArray *choices = expand_choices(expansion);
 		expansion->failed |= !take(expansion, ")");
@@ -49,21 +49,21 @@ static GPtrArray *expand_atom(struct regex_expansion *expansion)
 	expansion->at += letter != '\0';
 	expansion->failed |= strchr(is_escaped ? "*{}" : "*{}.+?[]", letter) || (unsigned char)letter < ' ' ||
 	                     (is_escaped && (is_letter(letter) || is_digit(letter)));
-	return just(expansion, draft_text(expansion->draft, "%c", letter));
+	return list_of(expansion, draft_text(expansion->draft, "%c", letter));
 }
 
 static GPtrArray *expand_sequence(struct regex_expansion *expansion)
 {
-	GPtrArray *heads = just(expansion, "");
+	GPtrArray *heads = list_of(expansion, "");
 	while (!expansion->failed && !strchr("|)", *expansion->at)) {
 		GPtrArray *tails = expand_atom(expansion), *wholes = draft_list(expansion->draft);
 		if (take(expansion, "?"))
 			g_ptr_array_add(tails, "");
 		expansion->failed |= heads->len * tails->len > PATTERNS_MAX;
 		for (guint i = 0; !expansion->failed && i < heads->len * tails->len; i++)
-			g_ptr_array_add(wholes, (void *)draft_text(expansion->draft, "%s%s",
-			                                           (char *)heads->pdata[i / tails->len],
-			                                           (char *)tails->pdata[i % tails->len]));
+			g_ptr_array_add(wholes,
+			                draft_text(expansion->draft, "%s%s", (char *)heads->pdata[i / tails->len],
+			                           (char *)tails->pdata[i % tails->len]));
 		heads = wholes;
 	}
 	return heads;

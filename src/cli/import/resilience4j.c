@@ -197,12 +197,11 @@ void import_resilience4j(struct draft *draft, char *const *paths)
 		{ "retry", import_retry },
 		{ "timelimiter", import_time_limiter },
 	};
-	struct imported_setting *root = spring_config_read(draft, paths, "resilience4j");
-	const struct imported_setting *all = setting_get(root, "resilience4j");
+	const struct imported_setting *all =
+	        setting_get(spring_config_read(draft, paths, "resilience4j"), "resilience4j");
 	for (size_t i = 0; i < LENGTH_OF(modules); i++)
 		import_module(setting_get(all, modules[i].name), modules[i].import);
 	setting_list_unread(all);
-	setting_free(root);
 	g_string_append(draft->sections,
 	                "# Callers send an instance's name as the attribute `resource`.\n" DRAFT_API_SECTION);
 }

@@ -246,7 +246,7 @@ static void import_parameter(struct sentinel_rule *source)
 	const bool counts_threads = choice(source, "grade", 1, 1) == GRADE_THREADS;
 	const double count = number(source, "count", 0);
 	const char *limit = parameter_limit(source, count, "\n    ");
-	g_ptr_array_add(source->key, (void *)draft_text(draft, "arg.%.0f", number(source, "paramIdx", 0)));
+	g_ptr_array_add(source->key, draft_text(draft, "arg.%.0f", number(source, "paramIdx", 0)));
 	setting_get(source->rule, "limitApp"); /* Sentinel ignores it here too */
 	begin(source, "hot");
 	write_key(source, true);
@@ -394,7 +394,7 @@ static void collect_rule(GPtrArray *rules, struct imported_setting *record)
 
 static GHashTable *find_named_origins(struct draft *draft, const GPtrArray *rules)
 {
-	GHashTable *origins = g_hash_table_new(g_str_hash, g_str_equal);
+	GHashTable *origins = draft_table(draft);
 	for (guint i = 0; i < rules->len; i++) {
 		const struct sentinel_rule source = { draft, rules->pdata[i], .resource = "" };
 		const char *caller = text(&source, "limitApp", ""), *resource = text(&source, "resource", "");
@@ -420,16 +420,14 @@ void import_sentinel(struct draft *draft, char *const *paths)
 		for (size_t i = 0; root->is_list && i < setting_count(root); i++)
 			collect_rule(rules, setting_at(root, i));
 	}
-	g_autoptr(GHashTable) origins = find_named_origins(draft, rules);
+	GHashTable *origins = find_named_origins(draft, rules);
 	for (guint i = 0; i < rules->len && !draft->error; i++) {
 		struct sentinel_rule source = { draft, rules->pdata[i], origins, .key = draft_list(draft) };
 		source.resource = text(&source, "resource", "");
 		import_rule(&source);
 	}
-	for (guint i = 0; i < roots->len; i++) {
+	for (guint i = 0; i < roots->len; i++)
 		setting_list_unread(roots->pdata[i]);
-		setting_free(roots->pdata[i]);
-	}
 	g_string_append(draft->sections,
 	                "# Callers send the attributes `resource` (for a URL: `path` and `method`), `origin` for the\n"
 	                "# calling application, `entrance` for the call chain, and `arg.0`, `arg.1`... for "

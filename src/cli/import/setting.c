@@ -28,29 +28,17 @@ bool setting_names_match(const char *first, const char *second)
 
 struct imported_setting *setting_root(struct draft *draft, const char *file)
 {
-	struct imported_setting *root = draft_keep(draft, g_new0(struct imported_setting, 1));
+	struct imported_setting *root = draft_keep(draft, g_new(struct imported_setting, 1));
 	*root = (struct imported_setting){ .draft = draft, .name = "the file", .position = { file, 0 } };
 	return root;
-}
-
-void setting_free(struct imported_setting *root)
-{
-	if (!root->children)
-		return;
-	for (guint i = 0; i < root->children->len; i++)
-		setting_free(root->children->pdata[i]);
-	g_ptr_array_unref(root->children);
-	g_tree_unref(root->by_name);
-	root->children = NULL;
-	root->by_name = NULL;
 }
 
 struct imported_setting *setting_add(struct imported_setting *parent, const char *name, struct file_position position)
 {
 	if (!parent->children) {
 		draft_count_value(parent->draft, position, 0);
-		parent->children = g_ptr_array_new();
-		parent->by_name = g_tree_new(compare_names);
+		parent->children = draft_list(parent->draft);
+		parent->by_name = draft_own(parent->draft, g_tree_new(compare_names), (GDestroyNotify)g_tree_unref);
 	}
 	struct imported_setting *child = g_tree_lookup(parent->by_name, name);
 	if (child)
@@ -69,7 +57,8 @@ static struct imported_setting *add_item(struct imported_setting *list, const ch
                                          struct file_position position)
 {
 	if (list->is_list && list->position.file != position.file) {
-		setting_free(list);
+		list->children = NULL;
+		list->by_name = NULL;
 		list->position = position;
 	}
 	list->is_list = true;
@@ -211,7 +200,7 @@ const char *setting_text(const struct imported_setting *setting, const char *oth
 static const char *trimmed_text(const struct imported_setting *setting)
 {
 	const char *text = setting_text(setting, NULL);
-	text = text ? g_strstrip((char *)draft_text(setting->draft, "%s", text)) : NULL;
+	text = text ? g_strstrip(draft_text(setting->draft, "%s", text)) : NULL;
 	return text && *text ? text : NULL;
 }
 

@@ -16,9 +16,8 @@ struct imported_setting {
 	bool has_placeholders; /* on a root: values may hold Spring's ${name:default} */
 };
 
-/* The caller frees a root; its settings go with it. */
+/* The tree lives as long as the draft. */
 struct imported_setting *setting_root(struct draft *draft, const char *file);
-void setting_free(struct imported_setting *root);
 
 /* Finds or adds a child. */
 struct imported_setting *setting_add(struct imported_setting *parent, const char *name, struct file_position position);

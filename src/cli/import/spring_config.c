@@ -1,13 +1,12 @@
 #include "cli/import/spring_config.h"
 
-#include <string.h>
-
 #define DOCUMENTS_MAX 100
 #define SPACES " \t\f"
 
 /* Returns: where the text ends, at the first of `stops` that has no backslash before it. */
 static const char *read_escaped(const char *at, const char *stops, GString *out)
 {
+	static const char letters[] = "tnrf", meanings[] = "\t\n\r\f";
 	for (; *at && !strchr(stops, *at); at++) {
 		if (*at != '\\' || !at[1]) {
 			g_string_append_c(out, *at);
@@ -16,8 +15,8 @@ static const char *read_escaped(const char *at, const char *stops, GString *out)
 			g_string_append_unichar(out, (gunichar)g_ascii_strtoull(digits, NULL, 16));
 			at += 4;
 		} else {
-			const char *letter = strchr("tnrf", *at);
-			g_string_append_c(out, letter ? "\t\n\r\f"[strcspn("tnrf", (char[]){ *at, 0 })] : *at);
+			const char *letter = strchr(letters, *at);
+			g_string_append_c(out, letter ? meanings[letter - letters] : *at);
 		}
 	}
 	return at;
@@ -88,7 +87,6 @@ static void add_unless_for_profile(struct imported_setting *root, const char *te
 		draft_omit(root->draft, profile->position,
 		           "the settings of a profile; to import them, save them as a file without the profile's name, "
 		           "and give that file last");
-	setting_free(alone);
 }
 
 /* The first line that is not blank or a comment decides: `name=value` is not a YAML map. */

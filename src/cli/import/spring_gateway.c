@@ -7,8 +7,8 @@
 #include "rules/yaml/document.h"
 #include "util/macros.h"
 
-/* A predicate or a filter, written as Name=a,b or as a name and its args. */
-struct spring_component {
+/* A predicate is written as Name=a,b or as a name and its args, as a filter is. */
+struct spring_predicate {
 	const char *name;
 	struct file_position position;
 	const struct imported_setting *args; /* NULL in the short form */
@@ -35,7 +35,7 @@ static void add_values(struct draft *draft, GPtrArray *values, const char *list)
 	g_auto(GStrv) items = g_strsplit(list, ",", -1);
 	for (char **item = items; *item; item++)
 		if (*g_strstrip(*item))
-			g_ptr_array_add(values, (void *)draft_text(draft, "%s", *item));
+			g_ptr_array_add(values, draft_text(draft, "%s", *item));
 }
 
 static void add_arguments(GPtrArray *values, const struct imported_setting *args)
@@ -46,87 +46,81 @@ static void add_arguments(GPtrArray *values, const struct imported_setting *args
 		add_arguments(values, setting_at(args, i));
 }
 
-static const char *name_of_part(const struct imported_setting *setting)
+static const char *name_of(const struct imported_setting *setting)
 {
 	const char *name = setting->value ? setting->value : setting_text(setting_get(setting, "name"), "");
-	return g_strstrip((char *)draft_text(setting->draft, "%.*s", (int)strcspn(name, "="), name));
+	return g_strstrip(draft_text(setting->draft, "%.*s", (int)strcspn(name, "="), name));
 }
 
-static struct spring_component read_predicate(const struct imported_setting *setting)
+static struct spring_predicate read_predicate(const struct imported_setting *setting)
 {
-	struct spring_component part = { name_of_part(setting), setting->position, setting_get(setting, "args"),
-		                         draft_list(setting->draft) };
+	struct spring_predicate predicate = { name_of(setting), setting->position, setting_get(setting, "args"),
+		                              draft_list(setting->draft) };
 	const char *equals = setting->value ? strchr(setting_text(setting, ""), '=') : NULL;
 	if (equals)
-		add_values(setting->draft, part.values, equals + 1);
-	add_arguments(part.values, part.args);
-	return part;
-}
-
-static const char *replaced(struct draft *draft, const char *text, const char *regex, const char *replacement)
-{
-	g_autoptr(GRegex) compiled = g_regex_new(regex, G_REGEX_RAW, 0, NULL);
-	return draft_keep(draft, g_regex_replace(compiled, text, -1, 0, replacement, 0, NULL));
+		add_values(setting->draft, predicate.values, equals + 1);
+	add_arguments(predicate.values, predicate.args);
+	return predicate;
 }
 
 /* Spring's * stays within a segment, as our {NAME} does; its ** is our *. */
-static const char *own_path(struct draft *draft, struct file_position position, const char *path)
+static char *translate_path(struct draft *draft, struct file_position position, const char *path)
 {
-	const char *plain = replaced(draft, path, "\\{(\\w+):(?:[^{}]|\\{[^{}]*\\})*\\}", "{\\1}");
+	const char *plain = draft_replaced(draft, path, "\\{(\\w+):(?:[^{}]|\\{[^{}]*\\})*\\}", "{\\1}");
 	if (strcmp(plain, path) != 0)
 		draft_differs(draft, position,
 		              "a path variable matches any segment: its regular expression is dropped");
 	g_auto(GStrv) segments = g_strsplit(plain, "/", -1);
-	GPtrArray *own = draft_list(draft);
+	GPtrArray *translated = draft_list(draft);
 	for (char **segment = segments; *segment; segment++) {
 		const char *text = *segment;
 		if (!strcmp(text, "**") || g_str_has_prefix(text, "{*"))
 			text = "*";
 		else if (!strcmp(text, "*"))
-			text = draft_text(draft, "{segment%u}", own->len);
+			text = draft_text(draft, "{segment%u}", translated->len);
 		else if (strchr(text, '*'))
 			draft_differs(draft, position, "a * beside other text in a path also matches slashes");
-		g_ptr_array_add(own, (void *)text);
+		g_ptr_array_add(translated, (void *)text);
 	}
-	return draft_join(draft, own, "/");
+	return draft_join(draft, translated, "/");
 }
 
-/* Returns: the attribute, with part->values made into its patterns, or NULL if there is no equivalent. */
-static const char *translate_named(struct draft *draft, struct spring_component *part, const char *prefix)
+/* Returns: the attribute, with predicate->values made into its patterns, or NULL if there is no equivalent. */
+static const char *translate_named(struct draft *draft, struct spring_predicate *predicate, const char *prefix)
 {
-	const struct imported_setting *regex = setting_get(part->args, "regexp");
-	if (regex && g_strcmp0(regex->value, part->values->len ? part->values->pdata[0] : NULL) == 0 &&
-	    part->values->len == 2)
-		g_ptr_array_add(part->values, g_ptr_array_steal_index(part->values, 0));
-	if (!part->values->len || part->values->len > 2)
+	const struct imported_setting *regex = setting_get(predicate->args, "regexp");
+	if (regex && g_strcmp0(regex->value, predicate->values->len ? predicate->values->pdata[0] : NULL) == 0 &&
+	    predicate->values->len == 2)
+		g_ptr_array_add(predicate->values, g_ptr_array_steal_index(predicate->values, 0));
+	if (!predicate->values->len || predicate->values->len > 2)
 		return NULL;
-	const char *attribute = draft_text(draft, "%s.%s", prefix, (char *)part->values->pdata[0]);
-	const char *expression = part->values->len == 2 ? part->values->pdata[1] : ".*";
-	part->values = patterns_of_regex(draft, strcmp(expression, ".+") ? expression : ".*", true);
-	return part->values ? attribute : NULL;
+	const char *attribute = draft_text(draft, "%s.%s", prefix, (char *)predicate->values->pdata[0]);
+	const char *expression = predicate->values->len == 2 ? predicate->values->pdata[1] : ".*";
+	predicate->values = patterns_of_regex(draft, strcmp(expression, ".+") ? expression : ".*", true);
+	return predicate->values ? attribute : NULL;
 }
 
-static const char *translate(struct draft *draft, struct spring_component *part)
+static const char *translate(struct draft *draft, struct spring_predicate *predicate)
 {
-	GPtrArray *values = part->values;
-	if (!strcmp(part->name, "Path")) {
+	GPtrArray *values = predicate->values;
+	if (!strcmp(predicate->name, "Path")) {
 		if (values->len && g_strv_contains(NAMES("true", "false"), values->pdata[values->len - 1]))
 			g_ptr_array_set_size(values, (int)values->len - 1); /* matchTrailingSlash */
 		for (guint i = 0; i < values->len; i++)
-			values->pdata[i] = (void *)own_path(draft, part->position, values->pdata[i]);
+			values->pdata[i] = translate_path(draft, predicate->position, values->pdata[i]);
 		return strchr(draft_join(draft, values, ""), '?') ? NULL : "path";
 	}
-	if (!strcmp(part->name, "Host")) {
+	if (!strcmp(predicate->name, "Host")) {
 		for (guint i = 0; i < values->len; i++)
-			values->pdata[i] = (void *)replaced(draft, replaced(draft, values->pdata[i], ":\\d+$", ""),
-			                                    "\\*+|\\{[^}]*\\}", "*");
+			values->pdata[i] = draft_replaced(draft, draft_replaced(draft, values->pdata[i], ":\\d+$", ""),
+			                                  "\\*+|\\{[^}]*\\}", "*");
 		return "host";
 	}
-	if (g_strv_contains(NAMES("Header", "Query", "Cookie"), part->name))
-		return translate_named(draft, part, draft_keep(draft, g_ascii_strdown(part->name, -1)));
-	if (g_strv_contains(NAMES("RemoteAddr", "XForwardedRemoteAddr"), part->name))
+	if (g_strv_contains(NAMES("Header", "Query", "Cookie"), predicate->name))
+		return translate_named(draft, predicate, draft_keep(draft, g_ascii_strdown(predicate->name, -1)));
+	if (g_strv_contains(NAMES("RemoteAddr", "XForwardedRemoteAddr"), predicate->name))
 		return "ip";
-	return strcmp(part->name, "Method") ? NULL : "method";
+	return strcmp(predicate->name, "Method") ? NULL : "method";
 }
 
 static struct spring_route *read_route(const struct imported_setting *setting)
@@ -142,17 +136,17 @@ static struct spring_route *read_route(const struct imported_setting *setting)
 		                        NULL };
 	const struct imported_setting *predicates = setting_get(setting, "predicates");
 	for (size_t i = 0; i < setting_count(predicates); i++) {
-		struct spring_component part = read_predicate(setting_at(predicates, i));
-		const char *attribute = translate(draft, &part);
-		if (!attribute || !part.values->len) {
-			route->unsupported = part.name;
+		struct spring_predicate predicate = read_predicate(setting_at(predicates, i));
+		const char *attribute = translate(draft, &predicate);
+		if (!attribute || !predicate.values->len) {
+			route->unsupported = predicate.name;
 			continue;
 		}
 		if (!strcmp(attribute, "path"))
-			route->paths = part.values;
+			route->paths = predicate.values;
 		const char *name = strchr(attribute, '.') ? draft_quoted(draft, attribute) : attribute;
 		g_ptr_array_add(route->conditions,
-		                (void *)draft_text(draft, "%s: %s", name, draft_quoted_list(draft, part.values)));
+		                draft_text(draft, "%s: %s", name, draft_quoted_list(draft, predicate.values)));
 	}
 	if (!route->paths->len)
 		g_ptr_array_add(route->paths, "*");
@@ -172,7 +166,7 @@ static void write_match(const struct spring_gateway *gateway, guint index)
 		if (earlier->unsupported || !earlier->conditions->len)
 			rule_differs(draft, "requests that route %s took first may now count here too", earlier->id);
 		else
-			g_ptr_array_add(exceptions, (void *)draft_join(draft, earlier->conditions, ", "));
+			g_ptr_array_add(exceptions, draft_join(draft, earlier->conditions, ", "));
 	}
 	if (route->conditions->len)
 		rule_line(draft, "match: {%s}", draft_join(draft, route->conditions, ", "));
@@ -270,7 +264,7 @@ static void import_filters(const struct spring_gateway *gateway, guint index, co
 {
 	for (size_t i = 0; i < setting_count(filters); i++) {
 		const struct imported_setting *filter = setting_at(filters, i);
-		const char *name = name_of_part(filter);
+		const char *name = name_of(filter);
 		if (!strcmp(name, "RequestRateLimiter"))
 			import_limiter(gateway, index, filter);
 		else if (!strcmp(name, "CircuitBreaker"))
@@ -314,7 +308,6 @@ void import_spring_gateway(struct draft *draft, char *const *paths)
 	struct imported_setting *root = spring_config_read(draft, paths, "spring.cloud.gateway");
 	for (const char *const *name = NAMES("", ".server.webflux", ".server.webmvc", ".mvc"); *name; name++)
 		import_routes(draft, setting_get(root, draft_text(draft, "spring.cloud.gateway%s", *name)));
-	setting_free(root);
 	g_string_append(draft->sections, DRAFT_GATEWAY_HINT
 	                "#   limit_headers: [ratelimit, spring]  # X-RateLimit-Remaining and the rest\n");
 }

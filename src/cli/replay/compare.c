@@ -1,15 +1,73 @@
 #include "cli/replay/compare.h"
 
+#include <glib.h>
 #include <inttypes.h>
 
 #include "cli/common/errors.h"
-#include "cli/replay/burst.h"
 #include "cli/replay/summary.h"
 #include "core/limiter/keyed_limiter.h"
 #include "rules/config/algorithm_names.h"
 #include "rules/config/rule.h"
 
-#define OFFERED_SERIES ALGORITHM_COUNT
+/* Measures the largest cost admitted for any one key within one period, exactly and independently of any algorithm. It
+ * holds the admissions of about the last period. */
+struct burst_meter {
+	int64_t period_ns;
+	uint64_t worst;
+	GHashTable *keys;
+	guint prune_at;
+};
+
+struct burst_charge {
+	int64_t due_ns;
+	uint64_t cost;
+};
+
+struct key_history {
+	uint64_t key;
+	uint64_t total;
+	GQueue charges;
+};
+
+static void free_history(void *history)
+{
+	g_queue_clear_full(&((struct key_history *)history)->charges, g_free);
+	g_free(history);
+}
+
+static void drop_until(struct key_history *history, int64_t time_ns)
+{
+	for (const struct burst_charge *oldest;
+	     (oldest = g_queue_peek_head(&history->charges)) && oldest->due_ns <= time_ns;) {
+		history->total -= oldest->cost;
+		g_free(g_queue_pop_head(&history->charges));
+	}
+}
+
+static gboolean is_idle(void *history, G_GNUC_UNUSED void *same, void *time_ns)
+{
+	drop_until(history, *(int64_t *)time_ns);
+	return g_queue_is_empty(&((struct key_history *)history)->charges);
+}
+
+/* Records a request that arrived at now_ns and goes ahead at due_ns. Neither may be earlier than the key's last. */
+static void burst_meter_add(struct burst_meter *meter, uint64_t key, uint64_t cost, int64_t now_ns, int64_t due_ns)
+{
+	if (g_hash_table_size(meter->keys) > meter->prune_at) {
+		g_hash_table_foreach_remove(meter->keys, is_idle, &(int64_t){ now_ns - meter->period_ns });
+		meter->prune_at = 2 * g_hash_table_size(meter->keys) + 1024;
+	}
+	struct key_history *history = g_hash_table_lookup(meter->keys, &key);
+	if (!history) {
+		history = g_memdup2(&(struct key_history){ .key = key }, sizeof *history);
+		g_hash_table_add(meter->keys, history);
+	}
+	drop_until(history, due_ns - meter->period_ns);
+	g_queue_push_tail(&history->charges,
+	                  g_memdup2(&(struct burst_charge){ due_ns, cost }, sizeof(struct burst_charge)));
+	history->total += cost;
+	meter->worst = MAX(meter->worst, history->total);
+}
 
 struct algorithm_run {
 	struct keyed_limiter *keyed_limiter;
@@ -21,11 +79,11 @@ struct algorithm_run {
 struct comparison {
 	const struct rule *rule;
 	struct algorithm_run runs[ALGORITHM_COUNT];
-	struct timeline timeline;
+	struct timeline *timeline;
 };
 
 /* The same rate, with whichever of the other settings this algorithm has too. */
-static struct penstock_limit restated(const struct penstock_limit *limit, enum penstock_algorithm algorithm)
+static struct penstock_limit limit_as(const struct penstock_limit *limit, enum penstock_algorithm algorithm)
 {
 	struct penstock_limit other = *limit;
 	other.algorithm = algorithm;
@@ -43,7 +101,7 @@ static int start_run(const struct penstock_rules *rules, const struct rule *rule
 	struct penstock_limit *limits = g_new(struct penstock_limit, rule->limit_count);
 	const char *problem = NULL;
 	for (size_t index = 0; index < rule->limit_count && !problem; index++) {
-		limits[index] = restated(&rule->limits[index], algorithm);
+		limits[index] = limit_as(&rule->limits[index], algorithm);
 		problem = penstock_limit_problem(&limits[index]);
 	}
 	const struct keyed_limiter_options options = { limits, rule->limit_count, rules->memory_bytes,
@@ -56,7 +114,8 @@ static int start_run(const struct penstock_rules *rules, const struct rule *rule
 		            problem ? problem : "it needs more `memory`");
 		return EXIT_BAD_INPUT;
 	}
-	burst_meter_init(&run->burst, rule->limits->period_ns);
+	run->burst.period_ns = rule->limits->period_ns;
+	run->burst.keys = g_hash_table_new_full(g_int64_hash, g_int64_equal, free_history, NULL);
 	return EXIT_OK;
 }
 
@@ -80,14 +139,15 @@ static const struct rule *choose_rule(const struct penstock_rules *rules, const 
 	return fitting == 1 ? chosen : NULL;
 }
 
-int comparison_new(const struct penstock_rules *rules, const char *name, struct comparison **comparison)
+int comparison_new(const struct penstock_rules *rules, const char *name, struct timeline *timeline,
+                   struct comparison **comparison)
 {
 	const struct rule *rule = choose_rule(rules, name);
 	if (!rule)
 		return EXIT_BAD_INPUT;
 	struct comparison *made = *comparison = g_new0(struct comparison, 1);
 	made->rule = rule;
-	timeline_init(&made->timeline, ALGORITHM_COUNT + 1);
+	made->timeline = timeline;
 	int status = EXIT_OK;
 	for (unsigned index = 0; index < ALGORITHM_COUNT && status == EXIT_OK; index++)
 		status = start_run(rules, rule, PENSTOCK_TOKEN_BUCKET + index, &made->runs[index]);
@@ -100,9 +160,8 @@ void comparison_free(struct comparison *comparison)
 		return;
 	for (struct algorithm_run *run = comparison->runs; run < comparison->runs + ALGORITHM_COUNT; run++) {
 		ps_keyed_limiter_free(run->keyed_limiter);
-		burst_meter_destroy(&run->burst);
+		g_clear_pointer(&run->burst.keys, g_hash_table_destroy);
 	}
-	timeline_destroy(&comparison->timeline);
 	g_free(comparison);
 }
 
@@ -114,7 +173,6 @@ static void try_request(struct comparison *comparison, int64_t time_ns, const st
 		.limit_index = (uint32_t)(outcome->limit - comparison->rule->limits),
 		.cost = outcome->cost,
 	};
-	timeline_count(&comparison->timeline, OFFERED_SERIES, time_ns);
 	for (size_t index = 0; index < ALGORITHM_COUNT; index++) {
 		struct algorithm_run *run = &comparison->runs[index];
 		charge.keyed_limiter = run->keyed_limiter;
@@ -122,10 +180,10 @@ static void try_request(struct comparison *comparison, int64_t time_ns, const st
 		const int64_t wait_ns = charge.decision.wait_ns;
 		run->counts.requests++;
 		verdict_counts_add(&run->counts, charge.decision.verdict, wait_ns);
+		timeline_count(comparison->timeline, index, time_ns, allowed, wait_ns);
 		if (!allowed)
 			continue;
 		run->total_wait_ns += (double)wait_ns;
-		timeline_count(&comparison->timeline, index, time_ns + wait_ns);
 		if (!charge.limit_index)
 			burst_meter_add(&run->burst, charge.key.low, charge.cost, time_ns, time_ns + wait_ns);
 	}
@@ -141,7 +199,6 @@ void comparison_add(struct comparison *comparison, int64_t time_ns, const struct
 void comparison_print(FILE *out, const struct comparison *comparison)
 {
 	const struct penstock_rule *rule = &comparison->rule->public;
-	char amount[PENSTOCK_AMOUNT_SIZE];
 	fprintf(out, "\n%s on its own, under each algorithm:\n%-14s %10s %10s %12s %10s %10s %13s %10s\n", rule->name,
 	        "algorithm", "allowed", "refused", "worst burst", "delayed", "mean wait", "longest wait", "memory");
 	for (size_t index = 0; index < ALGORITHM_COUNT; index++) {
@@ -152,21 +209,12 @@ void comparison_print(FILE *out, const struct comparison *comparison)
 		        counts->delayed ? (int64_t)(run->total_wait_ns / (double)counts->delayed) : 0;
 		fprintf(out, "%-14s %10" PRIu64 " %10" PRIu64 " %12s %10" PRIu64 " %10s %13s %7zuKiB\n",
 		        ps_algorithm_names[index], allowed, counts->requests - allowed,
-		        penstock_amount_format((struct penstock_amount){ run->burst.worst, rule->decimals }, amount),
-		        counts->delayed, wait_text(mean_wait_ns).text, wait_text(counts->longest_wait_ns).text,
+		        amount_text(rule, run->burst.worst).text, counts->delayed, wait_text(mean_wait_ns).text,
+		        wait_text(counts->longest_wait_ns).text,
 		        ps_keyed_limiter_usage(run->keyed_limiter).bytes / 1024);
 	}
 	fprintf(out,
 	        "The worst burst is the most that one key sent ahead in any span of one period. The rate is %s a "
 	        "period.\n",
-	        penstock_amount_format((struct penstock_amount){ comparison->rule->limits->count, rule->decimals },
-	                               amount));
-}
-
-void comparison_plot(FILE *out, const struct comparison *comparison)
-{
-	struct plot_panel panels[ALGORITHM_COUNT];
-	for (size_t index = 0; index < ALGORITHM_COUNT; index++)
-		panels[index] = (struct plot_panel){ ps_algorithm_names[index], OFFERED_SERIES, index };
-	plot_panels(out, &comparison->timeline, panels, ALGORITHM_COUNT);
+	        amount_text(rule, comparison->rule->limits->count).text);
 }

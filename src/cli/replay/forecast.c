@@ -13,18 +13,13 @@ struct forecast_line {
 	uint64_t visitors;
 };
 
-bool forecast_init(struct forecast *forecast, const struct penstock_rules *rules)
+bool forecast_init(struct forecast *forecast, const struct penstock_rules *rules, struct arena *arena)
 {
-	*forecast = (struct forecast){ 0 };
+	*forecast = (struct forecast){ .arena = arena };
 	for (size_t i = 0; i < penstock_rules_count(rules); i++)
 		forecast->has_rooms |= ps_rule_room(penstock_rules_at(rules, i)) != NULL;
-	forecast->rooms = ps_arena_zeroed(&forecast->arena, penstock_rules_count(rules) + 1, sizeof *forecast->rooms);
+	forecast->rooms = ps_arena_zeroed(forecast->arena, penstock_rules_count(rules) + 1, sizeof *forecast->rooms);
 	return forecast->rooms;
-}
-
-void forecast_destroy(struct forecast *forecast)
-{
-	ps_arena_free(&forecast->arena);
 }
 
 static struct forecast_line *line_of(struct forecast *forecast, const struct penstock_outcome *outcome)
@@ -35,9 +30,9 @@ static struct forecast_line *line_of(struct forecast *forecast, const struct pen
 		return &room->lines[place];
 	if (outcome->decision.verdict != PENSTOCK_DENY || room->line_count == LINES_MAX)
 		return NULL;
-	struct forecast_line *line = ARENA_APPEND(&forecast->arena, room->lines, room->line_count);
+	struct forecast_line *line = ARENA_APPEND(forecast->arena, room->lines, room->line_count);
 	if (line)
-		ps_map_add(&room->keys, &forecast->arena, outcome->key, (uint32_t)room->line_count - 1);
+		ps_map_add(&room->keys, forecast->arena, outcome->key, (uint32_t)room->line_count - 1);
 	return line;
 }
 

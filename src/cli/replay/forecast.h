@@ -17,11 +17,10 @@ struct room_forecast {
 struct forecast {
 	struct room_forecast *rooms; /* by rule */
 	bool has_rooms;
-	struct arena arena;
+	struct arena *arena;
 };
 
 /* Returns: false if out of memory. */
-bool forecast_init(struct forecast *forecast, const struct penstock_rules *rules);
-void forecast_destroy(struct forecast *forecast);
+bool forecast_init(struct forecast *forecast, const struct penstock_rules *rules, struct arena *arena);
 
 void forecast_add(struct forecast *forecast, int64_t time_ns, const struct penstock_answer *answer);

@@ -1,20 +1,18 @@
-/* --html: writes the replay's report as one HTML page that needs no other file. */
+/* --html: writes the replay's report, with its plots, as one HTML page that needs no other file. */
 #pragma once
 
-#include "cli/replay/compare.h"
+#include "cli/replay/timeline.h"
+#include "penstock/rules.h"
 
-#define HTML_PLOTTED_RULES_MAX 100
+/* Counts a request in the plots: first that of all the traffic, then one for each rule. */
+void html_count(struct timeline *timeline, int64_t time_ns, const struct penstock_answer *answer);
 
 struct html_report {
 	const struct penstock_rules *rules;
-	struct timeline timeline; /* offered and admitted: of all the traffic, then of each rule */
+	const char *summary;
+	const struct timeline *traffic;    /* from html_count() */
+	const struct timeline *algorithms; /* from --compare, or NULL */
 };
 
-void html_report_init(struct html_report *report, const struct penstock_rules *rules);
-void html_report_destroy(struct html_report *report);
-
-void html_report_add(struct html_report *report, int64_t time_ns, const struct penstock_answer *answer);
-
-/* `comparison` may be NULL. Any failure is printed. Returns: an exit_status. */
-int html_report_write(const struct html_report *report, const char *summary, const struct comparison *comparison,
-                      const char *path);
+/* Any failure is printed. Returns: an exit_status. */
+int html_write(const struct html_report *report, const char *path);

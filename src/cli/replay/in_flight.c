@@ -16,23 +16,6 @@ struct in_flight_request {
 	bool is_answered;
 };
 
-const struct penstock_rule *rule_needing_durations(const struct penstock_rules *rules)
-{
-	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
-		if (rule->guard && (rule->guard->has_gate || rule->guard->breaker.slow_after_ns))
-			return &rule->public;
-	return NULL;
-}
-
-const struct penstock_rule *rule_needing_statuses(const struct penstock_rules *rules)
-{
-	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
-		if (rule->guard && (rule->guard->has_refund || rule->guard->breaker.failure_count ||
-		                    rule->guard->breaker.failure_ratio > 0))
-			return &rule->public;
-	return NULL;
-}
-
 bool rules_recheck_after_wait(const struct penstock_rules *rules)
 {
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
@@ -58,7 +41,7 @@ static void on_decided(struct penstock_job *job)
 		                    PENSTOCK_TIME_MAX));
 }
 
-static void end(struct in_flight_request *tracked)
+static void end_request(struct in_flight_request *tracked)
 {
 	const struct recorded_result *recorded = &tracked->recorded;
 	penstock_report(&tracked->job, &(struct penstock_report){
@@ -96,7 +79,7 @@ static void run_until(struct in_flight *in_flight, int64_t until_ns)
 		if (now_ns > until_ns)
 			return;
 		for (struct heap_node *due; (due = heap_pop_due(&in_flight->ends, now_ns));)
-			end(CONTAINER_OF(due, struct in_flight_request, end));
+			end_request(CONTAINER_OF(due, struct in_flight_request, end));
 		in_flight->next_dispatch_ns = penstock_caller_dispatch_at(in_flight->caller, now_ns);
 		deliver_answers(in_flight);
 	}

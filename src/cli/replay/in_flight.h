@@ -27,10 +27,6 @@ struct in_flight {
 	int64_t next_dispatch_ns;
 };
 
-/* Returns: the first rule that needs the requests' durations, or their statuses; else NULL. */
-const struct penstock_rule *rule_needing_durations(const struct penstock_rules *rules);
-const struct penstock_rule *rule_needing_statuses(const struct penstock_rules *rules);
-
 /* Whether a request may wait in a queue, and be checked by another rule when its turn comes. */
 bool rules_recheck_after_wait(const struct penstock_rules *rules);
 

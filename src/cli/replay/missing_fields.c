@@ -1,38 +1,21 @@
 #include "cli/replay/missing_fields.h"
 
-#include <stdlib.h>
-
-#include "cli/replay/in_flight.h"
-#include "util/text.h"
-
-static void expect_if(struct missing_fields *missing, bool is_needed, size_t field)
+/* Returns: the field that an attribute can be derived from, or FIELD_UNUSED. */
+static size_t source_of(const struct traffic_fields *fields, size_t field)
 {
-	if (is_needed && field >= missing->fields->attribute_count)
-		missing->unseen[missing->unseen_count++] = (struct missing_field){ field, FIELD_UNUSED };
+	const char *source = penstock_attribute_source(fields->names[field].bytes);
+	return source ? fields_find(fields, penstock_text(source)) : FIELD_UNUSED;
 }
 
-bool missing_fields_init(struct missing_fields *missing, const struct traffic_fields *fields,
-                         const struct penstock_rules *rules)
+bool missing_fields_init(struct missing_fields *missing, const struct traffic_fields *fields, struct arena *arena)
 {
-	*missing =
-	        (struct missing_fields){ .fields = fields, .unseen = calloc(fields->count, sizeof *missing->unseen) };
-	if (!missing->unseen)
-		return false;
-	for (size_t field = 0; field < fields->attribute_count; field++) {
-		const char *source = penstock_attribute_source(fields->names[field].bytes);
-		missing->unseen[missing->unseen_count++] = (struct missing_field){
-			.field = field,
-			.source = source ? fields_find(fields, penstock_text(source)) : FIELD_UNUSED,
-		};
-	}
-	expect_if(missing, rule_needing_durations(rules), fields->duration);
-	expect_if(missing, rule_needing_statuses(rules), fields->status);
-	return true;
-}
-
-void missing_fields_destroy(struct missing_fields *missing)
-{
-	free(missing->unseen);
+	*missing = (struct missing_fields){ fields, 0, ps_arena_zeroed(arena, fields->count, sizeof *missing->unseen) };
+	for (size_t field = 0; missing->unseen && field < fields->count; field++)
+		if (field < fields->attribute_count || (field == fields->duration && fields->needs_duration) ||
+		    (field == fields->status && fields->needs_status))
+			missing->unseen[missing->unseen_count++] =
+			        (struct missing_field){ field, source_of(fields, field) };
+	return missing->unseen;
 }
 
 /* Whether the request target or Cookie header could provide the attribute `name`. In doubt, as with a name that is
@@ -103,8 +86,8 @@ static bool fail_absent(struct traffic *traffic, const struct penstock_rule *rul
 	                    part, name, hint);
 }
 
-static bool check_rules(const struct missing_fields *missing, const struct penstock_rules *rules,
-                        struct traffic *traffic, const struct csv *header)
+bool missing_fields_check(const struct missing_fields *missing, const struct penstock_rules *rules,
+                          struct traffic *traffic, const struct csv *header)
 {
 	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(rules, i);
@@ -114,43 +97,28 @@ static bool check_rules(const struct missing_fields *missing, const struct penst
 		if (rule->cost && is_absent(missing, rule->cost, header))
 			return fail_absent(traffic, rule, "cost", rule->cost);
 	}
-	const struct penstock_rule *needs_duration = rule_needing_durations(rules),
-	                           *needs_status = rule_needing_statuses(rules);
-	if (needs_duration && is_absent(missing, "duration", header))
-		return fail_absent(traffic, needs_duration, "calls' lengths", "duration");
-	return !needs_status || !is_absent(missing, "status", header) ||
-	       fail_absent(traffic, needs_status, "outcomes", "status");
-}
-
-bool missing_fields_check_header(const struct missing_fields *missing, const struct penstock_rules *rules,
-                                 struct traffic *traffic)
-{
-	return check_rules(missing, rules, traffic, &traffic->csv);
-}
-
-bool missing_fields_check(const struct missing_fields *missing, const struct penstock_rules *rules,
-                          struct traffic *traffic)
-{
-	return check_rules(missing, rules, traffic, NULL);
+	const struct traffic_fields *fields = missing->fields;
+	if (fields->needs_duration && is_absent(missing, "duration", header))
+		return fail_absent(traffic, fields->needs_duration, "calls' lengths", "duration");
+	if (fields->needs_status && is_absent(missing, "status", header))
+		return fail_absent(traffic, fields->needs_status, "outcomes", "status");
+	return true;
 }
 
 /* Whether other attributes are derived from this field. If so, its absence is harmless or is reported through
  * theirs. */
 static bool is_source(const struct traffic_fields *fields, size_t field)
 {
-	for (size_t other = 0; other < fields->attribute_count; other++) {
-		const char *source = penstock_attribute_source(fields->names[other].bytes);
-		if (source && fields_find(fields, penstock_text(source)) == field)
+	for (size_t other = 0; other < fields->attribute_count; other++)
+		if (source_of(fields, other) == field)
 			return true;
-	}
 	return false;
 }
 
 void missing_fields_report(const struct missing_fields *missing, const char *file_name)
 {
-	for (const struct missing_field *unseen = missing->unseen; unseen < missing->unseen + missing->unseen_count;
-	     unseen++)
-		if (!is_source(missing->fields, unseen->field))
+	for (size_t i = 0; i < missing->unseen_count; i++)
+		if (!is_source(missing->fields, missing->unseen[i].field))
 			print_error("%s: note: the rules read `%s`, which no request has", file_name,
-			            missing->fields->names[unseen->field].bytes);
+			            missing->fields->names[missing->unseen[i].field].bytes);
 }

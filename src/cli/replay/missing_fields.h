@@ -14,19 +14,14 @@ struct missing_fields {
 };
 
 /* Returns: false if out of memory. */
-bool missing_fields_init(struct missing_fields *missing, const struct traffic_fields *fields,
-                         const struct penstock_rules *rules);
-void missing_fields_destroy(struct missing_fields *missing);
+bool missing_fields_init(struct missing_fields *missing, const struct traffic_fields *fields, struct arena *arena);
 
 void missing_fields_note(struct missing_fields *missing, const struct traffic_record *record);
 
-/* Fail the traffic if a rule's key or cost is in no column of its CSV header. Returns: whether all are. */
-bool missing_fields_check_header(const struct missing_fields *missing, const struct penstock_rules *rules,
-                                 struct traffic *traffic);
-
-/* At the end: fail the traffic if a rule's key or cost was in no request. Returns: whether all were. */
+/* Fails the traffic if a rule's key or cost was in no request so far, nor is a column of `header`, which may be NULL.
+ * Returns: whether all were found. */
 bool missing_fields_check(const struct missing_fields *missing, const struct penstock_rules *rules,
-                          struct traffic *traffic);
+                          struct traffic *traffic, const struct csv *header);
 
 /* Name on stderr the other attributes that were in no request, such as those of a `match`. */
 void missing_fields_report(const struct missing_fields *missing, const char *file_name);

@@ -66,14 +66,14 @@ static const char *read_result(const struct traffic_fields *fields, struct field
 	return value.field == fields->duration ? ps_parse_seconds(value.text, &recorded->duration_ns) : NULL;
 }
 
-void payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
-                    struct penstock_attribute *attributes, struct penstock_request *request,
-                    struct unpacked_request *unpacked)
+const char *payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
+                           struct penstock_attribute *attributes, struct penstock_request *request,
+                           struct recorded_result *recorded, struct field_value *bad_value)
 {
 	const char *at = packed->payload, *end = (const char *)packed + packed->size, *problem = NULL;
 	struct field_value value = { 0 };
 	request->attributes = attributes;
-	unpacked->recorded = (struct recorded_result){ 0 };
+	*recorded = (struct recorded_result){ 0 };
 	for (bool has_cost = false; at < end && !problem; at += value.text.length) {
 		value.field = take_number(&at);
 		value.text.length = take_number(&at);
@@ -84,11 +84,10 @@ void payload_unpack(const struct traffic_fields *fields, const struct packed_req
 			problem = has_cost ? "is its second" : penstock_request_set_cost(request, value.text);
 			has_cost = true;
 		} else if (fields->status != FIELD_UNUSED) {
-			problem = read_result(fields, value, &unpacked->recorded);
+			problem = read_result(fields, value, recorded);
 		}
 	}
 	request->attribute_count = (size_t)(attributes - request->attributes);
-	unpacked->problem = problem;
-	if (problem)
-		unpacked->bad_value = value;
+	*bad_value = value;
+	return problem;
 }

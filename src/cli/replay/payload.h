@@ -8,13 +8,8 @@
 /* Adds the record to `reorder`. Returns: false if out of memory, or stopped by the sink. */
 bool payload_pack(struct reorder *reorder, const struct traffic_fields *fields, const struct traffic_record *record);
 
-struct unpacked_request {
-	struct recorded_result recorded;
-	const char *problem; /* NULL, or what is wrong with bad_value */
-	struct field_value bad_value;
-};
-
-/* Set the request's cost and attributes, for which `attributes` needs as much room as the record had values. */
-void payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
-                    struct penstock_attribute *attributes, struct penstock_request *request,
-                    struct unpacked_request *unpacked);
+/* Set the request's cost and attributes, for which `attributes` needs as much room as the record had values.
+ * Returns: NULL, or what is wrong with *bad_value. */
+const char *payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
+                           struct penstock_attribute *attributes, struct penstock_request *request,
+                           struct recorded_result *recorded, struct field_value *bad_value);

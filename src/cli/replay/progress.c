@@ -4,19 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "util/clock.h"
 
 #define BAR_CELLS 24
-#define REDRAW_MS 100
+#define REDRAW_NS (100 * PENSTOCK_MILLISECOND)
 #define CLEAR_LINE "\r\033[K"
-
-static int64_t now_ms(void)
-{
-	return system_monotonic_ns() / PENSTOCK_MILLISECOND;
-}
 
 /* A pipe counts, since it often ends in a pager or a filter. */
 static bool stdout_may_reach_terminal(void)
@@ -29,15 +23,15 @@ void progress_start(struct progress_bar *progress, bool printing)
 {
 	*progress = (struct progress_bar){
 		.wanted = isatty(STDERR_FILENO) && !(printing && stdout_may_reach_terminal()),
-		.next_draw_ms = now_ms() + REDRAW_MS,
+		.next_draw_ns = system_monotonic_ns() + REDRAW_NS,
 	};
 }
 
 void progress_show(struct progress_bar *progress, double part, uint64_t lines)
 {
-	if (!progress->wanted || now_ms() < progress->next_draw_ms)
+	if (!progress->wanted || system_monotonic_ns() < progress->next_draw_ns)
 		return;
-	progress->next_draw_ms = now_ms() + REDRAW_MS;
+	progress->next_draw_ns = system_monotonic_ns() + REDRAW_NS;
 	progress->drawn = true;
 	if (part < 0) {
 		fprintf(stderr, CLEAR_LINE "%" PRIu64 " lines", lines);

@@ -7,7 +7,7 @@
 struct progress_bar {
 	bool wanted;
 	bool drawn;
-	int64_t next_draw_ms;
+	int64_t next_draw_ns;
 };
 
 /* printing: results are written during the run, which a bar must not be mixed into. */

@@ -1,11 +1,8 @@
 #include "cli/replay/record.h"
 
-#include <stdlib.h>
+#include "rules/config/rule.h"
 
-#include "cli/replay/in_flight.h"
-#include "util/text.h"
-
-#define OWN_FIELDS 5
+#define OWN_FIELDS 5 /* time, cost, duration, status and verdict */
 
 static size_t find_or_append(struct traffic_fields *fields, struct penstock_text name)
 {
@@ -16,11 +13,23 @@ static size_t find_or_append(struct traffic_fields *fields, struct penstock_text
 	return fields->count++;
 }
 
-bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules)
+static void note_needs(struct traffic_fields *fields, const struct rule *rule)
+{
+	const struct guard_settings *guard = rule->guard;
+	if (rule->public.cost)
+		fields->is_amount[fields_find(fields, penstock_text(rule->public.cost))] = true;
+	if (guard && !fields->needs_duration && (guard->has_gate || guard->breaker.slow_after_ns))
+		fields->needs_duration = &rule->public;
+	if (guard && !fields->needs_status &&
+	    (guard->has_refund || guard->breaker.failure_count || guard->breaker.failure_ratio > 0))
+		fields->needs_status = &rule->public;
+}
+
+bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules, struct arena *arena)
 {
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &fields->attribute_count);
-	fields->names = calloc(fields->attribute_count + OWN_FIELDS, sizeof *fields->names);
-	fields->is_amount = calloc(fields->attribute_count + OWN_FIELDS, sizeof *fields->is_amount);
+	fields->names = ps_arena_zeroed(arena, fields->attribute_count + OWN_FIELDS, sizeof *fields->names);
+	fields->is_amount = ps_arena_zeroed(arena, fields->attribute_count + OWN_FIELDS, sizeof *fields->is_amount);
 	if (!fields->names || !fields->is_amount)
 		return false;
 	for (fields->count = 0; fields->count < fields->attribute_count; fields->count++)
@@ -29,24 +38,15 @@ bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rul
 	fields->cost = find_or_append(fields, penstock_text("cost"));
 	fields->is_amount[fields->cost] = true;
 	fields->duration = fields->status = fields->verdict = FIELD_UNUSED;
-	if (rule_needing_durations(rules) || rule_needing_statuses(rules)) {
+	for (size_t i = 0; i < rules->count; i++)
+		note_needs(fields, &rules->rules[i]);
+	if (fields->needs_duration || fields->needs_status) {
 		fields->duration = find_or_append(fields, penstock_text("duration"));
 		fields->status = find_or_append(fields, penstock_text("status"));
 		fields->verdict = find_or_append(fields, penstock_text("verdict"));
 		fields->is_amount[fields->duration] = true;
 	}
-	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
-		const char *cost = penstock_rules_at(rules, i)->cost;
-		if (cost)
-			fields->is_amount[fields_find(fields, penstock_text(cost))] = true;
-	}
 	return true;
-}
-
-void fields_destroy(struct traffic_fields *fields)
-{
-	free(fields->names);
-	free(fields->is_amount);
 }
 
 size_t fields_find(const struct traffic_fields *fields, struct penstock_text name)

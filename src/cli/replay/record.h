@@ -2,6 +2,7 @@
 #pragma once
 
 #include "penstock/rules.h"
+#include "util/arena.h"
 
 #define FIELD_UNUSED SIZE_MAX
 #define RECORD_VALUES_MAX 4096
@@ -14,11 +15,12 @@ struct traffic_fields {
 	size_t attribute_count;
 	size_t time, cost;
 	size_t duration, status, verdict; /* FIELD_UNUSED unless a rule follows requests to their end */
+	/* The first rule that needs the requests' durations, and the first that needs their statuses; or NULL. */
+	const struct penstock_rule *needs_duration, *needs_status;
 };
 
-/* Returns: false if out of memory. */
-bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules);
-void fields_destroy(struct traffic_fields *fields);
+/* `fields` starts zeroed. Returns: false if out of memory. */
+bool fields_init(struct traffic_fields *fields, const struct penstock_rules *rules, struct arena *arena);
 
 /* Letter case is ignored. Returns: the field, or FIELD_UNUSED. */
 size_t fields_find(const struct traffic_fields *fields, struct penstock_text name);

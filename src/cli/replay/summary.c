@@ -1,32 +1,19 @@
 #include "cli/replay/summary.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
 
-#include "cli/replay/printable.h"
-#include "node/overrides/key_mask.h"
 #include "rules/config/rule.h"
+#include "util/arithmetic.h"
 
 #define SHADOW_MARK " (shadow)"
-/* Unlike the dashboard's mask, no hash follows it: a replay's secret is public, so a short key could be guessed from
- * one. */
-#define MASKED_KEY "\u2022\u2022\u2022\u2022"
 
-bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules)
+bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules, struct arena *arena)
 {
 	*summary = (struct replay_summary){
 		.rules = rules,
-		.by_rule = calloc(penstock_rules_count(rules) + 1, sizeof *summary->by_rule),
+		.by_rule = ps_arena_zeroed(arena, penstock_rules_count(rules) + 1, sizeof *summary->by_rule),
 	};
-	return summary->by_rule && forecast_init(&summary->forecast, rules);
-}
-
-void summary_destroy(struct replay_summary *summary)
-{
-	forecast_destroy(&summary->forecast);
-	free(summary->by_rule);
+	return summary->by_rule && forecast_init(&summary->forecast, rules, arena);
 }
 
 void verdict_counts_add(struct verdict_counts *counts, enum penstock_verdict verdict, int64_t wait_ns)
@@ -35,8 +22,7 @@ void verdict_counts_add(struct verdict_counts *counts, enum penstock_verdict ver
 	if (verdict != PENSTOCK_ALLOW || !wait_ns)
 		return;
 	counts->delayed++;
-	if (wait_ns > counts->longest_wait_ns)
-		counts->longest_wait_ns = wait_ns;
+	counts->longest_wait_ns = later(counts->longest_wait_ns, wait_ns);
 }
 
 void summary_add(struct replay_summary *summary, int64_t time_ns, const struct penstock_answer *answer)
@@ -62,23 +48,14 @@ static uint64_t refused(const struct verdict_counts *counts)
 	       counts->verdicts[PENSTOCK_UNAVAILABLE];
 }
 
-static const char *plural(uint64_t count)
+static struct short_text utc(int64_t unix_ns)
 {
-	return count == 1 ? "" : "s";
+	return utc_text(unix_ns / PENSTOCK_SECOND, "%FT%TZ");
 }
 
-static struct cell_text utc(int64_t unix_ns)
+struct short_text wait_text(int64_t wait_ns)
 {
-	struct cell_text result;
-	struct tm parts;
-	gmtime_r(&(time_t){ unix_ns / PENSTOCK_SECOND }, &parts);
-	strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-	return result;
-}
-
-struct cell_text wait_text(int64_t wait_ns)
-{
-	struct cell_text result = { "-" };
+	struct short_text result = { "-" };
 	const int64_t ms = (wait_ns + PENSTOCK_MILLISECOND - 1) / PENSTOCK_MILLISECOND;
 	if (ms)
 		snprintf(result.text, sizeof result.text, "%" PRId64 ".%03" PRId64 "s", ms / 1000, ms % 1000);
@@ -86,9 +63,9 @@ struct cell_text wait_text(int64_t wait_ns)
 }
 
 /* Only none shows as 0.0%, and only all as 100.0%. */
-static struct cell_text share_text(uint64_t part, uint64_t whole)
+static struct short_text share_text(uint64_t part, uint64_t whole)
 {
-	struct cell_text result;
+	struct short_text result;
 	const double percent = part ? 100 * (double)part / (double)whole : 0;
 	if (part && part < whole && (percent < 0.1 || percent > 99.9))
 		snprintf(result.text, sizeof result.text, "%s", percent < 0.1 ? "<0.1%" : ">99.9%");
@@ -161,8 +138,10 @@ static void print_keys(FILE *out, struct penstock_engine *engine, const struct p
 		        rule->name);
 	for (const struct penstock_hot_key *key = keys; key < keys + count; key++) {
 		const struct penstock_text text = { key->text, key->length };
+		/* Unlike on the dashboard, no hash follows the mask: a replay's secret is public, so a short key could
+		 * be guessed from one. */
 		fprintf(out, "  %10" PRIu64 "  %s", key->count,
-		        masks && ps_key_may_be_secret(masks, rule, text) ? MASKED_KEY : printable(text).text);
+		        masks && ps_key_may_be_secret(masks, rule, text) ? KEY_MASK : printable(text).text);
 		if (key->length == sizeof key->text - 1)
 			fputs("...", out);
 		if (key->doubt)

@@ -3,40 +3,34 @@
 
 #include <stdio.h>
 
+#include "cli/common/format.h"
 #include "cli/replay/forecast.h"
 #include "node/overrides/key_mask.h"
 
-#define VERDICT_COUNT (PENSTOCK_UNAVAILABLE + 1)
-
 struct verdict_counts {
 	uint64_t requests;
-	uint64_t verdicts[VERDICT_COUNT];
+	uint64_t verdicts[PENSTOCK_UNAVAILABLE + 1];
 	uint64_t delayed;
 	int64_t longest_wait_ns;
 };
 
 void verdict_counts_add(struct verdict_counts *counts, enum penstock_verdict verdict, int64_t wait_ns);
 
-struct cell_text {
-	char text[32];
-};
-
 /* Rounded up to the millisecond, so that a wait never shows as none. */
-struct cell_text wait_text(int64_t wait_ns);
+struct short_text wait_text(int64_t wait_ns);
 
 struct replay_summary {
 	const struct penstock_rules *rules;
 	int64_t first_ns, last_ns;
 	uint64_t uncovered;
 	struct verdict_counts all;
-	struct verdict_counts
-	        *by_rule; /* a request that the rule allows and another refuses counts only in `requests` */
+	/* A request that a rule allows and another refuses counts only in the first one's `requests`. */
+	struct verdict_counts *by_rule;
 	struct forecast forecast;
 };
 
 /* Returns: false if out of memory. */
-bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules);
-void summary_destroy(struct replay_summary *summary);
+bool summary_init(struct replay_summary *summary, const struct penstock_rules *rules, struct arena *arena);
 
 void summary_add(struct replay_summary *summary, int64_t time_ns, const struct penstock_answer *answer);
 

@@ -5,17 +5,6 @@
 #include "penstock/limit.h"
 #include "util/macros.h"
 
-void timeline_init(struct timeline *timeline, size_t series_count)
-{
-	*timeline = (struct timeline){ .bin_ns = PENSTOCK_MILLISECOND, .series_count = series_count };
-	timeline->series = g_malloc0_n(series_count, sizeof *timeline->series);
-}
-
-void timeline_destroy(struct timeline *timeline)
-{
-	g_free(timeline->series);
-}
-
 /* Each width is a multiple of the one before, so bins merge exactly. */
 static int64_t next_width(int64_t bin_ns)
 {
@@ -28,31 +17,45 @@ static int64_t next_width(int64_t bin_ns)
 	return 2 * bin_ns;
 }
 
+/* Makes one bin of each `factor`. The first new bin starts `lead` old ones before the first old bin. */
+static void merge_bins(uint64_t *bins, size_t used, size_t lead, size_t factor)
+{
+	for (size_t index = 0; index < used; index++) {
+		const uint64_t count = bins[index];
+		bins[index] = 0;
+		bins[(lead + index) / factor] += count;
+	}
+}
+
 static void widen(struct timeline *timeline)
 {
 	const int64_t bin_ns = next_width(timeline->bin_ns);
 	const size_t factor = (size_t)(bin_ns / timeline->bin_ns);
 	const size_t lead = (size_t)(timeline->start_ns % bin_ns / timeline->bin_ns);
-	for (size_t series = 0; series < timeline->series_count; series++) {
-		uint64_t *bins = timeline->series[series];
-		for (size_t index = 0; index < timeline->bins_used; index++) {
-			const uint64_t count = bins[index];
-			bins[index] = 0;
-			bins[(lead + index) / factor] += count;
-		}
+	for (size_t plot = 0; plot < timeline->plots_used; plot++) {
+		merge_bins(timeline->plots[plot].offered, timeline->bins_used, lead, factor);
+		merge_bins(timeline->plots[plot].admitted, timeline->bins_used, lead, factor);
 	}
 	timeline->bins_used = (lead + timeline->bins_used - 1) / factor + 1;
 	timeline->start_ns -= timeline->start_ns % bin_ns;
 	timeline->bin_ns = bin_ns;
 }
 
-void timeline_count(struct timeline *timeline, size_t series, int64_t time_ns)
+static void count_in(struct timeline *timeline, uint64_t *bins, int64_t time_ns)
 {
 	if (!timeline->bins_used)
 		timeline->start_ns = time_ns - time_ns % timeline->bin_ns;
 	while (time_ns - timeline->start_ns >= TIMELINE_BINS * timeline->bin_ns)
 		widen(timeline);
 	const size_t index = (size_t)((time_ns - timeline->start_ns) / timeline->bin_ns);
-	timeline->series[series][index]++;
+	bins[index]++;
 	timeline->bins_used = MAX(timeline->bins_used, index + 1);
+}
+
+void timeline_count(struct timeline *timeline, size_t plot, int64_t time_ns, bool admitted, int64_t wait_ns)
+{
+	timeline->plots_used = MAX(timeline->plots_used, plot + 1);
+	count_in(timeline, timeline->plots[plot].offered, time_ns);
+	if (admitted)
+		count_in(timeline, timeline->plots[plot].admitted, time_ns + wait_ns);
 }

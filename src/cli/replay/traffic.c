@@ -1,11 +1,13 @@
 #include "cli/replay/traffic.h"
 
 #include <errno.h>
+#include <glib.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "cli/replay/printable.h"
+#include "cli/common/format.h"
 #include "rules/value/date.h"
 #include "rules/value/quantity.h"
 #include "util/json_reader.h"
@@ -42,8 +44,30 @@ bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format, 
 	va_end(arguments);
 	if (traffic->format == TRAFFIC_CSV || traffic->format == TRAFFIC_JSON_LINES)
 		return traffic_fail(traffic, EXIT_BAD_INPUT, "line %" PRIu64 ": %s", line, cause);
-	damaged_lines_add(&traffic->damaged, line, cause);
+	if (traffic->damaged.count++ < DAMAGED_LINES_LISTED_MAX) {
+		struct damaged_line *entry = &traffic->damaged.listed[traffic->damaged.count - 1];
+		entry->number = line;
+		g_strlcpy(entry->cause, cause, sizeof entry->cause);
+	}
 	return true;
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+	const struct damaged_line *a = left, *b = right;
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+void traffic_report_damage(struct traffic *traffic)
+{
+	struct damaged_lines *damaged = &traffic->damaged;
+	const size_t listed = MIN(damaged->count, DAMAGED_LINES_LISTED_MAX);
+	qsort(damaged->listed, listed, sizeof *damaged->listed, compare_numbers);
+	for (size_t i = 0; i < listed; i++)
+		print_error("%s: line %" PRIu64 " is damaged and was skipped: %s", traffic->name,
+		            damaged->listed[i].number, damaged->listed[i].cause);
+	if (damaged->count > listed)
+		print_error("%s: %" PRIu64 " more damaged lines were skipped", traffic->name, damaged->count - listed);
 }
 
 void traffic_open(struct traffic *traffic, const char *path, const struct traffic_fields *fields)
@@ -54,11 +78,6 @@ void traffic_open(struct traffic *traffic, const char *path, const struct traffi
 	traffic->input = input_open(path);
 	if (!traffic->input)
 		traffic_fail(traffic, errno == ENOMEM ? EXIT_FAILED : EXIT_BAD_INPUT, "%s", strerror(errno));
-}
-
-void traffic_close(struct traffic *traffic)
-{
-	input_close(traffic->input);
 }
 
 /* A spreadsheet date that has lost its format is a count of days since 1900, with 5 decimals or with as many as a whole
@@ -182,7 +201,7 @@ static bool detect_format(struct traffic *traffic, struct input_line line)
 		traffic->format = TRAFFIC_CSV;
 		traffic->damaged.count = 0;
 	} else {
-		damaged_lines_add(&traffic->damaged, line.number, "it is not a line of an access log");
+		traffic_reject(traffic, line.number, "it is not a line of an access log");
 	}
 	return false;
 }

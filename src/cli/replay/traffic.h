@@ -5,7 +5,17 @@
 #include "cli/common/errors.h"
 #include "cli/replay/access_log.h"
 #include "cli/replay/csv.h"
-#include "cli/replay/damaged_lines.h"
+
+#define DAMAGED_LINES_LISTED_MAX 100
+
+/* The lines of an access log that could not be parsed or decided. */
+struct damaged_lines {
+	uint64_t count;
+	struct damaged_line {
+		uint64_t number;
+		char cause[160];
+	} listed[DAMAGED_LINES_LISTED_MAX];
+};
 
 enum traffic_format {
 	TRAFFIC_UNKNOWN,
@@ -30,9 +40,8 @@ struct traffic {
 	struct traffic_record record;
 };
 
-/* `traffic` starts zeroed. path: "-" for stdin. A failure is left in its status. */
+/* `traffic` starts zeroed. path: "-" for stdin. A failure is left in its status. The caller closes `input`. */
 void traffic_open(struct traffic *traffic, const char *path, const struct traffic_fields *fields);
-void traffic_close(struct traffic *traffic);
 
 /* Returns: the next request, which lasts until the next call, or NULL at the end or on a failure. */
 const struct traffic_record *traffic_next(struct traffic *traffic);
@@ -41,6 +50,9 @@ const struct traffic_record *traffic_next(struct traffic *traffic);
  * stops the replay. Returns: whether to go on. */
 __attribute__((format(printf, 3, 4))) bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format,
                                                           ...);
+
+/* Lists the damaged lines on stderr. */
+void traffic_report_damage(struct traffic *traffic);
 
 /* Stop with "NAME: message", unless it has stopped already. Returns: false. */
 __attribute__((format(printf, 3, 4))) bool traffic_fail(struct traffic *traffic, enum exit_status status,

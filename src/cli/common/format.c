@@ -1,7 +1,23 @@
-#include "cli/replay/printable.h"
+#include "cli/common/format.h"
 
 #include <glib.h>
 #include <stdio.h>
+
+struct short_text amount_text(const struct penstock_rule *rule, uint64_t units)
+{
+	struct short_text result;
+	penstock_amount_format((struct penstock_amount){ units, rule->decimals }, result.text);
+	return result;
+}
+
+struct short_text utc_text(time_t unix_s, const char *format)
+{
+	struct short_text result;
+	struct tm parts = { 0 };
+	gmtime_r(&unix_s, &parts);
+	strftime(result.text, sizeof result.text, format, &parts);
+	return result;
+}
 
 struct printable printable(struct penstock_text text)
 {
