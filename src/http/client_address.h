@@ -22,8 +22,7 @@ static inline struct penstock_text client_address(const struct client *client)
 void client_identify(struct client *client, const struct client_settings *settings, const struct peer *peer,
                      const struct http_head *request);
 
-/* A quick first test: but for the configured header, every field that can name a client starts with an X or is
- * Forwarded. */
+/* A quick first test. A field that can name a client is the configured header, is Forwarded, or starts with an X. */
 static inline bool may_be_forwarding_field(const struct client_settings *settings, struct penstock_text name)
 {
 	return (*name.bytes | 0x20) == 'x' || (*name.bytes | 0x20) == 'f' || name.length == settings->header.length;

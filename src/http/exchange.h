@@ -18,15 +18,19 @@ struct exchange {
 	const char *certificate; /* the subject of the peer's verified certificate, or NULL */
 
 	struct exchange_progress {
-		unsigned status;  /* 0 until the response has begun */
-		bool client_left; /* it sends nothing more; it may or may not still read */
-		bool has_ended;   /* the response is complete, or aborted */
-		bool has_date;    /* a handler sets it if the fields that it adds include Date */
 		uint64_t body_written;
+		unsigned status;   /* 0 until the response has begun */
+		bool client_left;  /* it sends nothing more; it may or may not still read */
+		bool has_ended;    /* the response is complete, or aborted */
+		bool has_date;     /* a handler sets it if the fields that it adds include Date */
+		bool is_congested; /* the handler should stop writing until `drained` */
+		/* A handler sets it inside `finish`, to keep the structure and its request for work that outlasts the
+		 * client. Its only call after that is http_server_return_exchange(), once `finish` has returned. */
+		bool is_retained;
 
 		/* From here to the end of the structure, for the server only. */
 		bool is_handled; /* false if the head could not be read, so that the handler never saw it */
-		bool is_retained, reads_body, sent_continue, omits_body, is_chunked, is_congested, closes;
+		bool reads_body, sent_continue, omits_body, is_chunked, closes;
 	} progress;
 	struct buffer output;
 	struct h1_connection *connection;
@@ -117,16 +121,3 @@ void exchange_write(struct exchange *exchange, struct penstock_text data);
 void exchange_end(struct exchange *exchange, const struct http_fields *trailers);
 /* Closes the connection after what was written so far, so that the client sees a response cut short, or none. */
 void exchange_abort(struct exchange *exchange);
-
-/* Whether the handler should stop writing until `drained`. */
-static inline bool exchange_is_congested(const struct exchange *exchange)
-{
-	return exchange->progress.is_congested;
-}
-
-/* Inside `finish`: keeps the structure and its request for work that outlasts the client. No other call in this file
- * may follow. Give it back with http_server_return_exchange(), after `finish` has returned. */
-static inline void exchange_retain(struct exchange *exchange)
-{
-	exchange->progress.is_retained = true;
-}

@@ -9,14 +9,14 @@
 
 struct http_fields {
 	struct http_fields_item {
-		struct penstock_text name, value;
-		bool is_composed; /* the value lies in `values` */
+		struct penstock_text name;
+		struct penstock_text value; /* if its `bytes` is NULL, it is the next `length` bytes of `values` */
 	} * items;
 	size_t count, capacity;
 	size_t text_length; /* of all the names and values */
 
-	struct buffer values;                  /* the composed values, end to end */
-	size_t values_length, values_capacity; /* of that buffer, when the last value was closed */
+	struct buffer values; /* the composed values, end to end */
+	size_t closed_length; /* of that buffer, when the last value was closed */
 };
 
 bool http_fields_grow(struct http_fields *fields);
@@ -24,7 +24,7 @@ void http_fields_free(struct http_fields *fields);
 
 static inline void http_fields_clear(struct http_fields *fields)
 {
-	fields->count = fields->text_length = fields->values_length = 0;
+	fields->count = fields->text_length = fields->closed_length = 0;
 	buffer_clear(&fields->values);
 }
 
@@ -33,7 +33,7 @@ static inline void http_fields_add(struct http_fields *fields, struct penstock_t
 {
 	if (fields->count == fields->capacity && !http_fields_grow(fields))
 		return;
-	fields->items[fields->count++] = (struct http_fields_item){ name, value, false };
+	fields->items[fields->count++] = (struct http_fields_item){ name, value };
 	fields->text_length += name.length + value.length;
 }
 
@@ -46,6 +46,3 @@ static inline struct buffer *http_fields_open_value(struct http_fields *fields)
 void http_fields_close_value(struct http_fields *fields, struct penstock_text name);
 
 void http_fields_add_number(struct http_fields *fields, struct penstock_text name, uint64_t number);
-
-/* Into an empty list, which gets its own copy of the names and values. Returns: false if memory is short. */
-bool http_fields_copy(struct http_fields *copy, const struct http_fields *fields);

@@ -27,7 +27,7 @@ const bool http_host_characters[256] = {
 
 /* A fast comparison in any letter case. `word` has only lower-case letters and dashes; `name` is as long, and holds
  * no control character. */
-static inline bool spells(const char *name, struct penstock_text word)
+static inline bool is_word(const char *name, struct penstock_text word)
 {
 	unsigned char differences = 0;
 	for (size_t i = 0; i < word.length; i++)
@@ -37,7 +37,8 @@ static inline bool spells(const char *name, struct penstock_text word)
 
 enum http_field_kind http_field_kind_of(struct penstock_text name)
 {
-#define IS(word) (name.length == TEXT(word).length && (*name.bytes | 0x20) == *(word) && spells(name.bytes, TEXT(word)))
+#define IS(word)                                                                                                       \
+	(name.length == TEXT(word).length && (*name.bytes | 0x20) == *(word) && is_word(name.bytes, TEXT(word)))
 	return IS("host")                ? FIELD_HOST
 	       : IS("content-length")    ? FIELD_CONTENT_LENGTH
 	       : IS("content-type")      ? FIELD_CONTENT_TYPE
@@ -62,29 +63,6 @@ bool http_head_add(struct http_head *head, struct penstock_text name, struct pen
 		return false;
 	*field = (struct http_field){ name, value, http_field_kind_of(name) };
 	head->kinds |= 1U << field->kind;
-	return true;
-}
-
-static struct penstock_text keep_text(struct http_head *head, struct penstock_text text)
-{
-	buffer_append(&head->text, text);
-	return (struct penstock_text){ head->text.bytes + head->text.length - text.length, text.length };
-}
-
-bool http_head_copy_response(struct http_head *copy, const struct http_head *response)
-{
-	const struct http_field *fields = response->fields;
-	size_t size = response->reason.length + 1;
-	for (size_t i = 0; i < response->field_count; i++)
-		size += fields[i].name.length + fields[i].value.length;
-	if (!buffer_reserve(&copy->text, size))
-		return false;
-	copy->status = response->status;
-	copy->reason = keep_text(copy, response->reason);
-	copy->body_length = response->body_length;
-	for (size_t i = 0; i < response->field_count; i++)
-		if (!http_head_add(copy, keep_text(copy, fields[i].name), keep_text(copy, fields[i].value)))
-			return false;
 	return true;
 }
 

@@ -76,9 +76,6 @@ static inline struct http_field *http_head_extend(struct http_head *head)
 /* Returns: false if memory is short. The texts must outlive the head's use. */
 bool http_head_add(struct http_head *head, struct penstock_text name, struct penstock_text value);
 
-/* Copies into an empty head, which gets its own text. Returns: false if memory is short. */
-bool http_head_copy_response(struct http_head *copy, const struct http_head *response);
-
 /* Returns: the first field of that name, in any letter case, that follows `after` (NULL: the start), or NULL. */
 const struct http_field *http_head_find(const struct http_head *head, struct penstock_text name,
                                         const struct http_field *after);
@@ -118,12 +115,3 @@ bool http_wants_websocket(const struct http_head *request);
 
 /* Returns: such as "Too Many Requests", or an empty text. */
 struct penstock_text http_status_reason(unsigned status);
-
-/* Writes a status as its three digits. Returns: their end. */
-static inline char *put_status(char *at, unsigned status)
-{
-	at[0] = (char)('0' + status / 100);
-	at[1] = (char)('0' + status / 10 % 10);
-	at[2] = (char)('0' + status % 10);
-	return at + 3;
-}

@@ -1,48 +1,69 @@
 #include "http/problem.h"
 
-#define FIXED_BYTES_MAX 512 /* the most that a body takes besides its detail, type and policy */
-
-/* Replaces each byte that is not safe both in a JSON string and in HTML text, so the length stays the same. */
-static inline char *put_detail(char *at, const struct problem *problem)
+/* Replaces each byte that is not safe both in a JSON string and in HTML text. */
+static void append_detail(struct buffer *out, const struct problem *problem)
 {
 	if (!problem->detail) {
-		at = put_decimal(put_text(at, TEXT("Please try again in ")), problem->retry_after_s);
-		return problem->retry_after_s == 1 ? put_text(at, TEXT(" second.")) : put_text(at, TEXT(" seconds."));
+		buffer_append(out, TEXT("Please try again in "));
+		ps_buffer_append_decimal(out, problem->retry_after_s);
+		buffer_append(out, problem->retry_after_s == 1 ? TEXT(" second.") : TEXT(" seconds."));
+		return;
 	}
-	for (const char *letter = problem->detail; *letter; letter++) {
-		const bool is_plain = *letter >= ' ' && *letter <= '~' && *letter != '\\' && *letter != '<' &&
-		                      *letter != '>' && *letter != '&';
-		*at++ = (char)(*letter == '"' ? '\'' : is_plain ? *letter : '?');
+	const size_t start = out->length;
+	buffer_append(out, penstock_text(problem->detail));
+	for (size_t i = start; i < out->length; i++) {
+		const char c = out->bytes[i];
+		if (c == '"')
+			out->bytes[i] = '\'';
+		else if (c < ' ' || c > '~' || c == '\\' || c == '<' || c == '>' || c == '&')
+			out->bytes[i] = '?';
 	}
-	return at;
 }
 
-static char *put_json(char *at, unsigned status, const struct problem *problem)
+void problem_json_open(struct json_writer *json, const char *type, struct penstock_text title, unsigned status)
 {
-	*at++ = '{';
-	if (problem->type.length) {
-		at = put_text(at, TEXT("\"type\":\"https://iana.org/assignments/http-problem-types#"));
-		at = put_text(put_text(at, problem->type), TEXT("\","));
+	json_write_open(json, NULL, '{');
+	if (type) {
+		buffer_append(json_write_raw(json, "type"), TEXT("\"https://iana.org/assignments/http-problem-types#"));
+		buffer_append(json->out, penstock_text(type));
+		buffer_append(json->out, TEXT("\""));
 	}
-	at = put_text(put_text(at, TEXT("\"title\":\"")), http_status_reason(status));
-	at = put_status(put_text(at, TEXT("\",\"status\":")), status);
-	at = put_detail(put_text(at, TEXT(",\"detail\":\"")), problem);
-	if (!problem->policy.length)
-		return put_text(at, TEXT("\"}\n"));
-	at = put_text(put_text(at, TEXT("\",\"violated-policies\":[\"")), problem->policy);
-	return put_text(at, TEXT("\"]}\n"));
+	json_write_text(json, "title", title);
+	json_write_unsigned(json, "status", status);
 }
 
-static char *put_page(char *at, unsigned status, const struct problem *problem)
+void problem_json_add_policy(struct json_writer *json, const char *policy)
 {
-	at = put_text(at, TEXT("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
-	                       "<meta name=\"viewport\" content=\"width=device-width\">"
-	                       "<meta name=\"color-scheme\" content=\"light dark\"><title>"));
-	at = put_text(at, http_status_reason(status));
-	at = put_text(at, TEXT("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
-	                       "margin:20vh auto;padding:0 1rem\"><h1>"));
-	at = put_text(put_text(at, http_status_reason(status)), TEXT("</h1><p>"));
-	return put_text(put_detail(at, problem), TEXT("</p></body></html>\n"));
+	json_write_open(json, "violated-policies", '[');
+	json_write_string(json, NULL, policy);
+	json_write_close(json, ']');
+}
+
+static void append_json(struct buffer *out, unsigned status, const struct problem *problem)
+{
+	struct json_writer json = { .out = out };
+	problem_json_open(&json, problem->type, http_status_reason(status), status);
+	buffer_append(json_write_raw(&json, "detail"), TEXT("\""));
+	append_detail(out, problem);
+	buffer_append(out, TEXT("\""));
+	if (problem->policy)
+		problem_json_add_policy(&json, problem->policy);
+	json_write_close(&json, '}');
+	buffer_append(out, TEXT("\n"));
+}
+
+static void append_page(struct buffer *out, unsigned status, const struct problem *problem)
+{
+	buffer_append(out, TEXT("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
+	                        "<meta name=\"viewport\" content=\"width=device-width\">"
+	                        "<meta name=\"color-scheme\" content=\"light dark\"><title>"));
+	buffer_append(out, http_status_reason(status));
+	buffer_append(out, TEXT("</title>\n<body style=\"font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;"
+	                        "margin:20vh auto;padding:0 1rem\"><h1>"));
+	buffer_append(out, http_status_reason(status));
+	buffer_append(out, TEXT("</h1><p>"));
+	append_detail(out, problem);
+	buffer_append(out, TEXT("</p></body></html>\n"));
 }
 
 /* Browsers put HTML first in Accept when they navigate. So does Java's default, but it names image/gif next, and no
@@ -57,16 +78,12 @@ bool http_wants_page(const struct http_head *request)
 void problem_write(struct http_fields *fields, struct buffer *body, unsigned status, const struct problem *problem,
                    bool is_page)
 {
-	const size_t detail_length = problem->detail ? strlen(problem->detail) : 0;
-	char *at = buffer_open(body, FIXED_BYTES_MAX + detail_length + problem->type.length + problem->policy.length);
-	if (!at) {
-		fields->values.failed = true;
-	} else if (is_page) {
-		buffer_close(body, put_page(at, status, problem));
+	if (is_page) {
 		http_fields_add(fields, TEXT("Content-Type"), TEXT("text/html; charset=utf-8"));
+		append_page(body, status, problem);
 	} else {
-		buffer_close(body, put_json(at, status, problem));
 		http_fields_add(fields, TEXT("Content-Type"), TEXT("application/problem+json"));
+		append_json(body, status, problem);
 	}
 }
 
@@ -75,7 +92,7 @@ void exchange_send_problem(struct exchange *exchange, const struct problem *prob
 	struct buffer *body = exchange_scratch(exchange);
 	problem_write(exchange_fields(exchange), body, exchange->progress.status, problem,
 	              http_wants_page(&exchange->request));
-	exchange_send(exchange, TEXT(""), buffer_text(body));
+	exchange_send_buffer(exchange, TEXT(""), body);
 }
 
 void exchange_fail(struct exchange *exchange, unsigned status, const char *detail)

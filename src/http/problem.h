@@ -2,16 +2,21 @@
 #pragma once
 
 #include "http/exchange.h"
+#include "util/json_writer.h"
 
 struct problem {
-	const char *detail;          /* a sentence; NULL says when to try again */
-	struct penstock_text type;   /* optional: a name in IANA's registry of problem types */
-	struct penstock_text policy; /* optional: the rule that refused. Rule names need no escaping */
-	uint64_t retry_after_s;      /* 0: none */
+	const char *detail;     /* a sentence; NULL says when to try again */
+	const char *type;       /* optional: a name in IANA's registry of problem types */
+	const char *policy;     /* optional: the rule that refused */
+	uint64_t retry_after_s; /* 0: none */
 };
 
 /* Whether a browser is navigating. */
 bool http_wants_page(const struct http_head *request);
+
+/* For a problem with members of its own. `type` and `policy` are as above. */
+void problem_json_open(struct json_writer *json, const char *type, struct penstock_text title, unsigned status);
+void problem_json_add_policy(struct json_writer *json, const char *policy);
 
 /* Adds the Content-Type field, and appends the body. */
 void problem_write(struct http_fields *fields, struct buffer *body, unsigned status, const struct problem *problem,

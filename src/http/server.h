@@ -7,7 +7,7 @@
 struct http_server {
 	struct net_server net; /* its `context` is the handler's */
 	const struct http_handler *handler;
-	size_t *users;       /* see http_server_switch(); NULL if the settings and the context last for good */
+	size_t *users;       /* see http_server_switch(); NULL if the settings and the context never change */
 	unsigned generation; /* counts the switches */
 	struct link spare_exchanges;
 	size_t spare_count;
@@ -32,7 +32,7 @@ void http_server_init(struct http_server *server, struct loop *loop, const struc
 void http_server_switch(struct http_server *server, const struct listen_settings *settings, void *context,
                         size_t *users);
 
-/* Counts an exchange under the present settings and context, in place of those that it began with. */
+/* Counts an exchange under the present settings and context, in place of any that it had. */
 void http_server_renew_exchange(struct http_server *server, struct exchange *exchange);
 
 /* Takes over a listening socket. Returns: 0 or a libuv error. */

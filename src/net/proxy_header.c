@@ -27,7 +27,7 @@ static bool may_start_with(struct penstock_text bytes, struct penstock_text sign
 static bool read_ip(struct penstock_text text, sa_family_t family, union address *address)
 {
 	char ip[INET6_ADDRSTRLEN] = "";
-	if (text.length >= sizeof(ip) || memchr(text.bytes, '\0', text.length))
+	if (text.length >= sizeof(ip) || text_has(text, '\0'))
 		return false;
 	memcpy(ip, text.bytes, text.length);
 	*address = (union address){ .any.sa_family = family };
@@ -38,7 +38,7 @@ static bool is_port(struct penstock_text text)
 {
 	unsigned port = 0;
 	for (size_t i = 0; i < text.length; i++) {
-		if (text.bytes[i] < '0' || text.bytes[i] > '9' || port > UINT16_MAX)
+		if (!is_digit(text.bytes[i]) || port > UINT16_MAX)
 			return false;
 		port = port * 10 + (unsigned)(text.bytes[i] - '0');
 	}

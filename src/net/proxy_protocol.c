@@ -11,26 +11,25 @@ struct proxy_layer {
 	const struct listen_settings *const *settings;
 	struct peer *peer;
 	struct buffer header; /* as much as has come */
-	bool passing, ended;
+	bool has_header, has_ended;
 	uv_idle_t reaper; /* never started: closing it frees the layer on the loop's next turn */
 };
 
 static void on_ended(void *owner, int error, const char *reason)
 {
 	struct proxy_layer *layer = owner;
-	if (layer->ended)
+	if (layer->has_ended)
 		return;
-	layer->ended = true;
+	layer->has_ended = true;
 	transport_pause(layer->lower, true);
 	layer->transport.events->ended(layer->transport.owner, error, reason);
 }
 
-/* Takes the header's bytes from `input`, and sets `passing` once it is whole. */
+/* Takes the header's bytes from `input`, and sets has_header once it is whole. */
 static void read_header(struct proxy_layer *layer, struct penstock_text *input)
 {
 	const size_t before = layer->header.length, room = PROXY_HEADER_MAX - before;
-	buffer_append(&layer->header,
-	              (struct penstock_text){ input->bytes, input->length < room ? input->length : room });
+	buffer_append(&layer->header, text_head(*input, input->length < room ? input->length : room));
 	union address source = { .any.sa_family = AF_UNSPEC };
 	const int length = layer->header.failed ? -1 : ps_proxy_header_parse(buffer_text(&layer->header), &source);
 	if (length < 0) {
@@ -48,16 +47,16 @@ static void read_header(struct proxy_layer *layer, struct penstock_text *input)
 	}
 	ps_buffer_free(&layer->header);
 	*input = text_from(*input, (size_t)length - before);
-	layer->passing = true;
+	layer->has_header = true;
 }
 
 static void on_received(void *owner, const char *bytes, size_t length)
 {
 	struct proxy_layer *layer = owner;
 	struct penstock_text input = { bytes, length };
-	if (!layer->passing)
+	if (!layer->has_header)
 		read_header(layer, &input);
-	if (layer->passing && input.length)
+	if (layer->has_header && input.length)
 		layer->transport.events->received(layer->transport.owner, input.bytes, input.length);
 }
 
@@ -81,7 +80,7 @@ static size_t layer_queued(const struct transport *transport)
 static void layer_pause(struct transport *transport, bool paused)
 {
 	struct proxy_layer *layer = (struct proxy_layer *)transport;
-	transport_pause(layer->lower, paused || layer->ended);
+	transport_pause(layer->lower, paused || layer->has_ended);
 }
 
 static void layer_shutdown(struct transport *transport)

@@ -42,18 +42,6 @@ TEST(composed_values_stay_whole_while_the_list_grows)
 	http_fields_free(&fields);
 }
 
-TEST(a_copy_outlives_the_text_that_the_original_borrowed)
-{
-	char text[] = "Digestabc";
-	struct http_fields fields = { 0 }, copy = { 0 };
-	http_fields_add(&fields, text_between(text, text + 6), penstock_text(text + 6));
-	assert_true(http_fields_copy(&copy, &fields));
-	http_fields_free(&fields);
-	memset(text, '?', sizeof(text));
-	assert_written(&copy, "Digest: abc\r\n");
-	http_fields_free(&copy);
-}
-
 TEST(a_list_that_lacked_memory_fails_the_message)
 {
 	const struct http_fields fields = { .values.failed = true };
@@ -67,7 +55,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(fields_are_written_in_the_order_they_were_added),
 		cmocka_unit_test(composed_values_stay_whole_while_the_list_grows),
-		cmocka_unit_test(a_copy_outlives_the_text_that_the_original_borrowed),
 		cmocka_unit_test(a_list_that_lacked_memory_fails_the_message),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "http/h1/fast_head.h"
 #include "http/h1/parser.h"
 #include "http/h1/writer.h"
 

@@ -116,7 +116,8 @@ static bool begin_requests(struct h1_connection *connection, struct penstock_tex
 		if (is_exclusive && connection->exchange_count)
 			break;
 		struct exchange *exchange = batch[count++] = enqueue_incoming(connection);
-		http_server_count_user(connection->server, exchange);
+		assert(!exchange->users);
+		http_server_renew_exchange(connection->server, exchange);
 		identify_client(connection, exchange);
 		exchange->progress.is_handled = true;
 		connection->is_exclusive = is_exclusive;
@@ -223,12 +224,12 @@ static bool collect_responses(struct h1_connection *connection)
 	return moved;
 }
 
-static void keep_unread_input(struct h1_connection *connection, struct penstock_text unread, bool is_kept_already)
+static void keep_unread_input(struct h1_connection *connection, struct penstock_text unread, bool is_buffered)
 {
 	struct buffer *input = &connection->input;
 	if (connection->is_closing && !connection->reading && !connection->is_exclusive)
 		unread.length = 0;
-	if (!is_kept_already)
+	if (!is_buffered)
 		buffer_append(input, unread);
 	connection->net.is_broken |= input->failed;
 	connection->input_start = input->failed ? 0 : input->length - unread.length;
@@ -273,11 +274,11 @@ static struct h1_connection *h1_of(struct net_connection *net)
 static enum connection_state advance(struct net_connection *net, struct penstock_text received)
 {
 	struct h1_connection *connection = h1_of(net);
-	const bool is_kept = connection->input.length;
-	if (is_kept)
+	const bool is_buffered = connection->input.length;
+	if (is_buffered)
 		buffer_append(&connection->input, received);
 	struct penstock_text input =
-	        is_kept ? text_from(buffer_text(&connection->input), connection->input_start) : received;
+	        is_buffered ? text_from(buffer_text(&connection->input), connection->input_start) : received;
 
 	net->is_broken |= connection->input.failed;
 	connection->is_advancing = true;
@@ -286,7 +287,7 @@ static enum connection_state advance(struct net_connection *net, struct penstock
 		moved |= collect_responses(connection);
 	}
 	connection->is_advancing = false;
-	keep_unread_input(connection, input, is_kept);
+	keep_unread_input(connection, input, is_buffered);
 
 	const enum h1_awaited awaited = awaited_input(connection);
 	net->has_progressed |= awaited != connection->awaited;

@@ -25,7 +25,7 @@ struct h1_connection {
 	size_t exchange_count;
 
 	enum h1_awaited awaited;
-	size_t body_since_progress;
+	size_t body_since_progress; /* bytes read since the timeout last restarted */
 
 	bool incoming_is_whole;
 	bool is_exclusive; /* nothing may start beside the exchange in progress */
@@ -42,15 +42,6 @@ static inline void h1_connection_wake(struct h1_connection *connection)
 {
 	if (!connection->is_advancing)
 		connection_wake(&connection->net);
-}
-
-/* Counts an exchange among the users of the server's present settings. */
-static inline void http_server_count_user(struct http_server *server, struct exchange *exchange)
-{
-	assert(!exchange->users);
-	exchange->users = server->users;
-	if (server->users)
-		++*server->users;
 }
 
 /* Returns: an empty exchange, or NULL if memory is short. */

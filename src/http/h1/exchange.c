@@ -14,7 +14,7 @@ void exchange_read_body(struct exchange *exchange, bool wanted)
 {
 	if (wanted && !exchange->progress.status && awaits_continue(exchange)) {
 		exchange->progress.sent_continue = true;
-		h1_write_continue(&exchange->output);
+		buffer_append(&exchange->output, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
 	}
 	exchange->progress.reads_body = wanted;
 	h1_connection_wake(exchange->connection);
@@ -112,7 +112,7 @@ void exchange_start_tunnel(struct exchange *exchange)
 	h1_write_websocket_head_end(&exchange->output);
 	exchange->progress.closes = true;
 	exchange->connection->reading = exchange;
-	http_parser_read_to_close(&exchange->connection->parser);
+	exchange->connection->parser.stage = STAGE_ENDLESS_BODY;
 	exchange_read_body(exchange, true);
 }
 

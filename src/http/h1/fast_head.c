@@ -1,5 +1,7 @@
-#include "http/h1/fast_head.h"
-
+/* The parser's fast path. It reads a head in one pass if all of it has arrived and it is of the plainest kind, as
+ * nearly all are. It rejects nothing: any other head, good or bad, is left to llhttp. A test checks that llhttp reads
+ * a plain head just as this does. */
+#include "http/h1/parser.h"
 #include "util/simd.h"
 
 #define LENGTH_DIGITS_MAX 18
@@ -72,7 +74,7 @@ static int64_t number_of(struct penstock_text digits)
 	if (!digits.length || digits.length > LENGTH_DIGITS_MAX)
 		return -1;
 	for (size_t i = 0; i < digits.length; i++) {
-		if (digits.bytes[i] < '0' || digits.bytes[i] > '9')
+		if (!is_digit(digits.bytes[i]))
 			return -1;
 		number = number * 10 + (digits.bytes[i] - '0');
 	}
@@ -84,8 +86,7 @@ static bool read_status_line(struct head_scanner *scanner, struct http_head *hea
 	if (!skip(scanner, TEXT("HTTP/1.1 ")))
 		return false;
 	const struct penstock_text line = take_run(scanner, ends_line);
-	const int64_t status =
-	        line.length > 3 && line.bytes[3] == ' ' ? number_of((struct penstock_text){ line.bytes, 3 }) : -1;
+	const int64_t status = line.length > 3 && line.bytes[3] == ' ' ? number_of(text_head(line, 3)) : -1;
 	if (status < 200)
 		return false;
 	head->status = (unsigned)status;

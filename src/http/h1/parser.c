@@ -2,9 +2,6 @@
 
 #include <ctype.h>
 
-#include "http/h1/fast_head.h"
-#include "util/list.h"
-
 #define CONNECTION_LIST_MAX 1024 /* bounds the work, since each field is looked up in the list */
 
 static int pause_at_end(llhttp_t *llhttp)
@@ -65,8 +62,8 @@ static bool split_field(struct http_parser *parser, struct penstock_text line, s
 {
 	const struct penstock_text name = text_cut(&line, ':');
 	*field = (struct http_field){ .name = name, .value = text_trim_blanks(line) };
-	return (name.length && name.bytes + name.length != line.bytes &&
-	        text_trim_blanks(name).length == name.length) ||
+	const bool has_colon = name.bytes + name.length != line.bytes;
+	return (has_colon && name.length && text_trim_blanks(name).length == name.length) ||
 	       fail(parser, 400, "A header is folded or has no name");
 }
 
@@ -141,7 +138,7 @@ static bool read_request_line(struct http_parser *parser, struct penstock_text l
 	const size_t hosts = count_fields(head, FIELD_HOST);
 	if (hosts > 1 || (!hosts && !head->is_http_1_0))
 		return fail(parser, 400, "There must be exactly one Host header");
-	if (!head->target.length || memchr(head->target.bytes, '#', head->target.length))
+	if (!head->target.length || text_has(head->target, '#'))
 		return fail(parser, 400, "The target is empty or has a fragment");
 	const bool is_whole_server = parser->llhttp.method == HTTP_OPTIONS && text_equal(head->target, TEXT("*"));
 	if (*head->target.bytes != '/' && !is_whole_server && !read_absolute_target(parser, head))
@@ -187,10 +184,7 @@ static bool start_body(struct http_parser *parser, struct http_head *head)
 	}
 	parser->body_left = parser->llhttp.content_length;
 	head->body_length = (int64_t)parser->body_left;
-	if (parser->body_left)
-		parser->stage = STAGE_SIZED_BODY;
-	else
-		http_parser_skip_body(parser);
+	parser->stage = parser->body_left ? STAGE_SIZED_BODY : STAGE_HEAD;
 	return true;
 }
 
@@ -301,7 +295,7 @@ static struct penstock_text read_chunk(struct http_parser *parser, struct pensto
 	if (data.length)
 		parser->framing_length = 0;
 	if (parser->paused_at_end)
-		http_parser_skip_body(parser);
+		parser->stage = STAGE_HEAD;
 	return data;
 }
 
@@ -316,7 +310,7 @@ struct penstock_text http_parser_read_body(struct http_parser *parser, struct pe
 			data.length = (size_t)parser->body_left;
 		parser->body_left -= data.length;
 		if (!parser->body_left)
-			http_parser_skip_body(parser);
+			parser->stage = STAGE_HEAD;
 	}
 	*input = text_from(*input, data.length);
 	return data;

@@ -10,7 +10,7 @@ enum http_parser_stage {
 	STAGE_HEAD,
 	STAGE_SIZED_BODY,
 	STAGE_CHUNKED_BODY,
-	STAGE_ENDLESS_BODY, /* until the connection closes */
+	STAGE_ENDLESS_BODY, /* until the connection closes. The caller sets it after a switch of protocols */
 };
 
 struct http_parser {
@@ -37,6 +37,9 @@ static inline void http_parser_init(struct http_parser *parser, llhttp_type_t ty
  * Returns: whether the head is whole. If not, either all the input was taken or `error` is set. */
 bool http_parser_read_head(struct http_parser *parser, struct penstock_text *input, struct http_head *head);
 
+/* The fast path of the above, in fast_head.c. Returns: the bytes that the head takes up, or 0 with `head` empty. */
+size_t http_read_head_fast(struct penstock_text input, bool is_request, struct http_head *head);
+
 /* Takes the next piece of the body from `input`. `trailers` starts empty, and is filled when the body ends;
  * with NULL they are skipped. Returns: the piece's data, which may be empty. Check `error` afterwards. */
 struct penstock_text http_parser_read_body(struct http_parser *parser, struct penstock_text *input,
@@ -46,10 +49,4 @@ struct penstock_text http_parser_read_body(struct http_parser *parser, struct pe
 static inline void http_parser_skip_body(struct http_parser *parser)
 {
 	parser->stage = STAGE_HEAD;
-}
-
-/* All further input is one body, as after a switch of protocols. */
-static inline void http_parser_read_to_close(struct http_parser *parser)
-{
-	parser->stage = STAGE_ENDLESS_BODY;
 }

@@ -36,14 +36,16 @@ static void uncount_user(struct exchange *exchange)
 void http_server_renew_exchange(struct http_server *server, struct exchange *exchange)
 {
 	uncount_user(exchange);
-	http_server_count_user(server, exchange);
+	exchange->users = server->users;
+	if (server->users)
+		++*server->users;
 }
 
 struct exchange *http_server_take_exchange(struct http_server *server)
 {
-	if (!server->spare_count)
+	struct exchange *exchange = LIST_LAST(struct exchange, &server->spare_exchanges, link);
+	if (!exchange)
 		return calloc(1, server->handler->exchange_size);
-	struct exchange *exchange = CONTAINER_OF(server->spare_exchanges.previous, struct exchange, link);
 	link_remove(&exchange->link);
 	server->spare_count--;
 	return exchange;

@@ -15,13 +15,11 @@ void h1_write_status_line(struct buffer *out, unsigned status, struct penstock_t
 	char *at = buffer_open(out, reason.length + sizeof("HTTP/1.1 200 \r\n"));
 	if (!at)
 		return;
-	at = put_status(put_text(at, TEXT("HTTP/1.1 ")), status);
+	at = put_text(at, TEXT("HTTP/1.1 "));
+	*at++ = (char)('0' + status / 100);
+	*at++ = (char)('0' + status / 10 % 10);
+	*at++ = (char)('0' + status % 10);
 	buffer_close(out, put_text(put_text(put_text(at, TEXT(" ")), reason), TEXT("\r\n")));
-}
-
-void h1_write_continue(struct buffer *out)
-{
-	buffer_append(out, TEXT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
 void h1_write_fields(struct buffer *out, const struct http_fields *fields)
@@ -32,9 +30,15 @@ void h1_write_fields(struct buffer *out, const struct http_fields *fields)
 	char *at = buffer_open(out, fields->text_length + fields->count * strlen(": \r\n"));
 	if (!at)
 		return;
+	const char *composed = buffer_text(&fields->values).bytes;
 	for (const struct http_fields_item *item = fields->items, *end = item + fields->count; item < end; item++) {
+		struct penstock_text value = item->value;
+		if (!value.bytes) {
+			value.bytes = composed;
+			composed += value.length;
+		}
 		at = put_text(put_text(at, item->name), TEXT(": "));
-		at = put_text(item->value.length ? put_text(at, item->value) : at, TEXT("\r\n"));
+		at = put_text(put_text(at, value), TEXT("\r\n"));
 	}
 	buffer_close(out, at);
 }

@@ -10,7 +10,6 @@
 void h1_write_request_line(struct buffer *out, struct penstock_text method, struct penstock_text target);
 /* An empty reason picks the standard one. */
 void h1_write_status_line(struct buffer *out, unsigned status, struct penstock_text reason);
-void h1_write_continue(struct buffer *out);
 
 /* If the list lacked memory, `out` fails too. */
 void h1_write_fields(struct buffer *out, const struct http_fields *fields);

@@ -73,9 +73,7 @@ static void add_targets(struct upstream_pool *pool, const struct pool_member *me
 {
 	for (size_t i = 0; i < member->address_count; i++) {
 		struct pool_target *target = &pool->targets[pool->target_count++];
-		*target = (struct pool_target){ .origin = member->origin,
-			                        .resolver = member->resolver,
-			                        .address = member->addresses[i] };
+		*target = (struct pool_target){ .member = member, .address = member->addresses[i] };
 		list_init(&target->idle);
 	}
 }
@@ -88,8 +86,8 @@ static void on_resolved(void *owner, const union address *addresses, size_t coun
 		LOG_WARNING("cannot resolve %s: %s", member->origin->endpoint.host, problem);
 	member->addresses = addresses;
 	member->address_count = count;
-	pool->unanswered_count -= !member->has_answered;
-	member->has_answered = true;
+	pool->unresolved_count -= !member->is_resolved;
+	member->is_resolved = true;
 
 	drop_targets(pool);
 	for (size_t i = 0; i < pool->member_count; i++)
@@ -101,7 +99,7 @@ static void on_resolved(void *owner, const union address *addresses, size_t coun
 bool upstream_pool_init(struct upstream_pool *pool, struct loop *loop, const struct upstream_origin *origins,
                         size_t count)
 {
-	*pool = (struct upstream_pool){ .loop = loop, .unanswered_count = count };
+	*pool = (struct upstream_pool){ .loop = loop, .unresolved_count = count };
 	list_init(&pool->waiting);
 	ps_timeout_queue_init(&pool->idle, loop, IDLE_NS, on_idle_expired);
 	pool->members = calloc(count, sizeof(*pool->members));
@@ -130,7 +128,7 @@ void upstream_pool_close(struct upstream_pool *pool)
 
 bool upstream_pool_wait(struct upstream_pool *pool, struct task *task)
 {
-	if (pool->target_count || !pool->unanswered_count)
+	if (pool->target_count || !pool->unresolved_count)
 		return false;
 	list_append(&pool->waiting, &task->link);
 	return true;
@@ -159,7 +157,7 @@ static void eject(struct upstream_pool *pool, struct pool_target *target)
 {
 	target->ejected_until_ms = uv_now(&pool->loop->uv) + EJECTION_MS;
 	target->last_ejection = ++pool->ejection_count;
-	ps_resolver_refresh(target->resolver);
+	ps_resolver_refresh(target->member->resolver);
 }
 
 static int open_socket(uv_loop_t *loop, const union address *address, unsigned client_connections,
@@ -180,7 +178,7 @@ static int connect_to(struct upstream_pool *pool, struct pool_target *target, un
 	struct pooled_connection *connection = malloc(sizeof(*connection));
 	if (!connection)
 		return UV_ENOMEM;
-	const struct upstream_origin *origin = target->origin;
+	const struct upstream_origin *origin = target->member->origin;
 	*connection = (struct pooled_connection){ .pool = pool,
 		                                  .origin = origin,
 		                                  .target = (size_t)(target - pool->targets),
@@ -231,7 +229,7 @@ void upstream_pool_note_result(struct pooled_connection *connection, bool failed
 		target->failures_in_a_row = 0;
 		target->ejected_until_ms = 0;
 	} else if (++target->failures_in_a_row >= FAILURES_BEFORE_EJECTION && connection->pool->target_count > 1) {
-		LOG_WARNING("upstream %s keeps failing, and is set aside for %d s", target->origin->url,
+		LOG_WARNING("upstream %s keeps failing, and is set aside for %d s", target->member->origin->url,
 		            EJECTION_MS / 1000);
 		eject(connection->pool, target);
 	}

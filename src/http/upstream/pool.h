@@ -20,8 +20,7 @@ struct upstream_origin {
 
 /* One IP address of an origin. */
 struct pool_target {
-	const struct upstream_origin *origin;
-	struct resolver *resolver;
+	const struct pool_member *member;
 	union address address;
 	struct link idle;          /* most recently used last */
 	uint64_t ejected_until_ms; /* until then it is used only if all the others are ejected too */
@@ -33,7 +32,7 @@ struct pooled_connection {
 	struct upstream_pool *pool; /* this and `origin` are NULL once it has left its pool */
 	struct transport *transport;
 	const struct upstream_origin *origin;
-	size_t target;
+	size_t target;       /* its index in the pool */
 	unsigned generation; /* the pool's, when `target` was a valid index */
 	bool is_open;
 	struct link link;
@@ -47,13 +46,13 @@ struct pool_member {
 	struct resolver *resolver;
 	const union address *addresses;
 	size_t address_count;
-	bool has_answered;
+	bool is_resolved; /* the first lookup has ended, well or badly */
 };
 
 struct upstream_pool {
 	struct loop *loop;
 	struct pool_member *members;
-	size_t member_count, unanswered_count;
+	size_t member_count, unresolved_count;
 	struct pool_target *targets;
 	size_t target_count, next_target;
 	unsigned generation; /* changes whenever the targets are rebuilt */

@@ -19,15 +19,20 @@ static void drop_connection(struct upstream_request *request)
 	timeout_stop(&request->timeout);
 }
 
-void upstream_request_cancel(struct upstream_request *request)
+static void stop(struct upstream_request *request)
 {
-	if (!request->progress.is_active)
-		return;
 	drop_connection(request);
 	task_cancel(&request->task);
 	buffer_clear(&request->output);
-	http_head_clear(&request->response);
 	request->progress.is_active = request->progress.is_congested = false;
+}
+
+void upstream_request_cancel(struct upstream_request *request)
+{
+	if (!request->progress.is_active && !request->response.status)
+		return;
+	stop(request);
+	http_head_clear(&request->response);
 }
 
 void upstream_request_free(struct upstream_request *request)
@@ -67,7 +72,7 @@ static void fail_to_connect(struct upstream_request *request, unsigned status, c
 	if (progress->connection)
 		upstream_pool_mark_unreachable(progress->connection);
 	drop_connection(request);
-	if (++progress->attempts < progress->pool->target_count)
+	if (++progress->failed_connects < progress->pool->target_count)
 		wake(request);
 	else
 		give_up(request, status);
@@ -77,8 +82,6 @@ static void complete(struct upstream_request *request, bool has_more_input)
 {
 	struct upstream_progress *progress = &request->progress;
 	struct transport *transport = progress->connection->transport;
-	if (request->response.trailers.count)
-		progress->events->trailers(request, &request->response.trailers);
 	upstream_pool_note_result(progress->connection, request->response.status >= 500);
 	if (request->response.keeps_alive && !has_more_input && progress->has_request_ended &&
 	    !request->output.length && !transport_queued(transport)) {
@@ -86,7 +89,7 @@ static void complete(struct upstream_request *request, bool has_more_input)
 		upstream_pool_keep(progress->connection);
 		progress->connection = NULL;
 	}
-	upstream_request_cancel(request);
+	stop(request);
 	progress->events->end(request);
 }
 
@@ -122,7 +125,7 @@ static const char *accept_head(struct upstream_request *request)
 			return "switched to a protocol that was not asked for";
 		progress->is_tunnel = true;
 		progress->has_request_ended = false;
-		http_parser_read_to_close(&request->parser);
+		request->parser.stage = STAGE_ENDLESS_BODY;
 	} else if (response->status < 200) {
 		http_parser_skip_body(&request->parser);
 		http_head_clear(response);
@@ -132,7 +135,7 @@ static const char *accept_head(struct upstream_request *request)
 	}
 	http_head_drop_named_fields(response);
 	upstream_stats_count_response(origin_of(request)->stats, response->status,
-	                              (int64_t)((uint64_t)system_monotonic_ns() - progress->started_ns));
+	                              system_monotonic_ns() - progress->started_ns);
 	progress->has_response = true;
 	progress->is_stream = progress->is_tunnel || text_starts_any_case(http_head_value(response, FIELD_CONTENT_TYPE),
 	                                                                  TEXT("text/event-stream"));
@@ -296,11 +299,12 @@ struct http_fields *upstream_request_start(struct upstream_request *request, str
                                            struct penstock_text method, struct penstock_text target)
 {
 	assert(!request->progress.is_active);
+	upstream_request_cancel(request); /* drops the response to the request before */
 	request->progress = (struct upstream_progress){
 		.client = client,
 		.events = events,
 		.pool = pool,
-		.started_ns = (uint64_t)system_monotonic_ns(),
+		.started_ns = system_monotonic_ns(),
 		.is_active = true,
 		.is_idempotent = http_method_is_idempotent(method),
 		.is_head = text_equal(method, TEXT("HEAD")),
@@ -313,16 +317,11 @@ struct http_fields *upstream_request_start(struct upstream_request *request, str
 	return &client->fields;
 }
 
-static void end_fields(struct upstream_request *request)
-{
-	h1_write_fields(&request->output, &request->progress.client->fields);
-}
-
 void upstream_request_start_body(struct upstream_request *request, int64_t body_length)
 {
 	request->progress.is_chunked = body_length == HTTP_LENGTH_UNKNOWN;
 	request->progress.has_request_ended = !body_length;
-	end_fields(request);
+	h1_write_fields(&request->output, &request->progress.client->fields);
 	h1_write_framing(&request->output, body_length);
 	h1_write_head_end(&request->output);
 }
@@ -330,14 +329,14 @@ void upstream_request_start_body(struct upstream_request *request, int64_t body_
 void upstream_request_send_without_body(struct upstream_request *request)
 {
 	request->progress.has_request_ended = true;
-	end_fields(request);
+	h1_write_fields(&request->output, &request->progress.client->fields);
 	h1_write_head_end(&request->output);
 }
 
 void upstream_request_ask_for_websocket(struct upstream_request *request)
 {
 	request->progress.wants_websocket = request->progress.has_request_ended = true;
-	end_fields(request);
+	h1_write_fields(&request->output, &request->progress.client->fields);
 	h1_write_websocket_head_end(&request->output);
 }
 

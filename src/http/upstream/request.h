@@ -24,8 +24,6 @@ struct upstream_request_events {
 	/* Not for interim responses. After a 101, both bodies are the bytes of the WebSocket. */
 	void (*head)(struct upstream_request *request, const struct http_head *response);
 	void (*body)(struct upstream_request *request, struct penstock_text data);
-	/* Comes just before `end`, if the response has trailers. */
-	void (*trailers)(struct upstream_request *request, const struct http_fields *trailers);
 	/* The request is no longer congested. */
 	void (*drained)(struct upstream_request *request);
 	/* One of these two comes last. `status` is 504 for a timeout, 503 if no descriptor could be spared, and
@@ -41,22 +39,27 @@ struct upstream_request {
 		const struct upstream_request_events *events;
 		struct upstream_pool *pool;
 		struct pooled_connection *connection;
-		const struct pool_target *target, *avoided;
-		uint64_t started_ns;
-		unsigned attempts;           /* connections that could not be made */
-		unsigned client_connections; /* see upstream_pool_take(); set it before the loop next turns */
-		bool lacked_descriptor;      /* it failed for that reason, which says nothing about the server */
-		bool is_active;              /* from upstream_request_start() to the last event */
+		const struct pool_target *target;
+		int64_t started_ns;
+
+		/* The caller may set these three before the loop next turns: see upstream_pool_take(). */
+		const struct pool_target *avoided; /* the `target` of an earlier attempt */
+		unsigned client_connections;
+		bool needs_new_connection;
+
+		unsigned failed_connects;
+		bool lacked_descriptor; /* it failed for want of one, which says nothing about the server */
+		bool is_active;         /* from upstream_request_start() to the last event */
 		bool is_idempotent, is_head, is_chunked, wants_websocket;
 		bool was_sent;     /* some of the request has been written to a connection */
 		bool may_be_stale; /* it is idempotent, its connection had been idle, and nothing has come back */
 		bool was_stale;    /* and then that connection ended: the server had most likely closed it already */
-		bool needs_new_connection, has_request_ended, has_response, is_stream, is_tunnel, is_congested,
-		        is_paused;
+		bool is_congested; /* the caller should stop writing until `drained` */
+		bool has_request_ended, has_response, is_stream, is_tunnel, is_paused;
 	} progress;
 	struct buffer output;
 	struct http_parser parser;
-	struct http_head response;
+	struct http_head response; /* with its trailers. After `end` it lasts until the next start or cancel */
 	struct task task;
 	struct timeout timeout;
 };
@@ -71,14 +74,6 @@ void upstream_client_close(struct upstream_client *client);
 struct http_fields *upstream_request_start(struct upstream_request *request, struct upstream_client *client,
                                            struct upstream_pool *pool, const struct upstream_request_events *events,
                                            struct penstock_text method, struct penstock_text target);
-/* Call it before the loop next turns. `avoided` is NULL, or the `target` of an earlier attempt, which is then used
- * only if all the others are ejected. */
-static inline void upstream_request_prefer(struct upstream_request *request, const struct pool_target *avoided,
-                                           bool new_connection)
-{
-	request->progress.avoided = avoided;
-	request->progress.needs_new_connection = new_connection;
-}
 
 /* Each of these three ends the fields. body_length may be HTTP_LENGTH_UNKNOWN. */
 void upstream_request_start_body(struct upstream_request *request, int64_t body_length);
@@ -91,16 +86,9 @@ void upstream_request_end(struct upstream_request *request, const struct http_fi
 /* Holds the response back, or lets it flow. A piece that was already read still comes. */
 void upstream_request_pause(struct upstream_request *request, bool paused);
 
-/* Whether the caller should stop writing until `drained`. */
-static inline bool upstream_request_is_congested(const struct upstream_request *request)
-{
-	return request->progress.is_congested;
-}
-
-/* For a reload, once the response's head has come. The request leaves its pool and its old client, so both may close.
- */
+/* For a reload, once the response's head has come. The request leaves its pool and client, so both may close. */
 void upstream_request_move(struct upstream_request *request, struct upstream_client *client);
 
-/* No event follows. Does nothing to a request that is over. */
+/* No event follows. For a request that is over, it only drops the response. */
 void upstream_request_cancel(struct upstream_request *request);
 void upstream_request_free(struct upstream_request *request);

@@ -75,8 +75,7 @@ bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock
 	bool has_keys = false;
 	for (size_t i = 0; i < penstock_rules_count(rules); i++)
 		has_keys |= penstock_rules_at(rules, i)->key_count > 0;
-	return attribute_plan_add(plan, inputs, count) &&
-	       attribute_plan_add(plan, &(struct penstock_text){ "ip", 2 }, has_keys);
+	return attribute_plan_add(plan, inputs, count) && (!has_keys || attribute_plan_add(plan, &TEXT("ip"), 1));
 }
 
 void attribute_plan_free(struct attribute_plan *plan)

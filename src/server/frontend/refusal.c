@@ -43,9 +43,8 @@ static struct problem problem_of(const struct penstock_answer *answer)
 {
 	return (struct problem){
 		.detail = answer->verdict == PENSTOCK_NEVER ? "This request is more than its limit ever allows." : NULL,
-		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? TEXT("temporary-reduced-capacity")
-		                                                : TEXT("quota-exceeded"),
-		.policy = answer->rule ? penstock_text(answer->rule->name) : TEXT(""),
+		.type = answer->verdict == PENSTOCK_UNAVAILABLE ? "temporary-reduced-capacity" : "quota-exceeded",
+		.policy = answer->rule ? answer->rule->name : NULL,
 		.retry_after_s = seconds_rounded_up(retry_after_of(answer)),
 	};
 }

@@ -8,6 +8,5 @@
  * uses_tls: whether the listener does, which makes the cookie Secure. */
 void room_reply(struct exchange *exchange, const struct penstock_answer *answer, bool uses_tls);
 
-/* Whether the request is the waiting page checking that the gateway is up. It is answered 204, and no rule counts it.
- */
+/* Whether it is the waiting page checking that the gateway is up. It is answered 204, and no rule counts it. */
 bool room_is_ping(const struct http_head *request);

@@ -4,8 +4,7 @@
 
 static struct penstock_text path_of(struct penstock_text target)
 {
-	const struct penstock_text path = text_cut(&target, '?');
-	return path;
+	return text_head(target, text_find(target, '?'));
 }
 
 enum target_shape target_shape(struct penstock_text target)

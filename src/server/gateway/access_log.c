@@ -1,10 +1,8 @@
 #include "server/gateway/access_log.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "server/frontend/attributes.h"
 #include "server/frontend/settings.h"
@@ -14,11 +12,6 @@
 #define FLUSH_BYTES 65536
 #define FLUSH_MS 100
 #define STATUS_CLIENT_LEFT 499 /* as in nginx's logs */
-
-static bool is_stdout(const char *path)
-{
-	return strcmp(path, "-") == 0;
-}
 
 static bool can_be_logged(struct penstock_text name, const struct penstock_rules *rules)
 {
@@ -66,7 +59,7 @@ bool access_log_settings_read(struct access_log_settings *settings, const struct
 		return false;
 	if (!strcasecmp(text, "off") || !strcasecmp(text, "false") || !strcasecmp(text, "true"))
 		return ps_yaml_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
-	settings->path = strdup(is_stdout(text) ? text : path);
+	settings->path = strdup(!strcmp(text, "-") ? text : path);
 	return settings->path ? read_attributes(settings, attributes, rules, error) : ps_out_of_memory(error);
 }
 
@@ -76,42 +69,14 @@ void access_log_settings_free(struct access_log_settings *settings)
 	free(settings->attributes);
 }
 
-static int open_file(const char *path)
-{
-	return is_stdout(path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-	                       : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
-}
-
-int access_log_open(struct access_log *log, const struct access_log_settings *settings)
-{
-	*log = (struct access_log){ .settings = settings };
-	const int file = open_file(settings->path);
-	return file < 0 ? -errno : log_writer_open(file, "the access log", &log->writer);
-}
-
-void access_log_reopen(struct access_log *log)
-{
-	const int file = open_file(log->settings->path);
-	if (file < 0)
-		LOG_ERROR("cannot reopen the access log %s: %s", log->settings->path, strerror(errno));
-	else
-		log_writer_switch(log->writer, file);
-}
-
-void access_log_close(struct access_log *log)
-{
-	log_writer_close(log->writer);
-}
-
 static void flush(uv_timer_t *timer)
 {
 	struct access_writer *writer = CONTAINER_OF(timer, struct access_writer, timer);
 	if (writer->lines.failed)
 		LOG_ERROR("lines of the access log are lost: %s", strerror(ENOMEM));
 	else if (writer->lines.length)
-		log_writer_write(writer->log->writer, buffer_text(&writer->lines));
-	writer->lines.length = 0;
-	writer->lines.failed = false;
+		access_log_write(writer->log, buffer_text(&writer->lines));
+	buffer_rewind(&writer->lines);
 }
 
 void access_writer_init(struct access_writer *writer, struct access_log *log, struct loop *loop)

@@ -64,7 +64,7 @@ static bool belongs_in_head(const struct proxied_request *proxied, struct pensto
 	static const char *const names[] = { "Authorization",    "Content-Encoding", "Content-Length",
 		                             "Content-Type",     "Cookie",           "Host",
 		                             "Transfer-Encoding" };
-	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
+	for (size_t i = 0; i < LENGTH_OF(names); i++)
 		if (http_names_match(name, penstock_text(names[i])))
 			return true;
 	return is_hidden_in_any_spelling(proxied, &untrusted_client, name) ||
@@ -127,7 +127,7 @@ static void start_request_body(struct proxied_request *proxied)
 	if (proxied->has_whole_body)
 		upstream_request_end(&proxied->outbound, &request->trailers);
 	else
-		exchange_read_body(&proxied->exchange, !upstream_request_is_congested(&proxied->outbound));
+		exchange_read_body(&proxied->exchange, !proxied->outbound.progress.is_congested);
 }
 
 /* Returns: a text that lasts until the next call. It is empty if memory is short. */
@@ -170,6 +170,6 @@ void forward_body(struct proxied_request *proxied, struct penstock_text data)
 {
 	upstream_request_write(&proxied->outbound, data);
 	retry_keep_body(proxied, data);
-	if (upstream_request_is_congested(&proxied->outbound))
+	if (proxied->outbound.progress.is_congested)
 		exchange_read_body(&proxied->exchange, false);
 }

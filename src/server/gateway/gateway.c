@@ -67,8 +67,7 @@ void gateway_free(struct gateway *gateway)
 {
 	ps_match_state_free(gateway->routes);
 	ps_match_state_free(gateway->method_match);
-	if (gateway->body_reader)
-		ps_body_reader_free(gateway->body_reader);
+	ps_body_reader_free(gateway->body_reader);
 	ps_buffer_free(&gateway->resolved_target);
 	http_cached_response_free(&gateway->refusal.response);
 	free(gateway->pools);

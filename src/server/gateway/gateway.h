@@ -5,8 +5,9 @@
 #include "net/timer.h"
 #include "server/frontend/cors.h"
 #include "server/frontend/jwt/jwt.h"
-#include "server/gateway/refusal_cache.h"
 #include "server/gateway/settings.h"
+
+#define CACHE_OUTCOMES_MAX 8
 
 /* What the workers' gateways have in common. */
 struct gateway_shared {
@@ -14,6 +15,24 @@ struct gateway_shared {
 	const struct cors *cors;       /* or NULL */
 	struct jwt *jwt;               /* or NULL */
 	struct access_log *access_log; /* or NULL */
+};
+
+/* The latest default refusal, ready to send. A refusal gives its times in whole seconds, so a flood gets the same one
+ * for a second at a time. */
+struct refusal_cache {
+	struct http_cached_response response; /* its status is 0 while the cache is empty */
+
+	/* All that the response depends on. */
+	const struct penstock_rule *rule;
+	enum penstock_verdict verdict;
+	bool is_page;
+	uint64_t retry_after_s;
+	size_t outcome_count;
+	struct cached_outcome {
+		const struct penstock_rule *rule;
+		uint64_t count, capacity, remaining, cost, refill_s, retry_after_s;
+		int64_t period_ns;
+	} outcomes[CACHE_OUTCOMES_MAX];
 };
 
 struct gateway {

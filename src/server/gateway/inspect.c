@@ -1,7 +1,6 @@
 /* Finds a request's route, and gathers its attributes from its head, its token and its body. */
 #include <errno.h>
 
-#include "server/gateway/body_fields.h"
 #include "server/gateway/request.h"
 #include "util/clock.h"
 
@@ -21,14 +20,9 @@ static const struct inspection too_large = { 413, "The body of this request is t
 
 static void gather_from_head(struct proxied_request *proxied)
 {
-	attributes_gather(&proxied->attributes, &proxied->gateway->shared.settings->attributes, &proxied->exchange,
-	                  &proxied->job.request);
-}
-
-static void add_other_methods(struct proxied_request *proxied)
-{
-	attributes_add_other_methods(&proxied->attributes, &proxied->gateway->shared.settings->attributes,
-	                             &proxied->exchange.request, &proxied->job.request);
+	const struct attribute_plan *plan = &proxied->gateway->shared.settings->attributes;
+	attributes_gather(&proxied->attributes, plan, &proxied->exchange, &proxied->job.request);
+	attributes_add_other_methods(&proxied->attributes, plan, &proxied->exchange.request, &proxied->job.request);
 }
 
 /* A problem with the token or the body fails the request only if an enforced rule needs that part. */
@@ -69,6 +63,24 @@ static struct inspection check_held_body(const struct proxied_request *proxied)
 	return INSPECTION_PASSED;
 }
 
+/* Checks the headers that say how to read the body, and then reads it. */
+static struct body_result read_body_fields(struct body_reader *reader, const struct http_head *request,
+                                           struct penstock_text body)
+{
+	if (!body.length && http_method_is_safe(request->method))
+		return (struct body_result){ 0 };
+	if (body.length && http_head_is_encoded(request))
+		return (struct body_result){ .status = 415,
+			                     .problem = "The body of this request must not be compressed." };
+	const struct http_field *type = http_head_find(request, TEXT("Content-Type"), NULL);
+	if (type && http_head_find(request, TEXT("Content-Type"), type))
+		return (struct body_result){ .status = 400, .problem = "The request has more than one Content-Type." };
+	struct penstock_text query = request->target;
+	text_cut(&query, '?');
+	return ps_body_read(
+	        reader, &(struct body){ .content_type = type ? type->value : TEXT(""), .query = query, .bytes = body });
+}
+
 static struct inspection add_body_fields(struct proxied_request *proxied)
 {
 	struct exchange *exchange = &proxied->exchange;
@@ -85,7 +97,7 @@ static struct inspection add_body_fields(struct proxied_request *proxied)
 	}
 	return add_attributes(
 	        proxied,
-	        body_fields_read(proxied->gateway->body_reader, &exchange->request, buffer_text(&proxied->body)),
+	        read_body_fields(proxied->gateway->body_reader, &exchange->request, buffer_text(&proxied->body)),
 	        PENSTOCK_NEEDS_BODY);
 }
 
@@ -128,7 +140,6 @@ bool inspect_allows_late_body(struct proxied_request *proxied, struct penstock_t
 	if (!(methods & ~proxied->body_methods))
 		return true;
 	gather_from_head(proxied);
-	add_other_methods(proxied);
 	attributes_add_methods(&proxied->attributes, proxied->body_methods, &proxied->job.request);
 	return effect_of(proxied, methods) != METHODS_ADD_RULES;
 }
@@ -137,12 +148,13 @@ struct inspection inspect_head(struct proxied_request *proxied)
 {
 	const struct gateway *gateway = proxied->gateway;
 	const struct gateway_settings *settings = gateway->shared.settings;
-	gather_from_head(proxied);
+	attributes_gather(&proxied->attributes, &settings->attributes, &proxied->exchange, &proxied->job.request);
 	const int route = gateway->routes ? ps_routes_find(gateway->routes, &proxied->job.request) : -ENOENT;
 	proxied->upstream = route >= 0 ? settings->route_upstreams[route] : settings->other_upstream;
 	proxied->shape =
 	        settings->attributes.reads_path ? target_shape(proxied->exchange.request.target) : TARGET_PLAIN;
-	add_other_methods(proxied);
+	attributes_add_other_methods(&proxied->attributes, &settings->attributes, &proxied->exchange.request,
+	                             &proxied->job.request);
 	if (route == -ENOMEM || proxied->attributes.failed)
 		return out_of_memory;
 	if (proxied->shape == TARGET_AMBIGUOUS)
@@ -170,7 +182,6 @@ struct inspection inspect_after_reload(struct proxied_request *proxied)
 struct inspection inspect_all(struct proxied_request *proxied)
 {
 	gather_from_head(proxied);
-	add_other_methods(proxied);
 	struct inspection result = proxied->scans_methods ? add_body_methods(proxied) : INSPECTION_PASSED;
 	if (!result.status && proxied->needs & ANY_NEED_OF_JWT)
 		result = add_claims(proxied);

@@ -13,7 +13,7 @@ void outcome_start_clock(struct proxied_request *proxied)
 static void stop_clock(struct upstream_outcome *outcome)
 {
 	if (!outcome->status)
-		outcome->latency_ns = system_monotonic_ns() - outcome->asked_ns + 1;
+		outcome->latency_ns = system_monotonic_ns() - outcome->asked_ns + 1; /* 0 would ask for the default */
 }
 
 void outcome_note_head(struct proxied_request *proxied, unsigned status)

@@ -85,8 +85,7 @@ static void withdraw_and_close(struct proxied_request *proxied)
 	exchange_abort(&proxied->exchange);
 }
 
-/* If the client has left, a request that waits for its turn is dropped. Any other goes on, but may not start waiting.
- */
+/* A request that is waiting for its turn is dropped. Any other goes on, but may not start waiting. */
 static void drop_if_client_left(struct proxied_request *proxied)
 {
 	if (!proxied->exchange.progress.client_left)
@@ -131,7 +130,8 @@ static void on_retry_refused(struct proxied_request *proxied)
 		return;
 	}
 	move_to(proxied, PROXIED_REPLIED);
-	retry_send_held_response(proxied);
+	retry_relay_held_response(proxied);
+	exchange_end(&proxied->exchange, &proxied->outbound.response.trailers);
 }
 
 static void on_decided(struct penstock_job *job)
@@ -322,16 +322,9 @@ static void on_upstream_body(struct upstream_request *outbound, struct penstock_
 			end_detached_soon(proxied);
 	} else if (!retry_holds_body(proxied, data)) {
 		exchange_write(&proxied->exchange, data);
-		if (exchange_is_congested(&proxied->exchange))
+		if (proxied->exchange.progress.is_congested)
 			upstream_request_pause(outbound, true);
 	}
-}
-
-static void on_upstream_trailers(struct upstream_request *outbound, const struct http_fields *trailers)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	if (proxied->stage != PROXIED_DETACHED && !retry_holds_trailers(proxied, trailers))
-		exchange_end(&proxied->exchange, trailers);
 }
 
 static void on_upstream_drained(struct upstream_request *outbound)
@@ -351,13 +344,13 @@ static void on_upstream_end(struct upstream_request *outbound)
 	outcome_report(proxied, 0);
 	if (proxied->retries.progress.holds_response) {
 		if (retry_is_still_possible(proxied)) {
-			back_off(proxied, proxied->retries.head.status);
+			back_off(proxied, outbound->response.status);
 			return;
 		}
-		retry_send_held_response(proxied);
-	} else if (!proxied->exchange.progress.has_ended) {
-		exchange_end(&proxied->exchange, NULL);
+		retry_relay_held_response(proxied);
 	}
+	if (!proxied->exchange.progress.has_ended)
+		exchange_end(&proxied->exchange, &outbound->response.trailers);
 	release_permits(proxied);
 }
 
@@ -408,7 +401,6 @@ static void forward(struct proxied_request *proxied)
 	static const struct upstream_request_events events = {
 		.head = on_upstream_head,
 		.body = on_upstream_body,
-		.trailers = on_upstream_trailers,
 		.drained = on_upstream_drained,
 		.end = on_upstream_end,
 		.failed = on_upstream_failed,
@@ -529,7 +521,7 @@ static void on_finish(struct exchange *exchange)
 	proxied_release_body(proxied);
 	if (must_outlive_client(proxied)) {
 		move_to(proxied, PROXIED_DETACHED);
-		exchange_retain(exchange);
+		exchange->progress.is_retained = true;
 		list_append(&proxied->gateway->detached, &proxied->link);
 		upstream_request_pause(&proxied->outbound, false);
 		return;
@@ -552,8 +544,8 @@ static void on_dispose(struct exchange *exchange)
 	ps_buffer_free(&proxied->attributes);
 	ps_buffer_free(&proxied->body);
 	ps_buffer_free(&proxied->record.attributes);
+	ps_buffer_free(&proxied->retries.body);
 	upstream_request_free(&proxied->outbound);
-	retry_free(proxied);
 }
 
 const struct http_handler gateway_handler = {

@@ -12,7 +12,6 @@
 #include "server/frontend/method_scan.h"
 #include "server/frontend/target.h"
 #include "server/gateway/gateway.h"
-#include "server/gateway/retry.h"
 
 /* The usual way is INSPECTING, DECIDING, and then FORWARDING or REPLIED. may_follow() in request.c has them all. */
 enum proxied_stage {
@@ -29,6 +28,20 @@ struct upstream_outcome {
 	int64_t asked_ns, latency_ns;
 	unsigned status;  /* 0 until the response's head has come */
 	size_t discarded; /* bytes of the response since the client left */
+};
+
+struct retry_state {
+	struct retry_progress {
+		struct penstock_attempts attempts;
+		bool has_begun;         /* an attempt has been made */
+		bool keeps_body;        /* the request's `body` has all of it that has arrived */
+		bool holds_response;    /* `outbound.response` and `body` below have the response that failed */
+		bool is_resending;      /* the same attempt again, since its pooled connection had been closed */
+		unsigned failed_status; /* of the attempt before this one, or 0 */
+		int64_t due_ns;
+		const struct pool_target *avoided; /* the server that the attempt before went to */
+	} progress;
+	struct buffer body; /* of the held response */
 };
 
 struct proxied_request {
@@ -127,7 +140,6 @@ enum retry_choice {
 void retry_reset(struct proxied_request *proxied);
 /* Call it once the request has its new route. */
 void retry_follow_reload(struct proxied_request *proxied);
-void retry_free(struct proxied_request *proxied);
 /* Call it once the upstream request has been started. */
 void retry_begin_attempt(struct proxied_request *proxied);
 /* Ends the job of an attempt that another will follow. */
@@ -137,9 +149,8 @@ void retry_keep_body(struct proxied_request *proxied, struct penstock_text data)
  * Each returns: whether it has kept this part, so that it must not be relayed. */
 bool retry_holds_head(struct proxied_request *proxied, const struct http_head *response);
 bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data);
-bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fields *trailers);
-/* Both are for a held response that is complete. */
+/* Sends the client what has been held, and stops holding. It does not end the response. */
+void retry_relay_held_response(struct proxied_request *proxied);
 bool retry_is_still_possible(const struct proxied_request *proxied);
-void retry_send_held_response(struct proxied_request *proxied);
 /* For an attempt that got no complete response. */
 enum retry_choice retry_after_failure(struct proxied_request *proxied);

@@ -8,18 +8,11 @@
 
 #define KEPT_BYTES_MAX 65536 /* of a request's body, and of a failed response's */
 
-static const struct retry_policy *policy_of(const struct proxied_request *proxied)
-{
-	return &proxied->upstream->retry;
-}
-
 static void drop_response(struct retry_state *retries)
 {
-	if (!retries->progress.holds_response)
-		return;
+	if (retries->progress.holds_response)
+		buffer_clear(&retries->body);
 	retries->progress.holds_response = false;
-	http_head_clear(&retries->head);
-	buffer_clear(&retries->body);
 }
 
 void retry_reset(struct proxied_request *proxied)
@@ -33,20 +26,15 @@ void retry_follow_reload(struct proxied_request *proxied)
 	struct retry_progress *progress = &proxied->retries.progress;
 	progress->avoided = NULL;
 	if (progress->attempts.retry)
-		progress->attempts.retry = policy_of(proxied)->retry;
-}
-
-void retry_free(struct proxied_request *proxied)
-{
-	http_head_free(&proxied->retries.head);
-	ps_buffer_free(&proxied->retries.body);
+		progress->attempts.retry = proxied->upstream->retry;
 }
 
 void retry_begin_attempt(struct proxied_request *proxied)
 {
 	struct retry_progress *progress = &proxied->retries.progress;
-	struct penstock_retry *retry = policy_of(proxied)->retry;
-	upstream_request_prefer(&proxied->outbound, progress->avoided, progress->is_resending);
+	struct penstock_retry *retry = proxied->upstream->retry;
+	proxied->outbound.progress.avoided = progress->avoided;
+	proxied->outbound.progress.needs_new_connection = progress->is_resending;
 	drop_response(&proxied->retries);
 	if (progress->has_begun)
 		return;
@@ -104,44 +92,18 @@ static int64_t retry_after_of(const struct http_head *response)
 
 bool retry_holds_head(struct proxied_request *proxied, const struct http_head *response)
 {
-	struct retry_state *retries = &proxied->retries;
-	if (!statuses_have(&policy_of(proxied)->statuses, response->status) || proxied->outbound.progress.is_stream ||
-	    response->body_length > KEPT_BYTES_MAX || !plan_attempt(proxied, retry_after_of(response)))
+	if (!statuses_have(&proxied->upstream->retry_statuses, response->status) ||
+	    proxied->outbound.progress.is_stream || response->body_length > KEPT_BYTES_MAX)
 		return false;
-	retries->progress.holds_response = true;
-	if (!http_head_copy_response(&retries->head, response))
-		drop_response(retries);
-	return retries->progress.holds_response;
+	proxied->retries.progress.holds_response = plan_attempt(proxied, retry_after_of(response));
+	return proxied->retries.progress.holds_response;
 }
 
-static void write_held_response(struct proxied_request *proxied)
+void retry_relay_held_response(struct proxied_request *proxied)
 {
-	forward_response_head(proxied, &proxied->retries.head);
+	forward_response_head(proxied, &proxied->outbound.response);
 	exchange_write(&proxied->exchange, buffer_text(&proxied->retries.body));
-}
-
-/* Relays what has been held so far, when the rest cannot be. */
-static void stop_holding(struct proxied_request *proxied)
-{
-	write_held_response(proxied);
 	drop_response(&proxied->retries);
-}
-
-void retry_send_held_response(struct proxied_request *proxied)
-{
-	write_held_response(proxied);
-	exchange_end(&proxied->exchange, &proxied->retries.head.trailers);
-	drop_response(&proxied->retries);
-}
-
-bool retry_holds_trailers(struct proxied_request *proxied, const struct http_fields *trailers)
-{
-	struct retry_state *retries = &proxied->retries;
-	if (!retries->progress.holds_response)
-		return false;
-	if (!http_fields_copy(&retries->head.trailers, trailers))
-		stop_holding(proxied);
-	return retries->progress.holds_response;
 }
 
 bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data)
@@ -152,7 +114,7 @@ bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data
 	if (retries->body.length + data.length <= KEPT_BYTES_MAX && buffer_reserve(&retries->body, data.length))
 		buffer_append(&retries->body, data);
 	else
-		stop_holding(proxied);
+		retry_relay_held_response(proxied);
 	return retries->progress.holds_response;
 }
 

@@ -2,14 +2,26 @@
 #pragma once
 
 #include "http/upstream/request.h"
+#include "penstock/retry.h"
+#include "rules/config/statuses.h"
 #include "rules/match/routes.h"
 #include "server/frontend/attributes.h"
 #include "server/frontend/listen_settings.h"
+#include "server/frontend/tls_settings.h"
 #include "server/gateway/access_log.h"
 #include "server/gateway/method_rules.h"
-#include "server/gateway/upstream.h"
 
 #define DRAIN_TIMEOUT_NS (20 * PENSTOCK_SECOND)
+
+/* Where admitted requests go: the `upstream` of a route or of a rule's on_refuse, with the settings that go with it. */
+struct upstream {
+	struct upstream_origin *origins;
+	size_t origin_count;
+	struct upstream_tls tls;
+	struct penstock_retry *retry; /* NULL without `retry`. All workers share its budget */
+	struct statuses retry_statuses;
+	struct penstock_text host; /* to send as Host; empty: the client's */
+};
 
 struct gateway_settings {
 	const struct penstock_rules *rules;

@@ -1,13 +1,13 @@
-#include "server/gateway/log_writer.h"
+/* Writes the access log's lines on a thread of its own, so that a slow disk or a full pipe holds up no request. */
+#include "server/gateway/access_log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "util/buffer.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -25,7 +25,6 @@ struct log_writer {
 	struct buffer waiting;
 	int next_file; /* or -1 */
 	bool is_closing, is_done, is_abandoned;
-	char name[];
 };
 
 static void free_log_writer(struct log_writer *writer)
@@ -33,11 +32,6 @@ static void free_log_writer(struct log_writer *writer)
 	close(writer->file);
 	ps_buffer_free(&writer->waiting);
 	free(writer);
-}
-
-static void report_loss(const struct log_writer *writer, const char *cause)
-{
-	LOG_ERROR("lines of %s are lost: %s", writer->name, cause);
 }
 
 static bool write_all(struct log_writer *writer, struct penstock_text bytes)
@@ -82,7 +76,7 @@ static void *run(void *argument)
 	struct buffer lines = { 0 };
 	while (take_lines(writer, &lines)) {
 		if ((writer->ends_midline && !write_all(writer, TEXT("\n"))) || !write_all(writer, buffer_text(&lines)))
-			report_loss(writer, strerror(errno));
+			LOG_ERROR("lines of the access log are lost: %s", strerror(errno));
 		lines.length = 0;
 		if (lines.capacity > KEPT_BYTES_MAX)
 			ps_buffer_free(&lines);
@@ -98,27 +92,37 @@ static void *run(void *argument)
 	return NULL;
 }
 
-int log_writer_open(int file, const char *name, struct log_writer **writer)
+static int open_file(const char *path)
 {
-	struct log_writer *made = malloc(sizeof(*made) + strlen(name) + 1);
-	if (!made) {
+	return !strcmp(path, "-") ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+	                          : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
+}
+
+int access_log_open(struct access_log *log, const struct access_log_settings *settings)
+{
+	*log = (struct access_log){ .settings = settings };
+	const int file = open_file(settings->path);
+	if (file < 0)
+		return -errno;
+	struct log_writer *writer = malloc(sizeof(*writer));
+	if (!writer) {
 		close(file);
 		return -ENOMEM;
 	}
-	*made = (struct log_writer){
+	*writer = (struct log_writer){
 		.file = file, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .next_file = -1
 	};
-	memcpy(made->name, name, strlen(name) + 1);
-	const int error = pthread_create(&made->thread, NULL, run, made);
+	const int error = pthread_create(&writer->thread, NULL, run, writer);
 	if (error)
-		free_log_writer(made);
+		free_log_writer(writer);
 	else
-		*writer = made;
+		log->writer = writer;
 	return -error;
 }
 
-void log_writer_write(struct log_writer *writer, struct penstock_text lines)
+void access_log_write(struct access_log *log, struct penstock_text lines)
 {
+	struct log_writer *writer = log->writer;
 	pthread_mutex_lock(&writer->lock);
 	const bool fits = writer->waiting.length < WAITING_BYTES_MAX && buffer_reserve(&writer->waiting, lines.length);
 	if (fits)
@@ -126,11 +130,17 @@ void log_writer_write(struct log_writer *writer, struct penstock_text lines)
 	pthread_cond_broadcast(&writer->changed);
 	pthread_mutex_unlock(&writer->lock);
 	if (!fits)
-		report_loss(writer, "they come faster than the file takes them");
+		LOG_ERROR("lines of the access log are lost: they come faster than the file takes them");
 }
 
-void log_writer_switch(struct log_writer *writer, int file)
+void access_log_reopen(struct access_log *log)
 {
+	struct log_writer *writer = log->writer;
+	const int file = open_file(log->settings->path);
+	if (file < 0) {
+		LOG_ERROR("cannot reopen the access log %s: %s", log->settings->path, strerror(errno));
+		return;
+	}
 	pthread_mutex_lock(&writer->lock);
 	if (writer->next_file >= 0)
 		close(writer->next_file);
@@ -139,8 +149,9 @@ void log_writer_switch(struct log_writer *writer, int file)
 	pthread_mutex_unlock(&writer->lock);
 }
 
-void log_writer_close(struct log_writer *writer)
+void access_log_close(struct access_log *log)
 {
+	struct log_writer *writer = log->writer;
 	if (!writer)
 		return;
 	const struct timespec deadline = wait_deadline(CLOSING_S * PENSTOCK_SECOND);
@@ -152,7 +163,7 @@ void log_writer_close(struct log_writer *writer)
 	const bool is_done = writer->is_done;
 	writer->is_abandoned = !is_done;
 	if (!is_done) {
-		LOG_WARNING("%s is not taking its last lines, which are lost if the program stops", writer->name);
+		LOG_WARNING("the access log is not taking its last lines, which are lost if the program stops");
 		pthread_detach(writer->thread);
 	}
 	pthread_mutex_unlock(&writer->lock);
