@@ -262,6 +262,14 @@ static bool read_timeouts(struct gateway_settings *settings, const struct yaml_n
 	       settings_read_timeout(section, "drain", DRAIN_TIMEOUT_NS, &settings->drain_timeout_ns, error);
 }
 
+static bool read_connection_limit(struct client_settings *clients, const struct yaml_node *section,
+                                  struct penstock_error *error)
+{
+	clients->connections_max = 20000;
+	return ps_yaml_integer(ps_yaml_get(section, "connections_per_client"), 1, INT32_MAX, &clients->connections_max,
+	                       error);
+}
+
 static bool plan_attributes(struct gateway_settings *settings, struct penstock_error *error)
 {
 	const struct access_log_settings *log = &settings->access_log;
@@ -277,11 +285,9 @@ bool gateway_settings_read(struct gateway_settings *settings, const struct yaml_
 	                                 "connections_per_client", "limit_headers", ACCESS_LOG_SETTING_NAMES);
 	settings->rules = rules;
 	settings->body_limit = 1 << 20;
-	settings->listen.clients.connections_max = 20000;
 	return ps_yaml_names(section, names, error) && read_timeouts(settings, section, error) &&
 	       listen_settings_read(&settings->listen, section, rules, error) &&
-	       ps_yaml_integer(ps_yaml_get(section, "connections_per_client"), 1, INT32_MAX,
-	                       &settings->listen.clients.connections_max, error) &&
+	       read_connection_limit(&settings->listen.clients, section, error) &&
 	       read_upstreams(settings, section, error) &&
 	       ps_yaml_size(ps_yaml_get(section, "body_limit"), &settings->body_limit, error) &&
 	       limit_headers_read(ps_yaml_get(section, "limit_headers"), &settings->limit_headers, error) &&
