@@ -30,7 +30,7 @@ struct penstock_engine *ps_caller_engine(const struct penstock_caller *caller)
 
 struct counter_totals ps_engine_totals(const struct penstock_engine *engine)
 {
-	return ps_counters_sum(&engine->common->counters);
+	return ps_counters_sum(engine->common->counters);
 }
 
 struct counter_totals ps_engine_rule_totals(const struct penstock_engine *engine, const struct penstock_rule *rule)
@@ -48,7 +48,7 @@ static void add_table(struct rule_stats *stats, struct keyed_limiter *keyed_limi
 struct rule_stats ps_engine_rule_stats(const struct penstock_engine *engine, const struct penstock_rule *rule)
 {
 	const struct rule_state *state = &engine->states[rule->index];
-	struct rule_stats stats = { .queued = state->counters->held, .has_keys = state->keyed_limiter };
+	struct rule_stats stats = { .queued = state->counters->queued, .has_keys = state->keyed_limiter };
 	if (stats.has_keys)
 		add_table(&stats, state->keyed_limiter);
 	stats.keys = stats.all_keys;

@@ -1,8 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "rules/decision/evaluation.h"
-#include "rules/decision/inline_rules.h"
+#include "rules/decision/stages.h"
 
 static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 {
@@ -36,7 +35,7 @@ static int open_caller(struct penstock_caller *caller)
 	caller->prefilter_match = rules->prefilter ? ps_match_state_new(rules->prefilter) : NULL;
 	if (!caller->uses || !caller->match || (rules->prefilter && !caller->prefilter_match))
 		return -ENOMEM;
-	if (!(caller->row = ps_counters_take_row(&caller->engine->common->counters)))
+	if (!(caller->row = ps_counters_take_row(caller->engine->common->counters)))
 		return -ENOMEM;
 	for (size_t i = 0; i < rules->count; i++)
 		if (!(caller->uses[i].row = ps_counters_take_row(caller->engine->states[i].counters)))
@@ -58,7 +57,7 @@ int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *s
 	engine->references++;
 	made->engine = engine;
 	made->store = store;
-	made->wakeups = NO_WAKEUPS;
+	made->wakeups = (struct wakeups){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 	const int status = open_caller(made);
 	if (status)
 		penstock_caller_free(made);
@@ -72,10 +71,12 @@ void penstock_caller_free(struct penstock_caller *caller)
 	if (!caller)
 		return;
 	penstock_finish(&caller->own_job);
-	for (size_t i = 0; caller->store && caller->uses && i < caller->engine->rules->count; i++)
+	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++) {
+		counters_return_row(caller->uses[i].row);
 		for (size_t kind = 0; kind < BINDING_KINDS; kind++)
 			if (caller->uses[i].is_bound[kind])
 				caller->store->methods->unbind(caller->store, caller->uses[i].bindings[kind]);
+	}
 	while (caller->spares) {
 		struct evaluation *eval = caller->spares;
 		caller->spares = eval->next_spare;
@@ -85,8 +86,6 @@ void penstock_caller_free(struct penstock_caller *caller)
 	ps_inline_rules_free(caller);
 	ps_match_state_free(caller->match);
 	ps_match_state_free(caller->prefilter_match);
-	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++)
-		counters_return_row(caller->uses[i].row);
 	counters_return_row(caller->row);
 	free(caller->uses);
 	penstock_engine_free(caller->engine);

@@ -1,9 +1,9 @@
 /* One thread's handle on an engine: its store, scratch space and counters. Private to src/rules. */
 #pragma once
 
-#include "rules/decision/wakeups.h"
 #include "rules/engine/internal.h"
 #include "rules/persist/journal.h"
+#include "util/heap.h"
 
 enum binding_kind {
 	BINDING_RATE,
@@ -17,6 +17,17 @@ struct rule_use {
 	bool is_bound[BINDING_KINDS];
 	struct sampler sampler;
 	struct counter_row *row;
+};
+
+/* A caller's jobs that wait in a queue or for a permit, ordered by when each is to resume. A job runs only on its
+ * caller's thread, but any thread may end its wait. */
+struct wakeups {
+	pthread_mutex_t mutex;
+	pthread_cond_t changed;
+	struct heap deadlines;
+	void (*wake)(void *context);
+	void *context;
+	bool has_seen_reload;
 };
 
 struct penstock_caller {

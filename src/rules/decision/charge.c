@@ -80,9 +80,7 @@ void ps_redirect_charges(struct evaluation *eval)
 	const struct rule_part *end = eval->parts + eval->part_count;
 	for (const struct rule_part *part = eval->parts; eval->caller->engine->is_replaced && part < end; part++)
 		if (part->local && !part_has_place(part))
-			part->local->cost = ps_rule_limiter_redirect(
-			        part_state(eval, part)->limiters[part->limiter_kind],
-			        part->limit_index ? part_limit(part) : NULL, part->cost, part->local);
+			part->local->cost = part_redirect(eval, part, part->cost, part->local);
 }
 
 NOINLINE void ps_refund_locals(struct evaluation *eval, struct moment now)

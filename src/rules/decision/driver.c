@@ -3,7 +3,6 @@
 
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
-#include "rules/decision/room_stage.h"
 
 #define TO(stage) (1U << STAGE_##stage)
 #define TO_CONCLUSION (TO(TICKET) | TO(ANSWERED))
@@ -112,7 +111,7 @@ static void on_store_answer(struct penstock_store_call *call)
 	ps_resume(eval, eval_now(eval));
 }
 
-static enum stage call_store(struct evaluation *eval, struct penstock_store_call call, enum stage next)
+enum stage ps_call_store(struct evaluation *eval, struct penstock_store_call call, enum stage next)
 {
 	struct penstock_store *store = eval->caller->store;
 	eval->call = call;
@@ -129,12 +128,8 @@ NOINLINE enum stage ps_ask_store(struct evaluation *eval, struct penstock_store_
 {
 	for (struct penstock_store_charge *charge = charges; charge < charges + count; charge++)
 		charge->unasked = charge->is_estimate = charge->is_new_key = false;
-	return call_store(eval, (struct penstock_store_call){ charges, count, rehearse, .blocks = eval->blocks }, next);
-}
-
-enum stage ps_call_room_store(struct evaluation *eval, struct penstock_store_errand *errand, enum stage next)
-{
-	return call_store(eval, (struct penstock_store_call){ .errand = errand }, next);
+	return ps_call_store(eval, (struct penstock_store_call){ charges, count, rehearse, .blocks = eval->blocks },
+	                     next);
 }
 
 enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stage next)

@@ -17,7 +17,6 @@
 #include <assert.h>
 
 #include "rules/decision/caller.h"
-#include "util/text.h"
 
 /* A _REPLY stage reads the store's answer to a call that an earlier stage made. driver.c lists the transitions. */
 enum stage {
@@ -91,7 +90,7 @@ struct evaluation {
 	size_t local_count, shadow_count, shared_count;
 
 	struct slow_path *slow;          /* NULL if it needs only the plan and the charge */
-	struct inline_rule *inline_rule; /* NULL unless the request brings its own limit: see inline_plan.c */
+	struct inline_rule *inline_rule; /* NULL unless the request brings its own limit: see inline_request.c */
 };
 
 /* The state of the stages that most requests skip. ps_slow_path() creates it. */
@@ -152,6 +151,14 @@ static inline struct key part_hash(const struct evaluation *eval, const struct r
 	return part->local        ? part->local->key
 	       : part->key.length ? engine_key(eval->caller->engine, part->key)
 	                          : GLOBAL_KEY;
+}
+
+/* ps_rule_limiter_redirect for a local part. */
+static inline uint64_t part_redirect(const struct evaluation *eval, const struct rule_part *part, uint64_t amount,
+                                     struct charge *charge)
+{
+	return ps_rule_limiter_redirect(part_state(eval, part)->limiters[part->limiter_kind],
+	                                part->limit_index ? part_limit(part) : NULL, amount, charge);
 }
 
 /* Whether `other` has a key that is not this part's. Requests in one queue may then fare differently under `other`. */

@@ -69,8 +69,10 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 	}
 	part->guard = guard;
 	insert(slow, guard);
-	if (guard->state->lockouts)
-		ps_lockout_plan(eval, guard);
+	if (guard->state->lockouts && !rule_is_local(eval->caller->engine, part->rule)) {
+		guard->shared_lockout = &eval->shareds[eval->shared_count++];
+		*guard->shared_lockout = ps_lockout_in_store(eval, part);
+	}
 }
 
 /* ---- The precheck ---- */

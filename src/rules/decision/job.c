@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "rules/decision/guard_stage.h"
-#include "rules/decision/inline_rules.h"
 #include "rules/decision/queue_stage.h"
 
 enum {
@@ -37,10 +36,10 @@ struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct pen
 	return eval;
 }
 
-FLATTEN bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
+FLATTEN struct evaluation *ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation)
 {
 	struct evaluation *eval = ps_open_evaluation(caller, job);
-	return eval && ps_plan(eval, is_key_operation);
+	return eval && ps_plan(eval, is_key_operation) ? eval : NULL;
 }
 
 static void release_held(struct evaluation *eval)
@@ -89,8 +88,8 @@ static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *
 	struct evaluation *planned[BATCH];
 	size_t planned_count = 0, pending = 0;
 	for (size_t i = 0; i < count; i++)
-		if (ps_open_job(caller, jobs[i], false))
-			planned[planned_count++] = evaluation_of(jobs[i]);
+		if ((planned[planned_count] = ps_open_job(caller, jobs[i], false)))
+			planned_count++;
 	for (size_t i = 0; i < planned_count; i++)
 		prefetch_keys(planned[i]);
 	struct moment now = { 0 };
@@ -126,17 +125,16 @@ static void inherit_progress(struct evaluation *eval, struct evaluation *old)
 bool penstock_resubmit(struct penstock_caller *caller, struct penstock_job *job)
 {
 	struct evaluation *old = evaluation_of(job);
-	const bool is_planned = ps_open_job(caller, job, false);
-	if (is_planned) {
-		ps_slow_path(evaluation_of(job));
-		set_start(evaluation_of(job),
-		          old && old->has_time ? old->now : engine_now(caller->engine, &job->request));
+	struct evaluation *eval = ps_open_job(caller, job, false);
+	if (eval) {
+		ps_slow_path(eval);
+		set_start(eval, old && old->has_time ? old->now : engine_now(caller->engine, &job->request));
 	}
-	if (is_planned && evaluation_of(job)->slow && old && old->slow)
-		inherit_progress(evaluation_of(job), old);
+	if (eval && eval->slow && old && old->slow)
+		inherit_progress(eval, old);
 	if (old)
 		close_evaluation(old);
-	return is_planned && !ps_advance(evaluation_of(job));
+	return eval && !ps_advance(eval);
 }
 
 void penstock_wait(struct penstock_job *job)
@@ -172,11 +170,12 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 	struct penstock_job *job = &caller->own_job;
 	penstock_finish(job);
 	job->request = *request;
-	if (ps_open_job(caller, job, false)) {
-		prefetch_keys(evaluation_of(job));
-		evaluation_of(job)->blocks = true;
-		set_start(evaluation_of(job), engine_now(caller->engine, request));
-		if (!ps_advance(evaluation_of(job)))
+	struct evaluation *eval = ps_open_job(caller, job, false);
+	if (eval) {
+		prefetch_keys(eval);
+		eval->blocks = true;
+		set_start(eval, engine_now(caller->engine, request));
+		if (!ps_advance(eval))
 			penstock_wait(job);
 	}
 	release_held(evaluation_of(job));

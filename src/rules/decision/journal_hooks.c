@@ -42,6 +42,7 @@ static void add_part(const struct evaluation *eval, const struct rule_part *part
 		                               part_state(eval, part)->journal_names[part->limiter_kind],
 		                               at.monotonic_ns,
 		                               { charge->key, part->limit_index, word_count, words } };
+	/* A charge matters for about a period, unless its bucket takes many periods to refill. */
 	const bool is_by_period = kind == JOURNAL_CHARGE && limit->capacity / 8 <= limit->count;
 	ps_journal_add(eval->caller, &record, is_by_period ? limit->period_ns : INT64_MAX);
 }
@@ -61,7 +62,8 @@ void ps_journal_admission(const struct evaluation *eval)
 void ps_journal_settlement(const struct evaluation *eval, const struct rule_part *part, int64_t more, struct moment now)
 {
 	const struct penstock_limit *limit = part_limit(part);
-	/* Left out of the middle of a queue, a charge would give the next request a slot that is taken. */
+	/* A refund in the middle of a queue is not recorded: replaying it would give the next request a slot that is
+	 * taken. */
 	if (!more || (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns)))
 		return;
 	add_part(eval, part, JOURNAL_CHARGE, more, 0, more < 0 ? eval->now : now);

@@ -42,62 +42,61 @@ NOINLINE void ps_key_quota_plan(struct evaluation *eval, struct rule_part *part)
 	/* Without an address there is no quota. A local table still stops at its own size, but for a store the engine
 	 * must check. */
 	struct slow_path *slow = client.low || part->shared ? ps_slow_path(eval) : NULL;
-	struct key_quota *key_quota = slow ? ps_arena_take(&eval->arena, sizeof(*key_quota)) : NULL;
-	if (!key_quota)
+	struct key_quota *quota = slow ? ps_arena_take(&eval->arena, sizeof(*quota)) : NULL;
+	if (!quota)
 		return;
-	*key_quota = (struct key_quota){ .next = slow->key_quotas, .part = part, .client = client };
-	slow->key_quotas = key_quota;
+	*quota = (struct key_quota){ .next = slow->key_quotas, .part = part, .client = client };
+	slow->key_quotas = quota;
 }
 
 /* Returns: whether the request may add a key. */
-static bool claim(const struct evaluation *eval, struct key_quota *key_quota, size_t room)
+static bool claim(const struct evaluation *eval, struct key_quota *quota, size_t room)
 {
-	if (!room || !key_quota->client.low)
+	if (!room || !quota->client.low)
 		return room;
-	charge_init(&key_quota->claim, eval->caller->engine->common->key_quotas, key_quota->client, 1);
-	key_quota->claim.headroom = PENSTOCK_COUNT_MAX - (room / QUOTA_DIVISOR + 1);
-	while (key_quota->claim.limit_index + 1 < KEY_QUOTA_LIMITS &&
-	       key_quota_period(key_quota->claim.limit_index) < limit_lifetime_ns(part_limit(key_quota->part)))
-		key_quota->claim.limit_index++;
-	return key_quota->has_claim = ps_keyed_limiter_decide(&key_quota->claim, 1, eval->now, true);
+	charge_init(&quota->claim, eval->caller->engine->common->key_quotas, quota->client, 1);
+	quota->claim.headroom = PENSTOCK_COUNT_MAX - (room / QUOTA_DIVISOR + 1);
+	while (quota->claim.limit_index + 1 < KEY_QUOTA_LIMITS &&
+	       key_quota_period(quota->claim.limit_index) < limit_lifetime_ns(part_limit(quota->part)))
+		quota->claim.limit_index++;
+	return quota->has_claim = ps_keyed_limiter_decide(&quota->claim, 1, eval->now, true);
 }
 
 bool ps_key_quotas_claim(struct evaluation *eval)
 {
 	struct penstock_store *store = eval->caller->store;
 	bool must_see_keys = false;
-	for (struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next) {
-		struct rule_part *part = key_quota->part;
-		if (key_quota->is_checked ||
+	for (struct key_quota *quota = eval->slow->key_quotas; quota; quota = quota->next) {
+		struct rule_part *part = quota->part;
+		if (quota->is_checked ||
 		    (part->local && ps_keyed_limiter_used(part->local->keyed_limiter, part->local->key, eval->now)))
 			continue;
-		key_quota->is_checked = true;
+		quota->is_checked = true;
 		const size_t room = part->local ? ps_keyed_limiter_keys_left(part->local->keyed_limiter, eval->now)
 		                                : store->methods->room(store, part->shared->binding);
-		if (room == SIZE_MAX || claim(eval, key_quota, room))
+		if (room == SIZE_MAX || claim(eval, quota, room))
 			continue;
 		if (part->local)
 			ps_refuse(eval, part, ps_unavailable);
 		else
-			must_see_keys = key_quota->key_must_exist = true;
+			must_see_keys = quota->key_must_exist = true;
 	}
 	return must_see_keys;
 }
 
 void ps_key_quotas_check(struct evaluation *eval)
 {
-	for (struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next) {
-		if (key_quota->key_must_exist && key_quota->part->shared->is_new_key)
-			ps_refuse(eval, key_quota->part, ps_unavailable);
-		key_quota->key_must_exist = false;
+	for (struct key_quota *quota = eval->slow->key_quotas; quota; quota = quota->next) {
+		if (quota->key_must_exist && quota->part->shared->is_new_key)
+			ps_refuse(eval, quota->part, ps_unavailable);
+		quota->key_must_exist = false;
 	}
 }
 
 void ps_key_quotas_release(struct evaluation *eval, struct moment now)
 {
-	for (const struct key_quota *key_quota = eval->slow->key_quotas; key_quota; key_quota = key_quota->next)
-		if (key_quota->has_claim &&
-		    !(eval->admitted && (key_quota->part->local || key_quota->part->shared->is_new_key)))
-			ps_keyed_limiter_settle(&key_quota->claim, 0, now);
+	for (const struct key_quota *quota = eval->slow->key_quotas; quota; quota = quota->next)
+		if (quota->has_claim && !(eval->admitted && (quota->part->local || quota->part->shared->is_new_key)))
+			ps_keyed_limiter_settle(&quota->claim, 0, now);
 	eval->slow->key_quotas = NULL;
 }

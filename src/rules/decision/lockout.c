@@ -13,14 +13,6 @@ struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, 
 	};
 }
 
-void ps_lockout_plan(struct evaluation *eval, struct guard_part *guard)
-{
-	if (rule_is_local(eval->caller->engine, guard->part->rule))
-		return;
-	guard->shared_lockout = &eval->shareds[eval->shared_count++];
-	*guard->shared_lockout = ps_lockout_in_store(eval, guard->part);
-}
-
 void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts)
 {
 	struct charge lockout = { lockouts, part_hash(eval, guard->part), .headroom = 1 };
@@ -59,9 +51,8 @@ void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard
 	         PENSTOCK_UNAVAILABLE)
 		return;
 	ps_journal_event(eval, guard->part, JOURNAL_LOCKOUT, now);
-	ps_guard_decide(guard, (struct penstock_decision){ .verdict = PENSTOCK_DENY,
-	                                                   .retry_after_ns =
-	                                                           guard->part->rule->guard->lockout.limit.period_ns });
+	const int64_t block_for_ns = guard->part->rule->guard->lockout.limit.period_ns;
+	ps_guard_decide(guard, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = block_for_ns });
 }
 
 void ps_lockout_lift(const struct evaluation *eval, const struct guard_part *guard)

@@ -37,22 +37,21 @@ static struct penstock_store_charge override_probe(const struct rule_part *part,
 
 enum stage ps_stage_override(struct evaluation *eval)
 {
-	struct penstock_store_charge *is_read_only =
-	        ps_arena_take(&eval->arena, eval->part_count * sizeof(*is_read_only));
+	struct penstock_store_charge *probes = ps_arena_take(&eval->arena, eval->part_count * sizeof(*probes));
 	size_t count = 0;
 	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
 		if (!may_inherit(eval, part))
 			continue;
 		if (part->local) {
 			inherit_locally(eval, part);
-		} else if (is_read_only) {
-			is_read_only[count++] = override_probe(part, part->shared->key);
-			is_read_only[count++] = override_probe(part, part[1].shared->key);
+		} else if (probes) {
+			probes[count++] = override_probe(part, part->shared->key);
+			probes[count++] = override_probe(part, part[1].shared->key);
 		} else {
 			ps_refuse(eval, part, ps_unavailable);
 		}
 	}
-	return count ? ps_ask_store(eval, is_read_only, count, true, STAGE_OVERRIDE_REPLY) : STAGE_FORMER_SCOPE;
+	return count ? ps_ask_store(eval, probes, count, true, STAGE_OVERRIDE_REPLY) : STAGE_FORMER_SCOPE;
 }
 
 static bool is_known(const struct penstock_store_charge *probe)

@@ -6,9 +6,8 @@
 #include "rules/config/override.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
-#include "rules/decision/room_stage.h"
 
-static const char SENT_TWICE[] = "was sent twice, with different values";
+#define PROBLEM_SIZE 400
 
 /* What a request asks of one rule: its key, limit and cost, or what is wrong with them. */
 struct rule_input {
@@ -50,7 +49,7 @@ static bool only_value(struct rule_input *input, uint32_t attribute, const struc
 	                             : match_values(input->match, input->rule->selector, attribute);
 	for (const struct attribute_value *other = *value ? (*value)->next : NULL; other; other = other->next)
 		if (!other->is_second_reading && !same_value(input->rule, *value, other))
-			return reject_input(input, attribute, SENT_TWICE);
+			return reject_input(input, attribute, "was sent twice, with different values");
 	return true;
 }
 
@@ -255,13 +254,13 @@ static void add_charge(struct evaluation *eval, struct rule_part *part, uint64_t
 	add_local(eval, part, keyed_limiter, key, headroom);
 }
 
-static struct rule_part *add_rate(struct evaluation *eval, struct rule_input *input, enum limiter_kind limiter,
+static struct rule_part *add_rate(struct evaluation *eval, struct rule_input *input, enum limiter_kind kind,
                                   struct hashed_key *latest)
 {
 	if (input->rule->priority_count)
 		find_headroom(input);
 	struct rule_part *part = begin_part(eval, input);
-	part->limiter_kind = (uint8_t)limiter;
+	part->limiter_kind = (uint8_t)kind;
 	const struct penstock_limit *limit = part_limit(part);
 	if (!input->rule->has_rate)
 		return part;
@@ -308,7 +307,7 @@ NOINLINE static void recall_tier(const struct evaluation *eval, struct rule_inpu
 		                                                  hash_of(eval, input->key, &(struct hashed_key){ 0 }));
 }
 
-/* ---- Any key ---- */
+/* ---- All rules ---- */
 
 static struct rule_part *add_simple_part(struct evaluation *eval, struct rule_input *input,
                                          struct keyed_limiter *keyed_limiter, struct hashed_key *latest)
@@ -391,9 +390,6 @@ static bool fail_for_memory(struct evaluation *eval)
 NOINLINE static bool reject(struct evaluation *eval, const struct rule *rule, uint32_t bad_attribute,
                             const char *phrase)
 {
-	enum {
-		PROBLEM_SIZE = 400
-	};
 	const struct match_state *match = eval->caller->match;
 	char *problem = ps_arena_take(&eval->arena, PROBLEM_SIZE);
 	if (!problem || match->scratch.exhausted)

@@ -34,7 +34,7 @@ enum stage ps_stage_precheck(struct evaluation *eval)
 	const bool may_queue = meets_queue || (slow->waits && (eval->part_count > 1 || slow->guards));
 	if ((needs_permit || may_queue) && !local_rates_allow(eval))
 		return ps_conclude(eval, eval->now);
-	if (eval->shared_count && !ps_waits_are_queued(eval) &&
+	if (eval->shared_count && !ps_waits_find_queued(eval) &&
 	    (must_see_keys || (may_queue && ps_waits_need_store(eval)) || ps_permits_will_wait(eval)))
 		return ps_ask_store(eval, eval->shareds, eval->shared_count, true, STAGE_PRECHECK_REPLY);
 	return may_queue ? STAGE_RESERVE : STAGE_PERMIT;

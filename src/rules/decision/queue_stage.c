@@ -1,7 +1,6 @@
 #include "rules/decision/queue_stage.h"
 
 #include "rules/decision/guard_stage.h"
-#include "rules/queue/slots.h"
 
 #define FOR_EACH_WAIT(name, eval) for (struct wait * (name) = (eval)->slow->waits; (name); (name) = (name)->next)
 
@@ -112,14 +111,14 @@ static void change_state(struct wait *wait, enum wait_state state, int64_t now_n
 		const int64_t waited_ns = later(now_ns - wait->since_ns, 0);
 		wait->waited_ns += waited_ns;
 		eval->slow->queued_ns += waited_ns;
-		assert(counters->held);
-		counters->held--;
+		assert(counters->queued);
+		counters->queued--;
 		remove_pendings(wait);
 	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
 		wait->since_ns = now_ns;
 		wait->deadline_ns = INT64_MAX;
 		eval->slow->has_waited = true;
-		counters->held++;
+		counters->queued++;
 	}
 	if (wait->state == WAIT_NONE && state != WAIT_NONE)
 		ps_set_aside(eval, wait->part);
@@ -170,20 +169,15 @@ bool ps_waits_precheck(struct evaluation *eval)
 		if (wait->state == WAIT_ASIDE)
 			allow_without_charge(wait);
 	}
-	return meets_queue || ps_waits_are_queued(eval);
+	return meets_queue || ps_waits_find_queued(eval);
 }
 
-static struct wait *find_queued(const struct evaluation *eval)
+struct wait *ps_waits_find_queued(const struct evaluation *eval)
 {
 	FOR_EACH_WAIT (wait, eval)
 		if (wait->state == WAIT_QUEUED)
 			return wait;
 	return NULL;
-}
-
-bool ps_waits_are_queued(const struct evaluation *eval)
-{
-	return find_queued(eval);
 }
 
 static bool is_sure_to_queue(const struct wait *wait)
@@ -199,7 +193,8 @@ bool ps_waits_need_store(const struct evaluation *eval)
 {
 	FOR_EACH_WAIT (wait, eval) {
 		const bool is_shared = wait->state == WAIT_NONE && wait->part->shared, is_sure = is_sure_to_queue(wait);
-		if (eval->shared_count > is_shared ? is_sure || is_shared : is_shared && !is_sure && eval->slow->guards)
+		const bool has_other_shared = eval->shared_count > is_shared;
+		if (has_other_shared ? is_sure || is_shared : is_shared && !is_sure && eval->slow->guards)
 			return true;
 	}
 	return false;
@@ -286,7 +281,7 @@ static enum stage give_up(const struct wait *wait)
 
 enum stage ps_stage_reserve(struct evaluation *eval)
 {
-	if (find_queued(eval))
+	if (ps_waits_find_queued(eval))
 		return STAGE_QUEUE;
 	struct wait *wait = eval->slow->waits;
 	while (wait && !must_reserve(wait))
@@ -361,7 +356,7 @@ static void refresh_time(struct evaluation *eval)
 
 enum stage ps_stage_queue(struct evaluation *eval)
 {
-	struct wait *wait = find_queued(eval);
+	struct wait *wait = ps_waits_find_queued(eval);
 	int64_t due_ns;
 	const enum waiter_state state = ps_queue_poll(wait->queues, &wait->waiter, eval->now.monotonic_ns, &due_ns);
 	if (state == WAITER_QUEUED && eval->now.monotonic_ns >= wait->deadline_ns)

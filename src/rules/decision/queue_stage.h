@@ -49,7 +49,9 @@ void ps_wait_plan(struct evaluation *eval, struct rule_part *part);
 
 /* Returns: whether it must join a queue whatever the buckets say, or is in one. */
 bool ps_waits_precheck(struct evaluation *eval);
-bool ps_waits_are_queued(const struct evaluation *eval);
+
+/* Returns: the wait in whose queue it is, or NULL. */
+struct wait *ps_waits_find_queued(const struct evaluation *eval);
 
 /* After the local rules' precheck: whether the shared rules need one too, before any queue is joined. */
 bool ps_waits_need_store(const struct evaluation *eval);

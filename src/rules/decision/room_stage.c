@@ -1,5 +1,7 @@
-#include "rules/decision/room_stage.h"
-
+/* The stages of a request that a waiting room covers. Before the rules are asked, the room either holds the request
+ * back or sets its headroom. Afterwards it spends the ticket of an admitted request, and keeps or gives a place in line
+ * for a refused one. */
+#include "rules/decision/stages.h"
 #include "rules/room/estimate.h"
 #include "rules/room/store_call.h"
 
@@ -15,10 +17,8 @@ struct room_request {
 
 	struct evaluation *eval;
 	struct rule_part *part;
-	const struct penstock_limit *limit;
-	uint64_t cost;
 	uint64_t reserve; /* for requests with priority */
-	bool queues;
+	bool may_queue;   /* it can be given a place in line */
 	struct credentials credentials;
 	struct key client; /* for tickets_per_ip; zeroed if that does not count it */
 
@@ -29,52 +29,37 @@ struct room_request {
 	struct penstock_place place;
 };
 
-static struct room *room_of(const struct room_request *request)
-{
-	return request->call.room;
-}
-
-static const struct rule *rule_at(const struct room_request *request)
-{
-	return request->part->rule;
-}
-
-static struct moment now_of(const struct room_request *request)
-{
-	return eval_now(request->eval);
-}
-
 /* ---- Calls to the store ---- */
 
 void ps_room_stage_end_call(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
-	request->store_failed = !ps_room_call_end(&request->call, now_of(request));
+	request->store_failed = !ps_room_call_end(&request->call, eval_now(request->eval));
 }
 
 static enum stage send_call(struct room_request *request, enum stage next)
 {
-	return ps_call_room_store(request->eval, &request->call.public, next);
+	return ps_call_store(request->eval, (struct penstock_store_call){ .errand = &request->call.public }, next);
 }
 
 static bool reaches_store(const struct room_request *request)
 {
-	return room_of(request)->link && !request->store_failed;
+	return request->call.room->link && !request->store_failed;
 }
 
 /* ---- Estimates ---- */
 
 static int64_t opens_in(const struct room_request *request)
 {
-	return later(rule_at(request)->room->opens_ns - request->visitor.now_ns, 0);
+	return later(request->call.settings->opens_ns - request->visitor.now_ns, 0);
 }
 
 /* Until the visitor's turn, if the limit has `saved` to start with. */
 static int64_t estimate(const struct room_request *request, uint64_t ahead, uint64_t saved)
 {
-	const double needed = (double)(ahead + 1) * (double)request->cost - (double)saved;
+	const double needed = (double)(ahead + 1) * (double)request->part->cost - (double)saved;
 	return opens_in(request) +
-	       ps_estimate_wait(request->limit, needed, request->visitor.now_ns + opens_in(request));
+	       ps_estimate_wait(part_limit(request->part), needed, request->visitor.now_ns + opens_in(request));
 }
 
 /* ---- After the rules ---- */
@@ -85,20 +70,10 @@ static enum stage finish(struct room_request *request)
 	return STAGE_ANSWERED;
 }
 
-static bool should_flush(struct room_request *request)
-{
-	return reaches_store(request) && ps_room_call_flush(&request->call, now_of(request));
-}
-
-static enum stage admit(struct room_request *request)
-{
-	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : finish(request);
-}
-
 static const struct penstock_outcome *own_outcome(const struct room_request *request)
 {
 	for (size_t i = 0; i < request->answer.outcome_count; i++)
-		if (request->answer.outcomes[i].rule == &rule_at(request)->public)
+		if (request->answer.outcomes[i].rule == &request->part->rule->public)
 			return &request->answer.outcomes[i];
 	return NULL;
 }
@@ -109,13 +84,13 @@ static int64_t soonest_turn(const struct room_request *request)
 {
 	const struct penstock_outcome *own = own_outcome(request);
 	if (request->was_held)
-		return estimate(request, request->visitor.ahead.confirmed, limit_capacity(request->limit));
+		return estimate(request, request->visitor.ahead.confirmed, limit_capacity(part_limit(request->part)));
 	return own ? own->decision.retry_after_ns : 0;
 }
 
 static void set_place(struct room_request *request, int64_t poll_ns)
 {
-	request->answer.rule = &rule_at(request)->public;
+	request->answer.rule = &request->part->rule->public;
 	request->answer.retry_after_ns = poll_ns;
 	request->answer.place = &request->place;
 	request->place.opens_in_ns = request->place.wait_ns = opens_in(request);
@@ -137,10 +112,18 @@ static enum stage write_ticket(struct room_request *request)
 		place->wait_ns = request->was_held ? estimate(request, visitor->ahead.count, 0)
 		                                   : later(soonest_turn(request), request->answer.retry_after_ns);
 	}
-	place->expires_in_ns = earlier(place->wait_ns, PENSTOCK_DAY) + rule_at(request)->room->keep_ns;
+	place->expires_in_ns = earlier(place->wait_ns, PENSTOCK_DAY) + request->call.settings->keep_ns;
 	ps_ticket_write(&visitor->secret, visitor->line, visitor->serial,
 	                (visitor->now_ns + place->expires_in_ns) / PENSTOCK_SECOND, place->ticket);
 	return finish(request);
+}
+
+/* Before the answer, send this copy's updates to the others if they are due. */
+static enum stage flush_and_finish(struct room_request *request)
+{
+	if (reaches_store(request) && ps_room_call_flush(&request->call, eval_now(request->eval)))
+		return send_call(request, STAGE_SYNC_REPLY);
+	return request->answer.place ? write_ticket(request) : finish(request);
 }
 
 enum stage ps_stage_sync_reply(struct evaluation *eval)
@@ -148,16 +131,16 @@ enum stage ps_stage_sync_reply(struct evaluation *eval)
 	struct room_request *request = eval->slow->room;
 	if (!request->answer.place)
 		return finish(request);
-	ps_room_recount(room_of(request), &request->visitor);
+	ps_room_recount(request->call.room, &request->visitor);
 	return write_ticket(request);
 }
 
 static enum stage keep_place(struct room_request *request, bool is_new)
 {
 	const int64_t poll_ns = earlier(ps_poll_interval(soonest_turn(request)), is_new ? POLL_FIRST_NS : INT64_MAX);
-	ps_room_keep(room_of(request), rule_at(request)->room, &request->visitor, poll_timeout(poll_ns), is_new);
+	ps_room_keep(request->call.room, request->call.settings, &request->visitor, poll_timeout(poll_ns), is_new);
 	set_place(request, poll_ns);
-	return should_flush(request) ? send_call(request, STAGE_SYNC_REPLY) : write_ticket(request);
+	return flush_and_finish(request);
 }
 
 static enum stage give_ticket(struct room_request *request, uint32_t number)
@@ -173,20 +156,21 @@ enum stage ps_stage_number_reply(struct evaluation *eval)
 	struct room_request *request = eval->slow->room;
 	if (request->store_failed)
 		return refuse_without_ticket(request, POLL_FIRST_NS);
-	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, now_of(request));
+	request->visitor =
+	        ps_room_find(request->call.room, request->part->key, &request->credentials, eval_now(request->eval));
 	return request->visitor.has_ticket ? keep_place(request, false) : give_ticket(request, request->call.result);
 }
 
-static enum stage join(struct room_request *request)
+static enum stage join_line(struct room_request *request)
 {
-	struct room *room = room_of(request);
+	struct room *room = request->call.room;
 	if (!request->visitor.has_space)
 		return refuse_without_ticket(request, POLL_MOST_NS);
 	if (request->store_failed)
 		return refuse_without_ticket(request, POLL_FIRST_NS);
 	if (request->client.low) {
 		const struct penstock_decision allowance =
-		        ps_keyed_limiter_take(room->per_ip, request->client, 1, now_of(request));
+		        ps_keyed_limiter_take(room->per_ip, request->client, 1, eval_now(request->eval));
 		if (allowance.verdict != PENSTOCK_ALLOW)
 			return refuse_without_ticket(request, later(allowance.retry_after_ns, POLL_FIRST_NS));
 	}
@@ -199,10 +183,10 @@ static enum stage join(struct room_request *request)
 }
 
 /* Refuse the request in the name of the room's rule alone. */
-static void hold(struct room_request *request)
+static void hold_back(struct room_request *request)
 {
 	struct evaluation *eval = request->eval;
-	ps_release(eval, now_of(request));
+	ps_release(eval, eval_now(request->eval));
 	eval->slow->waits = NULL;
 	eval->slow->guards = NULL;
 	request->denial = (struct penstock_decision){
@@ -219,13 +203,12 @@ static void hold(struct room_request *request)
 
 static void journal_spend(const struct room_request *request)
 {
-	struct penstock_caller *caller = request->eval->caller;
 	const uint64_t words[] = { request->visitor.line, request->visitor.serial };
 	const struct journal_record record = {
 		JOURNAL_TICKET, .name = part_state(request->eval, request->part)->journal_names[LIMITER_MAIN],
 		.saved = { room_epoch_name(&request->visitor.secret), 0, 2, words }
 	};
-	ps_journal_add(caller, &record, rule_at(request)->room->keep_ns);
+	ps_journal_add(request->eval->caller, &record, request->call.settings->keep_ns);
 }
 
 static enum stage spend_ticket(struct room_request *request, enum stage next)
@@ -241,33 +224,33 @@ static enum stage spend_ticket(struct room_request *request, enum stage next)
  * Returns: whether the request may go ahead. */
 static bool finish_spend(struct room_request *request)
 {
-	if (request->store_failed && rule_at(request)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
+	if (request->store_failed && request->part->rule->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
 		return false;
-	const bool is_first_here = ps_room_spend(room_of(request), &request->visitor);
+	const bool is_first_here = ps_room_spend(request->call.room, &request->visitor);
 	const bool is_first = reaches_store(request) ? request->call.result : is_first_here;
-	if (is_first && !room_of(request)->link)
+	if (is_first && !request->call.room->link)
 		journal_spend(request);
-	if (is_first && request->client.low && rule_at(request)->room->per_ip_is_default)
-		ps_keyed_limiter_refund(room_of(request)->per_ip, request->client, 1, now_of(request));
+	if (is_first && request->client.low && request->call.settings->per_ip_is_default)
+		ps_keyed_limiter_refund(request->call.room->per_ip, request->client, 1, eval_now(request->eval));
 	request->credentials.ticket_count = 0;
 	request->visitor.has_ticket = false;
 	if (!is_first)
-		request->visitor = ps_room_find(room_of(request), request->part->key, NULL, now_of(request));
+		request->visitor = ps_room_find(request->call.room, request->part->key, NULL, eval_now(request->eval));
 	return is_first || !request->visitor.ahead.count;
 }
 
 static enum stage revoke_admission(struct room_request *request)
 {
 	ps_undo_admission(request->eval);
-	hold(request);
+	hold_back(request);
 	request->answer = request->eval->job->answer;
-	return request->visitor.has_ticket ? keep_place(request, false) : join(request);
+	return request->visitor.has_ticket ? keep_place(request, false) : join_line(request);
 }
 
 enum stage ps_stage_spend_reply(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
-	return finish_spend(request) ? admit(request) : revoke_admission(request);
+	return finish_spend(request) ? flush_and_finish(request) : revoke_admission(request);
 }
 
 /* A request spends its ticket as it joins a bucket's queue. If the ticket stayed good until the request went ahead,
@@ -294,8 +277,9 @@ static bool another_rule_refuses(const struct room_request *request)
 		const struct penstock_decision *decision = &outcome->decision;
 		if (outcome->rule->shadow || decision->verdict == PENSTOCK_ALLOW)
 			continue;
-		const bool passes = !outcome->rule->key_count && decision->retry_after_ns <= BRIEF_REFUSAL_NS;
-		if (decision->verdict == PENSTOCK_NEVER || (outcome->rule != &rule_at(request)->public && !passes))
+		const bool is_brief_for_all = !outcome->rule->key_count && decision->retry_after_ns <= BRIEF_REFUSAL_NS;
+		if (decision->verdict == PENSTOCK_NEVER ||
+		    (outcome->rule != &request->part->rule->public && !is_brief_for_all))
 			return true;
 	}
 	return false;
@@ -308,16 +292,16 @@ enum stage ps_stage_ticket(struct evaluation *eval)
 	if (request->answer.verdict == PENSTOCK_ALLOW && request->visitor.has_ticket)
 		return spend_ticket(request, STAGE_SPEND_REPLY);
 	if (request->answer.verdict == PENSTOCK_ALLOW)
-		return request->has_updates ? admit(request) : STAGE_ANSWERED;
-	if (!request->queues || another_rule_refuses(request))
+		return request->has_updates ? flush_and_finish(request) : STAGE_ANSWERED;
+	if (!request->may_queue || another_rule_refuses(request))
 		return STAGE_ANSWERED;
 	if (request->answer.queued_ns)
-		request->visitor =
-		        ps_room_find(room_of(request), request->part->key, &request->credentials, now_of(request));
+		request->visitor = ps_room_find(request->call.room, request->part->key, &request->credentials,
+		                                eval_now(request->eval));
 	if (request->visitor.has_ticket)
 		return keep_place(request, false);
 	const struct penstock_outcome *own = own_outcome(request);
-	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join(request);
+	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join_line(request);
 }
 
 /* ---- Before the rules ---- */
@@ -325,14 +309,14 @@ enum stage ps_stage_ticket(struct evaluation *eval)
 static enum stage check_line(struct room_request *request)
 {
 	struct evaluation *eval = request->eval;
-	request->visitor = ps_room_find(room_of(request), request->part->key, &request->credentials, eval->now);
+	request->visitor = ps_room_find(request->call.room, request->part->key, &request->credentials, eval->now);
+	const struct penstock_limit *limit = part_limit(request->part);
+	uint64_t headroom = request->reserve;
 	/* A reload does not send back those who were let in before it, and have been waiting for something else. */
-	const uint64_t headroom =
-	        request->reserve +
-	        (eval->slow->was_let_in ? 0
-	                                : ps_estimate_headroom(request->limit, request->cost, request->visitor.ahead));
-	if (opens_in(request) || request->cost > excess(limit_capacity(request->limit), headroom)) {
-		hold(request);
+	if (!eval->slow->was_let_in)
+		headroom += ps_estimate_headroom(limit, request->part->cost, request->visitor.ahead);
+	if (opens_in(request) || request->part->cost > excess(limit_capacity(limit), headroom)) {
+		hold_back(request);
 		return STAGE_TICKET;
 	}
 	if (part_headroom(request->part))
@@ -344,7 +328,7 @@ enum stage ps_stage_room(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
 	if (!reaches_store(request) || request->catch_ups == CATCH_UPS_MAX ||
-	    !ps_room_call_catch_up(&request->call, now_of(request)))
+	    !ps_room_call_catch_up(&request->call, eval_now(request->eval)))
 		return check_line(request);
 	request->catch_ups++;
 	return send_call(request, STAGE_ROOM);
@@ -390,9 +374,8 @@ static struct key client_key(const struct penstock_engine *engine, const struct 
 void ps_room_plan(struct evaluation *eval, struct rule_part *part)
 {
 	const struct rule *rule = part->rule;
-	const struct penstock_limit *limit = part_limit(part);
-	const uint64_t cost = part->cost, reserve = part_headroom(part) ? *part_headroom(part) : 0;
-	if (!cost || cost > excess(limit_capacity(limit), reserve))
+	const uint64_t reserve = part_headroom(part) ? *part_headroom(part) : 0;
+	if (!part->cost || part->cost > excess(limit_capacity(part_limit(part)), reserve))
 		return; /* waiting would change nothing */
 	struct slow_path *slow = ps_slow_path(eval);
 	if (!slow || slow->room)
@@ -408,14 +391,12 @@ void ps_room_plan(struct evaluation *eval, struct rule_part *part)
 		          .arena = &eval->arena },
 		.eval = eval,
 		.part = part,
-		.limit = limit,
-		.cost = cost,
 		.reserve = reserve,
 	};
 	if (eval->job->request.queues)
 		ps_credentials_read(&request->credentials, &eval->job->request, &rule->public, part->key);
-	request->queues = eval->job->request.queues && !request->credentials.is_subresource;
-	if (!request->queues)
+	request->may_queue = eval->job->request.queues && !request->credentials.is_subresource;
+	if (!request->may_queue)
 		request->credentials.ticket_count = 0;
 	else if (rule->room->per_ip.count)
 		request->client = client_key(engine, rule->room, request->credentials.ip);

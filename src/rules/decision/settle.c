@@ -22,16 +22,13 @@ static bool true_cost(const struct rule_part *part, const struct penstock_reques
 static void settle_locally(const struct evaluation *eval, const struct rule_part *part, uint64_t cost,
                            struct moment now)
 {
-	const struct rule_limiter *limiter = part_state(eval, part)->limiters[part->limiter_kind];
 	struct charge charge = *part->local;
-	const uint64_t amount =
-	        ps_rule_limiter_redirect(limiter, part->limit_index ? part_limit(part) : NULL, cost, &charge);
+	const uint64_t amount = part_redirect(eval, part, cost, &charge);
 	const uint64_t charged = part->local->cost ? part->cost : 0;
 	if (charge.keyed_limiter != part->local->keyed_limiter && cost < charged)
 		return;
 	if (charge.keyed_limiter != part->local->keyed_limiter)
-		charge.cost = ps_rule_limiter_redirect(limiter, part->limit_index ? part_limit(part) : NULL, charged,
-		                                       &charge);
+		charge.cost = part_redirect(eval, part, charged, &charge);
 	ps_keyed_limiter_settle(&charge, amount, now);
 	ps_journal_settlement(eval, part, (int64_t)cost - (int64_t)charged, now);
 }
@@ -96,16 +93,17 @@ void penstock_cancel(struct penstock_job *job)
 
 /* ---- Outcomes ---- */
 
-static struct penstock_report completed(const struct penstock_job *job, struct penstock_report report,
-                                        struct moment now)
+/* Fill in what the report leaves out. */
+static struct penstock_report complete_report(const struct evaluation *eval, struct penstock_report report,
+                                              struct moment now)
 {
 	if (!report.result && report.status)
 		report.result = report.status >= 500 ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS;
 	if (!report.status && report.result)
 		report.status = report.result == PENSTOCK_FAILURE ? 500 : 200;
 	if (report.duration_ns <= 0)
-		report.duration_ns = later(
-		        now.monotonic_ns - evaluation_of(job)->caller->engine->clock.lead_ns - job->answer.due_ns, 0);
+		report.duration_ns =
+		        later(now.monotonic_ns - eval->caller->engine->clock.lead_ns - eval->job->answer.due_ns, 0);
 	return report;
 }
 
@@ -119,7 +117,7 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 	if (report->has_time)
 		eval->now = moment_of(report->unix_ns, report->unix_ns);
 	const struct moment now = eval_now(eval);
-	const struct penstock_report full = completed(job, *report, now);
+	const struct penstock_report full = complete_report(eval, *report, now);
 	for (struct guard_part *guard = slow->guards; guard; guard = guard->next) {
 		ps_breaker_finish(&guard->pass, full.result, full.duration_ns, now.monotonic_ns);
 		if (guard->permit.gate)
@@ -160,12 +158,12 @@ static int act_on_keys(struct penstock_caller *caller, struct penstock_request r
                        void (*act)(const struct evaluation *eval, const struct rule_part *part))
 {
 	struct penstock_job job = { .request = request };
-	const bool planned = ps_open_job(caller, &job, true);
-	if (planned)
-		evaluation_of(&job)->now = engine_now(caller->engine, &request);
-	for (size_t i = 0; planned && i < evaluation_of(&job)->part_count; i++)
-		if (!only || only == &evaluation_of(&job)->parts[i].rule->public)
-			act(evaluation_of(&job), &evaluation_of(&job)->parts[i]);
+	struct evaluation *eval = ps_open_job(caller, &job, true);
+	if (eval)
+		eval->now = engine_now(caller->engine, &request);
+	for (size_t i = 0; eval && i < eval->part_count; i++)
+		if (!only || only == &eval->parts[i].rule->public)
+			act(eval, &eval->parts[i]);
 	penstock_finish(&job);
 	return job.answer.status;
 }

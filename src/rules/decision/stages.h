@@ -15,7 +15,7 @@ void ps_resume(struct evaluation *eval, struct moment now);
 /* Each of these returns `next`, which runs once the store has answered or the job is woken. */
 enum stage ps_ask_store(struct evaluation *eval, struct penstock_store_charge *charges, size_t count, bool rehearse,
                         enum stage next);
-enum stage ps_call_room_store(struct evaluation *eval, struct penstock_store_errand *errand, enum stage next);
+enum stage ps_call_store(struct evaluation *eval, struct penstock_store_call call, enum stage next);
 enum stage ps_await_turn(struct evaluation *eval, int64_t deadline_ns, enum stage next);
 
 /* Stop a pending job where it is, and give back what it was charged. */
@@ -39,6 +39,22 @@ const char *ps_rule_cost(const struct rule *rule, const struct penstock_request 
                          const struct penstock_text *given, uint64_t *cost);
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
+
+/* ---- room_stage.c ---- */
+
+/* Plan the part of a rule that has a room. It reads the request's attributes. Only a request's first room counts. */
+void ps_room_plan(struct evaluation *eval, struct rule_part *part);
+
+enum stage ps_stage_room(struct evaluation *eval);
+enum stage ps_stage_enter(struct evaluation *eval);
+enum stage ps_stage_enter_reply(struct evaluation *eval);
+enum stage ps_stage_ticket(struct evaluation *eval);
+enum stage ps_stage_spend_reply(struct evaluation *eval);
+enum stage ps_stage_number_reply(struct evaluation *eval);
+enum stage ps_stage_sync_reply(struct evaluation *eval);
+
+/* Call it once for each of the room's calls to the store, when that is answered or cancelled. */
+void ps_room_stage_end_call(struct evaluation *eval);
 
 /* ---- override_start.c ---- */
 
@@ -116,10 +132,28 @@ void ps_journal_settlement(const struct evaluation *eval, const struct rule_part
 void ps_journal_event(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
                       struct moment now);
 
+/* ---- wakeups.c ---- */
+
+/* Resume the job of a struct slow_path by due_ns, or at once. Any thread may call these, with any locks held. Being
+ * woken early does no harm. */
+void ps_wake_at(void *context, int64_t due_ns);
+void ps_wake(void *slow);
+
+/* Call it only when nothing can wake the job any more. */
+void ps_wakeup_cancel(struct slow_path *slow);
+
+/* Block until one of the caller's waiting jobs has made some progress. */
+void ps_wakeups_await(struct evaluation *eval);
+
+/* ---- inline_request.c ---- */
+
+void ps_inline_rule_release(struct penstock_caller *caller, struct inline_rule *rule);
+void ps_inline_rules_free(struct penstock_caller *caller);
+
 /* ---- job.c ---- */
 
-/* is_key_operation: as for ps_plan. Returns: whether the job is planned. Else it has its answer. */
-bool ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation);
+/* is_key_operation: as for ps_plan. Returns: the planned evaluation, or NULL if the job has its answer. */
+struct evaluation *ps_open_job(struct penstock_caller *caller, struct penstock_job *job, bool is_key_operation);
 
 /* Give the job an evaluation with no parts. Returns: NULL, with the job answered, if memory ran out. */
 struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct penstock_job *job);

@@ -1,17 +1,12 @@
+/* Resuming the jobs that wait in a queue or for a permit. See struct wakeups. */
 #include "rules/decision/stages.h"
-#include "util/clock.h"
 
 #define AT_ONCE 0
-
-static struct wakeups *wakeups_of(const struct slow_path *slow)
-{
-	return &slow->eval->caller->wakeups;
-}
 
 void ps_wake_at(void *context, int64_t due_ns)
 {
 	struct slow_path *slow = context;
-	struct wakeups *wakeups = wakeups_of(slow);
+	struct wakeups *wakeups = &slow->eval->caller->wakeups;
 	pthread_mutex_lock(&wakeups->mutex);
 	/* Its turn may have come even before its deadline is set. */
 	if (!slow->wakeup.sequence || due_ns < slow->wakeup.due_ns) {
@@ -32,7 +27,7 @@ void ps_wake(void *slow)
 
 void ps_wakeup_cancel(struct slow_path *slow)
 {
-	struct wakeups *wakeups = wakeups_of(slow);
+	struct wakeups *wakeups = &slow->eval->caller->wakeups;
 	pthread_mutex_lock(&wakeups->mutex);
 	ps_heap_remove(&wakeups->deadlines, &slow->wakeup);
 	pthread_mutex_unlock(&wakeups->mutex);

@@ -1,13 +1,12 @@
-/* Creating and freeing engines, and their upkeep. */
-#include "rules/engine/internal.h"
-
+/* Creating and freeing engines, their upkeep, and what an operator may ask of a rule. */
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "core/limiter/inline_limit.h"
+#include "core/resilience/breaker.h"
 #include "rules/config/key_format.h"
-#include "rules/engine/reload.h"
+#include "rules/engine/internal.h"
 
 #define KEY_QUOTA_SHARE 64                /* key quotas get one part in this many of `memory`, on top of it, */
 #define KEY_QUOTA_LEAST_BYTES (256 << 10) /* and at least room for some thousands of addresses */
@@ -27,20 +26,24 @@ static int create_key_quotas(size_t memory_bytes, struct keyed_limiter **key_quo
 	        key_quotas);
 }
 
-static void free_common(void *common)
+static void release_common(struct engine_common *common)
 {
-	ps_counters_destroy(&((struct engine_common *)common)->counters);
-	ps_keyed_limiter_free(((struct engine_common *)common)->key_quotas);
+	if (!common || atomic_fetch_sub(&common->references, 1) > 1)
+		return;
+	if (common->counters)
+		ps_counters_free(common->counters);
+	ps_keyed_limiter_free(common->key_quotas);
 	for (size_t i = 0; i < INLINE_SHARDS; i++)
-		ps_keyed_limiter_free(((struct engine_common *)common)->inline_shards[i]);
+		ps_keyed_limiter_free(common->inline_shards[i]);
 	free(common);
 }
 
 static int create_common(struct penstock_engine *engine, const struct penstock_engine_options *options)
 {
-	if ((engine->common = calloc(1, sizeof(*engine->common))))
-		ps_counters_init(&engine->common->counters);
-	if (!ps_ref_adopt(&engine->common_ref, engine->common, free_common))
+	if (!(engine->common = calloc(1, sizeof(*engine->common))))
+		return -ENOMEM;
+	engine->common->references = 1;
+	if (!(engine->common->counters = ps_counters_new()))
 		return -ENOMEM;
 	ps_clock_init(&engine->clock, options->clock);
 	const int status = options->secret ? 0 : ps_key_secret_random(&engine->secret);
@@ -56,7 +59,7 @@ static int share_common(struct penstock_engine *engine, const struct penstock_en
 	ps_clock_init(&engine->clock, old->clock.custom.monotonic_ns ? &old->clock.custom : NULL);
 	engine->clock.lead_ns = old->clock.lead_ns;
 	engine->common = old->common;
-	engine->common_ref = ps_ref_acquire(old->common_ref);
+	engine->common->references++;
 	return 0;
 }
 
@@ -99,19 +102,9 @@ void penstock_engine_free(struct penstock_engine *engine)
 	for (size_t i = 0; i < engine->state_count; i++)
 		ps_rule_state_close(&engine->states[i]);
 	free(engine->states);
-	ps_ref_release(engine->common_ref);
+	release_common(engine->common);
 	penstock_rules_free(engine->rules);
 	free(engine);
-}
-
-size_t penstock_hot_keys(struct penstock_engine *engine, const struct penstock_rule *rule,
-                         enum penstock_ranking ranking, struct penstock_hot_key *keys, size_t room)
-{
-	struct hot_keys *tracker = engine->states[rule->index].hot_keys;
-	if (!tracker)
-		return 0;
-	return ps_hot_keys_list(tracker, ps_key_format, rule_of(rule), ranking, clock_now(&engine->clock).monotonic_ns,
-	                        keys, room);
 }
 
 static void tidy(struct keyed_limiter *keyed_limiter, struct moment now, size_t *batches)
@@ -140,4 +133,42 @@ int ps_inline_key_load(struct penstock_engine *engine, const struct saved_key *s
 		return 0;
 	ps_keyed_limiter_preallocate(shard, list_length);
 	return ps_inline_limiter_import(shard, saved, clock_now(&engine->clock));
+}
+
+/* ---- Operators ---- */
+
+size_t penstock_hot_keys(struct penstock_engine *engine, const struct penstock_rule *rule,
+                         enum penstock_ranking ranking, struct penstock_hot_key *keys, size_t room)
+{
+	struct hot_keys *tracker = engine->states[rule->index].hot_keys;
+	if (!tracker)
+		return 0;
+	return ps_hot_keys_list(tracker, ps_key_format, rule_of(rule), ranking, clock_now(&engine->clock).monotonic_ns,
+	                        keys, room);
+}
+
+struct penstock_rule_status penstock_rule_get_status(struct penstock_engine *engine, const struct penstock_rule *rule)
+{
+	const struct guard_state *state = &engine->states[rule->index].guard;
+	struct penstock_rule_status status = { .has_gate = state->gate, .has_breaker = state->breaker };
+	if (state->gate)
+		status.gate = penstock_gate_status(state->gate);
+	if (state->breaker)
+		status.breaker = ps_breaker_status(state->breaker, clock_now(&engine->clock).monotonic_ns);
+	return status;
+}
+
+int penstock_rule_force(struct penstock_engine *engine, const struct penstock_rule *rule,
+                        enum penstock_breaker_state state)
+{
+	struct penstock_breaker *breaker = engine->states[rule->index].guard.breaker;
+	if (breaker)
+		ps_breaker_force(breaker, state, clock_now(&engine->clock).monotonic_ns);
+	return breaker ? 0 : -ENOENT;
+}
+
+void penstock_engine_watch_breakers(struct penstock_engine *engine, penstock_breaker_watcher *watcher, void *context)
+{
+	engine->common->breaker_watcher = watcher;
+	engine->common->watcher_context = context;
 }

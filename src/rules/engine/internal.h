@@ -1,10 +1,10 @@
 /* The engine: a rule set and the state of each rule. A reload makes a new engine, which shares that state with the old
- * one (reload.h). decision/evaluation.h follows one request through it.
+ * one (reload.c). decision/evaluation.h follows one request through it.
  *
  * Private to src/rules. The layers above use rules/engine.h. */
 #pragma once
 
-#include "core/limiter/keyed_limiter.h"
+#include "core/limiter/export.h"
 #include "core/table/local_hash.h"
 #include "rules/engine/rule_state.h"
 #include "rules/stats/counters.h"
@@ -16,9 +16,11 @@
 
 /* What all the engines of one series of reloads have in common. */
 struct engine_common {
+	atomic_size_t references;
 	struct budget budget;
-	struct verdict_counters counters; /* of whole requests */
-	struct breaker_watch breaker_watch;
+	struct verdict_counters *counters;         /* of whole requests */
+	penstock_breaker_watcher *breaker_watcher; /* or NULL */
+	void *watcher_context;
 	struct journal *journal; /* or NULL */
 	bool is_saved;           /* so keys must hash the same on any machine */
 	struct local_hash hash;
@@ -35,7 +37,6 @@ struct penstock_engine {
 	bool shared;
 	bool total_hot_keys, only_refused_hot_keys;
 	struct engine_common *common;
-	struct ref *common_ref;
 	struct reload *reload;    /* until it has taken over */
 	atomic_size_t references; /* its creator's, one for each caller, and one for a reload from it */
 
@@ -87,7 +88,12 @@ static inline struct keyed_limiter *inline_shard(const struct penstock_engine *e
 	return engine->common->inline_shards[key.high % INLINE_SHARDS];
 }
 
-struct saved_key;
+/* The first step of a reload, which gives the engine its states. `old` may be NULL, and then there is no second step.
+ * Returns: 0, -ENOSPC or another -errno. */
+int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old);
+
+/* Undo the first step, if the engine has not taken over. */
+void ps_reload_abandon(struct penstock_engine *engine);
 
 /* Load a key of an inline limit, from a list of `list_length`. It is skipped unless inline limits are enabled.
  * Returns: 0, -EINVAL or -ENOSPC. */

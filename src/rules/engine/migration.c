@@ -85,24 +85,23 @@ int64_t ps_limit_set_lifetime_ns(const struct limit_set *limit_set)
 	return longest_ns;
 }
 
-const struct penstock_limit *ps_limit_set_slowest(const struct limit_set *limit_set)
+/* Returns: the limit that forgets last among `slowest`, which may be NULL, and those from `first` on that are not in
+ * `excluded`. */
+static const struct penstock_limit *slowest_of(const struct limit_set *limit_set, size_t first,
+                                               const struct map *excluded, const struct penstock_limit *slowest)
 {
-	const struct penstock_limit *slowest = NULL;
-	for (const struct penstock_limit *limit = limit_set->limits; limit < limit_set->limits + limit_set->count;
-	     limit++)
-		if (limit_counts(limit) && (!slowest || forgets_later(limit, slowest)))
+	for (size_t i = first; i < limit_set->count; i++) {
+		const struct penstock_limit *limit = &limit_set->limits[i];
+		if (limit_counts(limit) && find_limit(excluded, limit) == MAP_NONE &&
+		    (!slowest || forgets_later(limit, slowest)))
 			slowest = limit;
+	}
 	return slowest;
 }
 
-static void find_slower_than(const struct limit_set *limit_set, const struct map *others,
-                             const struct penstock_limit **slowest)
+const struct penstock_limit *ps_limit_set_slowest(const struct limit_set *limit_set)
 {
-	for (const struct penstock_limit *limit = limit_set->limits + 1; limit < limit_set->limits + limit_set->count;
-	     limit++)
-		if (limit_counts(limit) && find_limit(others, limit) == MAP_NONE &&
-		    (!*slowest || forgets_later(limit, *slowest)))
-			*slowest = limit;
+	return slowest_of(limit_set, 0, &(struct map){ 0 }, NULL);
 }
 
 const struct penstock_limit *ps_limit_set_slowest_changed(const struct limit_set *old,
@@ -111,8 +110,8 @@ const struct penstock_limit *ps_limit_set_slowest_changed(const struct limit_set
 	struct arena arena = { 0 };
 	const struct map before = index_limits(old, &arena), after = index_limits(limit_set, &arena);
 	const struct penstock_limit *slowest = limit_counts(limit_set->limits) ? limit_set->limits : NULL;
-	find_slower_than(old, &after, &slowest);
-	find_slower_than(limit_set, &before, &slowest);
+	slowest = slowest_of(old, 1, &after, slowest);
+	slowest = slowest_of(limit_set, 1, &before, slowest);
 	ps_arena_free(&arena);
 	return slowest ? slowest : ps_limit_set_slowest(limit_set);
 }

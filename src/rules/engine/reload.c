@@ -1,60 +1,26 @@
-#include "rules/engine/reload.h"
-
+/* A reload, in which a new engine follows an old one, has two steps. In penstock_engine_new, the new engine shares the
+ * old state by rule name and allocates what it will need, while the old one goes on deciding. In
+ * penstock_engine_take_over, with all threads stopped, it copies the keys that need another table, which may still
+ * fail, and only then puts its limits in force, which cannot. */
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
+#include "core/resilience/breaker.h"
+#include "rules/engine/internal.h"
 #include "rules/room/room.h"
 
-struct state_migration {
+struct state_change {
 	const struct rule_state *old; /* or NULL */
-	struct limiter_change changes[LIMITER_KINDS];
+	struct limiter_change limiters[LIMITER_KINDS];
 };
 
 struct reload {
 	struct penstock_engine *old;
 	size_t count;
-	struct state_migration migrations[]; /* in the order of the new engine's states */
+	struct state_change changes[]; /* in the order of the new engine's states */
 };
 
-/* ---- Sharing ---- */
-
-static bool same_key(const struct penstock_rule *old, const struct penstock_rule *rule)
-{
-	for (size_t i = 0; old->key_count == rule->key_count && i < rule->key_count; i++)
-		if (strcasecmp(old->key[i], rule->key[i]) != 0)
-			return false;
-	return old->key_count == rule->key_count;
-}
-
-static void *share(struct rule_state *state, const struct rule_state *old, enum component component)
-{
-	state->refs[component] = ps_ref_acquire(old->refs[component]);
-	return state->refs[component] ? state->refs[component]->reject_input : NULL;
-}
-
-/* A place in a queue means nothing under another algorithm, unit or scope. */
-static uint64_t queue_signature(const struct penstock_engine *engine, const struct rule *rule)
-{
-	return rule->limits->algorithm << 8 | rule->public.decimals << 1 | rule_is_local(engine, rule);
-}
-
-static void share_components(struct penstock_engine *engine, size_t index, const struct rule_state *old)
-{
-	const struct penstock_engine *old_engine = engine->reload->old;
-	const struct rule *rule = engine_rule(engine, index);
-	const struct rule *old_rule = engine_rule(old_engine, (size_t)(old - old_engine->states));
-	struct rule_state *state = &engine->states[index];
-	if (rule)
-		state->counters = share(state, old, COMPONENT_TALLY);
-	if (rule && old_rule && same_key(&old_rule->public, &rule->public))
-		state->hot_keys = share(state, old, COMPONENT_HOT_KEYS);
-	if (rule && rule_can_delay(rule) && old->queue_signature == state->queue_signature)
-		state->queues = share(state, old, COMPONENT_QUEUES);
-	if (old->room && (!rule || (rule->room && !old->room->link == rule_is_local(engine, rule))))
-		state->room = share(state, old, COMPONENT_ROOM);
-	ps_guard_inherit(engine, rule, state, old);
-}
+/* ---- The first step ---- */
 
 /* An empty limiter is dropped, unless the old rules still use it: it may then get its first key at any moment. */
 static struct rule_limiter *limiter_to_keep(const struct rule_state *old, enum limiter_kind kind,
@@ -70,16 +36,15 @@ static struct rule_limiter *limiter_to_keep(const struct rule_state *old, enum l
 static int open_state(struct penstock_engine *engine, size_t index, struct moment now)
 {
 	const struct penstock_engine *old_engine = engine->reload->old;
-	struct state_migration *handover = &engine->reload->migrations[index];
-	const struct rule_state *old = handover->old;
+	struct state_change *change = &engine->reload->changes[index];
+	const struct rule_state *old = change->old;
 	const struct rule *rule = engine_rule(engine, index);
 	const struct rule *old_rule = old ? engine_rule(old_engine, (size_t)(old - old_engine->states)) : NULL;
 	struct rule_state *state = &engine->states[index];
 	if (!ps_rule_state_name(state, penstock_text(old ? old->name : rule->public.name)))
 		return -ENOMEM;
-	state->queue_signature = rule ? queue_signature(engine, rule) : 0;
 	if (old) {
-		share_components(engine, index, old);
+		ps_components_share(engine, rule, state, old_rule, old);
 		state->store_until_ns = state_store_until(old, now);
 	}
 	int status = 0;
@@ -87,18 +52,18 @@ static int open_state(struct penstock_engine *engine, size_t index, struct momen
 		struct rule_limiter *limiter = limiter_to_keep(old, kind, old_rule, now);
 		const struct limiter_spec spec = ps_limiter_spec(engine, rule, limiter, kind);
 		state->needed |= (unsigned)(spec.limit_set.count > 0) << kind;
-		status = ps_rule_limiter_begin_change(&handover->changes[kind], limiter, spec, now,
-		                                      &state->limiters[kind]);
+		status = ps_rule_limiter_begin_change(&change->limiters[kind], limiter, &spec, now);
+		state->limiters[kind] = change->limiters[kind].limiter;
 	}
 	if (!status && rule)
-		status = ps_rule_state_open(engine, rule, state);
+		status = ps_components_open(engine, rule, state);
 	return status ? status : ps_rule_state_index(engine, rule, state);
 }
 
 /* Give each new rule the old state of the same name. Old states that no rule takes are kept after those, while they are
  * live. Returns: the number of states, or SIZE_MAX if memory ran out. */
 static size_t pair_states(const struct penstock_rules *rules, const struct penstock_engine *old,
-                          struct state_migration *migrations, struct moment now)
+                          struct state_change *changes, struct moment now)
 {
 	struct arena arena = { 0 };
 	struct map names = { 0 };
@@ -108,9 +73,9 @@ static size_t pair_states(const struct penstock_rules *rules, const struct penst
 	for (size_t i = 0; old && i < old->state_count; i++) {
 		const uint32_t index = ps_map_get(&names, penstock_text(old->states[i].name));
 		if (index != MAP_NONE)
-			migrations[index].old = &old->states[i];
+			changes[index].old = &old->states[i];
 		else if (i < old->rules->count || ps_rule_state_is_live(&old->states[i], now))
-			migrations[count++].old = &old->states[i];
+			changes[count++].old = &old->states[i];
 	}
 	count = arena.exhausted ? SIZE_MAX : count;
 	ps_arena_free(&arena);
@@ -144,7 +109,7 @@ static void end_reload(struct penstock_engine *engine)
 	struct reload *reload = engine->reload;
 	for (size_t i = 0; i < reload->count; i++)
 		for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
-			ps_rule_limiter_end_change(&reload->migrations[i].changes[kind]);
+			ps_rule_limiter_end_change(&reload->changes[i].limiters[kind]);
 	penstock_engine_free(reload->old);
 	free(reload);
 	engine->reload = NULL;
@@ -153,7 +118,7 @@ static void end_reload(struct penstock_engine *engine)
 int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 {
 	const size_t most = engine->rules->count + (old ? old->state_count : 0);
-	struct reload *reload = calloc(1, sizeof(*reload) + most * sizeof(struct state_migration));
+	struct reload *reload = calloc(1, sizeof(*reload) + most * sizeof(struct state_change));
 	if (!reload)
 		return -ENOMEM;
 	if (old)
@@ -162,7 +127,7 @@ int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 	engine->reload = reload;
 	engine->common->budget.total_bytes = engine->rules->common_bytes;
 	const struct moment now = clock_now(&engine->clock);
-	const size_t count = pair_states(engine->rules, old, reload->migrations, now);
+	const size_t count = pair_states(engine->rules, old, reload->changes, now);
 	if (count == SIZE_MAX || !(engine->states = calloc(count + 1, sizeof(*engine->states))))
 		return -ENOMEM;
 	engine->state_count = reload->count = count;
@@ -174,7 +139,8 @@ int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 	return !status && old && keeps_too_much(engine, old) ? -ENOSPC : status;
 }
 
-void ps_allot_memory(struct penstock_engine *engine)
+/* Give each limiter its share of the engine's `memory`. */
+static void allot_memory(struct penstock_engine *engine)
 {
 	engine->common->budget.total_bytes = engine->rules->common_bytes;
 	for (size_t i = 0; i < engine->state_count; i++)
@@ -192,7 +158,7 @@ void ps_reload_abandon(struct penstock_engine *engine)
 	if (!engine->reload)
 		return;
 	if (engine->reload->old)
-		ps_allot_memory(engine->reload->old);
+		allot_memory(engine->reload->old);
 	end_reload(engine);
 }
 
@@ -205,7 +171,7 @@ static int prepare_state(struct penstock_engine *engine, size_t index, struct mo
 	struct rule_state *state = &engine->states[index];
 	int status = 0;
 	for (size_t kind = 0; !status && kind < LIMITER_KINDS; kind++)
-		status = ps_rule_limiter_copy_keys(&engine->reload->migrations[index].changes[kind], now);
+		status = ps_rule_limiter_copy_keys(&engine->reload->changes[index].limiters[kind], now);
 	if (!status && rule && rule->room)
 		status = ps_room_prepare(state->room, rule->room, now);
 	return status ? status : ps_rule_state_index(engine, rule, state);
@@ -213,17 +179,19 @@ static int prepare_state(struct penstock_engine *engine, size_t index, struct mo
 
 static void commit_state(struct penstock_engine *engine, size_t index, struct moment now)
 {
-	struct state_migration *handover = &engine->reload->migrations[index];
+	struct state_change *change = &engine->reload->changes[index];
 	const struct rule *rule = engine_rule(engine, index);
 	struct rule_state *state = &engine->states[index];
 	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
-		ps_rule_limiter_commit_change(&handover->changes[kind], now);
+		ps_rule_limiter_commit_change(&change->limiters[kind], now);
 	if (!rule)
 		return;
 	if (rule->room)
 		ps_room_change(state->room, rule->room, now);
-	if (rule->guard && handover->old)
-		ps_guard_take_over(rule, &state->guard, &handover->old->guard);
+	if (state->guard.gate && change->old)
+		ps_gate_configure(state->guard.gate, &rule->guard->gate);
+	if (state->guard.breaker && change->old && change->old->guard.breaker)
+		ps_breaker_inherit(state->guard.breaker, change->old->guard.breaker, &rule->guard->breaker);
 	ps_move_overridden_keys(engine, rule, now);
 }
 
@@ -239,7 +207,7 @@ int penstock_engine_take_over(struct penstock_engine *engine)
 	}
 	for (size_t i = 0; i < engine->state_count; i++)
 		commit_state(engine, i, now);
-	ps_allot_memory(engine);
+	allot_memory(engine);
 	engine->reload->old->is_replaced = true;
 	engine->generation = engine->reload->old->generation + 1;
 	engine->in_force_ns = now.monotonic_ns;

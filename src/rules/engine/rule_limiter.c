@@ -31,7 +31,7 @@ struct rule_limiter *ps_rule_limiter_new(struct keyed_limiter *keyed_limiter, co
 	return NULL;
 }
 
-struct rule_limiter *ps_rule_limiter_acquire(struct rule_limiter *limiter)
+static struct rule_limiter *acquire(struct rule_limiter *limiter)
 {
 	assert(!limiter || limiter->references);
 	if (limiter)
@@ -52,30 +52,42 @@ void ps_rule_limiter_release(struct rule_limiter *limiter)
 	}
 }
 
-struct key_search {
+struct key_listing {
 	struct key_export export;
-	bool has_found;
+	struct key *keys;
+	size_t count, room;
 };
 
-static void set_found(struct key_export *export, const struct saved_key *saved)
+static void list_key(struct key_export *export, const struct saved_key *saved)
 {
-	(void)saved;
-	((struct key_search *)export)->has_found = true;
+	struct key_listing *listing = CONTAINER_OF(export, struct key_listing, export);
+	if (listing->count < listing->room)
+		listing->keys[listing->count++] = saved->key;
 }
 
+bool ps_rule_limiter_list_keys(const struct rule_limiter *limiter, struct key *keys, size_t room, size_t *count,
+                               struct moment now)
+{
+	struct key_listing *listing = calloc(1, sizeof(*listing)); /* too large for the stack */
+	if (!listing)
+		return false;
+	listing->export.take = list_key;
+	listing->keys = keys;
+	listing->room = room;
+	while (ps_keyed_limiter_export(limiter->keyed_limiter, &listing->export, now) && listing->count < room)
+		continue;
+	*count = listing->count;
+	free(listing);
+	return true;
+}
+
+/* If memory is short it says yes, which at worst keeps an empty limiter for longer. */
 bool ps_rule_limiter_has_keys(const struct rule_limiter *limiter, struct moment now)
 {
-	if (!ps_keyed_limiter_usage(limiter->keyed_limiter).keys)
-		return false;
-	struct key_search *search = calloc(1, sizeof(*search));
-	if (!search)
-		return true; /* which at worst keeps an empty limiter for longer */
-	search->export.take = set_found;
-	while (ps_keyed_limiter_export(limiter->keyed_limiter, &search->export, now) && !search->has_found)
-		continue;
-	const bool has_found = search->has_found;
-	free(search);
-	return has_found;
+	struct key key;
+	size_t count;
+	return ps_keyed_limiter_usage(limiter->keyed_limiter).keys &&
+	       (!ps_rule_limiter_list_keys(limiter, &key, 1, &count, now) || count);
 }
 
 /* ---- Changes ---- */
@@ -102,10 +114,10 @@ static struct limit_set effective_limit_set(const struct limit_set *wanted, cons
 
 static struct keyed_limiter_options options_for(const struct limit_set *limit_set, const struct limiter_spec *spec)
 {
-	return (struct keyed_limiter_options){ limit_set->limits, limit_set->count,
-		                               greatest(spec->own_bytes, ps_keyed_limiter_min_bytes(limit_set->limits,
-		                                                                                    limit_set->count)),
-		                               spec->shared, spec->evict };
+	const size_t own_bytes =
+	        greatest(spec->own_bytes, ps_keyed_limiter_min_bytes(limit_set->limits, limit_set->count));
+	return (struct keyed_limiter_options){ limit_set->limits, limit_set->count, own_bytes, spec->shared,
+		                               spec->evict };
 }
 
 static void keep_calendars(struct rule_limiter *limiter, struct penstock_rules *rules)
@@ -131,7 +143,7 @@ static int begin_with_new_keyed_limiter(struct limiter_change *change, const str
 	const int status = ps_keyed_limiter_new(options, &keyed_limiter);
 	if (status || !(change->limiter = ps_rule_limiter_new(keyed_limiter, &change->limit_set)))
 		return status ? status : -ENOMEM;
-	keep_calendars(change->limiter, change->spec.rules);
+	keep_calendars(change->limiter, change->rules);
 	drop_limit_set(change);
 	return 0;
 }
@@ -141,7 +153,7 @@ static int begin_with_old_keyed_limiter(struct limiter_change *change, const str
 {
 	struct rule_limiter *limiter = change->old;
 	const int status = ps_keyed_limiter_prepare(limiter->keyed_limiter, options, now);
-	change->limiter = ps_rule_limiter_acquire(limiter);
+	change->limiter = acquire(limiter);
 	if (status || ps_limit_sets_equal(&limiter->limit_set, &change->limit_set)) {
 		drop_limit_set(change);
 		return status;
@@ -150,23 +162,21 @@ static int begin_with_old_keyed_limiter(struct limiter_change *change, const str
 	return change->index_map ? 0 : -ENOMEM;
 }
 
-int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limiter *old, struct limiter_spec spec,
-                                 struct moment now, struct rule_limiter **limiter)
+int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limiter *old,
+                                 const struct limiter_spec *spec, struct moment now)
 {
-	*change = (struct limiter_change){ .old = old, .spec = spec };
-	int status = 0;
-	if (!spec.limit_set.count) {
-		change->limiter = ps_rule_limiter_acquire(old);
-	} else if (!(change->limit_set = effective_limit_set(&spec.limit_set, old)).limits) {
-		status = -ENOMEM;
-	} else {
-		const struct keyed_limiter_options options = options_for(&change->limit_set, &spec);
-		status = old && limit_sets_are_compatible(&old->limit_set, &change->limit_set)
-		                 ? begin_with_old_keyed_limiter(change, &options, now)
-		                 : begin_with_new_keyed_limiter(change, &options);
+	*change = (struct limiter_change){ .old = old, .rules = spec->rules };
+	if (!spec->limit_set.count) {
+		change->limiter = acquire(old);
+		return 0;
 	}
-	*limiter = change->limiter;
-	return status;
+	change->limit_set = effective_limit_set(&spec->limit_set, old);
+	if (!change->limit_set.limits)
+		return -ENOMEM;
+	const struct keyed_limiter_options options = options_for(&change->limit_set, spec);
+	return old && limit_sets_are_compatible(&old->limit_set, &change->limit_set)
+	               ? begin_with_old_keyed_limiter(change, &options, now)
+	               : begin_with_new_keyed_limiter(change, &options);
 }
 
 int ps_rule_limiter_copy_keys(const struct limiter_change *change, struct moment now)
@@ -181,14 +191,14 @@ void ps_rule_limiter_commit_change(struct limiter_change *change, struct moment 
 {
 	struct rule_limiter *limiter = change->limiter;
 	if (change->old && change->old != limiter)
-		change->old->successor = ps_rule_limiter_acquire(limiter);
+		change->old->successor = acquire(limiter);
 	if (!change->limit_set.limits)
 		return;
 	const struct limit_set limit_set = change->limit_set;
 	ps_keyed_limiter_change(limiter->keyed_limiter, limit_set.limits, limit_set.count, change->index_map, now);
 	change->limit_set = limiter->limit_set;
 	limiter->limit_set = limit_set;
-	keep_calendars(limiter, change->spec.rules);
+	keep_calendars(limiter, change->rules);
 }
 
 void ps_rule_limiter_end_change(struct limiter_change *change)

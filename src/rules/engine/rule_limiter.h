@@ -41,7 +41,7 @@ struct limiter_spec {
 /* A limiter's change to a rule's new limits. Start zeroed, and end it whether or not it succeeded. */
 struct limiter_change {
 	struct rule_limiter *old, *limiter; /* the same if the old table can be kept */
-	struct limiter_spec spec;
+	struct penstock_rules *rules;
 	struct limit_set limit_set; /* the new limits, unless `limiter` has them already */
 	const uint32_t *index_map;
 	struct arena arena;
@@ -50,18 +50,21 @@ struct limiter_change {
 /* Takes over the keyed limiter, even if it fails. Returns: NULL if memory ran out. */
 struct rule_limiter *ps_rule_limiter_new(struct keyed_limiter *keyed_limiter, const struct limit_set *limit_set);
 
-/* Both take NULL. */
-struct rule_limiter *ps_rule_limiter_acquire(struct rule_limiter *limiter);
+/* Takes NULL. */
 void ps_rule_limiter_release(struct rule_limiter *limiter);
+
+/* Copy up to `room` of its live keys, and set *count. Returns: false if memory ran out. */
+bool ps_rule_limiter_list_keys(const struct rule_limiter *limiter, struct key *keys, size_t room, size_t *count,
+                               struct moment now);
 
 /* Whether any key is live. */
 bool ps_rule_limiter_has_keys(const struct rule_limiter *limiter, struct moment now);
 
-/* The steps of a change. `old` may be NULL, and other threads may use it during `begin`, which sets *limiter to a new
- * reference or NULL. Only `commit` alters what is admitted, and it cannot fail.
+/* The steps of a change. `old` may be NULL, and other threads may use it during `begin`, which sets change->limiter to
+ * a reference for the caller, or NULL. Only `commit` alters what is admitted, and it cannot fail.
  * Returns: 0, -ENOSPC or -ENOMEM. */
-int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limiter *old, struct limiter_spec spec,
-                                 struct moment now, struct rule_limiter **limiter);
+int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limiter *old,
+                                 const struct limiter_spec *spec, struct moment now);
 int ps_rule_limiter_copy_keys(const struct limiter_change *change, struct moment now);
 void ps_rule_limiter_commit_change(struct limiter_change *change, struct moment now);
 void ps_rule_limiter_end_change(struct limiter_change *change);

@@ -1,14 +1,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/limiter/export.h"
 #include "core/resilience/breaker.h"
 #include "rules/engine/internal.h"
-#include "rules/queue/queue.h"
 #include "rules/room/room.h"
 
 enum {
-	TOTAL_HOT_KEY_SETS = 4096,   /* for all rules together: 6 MiB, in which some 20,000 keys are counted exactly */
 	OVERRIDE_SHARE = 16,         /* overrides get one part in this many of the rule's memory, on top of it, */
 	OVERRIDE_LEAST_TABLES = 128, /* and at least this many times the smallest table, which is a thousand keys */
 };
@@ -47,39 +44,19 @@ struct limiter_spec ps_limiter_spec(const struct penstock_engine *engine, const 
 	return spec;
 }
 
-struct key_collection {
-	struct key_export export;
-	struct rule_state *state;
-	size_t room;
-};
-
-static void collect_key(struct key_export *export, const struct saved_key *saved)
-{
-	const struct key_collection *collection = (struct key_collection *)export;
-	struct rule_state *state = collection->state;
-	if (state->overridden_count < collection->room)
-		state->overridden_keys[state->overridden_count++] = saved->key;
-}
-
 static int compare_keys(const void *first, const void *second)
 {
 	return memcmp(first, second, sizeof(struct key));
 }
 
-static int list_overridden_keys(struct rule_state *state, struct keyed_limiter *keyed_limiter, struct moment now)
+static int list_overridden_keys(struct rule_state *state, struct moment now)
 {
-	const size_t room = ps_keyed_limiter_usage(keyed_limiter).keys + 1;
-	struct key_collection *collection = calloc(1, sizeof(*collection));
-	if (!collection || !(state->overridden_keys = calloc(room, sizeof(struct key)))) {
-		free(collection);
+	const struct rule_limiter *limiter = state->limiters[LIMITER_KEY_OVERRIDES];
+	const size_t room = ps_keyed_limiter_usage(limiter->keyed_limiter).keys + 1;
+	state->overridden_keys = calloc(room, sizeof(struct key));
+	if (!state->overridden_keys ||
+	    !ps_rule_limiter_list_keys(limiter, state->overridden_keys, room, &state->overridden_count, now))
 		return -ENOMEM;
-	}
-	collection->export.take = collect_key;
-	collection->state = state;
-	collection->room = room;
-	while (ps_keyed_limiter_export(keyed_limiter, &collection->export, now))
-		continue;
-	free(collection);
 	qsort(state->overridden_keys, state->overridden_count, sizeof(struct key), compare_keys);
 	return 0;
 }
@@ -123,10 +100,8 @@ int ps_rule_state_index(struct penstock_engine *engine, const struct rule *rule,
 	free(state->overridden_keys);
 	state->overridden_keys = NULL;
 	state->overridden_count = 0;
-	const int status = state_needs(state, LIMITER_KEY_OVERRIDES)
-	                           ? list_overridden_keys(state, limiters[LIMITER_KEY_OVERRIDES]->keyed_limiter,
-	                                                  clock_now(&engine->clock))
-	                           : 0;
+	const int status =
+	        state_needs(state, LIMITER_KEY_OVERRIDES) ? list_overridden_keys(state, clock_now(&engine->clock)) : 0;
 	state->former_until_ns = former_scope_until(engine, rule, state);
 	state->is_simple = rule->limit_count == rule->file_limit_count && !state->overridden_count &&
 	                   all_limits_count(rule) && !state->former_until_ns;
@@ -151,91 +126,16 @@ void ps_move_overridden_keys(struct penstock_engine *engine, const struct rule *
 	}
 }
 
-/* ---- The other components ---- */
-
-static void free_hot_keys(void *tracker)
-{
-	ps_hot_keys_free(tracker);
-}
-
-static void free_counters(void *counters)
-{
-	ps_counters_destroy(counters);
-	free(counters);
-}
-
-static void free_room(void *room)
-{
-	ps_room_free(room);
-}
-
-static void free_queues(void *queues)
-{
-	ps_queues_free(queues);
-}
-
-static int open_counts(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
-{
-	if (!state->counters && (state->counters = malloc(sizeof(*state->counters))))
-		ps_counters_init(state->counters);
-	if (!ps_ref_adopt(&state->refs[COMPONENT_TALLY], state->counters, free_counters))
-		return -ENOMEM;
-	if (!rule->hot_key_sets || state->hot_keys)
-		return 0;
-	const size_t wanted = engine->total_hot_keys ? TOTAL_HOT_KEY_SETS / engine->rules->keyed_count : 0;
-	state->hot_keys = ps_hot_keys_new(greatest(wanted, rule->hot_key_sets), !engine->total_hot_keys);
-	return ps_ref_adopt(&state->refs[COMPONENT_HOT_KEYS], state->hot_keys, free_hot_keys) ? 0 : -ENOMEM;
-}
-
-static int open_queues(const struct rule *rule, struct rule_state *state)
-{
-	if (state->queues || !rule_can_delay(rule))
-		return 0;
-	state->queues = ps_queues_new();
-	return ps_ref_adopt(&state->refs[COMPONENT_QUEUES], state->queues, free_queues) ? 0 : -ENOMEM;
-}
-
-static int open_room(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
-{
-	if (state->room || !rule->room)
-		return 0;
-	const int status = ps_room_new(rule->room, !rule_is_local(engine, rule), &state->room);
-	return status || ps_ref_adopt(&state->refs[COMPONENT_ROOM], state->room, free_room) ? status : -ENOMEM;
-}
-
-static void record_store_use(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
-{
-	const bool locks_out = guard_locks_out(rule->guard);
-	state->former_rate = rule->shared;
-	/* A rule may have been made local because the store is down. */
-	state->former_rate.on_failure = PENSTOCK_FAILURE_ALLOW;
-	if (!rule->has_rate || rule_is_local(engine, rule))
-		return;
-	state->store_lifetime_ns =
-	        later(locks_out ? rule->guard->lockout.limit.period_ns : 0,
-	              ps_limit_set_lifetime_ns(&(struct limit_set){ rule->limits, rule->limit_count, 0 }));
-}
-
-int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
-{
-	record_store_use(engine, rule, state);
-	int status = open_counts(engine, rule, state);
-	if (!status)
-		status = open_queues(rule, state);
-	if (!status && rule->guard)
-		status = ps_guard_open(engine, rule);
-	return status ? status : open_room(engine, rule, state);
-}
+/* ---- The state as a whole ---- */
 
 bool ps_rule_state_name(struct rule_state *state, struct penstock_text name)
 {
 	if (!(state->name = calloc(name.length + 1, 1)))
 		return false;
 	memcpy(state->name, name.bytes, name.length);
+	const uint64_t hash = ps_key_hash(&(struct key_secret){ 0 }, name.bytes, name.length).low;
 	for (size_t kind = 0; kind < LIMITER_KINDS; kind++)
-		state->journal_names[kind] =
-		        ps_key_hash(&(struct key_secret){ 0 }, state->name, strlen(state->name)).low +
-		        (*ps_rule_limiter_suffixes[kind] ? kind : 0);
+		state->journal_names[kind] = hash + (*ps_rule_limiter_suffixes[kind] ? kind : 0);
 	return true;
 }
 

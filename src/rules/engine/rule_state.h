@@ -2,15 +2,32 @@
  * the rule: a name that has left the file keeps its state for as long as any of it is live. Private to src/rules. */
 #pragma once
 
-#include "rules/engine/guard_state.h"
-#include "rules/engine/ref.h"
+#include "core/resilience/gate.h"
 #include "rules/engine/rule_limiter.h"
-#include "util/arithmetic.h"
+
+enum component {
+	COMPONENT_QUEUES,
+	COMPONENT_HOT_KEYS,
+	COMPONENT_ROOM,
+	COMPONENT_COUNTERS,
+	COMPONENT_GATE,
+	COMPONENT_BREAKER,
+	COMPONENT_REPORTED_LOCKOUTS,
+	COMPONENT_COUNT,
+};
+
+/* Each pointer is NULL unless the rule has that guard. */
+struct guard_state {
+	struct penstock_gate *gate;
+	bool shares_permits;
+	struct penstock_breaker *breaker;
+	/* The keys that are locked out. If a store keeps those, this has the keys that were recently reported to it. */
+	struct keyed_limiter *lockouts;
+};
 
 struct rule_state {
-	struct keyed_limiter
-	        /* That of LIMITER_MAIN; NULL if a store decides the rule, or all its limits are 0 or unlimited. */
-	        *keyed_limiter;
+	/* That of LIMITER_MAIN; NULL if a store decides the rule, or all its limits are 0 or unlimited. */
+	struct keyed_limiter *keyed_limiter;
 	bool is_simple;            /* no overrides, uncounted limits or former scope: the fast plan applies */
 	struct hot_keys *hot_keys; /* NULL if the rule has no key */
 	struct room *room;         /* or NULL */
@@ -54,9 +71,6 @@ static inline bool state_needs(const struct rule_state *state, enum limiter_kind
 struct limiter_spec ps_limiter_spec(const struct penstock_engine *engine, const struct rule *rule,
                                     const struct rule_limiter *old, enum limiter_kind kind);
 
-/* Create the components that the rule has not inherited. Limiters are not among them. Returns: 0 or -errno. */
-int ps_rule_state_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state);
-
 /* Returns: false if memory ran out. */
 bool ps_rule_state_name(struct rule_state *state, struct penstock_text name);
 
@@ -72,3 +86,17 @@ bool ps_key_is_overridden(const struct rule_state *state, struct key key);
 bool ps_rule_state_is_live(const struct rule_state *state, struct moment now);
 
 void ps_rule_state_close(struct rule_state *state);
+
+/* ---- components.c ---- */
+
+/* Share the old state's components that can go on under the rule's new settings. Either rule is NULL if it is not in
+ * its file; with no `rule`, those that may still be live are shared. */
+void ps_components_share(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state,
+                         const struct rule *old_rule, const struct rule_state *old);
+
+/* Create the rest. Returns: 0 or -errno. */
+int ps_components_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state);
+
+/* Both take NULL. */
+struct ref *ps_ref_acquire(struct ref *ref);
+void ps_ref_release(struct ref *ref);

@@ -1,4 +1,3 @@
-/* Writing the journal. */
 #include "rules/persist/journal.h"
 
 #include <assert.h>

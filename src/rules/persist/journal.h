@@ -12,8 +12,7 @@
 
 #include <stdatomic.h>
 
-#include "core/limiter/export.h"
-#include "penstock/rules.h"
+#include "rules/persist/state_file.h"
 
 #define JOURNAL_PAGE_WORDS 512
 #define JOURNAL_PAGE_BYTES (JOURNAL_PAGE_WORDS * sizeof(uint64_t))
@@ -82,9 +81,6 @@ static inline uint64_t journal_head(uint64_t salt, int64_t epoch_ns, uint32_t fo
 }
 
 uint64_t ps_journal_salt(const struct penstock_engine *engine);
-
-struct saved_state;
-struct state_extension;
 
 /* Call it right after ps_state_load. Records that are torn, stale or of another state are skipped.
  * Returns: 0, -ENOSPC if some new keys did not fit in `memory` (the rest is replayed), or -ENOMEM. */

@@ -4,12 +4,10 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "core/limiter/export.h"
+#include "rules/engine/internal.h"
 #include "rules/engine/limit_words.h"
-#include "rules/engine/reload.h"
 #include "rules/persist/state_file.h"
 #include "rules/room/room.h"
-#include "util/text.h"
 #include "util/wire.h"
 
 static uint64_t take_number(struct wire_reader *reader)
@@ -94,20 +92,11 @@ static struct key_list skip_keys(struct state_loader *loader)
 	return list;
 }
 
-static int import_keys(struct state_loader *loader, struct key_list list, struct keyed_limiter *keyed_limiter)
-{
-	ps_keyed_limiter_preallocate(keyed_limiter, list.count);
-	int status = 0;
-	for (struct saved_key key; !status && take_key(&list.start, loader->words, &key);)
-		status = ps_keyed_limiter_import(keyed_limiter, &key);
-	return status;
-}
-
 /* The limiter gets room for every key, even if `memory` has been lowered; only new keys are refused then. A sliding
  * window's key may have more records than its limit allows, left from an earlier limit, so the slots fit the longest
  * key. */
-static int open_keyed_limiter_for(struct state_loader *loader, const struct limit_set *saved, struct key_list list,
-                                  struct keyed_limiter **keyed_limiter)
+static int load_limiter(struct state_loader *loader, const struct limit_set *saved, struct key_list list,
+                        struct rule_limiter **limiter)
 {
 	struct penstock_limit widest = *saved->limits;
 	if (widest.algorithm == PENSTOCK_SLIDING_WINDOW)
@@ -116,12 +105,21 @@ static int open_keyed_limiter_for(struct state_loader *loader, const struct limi
 	const size_t few_keys_bytes = greatest(ps_keyed_limiter_min_bytes(saved->limits, saved->count),
 	                                       ps_keyed_limiter_min_bytes(&widest, 1));
 	const size_t bytes = loader->engine->rules->memory_bytes + few_keys_bytes * (list.count / 4 + 2);
-	const int status = ps_keyed_limiter_new(
-	        &(struct keyed_limiter_options){ saved->limits, saved->count, .own_bytes = bytes }, keyed_limiter);
-	return status ? status
-	              : ps_keyed_limiter_prepare(*keyed_limiter,
-	                                         &(struct keyed_limiter_options){ &widest, 1, .own_bytes = bytes },
-	                                         loader->now);
+	struct keyed_limiter *keyed = NULL;
+	int status = ps_keyed_limiter_new(
+	        &(struct keyed_limiter_options){ saved->limits, saved->count, .own_bytes = bytes }, &keyed);
+	if (!status)
+		status = ps_keyed_limiter_prepare(
+		        keyed, &(struct keyed_limiter_options){ &widest, 1, .own_bytes = bytes }, loader->now);
+	if (!status)
+		ps_keyed_limiter_preallocate(keyed, list.count);
+	for (struct saved_key key; !status && take_key(&list.start, loader->words, &key);)
+		status = ps_keyed_limiter_import(keyed, &key);
+	if (status) {
+		ps_keyed_limiter_free(keyed);
+		return status;
+	}
+	return (*limiter = ps_rule_limiter_new(keyed, saved)) ? 0 : -ENOMEM;
 }
 
 static int take_limit_set(struct state_loader *loader, struct limit_set *limit_set)
@@ -162,38 +160,26 @@ static uint32_t find_state(struct state_loader *loader, struct penstock_text nam
 }
 
 /* Migrate the loaded limiter to the rule's present limits, and put it in the rule's state. Takes over `loaded`. */
-static int follow_loaded(struct state_loader *loader, uint32_t index, enum limiter_kind kind,
-                         struct rule_limiter *loaded)
+static int install_limiter(struct state_loader *loader, uint32_t index, enum limiter_kind kind,
+                           struct rule_limiter *loaded)
 {
 	struct penstock_engine *engine = loader->engine;
 	struct rule_state *state = &engine->states[index];
 	const struct limiter_spec spec = ps_limiter_spec(engine, engine_rule(engine, index), loaded, kind);
-	struct rule_limiter *replaced = state->limiters[kind], *limiter;
 	struct limiter_change change;
-	int status = ps_rule_limiter_begin_change(&change, loaded, spec, loader->now, &limiter);
+	int status = ps_rule_limiter_begin_change(&change, loaded, &spec, loader->now);
+	struct rule_limiter *unused = change.limiter;
 	if (!status && !(status = ps_rule_limiter_copy_keys(&change, loader->now))) {
 		ps_rule_limiter_commit_change(&change, loader->now);
-		ps_rule_limiter_allot(limiter, &spec);
-		state->limiters[kind] = limiter;
+		ps_rule_limiter_allot(change.limiter, &spec);
+		unused = state->limiters[kind];
+		state->limiters[kind] = change.limiter;
 		state->needed |= (unsigned)(spec.limit_set.count > 0) << kind;
-		limiter = replaced;
 	}
 	ps_rule_limiter_end_change(&change);
-	ps_rule_limiter_release(limiter);
+	ps_rule_limiter_release(unused);
 	ps_rule_limiter_release(loaded);
 	return status;
-}
-
-static int load_limiter(struct state_loader *loader, const struct limit_set *saved, struct key_list list,
-                        struct rule_limiter **limiter)
-{
-	struct keyed_limiter *keyed_limiter = NULL;
-	int status = open_keyed_limiter_for(loader, saved, list, &keyed_limiter);
-	if (status || (status = import_keys(loader, list, keyed_limiter))) {
-		ps_keyed_limiter_free(keyed_limiter);
-		return status;
-	}
-	return (*limiter = ps_rule_limiter_new(keyed_limiter, saved)) ? 0 : -ENOMEM;
 }
 
 /* Files from earlier versions have overridden keys in the main table, under limits that come after the rule file's. */
@@ -232,7 +218,7 @@ static int load_keys(struct state_loader *loader, struct penstock_text name, str
 		return status;
 	if (kind == LIMITER_MAIN)
 		move_legacy_key_overrides(loader, index, loaded, list);
-	return follow_loaded(loader, index, kind, loaded);
+	return install_limiter(loader, index, kind, loaded);
 }
 
 /* A lockout ends when it was going to, whatever block_for is now. */
@@ -243,7 +229,7 @@ static int load_lockouts(struct state_loader *loader, uint32_t index, struct key
 	struct rule_limiter *loaded;
 	const int status =
 	        load_limiter(loader, own ? &own->limit_set : &(struct limit_set){ &any, 1, 0 }, list, &loaded);
-	return status ? status : follow_loaded(loader, index, LIMITER_LOCKOUTS, loaded);
+	return status ? status : install_limiter(loader, index, LIMITER_LOCKOUTS, loaded);
 }
 
 static int load_key_list(struct state_loader *loader, struct penstock_text name, struct penstock_text suffix)
@@ -268,7 +254,7 @@ static int load_room(struct state_loader *loader, struct penstock_text name)
 	const struct penstock_text bytes = take_text(&loader->reader);
 	const uint32_t index = ps_map_get(&loader->names, name);
 	struct room *room = index == MAP_NONE ? NULL : loader->engine->states[index].room;
-	return room && !room->link ? ps_room_load(room, bytes, loader->now.unix_ns) : 0;
+	return room ? ps_room_load(room, bytes, loader->now.unix_ns) : 0;
 }
 
 static int load_extension_list(struct state_loader *loader)

@@ -4,7 +4,6 @@
 
 #include "rules/engine/internal.h"
 #include "rules/persist/journal.h"
-#include "rules/persist/state_file.h"
 #include "rules/room/room.h"
 
 struct recovery {
@@ -108,9 +107,9 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 	limiter = limiter || kind != LIMITER_KEY_OVERRIDES ? limiter : state->limiters[LIMITER_MAIN];
 	if (!net.amount || !limiter)
 		return 0;
-	const struct charge nothing = { limiter->keyed_limiter, saved->key, .limit_index = limit_of(limiter, saved) };
+	const struct charge zero_cost = { limiter->keyed_limiter, saved->key, .limit_index = limit_of(limiter, saved) };
 	const int status = ps_keyed_limiter_settle(
-	        &nothing, ps_convert_amount(net.amount, record->decimals, limiter->limit_set.decimals), at);
+	        &zero_cost, ps_convert_amount(net.amount, record->decimals, limiter->limit_set.decimals), at);
 	if (net.queue_ns)
 		ps_keyed_limiter_extend_queue(limiter->keyed_limiter, saved->key, net.queue_ns, at);
 	return status;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/limiter/export.h"
 #include "core/limiter/inline_limit.h"
 #include "rules/engine/internal.h"
 #include "rules/engine/limit_words.h"
@@ -77,19 +76,19 @@ static void put_key(struct key_export *export, const struct saved_key *saved)
 	buffer_close(&writer->buffer, out);
 }
 
-/* Flush if the buffer is large. Call it between two batches of keys, when no lock is held. Returns: false after an
- * error. */
-static bool goes_on(struct state_writer *writer)
+/* Call it between two batches of keys, when no lock is held. Returns: false after an error. */
+static bool flush_if_large(struct state_writer *writer)
 {
 	if (writer->buffer.length >= FLUSH_BYTES || writer->buffer.failed)
 		flush(writer);
 	return !writer->error;
 }
 
-static void put_keys(struct state_writer *writer, struct keyed_limiter *keyed_limiter, struct moment now)
+static void put_keys(struct state_writer *writer, struct keyed_limiter *keyed_limiter, struct moment now,
+                     bool (*export)(struct keyed_limiter *, struct key_export *, struct moment))
 {
 	writer->export.done_up_to = 0;
-	while (ps_keyed_limiter_export(keyed_limiter, &writer->export, now) && goes_on(writer))
+	while (export(keyed_limiter, &writer->export, now) && flush_if_large(writer))
 		continue;
 	put_number(writer, 0);
 }
@@ -137,7 +136,7 @@ static void put_rule(struct state_writer *writer, const struct rule_state *state
 		             ps_rule_limiter_suffixes[kind]);
 		if (kind != LIMITER_LOCKOUTS)
 			put_limit_set(writer, &limiter->limit_set);
-		put_keys(writer, limiter->keyed_limiter, now);
+		put_keys(writer, limiter->keyed_limiter, now, ps_keyed_limiter_export);
 	}
 	if (state->room)
 		put_room(writer, state, now);
@@ -149,20 +148,11 @@ static void put_rule(struct state_writer *writer, const struct rule_state *state
 	put_number(writer, 0);
 }
 
-static void put_inline_keys(struct state_writer *writer, struct keyed_limiter *shard, struct moment now)
-{
-	begin_record(writer, RECORD_EXTENSION, "", "");
-	writer->export.done_up_to = 0;
-	while (ps_inline_limiter_export(shard, &writer->export, now) && goes_on(writer))
-		continue;
-	put_number(writer, 0);
-}
-
 static void put_extension_list(struct state_writer *writer, struct state_extension *extension, size_t list)
 {
 	begin_record(writer, RECORD_EXTENSION, "", "");
 	writer->export.done_up_to = 0;
-	while (extension->export(extension, list, &writer->export) && goes_on(writer))
+	while (extension->export(extension, list, &writer->export) && flush_if_large(writer))
 		continue;
 	put_number(writer, 0);
 }
@@ -181,8 +171,10 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 	put_counted(writer, metadata);
 	for (size_t i = 0; i < engine->state_count; i++)
 		put_rule(writer, &engine->states[i], now);
-	for (size_t i = 0; i < INLINE_SHARDS && engine->common->inline_shards[i]; i++)
-		put_inline_keys(writer, engine->common->inline_shards[i], now);
+	for (size_t i = 0; i < INLINE_SHARDS && engine->common->inline_shards[i]; i++) {
+		begin_record(writer, RECORD_EXTENSION, "", "");
+		put_keys(writer, engine->common->inline_shards[i], now, ps_inline_limiter_export);
+	}
 	for (size_t list = 0; extension && list < extension->list_count; list++)
 		put_extension_list(writer, extension, list);
 	put_number(writer, RECORD_END);

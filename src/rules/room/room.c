@@ -6,6 +6,21 @@
 #define PER_IP_BYTES ((size_t)32 << 20)
 #define LATE_ORDERS (UINT32_C(1) << 31)
 #define CLOCK_JITTER_S 2
+#define LINE_ID_MASK UINT32_C(0x7fffffff)
+
+/* What the copies of a shared room tell each other: that a visitor waits, or that its ticket is spent. */
+struct room_update {
+	uint32_t line, serial;
+	bool spent;
+	uint8_t stamp; /* unless it is spent */
+};
+
+/* An update is sent as records of a byte and a 32-bit word. If the word's top bit is clear, they are a stamp and a
+ * serial. If it is set, the byte says what the rest of the word is. */
+#define RECORD_BYTES ((size_t)5)
+#define SPECIAL (~LINE_ID_MASK)
+#define SPECIAL_LINE 0  /* the line that the following records are about */
+#define SPECIAL_SPENT 1 /* a serial that was spent */
 
 static int begin_own_epoch(struct room *room)
 {
@@ -30,21 +45,17 @@ void ps_room_change(struct room *room, const struct room_settings *settings, str
 		ps_keyed_limiter_change(room->per_ip, &settings->per_ip, 1, NULL, now);
 }
 
-static int open_room(struct room *room, const struct room_settings *settings, bool shared)
-{
-	if (shared && !(room->link = calloc(1, sizeof(*room->link))))
-		return -ENOMEM;
-	const int status = ps_room_prepare(room, settings, (struct moment){ 0 });
-	return status || shared ? status : begin_own_epoch(room);
-}
-
 int ps_room_new(const struct room_settings *settings, bool shared, struct room **room)
 {
 	struct room *made = malloc(sizeof(*made));
 	if (!made)
 		return -ENOMEM;
 	*made = (struct room){ .lock = PTHREAD_MUTEX_INITIALIZER };
-	const int status = open_room(made, settings, shared);
+	int status = ps_room_prepare(made, settings, (struct moment){ 0 });
+	if (!status && shared && !(made->link = calloc(1, sizeof(*made->link))))
+		status = -ENOMEM;
+	if (!status && !shared)
+		status = begin_own_epoch(made);
 	if (status)
 		ps_room_free(made);
 	else
@@ -54,8 +65,6 @@ int ps_room_new(const struct room_settings *settings, bool shared, struct room *
 
 void ps_room_free(struct room *room)
 {
-	if (!room)
-		return;
 	ps_room_begin_epoch(room, NULL);
 	ps_keyed_limiter_free(room->per_ip);
 	pthread_mutex_destroy(&room->lock);
@@ -188,9 +197,10 @@ static bool set_spent(struct room *room, uint32_t serial)
 	return true;
 }
 
-/* ---- Visitors ---- */
+/* ---- Updates ---- */
 
-bool ps_room_apply(struct room *room, struct room_update update)
+/* Returns: whether the update changed anything. */
+static bool apply_update(struct room *room, struct room_update update)
 {
 	if (is_spent(room, update.serial))
 		return false;
@@ -209,13 +219,46 @@ bool ps_room_apply(struct room *room, struct room_update update)
 	return changed;
 }
 
+void ps_room_apply_records(struct room *room, struct wire_reader *records)
+{
+	for (uint32_t line = 0; records->rest.length >= RECORD_BYTES;) {
+		const uint8_t byte = (uint8_t)wire_take(records, 1);
+		const uint32_t word = (uint32_t)wire_take(records, 4);
+		if (word & SPECIAL && byte == SPECIAL_LINE)
+			line = word & ~SPECIAL;
+		else
+			apply_update(room, (struct room_update){ line, word & ~SPECIAL, word & SPECIAL, byte });
+	}
+}
+
+static void add_record(struct room_outbox *outbox, uint8_t byte, uint32_t word)
+{
+	wire_put(wire_put(outbox->bytes + outbox->length, byte, 1), word, 4);
+	outbox->length += RECORD_BYTES;
+}
+
+/* A full outbox drops the update. */
+static void add_to_outbox(struct room_outbox *outbox, struct room_update update, int64_t now_s)
+{
+	if (outbox->length + 2 * RECORD_BYTES > OUTBOX_BYTES)
+		return;
+	if (!outbox->length)
+		outbox->since_s = now_s;
+	if (!outbox->length || outbox->line != update.line)
+		add_record(outbox, SPECIAL_LINE, SPECIAL | update.line);
+	outbox->line = update.line;
+	add_record(outbox, update.spent ? SPECIAL_SPENT : update.stamp, (update.spent ? SPECIAL : 0) | update.serial);
+}
+
 static bool publish(struct room *room, const struct visitor *visitor, struct room_update update)
 {
-	const bool changed = room_is_in_epoch(room, &visitor->secret) && ps_room_apply(room, update);
+	const bool changed = room_is_in_epoch(room, &visitor->secret) && apply_update(room, update);
 	if (changed && room->link)
-		ps_outbox_add(&room->link->outbox, update, room->swept_s);
+		add_to_outbox(&room->link->outbox, update, room->swept_s);
 	return changed;
 }
+
+/* ---- Visitors ---- */
 
 struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct credentials *credentials,
                             struct moment now)
@@ -285,6 +328,6 @@ void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, ui
 {
 	pthread_mutex_lock(&room->lock);
 	if (!room->link && room->has_epoch && room_epoch_name(&room->secret).low == epoch.low)
-		ps_room_apply(room, (struct room_update){ line, serial, .spent = true });
+		apply_update(room, (struct room_update){ line, serial, .spent = true });
 	pthread_mutex_unlock(&room->lock);
 }

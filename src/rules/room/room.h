@@ -13,11 +13,20 @@
 #include "rules/config/room.h"
 #include "rules/room/line.h"
 #include "rules/room/ticket.h"
-#include "rules/room/updates.h"
+#include "util/wire.h"
 
 #define ROOM_LINES_MAX 262144
 #define ROOM_BUCKETS 256
 #define ROOM_VISITORS_MAX 10000000
+#define OUTBOX_BYTES 65536
+
+/* The updates that this copy has yet to send to the others. */
+struct room_outbox {
+	size_t length;
+	uint32_t line;   /* of the last update */
+	int64_t since_s; /* of the first, by the room's clock */
+	char bytes[OUTBOX_BYTES];
+};
 
 /* How a copy of a shared room keeps up with the others. Times are monotonic but for the last two. */
 struct room_link {
@@ -122,8 +131,8 @@ void ps_room_expire(struct room *room, int64_t now_s);
 /* Returns: NULL if there is no such line and `create` is false, or there is no room for one. */
 struct room_line *ps_room_line(struct room *room, uint32_t id, bool create);
 
-/* Returns: whether the update changed anything. */
-bool ps_room_apply(struct room *room, struct room_update update);
+/* Apply what other copies have put in their outboxes. */
+void ps_room_apply_records(struct room *room, struct wire_reader *records);
 
 static inline int64_t room_time(const struct room *room, int64_t unix_ns)
 {

@@ -107,8 +107,7 @@ static void read_updates(struct room *room, struct wire_reader *reply, bool has_
 	const struct penstock_text cursor = text_cut(&reply->rest, '\0');
 	if (cursor.length < sizeof(link->cursor))
 		*(char *)mempcpy(link->cursor, cursor.bytes, cursor.length) = '\0';
-	for (struct room_update update = { 0 }; ps_update_read(reply, &update);)
-		ps_room_apply(room, update);
+	ps_room_apply_records(room, reply);
 	if (!has_more)
 		link->read_ns = now.monotonic_ns;
 }

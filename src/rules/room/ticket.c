@@ -69,10 +69,10 @@ static void add_cookie(struct credentials *credentials, struct penstock_text coo
 
 static bool is_subresource(struct penstock_text destination)
 {
-	const char *const *parts = NAMES("image", "style", "script", "font", "manifest", "audio", "video", "track");
-	while (*parts && !text_is(destination, *parts))
-		parts++;
-	return *parts;
+	const char *const *names = NAMES("image", "style", "script", "font", "manifest", "audio", "video", "track");
+	while (*names && !text_is(destination, *names))
+		names++;
+	return *names;
 }
 
 void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,

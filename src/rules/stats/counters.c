@@ -10,12 +10,15 @@ const int64_t ps_histogram_bounds_ns[HISTOGRAM_BOUNDS] = { 1 * MS,    5 * MS,   
 	                                                   50 * MS,   100 * MS,  250 * MS,   500 * MS,
 	                                                   1000 * MS, 2500 * MS, 10000 * MS, 60000 * MS };
 
-void ps_counters_init(struct verdict_counters *counters)
+struct verdict_counters *ps_counters_new(void)
 {
-	*counters = (struct verdict_counters){ .mutex = PTHREAD_MUTEX_INITIALIZER };
+	struct verdict_counters *counters = malloc(sizeof(*counters));
+	if (counters)
+		*counters = (struct verdict_counters){ .mutex = PTHREAD_MUTEX_INITIALIZER };
+	return counters;
 }
 
-void ps_counters_destroy(struct verdict_counters *counters)
+void ps_counters_free(struct verdict_counters *counters)
 {
 	for (struct counter_row *row = counters->rows, *next; row; row = next) {
 		assert(!row->is_taken);
@@ -23,6 +26,7 @@ void ps_counters_destroy(struct verdict_counters *counters)
 		free(row);
 	}
 	pthread_mutex_destroy(&counters->mutex);
+	free(counters);
 }
 
 struct counter_row *ps_counters_take_row(struct verdict_counters *counters)

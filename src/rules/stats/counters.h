@@ -33,7 +33,7 @@ struct counter_row {
 struct verdict_counters {
 	pthread_mutex_t mutex; /* over the list */
 	struct counter_row *rows;
-	atomic_size_t held; /* requests that are in the rule's queues at present */
+	atomic_size_t queued; /* requests that are in the rule's queues at present */
 };
 
 struct counter_totals {
@@ -41,11 +41,11 @@ struct counter_totals {
 	struct histogram_sum waits;
 };
 
-void ps_counters_init(struct verdict_counters *counters);
-void ps_counters_destroy(struct verdict_counters *counters);
-
-/* Returns: NULL if memory ran out. */
+/* Both return NULL if memory ran out. */
+struct verdict_counters *ps_counters_new(void);
 struct counter_row *ps_counters_take_row(struct verdict_counters *counters);
+
+void ps_counters_free(struct verdict_counters *counters);
 struct counter_totals ps_counters_sum(struct verdict_counters *counters);
 
 size_t ps_histogram_bucket(int64_t duration_ns);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "util/arithmetic.h"
 #include "util/text.h"
 
 #define HALF_LIFE_NS (10 * PENSTOCK_SECOND)
@@ -52,8 +53,7 @@ struct hot_keys *ps_hot_keys_new(size_t sets, bool fading)
 
 void ps_hot_keys_free(struct hot_keys *tracker)
 {
-	if (tracker)
-		pthread_mutex_destroy(&tracker->mutex);
+	pthread_mutex_destroy(&tracker->mutex);
 	free(tracker);
 }
 
@@ -66,44 +66,43 @@ static struct hot_set *current_set(struct hot_keys *tracker, enum penstock_ranki
 	if (halvings <= 0)
 		return set;
 	for (size_t way = 0; way < WAYS; way++) {
-		set->counts[way] >>= halvings < 63 ? halvings : 63;
-		set->doubts[way] >>= halvings < 63 ? halvings : 63;
+		set->counts[way] >>= least((uint64_t)halvings, 63);
+		set->doubts[way] >>= least((uint64_t)halvings, 63);
 	}
 	set->age += halvings;
 	return set;
 }
 
 /* Where a key lies cannot be predicted, so the searches have no branches. */
-static void count_in(struct hot_set *set, const struct hot_key_sample *sighting)
+static void count_in(struct hot_set *set, const struct hot_key_sample *sample)
 {
-	size_t found = 0, least = 0;
+	size_t found = 0, lowest = 0;
 	for (size_t way = 0; way < WAYS; way++)
-		found |= (size_t)(set->hashes[way] == sighting->hash) << way;
+		found |= (size_t)(set->hashes[way] == sample->hash) << way;
 	if (found) {
-		set->counts[__builtin_ctzll(found)] += sighting->weight;
+		set->counts[__builtin_ctzll(found)] += sample->weight;
 		return;
 	}
-	uint64_t least_count = set->counts[0];
+	uint64_t lowest_count = set->counts[0];
 	for (size_t way = 1; way < WAYS; way++) {
-		least = set->counts[way] < least_count ? way : least;
-		least_count = set->counts[way] < least_count ? set->counts[way] : least_count;
+		lowest = set->counts[way] < lowest_count ? way : lowest;
+		lowest_count = set->counts[way] < lowest_count ? set->counts[way] : lowest_count;
 	}
-	set->hashes[least] = sighting->hash;
-	set->doubts[least] = set->counts[least];
-	set->counts[least] += sighting->weight;
-	set->keys[least].length =
-	        (uint8_t)(sighting->key.length < KEPT_KEY_BYTES ? sighting->key.length : KEPT_KEY_BYTES);
-	memcpy(set->keys[least].bytes, sighting->key.bytes, set->keys[least].length);
+	set->hashes[lowest] = sample->hash;
+	set->doubts[lowest] = set->counts[lowest];
+	set->counts[lowest] += sample->weight;
+	set->keys[lowest].length = (uint8_t)least(sample->key.length, KEPT_KEY_BYTES);
+	memcpy(set->keys[lowest].bytes, sample->key.bytes, set->keys[lowest].length);
 }
 
-void ps_hot_keys_count(struct hot_keys *tracker, const struct hot_key_sample *sighting)
+void ps_hot_keys_count(struct hot_keys *tracker, const struct hot_key_sample *sample)
 {
-	const size_t index = (size_t)((sighting->hash >> 32) * tracker->set_count >> 32);
+	const size_t index = (size_t)((sample->hash >> 32) * tracker->set_count >> 32);
 	pthread_mutex_lock(&tracker->mutex);
-	if (sighting->counts_as_busy)
-		count_in(current_set(tracker, PENSTOCK_BUSIEST, index, sighting->now_ns), sighting);
-	if (sighting->refused)
-		count_in(current_set(tracker, PENSTOCK_MOST_REFUSED, index, sighting->now_ns), sighting);
+	if (sample->counts_as_busy)
+		count_in(current_set(tracker, PENSTOCK_BUSIEST, index, sample->now_ns), sample);
+	if (sample->refused)
+		count_in(current_set(tracker, PENSTOCK_MOST_REFUSED, index, sample->now_ns), sample);
 	pthread_mutex_unlock(&tracker->mutex);
 }
 

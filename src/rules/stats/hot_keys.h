@@ -24,7 +24,7 @@ struct hot_key_sample {
 	int64_t now_ns;
 };
 
-void ps_hot_keys_count(struct hot_keys *tracker, const struct hot_key_sample *sighting);
+void ps_hot_keys_count(struct hot_keys *tracker, const struct hot_key_sample *sample);
 
 typedef size_t key_formatter(const struct rule *rule, struct penstock_text key, char *buffer, size_t size);
 
