@@ -4,18 +4,18 @@
 
 #include "simulation/plan.h"
 
-void calendar_find_borders(struct planned_rule *rule)
+void calendar_find_boundaries(struct planned_rule *rule)
 {
 	setenv("TZ", plan.zone, 1);
 	tzset();
 	struct tm eve;
 	localtime_r(&(time_t){ plan.origin_ns / SECOND - 3600 }, &eve);
-	for (int i = 0; i < CALENDAR_BORDERS; i++) {
-		struct tm border = { .tm_year = eve.tm_year, .tm_mon = eve.tm_mon, .tm_mday = 1, .tm_isdst = -1 };
+	for (int i = 0; i < CALENDAR_BOUNDARIES; i++) {
+		struct tm boundary = { .tm_year = eve.tm_year, .tm_mon = eve.tm_mon, .tm_mday = 1, .tm_isdst = -1 };
 		if (rule->calendar == MONTH)
-			border.tm_mon += i;
+			boundary.tm_mon += i;
 		else
-			border.tm_mday = eve.tm_mday + (rule->calendar == DAY ? i : 7 * i - (eve.tm_wday + 6) % 7);
-		rule->borders_ns[i] = mktime(&border) * SECOND;
+			boundary.tm_mday = eve.tm_mday + (rule->calendar == DAY ? i : 7 * i - (eve.tm_wday + 6) % 7);
+		rule->boundaries_ns[i] = mktime(&boundary) * SECOND;
 	}
 }

@@ -19,7 +19,7 @@ void call_describe(FILE *out, const struct call *call)
 	fprintf(out, "#%td %.6f..%.6f node %u config %u user %u item %u cost %ld", call - history.calls,
 	        seconds(call->asked.ns), seconds(call->answered.ns), call->process->node, call->config,
 	        call->keys[BY_USER], call->keys[BY_ITEM], call->cost);
-	if (call->is_rehearsal)
+	if (call->is_dry_run)
 		fputs(" rehearsed", out);
 	else if (is_admitted(call))
 		fprintf(out, " (%ld at %.6f)", call->true_cost, seconds(call->ended.ns));
@@ -41,7 +41,7 @@ void call_describe(FILE *out, const struct call *call)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++) {
 		if (call->rules >> rule & 1)
 			fprintf(out, " | r%u ", rule);
-		if (is_judged(call, rule))
+		if (has_outcome(call, rule))
 			describe_decision(out, &call->outcomes[rule]);
 	}
 	fputc('\n', out);
@@ -55,9 +55,10 @@ void history_describe(FILE *out)
 		fprintf(out, "%.6f to %.6f: node %u runs with saved state %u%s\n", seconds(process->started_ns),
 		        seconds(process->stopped_ns), process->node, process->state_id,
 		        process->has_recovered ? ", recovered" : "");
-	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
-		fprintf(out, "%.6f: config %u on saved state %u\n", seconds(term->from.ns), term->config,
-		        term->state_id);
+	for (const struct config_period *period = history.config_periods;
+	     period < history.config_periods + history.config_period_count; period++)
+		fprintf(out, "%.6f: config %u on saved state %u\n", seconds(period->from.ns), period->config,
+		        period->state_id);
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
 		fprintf(out, "%.6f: a flood on r%u of node %u: %ld admitted, %ld unavailable\n", seconds(flood->at_ns),
 		        flood->rule, flood->process->node, flood->admitted, flood->unavailable);

@@ -1,13 +1,12 @@
 /* What the nodes' callers saw. The checker reads this, the plan and the faults, and none of the libraries' code. */
-#ifndef PENSTOCK_SIMULATION_HISTORY_H
-#define PENSTOCK_SIMULATION_HISTORY_H
+#pragma once
 
 #include "penstock/protection.h"
 #include "penstock/room.h"
 #include "simulation/plan.h"
 
 #define CALLS_MAX 16384
-#define TERMS_MAX 512
+#define CONFIG_PERIODS_MAX 512
 #define PROCESSES_MAX 128
 #define FLOODS_MAX 128
 #define OPENINGS_MAX 1024
@@ -15,13 +14,13 @@
 /* One run of a node's program. */
 struct process {
 	unsigned node;
-	unsigned state_id;              /* the same for processes that hand on a state file */
+	unsigned state_id;              /* the same for processes that load each other's state file */
 	int64_t started_ns, stopped_ns; /* serving */
-	bool has_recovered;             /* its state has come through a crash, by the journal */
+	bool has_recovered;             /* its state was recovered from the journal after a crash */
 };
 
-/* From then on, a config is in force on the processes with this state_id. */
-struct config_term {
+/* A config is in force from this instant until the next period with the same state_id. */
+struct config_period {
 	unsigned state_id, config;
 	struct instant from;
 };
@@ -33,9 +32,9 @@ struct call {
 	unsigned rules; /* a bit for each that covers it */
 	unsigned keys[KEY_ATTRIBUTES];
 	int64_t cost, true_cost;
-	bool is_rehearsal;
+	bool is_dry_run;
 	enum penstock_result result;           /* that it reports, if it is admitted */
-	struct instant asked, answered, ended; /* one that is given up is answered and ended at once */
+	struct instant asked, answered, ended; /* a cancelled one is answered and ended at once */
 	bool was_pending, met_reload;
 	bool is_last; /* it comes alone, when everything has long been quiet */
 	int64_t queued_ns;
@@ -44,11 +43,11 @@ struct call {
 
 	int status;
 	struct penstock_decision answer;
-	int named_rule;  /* or -1 */
-	unsigned judges; /* a bit for each rule that has an outcome */
+	int named_rule;         /* or -1 */
+	unsigned outcome_rules; /* a bit for each rule that has an outcome */
 	struct penstock_decision outcomes[RULES_MAX];
 
-	/* In a waiting room. A ticket goes by the call that first got it. */
+	/* In a waiting room. A ticket is identified by the call that first got it. */
 	const struct call *brought, *given;
 	struct penstock_place place; /* the one that it comes with, and then that of its answer */
 	bool has_place;
@@ -61,7 +60,7 @@ struct flood {
 	int64_t at_ns, admitted, unavailable;
 };
 
-/* A breaker has told its watcher that it is no longer closed. */
+/* A breaker has opened, as reported to its watcher. */
 struct opening {
 	const struct process *process;
 	unsigned rule;
@@ -70,11 +69,11 @@ struct opening {
 
 struct history {
 	struct call calls[CALLS_MAX]; /* in the order of `asked` */
-	struct config_term terms[TERMS_MAX];
+	struct config_period config_periods[CONFIG_PERIODS_MAX];
 	struct process processes[PROCESSES_MAX];
 	struct flood floods[FLOODS_MAX];
 	struct opening openings[OPENINGS_MAX];
-	size_t call_count, term_count, process_count, flood_count, opening_count;
+	size_t call_count, config_period_count, process_count, flood_count, opening_count;
 	size_t failed_reloads, stalls;
 };
 
@@ -87,12 +86,12 @@ static inline bool is_admitted(const struct call *call)
 
 static inline bool would_charge(const struct call *call)
 {
-	return call->cost && !call->is_rehearsal;
+	return call->cost && !call->is_dry_run;
 }
 
-static inline bool is_judged(const struct call *call, unsigned rule)
+static inline bool has_outcome(const struct call *call, unsigned rule)
 {
-	return call->judges >> rule & 1;
+	return call->outcome_rules >> rule & 1;
 }
 
 /* Without a backend, a request that a room covers is covered by no other rule. Returns: such a rule, or NULL. */
@@ -106,5 +105,3 @@ static inline const struct planned_rule *room_of(const struct call *call)
 
 void call_describe(FILE *out, const struct call *call);
 void history_describe(FILE *out);
-
-#endif

@@ -1,7 +1,6 @@
-/* The linker sends the libraries' allocations through here. Each piece of an arena is made an allocation of its own, so
+/* The linker sends the libraries' allocations through here. Each piece of an arena becomes a separate allocation, so
  * that each can fail, and so that AddressSanitizer sees its bounds. */
-#ifndef PENSTOCK_SIMULATION_MEMORY_H
-#define PENSTOCK_SIMULATION_MEMORY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,5 +9,3 @@
 extern bool (*memory_fails)(void);
 
 void *__real_calloc(size_t count, size_t size);
-
-#endif

@@ -28,25 +28,25 @@ static struct penstock_rules *parse_config(unsigned config)
 }
 
 static void override(struct penstock_rules *rules, size_t index, const struct planned_rule *planned, struct quota quota,
-                     enum override_way way)
+                     enum override_source source)
 {
 	const struct penstock_rule *rule = penstock_rules_at(rules, index);
 	char capacity[24];
 	snprintf(capacity, sizeof capacity, "%ld", quota.capacity);
-	struct limit_override terms = { rule, penstock_text(""),
-		                        quota.count ? plan_limit_text(planned, quota.count) : "0/10ms",
-		                        .capacity = is_bucket(planned) && quota.count ? capacity : NULL };
+	struct limit_override setting = { rule, penstock_text(""),
+		                          quota.count ? plan_limit_text(planned, quota.count) : "0/10ms",
+		                          .capacity = is_bucket(planned) && quota.count ? capacity : NULL };
 	struct arena arena = { 0 };
 	struct key_digest digest = { 0 };
 	struct penstock_error error;
-	if (way)
-		terms.key = ps_key_of_values(rule, (const char *[]){ key_value(planned->key, 1) }, &arena);
-	if (way == BY_HASH) {
-		digest.hash = ps_key_hash(&digest.secret, terms.key.bytes, terms.key.length);
-		terms.digest = &digest;
-		terms.key = penstock_text("");
+	if (source)
+		setting.key = ps_key_of_values(rule, (const char *[]){ key_value(planned->key, 1) }, &arena);
+	if (source == BY_HASH) {
+		digest.hash = ps_key_hash(&digest.secret, setting.key.bytes, setting.key.length);
+		setting.digest = &digest;
+		setting.key = penstock_text("");
 	}
-	if (!ps_rules_override(rules, &terms, &error))
+	if (!ps_rules_override(rules, &setting, &error))
 		fail_msg("%s", error.message);
 	ps_arena_free(&arena);
 }
@@ -139,7 +139,7 @@ void node_flood(struct machine *node, unsigned rule)
 	memory_fails = fails;
 }
 
-static void note_opening(void *node, const char *rule_name, const struct penstock_breaker_change *change)
+static void record_opening(void *node, const char *rule_name, const struct penstock_breaker_change *change)
 {
 	if (change->from == PENSTOCK_CLOSED && history.opening_count < OPENINGS_MAX)
 		history.openings[history.opening_count++] =
@@ -153,15 +153,16 @@ static bool fails_often(void)
 }
 
 /* Returns: whether the engine is in force. */
-static bool take_over(struct machine *node, struct penstock_engine *engine, unsigned config, enum reload_luck luck)
+static bool take_over(struct machine *node, struct penstock_engine *engine, unsigned config,
+                      enum reload_outcome outcome)
 {
 	struct penstock_caller *callers[WORKERS];
 	for (size_t i = 0; i < WORKERS; i++)
 		assert_int_equal(penstock_caller_new(engine, node->workers[i].store, &callers[i]), 0);
-	memory_fails = luck == RELOAD_LACKS_MEMORY ? fails_often : NULL;
-	const bool works = luck != RELOAD_IS_GIVEN_UP && !penstock_engine_take_over(engine);
+	memory_fails = outcome == RELOAD_LACKS_MEMORY ? fails_often : NULL;
+	const bool works = outcome != RELOAD_IS_GIVEN_UP && !penstock_engine_take_over(engine);
 	memory_fails = NULL;
-	assert_true(works || luck != RELOAD_WORKS);
+	assert_true(works || outcome != RELOAD_WORKS);
 	for (size_t i = 0; i < WORKERS; i++)
 		if (works)
 			open_generation(&node->workers[i], callers[i], config);
@@ -170,7 +171,7 @@ static bool take_over(struct machine *node, struct penstock_engine *engine, unsi
 	return works;
 }
 
-void node_reload(struct machine *node, unsigned config, enum reload_luck luck)
+void node_reload(struct machine *node, unsigned config, enum reload_outcome outcome)
 {
 	bool (*const fails)(void) = memory_fails;
 	memory_fails = NULL;
@@ -183,16 +184,16 @@ void node_reload(struct machine *node, unsigned config, enum reload_luck luck)
 	penstock_rules_free(rules);
 	if (!node->engine) {
 		ps_state_enable(engine);
-		penstock_engine_watch_breakers(engine, note_opening, node);
+		penstock_engine_watch_breakers(engine, record_opening, node);
 	}
 	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
-	if (take_over(node, engine, config, luck)) {
+	if (take_over(node, engine, config, outcome)) {
 		penstock_engine_free(node->engine);
 		node->engine = engine;
-		assert_true(history.term_count < TERMS_MAX);
-		history.terms[history.term_count++] =
-		        (struct config_term){ node->process->state_id, config, world_instant() };
+		assert_true(history.config_period_count < CONFIG_PERIODS_MAX);
+		history.config_periods[history.config_period_count++] =
+		        (struct config_period){ node->process->state_id, config, world_instant() };
 	} else {
 		penstock_engine_free(engine);
 		history.failed_reloads++;
@@ -232,7 +233,7 @@ void node_start(struct machine *node, unsigned number, unsigned config)
 	node->process->started_ns = world.now_ns;
 }
 
-static void note_departure(const struct machine *node)
+static void record_departure(const struct machine *node)
 {
 	fault_plan_add((struct fault){ DEPARTURE, world.now_ns, world.now_ns, 1U << node->host->node, 0 });
 }
@@ -242,8 +243,8 @@ void node_stop(struct machine *node)
 	world.host = node->host;
 	node->is_serving = false;
 	node->process->stopped_ns = world.now_ns;
-	if (node->host->is_dead || !fault_plan_outlook(node->host->node, world.now_ns, world.now_ns).is_calm)
-		note_departure(node);
+	if (node->host->is_dead || !fault_plan_exposure(node->host->node, world.now_ns, world.now_ns).is_healthy)
+		record_departure(node);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
 		while (!list_is_empty(&worker->generations))
 			close_generation(LIST_FIRST(struct generation, &worker->generations, link));

@@ -1,6 +1,5 @@
 /* A program that uses the libraries as the gateway does: one engine, and for each worker a store and a caller. */
-#ifndef PENSTOCK_SIMULATION_NODE_H
-#define PENSTOCK_SIMULATION_NODE_H
+#pragma once
 
 #include <uv.h>
 
@@ -42,31 +41,29 @@ struct machine {
 	uint64_t *journal_words;
 };
 
-/* These block, while the world goes on. A node starts with the state that it saved, and its journal. */
+/* These block, while the other nodes keep running. A node starts from its saved state and its journal. */
 void node_start(struct machine *node, unsigned number, unsigned config);
 void node_stop(struct machine *node);
 void node_crash(struct machine *node, bool keeps_its_disk);
 
-enum reload_luck {
+enum reload_outcome {
 	RELOAD_WORKS,
-	RELOAD_IS_GIVEN_UP,  /* with its engine and callers made */
+	RELOAD_IS_GIVEN_UP,  /* after its engine and callers were created */
 	RELOAD_LACKS_MEMORY, /* in the last step, if that needs any */
 };
 
-void node_reload(struct machine *node, unsigned config, enum reload_luck luck);
+void node_reload(struct machine *node, unsigned config, enum reload_outcome outcome);
 void node_save(struct machine *node);
 void node_flood(struct machine *node, unsigned rule);
 
 /* ---- request.c ---- */
 
-/* Submits the call, whose request is set, and in time ends it. */
+/* Submits the call, whose inputs are set, and schedules its end. */
 void request_begin(struct worker *worker, struct call *call);
 void generation_end_requests(struct generation *generation);
 void generation_wake(void *generation);
 
 /* ---- run.c ---- */
 
-/* For each call to a waiting room that has been answered. */
-void visitor_goes_on(const struct call *call);
-
-#endif
+/* Call it when a request that a waiting room covers has been answered. */
+void visitor_schedule_return(const struct call *call);

@@ -35,32 +35,33 @@ static void plan_rule(struct planned_rule *rule, bool may_count_permits)
 
 static void plan_overrides(struct planned_rule *rule, struct planned_rule *second)
 {
-	const enum override_way its_way = (enum override_way)world_random(IN_THE_FILE, BY_HASH);
+	const enum override_source own_source = (enum override_source)world_random(IN_THE_FILE, BY_HASH);
 	rule->varies |= world_chance(50);
 	*second = *rule;
 	for (unsigned config = 0; config < CONFIGS; config++) {
 		const bool is_new = !config || rule->varies;
-		const enum override_way way = config && rule->varies && world_chance(40) ? NO_OVERRIDE : its_way;
-		rule->overrides[config] = way;
+		const enum override_source source =
+		        config && rule->varies && world_chance(40) ? NO_OVERRIDE : own_source;
+		rule->overrides[config] = source;
 		rule->is_replaced[config] = rule->varies && world_chance(30);
-		if (way)
+		if (source)
 			second->quotas[config] = is_new ? random_quota(rule) : *second->quotas;
-		if (rule->varies && (way == IN_THE_FILE || way == BY_HASH))
-			second->stand_in = rule;
+		if (rule->varies && (source == IN_THE_FILE || source == BY_HASH))
+			second->drains_like = rule;
 	}
 }
 
-static void hold_quota(struct planned_rule *rule, struct quota quota)
+static void set_constant_quota(struct planned_rule *rule, struct quota quota)
 {
 	rule->varies = false;
 	for (unsigned config = 0; config < CONFIGS; config++)
 		rule->quotas[config] = quota;
 }
 
-static void plan_climb(struct planned_rule *rule)
+static void plan_variable_rate(struct planned_rule *rule)
 {
 	const int64_t count = ONE_OF(10, 25, 60);
-	hold_quota(rule, (struct quota){ count, is_bucket(rule) ? ONE_OF(4, 12, 30) : count });
+	set_constant_quota(rule, (struct quota){ count, is_bucket(rule) ? ONE_OF(4, 12, 30) : count });
 	if (is_bucket(rule) && world_chance(60))
 		rule->warmup_ns = ONE_OF(400, 1500, 5000) * MS;
 	if (rule->warmup_ns && world_chance(70))
@@ -80,7 +81,7 @@ static void plan_room(struct planned_rule *rule)
 		                       .is_local = world_chance(40),
 		                       .on_failure = REFUSE,
 		                       .has_room = true };
-	hold_quota(rule, (struct quota){ count, is_bucket(rule) ? count * ONE_OF(1, 2) : count });
+	set_constant_quota(rule, (struct quota){ count, is_bucket(rule) ? count * ONE_OF(1, 2) : count });
 	if (world_chance(40))
 		rule->opens_ns = plan.origin_ns - world_random(0, 4) * SECOND;
 }
@@ -98,22 +99,22 @@ static void plan_breaker(struct planned_rule *rule)
 }
 
 /* Half of the rules stay plain. */
-static void add_twist(unsigned number)
+static void add_feature(unsigned number)
 {
 	struct planned_rule *rule = &plan.rules[number];
-	const int64_t twist = world_random(0, 99);
-	if (twist < 20 && rule->key) {
+	const int64_t draw = world_random(0, 99);
+	if (draw < 20 && rule->key) {
 		plan_overrides(rule, &plan.second_keys[number]);
-	} else if (twist >= 20 && twist < 34 && has_rate(rule)) {
-		plan_climb(rule);
-	} else if (twist >= 34 && twist < 43 && number) {
+	} else if (draw >= 20 && draw < 34 && has_rate(rule)) {
+		plan_variable_rate(rule);
+	} else if (draw >= 34 && draw < 43 && number) {
 		plan_room(rule);
-	} else if (twist >= 43 && twist < 50 && number) {
+	} else if (draw >= 43 && draw < 50 && number) {
 		plan_breaker(rule);
-	} else if (twist >= 50 && rule->kind == FIXED_WINDOW && world_chance(50)) {
+	} else if (draw >= 50 && rule->kind == FIXED_WINDOW && world_chance(50)) {
 		rule->calendar = (enum calendar)world_random(DAY, MONTH);
 		rule->period_ns = PENSTOCK_DAY * (rule->calendar == DAY ? 1 : rule->calendar == WEEK ? 7 : 30);
-		calendar_find_borders(rule);
+		calendar_find_boundaries(rule);
 	}
 }
 
@@ -146,7 +147,7 @@ static struct wall_clock random_clock(int64_t step_percent)
 	return clock;
 }
 
-/* Those that change the servers' roles or data strike everyone, and one after the other. */
+/* Those that change the servers' roles or data affect every node, and do not overlap. */
 static void plan_fault(int64_t *roles_free_ns)
 {
 	struct fault fault = { .kind = (enum fault_kind)world_random(0, PLANNED_KINDS - 1) };
@@ -179,7 +180,7 @@ void plan_make(void)
 	bool has_room = false;
 	for (unsigned i = 0; i < plan.rule_count; i++) {
 		plan_rule(&plan.rules[i], i > 0);
-		add_twist(i);
+		add_feature(i);
 		has_room |= plan.rules[i].has_room;
 	}
 	for (unsigned i = 0; i < plan.node_count; i++)
@@ -199,7 +200,7 @@ void plan_make(void)
 }
 
 /* Most buckets have queues, and any rate may have a room. An operator may stop a rule, and a config may lack it. */
-static void plan_meeting_rule(unsigned number, bool is_local)
+static void plan_backend_rule(unsigned number, bool is_local)
 {
 	struct planned_rule *rule = &plan.rules[number];
 	*rule = (struct planned_rule){ 0 };
@@ -235,11 +236,11 @@ void plan_make_with_backend(void)
 	plan.gap_ns = ONE_OF(8, 25, 80) * MS;
 	const bool is_local = world_chance(40);
 	for (unsigned i = 0; i < plan.rule_count; i++)
-		plan_meeting_rule(i, is_local);
+		plan_backend_rule(i, is_local);
 	for (unsigned i = 0; i < plan.node_count; i++)
 		plan.node_clocks[i] = random_clock(0);
 	fault_plan.redis_clock = random_clock(0);
-	/* What Redis forgets, no rule can hold to. */
+	/* No rule can hold if Redis loses data, so those faults are replaced. */
 	for (size_t i = 0; i < fault_plan.fault_count; i++)
 		if (fault_plan.faults[i].kind == FAILOVER || fault_plan.faults[i].kind == WIPE)
 			fault_plan.faults[i].kind = CUT;

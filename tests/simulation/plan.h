@@ -1,6 +1,5 @@
 /* What a seed decides before its run: the fleet, the versions of its rule file (its configs), and the faults. */
-#ifndef PENSTOCK_SIMULATION_PLAN_H
-#define PENSTOCK_SIMULATION_PLAN_H
+#pragma once
 
 #include <stdio.h>
 
@@ -15,7 +14,7 @@
 #define LEASE_NS SECOND
 #define COLD_FACTOR 3
 #define FLOODED_MEMORY_BYTES (256 << 10)
-#define CALENDAR_BORDERS 4
+#define CALENDAR_BOUNDARIES 4
 
 enum kind {
 	TOKEN_BUCKET,
@@ -53,7 +52,7 @@ enum calendar {
 };
 
 /* How a config gives a rule's second key a limit of its own. */
-enum override_way {
+enum override_source {
 	NO_OVERRIDE,
 	IN_THE_FILE,
 	BY_OPERATOR,
@@ -74,14 +73,15 @@ struct planned_rule {
 	bool is_local, is_shadow, confirms;
 	enum on_failure on_failure;
 
-	enum override_way overrides[CONFIGS];
+	enum override_source overrides[CONFIGS];
 	bool is_replaced[CONFIGS]; /* its own quota is an operator's, in place of the file's */
-	bool is_absent[CONFIGS];   /* a rule of another name, which covers nothing, stands in its place */
-	/* Of a second key whose limit may be changed without its text: until its next request it may drain by this. */
-	const struct planned_rule *stand_in;
+	bool is_absent[CONFIGS];   /* a rule of another name, which covers nothing, replaces it */
+	/* For a second key whose limit can change while only its hash is known: until its next request it may drain at
+	 * this rule's rate. */
+	const struct planned_rule *drains_like;
 
 	enum calendar calendar;
-	int64_t borders_ns[CALENDAR_BORDERS]; /* of its windows around the run, in Unix time */
+	int64_t boundaries_ns[CALENDAR_BOUNDARIES]; /* of its windows around the run, in Unix time */
 
 	int64_t warmup_ns;
 	int64_t ramp_from, ramp_start_ns, ramp_over_ns; /* a count for each period, and a Unix time */
@@ -91,7 +91,7 @@ struct planned_rule {
 };
 
 struct plan {
-	/* Requests wait in the engine and follow reloads, as a gateway's do, and any rules may meet on one. */
+	/* Requests wait in the engine and follow reloads, as a gateway's do, and any rules may cover the same one. */
 	bool has_backend;
 	unsigned node_count, rule_count;
 	struct planned_rule rules[RULES_MAX];
@@ -114,10 +114,10 @@ void plan_make_with_backend(void);
 /* Configs also differ in the order of their rules. */
 unsigned plan_rule_at(unsigned config, size_t index);
 
-/* Sets the rule's borders from the system's own calendar. */
-void calendar_find_borders(struct planned_rule *rule);
+/* Sets the rule's boundaries_ns from the system's own calendar. */
+void calendar_find_boundaries(struct planned_rule *rule);
 
-/* A rate or a number of permits, until the next call. */
+/* Returns: a rate or a number of permits as text, which is valid until the next call. */
 const char *plan_limit_text(const struct planned_rule *rule, int64_t count);
 void plan_write_rules(FILE *out, unsigned config);
 void plan_describe(FILE *out);
@@ -137,7 +137,7 @@ static inline bool has_rate(const struct planned_rule *rule)
 	return rule->kind <= FIXED_WINDOW;
 }
 
-static inline bool climbs(const struct planned_rule *rule)
+static inline bool has_variable_rate(const struct planned_rule *rule)
 {
 	return rule->warmup_ns || rule->ramp_over_ns;
 }
@@ -154,5 +154,3 @@ static inline bool can_be_flooded(const struct planned_rule *rule)
 
 /* Returns: a bit for each rule of that kind. */
 unsigned plan_rules_of_kind(enum kind kind);
-
-#endif

@@ -31,7 +31,7 @@ static void write_quota(FILE *out, const struct planned_rule *rule, struct quota
 		fprintf(out, ", capacity: %ld", quota.capacity);
 }
 
-static void write_twist(FILE *out, unsigned number, unsigned config)
+static void write_features(FILE *out, unsigned number, unsigned config)
 {
 	const struct planned_rule *rule = &plan.rules[number];
 	if (rule->overrides[config] == IN_THE_FILE) {
@@ -74,7 +74,7 @@ static void write_limit(FILE *out, unsigned number, unsigned config)
 	else
 		fprintf(out, ", on_store_failure: %s", policies[rule->on_failure]);
 	fprintf(out, "%s%s", rule->confirms ? ", confirm: replica" : "", rule->is_shadow ? ", mode: shadow" : "");
-	write_twist(out, number, config);
+	write_features(out, number, config);
 }
 
 static void write_breaker(FILE *out, const struct planned_breaker *breaker)

@@ -88,7 +88,7 @@ FAULTS = [
     ("a spent ticket works again", "rules/room/room.c",
      "!is_spent(room, visitor.serial);", "true;", "if (is_spent(room, update.serial))", "if (false)"),
     ("a room's updates do not reach the other nodes", "redis/lua/room.lua",
-     "elseif secret == offered and updates_at", "elseif false and notes_at"),
+     "elseif secret == offered and updates_at", "elseif false and updates_at"),
     ("a visitor need not leave enough for those ahead", "rules/decision/room_stage.c",
      "(request->part) = headroom;", "(request->part) = request->reserve;"),
     ("an abandoned place is kept for 20 s more", "rules/decision/room_stage.c",

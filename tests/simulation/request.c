@@ -23,8 +23,8 @@ static struct penstock_decision decision_of(const struct penstock_answer *answer
 		                           answer->retry_after_ns };
 }
 
-/* A ticket that is renewed starts as it did. */
-static void note_place(struct call *call, const struct penstock_place *place)
+/* A renewed ticket keeps its serial, which is its first digits. */
+static void record_place(struct call *call, const struct penstock_place *place)
 {
 	call->has_place = place;
 	if (!place || !*place->ticket)
@@ -33,7 +33,7 @@ static void note_place(struct call *call, const struct penstock_place *place)
 	call->place = *place;
 }
 
-static void note_answer(struct live_request *request)
+static void record_answer(struct live_request *request)
 {
 	struct call *call = request->call;
 	struct worker *worker = request->generation->worker;
@@ -46,13 +46,13 @@ static void note_answer(struct live_request *request)
 	call->status = answer->status;
 	call->answer = decision_of(answer);
 	call->queued_ns = answer->queued_ns;
-	note_place(call, answer->place);
-	if ((call->is_rehearsal && is_admitted(call)) || (room_of(call) && !room_of(call)->is_local)) /* uncounted */
-		call->by_fallback = !fault_plan_outlook(call->process->node, call->asked.ns, world.now_ns).is_calm;
+	record_place(call, answer->place);
+	if ((call->is_dry_run && is_admitted(call)) || (room_of(call) && !room_of(call)->is_local)) /* uncounted */
+		call->by_fallback = !fault_plan_exposure(call->process->node, call->asked.ns, world.now_ns).is_healthy;
 	call->named_rule = answer->rule ? (int)plan_rule_at(call->config, answer->rule->index) : -1;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const unsigned rule = plan_rule_at(call->config, answer->outcomes[i].rule->index);
-		call->judges |= 1U << rule;
+		call->outcome_rules |= 1U << rule;
 		call->outcomes[rule] = answer->outcomes[i].decision;
 	}
 }
@@ -63,7 +63,7 @@ static void end_request(void *context)
 	struct call *call = request->call;
 	if (request->job.answer.status == -EINPROGRESS) {
 		penstock_cancel(&request->job);
-		note_answer(request);
+		record_answer(request);
 	} else {
 		const struct penstock_request truth = { .cost.units = (uint64_t)call->true_cost,
 			                                .look_only = !call->true_cost };
@@ -99,9 +99,9 @@ static void on_done(struct penstock_job *job)
 		if (penstock_resubmit(request->generation->caller, job))
 			return;
 	}
-	note_answer(request);
+	record_answer(request);
 	if (room_of(request->call))
-		visitor_goes_on(request->call);
+		visitor_schedule_return(request->call);
 	if (!is_admitted(request->call) || world_chance(20))
 		end_request(request);
 	else
@@ -148,7 +148,7 @@ void request_begin(struct worker *worker, struct call *call)
 	take_to_newest_generation(request, worker);
 	request->job = (struct penstock_job){
 		.request = { request->attributes, count, .cost.units = (uint64_t)call->cost, .look_only = !call->cost,
-		             .rehearse = call->is_rehearsal, .queues = room_of(call), .waits = plan.has_backend,
+		             .rehearse = call->is_dry_run, .queues = room_of(call), .waits = plan.has_backend,
 		             .follows_reloads = plan.has_backend },
 		.done = on_done,
 		.context = request,

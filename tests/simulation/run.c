@@ -16,7 +16,7 @@ static struct call random_call(void)
 	struct call call = { .cost = world_chance(70) ? 1 : world_random(0, 5) };
 	call.rules = world_chance(40) ? 1U << world_random(0, plan.rule_count - 1)
 	                              : (unsigned)world_random(0, (1 << plan.rule_count) - 1);
-	call.is_rehearsal = world_chance(5);
+	call.is_dry_run = world_chance(5);
 	call.keys[BY_USER] = world_chance(30);
 	call.keys[BY_ITEM] = world_chance(30);
 	call.result = world_chance(10) ? PENSTOCK_NO_RESULT : world_chance(25) ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS;
@@ -32,7 +32,7 @@ static struct call random_call(void)
 			call.rules = world_chance(40) ? 1U << rule : call.rules & ~(1U << rule);
 	if (room_of(&call)) {
 		call.cost = 1;
-		call.is_rehearsal = false;
+		call.is_dry_run = false;
 	}
 	return call;
 }
@@ -70,7 +70,7 @@ static void on_return(void *context)
 }
 
 /* Most come back in time. Some come late or never, pass their ticket on, or use it again. */
-void visitor_goes_on(const struct call *call)
+void visitor_schedule_return(const struct call *call)
 {
 	const int64_t due_ns = world.now_ns + call->answer.retry_after_ns;
 	if (call->has_place && world_chance(85))
@@ -112,7 +112,7 @@ static bool is_short_of_memory(void)
 	       world_chance(10);
 }
 
-static enum reload_luck random_luck(void)
+static enum reload_outcome random_reload_outcome(void)
 {
 	return world_chance(70) ? RELOAD_WORKS : world_chance(50) ? RELOAD_IS_GIVEN_UP : RELOAD_LACKS_MEMORY;
 }
@@ -130,7 +130,7 @@ static void operate(void)
 		return;
 	}
 	if (world_chance(70)) {
-		node_reload(&nodes[number], config, plan.has_backend ? random_luck() : RELOAD_WORKS);
+		node_reload(&nodes[number], config, plan.has_backend ? random_reload_outcome() : RELOAD_WORKS);
 		return;
 	}
 	if (world_chance(60))
@@ -143,7 +143,7 @@ static void operate(void)
 
 void run_begin(void)
 {
-	history.call_count = history.term_count = history.process_count = history.flood_count = 0;
+	history.call_count = history.config_period_count = history.process_count = history.flood_count = 0;
 	history.opening_count = history.failed_reloads = history.stalls = 0;
 	servers_begin();
 	network_begin();
@@ -192,7 +192,7 @@ static int64_t time_to_settle(const struct planned_rule *rule)
 	       (rule->has_room ? 40 * SECOND : 0);
 }
 
-static void come_when_all_is_quiet(void)
+static void submit_when_idle(void)
 {
 	int64_t quiet_ns = 0;
 	for (unsigned i = 0; i < plan.rule_count; i++)
@@ -217,6 +217,6 @@ void run_seed(uint64_t seed, void (*make_plan)(void))
 	}
 	world_run_until(RUN_NS + 2 * SECOND);
 	if (plan.has_backend)
-		come_when_all_is_quiet();
+		submit_when_idle();
 	run_end();
 }

@@ -37,7 +37,7 @@ TEST(every_history_keeps_every_promise)
 	assert_true(chosen.summarize() || seed_count < USUAL_SEEDS);
 }
 
-static char *told_history(void)
+static char *history_text(void)
 {
 	char *text;
 	size_t length;
@@ -52,7 +52,7 @@ static char *told_history(void)
 TEST(a_seed_gives_the_same_history_each_time)
 {
 	for (seed = first_seed; seed < first_seed + REPLAYED_SEEDS; seed++) {
-		char *first = told_history(), *second = told_history();
+		char *first = history_text(), *second = history_text();
 		assert_true(strcmp(first, second) == 0);
 		free(first);
 		free(second);

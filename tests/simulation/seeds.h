@@ -2,17 +2,14 @@
  *
  * Usage: PROGRAM [FIRST_SEED COUNT | SEED]
  * A seed alone also prints its whole history. */
-#ifndef PENSTOCK_SIMULATION_SEEDS_H
-#define PENSTOCK_SIMULATION_SEEDS_H
+#pragma once
 
 #include <stdbool.h>
 
 struct simulation {
 	void (*make_plan)(void);
 	bool (*check)(void);
-	bool (*summarize)(void); /* prints what was checked, and returns whether every check had something to judge */
+	bool (*summarize)(void); /* prints what was checked, and returns whether every check applied at least once */
 };
 
 int seeds_main(int count, char **arguments, struct simulation simulation);
-
-#endif

@@ -1,6 +1,6 @@
-/* Runs a story once for each allocation that it makes, with that one failing, and once more with all from it on. */
-#ifndef PENSTOCK_SIMULATION_SHORTAGE_H
-#define PENSTOCK_SIMULATION_SHORTAGE_H
+/* Tests of failed allocations. A story is a function that uses the libraries. It is run twice for each allocation that
+ * it makes: once with only that one failing, and once with all later ones failing too. */
+#pragma once
 
 #include "test.h"
 
@@ -10,12 +10,12 @@
 /* Returns: how many allocations the story makes when none fails. */
 size_t fail_each_allocation(void (*story)(void));
 
-/* A teardown that says where a story broke off. */
-int shortage_tell_where(void **state);
+/* A teardown that prints which allocation had failed when a story did. */
+int shortage_report_failure(void **state);
 
-#define SHORTAGE_TEST(name) cmocka_unit_test_teardown(name, shortage_tell_where)
+#define SHORTAGE_TEST(name) cmocka_unit_test_teardown(name, shortage_report_failure)
 
-/* A step has reported the shortage, which must be real. Memory is then plentiful for the rest of the story. */
+/* A step has reported the shortage, which must be real. No allocation fails for the rest of the story. */
 void shortage_reported(const char *step);
 
 /* For a step that may quietly do without what it could not get. */
@@ -33,5 +33,3 @@ void shortage_resume(void);
 #define MUST_SUCCEED(call)                                                                                             \
 	for (int status_; (status_ = (call)); shortage_reported(#call))                                                \
 	assert_int_equal(status_, -ENOMEM)
-
-#endif

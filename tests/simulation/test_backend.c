@@ -5,12 +5,11 @@
 static bool summarize(void)
 {
 	printf("%zu requests reached the backend, %zu after a wait and %zu after a reload while undecided. %zu gave "
-	       "up. "
-	       "Also %zu failed reloads, %zu stalls, %zu openings of a breaker, and %zu refusals checked\n",
-	       reach.arrivals, reach.after_waits, reach.after_reloads, reach.given_up, reach.failed_reloads,
-	       reach.stalls, reach.openings, reach.backend_refusals);
-	return reach.after_waits && reach.after_reloads && reach.given_up && reach.failed_reloads && reach.stalls &&
-	       reach.openings && reach.backend_refusals;
+	       "up. Also %zu failed reloads, %zu stalls, %zu openings of a breaker, and %zu refusals checked\n",
+	       coverage.arrivals, coverage.after_waits, coverage.after_reloads, coverage.given_up,
+	       coverage.failed_reloads, coverage.stalls, coverage.openings, coverage.backend_refusals);
+	return coverage.after_waits && coverage.after_reloads && coverage.given_up && coverage.failed_reloads &&
+	       coverage.stalls && coverage.openings && coverage.backend_refusals;
 }
 
 int main(int count, char **arguments)

@@ -6,19 +6,18 @@ static bool summarize(void)
 {
 	printf("%zu requests, of which %zu did without Redis. Checked: %zu admissions, %zu by a node's part, %zu "
 	       "refusals, %zu figures exactly, %zu permits given and %zu refused\n",
-	       reach.calls, reach.fallbacks, reach.admissions, reach.shares, reach.refusals, reach.exact_figures,
-	       reach.permits, reach.permit_refusals);
+	       coverage.calls, coverage.fallbacks, coverage.admissions, coverage.shares, coverage.refusals,
+	       coverage.exact_figures, coverage.permits, coverage.permit_refusals);
 	printf("Of the admissions, %zu were under an override, %zu by a calendar, %zu under a warm-up or ramp (with "
-	       "%zu "
-	       "refusals) and %zu after a crash. Also %zu refusals by a breaker, %zu trials, %zu full tables, and in "
-	       "waiting "
-	       "rooms %zu turns and %zu waits\n",
-	       reach.overridden, reach.by_calendar, reach.variable_rate, reach.variable_rate_refusals, reach.recovered,
-	       reach.breaker_refusals, reach.trials, reach.full_tables, reach.turns, reach.waits);
-	return reach.shares && reach.refusals && reach.exact_figures && reach.permits && reach.permit_refusals &&
-	       reach.overridden && reach.by_calendar && reach.variable_rate && reach.variable_rate_refusals &&
-	       reach.recovered && reach.breaker_refusals && reach.trials && reach.full_tables && reach.turns &&
-	       reach.waits;
+	       "%zu refusals) and %zu after a crash. Also %zu refusals by a breaker, %zu trials, %zu full tables, and "
+	       "in waiting rooms %zu turns and %zu waits\n",
+	       coverage.overridden, coverage.by_calendar, coverage.variable_rate, coverage.variable_rate_refusals,
+	       coverage.recovered, coverage.breaker_refusals, coverage.trials, coverage.full_tables, coverage.turns,
+	       coverage.waits);
+	return coverage.shares && coverage.refusals && coverage.exact_figures && coverage.permits &&
+	       coverage.permit_refusals && coverage.overridden && coverage.by_calendar && coverage.variable_rate &&
+	       coverage.variable_rate_refusals && coverage.recovered && coverage.breaker_refusals && coverage.trials &&
+	       coverage.full_tables && coverage.turns && coverage.waits;
 }
 
 int main(int count, char **arguments)

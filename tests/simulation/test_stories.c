@@ -1,4 +1,4 @@
-/* Rare turns of events, set up by hand so that they do not depend on which seeds run. */
+/* Rare sequences of events, set up by hand so that they do not depend on which seeds run. */
 #include "simulation/check/check.h"
 #include "simulation/run.h"
 #include "simulation/world/scripts.h"

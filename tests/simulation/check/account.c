@@ -10,27 +10,27 @@ static struct instant at_end_of(int64_t ns)
 	return (struct instant){ ns, UINT64_MAX };
 }
 
-static struct instant surely_over(struct outlook outlook)
+static struct instant surely_over(struct fault_exposure exposure)
 {
-	return outlook.may_lose ? NEVER : at_end_of(outlook.over_ns);
+	return exposure.may_lose ? NEVER : at_end_of(exposure.over_ns);
 }
 
-struct hearing hearing_of(const struct call *call, unsigned rule)
+struct decision_time decision_time_of(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = &plan.rules[rule];
 	const bool is_prompt = planned->is_local && !planned->is_shadow && !needs_permit(call);
 	const bool may_be_copied =
 	        !planned->is_local && call->outcomes[rule].verdict != PENSTOCK_ALLOW &&
 	        (!call->was_pending || planned->is_shadow || needs_permit(call) || planned->has_room);
-	return (struct hearing){ call, call->asked, is_prompt ? call->asked : call->answered,
-		                 may_be_copied ? SECOND : 0 };
+	return (struct decision_time){ call, call->asked, is_prompt ? call->asked : call->answered,
+		                       may_be_copied ? SECOND : 0 };
 }
 
 static struct entry *add_entry(struct account *account, const struct call *call)
 {
-	const struct hearing hearing = hearing_of(call, account->rule);
+	const struct decision_time decided = decision_time_of(call, account->rule);
 	struct entry *entry = &account->entries[account->count];
-	*entry = (struct entry){ call,  call->cost, .earliest = hearing.from, .latest = hearing.until, NEVER,
+	*entry = (struct entry){ call,  call->cost, .earliest = decided.from, .latest = decided.until, NEVER,
 		                 NEVER, NEVER };
 	account->by_earliest[account->count] = account->by_latest[account->count] = entry;
 	account->count++;
@@ -50,7 +50,7 @@ static bool is_debt_paid(const struct account *account, const struct call *call)
 static void add_admitted(struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const struct outlook ending = fault_plan_outlook(call->process->node, call->ended.ns, call->ended.ns);
+	const struct fault_exposure ending = fault_plan_exposure(call->process->node, call->ended.ns, call->ended.ns);
 	struct entry *entry = add_entry(account, call);
 	entry->kept = lesser(call->cost, call->true_cost);
 	entry->is_admission = planned->is_local || !call->by_fallback || planned->on_failure == REFUSE;
@@ -58,14 +58,14 @@ static void add_admitted(struct account *account, const struct call *call)
 	entry->refund_from = call->ended;
 	entry->refund_by = planned->is_local ? call->ended : entry->is_admission ? surely_over(ending) : NEVER;
 	if (!entry->is_admission) {
-		entry->latest = at_end_of(outlook_of(call).over_ns);
-		entry->sure_from = is_debt_paid(account, call) ? surely_over(outlook_of(call)) : NEVER;
+		entry->latest = at_end_of(exposure_of(call).over_ns);
+		entry->sure_from = is_debt_paid(account, call) ? surely_over(exposure_of(call)) : NEVER;
 	}
 	if (call->true_cost <= call->cost)
 		return;
-	const bool is_sure =
-	        entry->is_admission &&
-	        (planned->is_local ? !may_be_full(account->rule, account->state_id, call->ended.ns) : ending.is_calm);
+	const bool is_sure = entry->is_admission &&
+	                     (planned->is_local ? !may_be_full(account->rule, account->state_id, call->ended.ns)
+	                                        : ending.is_healthy);
 	struct entry *overdraft = add_entry(account, call);
 	overdraft->is_overdraft = true;
 	overdraft->amount = overdraft->kept = call->true_cost - call->cost;
@@ -79,15 +79,15 @@ static void add_refused(struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
 	const bool is_unclear = call->status || ((call->by_fallback || call->brought) && !planned->is_local);
-	const bool allows = is_judged(call, account->rule) && call->outcomes[account->rule].verdict == PENSTOCK_ALLOW;
+	const bool allows = has_outcome(call, account->rule) && call->outcomes[account->rule].verdict == PENSTOCK_ALLOW;
 	if (!call->was_pending || (planned->is_local && planned->is_shadow) ||
 	    !(is_unclear || (allows && (planned->is_local || may_be_split(call)))))
 		return;
 	struct entry *entry = add_entry(account, call);
 	entry->refund_from = call->asked;
-	entry->refund_by = planned->is_local ? call->answered : surely_over(outlook_of(call));
+	entry->refund_by = planned->is_local ? call->answered : surely_over(exposure_of(call));
 	if (is_unclear && !planned->is_local)
-		entry->latest = at_end_of(outlook_of(call).over_ns);
+		entry->latest = at_end_of(exposure_of(call).over_ns);
 }
 
 static int compare_instants(struct instant first, struct instant second)
@@ -126,6 +126,6 @@ void account_open(struct account *account, const struct call *sample, unsigned r
 			(is_counted(call, rule) ? add_admitted : add_refused)(account, call);
 	qsort(account->by_earliest, account->count, sizeof(void *), compare_earliest);
 	qsort(account->by_latest, account->count, sizeof(void *), compare_latest);
-	if (climbs(planned))
-		account_climb(account, sample);
+	if (has_variable_rate(planned))
+		account_set_ticks(account, sample);
 }

@@ -1,8 +1,7 @@
 /* All that may have been charged to one key of one rule. A caller cannot see when Redis ran a call, or whether it ran
  * one whose answer was lost, so what a key has used at some moment is known only to lie between two amounts. With no
  * call in flight and none lost, the two are the same. */
-#ifndef PENSTOCK_SIMULATION_ACCOUNT_H
-#define PENSTOCK_SIMULATION_ACCOUNT_H
+#pragma once
 
 #include "simulation/check/check.h"
 
@@ -42,18 +41,18 @@ struct account {
 /* The account that `sample` belongs to. */
 void account_open(struct account *account, const struct call *sample, unsigned rule);
 
-/* When a rule judged a call. */
-struct hearing {
+/* The span of time within which a rule decided a call. */
+struct decision_time {
 	const struct call *call;
 	struct instant from, until;
 	int64_t stale_ns; /* how old a node's copy of the key may have been */
 };
 
-struct hearing hearing_of(const struct call *call, unsigned rule);
+struct decision_time decision_time_of(const struct call *call, unsigned rule);
 
-/* What the key had used, in its unit. ahead_ns: how long after the rule judged the call. */
-int64_t account_least(const struct account *account, const struct hearing *hearing, int64_t ahead_ns);
-int64_t account_most(const struct account *account, const struct hearing *hearing, int64_t ahead_ns);
+/* What the key had used, in its unit. ahead_ns: how long after the rule decided the call. */
+int64_t account_least(const struct account *account, const struct decision_time *decided, int64_t ahead_ns);
+int64_t account_most(const struct account *account, const struct decision_time *decided, int64_t ahead_ns);
 
 /* The cost that Redis may have forgotten by then, and that could still matter. */
 int64_t account_forgotten(const struct account *account, int64_t ns);
@@ -61,15 +60,13 @@ int64_t account_forgotten(const struct account *account, int64_t ns);
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most);
 unsigned account_config(const struct account *account, struct instant at);
 
-/* Sets the ticks. */
-void account_climb(struct account *account, const struct call *sample);
+/* These three are for a warm-up or a ramp. The first must come before the others. */
+void account_set_ticks(struct account *account, const struct call *sample);
 int64_t account_most_capacity(const struct account *account, int64_t ns);
-int64_t account_climbed(const struct account *account, int64_t from_ns, int64_t until_ns);
+int64_t account_variable_drained(const struct account *account, int64_t from_ns, int64_t until_ns);
 
 /* Whether the key may have counted more than was charged, or drained more slowly than its rate. */
-bool account_is_held_up(const struct account *account, const struct hearing *hearing);
+bool account_is_held_up(const struct account *account, const struct decision_time *decided);
 
 /* Whether a window's entry counts at `ns` however the clock has moved. */
 bool account_still_counts(const struct account *account, const struct entry *entry, int64_t ns);
-
-#endif

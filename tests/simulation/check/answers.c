@@ -5,7 +5,7 @@
 #include "simulation/world/servers.h"
 
 #define GRACE_NS (2 * MS)
-#define ROOM_ERRANDS 5 /* to catch up twice, spend a ticket, take a number and send updates */
+#define ROOM_CALLS 5 /* to catch up twice, spend a ticket, take a number and send updates */
 #define COUNTED_WITHIN_NS (600 * MS)
 
 static bool outranks(const struct penstock_decision *first, const struct penstock_decision *second)
@@ -27,7 +27,7 @@ static void check_summary(const struct call *call)
 	int64_t wait_ns = 0;
 	for (size_t index = 0; index < plan.rule_count; index++) {
 		const unsigned rule = plan_rule_at(call->config, index);
-		if (!is_judged(call, rule) || plan.rules[rule].is_shadow)
+		if (!has_outcome(call, rule) || plan.rules[rule].is_shadow)
 			continue;
 		wait_ns = greater(wait_ns, call->outcomes[rule].wait_ns);
 		if (named < 0 || outranks(&call->outcomes[rule], chosen)) {
@@ -60,7 +60,7 @@ static void check_outcome(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = planned_for(call, rule);
 	const bool has_failed = !planned->is_local && call->by_fallback;
-	if (!is_judged(call, rule)) {
+	if (!has_outcome(call, rule)) {
 		promise(!covers(call, rule) || !is_admitted(call) || (has_failed && planned->on_failure == ALLOW), call,
 		        rule, "was not asked");
 		return;
@@ -87,7 +87,7 @@ static void check_delay(const struct call *call)
 			turns += 2; /* for the report that is out, and for its own */
 		}
 	}
-	turns += room_of(call) ? ROOM_ERRANDS : 0;
+	turns += room_of(call) ? ROOM_CALLS : 0;
 	most_ns += turns * (TIMEOUT_NS + GRACE_NS);
 	promise(call->answered.ns - call->asked.ns <= most_ns, call, NO_RULE, "the answer took over %ld ms",
 	        most_ns / MS);
@@ -100,18 +100,18 @@ static void check_node_count(const struct call *call)
 	for (const struct process *process = history.processes; process < history.processes + history.process_count;
 	     process++)
 		present += process->started_ns < from_ns && process->stopped_ns > until_ns &&
-		           fault_plan_outlook(process->node, from_ns, until_ns).is_calm;
-	promise(call->known_nodes >= present || !fault_plan_outlook(call->process->node, from_ns, until_ns).is_calm,
+		           fault_plan_exposure(process->node, from_ns, until_ns).is_healthy;
+	promise(call->known_nodes >= present || !fault_plan_exposure(call->process->node, from_ns, until_ns).is_healthy,
 	        call, NO_RULE, "the node counts %u of %u nodes", call->known_nodes, present);
 }
 
 void check_answer(const struct call *call)
 {
-	reach.calls++;
-	reach.fallbacks += call->by_fallback;
+	coverage.calls++;
+	coverage.fallbacks += call->by_fallback;
 	check_delay(call);
 	check_node_count(call);
-	promise(!call->by_fallback || !outlook_of(call).is_calm, call, NO_RULE,
+	promise(!call->by_fallback || !exposure_of(call).is_healthy, call, NO_RULE,
 	        "Redis was well, and counted as failed");
 	if (call->status) {
 		promise(call->answer.verdict != PENSTOCK_ALLOW &&

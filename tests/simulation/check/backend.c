@@ -92,15 +92,16 @@ static void check_window(const struct call **arrivals, size_t count, unsigned ru
 static struct quota loosest_since(const struct call *call, unsigned rule, int64_t since_ns)
 {
 	struct quota quota = { 0 };
-	const struct config_term *end = history.terms + history.term_count;
-	for (const struct config_term *term = history.terms; term < end && term->from.ns <= call->answered.ns; term++) {
-		const struct config_term *next = term + 1;
-		while (next < end && next->state_id != term->state_id)
+	const struct config_period *end = history.config_periods + history.config_period_count;
+	for (const struct config_period *period = history.config_periods;
+	     period < end && period->from.ns <= call->answered.ns; period++) {
+		const struct config_period *next = period + 1;
+		while (next < end && next->state_id != period->state_id)
 			next++;
 		if ((next == end || next->from.ns >= since_ns) &&
-		    (!plan.rules[rule].is_local || term->state_id == call->process->state_id))
-			quota = looser(quota, quota_in(call, rule, term->config).count
-			                              ? quota_in(call, rule, term->config)
+		    (!plan.rules[rule].is_local || period->state_id == call->process->state_id))
+			quota = looser(quota, quota_in(call, rule, period->config).count
+			                              ? quota_in(call, rule, period->config)
 			                              : REPLACED_QUOTA);
 	}
 	return quota;
@@ -161,19 +162,20 @@ static void check_breaker_is_shut(const struct call *call, unsigned rule)
 static void check_config(const struct call *call)
 {
 	bool is_in_force = false;
-	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->state_id == call->process->state_id && is_before(term->from, call->answered))
-			is_in_force = term->config == call->config ||
-			              (is_in_force && term->from.ns > call->answered.ns - lag_ns());
+	for (const struct config_period *period = history.config_periods;
+	     period < history.config_periods + history.config_period_count; period++)
+		if (period->state_id == call->process->state_id && is_before(period->from, call->answered))
+			is_in_force = period->config == call->config ||
+			              (is_in_force && period->from.ns > call->answered.ns - lag_ns());
 	promise(is_in_force, call, NO_RULE, "a request went ahead by rules that were no longer in force");
 }
 
 static void check_arrival(const struct call *call)
 {
 	static const struct call *arrivals[CALLS_MAX];
-	reach.arrivals++;
-	reach.after_waits += call->queued_ns > 0;
-	reach.after_reloads += call->met_reload;
+	coverage.arrivals++;
+	coverage.after_waits += call->queued_ns > 0;
+	coverage.after_reloads += call->met_reload;
 	promise(!call->answer.wait_ns, call, NO_RULE, "a request was left to wait by itself");
 	check_config(call);
 	for (unsigned rule = 0; rule < plan.rule_count; rule++) {
@@ -228,7 +230,7 @@ static void check_refusal(const struct call *call, unsigned rule)
 	if (fault_plan.fault_count || planned->has_room || is_bucket(planned) || planned->kind == BREAKER ||
 	    (planned->kind == CONCURRENCY && (lag_ns() || gates != 1U << rule || history.stalls)))
 		return;
-	reach.backend_refusals++;
+	coverage.backend_refusals++;
 	const int64_t demand = planned->kind == CONCURRENCY ? permit_demand(call, rule) : window_demand(call, rule);
 	promise(demand > count, call, rule, "refused a request at %ld of %ld", demand, count);
 }
@@ -245,7 +247,7 @@ static void check_last(const struct call *call)
 
 void check_at_backend(const struct call *call)
 {
-	reach.given_up += call->status == -ECANCELED;
+	coverage.given_up += call->status == -ECANCELED;
 	promise(call->is_last || call->answered.ns < history.calls[history.call_count - 1].asked.ns, call, NO_RULE,
 	        "a request was never answered");
 	if (call->is_last)

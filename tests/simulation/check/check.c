@@ -6,7 +6,7 @@
 
 #define CONNECTING_NS (100 * MS)
 
-struct reach reach;
+struct coverage coverage;
 static bool is_breached;
 
 bool promise(bool kept, const struct call *call, unsigned rule, const char *format, ...)
@@ -40,9 +40,9 @@ bool may_be_split(const struct call *call)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (covers(call, rule) && !plan.rules[rule].is_local && has_rate(&plan.rules[rule]))
 			attributes |= 1U << plan.rules[rule].key;
-	if (!outlook_of(call).is_calm && fault_plan.topology == CLUSTER)
+	if (!exposure_of(call).is_healthy && fault_plan.topology == CLUSTER)
 		return true;
-	return attributes & (attributes - 1) && (fault_plan.topology == CLUSTER || !outlook_of(call).is_calm ||
+	return attributes & (attributes - 1) && (fault_plan.topology == CLUSTER || !exposure_of(call).is_healthy ||
 	                                         call->asked.ns < call->process->started_ns + CONNECTING_NS);
 }
 
@@ -69,17 +69,17 @@ int64_t window_start(const struct planned_rule *rule, int64_t unix_ns)
 {
 	if (!rule->calendar)
 		return unix_ns - unix_ns % rule->period_ns;
-	const int64_t *border = rule->borders_ns + CALENDAR_BORDERS - 1;
-	while (border > rule->borders_ns && *border > unix_ns)
-		border--;
-	return *border;
+	const int64_t *boundary = rule->boundaries_ns + CALENDAR_BOUNDARIES - 1;
+	while (boundary > rule->boundaries_ns && *boundary > unix_ns)
+		boundary--;
+	return *boundary;
 }
 
 static void check_rate(const struct account *account, const struct call *call)
 {
 	check_limit(account, call);
 	if (account->planned->has_room) {
-		check_request(account, call);
+		check_room(account, call);
 		return;
 	}
 	check_share(call, account->rule);
@@ -121,9 +121,9 @@ bool check_history(void)
 bool check_backend(void)
 {
 	is_breached = false;
-	reach.failed_reloads += history.failed_reloads;
-	reach.stalls += history.stalls;
-	reach.openings += history.opening_count;
+	coverage.failed_reloads += history.failed_reloads;
+	coverage.stalls += history.stalls;
+	coverage.openings += history.opening_count;
 	for (size_t i = 0; i < history.call_count && !is_breached; i++)
 		check_at_backend(&history.calls[i]);
 	return !is_breached;

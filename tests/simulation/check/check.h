@@ -1,18 +1,17 @@
 /* The checker. It knows the documented promises, and nothing of how the libraries keep them. */
-#ifndef PENSTOCK_SIMULATION_CHECK_H
-#define PENSTOCK_SIMULATION_CHECK_H
+#pragma once
 
 #include "simulation/history.h"
 
-/* How often each check had something to judge, over all histories. */
-struct reach {
+/* How often each check applied, over all histories. */
+struct coverage {
 	size_t calls, admissions, refusals, exact_figures, fallbacks, shares, permits, permit_refusals;
 	size_t overridden, by_calendar, variable_rate, variable_rate_refusals, recovered;
 	size_t breaker_refusals, trials, full_tables, turns, waits;
 	size_t arrivals, after_waits, after_reloads, given_up, failed_reloads, stalls, openings, backend_refusals;
 };
 
-extern struct reach reach;
+extern struct coverage coverage;
 
 /* Returns: whether the history keeps every promise. The first breach is printed. */
 bool check_history(void);
@@ -20,7 +19,7 @@ bool check_history(void);
 /* The same for a plan with a backend, which an admitted request reaches as it is answered, and leaves as it ends. */
 bool check_backend(void);
 
-/* ---- For its parts ---- */
+/* ---- For the checker's own files ---- */
 
 #define NO_RULE RULES_MAX
 
@@ -39,7 +38,7 @@ struct account;
 void check_limit(const struct account *account, const struct call *call);
 void check_figures(const struct account *account, const struct call *call);
 void check_variable_rate_refusal(const struct account *account, const struct call *call);
-void check_request(const struct account *account, const struct call *call);
+void check_room(const struct account *account, const struct call *call);
 
 /* Whether the rule's table in the processes with this state_id may have been full at the time. */
 bool may_be_full(unsigned rule, unsigned state_id, int64_t ns);
@@ -81,12 +80,12 @@ static inline bool count_together(const struct call *first, const struct call *s
 static inline bool is_counted(const struct call *call, unsigned rule)
 {
 	return would_charge(call) && is_admitted(call) &&
-	       (!is_judged(call, rule) || call->outcomes[rule].verdict == PENSTOCK_ALLOW);
+	       (!has_outcome(call, rule) || call->outcomes[rule].verdict == PENSTOCK_ALLOW);
 }
 
-static inline struct outlook outlook_of(const struct call *call)
+static inline struct fault_exposure exposure_of(const struct call *call)
 {
-	return fault_plan_outlook(call->process->node, call->asked.ns, call->answered.ns);
+	return fault_plan_exposure(call->process->node, call->asked.ns, call->answered.ns);
 }
 
 bool needs_permit(const struct call *call);
@@ -98,5 +97,3 @@ bool may_be_split(const struct call *call);
 /* The highest count and capacity of any config, or the lowest. */
 struct quota loosest_quota(const struct planned_rule *rule);
 struct quota tightest_quota(const struct planned_rule *rule);
-
-#endif

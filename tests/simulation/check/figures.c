@@ -1,50 +1,50 @@
 /* Each rule's verdict, wait, retry time and remainder must be those of some amount that the key can have used. */
 #include "simulation/check/account.h"
 
-struct case_file {
+struct figure_check {
 	const struct account *account;
-	struct hearing hearing;
+	struct decision_time decided;
 	struct quota quota;
 	int64_t cost;
 	const struct penstock_decision *given;
 };
 
-#define HOLDS(condition, ...) promise(condition, file->hearing.call, file->account->rule, __VA_ARGS__)
+#define HOLDS(condition, ...) promise(condition, check->decided.call, check->account->rule, __VA_ARGS__)
 
-static int64_t time_to_drain(const struct case_file *file, int64_t level)
+static int64_t time_to_drain(const struct figure_check *check, int64_t level)
 {
-	return (greater(level, 0) + file->quota.count - 1) / file->quota.count;
+	return (greater(level, 0) + check->quota.count - 1) / check->quota.count;
 }
 
 /* The right decision for a key that has used so much. A window's retry time is left out. */
-static struct penstock_decision decision_at(const struct case_file *file, int64_t used)
+static struct penstock_decision decision_at(const struct figure_check *check, int64_t used)
 {
-	const struct planned_rule *planned = file->account->planned;
-	const struct call *call = file->hearing.call;
-	const int64_t unit = file->account->unit, over = used + (file->cost - file->quota.capacity) * unit;
-	const int64_t charged = is_counted(call, file->account->rule) ? file->cost : 0;
+	const struct planned_rule *planned = check->account->planned;
+	const struct call *call = check->decided.call;
+	const int64_t unit = check->account->unit, over = used + (check->cost - check->quota.capacity) * unit;
+	const int64_t charged = is_counted(call, check->account->rule) ? check->cost : 0;
 	struct penstock_decision decision = {
 		.verdict = over > 0 ? PENSTOCK_DENY : PENSTOCK_ALLOW,
-		.remaining = (uint64_t)greater(file->quota.capacity - charged - (used + unit - 1) / unit, 0),
+		.remaining = (uint64_t)greater(check->quota.capacity - charged - (used + unit - 1) / unit, 0),
 	};
 	if (!is_bucket(planned))
 		return decision;
 	const bool is_leaky = planned->kind == LEAKY_BUCKET;
-	const int64_t turn_ns = time_to_drain(file, is_leaky ? used : over);
+	const int64_t turn_ns = time_to_drain(check, is_leaky ? used : over);
 	const int64_t too_long_ns = is_leaky && !planned->max_wait_ns ? 0 : turn_ns - planned->max_wait_ns;
-	decision.retry_after_ns = greater(is_leaky ? time_to_drain(file, over) : 0, too_long_ns);
+	decision.retry_after_ns = greater(is_leaky ? time_to_drain(check, over) : 0, too_long_ns);
 	decision.verdict = decision.retry_after_ns ? PENSTOCK_DENY : PENSTOCK_ALLOW;
-	decision.wait_ns = greater(turn_ns - (call->answered.ns - file->hearing.until.ns), 0);
+	decision.wait_ns = greater(turn_ns - (call->answered.ns - check->decided.until.ns), 0);
 	return decision;
 }
 
-static void check_not_too_kind(const struct case_file *file, int64_t least)
+static void check_not_too_lenient(const struct figure_check *check, int64_t least)
 {
-	const struct account *account = file->account;
-	const struct penstock_decision *given = file->given, bound = decision_at(file, least);
+	const struct account *account = check->account;
+	const struct penstock_decision *given = check->given, bound = decision_at(check, least);
 	/* A node reads its copy as of the latest time that Redis's clock can show. */
 	const uint64_t most_left =
-	        decision_at(file, account_least(account, &file->hearing, file->hearing.stale_ns)).remaining;
+	        decision_at(check, account_least(account, &check->decided, check->decided.stale_ns)).remaining;
 	HOLDS(given->remaining <= most_left, "has at most %lu left", most_left);
 	if (given->verdict == PENSTOCK_ALLOW)
 		HOLDS(bound.verdict == PENSTOCK_ALLOW && given->wait_ns >= bound.wait_ns,
@@ -54,28 +54,29 @@ static void check_not_too_kind(const struct case_file *file, int64_t least)
 	if (is_bucket(account->planned))
 		HOLDS(given->retry_after_ns >= greater(bound.retry_after_ns, 1), "will not allow for %ld ns",
 		      bound.retry_after_ns);
-	else if (account->clock->step_at_ns < file->hearing.from.ns - file->hearing.stale_ns ||
-	         account->clock->step_at_ns > file->hearing.until.ns + given->retry_after_ns)
-		HOLDS(account_least(account, &file->hearing, given->retry_after_ns) + file->cost <= file->quota.count,
+	else if (account->clock->step_at_ns < check->decided.from.ns - check->decided.stale_ns ||
+	         account->clock->step_at_ns > check->decided.until.ns + given->retry_after_ns)
+		HOLDS(account_least(account, &check->decided, given->retry_after_ns) + check->cost <=
+		              check->quota.count,
 		      "will not allow at its retry time");
 }
 
-static void check_not_too_harsh(const struct case_file *file, int64_t most)
+static void check_not_too_strict(const struct figure_check *check, int64_t most)
 {
-	const struct account *account = file->account;
-	const struct penstock_decision *given = file->given, bound = decision_at(file, most);
+	const struct account *account = check->account;
+	const struct penstock_decision *given = check->given, bound = decision_at(check, most);
 	const double shown = (double)most / (double)account->unit;
 	if (given->verdict == PENSTOCK_DENY)
 		HOLDS(bound.verdict == PENSTOCK_DENY, "had used at most %g, and refused", shown);
 	HOLDS(given->remaining >= bound.remaining, "has at least %lu left", bound.remaining);
 	if (given->verdict == PENSTOCK_ALLOW)
 		HOLDS(given->wait_ns <= bound.wait_ns, "needs a wait of at most %ld ns", bound.wait_ns);
-	const int64_t sooner_ns = given->retry_after_ns - 1 - file->hearing.stale_ns;
+	const int64_t sooner_ns = given->retry_after_ns - 1 - check->decided.stale_ns;
 	if (given->verdict == PENSTOCK_DENY && sooner_ns > 0 &&
-	    account->clock->step_at_ns > file->hearing.from.ns + sooner_ns)
+	    account->clock->step_at_ns > check->decided.from.ns + sooner_ns)
 		HOLDS(is_bucket(account->planned)
 		              ? sooner_ns < bound.retry_after_ns
-		              : account_most(account, &file->hearing, sooner_ns) + file->cost > file->quota.count,
+		              : account_most(account, &check->decided, sooner_ns) + check->cost > check->quota.count,
 		      "will allow before its retry time");
 }
 
@@ -90,43 +91,43 @@ static bool is_serving(unsigned node, int64_t ns)
 
 /* A step back holds up whatever follows that clock, which a restart's downtime does too. A journal may lose a refund.
  */
-bool account_is_held_up(const struct account *account, const struct hearing *hearing)
+bool account_is_held_up(const struct account *account, const struct decision_time *decided)
 {
 	const struct planned_rule *planned = account->planned;
 	const int64_t step_at_ns = account->clock->step_at_ns;
-	if (planned->is_local && hearing->call->process->has_recovered)
+	if (planned->is_local && decided->call->process->has_recovered)
 		return true;
-	return step_at_ns <= hearing->until.ns &&
+	return step_at_ns <= decided->until.ns &&
 	       (!planned->is_local || planned->ramp_over_ns || planned->kind == FIXED_WINDOW ||
-	        !is_serving(hearing->call->process->node, step_at_ns));
+	        !is_serving(decided->call->process->node, step_at_ns));
 }
 
 void check_figures(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const struct case_file *file =
-	        &(struct case_file){ account, hearing_of(call, account->rule), planned->quotas[call->config],
-		                     call->cost, &call->outcomes[account->rule] };
-	if (planned->is_local && !climbs(planned) && file->given->verdict == PENSTOCK_UNAVAILABLE)
-		HOLDS(!account_least(account, &file->hearing, 0), "has no room for a key that it must have kept");
-	if (!is_judged(call, account->rule) || file->given->verdict == PENSTOCK_UNAVAILABLE ||
-	    (planned->is_local && planned->varies && account_config(account, file->hearing.until) != call->config))
+	const struct figure_check *check =
+	        &(struct figure_check){ account, decision_time_of(call, account->rule), planned->quotas[call->config],
+		                        call->cost, &call->outcomes[account->rule] };
+	if (planned->is_local && !has_variable_rate(planned) && check->given->verdict == PENSTOCK_UNAVAILABLE)
+		HOLDS(!account_least(account, &check->decided, 0), "has no room for a key that it must have kept");
+	if (!has_outcome(call, account->rule) || check->given->verdict == PENSTOCK_UNAVAILABLE ||
+	    (planned->is_local && planned->varies && account_config(account, check->decided.until) != call->config))
 		return;
-	HOLDS((file->given->verdict == PENSTOCK_NEVER) == (file->cost > file->quota.capacity),
+	HOLDS((check->given->verdict == PENSTOCK_NEVER) == (check->cost > check->quota.capacity),
 	      "is wrong about `never`");
 	if (!planned->is_local && call->by_fallback &&
-	    (planned->on_failure != REFUSE || file->given->verdict != PENSTOCK_ALLOW))
+	    (planned->on_failure != REFUSE || check->given->verdict != PENSTOCK_ALLOW))
 		return;
-	if (climbs(planned)) {
+	if (has_variable_rate(planned)) {
 		check_variable_rate_refusal(account, call);
 		return;
 	}
-	const int64_t least = account_least(account, &file->hearing, 0);
-	check_not_too_kind(file, least);
-	if (account_is_held_up(account, &file->hearing))
+	const int64_t least = account_least(account, &check->decided, 0);
+	check_not_too_lenient(check, least);
+	if (account_is_held_up(account, &check->decided))
 		return;
-	const int64_t most = account_most(account, &file->hearing, 0);
-	check_not_too_harsh(file, most);
-	reach.refusals += file->given->verdict == PENSTOCK_DENY;
-	reach.exact_figures += least == most;
+	const int64_t most = account_most(account, &check->decided, 0);
+	check_not_too_strict(check, most);
+	coverage.refusals += check->given->verdict == PENSTOCK_DENY;
+	coverage.exact_figures += least == most;
 }

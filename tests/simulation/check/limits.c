@@ -4,7 +4,7 @@
 
 static void check_window(const struct account *account, const struct call *call)
 {
-	const int64_t ns = hearing_of(call, account->rule).until.ns;
+	const int64_t ns = decision_time_of(call, account->rule).until.ns;
 	int64_t sum = 0;
 	for (const struct entry *entry = account->entries; entry < account->entries + account->count; entry++)
 		if (entry->is_admission && entry->latest.ns <= ns && account_still_counts(account, entry, ns))
@@ -51,11 +51,11 @@ void check_limit(const struct account *account, const struct call *call)
 	const struct planned_rule *planned = account->planned;
 	if (!is_counted(call, account->rule))
 		return;
-	reach.admissions++;
-	reach.overridden += planned != &plan.rules[account->rule];
-	reach.by_calendar += planned->calendar != NO_CALENDAR;
-	reach.variable_rate += climbs(planned);
-	reach.recovered += planned->is_local && call->process->has_recovered;
+	coverage.admissions++;
+	coverage.overridden += planned != &plan.rules[account->rule];
+	coverage.by_calendar += planned->calendar != NO_CALENDAR;
+	coverage.variable_rate += has_variable_rate(planned);
+	coverage.recovered += planned->is_local && call->process->has_recovered;
 	/* Those who wait keep their times when the rate changes. */
 	const bool has_queue = planned->kind == LEAKY_BUCKET || planned->max_wait_ns;
 	if (!is_bucket(planned))
@@ -97,7 +97,7 @@ static int64_t bucket_part(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = planned_for(call, rule);
 	const int64_t unit = planned->period_ns, rate = loosest_quota(planned).count;
-	const int64_t brim = planned->kind == TOKEN_BUCKET ? (tightest_quota(planned).capacity - 1) * unit : 0;
+	const int64_t fill_limit = planned->kind == TOKEN_BUCKET ? (tightest_quota(planned).capacity - 1) * unit : 0;
 	int64_t level = 0, at_ns = 0;
 	for (const struct call *other = history.calls; other <= call; other++) {
 		if (!is_own_earlier(other, call, rule) || other->answered.ns < at_ns)
@@ -107,7 +107,7 @@ static int64_t bucket_part(const struct call *call, unsigned rule)
 		if (other->by_fallback && !(other->was_pending && may_be_split(other)))
 			level += weight_of(other) * unit;
 		else
-			level = greater(level, lesser(level + weight_of(other) * unit, brim));
+			level = greater(level, lesser(level + weight_of(other) * unit, fill_limit));
 	}
 	const int64_t queue = planned->kind == TOKEN_BUCKET ? rate * planned->max_wait_ns : 0;
 	return (level - queue + unit - 1) / unit;
@@ -120,7 +120,7 @@ void check_share(const struct call *call, unsigned rule)
 	    (call->was_pending && may_be_split(call)) ||
 	    (planned->kind == FIXED_WINDOW && fault_plan.redis_clock.step_back_ns))
 		return;
-	reach.shares++;
+	coverage.shares++;
 	const int64_t part = is_bucket(planned) ? bucket_part(call, rule) : window_part(call, rule);
 	promise(call->known_nodes && part <= loosest_quota(planned).capacity, call, rule,
 	        "admitted more than this node's part: for the whole fleet it would be %ld", part);

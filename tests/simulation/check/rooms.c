@@ -1,13 +1,13 @@
 /* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a spent
- * ticket or any other. Nobody is kept waiting for whom there is enough. Order is checked until a fault first reaches
+ * ticket or any other. Nobody is kept waiting if the limit has room. Order is checked until a fault first reaches
  * the room. */
 #include "simulation/check/account.h"
 
-#define NEWS_NS (300 * MS) /* for a shared room's updates to reach the other nodes */
-#define LEAST_PATIENCE_NS (1400 * MS)
-#define MOST_PATIENCE_NS (2600 * MS)
+#define UPDATE_DELAY_NS (300 * MS) /* for a shared room's updates to reach the other nodes */
+#define LEAST_TIMEOUT_NS (1400 * MS)
+#define MOST_TIMEOUT_NS (2600 * MS)
 
-/* What is known of a ticket when some call is judged. */
+/* What is known of a ticket when some call is decided. */
 struct ticket {
 	bool is_seen, has_returned, may_be_spent, is_spent;
 	int64_t waits_until_ns, gone_after_ns;
@@ -20,16 +20,16 @@ static struct ticket *ticket_of(const struct call *first)
 	return &tickets[first - history.calls];
 }
 
-static void note_waiting(const struct call *request, const struct call *call, int64_t news_ns)
+static void record_waiting(const struct call *request, const struct call *call, int64_t update_delay_ns)
 {
 	struct ticket *ticket = ticket_of(request->given);
 	const int64_t due_ns = request->answered.ns + request->answer.retry_after_ns;
-	const int64_t until_ns = request->asked.ns + request->answer.retry_after_ns + LEAST_PATIENCE_NS;
-	const bool is_known = request->answered.ns + news_ns < call->asked.ns;
+	const int64_t until_ns = request->asked.ns + request->answer.retry_after_ns + LEAST_TIMEOUT_NS;
+	const bool is_known = request->answered.ns + update_delay_ns < call->asked.ns;
 	const bool is_return = is_known && request->given != request;
 	ticket->waits_until_ns = is_return || !ticket->is_seen ? until_ns : lesser(ticket->waits_until_ns, until_ns);
 	ticket->gone_after_ns =
-	        greater(ticket->gone_after_ns, due_ns + request->answer.retry_after_ns / 10 + MOST_PATIENCE_NS);
+	        greater(ticket->gone_after_ns, due_ns + request->answer.retry_after_ns / 10 + MOST_TIMEOUT_NS);
 	ticket->has_returned |= is_return;
 	ticket->is_seen = true;
 }
@@ -37,7 +37,7 @@ static void note_waiting(const struct call *request, const struct call *call, in
 /* Returns: the end of the calls that may have come before this one's answer. */
 static const struct call *gather_tickets(const struct call *call, unsigned rule)
 {
-	const int64_t news_ns = plan.rules[rule].is_local ? 0 : NEWS_NS;
+	const int64_t update_delay_ns = plan.rules[rule].is_local ? 0 : UPDATE_DELAY_NS;
 	const struct call *request = history.calls;
 	for (; request < history.calls + history.call_count && is_before(request->asked, call->answered); request++) {
 		*ticket_of(request) = (struct ticket){ 0 };
@@ -46,10 +46,10 @@ static const struct call *gather_tickets(const struct call *call, unsigned rule)
 		if (request->status) /* it may have left a ticket that nobody holds */
 			*ticket_of(request) = (struct ticket){ .is_seen = true, .gone_after_ns = NEVER_NS };
 		if (request->given)
-			note_waiting(request, call, news_ns);
+			record_waiting(request, call, update_delay_ns);
 		if (request->brought && request->given != request->brought)
 			ticket_of(request->brought)->may_be_spent = true;
-		if (request->brought && is_admitted(request) && request->answered.ns + news_ns < call->asked.ns)
+		if (request->brought && is_admitted(request) && request->answered.ns + update_delay_ns < call->asked.ns)
 			ticket_of(request->brought)->is_spent = true;
 	}
 	return request;
@@ -104,15 +104,15 @@ static bool must_keep_order(const struct account *account, const struct call *ca
 		return is_orderly && call->process == &history.processes[account->state_id] &&
 		       !was_short_of_memory(call->process->node, 0, call->answered.ns);
 	for (unsigned node = 0; node < plan.node_count; node++)
-		is_orderly &= fault_plan_outlook(node, 0, call->answered.ns).is_calm &&
+		is_orderly &= fault_plan_exposure(node, 0, call->answered.ns).is_healthy &&
 		              plan.node_clocks[node].step_at_ns > call->answered.ns;
 	return is_orderly;
 }
 
-void check_request(const struct account *account, const struct call *call)
+void check_room(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const struct hearing hearing = hearing_of(call, account->rule);
+	const struct decision_time decided = decision_time_of(call, account->rule);
 	const int64_t capacity = planned->quotas->capacity * account->unit,
 	              opens_ns = planned->opens_ns - account->clock->start_ns;
 	if (is_admitted(call))
@@ -121,14 +121,14 @@ void check_request(const struct account *account, const struct call *call)
 		return;
 	if (is_admitted(call)) {
 		const int64_t ahead = count_surely_ahead(call, account->rule);
-		reach.turns += ahead > 0;
-		promise(account_least(account, &hearing, 0) + (ahead + 1) * account->unit <= capacity, call,
+		coverage.turns += ahead > 0;
+		promise(account_least(account, &decided, 0) + (ahead + 1) * account->unit <= capacity, call,
 		        account->rule, "gave away what %ld earlier visitors were waiting for", ahead);
-	} else if (call->asked.ns > opens_ns + NEWS_NS &&
+	} else if (call->asked.ns > opens_ns + UPDATE_DELAY_NS &&
 	           !may_be_full(account->rule, account->state_id, call->asked.ns)) {
 		const int64_t ahead = count_possibly_ahead(call, account->rule);
-		reach.waits++;
-		const bool is_short = account_most(account, &hearing, 0) + (ahead + 1) * account->unit > capacity;
+		coverage.waits++;
+		const bool is_short = account_most(account, &decided, 0) + (ahead + 1) * account->unit > capacity;
 		promise(is_short || (ahead && lost_race_for_ticket(call)), call, account->rule,
 		        "kept a visitor waiting, though it had enough for the %ld ahead too", ahead);
 		promise(call->given, call, account->rule, "gave no ticket");

@@ -7,7 +7,7 @@
 /* The most that docs/algorithms.md gives for the rules that are planned. */
 static int64_t slot_bytes(const struct planned_rule *rule)
 {
-	return rule->kind == SLIDING_WINDOW ? 48 + 16 * 11 : climbs(rule) ? 72 : 48;
+	return rule->kind == SLIDING_WINDOW ? 48 + 16 * 11 : has_variable_rate(rule) ? 72 : 48;
 }
 
 /* How long a key with one charge may stay. A cold one starts with its capacity used. */
@@ -17,7 +17,7 @@ static int64_t lifetime_ns(const struct planned_rule *rule)
 	return rule->ramp_over_ns ? NEVER_NS : COLD_FACTOR * periods * rule->period_ns + 2 * rule->warmup_ns;
 }
 
-static bool is_still_felt(const struct flood *flood, unsigned rule, unsigned state_id, int64_t ns)
+static bool may_have_live_keys(const struct flood *flood, unsigned rule, unsigned state_id, int64_t ns)
 {
 	const int64_t held_up_ns = plan.node_clocks[flood->process->node].step_back_ns;
 	return flood->rule == rule && flood->process->state_id == state_id && flood->at_ns <= ns &&
@@ -27,7 +27,7 @@ static bool is_still_felt(const struct flood *flood, unsigned rule, unsigned sta
 bool may_be_full(unsigned rule, unsigned state_id, int64_t ns)
 {
 	for (const struct flood *flood = history.floods; flood < history.floods + history.flood_count; flood++)
-		if (flood->unavailable && is_still_felt(flood, rule, state_id, ns))
+		if (flood->unavailable && may_have_live_keys(flood, rule, state_id, ns))
 			return true;
 	return false;
 }
@@ -38,7 +38,7 @@ static void check_flood(const struct flood *flood)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		keyed_rules += plan.rules[rule].key != NO_KEY;
 	for (const struct flood *other = history.floods; other <= flood; other++) {
-		if (other != flood && is_still_felt(other, flood->rule, flood->process->state_id, flood->at_ns))
+		if (other != flood && may_have_live_keys(other, flood->rule, flood->process->state_id, flood->at_ns))
 			live_keys += other->admitted;
 		if (other->process == flood->process && other->at_ns == flood->at_ns)
 			all_at_once += other->admitted;
@@ -48,7 +48,7 @@ static void check_flood(const struct flood *flood)
 	/* Half of the memory is dealt out evenly, and a table may be half empty. */
 	const int64_t own_keys =
 	        FLOODED_MEMORY_BYTES / 2 / greater(keyed_rules, 1) / slot_bytes(&plan.rules[flood->rule]) / 2;
-	reach.full_tables += flood->unavailable > 0;
+	coverage.full_tables += flood->unavailable > 0;
 	promise(!flood->unavailable || live_keys >= own_keys, NULL, flood->rule,
 	        "was full at %ld ns with %ld keys, though its own part holds %ld", flood->at_ns, live_keys, own_keys);
 }

@@ -9,15 +9,16 @@
 unsigned account_config(const struct account *account, struct instant at)
 {
 	unsigned config = 0;
-	for (const struct config_term *term = history.terms; term < history.terms + history.term_count; term++)
-		if (term->state_id == account->state_id && is_before(term->from, at))
-			config = term->config;
+	for (const struct config_period *period = history.config_periods;
+	     period < history.config_periods + history.config_period_count; period++)
+		if (period->state_id == account->state_id && is_before(period->from, at))
+			config = period->config;
 	return config;
 }
 
 static int64_t extreme_rate(const struct planned_rule *planned, bool at_most)
 {
-	const struct planned_rule *other = planned->stand_in ? planned->stand_in : planned;
+	const struct planned_rule *other = planned->drains_like ? planned->drains_like : planned;
 	return at_most ? greater(loosest_quota(planned).count, loosest_quota(other).count)
 	               : lesser(tightest_quota(planned).count, tightest_quota(other).count);
 }
@@ -27,16 +28,17 @@ static int64_t extreme_rate(const struct planned_rule *planned, bool at_most)
 int64_t account_drained(const struct account *account, int64_t from_ns, int64_t until_ns, bool at_most)
 {
 	const struct planned_rule *planned = account->planned;
-	if (climbs(planned))
-		return at_most ? account_climbed(account, from_ns, until_ns) : 0;
-	if (!planned->is_local || !planned->varies || planned->stand_in || account->has_recovered)
+	if (has_variable_rate(planned))
+		return at_most ? account_variable_drained(account, from_ns, until_ns) : 0;
+	if (!planned->is_local || !planned->varies || planned->drains_like || account->has_recovered)
 		return extreme_rate(planned, at_most) * (until_ns - from_ns);
 	int64_t drained = 0;
-	for (const struct config_term *term = history.terms + history.term_count; term-- > history.terms;) {
-		if (term->state_id != account->state_id || term->from.ns >= until_ns)
+	for (const struct config_period *period = history.config_periods + history.config_period_count;
+	     period-- > history.config_periods;) {
+		if (period->state_id != account->state_id || period->from.ns >= until_ns)
 			continue;
-		const int64_t start_ns = greater(from_ns, term->from.ns);
-		drained += planned->quotas[term->config].count * (until_ns - start_ns);
+		const int64_t start_ns = greater(from_ns, period->from.ns);
+		drained += planned->quotas[period->config].count * (until_ns - start_ns);
 		until_ns = start_ns;
 	}
 	return drained;
@@ -47,7 +49,7 @@ static int64_t loss_ends(const struct fault *fault)
 {
 	int64_t ends_ns = fault->until_ns;
 	for (unsigned node = 0; fault->kind == WIPE && node < plan.node_count; node++)
-		ends_ns = greater(ends_ns, fault_plan_outlook(node, fault->until_ns, fault->until_ns).over_ns);
+		ends_ns = greater(ends_ns, fault_plan_exposure(node, fault->until_ns, fault->until_ns).over_ns);
 	return ends_ns;
 }
 
@@ -87,16 +89,16 @@ bool account_still_counts(const struct account *account, const struct entry *ent
 	       greater(window_number(account, ns), window_number(account, before_step_ns));
 }
 
-int64_t account_least(const struct account *account, const struct hearing *hearing, int64_t ahead_ns)
+int64_t account_least(const struct account *account, const struct decision_time *decided, int64_t ahead_ns)
 {
-	const struct instant known = { hearing->from.ns - hearing->stale_ns, hearing->from.order };
-	const int64_t ns = hearing->until.ns + ahead_ns;
+	const struct instant known = { decided->from.ns - decided->stale_ns, decided->from.order };
+	const int64_t ns = decided->until.ns + ahead_ns;
 	int64_t sum = 0, used = 0;
 	for (size_t i = account->count; i--;) {
 		const struct entry *entry = account->by_earliest[i];
 		if (!is_before(entry->sure_from, known))
 			continue;
-		sum += account->unit * (is_before(entry->refund_from, hearing->until) ? entry->kept : entry->amount);
+		sum += account->unit * (is_before(entry->refund_from, decided->until) ? entry->kept : entry->amount);
 		if (is_bucket(account->planned))
 			used = greater(used, sum - account_drained(account, entry->earliest.ns, ns, true));
 		else if (account_still_counts(account, entry, ns))
@@ -104,12 +106,12 @@ int64_t account_least(const struct account *account, const struct hearing *heari
 		else
 			sum = used;
 	}
-	return greater(used - account->unit * account_forgotten(account, hearing->until.ns), 0);
+	return greater(used - account->unit * account_forgotten(account, decided->until.ns), 0);
 }
 
 /* How much longer than a period a sliding window may hold a charge: until its slot's last admission. If the key has
  * been taken past its limit, it may have run out of records, and then holds some for longer still. */
-static int64_t sliding_overstay(const struct planned_rule *rule)
+static int64_t sliding_extra_ns(const struct planned_rule *rule)
 {
 	const bool may_owe = !rule->is_local && rule->on_failure != REFUSE && fault_plan.fault_count;
 	if (rule->varies || plan.overdraft_percent || may_owe)
@@ -121,24 +123,24 @@ static bool may_count(const struct account *account, int64_t charged_ns, int64_t
 {
 	const struct planned_rule *planned = account->planned;
 	if (planned->kind == SLIDING_WINDOW)
-		return charged_ns + planned->period_ns + sliding_overstay(planned) > ns;
+		return charged_ns + planned->period_ns + sliding_extra_ns(planned) > ns;
 	return window_number(account, charged_ns) >= window_number(account, ns);
 }
 
 /* A bucket need not give anything back: that depends on what has drained, and on who waits. */
-int64_t account_most(const struct account *account, const struct hearing *hearing, int64_t ahead_ns)
+int64_t account_most(const struct account *account, const struct decision_time *decided, int64_t ahead_ns)
 {
-	const struct instant known = { hearing->from.ns - hearing->stale_ns, hearing->from.order };
-	const int64_t ns = hearing->from.ns + ahead_ns;
+	const struct instant known = { decided->from.ns - decided->stale_ns, decided->from.order };
+	const int64_t ns = decided->from.ns + ahead_ns;
 	int64_t sum = 0, used = 0;
 	for (size_t i = account->count; i--;) {
 		const struct entry *entry = account->by_latest[i];
-		if (entry->call == hearing->call || !is_before(entry->earliest, hearing->until))
+		if (entry->call == decided->call || !is_before(entry->earliest, decided->until))
 			continue;
 		sum += account->unit * entry->amount;
 		if (is_bucket(account->planned))
 			used = greater(used, sum - account_drained(account, lesser(entry->latest.ns, ns), ns, false));
-		else if (may_count(account, lesser(entry->latest.ns, hearing->until.ns), ns))
+		else if (may_count(account, lesser(entry->latest.ns, decided->until.ns), ns))
 			used += is_before(entry->refund_by, known) ? entry->kept : entry->amount;
 	}
 	return used + (is_bucket(account->planned) && account->planned->varies ? CHANGE_ROUNDING : 0);

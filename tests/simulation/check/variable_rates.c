@@ -17,7 +17,8 @@ static size_t tick_at(int64_t ns)
 	return (size_t)lesser(greater(ns, 0) / TICK_NS, TICKS - 1);
 }
 
-/* How far up its straight line a climb is. The steps are never above it, nor a whole one below. */
+/* How far a warm-up or ramp has got, from 0 to 1. It rises in steps, which lie at most one step below a straight line.
+ */
 static double progress(int64_t passed_ns, int64_t span_ns, bool at_most)
 {
 	return passed_ns >= span_ns ? 1 : fmax((double)passed_ns / (double)span_ns - (at_most ? 0 : STEP), 0);
@@ -57,7 +58,7 @@ static void bound_warmth_above(const struct account *account, const struct call 
 		const struct penstock_decision *given = &call->outcomes[account->rule];
 		const int64_t demand_ns =
 		        given->wait_ns + given->retry_after_ns + greater(credit_of(planned, call), SECOND);
-		const bool is_known = is_seen_to_cool && !call->status && is_judged(call, account->rule);
+		const bool is_known = is_seen_to_cool && !call->status && has_outcome(call, account->rule);
 		cold_ns = greater(cold_ns, is_known ? call->answered.ns + demand_ns + planned->warmup_ns : NEVER_NS);
 		for (; tick <= tick_at(cold_ns); tick++)
 			warmth[tick] = fmax(warmth[tick], progress((int64_t)(tick + 1) * TICK_NS - since_ns,
@@ -67,7 +68,7 @@ static void bound_warmth_above(const struct account *account, const struct call 
 
 static bool is_sure_demand(const struct call *call, unsigned rule)
 {
-	return would_charge(call) && !needs_permit(call) && is_judged(call, rule) &&
+	return would_charge(call) && !needs_permit(call) && has_outcome(call, rule) &&
 	       (is_admitted(call) || call->outcomes[rule].verdict == PENSTOCK_DENY) &&
 	       !(call->rules & plan_rules_of_kind(BREAKER));
 }
@@ -113,7 +114,7 @@ static double withheld(const struct planned_rule *planned, const struct tick *ti
 	return planned->kind == TOKEN_BUCKET ? (double)planned->quotas->capacity - tick->least_capacity : 0;
 }
 
-void account_climb(struct account *account, const struct call *sample)
+void account_set_ticks(struct account *account, const struct call *sample)
 {
 	const struct planned_rule *planned = account->planned;
 	double most_warmth[TICKS] = { 0 }, least_warmth[TICKS] = { 0 }, drained = 0, level = 0;
@@ -142,8 +143,8 @@ void account_climb(struct account *account, const struct call *sample)
 
 int64_t account_most_capacity(const struct account *account, int64_t ns)
 {
-	return climbs(account->planned) ? (int64_t)account->ticks[tick_at(ns)].most_capacity
-	                                : loosest_quota(account->planned).capacity;
+	return has_variable_rate(account->planned) ? (int64_t)account->ticks[tick_at(ns)].most_capacity
+	                                           : loosest_quota(account->planned).capacity;
 }
 
 static double drained_by(const struct account *account, int64_t ns)
@@ -152,27 +153,27 @@ static double drained_by(const struct account *account, int64_t ns)
 	return tick->most_drained + tick->most_rate * (double)(ns - (int64_t)tick_at(ns) * TICK_NS);
 }
 
-int64_t account_climbed(const struct account *account, int64_t from_ns, int64_t until_ns)
+int64_t account_variable_drained(const struct account *account, int64_t from_ns, int64_t until_ns)
 {
 	return (int64_t)((drained_by(account, until_ns) - drained_by(account, from_ns) + SLACK) *
 	                 (double)account->unit);
 }
 
 /* What surely fits, in costs. */
-static double least_room(const struct account *account, const struct hearing *hearing)
+static double least_room(const struct account *account, const struct decision_time *decided)
 {
 	const struct planned_rule *planned = account->planned;
-	const size_t first = tick_at(hearing->from.ns - hearing->stale_ns);
+	const size_t first = tick_at(decided->from.ns - decided->stale_ns);
 	double capacity = INFINITY, level = account->ticks[first].most_level;
-	for (size_t i = first; i <= tick_at(hearing->until.ns); i++) {
+	for (size_t i = first; i <= tick_at(decided->until.ns); i++) {
 		capacity = fmin(capacity, account->ticks[i].least_capacity);
 		level = fmax(level, withheld(planned, &account->ticks[i]));
 	}
 	if (!is_bucket(planned))
-		return capacity - (double)account_most(account, hearing, 0);
+		return capacity - (double)account_most(account, decided, 0);
 	for (const struct entry *entry = account->entries; entry < account->entries + account->count; entry++)
-		if (entry->call != hearing->call && tick_at(entry->latest.ns) >= first &&
-		    is_before(entry->earliest, hearing->until))
+		if (entry->call != decided->call && tick_at(entry->latest.ns) >= first &&
+		    is_before(entry->earliest, decided->until))
 			level += (double)entry->amount;
 	return (planned->kind == TOKEN_BUCKET ? (double)planned->quotas->capacity : capacity) - level -
 	       (level > 0 ? SLACK : 0);
@@ -181,12 +182,11 @@ static double least_room(const struct account *account, const struct hearing *he
 void check_variable_rate_refusal(const struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
-	const struct hearing hearing = hearing_of(call, account->rule);
-	if (call->outcomes[account->rule].verdict != PENSTOCK_DENY || account_is_held_up(account, &hearing) ||
+	const struct decision_time decided = decision_time_of(call, account->rule);
+	if (call->outcomes[account->rule].verdict != PENSTOCK_DENY || account_is_held_up(account, &decided) ||
 	    (planned->kind == LEAKY_BUCKET && planned->max_wait_ns))
 		return;
-	reach.variable_rate_refusals++;
-	const double room = least_room(account, &hearing);
-	promise(room < (double)call->cost, call, account->rule, "had climbed to room for %g at least, and refused",
-	        room);
+	coverage.variable_rate_refusals++;
+	const double room = least_room(account, &decided);
+	promise(room < (double)call->cost, call, account->rule, "had room for at least %g, and refused", room);
 }

@@ -2,7 +2,7 @@
 
 #include "test.h"
 
-#define RECOVERY_NS (1700 * MS) /* a second's patience with a silent connection, and the pause before the next try */
+#define RECOVERY_NS (1700 * MS) /* the timeout of a silent connection, and the pause before the next try */
 
 struct fault_plan fault_plan;
 
@@ -26,7 +26,7 @@ static bool loses_after(const struct fault *fault, int64_t ns)
 	switch (fault->kind) {
 	case RESET:
 	case SILENCE:
-	case SWALLOWED:
+	case LOST_WRITE:
 	case DEPARTURE:
 		return fault->from_ns >= ns;
 	case FAILOVER:
@@ -38,22 +38,22 @@ static bool loses_after(const struct fault *fault, int64_t ns)
 	}
 }
 
-struct outlook fault_plan_outlook(unsigned node, int64_t from_ns, int64_t until_ns)
+struct fault_exposure fault_plan_exposure(unsigned node, int64_t from_ns, int64_t until_ns)
 {
 	/* Time to connect, look for the primary, load a script and make a call. */
-	const int64_t errand_ns = 16 * fault_plan.latency_ns + 2 * MS;
-	struct outlook outlook = { .over_ns = until_ns + errand_ns, .is_calm = true };
+	const int64_t call_ns = 16 * fault_plan.latency_ns + 2 * MS;
+	struct fault_exposure exposure = { .over_ns = until_ns + call_ns, .is_healthy = true };
 	for (size_t i = 0; i < fault_plan.fault_count; i++) {
 		const struct fault *fault = &fault_plan.faults[i];
 		const int64_t recovered_ns = fault->until_ns + RECOVERY_NS;
-		if (!(fault->nodes >> node & 1) || fault->from_ns > outlook.over_ns || recovered_ns < from_ns)
+		if (!(fault->nodes >> node & 1) || fault->from_ns > exposure.over_ns || recovered_ns < from_ns)
 			continue;
-		outlook.is_calm = false;
-		outlook.may_lose |= loses_after(fault, from_ns);
-		if (recovered_ns + errand_ns > outlook.over_ns) {
-			outlook.over_ns = recovered_ns + errand_ns;
-			i = SIZE_MAX; /* those that were passed over may now be in reach */
+		exposure.is_healthy = false;
+		exposure.may_lose |= loses_after(fault, from_ns);
+		if (recovered_ns + call_ns > exposure.over_ns) {
+			exposure.over_ns = recovered_ns + call_ns;
+			i = SIZE_MAX; /* start again: the longer span may overlap faults that were skipped */
 		}
 	}
-	return outlook;
+	return exposure;
 }

@@ -1,6 +1,5 @@
 /* What goes wrong around the nodes, and when. */
-#ifndef PENSTOCK_SIMULATION_FAULTS_H
-#define PENSTOCK_SIMULATION_FAULTS_H
+#pragma once
 
 #include "simulation/world/world.h"
 
@@ -26,16 +25,16 @@ enum fault_kind {
 	RESHARD,     /* a cluster's slots move */
 	SHORTAGE,    /* some of a node's allocations fail */
 	PLANNED_KINDS,
-	/* These are noted as they happen. */
-	SWALLOWED = PLANNED_KINDS, /* a node wrote to a silent or broken connection */
-	REDIRECTED,                /* a node wrote to a former primary */
-	DEPARTURE,                 /* a node crashed, or stopped while Redis was out of reach */
+	/* These are recorded as they happen. */
+	LOST_WRITE = PLANNED_KINDS, /* a node wrote to a silent or broken connection */
+	REDIRECTED,                 /* a node wrote to a former primary */
+	DEPARTURE,                  /* a node crashed, or stopped while Redis was out of reach */
 };
 
 struct fault {
 	enum fault_kind kind;
 	int64_t from_ns, until_ns;
-	uint32_t nodes, servers; /* a bit for each that it strikes */
+	uint32_t nodes, servers; /* a bit for each that it affects */
 };
 
 struct fault_plan {
@@ -50,16 +49,14 @@ extern struct fault_plan fault_plan;
 
 void fault_plan_add(struct fault fault);
 
-/* Returns: a trouble of this kind that is now between the node and the server, or NULL. */
+/* Returns: a fault of this kind that is active between the node and the server, or NULL. */
 const struct fault *fault_plan_now(enum fault_kind kind, unsigned node, unsigned server);
 
-/* How a node fares from some time until all that it had begun by then is over. */
-struct outlook {
+/* How faults affect a node during a span of time, and until the calls that it began in that span have ended. */
+struct fault_exposure {
 	int64_t over_ns;
-	bool is_calm;  /* no trouble, nor the recovery from one */
-	bool may_lose; /* a call, its answer or a debt may be lost for good */
+	bool is_healthy; /* no fault is active, nor is it recovering from one */
+	bool may_lose;   /* a call, its answer or a debt may be lost for good */
 };
 
-struct outlook fault_plan_outlook(unsigned node, int64_t from_ns, int64_t until_ns);
-
-#endif
+struct fault_exposure fault_plan_exposure(unsigned node, int64_t from_ns, int64_t until_ns);

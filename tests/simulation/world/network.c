@@ -115,7 +115,7 @@ static bool write_parts(struct transport *transport, const struct iovec *parts, 
 	struct connection *connection = CONTAINER_OF(transport, struct connection, transport);
 	if (connection->is_silent || connection->is_broken)
 		fault_plan_add(
-		        (struct fault){ SWALLOWED, world.now_ns, world.now_ns, 1U << connection->host->node, 0 });
+		        (struct fault){ LOST_WRITE, world.now_ns, world.now_ns, 1U << connection->host->node, 0 });
 	for (size_t i = 0; i < count && !connection->host->is_dead; i++)
 		send_bytes(&connection->commands, parts[i].iov_base, parts[i].iov_len, world.now_ns);
 	return true;
@@ -174,7 +174,7 @@ void __wrap_ps_resolver_stop(struct resolver *resolver)
 		event_clear(&resolver->answer);
 }
 
-static void strike(void *context)
+static void apply_fault(void *context)
 {
 	const struct fault *fault = context;
 	LIST_FOR_EACH (struct connection, connection, &connections, link) {
@@ -191,7 +191,7 @@ void network_begin(void)
 {
 	for (struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
 		if (fault->kind == RESET || fault->kind == WIPE || fault->kind == SILENCE)
-			world_later(fault->from_ns, strike, fault);
+			world_later(fault->from_ns, apply_fault, fault);
 }
 
 void network_end(void)

@@ -1,6 +1,5 @@
 /* Connections from nodes to servers, in place of sockets and name lookups. A server's number is its port less 1. */
-#ifndef PENSTOCK_SIMULATION_NETWORK_H
-#define PENSTOCK_SIMULATION_NETWORK_H
+#pragma once
 
 #include <hiredis/hiredis.h>
 
@@ -34,5 +33,3 @@ void network_end(void);
 
 /* No sooner than `at_ns`, and ahead of the replies that follow. */
 void network_reply(struct connection *connection, const char *bytes, size_t length, int64_t at_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* The nodes' scripts, run in a real Redis on a time that the caller supplies. */
-#ifndef PENSTOCK_SIMULATION_SCRIPTS_H
-#define PENSTOCK_SIMULATION_SCRIPTS_H
+#pragma once
 
 #include <hiredis/hiredis.h>
 #include <stdio.h>
@@ -15,5 +14,3 @@ void scripts_run(FILE *out, const redisReply *command, int64_t unix_ns);
 void scripts_copy_data(void);
 void scripts_go_back_to_copy(void);
 void scripts_forget_all(void);
-
-#endif

@@ -56,7 +56,7 @@ static void write_text(FILE *out, const char *text)
 	fprintf(out, "$%zu\r\n%s\r\n", strlen(text), text);
 }
 
-static void say_hello(FILE *out, unsigned server)
+static void write_hello(FILE *out, unsigned server)
 {
 	fputs("*4\r\n", out);
 	write_text(out, "mode");
@@ -130,7 +130,7 @@ static int64_t answer(FILE *out, struct connection *connection, const redisReply
 		return is_replicated(connection) ? 0 : TIMEOUT_NS;
 	}
 	if (strcmp(name, "HELLO") == 0)
-		say_hello(out, connection->server);
+		write_hello(out, connection->server);
 	else if (strcmp(name, "INFO") == 0)
 		write_text(out, "maxmemory_policy:noeviction");
 	else if (strcmp(name, "CLUSTER") == 0)

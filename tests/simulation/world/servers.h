@@ -1,7 +1,6 @@
 /* Servers 0 and 1 are a primary and its replica, or the two primaries of a cluster, and server 2 is a sentinel. They
  * play their roles themselves, and hand the scripts to one real Redis. */
-#ifndef PENSTOCK_SIMULATION_SERVERS_H
-#define PENSTOCK_SIMULATION_SERVERS_H
+#pragma once
 
 #include "simulation/world/network.h"
 
@@ -14,5 +13,3 @@ void servers_begin(void);
 const char *servers_section(void);
 
 void servers_receive(struct connection *connection, const char *bytes, size_t length);
-
-#endif

@@ -1,7 +1,6 @@
 /* One thread, one clock and one queue of events, under every node and server. The libraries are linked as they are:
  * loop.c stands in for libuv, system.c for threads, entropy and the wall clock, and network.c for sockets. */
-#ifndef PENSTOCK_SIMULATION_WORLD_H
-#define PENSTOCK_SIMULATION_WORLD_H
+#pragma once
 
 #include "penstock/limit.h"
 #include "util/list.h"
@@ -82,5 +81,3 @@ void world_run_until(int64_t ns);
 
 /* The clocks of the host in its context, for an engine. */
 struct penstock_clock host_clock(struct host *host);
-
-#endif
