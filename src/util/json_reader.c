@@ -10,7 +10,7 @@ struct json_walk {
 	void *context;
 	const char *problem, *problem_at;
 	unsigned depth;
-	uint64_t objects;        /* a bit for each open level, the innermost lowest: it is no array */
+	uint64_t objects;        /* a bit for each open level, the innermost lowest: 1 for an object, 0 for an array */
 	unsigned unwanted_depth; /* of the object whose present member is only checked, or 0 */
 	size_t name_length;
 	size_t outer_lengths[JSON_DEPTH_MAX]; /* of each open level's name */
@@ -46,7 +46,7 @@ static inline bool is_word_at(const char *at, const char *end, const char *word)
 static inline char *read_digits(struct json_walk *walk, char *at, const char *end)
 {
 	const char *start = at;
-	while (at < end && *at >= '0' && *at <= '9')
+	while (at < end && is_digit(*at))
 		at++;
 	return at > start ? at : fail(walk, at, "a JSON value is expected");
 }
@@ -70,9 +70,10 @@ static long peek_code(const char *at, const char *end)
 		return -1;
 	long code = 0;
 	for (const char *digit = at + 2; digit < at + 6; digit++) {
-		if (hex_value(*digit) < 0)
+		const int value = hex_value(*digit);
+		if (value < 0)
 			return -1;
-		code = code << 4 | hex_value(*digit);
+		code = code << 4 | value;
 	}
 	return code;
 }
@@ -100,7 +101,7 @@ static char *read_escape(struct json_walk *walk, char *at, char **out)
 	return at;
 }
 
-/* Up to a quote, a backslash or a control character. */
+/* Step to the next quote, backslash or control character. */
 static inline char *skip_plain(char *at, const char *end)
 {
 	for (; end - at >= BLOCK_BYTES; at += BLOCK_BYTES) {
@@ -174,7 +175,7 @@ static void enter_member(struct json_walk *walk, struct penstock_text name)
 		walk->unwanted_depth = 0;
 }
 
-/* With its colon. */
+/* A member's name and the colon after it. */
 static inline char *read_name(struct json_walk *walk, char *at, const char *end)
 {
 	struct penstock_text name;
@@ -198,18 +199,18 @@ static inline char *open_level(struct json_walk *walk, char *at)
 	return at + 1;
 }
 
-static inline char closing_mark(const struct json_walk *walk)
+static inline char closing_bracket(const struct json_walk *walk)
 {
 	return walk->objects & 1 ? '}' : ']';
 }
 
-/* After a value: the marks that close levels, and then a comma unless the last has closed. */
+/* Read what follows a value: any closing brackets, and then a comma unless the outer object has closed. */
 static inline char *read_ends(struct json_walk *walk, char *at, const char *end)
 {
 	while (!is_at(at, end, ',')) {
 		if (is_at(at = skip_space(at, end), end, ','))
 			break;
-		if (!is_at(at, end, closing_mark(walk)))
+		if (!is_at(at, end, closing_bracket(walk)))
 			return fail(walk, at, walk->objects & 1 ? "',' or '}' is expected" : "',' or ']' is expected");
 		at++;
 		if (walk->unwanted_depth == walk->depth)
@@ -229,7 +230,7 @@ static char *read_object(struct json_walk *walk, char *at)
 	for (;;) {
 		const bool opens = at < end && (*at | 0x20) == '{';
 		at = opens ? open_level(walk, at) : read_scalar(walk, at, end);
-		if (at && (!opens || is_at(at = skip_space(at, end), end, closing_mark(walk))))
+		if (at && (!opens || is_at(at = skip_space(at, end), end, closing_bracket(walk))))
 			at = read_ends(walk, at, end);
 		if (!at || !walk->depth)
 			return at;
@@ -244,7 +245,7 @@ static const char more_follows[] = "more follows the JSON object";
 const char *ps_json_pick(char *text, size_t length, json_filter *wants, json_visitor *visit, void *context,
                          size_t *offset)
 {
-	/* Field by field, to leave the arrays as they are. */
+	/* An initializer would also zero the two large arrays, which is slow. */
 	struct json_walk walk;
 	walk.end = text + length;
 	walk.wants = wants;

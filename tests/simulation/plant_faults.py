@@ -66,7 +66,7 @@ FAULTS = [
     ("a ramp in Redis runs ahead of its line", "redis/lua/rate_step.lua",
      "step_at(progress, limit.over)", "step_at(progress, divide(limit.over, 2))"),
     ("a warm-up takes an eighth of its time", "rules/config/limits.c", "return read_ramp(reader,",
-     "reader->common.warmup_ns /= 8;\n\treturn read_ramp(reader,"),
+     "common->warmup_ns /= 8;\n\treturn read_ramp(reader,"),
     ("a ramp starts a second late", "rules/config/limits.c", "&ramp->start_unix_ns, error) &&",
      "&ramp->start_unix_ns, error) && (ramp->start_unix_ns += PENSTOCK_SECOND) &&"),
     ("a key never cools",

@@ -33,8 +33,7 @@ struct body_result ps_body_read(struct body_reader *reader, const struct body *b
 /* JSON from a trusted source, in which an array gives its attribute once for each item. */
 struct body_result ps_body_read_claims(struct body_reader *reader, struct penstock_text json);
 
-/* ---- For a caller that splits a body into fields itself, since it cannot hold all of it. These refuse nothing. ----
- */
+/* ---- For a caller that cannot hold a whole body, and so splits it itself. These refuse nothing. ---- */
 
 /* Whether some server takes a decoded name for `wanted`: in any letter case, and with a dot or a space for _.
  * is_cut: `name` is only the start of the name, so say whether it could go on to be that. */

@@ -70,7 +70,7 @@ bool ps_body_leads_to_a_field(void *reader, struct penstock_text name)
 	for (size_t i = 0; i < own->field_count; i++)
 		if (relate(own, own->fields[i].path, name) != UNRELATED)
 			return true;
-	return memchr(name.bytes, '\0', name.length);
+	return text_has(name, '\0');
 }
 
 /* Servers replace all bytes that they cannot decode with one character. Such values would be many keys here, but one
@@ -110,12 +110,12 @@ static void compare_with_query(struct body_reader *reader, const struct body_fie
 {
 	if (!field->value.bytes)
 		ps_body_refuse(reader, 400, "The query gives a field that belongs in the body.");
-	else if (field->value.length != value.length || memcmp(field->value.bytes, value.bytes, value.length) != 0)
+	else if (!text_equal(field->value, value))
 		ps_body_refuse(reader, 400, "The query and the body give different values for one field.");
 }
 
-static void take(struct body_reader *reader, struct body_field *field, enum relation relation,
-                 struct penstock_text value, bool is_number)
+static void record(struct body_reader *reader, struct body_field *field, enum relation relation,
+                   struct penstock_text value, bool is_number)
 {
 	if (reader->source != SOURCE_CLAIMS && (field->named || (relation == SAME && field->has_members)))
 		ps_body_refuse(reader, 400, "The body gives a field more than once.");
@@ -128,14 +128,13 @@ static void take(struct body_reader *reader, struct body_field *field, enum rela
 void ps_body_add_field(struct body_reader *reader, struct penstock_text name, struct penstock_text value,
                        bool is_number)
 {
-	if (reader->source != SOURCE_QUERY &&
-	    memchr(name.bytes, '\0', name.length)) /* a server in C would end the name there */
+	if (reader->source != SOURCE_QUERY && text_has(name, '\0')) /* a server in C would end the name there */
 		ps_body_refuse(reader, 400, "A name in the body holds a NUL character.");
 	for (size_t i = 0; i < reader->field_count && !reader->result.status; i++) {
 		const enum relation relation = relate(reader, reader->fields[i].path, name);
 		if (reader->source == SOURCE_QUERY && relation == SAME)
 			compare_with_query(reader, &reader->fields[i], value);
 		else if (reader->source != SOURCE_QUERY && (relation == SAME || relation == MEMBER))
-			take(reader, &reader->fields[i], relation, value, is_number);
+			record(reader, &reader->fields[i], relation, value, is_number);
 	}
 }

@@ -1,63 +1,58 @@
 /* The parameters of Content-Type and Content-Disposition. */
 #include "rules/body/reader.h"
 
-bool ps_body_accept_charset(struct body_reader *reader, struct slice charset)
+bool ps_body_accept_charset(struct body_reader *reader, struct penstock_text charset)
 {
-	if (!charset.at || slice_is(charset, "utf-8") || slice_is(charset, "utf8"))
+	if (!charset.bytes || text_is(charset, "utf-8") || text_is(charset, "utf8"))
 		return true;
 	/* Java's HTTP clients declare ISO-8859-1 unless told otherwise. */
 	reader->ascii_only = true;
-	return slice_is(charset, "us-ascii") || slice_is(charset, "iso-8859-1") ||
+	return text_is(charset, "us-ascii") || text_is(charset, "iso-8859-1") ||
 	       ps_body_refuse(reader, 415, "The body must be in UTF-8.");
 }
 
-static bool cut_value(struct slice *rest, struct slice *value)
+static bool cut_value(struct penstock_text *rest, struct penstock_text *value)
 {
-	if (rest->at == rest->end || *rest->at != '"') {
-		*value = slice_trim(slice_cut(rest, ';'));
-		return !slice_find(*value, '"') && !slice_find(*value, ',') && !slice_find(*value, ' ');
+	if (!text_take(rest, '"')) {
+		*value = form_trim(text_cut(rest, ';'));
+		return !text_has(*value, '"') && !text_has(*value, ',') && !text_has(*value, ' ');
 	}
-	rest->at++;
-	if (!slice_find(*rest, '"'))
+	if (!text_has(*rest, '"'))
 		return false;
-	*value = slice_cut(rest, '"');
-	return !slice_length(slice_trim(slice_cut(rest, ';'))) && (value->at == value->end || value->end[-1] != '\\');
+	*value = text_cut(rest, '"');
+	return !form_trim(text_cut(rest, ';')).length && (!value->length || value->bytes[value->length - 1] != '\\');
 }
 
 /* Some servers look for "boundary" or "name=" anywhere in the header, so xboundary= and name*= would count there. */
-static bool resembles(struct slice name, const char *wanted)
+static bool resembles(struct penstock_text name, const char *wanted)
 {
-	const size_t length = strlen(wanted);
-	for (char *at = name.at; (size_t)(name.end - at) >= length; at++)
-		if (slice_is((struct slice){ at, at + length }, wanted))
-			return true;
-	return false;
+	while (name.length && !text_starts(name, wanted))
+		name = text_from(name, 1);
+	return name.length;
 }
 
-static bool keep(struct slice name, struct slice value, const char *const *names, struct slice *values)
+static bool keep(struct penstock_text name, struct penstock_text value, struct header_parameter *const *wanted)
 {
 	bool lookalike = false;
-	for (size_t i = 0; names[i]; i++) {
-		if (slice_is(name, names[i])) {
-			const bool first = !values[i].at;
-			values[i] = value;
-			return first && (!slice_find(value, '\\') || slice_is(name, "filename"));
+	for (struct header_parameter *parameter; (parameter = *wanted); wanted++) {
+		if (text_is(name, parameter->name)) {
+			const bool first = !parameter->value.bytes;
+			parameter->value = value;
+			return first && (!text_has(value, '\\') || text_is(name, "filename"));
 		}
-		lookalike |= resembles(name, names[i]) || resembles(value, names[i]);
+		lookalike |= resembles(name, parameter->name) || resembles(value, parameter->name);
 	}
-	return !lookalike || (slice_is(name, "filename*") && !slice_find(value, '='));
+	return !lookalike || (text_is(name, "filename*") && !text_has(value, '='));
 }
 
-bool ps_body_parameters(struct slice text, struct slice *word, const char *const *names, struct slice *values)
+bool ps_body_parameters(struct penstock_text text, struct penstock_text *word, struct header_parameter *const *wanted)
 {
-	for (size_t i = 0; names[i]; i++)
-		values[i] = (struct slice){ 0 };
-	*word = slice_trim(slice_cut(&text, ';'));
-	for (text = slice_trim(text); text.at < text.end; text = slice_trim(text)) {
-		const struct slice name = slice_cut(&text, '=');
-		struct slice value;
-		if (!cut_value(&text, &value) || !keep(name, value, names, values))
+	*word = form_trim(text_cut(&text, ';'));
+	for (text = form_trim(text); text.length; text = form_trim(text)) {
+		const struct penstock_text name = text_cut(&text, '=');
+		struct penstock_text value;
+		if (!cut_value(&text, &value) || !keep(name, value, wanted))
 			return false;
 	}
-	return !slice_find(*word, ',');
+	return !text_has(*word, ',');
 }

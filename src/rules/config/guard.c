@@ -1,24 +1,13 @@
 #include "rules/config/guard.h"
 
-#include <stdio.h>
-
 #include "core/resilience/breaker.h"
 #include "core/resilience/gate.h"
 #include "rules/config/read.h"
-#include "util/text.h"
 
 #define DEFAULT_LEASE_NS (10 * PENSTOCK_SECOND)
 #define LEASE_NS_MIN (200 * PENSTOCK_MILLISECOND)
 #define AUTO_PRIORITY_WAIT_NS PENSTOCK_SECOND
 #define LOCKOUT_SUFFIX "#block"
-
-static bool forbid(const struct yaml_node *map, const char *const *names, const char *why, struct penstock_error *error)
-{
-	for (; *names; names++)
-		if (ps_yaml_get(map, *names))
-			return ps_yaml_fail_name(ps_yaml_get(map, *names), error, "`%s` %s", *names, why);
-	return true;
-}
 
 static bool read_count(const struct yaml_node *yaml, uint32_t most, uint32_t *count, struct penstock_error *error)
 {
@@ -58,114 +47,114 @@ static bool read_permits(const struct yaml_node *yaml, uint64_t *count, struct p
 	       ps_yaml_integer(yaml, 0, PENSTOCK_PERMITS_MAX, count, error);
 }
 
-static bool read_adaptive(const struct yaml_node *map, struct penstock_gate_options *gate, struct penstock_error *error)
+static bool read_adaptive(const struct rule_reader *reader, struct penstock_gate_options *gate)
 {
 	*gate = (struct penstock_gate_options){ .limit = PENSTOCK_AUTO, .min_limit = 1 };
-	if (!forbid(map, NAMES("key", "tier", "tiers"),
-	            "cannot go with `concurrency: auto`, which measures one backend", error) ||
-	    !read_count(ps_yaml_get(map, "min_concurrency"), PENSTOCK_PERMITS_MAX, &gate->min_limit, error))
+	if (!ps_rule_forbid(reader, NAMES("key", "tier", "tiers"),
+	                    "cannot go with `concurrency: auto`, which measures one backend") ||
+	    !read_count(setting(reader, "min_concurrency"), PENSTOCK_PERMITS_MAX, &gate->min_limit, reader->error))
 		return false;
 	gate->max_limit = (uint32_t)greatest(GATE_DEFAULT_MAX_LIMIT, gate->min_limit);
-	const struct yaml_node *max = ps_yaml_get(map, "max_concurrency");
-	return read_count(max, PENSTOCK_PERMITS_MAX, &gate->max_limit, error) &&
-	       (gate->min_limit <= gate->max_limit || ps_yaml_check(max, "is below min_concurrency", error));
+	const struct yaml_node *max = setting(reader, "max_concurrency");
+	return read_count(max, PENSTOCK_PERMITS_MAX, &gate->max_limit, reader->error) &&
+	       (gate->min_limit <= gate->max_limit || ps_yaml_check(max, "is below min_concurrency", reader->error));
 }
 
-static bool read_fixed(const struct yaml_node *map, struct penstock_gate_options *gate, struct penstock_error *error)
+static bool read_fixed(const struct rule_reader *reader, struct penstock_gate_options *gate)
 {
-	const struct yaml_node *yaml = ps_yaml_get(map, "concurrency");
+	const struct yaml_node *yaml = setting(reader, "concurrency");
 	uint64_t count;
-	if (!read_permits(yaml, &count, error))
+	if (!read_permits(yaml, &count, reader->error))
 		return yaml->kind == YAML_TEXT &&
-		       ps_yaml_check(yaml, "is not `auto` or a whole number up to 1000000", error);
+		       ps_yaml_check(yaml, "is not `auto` or a whole number up to 1000000", reader->error);
 	gate->limit = (uint32_t)least(count, PENSTOCK_PERMITS_MAX);
-	return forbid(map, NAMES("min_concurrency", "max_concurrency"), "is only for `concurrency: auto`", error);
+	return ps_rule_forbid(reader, NAMES("min_concurrency", "max_concurrency"), "is only for `concurrency: auto`");
 }
 
-static bool read_gate(const struct yaml_node *map, struct guard_settings *guard, struct penstock_error *error)
+static bool read_gate(const struct rule_reader *reader, struct guard_settings *guard)
 {
-	const struct yaml_node *yaml = ps_yaml_get(map, "concurrency"), *max_wait = ps_yaml_get(map, "max_wait");
+	const struct yaml_node *yaml = setting(reader, "concurrency"), *max_wait = setting(reader, "max_wait");
 	const bool is_auto = yaml->kind == YAML_TEXT && text_is(penstock_text(yaml->text), "auto");
-	if (ps_yaml_get(map, "rate"))
-		return ps_yaml_fail_name(yaml, error,
+	if (setting(reader, "rate"))
+		return ps_yaml_fail_name(yaml, reader->error,
 		                         "`concurrency` stands in place of `rate`; for both, write two rules");
-	if (!(is_auto ? read_adaptive : read_fixed)(map, &guard->gate, error) ||
-	    !ps_yaml_duration(max_wait, &guard->max_wait_ns, error))
+	if (!(is_auto ? read_adaptive : read_fixed)(reader, &guard->gate) ||
+	    !ps_yaml_duration(max_wait, &guard->max_wait_ns, reader->error))
 		return false;
 	if (guard->max_wait_ns > PENSTOCK_PERIOD_MAX)
-		return ps_yaml_check(max_wait, "is longer than a year", error);
+		return ps_yaml_check(max_wait, "is longer than a year", reader->error);
 	guard->priority_wait_ns = is_auto && !max_wait ? AUTO_PRIORITY_WAIT_NS : guard->max_wait_ns;
 	guard->gate.queue = GATE_DEFAULT_QUEUE;
 	if (!guard->max_wait_ns)
-		return forbid(map, NAMES("queue"), "needs a `max_wait`, since no request waits without one", error);
-	return read_count(ps_yaml_get(map, "queue"), PENSTOCK_PERMITS_MAX, &guard->gate.queue, error);
+		return ps_rule_forbid(reader, NAMES("queue"), "needs a `max_wait`, since no request waits without one");
+	return read_count(setting(reader, "queue"), PENSTOCK_PERMITS_MAX, &guard->gate.queue, reader->error);
 }
 
-static bool check_settings_apply(const struct yaml_node *map, struct penstock_error *error)
+static bool check_settings_apply(const struct rule_reader *reader, bool has_gate, bool has_breaker)
 {
-	const bool has_gate = ps_yaml_get(map, "concurrency"), has_breaker = ps_yaml_get(map, "breaker");
-	if (!has_gate && !forbid(map, NAMES("queue", "min_concurrency", "max_concurrency", "lease"),
-	                         "is only for a rule with `concurrency`", error))
+	if (!has_gate && !ps_rule_forbid(reader, NAMES("queue", "min_concurrency", "max_concurrency", "lease"),
+	                                 "is only for a rule with `concurrency`"))
 		return false;
 	if (has_breaker &&
-	    !forbid(map, NAMES("key"), "cannot go with a `breaker`, which watches one backend: write a rule for each",
-	            error))
+	    !ps_rule_forbid(reader, NAMES("key"),
+	                    "cannot go with a `breaker`, which watches one backend: write a rule for each"))
 		return false;
-	if (ps_yaml_get(map, "rate") || (!has_gate && !has_breaker))
+	if (setting(reader, "rate") || (!has_gate && !has_breaker))
 		return true;
-	return forbid(map,
-	              NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
-	                    "decimals", "when_full", "confirm", "refund", "block_for"),
-	              "is only for a rule with a `rate`", error) &&
-	       (has_gate || forbid(map, NAMES("max_wait", "tier", "tiers", "priority"),
-	                           "is only for a rule with a `rate` or `concurrency`", error));
+	return ps_rule_forbid(reader,
+	                      NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
+	                            "decimals", "when_full", "confirm", "refund", "block_for"),
+	                      "is only for a rule with a `rate`") &&
+	       (has_gate || ps_rule_forbid(reader, NAMES("max_wait", "tier", "tiers", "priority"),
+	                                   "is only for a rule with a `rate` or `concurrency`"));
 }
 
-bool ps_guard_read(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
-                   struct penstock_error *error)
+bool ps_guard_read(const struct rule_reader *reader)
 {
+	struct rule *rule = reader->rule;
 	struct guard_settings read = {
-		.has_gate = ps_yaml_get(map, "concurrency"),
-		.has_breaker = ps_yaml_get(map, "breaker"),
-		.has_refund = ps_yaml_get(map, "refund") && ps_yaml_get(map, "refund")->kind != YAML_EMPTY,
+		.has_gate = setting(reader, "concurrency"),
+		.has_breaker = setting(reader, "breaker"),
+		.has_refund = setting(reader, "refund") && setting(reader, "refund")->kind != YAML_EMPTY,
 		.lockout.limit = { .algorithm = PENSTOCK_FIXED_WINDOW, .count = 1, .from_first_request = true },
 	};
-	if (!check_settings_apply(map, error) || (read.has_gate && !read_gate(map, &read, error)) ||
-	    (read.has_breaker && !read_breaker(ps_yaml_get(map, "breaker"), &read.breaker, error)) ||
-	    !ps_yaml_statuses(ps_yaml_get(map, "refund"), &read.refunded, error) ||
-	    !ps_yaml_period(ps_yaml_get(map, "block_for"), &read.lockout.limit.period_ns, error))
+	if (!check_settings_apply(reader, read.has_gate, read.has_breaker) ||
+	    (read.has_gate && !read_gate(reader, &read)) ||
+	    (read.has_breaker && !read_breaker(setting(reader, "breaker"), &read.breaker, reader->error)) ||
+	    !ps_yaml_statuses(setting(reader, "refund"), &read.refunded, reader->error) ||
+	    !ps_yaml_period(setting(reader, "block_for"), &read.lockout.limit.period_ns, reader->error))
 		return false;
-	rule->has_rate = ps_yaml_get(map, "rate") || (!read.has_gate && !read.has_breaker);
+	rule->has_rate = setting(reader, "rate") || (!read.has_gate && !read.has_breaker);
 	if (!read.has_gate && !read.has_breaker && !read.has_refund && !guard_locks_out(&read))
 		return true;
-	if (!(rule->guard = ps_arena_take(&rules->arena, sizeof read)))
-		return ps_out_of_memory(error);
+	if (!(rule->guard = ps_arena_take(&reader->rules->arena, sizeof read)))
+		return ps_out_of_memory(reader->error);
 	*rule->guard = read;
 	if (!rule->has_rate)
 		rule->fixed_cost = 1; /* one permit, whatever the request's cost */
 	return true;
 }
 
-bool ps_guard_read_limit(const struct rule *rule, const struct yaml_node *entry, struct penstock_limit *limit,
-                         struct penstock_error *error)
+bool ps_guard_read_limit(const struct rule_reader *reader, const struct yaml_node *entry, struct penstock_limit *limit)
 {
 	*limit = (struct penstock_limit){ .count = PENSTOCK_UNLIMITED };
-	if (!rule->guard->has_gate || rule->guard->gate.limit == PENSTOCK_AUTO)
+	if (!reader->rule->guard->has_gate || reader->rule->guard->gate.limit == PENSTOCK_AUTO)
 		return true;
 	if (entry->kind != YAML_MAP)
-		return read_permits(entry, &limit->count, error);
-	return ps_yaml_names(entry, NAMES("concurrency"), error) && ps_yaml_require(entry, "concurrency", error) &&
-	       read_permits(ps_yaml_get(entry, "concurrency"), &limit->count, error);
+		return read_permits(entry, &limit->count, reader->error);
+	return ps_yaml_names(entry, NAMES("concurrency"), reader->error) &&
+	       ps_yaml_require(entry, "concurrency", reader->error) &&
+	       read_permits(ps_yaml_get(entry, "concurrency"), &limit->count, reader->error);
 }
 
-static bool share_lockout(struct penstock_rules *rules, const struct rule *rule, struct penstock_error *error)
+static bool share_lockout(const struct rule_reader *reader)
 {
+	const struct rule *rule = reader->rule;
 	struct lockout *lockout = &rule->guard->lockout;
-	const size_t size = strlen(rule->public.name) + sizeof LOCKOUT_SUFFIX;
-	char *name = ps_arena_take(&rules->arena, size);
+	char *name = ps_arena_take(&reader->rules->arena, strlen(rule->public.name) + sizeof LOCKOUT_SUFFIX);
 	if (!name)
-		return ps_out_of_memory(error);
-	snprintf(name, size, "%s" LOCKOUT_SUFFIX, rule->public.name);
+		return ps_out_of_memory(reader->error);
+	stpcpy(stpcpy(name, rule->public.name), LOCKOUT_SUFFIX);
 	lockout->named = (struct penstock_rule){ .name = name, .index = rule->public.index };
 	/* While the store is away, the rule's own limit decides what becomes of a request. */
 	lockout->shared = (struct penstock_shared_rule){ .rule = &lockout->named,
@@ -176,32 +165,31 @@ static bool share_lockout(struct penstock_rules *rules, const struct rule *rule,
 	return true;
 }
 
-bool ps_guard_read_sharing(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
-                           struct penstock_error *error)
+bool ps_guard_read_sharing(const struct rule_reader *reader)
 {
+	struct rule *rule = reader->rule;
 	struct guard_settings *guard = rule->guard;
 	if (rule->room && guard_locks_out(guard))
-		return ps_yaml_fail_name(ps_yaml_get(map, "block_for"), error,
+		return ps_yaml_fail_name(setting(reader, "block_for"), reader->error,
 		                         "`block_for` cannot go with a waiting room");
 	if (rule->has_rate)
-		return !guard_locks_out(guard) || share_lockout(rules, rule, error);
+		return !guard_locks_out(guard) || share_lockout(reader);
 	if (rule->room)
-		return ps_yaml_fail_name(ps_yaml_get(map, "on_refuse"), error,
+		return ps_yaml_fail_name(setting(reader, "on_refuse"), reader->error,
 		                         "a waiting room needs a rule with a `rate`");
 	const bool wants_sharing = rule->is_shared;
 	rule->is_shared = false;
 	if (!wants_sharing)
-		return forbid(map, NAMES("lease"), "is for shared rules, and this one is local", error);
+		return ps_rule_forbid(reader, NAMES("lease"), "is for shared rules, and this one is local");
 	if (!guard->has_gate || guard->gate.limit == PENSTOCK_AUTO || rule->public.shadow)
-		return forbid(
-		        map, NAMES("scope", "on_store_failure", "lease"),
+		return ps_rule_forbid(
+		        reader, NAMES("scope", "on_store_failure", "lease"),
 		        "does not apply: each node has its own breakers, and its own permits under `concurrency: auto` "
-		        "or in shadow mode",
-		        error);
-	if (!ps_yaml_get(map, "on_store_failure"))
+		        "or in shadow mode");
+	if (!setting(reader, "on_store_failure"))
 		rule->shared.on_failure = PENSTOCK_FAILURE_REFUSE;
 	guard->lease_ns = DEFAULT_LEASE_NS;
-	return ps_yaml_period(ps_yaml_get(map, "lease"), &guard->lease_ns, error) &&
+	return ps_yaml_period(setting(reader, "lease"), &guard->lease_ns, reader->error) &&
 	       (guard->lease_ns >= LEASE_NS_MIN ||
-	        ps_yaml_check(ps_yaml_get(map, "lease"), "must be at least 200ms", error));
+	        ps_yaml_check(setting(reader, "lease"), "must be at least 200ms", reader->error));
 }

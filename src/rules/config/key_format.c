@@ -22,7 +22,7 @@ static struct penstock_text take_part(struct penstock_text *key, bool *is_ip)
 		more = key->bytes[0] & 0x80;
 	}
 	*is_ip = header & 1;
-	const size_t length = header / 2 < key->length ? header / 2 : key->length;
+	const size_t length = least(header / 2, key->length);
 	const struct penstock_text part = text_head(*key, *is_ip && length < header / 2 ? 0 : length);
 	*key = text_from(*key, length);
 	return part;
@@ -41,7 +41,7 @@ static struct penstock_text format_address(const struct rule *rule, struct penst
 
 static size_t append(char *buffer, size_t length, size_t size, struct penstock_text text)
 {
-	const size_t room = size - 1 - length, taken = text.length < room ? text.length : room;
+	const size_t taken = least(text.length, size - 1 - length);
 	memcpy(buffer + length, text.bytes, taken);
 	return length + taken;
 }

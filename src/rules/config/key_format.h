@@ -6,8 +6,7 @@
 
 #define KEY_HEADER_MAX 10
 
-/* The key of all requests that lack a key attribute. An empty value counts as lacking, so no other key starts with 0.
- */
+/* The key of all requests whose key attribute is absent or empty. No other key starts with 0. */
 #define KEY_MISSING ((struct penstock_text){ "", 1 })
 
 /* The part of a value that counts for this rule. `block` is room for an address. */

@@ -1,17 +1,6 @@
 /* Reads a rule's limits: its own, and those of its overrides and tiers. */
 #include "rules/config/algorithm_names.h"
 #include "rules/config/read.h"
-#include "util/text.h"
-
-struct limit_reader {
-	struct penstock_rules *rules;
-	struct rule *rule;
-	const struct yaml_node *map; /* NULL for an operator's limit, which comes after the rule was read */
-	struct penstock_error *error;
-	struct penstock_limit common; /* the settings that all its limits start from */
-	const struct penstock_calendar *calendars[CALENDAR_MONTH + 1];
-	struct map known; /* the index of each distinct limit */
-};
 
 const char *const ps_algorithm_names[ALGORITHM_COUNT + 1] = { "token-bucket", "leaky-bucket", "sliding-window",
 	                                                      "fixed-window" };
@@ -27,7 +16,8 @@ enum {
 	BUCKETS = 1 << PENSTOCK_TOKEN_BUCKET | 1 << PENSTOCK_LEAKY_BUCKET,
 };
 
-static bool check_settings_apply(const struct limit_reader *reader, const struct yaml_node *map)
+static bool check_settings_apply(const struct rule_reader *reader, const struct yaml_node *map,
+                                 enum penstock_algorithm algorithm)
 {
 	static const struct {
 		const char *name;
@@ -43,14 +33,14 @@ static bool check_settings_apply(const struct limit_reader *reader, const struct
 	};
 	for (size_t i = 0; i < LENGTH_OF(table); i++) {
 		const struct yaml_node *yaml = ps_yaml_get(map, table[i].name);
-		if (yaml && !(table[i].algorithms >> reader->common.algorithm & 1))
+		if (yaml && !(table[i].algorithms >> algorithm & 1))
 			return ps_yaml_fail_name(yaml, reader->error, "`%s` is only for %s", yaml->name,
 			                         table[i].users);
 	}
 	return true;
 }
 
-static bool read_rate(const struct limit_reader *reader, const struct yaml_node *yaml, struct rate *rate,
+static bool read_rate(const struct rule_reader *reader, const struct yaml_node *yaml, struct rate *rate,
                       uint64_t *count)
 {
 	if (!ps_yaml_rate(yaml, rate, reader->error))
@@ -76,10 +66,9 @@ static bool read_max_wait(const struct yaml_node *yaml, int64_t *ns, struct pens
 	return true;
 }
 
-static bool read_ramp(struct limit_reader *reader, const struct yaml_node *yaml)
+static bool read_ramp(const struct rule_reader *reader, const struct yaml_node *yaml, struct penstock_ramp *ramp)
 {
 	struct penstock_error *error = reader->error;
-	struct penstock_ramp *ramp = &reader->common.ramp;
 	struct rate from;
 	if (!yaml)
 		return true;
@@ -92,32 +81,31 @@ static bool read_ramp(struct limit_reader *reader, const struct yaml_node *yaml)
 	       ps_yaml_period(ps_yaml_get(yaml, "over"), &ramp->over_ns, error);
 }
 
-static bool read_common(struct limit_reader *reader)
+/* The algorithm and its settings, which all of a rule's limits have in common. */
+static bool read_common(const struct rule_reader *reader, struct penstock_limit *common)
 {
-	const struct yaml_node *map = reader->map;
 	struct penstock_error *error = reader->error;
-	struct penstock_limit *common = &reader->common;
 	int algorithm = -1, first_request = false;
 	uint64_t slots = 0, cold_factor = 0;
-	if (!ps_yaml_choice(ps_yaml_get(map, "algorithm"), ps_algorithm_names, &algorithm, error))
+	if (!ps_yaml_choice(setting(reader, "algorithm"), ps_algorithm_names, &algorithm, error))
 		return false;
 	if (algorithm < 0)
-		return ps_yaml_fail(map, error, "%s", NO_ALGORITHM);
+		return ps_yaml_fail(reader->map, error, "%s", NO_ALGORITHM);
 	common->algorithm = (enum penstock_algorithm)(PENSTOCK_TOKEN_BUCKET + algorithm);
-	if (!check_settings_apply(reader, map) ||
-	    !read_max_wait(ps_yaml_get(map, "max_wait"), &common->max_wait_ns, error) ||
-	    !ps_yaml_integer(ps_yaml_get(map, "slots"), 1, PENSTOCK_SLOTS_MAX, &slots, error) ||
-	    !ps_yaml_choice(ps_yaml_get(map, "align"), NAMES("clock", "first-request"), &first_request, error) ||
-	    !ps_yaml_period(ps_yaml_get(map, "warmup"), &common->warmup_ns, error) ||
-	    !ps_yaml_integer(ps_yaml_get(map, "cold_factor"), 1, 1000, &cold_factor, error))
+	if (!check_settings_apply(reader, reader->map, common->algorithm) ||
+	    !read_max_wait(setting(reader, "max_wait"), &common->max_wait_ns, error) ||
+	    !ps_yaml_integer(setting(reader, "slots"), 1, PENSTOCK_SLOTS_MAX, &slots, error) ||
+	    !ps_yaml_choice(setting(reader, "align"), NAMES("clock", "first-request"), &first_request, error) ||
+	    !ps_yaml_period(setting(reader, "warmup"), &common->warmup_ns, error) ||
+	    !ps_yaml_integer(setting(reader, "cold_factor"), 1, 1000, &cold_factor, error))
 		return false;
 	common->slots = (uint32_t)slots;
 	common->cold_factor = (uint32_t)cold_factor;
 	common->from_first_request = first_request;
-	return read_ramp(reader, ps_yaml_get(map, "ramp"));
+	return read_ramp(reader, setting(reader, "ramp"), &common->ramp);
 }
 
-static bool choose_calendar(struct limit_reader *reader, enum calendar_unit unit, struct penstock_limit *limit)
+static bool choose_calendar(struct rule_reader *reader, enum calendar_unit unit, struct penstock_limit *limit)
 {
 	struct zone *zone = reader->rule->zone;
 	if (limit->algorithm != PENSTOCK_FIXED_WINDOW || limit->from_first_request || unit == CALENDAR_NONE ||
@@ -129,18 +117,19 @@ static bool choose_calendar(struct limit_reader *reader, enum calendar_unit unit
 	return limit->calendar || ps_out_of_memory(reader->error);
 }
 
-/* `node` is a rate, or a map with one. */
-static bool read_limit(struct limit_reader *reader, const struct yaml_node *yaml, struct penstock_limit *limit)
+/* `yaml` is a rate, or a map with one. *limit already holds the common settings. */
+static bool read_limit(struct rule_reader *reader, const struct yaml_node *yaml, struct penstock_limit *limit)
 {
 	struct penstock_error *error = reader->error;
 	const struct yaml_node *rate_yaml = yaml->kind == YAML_MAP ? ps_yaml_get(yaml, "rate") : yaml;
 	const struct yaml_node *capacity = ps_yaml_get(yaml, "capacity");
 	struct rate rate;
-	*limit = reader->common;
+	limit->capacity = 0;
+	limit->calendar = NULL;
 	if (!rate_yaml)
 		return ps_yaml_fail(yaml, error, "this needs a `rate`, such as 100/s");
 	if (!read_rate(reader, rate_yaml, &rate, &limit->count) || !choose_calendar(reader, rate.unit, limit) ||
-	    !ps_rule_read_amount(reader->rule, capacity, &limit->capacity, error) ||
+	    !ps_rule_read_amount(reader, capacity, &limit->capacity) ||
 	    !read_max_wait(ps_yaml_get(yaml, "max_wait"), &limit->max_wait_ns, error))
 		return false;
 	limit->period_ns = rate.period_ns;
@@ -148,77 +137,64 @@ static bool read_limit(struct limit_reader *reader, const struct yaml_node *yaml
 	       ps_yaml_check(capacity, "holds nothing; to refuse everything, write `rate: 0/s`", error);
 }
 
-/* Equal limits share an index, so 100,000 overrides are usually a handful of limits. */
-static bool intern_limit(struct limit_reader *reader, const struct yaml_node *yaml, const struct penstock_limit *limit,
-                         uint32_t *index)
+static bool check_limit(const struct rule_reader *reader, const struct yaml_node *yaml,
+                        const struct penstock_limit *limit)
 {
-	struct rule *rule = reader->rule;
-	const uint64_t identity[] = { limit->count, (uint64_t)limit->period_ns, limit->capacity,
-		                      (uint64_t)limit->max_wait_ns, limit->calendar != NULL };
-	*index = ps_map_add(&reader->known, &reader->rules->arena,
-	                    (struct penstock_text){ (const char *)identity, sizeof(identity) },
-	                    (uint32_t)rule->limit_count);
-	if (*index < rule->limit_count)
-		return true;
-	struct penstock_limit *kept = ARENA_APPEND(&reader->rules->arena, rule->limits, rule->limit_count);
-	if (*index == MAP_NONE || !kept)
-		return ps_out_of_memory(reader->error);
-	*kept = *limit;
-	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
+	const char *problem = penstock_limit_problem(limit);
 	return !problem || ps_yaml_fail(yaml, reader->error, "%s", problem);
 }
 
-static bool read_own_limit(struct limit_reader *reader)
-{
-	const struct rule *rule = reader->rule;
-	struct penstock_limit limit;
-	uint32_t index;
-	const bool is_read = rule->has_rate ? read_common(reader) && read_limit(reader, reader->map, &limit)
-	                                    : ps_guard_read_limit(rule, ps_yaml_get(reader->map, "concurrency"), &limit,
-	                                                          reader->error);
-	if (!is_read || !intern_limit(reader, reader->map, &limit, &index))
-		return false;
-	if (limit.count == PENSTOCK_UNLIMITED && limit.ramp.over_ns)
-		return ps_yaml_fail_name(ps_yaml_get(reader->map, "ramp"), reader->error,
-		                         "a ramp needs a rate to rise to");
-	if (limit.count && rule->fixed_cost > limit_capacity(&limit))
-		return ps_yaml_check(ps_yaml_get(reader->map, "cost"), "is more than the limit can ever hold",
-		                     reader->error);
-	return true;
-}
-
-static bool read_other_limit(struct limit_reader *reader, const struct yaml_node *entry, struct penstock_limit *limit)
+static bool read_own_limit(struct rule_reader *reader, struct penstock_limit *limit)
 {
 	if (!reader->rule->has_rate)
-		return ps_guard_read_limit(reader->rule, entry, limit, reader->error);
+		return ps_guard_read_limit(reader, setting(reader, "concurrency"), limit);
+	if (!read_common(reader, limit) || !read_limit(reader, reader->map, limit) ||
+	    !check_limit(reader, reader->map, limit))
+		return false;
+	if (limit->count == PENSTOCK_UNLIMITED && limit->ramp.over_ns)
+		return ps_yaml_fail_name(setting(reader, "ramp"), reader->error, "a ramp needs a rate to rise to");
+	return !limit->count || reader->rule->fixed_cost <= limit_capacity(limit) ||
+	       ps_yaml_check(setting(reader, "cost"), "is more than the limit can ever hold", reader->error);
+}
+
+bool ps_rule_read_other_limit(struct rule_reader *reader, const struct yaml_node *entry, struct penstock_limit *limit)
+{
+	if (!reader->rule->has_rate)
+		return ps_guard_read_limit(reader, entry, limit);
+	/* Start from the rule's own limit as the file gives it, since an operator may have replaced it. */
+	const struct penstock_rules *file = reader->rules;
+	while (file->base)
+		file = file->base;
+	*limit = file->rules[reader->rule->public.index].limits[0];
 	if (entry->kind == YAML_MAP && (!ps_yaml_names(entry, NAMES("rate", "capacity", "max_wait"), reader->error) ||
-	                                !check_settings_apply(reader, entry)))
+	                                !check_settings_apply(reader, entry, limit->algorithm)))
 		return false;
 	if (!read_limit(reader, entry, limit))
 		return false;
 	const struct penstock_ramp *ramp = &limit->ramp;
 	if (ramp->over_ns && compare_rates(limit->count, limit->period_ns, ramp->from_count, ramp->from_period_ns) <= 0)
 		limit->ramp = (struct penstock_ramp){ 0 };
+	return check_limit(reader, entry, limit);
+}
+
+/* Add a limit to the rule's list. Equal limits share an index, so 100,000 overrides are usually a handful of limits. */
+static bool intern_limit(struct rule_reader *reader, const struct penstock_limit *limit, uint32_t *index)
+{
+	struct rule *rule = reader->rule;
+	const uint64_t identity[] = { limit->count, (uint64_t)limit->period_ns, limit->capacity,
+		                      (uint64_t)limit->max_wait_ns, limit->calendar != NULL };
+	*index = ps_map_add(&reader->limit_indexes, &reader->rules->arena,
+	                    (struct penstock_text){ (const char *)identity, sizeof(identity) },
+	                    (uint32_t)rule->limit_count);
+	if (*index < rule->limit_count)
+		return true;
+	if (*index == MAP_NONE || !ARENA_APPEND(&reader->rules->arena, rule->limits, rule->limit_count))
+		return ps_out_of_memory(reader->error);
+	rule->limits[*index] = *limit;
 	return true;
 }
 
-bool ps_rule_read_other_limit(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *entry,
-                              struct penstock_limit *limit, struct penstock_error *error)
-{
-	struct limit_reader reader = { .rules = rules, .rule = rule, .error = error, .common = *rule->limit_template };
-	if (!read_other_limit(&reader, entry, limit))
-		return false;
-	const char *problem = rule->has_rate ? penstock_limit_problem(limit) : NULL;
-	return !problem || ps_yaml_fail(entry, error, "%s", problem);
-}
-
-static bool read_entry_limit(struct limit_reader *reader, const struct yaml_node *entry, uint32_t *index)
-{
-	struct penstock_limit limit;
-	return read_other_limit(reader, entry, &limit) && intern_limit(reader, entry, &limit, index);
-}
-
-static bool read_entry(struct limit_reader *reader, const struct yaml_node *entry, struct limit_table *table)
+static bool read_entry(struct rule_reader *reader, const struct yaml_node *entry, struct limit_table *table)
 {
 	struct arena *arena = &reader->rules->arena;
 	size_t known = table->terms.count;
@@ -229,10 +205,13 @@ static bool read_entry(struct limit_reader *reader, const struct yaml_node *entr
 	if (problem)
 		return ps_yaml_fail_name(entry, reader->error, "\"%.80s\" %s", entry->name, problem);
 	uint32_t *index = ARENA_APPEND(arena, table->limits, known);
-	return index ? read_entry_limit(reader, entry, index) : ps_out_of_memory(reader->error);
+	if (!index)
+		return ps_out_of_memory(reader->error);
+	struct penstock_limit limit;
+	return ps_rule_read_other_limit(reader, entry, &limit) && intern_limit(reader, &limit, index);
 }
 
-static bool read_table(struct limit_reader *reader, const struct yaml_node *map, uint32_t attribute,
+static bool read_table(struct rule_reader *reader, const struct yaml_node *map, uint32_t attribute,
                        struct limit_table **result)
 {
 	struct penstock_rules *rules = reader->rules;
@@ -251,10 +230,10 @@ static bool read_table(struct limit_reader *reader, const struct yaml_node *map,
 	return true;
 }
 
-static bool read_overrides(struct limit_reader *reader)
+static bool read_overrides(struct rule_reader *reader)
 {
 	struct rule *rule = reader->rule;
-	const struct yaml_node *overrides = ps_yaml_get(reader->map, "overrides");
+	const struct yaml_node *overrides = setting(reader, "overrides");
 	if (overrides && rule->public.key_count != 1)
 		return ps_yaml_fail_name(overrides, reader->error,
 		                         "`overrides` needs a `key` of one attribute; with any other key, name the "
@@ -262,10 +241,9 @@ static bool read_overrides(struct limit_reader *reader)
 	return !overrides || read_table(reader, overrides, rule->key[0], &rule->overrides);
 }
 
-static bool read_tiers(struct limit_reader *reader)
+static bool read_tiers(struct rule_reader *reader)
 {
-	struct rule *rule = reader->rule;
-	const struct yaml_node *tier = ps_yaml_get(reader->map, "tier"), *tiers = ps_yaml_get(reader->map, "tiers");
+	const struct yaml_node *tier = setting(reader, "tier"), *tiers = setting(reader, "tiers");
 	uint32_t attribute;
 	if (!tier && !tiers)
 		return true;
@@ -273,33 +251,25 @@ static bool read_tiers(struct limit_reader *reader)
 		return ps_yaml_fail_name(
 		        tier ? tier : tiers, reader->error,
 		        "`tier` names an attribute and `tiers` gives its values their limits; give both");
-	return ps_rule_read_attribute(reader->rules, rule, tier, &attribute, reader->error) &&
-	       read_table(reader, tiers, attribute, &rule->tiers);
+	return ps_rule_read_attribute(reader, tier, &attribute) &&
+	       read_table(reader, tiers, attribute, &reader->rule->tiers);
 }
 
-static bool check_zone_is_used(const struct limit_reader *reader)
+static bool check_zone_is_used(const struct rule_reader *reader)
 {
 	const struct rule *rule = reader->rule;
-	bool used = !rule->zone || rule->active || reader->common.ramp.over_ns;
+	bool used = !rule->zone || rule->active || rule->limits->ramp.over_ns;
 	for (size_t i = 0; i < LENGTH_OF(reader->calendars); i++)
 		used |= reader->calendars[i] != NULL;
-	return used ||
-	       ps_yaml_fail_name(ps_yaml_get(reader->map, "timezone"), reader->error,
-	                         "`timezone` has no effect here: it is for `active`, `ramp`, and a fixed window "
-	                         "by the day, week or month that is aligned to the clock");
+	return used || ps_rule_forbid(reader, NAMES("timezone"),
+	                              "has no effect here: it is for `active`, `ramp`, and a fixed window "
+	                              "by the day, week or month that is aligned to the clock");
 }
 
-bool ps_rule_read_limits(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
-                         struct penstock_error *error)
+bool ps_rule_read_limits(struct rule_reader *reader)
 {
-	struct limit_reader reader = { .rules = rules, .rule = rule, .map = map, .error = error };
-	if (!read_own_limit(&reader) || !read_overrides(&reader) || !read_tiers(&reader) ||
-	    !check_zone_is_used(&reader))
-		return false;
-	struct penstock_limit *template = ps_arena_take(&rules->arena, sizeof(*template));
-	if (!template)
-		return ps_out_of_memory(error);
-	*template = reader.common;
-	rule->limit_template = template;
-	return true;
+	struct penstock_limit own = { 0 };
+	uint32_t index;
+	return read_own_limit(reader, &own) && intern_limit(reader, &own, &index) && read_overrides(reader) &&
+	       read_tiers(reader) && check_zone_is_used(reader);
 }

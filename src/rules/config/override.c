@@ -23,11 +23,11 @@ struct penstock_text ps_operator_value(const char *attribute, const char *text)
 
 struct penstock_text ps_key_of_values(const struct penstock_rule *rule, const char *const *values, struct arena *arena)
 {
-	const struct attribute_value *spelled[KEY_ATTRIBUTES_MAX] = { 0 };
+	const struct attribute_value *normal[KEY_ATTRIBUTES_MAX] = { 0 };
 	for (size_t i = 0; i < rule->key_count; i++)
-		spelled[i] = ps_value_new(arena, ps_attribute_kind(penstock_text(rule->key[i])),
-		                          ps_operator_value(rule->key[i], values[i]));
-	return key_build(rule_of(rule), spelled, rule->key_count, arena);
+		normal[i] = ps_value_new(arena, ps_attribute_kind(penstock_text(rule->key[i])),
+		                         ps_operator_value(rule->key[i], values[i]));
+	return key_build(rule_of(rule), normal, rule->key_count, arena);
 }
 
 struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
@@ -70,11 +70,11 @@ static bool read_limit(struct penstock_rules *rules, struct rule *rule, const st
 	if (!rule->has_rate && (!rule->guard->has_gate || rule->guard->gate.limit == PENSTOCK_AUTO))
 		return ps_yaml_fail(&entry, error, "`%s` has no rate or fixed concurrency to override",
 		                    rule->public.name);
-	return ps_rule_read_other_limit(rules, rule, &entry, limit, error);
+	return ps_rule_read_other_limit(&(struct rule_reader){ rules, rule, .error = error }, &entry, limit);
 }
 
 /* Give a derived rule its own copy of the limits, with room for overrides. */
-static bool own_limits(struct penstock_rules *rules, struct rule *rule)
+static bool copy_limits(struct penstock_rules *rules, struct rule *rule)
 {
 	if (rule->limits != rules->base->rules[rule->public.index].limits)
 		return true;
@@ -160,7 +160,7 @@ bool ps_rules_override(struct penstock_rules *derived, const struct limit_overri
 	struct penstock_limit limit = { 0 };
 	if (!read_limit(derived, rule, override, &limit, error))
 		return false;
-	if (!own_limits(derived, rule))
+	if (!copy_limits(derived, rule))
 		return ps_out_of_memory(error);
 	const uint32_t index = override->key.length || override->digest ? override_key(derived, rule, override)
 	                                                                : replace_default(rule, &limit);

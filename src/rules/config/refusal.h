@@ -11,7 +11,7 @@ struct refusal_header {
 /* A redirect arrives here as a status and a Location header. */
 struct refusal {
 	unsigned status; /* 0 for the verdict's usual status */
-	const struct refusal_header *headers;
+	struct refusal_header *headers;
 	size_t header_count;
 	const char *content_type;  /* NULL if the rule gives no body: send the usual one */
 	struct penstock_text body; /* a template */

@@ -27,21 +27,20 @@ static bool read_per_ip(const struct yaml_node *yaml, struct room_settings *room
 	       ps_yaml_check(yaml, "is not a number of tickets above 0 in a period, such as 20/min", error);
 }
 
-static bool ask_for_attributes(struct penstock_rules *rules, const struct yaml_node *yaml,
-                               const struct room_settings *room, struct penstock_error *error)
+static bool ask_for_attributes(const struct rule_reader *reader, const struct yaml_node *yaml, bool reads_ip)
 {
-	const char *const *names =
-	        NAMES(PENSTOCK_TICKET, "header.cookie", FETCH_DESTINATION, room->per_ip.count ? "ip" : NULL);
-	for (; *names; names++)
-		if (ps_matcher_attribute(rules->matcher, *names, yaml, error) == NO_ATTRIBUTE)
+	const char *const *names = NAMES(PENSTOCK_TICKET, "header.cookie", FETCH_DESTINATION, reads_ip ? "ip" : NULL);
+	for (uint32_t number; *names; names++)
+		if (!ps_matcher_attribute(reader->rules->matcher, *names, yaml, &number, reader->error))
 			return false;
 	return true;
 }
 
-bool ps_room_settings_read(struct penstock_rules *rules, struct rule *rule, const struct yaml_node *map,
-                           struct penstock_error *error)
+bool ps_room_settings_read(const struct rule_reader *reader)
 {
-	const struct yaml_node *yaml = ps_yaml_get(ps_yaml_get(map, "on_refuse"), "waiting_room");
+	struct rule *rule = reader->rule;
+	struct penstock_error *error = reader->error;
+	const struct yaml_node *yaml = ps_yaml_get(setting(reader, "on_refuse"), "waiting_room");
 	bool wanted = yaml;
 	if (yaml && yaml->kind == YAML_TEXT) {
 		if (!ps_yaml_bool(yaml, &wanted, error))
@@ -51,10 +50,7 @@ bool ps_room_settings_read(struct penstock_rules *rules, struct rule *rule, cons
 	}
 	if (!wanted)
 		return true;
-	if (!rule->limit_count)
-		return ps_yaml_fail_name(yaml, error,
-		                         "a `waiting_room` lets visitors in at a `rate`, which this rule lacks");
-	struct room_settings *room = ps_arena_zeroed(&rules->arena, 1, sizeof(*room));
+	struct room_settings *room = ps_arena_zeroed(&reader->rules->arena, 1, sizeof(*room));
 	if (!room)
 		return ps_out_of_memory(error);
 	rule->room = room;
@@ -63,8 +59,8 @@ bool ps_room_settings_read(struct penstock_rules *rules, struct rule *rule, cons
 	return ps_yaml_time(ps_yaml_get(yaml, "opens_at"), rule->zone, &room->opens_ns, error) &&
 	       read_keep(ps_yaml_get(yaml, "keep_place"), room, error) &&
 	       read_per_ip(ps_yaml_get(yaml, "tickets_per_ip"), room, error) &&
-	       (!page || ps_refusal_read_file(page, &rules->arena, &room->page, error)) &&
-	       ask_for_attributes(rules, yaml, room, error);
+	       (!page || ps_refusal_read_file(reader, page, &room->page)) &&
+	       ask_for_attributes(reader, yaml, room->per_ip.count);
 }
 
 const struct room_settings *ps_rule_room(const struct penstock_rule *rule)

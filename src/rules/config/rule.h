@@ -56,8 +56,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	struct guard_settings *guard;  /* or NULL */
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
-	const struct penstock_limit *limit_template; /* the algorithm and its settings, which every limit starts from */
-	size_t file_limit_count;                     /* the limits after these are an operator's overrides */
+	size_t file_limit_count;    /* the limits after these are an operator's overrides */
 	int64_t *inherits_until_ns; /* per override: until this Unix time, earlier use may still count */
 	uint32_t default_limit;     /* 0, or the index of the override that replaces the rule's own limit */
 	struct limit_table *overrides, *tiers;

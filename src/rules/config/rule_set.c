@@ -7,18 +7,6 @@
 #include "core/limiter/keyed_limiter.h"
 #include "rules/config/read.h"
 
-static bool check_name_is_new(struct penstock_rules *rules, struct map *names, const struct rule *rule,
-                              const struct yaml_node *items, struct penstock_error *error)
-{
-	const uint32_t first =
-	        ps_map_add(names, &rules->arena, penstock_text(rule->public.name), (uint32_t)rule->public.index);
-	if (first == MAP_NONE)
-		return ps_out_of_memory(error);
-	return first == rule->public.index ||
-	       ps_yaml_fail(ps_yaml_get(&items[rule->public.index], "name"), error,
-	                    "the rule on line %u is named `%s` too", items[first].line, rule->public.name);
-}
-
 static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node *list, struct penstock_error *error)
 {
 	if (list && list->kind != YAML_LIST && list->kind != YAML_EMPTY)
@@ -32,9 +20,15 @@ static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node 
 	for (size_t i = 0; i < rules->count; i++) {
 		struct rule *rule = &rules->rules[i];
 		rule->public.index = i;
-		if (!ps_rule_read(rules, rule, &items[i], error) ||
-		    !check_name_is_new(rules, &names, rule, items, error))
+		if (!ps_rule_read(&(struct rule_reader){ rules, rule, &items[i], .error = error }))
 			return false;
+		const uint32_t first = ps_map_add(&names, &rules->arena, penstock_text(rule->public.name), (uint32_t)i);
+		if (first == MAP_NONE)
+			return ps_out_of_memory(error);
+		if (first != i)
+			return ps_yaml_fail(ps_yaml_get(&items[i], "name"), error,
+			                    "the rule on line %u is named `%s` too", items[first].line,
+			                    rule->public.name);
 		rule->file_limit_count = rule->limit_count;
 		rules->keyed_count += rule->public.key_count > 0;
 		covering_all +=

@@ -11,11 +11,11 @@ bool ps_parse_status(struct penstock_text text, unsigned *status)
 	return true;
 }
 
-static const char *add_statuses(struct statuses *set, const char *text)
+static const char *add_statuses(struct penstock_text text, struct statuses *set)
 {
-	const bool is_class = text[0] >= '1' && text[0] <= '5' && text_is(penstock_text(text + 1), "xx");
-	unsigned first = is_class ? (unsigned)(text[0] - '0') * 100 : 0;
-	if (!is_class && !ps_parse_status(penstock_text(text), &first))
+	const bool is_class = text.bytes[0] >= '1' && text.bytes[0] <= '5' && text_is(text_from(text, 1), "xx");
+	unsigned first = is_class ? (unsigned)(text.bytes[0] - '0') * 100 : 0;
+	if (!is_class && !ps_parse_status(text, &first))
 		return "is not a status such as 401, or a class such as 2xx";
 	for (unsigned status = first; status < first + (is_class ? 100 : 1); status++)
 		statuses_add(set, status);
@@ -25,11 +25,8 @@ static const char *add_statuses(struct statuses *set, const char *text)
 bool ps_yaml_statuses(const struct yaml_node *yaml, struct statuses *set, struct penstock_error *error)
 {
 	size_t count;
-	const struct yaml_node *items = ps_yaml_items(yaml, &count);
-	for (size_t i = 0; i < count; i++) {
-		const char *text = "";
-		if (!ps_yaml_text(&items[i], &text, error) || !ps_yaml_check(&items[i], add_statuses(set, text), error))
+	for (const struct yaml_node *item = ps_yaml_items(yaml, &count); count--; item++)
+		if (!YAML_READ_WITH(add_statuses, item, set, error))
 			return false;
-	}
 	return true;
 }

@@ -96,24 +96,19 @@ static bool add_name(struct attribute_table *table, struct arena *arena, struct 
 	return ps_map_add(numbers, arena, name, number) != MAP_NONE;
 }
 
-uint32_t ps_attribute_add(struct attribute_table *table, struct arena *arena, const char *name,
-                          const struct yaml_node *place, struct penstock_error *error)
+bool ps_attribute_add(struct attribute_table *table, struct arena *arena, const char *name,
+                      const struct yaml_node *place, uint32_t *number, struct penstock_error *error)
 {
-	const char *problem = name_problem(penstock_text(name));
-	if (problem) {
-		ps_yaml_fail_name(place, error, "%s", problem);
-		return NO_ATTRIBUTE;
-	}
+	const char *problem = name_problem(penstock_text(name)), *source = penstock_attribute_source(name);
+	if (problem)
+		return ps_yaml_fail_name(place, error, "%s", problem);
 	if (table->is_gateway_only && !check_spelling(penstock_text(name), place, error))
-		return NO_ATTRIBUTE;
-	const char *source = penstock_attribute_source(name);
-	if (source && ps_attribute_add(table, arena, source, place, error) == NO_ATTRIBUTE)
-		return NO_ATTRIBUTE;
+		return false;
+	if (source && !ps_attribute_add(table, arena, source, place, number, error))
+		return false;
 	table->numbers.any_case = true;
-	const uint32_t number = ps_map_add(&table->numbers, arena, penstock_text(name), (uint32_t)table->count);
-	if (number == MAP_NONE || (number == table->count && !add_name(table, arena, penstock_text(name)))) {
-		ps_out_of_memory(error);
-		return NO_ATTRIBUTE;
-	}
-	return number;
+	*number = ps_map_add(&table->numbers, arena, penstock_text(name), (uint32_t)table->count);
+	if (*number == MAP_NONE || (*number == table->count && !add_name(table, arena, penstock_text(name))))
+		return ps_out_of_memory(error);
+	return true;
 }

@@ -23,10 +23,19 @@ enum attribute_kind {
 enum attribute_kind ps_attribute_kind(struct penstock_text name);
 bool ps_attribute_is_http(struct penstock_text name);
 
+/* Whether the text is one or more ASCII letters, digits and `signs`. */
+static inline bool is_plain_word(struct penstock_text text, const char *signs)
+{
+	for (size_t i = 0; i < text.length; i++)
+		if (!is_letter(text.bytes[i]) && !is_digit(text.bytes[i]) &&
+		    !text_has(penstock_text(signs), text.bytes[i]))
+			return false;
+	return text.length;
+}
+
 /* A zeroed table is empty. */
 struct attribute_table {
-	bool is_gateway_only; /* a name that is one typo away from an HTTP attribute would never match, so it is refused
-	                       */
+	bool is_gateway_only; /* refuse a name that is one typo away from an HTTP attribute: it would never match */
 	struct penstock_text *names; /* as first written */
 	enum attribute_kind *kinds;
 	size_t count;
@@ -35,6 +44,6 @@ struct attribute_table {
 };
 
 /* Give a number to the attribute, and to the one that it is derived from, such as `path` for query.NAME. An error
- * points at `place`. Returns: the number, or NO_ATTRIBUTE with *error set. */
-uint32_t ps_attribute_add(struct attribute_table *table, struct arena *arena, const char *name,
-                          const struct yaml_node *place, struct penstock_error *error);
+ * points at `place`. */
+bool ps_attribute_add(struct attribute_table *table, struct arena *arena, const char *name,
+                      const struct yaml_node *place, uint32_t *number, struct penstock_error *error);

@@ -92,9 +92,9 @@ struct matcher {
 
 struct matcher *ps_matcher_new(struct penstock_error *error);
 
-/* Returns: the attribute's number, or NO_ATTRIBUTE. */
-uint32_t ps_matcher_attribute(struct matcher *matcher, const char *name, const struct yaml_node *place,
-                              struct penstock_error *error);
+/* As ps_attribute_add. */
+bool ps_matcher_attribute(struct matcher *matcher, const char *name, const struct yaml_node *place, uint32_t *number,
+                          struct penstock_error *error);
 
 /* Add the `match` and `unless` of a map. `owner` is the caller's number for it, and must rise from call to call. A
  * selector with NO_OWNER is tested only by ps_match_grants. Returns: the selector's number, or MAP_NONE. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "rules/match/matcher.h"
-#include "util/text.h"
+#include "util/buffer.h"
 
 struct matcher *ps_matcher_new(struct penstock_error *error)
 {
@@ -33,19 +33,17 @@ static bool add_number(struct matcher *matcher, struct id_list *numbers, uint32_
 	return item || ps_out_of_memory(error);
 }
 
-uint32_t ps_matcher_attribute(struct matcher *matcher, const char *name, const struct yaml_node *place,
-                              struct penstock_error *error)
+bool ps_matcher_attribute(struct matcher *matcher, const char *name, const struct yaml_node *place, uint32_t *number,
+                          struct penstock_error *error)
 {
-	const uint32_t attribute = ps_attribute_add(&matcher->attributes, &matcher->arena, name, place, error);
-	while (attribute != NO_ATTRIBUTE && matcher->index_count < matcher->attributes.count) {
-		struct attribute_index *index = ARENA_APPEND(&matcher->arena, matcher->indexes, matcher->index_count);
-		if (!index) {
-			ps_out_of_memory(error);
-			return NO_ATTRIBUTE;
-		}
-		index->terms.kind = matcher->attributes.kinds[matcher->index_count - 1];
+	if (!ps_attribute_add(&matcher->attributes, &matcher->arena, name, place, number, error))
+		return false;
+	for (size_t i = matcher->index_count; i < matcher->attributes.count; i++) {
+		if (!ARENA_APPEND(&matcher->arena, matcher->indexes, matcher->index_count))
+			return ps_out_of_memory(error);
+		matcher->indexes[i].terms.kind = matcher->attributes.kinds[i];
 	}
-	return attribute;
+	return true;
 }
 
 void ps_matcher_note_stars(struct matcher *matcher, const struct term_index *terms)
@@ -124,29 +122,19 @@ static bool add_alternative(struct matcher *matcher, uint32_t number, const stru
 	       (terms->kind != ATTRIBUTE_PATH || read_captures(matcher, alternative, term.text, item, error));
 }
 
-/* Conditions that are written alike get one number. Returns: that, or MAP_NONE. */
+/* Conditions that are written alike get one number. Returns: that, or MAP_NONE if memory ran out. */
 static uint32_t number_condition(struct matcher *matcher, uint32_t attribute, const struct yaml_node *items,
-                                 size_t count, struct penstock_error *error)
+                                 size_t count)
 {
-	size_t length = sizeof(attribute);
-	for (size_t i = 0; i < count; i++) {
-		const char *text = "";
-		if (!ps_yaml_text(&items[i], &text, error))
-			return MAP_NONE;
-		length += strlen(text) + 1;
-	}
-	char *key = malloc(length);
-	uint32_t number = MAP_NONE;
-	if (key) {
-		char *end = mempcpy(key, &attribute, sizeof(attribute));
-		for (size_t i = 0; i < count; i++)
-			end = stpcpy(end, items[i].text) + 1;
-		number = ps_map_add(&matcher->condition_numbers, &matcher->arena, (struct penstock_text){ key, length },
-		                    (uint32_t)matcher->condition_count);
-	}
-	free(key);
-	if (number == MAP_NONE)
-		ps_out_of_memory(error);
+	struct buffer key = { 0 };
+	buffer_append_bytes(&key, &attribute, sizeof(attribute));
+	for (size_t i = 0; i < count; i++)
+		buffer_append_bytes(&key, items[i].text, strlen(items[i].text) + 1);
+	const uint32_t next = (uint32_t)matcher->condition_count;
+	const uint32_t number =
+	        key.failed ? MAP_NONE
+	                   : ps_map_add(&matcher->condition_numbers, &matcher->arena, buffer_text(&key), next);
+	ps_buffer_free(&key);
 	return number;
 }
 
@@ -183,18 +171,17 @@ static bool add_condition(struct matcher *matcher, const struct yaml_node *entry
 	if (!count)
 		return ps_yaml_fail_name(entry, error, "`%.60s` needs a value to match; \"*\" matches any",
 		                         entry->name);
-	const uint32_t attribute = ps_matcher_attribute(matcher, entry->name, entry, error);
-	const uint32_t number =
-	        attribute == NO_ATTRIBUTE ? MAP_NONE : number_condition(matcher, attribute, items, count, error);
-	return number != MAP_NONE &&
-	       (number < matcher->condition_count || new_condition(matcher, attribute, items, count, error)) &&
+	uint32_t attribute;
+	if (!ps_matcher_attribute(matcher, entry->name, entry, &attribute, error))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (!ps_yaml_is_text(&items[i], error))
+			return false;
+	const uint32_t number = number_condition(matcher, attribute, items, count);
+	if (number == MAP_NONE)
+		return ps_out_of_memory(error);
+	return (number < matcher->condition_count || new_condition(matcher, attribute, items, count, error)) &&
 	       add_number(matcher, clause, number, error);
-}
-
-static bool is_unknown_yet(const struct matcher *matcher, const struct yaml_node *entry)
-{
-	const enum attribute_kind kind = ps_attribute_kind(penstock_text(entry->name));
-	return matcher->is_prefilter && (kind == ATTRIBUTE_BODY || kind == ATTRIBUTE_JWT);
 }
 
 static bool read_clause(struct matcher *matcher, const struct yaml_node *map, struct id_list *clause,
@@ -202,9 +189,12 @@ static bool read_clause(struct matcher *matcher, const struct yaml_node *map, st
 {
 	if (!ps_yaml_map(map, error))
 		return false;
-	for (uint32_t i = 0; map && i < map->count; i++)
-		if (!is_unknown_yet(matcher, &map->items[i]) && !add_condition(matcher, &map->items[i], clause, error))
+	for (uint32_t i = 0; map && i < map->count; i++) {
+		const enum attribute_kind kind = ps_attribute_kind(penstock_text(map->items[i].name));
+		const bool is_unknown_yet = matcher->is_prefilter && (kind == ATTRIBUTE_BODY || kind == ATTRIBUTE_JWT);
+		if (!is_unknown_yet && !add_condition(matcher, &map->items[i], clause, error))
 			return false;
+	}
 	return true;
 }
 

@@ -48,11 +48,7 @@ static const char *segment_problem(struct penstock_text segment)
 	const struct penstock_text before = text_cut(&rest, '{');
 	const bool closed = text_has(rest, '}');
 	const struct penstock_text name = text_cut(&rest, '}');
-	bool valid = closed && name.length && !text_has(before, '}');
-	for (size_t i = 0; i < name.length; i++)
-		valid &= is_letter(name.bytes[i]) || is_digit(name.bytes[i]) || name.bytes[i] == '_' ||
-		         name.bytes[i] == '-';
-	if (!valid)
+	if (!closed || !is_plain_word(name, "-_") || text_has(before, '}'))
 		return "needs a name of letters, digits, - and _ between { and }";
 	if (text_has(segment, '*') || text_has(rest, '{') || text_has(rest, '}'))
 		return "has a {NAME} that shares its segment with another wildcard";

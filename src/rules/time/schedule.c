@@ -14,8 +14,7 @@ static int weekday_named(struct penstock_text name)
 	};
 	name = text_trim(name);
 	for (int day = 0; day < 7; day++)
-		if (name.length >= 3 && name.length <= strlen(days[day]) &&
-		    text_equal_any_case(name, text_head(penstock_text(days[day]), name.length)))
+		if (name.length >= 3 && text_starts_any_case(penstock_text(days[day]), name))
 			return day;
 	return -1;
 }
@@ -52,12 +51,19 @@ static const char *parse_hours(struct penstock_text text, struct weekly_hours *h
 	return hours->length_ns ? NULL : "ends when it starts; a whole day is 00:00-24:00";
 }
 
-bool ps_schedule_read(const struct yaml_node *yaml, struct arena *arena, struct schedule *schedule,
-                      struct penstock_error *error)
+bool ps_schedule_read(const struct yaml_node *yaml, struct zone *zone, struct arena *arena,
+                      const struct schedule **result, struct penstock_error *error)
 {
+	if (!yaml)
+		return true;
+	struct schedule *schedule = ps_arena_take(arena, sizeof(*schedule));
+	if (!schedule)
+		return ps_out_of_memory(error);
+	*schedule = (struct schedule){ .until_ns = INT64_MAX, .zone = zone };
+	*result = schedule;
 	const struct yaml_node *until = ps_yaml_get(yaml, "until");
-	schedule->until_ns = INT64_MAX;
-	if (!ps_yaml_names(yaml, NAMES("from", "until", "hours", "timezone"), error) ||
+	if (!ps_zone_read(ps_yaml_get(yaml, "timezone"), arena, &schedule->zone, error) ||
+	    !ps_yaml_names(yaml, NAMES("from", "until", "hours", "timezone"), error) ||
 	    !ps_yaml_time(ps_yaml_get(yaml, "from"), schedule->zone, &schedule->from_ns, error) ||
 	    !ps_yaml_time(until, schedule->zone, &schedule->until_ns, error))
 		return false;
@@ -66,11 +72,9 @@ bool ps_schedule_read(const struct yaml_node *yaml, struct arena *arena, struct 
 	size_t count;
 	for (const struct yaml_node *item = ps_yaml_items(ps_yaml_get(yaml, "hours"), &count); count--; item++) {
 		struct weekly_hours *hours = ARENA_APPEND(arena, schedule->hours, schedule->hours_count);
-		const char *text = "";
 		if (!hours)
 			return ps_out_of_memory(error);
-		if (!ps_yaml_text(item, &text, error) ||
-		    !ps_yaml_check(item, parse_hours(penstock_text(text), hours), error))
+		if (!YAML_READ_WITH(parse_hours, item, hours, error))
 			return false;
 	}
 	return until || schedule->hours_count || ps_yaml_get(yaml, "from") ||
@@ -83,6 +87,7 @@ bool ps_schedule_is_active(const struct schedule *schedule, int64_t unix_ns)
 		return false;
 	if (!schedule->hours_count)
 		return true;
+	/* 1970 began on a Thursday. A further week keeps the result above 0 in every zone. */
 	const int64_t since_a_monday = ps_zone_local_ns(schedule->zone, unix_ns) + 10 * PENSTOCK_DAY;
 	for (size_t i = 0; i < schedule->hours_count; i++) {
 		const struct weekly_hours *hours = &schedule->hours[i];

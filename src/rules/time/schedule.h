@@ -15,8 +15,8 @@ struct schedule {
 	struct zone *zone;
 };
 
-/* Set schedule->zone first. */
-bool ps_schedule_read(const struct yaml_node *yaml, struct arena *arena, struct schedule *schedule,
-                      struct penstock_error *error);
+/* `zone` is the rule's, which the setting may replace by its own. A NULL node leaves *result as it is. */
+bool ps_schedule_read(const struct yaml_node *yaml, struct zone *zone, struct arena *arena,
+                      const struct schedule **result, struct penstock_error *error);
 
 bool ps_schedule_is_active(const struct schedule *schedule, int64_t unix_ns);

@@ -22,14 +22,14 @@ enum {
 struct zone {
 	struct tzif rules;
 	const char *name;
-	_Atomic uint64_t cache; /* above: the Unix second plus 1; low 20 bits: its offset plus a day */
+	_Atomic uint64_t cache; /* high bits: the Unix second plus 1. Low 20 bits: its offset plus a day */
 };
 
 struct calendar {
 	struct penstock_calendar public;
 	struct zone *zone;
 	enum calendar_unit unit;
-	_Atomic uint64_t cache; /* above: the second at which a window ends; low 24 bits: for how long before that */
+	_Atomic uint64_t cache; /* high bits: the second when a window ends. Low 24: how many before it are in it */
 };
 
 /* +08:00, +0800 or +08. */
@@ -117,11 +117,10 @@ static int64_t first_reaching(const struct zone *zone, int64_t local_s, int64_t 
 
 bool ps_yaml_time(const struct yaml_node *yaml, struct zone *zone, int64_t *unix_ns, struct penstock_error *error)
 {
-	const char *text = NULL;
 	bool has_offset;
-	if (!ps_yaml_text(yaml, &text, error) || !text)
+	if (!yaml || !ps_yaml_is_text(yaml, error))
 		return !yaml;
-	if (!ps_yaml_check(yaml, ps_parse_time(penstock_text(text), unix_ns, &has_offset), error))
+	if (!ps_yaml_check(yaml, ps_parse_time(penstock_text(yaml->text), unix_ns, &has_offset), error))
 		return false;
 	if (has_offset)
 		return true;

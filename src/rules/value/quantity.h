@@ -14,8 +14,7 @@ const char *ps_parse_amount(struct penstock_text text, struct penstock_amount *a
 /* The amount in units of 10^-decimals, if that is whole and at most PENSTOCK_COUNT_MAX. */
 const char *ps_amount_scale(struct penstock_amount amount, unsigned decimals, uint64_t *units);
 
-/* Decimal seconds with no unit, such as a Unix time, up to PENSTOCK_TIME_MAX. Digits past the nanosecond are dropped.
- */
+/* Decimal seconds with no unit, such as a Unix time, up to PENSTOCK_TIME_MAX. It rounds down to a nanosecond. */
 const char *ps_parse_seconds(struct penstock_text text, int64_t *ns);
 
 /* 250ms, 1.5s, 10min, 1h30m: ns, us, ms, s, m or min, h, d or day, week, month (30 days), year (365 days). */

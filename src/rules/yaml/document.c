@@ -29,7 +29,7 @@ struct yaml_reader {
 	yaml_parser_t parser;
 	yaml_event_t event;
 	size_t size; /* nodes so far, with aliases expanded; long text counts as several */
-	bool exhausted, has_tags;
+	bool has_tags;
 
 	struct yaml_node *stack; /* the items of every list and map that is still open */
 	size_t stack_count, stack_capacity;
@@ -43,12 +43,6 @@ struct yaml_reader {
 enum {
 	TEXT_BYTES_PER_NODE = 64
 };
-
-static bool out_of_memory(struct yaml_reader *reader)
-{
-	reader->exhausted = true;
-	return ps_out_of_memory(reader->error);
-}
 
 static struct yaml_node node_at(const struct yaml_reader *reader, yaml_mark_t mark)
 {
@@ -119,7 +113,7 @@ static bool next_event(struct yaml_reader *reader)
 	if (parsed)
 		return true;
 	if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
-		return out_of_memory(reader);
+		return ps_out_of_memory(reader->error);
 	const struct yaml_node place = node_at(reader, parser->error == YAML_READER_ERROR
 	                                                       ? mark_of_offset(reader->source, parser->problem_offset)
 	                                                       : parser->problem_mark);
@@ -151,7 +145,7 @@ static struct env_reference variable_at(const char *text)
 	const char *end = text + 2;
 	while (is_letter(*end) || is_digit(*end) || *end == '_')
 		end++;
-	variable.name = (struct penstock_text){ text + 2, (size_t)(end - text - 2) };
+	variable.name = text_between(text + 2, end);
 	if (end[0] == ':' && end[1] == '-') {
 		variable.fallback = (struct penstock_text){ end + 2, strcspn(end + 2, "{}") };
 		end += 2 + variable.fallback.length;
@@ -203,7 +197,7 @@ static bool read_scalar(struct yaml_reader *reader, struct yaml_node *yaml, bool
 	yaml->kind = YAML_TEXT;
 	const size_t length = expand(reader, raw.bytes, NULL, yaml);
 	if (reader->document->arena.exhausted)
-		return out_of_memory(reader);
+		return ps_out_of_memory(reader->error);
 	if (yaml->kind == YAML_UNSET)
 		return true;
 	if (length > DOCUMENT_BYTES_MAX)
@@ -214,7 +208,7 @@ static bool read_scalar(struct yaml_reader *reader, struct yaml_node *yaml, bool
 	yaml->text = text;
 	if (text)
 		expand(reader, raw.bytes, text, yaml);
-	return !reader->document->arena.exhausted || out_of_memory(reader);
+	return !reader->document->arena.exhausted || ps_out_of_memory(reader->error);
 }
 
 static bool read_alias(struct yaml_reader *reader, struct yaml_node *yaml)
@@ -236,7 +230,7 @@ static bool push(struct yaml_reader *reader, struct yaml_node item)
 		const size_t room = reader->stack_capacity ? 2 * reader->stack_capacity : 64;
 		struct yaml_node *stack = reallocarray(reader->stack, room, sizeof(*stack));
 		if (!stack)
-			return out_of_memory(reader);
+			return ps_out_of_memory(reader->error);
 		reader->stack = stack;
 		reader->stack_capacity = room;
 	}
@@ -249,15 +243,13 @@ static bool read_node(struct yaml_reader *reader, struct yaml_node *yaml, unsign
 static bool read_entry(struct yaml_reader *reader, struct yaml_node *entry, unsigned depth)
 {
 	struct yaml_node name;
-	const char *text = NULL;
 	if (!read_node(reader, &name, depth, true))
 		return false;
 	if (name.kind == YAML_LIST || name.kind == YAML_MAP)
 		return ps_yaml_fail(&name, reader->error, "expected a name; quote text that starts with { or [");
-	if (!ps_yaml_text(&name, &text, reader->error) || !next_event(reader) ||
-	    !read_node(reader, entry, depth, false))
+	if (!ps_yaml_is_text(&name, reader->error) || !next_event(reader) || !read_node(reader, entry, depth, false))
 		return false;
-	entry->name = text;
+	entry->name = name.text;
 	entry->name_line = name.line;
 	entry->name_column = name.column;
 	return true;
@@ -267,15 +259,14 @@ static bool read_entry(struct yaml_reader *reader, struct yaml_node *entry, unsi
 static bool merge(struct yaml_reader *reader, const struct yaml_node *merged, struct map *names, struct arena *arena)
 {
 	size_t count;
-	const struct yaml_node *maps = ps_yaml_items(merged, &count);
-	for (const struct yaml_node *map = maps; count--; map++) {
+	for (const struct yaml_node *map = ps_yaml_items(merged, &count); count--; map++) {
 		if (!ps_yaml_map(map, reader->error))
 			return false;
 		for (uint32_t i = 0; i < map->count; i++) {
 			const uint32_t next = (uint32_t)reader->stack_count;
 			const uint32_t place = ps_map_add(names, arena, penstock_text(map->items[i].name), next);
 			if (place == MAP_NONE)
-				return out_of_memory(reader);
+				return ps_out_of_memory(reader->error);
 			if (place == next && !push(reader, map->items[i]))
 				return false;
 		}
@@ -291,7 +282,7 @@ static bool resolve_names(struct yaml_reader *reader, size_t first, struct arena
 		const struct yaml_node *entry = &reader->stack[i];
 		const uint32_t earlier = ps_map_add(&names, arena, penstock_text(entry->name), (uint32_t)i);
 		if (earlier == MAP_NONE)
-			return out_of_memory(reader);
+			return ps_out_of_memory(reader->error);
 		if (earlier != i)
 			return ps_yaml_fail_name(entry, reader->error,
 			                         "`%.60s` is given twice; the first is on line %u", entry->name,
@@ -310,14 +301,14 @@ static bool resolve_names(struct yaml_reader *reader, size_t first, struct arena
 static bool close_collection(struct yaml_reader *reader, struct yaml_node *yaml, size_t first)
 {
 	struct arena arena = { 0 };
-	const bool settled = yaml->kind == YAML_LIST || resolve_names(reader, first, &arena);
+	const bool is_resolved = yaml->kind == YAML_LIST || resolve_names(reader, first, &arena);
 	ps_arena_free(&arena);
-	if (!settled)
+	if (!is_resolved)
 		return false;
 	yaml->count = (uint32_t)(reader->stack_count - first);
 	struct yaml_node *items = ps_arena_take(&reader->document->arena, yaml->count * sizeof(*items));
 	if (!items)
-		return out_of_memory(reader);
+		return ps_out_of_memory(reader->error);
 	for (uint32_t i = 0; i < yaml->count; i++)
 		items[i] = reader->stack[first + i];
 	yaml->items = items;
@@ -366,7 +357,7 @@ static bool read_node(struct yaml_reader *reader, struct yaml_node *yaml, unsign
 	                                                                           : event->data.sequence_start.anchor;
 	const uint32_t anchor = anchor_name ? open_anchor(reader, anchor_name) : MAP_NONE;
 	if (anchor_name && anchor == MAP_NONE)
-		return out_of_memory(reader);
+		return ps_out_of_memory(reader->error);
 	if (reader->anchor_count > DOCUMENT_ANCHORS_MAX)
 		return ps_yaml_fail(yaml, reader->error, "the file has more than %d anchors", DOCUMENT_ANCHORS_MAX);
 	const size_t size_before = reader->size;
@@ -477,7 +468,7 @@ int ps_document_parse(struct penstock_text source, const char *path, struct yaml
 	free(reader.stack);
 	if (!read) {
 		ps_document_free(reader.document);
-		return reader.exhausted ? -ENOMEM : -EINVAL;
+		return ps_is_out_of_memory(error) ? -ENOMEM : -EINVAL;
 	}
 	*document = reader.document;
 	return 0;

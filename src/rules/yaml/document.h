@@ -96,6 +96,14 @@ bool ps_yaml_require(const struct yaml_node *map, const char *name, struct penst
  * NULL and an empty node have none. */
 const struct yaml_node *ps_yaml_items(const struct yaml_node *yaml, size_t *count);
 
+/* Check that the node is one value, so that yaml->text may be read. */
+bool ps_yaml_is_text(const struct yaml_node *yaml, struct penstock_error *error);
+
+/* Read one value with a parser like those of rules/value/quantity.h. */
+#define YAML_READ_WITH(parse, yaml, result, error)                                                                     \
+	(!(yaml) ||                                                                                                    \
+	 (ps_yaml_is_text(yaml, error) && ps_yaml_check(yaml, parse(penstock_text((yaml)->text), result), error)))
+
 bool ps_yaml_text(const struct yaml_node *yaml, const char **text, struct penstock_error *error);
 /* The same, for text that must outlive the document. */
 bool ps_yaml_copy_text(const struct yaml_node *yaml, struct arena *arena, const char **text,

@@ -169,33 +169,30 @@ const struct yaml_node *ps_yaml_items(const struct yaml_node *yaml, size_t *coun
 	return list ? yaml->items : yaml;
 }
 
+bool ps_yaml_is_text(const struct yaml_node *yaml, struct penstock_error *error)
+{
+	return !yaml || yaml->kind == YAML_TEXT || fail_kind(yaml, "one value", error);
+}
+
 bool ps_yaml_text(const struct yaml_node *yaml, const char **text, struct penstock_error *error)
 {
-	if (yaml && yaml->kind != YAML_TEXT)
-		return fail_kind(yaml, "one value", error);
-	if (yaml)
+	if (yaml && yaml->kind == YAML_TEXT)
 		*text = yaml->text;
-	return true;
+	return ps_yaml_is_text(yaml, error);
 }
 
 bool ps_yaml_copy_text(const struct yaml_node *yaml, struct arena *arena, const char **text,
                        struct penstock_error *error)
 {
-	if (!yaml || !ps_yaml_text(yaml, text, error))
+	if (!yaml || !ps_yaml_is_text(yaml, error))
 		return !yaml;
 	*text = ps_arena_copy(arena, penstock_text(yaml->text));
 	return *text || ps_out_of_memory(error);
 }
 
-static bool is_text(const struct yaml_node *yaml, struct penstock_error *error)
-{
-	const char *text;
-	return ps_yaml_text(yaml, &text, error);
-}
-
 bool ps_yaml_choice(const struct yaml_node *yaml, const char *const *choices, int *index, struct penstock_error *error)
 {
-	if (!yaml || !is_text(yaml, error))
+	if (!yaml || !ps_yaml_is_text(yaml, error))
 		return !yaml;
 	for (int i = 0; choices[i]; i++) {
 		if (text_is(text_trim(penstock_text(yaml->text)), choices[i])) {
@@ -219,7 +216,7 @@ bool ps_yaml_bool(const struct yaml_node *yaml, bool *value, struct penstock_err
 bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t min, uint64_t max, uint64_t *value,
                      struct penstock_error *error)
 {
-	if (!yaml || !is_text(yaml, error))
+	if (!yaml || !ps_yaml_is_text(yaml, error))
 		return !yaml;
 	struct penstock_amount amount;
 	if (!ps_parse_amount(penstock_text(yaml->text), &amount) && !amount.decimals && amount.units >= min &&
@@ -232,27 +229,22 @@ bool ps_yaml_integer(const struct yaml_node *yaml, uint64_t min, uint64_t max, u
 	return ps_yaml_check(yaml, problem, error);
 }
 
-#define READ_WITH(parse, yaml, result, error)                                                                          \
-	(!(yaml) || (is_text(yaml, error) && ps_yaml_check(yaml, parse(penstock_text((yaml)->text), result), error)))
-
 bool ps_yaml_amount(const struct yaml_node *yaml, struct penstock_amount *amount, struct penstock_error *error)
 {
-	return READ_WITH(ps_parse_amount, yaml, amount, error);
+	return YAML_READ_WITH(ps_parse_amount, yaml, amount, error);
 }
 
 bool ps_yaml_duration(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error)
 {
-	return READ_WITH(ps_parse_duration, yaml, ns, error);
+	return YAML_READ_WITH(ps_parse_duration, yaml, ns, error);
 }
 
 bool ps_yaml_period(const struct yaml_node *yaml, int64_t *ns, struct penstock_error *error)
 {
-	return !yaml ||
-	       (ps_yaml_duration(yaml, ns, error) &&
-	        ps_yaml_check(yaml,
-	                      *ns < PENSTOCK_MILLISECOND || *ns > PENSTOCK_PERIOD_MAX ? "must be from 1ms to a year"
-	                                                                              : NULL,
-	                      error));
+	if (!yaml || !ps_yaml_duration(yaml, ns, error))
+		return !yaml;
+	return (*ns >= PENSTOCK_MILLISECOND && *ns <= PENSTOCK_PERIOD_MAX) ||
+	       ps_yaml_check(yaml, "must be from 1ms to a year", error);
 }
 
 static const char *parse_ratio(struct penstock_text text, double *ratio)
@@ -271,27 +263,27 @@ static const char *parse_ratio(struct penstock_text text, double *ratio)
 
 bool ps_yaml_ratio(const struct yaml_node *yaml, double *ratio, struct penstock_error *error)
 {
-	return READ_WITH(parse_ratio, yaml, ratio, error);
+	return YAML_READ_WITH(parse_ratio, yaml, ratio, error);
 }
 
 bool ps_yaml_size(const struct yaml_node *yaml, size_t *bytes, struct penstock_error *error)
 {
-	return READ_WITH(ps_parse_size, yaml, bytes, error);
+	return YAML_READ_WITH(ps_parse_size, yaml, bytes, error);
 }
 
 bool ps_yaml_rate(const struct yaml_node *yaml, struct rate *rate, struct penstock_error *error)
 {
-	return READ_WITH(ps_parse_rate, yaml, rate, error);
+	return YAML_READ_WITH(ps_parse_rate, yaml, rate, error);
 }
 
 bool ps_yaml_ip_range(const struct yaml_node *yaml, struct ip_range *range, struct penstock_error *error)
 {
-	return READ_WITH(ps_parse_ip_range, yaml, range, error);
+	return YAML_READ_WITH(ps_parse_ip_range, yaml, range, error);
 }
 
 bool ps_yaml_path(const struct yaml_node *yaml, char *path, size_t size, struct penstock_error *error)
 {
-	if (!yaml || !is_text(yaml, error))
+	if (!yaml || !ps_yaml_is_text(yaml, error))
 		return !yaml;
 	const char *document = ps_document_path(yaml->document);
 	const char *slash = strrchr(document, '/');

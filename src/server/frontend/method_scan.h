@@ -1,6 +1,6 @@
 /* Finds the methods that a POST asks for in place of its own, by a field called _method. Rack, Symfony, Laravel and
  * Spring each read that field in their own way, so this takes every spelling that any of them does.
- * 
+ *
  * The body may be of any length and come in pieces of any size. So this only finds where fields end, holds the first
  * bytes of the current one, and has rules/body and the JSON reader decode those. */
 #pragma once
