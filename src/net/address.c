@@ -80,13 +80,6 @@ socklen_t ps_address_size(const union address *address)
 	return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
 }
 
-uint16_t ps_address_port(const union address *address)
-{
-	if (address->any.sa_family == AF_UNIX)
-		return 0;
-	return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
-}
-
 /* Returns: the four bytes of an IPv4 address, mapped or not, else NULL. */
 static const uint8_t *ipv4_bytes(const union address *address)
 {
@@ -118,9 +111,10 @@ size_t ps_address_format_ip(const union address *address, char text[INET6_ADDRST
 
 const char *ps_address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
 {
+	const in_port_t port = address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port;
 	char ip[INET6_ADDRSTRLEN];
 	if (ps_address_format_ip(address, ip))
-		snprintf(text, ADDRESS_TEXT_SIZE, strchr(ip, ':') ? "[%s]:%u" : "%s:%u", ip, ps_address_port(address));
+		snprintf(text, ADDRESS_TEXT_SIZE, strchr(ip, ':') ? "[%s]:%u" : "%s:%u", ip, ntohs(port));
 	else
 		snprintf(text, ADDRESS_TEXT_SIZE, "%s", address->local.sun_path);
 	return text;

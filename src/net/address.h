@@ -33,7 +33,6 @@ bool ps_address_from_ip(union address *address, const char *ip, uint16_t port);
 bool ps_address_from_path(union address *address, const char *path);
 
 socklen_t ps_address_size(const union address *address);
-uint16_t ps_address_port(const union address *address);
 bool ps_address_is_loopback(const union address *address);
 
 /* The IP address alone; one that maps IPv4 into IPv6 is written as IPv4. Returns: the text's length. */

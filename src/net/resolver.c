@@ -93,8 +93,9 @@ static void *look_up(void *argument)
 	return NULL;
 }
 
-static void start_lookup(struct resolver *resolver)
+static void start_lookup(uv_timer_t *timer)
 {
+	struct resolver *resolver = timer->data;
 	sigset_t all, before;
 	pthread_t thread;
 	sigfillset(&all);
@@ -107,11 +108,6 @@ static void start_lookup(struct resolver *resolver)
 		pthread_detach(thread);
 	}
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
-static void on_due(uv_timer_t *timer)
-{
-	start_lookup(timer->data);
 }
 
 static void on_answered(uv_async_t *answered)
@@ -129,7 +125,7 @@ static void on_answered(uv_async_t *answered)
 	known->error = fresh.error;
 	resolver->answered_ms = uv_now(answered->loop);
 	if (!resolver->literal)
-		uv_timer_start(&resolver->timer, on_due, fresh.error ? RETRY_MS : REFRESH_MS, 0);
+		uv_timer_start(&resolver->timer, start_lookup, fresh.error ? RETRY_MS : REFRESH_MS, 0);
 	if (changed)
 		resolver->callback(resolver->owner, known->addresses, known->count,
 		                   fresh.error ? gai_strerror(fresh.error) : NULL);
@@ -155,7 +151,7 @@ struct resolver *ps_resolver_start(uv_loop_t *loop, const struct endpoint *endpo
 	if (resolver->literal)
 		hand_over(resolver, &literal);
 	else
-		start_lookup(resolver);
+		start_lookup(&resolver->timer);
 	return resolver;
 }
 
@@ -163,7 +159,7 @@ void ps_resolver_refresh(struct resolver *resolver)
 {
 	const uint64_t age_ms = uv_now(resolver->timer.loop) - resolver->answered_ms;
 	if (uv_is_active((uv_handle_t *)&resolver->timer))
-		uv_timer_start(&resolver->timer, on_due, age_ms < RETRY_MS ? RETRY_MS - age_ms : 0, 0);
+		uv_timer_start(&resolver->timer, start_lookup, age_ms < RETRY_MS ? RETRY_MS - age_ms : 0, 0);
 }
 
 static void on_closed(uv_handle_t *handle)

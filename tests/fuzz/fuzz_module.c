@@ -2,7 +2,6 @@
  * those two keys. Each program sees what the last one wrote, a little later. */
 #include "fuzz.h"
 #include "redis/module/program.h"
-#include "redis/module/value_writer.h"
 
 #define KEYS 2
 #define PROGRAMS_MAX 8

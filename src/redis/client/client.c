@@ -74,15 +74,13 @@ static void write_command(struct buffer *command, const struct redis_call *call)
 
 static void send_on(struct redis_channel *channel, struct redis_call *call)
 {
-	if (call->redirected) {
-		call->asking = (struct pending_reply){ .answered = ps_connection_ignore_answer };
-		ps_connection_send(channel->connection, &call->asking, WORDS("ASKING"));
-	}
+	if (call->redirected)
+		ps_connection_send(channel->connection, &call->asking, NULL, WORDS("ASKING"));
 	call->channel = channel;
 	call->connection_number = channel->connection_number;
-	call->answer = (struct pending_reply){ .answered = on_answer, .confirm = call->confirm };
+	call->answer.confirm = call->confirm;
 	call->by_module = call->script == SCRIPT_LIMITS && ps_connection_has_module(channel->connection);
-	write_command(ps_connection_command(channel->connection, &call->answer), call);
+	write_command(ps_connection_command(channel->connection, &call->answer, on_answer), call);
 	uv_idle_start(&call->client->flusher, on_flush);
 }
 
@@ -244,7 +242,7 @@ static void on_answer(struct pending_reply *answer, const redisReply *reply)
 	} else {
 		finish(call, REDIS_ANSWERED, reply);
 	}
-	if (recovered && client->events->recovered)
+	if (recovered)
 		client->events->recovered(client->owner);
 }
 
@@ -323,16 +321,6 @@ bool ps_client_run(struct redis_client *client, struct redis_call *call)
 	return true;
 }
 
-bool ps_client_is_on_retired_connection(const struct redis_call *call)
-{
-	return call->late && call->connection_number != call->channel->connection_number;
-}
-
-void ps_client_close_retired(struct redis_call *call)
-{
-	ps_channel_close_retired(call->channel);
-}
-
 /* ---- Starting and stopping ---- */
 
 static void on_tick(uv_timer_t *ticker)
@@ -361,7 +349,8 @@ struct redis_client *ps_client_new(uv_loop_t *loop, const struct redis_settings 
 	client->ticker.data = client->deadline.data = client->flusher.data = client;
 	client->open_handles = 3;
 	uv_timer_start(&client->ticker, on_tick, TICK_MS, TICK_MS);
-	ps_servers_start(client);
+	client->inspected_ms = uv_now(loop);
+	ps_discovery_start(client);
 	return client;
 }
 

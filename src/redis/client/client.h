@@ -1,7 +1,7 @@
 /* Runs Lua scripts on whichever primary holds their keys: standalone, under Sentinel or in a Cluster. It follows
  * failovers and moving slots, loads scripts as needed, and sends a call again only when Redis has said that it did not
- * run. A client belongs to its loop's thread and never blocks it. Only ps_client_free() and ps_client_close_retired()
- * run callbacks before they return. */
+ * run. A client belongs to its loop's thread and never blocks it. Only ps_client_free() runs callbacks before it
+ * returns. */
 #pragma once
 
 #include "redis/client/connection.h"
@@ -70,7 +70,7 @@ static inline struct buffer *call_argument(struct redis_call *call)
 struct client_events {
 	/* The message names the server and the cause. */
 	void (*problem)(void *owner, enum redis_severity severity, const char *message);
-	/* Optional: a primary that was failing takes calls again. */
+	/* A primary that was failing takes calls again. */
 	void (*recovered)(void *owner);
 };
 
@@ -102,11 +102,6 @@ unsigned ps_client_deciders(const struct redis_client *client);
 
 /* Whether every primary has been connected to or has failed, or none can be found. */
 bool ps_client_settled(const struct redis_client *client);
-
-/* Whether a call in flight is overdue on a retired connection, one that is kept only for its late replies. The second
- * function closes that connection, which ends all of its calls as lost. */
-bool ps_client_is_on_retired_connection(const struct redis_call *call);
-void ps_client_close_retired(struct redis_call *call);
 
 /* Calls made in one turn of the loop go out together. Returns: false, with no callback to follow, if the slot is not
  * available or memory ran short in `strings`. */

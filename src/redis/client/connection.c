@@ -24,7 +24,7 @@ struct redis_connection {
 	struct resolver *resolver;
 	union address addresses[RESOLVER_MAX_ADDRESSES];
 	size_t address_count, addresses_tried;
-	uv_timer_t starter;
+	uv_timer_t starter; /* runs a step on the loop's next turn; closing it frees the connection */
 	struct transport *transport;
 	redisReader *reader;
 	redisReplyObjectFunctions factory, *hiredis_factory;
@@ -50,7 +50,8 @@ static void answer_all_lost(struct redis_connection *connection)
 	       (pending = next_pending(&connection->unconfirmed)) || (pending = next_pending(&connection->expected))) {
 		freeReplyObject(pending->held);
 		pending->held = NULL;
-		pending->answered(pending, NULL);
+		if (pending->answered)
+			pending->answered(pending, NULL);
 	}
 }
 
@@ -69,11 +70,6 @@ __attribute__((format(printf, 3, 4))) static void report(struct redis_connection
 		connection->options.events->problem(connection->options.owner, severity, reason);
 	else if (connection->broken)
 		answer_all_lost(connection);
-}
-
-static void send_hello(struct redis_connection *connection, struct pending_reply *pending)
-{
-	ps_connection_send(connection, pending, WORDS("HELLO", "2"));
 }
 
 /* ---- The module ---- */
@@ -100,12 +96,12 @@ static void on_module_probe(struct pending_reply *pending, const redisReply *rep
  * is the last that any connection has sent. */
 static void probe_module(struct redis_connection *connection)
 {
-	struct buffer *command = ps_connection_command(connection, &connection->module_probe);
+	struct buffer *command = ps_connection_command(connection, &connection->module_probe, on_module_probe);
 	ps_resp_array(command, 3);
 	ps_resp_text(command, MODULE_COMMAND);
 	ps_resp_number(command, MODULE_VERSION);
 	ps_resp_string(command, "", 1);
-	send_hello(connection, &connection->after_probe);
+	ps_connection_send(connection, &connection->after_probe, NULL, WORDS("HELLO", "2"));
 	ps_connection_flush(connection);
 }
 
@@ -211,8 +207,7 @@ static void on_inspection(struct pending_reply *pending, const redisReply *reply
 	else if (!policy && ps_reply_error(reply) != REDIS_ERROR_TRANSIENT)
 		report(connection, REDIS_FAULT,
 		       "does not show its eviction policy (INFO memory), and any but noeviction silently forgets "
-		       "limits; "
-		       "grant the user +info, or put `accept_eviction: true` in the redis section");
+		       "limits; grant the user +info, or put `accept_eviction: true` in the redis section");
 }
 
 void ps_connection_inspect(struct redis_connection *connection)
@@ -221,17 +216,17 @@ void ps_connection_inspect(struct redis_connection *connection)
 		return;
 	connection->inspecting = true;
 	if (connection->ready)
-		send_hello(connection, &connection->modules);
-	ps_connection_send(connection, &connection->inspection, WORDS("INFO", "memory"));
+		ps_connection_send(connection, &connection->modules, on_modules, WORDS("HELLO", "2"));
+	ps_connection_send(connection, &connection->inspection, on_inspection, WORDS("INFO", "memory"));
 }
 
 static void log_in(struct redis_connection *connection, const struct redis_credentials *credentials)
 {
 	if (*credentials->username)
-		ps_connection_send(connection, &connection->login,
+		ps_connection_send(connection, &connection->login, on_login,
 		                   WORDS("AUTH", credentials->username, credentials->password));
 	else if (*credentials->password)
-		ps_connection_send(connection, &connection->login, WORDS("AUTH", credentials->password));
+		ps_connection_send(connection, &connection->login, on_login, WORDS("AUTH", credentials->password));
 }
 
 static void on_opened(void *owner)
@@ -242,9 +237,9 @@ static void on_opened(void *owner)
 	connection->connected = true;
 	log_in(connection,
 	       !primary && *settings->sentinel_name ? &settings->sentinel_credentials : &settings->credentials);
-	send_hello(connection, &connection->hello);
+	ps_connection_send(connection, &connection->hello, on_hello, WORDS("HELLO", "2"));
 	if (primary && settings->database) {
-		struct buffer *command = ps_connection_command(connection, &connection->database);
+		struct buffer *command = ps_connection_command(connection, &connection->database, on_database);
 		ps_resp_array(command, 2);
 		ps_resp_text(command, "SELECT");
 		ps_resp_number(command, settings->database);
@@ -275,7 +270,7 @@ static void on_wait(struct pending_reply *wait, const redisReply *reply)
 static void confirm(struct redis_connection *connection)
 {
 	list_splice(&connection->confirming, &connection->unconfirmed);
-	struct buffer *command = ps_connection_command(connection, &connection->wait);
+	struct buffer *command = ps_connection_command(connection, &connection->wait, on_wait);
 	ps_resp_array(command, 3);
 	ps_resp_text(command, "WAIT");
 	ps_resp_number(command, 1);
@@ -293,7 +288,7 @@ static void deliver(struct redis_connection *connection, redisReply *reply)
 		pending->held = reply;
 		list_append(&connection->unconfirmed, &pending->link);
 		return;
-	} else {
+	} else if (pending->answered) {
 		pending->answered(pending, reply);
 	}
 	freeReplyObject(reply);
@@ -430,14 +425,6 @@ struct redis_connection *ps_connection_open(const struct connection_options *opt
 	list_init(&connection->confirming);
 	connection->options = *options;
 	connection->endpoint = *options->endpoint;
-	connection->login.answered = on_login;
-	connection->hello.answered = on_hello;
-	connection->database.answered = on_database;
-	connection->inspection.answered = on_inspection;
-	connection->modules.answered = on_modules;
-	connection->module_probe.answered = on_module_probe;
-	connection->after_probe.answered = ps_connection_ignore_answer;
-	connection->wait.answered = on_wait;
 	uv_timer_init(options->loop, &connection->starter);
 	connection->starter.data = connection;
 	uv_timer_start(&connection->starter, on_start, 0, 0);
@@ -470,24 +457,21 @@ void ps_connection_mute(struct redis_connection *connection)
 	connection->options.events = NULL;
 }
 
-void ps_connection_ignore_answer(struct pending_reply *pending, const redisReply *reply)
-{
-	(void)pending;
-	(void)reply;
-}
-
-struct buffer *ps_connection_command(struct redis_connection *connection, struct pending_reply *pending)
+struct buffer *ps_connection_command(struct redis_connection *connection, struct pending_reply *pending,
+                                     reply_callback *answered)
 {
 	assert(!link_is_listed(&pending->link));
+	pending->answered = answered;
 	pending->confirmed = false;
 	pending->held = NULL;
 	list_append(&connection->expected, &pending->link);
 	return &connection->output;
 }
 
-void ps_connection_send(struct redis_connection *connection, struct pending_reply *pending, const char *const *words)
+void ps_connection_send(struct redis_connection *connection, struct pending_reply *pending, reply_callback *answered,
+                        const char *const *words)
 {
-	struct buffer *command = ps_connection_command(connection, pending);
+	struct buffer *command = ps_connection_command(connection, pending, answered);
 	size_t count = 0;
 	while (words[count])
 		count++;

@@ -34,18 +34,19 @@ struct connection_events {
 	void (*problem)(void *owner, enum redis_severity severity, const char *reason);
 };
 
+struct pending_reply;
+
+/* `reply` is NULL if the connection closed first, and lasts only for the call. */
+typedef void reply_callback(struct pending_reply *pending, const redisReply *reply);
+
 /* A command that awaits its reply. */
 struct pending_reply {
-	/* `reply` is NULL if the connection closed first, and lasts only for the call. */
-	void (*answered)(struct pending_reply *pending, const redisReply *reply);
+	reply_callback *answered; /* NULL if the reply does not matter */
 	bool confirm;   /* hold back a successful reply until a replica has the writes, or the timeout passes */
 	bool confirmed; /* set by the connection: a replica has them */
 	struct link link;
 	redisReply *held;
 };
-
-/* An `answered` callback that does nothing. */
-void ps_connection_ignore_answer(struct pending_reply *pending, const redisReply *reply);
 
 struct connection_options {
 	uv_loop_t *loop;
@@ -68,9 +69,11 @@ void ps_connection_mute(struct redis_connection *connection);
 
 /* For a connection that is ready. Returns: the buffer to append exactly one command to, which ps_connection_flush()
  * sends. */
-struct buffer *ps_connection_command(struct redis_connection *connection, struct pending_reply *pending);
+struct buffer *ps_connection_command(struct redis_connection *connection, struct pending_reply *pending,
+                                     reply_callback *answered);
 /* The same for a command that is all text, given as WORDS("INFO", "memory"). */
-void ps_connection_send(struct redis_connection *connection, struct pending_reply *pending, const char *const *words);
+void ps_connection_send(struct redis_connection *connection, struct pending_reply *pending, reply_callback *answered,
+                        const char *const *words);
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 void ps_connection_flush(struct redis_connection *connection);
 

@@ -1,13 +1,11 @@
 #include "redis/client/periodic_call.h"
 
-/* After a failover, the old and the new server may each hold an attempt on a silent connection. Closing the older of
- * those connections frees its attempt. */
-static void free_a_stuck_attempt(struct periodic_call *periodic)
+#include "redis/client/servers.h"
+
+static bool is_on_retired_connection(const struct periodic_attempt *attempt)
 {
-	for (size_t i = 0; i < PERIODIC_ATTEMPTS; i++)
-		if (!periodic->attempts[i].periodic || !ps_client_is_on_retired_connection(&periodic->attempts[i].call))
-			return;
-	ps_client_close_retired(&periodic->attempts[periodic->out == periodic->attempts].call);
+	const struct redis_call *call = &attempt->call;
+	return attempt->periodic && call->late && call->connection_number != call->channel->connection_number;
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
@@ -24,7 +22,10 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 
 struct redis_call *ps_periodic_prepare(struct periodic_call *periodic, enum script_id script)
 {
-	free_a_stuck_attempt(periodic);
+	/* After a failover, the old and the new server may each hold an attempt on a silent connection. Closing the
+	 * older of those connections frees its attempt. */
+	if (is_on_retired_connection(&periodic->attempts[0]) && is_on_retired_connection(&periodic->attempts[1]))
+		ps_channel_close_retired(periodic->attempts[periodic->out == periodic->attempts].call.channel);
 	for (size_t i = 0; i < PERIODIC_ATTEMPTS; i++) {
 		if (!periodic->attempts[i].periodic) {
 			ps_redis_call_init(&periodic->attempts[i].call, script, NULL, on_done);

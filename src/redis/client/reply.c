@@ -41,8 +41,7 @@ enum redis_error ps_reply_error(const redisReply *reply)
 	for (size_t i = 0; i < LENGTH_OF(errors); i++)
 		if (strncmp(text, errors[i].prefix, strlen(errors[i].prefix)) == 0)
 			return errors[i].error;
-	/* A script that empties a key while its slot moves cannot touch it again. That error has no prefix of its own.
-	 */
+	/* A script that empties a key while its slot moves cannot touch it again. That error has no prefix. */
 	return strstr(text, "non local key") ? REDIS_ERROR_TRANSIENT : REDIS_ERROR_FAULT;
 }
 

@@ -19,8 +19,7 @@ enum redis_error {
 
 enum redis_error ps_reply_error(const redisReply *reply);
 
-/* Returns: the item, or NULL unless `reply` is an array with an item of that type at that index. `reply` may be NULL.
- */
+/* Takes NULL. Returns: the item, or NULL unless `reply` is an array with an item of that type at that index. */
 const redisReply *ps_reply_item(const redisReply *reply, size_t index, int type);
 
 /* The value of a name in an array of names and values, such as HELLO gives. Returns: as above. */

@@ -2,8 +2,6 @@
  * A script should fail only before its first write, so that a call which fails has had no effect. */
 #pragma once
 
-#include <stdbool.h>
-
 #define REDIS_SCRIPTS(F)                                                                                               \
 	F(SCRIPT_LIMITS, limits)                                                                                       \
 	F(SCRIPT_MIGRATION, migration)                                                                                 \

@@ -64,8 +64,7 @@ static void on_ready(void *owner, enum redis_mode mode)
 	channel->id = ++connections_made;
 	channel->failing = false;
 	ps_client_release_held(client);
-	if (client->events->recovered)
-		client->events->recovered(client->owner);
+	client->events->recovered(client->owner);
 }
 
 void ps_servers_find_new_primary(struct redis_client *client)
@@ -74,7 +73,7 @@ void ps_servers_find_new_primary(struct redis_client *client)
 		memset(client->slots, 0, sizeof client->slots);
 		client->mapped = client->lost = false;
 	}
-	ps_discovery_start(&client->discovery);
+	ps_discovery_start(client);
 }
 
 static void on_problem(void *owner, enum redis_severity severity, const char *reason)
@@ -199,14 +198,13 @@ void ps_servers_tick(struct redis_client *client)
 	}
 	if (!is_degraded)
 		client->degraded_ticks = 0;
-	ps_discovery_tick(&client->discovery, is_degraded);
+	ps_discovery_tick(client, is_degraded);
 }
 
 /* ---- The slot map ---- */
 
-static void on_found(void *owner, const struct slot_range *ranges, size_t count, bool cluster)
+void ps_servers_set_map(struct redis_client *client, const struct slot_range *ranges, size_t count, bool cluster)
 {
-	struct redis_client *client = owner;
 	memset(client->slots, 0, sizeof client->slots);
 	for (struct redis_server *server = client->servers; server; server = server->next) {
 		if (server->has_slots)
@@ -229,39 +227,10 @@ static void on_found(void *owner, const struct slot_range *ranges, size_t count,
 	ps_client_release_held(client);
 }
 
-/* While the map that we have works, a sentinel or a seed that is down is no outage. */
-static void on_discovery_problem(void *owner, const struct endpoint *endpoint, enum redis_severity severity,
-                                 const char *reason)
-{
-	struct redis_client *client = owner;
-	if (!client->mapped || severity == REDIS_FAULT)
-		ps_client_report(client, endpoint, client->mapped ? REDIS_NOTICE : severity, reason);
-}
-
-static void on_exhausted(void *owner)
-{
-	struct redis_client *client = owner;
-	client->lost = true;
-	ps_client_release_held(client);
-}
-
-void ps_servers_start(struct redis_client *client)
-{
-	static const struct discovery_events events = {
-		.found = on_found,
-		.problem = on_discovery_problem,
-		.exhausted = on_exhausted,
-	};
-	client->discovery = (struct discovery){
-		.loop = client->loop, .settings = client->settings, .events = &events, .owner = client
-	};
-	client->inspected_ms = uv_now(client->loop);
-	ps_discovery_start(&client->discovery);
-}
-
 void ps_servers_stop(struct redis_client *client)
 {
-	ps_discovery_stop(&client->discovery);
+	ps_connection_close(client->discovery.connection);
+	free(client->discovery.ranges);
 	for (struct redis_server *server; (server = client->servers);) {
 		client->servers = server->next;
 		free_server(server);

@@ -1,8 +1,8 @@
-/* Private to the client: its primaries, and the connections to them. client.c routes the calls over these. */
+/* Private to src/redis/client: the inside of a client. discovery.c finds the primaries, servers.c keeps connections to
+ * them, and client.c routes the calls over those. */
 #pragma once
 
 #include "redis/client/client.h"
-#include "redis/client/discovery.h"
 #include "redis/format/slot.h"
 
 /* A channel is a connection that is made again whenever it fails. */
@@ -25,6 +25,24 @@ struct redis_server {
 	struct redis_channel channels[2]; /* indexed by redis_call.confirm, since WAIT blocks a connection */
 	bool has_slots;
 	uint64_t used_ms; /* when it last had slots or was named by a redirection */
+};
+
+struct slot_range {
+	unsigned first, last;
+	struct endpoint primary;
+};
+
+struct discovery {
+	struct slot_range *ranges; /* a cluster's last map, whose primaries are candidates after the seeds */
+	size_t range_count;
+	size_t candidate, failures;
+	unsigned attempts;
+	struct endpoint endpoint;
+	struct redis_connection *connection;
+	struct pending_reply query;
+	enum redis_mode mode;
+	bool searching;
+	uint64_t opened_ms, asked_ms;
 };
 
 struct redis_client {
@@ -52,7 +70,13 @@ struct redis_client {
 	bool closing;
 };
 
-void ps_servers_start(struct redis_client *client);
+/* Asks where the primaries are, unless a search is under way. */
+void ps_discovery_start(struct redis_client *client);
+/* While `is_degraded` it asks on every tick, and moves on to another server each second. */
+void ps_discovery_tick(struct redis_client *client, bool is_degraded);
+
+/* Replaces the whole slot map. Outside a Cluster it is one range. */
+void ps_servers_set_map(struct redis_client *client, const struct slot_range *ranges, size_t count, bool cluster);
 void ps_servers_stop(struct redis_client *client);
 void ps_servers_tick(struct redis_client *client);
 

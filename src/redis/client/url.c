@@ -61,11 +61,7 @@ static const char *parse_host(struct redis_url *url, const char *text, uint16_t 
 {
 	const size_t length = strcspn(text, "/?#");
 	const char *problem = ps_endpoint_parse(&url->endpoint, text, length, default_port);
-	if (problem)
-		return problem;
-	if (!url->endpoint.port)
-		return "the port may not be 0";
-	return parse_database(url, text + length + (text[length] == '/'));
+	return problem ? problem : parse_database(url, text + length + (text[length] == '/'));
 }
 
 const char *ps_redis_url_parse(struct redis_url *url, const char *text, uint16_t default_port)

@@ -1,5 +1,5 @@
 /* What this node knows of its fleet through Redis, and the background calls that keep that knowledge current. Each part
- * has a header of its own. The calls are made on one loop (see store/loop_thread.h); whatever is not marked as safe for
+ * has a header of its own. The calls are made on one loop (see store/loop_thread.c); whatever is not marked as safe for
  * any thread needs that loop's lock. */
 #pragma once
 

@@ -29,8 +29,8 @@ struct logged_message {
 struct health {
 	struct penstock_redis_options options;
 	int64_t recovery_ns; /* how long no problem may be reported before Redis counts as healthy again */
-	struct penstock_error
-	        *opening; /* set during penstock_redis_open(): the first fault goes here, not to the log */
+	/* Set during penstock_redis_open(): the first fault goes here, not to the log. */
+	struct penstock_error *opening;
 
 	pthread_mutex_t lock; /* over the fields below */
 	struct logged_message problem, notice;

@@ -1,13 +1,16 @@
 #include "redis/fleet/fleet.h"
 
 #include <errno.h>
+#include <sodium.h>
 #include <stdlib.h>
 
 #include "core/resilience/leases.h"
 
 #define WAITER_BYTES (4 + 4 + FIELD_BYTES)
 #define SPARE_REPORTS_MAX 256
-#define SWEEP_MS 1000 /* how often to look for gates whose engine has been freed */
+#define SWEEP_MS 1000                      /* how often to look for gates whose engine has been freed */
+#define READ_NS (4 * PENSTOCK_MILLISECOND) /* how soon a waiter learns of another node's release */
+#define SEAL_BYTES (crypto_secretbox_NONCEBYTES + crypto_secretbox_MACBYTES)
 
 /* The items of the script's reply. */
 enum {
@@ -43,6 +46,98 @@ struct report_call {
 	uint64_t epoch; /* in which Redis may grant permits, or 0 if it must not: see restart_detector.h */
 };
 
+/* ---- Releases ---- */
+
+static void on_release(struct fleet *fleet, const struct permit_release *release)
+{
+	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
+	LIST_FOR_EACH (struct lease_holder, holder, &fleet->renewer.holders, link)
+		if (!memcmp(release->rule, &holder->rule, sizeof release->rule) &&
+		    memcmp(release->holder, &holder->id, sizeof release->holder) != 0)
+			ps_lease_note_release(holder->gate, key);
+}
+
+/* A permit's key is a hash that anyone could test guesses against, so messages are encrypted. */
+static void derive_key(struct fleet *fleet, unsigned char key[crypto_secretbox_KEYBYTES])
+{
+	const struct key_secret secret = ps_membership_secret(&fleet->membership);
+	const struct digest *salt = &fleet->keys.salt;
+	crypto_generichash(key, crypto_secretbox_KEYBYTES, salt->bytes, sizeof(salt->bytes), secret.bytes,
+	                   sizeof(secret.bytes));
+}
+
+static void read_message(struct fleet *fleet, const unsigned char *key, const redisReply *message)
+{
+	struct permit_release releases[RELEASES_PER_MESSAGE];
+	if (!message || message->len < SEAL_BYTES || message->len - SEAL_BYTES > sizeof(releases))
+		return;
+	const unsigned char *nonce = (const unsigned char *)message->str, *box = nonce + crypto_secretbox_NONCEBYTES;
+	if (crypto_secretbox_open_easy((unsigned char *)releases, box, message->len - crypto_secretbox_NONCEBYTES,
+	                               nonce, key))
+		return;
+	for (size_t i = 0; i < (message->len - SEAL_BYTES) / sizeof(*releases); i++)
+		on_release(fleet, &releases[i]);
+}
+
+static void on_exchanged(struct periodic_call *exchange, const redisReply *reply, bool is_late)
+{
+	(void)is_late;
+	struct fleet *fleet = CONTAINER_OF(exchange, struct fleet, renewer.releases.exchange);
+	struct release_feed *feed = &fleet->renewer.releases;
+	const redisReply *latest = ps_reply_item(reply, 0, REDIS_REPLY_INTEGER);
+	const redisReply *messages = ps_reply_item(reply, 1, REDIS_REPLY_ARRAY);
+	if (latest && feed->is_listening)
+		feed->read_up_to = latest->integer;
+	unsigned char key[crypto_secretbox_KEYBYTES];
+	if (messages && messages->elements)
+		derive_key(fleet, key);
+	for (size_t i = 0; messages && i < messages->elements; i++)
+		read_message(fleet, key, ps_reply_item(messages, i, REDIS_REPLY_STRING));
+	if (fleet->renewer.is_open && feed->unsent_count)
+		uv_async_send(&fleet->renewer.wakeup);
+}
+
+static void add_message(struct fleet *fleet, struct redis_call *call)
+{
+	struct release_feed *feed = &fleet->renewer.releases;
+	unsigned char key[crypto_secretbox_KEYBYTES], message[SEAL_BYTES + sizeof(feed->unsent)];
+	const size_t length = feed->unsent_count * sizeof(*feed->unsent);
+	if (length) {
+		derive_key(fleet, key);
+		randombytes_buf(message, crypto_secretbox_NONCEBYTES);
+		crypto_secretbox_easy(message + crypto_secretbox_NONCEBYTES, (const unsigned char *)feed->unsent,
+		                      length, message, key);
+	}
+	ps_resp_string(call_argument(call), message, length ? SEAL_BYTES + length : 0);
+	feed->unsent_count = 0;
+}
+
+/* Sends the queued releases. If `listens`, it also fetches those of other nodes when that is due.
+ * Returns: how long until it should be called again, or INT64_MAX. */
+static int64_t exchange_releases(struct fleet *fleet, bool listens)
+{
+	struct release_feed *feed = &fleet->renewer.releases;
+	const int64_t now_ns = system_monotonic_ns();
+	const int64_t pause_ns = listens ? feed->read_ns + READ_NS - now_ns : INT64_MAX;
+	if (!feed->unsent_count && pause_ns > 0)
+		return pause_ns;
+	struct redis_call *call =
+	        periodic_is_awaited(&feed->exchange) ? NULL : ps_periodic_prepare(&feed->exchange, SCRIPT_RELEASES);
+	if (!call)
+		return READ_NS;
+	char read_up_to[24];
+	snprintf(read_up_to, sizeof(read_up_to), "%lld", (long long)feed->read_up_to);
+	fleet_add_key(fleet, call, "releases");
+	ps_resp_text(call_argument(call), listens ? read_up_to : "");
+	add_message(fleet, call);
+	feed->is_listening = listens;
+	feed->read_ns = now_ns;
+	ps_periodic_run(&feed->exchange, fleet->client, call, on_exchanged);
+	return listens ? READ_NS : INT64_MAX;
+}
+
+/* ---- Reports ---- */
+
 static void fail(struct fleet *fleet, const struct lease_holder *holder, const struct lease_report *report,
                  bool may_have_run)
 {
@@ -73,21 +168,6 @@ static bool read_answer(const redisReply *reply, struct lease_answer *answer)
 	return true;
 }
 
-static void on_release(struct fleet *fleet, const struct permit_release *release)
-{
-	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
-	LIST_FOR_EACH (struct lease_holder, holder, &fleet->renewer.holders, link)
-		if (!memcmp(release->rule, &holder->rule, sizeof release->rule) &&
-		    memcmp(release->holder, &holder->id, sizeof release->holder) != 0)
-			ps_lease_note_release(holder->gate, key);
-}
-
-static void on_exchanged(struct fleet *fleet)
-{
-	if (fleet->renewer.is_open && fleet->renewer.releases.unsent_count)
-		uv_async_send(&fleet->renewer.wakeup);
-}
-
 /* Listens for other holders' releases if our waiters are behind them, and announces ours if they wait for it. */
 static void coordinate_releases(struct report_call *sent, const struct lease_answer *answer)
 {
@@ -95,13 +175,13 @@ static void coordinate_releases(struct report_call *sent, const struct lease_ans
 	if (answer->granted < sent->report.waiting && sent->report.queue &&
 	    (answer->held_elsewhere || answer->waiting_elsewhere))
 		holder->listens_until_ns = system_monotonic_ns() + holder->lease_ns;
-	if (!answer->must_notify)
+	struct release_feed *feed = &sent->fleet->renewer.releases;
+	if (!answer->must_notify || feed->unsent_count == RELEASES_PER_MESSAGE)
 		return;
-	struct permit_release release;
-	memcpy(release.rule, &holder->rule, sizeof release.rule);
-	memcpy(release.holder, &holder->id, sizeof release.holder);
-	put_key(release.key, sent->report.key);
-	ps_releases_add(&sent->fleet->renewer.releases, &release);
+	struct permit_release *release = &feed->unsent[feed->unsent_count++];
+	memcpy(release->rule, &holder->rule, sizeof release->rule);
+	memcpy(release->holder, &holder->id, sizeof release->holder);
+	put_key(release->key, sent->report.key);
 }
 
 /* Whether Redis knew of every permit that is held. */
@@ -230,6 +310,8 @@ static void send_report(struct fleet *fleet, struct lease_holder *holder, const 
 		on_done(&sent->call, REDIS_NOT_RUN, NULL);
 }
 
+/* ---- Holders ---- */
+
 static void remove_holder(struct lease_holder *holder)
 {
 	link_remove(&holder->link);
@@ -266,7 +348,7 @@ bool ps_renewer_deliver(struct fleet *fleet)
 		        system_monotonic_ns() < holder->listens_until_ns && penstock_gate_status(holder->gate).waiting;
 		pause_ns = earlier(pause_ns, send_due_reports(fleet, holder));
 	}
-	pause_ns = earlier(pause_ns, ps_releases_exchange(fleet, listens));
+	pause_ns = earlier(pause_ns, exchange_releases(fleet, listens));
 	ps_client_flush(fleet->client);
 	if (!pause_ns)
 		uv_async_send(&renewer->wakeup);
@@ -326,8 +408,6 @@ int ps_renewer_open(struct fleet *fleet, uv_loop_t *loop)
 	const int error = uv_async_init(loop, &renewer->wakeup, on_wakeup);
 	if (error)
 		return error;
-	renewer->releases.received = on_release;
-	renewer->releases.exchanged = on_exchanged;
 	ps_health_add_counters(&fleet->health, &renewer->counters);
 	uv_timer_init(loop, &renewer->timer);
 	renewer->wakeup.data = renewer->timer.data = fleet;

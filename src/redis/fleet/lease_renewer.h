@@ -4,8 +4,30 @@
 #pragma once
 
 #include "penstock/store.h"
+#include "redis/client/periodic_call.h"
 #include "redis/fleet/health.h"
-#include "redis/fleet/releases.h"
+#include "redis/format/keys.h"
+
+#define RELEASES_PER_MESSAGE 256
+
+struct fleet;
+
+/* As it is laid out in a message. */
+struct permit_release {
+	unsigned char rule[8], holder[8]; /* the first bytes of the rule's digest, and of the holder's id */
+	unsigned char key[KEY_BYTES];
+};
+
+/* Tells the nodes that wait for a shared permit that one has been released (lua/releases.lua). They all poll one list,
+ * so Redis's load does not grow with the number of waiters. A message may be lost, since waiters also retry by
+ * themselves now and then. */
+struct release_feed {
+	struct periodic_call exchange;
+	struct permit_release unsent[RELEASES_PER_MESSAGE];
+	size_t unsent_count;
+	bool is_listening; /* the call in flight asks for the other nodes' messages */
+	int64_t read_up_to, read_ns;
+};
 
 struct lease_renewer {
 	struct link holders, spare_reports;

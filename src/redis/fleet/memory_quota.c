@@ -19,6 +19,12 @@ void ps_quota_update(struct memory_quota *memory, uint64_t used_bytes, uint64_t 
 	        most_bytes ? added_bytes + excess(most_bytes / 100 * SHORT_PERCENT, used_bytes) / nodes : 0;
 }
 
+static bool memory_is_short(const struct memory_quota *memory)
+{
+	const uint64_t short_from = atomic_load_explicit(&memory->short_from, memory_order_relaxed);
+	return short_from && atomic_load_explicit(&memory->added_bytes, memory_order_relaxed) + 1 >= short_from;
+}
+
 void ps_quota_count_key(struct memory_quota *memory, const struct key_schema *schema, int64_t lifetime_ns)
 {
 	atomic_fetch_add_explicit(&memory->added_bytes, BYTES_PER_KEY, memory_order_relaxed);

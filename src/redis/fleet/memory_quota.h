@@ -34,11 +34,5 @@ void ps_quota_update(struct memory_quota *memory, uint64_t used_bytes, uint64_t 
 
 void ps_quota_count_key(struct memory_quota *memory, const struct key_schema *schema, int64_t lifetime_ns);
 
-static inline bool memory_is_short(const struct memory_quota *memory)
-{
-	const uint64_t short_from = atomic_load_explicit(&memory->short_from, memory_order_relaxed);
-	return short_from && atomic_load_explicit(&memory->added_bytes, memory_order_relaxed) + 1 >= short_from;
-}
-
 /* Returns: how many keys this node may still add for the rule, or SIZE_MAX unless memory is short. */
 size_t ps_quota_keys_left(struct memory_quota *memory, const struct key_schema *schema);

@@ -5,7 +5,7 @@
 #include "redis/format/operation.h"
 
 #define RENEWAL_NS (5 * PENSTOCK_MINUTE)
-#define NEWS_NS (5 * PENSTOCK_SECOND)
+#define RECENT_NS (5 * PENSTOCK_SECOND)
 #define ANNOUNCEMENTS_MAX 1024 /* in one call: a millisecond or two of Redis's time */
 #define NEVER_NS INT64_MAX
 
@@ -124,13 +124,13 @@ bool ps_schemas_others(struct schema_table *schemas, const struct key_schema *sc
 	if (!atomic_load_explicit(&schemas->has_several[bucket_of(schema)], memory_order_relaxed))
 		return false;
 	others->count = 0;
-	others->is_news = false;
+	others->is_recent = false;
 	pthread_mutex_lock(&schemas->lock);
 	for (const struct known_schema *known = schemas->buckets[bucket_of(schema)]; known; known = known->next) {
 		if (same_rule(&known->schema, schema) && known->schema.kind != schema->kind)
 			others->schemas[others->count++] = known->schema;
 		else if (same_rule(&known->schema, schema))
-			others->is_news = known->holders && system_monotonic_ns() - known->held_ns < NEWS_NS;
+			others->is_recent = known->holders && system_monotonic_ns() - known->held_ns < RECENT_NS;
 	}
 	pthread_mutex_unlock(&schemas->lock);
 	return others->count;

@@ -39,7 +39,7 @@ static inline bool is_moved(const char *value, size_t length)
 struct other_schemas {
 	struct key_schema schemas[SCHEMAS_PER_RULE];
 	size_t count;
-	bool is_news; /* some nodes may not have heard of this node's schema yet */
+	bool is_recent; /* some nodes may not have heard of this node's schema yet */
 };
 
 struct known_schema;
@@ -52,7 +52,6 @@ struct schema_table {
 	int64_t next_due_ns;
 
 	/* Under the loop's lock. */
-
 	struct periodic_call exchange;
 	uint64_t list_version;
 	bool missed;

@@ -70,6 +70,12 @@ void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit
 /* For OP_OVERDRAW, where nothing else depends on the cost. */
 void ps_op_set_cost(struct packed_op *packed, uint64_t cost);
 
+/* A program is the argument of one call: see lua/limits.lua. Each of its steps applies an operation to a key. */
+struct program_step {
+	unsigned char key, op;
+	unsigned char times; /* how many equal requests there are; 0 joins the step to the next, in one request */
+};
+
 /* An operation as the module reads it. For a window, only the difference between capacity and headroom need be the
  * sender's. */
 struct unpacked_op {

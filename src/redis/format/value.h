@@ -26,6 +26,12 @@
 #define WINDOW_GRACE_MS 1000 /* a fixed window's key is kept this long after its end, until all nodes know of it */
 #define NS_PER_US 1000
 
+/* By how much a call can lengthen a value: a header, parameters, and a long bucket's tail or one more record. */
+#define VALUE_GROWTH_MAX 160
+
+/* The longest value: a sliding window with all the records that it can have. */
+#define VALUE_BYTES_MAX (VALUE_GROWTH_MAX + (PENSTOCK_SLOTS_MAX + 1) * VALUE_RECORD_BYTES)
+
 static inline unsigned char value_tag(enum penstock_algorithm algorithm)
 {
 	return (unsigned char)(VALUE_VERSION << 4 | algorithm);
@@ -108,3 +114,9 @@ bool ps_stored_set_limit(struct stored_value *stored, const struct limit *limit,
 /* As ps_algorithm_refund, for a key that exists, under the limit that it has. */
 void ps_stored_refund(struct stored_value *stored, const struct penstock_mark *mark, uint64_t amount,
                       struct moment now);
+
+/* Encodes the value as the script would. Returns: the length, which is 0 if the key does not exist. */
+size_t ps_value_write(const struct stored_value *stored, unsigned char *value);
+
+/* Returns: the Unix millisecond from which the key is as good as new, which is 1 or more. */
+int64_t ps_value_expiry_ms(const struct stored_value *stored, int64_t now_ns);

@@ -53,15 +53,15 @@ end
 
 local values, position = redis.call('MGET', unpack(KEYS)), 1
 for other = key_count + 1, #KEYS do
-	local index, old_kind, is_news, schema
-	index, old_kind, is_news, schema, position = struct.unpack(ENTRY, entries, position)
+	local index, old_kind, is_recent, schema
+	index, old_kind, is_recent, schema, position = struct.unpack(ENTRY, entries, position)
 	local key, op = KEYS[index + 1], first_ops[index]
 	if values[index + 1] and values[index + 1]:byte() == layout.MOVED then
 		values[index + 1] = false
 		redis.call('SET', key, '', 'PXAT', '1')
 	end
 	local used = used_by(values[other], layout.TOKEN_BUCKET + (old_kind - old_kind % 16) / 16)
-	local has_left = used == 0 and is_news == 1
+	local has_left = used == 0 and is_recent == 1
 	if used and used > 0 then
 		local amount = in_decimals(used, old_kind % 16, schema:byte(KIND_IN_SCHEMA) % 16)
 		has_left = op:byte() == layout.RESET or overdraw(key, op, amount)

@@ -1,7 +1,7 @@
 -- Messages about released permits, so that waiting nodes poll one key and not each of theirs: see
--- redis/fleet/releases.h. KEYS[1] has the messages of the last second, by a rising time. ARGV: the time of the last one
--- that the node has read, or nothing if it does not listen; and its own message, if it has one. The reply is the latest
--- time, and the messages since the node's.
+-- redis/fleet/lease_renewer.h. KEYS[1] has the messages of the last second, by a rising time. ARGV: the time of the
+-- last one that the node has read, or nothing if it does not listen; and its own message, if it has one. The reply is
+-- the latest time, and the messages since the node's.
 local KEPT = 1e6
 
 local read_up_to, message = tonumber(ARGV[1]), ARGV[2]

@@ -52,9 +52,6 @@ struct module_api {
 	API_FUNCTIONS(API_POINTER)
 };
 
-/* Filled in as the module is loaded. */
-extern struct module_api api;
-
 /* A context begins with this function, which looks the others up. */
 typedef int api_lookup(const char *name, void *pointer);
 

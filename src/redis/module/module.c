@@ -1,28 +1,193 @@
-/* The module's place in a server: loading, its one command, and unloading. It has no data type and holds no keys. */
+/* The module's place in a server: loading, unloading, and its one command, which opens the keys, runs the program,
+ * writes what changed, and replies. It has no data type and holds no keys. */
 #include <stdio.h>
-#include <string.h>
 
-#include "penstock/limit.h"
+#include "redis/format/keys.h"
 #include "redis/format/module_command.h"
-#include "redis/module/call.h"
+#include "redis/module/api.h"
+#include "redis/module/program.h"
+#include "util/buffer.h"
+#include "util/clock.h"
 
+#define CALL_FIRST_KEY 2
 #define QUIET_NS PENSTOCK_SECOND
 #define DRAIN_NS (30 * PENSTOCK_SECOND)
 
-struct module_api api;
+struct open_key {
+	struct api_key *handle;
+	struct penstock_text found; /* `bytes` is NULL for a key of another type */
+	unsigned char *value;       /* to write, or NULL */
+	size_t length;
+	long long expiry_ms;
+};
 
+struct module_call {
+	struct api_context *context;
+	struct api_string **names;
+	size_t key_count;
+	struct open_key opened[PROGRAM_KEYS_MAX];
+	struct program_key keys[PROGRAM_KEYS_MAX];
+	struct program program;
+};
+
+static struct module_api api;  /* filled in as the module is loaded */
 static bool is_in_use;         /* a call has had keys since the latest attempt to unload */
 static int64_t drain_began_ns; /* when it began to refuse calls so that it can be unloaded, or 0 */
 
+/* ---- Arguments ---- */
+
+/* A key that is opened twice would have its value freed under the other handle. */
+static const char *check_names(const struct module_call *call)
+{
+	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
+	const size_t places = LENGTH_OF(seen);
+	for (size_t i = 0; i < call->key_count; i++) {
+		struct penstock_text name;
+		name.bytes = api.StringPtrLen(call->names[i], &name.length);
+		if (name.length < 2 || name.length > KEY_NAME_SIZE)
+			return "a key's name is too short or too long";
+		/* Names end in a hash. */
+		size_t place = (unsigned char)(name.bytes[name.length - 2] * 37 + name.bytes[name.length - 1]) % places;
+		for (; seen[place].bytes; place = (place + 1) % places)
+			if (text_equal(seen[place], name))
+				return "a key is named twice";
+		seen[place] = name;
+	}
+	return NULL;
+}
+
+/* Returns: NULL, or what is wrong with the arguments. */
+static const char *read_arguments(struct module_call *call, struct api_string **arguments, int count)
+{
+	long long version;
+	if (count <= CALL_FIRST_KEY)
+		return "it takes a version, the keys and a program";
+	if (api.StringToLongLong(arguments[1], &version) != API_OK || version != MODULE_VERSION)
+		return "the call is for another version of the module";
+	call->names = arguments + CALL_FIRST_KEY;
+	call->key_count = (size_t)count - CALL_FIRST_KEY - 1;
+	size_t length;
+	const char *bytes = api.StringPtrLen(arguments[count - 1], &length);
+	const char *problem = ps_program_read(&call->program, bytes, length, call->key_count);
+	return problem ? problem : check_names(call);
+}
+
+/* ---- Keys ---- */
+
+/* As with the script's MGET, a key of another type has no value. The values are read in a loop of their own, so that
+ * their cache misses overlap. */
+static void open_keys(struct module_call *call)
+{
+	_Static_assert(_Alignof(union state) <= sizeof(void *), "the server's pool aligns no further");
+	for (size_t i = 0; i < call->key_count; i++)
+		call->opened[i] =
+		        (struct open_key){ .handle = api.OpenKey(call->context, call->names[i], API_READ | API_WRITE) };
+	for (size_t i = 0; i < call->key_count; i++) {
+		struct open_key *key = &call->opened[i];
+		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
+		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
+		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
+	}
+}
+
+/* Given as a number, the expiry would take the server two allocations more. */
+static bool replicate_key(struct api_context *context, struct api_string *name, const struct open_key *key,
+                          struct api_string *option)
+{
+	char expiry[DECIMAL_BYTES_MAX];
+	const char *expiry_end = put_decimal(expiry, (uint64_t)key->expiry_ms);
+	return api.Replicate(context, "SET", "sbsb", name, key->value, key->length, option, expiry,
+	                     (size_t)(expiry_end - expiry)) == API_OK;
+}
+
+/* Replicas and the append-only file get the same writes as from the script, which the server wraps in MULTI and EXEC.
+ * Returns: false if SET has been renamed, which shows at the first write. */
+static bool replicate(struct module_call *call, int64_t now_ns)
+{
+	struct api_string *option = api.CreateString(call->context, "PXAT", 4);
+	bool replicated = true;
+	for (size_t i = 0; i < call->key_count && replicated; i++) {
+		struct open_key *key = &call->opened[i];
+		const struct stored_value *stored = &call->keys[i].stored;
+		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
+			continue;
+		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
+		key->length = ps_value_write(stored, key->value);
+		key->expiry_ms = ps_value_expiry_ms(stored, now_ns);
+		replicated = replicate_key(call->context, call->names[i], key, option);
+	}
+	api.FreeString(call->context, option);
+	return replicated;
+}
+
+static void reply(const struct module_call *call, int64_t now_ns, size_t admitted)
+{
+	api.ReplyWithArray(call->context, (long)call->key_count + 2);
+	for (const struct open_key *key = call->opened; key < call->opened + call->key_count; key++) {
+		if (key->found.length)
+			api.ReplyWithStringBuffer(call->context, key->found.bytes, key->found.length);
+		else
+			api.ReplyWithNull(call->context);
+	}
+	api.ReplyWithLongLong(call->context, now_ns / NS_PER_US);
+	api.ReplyWithLongLong(call->context, (long long)admitted);
+}
+
+/* A longer value is made anew, because the server doubles the memory of a string that grows. */
+static void store(const struct open_key *key)
+{
+	size_t length = key->found.length;
+	if (key->length > length)
+		api.DeleteKey(key->handle);
+	if (key->length != length)
+		api.StringTruncate(key->handle, key->length);
+	memcpy(api.StringDMA(key->handle, &length, API_WRITE), key->value, key->length);
+	api.SetAbsExpire(key->handle, key->expiry_ms);
+}
+
+/* ---- The command ---- */
+
+/* To the microsecond, as TIME gives it to the script. */
+static int64_t script_time_ns(void)
+{
+	return system_unix_ns() / NS_PER_US * NS_PER_US;
+}
+
+/* The clock is read after the keys, so that no key has expired later than the time at which it is checked. */
+static const char *decide(struct module_call *call)
+{
+	open_keys(call);
+	const int64_t now_ns = script_time_ns();
+	const size_t admitted = ps_program_run(&call->program, call->keys, now_ns);
+	const bool replicated = replicate(call, now_ns);
+	if (replicated)
+		reply(call, now_ns, admitted);
+	for (const struct open_key *key = call->opened; key < call->opened + call->key_count; key++) {
+		if (replicated && key->value)
+			store(key);
+		api.CloseKey(key->handle);
+	}
+	return replicated ? NULL : "the server has no SET command to replicate with";
+}
+
+/* Returns: NULL, or a static phrase that says why nothing was written or replied. */
+static const char *run_call(struct api_context *context, struct api_string **arguments, int count)
+{
+	struct module_call call; /* large, and written only as far as it is used */
+	call.context = context;
+	const char *problem = read_arguments(&call, arguments, count);
+	return problem ? problem : decide(&call);
+}
+
 static bool drain_began_within(int64_t span_ns)
 {
-	return drain_began_ns && (uint64_t)(ps_module_time_ns() - drain_began_ns) < (uint64_t)span_ns;
+	return drain_began_ns && (uint64_t)(script_time_ns() - drain_began_ns) < (uint64_t)span_ns;
 }
 
 static int on_command(struct api_context *context, struct api_string **arguments, int count)
 {
 	const char *problem = drain_began_within(DRAIN_NS) ? "the module is about to be unloaded"
-	                                                   : ps_module_call(context, arguments, count);
+	                                                   : run_call(context, arguments, count);
 	if (problem) {
 		char message[128];
 		snprintf(message, sizeof message, MODULE_ERROR "%s", problem);
@@ -31,6 +196,8 @@ static int on_command(struct api_context *context, struct api_string **arguments
 	is_in_use |= !problem && count > CALL_FIRST_KEY + 1;
 	return API_OK;
 }
+
+/* ---- Loading and unloading ---- */
 
 int RedisModule_OnLoad(struct api_context *context, struct api_string **arguments, int count)
 {
@@ -71,7 +238,7 @@ int RedisModule_OnUnload(struct api_context *context)
 	if (!is_in_use && !drain_began_within(QUIET_NS) && !list_shows(context, "CLIENT", "cmd=" MODULE_COMMAND))
 		return API_OK;
 	if (!drain_began_within(DRAIN_NS))
-		drain_began_ns = ps_module_time_ns();
+		drain_began_ns = script_time_ns();
 	is_in_use = false;
 	api.Log(context, "warning", "Not unloading yet: nodes are moving to the script. Try again in 5 to 30 seconds");
 	return API_FAILED;

@@ -1,7 +1,6 @@
 #include "redis/module/program.h"
 
 #include "redis/format/decoder.h"
-#include "redis/module/value_writer.h"
 
 /* ---- Reading ---- */
 
@@ -99,44 +98,44 @@ struct step_state {
 	struct penstock_decision decision;
 };
 
-static bool check(struct step_state *part)
+static bool check(struct step_state *step)
 {
-	struct stored_value *stored = &part->key->stored;
-	part->decision = algorithm_check(&stored->limit, stored->state, &part->request);
-	if (part->decision.verdict == PENSTOCK_DENY && stored->exists && stored->limit.warmup_ns &&
-	    part->request.cost) {
-		algorithm_note_refusal(&stored->limit, stored->state, &part->request, part->decision);
-		part->key->changed = true;
+	struct stored_value *stored = &step->key->stored;
+	step->decision = algorithm_check(&stored->limit, stored->state, &step->request);
+	if (step->decision.verdict == PENSTOCK_DENY && stored->exists && stored->limit.warmup_ns &&
+	    step->request.cost) {
+		algorithm_note_refusal(&stored->limit, stored->state, &step->request, step->decision);
+		step->key->changed = true;
 	}
-	return part->decision.verdict == PENSTOCK_ALLOW;
+	return step->decision.verdict == PENSTOCK_ALLOW;
 }
 
-static void charge(const struct step_state *part)
+static void charge(const struct step_state *step)
 {
-	struct stored_value *stored = &part->key->stored;
-	if (!algorithm_stores(&stored->limit, &part->request))
+	struct stored_value *stored = &step->key->stored;
+	if (!algorithm_stores(&stored->limit, &step->request))
 		return;
-	algorithm_charge(&stored->limit, stored->state, &part->request, part->decision);
-	stored->exists = part->key->changed = true;
+	algorithm_charge(&stored->limit, stored->state, &step->request, step->decision);
+	stored->exists = step->key->changed = true;
 }
 
-static bool begin_part(struct step_state *part, struct program_key *key, const struct unpacked_op *op,
+static bool begin_step(struct step_state *step, struct program_key *key, const struct unpacked_op *op,
                        struct moment now)
 {
-	part->key = key;
-	part->request = (struct limit_request){ op->cost, op->headroom, op->spec.limit.rate.max_wait_ns, now };
+	step->key = key;
+	step->request = (struct limit_request){ op->cost, op->headroom, op->spec.limit.rate.max_wait_ns, now };
 	return set_limit(key, &op->spec, now);
 }
 
 /* Returns: how many of the equal requests are admitted. */
 static size_t charge_alone(struct program_key *key, const struct unpacked_op *op, size_t times, struct moment now)
 {
-	struct step_state part;
+	struct step_state step;
 	size_t admitted = 0;
-	if (!begin_part(&part, key, op, now))
+	if (!begin_step(&step, key, op, now))
 		return 0;
-	for (; admitted < times && check(&part); admitted++)
-		charge(&part);
+	for (; admitted < times && check(&step); admitted++)
+		charge(&step);
 	return admitted;
 }
 
@@ -149,8 +148,8 @@ static bool charge_together(const struct program *program, const struct program_
 	bool admitted = true;
 	for (const struct program_step *step = steps; step < steps + count; step++) {
 		const struct unpacked_op *op = &program->ops[step->op];
-		struct step_state *part = &allowed[allowed_count];
-		if (begin_part(part, &keys[step->key], op, now) && check(part))
+		struct step_state *state = &allowed[allowed_count];
+		if (begin_step(state, &keys[step->key], op, now) && check(state))
 			allowed_count++;
 		else if (op->opcode == OP_CHARGE)
 			admitted = false;

@@ -8,11 +8,6 @@
 #define PROGRAM_KEYS_MAX 128
 #define PROGRAM_OPS_MAX 255
 
-struct program_step {
-	unsigned char key, op;
-	unsigned char times; /* how many equal requests there are; 0 joins the step to the next, in one request */
-};
-
 /* It refers to the bytes that it was read from. */
 struct program {
 	const struct program_step *steps;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define TIMES_FREE 4
+#define TIMES_FREE 4 /* a rule may hold this many times the entries that are still free */
 
 void ps_backlog_init(struct backlog *backlog)
 {

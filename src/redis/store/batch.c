@@ -1,13 +1,7 @@
 #include "redis/store/batch.h"
 
 #include <limits.h>
-#include <stdlib.h>
-
-enum {
-	STEP_KEY,
-	STEP_OP,
-	STEP_TIMES
-};
+#include <stdio.h>
 
 void ps_batch_clear(struct batch *batch)
 {
@@ -57,7 +51,7 @@ static unsigned char op_index(struct batch *batch, const struct packed_op *op)
 static void append_step(struct batch *batch, unsigned char key, unsigned char op, bool joined)
 {
 	assert(batch->step_count < BATCH_STEPS_MAX);
-	memcpy(batch->steps[batch->step_count++], (unsigned char[]){ key, op, !joined }, sizeof *batch->steps);
+	batch->steps[batch->step_count++] = (struct program_step){ key, op, .times = !joined };
 }
 
 unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *space, unsigned shard, struct key key,
@@ -74,16 +68,16 @@ void ps_batch_add_check(struct batch *batch, const struct key_space *space, stru
 	ps_op_pack(&packed, check->shadow ? OP_SHADOW_CHARGE : OP_CHARGE, &check->target.spec, check->cost,
 	           check->headroom, NULL);
 	const unsigned char op = op_index(batch, &packed);
-	const bool alone = !check->joined && (!batch->step_count || batch->steps[batch->step_count - 1][STEP_TIMES]);
+	const bool alone = !check->joined && (!batch->step_count || batch->steps[batch->step_count - 1].times);
 	check->key_index = key_index(batch, space, subject_shard(&check->target.subject), key);
 	list_append(&batch->items, &check->link);
 
 	struct batch_key *known = &batch->keys[check->key_index];
-	unsigned char *last = batch->steps[known->last_step];
+	struct program_step *last = &batch->steps[known->last_step];
 	known->checks++;
-	check->repeats = alone && known->last_is_alone && last[STEP_OP] == op && last[STEP_TIMES] < UCHAR_MAX;
+	check->repeats = alone && known->last_is_alone && last->op == op && last->times < UCHAR_MAX;
 	if (check->repeats) {
-		last[STEP_TIMES]++;
+		last->times++;
 		return;
 	}
 	known->last_step = (unsigned char)batch->step_count;
@@ -100,7 +94,7 @@ void ps_batch_add_migration(struct batch *batch, const struct key_space *space, 
 		subject.rule = other->digest;
 		ps_resp_string(&batch->other_keys, name,
 		               ps_key_name(space, subject_shard(&subject), subject_key(&subject, secret), name));
-		buffer_append_bytes(&batch->migrations, (unsigned char[]){ index, other->kind, others->is_news }, 3);
+		buffer_append_bytes(&batch->migrations, (unsigned char[]){ index, other->kind, others->is_recent }, 3);
 		buffer_append_bytes(&batch->migrations, schema, sizeof *schema);
 	}
 	batch->other_key_count += others->count;
@@ -113,8 +107,7 @@ void ps_batch_seal(struct batch *batch)
 	const size_t step_bytes = batch->step_count * sizeof *batch->steps;
 	char head[32];
 	const int length = sprintf(head, "$%zu\r\n%c", 1 + step_bytes + batch->ops.length, (int)batch->step_count);
-	if (batch->other_key_count)
-		buffer_append_bytes(strings, batch->other_keys.bytes, batch->other_keys.length);
+	buffer_append_bytes(strings, batch->other_keys.bytes, batch->other_keys.length);
 	buffer_append_bytes(strings, head, (size_t)length);
 	buffer_append_bytes(strings, batch->steps, step_bytes);
 	buffer_append_bytes(strings, batch->ops.bytes, batch->ops.length);
@@ -124,51 +117,4 @@ void ps_batch_seal(struct batch *batch)
 	strings->failed |= batch->ops.failed || batch->other_keys.failed || batch->migrations.failed;
 	batch->call.key_count = batch->key_count + batch->other_key_count;
 	batch->call.argument_count = batch->other_key_count ? 2 : 1;
-}
-
-/* ---- The reply ---- */
-
-static size_t value_length(const redisReply *reply, size_t index)
-{
-	const redisReply *value = ps_reply_item(reply, index, REDIS_REPLY_STRING);
-	return value ? value->len : 0;
-}
-
-static bool place_states(const struct batch *batch, const redisReply *reply, struct replay_space *room)
-{
-	size_t offsets[BATCH_KEYS_MAX], total = 0;
-	const size_t count = batch->key_count;
-	for (size_t i = 0; i < count; i++) {
-		offsets[i] = total;
-		total += ps_stored_bytes(value_length(reply, i), batch->keys[i].checks);
-	}
-	if (total > room->state_bytes) {
-		free(room->states);
-		room->states = malloc(2 * total);
-		room->state_bytes = room->states ? 2 * total : 0;
-	}
-	for (size_t i = 0; i < count && room->states; i++)
-		room->keys[i] =
-		        (struct replayed_key){ .stored.state = (union state *)(void *)(room->states + offsets[i]) };
-	return room->states;
-}
-
-const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *room, int64_t *redis_ns)
-{
-	const redisReply *admissions = ps_reply_item(reply, batch->key_count + 1, REDIS_REPLY_INTEGER);
-	if (!admissions || !ps_reply_time(reply, batch->key_count, redis_ns))
-		return "Redis gave an answer that makes no sense; is its clock set?";
-	if (!place_states(batch, reply, room))
-		return "there was no memory to read Redis's answer";
-	LIST_FOR_EACH (const struct limit_check, check, &batch->items, link) {
-		const size_t index = check->key_index;
-		struct replayed_key *key = &room->keys[index];
-		if (!key->stored.limit.algorithm)
-			key->readable = ps_stored_read(&key->stored, check->target.spec.limit.algorithm,
-			                               reply->element[index]->str, value_length(reply, index),
-			                               batch->keys[index].checks);
-	}
-	if (ps_replay_checks(&batch->items, room->keys, *redis_ns) != (size_t)admissions->integer)
-		return "the script in Redis and this node disagree on a decision; a stored value may be damaged";
-	return NULL;
 }

@@ -1,9 +1,9 @@
-/* A batch is one call of the limits script, or of the module. This builds the call and reads its reply. lua/limits.lua
- * has the format. */
+/* A batch is one call of the limits script, or of the module. batch.c builds the call, and replay.c reads its
+ * reply. lua/limits.lua has the format. */
 #pragma once
 
 #include "redis/client/client.h"
-#include "redis/store/replay.h"
+#include "redis/store/check.h"
 
 /* Indexes are one byte, and a call should not hold Redis for more than a millisecond or so. */
 #define BATCH_KEYS_MAX 128
@@ -28,7 +28,7 @@ struct batch {
 
 	struct batch_key keys[BATCH_KEYS_MAX];
 	unsigned char places[2 * BATCH_KEYS_MAX]; /* a hash table of indexes into `keys`, plus 1 */
-	unsigned char steps[BATCH_STEPS_MAX][3];
+	struct program_step steps[BATCH_STEPS_MAX];
 	size_t key_count, step_count, op_count;
 	struct buffer ops;
 	struct packed_op recent_ops[BATCH_RECENT_OPS];
@@ -42,7 +42,7 @@ struct batch {
 void ps_batch_clear(struct batch *batch);
 void ps_batch_destroy(struct batch *batch);
 
-static inline bool batch_has_room(const struct batch *batch, size_t steps)
+static inline bool batch_has_space(const struct batch *batch, size_t steps)
 {
 	return batch->key_count + batch->other_key_count + steps <= BATCH_KEYS_MAX &&
 	       batch->step_count + steps <= BATCH_STEPS_MAX;
@@ -63,6 +63,13 @@ void ps_batch_add_migration(struct batch *batch, const struct key_space *space, 
 /* Completes the call's arguments. */
 void ps_batch_seal(struct batch *batch);
 
+struct replayed_key {
+	struct stored_value stored;
+	bool readable;
+	bool refused;                   /* its latest check was refused */
+	const struct limit_check *last; /* its latest check that could be evaluated, or NULL */
+};
+
 /* Working memory for replaying batches. Zeroed, it is empty. */
 struct replay_space {
 	struct replayed_key keys[BATCH_KEYS_MAX];
@@ -71,4 +78,5 @@ struct replay_space {
 };
 
 /* Gives each check its results. Returns: NULL, or why the reply is of no use. */
-const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *room, int64_t *redis_ns);
+const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *space,
+                            int64_t *redis_ns);

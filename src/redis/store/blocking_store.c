@@ -8,15 +8,6 @@
 
 #include "redis/store/store.h"
 
-struct blocking_store {
-	struct penstock_store base;
-	struct penstock_redis *redis;
-	struct link complete;
-	struct link spares;
-	int ready; /* an eventfd, readable while any calls are complete, unless this thread has completed them itself */
-	bool is_ready, runs_loop;
-};
-
 struct forwarded_call {
 	struct link link;
 	struct penstock_store_call inner;
@@ -25,20 +16,11 @@ struct forwarded_call {
 	bool complete;
 };
 
-static struct blocking_store *blocking_store_of(const struct penstock_store *base)
-{
-	return CONTAINER_OF(base, struct blocking_store, base);
-}
-
-static struct penstock_store *inner_of(const struct penstock_store *base)
-{
-	return &blocking_store_of(base)->redis->store->base;
-}
-
 static struct penstock_store *lock_loop(const struct penstock_store *base)
 {
-	pthread_mutex_lock(&blocking_store_of(base)->redis->loop_lock);
-	return inner_of(base);
+	struct penstock_redis *redis = blocking_store_of(base)->redis;
+	pthread_mutex_lock(&redis->loop_lock);
+	return &redis->store->base;
 }
 
 static void unlock_loop(const struct penstock_store *base)
@@ -91,7 +73,8 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 	return complete;
 }
 
-static void give_back(struct penstock_store *inner, const struct penstock_store_call *call)
+/* Refunds a complete call that was admitted, and that its caller has cancelled. */
+static void refund_call(struct penstock_store *inner, const struct penstock_store_call *call)
 {
 	for (size_t i = 0; i < call->count; i++)
 		if (call->rehearse || (!call->charges[i].shadow && call->charges[i].decision.verdict != PENSTOCK_ALLOW))
@@ -107,7 +90,7 @@ static void cancel(struct penstock_store *base, struct penstock_store_call *call
 	struct penstock_store *inner = lock_loop(base);
 	if (forwarded->complete) {
 		collect(forwarded->store, forwarded);
-		give_back(inner, call);
+		refund_call(inner, call);
 	} else {
 		inner->methods->cancel(inner, &forwarded->inner);
 	}
@@ -133,25 +116,13 @@ void penstock_redis_store_dispatch(struct penstock_store *store)
 	}
 }
 
-static void run_loop_until_complete(struct blocking_store *store)
-{
-	ps_thread_pause(store->redis);
-	while (list_is_empty(&store->complete)) {
-		ps_thread_await_work(store->redis, store->ready);
-		store->runs_loop = true;
-		uv_run(&store->redis->loop, UV_RUN_NOWAIT);
-		store->runs_loop = false;
-	}
-	ps_thread_resume(store->redis);
-}
-
 static void await(struct penstock_store *base, struct penstock_store_call *call)
 {
 	(void)call;
 	struct blocking_store *store = blocking_store_of(base);
 	lock_loop(base);
 	if (list_is_empty(&store->complete) && !store->redis->thread.is_paused)
-		run_loop_until_complete(store);
+		ps_thread_run_until_complete(store);
 	const bool has_complete = !list_is_empty(&store->complete);
 	unlock_loop(base);
 	if (!has_complete)
@@ -180,52 +151,13 @@ static void reset(struct penstock_store *base, const struct penstock_store_charg
 	unlock_loop(base);
 }
 
-/* Binding does not touch the loop, so it needs no loop lock. */
-static int bind_rule(struct penstock_store *base, const struct penstock_shared_rule *rule, void **binding)
-{
-	return inner_of(base)->methods->bind(inner_of(base), rule, binding);
-}
-
-static void unbind_rule(struct penstock_store *base, void *binding)
-{
-	inner_of(base)->methods->unbind(inner_of(base), binding);
-}
-
-static int lend(struct penstock_store *base, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
-                int64_t lease_ns)
-{
-	return inner_of(base)->methods->lend(inner_of(base), rule, gate, lease_ns);
-}
-
-static int64_t redis_time(const struct penstock_store *base)
-{
-	return fleet_now(&blocking_store_of(base)->redis->fleet).unix_ns;
-}
-
-static size_t room(struct penstock_store *base, void *binding)
-{
-	return inner_of(base)->methods->room(inner_of(base), binding);
-}
-
 int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store **store)
 {
-	static const struct penstock_store_methods methods = {
-		.bind = bind_rule,
-		.unbind = unbind_rule,
-		.submit = submit,
-		.cancel = cancel,
-		.wait = await,
-		.settle = settle,
-		.refund = refund,
-		.reset = reset,
-		.lend = lend,
-		.unix_ns = redis_time,
-		.room = room,
-	};
 	struct blocking_store *made = malloc(sizeof *made);
 	if (!made)
 		return -ENOMEM;
-	*made = (struct blocking_store){ .base.methods = &methods,
+	*made = (struct blocking_store){ .base.methods = &made->methods,
+		                         .methods = *redis->store->base.methods,
 		                         .redis = redis,
 		                         .ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 	if (made->ready < 0) {
@@ -233,6 +165,13 @@ int penstock_redis_store_new(struct penstock_redis *redis, struct penstock_store
 		free(made);
 		return error;
 	}
+	/* The other methods work for both kinds of store, from any thread. */
+	made->methods.submit = submit;
+	made->methods.cancel = cancel;
+	made->methods.wait = await;
+	made->methods.settle = settle;
+	made->methods.refund = refund;
+	made->methods.reset = reset;
 	list_init(&made->complete);
 	list_init(&made->spares);
 	*store = &made->base;

@@ -121,10 +121,9 @@ int ps_bound_rule_acquire(struct bound_rules *rules, const struct penstock_share
                           struct bound_rule **rule)
 {
 	pthread_mutex_lock(&rules->lock);
-	*rule = NULL;
-	LIST_FOR_EACH (struct bound_rule, known, &rules->list, link)
-		if (known->shared == shared)
-			*rule = known;
+	*rule = LIST_FIRST(struct bound_rule, &rules->list, link);
+	while (*rule && (*rule)->shared != shared)
+		*rule = LIST_AFTER(struct bound_rule, &(*rule)->link, &rules->list, link);
 	const int error = *rule ? 0 : add_rule(rules, shared, rule);
 	if (!error)
 		(*rule)->bindings++;

@@ -17,8 +17,8 @@ struct check_target {
 	enum penstock_store_failure on_failure;
 };
 
-/* A subject's local key differs between its rule's schemas only by this, so that the fallback limiter can use one key
- * for all of them. */
+/* The local keys of one subject under its rule's schemas differ only by the schema's kind. This mixes the kind in or
+ * takes it out again, so that the fallback limiter can use one key for all of them. */
 static inline struct key with_schema_toggled(struct key key, const struct key_schema *schema)
 {
 	key.high ^= schema->kind;

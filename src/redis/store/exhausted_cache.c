@@ -36,21 +36,21 @@ static struct exhausted_key *stalest(struct exhausted_key *set)
 
 static void drop_state(struct exhausted_cache *exhausted, struct exhausted_key *key)
 {
-	exhausted->state_bytes -= key->room_bytes;
+	exhausted->state_bytes -= key->allocated_bytes;
 	free(key->state);
 	*key = (struct exhausted_key){ 0 };
 }
 
-static bool make_room(struct exhausted_cache *exhausted, struct exhausted_key *key, size_t bytes)
+static bool reserve_state(struct exhausted_cache *exhausted, struct exhausted_key *key, size_t bytes)
 {
-	if (bytes <= key->room_bytes)
+	if (bytes <= key->allocated_bytes)
 		return true;
 	drop_state(exhausted, key);
 	for (size_t i = 0; exhausted->state_bytes + bytes > STATE_BYTES_MAX && i < EXHAUSTED_KEYS; i++)
 		drop_state(exhausted, &exhausted->keys[i]);
 	if (!(key->state = malloc(bytes)))
 		return false;
-	key->room_bytes = bytes;
+	key->allocated_bytes = bytes;
 	exhausted->state_bytes += bytes;
 	return true;
 }
@@ -61,7 +61,7 @@ void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check
 	struct exhausted_key *key = find(exhausted, target->local_key);
 	key = key ? key : stalest(set_of(exhausted, target->local_key));
 	const size_t bytes = greatest(algorithm_state_bytes(&stored->limit), sizeof(union state));
-	if (!make_room(exhausted, key, bytes))
+	if (!reserve_state(exhausted, key, bytes))
 		return;
 	memcpy(key->state, stored->state, bytes);
 	key->local_key = target->local_key;
@@ -75,7 +75,7 @@ void ps_exhausted_forget(struct exhausted_cache *exhausted, struct key local_key
 {
 	struct exhausted_key *key = find(exhausted, local_key);
 	if (key)
-		*key = (struct exhausted_key){ .state = key->state, .room_bytes = key->room_bytes };
+		*key = (struct exhausted_key){ .state = key->state, .allocated_bytes = key->allocated_bytes };
 }
 
 /* Redis's time is known only to within a round trip. The verdict is for the latest time that it can be, and the retry
@@ -95,9 +95,9 @@ bool ps_exhausted_refuses(struct exhausted_cache *exhausted, struct limit_check 
 	const struct penstock_decision decision = algorithm_check(&limit, key->state, &request);
 	if (decision.verdict == PENSTOCK_ALLOW)
 		return false;
-	const int64_t doubt_ns = key->sample.received_ns - key->sample.sent_ns;
+	const int64_t round_trip_ns = key->sample.received_ns - key->sample.sent_ns;
 	const int64_t refill_ns = algorithm_refill_time(&limit, key->state, &request, decision.remaining);
-	check->decision = decision_delayed(decision, doubt_ns);
-	check->refill_ns = refill_ns ? refill_ns + doubt_ns : 0;
+	check->decision = decision_delayed(decision, round_trip_ns);
+	check->refill_ns = refill_ns ? refill_ns + round_trip_ns : 0;
 	return true;
 }

@@ -19,7 +19,7 @@ struct exhausted_key {
 	uint32_t limit_index, ring_size;
 	struct clock_sample sample;
 	union state *state;
-	size_t room_bytes;
+	size_t allocated_bytes;
 };
 
 /* Zeroed, it is empty. */

@@ -64,13 +64,14 @@ size_t ps_fallback_keys_left(struct penstock_redis *redis, const struct bound_ru
 	const size_t debts = rule->fallback ? backlog_count_of(&redis->backlog, &rule->schema) : 0;
 	if (!debts)
 		return SIZE_MAX;
-	const size_t room = ps_backlog_space_left(&redis->backlog, &rule->schema);
-	return least(3 * room < debts ? room : SIZE_MAX,
+	const size_t space = ps_backlog_space_left(&redis->backlog, &rule->schema);
+	return least(3 * space < debts ? space : SIZE_MAX,
 	             ps_keyed_limiter_keys_left(rule->fallback, fleet_now(&redis->fleet)));
 }
 
 /* A key that is already in debt needs no more space. */
-static bool has_room(struct redis_store *store, const struct check_target *target, struct penstock_store_charge *charge)
+static bool backlog_has_space(struct redis_store *store, const struct check_target *target,
+                              struct penstock_store_charge *charge)
 {
 	struct penstock_redis *redis = store->redis;
 	if (ps_fallback_keys_left(redis, bound_rule_of(charge)) == SIZE_MAX &&
@@ -102,7 +103,7 @@ static bool needs_fallback(struct redis_store *store, struct limit_check *check,
 		charge->decision = unavailable;
 		charge->is_estimate = true;
 		return check->target.on_failure == PENSTOCK_FAILURE_SHARE && nodes &&
-		       has_room(store, &check->target, charge);
+		       backlog_has_space(store, &check->target, charge);
 	}
 	return false;
 }
@@ -188,7 +189,7 @@ void ps_fallback_add_debt(struct redis_store *store, const struct check_target *
 	const uint64_t serial = ps_backlog_add_debt(&store->redis->backlog, &debt, ceiling);
 	if (context) {
 		context->debt_serial = serial;
-		context->expiry_group_of = debt.expiry_group;
+		context->expiry_group = debt.expiry_group;
 	}
 }
 
@@ -206,6 +207,6 @@ void ps_fallback_settle(struct redis_store *store, const struct penstock_store_c
 	if (true_cost > charge->cost)
 		ps_fallback_add_debt(store, target, true_cost - charge->cost, NULL);
 	else if (context.debt_serial)
-		ps_backlog_reduce_debt(&store->redis->backlog, target->local_key, context.expiry_group_of,
+		ps_backlog_reduce_debt(&store->redis->backlog, target->local_key, context.expiry_group,
 		                       context.debt_serial, charge->cost - true_cost);
 }

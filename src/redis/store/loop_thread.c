@@ -1,12 +1,13 @@
-#include "redis/store/loop_thread.h"
-
+/* The background thread, which runs the loop of struct penstock_redis. A caller that blocks pauses it and runs the loop
+ * itself, since waking one thread to send a call and another to hand back the reply would take as long as Redis
+ * does. */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "redis/store/process.h"
+#include "redis/store/store.h"
 
 static int listen_to_loop(struct penstock_redis *redis, int operation, uint32_t events)
 {
@@ -68,25 +69,23 @@ void ps_thread_stop(struct penstock_redis *redis)
 	close(redis->thread.epoll_fd);
 }
 
-void ps_thread_pause(struct penstock_redis *redis)
+void ps_thread_run_until_complete(struct blocking_store *store)
 {
+	struct penstock_redis *redis = store->redis;
+	struct pollfd events[] = { { uv_backend_fd(&redis->loop), POLLIN, 0 }, { store->ready, POLLIN, 0 } };
 	redis->thread.is_paused = true;
 	listen_to_loop(redis, EPOLL_CTL_MOD, 0);
-}
-
-void ps_thread_await_work(struct penstock_redis *redis, int other)
-{
-	struct pollfd events[] = { { uv_backend_fd(&redis->loop), POLLIN, 0 }, { other, POLLIN, 0 } };
-	const int timeout_ms = uv_backend_timeout(&redis->loop);
-	if (!timeout_ms)
-		return;
-	pthread_mutex_unlock(&redis->loop_lock);
-	poll(events, 2, timeout_ms);
-	pthread_mutex_lock(&redis->loop_lock);
-}
-
-void ps_thread_resume(struct penstock_redis *redis)
-{
+	while (list_is_empty(&store->complete)) {
+		const int timeout_ms = uv_backend_timeout(&redis->loop);
+		if (timeout_ms) {
+			pthread_mutex_unlock(&redis->loop_lock);
+			poll(events, LENGTH_OF(events), timeout_ms);
+			pthread_mutex_lock(&redis->loop_lock);
+		}
+		store->runs_loop = true;
+		uv_run(&redis->loop, UV_RUN_NOWAIT);
+		store->runs_loop = false;
+	}
 	redis->thread.is_paused = false;
 	listen_to_loop(redis, EPOLL_CTL_MOD, EPOLLIN);
 	if (next_work_ms(redis) < redis->thread.wakes_ms)

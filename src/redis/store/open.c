@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "net/tls.h"
-#include "redis/store/section.h"
 #include "redis/store/store.h"
 #include "rules/config/rule_set.h"
 #include "util/clock.h"
@@ -125,7 +124,7 @@ static void leave(struct penstock_redis *redis)
 static void stop_loop(struct penstock_redis *redis)
 {
 	if (redis->store)
-		ps_store_close(redis->store);
+		penstock_redis_store_free(&redis->store->base);
 	ps_renewer_close(&redis->fleet.renewer);
 	uv_close((uv_handle_t *)&redis->ticker, NULL);
 	uv_close((uv_handle_t *)&redis->waker, NULL);
@@ -146,14 +145,15 @@ static int start_loop(struct penstock_redis *redis)
 	uv_timer_init(&redis->loop, &redis->ticker);
 	redis->ticker.data = redis;
 	uv_timer_start(&redis->ticker, on_tick, TICK_MS, TICK_MS);
-	error = ps_renewer_open(&redis->fleet, &redis->loop);
-	if (!error && !(redis->store = ps_store_new(redis, &redis->loop)))
-		error = -ENOMEM;
-	if (error)
+	struct penstock_store *store;
+	if ((error = ps_renewer_open(&redis->fleet, &redis->loop)) ||
+	    (error = penstock_redis_store_on_loop(redis, &redis->loop, &store))) {
 		stop_loop(redis);
-	else
-		redis->fleet.client = redis->store->client;
-	return error;
+		return error;
+	}
+	redis->store = store_of(store);
+	redis->fleet.client = redis->store->client;
+	return 0;
 }
 
 static void free_redis(struct penstock_redis *redis)

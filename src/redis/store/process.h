@@ -4,7 +4,15 @@
 #include "redis/fleet/fleet.h"
 #include "redis/store/backlog.h"
 #include "redis/store/bound_rules.h"
-#include "redis/store/loop_thread.h"
+
+struct yaml_node;
+
+struct loop_thread {
+	pthread_t id;
+	int epoll_fd; /* the thread sleeps on this; it holds the loop's descriptor, which is muted during a pause */
+	uint64_t wakes_ms; /* on the loop's clock: when the thread wakes at the latest */
+	bool is_paused;
+};
 
 struct penstock_redis {
 	struct redis_settings settings;
@@ -23,3 +31,7 @@ struct penstock_redis {
 	struct loop_thread thread;
 	bool stopping;
 };
+
+/* Returns: true, and then settings->tls must be released; or false with *error set. */
+bool ps_section_read(const struct yaml_node *section, struct redis_settings *settings, struct key_space *keys,
+                     struct penstock_error *error);

@@ -1,4 +1,8 @@
-#include "redis/store/replay.h"
+/* The script returns only the values that it found, its time, and how many requests it admitted. Replaying the same
+ * steps on those values with the core's algorithms gives every decision in full, and verifies the script's count. */
+#include <stdlib.h>
+
+#include "redis/store/batch.h"
 
 static struct limit_check *check_of(struct link *item)
 {
@@ -44,7 +48,9 @@ static void record(struct limit_check *check, struct stored_value *stored, bool 
 	check->refill_ns = algorithm_refill_time(&stored->limit, stored->state, &request, check->decision.remaining);
 }
 
-size_t ps_replay_checks(const struct link *checks, struct replayed_key *keys, int64_t redis_ns)
+/* Sets each check's results. `keys` end as the script left them.
+ * Returns: the number of admissions, as the script counts them. */
+static size_t replay_checks(const struct link *checks, struct replayed_key *keys, int64_t redis_ns)
 {
 	size_t admissions = 0;
 	for (struct link *first = checks->next, *end; first != checks; first = end) {
@@ -61,4 +67,49 @@ size_t ps_replay_checks(const struct link *checks, struct replayed_key *keys, in
 		admissions += admitted;
 	}
 	return admissions;
+}
+
+static size_t value_length(const redisReply *reply, size_t index)
+{
+	const redisReply *value = ps_reply_item(reply, index, REDIS_REPLY_STRING);
+	return value ? value->len : 0;
+}
+
+static bool place_states(const struct batch *batch, const redisReply *reply, struct replay_space *space)
+{
+	size_t offsets[BATCH_KEYS_MAX], total = 0;
+	const size_t count = batch->key_count;
+	for (size_t i = 0; i < count; i++) {
+		offsets[i] = total;
+		total += ps_stored_bytes(value_length(reply, i), batch->keys[i].checks);
+	}
+	if (total > space->state_bytes) {
+		free(space->states);
+		space->states = malloc(2 * total);
+		space->state_bytes = space->states ? 2 * total : 0;
+	}
+	for (size_t i = 0; i < count && space->states; i++)
+		space->keys[i] =
+		        (struct replayed_key){ .stored.state = (union state *)(void *)(space->states + offsets[i]) };
+	return space->states;
+}
+
+const char *ps_batch_replay(struct batch *batch, const redisReply *reply, struct replay_space *space, int64_t *redis_ns)
+{
+	const redisReply *admissions = ps_reply_item(reply, batch->key_count + 1, REDIS_REPLY_INTEGER);
+	if (!admissions || !ps_reply_time(reply, batch->key_count, redis_ns))
+		return "Redis gave an answer that makes no sense; is its clock set?";
+	if (!place_states(batch, reply, space))
+		return "there was no memory to read Redis's answer";
+	LIST_FOR_EACH (const struct limit_check, check, &batch->items, link) {
+		const size_t index = check->key_index;
+		struct replayed_key *key = &space->keys[index];
+		if (!key->stored.limit.algorithm)
+			key->readable = ps_stored_read(&key->stored, check->target.spec.limit.algorithm,
+			                               reply->element[index]->str, value_length(reply, index),
+			                               batch->keys[index].checks);
+	}
+	if (replay_checks(&batch->items, space->keys, *redis_ns) != (size_t)admissions->integer)
+		return "the script in Redis and this node disagree on a decision; a stored value may be damaged";
+	return NULL;
 }

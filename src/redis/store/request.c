@@ -15,13 +15,13 @@ struct store_request *ps_request_new(struct redis_store *store, struct penstock_
 		link_remove(&request->link);
 		store->spare_request_count--;
 	}
-	const size_t room = request ? greatest(request->room, call->count) : call->count;
-	if (!request || room > request->room) {
+	const size_t capacity = request ? greatest(request->capacity, call->count) : call->count;
+	if (!request || capacity > request->capacity) {
 		free(request);
-		if (!(request = malloc(sizeof *request + room * sizeof *request->checks)))
+		if (!(request = malloc(sizeof *request + capacity * sizeof *request->checks)))
 			return NULL;
 	}
-	*request = (struct store_request){ .call = call, .count = call->count, .room = room };
+	*request = (struct store_request){ .call = call, .count = call->count, .capacity = capacity };
 	return call->pending = request;
 }
 
@@ -45,7 +45,7 @@ static bool is_resolved(const struct limit_check *check)
 
 /* An unconfirmed charge is refunded only on the connection that made it. A new primary may lack the charge, and would
  * refund those of others in its place. */
-static void give_back(struct redis_store *store, const struct limit_check *check)
+static void refund_check(struct redis_store *store, const struct limit_check *check)
 {
 	if (check->unconfirmed && !check->connection_id)
 		return;
@@ -58,7 +58,7 @@ static void give_back(struct redis_store *store, const struct limit_check *check
 static void reconcile(struct redis_store *store, const struct limit_check *check, struct charge_context *context)
 {
 	if (check->charged && !check->admitted)
-		give_back(store, check);
+		refund_check(store, check);
 	else if (check->admitted && !check->charged && check->send_state != SEND_LOST && check->cost &&
 	         !check->target.spec.limit.unlimited)
 		ps_fallback_add_debt(store, &check->target, check->cost, context);

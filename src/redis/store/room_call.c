@@ -1,6 +1,7 @@
-#include "redis/store/room_call.h"
-
+/* Passes a waiting room's message to lua/room.lua, and brings back the reply. A message is never sent twice. */
 #include <stdlib.h>
+
+#include "redis/store/store.h"
 
 #define ROOM_KEY_SIZE (PREFIX_MAX + 128)
 

@@ -1,9 +1,10 @@
-#include "redis/store/section.h"
-
+/* Reads the rule file's `redis` section into typed settings. Nothing looks at the section afterwards. */
 #include <limits.h>
 #include <stdio.h>
 
 #include "net/tls.h"
+#include "redis/store/process.h"
+#include "rules/yaml/document.h"
 
 #define REDIS_PORT 6379
 #define SENTINEL_PORT 26379
@@ -139,7 +140,6 @@ static bool read_key_space(const struct yaml_node *section, struct key_space *ke
 bool ps_section_read(const struct yaml_node *section, struct redis_settings *settings, struct key_space *keys,
                      struct penstock_error *error)
 {
-
 	bool tls = false;
 	memset(settings, 0, sizeof *settings);
 	return ps_yaml_names(section,

@@ -5,7 +5,7 @@
 #include "redis/store/store.h"
 #include "util/clock.h"
 
-#define MOVING_NS PENSTOCK_SECOND
+#define MOVING_NS PENSTOCK_SECOND /* how long a slot is assumed to go on moving after it has split a call */
 #define BACKLOG_PAUSE_NS (100 * PENSTOCK_MILLISECOND)
 #define ADJUSTMENTS_OUT_MAX 1024 /* a few milliseconds of Redis's time, so that requests behind them are not late */
 #define SPARE_ADJUSTMENTS_MAX 1024
@@ -63,12 +63,12 @@ struct batch_kind {
 	redis_done_callback *done;
 };
 
-/* Returns: an open batch with room for `steps`, of which the first is on `key`; NULL if memory is short. */
+/* Returns: an open batch with space for `steps`, of which the first is on `key`; NULL if memory is short. */
 static struct batch *batch_for(struct redis_store *store, const struct batch_kind *kind, unsigned shard, bool confirm,
                                struct key key, size_t steps)
 {
 	struct batch **place = place_of(store, shard, confirm);
-	if (*place && batch_has_room(*place, steps) &&
+	if (*place && batch_has_space(*place, steps) &&
 	    (!is_moving(store, shard) || ((*place)->key_count == 1 && same_key((*place)->keys[0].key, key))))
 		return *place;
 	struct batch *batch = LIST_POP(struct batch, &store->spare_batches, link);
@@ -284,7 +284,7 @@ void ps_store_send_waiting(struct redis_store *store)
 
 /* ---- Adjustments ---- */
 
-static void retire_adjustment(struct redis_store *store, struct adjustment *adjustment)
+static void recycle_adjustment(struct redis_store *store, struct adjustment *adjustment)
 {
 	if (store->spare_adjustment_count < SPARE_ADJUSTMENTS_MAX) {
 		list_append(&store->spare_adjustments, &adjustment->link);
@@ -321,7 +321,7 @@ static void on_adjustments_done(struct redis_call *call, enum redis_outcome outc
 			ps_backlog_add(&store->redis->backlog, adjustment);
 		} else {
 			ps_exhausted_forget(&store->exhausted, adjustment->local_key);
-			retire_adjustment(store, adjustment);
+			recycle_adjustment(store, adjustment);
 		}
 	}
 	recycle(batch);
@@ -334,7 +334,7 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 	const uint64_t only_connection = adjustment->only_connection;
 	if (only_connection &&
 	    only_connection != ps_client_connection_id(store->client, store->redis->fleet.keys.slots[shard])) {
-		retire_adjustment(store, adjustment);
+		recycle_adjustment(store, adjustment);
 		return;
 	}
 	const bool reachable = ps_store_reaches(store, shard, false);
@@ -365,7 +365,7 @@ static void send_backlog(struct redis_store *store)
 			if (adjustment->expires_ns > now_ns)
 				send_adjustment(store, adjustment);
 			else
-				retire_adjustment(store, adjustment);
+				recycle_adjustment(store, adjustment);
 		}
 	}
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "redis/store/room_call.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -42,7 +41,7 @@ static void shut_down(struct redis_store *store)
 	ps_health_remove_counters(&store->redis->fleet.health, &store->counters);
 }
 
-static void on_held(uv_timer_t *hold_timer)
+static void on_hold_expired(uv_timer_t *hold_timer)
 {
 	struct redis_store *store = hold_timer->data;
 	store->held_long_enough = true;
@@ -61,7 +60,7 @@ static void on_flush(uv_idle_t *flusher)
 		uv_timer_stop(&store->hold_timer);
 		ps_store_send_waiting(store);
 	} else if (store->waiting_count && !uv_is_active((uv_handle_t *)&store->hold_timer)) {
-		uv_timer_start(&store->hold_timer, on_held, HOLD_MS, 0);
+		uv_timer_start(&store->hold_timer, on_hold_expired, HOLD_MS, 0);
 	}
 	ps_client_flush(store->client);
 	if (store->closing && !store->calls_in_flight)
@@ -76,11 +75,17 @@ void ps_store_schedule(struct redis_store *store)
 
 /* ---- The methods ---- */
 
+/* The methods that call this serve the blocking stores too. */
+static struct penstock_redis *redis_of(const struct penstock_store *base)
+{
+	return ps_store_is_on_loop(base) ? CONTAINER_OF(base, struct redis_store, base)->redis
+	                                 : blocking_store_of(base)->redis;
+}
+
 static int bind_rule(struct penstock_store *base, const struct penstock_shared_rule *rule, void **bound)
 {
 	struct rule_binding *binding = calloc(1, sizeof *binding);
-	const int error =
-	        binding ? ps_bound_rule_acquire(&store_of(base)->redis->rules, rule, &binding->rule) : -ENOMEM;
+	const int error = binding ? ps_bound_rule_acquire(&redis_of(base)->rules, rule, &binding->rule) : -ENOMEM;
 	if (error)
 		free(binding);
 	else
@@ -91,7 +96,7 @@ static int bind_rule(struct penstock_store *base, const struct penstock_shared_r
 static void unbind_rule(struct penstock_store *base, void *bound)
 {
 	struct rule_binding *binding = bound;
-	ps_bound_rule_release(&store_of(base)->redis->rules, binding->rule);
+	ps_bound_rule_release(&redis_of(base)->rules, binding->rule);
 	free(binding);
 }
 
@@ -235,7 +240,7 @@ static void reset(struct penstock_store *base, const struct penstock_store_charg
 static int lend(struct penstock_store *base, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
                 int64_t lease_ns)
 {
-	struct penstock_redis *redis = store_of(base)->redis;
+	struct penstock_redis *redis = redis_of(base);
 	pthread_mutex_lock(&redis->loop_lock);
 	const int error = ps_renewer_add_gate(&redis->fleet, rule, gate, lease_ns);
 	pthread_mutex_unlock(&redis->loop_lock);
@@ -244,12 +249,12 @@ static int lend(struct penstock_store *base, const struct penstock_shared_rule *
 
 static int64_t redis_time(const struct penstock_store *base)
 {
-	return fleet_now(&CONTAINER_OF(base, const struct redis_store, base)->redis->fleet).unix_ns;
+	return fleet_now(&redis_of(base)->fleet).unix_ns;
 }
 
-static size_t room(struct penstock_store *base, void *binding)
+static size_t keys_left(struct penstock_store *base, void *binding)
 {
-	struct penstock_redis *redis = store_of(base)->redis;
+	struct penstock_redis *redis = redis_of(base);
 	const struct bound_rule *rule = ((const struct rule_binding *)binding)->rule;
 	return least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
 }
@@ -279,45 +284,31 @@ static const struct penstock_store_methods methods = {
 	.reset = reset,
 	.lend = lend,
 	.unix_ns = redis_time,
-	.room = room,
+	.room = keys_left,
 };
-
-struct redis_store *ps_store_new(struct penstock_redis *redis, uv_loop_t *loop)
-{
-	static const struct client_events events = { .problem = on_problem, .recovered = on_recovered };
-	struct redis_store *store = calloc(1, sizeof *store);
-	if (!store || !(store->client = ps_client_new(loop, &redis->settings, &events, store))) {
-		free(store);
-		return NULL;
-	}
-	store->base.methods = &methods;
-	store->redis = redis;
-	list_init(&store->waiting);
-	list_init(&store->outbox);
-	list_init(&store->gathered);
-	list_init(&store->spare_requests);
-	list_init(&store->spare_batches);
-	list_init(&store->spare_adjustments);
-
-	uv_idle_init(loop, &store->flusher);
-	uv_timer_init(loop, &store->hold_timer);
-	store->flusher.data = store->hold_timer.data = store;
-	store->open_handles = 2;
-	ps_health_add_counters(&redis->fleet.health, &store->counters);
-	return store;
-}
-
-void ps_store_close(struct redis_store *store)
-{
-	store->closing = true;
-	ps_store_schedule(store);
-}
 
 int penstock_redis_store_on_loop(struct penstock_redis *redis, struct uv_loop_s *loop, struct penstock_store **store)
 {
-	struct redis_store *made = ps_store_new(redis, loop);
-	if (!made)
+	static const struct client_events events = { .problem = on_problem, .recovered = on_recovered };
+	struct redis_store *made = calloc(1, sizeof *made);
+	if (!made || !(made->client = ps_client_new(loop, &redis->settings, &events, made))) {
+		free(made);
 		return -ENOMEM;
+	}
+	made->base.methods = &methods;
+	made->redis = redis;
+	list_init(&made->waiting);
+	list_init(&made->outbox);
+	list_init(&made->gathered);
+	list_init(&made->spare_requests);
+	list_init(&made->spare_batches);
+	list_init(&made->spare_adjustments);
+
+	uv_idle_init(loop, &made->flusher);
+	uv_timer_init(loop, &made->hold_timer);
+	made->flusher.data = made->hold_timer.data = made;
+	made->open_handles = 2;
+	ps_health_add_counters(&redis->fleet.health, &made->counters);
 	*store = &made->base;
 	return 0;
 }
@@ -329,8 +320,10 @@ bool ps_store_is_on_loop(const struct penstock_store *store)
 
 void penstock_redis_store_free(struct penstock_store *store)
 {
-	if (store && ps_store_is_on_loop(store))
-		ps_store_close(store_of(store));
-	else if (store)
+	if (store && ps_store_is_on_loop(store)) {
+		store_of(store)->closing = true;
+		ps_store_schedule(store_of(store));
+	} else if (store) {
 		ps_blocking_store_free(store);
+	}
 }

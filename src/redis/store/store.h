@@ -22,7 +22,7 @@ struct charge_context {
 	uint32_t by_fallback;
 	uint32_t weight; /* by which its cost was multiplied in the fallback limiter, or 0 */
 	uint64_t debt_serial;
-	int64_t expiry_group_of;
+	int64_t expiry_group;
 };
 
 struct store_request {
@@ -31,7 +31,7 @@ struct store_request {
 
 	size_t awaited;    /* checks that its answer still waits for */
 	size_t unresolved; /* checks whose outcome is still unknown, even if they are overdue */
-	size_t count, room;
+	size_t count, capacity;
 	struct limit_check checks[];
 };
 
@@ -63,11 +63,43 @@ struct redis_store {
 	struct exhausted_cache exhausted;
 };
 
-/* ---- store.c ---- */
+/* The store for a thread with no loop: see blocking_store.c. */
+struct blocking_store {
+	struct penstock_store base;
+	struct penstock_store_methods methods;
+	struct penstock_redis *redis;
+	struct link complete;
+	struct link spares;
+	int ready; /* an eventfd, readable while any calls are complete, unless this thread has completed them itself */
+	bool is_ready, runs_loop;
+};
 
-/* Returns: NULL if memory is short. */
-struct redis_store *ps_store_new(struct penstock_redis *redis, uv_loop_t *loop);
-void ps_store_close(struct redis_store *store);
+static inline struct charge_context context_of(const struct penstock_store_charge *charge)
+{
+	struct charge_context context;
+	_Static_assert(sizeof context <= sizeof charge->notes, "a charge has room for its notes");
+	memcpy(&context, charge->notes, sizeof context);
+	return context;
+}
+
+static inline void set_context(struct penstock_store_charge *charge, struct charge_context context)
+{
+	memcpy(charge->notes, &context, sizeof context);
+}
+
+static inline const struct bound_rule *bound_rule_of(const struct penstock_store_charge *charge)
+{
+	return ((const struct rule_binding *)charge->binding)->rule;
+}
+
+/* The result of a rule that has no figures to give. */
+static inline void set_unasked(struct penstock_store_charge *charge)
+{
+	charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
+	charge->unasked = true;
+}
+
+/* ---- store.c ---- */
 
 /* Whether it came from penstock_redis_store_on_loop. */
 bool ps_store_is_on_loop(const struct penstock_store *store);
@@ -76,6 +108,12 @@ bool ps_store_is_on_loop(const struct penstock_store *store);
 static inline struct redis_store *store_of(struct penstock_store *base)
 {
 	return CONTAINER_OF(base, struct redis_store, base);
+}
+
+/* For one that did not. */
+static inline struct blocking_store *blocking_store_of(const struct penstock_store *base)
+{
+	return CONTAINER_OF(base, struct blocking_store, base);
 }
 
 /* Whatever is waiting goes out on the loop's next turn. */
@@ -129,31 +167,21 @@ void ps_fallback_add_debt(struct redis_store *store, const struct check_target *
 void ps_fallback_settle(struct redis_store *store, const struct penstock_store_charge *charge,
                         const struct check_target *target, uint64_t true_cost);
 
+/* ---- room_call.c: the submit and cancel methods, for a call that carries a waiting room's message ---- */
+
+bool ps_room_call_submit(struct redis_store *store, struct penstock_store_call *call);
+void ps_room_call_cancel(struct penstock_store_call *call);
+
+/* ---- loop_thread.c ---- */
+
+/* Returns: 0 or -errno. */
+int ps_thread_start(struct penstock_redis *redis);
+void ps_thread_stop(struct penstock_redis *redis);
+
+/* Pauses the background thread, and runs its loop until one of the store's calls is complete. It needs loop_lock, and
+ * lets go of that while it sleeps. The thread must not be paused already. */
+void ps_thread_run_until_complete(struct blocking_store *store);
+
 /* ---- blocking_store.c ---- */
 
 void ps_blocking_store_free(struct penstock_store *base);
-
-static inline struct charge_context context_of(const struct penstock_store_charge *charge)
-{
-	struct charge_context context;
-	_Static_assert(sizeof context <= sizeof charge->notes, "a charge has room for its notes");
-	memcpy(&context, charge->notes, sizeof context);
-	return context;
-}
-
-static inline void set_context(struct penstock_store_charge *charge, struct charge_context context)
-{
-	memcpy(charge->notes, &context, sizeof context);
-}
-
-static inline const struct bound_rule *bound_rule_of(const struct penstock_store_charge *charge)
-{
-	return ((const struct rule_binding *)charge->binding)->rule;
-}
-
-/* The result of a rule that has no figures to give. */
-static inline void set_unasked(struct penstock_store_charge *charge)
-{
-	charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_ALLOW, .remaining = PENSTOCK_UNLIMITED };
-	charge->unasked = true;
-}
