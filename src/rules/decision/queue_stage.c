@@ -1,6 +1,7 @@
 #include "rules/decision/queue_stage.h"
 
 #include "rules/decision/guard_stage.h"
+#include "rules/queue/slots.h"
 
 #define FOR_EACH_WAIT(name, eval) for (struct wait * (name) = (eval)->slow->waits; (name); (name) = (name)->next)
 

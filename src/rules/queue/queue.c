@@ -4,23 +4,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "core/algorithm/limit.h"
 #include "core/table/key_map.h"
+#include "rules/queue/slots.h"
 #include "util/heap.h"
 
 #define SWEPT_PER_CALL 2                  /* idle queues closed per call; a call leaves at most one behind */
 #define STORE_GRAIN_NS 2000               /* two times from a store's clock may each be a microsecond out */
 #define ANY_MULTIPLIER 0x9e3779b97f4a7c15 /* the keys are secret hashes already */
-
-/* In order of their due times. */
-struct slot_list {
-	struct link list;
-	uint128 cost; /* of all its slots */
-};
-
-struct slot_turn {
-	int64_t due_ns, expires_ns;
-};
 
 struct queue {
 	struct key_map_node node;
@@ -54,124 +44,6 @@ struct queues {
 	atomic_bool has_any;
 };
 
-/* ---- Slots ---- */
-
-/* Both return NULL if there is none. */
-static struct queue_slot *first_slot(const struct slot_list *slots)
-{
-	return LIST_FIRST(struct queue_slot, &slots->list, link);
-}
-
-static struct queue_slot *last_slot(const struct slot_list *slots)
-{
-	return LIST_LAST(struct queue_slot, &slots->list, link);
-}
-
-int64_t ps_rate_duration(const struct queue_rate *rate, uint64_t cost)
-{
-	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, (uint64_t)DRAIN_MAX_NS);
-}
-
-/* Takes over the slot, which is from malloc. */
-static void slots_insert(struct slot_list *slots, struct queue_slot *slot)
-{
-	/* Nearly all are new and belong at the end, or were handed back and belong at the start. */
-	struct link *next = slots->list.next;
-	if (next != &slots->list && first_slot(slots)->due_ns <= slot->due_ns) {
-		next = &slots->list;
-		while (CONTAINER_OF(next->previous, struct queue_slot, link)->due_ns > slot->due_ns)
-			next = next->previous;
-	}
-	list_append(next, &slot->link);
-	slots->cost += slot->cost;
-}
-
-static void slots_drop(struct slot_list *slots, struct queue_slot *slot)
-{
-	assert(slots->cost >= slot->cost);
-	link_remove(&slot->link);
-	slots->cost -= slot->cost;
-	free(slot);
-}
-
-static void slots_clear(struct slot_list *slots)
-{
-	for (struct queue_slot *slot; (slot = LIST_POP(struct queue_slot, &slots->list, link));)
-		free(slot);
-	slots->cost = 0;
-}
-
-/* Returns: the last of the leading slots that together cover `cost`. *surplus is how much of it is left over. */
-static struct queue_slot *last_for(const struct slot_list *slots, uint64_t cost, uint64_t *surplus)
-{
-	struct queue_slot *slot = first_slot(slots);
-	assert(slot && cost <= slots->cost);
-	for (; slot->cost < cost; slot = CONTAINER_OF(slot->link.next, struct queue_slot, link))
-		cost -= slot->cost;
-	*surplus = slot->cost - cost;
-	return slot;
-}
-
-/* A leaky bucket lets a request go when its cost starts to drain, and a token bucket when it has drained. Under a
- * warm-up or a ramp the rate between two slots is unknown, so the later slot counts. */
-static int64_t slot_time(const struct slot_list *slots, const struct queue_rate *rate, const struct queue_slot *last)
-{
-	return rate->is_leaky && !rate->is_variable ? first_slot(slots)->due_ns : last->due_ns;
-}
-
-/* When the leading slots let `cost` go, and when that turn expires. The list must hold at least that cost. */
-static struct slot_turn slots_turn(const struct slot_list *slots, const struct queue_rate *rate, uint64_t cost)
-{
-	uint64_t surplus;
-	const int64_t due_ns = slot_time(slots, rate, last_for(slots, cost, &surplus));
-	return (struct slot_turn){ due_ns - (rate->is_leaky || rate->is_variable ? 0 : ps_rate_duration(rate, surplus)),
-		                   due_ns + ps_rate_duration(rate, cost) + QUEUE_JITTER_NS };
-}
-
-/* Remove that cost from the front of the list, as one slot that the caller then owns. */
-static struct queue_slot *slots_take(struct slot_list *slots, const struct queue_rate *rate, uint64_t cost)
-{
-	uint64_t surplus;
-	struct queue_slot *last = last_for(slots, cost, &surplus);
-	const int64_t due_ns = slot_time(slots, rate, last);
-	const bool is_whole = &last->link == slots->list.next && !surplus;
-	for (struct queue_slot *first; (first = LIST_POP(struct queue_slot, &slots->list, link));) {
-		slots->cost -= first->cost;
-		if (first == last)
-			break;
-		free(first);
-	}
-	struct queue_slot *rest = surplus && !rate->is_variable ? malloc(sizeof(*rest)) : NULL;
-	if (rest) {
-		*rest = *last;
-		rest->cost = surplus;
-		rest->due_ns += rate->is_leaky ? ps_rate_duration(rate, last->cost - surplus) : 0;
-		slots_insert(slots, rest);
-	}
-	last->cost = cost;
-	last->due_ns = due_ns;
-	last->can_be_refunded &= is_whole;
-	return last;
-}
-
-/* A bucket keeps its level when its rate changes, so the slots that were still to come move in proportion. */
-static void slots_change_rate(struct slot_list *slots, const struct queue_rate *old, const struct queue_rate *rate)
-{
-	const long double stretch =
-	        (long double)old->count * rate->period_ns / ((long double)rate->count * old->period_ns);
-	if (stretch == 1)
-		return;
-	LIST_FOR_EACH (struct queue_slot, slot, &slots->list, link) {
-		const long double ahead_ns = (long double)later(slot->due_ns - rate->since_ns, 0) * stretch;
-		if (ahead_ns > 0)
-			slot->due_ns =
-			        rate->since_ns + (ahead_ns < DRAIN_MAX_NS ? (int64_t)(ahead_ns + 0.5L) : DRAIN_MAX_NS);
-		slot->can_be_refunded = false;
-	}
-}
-
-/* ---- Queues ---- */
-
 static struct waiter *waiter_of(struct link *link)
 {
 	return CONTAINER_OF(link, struct waiter, link);
@@ -179,11 +51,13 @@ static struct waiter *waiter_of(struct link *link)
 
 struct queues *ps_queues_new(void)
 {
-	const struct key_map by_key = { .item_bytes = sizeof(struct queue), .multiplier = ANY_MULTIPLIER };
-	const struct key_map pendings = { .item_bytes = sizeof(struct pending_total), .multiplier = ANY_MULTIPLIER };
 	struct queues *queues = malloc(sizeof(*queues));
 	if (queues)
-		*queues = (struct queues){ PTHREAD_MUTEX_INITIALIZER, .queues = by_key, .pendings = pendings };
+		*queues =
+		        (struct queues){ PTHREAD_MUTEX_INITIALIZER,
+			                 .queues = { .item_bytes = sizeof(struct queue), .multiplier = ANY_MULTIPLIER },
+			                 .pendings = { .item_bytes = sizeof(struct pending_total),
+			                               .multiplier = ANY_MULTIPLIER } };
 	return queues;
 }
 
@@ -191,8 +65,8 @@ static void close_queue(struct queues *queues, struct queue *queue)
 {
 	assert(list_is_empty(&queue->waiters));
 	ps_heap_remove(&queues->expiries, &queue->expiry);
-	slots_clear(&queue->slots);
-	slots_clear(&queue->turns);
+	ps_slots_clear(&queue->slots);
+	ps_slots_clear(&queue->turns);
 	ps_key_map_remove(&queues->queues, &queue->node);
 }
 
@@ -256,9 +130,10 @@ static void wake(struct waiter *waiter, int64_t due_ns, const struct waiter *cur
 
 static void drop_expired_turns(struct queue *queue)
 {
-	for (struct queue_slot *turn; (turn = first_slot(&queue->turns)) &&
-	                              slots_turn(&queue->turns, &queue->rate, turn->cost).expires_ns < queue->now_ns;)
-		slots_drop(&queue->turns, turn);
+	for (struct queue_slot *turn;
+	     (turn = first_slot(&queue->turns)) &&
+	     ps_slots_turn(&queue->turns, &queue->rate, turn->cost).expires_ns < queue->now_ns;)
+		ps_slots_drop(&queue->turns, turn);
 }
 
 /* Give turns to the waiters whose slots are due. If slots have expired, the last waiters are sent out to reserve new
@@ -277,17 +152,17 @@ static void serve(struct queue *queue, const struct waiter *current)
 		if (!slot)
 			return;
 		const uint64_t cost = first ? first->cost : slot->cost;
-		const struct slot_turn turn = slots_turn(&queue->slots, &queue->rate, cost);
+		const struct slot_turn turn = ps_slots_turn(&queue->slots, &queue->rate, cost);
 		const int64_t due_ns = later(turn.due_ns, next_departure_ns(queue, cost));
 		if (turn.expires_ns < later(due_ns, queue->now_ns)) {
-			slots_drop(&queue->slots, slot);
+			ps_slots_drop(&queue->slots, slot);
 			continue;
 		}
 		if (first)
 			wake(first, due_ns, current);
 		if (!first || due_ns > queue->now_ns)
 			return;
-		slots_insert(&queue->turns, slots_take(&queue->slots, &queue->rate, cost));
+		ps_slots_insert(&queue->turns, ps_slots_take(&queue->slots, &queue->rate, cost));
 		dequeue(queue, first, WAITER_HAS_TURN);
 	}
 }
@@ -310,7 +185,7 @@ static void refund_spares(struct queue *queue, struct waiter *current)
 			return;
 		const struct queue_slot *before = LIST_BEFORE(struct queue_slot, &last->link, &queue->slots.list, link);
 		may_be_last = !current->is_shared || (before && are_adjacent(queue, before, last));
-		slots_drop(&queue->slots, last);
+		ps_slots_drop(&queue->slots, last);
 	}
 }
 
@@ -348,7 +223,7 @@ static struct queue *lock_queue(struct queues *queues, const struct waiter *wait
 	}
 	queue->now_ns = later(queue->now_ns, now_ns);
 	if (queue->rate.count && waiter->rate.generation > queue->rate.generation)
-		slots_change_rate(&queue->slots, &queue->rate, &waiter->rate);
+		ps_slots_change_rate(&queue->slots, &queue->rate, &waiter->rate);
 	if (waiter->rate.generation > queue->rate.generation ||
 	    (creates && waiter->rate.generation == queue->rate.generation))
 		queue->rate = waiter->rate;
@@ -399,7 +274,7 @@ int64_t ps_queue_join(struct queues *queues, struct waiter *waiter, const struct
 	if (queue && (slot ? own != NULL : has_spare_for(queue, waiter))) {
 		if (own) {
 			*own = *slot;
-			slots_insert(&queue->slots, own);
+			ps_slots_insert(&queue->slots, own);
 		}
 		const int64_t last_ns = last_slot(&queue->slots)->due_ns;
 		enqueue(queue, waiter);
@@ -431,12 +306,12 @@ bool ps_queue_turn_lasts(const struct waiter *waiter, int64_t until_ns)
 /* Move an unused turn back among the slots. */
 static void take_back_turn(struct queue *queue, uint64_t cost)
 {
-	slots_insert(&queue->slots, slots_take(&queue->turns, &queue->rate, cost));
+	ps_slots_insert(&queue->slots, ps_slots_take(&queue->turns, &queue->rate, cost));
 }
 
 static void depart(struct queue *queue, struct waiter *waiter, struct queue_slot *slot)
 {
-	struct queue_slot *turn = slots_take(&queue->turns, &queue->rate, waiter->cost);
+	struct queue_slot *turn = ps_slots_take(&queue->turns, &queue->rate, waiter->cost);
 	*slot = *turn;
 	free(turn);
 	const struct queue_rate *rate = &queue->rate;
@@ -479,7 +354,7 @@ void ps_queue_undo_departure(struct queues *queues, struct waiter *waiter, const
 	waiter->state = WAITER_HAS_TURN;
 	if (queue && turn) {
 		*turn = *slot;
-		slots_insert(&queue->turns, turn);
+		ps_slots_insert(&queue->turns, turn);
 		/* If another waiter has left since, the spacing stays as it is, which errs towards waiting. */
 		if (queue->latest.at_ns == waiter->departed_ns)
 			queue->latest = queue->previous;

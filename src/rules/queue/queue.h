@@ -39,9 +39,6 @@ struct queue_rate {
 	int64_t since_ns;
 };
 
-/* How long the rate takes for this cost, rounded down. */
-int64_t ps_rate_duration(const struct queue_rate *rate, uint64_t cost);
-
 enum waiter_state {
 	WAITER_OUTSIDE, /* it needs a slot, perhaps because its own has expired */
 	WAITER_QUEUED,
@@ -67,6 +64,8 @@ struct waiter {
 	enum waiter_state state;
 	int64_t due_ns, departed_ns;
 };
+
+struct queues;
 
 /* Returns: NULL if memory is short. */
 struct queues *ps_queues_new(void);
