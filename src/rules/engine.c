@@ -40,7 +40,7 @@ struct counter_totals ps_engine_rule_totals(const struct penstock_engine *engine
 
 static void add_table(struct rule_stats *stats, struct keyed_limiter *keyed_limiter)
 {
-	const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(keyed_limiter);
+	const struct penstock_usage usage = ps_keyed_limiter_usage(keyed_limiter);
 	stats->all_keys += usage.keys;
 	stats->all_bytes += usage.bytes;
 }

@@ -6,6 +6,8 @@
 
 #include "util/macros.h"
 
+#define WHOLE_SHARE 1000000 /* shares, such as a priority's reserve, are counted in millionths */
+
 __extension__ typedef unsigned __int128 uint128;
 
 /* The quotient must fit in 64 bits. Ordinary limits take the one-instruction branch. */

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif

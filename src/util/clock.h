@@ -52,6 +52,11 @@ static inline struct moment moment_of(int64_t monotonic_ns, int64_t unix_ns)
 		                .unix_ns = earlier(later(unix_ns, 0), PENSTOCK_TIME_MAX) };
 }
 
+static inline bool period_is_valid(int64_t period_ns)
+{
+	return period_ns >= PENSTOCK_MILLISECOND && period_ns <= PENSTOCK_PERIOD_MAX;
+}
+
 /* Between two anchors, 10 ms apart, time is extrapolated from the counter. It stays within a few microseconds of the
  * system's clocks, and may step back by as much at an anchor; the algorithms never let a key's time run backwards. */
 struct clock {

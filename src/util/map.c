@@ -1,7 +1,5 @@
 #include "util/map.h"
 
-#include "util/text.h"
-
 uint64_t ps_map_hash_middle(struct penstock_text key, uint64_t case_bits)
 {
 	uint64_t hash = key.length;

@@ -8,6 +8,8 @@
 #include "util/macros.h"
 
 #define TEXT(literal) ((struct penstock_text){ "" literal, sizeof(literal) - 1 })
+#define BYTES_OF(object) ((struct penstock_text){ (const char *)&(object), sizeof(object) })
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL }) /* a list that ends in NULL */
 
 static inline bool is_digit(char c)
 {
@@ -123,7 +125,7 @@ static inline bool text_starts_any_case(struct penstock_text text, struct pensto
 	return text.length >= prefix.length && text_equal_any_case(text_head(text, prefix.length), prefix);
 }
 
-/* These two ignore letter case as well. */
+/* These three ignore letter case as well. */
 static inline bool text_is(struct penstock_text text, const char *word)
 {
 	return text_equal_any_case(text, penstock_text(word));
@@ -132,4 +134,11 @@ static inline bool text_is(struct penstock_text text, const char *word)
 static inline bool text_starts(struct penstock_text text, const char *word)
 {
 	return text_starts_any_case(text, penstock_text(word));
+}
+
+static inline bool text_is_one_of(struct penstock_text text, const char *const *names)
+{
+	while (*names && !text_is(text, *names))
+		names++;
+	return *names;
 }

@@ -76,11 +76,12 @@ TEST(the_public_loader_keeps_only_the_redis_section_with_its_places)
 	struct penstock_error error;
 	given("jwt: {secret: s}\nredis: {url: [a, b]}\nrules: []");
 	assert_int_equal(ps_rules_kept_root(fixture.rules)->count, 1);
-	const struct yaml_node *second = &ps_yaml_get(ps_rules_redis_section(fixture.rules), "url")->items[1];
+	const struct yaml_node *second =
+	        &ps_yaml_get(ps_yaml_get(ps_rules_kept_root(fixture.rules), "redis"), "url")->items[1];
 	ps_yaml_check(second, "is bad", &error);
 	assert_string_equal(error.message, "rules.yaml:2:18: \"b\" is bad");
 	given("rules: []");
-	assert_null(ps_rules_redis_section(fixture.rules));
+	assert_null(ps_yaml_get(ps_rules_kept_root(fixture.rules), "redis"));
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-foreach(name heap json_writer list text)
+foreach(name heap json_writer list text wire)
   penstock_test(${name} LIBRARIES penstock_core)
 endforeach()
 penstock_test(clock THREADED LIBRARIES penstock_core)

@@ -15,11 +15,6 @@ static uint64_t common_divisor(uint64_t first, uint64_t second)
 	return first;
 }
 
-static bool period_is_valid(int64_t period_ns)
-{
-	return period_ns >= PENSTOCK_MILLISECOND && period_ns <= PENSTOCK_PERIOD_MAX;
-}
-
 static struct bucket_rate reduced_rate(uint64_t count, int64_t period_ns)
 {
 	const uint64_t divisor = common_divisor(count, (uint64_t)period_ns);
@@ -108,11 +103,6 @@ static const char *prepare_variable_rate(const struct penstock_limit *wanted, st
 	return refine_ticks(limit, (uint64_t)RATE_STEPS * limit->cold_factor) ? NULL : too_extreme;
 }
 
-static uint128 highest_admitted_level(const struct bucket_rate *rate)
-{
-	return rate->capacity + (rate->leaky ? 0 : (uint128)rate->drain * (uint64_t)rate->max_wait_ns);
-}
-
 static const char *prepare_bucket(const struct penstock_limit *wanted, struct limit *limit)
 {
 	struct bucket_rate *rate = &limit->rate;
@@ -121,8 +111,7 @@ static const char *prepare_bucket(const struct penstock_limit *wanted, struct li
 	rate->capacity = (uint128)limit->capacity * rate->unit;
 	rate->leaky = limit->algorithm == PENSTOCK_LEAKY_BUCKET;
 	rate->max_wait_ns = rate->leaky && !wanted->max_wait_ns ? INT64_MAX : later(wanted->max_wait_ns, 0);
-	rate->wide = limit->is_variable || !wanted->count ||
-	             rate->capacity + (uint128)rate->drain * (uint64_t)PENSTOCK_PERIOD_MAX > UINT64_MAX;
+	rate->wide = limit_needs_wide_levels(limit);
 	const uint128 cold_drain = rate->drain / limit->cold_factor;
 	if (rate->capacity > cold_drain * (uint64_t)DRAIN_MAX_NS ||
 	    highest_admitted_level(rate) > cold_drain * (uint64_t)(DRAIN_MAX_NS + PENSTOCK_PERIOD_MAX))

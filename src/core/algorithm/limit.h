@@ -75,6 +75,18 @@ static inline bool limits_share_a_rate(const struct limit *first, const struct l
 	return first->rate.unit == second->rate.unit && first->rate.drain == second->rate.drain;
 }
 
+static inline bool limit_needs_wide_levels(const struct limit *limit)
+{
+	return limit->is_variable || !limit->rate.drain ||
+	       limit->rate.capacity + (uint128)limit->rate.drain * (uint64_t)PENSTOCK_PERIOD_MAX > UINT64_MAX;
+}
+
+/* A full bucket, and for a token bucket the requests that may wait for it. */
+static inline uint128 highest_admitted_level(const struct bucket_rate *rate)
+{
+	return rate->capacity + (rate->leaky ? 0 : (uint128)rate->drain * (uint64_t)rate->max_wait_ns);
+}
+
 static inline bool request_can_never_fit(const struct limit_request *request, uint64_t capacity)
 {
 	return UNLIKELY(!capacity) || UNLIKELY(request->cost > excess(capacity, request->headroom));

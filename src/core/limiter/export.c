@@ -1,7 +1,6 @@
 #include "core/limiter/export.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "core/limiter/inline_limit.h"
 #include "core/limiter/key_lock.h"

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/limiter/key_lock.h"
-#include "util/macros.h"
 
 struct KEY_STATE inline_key {
 	struct bucket bucket; /* or a fixed window. level_high is 0 unless the rate is wide */
@@ -105,11 +104,6 @@ static bool read_words(const uint64_t words[INLINE_KEY_WORDS], struct moment now
 	bucket_store_level(&limit.prepared.rate, &key->bucket, level);
 	key->bucket.at_ns = now.monotonic_ns;
 	return limit.spec.count && level <= ps_bucket_highest_level(&limit.prepared);
-}
-
-bool ps_inline_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now)
-{
-	return ps_keyed_limiter_export(limiter, export, now);
 }
 
 bool ps_inline_limiter_export_key(struct keyed_limiter *limiter, struct key key, struct clock *clock,

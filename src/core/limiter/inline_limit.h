@@ -36,12 +36,9 @@ static inline struct penstock_limit inline_spec_limit(const struct inline_spec *
 /* Returns: NULL, or what is wrong with the spec. */
 const char *ps_inline_limit_prepare(const struct inline_spec *spec, struct inline_limit *limit);
 
-/* Such a limiter can decide, settle, refund and be freed, and each charge on it needs an `inline_limit`. It is saved
- * and loaded with the functions below. Returns: as ps_keyed_limiter_new. */
+/* Such a limiter can decide, settle, refund, export and be freed, and each charge on it needs an `inline_limit`. It is
+ * journaled and loaded with the functions below. Returns: as ps_keyed_limiter_new. */
 int ps_inline_limiter_new(size_t memory_bytes, struct keyed_limiter **limiter);
-
-/* The same as ps_keyed_limiter_export, which takes such a limiter too. */
-bool ps_inline_limiter_export(struct keyed_limiter *limiter, struct key_export *export, struct moment now);
 
 /* Export one key, for the journal. The clock is read while the key is locked, so that *at puts the exports of a key in
  * order. Returns: false if the key is absent. */

@@ -313,10 +313,10 @@ size_t ps_keyed_limiter_keys_left(struct keyed_limiter *limiter, struct moment n
 	return left;
 }
 
-struct keyed_limiter_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter)
+struct penstock_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter)
 {
 	struct table *table = ps_lock_table(limiter);
-	const struct keyed_limiter_usage usage = { .keys = table->count, .bytes = table->region.bytes };
+	const struct penstock_usage usage = { .keys = table->count, .bytes = table->region.bytes };
 	pthread_mutex_unlock(&table->mutex);
 	return usage;
 }

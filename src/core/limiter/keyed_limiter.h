@@ -4,7 +4,7 @@
 
 #include "core/table/budget.h"
 #include "core/table/key.h"
-#include "penstock/limit.h"
+#include "penstock/penstock.h"
 #include "util/clock.h"
 
 struct keyed_limiter;
@@ -127,9 +127,4 @@ bool ps_keyed_limiter_is_nearly_full(const struct keyed_limiter *limiter);
 /* Returns: about how many more keys fit, if it is nearly full; else SIZE_MAX. */
 size_t ps_keyed_limiter_keys_left(struct keyed_limiter *limiter, struct moment now);
 
-struct keyed_limiter_usage {
-	size_t keys; /* including expired keys that have not been removed yet */
-	size_t bytes;
-};
-
-struct keyed_limiter_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter);
+struct penstock_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter);

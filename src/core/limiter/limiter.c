@@ -1,5 +1,4 @@
 /* The public limiter's calls, except for the hot penstock_take family, which is in take.c. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "core/algorithm/verdict.h"
@@ -167,6 +166,5 @@ int penstock_take_all(const struct penstock_part *parts, size_t count, struct pe
 
 struct penstock_usage penstock_limiter_usage(struct penstock_limiter *limiter)
 {
-	const struct keyed_limiter_usage usage = ps_keyed_limiter_usage(limiter->keyed);
-	return (struct penstock_usage){ .keys = usage.keys, .bytes = usage.bytes };
+	return ps_keyed_limiter_usage(limiter->keyed);
 }

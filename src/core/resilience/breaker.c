@@ -99,7 +99,7 @@ static bool is_ratio(double value)
 
 static bool is_time(int64_t ns)
 {
-	return !ns || (ns >= PENSTOCK_MILLISECOND && ns <= PENSTOCK_PERIOD_MAX);
+	return !ns || period_is_valid(ns);
 }
 
 const char *penstock_breaker_problem(const struct penstock_breaker_options *options)

@@ -65,8 +65,8 @@ static int64_t gate_now(struct penstock_gate *gate)
 
 static uint32_t reserve_of(double share)
 {
-	const double millionths = share * RESERVE_SCALE + 0.5;
-	return millionths >= RESERVE_SCALE ? RESERVE_SCALE - 1 : millionths > 0 ? (uint32_t)millionths : 0;
+	const double millionths = share * WHOLE_SHARE + 0.5;
+	return millionths >= WHOLE_SHARE ? WHOLE_SHARE - 1 : millionths > 0 ? (uint32_t)millionths : 0;
 }
 
 /* The lock-free path. A gate with a fixed limit only counts its calls that have no key, with no lock and no

@@ -21,8 +21,7 @@ static uint32_t room_for(const struct penstock_gate *gate, const struct penstock
 {
 	const uint64_t open =
 	        is_adaptive(gate)
-	                ? greatest((uint64_t)gate->adaptive.limit * (RESERVE_SCALE - permit->reserve) / RESERVE_SCALE,
-	                           1)
+	                ? greatest((uint64_t)gate->adaptive.limit * (WHOLE_SHARE - permit->reserve) / WHOLE_SHARE, 1)
 	                : permits_usable(permit->limit == PENSTOCK_AUTO ? gate->limit : permit->limit, permit->reserve);
 	return (uint32_t)excess(open, (uint64_t)queue->in_flight + queue->lease.held_elsewhere);
 }

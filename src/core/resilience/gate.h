@@ -11,7 +11,6 @@
 #include "util/clock.h"
 #include "util/heap.h"
 
-#define RESERVE_SCALE 1000000 /* reserves are counted in millionths */
 #define GATE_DEFAULT_QUEUE 1000
 #define GATE_DEFAULT_MAX_LIMIT 1000
 
@@ -93,7 +92,7 @@ void ps_gate_release(struct penstock_permit *permit, int64_t now_ns);
 /* How many of `limit` permits a call with this reserve may fill. */
 static inline uint32_t permits_usable(uint32_t limit, uint32_t reserve)
 {
-	return limit - (uint32_t)((uint64_t)limit * reserve / RESERVE_SCALE);
+	return limit - (uint32_t)((uint64_t)limit * reserve / WHOLE_SHARE);
 }
 
 /* Take a waiter off its queue, and wake its owner. */

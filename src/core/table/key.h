@@ -1,9 +1,9 @@
 /* A key is 96 bits of a hash under a secret, so clients can neither aim for a collision nor be identified from it. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "util/wire.h"
+
+#define KEY_BYTES 12
 
 struct key {
 	uint64_t low;  /* never 0, which marks an empty slot */
@@ -31,4 +31,16 @@ static inline bool key_equals(struct key first, struct key second)
 static inline struct key key_from_words(uint64_t low, uint64_t high)
 {
 	return (struct key){ .low = low + !low, .high = (uint32_t)high };
+}
+
+/* A key in a binary format. */
+static inline void *wire_put_key(void *out, struct key key)
+{
+	return wire_put(wire_put(out, key.low, 8), key.high, 4);
+}
+
+static inline struct key wire_take_key(struct wire_reader *wire)
+{
+	const uint64_t low = wire_take(wire, 8);
+	return (struct key){ low, wire_take(wire, 4) };
 }

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define FIRST_BITS 3
 #define SPARES_MAX 1024

@@ -1,7 +1,5 @@
 #include "core/table/local_hash.h"
 
-#include <string.h>
-
 #ifdef __x86_64__
 #include <immintrin.h>
 

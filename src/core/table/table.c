@@ -1,9 +1,6 @@
 #include "core/table/table.h"
 
-#include <assert.h>
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define WALK_BYTES 16384 /* of the table per ps_table_walk(): some microseconds under its mutex */
 #define FIRST_SLOTS 8

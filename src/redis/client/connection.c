@@ -1,9 +1,7 @@
 #include "redis/client/connection.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "net/resolver.h"
 #include "net/tcp.h"

@@ -1,7 +1,6 @@
 #include "redis/client/servers.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define INSPECTION_MS 5000
 #define UNUSED_SERVER_MS 10000

@@ -7,18 +7,13 @@
 
 #include "penstock/redis.h"
 #include "redis/client/client.h"
+#include "rules/stats/counters.h"
 
 /* One set for each store. Only one thread at a time writes a set, so adding needs no atomic instruction. */
 struct store_counters {
 	struct link link;
 	_Atomic uint64_t calls, decided, refused_locally, failed, answered_calls, call_duration_ns;
 };
-
-static inline void counter_add(_Atomic uint64_t *counter, uint64_t amount)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-	                      memory_order_relaxed);
-}
 
 /* The latest message of one kind, kept so that it is not repeated. */
 struct logged_message {

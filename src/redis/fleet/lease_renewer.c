@@ -50,7 +50,7 @@ struct report_call {
 
 static void on_release(struct fleet *fleet, const struct permit_release *release)
 {
-	const struct key key = { (uint64_t)get_fixed(release->key, 8), (uint64_t)get_fixed(release->key + 8, 4) };
+	const struct key key = wire_take_key(&(struct wire_reader){ .rest = BYTES_OF(release->key) });
 	LIST_FOR_EACH (struct lease_holder, holder, &fleet->renewer.holders, link)
 		if (!memcmp(release->rule, &holder->rule, sizeof release->rule) &&
 		    memcmp(release->holder, &holder->id, sizeof release->holder) != 0)
@@ -181,7 +181,7 @@ static void coordinate_releases(struct report_call *sent, const struct lease_ans
 	struct permit_release *release = &feed->unsent[feed->unsent_count++];
 	memcpy(release->rule, &holder->rule, sizeof release->rule);
 	memcpy(release->holder, &holder->id, sizeof release->holder);
-	put_key(release->key, sent->report.key);
+	wire_put_key(release->key, sent->report.key);
 }
 
 /* Whether Redis knew of every permit that is held. */
@@ -248,10 +248,8 @@ static void add_key(struct report_call *sent)
 {
 	struct fleet *fleet = sent->fleet;
 	unsigned char bytes[KEY_BYTES];
-	put_key(bytes, sent->report.key);
-	const struct subject subject = { sent->holder->rule,
-		                         ps_digest_values(&fleet->keys, (struct penstock_text){ (const char *)bytes,
-		                                                                                sizeof bytes }) };
+	wire_put_key(bytes, sent->report.key);
+	const struct subject subject = { sent->holder->rule, ps_digest_values(&fleet->keys, BYTES_OF(bytes)) };
 	const struct key_secret secret = ps_membership_secret(&fleet->membership);
 	char name[KEY_NAME_SIZE];
 	sent->shard = subject_shard(&subject);
@@ -265,13 +263,12 @@ static void add_arguments(struct report_call *sent)
 	const struct lease_report *report = &sent->report;
 	unsigned char bytes[LEASE_WAITERS_MAX * WAITER_BYTES];
 	ps_resp_string(call_argument(&sent->call), &holder->id, sizeof holder->id);
-	unsigned char *end =
-	        put_fixed(put_fixed(put_fixed(bytes, report->held, 4), report->waiting, 4), report->queue, 4);
+	unsigned char *end = wire_put(wire_put(wire_put(bytes, report->held, 4), report->waiting, 4), report->queue, 4);
 	end = put_field(put_time(end, holder->lease_ns), sent->epoch);
 	ps_resp_string(call_argument(&sent->call), bytes, (size_t)(end - bytes));
 	end = bytes;
 	for (const struct lease_waiter *waiter = report->waiters; waiter < report->waiters + report->listed; waiter++)
-		end = put_field(put_fixed(put_fixed(end, waiter->open, 4), waiter->reserve, 4),
+		end = put_field(wire_put(wire_put(end, waiter->open, 4), waiter->reserve, 4),
 		                (uint64_t)waiter->stamp_us);
 	ps_resp_string(call_argument(&sent->call), bytes, (size_t)(end - bytes));
 }

@@ -1,7 +1,5 @@
 #include "redis/fleet/memory_quota.h"
 
-#include "util/clock.h"
-
 enum {
 	BYTES_PER_KEY = 200, /* in Redis, with its expiry: a little more than most take */
 	SHORT_PERCENT = 60,  /* early, since Redis's tables double their size in one step */

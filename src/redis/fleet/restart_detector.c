@@ -124,7 +124,7 @@ static void send_probe(struct fleet *fleet, unsigned shard, uint64_t connection)
 	unsigned char message[sizeof membership->name + 3 * (size_t)FIELD_BYTES];
 	unsigned char *end = mempcpy(message, membership->name, sizeof membership->name - 1);
 	end = put_time(put_field(end, status->epoch), later(expected_ns(status, system_monotonic_ns()), 0));
-	end = put_fixed(end, membership->nodes, 4);
+	end = wire_put(end, membership->nodes, 4);
 	*end++ = connection != status->connection;
 
 	struct redis_call *call = ps_periodic_prepare(&status->probe, SCRIPT_RESTART_DETECTOR);

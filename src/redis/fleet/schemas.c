@@ -35,7 +35,7 @@ struct key_schema ps_schema_of(const struct penstock_shared_rule *rule)
 
 static size_t bucket_of(const struct key_schema *schema)
 {
-	return (size_t)get_fixed(schema->name, 2) % SCHEMA_BUCKETS;
+	return (size_t)wire_get(schema->name, 2) % SCHEMA_BUCKETS;
 }
 
 static void update_has_several(struct schema_table *schemas, size_t bucket)

@@ -26,7 +26,7 @@ static inline uint128 decode_fixed(struct decoder *decoder, size_t size, uint128
 		decoder->failed = true;
 		return 0;
 	}
-	const uint128 value = get_fixed(decoder->next, size);
+	const uint128 value = wire_get(decoder->next, size);
 	decoder->next += size;
 	decoder->failed |= value > most;
 	return value > most ? 0 : value;

@@ -53,7 +53,7 @@ char *ps_key_start(const struct key_space *space, unsigned shard, char name[KEY_
 size_t ps_key_name(const struct key_space *space, unsigned shard, struct key key, char name[KEY_NAME_SIZE])
 {
 	unsigned char hash[KEY_BYTES];
-	put_key(hash, key);
+	wire_put_key(hash, key);
 	char *end = ps_key_start(space, shard, name);
 	return (size_t)(end - name) + (size_t)EVP_EncodeBlock((unsigned char *)end, hash, sizeof hash);
 }

@@ -11,7 +11,6 @@
 /* Few enough that requests which arrive together share calls, and enough to spread evenly over dozens of primaries. */
 #define SHARDS 128
 #define PREFIX_MAX 128
-#define KEY_BYTES 12
 #define KEY_NAME_SIZE (PREFIX_MAX + 24)
 
 struct digest {
@@ -46,16 +45,6 @@ static inline unsigned subject_shard(const struct subject *subject)
 static inline struct key subject_key(const struct subject *subject, const struct key_secret *secret)
 {
 	return ps_key_hash(secret, subject, sizeof *subject);
-}
-
-static inline bool same_key(struct key first, struct key second)
-{
-	return first.low == second.low && first.high == second.high;
-}
-
-static inline void put_key(unsigned char out[KEY_BYTES], struct key key)
-{
-	put_fixed(put_fixed(out, key.low, 8), key.high, 4);
 }
 
 /* Writes the prefix and the tag. Returns: their end. */

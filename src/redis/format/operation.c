@@ -117,7 +117,7 @@ static unsigned char *put_window(unsigned char *out, const struct limit_spec *sp
 	out = put_field(out, never ? 0 : limit->capacity - request->headroom - request->cost + 1);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) {
 		out = put_time(put_time(out, mark->charged_ns), limit->period_ns);
-		out = put_fixed(put_fixed(out, limit->slots, 2), limit->records_max, 2);
+		out = wire_put(wire_put(out, limit->slots, 2), limit->records_max, 2);
 	} else {
 		out = put_time(out, mark->ends_ns);
 		*out++ = spec->has_calendar          ? ALIGN_CALENDAR
@@ -170,9 +170,7 @@ static void decode_bucket_mark(struct decoder *decoder, struct unpacked_op *op)
 static void decode_bucket(struct decoder *decoder, struct unpacked_op *op)
 {
 	struct limit *limit = &op->spec.limit;
-	limit->rate.wide =
-	        limit->is_variable || !limit->rate.drain ||
-	        limit->rate.capacity + (uint128)limit->rate.drain * (uint64_t)PENSTOCK_PERIOD_MAX > UINT64_MAX;
+	limit->rate.wide = limit_needs_wide_levels(limit);
 	decode_block(decoder);
 	if (op->opcode == OP_REFUND) {
 		decode_bucket_mark(decoder, op);

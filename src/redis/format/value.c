@@ -1,7 +1,5 @@
 #include "redis/format/value.h"
 
-#include <string.h>
-
 #include "redis/format/decoder.h"
 
 /* No request is told to wait until later than this. */
@@ -12,7 +10,7 @@
 unsigned char *ps_put_number(unsigned char *out, uint64_t value)
 {
 	*out = (unsigned char)(value ? 8 - __builtin_clzll(value) / 8 : 0);
-	return put_fixed(out + 1, value, *out);
+	return wire_put(out + 1, value, *out);
 }
 
 unsigned char *ps_put_rate_params(unsigned char *out, const struct limit *limit)
@@ -55,7 +53,7 @@ static unsigned char *put_level(unsigned char *out, uint128 level)
 	if (!(level >> 64))
 		return ps_put_number(out, (uint64_t)level);
 	*out = (unsigned char)(16 - __builtin_clzll((uint64_t)(level >> 64)) / 8);
-	return put_fixed(out + 1, level, *out);
+	return wire_put(wire_put(out + 1, (uint64_t)level, 8), (uint64_t)(level >> 64), *out - 8U);
 }
 
 static unsigned char *put_bucket(unsigned char *out, const struct stored_value *stored)
@@ -256,16 +254,16 @@ static bool same_params(const struct limit *first, const struct limit *second)
 {
 	if (!limit_is_bucket(first))
 		return first->period_ns == second->period_ns;
-	return first->rate.unit == second->rate.unit && first->rate.drain == second->rate.drain &&
-	       first->capacity == second->capacity && first->warmup_ns == second->warmup_ns &&
-	       first->cold_factor == second->cold_factor && first->ramp_over_ns == second->ramp_over_ns &&
-	       first->ramp_start_ns == second->ramp_start_ns && first->ramp_from_drain == second->ramp_from_drain;
+	return limits_share_a_rate(first, second) && first->capacity == second->capacity &&
+	       first->warmup_ns == second->warmup_ns && first->cold_factor == second->cold_factor &&
+	       first->ramp_over_ns == second->ramp_over_ns && first->ramp_start_ns == second->ramp_start_ns &&
+	       first->ramp_from_drain == second->ramp_from_drain;
 }
 
 static void note_change(struct stored_value *stored, const struct limit *limit, struct moment now)
 {
 	const struct limit *old = &stored->limit;
-	if (!old->rate.drain || (old->rate.unit == limit->rate.unit && old->rate.drain == limit->rate.drain))
+	if (!old->rate.drain || limits_share_a_rate(old, limit))
 		return;
 	const int64_t at_ns = stored->state->bucket.at_ns, until_ms = stored->change.until_ms;
 	const int64_t drained_ns = later(algorithm_expiry(old, stored->state, now), at_ns + 1);

@@ -16,6 +16,7 @@
 #pragma once
 
 #include "core/algorithm/algorithm.h"
+#include "util/wire.h"
 
 #define VALUE_VERSION 1
 #define VALUE_LONG 8
@@ -45,29 +46,14 @@ static inline uint64_t value_grain(const struct bucket_rate *rate)
 }
 
 /* The writers return the end of what they wrote. */
-static inline unsigned char *put_fixed(unsigned char *out, uint128 value, size_t size)
-{
-	for (size_t i = 0; i < size; i++, value >>= 8)
-		*out++ = (unsigned char)value;
-	return out;
-}
-
 static inline unsigned char *put_field(unsigned char *out, uint64_t value)
 {
-	return put_fixed(out, value, FIELD_BYTES);
+	return wire_put(out, value, FIELD_BYTES);
 }
 
 static inline unsigned char *put_time(unsigned char *out, int64_t ns)
 {
 	return put_field(out, (uint64_t)ns / NS_PER_US);
-}
-
-static inline uint128 get_fixed(const unsigned char *in, size_t size)
-{
-	uint128 value = 0;
-	while (size--)
-		value = value << 8 | in[size];
-	return value;
 }
 
 unsigned char *ps_put_number(unsigned char *out, uint64_t value);

@@ -22,7 +22,7 @@ void ps_backlog_destroy(struct backlog *backlog)
 static struct adjustment **find_debt(struct backlog *backlog, struct key local_key, int64_t expiry_group)
 {
 	struct adjustment **place = &backlog->debts[local_key.low % BACKLOG_BUCKETS];
-	while (*place && !(same_key((*place)->local_key, local_key) && (*place)->expiry_group == expiry_group))
+	while (*place && !(key_equals((*place)->local_key, local_key) && (*place)->expiry_group == expiry_group))
 		place = &(*place)->next_debt;
 	return place;
 }

@@ -26,7 +26,7 @@ static unsigned char key_index(struct batch *batch, const struct key_space *spac
 {
 	size_t place = key.low % sizeof batch->places;
 	for (; batch->places[place]; place = (place + 1) % sizeof batch->places)
-		if (same_key(batch->keys[batch->places[place] - 1].key, key))
+		if (key_equals(batch->keys[batch->places[place] - 1].key, key))
 			return batch->places[place] - 1;
 	char name[KEY_NAME_SIZE];
 	ps_resp_string(&batch->call.strings, name, ps_key_name(space, shard, key, name));

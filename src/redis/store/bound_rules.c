@@ -25,15 +25,6 @@ static int new_fallback(const struct penstock_shared_rule *shared, struct keyed_
 	        fallback);
 }
 
-/* A limiter must not outlive the calendar of its limits, so one with a calendar stays with its own rule set. */
-static bool has_calendar(const struct penstock_shared_rule *shared)
-{
-	for (size_t i = 0; i < shared->limit_count; i++)
-		if (shared->limits[i].calendar)
-			return true;
-	return false;
-}
-
 /* Returns: the newest other version of the rule that has a fallback limiter, or NULL. */
 static struct bound_rule *other_version(struct bound_rules *rules, const struct bound_rule *rule)
 {
@@ -69,16 +60,17 @@ static bool change_fallback(struct bound_rules *rules, const struct bound_rule *
 static int find_fallback(struct bound_rules *rules, struct bound_rule *rule)
 {
 	const struct bound_rule *earlier = other_version(rules, rule);
-	if (earlier && earlier->schema.kind == rule->schema.kind && !has_calendar(earlier->shared) &&
-	    !has_calendar(rule->shared) && change_fallback(rules, earlier, rule)) {
+	const struct limit_set old = earlier ? limits_of(earlier->shared) : (struct limit_set){ 0 };
+	const struct limit_set limits = limits_of(rule->shared);
+	/* A limiter must not outlive the calendar of its limits, so one with a calendar stays with its own rule set. */
+	if (earlier && earlier->schema.kind == rule->schema.kind && !limit_set_has_calendar(&old) &&
+	    !limit_set_has_calendar(&limits) && change_fallback(rules, earlier, rule)) {
 		rule->fallback = earlier->fallback;
 		return 0;
 	}
 	const int error = new_fallback(rule->shared, &rule->fallback);
-	if (!error && earlier) {
-		const struct limit_set old = limits_of(earlier->shared), limits = limits_of(rule->shared);
+	if (!error && earlier)
 		ps_migrate_keys(earlier->fallback, &old, rule->fallback, &limits, fleet_now(rules->fleet));
-	}
 	return error;
 }
 

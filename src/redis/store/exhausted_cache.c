@@ -20,7 +20,7 @@ static struct exhausted_key *find(struct exhausted_cache *exhausted, struct key 
 {
 	struct exhausted_key *set = set_of(exhausted, local_key);
 	for (size_t way = 0; way < WAYS; way++)
-		if (same_key(set[way].local_key, local_key))
+		if (key_equals(set[way].local_key, local_key))
 			return &set[way];
 	return NULL;
 }

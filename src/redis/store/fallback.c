@@ -167,9 +167,8 @@ static uint64_t debt_ceiling(const struct check_target *target, uint32_t nodes)
 	const struct limit *limit = &target->spec.limit;
 	if (!limit_is_bucket(limit))
 		return PENSTOCK_COUNT_MAX;
-	const uint128 queue = limit->rate.leaky ? 0 : (uint128)limit->rate.drain * (uint64_t)limit->rate.max_wait_ns;
 	const uint64_t most =
-	        (uint64_t)wide_least((limit->rate.capacity + queue) / limit->rate.unit, PENSTOCK_COUNT_MAX);
+	        (uint64_t)wide_least(highest_admitted_level(&limit->rate) / limit->rate.unit, PENSTOCK_COUNT_MAX);
 	return target->on_failure == PENSTOCK_FAILURE_SHARE && nodes ? divide_up(most, nodes) : most;
 }
 

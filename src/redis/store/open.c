@@ -8,6 +8,7 @@
 #include "redis/store/store.h"
 #include "rules/config/rule_set.h"
 #include "util/clock.h"
+#include "util/error.h"
 
 #define TICK_MS 100
 #define SHARDS_SWEPT_PER_TICK 16
@@ -15,7 +16,7 @@
 
 static int fail_with(int code, struct penstock_error *error)
 {
-	snprintf(error->message, sizeof error->message, "cannot start the Redis client: %s", strerror(-code));
+	succeeds(error, code, "start", "the Redis client");
 	return code;
 }
 
@@ -33,7 +34,7 @@ int ps_redis_check(const struct yaml_node *section, struct penstock_error *error
 
 int penstock_redis_check(const struct penstock_rules *rules, struct penstock_error *error)
 {
-	return ps_redis_check(ps_rules_redis_section(rules), error);
+	return ps_redis_check(ps_yaml_get(ps_rules_kept_root(rules), "redis"), error);
 }
 
 /* ---- On the background loop ---- */
@@ -216,7 +217,7 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 {
 	if (!ps_yaml_require(ps_rules_kept_root(rules), "redis", error))
 		return -EINVAL;
-	return ps_redis_open(ps_rules_redis_section(rules), options, redis, error);
+	return ps_redis_open(ps_yaml_get(ps_rules_kept_root(rules), "redis"), options, redis, error);
 }
 
 struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)

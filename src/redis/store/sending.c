@@ -69,7 +69,7 @@ static struct batch *batch_for(struct redis_store *store, const struct batch_kin
 {
 	struct batch **place = place_of(store, shard, confirm);
 	if (*place && batch_has_space(*place, steps) &&
-	    (!is_moving(store, shard) || ((*place)->key_count == 1 && same_key((*place)->keys[0].key, key))))
+	    (!is_moving(store, shard) || ((*place)->key_count == 1 && key_equals((*place)->keys[0].key, key))))
 		return *place;
 	struct batch *batch = LIST_POP(struct batch, &store->spare_batches, link);
 	if (!batch && !(batch = calloc(1, sizeof *batch)))

@@ -3,9 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "util/clock.h"
-#include "util/text.h"
-
 /* With this many calls in flight, requests are gathered for up to HOLD_MS, so the busier Redis is, the larger the
  * batches. */
 #define EAGER_CALLS 2

@@ -2,29 +2,19 @@
 
 #include <stdio.h>
 
-#include "util/text.h"
-
 char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip)
 {
-	size_t header = part.length * 2 + is_ip;
-	for (; header >= 0x80; header >>= 7)
-		*end++ = (char)(header | 0x80);
-	*end++ = (char)header;
-	return mempcpy(end, part.bytes, part.length);
+	return mempcpy(wire_put_varint(end, part.length * 2 + is_ip), part.bytes, part.length);
 }
 
 static struct penstock_text take_part(struct penstock_text *key, bool *is_ip)
 {
-	size_t header = 0;
-	bool more = true;
-	for (unsigned shift = 0; more && key->length; shift += 7, *key = text_from(*key, 1)) {
-		header |= (size_t)(key->bytes[0] & 0x7f) << shift;
-		more = key->bytes[0] & 0x80;
-	}
+	struct wire_reader wire = { .rest = *key };
+	const size_t header = wire_take_varint(&wire);
 	*is_ip = header & 1;
-	const size_t length = least(header / 2, key->length);
-	const struct penstock_text part = text_head(*key, *is_ip && length < header / 2 ? 0 : length);
-	*key = text_from(*key, length);
+	const size_t length = least(header / 2, wire.rest.length);
+	const struct penstock_text part = text_head(wire.rest, *is_ip && length < header / 2 ? 0 : length);
+	*key = text_from(wire.rest, length);
 	return part;
 }
 

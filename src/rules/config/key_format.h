@@ -1,10 +1,9 @@
-/* The encoding of a rule's key. Each value follows a varint header (base 128, low digit first) that holds twice its
- * length, plus 1 for an address. Stored state is found by a hash of these bytes, so a change would lose it. */
+/* The encoding of a rule's key. Each value follows a varint header that holds twice its length, plus 1 for an address.
+ * Stored state is found by a hash of these bytes, so a change would lose it. */
 #pragma once
 
 #include "rules/config/rule.h"
-
-#define KEY_HEADER_MAX 10
+#include "util/wire.h"
 
 /* The key of all requests whose key attribute is absent or empty. No other key starts with 0. */
 #define KEY_MISSING ((struct penstock_text){ "", 1 })
@@ -18,13 +17,13 @@ static inline struct penstock_text key_part(const struct rule *rule, const struc
 	if (ps_ip_is_v4(&value->ip))
 		return (struct penstock_text){ (const char *)value->ip.bytes + IP_V4_BITS / 8, V4_BYTES };
 	*block = ps_ip_truncate(value->ip, rule->ipv6_prefix);
-	return (struct penstock_text){ (const char *)block->bytes, sizeof(block->bytes) };
+	return BYTES_OF(*block);
 }
 
 char *ps_key_append_long(char *end, struct penstock_text part, bool is_ip);
 
 /* Append one value to a key. It writes whole blocks, so that the hash can read them back by store forwarding.
- * `end` needs room for KEY_HEADER_MAX + part.length bytes, and at least a block. Returns: the new end. */
+ * `end` needs room for VARINT_BYTES_MAX + part.length bytes, and at least a block. Returns: the new end. */
 static inline char *key_append(char *end, struct penstock_text part, bool is_ip)
 {
 	const size_t header = part.length * 2 + is_ip, length = part.length;
@@ -50,7 +49,7 @@ static inline struct penstock_text key_build(const struct rule *rule, const stru
 	for (size_t i = 0; i < count; i++) {
 		if (!values[i] || !values[i]->folded.length)
 			return KEY_MISSING;
-		size += KEY_HEADER_MAX + values[i]->exact.length + sizeof(struct ip);
+		size += VARINT_BYTES_MAX + values[i]->exact.length + sizeof(struct ip);
 	}
 	char *start = size ? ps_arena_take(arena, size) : NULL, *end = start;
 	if (!start)

@@ -183,8 +183,7 @@ static bool intern_limit(struct rule_reader *reader, const struct penstock_limit
 	struct rule *rule = reader->rule;
 	const uint64_t identity[] = { limit->count, (uint64_t)limit->period_ns, limit->capacity,
 		                      (uint64_t)limit->max_wait_ns, limit->calendar != NULL };
-	*index = ps_map_add(&reader->limit_indexes, &reader->rules->arena,
-	                    (struct penstock_text){ (const char *)identity, sizeof(identity) },
+	*index = ps_map_add(&reader->limit_indexes, &reader->rules->arena, BYTES_OF(identity),
 	                    (uint32_t)rule->limit_count);
 	if (*index < rule->limit_count)
 		return true;

@@ -12,7 +12,7 @@
 static size_t hot_key_sets(const struct penstock_rules *rules)
 {
 	const size_t fitting = rules->memory_bytes / HOT_KEY_SHARE / rules->keyed_count / ps_hot_keys_bytes(1);
-	return fitting < 1 ? 1 : fitting > HOT_KEY_SETS_MAX ? HOT_KEY_SETS_MAX : fitting;
+	return least(greatest(fitting, 1), HOT_KEY_SETS_MAX);
 }
 
 /* Returns: the bytes that all rules need together. */

@@ -5,7 +5,6 @@
 
 #include "rules/config/key_format.h"
 #include "rules/config/read.h"
-#include "util/wire.h"
 
 const struct penstock_rule *ps_rules_find(const struct penstock_rules *rules, const char *name)
 {
@@ -96,12 +95,12 @@ static int64_t first_period_end(const struct penstock_limit *limit, int64_t sinc
 	return since_ns + limit_lifetime_ns(limit) - (is_aligned ? since_ns % limit->period_ns : 0);
 }
 
-#define HASH_NAME_BYTES 13
+#define HASH_NAME_BYTES (1 + KEY_BYTES)
 
 /* A name for a key's hash in key_override_limits. It starts with a zero byte, so it cannot equal a key. */
 static struct penstock_text name_of_hash(struct key hash, char name[HASH_NAME_BYTES])
 {
-	wire_put(wire_put(wire_put(name, 0, 1), hash.low, 8), hash.high, 4);
+	wire_put_key(wire_put(name, 0, 1), hash);
 	return (struct penstock_text){ name, HASH_NAME_BYTES };
 }
 

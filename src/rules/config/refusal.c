@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "rules/config/read.h"
+#include "util/buffer.h"
 
 enum {
 	BODY_BYTES_MAX = 1 << 20
@@ -13,14 +14,8 @@ enum {
 static const char PLACEHOLDER[] = "{retry_after}";
 static const char PLAIN_TEXT[] = "text/plain; charset=utf-8";
 
-static bool frames_the_message(const char *name)
-{
-	const char *const *framing =
-	        NAMES("content-length", "transfer-encoding", "connection", "keep-alive", "upgrade", "trailer");
-	while (*framing && !text_is(penstock_text(name), *framing))
-		framing++;
-	return *framing;
-}
+static const char *const framing_headers[] = { "content-length", "transfer-encoding", "connection", "keep-alive",
+	                                       "upgrade",        "trailer",           NULL };
 
 static bool add_header(const struct rule_reader *reader, struct refusal *refusal, const char *name,
                        const struct yaml_node *yaml)
@@ -51,7 +46,7 @@ static bool read_headers(const struct rule_reader *reader, struct refusal *refus
 		const struct yaml_node *entry = &map->items[i];
 		if (!is_plain_word(penstock_text(entry->name), "!#$%&'*+-.^_`|~"))
 			return ps_yaml_fail_name(entry, reader->error, "`%.60s` is not a header's name", entry->name);
-		if (frames_the_message(entry->name))
+		if (text_is_one_of(penstock_text(entry->name), framing_headers))
 			return ps_yaml_fail_name(entry, reader->error, "`%s` is the gateway's to set", entry->name);
 		if (!add_header(reader, refusal, entry->name, entry))
 			return false;
@@ -156,17 +151,15 @@ const struct refusal *ps_rule_refusal(const struct penstock_rule *rule)
 
 size_t ps_refusal_fill(struct penstock_text template, int64_t retry_after_ns, char *buffer)
 {
-	const uint64_t ns = retry_after_ns > 0 ? (uint64_t)retry_after_ns : 0;
-	const struct penstock_amount seconds = { (ns + PENSTOCK_SECOND - 1) / PENSTOCK_SECOND, 0 };
-	char digits[PENSTOCK_AMOUNT_SIZE], *end = buffer;
+	const uint64_t seconds = divide_up((uint64_t)later(retry_after_ns, 0), PENSTOCK_SECOND);
+	char *end = buffer;
 	while (template.length) {
 		const char *found = memmem(template.bytes, template.length, PLACEHOLDER, strlen(PLACEHOLDER));
 		const size_t plain = found ? (size_t)(found - template.bytes) : template.length;
 		end = mempcpy(end, template.bytes, plain);
 		if (!found)
 			break;
-		penstock_amount_format(seconds, digits);
-		end = mempcpy(end, digits, strlen(digits));
+		end = put_decimal(end, seconds);
 		template = text_from(template, plain + strlen(PLACEHOLDER));
 	}
 	return (size_t)(end - buffer);

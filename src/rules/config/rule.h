@@ -11,7 +11,6 @@
 #include "util/arithmetic.h"
 
 #define KEY_ATTRIBUTES_MAX 16
-#define WHOLE_SHARE 1000000 /* shares are counted in millionths */
 
 enum missing_key {
 	MISSING_KEY_SHARE,
@@ -82,7 +81,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 struct penstock_rules {
 	atomic_size_t references;
 	struct penstock_rules *base; /* for a set with overrides: it owns all that is not in `arena`; else NULL */
-	struct yaml_document *redis_section; /* or NULL: see ps_rules_redis_section */
+	struct yaml_document *redis_section; /* or NULL: see ps_rules_kept_root */
 	bool has_redis;                      /* the file has a `redis` section */
 	struct arena arena;
 	struct matcher *matcher;
@@ -109,7 +108,7 @@ static inline int64_t outcome_wait_ns(const struct penstock_outcome *outcome, co
 	int64_t wait_ns = answer->queued_ns;
 	for (size_t i = 0; !answer->wait_ns && wait_ns > 0 && i < answer->outcome_count; i++)
 		wait_ns -= answer->outcomes[i].rule->shadow ? 0 : answer->outcomes[i].decision.wait_ns;
-	return wait_ns > 0 ? wait_ns : 0;
+	return later(wait_ns, 0);
 }
 
 /* The limit of a key that has none of its own. */
@@ -164,7 +163,7 @@ static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
 		return 0;
 	const uint128 drain_ns = (uint128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
 	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
-	return (drain_ns < (uint64_t)PENSTOCK_PERIOD_MAX ? (int64_t)drain_ns : PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
+	return (int64_t)wide_least(drain_ns, PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)

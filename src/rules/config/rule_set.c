@@ -158,11 +158,6 @@ const struct yaml_node *ps_rules_kept_root(const struct penstock_rules *rules)
 	return ps_document_root(rules->redis_section);
 }
 
-const struct yaml_node *ps_rules_redis_section(const struct penstock_rules *rules)
-{
-	return ps_yaml_get(ps_rules_kept_root(rules), "redis");
-}
-
 size_t penstock_rules_count(const struct penstock_rules *rules)
 {
 	return rules->count;

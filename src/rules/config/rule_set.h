@@ -16,7 +16,6 @@ const struct yaml_node *ps_rule_yaml(const struct yaml_node *root, size_t index)
 const struct yaml_node *ps_rule_fallback_yaml(const struct yaml_node *root, size_t index);
 
 /* The public calls of penstock/redis.h are given nothing but a rule set, so penstock_rules_load and
- * penstock_rules_parse attach a copy of the `redis` section to it. These two are only for a set that they made.
- * Returns: a root that holds no other section; and that section, or NULL. */
+ * penstock_rules_parse attach a copy of the `redis` section to it. This is only for a set that they made.
+ * Returns: a root that holds no other section. */
 const struct yaml_node *ps_rules_kept_root(const struct penstock_rules *rules);
-const struct yaml_node *ps_rules_redis_section(const struct penstock_rules *rules);

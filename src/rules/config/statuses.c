@@ -1,7 +1,5 @@
 #include "rules/config/statuses.h"
 
-#include "util/text.h"
-
 bool ps_parse_status(struct penstock_text text, unsigned *status)
 {
 	struct penstock_amount amount;

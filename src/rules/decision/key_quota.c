@@ -6,10 +6,7 @@
  * it, and an address that has added no key can add one while any room is left. */
 #include "rules/decision/stages.h"
 
-enum {
-	QUOTA_DIVISOR = 256,
-	IPV6_CLIENT_BITS = 64,
-};
+#define QUOTA_DIVISOR 256
 
 struct key_quota {
 	struct key_quota *next;
@@ -29,8 +26,7 @@ static struct key client_of(const struct evaluation *eval, const struct rule_par
 	const struct penstock_text *address = ps_find_attribute(&eval->job->request, "ip");
 	if (!address || !ps_parse_ip(*address, &client.ip))
 		return (struct key){ 0 };
-	if (!ps_ip_is_v4(&client.ip))
-		client.ip = ps_ip_truncate(client.ip, IPV6_CLIENT_BITS);
+	client.ip = ip_client(client.ip);
 	return local_hash_of(&eval->caller->engine->common->hash, &client, sizeof(client));
 }
 

@@ -7,7 +7,6 @@
 
 #define CATCH_UPS_MAX 256 /* enough reads for the updates of several million visitors */
 #define BRIEF_REFUSAL_NS (2 * PENSTOCK_SECOND)
-#define IPV6_CLIENT_BITS 64
 
 struct room_request {
 	struct room_call call;
@@ -366,8 +365,8 @@ static struct key client_key(const struct penstock_engine *engine, const struct 
 	const bool is_known = ps_parse_ip(text, &ip);
 	if (settings->per_ip_is_default && (!is_known || is_private(&ip)))
 		return (struct key){ 0 };
-	if (is_known && !ps_ip_is_v4(&ip))
-		ip = ps_ip_truncate(ip, IPV6_CLIENT_BITS);
+	if (is_known)
+		ip = ip_client(ip);
 	return ps_key_hash(&engine->secret, &ip, sizeof(ip));
 }
 

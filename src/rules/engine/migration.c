@@ -18,18 +18,13 @@ bool ps_limit_sets_equal(const struct limit_set *old, const struct limit_set *li
 	return old->count == limit_set->count;
 }
 
-static struct penstock_text text_of_words(const struct limit_words *words)
-{
-	return (struct penstock_text){ (const char *)words, sizeof(*words) };
-}
-
 /* Map each limit's words to its index. The first limit, the rule's own, is left out. */
 static struct map index_limits(const struct limit_set *limit_set, struct arena *arena)
 {
 	struct map indexes = { 0 };
 	for (uint32_t i = 1; i < limit_set->count; i++) {
 		const struct limit_words words = words_of_limit(&limit_set->limits[i]);
-		ps_map_add(&indexes, arena, text_of_words(&words), i);
+		ps_map_add(&indexes, arena, BYTES_OF(words), i);
 	}
 	return indexes;
 }
@@ -37,7 +32,7 @@ static struct map index_limits(const struct limit_set *limit_set, struct arena *
 static uint32_t find_limit(const struct map *indexes, const struct penstock_limit *limit)
 {
 	const struct limit_words words = words_of_limit(limit);
-	return ps_map_get(indexes, text_of_words(&words));
+	return ps_map_get(indexes, BYTES_OF(words));
 }
 
 /* A window forgets by its period, and a bucket by its rate. */

@@ -16,6 +16,14 @@ static inline bool limit_sets_are_compatible(const struct limit_set *old, const 
 	return old->limits->algorithm == limit_set->limits->algorithm && old->decimals == limit_set->decimals;
 }
 
+static inline bool limit_set_has_calendar(const struct limit_set *limit_set)
+{
+	for (size_t i = 0; i < limit_set->count; i++)
+		if (limit_set->limits[i].calendar)
+			return true;
+	return false;
+}
+
 bool ps_limit_sets_equal(const struct limit_set *old, const struct limit_set *limit_set);
 
 /* Convert an amount to another number of decimals, rounding up. */

@@ -123,12 +123,9 @@ static struct keyed_limiter_options options_for(const struct limit_set *limit_se
 static void keep_calendars(struct rule_limiter *limiter, struct penstock_rules *rules)
 {
 	penstock_rules_free(limiter->calendars);
-	limiter->calendars = NULL;
-	for (size_t i = 0; !limiter->calendars && i < limiter->limit_set.count; i++)
-		if (limiter->limit_set.limits[i].calendar) {
-			limiter->calendars = rules;
-			rules->references++;
-		}
+	limiter->calendars = limit_set_has_calendar(&limiter->limit_set) ? rules : NULL;
+	if (limiter->calendars)
+		rules->references++;
 }
 
 static void drop_limit_set(struct limiter_change *change)

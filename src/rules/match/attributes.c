@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "util/text.h"
-
 enum {
 	NAME_LENGTH_MAX = 256
 };

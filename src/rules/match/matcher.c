@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "util/text.h"
-
 static void mark_conditions(struct pattern_search *search, uint32_t term)
 {
 	struct match_state *state = (struct match_state *)search;

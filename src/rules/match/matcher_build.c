@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "rules/match/matcher.h"
+#include "util/arithmetic.h"
 #include "util/buffer.h"
 
 struct matcher *ps_matcher_new(struct penstock_error *error)
@@ -48,8 +49,7 @@ bool ps_matcher_attribute(struct matcher *matcher, const char *name, const struc
 
 void ps_matcher_note_stars(struct matcher *matcher, const struct term_index *terms)
 {
-	if (terms->patterns.inner_stars > matcher->inner_stars)
-		matcher->inner_stars = terms->patterns.inner_stars;
+	matcher->inner_stars = (uint32_t)greatest(matcher->inner_stars, terms->patterns.inner_stars);
 }
 
 static size_t count_slashes(struct penstock_text text)
@@ -283,8 +283,7 @@ static size_t fan_out(const struct matcher *matcher, const struct condition *con
 	const struct attribute_index *index = &matcher->indexes[condition->attribute];
 	size_t most = 0;
 	for (size_t i = 0; i < condition->terms.count; i++)
-		if (index->alternatives[condition->terms.items[i]].selector_count > most)
-			most = index->alternatives[condition->terms.items[i]].selector_count;
+		most = greatest(most, index->alternatives[condition->terms.items[i]].selector_count);
 	return 2 * most + (index->terms.kind == ATTRIBUTE_METHOD);
 }
 

@@ -1,7 +1,6 @@
 #include "rules/match/normalize.h"
 
 #include "rules/value/uri.h"
-#include "util/text.h"
 
 static void set_value(struct attribute_value *value, struct penstock_text exact)
 {

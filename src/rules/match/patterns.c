@@ -1,7 +1,5 @@
 #include "rules/match/patterns.h"
 
-#include "util/text.h"
-
 struct branch {
 	struct penstock_text label; /* the bytes that lead here; empty after a wildcard */
 	uint64_t label_word, label_mask;

@@ -1,17 +1,12 @@
 #include "rules/match/term_index.h"
 
-#include "util/text.h"
+#include "util/arithmetic.h"
 
 enum {
 	TERM_LENGTH_MAX = 4096
 };
 
 static const char NO_MEMORY[] = "does not fit in memory";
-
-static struct penstock_text address_bytes(const struct ip *ip)
-{
-	return (struct penstock_text){ (const char *)ip->bytes, sizeof(ip->bytes) };
-}
 
 /* Returns: NULL if memory ran out. */
 static struct range_level *level_for(struct term_index *index, struct arena *arena, unsigned bits)
@@ -36,7 +31,7 @@ static const char *add_range(struct term_index *index, struct arena *arena, stru
 	if (problem)
 		return problem;
 	struct range_level *level = level_for(index, arena, range.bits);
-	term->number = level ? ps_map_add(&level->ranges, arena, address_bytes(&range.first), term->number) : MAP_NONE;
+	term->number = level ? ps_map_add(&level->ranges, arena, BYTES_OF(range.first), term->number) : MAP_NONE;
 	return NULL;
 }
 
@@ -120,7 +115,7 @@ static uint32_t range_term(const struct range_level *level, const struct ip *ip)
 	if (level->bits < IP_V4_BITS && ps_ip_is_v4(ip))
 		return MAP_NONE;
 	const struct ip first = ps_ip_truncate(*ip, level->bits);
-	return map_value(&level->ranges, address_bytes(&first), false);
+	return map_value(&level->ranges, BYTES_OF(first), false);
 }
 
 NOINLINE static void search_address(const struct term_index *index, const struct ip *ip, struct pattern_search *search,
@@ -168,8 +163,7 @@ struct first_search {
 static void keep_first(struct pattern_search *search, uint32_t term)
 {
 	struct first_search *first = (struct first_search *)search;
-	if (term < first->term)
-		first->term = term;
+	first->term = (uint32_t)least(first->term, term);
 }
 
 FLATTEN uint32_t ps_term_index_best(const struct term_index *index, const struct attribute_value *value,

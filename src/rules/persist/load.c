@@ -10,22 +10,9 @@
 #include "rules/room/room.h"
 #include "util/wire.h"
 
-static uint64_t take_number(struct wire_reader *reader)
-{
-	uint64_t number = 0;
-	for (unsigned shift = 0; shift < 64; shift += 7) {
-		const uint64_t byte = wire_take(reader, 1);
-		number |= (byte & 0x7f) << shift;
-		if (byte < 0x80)
-			return number;
-	}
-	reader->failed = true;
-	return 0;
-}
-
 static struct penstock_text take_text(struct wire_reader *reader)
 {
-	return wire_bytes(reader, take_number(reader));
+	return wire_bytes(reader, wire_take_varint(reader));
 }
 
 const char *ps_state_parse(struct penstock_text bytes, struct saved_state *state)
@@ -35,14 +22,14 @@ const char *ps_state_parse(struct penstock_text bytes, struct saved_state *state
 		return "is damaged, or is no state file";
 	const struct penstock_text content = text_head(bytes, bytes.length - STATE_CHECKSUM_BYTES);
 	struct wire_reader reader = { .rest = text_from(content, STATE_MAGIC_BYTES) };
-	if (take_number(&reader) != STATE_FORMAT)
+	if (wire_take_varint(&reader) != STATE_FORMAT)
 		return "is in a format that this version of Penstock does not know";
 	unsigned char checksum[STATE_CHECKSUM_BYTES];
 	crypto_generichash(checksum, sizeof(checksum), (const unsigned char *)content.bytes, content.length, NULL, 0);
 	if (memcmp(checksum, content.bytes + content.length, sizeof(checksum)) != 0)
 		return "is damaged: its checksum is wrong";
-	state->saved_at.monotonic_ns = (int64_t)take_number(&reader);
-	state->saved_at.unix_ns = (int64_t)take_number(&reader);
+	state->saved_at.monotonic_ns = (int64_t)wire_take_varint(&reader);
+	state->saved_at.unix_ns = (int64_t)wire_take_varint(&reader);
 	const struct penstock_text secret = wire_bytes(&reader, sizeof(state->secret));
 	memcpy(&state->secret, secret.bytes, secret.length);
 	state->metadata = take_text(&reader);
@@ -65,17 +52,16 @@ struct state_loader {
 /* Returns: false at the end of the list. */
 static bool take_key(struct wire_reader *reader, uint64_t *words, struct saved_key *key)
 {
-	*key = (struct saved_key){ .word_count = take_number(reader), .words = words };
+	*key = (struct saved_key){ .word_count = wire_take_varint(reader), .words = words };
 	if (!key->word_count)
 		return false;
 	reader->failed |= key->word_count > SAVED_WORDS_MAX;
 	if (reader->failed)
 		return false;
-	key->key.low = wire_take(reader, 8);
-	key->key.high = (uint32_t)wire_take(reader, 4);
-	key->limit_index = (uint32_t)take_number(reader);
+	key->key = wire_take_key(reader);
+	key->limit_index = (uint32_t)wire_take_varint(reader);
 	for (size_t i = 0; i < key->word_count; i++)
-		words[i] = take_number(reader);
+		words[i] = wire_take_varint(reader);
 	return !reader->failed;
 }
 
@@ -125,14 +111,14 @@ static int load_limiter(struct state_loader *loader, const struct limit_set *sav
 static int take_limit_set(struct state_loader *loader, struct limit_set *limit_set)
 {
 	struct wire_reader *reader = &loader->reader;
-	const uint64_t decimals = take_number(reader), count = take_number(reader);
+	const uint64_t decimals = wire_take_varint(reader), count = wire_take_varint(reader);
 	if (decimals > DECIMALS_MAX || !count || count > reader->rest.length / LIMIT_WORDS)
 		return -EINVAL;
 	struct penstock_limit *limits = ps_arena_zeroed(&loader->arena, count, sizeof(*limits));
 	for (size_t i = 0; limits && i < count; i++) {
 		struct limit_words words;
 		for (size_t word = 0; word < LIMIT_WORDS; word++)
-			words.at[word] = take_number(reader);
+			words.at[word] = wire_take_varint(reader);
 		limits[i] = limit_of_words(&words);
 	}
 	*limit_set = (struct limit_set){ limits, count, (unsigned)decimals };
@@ -297,7 +283,7 @@ static int load_records(struct state_loader *loader)
 	for (uint32_t i = 0; i < engine->state_count; i++)
 		ps_map_add(&loader->names, &loader->name_arena, penstock_text(engine->states[i].name), i);
 	int status = loader->name_arena.exhausted ? -ENOMEM : 0;
-	for (uint64_t kind; !status && (kind = take_number(&loader->reader)) != RECORD_END;)
+	for (uint64_t kind; !status && (kind = wire_take_varint(&loader->reader)) != RECORD_END;)
 		status = load_record(loader, kind);
 	if (!status && (loader->reader.failed || loader->reader.rest.length))
 		status = -EINVAL;

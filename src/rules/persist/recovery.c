@@ -115,11 +115,6 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 	return status;
 }
 
-static struct penstock_text text_of_name(const uint64_t *name)
-{
-	return (struct penstock_text){ (const char *)name, sizeof(*name) };
-}
-
 static int replay_records(struct recovery *recovery)
 {
 	int shortage = 0;
@@ -127,7 +122,7 @@ static int replay_records(struct recovery *recovery)
 		int status = 0;
 		const struct journal_record record = record_at(recovery->records[i]);
 		const struct net_charge net = is_charge(&record) ? net_charge(recovery, &i) : (struct net_charge){ 0 };
-		const uint32_t index = ps_map_get(&recovery->limiter_indexes, text_of_name(&record.name));
+		const uint32_t index = ps_map_get(&recovery->limiter_indexes, BYTES_OF(record.name));
 		if (record.kind == JOURNAL_EXTENSION && record.saved.limit_index == INLINE_KEY_TAG)
 			status = ps_inline_key_load(recovery->engine, &record.saved, 1);
 		else if (record.kind == JOURNAL_EXTENSION && recovery->extension && record.saved.word_count)
@@ -149,7 +144,7 @@ int ps_journal_replay(struct penstock_engine *engine, const struct saved_state *
 		                     .records = calloc(word_count / JOURNAL_FIXED_WORDS + 1, sizeof(uint64_t *)) };
 	for (uint32_t i = 0; i < engine->state_count * LIMITER_KINDS; i++)
 		ps_map_add(&recovery.limiter_indexes, &recovery.arena,
-		           text_of_name(&engine->states[i / LIMITER_KINDS].journal_names[i % LIMITER_KINDS]), i);
+		           BYTES_OF(engine->states[i / LIMITER_KINDS].journal_names[i % LIMITER_KINDS]), i);
 	int status = -ENOMEM;
 	if (recovery.records && !recovery.arena.exhausted) {
 		const uint64_t salt = ps_journal_salt(engine);

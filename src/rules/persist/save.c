@@ -14,8 +14,6 @@
 #include "util/wire.h"
 
 #define FLUSH_BYTES (256 << 10)
-#define NUMBER_BYTES_MAX 10
-#define KEY_BYTES 12
 
 struct state_writer {
 	struct key_export export;
@@ -25,19 +23,11 @@ struct state_writer {
 	int error; /* the first, after which nothing is written */
 };
 
-static char *encode(char *out, uint64_t number)
-{
-	for (; number >= 0x80; number >>= 7)
-		*out++ = (char)(number | 0x80);
-	*out++ = (char)number;
-	return out;
-}
-
 static void put_number(struct state_writer *writer, uint64_t number)
 {
-	char *out = buffer_open(&writer->buffer, NUMBER_BYTES_MAX);
+	char *out = buffer_open(&writer->buffer, VARINT_BYTES_MAX);
 	if (out)
-		buffer_close(&writer->buffer, encode(out, number));
+		buffer_close(&writer->buffer, wire_put_varint(out, number));
 }
 
 static void put_counted(struct state_writer *writer, struct penstock_text text)
@@ -65,14 +55,14 @@ static void flush(struct state_writer *writer)
 static void put_key(struct key_export *export, const struct saved_key *saved)
 {
 	struct state_writer *writer = CONTAINER_OF(export, struct state_writer, export);
-	char *out = buffer_open(&writer->buffer, KEY_BYTES + (2 + saved->word_count) * NUMBER_BYTES_MAX);
+	char *out = buffer_open(&writer->buffer, KEY_BYTES + (2 + saved->word_count) * VARINT_BYTES_MAX);
 	if (!out)
 		return;
-	out = encode(out, saved->word_count);
-	out = wire_put(wire_put(out, saved->key.low, 8), saved->key.high, 4);
-	out = encode(out, saved->limit_index);
+	out = wire_put_varint(out, saved->word_count);
+	out = wire_put_key(out, saved->key);
+	out = wire_put_varint(out, saved->limit_index);
 	for (size_t i = 0; i < saved->word_count; i++)
-		out = encode(out, saved->words[i]);
+		out = wire_put_varint(out, saved->words[i]);
 	buffer_close(&writer->buffer, out);
 }
 
@@ -84,11 +74,10 @@ static bool flush_if_large(struct state_writer *writer)
 	return !writer->error;
 }
 
-static void put_keys(struct state_writer *writer, struct keyed_limiter *keyed_limiter, struct moment now,
-                     bool (*export)(struct keyed_limiter *, struct key_export *, struct moment))
+static void put_keys(struct state_writer *writer, struct keyed_limiter *keyed_limiter, struct moment now)
 {
 	writer->export.done_up_to = 0;
-	while (export(keyed_limiter, &writer->export, now) && flush_if_large(writer))
+	while (ps_keyed_limiter_export(keyed_limiter, &writer->export, now) && flush_if_large(writer))
 		continue;
 	put_number(writer, 0);
 }
@@ -136,7 +125,7 @@ static void put_rule(struct state_writer *writer, const struct rule_state *state
 		             ps_rule_limiter_suffixes[kind]);
 		if (kind != LIMITER_LOCKOUTS)
 			put_limit_set(writer, &limiter->limit_set);
-		put_keys(writer, limiter->keyed_limiter, now, ps_keyed_limiter_export);
+		put_keys(writer, limiter->keyed_limiter, now);
 	}
 	if (state->room)
 		put_room(writer, state, now);
@@ -173,7 +162,7 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 		put_rule(writer, &engine->states[i], now);
 	for (size_t i = 0; i < INLINE_SHARDS && engine->common->inline_shards[i]; i++) {
 		begin_record(writer, RECORD_EXTENSION, "", "");
-		put_keys(writer, engine->common->inline_shards[i], now, ps_inline_limiter_export);
+		put_keys(writer, engine->common->inline_shards[i], now);
 	}
 	for (size_t list = 0; extension && list < extension->list_count; list++)
 		put_extension_list(writer, extension, list);

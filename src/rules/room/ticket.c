@@ -3,17 +3,17 @@
 #include <sodium/utils.h>
 
 #include "rules/config/room.h"
-#include "util/wire.h"
 
 static const char COOKIE_PREFIX[] = "penstock-";
+static const char *const subresources[] = { "image", "style", "script", "font", "manifest",
+	                                    "audio", "video", "track",  NULL };
 
 static struct ticket sign(const struct key_secret *secret, uint32_t line, uint32_t serial, uint64_t expires_s)
 {
 	struct ticket ticket;
 	char *signature = wire_put(wire_put(ticket.bytes, serial, 4), expires_s, 4);
 	const char *end = wire_put(signature, line, 4);
-	const struct key hash = ps_key_hash(secret, ticket.bytes, (size_t)(end - ticket.bytes));
-	wire_put(wire_put(signature, hash.low, 8), hash.high, 4);
+	wire_put_key(signature, ps_key_hash(secret, ticket.bytes, (size_t)(end - ticket.bytes)));
 	return ticket;
 }
 
@@ -38,7 +38,7 @@ void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, 
 {
 	struct key_secret salt = { 0 };
 	char digest[4];
-	wire_put((char *)salt.bytes, ps_key_hash(&salt, rule->name, strlen(rule->name)).low, 8);
+	wire_put(salt.bytes, ps_key_hash(&salt, rule->name, strlen(rule->name)).low, 8);
 	wire_put(digest, ps_key_hash(&salt, key.bytes, key.length).high, sizeof(digest));
 	sodium_bin2hex(mempcpy(name, COOKIE_PREFIX, strlen(COOKIE_PREFIX)), 2 * sizeof(digest) + 1,
 	               (const unsigned char *)digest, sizeof(digest));
@@ -67,14 +67,6 @@ static void add_cookie(struct credentials *credentials, struct penstock_text coo
 	}
 }
 
-static bool is_subresource(struct penstock_text destination)
-{
-	const char *const *names = NAMES("image", "style", "script", "font", "manifest", "audio", "video", "track");
-	while (*names && !text_is(destination, *names))
-		names++;
-	return *names;
-}
-
 void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,
                          const struct penstock_rule *rule, struct penstock_text key)
 {
@@ -86,7 +78,7 @@ void ps_credentials_read(struct credentials *credentials, const struct penstock_
 		else if (text_is(attribute->name, "header.cookie"))
 			add_cookie(credentials, attribute->value, rule, key);
 		else if (text_is(attribute->name, FETCH_DESTINATION))
-			credentials->is_subresource = is_subresource(attribute->value);
+			credentials->is_subresource = text_is_one_of(attribute->value, subresources);
 		else if (text_is(attribute->name, "ip"))
 			credentials->ip = attribute->value;
 	}

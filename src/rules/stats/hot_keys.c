@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "util/arithmetic.h"
-#include "util/text.h"
 
 #define HALF_LIFE_NS (10 * PENSTOCK_SECOND)
 

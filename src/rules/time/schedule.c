@@ -1,7 +1,5 @@
 #include "rules/time/schedule.h"
 
-#include "util/text.h"
-
 enum {
 	EVERY_DAY = 0x7f
 };

@@ -9,7 +9,6 @@
 
 #include "rules/time/tzif.h"
 #include "util/arithmetic.h"
-#include "util/text.h"
 
 enum {
 	DAY_SECONDS = 86400,

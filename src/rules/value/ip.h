@@ -30,3 +30,9 @@ const char *ps_ip_format(const struct ip *ip, char buffer[IP_TEXT_SIZE]);
 
 /* The first address of the range of `bits` bits that holds ip. */
 struct ip ps_ip_truncate(struct ip ip, unsigned bits);
+
+/* What counts as one client: an IPv4 address, or the /64 of an IPv6 one. */
+static inline struct ip ip_client(struct ip ip)
+{
+	return ps_ip_is_v4(&ip) ? ip : ps_ip_truncate(ip, 64);
+}

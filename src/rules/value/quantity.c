@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "util/clock.h"
 #include "util/text.h"
 
 static const char NOT_A_NUMBER[] = "is not a number such as 3 or 12.50";
@@ -44,7 +45,7 @@ static bool take_exponent(struct penstock_text *text, struct scaled_number *numb
 	struct scaled_number power = { 0 };
 	if (!take_digits(text, &power, false))
 		return false;
-	const int64_t size = power.units > INT32_MAX ? INT32_MAX : (int64_t)power.units;
+	const int64_t size = (int64_t)least(power.units, INT32_MAX);
 	number->exponent += negative ? -size : size;
 	return true;
 }
@@ -71,7 +72,7 @@ static const char *parse_number(struct penstock_text text, struct scaled_number 
 /* Multiply the number by `factor`, and round it down to a whole one. Returns: false if that is above `most`. */
 static bool multiply(struct scaled_number *number, uint64_t factor, uint64_t most)
 {
-	unsigned __int128 product = (unsigned __int128)number->units * factor;
+	uint128 product = (uint128)number->units * factor;
 	for (; number->exponent < 0 && product; number->exponent++) {
 		number->is_inexact |= product % 10 != 0;
 		product /= 10;
@@ -115,7 +116,7 @@ char *penstock_amount_format(struct penstock_amount amount, char buffer[PENSTOCK
 {
 	if (amount.units == PENSTOCK_UNLIMITED)
 		return memcpy(buffer, "unlimited", sizeof("unlimited"));
-	const unsigned decimals = amount.decimals < DECIMALS_MAX ? amount.decimals : DECIMALS_MAX;
+	const unsigned decimals = (unsigned)least(amount.decimals, DECIMALS_MAX);
 	const int length = snprintf(buffer, PENSTOCK_AMOUNT_SIZE, "%0*" PRIu64, (int)decimals + 1, amount.units);
 	if (decimals) {
 		char *point = buffer + length - decimals;
@@ -244,7 +245,7 @@ static const char *parse_period(struct penstock_text text, struct rate *rate)
 	} else if (ps_parse_duration(text, &rate->period_ns)) {
 		return "needs a period such as s, 250ms, 10min, h, day, week or month after the slash";
 	}
-	if (rate->period_ns < PENSTOCK_MILLISECOND || rate->period_ns > PENSTOCK_PERIOD_MAX)
+	if (!period_is_valid(rate->period_ns))
 		return "needs a period from 1ms to a year";
 	return NULL;
 }

@@ -7,8 +7,9 @@
 #include <stdlib.h>
 #include <yaml.h>
 
+#include "util/arithmetic.h"
+#include "util/error.h"
 #include "util/map.h"
-#include "util/text.h"
 
 struct yaml_document {
 	struct arena arena;
@@ -93,7 +94,7 @@ static bool has_tag_directive(const yaml_parser_t *parser)
 static int read_input(void *context, unsigned char *bytes, size_t room, size_t *length)
 {
 	struct yaml_reader *reader = context;
-	*length = room < reader->unread.length ? room : reader->unread.length;
+	*length = least(room, reader->unread.length);
 	if (*length) {
 		memcpy(bytes, reader->unread.bytes, *length);
 		reader->unread = text_from(reader->unread, *length);
@@ -440,11 +441,9 @@ static int fail_file(const char *path, int code, struct penstock_error *error)
 {
 	char reason[128];
 	if (code == EFBIG)
-		snprintf(error->message, sizeof(error->message), "%s: the file is larger than %d MiB", path,
-		         DOCUMENT_BYTES_MAX >> 20);
+		fails(error, "%s: the file is larger than %d MiB", path, DOCUMENT_BYTES_MAX >> 20);
 	else
-		snprintf(error->message, sizeof(error->message), "%s: %s", path,
-		         strerror_r(code, reason, sizeof(reason)));
+		fails(error, "%s: %s", path, strerror_r(code, reason, sizeof(reason)));
 	return code == EFBIG ? -EINVAL : -code;
 }
 

@@ -12,6 +12,7 @@
 #include "rules/value/date.h"
 #include "rules/value/ip.h"
 #include "rules/value/quantity.h"
+#include "util/text.h"
 
 #define DOCUMENT_BYTES_MAX (16 << 20)
 #define DOCUMENT_NODES_MAX 1000000 /* with aliases expanded */
@@ -20,8 +21,6 @@
 
 struct arena;
 struct yaml_document;
-
-#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 enum yaml_kind {
 	YAML_EMPTY, /* nothing, ~ or null. It is accepted as an empty list or map */

@@ -5,7 +5,7 @@
 
 #include "rules/yaml/document.h"
 #include "util/arena.h"
-#include "util/arithmetic.h"
+#include "util/clock.h"
 #include "util/text.h"
 
 __attribute__((format(printf, 5, 0))) static void report(struct penstock_error *error, const struct yaml_node *yaml,
@@ -243,8 +243,7 @@ bool ps_yaml_period(const struct yaml_node *yaml, int64_t *ns, struct penstock_e
 {
 	if (!yaml || !ps_yaml_duration(yaml, ns, error))
 		return !yaml;
-	return (*ns >= PENSTOCK_MILLISECOND && *ns <= PENSTOCK_PERIOD_MAX) ||
-	       ps_yaml_check(yaml, "must be from 1ms to a year", error);
+	return period_is_valid(*ns) || ps_yaml_check(yaml, "must be from 1ms to a year", error);
 }
 
 static const char *parse_ratio(struct penstock_text text, double *ratio)
