@@ -1,12 +1,13 @@
 /* Decisions by a rule file, as a contender: see turns.py. Its ALGORITHM is the file's path. Each key becomes a request
  * with five attributes: a POST to /api/v1/buy/KEY on shop.example, with a user and an address of its own. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "contenders/harness.h"
 #include "penstock/protection.h"
-#include "rules/engine/internal.h"
+#include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "support/keys.h"
 
@@ -201,7 +202,6 @@ static void *save_for_ever(void *journal)
 {
 	FILE *file = tmpfile();
 	for (bool saved = file; saved; ps_journal_saved(journal)) {
-		ps_journal_rotate(journal, clock_now(&engine->clock).monotonic_ns);
 		saved = !lseek(fileno(file), 0, SEEK_SET) &&
 		        !ps_state_save(engine, penstock_text(""), NULL, fileno(file));
 	}

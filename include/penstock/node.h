@@ -106,11 +106,12 @@ struct penstock_override {
 };
 
 /* It replaces any override of the same rule and key.
- * Returns: 0; -EAGAIN if it is on record but not in force on this node; or -EINVAL. The first two set `id`. */
+ * Returns: 0; -EAGAIN if it is on record but not in force on this node; -EINVAL or -ENOMEM. The first two set
+ *          `id`. */
 int penstock_node_set_override(struct penstock_node *node, const struct penstock_override *override,
                                char id[PENSTOCK_OVERRIDE_ID_SIZE], struct penstock_error *error);
 
-/* Returns: 0, or -ENOENT if no override with that id is running. */
+/* Returns: 0; -ENOENT if no override with that id is running; or -ENOMEM. */
 int penstock_node_end_override(struct penstock_node *node, const char *id, struct penstock_error *error);
 
 /* ---- Statistics ---- */
