@@ -15,20 +15,7 @@ static const char help[] = "Usage: penstock check RULES\n\n"
 
 static struct short_text duration(int64_t ns)
 {
-	static const struct {
-		int64_t ns;
-		const char *name;
-	} units[] = {
-		{ PENSTOCK_DAY, " day" },  { PENSTOCK_HOUR, " h" },         { PENSTOCK_MINUTE, " min" },
-		{ PENSTOCK_SECOND, " s" }, { PENSTOCK_MILLISECOND, " ms" }, { 1, " ns" },
-	};
-	size_t unit = 0;
-	while (ns % units[unit].ns)
-		unit++;
-	struct short_text result;
-	snprintf(result.text, sizeof(result.text), "%" PRId64 "%s%s", ns / units[unit].ns, units[unit].name,
-	         !unit && ns > PENSTOCK_DAY ? "s" : "");
-	return result;
+	return duration_text(ns, NAMES(ns > PENSTOCK_DAY ? " days" : " day", " h", " min", " s", " ms", NULL, " ns"));
 }
 
 static struct short_text period(const struct penstock_limit *limit)

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rules/yaml/document.h"
-
 int option_error(char **argv, int result)
 {
 	const char *word = argv[optind - 1];

@@ -22,8 +22,7 @@ int serve_command(int argc, char **argv)
 	if (argc - optind != 1)
 		return usage_error(argv[0], "serve takes one rule file");
 	struct penstock_error error;
-	const enum server_result result =
-	        server_run(&(struct server_options){ .path = argv[optind], .watch = watch }, &error);
+	const enum server_result result = server_run(argv[optind], watch, &error);
 	if (result == SERVER_STOPPED)
 		return EXIT_OK;
 	print_error("%s", error.message);

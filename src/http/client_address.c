@@ -1,7 +1,5 @@
 #include "http/client_address.h"
 
-#include <stdatomic.h>
-
 #include "util/log.h"
 
 #define FORWARDED TEXT("Forwarded")
@@ -97,13 +95,6 @@ static void warn_once(const struct peer *peer, struct penstock_text header)
 		            peer->text, (int)header.length, header.bytes, peer->text);
 }
 
-static size_t format_ip(const struct ip *ip, char text[INET6_ADDRSTRLEN])
-{
-	union address address = { .v6.sin6_family = AF_INET6 };
-	memcpy(&address.v6.sin6_addr, ip->bytes, sizeof(ip->bytes));
-	return ps_address_format_ip(&address, text);
-}
-
 void client_identify(struct client *client, const struct client_settings *settings, const struct peer *peer,
                      const struct http_head *request)
 {
@@ -116,7 +107,7 @@ void client_identify(struct client *client, const struct client_settings *settin
 			break;
 	if (scan.hops) {
 		client->untrusted_proxy = scan.unreadable;
-		client->text_length = format_ip(&scan.ip, client->text);
+		client->text_length = strlen(ps_ip_format(&scan.ip, client->text));
 		return;
 	}
 	const struct http_field *ignored = find_forwarding(settings, request);

@@ -75,6 +75,12 @@ const struct http_field *http_head_find(const struct http_head *head, struct pen
 	return NULL;
 }
 
+struct penstock_text http_head_get(const struct http_head *head, struct penstock_text name)
+{
+	const struct http_field *field = http_head_find(head, name, NULL);
+	return field ? field->value : TEXT("");
+}
+
 struct penstock_text http_head_value(const struct http_head *head, enum http_field_kind kind)
 {
 	for (size_t i = 0; http_head_has(head, kind) && i < head->field_count; i++)

@@ -80,7 +80,8 @@ bool http_head_add(struct http_head *head, struct penstock_text name, struct pen
 const struct http_field *http_head_find(const struct http_head *head, struct penstock_text name,
                                         const struct http_field *after);
 
-/* Returns: the value of the first field of that kind, or an empty text. */
+/* Both return: the value of the first field of that name or kind, or an empty text. */
+struct penstock_text http_head_get(const struct http_head *head, struct penstock_text name);
 struct penstock_text http_head_value(const struct http_head *head, enum http_field_kind kind);
 
 /* Whether the body has a Content-Encoding. */

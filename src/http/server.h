@@ -5,14 +5,13 @@
 #include "net/connection.h"
 
 struct http_server {
-	struct net_server net; /* its `context` is the handler's */
+	struct net_server net; /* listen and drain through it. Its `context` is the handler's */
 	const struct http_handler *handler;
 	size_t *users;       /* see http_server_switch(); NULL if the settings and the context never change */
 	unsigned generation; /* counts the switches */
 	struct link spare_exchanges;
 	size_t spare_count;
 	bool is_closed;
-	void (*drained)(struct http_server *server);
 
 	/* A response's head is composed within one event, so all exchanges share these. */
 	const struct exchange *responding;
@@ -35,18 +34,8 @@ void http_server_switch(struct http_server *server, const struct listen_settings
 /* Counts an exchange under the present settings and context, in place of any that it had. */
 void http_server_renew_exchange(struct http_server *server, struct exchange *exchange);
 
-/* Takes over a listening socket. Returns: 0 or a libuv error. */
-static inline int http_server_listen(struct http_server *server, int socket)
-{
-	return ps_net_server_listen(&server->net, socket);
-}
-
 /* A handler calls this only for an exchange that it retained. */
 void http_server_return_exchange(struct http_server *server, struct exchange *exchange);
-
-/* Stops listening and closes each connection after its requests are answered. Then calls `drained`, which may be
- * before this returns. */
-void http_server_drain(struct http_server *server, void (*drained)(struct http_server *server));
 
 /* Drops the connections that are left. The structure must outlive the loop's next turn. */
 void http_server_close(struct http_server *server);

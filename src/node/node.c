@@ -1,7 +1,5 @@
 #include "node/node.h"
 
-#include <errno.h>
-
 #include "redis/store/open.h"
 #include "util/error.h"
 

@@ -15,14 +15,10 @@ enum {
 	LISTENER_KINDS,
 };
 
-struct worker;
-
 struct listener_type {
 	const char *section;    /* in the rule file */
 	size_t settings_offset; /* of its struct listen_settings, within struct server_settings */
-	/* Gives a worker its listening socket, which is closed on failure. NULL for a listener that the main thread
-	 * serves. Returns: 0 or a libuv error. */
-	int (*listen)(struct worker *worker, unsigned kind, int socket);
+	size_t server_offset;   /* of its struct net_server, within struct worker; 0 if the main thread serves it */
 };
 
 extern const struct listener_type listener_types[LISTENER_KINDS];

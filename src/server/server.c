@@ -162,20 +162,20 @@ static bool open_workers(struct server *server)
 /* Each worker gets a socket of its own on the one address, and the kernel shares out the connections. */
 static bool open_listener(struct server *server, unsigned kind, struct listen_settings *settings)
 {
-	const struct listener_type *type = &listener_types[kind];
-	const size_t count = type->listen ? server->pool.count : 1;
+	const bool is_for_workers = listener_types[kind].server_offset;
+	const size_t count = is_for_workers ? server->pool.count : 1;
 	int sockets[WORKERS_MAX], code = ps_tcp_listen(&settings->address, sockets, count);
 	char text[ADDRESS_TEXT_SIZE];
 	if (!succeeds(server->error, code, "listen on", ps_address_format(&settings->address, text)))
 		return false;
-	if (!type->listen)
-		return succeeds(server->error, http_server_listen(&server->admin.server, *sockets), "start",
+	if (!is_for_workers)
+		return succeeds(server->error, ps_net_server_listen(&server->admin.server.net, *sockets), "start",
 		                "the admin listener");
 	for (size_t i = 0; i < count; i++) {
 		if (code)
 			close(sockets[i]);
 		else
-			code = type->listen(&server->pool.workers[i], kind, sockets[i]);
+			code = ps_net_server_listen(worker_server(&server->pool.workers[i], kind), sockets[i]);
 	}
 	return succeeds(server->error, code, "start", "a worker");
 }
@@ -282,19 +282,16 @@ static void prepare_process(void)
 	stderr_log_install();
 }
 
-enum server_result server_run(const struct server_options *options, struct penstock_error *error)
+enum server_result server_run(const char *path, bool watches, struct penstock_error *error)
 {
 	struct server server = {
 		.error = error,
 		.pool = WORKER_POOL_INITIALIZER,
-		.node = { .path = options->path,
-		          .host = &host,
-		          .logger = &ps_process_logger,
-		          .generations.loop = &server.loop },
+		.node = { .path = path, .host = &host, .logger = &ps_process_logger, .generations.loop = &server.loop },
 	};
 	prepare_process();
 	if (!succeeds(error, open_loop(&server), "start", "the main loop"))
 		return SERVER_FAILED;
-	const enum server_result result = serve(&server, options->watch);
+	const enum server_result result = serve(&server, watches);
 	return close_all(&server) ? result : SERVER_FAILED;
 }

@@ -13,10 +13,6 @@ enum server_result {
  * from `root`. */
 bool server_check(const struct yaml_node *root, const struct penstock_rules *rules, struct penstock_error *error);
 
-struct server_options {
-	const char *path; /* of the rule file */
-	bool watch;       /* reload it whenever it changes */
-};
-
-/* Serves until SIGTERM or SIGINT. Sets *error unless it returns SERVER_STOPPED. */
-enum server_result server_run(const struct server_options *options, struct penstock_error *error);
+/* Serves by the rule file at `path` until SIGTERM or SIGINT. watches: reload the file whenever it changes.
+ * Sets *error unless it returns SERVER_STOPPED. */
+enum server_result server_run(const char *path, bool watches, struct penstock_error *error);

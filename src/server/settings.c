@@ -29,7 +29,7 @@ static bool read_settings(struct server_settings *settings, const struct yaml_no
 static void free_settings(struct server_settings *settings)
 {
 	gateway_settings_free(&settings->gateway);
-	admin_settings_free(&settings->admin);
+	listen_settings_free(&settings->admin.endpoint.listen);
 	service_settings_free(&settings->service);
 	cors_free(settings->cors);
 	jwt_free(settings->jwt);
@@ -51,7 +51,7 @@ static bool choose_main_listener(struct server_settings *settings)
 {
 	settings->main_listener = LISTENER_GATEWAY;
 	for (unsigned kind = 0; kind < LISTENER_KINDS && !settings->listeners[settings->main_listener]; kind++)
-		if (listener_types[kind].listen)
+		if (listener_types[kind].server_offset)
 			settings->main_listener = kind;
 	return settings->listeners[settings->main_listener];
 }

@@ -1,7 +1,5 @@
 #include "server/worker.h"
 
-#include <errno.h>
-
 #define PAUSE_TIMEOUT_NS (5 * PENSTOCK_SECOND)
 
 /* ---- Generations ---- */
@@ -75,9 +73,9 @@ static void count_drained(struct worker *worker)
 		uv_stop(&worker->loop.uv);
 }
 
-static void on_gateway_drained(struct http_server *server)
+static void on_gateway_drained(struct net_server *server)
 {
-	count_drained(CONTAINER_OF(server, struct worker, gateway_server));
+	count_drained(CONTAINER_OF(server, struct worker, gateway_server.net));
 }
 
 static void on_service_drained(struct service *service)
@@ -90,7 +88,7 @@ static void drain(struct worker *worker)
 	worker->is_draining = true;
 	worker->undrained = (size_t)worker->has_gateway + worker->service.is_open;
 	if (worker->has_gateway)
-		http_server_drain(&worker->gateway_server, on_gateway_drained);
+		ps_net_server_drain(&worker->gateway_server.net, on_gateway_drained);
 	if (worker->service.is_open)
 		service_drain(&worker->service, on_service_drained);
 }

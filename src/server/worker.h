@@ -27,6 +27,12 @@ struct worker {
 	bool has_loop, has_gateway, has_thread;
 };
 
+/* For a kind of listener that workers serve. */
+static inline struct net_server *worker_server(struct worker *worker, unsigned kind)
+{
+	return (void *)((char *)worker + listener_types[kind].server_offset);
+}
+
 struct worker_pool {
 	struct worker *workers;
 	size_t count;

@@ -63,7 +63,7 @@ static void open_node(void)
 		fuzz_fail(__FILE__, __LINE__, error.message);
 	admin_open(&admin, &node, &loop, admin_settings());
 	REQUIRE(!ps_node_start(&node, &error));
-	REQUIRE(!http_server_listen(&admin.server, -1));
+	REQUIRE(!ps_net_server_listen(&admin.server.net, -1));
 	const struct penstock_attribute secret = { penstock_text("header.x-client"), penstock_text(SECRET) };
 	for (int i = 0; i < 3; i++)
 		penstock_decide(node_caller(&node), &(struct penstock_request){ &secret, .attribute_count = 1 });

@@ -46,14 +46,11 @@ struct far_end *served_open(unsigned listener)
 
 struct far_end *served_connect(unsigned listener)
 {
-	struct listener *const listeners[] = { [ENDPOINT_API] = &pool.workers->service.api.server.net.listener,
-		                               [ENDPOINT_RESP] = &pool.workers->service.resp.listener,
-		                               [ENDPOINT_ENVOY] = &pool.workers->service.envoy.listener,
-		                               [LISTENER_GATEWAY] = &pool.workers->gateway_server.net.listener };
+	struct listener *accepter = &worker_server(pool.workers, listener)->listener;
 	union address from = { .any.sa_family = AF_INET };
 	inet_pton(AF_INET, CLIENT_IP, &from.v4.sin_addr);
 	struct far_end *client = network_call();
-	listeners[listener]->accepted(listeners[listener], &client->transport, &from);
+	accepter->accepted(accepter, &client->transport, &from);
 	return client;
 }
 
@@ -62,7 +59,7 @@ struct far_end *served_resume(unsigned listener,
 {
 	if (!open_worker(load))
 		return NULL;
-	REQUIRE(!listener_types[listener].listen(pool.workers, listener, -1));
+	REQUIRE(!ps_net_server_listen(worker_server(pool.workers, listener), -1));
 	served_settle();
 	return served_connect(listener);
 }

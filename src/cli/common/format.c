@@ -1,12 +1,26 @@
 #include "cli/common/format.h"
 
 #include <glib.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 struct short_text amount_text(const struct penstock_rule *rule, uint64_t units)
 {
 	struct short_text result;
 	penstock_amount_format((struct penstock_amount){ units, rule->decimals }, result.text);
+	return result;
+}
+
+struct short_text duration_text(int64_t ns, const char *const names[7])
+{
+	static const int64_t unit_ns[] = {
+		PENSTOCK_DAY, PENSTOCK_HOUR, PENSTOCK_MINUTE, PENSTOCK_SECOND, PENSTOCK_MILLISECOND, 1000, 1
+	};
+	size_t unit = 0;
+	while (!names[unit] || ns % unit_ns[unit])
+		unit++;
+	struct short_text result;
+	snprintf(result.text, sizeof result.text, "%" PRId64 "%s", ns / unit_ns[unit], names[unit]);
 	return result;
 }
 

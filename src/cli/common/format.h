@@ -17,6 +17,10 @@ struct printable {
 
 struct short_text amount_text(const struct penstock_rule *rule, uint64_t units);
 
+/* A duration as a whole number of the largest unit that divides it. `names` say what follows the number for a day, an
+ * hour, a minute, a second, a millisecond, a microsecond and a nanosecond. A unit whose name is NULL is not used. */
+struct short_text duration_text(int64_t ns, const char *const names[7]);
+
 /* format: as for strftime. */
 struct short_text utc_text(time_t unix_s, const char *format);
 

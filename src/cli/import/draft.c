@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "cli/common/format.h"
 #include "rules/yaml/document.h"
 #include "util/text.h"
 
@@ -129,16 +130,8 @@ const char *draft_quoted_list(struct draft *draft, const GPtrArray *texts)
 
 const char *draft_duration(struct draft *draft, int64_t ns)
 {
-	static const struct duration_unit {
-		const char *name;
-		int64_t ns;
-	} units[] = { { "h", PENSTOCK_HOUR },   { "min", PENSTOCK_MINUTE },
-		      { "s", PENSTOCK_SECOND }, { "ms", PENSTOCK_MILLISECOND },
-		      { "us", 1000 },           { "ns", 1 } };
-	const struct duration_unit *unit = units;
-	while (ns % unit->ns)
-		unit++;
-	return ns ? draft_text(draft, "%" PRId64 "%s", ns / unit->ns, unit->name) : "0s";
+	return ns ? draft_text(draft, "%s", duration_text(ns, NAMES(NULL, "h", "min", "s", "ms", "us", "ns")).text)
+	          : "0s";
 }
 
 static bool is_whole(double number)

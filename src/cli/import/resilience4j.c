@@ -1,5 +1,4 @@
 /* Imports Resilience4j's instances, as Spring Boot configures them. */
-#include <string.h>
 
 #include "cli/import/importers.h"
 #include "cli/import/spring_config.h"

@@ -7,7 +7,6 @@
 #include "rules/value/date.h"
 #include "rules/value/ip.h"
 #include "rules/value/quantity.h"
-#include "util/text.h"
 
 #define NO_USER " - - ["
 #define TIME_END "] \""

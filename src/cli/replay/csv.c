@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "util/text.h"
-
 struct csv_row {
 	struct line_reader *input; /* NULL if the row may not go on to the next line */
 	struct input_line line;

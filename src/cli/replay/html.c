@@ -110,19 +110,9 @@ static void draw_legend(FILE *out, int64_t bin_ns)
 	        "<rect x=\"%d\" y=\"10\" width=\"12\" height=\"12\" fill=\"%s\"/><text x=\"%d\" y=\"20\">%s</text>\n";
 	fprintf(out, key, LEFT, OFFERED_COLOUR, LEFT + 18, "offered");
 	fprintf(out, key, LEFT + 90, ADMITTED_COLOUR, LEFT + 108, "admitted, when it went ahead");
-	static const struct {
-		int64_t ns;
-		const char *name;
-	} units[] = { { PENSTOCK_DAY, "d" },
-		      { PENSTOCK_HOUR, "h" },
-		      { PENSTOCK_MINUTE, "min" },
-		      { PENSTOCK_SECOND, "s" },
-		      { PENSTOCK_MILLISECOND, "ms" } };
-	size_t unit = 0;
-	while (bin_ns < units[unit].ns)
-		unit++;
-	fprintf(out, "<text x=\"%d\" y=\"20\" text-anchor=\"end\">requests per %" PRId64 " %s; times in UTC</text>\n",
-	        LEFT + PLOT_WIDTH, bin_ns / units[unit].ns, units[unit].name);
+	static const char *const units[] = { " d", " h", " min", " s", " ms", NULL, " ns" };
+	fprintf(out, "<text x=\"%d\" y=\"20\" text-anchor=\"end\">requests per %s; times in UTC</text>\n",
+	        LEFT + PLOT_WIDTH, duration_text(bin_ns, units).text);
 }
 
 /* Draws `count` plots from the one at `first`, one below the other, as an SVG picture that is also valid as a file of

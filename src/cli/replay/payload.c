@@ -3,7 +3,6 @@
 #include "rules/config/statuses.h"
 #include "rules/value/quantity.h"
 #include "util/arithmetic.h"
-#include "util/text.h"
 
 /* A payload is a sequence of values: each one's field, its length and its bytes. The field and the length each take one
  * byte, or this marker and four more. */

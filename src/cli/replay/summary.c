@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "rules/config/rule.h"
-#include "util/arithmetic.h"
 
 #define SHADOW_MARK " (shadow)"
 

@@ -11,7 +11,6 @@
 #include "rules/value/date.h"
 #include "rules/value/quantity.h"
 #include "util/json_reader.h"
-#include "util/text.h"
 
 /* How many lines of titles may stand above a CSV header. */
 #define TITLE_LINES_MAX 20

@@ -87,18 +87,6 @@ struct penstock_text http_server_date_field(struct http_server *server)
 	return (struct penstock_text){ server->date_field, server->date_field_length };
 }
 
-static void on_drained(struct net_server *net)
-{
-	struct http_server *server = CONTAINER_OF(net, struct http_server, net);
-	server->drained(server);
-}
-
-void http_server_drain(struct http_server *server, void (*drained)(struct http_server *server))
-{
-	server->drained = drained;
-	ps_net_server_drain(&server->net, on_drained);
-}
-
 void http_server_close(struct http_server *server)
 {
 	server->is_closed = true;

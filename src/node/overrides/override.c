@@ -9,7 +9,6 @@
 #include "rules/config/guard.h"
 #include "rules/config/key_format.h"
 #include "rules/engine.h"
-#include "util/arithmetic.h"
 #include "util/error.h"
 #include "util/wire.h"
 

@@ -4,8 +4,6 @@
 
 #include "penstock/protection.h"
 #include "rules/engine.h"
-#include "util/arithmetic.h"
-#include "util/buffer.h"
 #include "util/error.h"
 
 void ps_overrides_init(struct override_set *set)

@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/clock.h"
 #include "util/error.h"
 
 /* A power cut loses what was charged since the last finished save began. That is at most the interval between two
@@ -230,8 +229,9 @@ static void *run_saver(void *argument)
 	for (;;) {
 		const int64_t due_ns = began_ns + later(LOSS_MAX_NS - 2 * snapshotter->duration_ns, 0);
 		const struct timespec due = { due_ns / PENSTOCK_SECOND, due_ns % PENSTOCK_SECOND };
-		for (int is_due = 0; !is_due && !snapshotter->has_new_metadata && !snapshotter->is_stopping;)
-			is_due = pthread_cond_clockwait(&snapshotter->wake, &snapshotter->lock, CLOCK_MONOTONIC, &due);
+		while (!snapshotter->has_new_metadata && !snapshotter->is_stopping &&
+		       wait_on(&snapshotter->wake, &snapshotter->lock, due))
+			;
 		if (snapshotter->is_stopping)
 			break;
 		began_ns = system_monotonic_ns();

@@ -3,16 +3,10 @@
  */
 #include "server/admin/admin_call.h"
 
-static struct penstock_text field_value(const struct http_head *request, struct penstock_text name)
-{
-	const struct http_field *field = http_head_find(request, name, NULL);
-	return field ? field->value : TEXT("");
-}
-
 static bool is_from_another_site(const struct http_head *request)
 {
-	struct penstock_text origin = field_value(request, TEXT("Origin"));
-	const struct penstock_text site = field_value(request, TEXT("Sec-Fetch-Site"));
+	struct penstock_text origin = http_head_get(request, TEXT("Origin"));
+	const struct penstock_text site = http_head_get(request, TEXT("Sec-Fetch-Site"));
 	if (site.length) /* this is right even behind a proxy that changes Host */
 		return !text_equal(site, TEXT("same-origin")) && !text_equal(site, TEXT("none"));
 	if (!origin.length)
@@ -44,7 +38,7 @@ bool admin_authorize(struct admin_call *call, bool is_public)
 	else if (needs_certificate && !exchange->certificate) /* its connection is older than the setting */
 		admin_fail(call, 403, "a client certificate is needed");
 	else if (!is_public &&
-	         !endpoint_admits_bearer(endpoint, field_value(&exchange->request, TEXT("Authorization"))))
+	         !endpoint_admits_bearer(endpoint, http_head_get(&exchange->request, TEXT("Authorization"))))
 		admin_fail(call, 401, "the admin token is missing or wrong");
 	return !exchange->progress.status;
 }

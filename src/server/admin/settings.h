@@ -8,7 +8,6 @@ struct admin_settings {
 	int64_t unready_ns; /* how long /healthz fails before the gateway stops listening */
 };
 
-/* Start zeroed, and free also after a failure. */
+/* Start zeroed, and free endpoint.listen also after a failure. */
 bool admin_settings_read(struct admin_settings *settings, const struct yaml_node *section,
                          const struct penstock_rules *rules, struct penstock_error *error);
-void admin_settings_free(struct admin_settings *settings);

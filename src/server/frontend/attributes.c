@@ -1,42 +1,20 @@
 #include "server/frontend/attributes.h"
 
+#include "rules/match/attributes.h"
 #include "server/frontend/method_scan.h"
 
 #define HEADER_PREFIX TEXT("header.")
 
-enum attribute_source {
-	SOURCE_NONE,
-	SOURCE_IP,
-	SOURCE_METHOD,
-	SOURCE_HOST,
-	SOURCE_PATH,
-	SOURCE_HEADER,
-	SOURCE_CERTIFICATE,
-};
-
 struct attribute_input {
 	struct penstock_text name;
-	enum attribute_source source;
+	enum attribute_kind kind;
+	bool is_header; /* any but Host. An input that is ATTRIBUTE_PLAIN and no header is the client's certificate */
 };
-
-static enum attribute_source source_of(struct penstock_text name)
-{
-	if (text_equal_any_case(name, TEXT("ip")))
-		return SOURCE_IP;
-	if (text_equal_any_case(name, TEXT("method")))
-		return SOURCE_METHOD;
-	if (text_equal_any_case(name, TEXT("host")) || text_equal_any_case(name, TEXT("header.host")))
-		return SOURCE_HOST;
-	if (text_equal_any_case(name, TEXT("path")))
-		return SOURCE_PATH;
-	if (text_equal_any_case(name, TEXT("client_certificate")))
-		return SOURCE_CERTIFICATE;
-	return text_starts_any_case(name, HEADER_PREFIX) ? SOURCE_HEADER : SOURCE_NONE;
-}
 
 bool attribute_is_in_head(struct penstock_text name)
 {
-	return source_of(name) != SOURCE_NONE || penstock_attribute_source(name.bytes);
+	return (ps_attribute_is_http(name) && !attribute_is_claim_or_body_field(name)) ||
+	       text_is(name, "client_certificate");
 }
 
 static const struct attribute_input *inputs_of(const struct attribute_plan *plan, size_t *count)
@@ -58,12 +36,17 @@ static bool has_input(const struct attribute_plan *plan, struct penstock_text na
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct attribute_input input = { names[i], source_of(names[i]) };
-		plan->reads_method |= input.source == SOURCE_METHOD;
-		plan->reads_host |= input.source == SOURCE_HOST;
-		plan->reads_path |= input.source == SOURCE_PATH;
-		if (input.source != SOURCE_NONE && !has_input(plan, names[i]))
-			buffer_append_bytes(&plan->inputs, &input, sizeof(input));
+		if (!attribute_is_in_head(names[i]) || penstock_attribute_source(names[i].bytes) ||
+		    has_input(plan, names[i]))
+			continue;
+		const enum attribute_kind kind = ps_attribute_kind(names[i]);
+		const struct attribute_input input = {
+			names[i], kind, kind != ATTRIBUTE_HOST && text_starts_any_case(names[i], HEADER_PREFIX)
+		};
+		plan->reads_method |= kind == ATTRIBUTE_METHOD;
+		plan->reads_host |= kind == ATTRIBUTE_HOST;
+		plan->reads_path |= kind == ATTRIBUTE_PATH;
+		buffer_append_bytes(&plan->inputs, &input, sizeof(input));
 	}
 	return !plan->inputs.failed;
 }
@@ -106,17 +89,17 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 	buffer_clear(attributes);
 	for (size_t i = 0; i < count; i++) {
 		const struct penstock_text name = inputs[i].name;
-		if (inputs[i].source == SOURCE_IP)
+		if (inputs[i].kind == ATTRIBUTE_IP)
 			add(attributes, name, client_address(&exchange->client));
-		else if (inputs[i].source == SOURCE_METHOD)
+		else if (inputs[i].kind == ATTRIBUTE_METHOD)
 			add(attributes, name, head->method);
-		else if (inputs[i].source == SOURCE_PATH)
+		else if (inputs[i].kind == ATTRIBUTE_PATH)
 			add(attributes, name, head->target);
-		else if (inputs[i].source == SOURCE_HEADER)
+		else if (inputs[i].is_header)
 			add_headers(attributes, name, head);
-		else if (inputs[i].source == SOURCE_CERTIFICATE && exchange->certificate)
+		else if (inputs[i].kind == ATTRIBUTE_PLAIN && exchange->certificate)
 			add(attributes, name, penstock_text(exchange->certificate));
-		else if (inputs[i].source == SOURCE_HOST && head->host.length)
+		else if (inputs[i].kind == ATTRIBUTE_HOST && head->host.length)
 			add(attributes, name, head->host);
 	}
 	*request = (struct penstock_request){ .from_client = true,
@@ -158,8 +141,7 @@ bool attribute_plan_reads_field(const struct attribute_plan *plan, struct pensto
 	size_t count;
 	const struct attribute_input *inputs = inputs_of(plan, &count);
 	for (size_t i = 0; i < count; i++)
-		if (inputs[i].source == SOURCE_HEADER &&
-		    http_names_match(text_from(inputs[i].name, HEADER_PREFIX.length), name))
+		if (inputs[i].is_header && http_names_match(text_from(inputs[i].name, HEADER_PREFIX.length), name))
 			return true;
 	return plan->reads_method && is_method_override(name);
 }

@@ -11,7 +11,7 @@ struct attribute_plan {
 	bool reads_method, reads_path, reads_host;
 };
 
-/* Whether a head gives the attribute, or one that it is worked out from. The name ends in a NUL. */
+/* Whether a head gives the attribute, or one that it is worked out from. */
 bool attribute_is_in_head(struct penstock_text name);
 
 static inline bool attribute_is_claim_or_body_field(struct penstock_text name)
@@ -19,7 +19,8 @@ static inline bool attribute_is_claim_or_body_field(struct penstock_text name)
 	return text_starts_any_case(name, TEXT("jwt.")) || text_starts_any_case(name, TEXT("body."));
 }
 
-/* Skips the names that do not come straight from a head. Returns: false if memory is short. */
+/* Skips the names that do not come straight from a head. Each ends in a NUL.
+ * Returns: false if memory is short. */
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count);
 /* Adds what the rules read. If any rule has a key it adds `ip` too, since new keys may be rationed by address. */
 bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules);

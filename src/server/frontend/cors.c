@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "rules/match/attributes.h"
 #include "server/frontend/settings.h"
 
 #define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
@@ -22,17 +23,6 @@ struct cors {
 	size_t origin_count;
 	struct allowed_origin origins[];
 };
-
-/* Whether the text is not empty, and has only letters, digits and those other characters. */
-static bool is_made_of(struct penstock_text text, const char *others)
-{
-	for (size_t i = 0; i < text.length; i++) {
-		const char c = text.bytes[i];
-		if (!is_letter(c) && !is_digit(c) && (!c || !strchr(others, c)))
-			return false;
-	}
-	return text.length;
-}
 
 static struct penstock_text without_ending(struct penstock_text text, struct penstock_text ending)
 {
@@ -61,7 +51,8 @@ static bool read_origin(struct cors *cors, const struct yaml_node *node, struct 
 	const char *mark = memmem(whole.bytes, whole.length, "://", 3);
 	const struct penstock_text host = mark ? text_between(mark + 3, whole.bytes + whole.length) : TEXT("");
 	const bool wildcard = text_starts_any_case(host, TEXT("*."));
-	if (!mark || !is_made_of(text_between(text, mark), "+-.") || !is_made_of(text_from(host, wildcard), "-._:[]"))
+	if (!mark || !is_plain_word(text_between(text, mark), "+-.") ||
+	    !is_plain_word(text_from(host, wildcard), "-._:[]"))
 		return ps_yaml_fail(node, error,
 		                    "\"%s\" is not an origin such as https://shop.example or https://*.shop.example",
 		                    text);
@@ -121,16 +112,10 @@ void cors_free(struct cors *cors)
 	free(cors);
 }
 
-static struct penstock_text value_of(const struct http_head *head, struct penstock_text name)
-{
-	const struct http_field *field = http_head_find(head, name, NULL);
-	return field ? field->value : TEXT("");
-}
-
 bool cors_is_preflight(const struct cors *cors, const struct http_head *request)
 {
-	return cors && text_equal(request->method, TEXT("OPTIONS")) && value_of(request, TEXT("Origin")).length &&
-	       value_of(request, REQUEST_METHOD).length;
+	return cors && text_equal(request->method, TEXT("OPTIONS")) && http_head_get(request, TEXT("Origin")).length &&
+	       http_head_get(request, REQUEST_METHOD).length;
 }
 
 static bool matches(const struct allowed_origin *allowed, struct penstock_text origin)
@@ -142,7 +127,7 @@ static bool matches(const struct allowed_origin *allowed, struct penstock_text o
 		return false;
 	const struct penstock_text end = text_from(origin, origin.length - allowed->end.length);
 	return text_equal_any_case(end, allowed->end) &&
-	       is_made_of(text_between(origin.bytes + allowed->start.length, end.bytes), "-._");
+	       is_plain_word(text_between(origin.bytes + allowed->start.length, end.bytes), "-._");
 }
 
 static bool allows(const struct cors *cors, struct penstock_text origin)
@@ -162,8 +147,10 @@ static void write_allowed(struct http_fields *fields, struct penstock_text name,
 
 static void write_preflight(const struct cors *cors, const struct http_head *request, struct http_fields *fields)
 {
-	write_allowed(fields, TEXT("Access-Control-Allow-Methods"), &cors->methods, value_of(request, REQUEST_METHOD));
-	write_allowed(fields, TEXT("Access-Control-Allow-Headers"), &cors->headers, value_of(request, REQUEST_HEADERS));
+	write_allowed(fields, TEXT("Access-Control-Allow-Methods"), &cors->methods,
+	              http_head_get(request, REQUEST_METHOD));
+	write_allowed(fields, TEXT("Access-Control-Allow-Headers"), &cors->headers,
+	              http_head_get(request, REQUEST_HEADERS));
 	http_fields_add(fields, TEXT("Vary"), TEXT("Access-Control-Request-Method, Access-Control-Request-Headers"));
 	http_fields_add_number(fields, TEXT("Access-Control-Max-Age"), (uint64_t)(cors->max_age_ns / PENSTOCK_SECOND));
 }
@@ -177,7 +164,7 @@ void cors_write(const struct cors *cors, const struct http_head *request, const 
 	 */
 	if (!cors->any_origin)
 		http_fields_add(fields, TEXT("Vary"), TEXT("Origin"));
-	const struct penstock_text origin = value_of(request, TEXT("Origin"));
+	const struct penstock_text origin = http_head_get(request, TEXT("Origin"));
 	if (!allows(cors, origin))
 		return;
 	/* The upstream's own fields win, because browsers refuse a field that comes twice. */

@@ -1,5 +1,7 @@
 #include "server/frontend/limit_fields.h"
 
+#include "util/arithmetic.h"
+
 #define FIELD_INTEGER_MAX UINT64_C(999999999999999) /* RFC 9651 */
 #define ITEM_BYTES_MAX 96                           /* without the rule's name */
 
@@ -13,7 +15,7 @@ static inline uint64_t whole(uint64_t units, unsigned decimals)
 {
 	while (decimals--)
 		units /= 10;
-	return units < FIELD_INTEGER_MAX ? units : FIELD_INTEGER_MAX;
+	return least(units, FIELD_INTEGER_MAX);
 }
 
 static inline char *put_state(char *at, const struct penstock_outcome *outcome)
@@ -30,8 +32,7 @@ static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 	const uint64_t window_s = seconds_rounded_up(limit->period_ns);
 	uint64_t quota = limit->count;
 	if (window_s * PENSTOCK_SECOND != (uint64_t)limit->period_ns)
-		quota = (uint64_t)((unsigned __int128)quota * window_s * (uint64_t)PENSTOCK_SECOND /
-		                   (uint64_t)limit->period_ns);
+		quota = scale_down(quota, window_s * PENSTOCK_SECOND, (uint64_t)limit->period_ns);
 	at = put_decimal(put_text(at, TEXT("\";q=")), whole(quota, outcome->rule->decimals));
 	return window_s ? put_decimal(put_text(at, TEXT(";w=")), window_s)
 	                : put_text(at, TEXT(";qu=\"concurrent-requests\""));
@@ -86,9 +87,7 @@ static void write_older_fields(struct http_fields *fields, const struct penstock
 	}
 	if (headers & HEADERS_SPRING && limit->period_ns) {
 		write_number(fields, TEXT("X-RateLimit-Replenish-Rate"),
-		             (uint64_t)((unsigned __int128)limit->count * (uint64_t)PENSTOCK_SECOND /
-		                        (uint64_t)limit->period_ns),
-		             decimals);
+		             scale_down(limit->count, PENSTOCK_SECOND, (uint64_t)limit->period_ns), decimals);
 		write_number(fields, TEXT("X-RateLimit-Burst-Capacity"), capacity, decimals);
 		write_number(fields, TEXT("X-RateLimit-Requested-Tokens"), outcome->cost, decimals);
 	}

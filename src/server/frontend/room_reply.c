@@ -93,8 +93,8 @@ static void write_page(struct buffer *out, const struct penstock_answer *answer,
 
 static bool came_by_https(const struct exchange *exchange)
 {
-	const struct http_field *scheme = http_head_find(&exchange->request, TEXT("X-Forwarded-Proto"), NULL);
-	return exchange->client.via_trusted_proxy && scheme && text_equal_any_case(scheme->value, TEXT("https"));
+	return exchange->client.via_trusted_proxy &&
+	       text_is(http_head_get(&exchange->request, TEXT("X-Forwarded-Proto")), "https");
 }
 
 static void write_ticket(struct exchange *exchange, const struct penstock_place *place, bool uses_tls)

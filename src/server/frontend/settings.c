@@ -1,14 +1,10 @@
 #include "server/frontend/settings.h"
 
-#include <ctype.h>
+#include "rules/match/attributes.h"
 
 bool is_http_token(struct penstock_text text)
 {
-	for (size_t i = 0; i < text.length; i++)
-		if (!isalnum((unsigned char)text.bytes[i]) &&
-		    (!text.bytes[i] || !strchr("!#$%&'*+-.^_`|~", text.bytes[i])))
-			return false;
-	return text.length;
+	return is_plain_word(text, "!#$%&'*+-.^_`|~");
 }
 
 bool settings_read_token(const struct yaml_node *node, struct penstock_text *token, struct penstock_error *error)

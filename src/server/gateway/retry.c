@@ -77,11 +77,10 @@ static bool plan_attempt(struct proxied_request *proxied, int64_t retry_after_ns
 /* Reads Retry-After, as seconds or an HTTP date. Returns: 0 if it is absent or unreadable. */
 static int64_t retry_after_of(const struct http_head *response)
 {
-	const struct http_field *field = http_head_find(response, TEXT("Retry-After"), NULL);
+	const struct penstock_text value = http_head_get(response, TEXT("Retry-After"));
 	char text[64] = "";
 	struct tm date = { 0 };
-	if (field)
-		memcpy(text, field->value.bytes, least(field->value.length, sizeof text - 1));
+	memcpy(text, value.bytes, least(value.length, sizeof text - 1));
 	int64_t seconds = 0;
 	if (strptime(text, "%a, %d %b %Y %T GMT", &date))
 		seconds = timegm(&date) - system_unix_ns() / PENSTOCK_SECOND;

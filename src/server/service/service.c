@@ -34,13 +34,6 @@ void service_switch(struct service *service, const struct service_context *conte
 	ps_net_server_switch(&service->envoy, &endpoints[ENDPOINT_ENVOY].listen, &service->listeners[ENDPOINT_ENVOY]);
 }
 
-int service_listen(struct service *service, enum endpoint_kind kind, int socket)
-{
-	return kind == ENDPOINT_API
-	               ? http_server_listen(&service->api.server, socket)
-	               : ps_net_server_listen(kind == ENDPOINT_RESP ? &service->resp : &service->envoy, socket);
-}
-
 static void count_drained(struct service *service)
 {
 	if (--service->undrained)
@@ -49,9 +42,9 @@ static void count_drained(struct service *service)
 	service->drained(service);
 }
 
-static void on_api_drained(struct http_server *server)
+static void on_api_drained(struct net_server *server)
 {
-	count_drained(CONTAINER_OF(server, struct service, api.server));
+	count_drained(CONTAINER_OF(server, struct service, api.server.net));
 }
 
 static void on_server_drained(struct net_server *server)
@@ -64,7 +57,7 @@ void service_drain(struct service *service, void (*drained)(struct service *serv
 {
 	service->undrained = ENDPOINT_KINDS;
 	service->drained = drained;
-	http_server_drain(&service->api.server, on_api_drained);
+	ps_net_server_drain(&service->api.server.net, on_api_drained);
 	ps_net_server_drain(&service->resp, on_server_drained);
 	ps_net_server_drain(&service->envoy, on_server_drained);
 }

@@ -20,8 +20,6 @@ struct service {
 int service_open(struct service *service, const struct service_settings *settings);
 /* New calls use this context. The service needs one before it listens. */
 void service_switch(struct service *service, const struct service_context *context);
-/* Takes over a listening socket. Returns: 0 or a libuv error. */
-int service_listen(struct service *service, enum endpoint_kind kind, int socket);
 /* Stops listening, and calls `drained` once the calls in progress are answered, which may be before it returns. */
 void service_drain(struct service *service, void (*drained)(struct service *service));
 /* Drops the calls that are left. The structure must outlive the loop's next turn. */

@@ -24,13 +24,13 @@ struct jwks {
 	int64_t refresh_ns;
 
 	bool started;
-	uv_thread_t thread;
+	pthread_t thread;
 	struct buffer document; /* that the keys came from; only the thread uses it */
 	atomic_bool stopping;
 	atomic_uint_least64_t version, fetches;
 
-	uv_mutex_t mutex; /* guards what follows */
-	uv_cond_t wake;
+	pthread_mutex_t mutex; /* guards what follows */
+	pthread_cond_t wake;
 	bool asked, fetching, failing;
 	struct jwt_keys keys;
 };
@@ -73,8 +73,7 @@ bool jwks_read(const struct yaml_node *node, struct jwks **result, struct pensto
 	struct jwks *jwks = *result = calloc(1, sizeof(*jwks));
 	if (!jwks)
 		return ps_out_of_memory(error);
-	uv_mutex_init(&jwks->mutex);
-	uv_cond_init(&jwks->wake);
+	*jwks = (struct jwks){ .mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER };
 	const struct yaml_node *ca = ps_yaml_get(node, "ca"), *refresh = ps_yaml_get(node, "refresh");
 	const bool is_map = node->kind == YAML_MAP;
 	bool allow_http = false;
@@ -152,11 +151,11 @@ static const char *publish(struct jwks *jwks, struct buffer *document)
 		return problem;
 	if (problem)
 		LOG_WARNING("the answer of jwt.jwks %s, so %zu of its keys are in use", problem, keys.count);
-	uv_mutex_lock(&jwks->mutex);
+	pthread_mutex_lock(&jwks->mutex);
 	jwt_keys_clear(&jwks->keys);
 	jwks->keys = keys;
 	atomic_fetch_add(&jwks->version, 1);
-	uv_mutex_unlock(&jwks->mutex);
+	pthread_mutex_unlock(&jwks->mutex);
 	ps_buffer_free(&jwks->document);
 	jwks->document = *document;
 	*document = (struct buffer){ 0 };
@@ -188,26 +187,27 @@ static void wait_for_next_fetch(struct jwks *jwks)
 		const int64_t left_ns = pause_ns - (system_monotonic_ns() - since_ns);
 		if (left_ns <= 0)
 			return;
-		uv_cond_timedwait(&jwks->wake, &jwks->mutex, (uint64_t)left_ns);
+		wait_on(&jwks->wake, &jwks->mutex, wait_deadline(left_ns));
 	}
 }
 
-static void run(void *argument)
+static void *run(void *argument)
 {
 	struct jwks *jwks = argument;
-	uv_mutex_lock(&jwks->mutex);
+	pthread_mutex_lock(&jwks->mutex);
 	while (!atomic_load(&jwks->stopping)) {
 		jwks->fetching = true;
 		jwks->asked = false;
-		uv_mutex_unlock(&jwks->mutex);
+		pthread_mutex_unlock(&jwks->mutex);
 		const bool fetched = fetch(jwks);
-		uv_mutex_lock(&jwks->mutex);
+		pthread_mutex_lock(&jwks->mutex);
 		jwks->fetching = false;
 		jwks->failing = !fetched;
 		atomic_fetch_add(&jwks->fetches, 1);
 		wait_for_next_fetch(jwks);
 	}
-	uv_mutex_unlock(&jwks->mutex);
+	pthread_mutex_unlock(&jwks->mutex);
+	return NULL;
 }
 
 int jwks_start(struct jwks *jwks, struct jwks *old)
@@ -216,7 +216,7 @@ int jwks_start(struct jwks *jwks, struct jwks *old)
 		jwks->version = jwks_copy_keys(old, &jwks->keys);
 	if (curl_global_init(CURL_GLOBAL_DEFAULT))
 		return UV_ENOMEM;
-	const int error = uv_thread_create(&jwks->thread, run, jwks);
+	const int error = -pthread_create(&jwks->thread, NULL, run, jwks);
 	jwks->started = !error;
 	if (error)
 		curl_global_cleanup();
@@ -228,15 +228,13 @@ void jwks_free(struct jwks *jwks)
 	if (!jwks)
 		return;
 	if (jwks->started) {
-		uv_mutex_lock(&jwks->mutex);
+		pthread_mutex_lock(&jwks->mutex);
 		atomic_store(&jwks->stopping, true);
-		uv_cond_signal(&jwks->wake);
-		uv_mutex_unlock(&jwks->mutex);
-		uv_thread_join(&jwks->thread);
+		pthread_cond_signal(&jwks->wake);
+		pthread_mutex_unlock(&jwks->mutex);
+		pthread_join(jwks->thread, NULL);
 		curl_global_cleanup();
 	}
-	uv_cond_destroy(&jwks->wake);
-	uv_mutex_destroy(&jwks->mutex);
 	jwt_keys_clear(&jwks->keys);
 	ps_buffer_free(&jwks->document);
 	free(jwks);
@@ -250,12 +248,12 @@ uint64_t jwks_version(const struct jwks *jwks)
 uint64_t jwks_copy_keys(struct jwks *jwks, struct jwt_keys *keys)
 {
 	jwt_keys_clear(keys);
-	uv_mutex_lock(&jwks->mutex);
+	pthread_mutex_lock(&jwks->mutex);
 	for (const struct jwt_key *key = jwks->keys.items; key < jwks->keys.items + jwks->keys.count; key++)
 		if (EVP_PKEY_up_ref(key->public_key) && !jwt_keys_add_public(keys, key->public_key, key->id, NULL))
 			keys->items[keys->count - 1].algorithms = key->algorithms;
 	const uint64_t version = jwks_version(jwks);
-	uv_mutex_unlock(&jwks->mutex);
+	pthread_mutex_unlock(&jwks->mutex);
 	return version;
 }
 
@@ -266,12 +264,12 @@ uint64_t jwks_fetches(const struct jwks *jwks)
 
 uint64_t jwks_request_fetch(struct jwks *jwks)
 {
-	uv_mutex_lock(&jwks->mutex);
+	pthread_mutex_lock(&jwks->mutex);
 	/* A fetch that is under way may have missed a key that was published a moment ago. */
 	const uint64_t awaited = jwks->failing ? 0 : jwks_fetches(jwks) + 1 + jwks->fetching;
 	if (!jwks->asked)
-		uv_cond_signal(&jwks->wake);
+		pthread_cond_signal(&jwks->wake);
 	jwks->asked = true;
-	uv_mutex_unlock(&jwks->mutex);
+	pthread_mutex_unlock(&jwks->mutex);
 	return awaited;
 }

@@ -81,13 +81,9 @@ static bool has_token(const struct api_request *request)
 {
 	const struct service_endpoint *endpoint = request->api->listener->endpoint;
 	const struct http_head *head = &request->exchange.request;
-	if (!endpoint->token.length)
-		return true;
-	const struct http_field *token = http_head_find(head, TEXT("X-Penstock-Token"), NULL);
-	const struct http_field *bearer =
-	        is_auth(request->route) ? NULL : http_head_find(head, TEXT("Authorization"), NULL);
-	return (token && endpoint_admits(endpoint, token->value)) ||
-	       (bearer && endpoint_admits_bearer(endpoint, bearer->value));
+	return !endpoint->token.length || endpoint_admits(endpoint, http_head_get(head, TEXT("X-Penstock-Token"))) ||
+	       (!is_auth(request->route) &&
+	        endpoint_admits_bearer(endpoint, http_head_get(head, TEXT("Authorization"))));
 }
 
 static void fail_with_field(struct exchange *exchange, unsigned status, struct penstock_text name,

@@ -8,8 +8,7 @@
 #define RECEIPT_NAMES "receipt_ttl", "idempotency_ttl"
 #define MEMORY_BYTES_MIN (1 << 20)
 
-bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_node *section,
-                         struct penstock_error *error)
+static bool read_token(struct service_endpoint *endpoint, const struct yaml_node *section, struct penstock_error *error)
 {
 	const struct yaml_node *node = ps_yaml_get(section, "token");
 	const char *token = "";
@@ -26,6 +25,19 @@ bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_no
 	                    "whoever reaches `%s` can use up anyone's limit, so beyond loopback it needs a `token`, or "
 	                    "`tls` with a `client_ca`",
 	                    endpoint->name);
+}
+
+bool endpoint_read(struct service_endpoint *endpoint, const struct yaml_node *section, const char *const *names,
+                   const struct penstock_rules *rules, struct penstock_error *error)
+{
+	endpoint->name = section->name;
+	if (!ps_yaml_names(section, names, error) ||
+	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
+	    !listen_settings_read(&endpoint->listen, section, rules, error))
+		return false;
+	/* Every caller may name its client, so none gets the warning about a proxy that is not trusted. */
+	endpoint->listen.clients.rules_read_ip = false;
+	return read_token(endpoint, section, error);
 }
 
 static bool read_ttl(const struct yaml_node *node, int64_t *ns, struct penstock_error *error)
@@ -45,27 +57,21 @@ static bool read_memory(size_t *most, const struct yaml_node *node, struct penst
 	return !node || bytes >= MEMORY_BYTES_MIN || ps_yaml_fail(node, error, "it must be at least 1MiB");
 }
 
-static bool read_endpoint(struct service_settings *settings, enum endpoint_kind kind, const struct yaml_node *section,
-                          const char *const *names, struct penstock_error *error)
+static bool read_section(struct service_settings *settings, enum endpoint_kind kind, const struct yaml_node *section,
+                         const char *const *names, struct penstock_error *error)
 {
 	struct service_endpoint *endpoint = &settings->endpoints[kind];
 	if (!section)
 		return true;
-	endpoint->name = section->name;
 	endpoint->ttls = CALL_TTLS_DEFAULT;
 	settings->has_endpoints = true;
-	if (!ps_yaml_names(section, names, error) ||
-	    !ps_yaml_names(ps_yaml_get(section, "timeouts"), NAMES(LISTEN_TIMEOUT_NAMES), error) ||
-	    !listen_settings_read(&endpoint->listen, section, settings->rules, error))
+	if (!endpoint_read(endpoint, section, names, settings->rules, error))
 		return false;
-	/* Every caller may name its client, so none gets the warning about a proxy that is not trusted. */
-	endpoint->listen.clients.rules_read_ip = false;
 	if (kind == ENDPOINT_ENVOY && endpoint->listen.tls)
 		ps_tls_context_set_alpn(endpoint->listen.tls, "h2");
 	/* Pools of Redis and gRPC clients keep idle connections, so their default timeout is long. */
 	return (kind == ENDPOINT_API ||
 	        settings_read_timeout(section, "idle", PENSTOCK_DAY, &endpoint->listen.idle_timeout_ns, error)) &&
-	       endpoint_read_token(endpoint, section, error) &&
 	       read_memory(&settings->memory_bytes, ps_yaml_get(section, "memory"), error) &&
 	       read_ttl(ps_yaml_get(section, "receipt_ttl"), &endpoint->ttls.receipt_ns, error) &&
 	       read_ttl(ps_yaml_get(section, "idempotency_ttl"), &endpoint->ttls.idempotency_ns, error);
@@ -76,12 +82,12 @@ bool service_settings_read(struct service_settings *settings, const struct yaml_
 {
 	const struct yaml_node *api = ps_yaml_get(root, "api"), *envoy = ps_yaml_get(root, "envoy");
 	settings->rules = rules;
-	if (!read_endpoint(settings, ENDPOINT_API, api,
-	                   NAMES(COMMON_NAMES, RECEIPT_NAMES, "trusted_proxies", "client_ip_header", "limit_headers"),
-	                   error) ||
-	    !read_endpoint(settings, ENDPOINT_RESP, ps_yaml_get(root, "resp"), NAMES(COMMON_NAMES, RECEIPT_NAMES),
-	                   error) ||
-	    !read_endpoint(settings, ENDPOINT_ENVOY, envoy, NAMES(COMMON_NAMES, "charge_refused"), error))
+	if (!read_section(settings, ENDPOINT_API, api,
+	                  NAMES(COMMON_NAMES, RECEIPT_NAMES, "trusted_proxies", "client_ip_header", "limit_headers"),
+	                  error) ||
+	    !read_section(settings, ENDPOINT_RESP, ps_yaml_get(root, "resp"), NAMES(COMMON_NAMES, RECEIPT_NAMES),
+	                  error) ||
+	    !read_section(settings, ENDPOINT_ENVOY, envoy, NAMES(COMMON_NAMES, "charge_refused"), error))
 		return false;
 	if (!settings->memory_bytes)
 		settings->memory_bytes = CALL_MEMORY_DEFAULT;

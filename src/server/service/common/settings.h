@@ -36,10 +36,10 @@ bool service_settings_read(struct service_settings *settings, const struct yaml_
                            const struct penstock_rules *rules, struct penstock_error *error);
 void service_settings_free(struct service_settings *settings);
 
-/* Set the endpoint's `name` and `listen` first. It fails if the endpoint listens beyond loopback with neither a token
- * nor client certificates. */
-bool endpoint_read_token(struct service_endpoint *endpoint, const struct yaml_node *section,
-                         struct penstock_error *error);
+/* Reads how a section listens, and its token. `names` are all that the section may have. It fails if the endpoint
+ * listens beyond loopback with neither a token nor client certificates. Free its `listen` also after a failure. */
+bool endpoint_read(struct service_endpoint *endpoint, const struct yaml_node *section, const char *const *names,
+                   const struct penstock_rules *rules, struct penstock_error *error);
 
 /* Whether this is the endpoint's token, or the endpoint has none. The time taken reveals nothing about the token. */
 bool endpoint_admits(const struct service_endpoint *endpoint, struct penstock_text token);
