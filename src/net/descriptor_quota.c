@@ -7,7 +7,6 @@
 #include "core/table/key.h"
 
 #define COUNTERS (1 << 18) /* two clients may share one by chance, but cannot arrange to */
-#define IPV6_CLIENT_BITS 64
 
 /* A client must leave one descriptor free for every four that it holds, so a lone client can have three quarters of
  * them. Upstream connections for its requests may take a little more. */
@@ -47,9 +46,7 @@ static bool leaves_free(int descriptor, int part, unsigned more)
 struct ip ps_client_prefix(struct penstock_text address)
 {
 	struct ip ip;
-	if (!ps_parse_ip(address, &ip))
-		return (struct ip){ 0 };
-	return ps_ip_is_v4(&ip) ? ip : ps_ip_truncate(ip, IPV6_CLIENT_BITS);
+	return ps_parse_ip(address, &ip) ? ip_client(ip) : (struct ip){ 0 };
 }
 
 const char *ps_descriptor_quota_acquire(struct descriptor_quota *quota, const struct ip *client, uint64_t most)

@@ -58,8 +58,7 @@ static const char *read_result(const struct traffic_fields *fields, struct field
 	if (text_is(text_trim(value.text), "-"))
 		return NULL;
 	if (value.field == fields->verdict)
-		recorded->was_refused = text_is(value.text, "deny") || text_is(value.text, "never") ||
-		                        text_is(value.text, "unavailable");
+		recorded->was_refused = text_is_one_of(value.text, NAMES("deny", "never", "unavailable"));
 	if (value.field == fields->status && !ps_parse_status(value.text, &recorded->status))
 		return "is not an HTTP status";
 	return value.field == fields->duration ? ps_parse_seconds(value.text, &recorded->duration_ns) : NULL;

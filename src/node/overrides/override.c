@@ -145,9 +145,8 @@ static uint32_t scheme_of(const struct key_secret *secret, const struct rule *ru
 static void write_hidden_key(const struct key_secret *secret, const struct penstock_rule *rule,
                              struct penstock_text key, uint64_t label, char text[HIDDEN_KEY_SIZE])
 {
-	const struct key hash = ps_key_hash(secret, key.bytes, key.length);
 	char bytes[HIDDEN_KEY_BYTES];
-	char *out = wire_put(wire_put(bytes, hash.low, 8), hash.high, 4);
+	char *out = wire_put_key(bytes, ps_key_hash(secret, key.bytes, key.length));
 	out = wire_put(out, label, 8);
 	wire_put(out, scheme_of(secret, rule_of(rule)), 4);
 	sodium_bin2hex(text, HIDDEN_KEY_SIZE, (const unsigned char *)bytes, sizeof(bytes));
@@ -162,8 +161,7 @@ static bool read_hidden_key(const struct key_secret *secret, const struct pensto
 	if (sodium_hex2bin((unsigned char *)bytes, sizeof(bytes), text, strlen(text), NULL, &wire.rest.length, NULL))
 		return false;
 	hidden->digest.secret = *secret;
-	hidden->digest.hash.low = wire_take(&wire, 8);
-	hidden->digest.hash.high = (uint32_t)wire_take(&wire, 4);
+	hidden->digest.hash = wire_take_key(&wire);
 	hidden->label = wire_take(&wire, 8);
 	hidden->scheme = (uint32_t)wire_take(&wire, 4);
 	return !wire.failed && hidden->scheme == scheme_of(secret, rule_of(rule));

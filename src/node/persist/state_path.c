@@ -25,9 +25,8 @@ bool ps_state_settings_read(struct state_settings *settings, const struct yaml_n
 		return true;
 	if (!ps_yaml_text(given, &text, error))
 		return false;
-	for (const char *const *word = NAMES("", "off", "on", "false", "true", "no", "yes"); *word; word++)
-		if (!strcasecmp(text, *word))
-			return ps_yaml_fail(given, error, "state_file takes a file's name, or `none`");
+	if (text_is_one_of(penstock_text(text), NAMES("", "off", "on", "false", "true", "no", "yes")))
+		return ps_yaml_fail(given, error, "state_file takes a file's name, or `none`");
 	return !strcasecmp(text, "none") || ps_yaml_path(given, settings->path, PATH_MAX, error);
 }
 

@@ -57,7 +57,7 @@ bool access_log_settings_read(struct access_log_settings *settings, const struct
 	char path[PATH_MAX];
 	if (!ps_yaml_text(node, &text, error) || !ps_yaml_path(node, path, sizeof(path), error))
 		return false;
-	if (!strcasecmp(text, "off") || !strcasecmp(text, "false") || !strcasecmp(text, "true"))
+	if (text_is_one_of(penstock_text(text), NAMES("off", "false", "true")))
 		return ps_yaml_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
 	settings->path = strdup(!strcmp(text, "-") ? text : path);
 	return settings->path ? read_attributes(settings, attributes, rules, error) : ps_out_of_memory(error);
