@@ -142,3 +142,34 @@ static inline bool text_is_one_of(struct penstock_text text, const char *const *
 		names++;
 	return *names;
 }
+
+/* Removes the suffix, in any letter case, if the text ends in it. */
+static inline bool text_drop_suffix(struct penstock_text *text, const char *suffix)
+{
+	const size_t length = strlen(suffix);
+	const bool found = text->length >= length && text_is(text_from(*text, text->length - length), suffix);
+	text->length -= found ? length : 0;
+	return found;
+}
+
+/* Whether the text is one or more ASCII letters, digits and `signs`. */
+static inline bool is_plain_word(struct penstock_text text, const char *signs)
+{
+	for (size_t i = 0; i < text.length; i++)
+		if (!is_letter(text.bytes[i]) && !is_digit(text.bytes[i]) &&
+		    !text_has(penstock_text(signs), text.bytes[i]))
+			return false;
+	return text.length;
+}
+
+/* Returns: the number, or -1 unless the text is one or more digits that make at most `most`, which is below 10^17. */
+static inline int64_t text_number(struct penstock_text digits, int64_t most)
+{
+	int64_t number = 0;
+	for (size_t i = 0; i < digits.length; i++) {
+		number = number * 10 + (digits.bytes[i] - '0');
+		if (!is_digit(digits.bytes[i]) || number > most)
+			return -1;
+	}
+	return digits.length ? number : -1;
+}

@@ -45,11 +45,31 @@ TEST(utf8_is_read_as_the_c_library_reads_it)
 	iconv_close(converter);
 }
 
+TEST(a_number_is_only_digits_and_within_its_bound)
+{
+	assert_int_equal(text_number(TEXT("0065535"), 65535), 65535);
+	assert_int_equal(text_number(TEXT("65536"), 65535), -1);
+	assert_int_equal(text_number(TEXT("99999999999999999999999"), 65535), -1);
+	assert_int_equal(text_number(TEXT("+1"), 65535), -1);
+	assert_int_equal(text_number(TEXT(""), 65535), -1);
+}
+
+TEST(a_suffix_is_dropped_in_any_case_and_only_if_it_is_there)
+{
+	struct penstock_text text = TEXT("ld+JSON");
+	assert_false(text_drop_suffix(&text, "+xml"));
+	assert_true(text_drop_suffix(&text, "+json"));
+	assert_false(text_drop_suffix(&text, "+json"));
+	assert_true(text_equal(text, TEXT("ld")));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(escapes_are_decoded_once_and_broken_ones_are_kept),
 		cmocka_unit_test(utf8_is_read_as_the_c_library_reads_it),
+		cmocka_unit_test(a_number_is_only_digits_and_within_its_bound),
+		cmocka_unit_test(a_suffix_is_dropped_in_any_case_and_only_if_it_is_there),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -73,10 +73,8 @@ static void read_json(struct body_reader *reader, struct penstock_text json)
 
 static bool is_json(struct penstock_text type)
 {
-	const size_t suffix = strlen("+json");
 	return text_is(type, "application/json") || text_is(type, "text/json") ||
-	       (type.length > suffix && text_is(text_from(type, type.length - suffix), "+json") &&
-	        text_starts(type, "application/"));
+	       (text_starts(type, "application/") && text_drop_suffix(&type, "+json"));
 }
 
 static void read_by_type(struct body_reader *reader, struct penstock_text content_type, struct penstock_text bytes)

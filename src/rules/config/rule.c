@@ -171,7 +171,7 @@ static const char *parse_share(struct penstock_text text, uint32_t *share)
 	struct penstock_amount percent;
 	uint64_t millionths;
 	text = text_trim(text);
-	if (!text.length || text.bytes[--text.length] != '%' || ps_parse_amount(text, &percent) ||
+	if (!text_drop_suffix(&text, "%") || ps_parse_amount(text, &percent) ||
 	    ps_amount_scale(percent, 4, &millionths) || !millionths || millionths >= WHOLE_SHARE)
 		return "is not a share between 0% and 100%, such as 20%";
 	*share = (uint32_t)millionths;

@@ -163,7 +163,7 @@ static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
 		return 0;
 	const uint128 drain_ns = (uint128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
 	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
-	return (int64_t)wide_least(drain_ns, PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
+	return (int64_t)wide_least(drain_ns, (uint64_t)PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)

@@ -23,16 +23,6 @@ enum attribute_kind {
 enum attribute_kind ps_attribute_kind(struct penstock_text name);
 bool ps_attribute_is_http(struct penstock_text name);
 
-/* Whether the text is one or more ASCII letters, digits and `signs`. */
-static inline bool is_plain_word(struct penstock_text text, const char *signs)
-{
-	for (size_t i = 0; i < text.length; i++)
-		if (!is_letter(text.bytes[i]) && !is_digit(text.bytes[i]) &&
-		    !text_has(penstock_text(signs), text.bytes[i]))
-			return false;
-	return text.length;
-}
-
 /* A zeroed table is empty. */
 struct attribute_table {
 	bool is_gateway_only; /* refuse a name that is one typo away from an HTTP attribute: it would never match */

@@ -12,18 +12,12 @@ int64_t ps_days_from_date(int year, int month, int day)
 	       days_before_1970;
 }
 
-/* Returns: the number that the next `digits` digits make, or -1. */
+/* Returns: the number that the next `digits` digits (up to 4) make, or -1. */
 static int take_field(struct penstock_text *text, size_t digits)
 {
-	int value = 0;
-	if (text->length < digits)
-		return -1;
-	for (size_t i = 0; i < digits; i++) {
-		if (!is_digit(text->bytes[i]))
-			return -1;
-		value = value * 10 + text->bytes[i] - '0';
-	}
-	*text = text_from(*text, digits);
+	const int value = text->length < digits ? -1 : (int)text_number(text_head(*text, digits), 9999);
+	if (value >= 0)
+		*text = text_from(*text, digits);
 	return value;
 }
 

@@ -250,8 +250,7 @@ static const char *parse_ratio(struct penstock_text text, double *ratio)
 {
 	struct penstock_amount amount;
 	text = text_trim(text);
-	const bool is_percent = text.length && text.bytes[text.length - 1] == '%';
-	text.length -= is_percent;
+	const bool is_percent = text_drop_suffix(&text, "%");
 	if (!ps_parse_amount(text, &amount)) {
 		*ratio = (double)amount.units / ((double)ps_power_of_ten(amount.decimals) * (is_percent ? 100 : 1));
 		if (*ratio > 0 && *ratio <= 1)
