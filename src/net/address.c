@@ -5,24 +5,16 @@
 #include <string.h>
 #include <uv.h>
 
-static const char *parse_port(const char *text, const char *end, uint16_t *port)
-{
-	unsigned value = 0;
-	for (; text < end && *text >= '0' && *text <= '9' && value <= UINT16_MAX; text++)
-		value = value * 10 + (unsigned)(*text - '0');
-	if (text < end || value < 1 || value > UINT16_MAX)
-		return "the port must be a number from 1 to 65535";
-	*port = (uint16_t)value;
-	return NULL;
-}
+#include "util/text.h"
 
 static const char *host_problem(const char *host, size_t length, bool bracketed)
 {
-	static const char name_characters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._";
 	struct sockaddr_in6 v6;
 	if (bracketed)
 		return strlen(host) < length || uv_ip6_addr(host, 0, &v6) ? "brackets must hold an IPv6 address" : NULL;
-	return strspn(host, name_characters) < length ? "the host must be a name or an IP address" : NULL;
+	return is_plain_word((struct penstock_text){ host, length }, "-._")
+	               ? NULL
+	               : "the host must be a name or an IP address";
 }
 
 const char *ps_endpoint_parse(struct endpoint *endpoint, const char *text, size_t length, uint16_t default_port)
@@ -54,7 +46,9 @@ const char *ps_endpoint_parse(struct endpoint *endpoint, const char *text, size_
 		return NULL;
 	if (rest == end || *rest != ':')
 		return "the port is missing, as in 127.0.0.1:8080";
-	return parse_port(rest + 1, end, &endpoint->port);
+	const int64_t port = text_number(text_between(rest + 1, end), UINT16_MAX);
+	endpoint->port = (uint16_t)port;
+	return port < 1 ? "the port must be a number from 1 to 65535" : NULL;
 }
 
 bool ps_address_from_ip(union address *address, const char *ip, uint16_t port)

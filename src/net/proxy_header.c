@@ -34,17 +34,6 @@ static bool read_ip(struct penstock_text text, sa_family_t family, union address
 	return inet_pton(family, ip, family == AF_INET ? (void *)&address->v4.sin_addr : &address->v6.sin6_addr) == 1;
 }
 
-static bool is_port(struct penstock_text text)
-{
-	unsigned port = 0;
-	for (size_t i = 0; i < text.length; i++) {
-		if (!is_digit(text.bytes[i]) || port > UINT16_MAX)
-			return false;
-		port = port * 10 + (unsigned)(text.bytes[i] - '0');
-	}
-	return text.length && port <= UINT16_MAX;
-}
-
 static bool read_line(struct penstock_text line, union address *source)
 {
 	const struct penstock_text protocol = text_cut(&line, ' ');
@@ -54,7 +43,7 @@ static bool read_line(struct penstock_text line, union address *source)
 	union address from, to;
 	if ((family == AF_INET6 && !text_equal(protocol, TEXT("TCP6"))) ||
 	    !read_ip(text_cut(&line, ' '), family, &from) || !read_ip(text_cut(&line, ' '), family, &to) ||
-	    !is_port(text_cut(&line, ' ')) || !is_port(line))
+	    text_number(text_cut(&line, ' '), UINT16_MAX) < 0 || text_number(line, UINT16_MAX) < 0)
 		return false;
 	*source = from;
 	return true;

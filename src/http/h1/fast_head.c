@@ -4,7 +4,7 @@
 #include "http/h1/parser.h"
 #include "util/simd.h"
 
-#define LENGTH_DIGITS_MAX 18
+#define PLAIN_LENGTH_MAX (INT64_C(1) << 56)
 
 struct head_scanner {
 	const char *at, *end; /* the input is at least a block long */
@@ -67,26 +67,12 @@ static bool read_request_line(struct head_scanner *scanner, struct http_head *he
 	return skip(scanner, TEXT(" HTTP/1.1\r\n"));
 }
 
-/* Returns: -1 unless it is all digits. */
-static int64_t number_of(struct penstock_text digits)
-{
-	int64_t number = 0;
-	if (!digits.length || digits.length > LENGTH_DIGITS_MAX)
-		return -1;
-	for (size_t i = 0; i < digits.length; i++) {
-		if (!is_digit(digits.bytes[i]))
-			return -1;
-		number = number * 10 + (digits.bytes[i] - '0');
-	}
-	return number;
-}
-
 static bool read_status_line(struct head_scanner *scanner, struct http_head *head)
 {
 	if (!skip(scanner, TEXT("HTTP/1.1 ")))
 		return false;
 	const struct penstock_text line = take_run(scanner, ends_line);
-	const int64_t status = line.length > 3 && line.bytes[3] == ' ' ? number_of(text_head(line, 3)) : -1;
+	const int64_t status = line.length > 3 && line.bytes[3] == ' ' ? text_number(text_head(line, 3), 999) : -1;
 	if (status < 200)
 		return false;
 	head->status = (unsigned)status;
@@ -104,7 +90,7 @@ static bool note_field(struct http_head *head, const struct http_field *field)
 		head->host = field->value;
 		return is_first && http_host_is_valid(field->value);
 	case FIELD_CONTENT_LENGTH:
-		head->body_length = number_of(field->value);
+		head->body_length = text_number(field->value, PLAIN_LENGTH_MAX);
 		return is_first && head->body_length >= 0;
 	case FIELD_TRANSFER_ENCODING:
 		head->body_length = HTTP_LENGTH_UNKNOWN;

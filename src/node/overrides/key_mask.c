@@ -50,23 +50,14 @@ static bool name_suggests_secret(const char *attribute)
 	return strcasestr(attribute, "jwt") && ps_attribute_kind(penstock_text(attribute)) != ATTRIBUTE_JWT;
 }
 
-/* Removes the suffix, in any letter case, if the name ends in it. */
-static bool strip_suffix(struct penstock_text *name, const char *suffix)
-{
-	const size_t length = strlen(suffix);
-	const bool has_it = name->length >= length && text_is(text_from(*name, name->length - length), suffix);
-	name->length -= has_it ? length : 0;
-	return has_it;
-}
-
 /* Judged by the name's last word, not counting a final "id" or "name": header.x-tenant-id is harmless. */
 static bool name_is_harmless(const char *attribute)
 {
 	struct penstock_text name = penstock_text(attribute);
 	if (text_is(name, "remote_address"))
 		return true;
-	if (!strip_suffix(&name, "id"))
-		strip_suffix(&name, "name");
+	if (!text_drop_suffix(&name, "id"))
+		text_drop_suffix(&name, "name");
 	name.length -= name.length && strchr("-_.", name.bytes[name.length - 1]);
 	for (const char *const *word =
 	             NAMES("account", "action", "agent", "category", "city", "country", "customer", "domain", "email",
@@ -74,7 +65,7 @@ static bool name_is_harmless(const char *attribute)
 	                   "org", "organisation", "organization", "origin", "plan", "product", "project", "region",
 	                   "resource", "route", "service", "shop", "sku", "team", "tenant", "tier", "user");
 	     *word; word++)
-		if (strip_suffix(&name, *word))
+		if (text_drop_suffix(&name, *word))
 			return true;
 	return false;
 }

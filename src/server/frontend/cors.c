@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "rules/match/attributes.h"
 #include "server/frontend/settings.h"
 
 #define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
@@ -24,13 +23,6 @@ struct cors {
 	struct allowed_origin origins[];
 };
 
-static struct penstock_text without_ending(struct penstock_text text, struct penstock_text ending)
-{
-	if (text.length >= ending.length && text_equal(text_from(text, text.length - ending.length), ending))
-		text.length -= ending.length;
-	return text;
-}
-
 /* Browsers send an origin with no final slash and no default port. */
 static bool read_origin(struct cors *cors, const struct yaml_node *node, struct penstock_error *error)
 {
@@ -43,11 +35,12 @@ static bool read_origin(struct cors *cors, const struct yaml_node *node, struct 
 		       ps_yaml_fail(node, error,
 		                    "with credentials, \"*\" would let any site act as your users: list the origins");
 	}
-	struct penstock_text whole = without_ending(penstock_text(text), TEXT("/"));
+	struct penstock_text whole = penstock_text(text);
+	text_drop_suffix(&whole, "/");
 	if (text_starts_any_case(whole, TEXT("http://")))
-		whole = without_ending(whole, TEXT(":80"));
+		text_drop_suffix(&whole, ":80");
 	if (text_starts_any_case(whole, TEXT("https://")))
-		whole = without_ending(whole, TEXT(":443"));
+		text_drop_suffix(&whole, ":443");
 	const char *mark = memmem(whole.bytes, whole.length, "://", 3);
 	const struct penstock_text host = mark ? text_between(mark + 3, whole.bytes + whole.length) : TEXT("");
 	const bool wildcard = text_starts_any_case(host, TEXT("*."));

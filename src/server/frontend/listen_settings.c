@@ -60,10 +60,9 @@ static bool read_address(const struct yaml_node *node, union address *address, s
 	struct endpoint endpoint;
 	if (!ps_yaml_text(node, &text, error))
 		return false;
-	const size_t length = strlen(text);
-	const bool is_any_port = length > 2 && !strcmp(text + length - 2, ":0");
-	const char *problem = is_any_port ? ps_endpoint_parse(&endpoint, text, length - 2, 1)
-	                                  : ps_endpoint_parse(&endpoint, text, length, 0);
+	struct penstock_text rest = penstock_text(text);
+	const bool is_any_port = rest.length > 2 && text_drop_suffix(&rest, ":0");
+	const char *problem = ps_endpoint_parse(&endpoint, rest.bytes, rest.length, is_any_port ? 1 : 0);
 	if (!problem &&
 	    !ps_address_from_ip(address, strcasecmp(endpoint.host, "localhost") ? endpoint.host : "127.0.0.1",
 	                        is_any_port ? 0 : endpoint.port))

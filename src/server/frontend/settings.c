@@ -1,7 +1,5 @@
 #include "server/frontend/settings.h"
 
-#include "rules/match/attributes.h"
-
 bool is_http_token(struct penstock_text text)
 {
 	return is_plain_word(text, "!#$%&'*+-.^_`|~");
