@@ -6,6 +6,7 @@
 #include "penstock/limit.h"
 
 #define LEAST_CAPACITY 512
+#define HEX_DIGITS "0123456789ABCDEF"
 
 bool ps_buffer_grow(struct buffer *buffer, size_t extra)
 {
@@ -55,18 +56,6 @@ void ps_buffer_printf(struct buffer *buffer, const char *format, ...)
 	va_end(values);
 }
 
-static inline void append_digits(struct buffer *buffer, uint64_t number, unsigned base, ptrdiff_t least_digits)
-{
-	char digits[20];
-	char *const end = digits + sizeof(digits);
-	char *start = end;
-	while (number || end - start < least_digits) {
-		*--start = "0123456789ABCDEF"[number % base];
-		number /= base;
-	}
-	buffer_append(buffer, text_between(start, end));
-}
-
 #define TEN_PAIRS(tens) tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
 
 static inline char *put_pair(char *at, unsigned number)
@@ -105,15 +94,24 @@ void ps_buffer_append_decimal(struct buffer *buffer, uint64_t number)
 
 void ps_buffer_append_hex(struct buffer *buffer, uint64_t number)
 {
-	append_digits(buffer, number, 16, 1);
+	char digits[2 * sizeof(number)];
+	char *const end = digits + sizeof(digits), *start = end;
+	do
+		*--start = HEX_DIGITS[number % 16];
+	while (number /= 16);
+	buffer_append(buffer, text_between(start, end));
 }
 
 void ps_buffer_append_seconds(struct buffer *buffer, int64_t duration_ns)
 {
 	const uint64_t ns = duration_ns > 0 ? (uint64_t)duration_ns : 0;
-	ps_buffer_append_decimal(buffer, ns / PENSTOCK_SECOND);
-	buffer_append(buffer, TEXT("."));
-	append_digits(buffer, ns % PENSTOCK_SECOND, 10, 9);
+	char *at = buffer_open(buffer, 2 * (size_t)DECIMAL_BYTES_MAX);
+	if (!at)
+		return;
+	/* Adding a second keeps the fraction's leading zeros, and the point then takes the place of that 1. */
+	char *point = put_decimal(at, ns / PENSTOCK_SECOND);
+	buffer_close(buffer, put_decimal(point, PENSTOCK_SECOND + ns % PENSTOCK_SECOND));
+	*point = '.';
 }
 
 void ps_buffer_append_escaped(struct buffer *buffer, struct penstock_text text)
@@ -124,8 +122,7 @@ void ps_buffer_append_escaped(struct buffer *buffer, struct penstock_text text)
 		if (byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\')
 			continue;
 		buffer_append(buffer, text_between(text.bytes + plain_from, text.bytes + i));
-		buffer_append(buffer, TEXT("\\x"));
-		append_digits(buffer, byte, 16, 2);
+		buffer_append_bytes(buffer, (char[]){ '\\', 'x', HEX_DIGITS[byte / 16], HEX_DIGITS[byte % 16] }, 4);
 		plain_from = i + 1;
 	}
 	if (plain_from < text.length)
