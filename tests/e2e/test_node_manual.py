@@ -7,7 +7,7 @@ from replay_support import run
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = PENSTOCK.parent
-ARCHIVES = [*(BUILD / "src" / part / f"libpenstock-{part}.a" for part in ("node", "redis", "net", "rules")),
+ARCHIVES = [*(archive for part in ("node", "redis", "net", "rules") for archive in BUILD.glob(f"src/{part}/*.a")),
             BUILD / "libpenstock.a"]
 PACKAGES = ["jansson", "hiredis", "libuv", "openssl", "yaml-0.1", "libutf8proc", "libsodium"]
 

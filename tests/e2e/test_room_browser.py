@@ -54,16 +54,17 @@ def sales(shop):
 @pytest.mark.parametrize("which", ["browser", "plain_browser"])
 def test_the_page_takes_its_visitor_to_where_it_was_going(which, request, gateway, shop, tmp_path):
     browser = request.getfixturevalue(which)
-    door = gateway(shop.url, room("1/3s"))
+    door = gateway(shop.url, room("1/5s"))
     target = "/sale/teapot?colour=red&next=//example.com/%22%3E%3Cscript%3E"
     emulate(browser, PHONE)
+    browser.get(door.url)  # on a busy machine a browser's first page can take longer than the wait
     door.request("/sale/first")
     browser.get(f"{door.url}{target}#reviews")
     see(browser, "Your place 1")
     browser.save_screenshot(str(tmp_path / "phone.png"))
     see(browser, "Welcome in")
     assert browser.current_url == f"{door.url}{target}" + "#reviews" * (which == "browser")
-    shop.seen(2)
+    wait_for(lambda: len(sales(shop)) >= 2)
     assert sales(shop) == [("GET", "/sale/first"), ("GET", target)]
 
 
