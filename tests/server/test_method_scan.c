@@ -47,6 +47,8 @@ TEST(padding_hides_no_method_and_a_long_name_invents_none)
 		{ FORM, "", "%5B", "_method]=DELETE", "DELETE" },
 		{ FORM, "_method%00", "x", "=DELETE", "DELETE" },
 		{ FORM, "a=", "x", "&_method=opt%C4%B1on%C5%BF", "OPTIONS" },
+		{ FORM, "_method=", "+%20", "DELETE", "DELETE" },
+		{ FORM, "_method=DELETE", "%00%0a", "&a=b", "DELETE" },
 		{ FORM, "order", "%5Bline%5D", "=delete", "" },
 		{ FORM, "_method%5B", "x", "%5D=delete", "" },
 		{ FORM, "_method=DELETE", "x", "", "" },

@@ -62,8 +62,20 @@ static uint64_t form_result(const struct form_scan *form)
 	char value[sizeof(form->held.bytes)];
 	if (!form->is_named)
 		return 0;
-	return method_in_value(
-	        text_trim((struct penstock_text){ value, percent_decode(held_value(&form->held), true, value) }));
+	return method_in_value((struct penstock_text){ value, percent_decode(held_value(&form->held), true, value) });
+}
+
+/* A framework may trim the value, so spaces and control characters are left out, however many there are. */
+static void hold_form_value(struct field_start *held, struct penstock_text text)
+{
+	for (; text.length && is_whole(held); text = text_from(text, 1)) {
+		if (*text.bytes != '+' && (unsigned char)*text.bytes > ' ')
+			hold(held, text_head(text, 1));
+		const struct penstock_text value = held_value(held);
+		const int escaped = value.length >= 3 ? percent_escape_at(value, value.length - 3) : -1;
+		if (escaped >= 0 && escaped <= ' ')
+			held->length -= 3;
+	}
 }
 
 /* Returns: the methods in the fields that have ended. */
@@ -85,7 +97,7 @@ static uint64_t form_feed(struct form_scan *form, struct penstock_text data)
 			}
 		}
 		if (form->is_named)
-			hold(held, pair);
+			hold_form_value(held, pair);
 		if (end == data.length)
 			break;
 		found |= form_result(form);
