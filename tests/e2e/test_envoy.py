@@ -168,7 +168,7 @@ def test_grpcurl(service):
     node = service(TEN)
 
     def call(proto, method, message):
-        folder = Path(__file__).resolve().parents[2] / "src" / "server" / "envoy"
+        folder = Path(__file__).resolve().parents[2] / "src/server/service/envoy"
         return json.loads(subprocess.run(
             ["grpcurl", "-plaintext", "-import-path", folder, "-proto", proto, "-d", json.dumps(message),
              f"127.0.0.1:{node.envoy}", method[1:]], stdout=subprocess.PIPE, timeout=PATIENCE, check=True).stdout)
