@@ -17,7 +17,7 @@ from report import CSV_HEADER, ROOT, Record
 
 LEAD = "lead over "
 LETTER_WIDTH, LINE, MARGIN, TOP, PLOT_WIDTH = 6.9, 20, 16, 110, 340
-# It paints its own background, since a page's theme need not be the system's.
+# The chart paints its own background, since the theme of the page that shows it may differ from the system's.
 STYLE = """
 svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --grid: #dde2e7;
       --met: #1f6feb; --missed: #d1730b; --lost: #c22; }
@@ -40,7 +40,7 @@ class Bar:
     table: str
     work: str
     lead: float
-    target: float | None  # as a lead over the best peer, even if it is set against another
+    target: float | None  # converted to a lead over the best peer, if it was set against a different peer
     verdict: str
     note: str
 

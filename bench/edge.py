@@ -38,7 +38,7 @@ def tls_rows(folder: Path) -> Iterator[Row]:
 
 
 def signer(algorithm: str, folder: Path) -> tuple[object, str]:
-    """Returns what signs, and what the servers check with."""
+    """Returns the signing key, and the secret or the public key's file that the servers verify tokens with."""
     if algorithm == "HS256":
         return SECRET, SECRET
     key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
@@ -74,9 +74,10 @@ def body_rows() -> Iterator[Row]:
 
 
 def run() -> None:
-    tables = Tables("edge", "Requests with TLS, tokens or body fields", "They are measured as the gateway's other "
-                    "rows are. TLS is 1.3 with a P-256 certificate. Forged tokens all come from one address, so past "
-                    "its allowance Penstock refuses them unchecked.")
+    tables = Tables("edge", "Requests with TLS, tokens or body fields", "They are measured in the same way as the "
+                    "gateway's other rows. TLS is version 1.3, with a P-256 certificate. The forged tokens all come "
+                    "from one address, so once that address has reached the limit on invalid tokens, Penstock refuses "
+                    "them without checking their signatures.")
     with tempfile.TemporaryDirectory() as name:
         tokens = [token_rows(algorithm, Path(name)) for algorithm in ("HS256", "RS256", "ES256")]
         for rows in (tls_rows(Path(name)), *tokens, body_rows()):

@@ -52,8 +52,9 @@ def other_rows() -> Iterator[tuple[str, Job, Load, Sequence[str]]]:
 
 def publish_overload() -> None:
     work = "admitted requests' p99, at 1,000 times the limit"
-    table = Table("gateway-overload", "A limit of 50 a second is offered 50,000, on 64 connections. Each request is "
-                                      "timed from when it was due. A turn admits about 25, so its p99 is its slowest.")
+    table = Table("gateway-overload", "The limit is 50 requests a second, and the client sends 50,000 a second on 64 "
+                  "connections. Each request is timed from when it was due to be sent. Only about 25 requests are "
+                  "admitted in a turn, so a turn's p99 is its slowest admitted request.")
     if wanted(work):
         figures = compare(Job(50), Load([request()], ADMITTED, REFUSED, rate=50_000, milliseconds=500))
         for measure in (ADMITTED_P50, ADMITTED_P99):
@@ -63,9 +64,10 @@ def publish_overload() -> None:
 
 
 def run() -> None:
-    tables = Tables("gateway", "Requests to the gateway", "The server has one core. The load, on 64 connections, "
-                    "shares the other with the upstream; it is wrk in the rows that have a target. Unless a row "
-                    "says otherwise there is one token bucket, by address.")
+    tables = Tables("gateway", "Requests to the gateway", "The server has one core. The load generator uses 64 "
+                    "connections, and shares the other core with the upstream. In the rows that have a target, the "
+                    "load generator is wrk. Unless a row says otherwise there is one token bucket, keyed by client "
+                    "address.")
     add_targets(tables)
     for work, job, load, peers in other_rows():
         if wanted(work):

@@ -1,8 +1,9 @@
 /* Usage: gateway_floor PORT STATUS REQUEST_BODY_BYTES ANSWER_BODY_BYTES
  *    or: gateway_floor PORT UPSTREAM_PORT
- * The least that an HTTP server can do: find where each request ends, and send one fixed answer for it. What it costs
- * is the kernel's TCP. It also serves as the upstream. The second form is the least that a proxy can do: it passes
- * bytes between each client and a connection of its own to the upstream. */
+ * The first form does the least that an HTTP server can: it finds where each request ends, and sends one fixed answer
+ * for it. Its cost is therefore that of the kernel's TCP stack. It also serves as the upstream. The second form does
+ * the least that a proxy can: it passes bytes between each client and a separate upstream connection for that
+ * client. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -22,7 +23,7 @@
 static char answers[ANSWERS_BYTES]; /* the one answer, over and over */
 static size_t answer_bytes, request_body_bytes;
 static struct progress {
-	size_t line_bytes; /* of the line that the connection is in the middle of */
+	size_t line_bytes; /* bytes read so far of the current line */
 	size_t body_left;
 } progresses[SOCKETS_MAX];
 
@@ -48,7 +49,7 @@ static void serve(int client)
 	char input[READ_BYTES];
 	struct progress *progress = &progresses[client];
 	const ssize_t length = progress->body_left
-	                               ? recv(client, answers, progress->body_left, MSG_TRUNC) /* only drops them */
+	                               ? recv(client, answers, progress->body_left, MSG_TRUNC) /* discards the bytes */
 	                               : recv(client, input, sizeof input, 0);
 	size_t owed = 0;
 	if (length > 0 && progress->body_left)
@@ -69,7 +70,7 @@ static void relay(int from)
 	               : length && errno == EAGAIN)
 		return;
 	shutdown(partners[from], SHUT_RDWR);
-	partners[partners[from]] = SOCKETS_MAX - 1; /* which is never open */
+	partners[partners[from]] = SOCKETS_MAX - 1; /* a descriptor that is never open */
 	close(from);
 }
 

@@ -1,6 +1,7 @@
 /* Usage: gateway_load NAME=VALUE... < REQUESTS
- * One short turn of load on a server on loopback, with its CPU time and the latencies, as JSON. The requests are
- * separated by NUL and sent in turn; ######## in one stands for a key. `struct plan` has the names. */
+ * Puts one short turn of load on a server on loopback, and prints the server's CPU time and the latencies as JSON. The
+ * requests are separated by NUL and sent in rotation. ######## in a request is replaced by a key. The NAMEs are the
+ * fields of `struct plan`. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
@@ -25,14 +26,14 @@
 
 static struct plan {
 	const struct protocol *protocol;
-	const char *admitted, *refused; /* how such answers start; any other is an error */
+	const char *admitted, *refused; /* the prefix of each kind of answer; any other answer is an error */
 	int64_t port, pid, milliseconds, connections;
 	int64_t depth; /* requests sent together; the next go when all are answered */
 	int64_t rate;  /* requests a second, timed from when each was due; 0: as many as the server takes */
-	int64_t keys;  /* drawn from that many; 0: counted up from `first_key` */
+	int64_t keys;  /* how many keys to draw from; 0: every key is new, counting up from `first_key` */
 	int64_t first_key;
-	int64_t tls, resumes; /* these three are 0 or 1 */
-	int64_t reconnects;   /* for each request */
+	int64_t tls, resumes; /* these two and `reconnects` are 0 or 1 */
+	int64_t reconnects;   /* open a new connection for each request */
 } plan;
 
 struct connection {
@@ -42,7 +43,7 @@ struct connection {
 	int64_t unanswered, sent_ns;
 	uint64_t sent;
 	size_t skipping, kept_length;
-	char kept[KEPT_BYTES_MAX]; /* the start of a piece */
+	char kept[KEPT_BYTES_MAX]; /* the start of a reply or frame that has not fully arrived */
 };
 
 static struct request {
@@ -126,7 +127,7 @@ static void open_connection(struct connection *connection, SSL_SESSION *session)
 static void reconnect(struct connection *connection)
 {
 	SSL_SESSION *session = plan.resumes ? SSL_get1_session(connection->ssl) : NULL;
-	if (session) /* or freeing the connection would spoil it */
+	if (session) /* otherwise freeing the connection would make the session unusable */
 		SSL_set_shutdown(connection->ssl, SSL_SENT_SHUTDOWN);
 	SSL_free(connection->ssl);
 	close(connection->socket);
@@ -134,7 +135,7 @@ static void reconnect(struct connection *connection)
 	SSL_SESSION_free(session);
 }
 
-/* Returns: whether it is over. */
+/* Returns: whether the handshake is complete. */
 static bool shake_hands(const struct connection *connection)
 {
 	const bool is_over = SSL_connect(connection->ssl) == 1;
@@ -164,7 +165,7 @@ static bool starts_with(struct bytes bytes, const char *start)
 	return *start && bytes.length >= strlen(start) && !memcmp(bytes.at, start, strlen(start));
 }
 
-/* An answer is timed to its start. */
+/* An answer's latency is measured to the arrival of its start, not of its end. */
 static void take_answers(struct connection *connection, struct bytes input)
 {
 	const int64_t latency_ns = wall_ns() - connection->sent_ns;
@@ -200,7 +201,7 @@ static void receive(struct connection *connection)
 	char *room = input + connection->kept_length;
 	const ssize_t length = plan.tls ? SSL_read(connection->ssl, room, INPUT_BYTES - KEPT_BYTES_MAX)
 	                                : recv(connection->socket, room, INPUT_BYTES - KEPT_BYTES_MAX, 0);
-	if (length <= 0 && plan.tls && SSL_want_read(connection->ssl)) /* a ticket, or part of a record */
+	if (length <= 0 && plan.tls && SSL_want_read(connection->ssl)) /* a session ticket, or part of a TLS record */
 		return;
 	if (length <= 0 && (was_busy || !plan.reconnects))
 		errx(1, "the server closed a connection");
@@ -226,7 +227,7 @@ static int64_t send_what_is_due(int64_t due_ns, int64_t end_ns)
 	return due_ns;
 }
 
-/* At a fixed rate it cannot sleep, since requests are microseconds apart. */
+/* At a fixed rate this busy-polls, since requests are only microseconds apart. */
 static void run_for(int64_t duration_ns)
 {
 	const int64_t end_ns = wall_ns() + duration_ns;
@@ -266,7 +267,7 @@ int main(int argc, char **argv)
 	poller = epoll_create1(0);
 	if (plan.tls && (tls = SSL_CTX_new(TLS_client_method()))) {
 		SSL_CTX_clear_mode(tls, SSL_MODE_AUTO_RETRY);
-		/* What browsers choose, whatever this system prefers. */
+		/* Use what browsers choose, whatever this system's defaults are. */
 		SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256");
 		SSL_CTX_set1_groups_list(tls, "X25519");
 	}

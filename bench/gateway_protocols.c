@@ -13,7 +13,7 @@ static size_t frame_as_it_is(char *out, struct bytes request, uint64_t number)
 	return request.length;
 }
 
-/* Every server here declares its lengths. */
+/* Every server here sends Content-Length, so chunked bodies need no handling. */
 static struct piece cut_http(struct bytes input)
 {
 	const char *end = memmem(input.at, input.length, "\r\n\r\n", 4);
@@ -55,7 +55,8 @@ static char *put_frame_header(char *out, size_t length, unsigned type, char flag
 	return put_word(out, (uint32_t)(2 * number + 1));
 }
 
-/* The first request puts its fields in HPACK's table, and the others name them by number, as Envoy's do. */
+/* The first request adds its header fields to HPACK's dynamic table, and later ones refer to them by index, as Envoy's
+ * requests do. */
 static size_t frame_grpc(char *out, struct bytes message, uint64_t number)
 {
 	static const char first[] = "\x83\x86\x41\x05"

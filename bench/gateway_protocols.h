@@ -1,4 +1,4 @@
-/* As much of HTTP/1.1, RESP and gRPC as a client needs that sends known requests and counts the answers. */
+/* Just enough of HTTP/1.1, RESP and gRPC for a client that sends known requests and counts the answers. */
 #ifndef BENCH_GATEWAY_PROTOCOLS_H
 #define BENCH_GATEWAY_PROTOCOLS_H
 
@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FRAMING_BYTES_MAX 512 /* that `frame` adds to a request */
+#define FRAMING_BYTES_MAX 512 /* the most bytes that `frame` adds to a request */
 
 struct bytes {
 	char *at;
@@ -14,13 +14,13 @@ struct bytes {
 };
 
 struct piece {
-	size_t length;        /* 0 if it is not all there yet; it may be more than has come */
-	struct bytes verdict; /* starts with what tells an admission from a refusal; empty if the piece is no answer */
+	size_t length;        /* 0 if too little has arrived to tell; it may exceed the bytes received so far */
+	struct bytes verdict; /* its prefix shows an admission or a refusal; empty if the piece is not an answer */
 };
 
 struct protocol {
 	const char *name;
-	/* Writes a connection's request with this number, from 0. Returns: its length. */
+	/* Writes a request in wire format. `number` counts the connection's requests from 0. Returns: its length. */
 	size_t (*frame)(char *out, struct bytes request, uint64_t number);
 	struct piece (*cut)(struct bytes input);
 };

@@ -41,7 +41,10 @@ Figures = Mapping[Measure, Mapping[str, Figure]]
 
 
 def free_port() -> int:
-    """Never one that was just given, and below the ports that connections get, so nothing takes it meanwhile."""
+    """Returns a free port that was not returned recently.
+
+    It is below the ephemeral range, so no outgoing connection takes it before the server binds it.
+    """
     while True:
         with suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port := next(PORTS)))
@@ -82,7 +85,10 @@ def cpu_microseconds(pid: int) -> float:
 
 @dataclass(frozen=True)
 class Load:
-    """Most of these are explained in gateway_load.c. An answer that is neither `admitted` nor `refused` is an error."""
+    """The load for one turn. gateway_load.c explains most of the fields.
+
+    An answer that starts with neither `admitted` nor `refused` is an error.
+    """
 
     requests: Sequence[str] = field(repr=False)
     admitted: str = ""
@@ -119,7 +125,7 @@ class Client:
         return report
 
     def visit_keys(self, count: int, admitted: str) -> None:
-        """Asks for each of that many keys at least once."""
+        """Sends at least one request for each of the first `count` keys."""
         load = replace(self.load, admitted=admitted, keys=0, milliseconds=10, rate=0)
         while self.first_key < count:
             self.run(load)
@@ -135,7 +141,7 @@ class Client:
         return figures | {P99: report["p99_ns"] / 1000, P999: report["p999_ns"] / 1000}
 
     def turn_by_wrk(self) -> dict[Measure, float]:
-        """wrk runs for whole seconds, but looks for SIGINT every 100 ms, so this takes 200."""
+        """wrk's duration is in whole seconds, but it checks for SIGINT every 100 ms, so this turn takes 200 ms."""
         load, url = self.load, f"http://127.0.0.1:{self.port}/"
         with tempfile.NamedTemporaryFile("w") as script:
             print(WRK_SCRIPT % (load.depth, load.depth), file=script, flush=True)
@@ -153,12 +159,12 @@ class Client:
 
 
 class Tables:
-    """One for CPU time, which has the targets, and one for what the client saw."""
+    """Two tables: one for the server's CPU time, which has the targets, and one for what the client measured."""
 
     def __init__(self, name: str, subject: str, method: str) -> None:
-        self.cpu = Table(name, f"{subject}: microseconds of server CPU for each. {method}")
-        self.seen = Table(f"{name}-latency", f"{subject}, as the client saw them in the same turns. The client has one "
-                                             "core too, and in some rows it is what limits the throughput.")
+        self.cpu = Table(name, f"{subject}: microseconds of server CPU time for each one. {method}")
+        self.seen = Table(f"{name}-latency", f"{subject}, as measured by the client during the same turns. The client "
+                                             "also has only one core, and in some rows that limits the throughput.")
 
     def add(self, work: str, figures: Figures, target: float | None = None) -> None:
         for measure, contenders in figures.items():

@@ -1,6 +1,6 @@
-"""One job, set up on Penstock, on nginx's limit_req and on HAProxy's stick tables.
+"""Configure Penstock, nginx (with limit_req) and HAProxy (with stick tables) to do the same job, and compare them.
 
-All log nothing, keep connections alive on both sides and add X-Forwarded-For. The upstream is a bare responder.
+All log nothing, keep connections alive on both sides and add X-Forwarded-For. The upstream only sends a fixed answer.
 """
 
 import shutil
@@ -20,14 +20,14 @@ FLOOR = BUILD / "bench" / "gateway_floor"
 
 @dataclass(frozen=True)
 class Job:
-    rate: int  # a second; 0 is one a minute
+    rate: int  # requests a second; 0 means at most one a minute, so that a flood is refused
     key: str = "ip"  # or header.x-user, jwt.sub or body.account
     algorithm: str = "token-bucket"
-    rules: int = 1  # that cover each request
-    other_rules: int = 0  # each for a path of its own
+    rules: int = 1  # how many rules cover each request
+    other_rules: int = 0  # how many more rules there are, each for a different path
     identity: Path | None = None  # a certificate with its key, to speak TLS with
     token_key: tuple[str, str] | None = None  # an algorithm, and its secret or the file of its public key
-    request_bytes: int = 0  # of the bodies
+    request_bytes: int = 0  # this and answer_bytes are the sizes of the bodies
     answer_bytes: int = 6
 
 

@@ -1,4 +1,7 @@
-"""libpenstock's calls beside Guava's RateLimiter, Go's x/time/rate and the hardware's floor, each in one process."""
+"""Compare libpenstock's calls with Guava's RateLimiter, Go's x/time/rate and the floor, each in its own process.
+
+The floor is a program that does only the work that no limiter can avoid.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,11 +29,11 @@ def refusing(setup: Setup) -> Work:
 
 
 def giving_back(call: str) -> Work:
-    """The limit is so low that it soon refuses, unless each charge does come back."""
+    """The limit is so low that it would soon refuse if the charges were not really given back."""
     return Work(Setup(call, count=10, period_ms=MONTH_MS))
 
 
-# Each with its target, as a lead over Guava.
+# Each row has its work and its target: how many times faster than Guava Penstock should be.
 HEADLINES = {
     "one limiter, reading the clock": (admitting(ONE), 3),
     "one limiter, time passed in": (admitting(ONE, "at"), 8),
@@ -80,7 +83,7 @@ BY_ALGORITHM = {
     "each algorithm, 1,024 keys, refusing": refusing(SMALL),
     "each algorithm, 1,000,000 keys": admitting(MILLION),
 }
-# Each with its target, as a gain over one thread.
+# Each row has its work and its target: how many times faster two threads should be than one.
 TWO_THREADS: dict[str, tuple[Work, float | None]] = {
     "two threads, refusals on one key": (refusing(ONE), 1.8),
     "two threads, refusals on one sliding window": (refusing(replace(ONE, algorithm="sliding-window")), 1.8),
@@ -100,26 +103,29 @@ PRINTED_TAILS = ["1,024 keys", "1,000,000 keys", *NEW_KEYS, "two threads, admiss
 MEMORY_TARGETS = {"1,000,000 keys": Target(48, at_most=True), "10,000,000 keys": None}
 
 CAPTIONS = {
-    "targets": """**Against the targets.** Million decisions a second on one thread, all admitted, with 16-byte keys in
-        random order. Guava has a `RateLimiter` per key in a `ConcurrentHashMap`, and is spared hashing the keys; it
-        takes neither a time nor a batch, so it runs its plain call there. Go is `x/time/rate` in a sharded map, with
-        `AllowN` for a given time or a batch. The floor is one clock read, one cache line and one locked instruction,
-        with no key kept.""",
-    "keys": """**Other keys.** Million decisions a second on one thread, admitted unless the row says otherwise. Guava
-        gets each 128-byte key as a new `String`. For ever-new keys that expire it has its `LoadingCache`, and Go has
-        no counterpart. Where keys expire between requests, both peers keep theirs for ever.""",
-    "calls": """**Other calls.** Million a second on one thread. Rate limits have 1,024 keys. Guava has its own warm-up,
-        and Java's `Semaphore` as the concurrency limit. The peers need no look-up for an override, since each key has
-        its own limiter. They take three limits one after another, and give nothing back if the last refuses.""",
-    "algorithms": """**Each algorithm.** Million decisions a second on one thread. The sliding window has 10 slots when
-        it admits, and is exact when it refuses.""",
-    "threads": """**Two threads.** Million decisions a second by both together, and the gain over one thread that has
-        all the keys. The floor's gain shows what the machine allows.""",
-    "tails": """**Single calls.** Medians of the turns. The CPU is the whole process's, for each decision. The other
-        times include reading the clock and the key, and the machine's own pauses: the floor's show how much that is.
-        The CSV has these for every row above.""",
-    "memory": """**Memory.** Bytes per key: Penstock's resident pages, whatever a key's length, and the peers' live
-        heaps with their copies of the 16-byte keys.""",
+    "targets": """**Against the targets.** Millions of decisions a second on one thread. All requests are admitted, and
+        the keys are 16 bytes long and come in random order. Guava has a `RateLimiter` per key in a `ConcurrentHashMap`,
+        and is given keys that are already hashed. It has no call that takes a time or a batch, so it uses its ordinary
+        call in those rows. Go is `x/time/rate` in a sharded map, and uses `AllowN` for a given time or a batch. The
+        floor only reads the clock, touches one cache line and runs one locked instruction; it stores no keys.""",
+    "keys": """**Other keys.** Millions of decisions a second on one thread. Requests are admitted unless the row says
+        otherwise. Guava gets each 128-byte key as a new `String`. In the rows with ever-new keys, no key is used twice.
+        Where those keys expire, Guava uses its `LoadingCache`, and Go has no equivalent. In the rows where keys expire
+        between requests, only Penstock's do: both peers keep their keys for ever.""",
+    "calls": """**Other calls.** Millions of calls a second on one thread. The rate limits have 1,024 keys. The Guava
+        column uses Guava's own warm-up, and Java's `Semaphore` as the concurrency limit. The peers need no look-up for
+        an override, since each key has its own limiter. With three limits, the peers charge them one after another, and
+        refund nothing if the last one refuses.""",
+    "algorithms": """**Each algorithm.** Millions of decisions a second on one thread. The sliding window has 10 slots
+        in the rows that admit. In the row that refuses, its limit is low enough for it to count exactly.""",
+    "threads": """**Two threads.** Millions of decisions a second by both threads together. The gain is that rate
+        divided by the rate of a single thread that handles all the keys. The floor's gain shows how much gain this
+        machine allows.""",
+    "tails": """**Single calls.** Each figure is the median of the turns. CPU is the whole process's CPU time per
+        decision. The other times include reading the clock and the key, and any pauses of the machine itself; the
+        floor's rows show how much those add. The CSV output has these figures for every row of the tables above.""",
+    "memory": """**Memory.** Bytes per key. For Penstock this is resident memory, which does not depend on the length of
+        a key. For the peers it is the live heap, including their copies of the 16-byte keys.""",
 }
 
 Entries = Mapping[str, Mapping[str, tuple[str, Work]]]
@@ -128,12 +134,12 @@ Row = dict[Measure, dict[str, Figure]]
 
 @dataclass
 class Results:
-    """By work, measure and contender."""
+    """The figures so far, indexed by work, then by measure, then by contender."""
 
     rows: dict[str, Row] = field(default_factory=dict)
 
     def race(self, entries: Entries, counts: bool = True) -> dict[str, Row]:
-        """`entries` is by work and column. Those that are wanted take turns together."""
+        """`entries` is indexed by work and then by column. The rows that ONLY selects are measured in alternation."""
         flat = {(work, column): entry for work, row in entries.items() if wanted(work) for column, entry in row.items()}
         rows: dict[str, Row] = {}
         for measure, figures in race(flat, counts).items():

@@ -1,8 +1,8 @@
 """The example shop and its PostgreSQL at ten times their capacity, with and without Penstock.
 
-An order is useful if it is answered 200 within a second. The peak and the unloaded p99 are those of the unguarded shop,
-asked directly by a few clients or by one. PostgreSQL has half of the cores to itself, as it would have a machine; the
-shop, the gateway and the clients share the other half.
+An order is useful if it is answered with 200 within a second. Two baselines are measured directly on the unguarded
+shop: its peak throughput with a few clients, and its unloaded p99 with one client. PostgreSQL has half of the cores to
+itself, as if it had its own machine. The shop, the gateway and the clients share the other half.
 """
 
 import os
@@ -96,7 +96,11 @@ def compare(bare: str, ports: Mapping[str, str], clients: int) -> tuple[Baseline
 
 
 def recovery(port: str, database: Mapping[str, str], baseline: Baseline, usual: float, clients: int) -> float:
-    """From the end of a stall to the start of a second with 90% of the usual throughput, at 3x the unloaded p99."""
+    """Stall the database, and return the seconds from the end of the stall until the shop has recovered.
+
+    It has recovered at the start of the first second that has at least 90% of the usual throughput, and a p99 of at
+    most three times the unloaded p99.
+    """
     stall = ["-c", "SELECT pg_sleep(0.5)", "-c", f"BEGIN; LOCK orders; SELECT pg_sleep({STALL}); COMMIT"]
     with subprocess.Popen(["psql", "-X", *stall], env={**os.environ, **database}, stdout=subprocess.DEVNULL) as psql:
         orders = offer(port, 0.5 + STALL + AFTERWARDS, OVERLOAD * baseline.peak, clients)
@@ -141,8 +145,9 @@ def run() -> None:
         ports = {work: port for work, port in ((GATEWAY, gateway), (LIBRARY, guarded)) if wanted(work)}
         clients, seconds = files - 100, TURNS * TURN
         baseline, latencies = compare(bare, ports, clients)
-        table = Table("overload", f"The shop at {OVERLOAD} times its peak of {number(baseline.peak)} orders a second. "
-                                  f"Its unloaded p99 is {number(1000 * baseline.p99)} ms.")
+        table = Table("overload", f"The shop is offered {OVERLOAD} times its peak throughput, which is "
+                      f"{number(baseline.peak)} orders a second. With a single client, its p99 latency (the unloaded "
+                      f"p99) is {number(1000 * baseline.p99)} ms.")
         for work, port in ports.items():
             add_row(table, work, latencies[work], seconds, baseline)
             back = recovery(port, database, baseline, len(latencies[work]) / seconds, clients)

@@ -1,7 +1,8 @@
 /* Usage: overload_client PORT SECONDS RATE CLIENTS
- * Orders from the example shop on loopback, and prints "start latency status" for each order, in seconds. With a RATE,
- * orders arrive at random whatever becomes of earlier ones, and latency counts from when each was due. With a RATE of
- * 0, each of CLIENTS orders again as soon as it has its answer. A client gives up after a second: status 0. */
+ * Places orders with the example shop on loopback, and prints "start latency status" for each order, with times in
+ * seconds. With a RATE, orders are sent at random times whether or not earlier ones have been answered, and latency
+ * counts from when each was due. With a RATE of 0, each of the CLIENTS orders again as soon as it has its answer. A
+ * client gives up after a second, and the order's status is then 0. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <math.h>

@@ -18,7 +18,8 @@ SECTIONS = {
     "library": ("In process", "Calls of libpenstock, beside Guava's `RateLimiter` and Go's `x/time/rate`."),
     "rules": ("By a rule file", "Calls of libpenstock-rules, which also matches each request and builds its keys."),
     "gateway": ("The gateway", """nginx uses `limit_req`, and HAProxy a stick table. All the servers keep connections
-        alive and log nothing. The floor answers or relays bytes, and parses and decides nothing."""),
+        alive and log nothing. The floor is a program that only sends a fixed answer or relays bytes, without parsing or
+        deciding anything."""),
     "edge": ("TLS, tokens and body fields", "The gateway with the features for [the internet](internet.md)."),
     "service": ("The decision service", "The peer is a minimal GCRA script in Redis."),
     "redis": ("Through Redis", """Each row is decided by Penstock's script or by its [module](module.md). Both store
@@ -26,11 +27,13 @@ SECTIONS = {
     "overload": ("Under overload", """The [example shop](protection.md) keeps its orders in PostgreSQL. An order is
         useful if it is answered with 200 within a second. PostgreSQL has half of the cores, and the shop, the gateway
         and the clients share the other half."""),
-    "room": ("The waiting room", "The cost of a new ticket, of a visitor's return, and of a visitor in line."),
-    "replay": ("Replay", "`penstock replay`, beside a script that does much less."),
+    "room": ("The waiting room", """The CPU time to issue a new ticket and to answer a visitor who returns with one,
+        and the memory for each visitor in line."""),
+    "replay": ("Replay", "`penstock replay`, compared with a mawk script that does much less work."),
 }
-INTRODUCTION = """[Performance](performance.md) explains the method and the terms. Each figure is the median of its
-    turns, followed in brackets by the lowest and the highest."""
+INTRODUCTION = """[Performance](performance.md) explains the method and the terms. Each program is measured in many
+    short runs, called turns. Each figure is the median of its turns, followed in brackets by the lowest and the
+    highest."""
 MARKED_TEXT = re.compile(r"^(<!-- make bench: (\w+) -->\n).*?^(<!-- end -->)$", re.MULTILINE | re.DOTALL)
 
 
@@ -76,7 +79,7 @@ SUMMARIES = {
          Column("their p99 (ms)", OURS, "their p99")], with_lead=False),
 }
 
-# The README's table: its words for a row and for the peer, and the row's benchmark table and work.
+# The rows of the README's table: the row's label, the peer's label, and the benchmark table and work to take it from.
 HEADLINES = [
     ("In process, one key", "Guava", "library", "one limiter, reading the clock"),
     ("In process, a million keys", "Guava", "library", "1,000,000 keys"),
@@ -107,7 +110,7 @@ def cell(row: Sequence[Record], column: Column) -> str:
 
 
 def lead(row: Sequence[Record], peer: str = "") -> str:
-    """Over `peer` if the row has a lead of that name, and otherwise over the best peer."""
+    """Penstock's lead over `peer` if the row has one, and otherwise its lead over the best peer."""
     leads = [record for record in row if record["measure"].startswith(chart.LEAD)]
     named = [record for record in leads if record["measure"] == chart.LEAD + peer]
     return figure(min(named or leads, key=lambda record: float(record["median"])))

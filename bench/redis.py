@@ -1,6 +1,6 @@
 """Limits shared through Redis, by the script and by the module: the server's CPU, the added latency, and memory.
 
-REDIS_SERVER names another server for all the rows but Valkey's own.
+Set REDIS_SERVER to use a different server program in all the rows except the Valkey ones.
 """
 
 import functools
@@ -25,7 +25,8 @@ PEER = "a GCRA script"
 RATE = Measure("decisions", "a second of CPU")
 PERCENTILES = [Measure(name, "us", lower_is_better=True) for name in ("p50", "p99", "p99.9")]
 MEMORY = Measure("memory", "bytes a key", lower_is_better=True)
-# The least that a shared limiter can do, in plain doubles. Its arguments are the gap and the burst in microseconds.
+# A minimal GCRA script in plain doubles: the least that a shared limiter can do. Its arguments are the interval between
+# requests and the burst, both in microseconds.
 BASELINE = """
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -99,7 +100,7 @@ class Server:
         return seconds, percentiles
 
     def run_baseline(self, load: Load) -> list[float]:
-        """As many calls, keys and calls in flight as the load has. Returns the percentiles."""
+        """Run the GCRA script with as many calls, keys and calls in flight as `load`. Returns the percentiles."""
         clients = min(load.in_flight, 2)
         options = {"-p": self.port, "-r": load.keys, "-n": load.decisions, "-c": clients,
                    "-P": load.in_flight // clients}
@@ -153,7 +154,7 @@ def both_ways(program: str) -> Iterator[Servers]:
 
 
 def flood_rule(server: Server) -> Rule:
-    """A bucket whose rate is a thousandth of what this machine can offer it."""
+    """A bucket whose rate is a thousandth of the request rate that this machine can generate."""
     seconds, _ = server.decide(Load([{**BUCKET, "rate": "1000/s", "capacity": 1}], 1, 3 * KEYS))
     return {**BUCKET, "rate": f"{round(3 * KEYS / seconds / 1000)}/s", "capacity": 10}
 
@@ -189,9 +190,9 @@ def add_rates(table: Table, servers: Servers, cases: list[Case], baseline: Load)
 
 
 def publish_rates(servers: Servers) -> None:
-    table = Table("redis", "Shared through Redis: decisions per second of the server's CPU, with 64 requests in flight "
-                           "unless a row says otherwise. The peer is one call of a minimal GCRA script per decision, "
-                           "on 100,000 keys, with as many in flight.")
+    table = Table("redis", "Limits shared through Redis: decisions per second of the Redis server's CPU time, with 64 "
+                  "requests in flight unless a row says otherwise. The peer makes one call of a minimal GCRA script "
+                  "for each decision, on 100,000 keys, with the same number of requests in flight.")
     add_rates(table, servers, redis_cases(servers["script"]), MANY_KEYS)
     for work, load in {"256 in flight": replace(MANY_KEYS, decisions=KEYS // 2, in_flight=256),
                        "one in flight": ONE_AT_A_TIME}.items():
@@ -232,7 +233,8 @@ def publish_memory(servers: Servers) -> None:
     cases = [("token or leaky bucket", BUCKET, KEYS // 4, 1), ("bucket with a warm-up", WARMING, KEYS // 4, 1),
              ("fixed window", FIXED, KEYS // 4, 1), ("sliding window, one record", exact, KEYS // 4, 1),
              ("sliding window, ten records", exact, KEYS // 16, 10)]
-    table = Table("redis memory", "Redis's memory per key in bytes, with its name, its expiry and the tables.")
+    table = Table("redis memory", "Bytes of Redis memory per key, including the key's name, its expiry and its share "
+                  "of Redis's hash tables.")
     for name, rule, keys, passes in cases:
         for way, server in servers.items():
             if wanted(work := f"bytes of a {name}, {way}"):

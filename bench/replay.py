@@ -33,10 +33,10 @@ AGENTS = [
 class Format:
     name: str
     header: str
-    start: str  # of a line, with its address
+    start: str  # the start of a line, which has the address
     stamp: str  # for strftime
     rest: str
-    separator: str  # for mawk, with the fields that then hold the address and the second
+    separator: str  # mawk's field separator; `fields` names the fields that then hold the address and the second
     fields: str
 
 
@@ -104,8 +104,8 @@ def measure(table: Table, traffic: Traffic, folder: Path) -> None:
 
 
 def run() -> None:
-    table = Table("replay", "Million lines a second of wall time, start-up included, on one thread. mawk only counts "
-                  "the lines by address and second.")
+    table = Table("replay", "Millions of lines a second of wall-clock time, including start-up, on one thread. mawk "
+                  "only counts the lines by address and second.")
     with tempfile.TemporaryDirectory() as folder:
         for name, rules in RULE_FILES.items():
             (Path(folder) / name).write_text(rules)

@@ -1,5 +1,8 @@
 """Measure contenders side by side, and report the figures as Markdown and as CSV.
 
+A contender is a program under measurement, and a peer is a contender other than Penstock. A row's "work" is its name,
+which says what is measured. A lead is how many times better Penstock does than a peer.
+
 ROUNDS=9 in the environment gives a longer and steadier run, ONLY=PATTERN runs only the rows whose work matches that
 regular expression, and CSV=FILE also writes every figure to that file.
 """
@@ -23,7 +26,7 @@ CSV_HEADER = ["table", "work", "contender", "measure", "unit", "median", "lowest
 OURS = "Penstock"
 
 Key = TypeVar("Key")
-Record = Mapping[str, str]  # one figure, by the names in CSV_HEADER
+Record = Mapping[str, str]  # one figure, keyed by the names in CSV_HEADER
 
 
 @dataclass(frozen=True)
@@ -96,18 +99,18 @@ Column = tuple[str, Measure]
 class Table:
     """A row for each work, and a column for each contender and measure, in the order of first use.
 
-    `name` goes into the CSV. `caption` stands above the Markdown, so it gives the method, and the unit if there is only
-    one measure.
+    `name` goes into the CSV. `caption` is printed above the Markdown table. It should give the method, and also the
+    unit if the table has only one measure, because the headings then leave it out.
     """
 
     name: str
     caption: str
-    stacked: bool = False  # print a row for each contender, with medians alone: for many measures of many contenders
+    stacked: bool = False  # print a row for each contender, with medians only; for tables that would be too wide
     unprinted: set[str] = field(default_factory=set)  # works that go only into the CSV
     rows: dict[str, dict[Column, Cell]] = field(default_factory=dict)
 
     def add(self, work: str, measure: Measure, figures: Mapping[str, Figure], target: Target | None = None) -> None:
-        """`figures` is by contender. The target holds for Penstock's."""
+        """`figures` is keyed by contender. The target applies only to Penstock's figure."""
         for contender, figure in figures.items():
             self.rows.setdefault(work, {})[contender, measure] = Cell(figure, target if contender == OURS else None)
 
@@ -117,7 +120,7 @@ class Table:
 
     def add_lead(self, work: str, measure: Measure, peers: Sequence[str], target: float | None = None,
                  name: str | None = None) -> None:
-        """How many times better Penstock is than the best of `peers`, by the figures that the row has."""
+        """Add how many times better Penstock is than the best of `peers`, using the figures already in the row."""
         ours = self.rows[work][OURS, measure].figure
         theirs = [self.rows[work][peer, measure].figure for peer in peers]
         leads = [figure / ours if measure.lower_is_better else ours / figure for figure in theirs]
@@ -168,7 +171,7 @@ def stack(rows: Mapping[str, Mapping[Column, Cell]]) -> tuple[list[str], list[li
 
 
 def headings(columns: Sequence[Column]) -> list[str]:
-    """Each names only what tells its column from the others."""
+    """The column headings. Each names only the contender or measure that sets its column apart from the others."""
     measured = [column for column in columns if column[1].unit != "x"]
     one_contender, one_measure = (len({column[part] for column in measured}) == 1 for part in (0, 1))
 
@@ -191,7 +194,7 @@ def wanted(work: str) -> bool:
 
 
 def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, Figure]:
-    """Take turns, so that a noisy spell of the machine falls on all the contenders alike."""
+    """Measure the contenders in alternation, so that a noisy period on the machine affects them all alike."""
     results = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {name: Figure([result[name] for result in results]) for name in contenders}
 
@@ -199,7 +202,7 @@ def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUND
 def alternate_measures(
     contenders: Mapping[Key, Callable[[], Mapping[Measure, float]]], rounds: int = ROUNDS
 ) -> dict[Measure, dict[Key, Figure]]:
-    """The same for turns that each give several measures."""
+    """Like alternate(), but each turn returns several measures."""
     runs: dict[Measure, dict[Key, list[float]]] = {}
     for _ in range(rounds):
         for name, turn in contenders.items():

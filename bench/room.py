@@ -34,8 +34,10 @@ def resident_bytes(pid: int) -> int:
 
 
 def fill(port: int, pids: list[int], visitors: int) -> tuple[list[list[Figure]], int]:
-    """Returns each process's CPU per ticket given and per return, and the last visitor's place. A round is a part of
-    the visitors."""
+    """Returns each process's CPU time per new ticket and per return visit, and the last visitor's place in line.
+
+    The visitors are split into ROUNDS equal groups, and each group counts as one run.
+    """
     spent = [[[0.0] * ROUNDS for _ in range(2)] for _ in pids]
     batches = visitors // BATCH
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -80,7 +82,7 @@ rules: [{{name: door, algorithm: token-bucket, rate: 1/h, on_refuse: {{waiting_r
 
 
 def run() -> None:
-    table = Table("room", "A waiting room's CPU time and memory, with requests pipelined and answered in JSON.")
+    table = Table("room", "A waiting room's CPU time and memory. The requests are pipelined, and the answers are JSON.")
     if wanted(work := f"a local room of {LOCAL_VISITORS:,}"):
         measure(table, work, LOCAL_VISITORS, None)
     if wanted(work := f"a shared room of {SHARED_VISITORS:,}"):

@@ -1,5 +1,6 @@
-/* Decisions by a rule file, as a contender: see turns.py. Its ALGORITHM is the file's path. Each key becomes a request
- * with five attributes: a POST to /api/v1/buy/KEY on shop.example, with a user and an address of its own. */
+/* A contender that decides by a rule file; turns.py describes how it is run. Its ALGORITHM argument is the rule file's
+ * path. Each key becomes a request with five attributes: a POST to /api/v1/buy/KEY on shop.example, with a user and an
+ * address of its own. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@
 #define FOLDER "/api/v1/buy/"
 #define ADDRESS "100.100.100.100"
 #define JOURNAL_BYTES (32 << 20)
-#define DECISIONS_PER_RELOAD 5000 /* so that every turn has one */
+#define DECISIONS_PER_RELOAD 5000 /* so that every turn includes a reload */
 
 struct visit {
 	struct penstock_job job;
@@ -88,7 +89,7 @@ static bool is_admitted(const struct penstock_answer *answer)
 	return answer->verdict == PENSTOCK_ALLOW && answer->outcome_count;
 }
 
-/* Each of these decides the first `count` of a seat's requests. Returns: how many were admitted. */
+/* Each function of this type decides the first `count` of a thread's requests. Returns: how many were admitted. */
 typedef size_t way_to_decide(struct descriptor_quota *seat, size_t count);
 
 static size_t decide(struct descriptor_quota *seat, size_t count)
@@ -124,7 +125,7 @@ static size_t submit_together(struct descriptor_quota *seat, size_t count)
 	return admitted;
 }
 
-/* No thread may decide during a reload, so its pause is part of one call here. */
+/* No thread may decide during a reload, so the reload's pause is timed as part of one call. */
 static size_t decide_and_reload(struct descriptor_quota *seat, size_t count)
 {
 	static size_t decisions;
@@ -189,7 +190,7 @@ static void open_rules(const struct setup *setup)
 	open_engine(setup, false);
 }
 
-/* The other limit is in the file PATH.other. */
+/* Reloads alternate between the rule file and PATH.other, which has a different limit. */
 static void open_reloading(const struct setup *setup)
 {
 	char path[4096];
@@ -209,7 +210,7 @@ static void *save_for_ever(void *journal)
 	return NULL;
 }
 
-/* As a server with a state file does, but with no rest between two saves. */
+/* Saves the state as a server with a state file does, but with no pause between saves. */
 static void open_saving(const struct setup *setup)
 {
 	static struct journal journal;

@@ -26,7 +26,7 @@ FIVE: list[Rule] = [*THREE, {"key": "ip"}, {"match": {"path": "/api/*"}, "key": 
 
 
 def near_miss(number: int) -> Rule:
-    """Each comes close to the measured request, and does not cover it."""
+    """A rule that nearly matches the measured request, but does not cover it."""
     matches = [
         {"method": "POST", "path": f"/api/{{version}}/buy{number}/{{item}}"},
         {"host": "shop.example", "path": f"/api/v1/page{number}/*"},
@@ -128,10 +128,10 @@ def add(table: Table, figures: Figures, measures: list[Measure]) -> None:
 
 
 def publish_costs(folder: Path) -> None:
-    table = Table("rules", "Decisions by a rule file from C, on requests of five attributes. Unless a row says "
-                  "otherwise: one token bucket that matches a method and a path pattern and is keyed by a part of the "
-                  "path, 1,024 keys of 16 bytes, all admitted, one thread. Percentiles are of one call, and include a "
-                  "reading of the clock.")
+    table = Table("rules", "Decisions by a rule file from C, on requests with five attributes. Unless a row says "
+                  "otherwise, there is one token bucket rule, which matches a method and a path pattern and is keyed "
+                  "by a part of the path. One thread decides 1,024 keys of 16 bytes, and all requests are admitted. "
+                  "The percentiles are times of a single call, and include one reading of the clock.")
     ever_new = {"ever-new keys, up to 500,000": Row(keys=500_000, pattern="new")}
     for rows in (by_rules(), by_feature(), by_few_keys(), by_many_keys(), ever_new):
         figures = measure(rows, folder)
@@ -143,9 +143,9 @@ def publish_costs(folder: Path) -> None:
 
 
 def publish_lead(folder: Path) -> None:
-    table = Table("rules", "Nanoseconds of CPU for three limits: one on the whole site, and two with a million keys "
-                  "each. Guava is handed keys that it has already hashed. Penstock finds them in the request, and "
-                  "charges all three or none.")
+    table = Table("rules", "Nanoseconds of CPU time to check a request against three limits: one for the whole site, "
+                  "and two with a million keys each. Guava is given keys that are already hashed. Penstock extracts "
+                  "the keys from the request, and charges all three limits or none.")
     rows = {
         "three rules from C, 1,000,000 keys": Row([{}, BY_USER, {"key": "ip"}], keys=MILLION),
         "three rules from C that match a host, method and path, 1,000,000 keys": Row(THREE, keys=MILLION),
@@ -159,8 +159,8 @@ def publish_lead(folder: Path) -> None:
 
 
 def publish_pauses(folder: Path) -> None:
-    table = Table("rules", "One call's time with a million keys, calls back to back. A reload holds up every call "
-                  "that arrives during it, for as long as the longest here.")
+    table = Table("rules", "The time of a single call, with a million keys and calls made back to back. A reload "
+                  "delays every call that arrives during it, by up to the time in the `longest` column.")
     for work, call in (("undisturbed", "decide"), ("while state is saved", "saving"),
                        ("while reloads change the limit", "reloading")):
         add(table, measure({work: Row(keys=MILLION, call=call)}, folder, counts=False), TAIL)

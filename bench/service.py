@@ -22,14 +22,17 @@ DOORS = {"resp": "resp", "http": "api", "grpc": "envoy"}
 
 @dataclass(frozen=True)
 class Row:
-    """The limit is one every 6 seconds: with room for 10,000 at once if the load expects admissions, else for one."""
+    """One row of the table. Its limit is one request every 6 seconds.
+
+    The capacity is 10,000 if the load expects to be admitted, and otherwise 1.
+    """
 
     work: str
     load: Load
     algorithm: str = "token-bucket"
     rules: int = 1
     other_rules: int = 0
-    has_peer: bool = True  # the script, with as many connections and as many decisions in flight on each
+    has_peer: bool = True  # also measure the Redis script, with the same connections and decisions in flight
     target: float | None = None
     saves: bool = False
 
@@ -81,7 +84,7 @@ def compare(row: Row) -> Figures:
 
 
 def compare_while_saving(row: Row) -> Figures:
-    """Each turn has a server of its own, since one that saves would disturb the other's turn."""
+    """Each turn starts its own server, since a server that is saving would disturb the other contender's turn."""
     def turn(server: Callable[[Row, Path], AbstractContextManager[Client]], name: str) -> dict[Measure, float]:
         with tempfile.TemporaryDirectory() as folder, server(row, Path(folder)) as client:
             saved = Path(folder) / name
@@ -126,9 +129,10 @@ def rows() -> Iterator[Row]:
 
 
 def run() -> None:
-    tables = Tables("service", "Decisions of the service", "The server has one core and the load another, with 64 "
-                    f"connections, or 8 that pipeline. Unless a row says otherwise there are {KEYS:,} keys and one "
-                    "token bucket, and all are admitted. Redis's CPU leaves out the process that it forks to save.")
+    tables = Tables("service", "Decisions of the service", "The server has one core, and the load generator has "
+                    "another. There are 64 connections, or 8 in the rows that pipeline or batch requests. Unless a row "
+                    f"says otherwise there are {KEYS:,} keys and one token bucket, and all requests are admitted. "
+                    "Redis's CPU time does not include the child process that it forks to save its data.")
     for row in rows():
         if wanted(row.work):
             tables.add(row.work, (compare_while_saving if row.saves else compare)(row), row.target)

@@ -1,13 +1,15 @@
-"""Keep the in-process contenders alive, and have them take many short turns.
+"""Run the contenders of the in-process benchmarks, and measure them in many short, alternating turns.
 
-Each is a program in contenders/, started with the fields of a Setup. It decides each key once, prints the bytes that
-this took (or 0), and then answers each line of its input with a line:
+Each contender is a program in contenders/ that stays running between its turns. Its arguments are the fields of a
+Setup. It decides each key once, and prints how many bytes of memory the keys took (or 0). It then answers each of these
+commands on its input with one line:
 
-  count PATTERN THREADS MILLISECONDS    the decisions, how many were admitted, the nanoseconds taken, and three zeros
-  sample PATTERN THREADS MILLISECONDS   the same, ending in the p99, the p99.9 and the longest of one thread's calls
+  count PATTERN THREADS MILLISECONDS    prints the decisions made, the number admitted, the nanoseconds taken, and 0 0 0
+  sample PATTERN THREADS MILLISECONDS   the same, but ends with the p99, p99.9 and maximum time of one thread's calls
   forget                                drops every key
 
-Threads have half of the keys each. The pattern is uniform, zipf, or new: each key once, however long that takes.
+With two threads, each has half of the keys. PATTERN is uniform, zipf or new. With new, each key is decided once,
+however long that takes.
 """
 
 import ctypes
@@ -27,14 +29,14 @@ SOURCES, PROGRAMS = ROOT / "bench" / "contenders", BUILD / "bench"
 GUAVA_JAR = "/usr/share/java/guava.jar"
 DEBIAN_GO = {"GO111MODULE": "off", "GOPATH": "/usr/share/gocode", "GOCACHE": str(PROGRAMS / "go-cache")}
 MONTH_MS = 30 * 86_400_000
-LARGE = 100_000  # keys that no core's own cache holds
+LARGE = 100_000  # this many keys do not fit in a core's own cache
 
 THROUGHPUT = Measure("throughput", "million/s")
 CPU = Measure("CPU", "ns", lower_is_better=True)
 TAIL = [Measure(name, "ns", lower_is_better=True) for name in ("p99", "p99.9", "longest")]
 MEMORY = Measure("memory", "bytes per key", lower_is_better=True)
 
-# The calls that each peer has, and the one that stands in where it has no such form.
+# For each peer, maps a call to the one that the peer runs: the same call if it has it, or else the nearest substitute.
 PEER_CALLS = {
     GUAVA: {**{call: call for call in ("take", "acquire", "three", "expiring", "gate")},
             **dict.fromkeys(("returning", "id", "at", "batch", "override"), "take")},
@@ -54,7 +56,7 @@ class Setup:
     key_bytes: int = 16  # 0 for no key, and 8 for an integer
 
     def of(self, contender: str) -> "Setup | None":
-        """The nearest that this contender can do."""
+        """The nearest setup that this contender supports, or None if it has none."""
         if contender == OURS:
             return replace(self, call="take") if self.call == "expiring" else self
         has_algorithm = self.algorithm == "token-bucket" or (contender, self.algorithm) == (GUAVA, "warm-up")
@@ -75,7 +77,7 @@ class Work:
 
     @property
     def lead_in_ms(self) -> int:
-        """To win the caches back from the other contenders."""
+        """How long to run unmeasured before a turn, to refill the CPU caches after the other contenders' turns."""
         return 20 if self.setup.keys >= LARGE else 1
 
 
@@ -98,7 +100,8 @@ def build_go() -> Path:
 
 def command_of(contender: str, setup: Setup) -> list[str]:
     if contender == GUAVA:
-        # The young half holds every key, and is no larger: the first touch of each page would be timed.
+        # The young generation is half of the heap, and just large enough to hold every key. With a larger one, the
+        # first touch of each new page would be timed.
         heap = f"{128 + setup.keys * 900 // 10**6}m"
         return ["java", f"-Xms{heap}", f"-Xmx{heap}", "-XX:+UseParallelGC", "-XX:NewRatio=1",
                 "-XX:+UseTransparentHugePages", "-XX:-UsePerfData",
@@ -146,7 +149,7 @@ class Contender:
             self.decide(verb, work, milliseconds)
 
     def warm_up(self, work: Work) -> None:
-        """Lays out the keys, and gives the JIT its time."""
+        """Has the contender prepare its sequence of keys, and gives Java's JIT compiler time to warm up."""
         self.lead_in("sample", work, 0)
         if self.name == GUAVA and work.pattern == "new":
             self.decide("count", work, 0)
@@ -155,7 +158,7 @@ class Contender:
                 self.decide(verb, work, milliseconds)
 
     def count(self, work: Work) -> dict[Measure, float]:
-        """The CPU is that of the whole process, so a garbage collector's counts."""
+        """The CPU time is that of the whole process, so it includes a garbage collector's threads."""
         self.lead_in("count", work, work.lead_in_ms)
         before_ns = time.clock_gettime_ns(self.cpu_clock.value)
         decisions, elapsed_ns, *_ = self.decide("count", work, work.turn_ms)
@@ -169,7 +172,7 @@ class Contender:
 
 @contextmanager
 def started(entries: Mapping[Key, tuple[str, Work]]) -> Iterator[dict[Key, Contender]]:
-    """Entries with one contender and set-up share a process."""
+    """Entries that have the same contender and setup share a process."""
     with ExitStack() as stack:
         start = functools.cache(lambda name, setup: Contender(name, setup, stack))
         contenders = {key: start(name, work.setup.of(name)) for key, (name, work) in entries.items()}

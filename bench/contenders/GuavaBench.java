@@ -22,17 +22,17 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 
 /**
- * Guava as a contender; turns.py describes how it is run. Each key has a RateLimiter in a ConcurrentHashMap. It is
- * spared the hashing and comparing of keys that a server would pay for: each key is the very object that the map holds.
- * Long keys are there to show that cost, so each is a new String. A process makes one kind of call, so the JIT compiles
- * for that alone.
+ * Guava as a contender; turns.py describes how it is run. Each key has a RateLimiter in a ConcurrentHashMap. Each key
+ * is passed as the same object that the map holds, so Guava avoids the hashing and comparing that a server would pay
+ * for. The exception is long keys: they are meant to show that cost, so each is passed as a new String. A process makes
+ * only one kind of call, so the JIT compiles for that call alone.
  */
 public final class GuavaBench {
     private static final int ROUND_LENGTH = 4000;
     private static final int SHORT_KEY_BYTES = 16;
     private static final int ORDER_LENGTH_MIN = 64_000;
     private static final int ORDER_LENGTH_MAX = 4_000_000;
-    private static final int WEIGHED_KEYS_MAX = 1_000_000; // collecting ten million takes a quarter of a minute
+    private static final int WEIGHED_KEYS_MAX = 1_000_000; // a full GC with ten million keys takes 15 seconds
     private static final int[] SAMPLES = new int[1 << 22];
 
     private final boolean warmsUp;

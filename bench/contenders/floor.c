@@ -1,6 +1,6 @@
-/* The least that a limiter can do: a clock read, one cache line and, to admit, one locked instruction. It neither
- * stores nor compares keys, so colliding ones share a limit. Its hash has no secret, and it takes a tick for a
- * nanosecond. */
+/* The floor: the least work that any limiter must do. It reads the clock, touches one cache line and, to admit a
+ * request, runs one locked instruction. It neither stores nor compares keys, so keys that collide share a limit. Its
+ * hash has no secret, and it treats one tick of the CPU's counter as one nanosecond. */
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>

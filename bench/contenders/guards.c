@@ -1,4 +1,5 @@
-/* The concurrency limit, the breaker, retries and the shedder. A call enters and, if it is admitted, leaves. */
+/* Benchmarks of the concurrency limit, the breaker, retries and the shedder. One measured call asks for admission and,
+ * if it is admitted, finishes at once. */
 #include "contenders/calls.h"
 #include "penstock/breaker.h"
 #include "penstock/concurrency.h"
@@ -73,7 +74,7 @@ static bool retry_once(UNUSED const char *key, UNUSED size_t length)
 	return penstock_retry_next(&attempts, 0, &delay_ns) == PENSTOCK_TRY_AGAIN;
 }
 
-/* With more cores than the benchmark can use, so that it admits. */
+/* The shedder is told that it has more cores than the benchmark can use, so that it admits everything. */
 static void open_shedder(UNUSED const struct setup *setup)
 {
 	require(!penstock_shedder_new(&(struct penstock_shedder_options){ .cores = 16 }, &shedder),

@@ -10,7 +10,7 @@
 #include "support/timing.h"
 
 #define THREADS_MAX 2
-#define ROUND_LENGTH 4000 /* decisions between two looks at the clock */
+#define ROUND_LENGTH 4000 /* decisions between two readings of the clock */
 #define ORDER_LENGTH_MIN 64000
 #define ORDER_LENGTH_MAX 4000000
 

@@ -1,4 +1,5 @@
-/* A C contender is harness.c and a set of calls. turns.py describes how it is run. */
+/* A contender (a program under measurement) in C is harness.c linked with a set of calls to measure. turns.py describes
+ * how it is run. */
 #ifndef BENCH_HARNESS_H
 #define BENCH_HARNESS_H
 
@@ -24,14 +25,15 @@ struct call {
 	size_t stride; /* the decisions in one call */
 };
 
-/* Each contender defines these. Its lists of calls end with a zeroed one, and the list of lists with NULL. */
+/* Each contender defines these two. Each list of calls ends with a zeroed call, and call_lists ends with NULL. */
 extern const struct call *const call_lists[];
 void forget_keys(void);
 
 void require(bool condition, const char *problem);
 void write_key(uint64_t id, char *key, size_t key_bytes);
 
-/* Defines repeat_ONE around ONE(key, key_bytes), so that no call through a pointer is timed with each decision. */
+/* Defines repeat_ONE, a loop that calls ONE(key, key_bytes) directly, so that the time of a decision does not include a
+ * call through a pointer. */
 #define REPEAT(one, stride)                                                                                            \
 	static size_t repeat_##one(const char *keys, size_t key_bytes, size_t count)                                   \
 	{                                                                                                              \

@@ -1,4 +1,4 @@
-/* The calls of penstock.h. */
+/* Benchmarks of the calls in penstock.h. */
 #include <string.h>
 
 #include "contenders/calls.h"
@@ -38,7 +38,7 @@ static struct penstock_limiter *empty_limiter(void)
 	return made;
 }
 
-/* All at one instant, so that every key is live at once and the table has its full size. */
+/* Adds all the keys at one instant, so that every key is live at once and the table reaches its full size. */
 static struct penstock_limiter *full_limiter(uint64_t keys, size_t key_bytes)
 {
 	struct penstock_limiter *made = empty_limiter();
@@ -58,7 +58,7 @@ static void open_one(const struct setup *setup)
 	limiter = full_limiter(setup->keys, setup->key_bytes);
 }
 
-/* In real time, so that the table holds only the keys that it chooses to. */
+/* Adds the keys by the real clock, so that the table is free to drop those that expire meanwhile. */
 static void open_as_keys_come(const struct setup *setup)
 {
 	limit = limit_of(setup);

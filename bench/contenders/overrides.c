@@ -1,5 +1,5 @@
-/* Keys with limits of their own, which only a rule can give them. The rule's own limit would refuse nearly everything.
- */
+/* A benchmark of keys that each have their own limit, which takes a rule with overrides. The rule's own limit would
+ * refuse nearly everything. */
 #include <stdio.h>
 #include <stdlib.h>
 

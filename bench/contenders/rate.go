@@ -75,7 +75,7 @@ func newShards[Key comparable](room int) *[shardCount]shard[Key] {
 	return shards
 }
 
-// A key's last two digits pick its shard, which spares it a second hash.
+// A key's last two digits pick its shard, so the key need not be hashed a second time.
 func byText(room int) func(string) *rate.Limiter {
 	shards := newShards[string](room)
 	return func(key string) *rate.Limiter {
@@ -116,7 +116,7 @@ func one(admitted bool) int {
 	return 0
 }
 
-// open makes empty tables with room for so many keys, and returns the first.
+// open makes the empty tables, and returns the main one, which is sized for `room` keys.
 func open(room int) func(string) *rate.Limiter {
 	limiters, items, site, given := newTable(room), newTable(0), newLimiter(), time.Now()
 	decide = map[string]func(string) int{
@@ -247,11 +247,11 @@ func heapBytes() int {
 }
 
 func fill() {
-	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // only to start sooner
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // turn GC off while filling, only to start sooner
 	limiters := open(keys)
 	var key []byte
 	now := time.Now()
-	for first := 0; first < shardCount; first++ { // a shard at a time stays in the cache
+	for first := 0; first < shardCount; first++ { // fill one shard at a time, so that it stays in the CPU cache
 		for id := first; id < keys; id += shardCount {
 			key = appendKey(key[:0], id)
 			if callName == "three" {

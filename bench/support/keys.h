@@ -1,4 +1,4 @@
-/* Seeded streams of keys. Drawing one and writing it take tens of nanoseconds, so do both outside what is timed. */
+/* Seeded streams of keys. Drawing a key and writing it take tens of nanoseconds, so do both outside the timed code. */
 #ifndef BENCH_KEYS_H
 #define BENCH_KEYS_H
 

@@ -9,7 +9,7 @@ int64_t thread_cpu_ns(void);
 
 #define LATENCY_STEP_BITS 7 /* 128 steps to each doubling, so a percentile is less than 1% too high */
 
-/* Zeroed, it is empty. */
+/* A histogram of latencies. A zeroed one is empty. */
 struct latencies {
 	uint64_t count;
 	int64_t longest_ns;
@@ -18,7 +18,7 @@ struct latencies {
 
 void latencies_add(struct latencies *latencies, int64_t duration_ns);
 
-/* Returns: the duration that `percent` of them do not exceed, such as 99.9; 0 if there are none. */
+/* Returns: the latency at the given percentile, such as 99.9, or 0 if none has been recorded. */
 int64_t latencies_percentile(const struct latencies *latencies, double percent);
 
 #endif

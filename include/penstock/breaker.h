@@ -1,6 +1,7 @@
 /* A circuit breaker stops calls to a backend that is failing or slow, and later tries it again.
  *
- * Threads: any number may share a breaker, but none may overlap penstock_breaker_free(). Times are nanoseconds. */
+ * Threads: any number of threads may share a breaker, but none may be using it during penstock_breaker_free().
+ * Times are nanoseconds. */
 #ifndef PENSTOCK_BREAKER_H
 #define PENSTOCK_BREAKER_H
 
@@ -29,21 +30,23 @@ struct penstock_breaker_change {
 
 /* Give at least one of the three thresholds. Zero picks the default for the other fields. */
 struct penstock_breaker_options {
-	/* It opens when any of these is reached, once the window holds min_calls. Ratios are above 0, up to 1. */
+	/* The breaker opens when any threshold is reached, provided that the window of recent calls holds at least
+	 * min_calls. A ratio must be above 0 and at most 1. */
 	double failure_ratio;
 	uint32_t failure_count;
 	double slow_ratio;
 	int64_t slow_after_ns; /* with slow_ratio: a call that takes longer is slow, whether or not it fails */
 
 	uint32_t min_calls;    /* default: failure_count if that is the only threshold, else 10; at most window_calls */
-	int64_t window_ns;     /* calls leave the window in 20 steps. Default: 10 s */
-	uint32_t window_calls; /* instead of window_ns: the window is this many latest calls */
+	int64_t window_ns;     /* the window's length; it slides forward in 20 steps. Default: 10 s */
+	uint32_t window_calls; /* instead of window_ns: the window holds this many of the latest calls */
 
 	int64_t open_for_ns;      /* default: 5 s */
 	uint32_t probes;          /* default: 1 */
-	int64_t probe_timeout_ns; /* a trial with no result by then has failed. Default: 1 min */
+	int64_t probe_timeout_ns; /* a trial call fails if it has no result within this time. Default: 1 min */
 
-	/* Optional. It runs with the breaker locked, so changes come in order, and it must not call this breaker. */
+	/* Optional. Called on each change of state. It runs with the breaker locked, so changes are reported in order,
+	 * and it must not call this breaker. */
 	void (*changed)(void *context, const struct penstock_breaker_change *change);
 	void *context;
 	const struct penstock_clock *clock; /* copied. Default: the system's */
@@ -60,17 +63,19 @@ void penstock_breaker_free(struct penstock_breaker *breaker);
 
 /* One admitted call. It needs no freeing, and must not outlive its breaker. Treat it as opaque. */
 struct penstock_pass {
-	struct penstock_breaker *breaker; /* NULL if refused or finished */
+	struct penstock_breaker *breaker; /* NULL if the call was refused or has been finished */
 	uint64_t epoch;
 	int64_t since_ns;
 	uint32_t trial;
 };
 
-/* Returns: PENSTOCK_ALLOW, or PENSTOCK_UNAVAILABLE with the time at which it is worth asking again. */
+/* Ask whether a call may go ahead.
+ * Returns: PENSTOCK_ALLOW, or PENSTOCK_UNAVAILABLE with retry_after_ns set to how long to wait before asking again. */
 struct penstock_decision penstock_breaker_enter(struct penstock_breaker *breaker, struct penstock_pass *pass);
 
-/* Record the call's result, unless the breaker has changed state since the call was admitted. With PENSTOCK_NO_RESULT a
- * trial call's place is freed for another. It does nothing to a pass that is zeroed, refused or finished. */
+/* Record the call's result. The result is ignored if the breaker has changed state since the call was admitted. If a
+ * trial call ends with PENSTOCK_NO_RESULT, another call may be tried in its place. This does nothing to a pass that is
+ * zeroed, refused or finished. */
 void penstock_pass_finish(struct penstock_pass *pass, enum penstock_result result);
 
 /* Put the breaker in a state, with an empty window. The forced states last until the next such call; PENSTOCK_CLOSED
@@ -83,7 +88,7 @@ struct penstock_breaker_status {
 	int64_t retry_after_ns;               /* 0 if a call would pass now */
 };
 
-/* A breaker has no timer: changes of state that are due by now happen in calls such as this one. */
+/* A breaker has no timer. A change of state that has become due takes place during the next call, such as this one. */
 struct penstock_breaker_status penstock_breaker_get_status(struct penstock_breaker *breaker);
 #define penstock_breaker_status(...) penstock_breaker_get_status(__VA_ARGS__)
 

@@ -1,8 +1,10 @@
-/* A gate is a concurrency limiter: it limits how many calls run at once, for each key. Its limit is fixed, or follows
- * the backend's latency.
+/* A gate is a concurrency limiter: it limits how many calls run at once, for each key. A call holds a permit while it
+ * runs. The limit is either fixed, or adapts to the backend's latency.
  *
- * Threads: any number may share a gate, but none may overlap penstock_gate_free(). One thread at a time uses a permit.
- * Memory:  grows with the keys that have a call running or waiting. Times are nanoseconds. */
+ * Threads: any number of threads may share a gate, but none may be using it during penstock_gate_free(). Only one
+ *          thread at a time may use a permit.
+ * Memory:  grows with the number of keys that have a call running or waiting.
+ * Times are nanoseconds. */
 #ifndef PENSTOCK_CONCURRENCY_H
 #define PENSTOCK_CONCURRENCY_H
 
@@ -13,7 +15,8 @@
 extern "C" {
 #endif
 
-#define PENSTOCK_AUTO UINT32_MAX /* as a limit: find the backend's capacity. Such a gate ignores keys */
+/* As a limit, this makes the gate find the backend's capacity by itself. Such a gate ignores keys. */
+#define PENSTOCK_AUTO UINT32_MAX
 #define PENSTOCK_PERMITS_MAX 1000000
 
 struct penstock_gate;
@@ -21,7 +24,7 @@ struct penstock_gate;
 struct penstock_gate_options {
 	uint32_t limit;                     /* 0 refuses everything */
 	uint32_t min_limit, max_limit;      /* for PENSTOCK_AUTO. Defaults: 1 and 1000 */
-	uint32_t queue;                     /* the most that may wait, for each key. Default: 1000 */
+	uint32_t queue;                     /* the most calls that may wait, for each key. Default: 1000 */
 	const struct penstock_clock *clock; /* copied. Default: the system's */
 };
 
@@ -31,19 +34,19 @@ int penstock_gate_new(const struct penstock_gate_options *options, struct pensto
 /* Release its permits first. NULL is fine. */
 void penstock_gate_free(struct penstock_gate *gate);
 
-/* What a call asks for. Zeroed, it has no key, does not wait and may take the last permit. */
+/* A request for a permit. A zeroed claim has no key, does not wait, and may take the last free permit. */
 struct penstock_claim {
 	const void *key; /* not retained */
 	size_t key_length;
 	int64_t max_wait_ns;
-	/* The call's priority, as the share of the limit (from 0 to below 1) that it must leave for others. Waiters are
-	 * served lowest reserve first, then in order of arrival. A full queue drops its last waiter to take in one with
-	 * a lower reserve. */
+	/* The call's priority, given as the share of the limit (at least 0, and below 1) that it must leave free for
+	 * other calls. Waiting calls are served lowest reserve first, then in order of arrival. When the queue is full,
+	 * its last call is dropped to make room for one with a lower reserve. */
 	double reserve;
 };
 
 enum penstock_permit_state {
-	PENSTOCK_PERMIT_NONE, /* refused, out of time or released */
+	PENSTOCK_PERMIT_NONE, /* refused, timed out or released */
 	PENSTOCK_PERMIT_WAITING,
 	PENSTOCK_PERMIT_HELD,
 };
@@ -66,9 +69,9 @@ struct penstock_permit {
 	bool is_unserved;
 };
 
-/* Take a permit. claim: NULL for a zeroed one.
- * Blocking: for up to the claim's max_wait_ns, of real time.
- * Returns:  whether it is held. */
+/* Take a permit. `claim` may be NULL, which is the same as a zeroed claim.
+ * Blocking: for up to the claim's max_wait_ns, measured in real time.
+ * Returns:  whether the permit is held. */
 bool penstock_gate_enter(struct penstock_gate *gate, const struct penstock_claim *claim,
                          struct penstock_permit *permit);
 
@@ -78,13 +81,14 @@ enum penstock_permit_state penstock_gate_join(struct penstock_gate *gate, const 
                                               struct penstock_permit *permit);
 enum penstock_permit_state penstock_permit_poll(struct penstock_permit *permit);
 
-/* Give the permit back, or leave the queue. It does nothing to a permit that is zeroed, refused or released, so call it
- * on every path. With a result, PENSTOCK_AUTO learns from how long the permit was held. */
+/* Give the permit back, or leave the queue. This does nothing to a permit that is zeroed, refused or released, so it is
+ * safe to call on every code path. If a result is given, a PENSTOCK_AUTO gate uses the time for which the permit was
+ * held to adjust its limit. */
 void penstock_permit_release(struct penstock_permit *permit, enum penstock_result result);
 
 struct penstock_gate_status {
-	uint32_t limit;     /* for each key, as it is now */
-	uint64_t in_flight; /* over all keys, like `waiting` */
+	uint32_t limit;     /* the current limit for each key */
+	uint64_t in_flight; /* this and `waiting` are totals over all keys */
 	uint64_t waiting;
 };
 

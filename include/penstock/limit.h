@@ -1,4 +1,4 @@
-/* What a limit is, and what a decision says. Times are nanoseconds throughout. */
+/* The types that describe a rate limit and a decision. Times are nanoseconds throughout. */
 #ifndef PENSTOCK_LIMIT_H
 #define PENSTOCK_LIMIT_H
 
@@ -21,8 +21,9 @@ extern "C" {
 #define PENSTOCK_TIME_MAX (INT64_C(1) << 62)         /* times run from 0 to this: the year 2116 in Unix time */
 #define PENSTOCK_SLOTS_MAX 10000
 
-#define PENSTOCK_UNLIMITED UINT64_MAX /* as a count: admit everything. Such a limit reports it as `remaining` too */
-#define PENSTOCK_NO_WAIT INT64_C(-1)  /* as max_wait_ns: refuse any request that would have to wait */
+/* As a limit's count, this admits everything. Decisions by such a limit also have it as their `remaining`. */
+#define PENSTOCK_UNLIMITED UINT64_MAX
+#define PENSTOCK_NO_WAIT INT64_C(-1) /* as max_wait_ns: refuse any request that would have to wait */
 
 enum penstock_algorithm {
 	PENSTOCK_TOKEN_BUCKET = 1, /* bursts up to a capacity, then the rate */
@@ -33,7 +34,8 @@ enum penstock_algorithm {
 
 /* Defines windows of uneven length, such as the days of a time zone. It must outlive the limits that point to it. */
 struct penstock_calendar {
-	/* The end of the window that holds unix_ns, which must be later than unix_ns. Any thread may call it. */
+	/* Returns the end of the window that contains unix_ns. The result must be later than unix_ns. Any thread may
+	 * call it. */
 	int64_t (*window_end)(const struct penstock_calendar *calendar, int64_t unix_ns);
 };
 
@@ -49,19 +51,27 @@ struct penstock_ramp {
 struct penstock_limit {
 	enum penstock_algorithm algorithm;
 	uint64_t count;    /* 0 refuses everything */
-	int64_t period_ns; /* from 1 ms */
+	int64_t period_ns; /* at least 1 ms */
 
-	uint64_t capacity;   /* buckets. Default: count */
-	int64_t max_wait_ns; /* buckets. Default: a token bucket never waits, a leaky one for as long as its queue */
+	/* For buckets only. Default: count */
+	uint64_t capacity;
+	/* For buckets only: the longest that a request may be made to wait. By default a token bucket allows no wait,
+	 * and a leaky bucket allows as long as its full queue takes to drain. */
+	int64_t max_wait_ns;
 
-	/* Buckets: a cold key gets rate / cold_factor and no burst, and reaches the rate after warmup_ns of demand. */
+	/* Warm-up, for buckets only. A cold key (a new one, or one that has had little demand) gets rate / cold_factor
+	 * and no burst. It reaches the full rate after warmup_ns of demand. */
 	int64_t warmup_ns;
 	uint32_t cold_factor; /* Default: 3 */
 
-	uint32_t slots; /* sliding window: exact while count <= slots. Default: 10 */
+	/* For a sliding window only. The window is exact as long as count <= slots. Default: 10 */
+	uint32_t slots;
 
-	bool from_first_request;                  /* fixed window: start at a key's first request, not on the epoch */
-	const struct penstock_calendar *calendar; /* fixed window: where windows end, in place of period_ns */
+	/* For a fixed window only: start each window at the key's first request, instead of aligning it to the Unix
+	 * epoch. */
+	bool from_first_request;
+	/* For a fixed window only: the calendar decides where windows end, instead of period_ns. */
+	const struct penstock_calendar *calendar;
 
 	struct penstock_ramp ramp;
 };
@@ -70,14 +80,14 @@ enum penstock_verdict {
 	PENSTOCK_ALLOW,       /* go ahead, after wait_ns */
 	PENSTOCK_DENY,        /* the same request passes after retry_after_ns, if nothing else is charged */
 	PENSTOCK_NEVER,       /* the cost is above what the limit can ever hold, or the count is 0 */
-	PENSTOCK_UNAVAILABLE, /* not the caller's fault, such as no room for a new key */
+	PENSTOCK_UNAVAILABLE, /* refused for a reason that is not the caller's fault, such as no memory for a new key */
 };
 
 struct penstock_decision {
 	enum penstock_verdict verdict;
 	uint64_t remaining;     /* the cost that still fits, rounded down */
 	int64_t wait_ns;        /* PENSTOCK_ALLOW only, rounded up */
-	int64_t retry_after_ns; /* PENSTOCK_DENY only, rounded up */
+	int64_t retry_after_ns; /* PENSTOCK_DENY and a breaker's refusal only, rounded up */
 };
 
 /* Identifies one charge, so that exactly that charge can be refunded. Treat it as opaque. */

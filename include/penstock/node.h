@@ -1,13 +1,15 @@
-/* A whole Penstock node inside your program, with no listeners. It decides by a rule file as the server does, and also
- * reloads that file, keeps the state file, takes overrides, gives receipts, honours idempotency keys and counts its
- * decisions. With a `redis` section it is a member of the fleet. The file's sections for listeners are ignored.
+/* A whole Penstock node inside your program, with no listeners. It decides by a rule file as the server does. It also
+ * reloads that file, maintains the state file, accepts overrides, issues receipts, honours idempotency keys and counts
+ * its decisions. If the file has a `redis` section, the node joins the fleet, that is, the nodes that share limits
+ * through that Redis. The file's sections for listeners are ignored.
  *
  * Threads:  a node runs on a thread of its own, and each call here waits for that thread. Any number of threads may
- *           share a node, but none may overlap penstock_node_close(). For the fastest decisions, and none of the above,
- *           use penstock/rules.h.
- * Sizes:    set the `size` of each struct to its sizeof, so that later versions can add fields. A wrong one is -EINVAL.
- * Errors:   a call that fails sets *error, unless that is NULL.
- * Nothing here prints, exits or touches signals. After fork, the child must leave its parent's nodes alone. */
+ *           share a node, but none may be using it during penstock_node_close(). If you want the fastest decisions and
+ *           need none of the features above, use penstock/rules.h.
+ * Sizes:    set the `size` field of each struct to the struct's sizeof, so that later versions can add fields. A call
+ *           that is given a wrong size returns -EINVAL.
+ * Errors:   a call that fails sets *error, unless `error` is NULL.
+ * Nothing here prints, exits or touches signals. After fork, the child must not use or close its parent's nodes. */
 #ifndef PENSTOCK_NODE_H
 #define PENSTOCK_NODE_H
 
@@ -39,17 +41,17 @@ struct penstock_node_options {
 /* Read the rule file, load the state file, and join the fleet. Only one process at a time can use a state file, so
  * processes that share a rule file each need their own `state_file`, or `none`. options: NULL for the defaults.
  * Blocking: while the state loads, and for a few seconds at most if Redis does not answer.
- * Returns:  0; -EINVAL for a bad rule file or a damaged state file; -EWOULDBLOCK if another process has the state file;
- *           -EACCES as from penstock_redis_open; or another -errno. */
+ * Returns:  0; -EINVAL for a bad rule file or a damaged state file; -EWOULDBLOCK if another process is using the state
+ *           file; -EACCES for the same reasons as penstock_redis_open; or another -errno. */
 int penstock_node_open(const char *path, const struct penstock_node_options *options, struct penstock_node **node,
                        struct penstock_error *error);
 
-/* Save the state and free the node. The charges of open receipts stand. NULL is fine.
+/* Save the state and free the node. Requests whose receipts have not been settled stay charged. NULL is fine.
  * Returns: 0, or -EIO if the state could not be saved. */
 int penstock_node_close(struct penstock_node *node, struct penstock_error *error);
 
-/* Read the rule file again. What each key has used carries over by rule name.
- * Returns: 0, or -EINVAL, and then the rules stay as they were. */
+/* Read the rule file again. What each key has used carries over to the rule of the same name.
+ * Returns: 0, or -EINVAL, in which case the rules stay as they were. */
 int penstock_node_reload(struct penstock_node *node, struct penstock_error *error);
 
 /* ---- Decisions ---- */
@@ -61,34 +63,39 @@ struct penstock_check {
 	struct penstock_amount cost; /* left at zero, it is 1 */
 	bool look_only;              /* a cost of 0 */
 	bool waits;                  /* return only when the request may go ahead, so that wait_ns is 0 */
-	bool wants_receipt;          /* also if no rule needs one; a permit or a breaker always does */
+	/* Issue a receipt even if no rule needs one. A request that holds a permit or passes a breaker always gets
+	 * one. */
+	bool wants_receipt;
 
-	/* Optional, and at most 255 bytes. A repeat with the same key gets the first answer, and is not charged. */
+	/* Optional, and at most 255 bytes. A later check with the same key gets the first check's answer, and is not
+	 * charged. */
 	struct penstock_text idempotency_key;
 };
 
 struct penstock_reply {
 	size_t size;
 	enum penstock_verdict verdict;
-	int64_t wait_ns;                     /* PENSTOCK_ALLOW: wait this long before going ahead */
-	int64_t retry_after_ns;              /* PENSTOCK_DENY, and an open breaker */
-	struct penstock_amount remaining;    /* on `rule`; without one, units is PENSTOCK_UNLIMITED */
-	bool is_repeat;                      /* it is the answer to an earlier check with this idempotency key */
-	char rule[PENSTOCK_RULE_NAME_SIZE];  /* that refused or has the least left; "" if none covers the request */
+	int64_t wait_ns;                  /* PENSTOCK_ALLOW: wait this long before going ahead */
+	int64_t retry_after_ns;           /* set for PENSTOCK_DENY, and when an open breaker refuses */
+	struct penstock_amount remaining; /* on `rule`. If that is "", units is PENSTOCK_UNLIMITED */
+	bool is_repeat;                   /* it is the answer to an earlier check with this idempotency key */
+	/* The rule that refused the request, or else the rule with the least remaining. "" if no rule covers it. */
+	char rule[PENSTOCK_RULE_NAME_SIZE];
 	char receipt[PENSTOCK_RECEIPT_SIZE]; /* for penstock_node_settle, or "" */
 };
 
-/* Charge every rule that covers the request, or none. Nothing of `check` is retained.
- * Blocking: until Redis answers, if a shared rule covers the request; and with `waits`, until its turn.
- * Returns:  0, also for a refusal; -EINVAL for a bad request; -EEXIST if the idempotency key was used for a different
- *           request; -EAGAIN if the first check with that key has no answer yet; -ENOMEM or -EIO. */
+/* Charge every rule that covers the request, or none. Nothing in `check` is retained after the call.
+ * Blocking: until Redis answers, if a shared rule covers the request. With `waits`, also until the request may go
+ *           ahead.
+ * Returns:  0, even if the request is refused; -EINVAL for a bad request; -EEXIST if the idempotency key was used for a
+ *           different request; -EAGAIN if the first check with that key has no answer yet; -ENOMEM or -EIO. */
 int penstock_node_check(struct penstock_node *node, const struct penstock_check *check, struct penstock_reply *reply,
                         struct penstock_error *error);
 
-/* End a receipt: free its permits, tell its breakers the result, and correct its charge.
- * cost:     the true cost, such as "3" or "12.50". "0" is a refund, and NULL lets the charge stand.
- * Returns:  0; -EINPROGRESS if another node holds the receipt, and this is on its way there; -ENOENT if it has been
- *           used or has expired; -EINVAL; -ENOMEM or -EIO. */
+/* End the request that a receipt stands for: release its permits, report the result to its breakers, and correct its
+ * charge. `cost` is the true cost, such as "3" or "12.50". "0" refunds the charge, and NULL leaves it as it is.
+ * Returns: 0; -EINPROGRESS if another node holds the receipt and the settlement is being forwarded to that node;
+ *          -ENOENT if the receipt has been used or has expired; -EINVAL; -ENOMEM or -EIO. */
 int penstock_node_settle(struct penstock_node *node, const char *receipt, const char *cost, enum penstock_result result,
                          struct penstock_error *error);
 
@@ -97,7 +104,8 @@ int penstock_node_settle(struct penstock_node *node, const char *receipt, const 
 struct penstock_override {
 	size_t size;
 	const char *rule;
-	const char *const *key; /* a UTF-8 value for each of the rule's key attributes; none for the rule's own limit */
+	/* A UTF-8 value for each of the rule's key attributes. Give no values to override the rule's own limit. */
+	const char *const *key;
 	size_t key_count;
 	const char *limit;    /* as in the rule file, such as "100/s" */
 	const char *capacity; /* or NULL */
@@ -105,9 +113,9 @@ struct penstock_override {
 	int64_t duration_ns;  /* from a second to 31 days */
 };
 
-/* It replaces any override of the same rule and key.
- * Returns: 0; -EAGAIN if it is on record but not in force on this node; -EINVAL or -ENOMEM. The first two set
- *          `id`. */
+/* Start an override. It replaces any existing override of the same rule and key.
+ * Returns: 0; -EAGAIN if the override has been recorded but is not in effect on this node; -EINVAL or -ENOMEM. `id` is
+ *          set for 0 and for -EAGAIN. */
 int penstock_node_set_override(struct penstock_node *node, const struct penstock_override *override,
                                char id[PENSTOCK_OVERRIDE_ID_SIZE], struct penstock_error *error);
 
@@ -120,10 +128,11 @@ int penstock_node_end_override(struct penstock_node *node, const char *id, struc
 struct penstock_counts {
 	size_t size;
 	uint64_t allowed, denied, never, unavailable; /* by verdict */
-	uint64_t waited;                              /* of those allowed */
+	uint64_t waited;                              /* how many of the allowed requests had a wait */
 };
 
-/* rule: a name, or NULL for whole requests. Returns: 0, -ENOENT if there is no such rule, or -EINVAL. */
+/* rule: a rule's name to get that rule's counts, or NULL to get the counts of requests by their overall verdict.
+ * Returns: 0, -ENOENT if there is no such rule, or -EINVAL. */
 int penstock_node_count(struct penstock_node *node, const char *rule, struct penstock_counts *counts,
                         struct penstock_error *error);
 

@@ -1,11 +1,14 @@
-/* libpenstock: one rate limit, for one key or for millions. Times are nanoseconds.
+/* libpenstock: a limiter applies one rate limit to one key, or separately to each of millions. Times are nanoseconds.
  *
- * Threads: any number may share a limiter and its limit stays exact, but none may overlap penstock_limiter_free().
+ * Threads: any number of threads may share a limiter, and its limit stays exact. No thread may be using it during
+ *          penstock_limiter_free().
  * Keys:    any bytes, of any length; they are hashed and not retained. With a length of 0, `key` may be NULL.
- * Costs:   in the limit's units. A refusal charges nothing, and is a verdict, not an error.
+ * Costs:   in the same units as the limit's count. A refusal charges nothing, and is reported as a verdict, not as an
+ *          error.
  * Effects: no call prints, exits, starts a thread or touches signals. Only penstock_limiter_new() and
  *          penstock_set_limit() allocate from the heap.
- * Fork:    the child gets a copy of each limiter, which it may use if no other thread was in a call on it. */
+ * Fork:    the child gets a copy of each limiter. It may use the copy if no other thread was in a call on that limiter
+ *          at the time of the fork. */
 #ifndef PENSTOCK_H
 #define PENSTOCK_H
 
@@ -20,9 +23,10 @@ struct penstock_limiter;
 
 /* Zero picks the default for each field. */
 struct penstock_options {
-	size_t memory_bytes; /* the most that keys may take; memory grows with the live keys. Default: 256 MiB */
-	/* When memory is full and no key has expired, evict a live key, which forgives what it has used. By default a
-	 * new key is refused with PENSTOCK_UNAVAILABLE instead. */
+	/* The most memory that the keys may use. Memory use grows with the number of live keys. Default: 256 MiB */
+	size_t memory_bytes;
+	/* When memory is full and no key has expired, evict a live key. That key's usage is forgotten, so it starts
+	 * again with its full limit. By default a new key is refused with PENSTOCK_UNAVAILABLE instead. */
 	bool evict_when_full;
 	const struct penstock_clock *clock; /* copied. Default: the system's */
 };
@@ -63,18 +67,19 @@ struct penstock_item {
 void penstock_take_batch(struct penstock_limiter *limiter, const struct penstock_item *items, size_t count,
                          struct penstock_decision *decisions);
 
-/* What penstock_take() would answer, with nothing charged: `remaining` is what fits now. */
+/* Returns the decision that penstock_take() would make, but charges nothing. `remaining` is the cost that fits now. */
 struct penstock_decision penstock_look(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                        uint64_t cost);
 
 /* Sleep until the request is admitted. A bucket serves its waiters in order of arrival; a window does not.
- * Returns: PENSTOCK_ALLOW with no wait left, or a refusal as soon as it is clear that timeout_ns is too short. */
+ * Returns: PENSTOCK_ALLOW once the request may go ahead, or a refusal as soon as it is clear that timeout_ns is too
+ *          short. */
 struct penstock_decision penstock_acquire(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t timeout_ns);
 
 /* A charge that can still be changed. It needs no freeing, and must not outlive its limiter. Treat it as opaque. */
 struct penstock_reservation {
-	struct penstock_limiter *limiter; /* NULL if refused or finished */
+	struct penstock_limiter *limiter; /* NULL if the request was refused or the reservation is finished */
 	uint64_t key[2];
 	uint64_t cost, refund_tally;
 	struct penstock_mark mark;
@@ -85,17 +90,18 @@ struct penstock_reservation {
 struct penstock_decision penstock_reserve(struct penstock_limiter *limiter, const void *key, size_t key_length,
                                           uint64_t cost, int64_t max_wait_ns, struct penstock_reservation *reservation);
 
-/* Finish a reservation with its true cost; later calls on it do nothing. An extra cost is charged even above the limit.
- * A lower cost is refunded only where the limit would still hold: not once the charge has drained or its window has
- * passed, and not while later requests wait behind it. */
+/* Finish a reservation, replacing the reserved cost with the true one; later calls on it do nothing. If the true cost
+ * is higher, the difference is charged even if that takes the key over its limit. If it is lower, the difference is
+ * refunded only where the limit would still hold: not once the charge has drained from its bucket or its window has
+ * passed, and not while later requests are queued behind it. */
 void penstock_reservation_settle(struct penstock_reservation *reservation, uint64_t true_cost);
 
 /* Settle at a cost of 0. */
 void penstock_reservation_cancel(struct penstock_reservation *reservation);
 
-/* Refund the latest `cost` charged to key; the caller vouches that it went unused. Nothing is refunded while a bucket
- * has a queue (a leaky bucket always has), since two requests would get the same slot. Cancel a reservation there
- * instead. */
+/* Refund `cost` out of the key's latest charges. The caller must be sure that this much went unused. Nothing is
+ * refunded while requests are queued in a bucket, since two requests would then get the same turn. A leaky bucket
+ * always counts as having a queue. In those cases, cancel a reservation instead. */
 void penstock_refund(struct penstock_limiter *limiter, const void *key, size_t key_length, uint64_t cost);
 
 /* Forget what key has used. */
@@ -116,9 +122,11 @@ struct penstock_part {
 	uint64_t cost;
 };
 
-/* Charge every part or none, by the first limiter's clock. An admitted request waits for the longest of the waits.
- * Returns: the index of the part that decided. Among refusals that is `never` first, then the longest retry, then
- *          `unavailable`; if all allow, it is the part with the least left.
+/* Charge every part or none, using the first limiter's clock. If the request is admitted, its wait is the longest of
+ * the parts' waits.
+ * Returns: the index of the part that determined the decision. If any part refuses, that is one with PENSTOCK_NEVER, or
+ *          else the one with the longest retry_after_ns, or else one with PENSTOCK_UNAVAILABLE. If all allow, it is the
+ *          part with the least remaining.
  * Errors:  -EINVAL unless there are 1 to PENSTOCK_PARTS_MAX parts, each with a different limiter. */
 int penstock_take_all(const struct penstock_part *parts, size_t count, struct penstock_decision *decision);
 

@@ -3,7 +3,7 @@
 #define PENSTOCK_RESULT_H
 
 enum penstock_result {
-	PENSTOCK_NO_RESULT, /* it was not made, or was given up for a reason that says nothing of the backend */
+	PENSTOCK_NO_RESULT, /* the call was not made, or was abandoned for a reason unrelated to the backend */
 	PENSTOCK_SUCCESS,
 	PENSTOCK_FAILURE,
 };

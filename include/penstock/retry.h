@@ -1,7 +1,7 @@
-/* Retries that cannot multiply an overload: exponential backoff with jitter, under a deadline and a budget.
+/* Retries with exponential backoff and jitter. A deadline and a retry budget keep them from multiplying an overload.
  *
- * Threads: share one penstock_retry among all the calls to one backend, since it holds their budget. Times are
- * nanoseconds. */
+ * Threads: share one penstock_retry among all the calls to one backend, since it holds their budget.
+ * Times are nanoseconds. */
 #ifndef PENSTOCK_RETRY_H
 #define PENSTOCK_RETRY_H
 
@@ -16,14 +16,15 @@ extern "C" {
 /* Zero picks the default for each field. */
 struct penstock_retry_options {
 	uint32_t attempts;      /* including the first. Default: 3 */
-	int64_t backoff_ns;     /* after the first attempt. Default: 100 ms, or max_backoff_ns if that is less */
-	double factor;          /* from 1. Default: 2 */
+	int64_t backoff_ns;     /* the first backoff. Default: 100 ms, or max_backoff_ns if that is less */
+	double factor;          /* each backoff is this multiple of the last; at least 1. Default: 2 */
 	int64_t max_backoff_ns; /* default: 30 s, or backoff_ns if that is more */
 	double jitter;          /* up to this share is taken off each backoff at random. Default: 0.5 */
-	int64_t deadline_ns;    /* no attempt starts later than this after the first did. Default: 1 min */
+	int64_t deadline_ns;    /* no attempt starts more than this long after the first. Default: 1 min */
 
-	/* The retry budget, which all calls share. Each call adds `budget` retries (at most 1) to it. It starts at
-	 * `spare` retries, and never holds more than `spare` plus what 100 calls add. Defaults: 0.2 and 10. */
+	/* The retry budget, which all calls share. Each call adds `budget` retries to it (`budget` is at most 1), and
+	 * each retry takes one out. It starts with `spare` retries, and never holds more than `spare` + 100 * `budget`.
+	 * Defaults: 0.2 for `budget`, and 10 for `spare`. */
 	double budget;
 	uint32_t spare;
 
@@ -39,7 +40,7 @@ struct penstock_retry;
 int penstock_retry_new(const struct penstock_retry_options *options, struct penstock_retry **retry);
 void penstock_retry_free(struct penstock_retry *retry);
 
-/* The attempts at one call. It needs no freeing. */
+/* Tracks the attempts made for one call. It needs no freeing. */
 struct penstock_attempts {
 	struct penstock_retry *retry;
 	int64_t deadline_ns; /* monotonic */
@@ -56,9 +57,10 @@ enum penstock_retry_step {
 	PENSTOCK_OUT_OF_BUDGET,
 };
 
-/* Call it after an attempt has failed. retry_after_ns: what the backend asked for, as by Retry-After, or 0. The backoff
- * is added to it, so that callers who were told one time do not all come back together.
- * Returns: PENSTOCK_TRY_AGAIN with *delay_ns set and the budget charged, or why not. It never blocks. */
+/* Call it after an attempt has failed. It never blocks. retry_after_ns is the delay that the backend asked for, for
+ * example in a Retry-After header, or 0. The backoff is added to that delay, so that clients that were all given the
+ * same time do not come back together.
+ * Returns: PENSTOCK_TRY_AGAIN, with *delay_ns set and the budget charged; or the reason not to try again. */
 enum penstock_retry_step penstock_retry_next(struct penstock_attempts *attempts, int64_t retry_after_ns,
                                              int64_t *delay_ns);
 

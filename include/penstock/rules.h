@@ -1,4 +1,9 @@
-/* Decisions by a rule file. Load the rules, make one engine, and give each thread a caller. Times are nanoseconds.
+/* libpenstock-rules: decide requests by a rule file. Load the rules, make one engine (which holds the counts), and give
+ * each thread a caller (its handle to the engine). Times are nanoseconds.
+ *
+ * A rule "covers" the requests that it matches and does not exempt. A "shared" rule is counted in a store, such as
+ * Redis, and a "local" rule in this process.
+ *
  * Nothing here prints, exits or touches signals. After fork, the child must make an engine of its own. */
 #ifndef PENSTOCK_RULES_H
 #define PENSTOCK_RULES_H
@@ -21,7 +26,7 @@ struct penstock_amount {
 
 #define PENSTOCK_AMOUNT_SIZE 24
 
-/* Returns: buffer, holding the amount with all its decimals (at most 18), or "unlimited". */
+/* Write the amount into `buffer` with all its decimals (at most 18), or write "unlimited". Returns: buffer. */
 char *penstock_amount_format(struct penstock_amount amount, char buffer[PENSTOCK_AMOUNT_SIZE]);
 
 struct penstock_error {
@@ -32,15 +37,17 @@ struct penstock_error {
 
 struct penstock_rules;
 
-/* Sections that belong to the server or to Redis are kept but not checked.
- * Returns: 0, or with *error set: -EINVAL for a bad file, -ENOMEM, or the -errno of reading it. */
+/* Load a rule file. The sections that configure the server or Redis are kept, but not checked.
+ * Returns: 0, or with *error set: -EINVAL for a bad file, -ENOMEM, or the -errno from reading the file. */
 int penstock_rules_load(const char *path, struct penstock_rules **rules, struct penstock_error *error);
 
-/* The same from memory. `path` names the text in errors, and files that it mentions are looked for beside it. */
+/* penstock_rules_load for text that is already in memory. `path` is the file name shown in errors, and any files that
+ * the text refers to are looked for in the folder of `path`. */
 int penstock_rules_parse(struct penstock_text yaml, const char *path, struct penstock_rules **rules,
                          struct penstock_error *error);
 
-/* An engine holds its own reference, so this may follow penstock_engine_new at once. NULL is fine. */
+/* An engine holds its own reference to the rules, so you may free them right after penstock_engine_new. NULL is
+ * fine. */
 void penstock_rules_free(struct penstock_rules *rules);
 
 struct penstock_rule {
@@ -48,9 +55,9 @@ struct penstock_rule {
 	size_t index;     /* in file order */
 	unsigned decimals;
 	bool shadow;            /* it reports what it would refuse, and refuses nothing */
-	const char *const *key; /* attribute names */
+	const char *const *key; /* the names of the attributes that make up the key */
 	size_t key_count;
-	const char *cost; /* an attribute's name, or NULL */
+	const char *cost; /* the name of the attribute that gives the cost, or NULL */
 };
 
 size_t penstock_rules_count(const struct penstock_rules *rules);
@@ -59,20 +66,23 @@ const struct penstock_rule *penstock_rules_at(const struct penstock_rules *rules
 /* Returns: whether the file has a `redis` section and a rule that is shared through it. */
 bool penstock_rules_shared(const struct penstock_rules *rules);
 
-/* The names of the attributes that the rules read; a request needs no others. With query.* or param.* the list has
- * `path` too, and with cookie.* it has `header.cookie`. The names end in a NUL and live as long as the rules. */
+/* The names of the attributes that the rules read; a request needs no others. If the rules read query.* or param.*, the
+ * list also has `path`. If they read cookie.*, it also has `header.cookie`. The names end in a NUL and live as long as
+ * the rules. */
 const struct penstock_text *penstock_rules_inputs(const struct penstock_rules *rules, size_t *count);
 
-/* Returns: the attribute that `name` is worked out from ("path" or "header.cookie"), or NULL. */
+/* Returns: the attribute that `name` is derived from ("path" or "header.cookie"), or NULL. */
 const char *penstock_attribute_source(const char *name);
 
 /* ---- Requests ---- */
 
-/* Names ignore ASCII case, and may repeat. Give these as they were sent; the rules see through their spelling:
- *   path           the request target, with its ?query. It yields query.* and param.*
- *   header.cookie  yields cookie.*
+/* Names ignore ASCII case, and may repeat. Pass the following exactly as the client sent them; the engine normalizes
+ * them:
+ *   path           the request target, with its ?query. query.* and param.* are derived from it
+ *   header.cookie  cookie.* is derived from it
  *   host, ip       with or without a port
- * Give `ip` even if no rule reads it: when a rule's memory runs short, its new keys are rationed by that. */
+ * Pass `ip` even if no rule reads it. When a rule runs short of memory, the engine limits how many new keys each
+ * address may add. */
 struct penstock_attribute {
 	struct penstock_text name;
 	struct penstock_text value;
@@ -82,24 +92,27 @@ struct penstock_request {
 	const struct penstock_attribute *attributes;
 	size_t attribute_count;
 	struct penstock_amount cost; /* left at zero, it is 1 */
-	bool look_only;              /* a cost of 0, on every rule */
-	bool rehearse;               /* judge the cost, but charge nothing and wait for nothing */
-	/* The attributes come from an untrusted client, so one that gives a cost of 0 is a bad request. */
+	bool look_only;              /* use a cost of 0 on every rule */
+	bool rehearse;               /* a dry run: check the cost, but charge nothing and wait for nothing */
+	/* The attributes come from an untrusted client. If one of them gives a cost of 0, the request is a bad
+	 * request. */
 	bool from_client;
-	bool untrusted_proxy; /* `ip` is that of an untrusted proxy, so it earns no exemption */
-	bool queues;          /* its sender can wait with a ticket: see penstock/room.h */
+	bool untrusted_proxy; /* `ip` is the address of an untrusted proxy, so no exemption by address applies */
+	bool queues;          /* the client can wait in a waiting room, with a ticket: see penstock/room.h */
 
-	/* The engine does the waiting for a bucket that has a queue, so the answer comes when the request may go ahead,
-	 * and the other rules are charged then. Without this, all are charged at once and the wait is yours to keep.
-	 * See penstock/protection.h for both of these. */
+	/* If set, the engine itself holds the request while it is in a bucket's queue. The answer comes when the
+	 * request may go ahead, and the other rules are charged at that point. If not set, all rules are charged at
+	 * once, and you must delay the request by the answer's wait_ns yourself.
+	 * See penstock/protection.h for this field and the next. */
 	bool waits;
-	bool follows_reloads; /* if the rules change while it is undecided, its status is -ESTALE */
+	bool follows_reloads; /* if the rules change while the request is pending, its status becomes -ESTALE */
 
-	/* Optional: ask this rule alone, whether or not it covers the request. Give param.* as attributes then. */
+	/* Optional: check only this rule, whether or not it covers the request. In that case, pass any param.* values
+	 * as attributes. */
 	const struct penstock_rule *only_rule;
 
-	/* Optional: the time to decide at, on every clock, for recorded traffic. Use it for all of an engine's requests
-	 * or for none. Stores keep their own time. */
+	/* Optional, for replaying recorded traffic: decide at unix_ns, which stands in for both the wall clock and the
+	 * monotonic clock. Use it for all of an engine's requests or for none. A store still uses its own clock. */
 	bool has_time;
 	int64_t unix_ns;
 };
@@ -113,43 +126,49 @@ const char *penstock_request_set_cost(struct penstock_request *request, struct p
 /* One rule's part in a decision. Amounts are in the rule's smallest unit: see its `decimals`. */
 struct penstock_outcome {
 	const struct penstock_rule *rule;
-	const struct penstock_limit *limit; /* the one that this key has: an override, a tier or the rule's own */
-	struct penstock_decision decision;  /* the rule's own answer; `remaining` counts the cost only if charged */
-	int64_t refill_ns;                  /* until `remaining` next rises; 0 if it is at its highest */
+	const struct penstock_limit *limit; /* this key's limit: an override, a tier or the rule's own */
+	struct penstock_decision decision; /* this rule's decision. The cost is taken off `remaining` only if charged */
+	int64_t refill_ns;                 /* time until `remaining` next rises; 0 if it is at its maximum */
 	uint64_t cost;
 	struct penstock_text key; /* encoded: see penstock_outcome_key */
 };
 
 struct penstock_answer {
-	/* 0, -EINVAL for a bad request (HTTP 400), -ENOMEM, -ECANCELED, -ESTALE, or -EINPROGRESS while pending. Unless
-	 * it is 0, nothing is charged, `problem` is a sentence that quotes nothing of the request, and the verdict is
-	 * not ALLOW. */
+	/* 0, -EINVAL for a bad request (HTTP 400), -ENOMEM, -ECANCELED, -ESTALE, or -EINPROGRESS while pending. If it
+	 * is not 0, nothing is charged, the verdict is not ALLOW, and `problem` is a sentence that says why. That
+	 * sentence never includes text from the request. */
 	int status;
 	const char *problem;
 
 	enum penstock_verdict verdict;
-	/* That refused, found the request bad, or has the least left; NULL if none covers it. */
+	/* The rule that refused the request or found it bad, or else the rule with the least remaining. NULL if no rule
+	 * covers the request. */
 	const struct penstock_rule *rule;
 	int64_t wait_ns;                    /* PENSTOCK_ALLOW: the longest of the rules' waits */
 	int64_t due_ns;                     /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
-	int64_t retry_after_ns;             /* PENSTOCK_DENY, and an open breaker */
-	struct penstock_amount remaining;   /* on `rule`; without one, units is PENSTOCK_UNLIMITED */
+	int64_t retry_after_ns;             /* set for PENSTOCK_DENY, and when an open breaker refuses */
+	struct penstock_amount remaining;   /* on `rule`. If that is NULL, units is PENSTOCK_UNLIMITED */
 	const struct penstock_place *place; /* in the waiting room of `rule`, or NULL: see penstock/room.h */
 
 	int64_t queued_ns; /* how long it waited for permits and in queues, before this answer */
-	bool holds;        /* admitted, and the job should last as long as the request: see penstock/protection.h */
-	bool is_unchecked; /* refused for want of the store or of memory, so it is not known to be over a limit */
+	/* The request was admitted, and you should keep the job until the request ends: see penstock/protection.h. */
+	bool holds;
+	/* The request was refused because the store was unreachable or memory was short, so it is not known to be over
+	 * a limit. */
+	bool is_unchecked;
 
-	/* Each rule that was asked, in file order, shadow rules too. A local refusal leaves shared rules unasked. */
+	/* One outcome for each rule that was checked, in file order, including shadow rules. If a local rule refuses,
+	 * the shared rules are not checked. */
 	const struct penstock_outcome *outcomes;
 	size_t outcome_count;
 };
 
-/* The values of an outcome's key, joined by commas: "" for a rule with no key, "(missing)" if the request lacks it.
- * They are the client's bytes, so escape them. Returns: the length written, cut to fit; a NUL follows. size > 0. */
+/* Write the values of an outcome's key, joined by commas: "" for a rule with no key, and "(missing)" if the request
+ * lacks the key. The bytes come from the client, so escape them before you show them. `size` must be above 0.
+ * Returns: the length written. The text is truncated to fit, and is followed by a NUL. */
 size_t penstock_outcome_key(const struct penstock_answer *answer, size_t index, char *buffer, size_t size);
 
-/* ---- Engines: what every key has used. Any number of threads may share one. ---- */
+/* ---- Engines. An engine records what every key has used. Any number of threads may share one. ---- */
 
 struct penstock_engine;
 
@@ -158,37 +177,45 @@ struct penstock_engine;
 struct penstock_engine_options {
 	const unsigned char *secret;        /* PENSTOCK_SECRET_SIZE bytes that keys are hashed with. Default: random */
 	const struct penstock_clock *clock; /* default: the system's */
-	bool shared;         /* every caller brings a store, which decides all rules but those with `scope: local` */
-	bool local;          /* keep even the shared rules in this engine, as a replay or a test does */
-	bool total_hot_keys; /* count every request since the start, in place of sampling recent ones */
-	bool only_refused_hot_keys; /* leave PENSTOCK_BUSIEST empty, which saves time with total_hot_keys */
+	/* Every caller has a store, which decides all rules except those with `scope: local`. */
+	bool shared;
+	/* Count even the shared rules in this engine, as a replay or a test does. */
+	bool local;
+	/* For hot keys, count every request since the start, instead of sampling recent ones. */
+	bool total_hot_keys;
+	/* Leave the PENSTOCK_BUSIEST ranking empty, which saves time when total_hot_keys is set. */
+	bool only_refused_hot_keys;
 
-	/* To change the rules: the engine in force, whose secret and clock stay. See penstock_engine_take_over. */
+	/* To change the rules, set this to the current engine. The new engine keeps its secret and clock. See
+	 * penstock_engine_take_over. */
 	struct penstock_engine *follows;
 };
 
 /* options: NULL for the defaults.
- * Returns: 0; -EINVAL if penstock_rules_shared() and the options say neither `shared` nor `local`, since every process
- *          would then admit the whole limit; -ENOSPC if the keys of `follows` would not fit in `memory`; or -errno
- *          (-ENOMEM, or no random bytes). */
+ * Returns: 0; -EINVAL if penstock_rules_shared() is true and the options set neither `shared` nor `local`, since every
+ *          process would then admit the whole limit; -ENOSPC if the keys of `follows` would not fit in the rule file's
+ *          `memory`; or another -errno (-ENOMEM, or a failure to get random bytes). */
 int penstock_engine_new(struct penstock_rules *rules, const struct penstock_engine_options *options,
                         struct penstock_engine **engine);
 
-/* Put an engine that was made with `follows` in force. What each key has used carries over by rule name. Its callers
- * may be made beforehand, and decide only afterwards. The old callers then take no new requests. Their jobs go on
- * under the rules that they began with, unless they follow reloads. To give up a change, free the new engine in place
- * of this.
- * Threads:  no other may be inside a call on either engine, or on their callers.
+/* Make an engine that was created with `follows` the current one. What each key has used carries over to the rule of
+ * the same name. You may create the new engine's callers before this call, but they may decide only after it. From then
+ * on the old callers take no new requests. Their jobs continue under the rules that they began with, unless their
+ * requests set follows_reloads. To abandon a change of rules, free the new engine instead of calling this.
+ * Threads:  no other thread may be inside a call on either engine, or on their callers.
  * Blocking: it visits every key of the rules whose limits have changed.
- * Returns:  0, -ENOSPC or -ENOMEM; then the old engine stays in force as it was, and this one can only be freed. */
+ * Returns:  0, -ENOSPC or -ENOMEM. After an error the old engine is still current and unchanged, and the new one can
+ *           only be freed. */
 int penstock_engine_take_over(struct penstock_engine *engine);
 
-/* Give back memory that expired keys hold, in a few milliseconds at most. A rule does so by itself as new keys come;
- * call this now and then, so that one whose flood has ended leaves the room to others. Threads: any, while others
- * decide. Returns: whether another call would find more to do. */
+/* Release the memory that expired keys hold. One call takes a few milliseconds at most. A rule does this by itself as
+ * new keys arrive. Call this now and then, so that a rule that has stopped getting new keys after a flood frees its
+ * memory for other rules.
+ * Threads: any thread may call it, even while others are deciding.
+ * Returns: whether another call would find more to do. */
 bool penstock_engine_tidy(struct penstock_engine *engine);
 
-/* It lasts until its callers are freed too. NULL is fine. */
+/* The engine stays alive until its callers have been freed too. NULL is fine. */
 void penstock_engine_free(struct penstock_engine *engine);
 
 enum penstock_ranking {
@@ -197,24 +224,26 @@ enum penstock_ranking {
 };
 
 struct penstock_hot_key {
-	uint64_t count; /* requests. With total_hot_keys the true count is from `count` to `count + doubt` */
+	uint64_t count; /* the number of requests. With total_hot_keys the true number is `count` to `count + doubt` */
 	uint64_t doubt; /* 0 unless the rule has seen more keys than it can track */
 	size_t length;
-	char text[64]; /* as from penstock_outcome_key */
+	char text[64]; /* the key, in the format of penstock_outcome_key */
 };
 
-/* A rule's hottest keys, hottest first. Without total_hot_keys the counts are estimates that halve every 10 s.
- * Returns: how many were written, at most `room`. */
+/* List a rule's busiest or most refused keys, highest count first. Without total_hot_keys the counts are estimates that
+ * halve every 10 s.
+ * Returns: how many keys were written, at most `room`. */
 size_t penstock_hot_keys(struct penstock_engine *engine, const struct penstock_rule *rule,
                          enum penstock_ranking ranking, struct penstock_hot_key *keys, size_t room);
 
-/* ---- Callers: one thread's way to an engine. A caller and its jobs belong to one thread at a time. ----
- * A caller's scratch space grows to fit its traffic and is then reused, so decisions allocate nothing. */
+/* ---- Callers. A caller is one thread's handle to an engine. ----
+ * Only one thread at a time may use a caller and its jobs. A caller's scratch space grows to fit its traffic and is
+ * then reused, so decisions allocate nothing. */
 
 struct penstock_caller;
 struct penstock_store;
 
-/* store: this thread's, if the engine is `shared`, else NULL. It must outlive the caller.
+/* store: this thread's store if the engine is `shared`, and otherwise NULL. It must outlive the caller.
  * Returns: 0, -ENOMEM, -EINVAL if a store is missing or not expected, or the store's own error. */
 int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *store, struct penstock_caller **caller);
 
@@ -224,64 +253,72 @@ size_t penstock_caller_jobs(const struct penstock_caller *caller);
 /* Finish or cancel its jobs first. NULL is fine. */
 void penstock_caller_free(struct penstock_caller *caller);
 
-/* Charge every rule that covers the request, or none. The answer's pointers last until the caller's next such call.
- * Blocking: until the store answers, if a shared rule covers the request. Unless the request `waits`, it never sleeps
- *           for wait_ns: you do. */
+/* Charge every rule that covers the request, or none. The pointers in the answer stay valid until the next
+ * penstock_decide on this caller.
+ * Blocking: until the store answers, if a shared rule covers the request. Unless the request sets `waits`, this does
+ *           not sleep for the answer's wait_ns; you must delay the request yourself. */
 struct penstock_answer penstock_decide(struct penstock_caller *caller, const struct penstock_request *request);
 
 enum {
 	PENSTOCK_NEEDS_BODY = 1,
 	PENSTOCK_NEEDS_JWT = 2,
-	PENSTOCK_SHADOW_NEEDS_BODY = 4, /* supply it if you can, but refuse nothing over it */
+	PENSTOCK_SHADOW_NEEDS_BODY = 4, /* only a shadow rule needs it: supply it if you can, but never refuse for it */
 	PENSTOCK_SHADOW_NEEDS_JWT = 8,
 };
 
-/* Whether a rule that reads body.* or jwt.* may cover this request, going by its other attributes. It costs nothing
- * when no rule reads them. Returns: the flags above. */
+/* Tells whether a rule that reads body.* or jwt.* may cover this request, judging by the request's other attributes.
+ * The call costs nothing when no rule reads them. Returns: a combination of the flags above. */
 unsigned penstock_request_needs(struct penstock_caller *caller, const struct penstock_request *request);
 
-/* A decision that may complete later, and then the receipt for it. Set the first three fields. End every submitted job
- * with penstock_finish, penstock_settle or penstock_cancel, whatever its answer; until then it must not move. */
+/* A job is a decision that may complete later. Afterwards it serves as the request's receipt, with which you settle or
+ * refund its charges. Set the first three fields. End every submitted job with penstock_finish, penstock_settle or
+ * penstock_cancel, whatever its answer. Until then it must stay at the same address. */
 struct penstock_job {
-	struct penstock_request request;        /* its attributes are read only during penstock_submit */
-	void (*done)(struct penstock_job *job); /* optional. Called on the caller's thread, only if left pending */
+	struct penstock_request request; /* its attributes are read only during penstock_submit */
+	/* Optional. Called on the caller's thread when a pending job completes. */
+	void (*done)(struct penstock_job *job);
 	void *context;
 
-	struct penstock_answer answer;    /* its pointers last until the job ends */
+	struct penstock_answer answer;    /* its pointers stay valid until the job ends */
 	struct penstock_receipt *receipt; /* private */
 };
 
-/* Decide jobs in order. Each is complete on return, unless its answer.status is -EINPROGRESS. Never blocks on a store.
- * Returns: how many are pending. */
+/* Decide the jobs in order. On return each job is complete, unless its answer.status is -EINPROGRESS, which means that
+ * it is pending. `done` is called only for the jobs that are left pending. This never blocks on a store.
+ * Returns: how many jobs are pending. */
 size_t penstock_submit(struct penstock_caller *caller, struct penstock_job *const *jobs, size_t count);
 
-/* For a job whose status is -ESTALE: decide its request, which you may have changed, by a caller of the engine now in
- * force. It keeps its place in each queue that still applies. The two callers belong to one thread.
- * Returns: whether it is pending. */
+/* Decide a job whose status is -ESTALE again, with a caller of the current engine. You may change its request first.
+ * The job keeps its place in each queue that still applies. The old and the new caller must belong to the same thread.
+ * Returns: whether the job is pending. */
 bool penstock_resubmit(struct penstock_caller *caller, struct penstock_job *job);
 
 /* Block until the job is complete. Not for use inside `done`. */
 void penstock_wait(struct penstock_job *job);
 
-/* End a job, and let its charges stand; a job still pending is cancelled. These three do nothing to a job that has
- * ended or is zeroed, so a receipt counts at most once. They may be called inside `done`. */
+/* End a job and keep its charges. A job that is still pending is cancelled. This call, penstock_cancel and
+ * penstock_settle do nothing to a job that has ended or is zeroed, so no job is settled or refunded twice. All three
+ * may be called inside `done`. */
 void penstock_finish(struct penstock_job *job);
 
-/* End a job whose request will not go ahead. `done` is not called. Charges go back where that keeps the promise. */
+/* End a job whose request will not go ahead. `done` is not called. The charges are refunded as far as that is possible
+ * without breaking the guarantee of the rule's algorithm. */
 void penstock_cancel(struct penstock_job *job);
 
-/* End an admitted job with its true cost. A cost in `truth` (look_only for 0) replaces the request's, and its
- * attributes replace those that rules took a cost from. More than was charged is recorded even above the limit.
- * Returns: 0, or -EINVAL for a cost that a rule cannot take, and then the job has not ended. */
+/* End an admitted job with its true cost. If `truth` has a cost (set look_only for 0), it replaces the request's cost.
+ * For rules that take their cost from an attribute, the attributes of `truth` replace the request's. If the true cost
+ * is higher than the charge, the difference is recorded even if that takes the key over its limit.
+ * Returns: 0, or -EINVAL if the cost is not valid for one of the rules. In that case the job has not ended. */
 int penstock_settle(struct penstock_job *job, const struct penstock_request *truth);
 
-/* Forget what the request's key has used, on one rule, or with NULL on every rule that covers it.
+/* Forget what the request's key has used on `rule`, or, if `rule` is NULL, on every rule that covers the request.
  * Returns: 0, -EINVAL for a bad request, or -ENOMEM. */
 int penstock_forget(struct penstock_caller *caller, const struct penstock_request *request,
                     const struct penstock_rule *rule);
 
-/* With no receipt at hand, give the request's cost back on every rule that covers it, out of each key's latest charges.
- * Returns: as penstock_forget. */
+/* Refund a request when you do not have its job. On every rule that covers the request, its cost is refunded out of the
+ * key's latest charges.
+ * Returns: the same as penstock_forget. */
 int penstock_give_back(struct penstock_caller *caller, const struct penstock_request *request);
 
 #ifdef __cplusplus

@@ -1,6 +1,7 @@
 /* A load shedder refuses just enough work to keep this process's CPU use at a target, lowest priority first.
  *
- * Threads: any number may share a shedder, but none may overlap penstock_shedder_free(). It starts no thread. */
+ * Threads: any number of threads may share a shedder, but none may be using it during penstock_shedder_free(). It
+ *          starts no thread. */
 #ifndef PENSTOCK_SHEDDER_H
 #define PENSTOCK_SHEDDER_H
 
@@ -17,9 +18,12 @@ struct penstock_shedder;
 /* Zero picks the default for each field. */
 struct penstock_shedder_options {
 	double target; /* the share of `cores` to use, up to 1. Default: 0.8 */
-	double cores;  /* give a container's quota, or 1 for one thread. Default: those that this thread may run on */
+	/* The number of cores available, such as a container's CPU quota, or 1 for a single thread. Default: the number
+	 * of cores that the calling thread may run on */
+	double cores;
 
-	/* The CPU time used so far, such as a whole cgroup's. It must not call the shedder. Default: the process's */
+	/* Returns the CPU time used so far, for example by a whole cgroup. It must not call the shedder. Default: this
+	 * process's CPU time */
 	int64_t (*cpu_ns)(void *context);
 	void *context;
 	const struct penstock_clock *clock; /* copied. Default: the system's */
@@ -33,7 +37,7 @@ void penstock_shedder_free(struct penstock_shedder *shedder);
 bool penstock_shedder_admits(struct penstock_shedder *shedder, unsigned priority);
 
 struct penstock_shedder_status {
-	double usage;    /* of `cores`, when it was last measured */
+	double usage;    /* the share of `cores` in use at the last measurement */
 	double admitted; /* the share of the offered work that now passes */
 };
 

@@ -1,7 +1,9 @@
-/* What a store of shared limits implements. A store belongs to one thread, as do the callers that use it.
+/* The interface that a store of shared limits, such as the Redis store, implements. A store belongs to one thread, as
+ * do the callers that use it.
  *
- * The engine charges a request's local rules first, and asks the store only if they allow. If the store then refuses,
- * the engine gives the local charges back. The store keeps its own time and its own key secret. */
+ * The engine charges a request's local rules first, and asks the store only if they allow the request. If the store
+ * then refuses it, the engine refunds the local charges. The store uses its own clock, and its own secret for hashing
+ * keys. */
 #ifndef PENSTOCK_STORE_H
 #define PENSTOCK_STORE_H
 
@@ -12,99 +14,108 @@ extern "C" {
 #endif
 
 enum penstock_store_failure {
-	PENSTOCK_FAILURE_SHARE,  /* each node goes on with its part of the limit */
-	PENSTOCK_FAILURE_REFUSE, /* PENSTOCK_UNAVAILABLE */
+	PENSTOCK_FAILURE_SHARE,  /* each node continues alone with its share of the limit */
+	PENSTOCK_FAILURE_REFUSE, /* requests are refused with PENSTOCK_UNAVAILABLE */
 	PENSTOCK_FAILURE_ALLOW,
 };
 
-/* It lives, unchanged and at one address, as long as its rule set. */
+/* A rule as the store sees it. It stays unchanged and at the same address for as long as its rule set exists. */
 struct penstock_shared_rule {
 	const struct penstock_rule *rule;
-	const struct penstock_limit *limits; /* the rule's own, then those of overrides and tiers; one algorithm */
+	/* The rule's own limit, followed by those of its overrides and tiers. They all use the same algorithm. */
+	const struct penstock_limit *limits;
 	size_t limit_count;
-	bool has_priority;                      /* charges may come with headroom */
-	enum penstock_store_failure on_failure; /* with the default resolved */
+	bool has_priority;                      /* its charges may have a non-zero `headroom` */
+	enum penstock_store_failure on_failure; /* the rule's on_store_failure, or its default */
 	bool confirm_replica;                   /* admit only once a replica has the charge */
-	size_t memory_bytes;                    /* this rule's part of `memory`, for what the store keeps locally */
+	size_t memory_bytes;                    /* this rule's share of `memory`, for the store's local data */
 };
 
 struct penstock_store_charge {
 	const struct penstock_shared_rule *rule;
-	void *binding;            /* from bind */
+	void *binding;            /* the value that `bind` returned for this rule */
 	struct penstock_text key; /* length-prefixed values, without the rule's name; empty for a rule with no key */
 	uint32_t limit_index;
-	uint64_t cost;     /* 0 only looks */
-	uint64_t headroom; /* what the request must leave for others; `remaining` does not count it */
-	bool shadow; /* never holds back the others; charged only if it allows, and so do all that are not shadow */
+	uint64_t cost;     /* 0 reads the key's state without charging it */
+	uint64_t headroom; /* the capacity that the request must leave for others; not included in `remaining` */
+	/* A shadow charge never stops the other charges. It is made only if its own limit allows it and every
+	 * non-shadow charge is allowed too. */
+	bool shadow;
 
-	/* The store's to set. */
-	struct penstock_decision decision; /* this limit's own answer; `remaining` counts the cost only if charged */
+	/* The store sets the fields below. */
+	struct penstock_decision decision; /* for this limit alone. The cost is taken off `remaining` only if charged */
 	int64_t refill_ns;
 	struct penstock_mark mark;
-	bool unasked;      /* it has no figure for this rule, and its verdict is ALLOW: leave it out of the answer */
-	bool is_estimate;  /* it was decided without the fleet's count */
-	bool is_new_key;   /* the store had nothing for this key. Needed only with `room` */
-	uint64_t notes[6]; /* anything that settle will need */
+	/* The store has no result for this rule. The verdict is ALLOW, and the rule is left out of the answer. */
+	bool unasked;
+	bool is_estimate;  /* the store decided without the count that the fleet shares */
+	bool is_new_key;   /* the store had no state for this key. Needed only if it has the `room` method */
+	uint64_t notes[6]; /* for the store's own use: anything that `settle` will need */
 };
 
-/* A waiting room's message to the part of it that the store keeps for a rule. */
+/* A message from a rule's waiting room to the part of that room that is kept in the store. */
 struct penstock_store_errand {
 	const struct penstock_rule *rule;
 	struct penstock_text message;
-	char *reply; /* the store's to set, from malloc, unless the errand fails */
+	char *reply; /* set by the store, to memory from malloc, unless the errand fails */
 	size_t reply_length;
 };
 
-/* The shared charges of one request, each on another rule. It stays in place, with its charges and their keys, until it
- * completes or is cancelled. */
+/* The shared charges of one request, each for a different rule. The call, its charges and their keys stay at the same
+ * addresses until the call completes or is cancelled. */
 struct penstock_store_call {
 	struct penstock_store_charge *charges;
 	size_t count;
-	bool rehearse;                                  /* judge the costs, but charge nothing */
+	bool rehearse;                                  /* a dry run: check the costs, but charge nothing */
 	struct penstock_store_errand *errand;           /* if set, there are no charges */
-	void (*done)(struct penstock_store_call *call); /* may call any method but wait */
-	void *pending;                                  /* the store's to use */
-	bool blocks;                                    /* if it is left pending, `wait` follows at once */
+	void (*done)(struct penstock_store_call *call); /* it may call any of the store's methods except `wait` */
+	void *pending;                                  /* for the store's own use */
+	bool blocks;                                    /* if the call is left pending, `wait` is called at once */
 };
 
 struct penstock_gate;
 struct penstock_store;
 
 struct penstock_store_methods {
-	/* Once per caller and shared rule, before its first charge. Returns: 0 or -errno. */
+	/* Called once for each caller and shared rule, before the rule's first charge. Returns: 0 or -errno. */
 	int (*bind)(struct penstock_store *store, const struct penstock_shared_rule *rule, void **binding);
-	/* Once per bind, when no call is pending. The rule may then go, though settles may still be on their way. */
+	/* Called once for each `bind`, when no call is pending. After this the rule may be freed, even though the store
+	 * may still have settlements in flight for it. */
 	void (*unbind)(struct penstock_store *store, void *binding);
 
-	/* Judge every charge, and charge all or none. It cannot fail: a failure is each rule's on_failure.
-	 * Returns: true if the call is complete. Else call->done follows, once, and never from inside a method but
-	 * wait. */
+	/* Check every charge, and make all of them or none. This method cannot fail: if the store is unavailable, it
+	 * decides by each rule's on_failure.
+	 * Returns: true if the call is complete. Otherwise the store calls call->done later, exactly once, and never
+	 *          from inside one of these methods except `wait`. */
 	bool (*submit)(struct penstock_store *store, struct penstock_store_call *call);
-	/* Let go of a pending call at once, without calling done, and give back whatever it turns out to have charged.
-	 */
+	/* Drop a pending call at once, without calling `done`. If it turns out to have charged anything, refund
+	 * that. */
 	void (*cancel)(struct penstock_store *store, struct penstock_store_call *call);
-	/* Block until some progress is made, such as one turn of a loop. It is called until the call is done. */
+	/* Block until some progress is made, such as one iteration of an event loop. The engine calls it repeatedly
+	 * until the call is done. */
 	void (*wait)(struct penstock_store *store, struct penstock_store_call *call);
 
-	/* Replace the cost of a charge that was made. At most once per charge, which lasts only for this call. */
+	/* Replace the cost of a charge that was made. It is called at most once for each charge. `charge` is valid only
+	 * during this call. */
 	void (*settle)(struct penstock_store *store, const struct penstock_store_charge *charge, uint64_t true_cost);
-	/* Give back the latest charge->cost of a key, unless requests wait in its bucket. The charge is as for reset.
-	 */
+	/* Refund charge->cost out of the key's latest charges, unless requests are queued in its bucket. `charge` is
+	 * valid only during this call, and its result fields are not set. */
 	void (*refund)(struct penstock_store *store, const struct penstock_store_charge *charge);
-	/* Forget what a key has used. The charge lasts only for this call, and its results are not set. */
+	/* Forget what a key has used. `charge` is valid only during this call, and its result fields are not set. */
 	void (*reset)(struct penstock_store *store, const struct penstock_store_charge *charge);
 
-	/* Optional; once per caller and shared concurrency rule. From now on the store grants the gate's permits, as
-	 * leases of this length. `rule` lasts only for this call. Returns: 0 or -errno. */
+	/* Optional. Called once for each caller and shared concurrency rule. From then on the store grants the gate's
+	 * permits, as leases that last lease_ns. `rule` is valid only during this call. Returns: 0 or -errno. */
 	int (*lend)(struct penstock_store *store, const struct penstock_shared_rule *rule, struct penstock_gate *gate,
 	            int64_t lease_ns);
 
-	/* Optional. The store's wall clock, which the `active` of the rules that it keeps then follows. Never blocks.
-	 */
+	/* Optional. Returns the store's wall clock time. The engine then uses that time to evaluate the `active`
+	 * setting of the rules that the store keeps. It never blocks. */
 	int64_t (*unix_ns)(const struct penstock_store *store);
 
-	/* Optional. About how many more keys the rule may add, once its share of the store runs short; until then
-	 * SIZE_MAX. The engine then rations new keys. Never blocks. */
+	/* Optional. Once the rule's share of the store is running short, returns roughly how many more keys the rule
+	 * may add, and the engine limits how many new keys each client address may add. Until then it returns SIZE_MAX.
+	 * It never blocks. */
 	size_t (*room)(struct penstock_store *store, void *binding);
 };
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* Any bytes; no terminator is needed. The text does not own them. */
+/* A pointer and a length. The bytes may be anything and need no terminator. The struct does not own them. */
 struct penstock_text {
 	const char *bytes;
 	size_t length;
@@ -16,8 +16,8 @@ static inline struct penstock_text penstock_text_of(const char *string)
 	return text;
 }
 
-/* Throughout these headers, a call that has the name of a structure is a macro. In C++, a function of that name would
- * hide the structure. */
+/* Throughout these headers, a call with the same name as a struct is a macro for a function with another name. In C++,
+ * a function with the struct's own name would hide the struct. */
 #define penstock_text(...) penstock_text_of(__VA_ARGS__)
 
 #endif

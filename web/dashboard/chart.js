@@ -35,7 +35,7 @@ export function chart(series, seconds) {
 }
 
 /**
- * The latest second, which is also the chart's legend.
+ * The counts for the latest second. They also serve as the chart's legend.
  * @param {Series} series
  */
 export function figures(series) {

@@ -1,4 +1,4 @@
-// Building elements, and putting them on the page. Text is only ever set as text.
+// Building elements, and putting them on the page. Strings are always inserted as text, never parsed as HTML.
 
 /** @typedef {Node | string | false | undefined} Child */
 
@@ -34,7 +34,8 @@ function copyAttributes(target, model) {
 }
 
 /**
- * Gives `target` these children. Elements that stay are kept, so an update loses no click, focus or selection.
+ * Updates `target` to have these children. Existing elements are reused where possible, so an update loses no click,
+ * focus or selection.
  * @param {Element} target
  * @param {Child[]} children
  */

@@ -5,7 +5,7 @@ import * as panels from "./panels.js";
 import { lookUp, offerTools, onSubmit } from "./tools.js";
 
 const REFRESH_MS = 1000;
-const FILTER_FROM = 10; // rules
+const FILTER_FROM = 10; // the filter box is shown when there are at least this many rules
 
 const main = find("main", HTMLElement);
 const signIn = find("#sign-in", HTMLFormElement);
@@ -78,7 +78,7 @@ async function keepRefreshing() {
 }
 
 /**
- * A refused reload shows in the status.
+ * Sends a change to the server. A 422 (a refused reload) is not shown as a failure, since the status reports it.
  * @param {string} method
  * @param {string} path
  */

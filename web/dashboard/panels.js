@@ -1,4 +1,4 @@
-// What the page shows of the server's state. Each function gives the children of one part.
+// The panels that show the server's state. Each function returns the child elements of one part of the page.
 import { IDLE, chart, figures } from "./chart.js";
 import { chip, count, duration, element, table } from "./dom.js";
 

@@ -1,4 +1,4 @@
-// The forms: one key, overrides, and the reasons for a verdict.
+// The forms that act on one key, set an override, and explain a verdict.
 import { call } from "./api.js";
 import { chip, duration, element, find, show } from "./dom.js";
 
@@ -68,7 +68,7 @@ export function lookUp(text) {
 
 /**
  * @param {HTMLFormElement} form
- * @param {(fields: FormData, button: string) => Promise<Child[]>} act It gives what the form's output shows.
+ * @param {(fields: FormData, button: string) => Promise<Child[]>} act Returns what to show in the form's output.
  */
 export function onSubmit(form, act) {
   form.addEventListener("submit", async (event) => {
