@@ -6,8 +6,10 @@ CORES := $(shell nproc)
 CTEST = ctest --output-on-failure --parallel $(CORES) --test-dir
 PYTEST = /usr/bin/python3 -m pytest -q
 # End-to-end tests mostly wait, so several run on each core.
-TEST_WORKERS ?= $(shell echo $$(($(CORES) < 4 ? 4 * $(CORES) : 16)))
-E2E = $(PYTEST) --numprocesses $(TEST_WORKERS) --dist loadgroup
+TEST_WORKERS ?= $(shell echo $$(($(CORES) < 4 ? 3 * $(CORES) : 12)))
+# $(call e2e,DIRECTORY,MARKERS)
+e2e = export PENSTOCK_BUILD=$(1) && $(PYTEST) -n $(TEST_WORKERS) --dist loadgroup -m "$(2) not alone" \
+      && $(PYTEST) -m "$(2) alone"
 
 # $(call build,DIRECTORY,OPTIONS)
 build = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) $(CMAKE_FLAGS) && cmake --build $(1)
@@ -36,19 +38,19 @@ test-release:
 	@scripts/install-packages build test
 	@$(call build,build,-DPENSTOCK_TESTS=ON)
 	$(CTEST) build
-	PENSTOCK_BUILD=build $(E2E)
+	$(call e2e,build)
 
 test-asan:
 	@scripts/install-packages build test
 	@$(call build,build/asan,-DPENSTOCK_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DPENSTOCK_SANITIZE=address$(comma)undefined)
 	$(CTEST) build/asan
-	PENSTOCK_BUILD=build/asan $(E2E)
+	$(call e2e,build/asan)
 
 test-tsan:
 	@scripts/install-packages build test
 	@$(call build,build/tsan,-DPENSTOCK_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DPENSTOCK_SANITIZE=thread)
 	$(CTEST) build/tsan
-	PENSTOCK_BUILD=build/tsan $(E2E) -m threaded
+	$(call e2e,build/tsan,threaded and)
 
 fuzz:
 	@scripts/install-packages build fuzz

@@ -26,13 +26,13 @@ struct visit {
 };
 
 /* One for each of the harness's two threads. */
-static struct descriptor_quota {
+static struct thread_state {
 	_Alignas(128) struct penstock_caller *caller;
 	struct penstock_job *jobs[BATCH];
 	struct visit visits[BATCH];
-} seats[2];
+} threads[2];
 
-static _Thread_local size_t seat_number = 1;
+static _Thread_local size_t thread_number = 1;
 static struct penstock_rules *rules, *other_rules;
 static struct penstock_engine *engine;
 
@@ -50,9 +50,9 @@ static void start_engine(struct penstock_engine *follows)
 	require(!penstock_engine_new(rules, &(struct penstock_engine_options){ .follows = follows }, &engine) &&
 	                (!follows || !penstock_engine_take_over(engine)),
 	        "cannot make an engine");
-	for (struct descriptor_quota *seat = seats; seat < seats + 2; seat++) {
-		penstock_caller_free(seat->caller);
-		require(!penstock_caller_new(engine, NULL, &seat->caller), "cannot make a caller");
+	for (struct thread_state *thread = threads; thread < threads + 2; thread++) {
+		penstock_caller_free(thread->caller);
+		require(!penstock_caller_new(engine, NULL, &thread->caller), "cannot make a caller");
 	}
 	penstock_engine_free(old);
 }
@@ -90,23 +90,23 @@ static bool is_admitted(const struct penstock_answer *answer)
 }
 
 /* Each function of this type decides the first `count` of a thread's requests. Returns: how many were admitted. */
-typedef size_t way_to_decide(struct descriptor_quota *seat, size_t count);
+typedef size_t way_to_decide(struct thread_state *thread, size_t count);
 
-static size_t decide(struct descriptor_quota *seat, size_t count)
+static size_t decide(struct thread_state *thread, size_t count)
 {
 	size_t admitted = 0;
 	for (size_t i = 0; i < count; i++) {
-		const struct penstock_answer answer = penstock_decide(seat->caller, &seat->jobs[i]->request);
+		const struct penstock_answer answer = penstock_decide(thread->caller, &thread->jobs[i]->request);
 		admitted += is_admitted(&answer);
 	}
 	return admitted;
 }
 
-static size_t submit_and_report(struct descriptor_quota *seat, size_t count)
+static size_t submit_and_report(struct thread_state *thread, size_t count)
 {
 	size_t admitted = 0;
-	for (struct penstock_job **job = seat->jobs; job < seat->jobs + count; job++) {
-		penstock_submit(seat->caller, job, 1);
+	for (struct penstock_job **job = thread->jobs; job < thread->jobs + count; job++) {
+		penstock_submit(thread->caller, job, 1);
 		admitted += is_admitted(&(*job)->answer);
 		penstock_report(*job, &(struct penstock_report){ .status = 200 });
 		penstock_finish(*job);
@@ -114,19 +114,19 @@ static size_t submit_and_report(struct descriptor_quota *seat, size_t count)
 	return admitted;
 }
 
-static size_t submit_together(struct descriptor_quota *seat, size_t count)
+static size_t submit_together(struct thread_state *thread, size_t count)
 {
 	size_t admitted = 0;
-	penstock_submit(seat->caller, seat->jobs, count);
+	penstock_submit(thread->caller, thread->jobs, count);
 	for (size_t i = 0; i < count; i++) {
-		admitted += is_admitted(&seat->jobs[i]->answer);
-		penstock_finish(seat->jobs[i]);
+		admitted += is_admitted(&thread->jobs[i]->answer);
+		penstock_finish(thread->jobs[i]);
 	}
 	return admitted;
 }
 
 /* No thread may decide during a reload, so the reload's pause is timed as part of one call. */
-static size_t decide_and_reload(struct descriptor_quota *seat, size_t count)
+static size_t decide_and_reload(struct thread_state *thread, size_t count)
 {
 	static size_t decisions;
 	if ((decisions += count) >= DECISIONS_PER_RELOAD) {
@@ -136,18 +136,18 @@ static size_t decide_and_reload(struct descriptor_quota *seat, size_t count)
 		decisions = 0;
 		start_engine(engine);
 	}
-	return decide(seat, count);
+	return decide(thread, count);
 }
 
 static size_t repeat(way_to_decide *way, const char *keys, size_t key_bytes, size_t count)
 {
-	struct descriptor_quota *seat = &seats[seat_number];
+	struct thread_state *thread = &threads[thread_number];
 	size_t admitted = 0;
 	for (size_t first = 0; first < count; first += BATCH) {
 		const size_t length = least(count - first, BATCH);
 		for (size_t i = 0; i < length; i++)
-			write_request(&seat->visits[i], keys + (first + i) * key_bytes, key_bytes);
-		admitted += way(seat, length);
+			write_request(&thread->visits[i], keys + (first + i) * key_bytes, key_bytes);
+		admitted += way(thread, length);
 	}
 	return admitted;
 }
@@ -165,15 +165,15 @@ REPEAT_BY(decide_and_reload)
 
 static void open_engine(const struct setup *setup, bool is_saved)
 {
-	seat_number = 0;
+	thread_number = 0;
 	rules = load(setup->algorithm);
 	start_engine(NULL);
 	if (is_saved)
 		ps_state_enable(engine);
-	for (struct descriptor_quota *seat = seats; seat < seats + 2; seat++) {
+	for (struct thread_state *thread = threads; thread < threads + 2; thread++) {
 		for (size_t i = 0; i < BATCH; i++) {
-			prepare(&seat->visits[i], setup->key_bytes);
-			seat->jobs[i] = &seat->visits[i].job;
+			prepare(&thread->visits[i], setup->key_bytes);
+			thread->jobs[i] = &thread->visits[i].job;
 		}
 	}
 	char keys[BATCH * LONG_KEY_BYTES];

@@ -1,7 +1,9 @@
+import contextlib
 import http.server
 import threading
 
 import pytest
+from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select
 
@@ -23,6 +25,14 @@ class Page:
     def find(self, selector):
         return wait_for(lambda: [each for each in self.browser.find_elements(By.CSS_SELECTOR, selector)
                                  if each.is_displayed()], selector)[0]
+
+    def click(self, selector):
+        """The page redraws itself every second, which can replace an element that was just found."""
+        def attempt():
+            with contextlib.suppress(StaleElementReferenceException):
+                self.find(selector).click()
+                return True
+        wait_for(attempt, selector)
 
     def expect(self, selector, text):
         wait_for(lambda: text in self.browser.execute_script("return document.querySelector(arguments[0]).innerText",
@@ -78,30 +88,30 @@ def test_an_operator_looks_up_explains_resets_and_overrides(node, page):
     path = f"/limit?user={MARKUP.replace(' ', '+')}"
     assert server.passing(path, 3) == 2
     page.open(server)
-    page.find("[data-rule=limit]").click()
-    page.find("[data-key]").click()
+    page.click("[data-rule=limit]")
+    page.click("[data-key]")
     page.expect("#key-form output", f"{MARKUP} 0 left of 2/h")
     page.fill("#explain-form", attributes=f"path={path}")
-    page.find("#explain-form button").click()
+    page.click("#explain-form button")
     page.expect("#explain-form output", "limit would refuse it")
 
-    page.find("[value=reset]").click()
+    page.click("[value=reset]")
     page.browser.switch_to.alert.accept()
     page.expect("#key-form output", "as good as new")
     Select(page.find("[name=target]")).select_by_value("key")
     page.fill("#override-form", limit="many")
-    page.find("#override-form button").click()
+    page.click("#override-form button")
     page.expect("#override-form output", 'rate: "many"')
     page.fill("#override-form", limit="5/h")
-    page.find("#override-form button").click()
+    page.click("#override-form button")
     page.expect("#overrides", MARKUP)
     assert [server.passing(path), server.passing("/limit?user=b")] == [5, 2]
     assert page.browser.find_elements(By.CSS_SELECTOR, "main img") == []
-    page.find("[data-end]").click()
+    page.click("[data-end]")
     wait_for(lambda: server.get("status")["overrides"] == [])
 
     server.write(rule(rate="often"))
-    page.find("#reload").click()
+    page.click("#reload")
     page.expect("#alerts", 'rate: "often"')
     server.stop()
     page.expect("#alerts", "does not answer")

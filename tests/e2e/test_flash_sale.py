@@ -149,6 +149,7 @@ class Crowd:
 
 
 @pytest.mark.threaded
+@pytest.mark.alone
 def test_a_thousandfold_spike(open_sale, nginx, connect):
     rate, calm = 50, 10
     sale = open_sale('name: shop, algorithm: token-bucket, rate: 600/s, '

@@ -125,6 +125,7 @@ def test_wrk_gets_exactly_the_limit(gateway, nginx):
     assert len(nginx.seen(100)) == 100
 
 
+@pytest.mark.alone
 def test_a_leaky_bucket_releases_in_order_and_never_early(gateway, upstream, connect):
     server = gateway(upstream.url, rule("4000/s", "capacity: 100", "leaky-bucket"))
     client = connect(server)

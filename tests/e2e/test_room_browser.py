@@ -98,7 +98,7 @@ def test_before_the_opening_the_page_counts_down_and_shows_no_place(browser, gat
 
 
 def test_a_form_is_sent_only_when_its_visitor_says_so(browser, gateway, shop, tmp_path):
-    door = gateway(shop.url, room("1/2s"))
+    door = gateway(shop.url, room("1/4s"))
     emulate(browser, PHONE)
     browser.get(f"{door.url}/form")
     button = browser.find_element("tag name", "button")
@@ -106,7 +106,7 @@ def test_a_form_is_sent_only_when_its_visitor_says_so(browser, gateway, shop, tm
     button.click()
     see(browser, "Your form has not been sent")
     browser.save_screenshot(str(tmp_path / "form.png"))
-    time.sleep(2.5)
+    time.sleep(4.5)
     assert sales(shop) == [("GET", "/sale/first")]
     browser.find_element("id", "again").click()
     see(browser, "Welcome in")

@@ -44,6 +44,7 @@ def test_a_request_that_was_never_sent_is_refunded(gateway):
     assert gateway(f"http://127.0.0.1:{free_port()}", REFUNDED).statuses(3, "/transfer", "POST") == [502] * 3
 
 
+@pytest.mark.alone
 def test_a_stall_of_redis_does_not_say_sold_out(one_redis, node):
     server = node(rule(rate="3/day", key=(), on_refuse={"status": 410, "body": "Sold out"}),
                   redis={"url": one_redis.url})
