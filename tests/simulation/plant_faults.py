@@ -164,8 +164,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "penstock"
         shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns("build", ".git"))
+        # Without asserts, since one could stop the program before the checker has seen the fault.
         subprocess.run(["cmake", "-S", copy, "-B", copy / "build", "-G", "Ninja", "-DPENSTOCK_TESTS=ON",
-                        "-DCMAKE_C_FLAGS_RELEASE=-O1"], check=True, stdout=subprocess.DEVNULL)
+                        "-DCMAKE_C_FLAGS_RELEASE=-O1 -DNDEBUG"], check=True, stdout=subprocess.DEVNULL)
         return not all([is_caught(copy, *fault) for fault in chosen])
 
 
