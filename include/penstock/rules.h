@@ -57,7 +57,8 @@ struct penstock_rule {
 	bool shadow;            /* it reports what it would refuse, and refuses nothing */
 	const char *const *key; /* the names of the attributes that make up the key */
 	size_t key_count;
-	const char *cost; /* the name of the attribute that gives the cost, or NULL */
+	const char *cost;        /* the name of the attribute that gives the cost, or NULL */
+	const char *idempotency; /* the name of the attribute that marks a repeated request, or NULL */
 };
 
 size_t penstock_rules_count(const struct penstock_rules *rules);
@@ -115,6 +116,13 @@ struct penstock_request {
 	 * monotonic clock. Use it for all of an engine's requests or for none. A store still uses its own clock. */
 	bool has_time;
 	int64_t unix_ns;
+
+	/* Optional: the longest that the request may be made to wait, in a bucket's queue or for a permit, or
+	 * PENSTOCK_NO_WAIT. It can only shorten a rule's max_wait. */
+	int64_t max_wait_ns;
+	/* Give every rule that covers the request an outcome, even if another has refused it. That can take one more
+	 * call to the store. */
+	bool details;
 };
 
 /* Set the cost from text such as "3" or "12.50"; "0" sets look_only.
@@ -142,7 +150,7 @@ struct penstock_answer {
 
 	enum penstock_verdict verdict;
 	/* The rule that refused the request or found it bad, or else the rule with the least remaining. NULL if no rule
-	 * covers the request. */
+	 * covers the request. The verdict is then ALLOW, or NEVER if the file says `unmatched: refuse`. */
 	const struct penstock_rule *rule;
 	int64_t wait_ns;                    /* PENSTOCK_ALLOW: the longest of the rules' waits */
 	int64_t due_ns;                     /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
@@ -157,8 +165,8 @@ struct penstock_answer {
 	 * a limit. */
 	bool is_unchecked;
 
-	/* One outcome for each rule that was checked, in file order, including shadow rules. If a local rule refuses,
-	 * the shared rules are not checked. */
+	/* One outcome for each rule that was checked, in file order, including shadow rules. Once a rule has refused,
+	 * shared rules may go unchecked, unless the request sets `details`. */
 	const struct penstock_outcome *outcomes;
 	size_t outcome_count;
 };

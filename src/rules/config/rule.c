@@ -18,8 +18,11 @@ static const char *const settings[] = {
 	"missing_key",
 	"cost",
 	"decimals",
+	"idempotency",
 	"algorithm",
 	"rate",
+	"total",
+	"limit_from",
 	"capacity",
 	"max_wait",
 	"slots",
@@ -107,6 +110,7 @@ static bool read_key_settings(const struct rule_reader *reader)
 	    !ps_yaml_choice(setting(reader, "missing_key"), NAMES("share", "refuse", "skip"), &missing_key, error) ||
 	    !ps_yaml_choice(setting(reader, "when_full"), NAMES("refuse", "evict"), &evict, error))
 		return false;
+	rule->folds_key = setting(reader, "exact_key") && !rule->exact_key;
 	rule->ipv6_prefix = (unsigned)ipv6_prefix;
 	rule->missing_key = (enum missing_key)missing_key;
 	rule->evict = evict;
@@ -166,6 +170,15 @@ static bool read_cost(const struct rule_reader *reader)
 	       ps_rule_read_attribute(reader, yaml, &rule->cost_attribute);
 }
 
+static bool read_idempotency(const struct rule_reader *reader)
+{
+	struct rule *rule = reader->rule;
+	const struct yaml_node *yaml = setting(reader, "idempotency");
+	rule->idempotency_attribute = NO_ATTRIBUTE;
+	return !yaml || (ps_rule_read_attribute(reader, yaml, &rule->idempotency_attribute) &&
+	                 ps_yaml_copy_text(yaml, &reader->rules->arena, &rule->public.idempotency, reader->error));
+}
+
 static const char *parse_share(struct penstock_text text, uint32_t *share)
 {
 	struct penstock_amount percent;
@@ -211,13 +224,12 @@ static bool read_priorities(const struct rule_reader *reader)
 	return true;
 }
 
-/* People use these as hard caps, so by default they refuse while the store is unreachable, rather than estimate. */
 static bool is_hard_cap(const struct rule *rule)
 {
 	bool long_period = false;
 	for (size_t i = 0; i < rule->limit_count; i++)
 		long_period |= rule->limits[i].period_ns >= PENSTOCK_HOUR;
-	return long_period || rule->limits->algorithm == PENSTOCK_SLIDING_WINDOW || rule->public.cost;
+	return rule->has_rate && (long_period || rule->public.cost);
 }
 
 static bool read_sharing(const struct rule_reader *reader)
@@ -229,7 +241,10 @@ static bool read_sharing(const struct rule_reader *reader)
 	if (!ps_yaml_choice(scope, NAMES("local", "shared"), &shared, error) ||
 	    !ps_yaml_choice(setting(reader, "confirm"), NAMES("primary", "replica"), &confirm, error))
 		return false;
-	int on_failure = is_hard_cap(rule) || confirm ? PENSTOCK_FAILURE_REFUSE : PENSTOCK_FAILURE_SHARE;
+	rule->is_hard_cap = is_hard_cap(rule) || setting(reader, "total");
+	/* People rely on these to be exact, so by default they refuse while the store is unreachable. */
+	const bool is_strict = rule->is_hard_cap || rule->limits->algorithm == PENSTOCK_SLIDING_WINDOW || confirm;
+	int on_failure = is_strict ? PENSTOCK_FAILURE_REFUSE : PENSTOCK_FAILURE_SHARE;
 	if (!ps_yaml_choice(setting(reader, "on_store_failure"), NAMES("share", "refuse", "allow"), &on_failure, error))
 		return false;
 	if (scope && shared && !reader->rules->has_redis)
@@ -259,7 +274,7 @@ bool ps_rule_read(struct rule_reader *reader)
 	return read_selector(reader, reader->map, (uint32_t)rule->public.index, &rule->selector) &&
 	       ps_zone_read(setting(reader, "timezone"), arena, &rule->zone, reader->error) &&
 	       ps_schedule_read(setting(reader, "active"), rule->zone, arena, &rule->active, reader->error) &&
-	       read_key(reader) && read_cost(reader) && ps_guard_read(reader) && ps_rule_read_limits(reader) &&
+	       read_key(reader) && read_cost(reader) && read_idempotency(reader) && ps_guard_read(reader) && ps_rule_read_limits(reader) &&
 	       read_priorities(reader) && read_sharing(reader) && ps_refusal_read(reader) &&
 	       ps_room_settings_read(reader) && (!rule->guard || ps_guard_read_sharing(reader));
 }

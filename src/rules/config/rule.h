@@ -43,7 +43,8 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	unsigned needs;                /* as from penstock_request_needs */
 
 	uint32_t *key; /* attribute numbers */
-	bool exact_key;
+	bool exact_key; /* `exact_key: true`: no attribute is folded */
+	bool folds_key; /* `exact_key: false`, written out: every attribute is */
 	unsigned ipv6_prefix;
 	enum missing_key missing_key;
 
@@ -51,7 +52,10 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	uint64_t fixed_cost;     /* or 0. With neither, the cost is the request's */
 	uint64_t unit_cost;      /* a request's cost of 1 in the rule's smallest unit; 0 if it has a `cost` */
 
+	uint32_t idempotency_attribute; /* or NO_ATTRIBUTE */
+
 	bool has_rate;
+	bool is_hard_cap;              /* it has a total, a period of an hour or more, or a cost from an attribute */
 	struct guard_settings *guard;  /* or NULL */
 	struct penstock_limit *limits; /* the rule's own comes first */
 	size_t limit_count;
@@ -90,6 +94,7 @@ struct penstock_rules {
 	size_t count;
 	size_t keyed_count;
 	bool has_operator_limits;
+	bool refuses_unmatched;
 	size_t memory_bytes;
 	size_t common_bytes; /* the part of `memory` that is not reserved for one rule */
 };

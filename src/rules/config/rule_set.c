@@ -56,12 +56,15 @@ static bool build_prefilter(struct penstock_rules *rules, const struct yaml_node
 
 static bool read_rules(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)
 {
+	int refuses_unmatched = false;
 	if (!ps_yaml_names(root,
 	                   NAMES("rules", "memory", "workers", "gateway", "api", "resp", "envoy", "admin", "redis",
-	                         "jwt", "cors", "state_file"),
+	                         "jwt", "cors", "state_file", "unmatched", "decision_log"),
 	                   error) ||
+	    !ps_yaml_choice(ps_yaml_get(root, "unmatched"), NAMES("allow", "refuse"), &refuses_unmatched, error) ||
 	    !(rules->matcher = ps_matcher_new(error)))
 		return false;
+	rules->refuses_unmatched = refuses_unmatched;
 	rules->has_redis = ps_yaml_get(root, "redis");
 	/* The callers of the other listeners name their attributes as they please. */
 	rules->matcher->attributes.is_gateway_only = ps_yaml_get(root, "gateway") && !ps_yaml_get(root, "api") &&
