@@ -129,8 +129,8 @@ static void reopen_access_logs(struct server *server)
 {
 	LIST_FOR_EACH (struct config, config, &server->node.configs, link) {
 		struct access_log *log = server_config_of(config)->gateway.access_log;
-		if (log && log->writer)
-			access_log_reopen(log);
+		if (log && log->file)
+			ps_log_file_reopen(log->file);
 	}
 }
 

@@ -122,7 +122,6 @@ bool server_config_start(struct config *config, const struct config *old, struct
 void server_config_free(struct config *config)
 {
 	struct server_config *own = server_config_of(config);
-	if (own->gateway.access_log)
-		access_log_close(own->gateway.access_log);
+	ps_log_file_close(own->access_log.file);
 	free_settings(&own->settings);
 }

@@ -32,25 +32,26 @@ def test_with_no_descriptor_left_open_connections_go_on_and_nothing_is_forgiven(
     assert server.request().status == 429
 
 
-def test_a_full_disk_loses_log_lines_and_no_request(gateway, nginx):
+def test_a_full_disk_holds_up_log_lines_and_no_request(gateway, nginx):
     server = gateway(nginx.url, TWO_AN_HOUR, "access_log: /dev/full")
     assert server.request().status == 200
     wait_for(lambda: "No space left on device" in server.log())
     assert server.statuses(2) == [200, 429]
 
 
-def test_the_log_goes_on_with_a_whole_line_once_there_is_room(gateway, nginx, tmp_path):
+def test_the_log_goes_on_where_it_stopped_once_there_is_room(gateway, nginx, tmp_path):
     log = tmp_path / "access.log"
     log.write_text("\n" * 99_990)
     server = gateway(nginx.url, settings=f"access_log: {log}")
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
     server.request("/cut")
-    wait_for(lambda: "are lost" in server.log())
+    wait_for(lambda: "its lines wait" in server.log())
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     server.request("/whole")
     server.stop()
     cut, whole = log.read_text().strip().splitlines()
-    assert len(cut) == 10 and whole.startswith("127.0.0.1 - - [") and "/whole" in whole
+    assert cut.startswith("127.0.0.1 - - [") and whole.startswith("127.0.0.1 - - [")
+    assert "/cut" in cut and "/whole" in whole
 
 
 @pytest.mark.threaded

@@ -1,7 +1,6 @@
 #include "server/gateway/access_log.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 
 #include "server/frontend/attributes.h"
@@ -9,6 +8,7 @@
 #include "util/clock.h"
 #include "util/log.h"
 
+#define QUEUE_BYTES (64 << 20)
 #define FLUSH_BYTES 65536
 #define FLUSH_MS 100
 #define STATUS_CLIENT_LEFT 499 /* as in nginx's logs */
@@ -53,14 +53,7 @@ bool access_log_settings_read(struct access_log_settings *settings, const struct
 	const struct yaml_node *attributes = ps_yaml_get(section, "access_log_attributes");
 	if (!node)
 		return !attributes || ps_yaml_fail_name(attributes, error, "access_log_attributes needs an access_log");
-	const char *text;
-	char path[PATH_MAX];
-	if (!ps_yaml_text(node, &text, error) || !ps_yaml_path(node, path, sizeof(path), error))
-		return false;
-	if (text_is_one_of(penstock_text(text), NAMES("off", "false", "true")))
-		return ps_yaml_fail(node, error, "access_log takes a file's name, or \"-\"; leave it out for no log");
-	settings->path = strdup(!strcmp(text, "-") ? text : path);
-	return settings->path ? read_attributes(settings, attributes, rules, error) : ps_out_of_memory(error);
+	return ps_log_path_read(node, &settings->path, error) && read_attributes(settings, attributes, rules, error);
 }
 
 void access_log_settings_free(struct access_log_settings *settings)
@@ -69,13 +62,21 @@ void access_log_settings_free(struct access_log_settings *settings)
 	free(settings->attributes);
 }
 
+int access_log_open(struct access_log *log, const struct access_log_settings *settings)
+{
+	static const struct log_file_options options = { "the access log", &ps_process_logger,
+		                                         .queue_bytes = QUEUE_BYTES };
+	*log = (struct access_log){ .settings = settings };
+	return ps_log_file_open(settings->path, &options, &log->file);
+}
+
 static void flush(uv_timer_t *timer)
 {
 	struct access_writer *writer = CONTAINER_OF(timer, struct access_writer, timer);
 	if (writer->lines.failed)
 		LOG_ERROR("lines of the access log are lost: %s", strerror(ENOMEM));
 	else if (writer->lines.length)
-		access_log_write(writer->log, buffer_text(&writer->lines));
+		ps_log_file_write(writer->log->file, buffer_text(&writer->lines), QUEUE_BYTES);
 	buffer_rewind(&writer->lines);
 }
 

@@ -3,7 +3,7 @@
 
 #include "http/exchange.h"
 #include "net/loop.h"
-#include "rules/yaml/document.h"
+#include "node/log/log_file.h"
 
 #define ACCESS_LOG_SETTING_NAMES "access_log", "access_log_attributes"
 
@@ -21,18 +21,11 @@ void access_log_settings_free(struct access_log_settings *settings);
 /* The file, which all workers share. */
 struct access_log {
 	const struct access_log_settings *settings;
-	struct log_writer *writer; /* NULL if it could not be opened */
+	struct log_file *file; /* NULL if it could not be opened */
 };
 
-/* Returns: 0 or -errno. Close it either way. */
+/* Returns: 0 or -errno. */
 int access_log_open(struct access_log *log, const struct access_log_settings *settings);
-/* Opens the path again, after the file was rotated. If that fails, the old file stays in use. */
-void access_log_reopen(struct access_log *log);
-/* From any thread. Lines are dropped if 64 MiB are already waiting, or if they cannot be written. The server's log
- * reports the loss. */
-void access_log_write(struct access_log *log, struct penstock_text lines);
-/* Waits up to two seconds for the last lines to be written. After that the writer's thread goes on alone. */
-void access_log_close(struct access_log *log);
 
 /* One worker's lines, which it writes many at a time. */
 struct access_writer {
