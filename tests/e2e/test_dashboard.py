@@ -7,7 +7,7 @@ from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select
 
-from browser import DESKTOP, PHONE, chromium, emulate
+from browser import DESKTOP, PHONE, chromium
 from harness import wait_for
 from operate_support import rule
 from redis_fleet import Load
@@ -53,7 +53,7 @@ def browser():
 @pytest.fixture
 def page(browser, node):
     """It leaves before the server stops. A script's error or a breach of the page's policy fails the test."""
-    emulate(browser, DESKTOP)
+    browser.emulate(DESKTOP)
     browser.get_log("browser")
     yield Page(browser)
     browser.get("about:blank")
@@ -79,7 +79,7 @@ def test_the_page_shows_live_traffic_breakers_rooms_and_nodes(one_redis, node, p
     page.expect("#health", "nodes differ")
     loaded = page.browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
     assert loaded and all(url.startswith(f"http://127.0.0.1:{server.admin_port}/") for url in loaded)
-    emulate(page.browser, PHONE, "dark")
+    page.browser.emulate(PHONE, "dark")
     assert page.browser.execute_script("return document.documentElement.scrollWidth") <= PHONE[0]
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 from selenium.common.exceptions import WebDriverException
 
-from browser import DESKTOP, PHONE, chromium, emulate
+from browser import DESKTOP, PHONE, chromium
 from harness import free_port, wait_for
 from room_support import Visitor, iso, rule_list, shared_through
 
@@ -16,12 +16,6 @@ SHOP = """location /sale/ { default_type text/html; return 200 '<link rel=icon h
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def plain_browser():
-    with chromium(javascript=False) as started:
         yield started
 
 
@@ -51,19 +45,18 @@ def sales(shop):
     return [(method, target) for _, _, method, target in shop.seen() if target.startswith("/sale/")]
 
 
-@pytest.mark.parametrize("which", ["browser", "plain_browser"])
-def test_the_page_takes_its_visitor_to_where_it_was_going(which, request, gateway, shop, tmp_path):
-    browser = request.getfixturevalue(which)
+@pytest.mark.parametrize("javascript", [True, False])
+def test_the_page_takes_its_visitor_to_where_it_was_going(javascript, browser, gateway, shop, tmp_path):
     door = gateway(shop.url, room("1/5s"))
     target = "/sale/teapot?colour=red&next=//example.com/%22%3E%3Cscript%3E"
-    emulate(browser, PHONE)
+    browser.emulate(PHONE, javascript=javascript)
     browser.get(door.url)  # on a busy machine a browser's first page can take longer than the wait
     door.request("/sale/first")
     browser.get(f"{door.url}{target}#reviews")
     see(browser, "Your place 1")
     browser.save_screenshot(str(tmp_path / "phone.png"))
     see(browser, "Welcome in")
-    assert browser.current_url == f"{door.url}{target}" + "#reviews" * (which == "browser")
+    assert browser.current_url == f"{door.url}{target}" + "#reviews" * javascript
     wait_for(lambda: len(sales(shop)) >= 2)
     assert sales(shop) == [("GET", "/sale/first"), ("GET", target)]
 
@@ -76,7 +69,7 @@ def test_refreshing_keeps_the_place_and_the_page_fits_any_screen(browser, gatewa
     browser.get(f"{door.url}/sale/teapot")
     for name, size, scheme in [("desktop", DESKTOP, "light"), ("phone-dark", PHONE, "dark"),
                                ("narrow", (280, 560), "light")]:
-        emulate(browser, size, scheme)
+        browser.emulate(size, scheme)
         assert not any(visitor.knock(door) for visitor in ahead)
         browser.refresh()
         see(browser, "Your place 85 Expected wait 85 h")
@@ -86,7 +79,7 @@ def test_refreshing_keeps_the_place_and_the_page_fits_any_screen(browser, gatewa
 
 def test_before_the_opening_the_page_counts_down_and_shows_no_place(browser, gateway, shop, tmp_path):
     door = gateway(shop.url, room("1/s", f"opens_at: {iso(time.time() + 720)}, tickets_per_ip: 1/h"))
-    emulate(browser, PHONE)
+    browser.emulate(PHONE)
     browser.get(f"{door.url}/sale/teapot")
     see(browser, "Opens in 12 min")
     assert "Your place" not in shown(browser)
@@ -99,7 +92,7 @@ def test_before_the_opening_the_page_counts_down_and_shows_no_place(browser, gat
 
 def test_a_form_is_sent_only_when_its_visitor_says_so(browser, gateway, shop, tmp_path):
     door = gateway(shop.url, room("1/4s"))
-    emulate(browser, PHONE)
+    browser.emulate(PHONE)
     browser.get(f"{door.url}/form")
     button = browser.find_element("tag name", "button")
     door.request("/sale/first")
