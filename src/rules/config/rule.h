@@ -67,6 +67,8 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	size_t key_override_count;
 	struct map key_override_limits;               /* the index of each one's limit, by key */
 	const struct key_secret *key_override_secret; /* NULL unless some name their key by its hash */
+	const struct standing_limits *standing;       /* NULL unless it has had a standing override */
+	struct line_controls *line_controls;          /* NULL unless an operator has given its room a state */
 	struct priority *priorities;                  /* highest first */
 	size_t priority_count;
 	struct zone *zone;

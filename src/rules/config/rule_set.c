@@ -59,7 +59,7 @@ static bool read_rules(struct penstock_rules *rules, const struct yaml_node *roo
 	int refuses_unmatched = false;
 	if (!ps_yaml_names(root,
 	                   NAMES("rules", "memory", "workers", "gateway", "api", "resp", "envoy", "admin", "redis",
-	                         "jwt", "cors", "state_file", "unmatched", "decision_log"),
+	                         "jwt", "cors", "languages", "state_file", "unmatched", "decision_log"),
 	                   error) ||
 	    !ps_yaml_choice(ps_yaml_get(root, "unmatched"), NAMES("allow", "refuse"), &refuses_unmatched, error) ||
 	    !(rules->matcher = ps_matcher_new(error)))
