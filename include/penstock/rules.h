@@ -123,6 +123,8 @@ struct penstock_request {
 	/* Give every rule that covers the request an outcome, even if another has refused it. That can take one more
 	 * call to the store. */
 	bool details;
+	/* The request repeats one that was charged, so the rules whose `idempotency` attribute it has are left out. */
+	bool is_repeat;
 };
 
 /* Set the cost from text such as "3" or "12.50"; "0" sets look_only.
@@ -272,10 +274,12 @@ enum {
 	PENSTOCK_NEEDS_JWT = 2,
 	PENSTOCK_SHADOW_NEEDS_BODY = 4, /* only a shadow rule needs it: supply it if you can, but never refuse for it */
 	PENSTOCK_SHADOW_NEEDS_JWT = 8,
+	PENSTOCK_NEEDS_IDEMPOTENCY = 16, /* an enforced rule's `idempotency` may apply */
 };
 
-/* Tells whether a rule that reads body.* or jwt.* may cover this request, judging by the request's other attributes.
- * The call costs nothing when no rule reads them. Returns: a combination of the flags above. */
+/* Tells whether a rule that reads body.* or jwt.*, or has `idempotency`, may cover this request, judging by the
+ * request's other attributes. The call costs nothing when there is no such rule.
+ * Returns: a combination of the flags above. */
 unsigned penstock_request_needs(struct penstock_caller *caller, const struct penstock_request *request);
 
 /* A job is a decision that may complete later. Afterwards it serves as the request's receipt, with which you settle or
