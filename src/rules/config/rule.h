@@ -118,6 +118,14 @@ static inline int64_t outcome_wait_ns(const struct penstock_outcome *outcome, co
 	return later(wait_ns, 0);
 }
 
+/* How a key's attribute of this kind is normalised. `exact_key: false` folds those that are otherwise kept as sent. */
+static inline enum attribute_kind key_kind(const struct rule *rule, enum attribute_kind kind)
+{
+	const bool is_kept = kind == ATTRIBUTE_PLAIN || kind == ATTRIBUTE_COOKIE_HEADER || kind == ATTRIBUTE_COOKIE ||
+	                     kind == ATTRIBUTE_JWT;
+	return rule->folds_key && is_kept ? ATTRIBUTE_PARAM : kind;
+}
+
 /* The limit of a key that has none of its own. */
 static inline const struct penstock_limit *rule_limit(const struct rule *rule)
 {
