@@ -189,10 +189,8 @@ static void add_local(struct evaluation *eval, struct rule_part *part, struct ke
 		charge = --eval->shadows;
 		eval->shadow_count++;
 	}
-	charge->keyed_limiter = keyed_limiter;
-	charge->key = key;
+	charge_init(charge, keyed_limiter, key, part->cost);
 	charge->limit_index = part->limit_index;
-	charge->cost = part->cost;
 	charge->headroom = headroom;
 	part->local = charge;
 	part->decision = &charge->decision;
