@@ -24,7 +24,7 @@ struct penstock_text ps_key_of_values(const struct penstock_rule *rule, const ch
 {
 	const struct attribute_value *normal[KEY_ATTRIBUTES_MAX] = { 0 };
 	for (size_t i = 0; i < rule->key_count; i++)
-		normal[i] = ps_value_new(arena, ps_attribute_kind(penstock_text(rule->key[i])),
+		normal[i] = ps_value_new(arena, key_kind(rule_of(rule), ps_attribute_kind(penstock_text(rule->key[i]))),
 		                         ps_operator_value(rule->key[i], values[i]));
 	return key_build(rule_of(rule), normal, rule->key_count, arena);
 }
@@ -44,6 +44,7 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 		                          .count = base->count,
 		                          .keyed_count = base->keyed_count,
 		                          .has_operator_limits = base->has_operator_limits,
+		                          .refuses_unmatched = base->refuses_unmatched,
 		                          .memory_bytes = base->memory_bytes,
 		                          .common_bytes = base->common_bytes };
 	rules->rules = ps_arena_zeroed(&rules->arena, base->count, sizeof(*rules->rules));
