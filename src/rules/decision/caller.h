@@ -1,9 +1,11 @@
 /* One thread's handle on an engine: its store, scratch space and counters. Private to src/rules. */
 #pragma once
 
+#include "rules/decision/observer.h"
 #include "rules/engine/internal.h"
 #include "rules/persist/journal.h"
 #include "util/heap.h"
+#include "util/list.h"
 
 enum binding_kind {
 	BINDING_RATE,
@@ -42,5 +44,8 @@ struct penstock_caller {
 	struct evaluation *spares;
 	struct wakeups wakeups;
 	struct journal_cursor cursor;
+	struct decision_observer *observer; /* or NULL. The next two are for trace.c */
+	uint64_t next_trace_id;
+	struct link lookups;
 	struct penstock_job own_job; /* for penstock_decide */
 };

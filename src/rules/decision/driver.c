@@ -3,6 +3,7 @@
 
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
+#include "rules/decision/trace.h"
 
 #define TO(stage) (1U << STAGE_##stage)
 #define TO_CONCLUSION (TO(TICKET) | TO(ANSWERED))
@@ -81,6 +82,8 @@ bool ps_advance(struct evaluation *eval)
 		if (eval->awaits)
 			return suspend(eval);
 	}
+	if (UNLIKELY(eval->trace))
+		ps_trace_answer(eval);
 	return true;
 }
 

@@ -90,6 +90,7 @@ struct evaluation {
 	size_t local_count, shadow_count, shared_count;
 
 	struct slow_path *slow;          /* NULL if it needs only the plan and the charge */
+	struct trace *trace;             /* NULL unless the caller has an observer: see trace.h */
 	struct inline_rule *inline_rule; /* NULL unless the request brings its own limit: see inline_request.c */
 };
 

@@ -27,6 +27,7 @@ struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct pen
 	eval->caller = caller;
 	eval->job = job;
 	eval->slow = NULL;
+	eval->trace = NULL;
 	eval->awaits = AWAITS_NOTHING;
 	eval->has_time = job->request.has_time;
 	eval->is_dry_run = job->request.rehearse;

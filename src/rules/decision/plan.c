@@ -6,6 +6,7 @@
 #include "rules/config/override.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
+#include "rules/decision/trace.h"
 
 #define PROBLEM_SIZE 400
 
@@ -455,6 +456,8 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 		if (!add_part(eval, &input, &latest) && (only || !rule->public.shadow))
 			return reject(eval, rule, input.bad_attribute, input.problem);
 	}
+	if (UNLIKELY(caller->observer) && !eval->is_read_only)
+		ps_trace_begin(eval);
 	if (caller->engine->is_replaced)
 		ps_slow_path(eval);
 	if (eval->arena.exhausted || match->scratch.exhausted)

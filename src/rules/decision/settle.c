@@ -4,6 +4,7 @@
 #include "core/resilience/breaker.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
+#include "rules/decision/trace.h"
 
 /* ---- True costs ---- */
 
@@ -53,9 +54,12 @@ static void settle_by(const struct evaluation *eval, struct rule_part *part, con
 	    eval->is_dry_run)
 		return;
 	uint64_t cost = part->cost;
-	if (true_cost(part, truth, &cost) &&
-	    (cost > part->cost || (cost < part->cost && wait_can_be_refunded(part->wait))))
-		ps_settle_part(eval, part, cost, now);
+	if (!true_cost(part, truth, &cost) || cost == part->cost ||
+	    (cost < part->cost && !wait_can_be_refunded(part->wait)))
+		return;
+	ps_settle_part(eval, part, cost, now);
+	if (eval->trace)
+		ps_trace_change(eval, part, OBSERVED_SETTLEMENT, cost);
 }
 
 static const struct penstock_request no_cost = { .look_only = true };
@@ -123,11 +127,15 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 		if (guard->permit.gate)
 			ps_gate_learn(guard->permit.gate, full.result, full.duration_ns, now.monotonic_ns);
 	}
+	if (eval->trace)
+		eval->trace->status = full.status;
 	for (struct rule_part *part = eval->parts; !full.is_in_doubt && part < eval->parts + eval->part_count; part++)
 		if (part->rule->guard && statuses_have(&part->rule->guard->refunded, full.status)) {
 			settle_by(eval, part, &no_cost, now);
 			part->is_refunded = true;
 		}
+	if (eval->trace)
+		eval->trace->status = 0;
 }
 
 /* ---- Keys ---- */
@@ -150,6 +158,8 @@ static void refund_part(const struct evaluation *eval, const struct rule_part *p
 		ps_keyed_limiter_refund(part->local->keyed_limiter, part->local->key, part->local->cost, eval->now);
 	if (part->shared && part->shared->cost)
 		eval->caller->store->methods->refund(eval->caller->store, part->shared);
+	if (eval->trace && part->cost)
+		ps_trace_change(eval, part, OBSERVED_REFUND, part->cost);
 }
 
 /* Act on the request's keys without deciding it. `only`: one rule, or NULL for all that cover it. */
