@@ -100,6 +100,10 @@ struct penstock_request {
 	bool from_client;
 	bool untrusted_proxy; /* `ip` is the address of an untrusted proxy, so no exemption by address applies */
 	bool queues;          /* the client can wait in a waiting room, with a ticket: see penstock/room.h */
+	/* With `queues`: only renew the place of the request's ticket. Nothing is charged, and no other rule is asked. The
+	 * answer has a place, or else is PENSTOCK_ALLOW, which here means only that the real request should be sent. */
+	bool polls;
+	bool returns_by_hand; /* with `queues`: a person must send the request again, so its place is held for longer */
 
 	/* If set, the engine itself holds the request while it is in a bucket's queue. The answer comes when the
 	 * request may go ahead, and the other rules are charged at that point. If not set, all rules are charged at
@@ -158,7 +162,10 @@ struct penstock_answer {
 	int64_t due_ns;                     /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
 	int64_t retry_after_ns;             /* set for PENSTOCK_DENY, and when an open breaker refuses */
 	struct penstock_amount remaining;   /* on `rule`. If that is NULL, units is PENSTOCK_UNLIMITED */
-	const struct penstock_place *place; /* in the waiting room of `rule`, or NULL: see penstock/room.h */
+	/* These two may be NULL: see penstock/room.h. An admitted request gets a place only when you report that it
+	 * failed, and retry_after_ns then says when it should come again. A report may also take back a new pass. */
+	const struct penstock_place *place;
+	const struct penstock_visit *visit;
 
 	int64_t queued_ns; /* how long it waited for permits and in queues, before this answer */
 	/* The request was admitted, and you should keep the job until the request ends: see penstock/protection.h. */

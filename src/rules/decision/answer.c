@@ -102,6 +102,7 @@ static void summarize(const struct penstock_outcome *chosen, struct penstock_ans
 	answer->status = 0;
 	answer->problem = NULL;
 	answer->place = NULL;
+	answer->visit = NULL;
 	answer->verdict = chosen ? chosen->decision.verdict : PENSTOCK_ALLOW;
 	answer->rule = chosen ? chosen->rule : NULL;
 	answer->retry_after_ns = chosen ? chosen->decision.retry_after_ns : 0;
