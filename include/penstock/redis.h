@@ -56,6 +56,11 @@ struct penstock_redis_stats {
 	uint64_t dropped;          /* charges, refunds and resets that were discarded for lack of room */
 	uint64_t answered_calls;   /* divide call_duration_ns by this to get the mean round trip */
 	uint64_t call_duration_ns; /* summed over answered_calls */
+	uint64_t losses;           /* times that Redis may have lost data: it was emptied, restarted or replaced */
+	int64_t latest_loss_ns;    /* the Unix time at which this node noticed the latest; 0 if there was none */
+	bool recovering;           /* hard caps follow on_store_failure until the nodes have restored their keys */
+	uint64_t restored;         /* keys that this node has put back after a loss */
+	uint64_t copies;           /* keys of hard caps that this node could put back now */
 };
 
 struct penstock_redis_stats penstock_redis_get_stats(struct penstock_redis *redis);

@@ -29,6 +29,8 @@ struct penstock_shared_rule {
 	enum penstock_store_failure on_failure; /* the rule's on_store_failure, or its default */
 	bool confirm_replica;                   /* admit only once a replica has the charge */
 	size_t memory_bytes;                    /* this rule's share of `memory`, for the store's local data */
+	bool is_hard_cap;                       /* a loss of the store's data must not forgive its charges */
+	bool evicts;                            /* when_full: evict */
 };
 
 struct penstock_store_charge {
@@ -41,6 +43,8 @@ struct penstock_store_charge {
 	/* A shadow charge never stops the other charges. It is made only if its own limit allows it and every
 	 * non-shadow charge is allowed too. */
 	bool shadow;
+	bool needs_fresh;    /* do not refuse it from a cached copy of the key, which may have been refunded since */
+	int64_t max_wait_ns; /* as in struct penstock_request */
 
 	/* The store sets the fields below. */
 	struct penstock_decision decision; /* for this limit alone. The cost is taken off `remaining` only if charged */

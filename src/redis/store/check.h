@@ -45,7 +45,7 @@ struct limit_check {
 	struct check_target target;
 	uint64_t cost, headroom;
 	uint64_t rehearsed; /* in a rehearsal, the cost to check; `cost` is then 0, so Redis only returns the key */
-	bool shadow, confirm;
+	bool shadow, confirm, needs_fresh;
 
 	/* Its place in a batch. */
 	unsigned char key_index;

@@ -146,7 +146,8 @@ static bool resolve_locally(struct redis_store *store, struct limit_check *check
 {
 	if (check->target.spec.limit.unlimited)
 		decide_locally(check, unlimited);
-	else if (ps_exhausted_refuses(&store->exhausted, check, now_ns, now_ns - EXHAUSTED_FRESH_NS))
+	else if (!check->needs_fresh &&
+	         ps_exhausted_refuses(&store->exhausted, check, now_ns, now_ns - EXHAUSTED_FRESH_NS))
 		decide_locally(check, check->decision);
 	else if (!ps_store_reaches(store, subject_shard(&check->target.subject), check->confirm))
 		check->send_state = SEND_NOT_RUN;

@@ -151,9 +151,14 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 			                       .cost = call->rehearse ? 0 : charge->cost,
 			                       .rehearsed = call->rehearse ? charge->cost : 0,
 			                       .headroom = charge->headroom,
-			                       .shadow = charge->shadow };
+			                       .shadow = charge->shadow,
+			                       .needs_fresh = charge->needs_fresh };
 		check->confirm = charge->rule->confirm_replica && check->cost && !check->shadow;
 		set_target(&check->target, store, charge, values);
+		if (UNLIKELY(charge->max_wait_ns)) {
+			struct bucket_rate *rate = &check->target.spec.limit.rate;
+			rate->max_wait_ns = earlier(rate->max_wait_ns, later(charge->max_wait_ns, 0));
+		}
 		set_context(charge, (struct charge_context){ .values = values });
 	}
 	return !request || ps_request_begin(store, request);

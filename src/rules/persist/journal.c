@@ -5,7 +5,6 @@
 #include "rules/engine/internal.h"
 
 #define BRIEF_NS (10 * PENSTOCK_SECOND)
-#define KIND_WORDS_MAX 32
 
 uint64_t ps_journal_salt(const struct penstock_engine *engine)
 {
@@ -62,7 +61,7 @@ void ps_journal_append(struct journal *journal, struct journal_cursor *position,
                        int64_t lasts_ns)
 {
 	const struct saved_key *saved = &record->saved;
-	if (saved->word_count > KIND_WORDS_MAX)
+	if (saved->word_count > JOURNAL_KIND_WORDS_MAX)
 		return;
 	struct journal_cursor cursor = *position;
 	const size_t count = JOURNAL_FIXED_WORDS + saved->word_count;
@@ -71,7 +70,7 @@ void ps_journal_append(struct journal *journal, struct journal_cursor *position,
 	if (cursor.epoch_ns != epoch_ns || cursor.words_left < count ? !claim_page(journal, &cursor, epoch_ns, is_brief)
 	                                                             : cursor.is_in_reserve && is_brief)
 		return;
-	uint64_t words[JOURNAL_FIXED_WORDS + KIND_WORDS_MAX];
+	uint64_t words[JOURNAL_FIXED_WORDS + JOURNAL_KIND_WORDS_MAX];
 	words[1] = record->name;
 	words[2] = (uint64_t)record->at_ns;
 	words[3] = saved->key.low;

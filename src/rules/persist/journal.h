@@ -17,6 +17,7 @@
 #define JOURNAL_PAGE_WORDS 512
 #define JOURNAL_PAGE_BYTES (JOURNAL_PAGE_WORDS * sizeof(uint64_t))
 #define JOURNAL_FIXED_WORDS 5
+#define JOURNAL_KIND_WORDS_MAX 250 /* a longer record is dropped */
 
 /* What a record says, and its words. Of records with the same time, the lower kinds are replayed first. */
 enum journal_kind {
