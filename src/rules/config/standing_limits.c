@@ -7,25 +7,34 @@
 #define DECIMALS_MASK 31
 _Static_assert(DECIMALS_MAX <= DECIMALS_MASK && PENSTOCK_PERIOD_MAX < INT64_MAX >> PERIOD_SHIFT, "they fit in a word");
 
-static size_t bucket_of(struct key hash)
-{
-	return hash.low >> (64 - STANDING_BUCKET_BITS);
-}
-
 struct standing_entry *ps_standing_find(const struct standing_limits *table, struct key hash)
 {
-	struct standing_entry *entry = atomic_load_explicit(&table->buckets[bucket_of(hash)], memory_order_acquire);
+	struct standing_entry *entry =
+	        atomic_load_explicit(&table->buckets[standing_bucket(hash.low)], memory_order_acquire);
 	while (entry && (entry->hash_low != hash.low || entry->hash_high != hash.high))
 		entry = entry->next;
 	return entry;
+}
+
+struct standing_entry *ps_standing_first_from(const struct standing_limits *table, size_t bucket)
+{
+	while (bucket < STANDING_BUCKETS && !table->buckets[bucket])
+		bucket++;
+	return bucket < STANDING_BUCKETS ? table->buckets[bucket] : NULL;
+}
+
+struct standing_entry *ps_standing_next(const struct standing_limits *table, const struct standing_entry *entry)
+{
+	return entry && entry->next ? entry->next
+	                            : ps_standing_first_from(table, entry ? standing_bucket(entry->hash_low) + 1 : 0);
 }
 
 void ps_standing_insert(struct standing_limits *table, struct standing_entry *entry, struct key hash)
 {
 	entry->hash_low = hash.low;
 	entry->hash_high = (uint32_t)hash.high;
-	entry->next = table->buckets[bucket_of(hash)];
-	table->buckets[bucket_of(hash)] = entry;
+	entry->next = table->buckets[standing_bucket(hash.low)];
+	table->buckets[standing_bucket(hash.low)] = entry;
 }
 
 struct standing_value ps_standing_value(const struct standing_entry *entry)

@@ -36,7 +36,16 @@ struct standing_limits {
 struct standing_entry *ps_standing_find(const struct standing_limits *table, struct key hash);
 struct standing_value ps_standing_value(const struct standing_entry *entry);
 
-/* These two are for the writer. `entry` is zeroed, and the table has none for that hash. */
+/* Both return: an entry in the order of the buckets, or NULL at the end. `entry` is NULL to get the first. */
+struct standing_entry *ps_standing_first_from(const struct standing_limits *table, size_t bucket);
+struct standing_entry *ps_standing_next(const struct standing_limits *table, const struct standing_entry *entry);
+
+static inline size_t standing_bucket(uint64_t hash_low)
+{
+	return hash_low >> (64 - STANDING_BUCKET_BITS);
+}
+
+/* These two are for the writer. The table must have no entry for that hash yet. */
 void ps_standing_insert(struct standing_limits *table, struct standing_entry *entry, struct key hash);
 void ps_standing_store(struct standing_entry *entry, struct standing_value value);
 
