@@ -5,10 +5,10 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "node/persist/durable_file.h"
 #include "util/error.h"
 
 /* A power cut loses what was charged since the last finished save began. That is at most the interval between two
@@ -61,20 +61,11 @@ static int take_lock(struct snapshotter *snapshotter)
 	return snapshotter->lock_file < 0 || flock(snapshotter->lock_file, LOCK_EX | LOCK_NB) ? -errno : 0;
 }
 
-/* The file is mapped and not read, so that the system can drop its pages. With a copy of it beside the loaded keys, a
- * restart would use more than `memory`. */
 static int read_state(struct snapshotter *snapshotter, struct penstock_error *error)
 {
-	const int file = open(snapshotter->path, O_RDONLY | O_CLOEXEC);
-	if (file < 0)
-		return errno == ENOENT ? 0 : fail_to_keep(snapshotter, -errno, error);
-	const size_t length = (size_t)later(lseek(file, 0, SEEK_END), 0);
-	const char *bytes = length ? mmap(NULL, length, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
-	const int code = bytes == MAP_FAILED ? -errno : 0;
-	close(file);
+	const int code = ps_file_map(snapshotter->path, &snapshotter->bytes);
 	if (code)
-		return fail_to_keep(snapshotter, code, error);
-	snapshotter->bytes = (struct penstock_text){ bytes, length };
+		return code == -ENOENT ? 0 : fail_to_keep(snapshotter, code, error);
 	const char *problem = ps_state_parse(snapshotter->bytes, &snapshotter->saved);
 	return problem ? ps_snapshotter_refuse(snapshotter, problem, error) : 0;
 }
@@ -108,8 +99,7 @@ int ps_snapshotter_open(struct snapshotter *snapshotter, const struct state_sett
 
 static void unmap_file(struct snapshotter *snapshotter)
 {
-	if (snapshotter->bytes.bytes)
-		munmap((char *)snapshotter->bytes.bytes, snapshotter->bytes.length);
+	ps_file_unmap(snapshotter->bytes);
 	snapshotter->bytes.bytes = NULL;
 	snapshotter->saved.metadata = snapshotter->saved.records = penstock_text("");
 }
@@ -146,49 +136,22 @@ int ps_snapshotter_load(struct snapshotter *snapshotter, struct penstock_engine 
 
 /* ---- Saving ---- */
 
-static int flush_folder(const char *path)
+static int write_state(void *context, int file)
 {
-	const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	const int code = folder < 0 || (fsync(folder) && errno != EINVAL) ? -errno : 0;
-	if (folder >= 0)
-		close(folder);
-	return code;
-}
-
-static int write_state(struct snapshotter *snapshotter, int file)
-{
+	struct snapshotter *snapshotter = context;
 	pthread_mutex_lock(&snapshotter->lock);
 	const int code =
 	        ps_state_save(snapshotter->engine, penstock_text(snapshotter->metadata ? snapshotter->metadata : ""),
 	                      snapshotter->extension, file);
 	pthread_mutex_unlock(&snapshotter->lock);
 	snapshotter->size = lseek(file, 0, SEEK_CUR);
-	return code || !fsync(file) ? code : -errno;
-}
-
-/* The old file stays whole until the new one is. Returns: 0 or -errno. */
-static int replace_file(struct snapshotter *snapshotter)
-{
-	char draft[PATH_MAX + sizeof(".new")];
-	snprintf(draft, sizeof(draft), "%s.new", snapshotter->path);
-	unlink(draft);
-	const int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (file < 0)
-		return -errno;
-	int code = write_state(snapshotter, file);
-	if (close(file) && !code)
-		code = -errno;
-	if (!code && !rename(draft, snapshotter->path))
-		return flush_folder(snapshotter->folder);
-	code = code ? code : -errno;
-	unlink(draft);
 	return code;
 }
 
 static int save(struct snapshotter *snapshotter)
 {
 	const int64_t began_ns = system_monotonic_ns(), began_unix_ns = system_unix_ns();
-	const int code = replace_file(snapshotter);
+	const int code = ps_file_replace(snapshotter->path, write_state, snapshotter);
 	snapshotter->duration_ns = code ? 0 : system_monotonic_ns() - began_ns;
 	snapshotter->failures += code != 0;
 	if (code)

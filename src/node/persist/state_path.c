@@ -149,19 +149,26 @@ static bool find_latest_state(const char *address, const char *version, char lat
 	return *latest;
 }
 
-/* The journal moves first. A journal without its state file is ignored, so a crash in between does no harm. */
+static void move_companion(const char *old, const char *path, const char *suffix)
+{
+	char from[PATH_MAX], to[PATH_MAX];
+	if (format_path(from, "%s%s", old, suffix) && format_path(to, "%s%s", path, suffix))
+		rename(from, to);
+}
+
+/* The state file moves last, so that after a crash in between the next start finishes the move. */
 void ps_state_adopt(const char *path, const struct state_settings *settings, const char *version, struct logger *logger)
 {
-	char old[PATH_MAX], old_lock[PATH_MAX], old_journal[PATH_MAX], journal[PATH_MAX];
+	char old[PATH_MAX], old_lock[PATH_MAX];
 	if (!settings->is_default || !access(path, F_OK) || !find_latest_state(settings->address, version, old) ||
-	    !format_path(old_lock, "%s.lock", old) || !format_path(old_journal, "%s.journal", old) ||
-	    !format_path(journal, "%s.journal", path))
+	    !format_path(old_lock, "%s.lock", old))
 		return;
 	const int lock_file = open(old_lock, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 	if (lock_file < 0)
 		return;
 	if (!flock(lock_file, LOCK_EX | LOCK_NB)) {
-		rename(old_journal, journal);
+		move_companion(old, path, ".journal");
+		move_companion(old, path, ".overrides");
 		if (!rename(old, path))
 			LOG_INFO_TO(logger, "the rule file has moved, so its state has too, from %s", old);
 	}

@@ -11,6 +11,7 @@
 	F(SCRIPT_PERMITS, permits)                                                                                     \
 	F(SCRIPT_RELEASES, releases)                                                                                   \
 	F(SCRIPT_REGISTRY, registry)                                                                                   \
+	F(SCRIPT_RECORD_LOG, record_log)                                                                               \
 	F(SCRIPT_TTL_STORE, ttl_store)                                                                                 \
 	F(SCRIPT_ROOM, room)
 
