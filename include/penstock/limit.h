@@ -18,6 +18,7 @@ extern "C" {
 
 #define PENSTOCK_COUNT_MAX ((UINT64_C(1) << 53) - 1) /* the largest count, capacity or cost */
 #define PENSTOCK_PERIOD_MAX (366 * PENSTOCK_DAY)     /* the longest period or wait */
+#define PENSTOCK_FIXED_PERIOD_MAX (10 * PENSTOCK_PERIOD_MAX) /* a fixed window may be this long */
 #define PENSTOCK_TIME_MAX (INT64_C(1) << 62)         /* times run from 0 to this: the year 2116 in Unix time */
 #define PENSTOCK_SLOTS_MAX 10000
 
@@ -30,6 +31,7 @@ enum penstock_algorithm {
 	PENSTOCK_LEAKY_BUCKET,     /* a queue whose output is evenly spaced */
 	PENSTOCK_SLIDING_WINDOW,   /* never more than the count in any span of one period */
 	PENSTOCK_FIXED_WINDOW,     /* at most the count in each window */
+	PENSTOCK_TOTAL,            /* at most the count, ever: it has no period and never refills */
 };
 
 /* Defines windows of uneven length, such as the days of a time zone. It must outlive the limits that point to it. */
@@ -47,7 +49,8 @@ struct penstock_ramp {
 	int64_t over_ns; /* 0: no ramp */
 };
 
-/* `count` per `period_ns`. The first three fields are required; zero picks the default for the others. */
+/* `count` per `period_ns`. The first three fields are required; zero picks the default for the others. A total has only
+ * a count, and ignores period_ns. */
 struct penstock_limit {
 	enum penstock_algorithm algorithm;
 	uint64_t count;    /* 0 refuses everything */
@@ -79,7 +82,7 @@ struct penstock_limit {
 enum penstock_verdict {
 	PENSTOCK_ALLOW,       /* go ahead, after wait_ns */
 	PENSTOCK_DENY,        /* the same request passes after retry_after_ns, if nothing else is charged */
-	PENSTOCK_NEVER,       /* the cost is above what the limit can ever hold, or the count is 0 */
+	PENSTOCK_NEVER,       /* the cost is above what the limit can ever hold, the count is 0, or a total is gone */
 	PENSTOCK_UNAVAILABLE, /* refused for a reason that is not the caller's fault, such as no memory for a new key */
 };
 
@@ -88,6 +91,15 @@ struct penstock_decision {
 	uint64_t remaining;     /* the cost that still fits, rounded down */
 	int64_t wait_ns;        /* PENSTOCK_ALLOW only, rounded up */
 	int64_t retry_after_ns; /* PENSTOCK_DENY and a breaker's refusal only, rounded up */
+};
+
+/* What is done to a key. Only a charge can be refused. */
+enum penstock_operation {
+	PENSTOCK_CHARGE,
+	/* Let the key have this much more. A total, and a fixed window until it ends, may go above the count. The other
+	 * algorithms give back at most what the key has used. */
+	PENSTOCK_TOP_UP,
+	PENSTOCK_ADD_USE, /* record this much use, even above the limit */
 };
 
 /* Identifies one charge, so that exactly that charge can be refunded. Treat it as opaque. */

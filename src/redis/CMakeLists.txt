@@ -12,7 +12,7 @@ target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net 
 foreach(script heartbeat schemas restart_detector permits releases registry record_log ttl_store room)
   penstock_embed_script(penstock_redis ps_redis_${script}_lua ${script})
 endforeach()
-set(algorithms steps window fixed_window sliding_window bucket fast_variable_bucket
+set(algorithms steps window fixed_window sliding_window total bucket fast_variable_bucket
                ramped_window exact_bucket variable_bucket rate_step numbers wide)
 penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_migration_lua migration limits ${algorithms})

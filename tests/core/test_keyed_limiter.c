@@ -27,9 +27,10 @@ static struct keyed_limiter *new_keyed_limiter(const struct penstock_limit *limi
 {
 	struct keyed_limiter *limiter = NULL;
 	now_ns = 0;
-	assert_int_equal(ps_keyed_limiter_new(&(struct keyed_limiter_options){ limits, count, 64 * KIB, shared, false },
-	                                      &limiter),
-	                 0);
+	assert_int_equal(
+	        ps_keyed_limiter_new(&(struct keyed_limiter_options){ limits, count, 64 * KIB, shared, .evict = false },
+	                             &limiter),
+	        0);
 	return limiter;
 }
 

@@ -15,7 +15,7 @@ void fuzz_start(void)
 /* The buffers are of just the sizes that the module gives, so that ASan sees any use of more. */
 static void write_back(const struct program_key *key, struct penstock_text *value, int64_t now_ns)
 {
-	unsigned char *written = malloc(key->length + VALUE_GROWTH_MAX);
+	unsigned char *written = malloc(program_value_bytes(&program, key->length));
 	const size_t length = ps_value_write(&key->stored, written);
 	REQUIRE(ps_value_expiry_ms(&key->stored, now_ns) > 0 && !length == !key->stored.exists);
 	free((char *)value->bytes);
@@ -28,8 +28,8 @@ static void run(struct penstock_text values[KEYS], int64_t now_ns)
 	struct program_key keys[KEYS];
 	size_t requests = 0;
 	for (size_t i = 0; i < KEYS; i++)
-		ps_program_key_init(&keys[i], values[i].bytes, values[i].length,
-		                    malloc(ps_program_state_bytes(values[i].length)));
+		ps_program_key_init(&program, &keys[i], values[i].bytes, values[i].length,
+		                    malloc(ps_program_state_bytes(&program, values[i].length)));
 	for (size_t i = 0; i < program.step_count; i++)
 		requests += program.steps[i].times;
 	REQUIRE(ps_program_run(&program, keys, now_ns) <= requests);

@@ -65,6 +65,8 @@ static inline struct penstock_limit any_limit(uint64_t *seed, enum penstock_algo
 			.count = one_in(seed, 30) ? 0 : any_size(seed, extreme ? PENSTOCK_COUNT_MAX : 2000),
 			.period_ns = any_period(seed, extreme),
 		};
+		if (algorithm == PENSTOCK_TOTAL)
+			return limit;
 		if (algorithm == PENSTOCK_SLIDING_WINDOW)
 			limit.slots = one_in(seed, 2) ? (uint32_t)any_size(seed, PENSTOCK_SLOTS_MAX) : 0;
 		else if (algorithm != PENSTOCK_FIXED_WINDOW)

@@ -218,7 +218,7 @@ static void hash_op(crypto_hash_sha256_state *hash, const struct packed_op *op, 
 /* A module stays in its server while nodes are upgraded, and only MODULE_VERSION tells them that it reads otherwise. */
 TEST(ops_change_only_with_the_version)
 {
-	static const char *const digests[] = { [1] = "49efb9b6e6e25b5d" };
+	static const char *const digests[] = { [1] = "49efb9b6e6e25b5d", [2] = "c2e023aac2c502fb" };
 	const struct penstock_mark mark = { YEAR_2060, YEAR_2060 + 1, YEAR_2060 + PENSTOCK_SECOND, 0 };
 	const struct penstock_ramp ramp = { 10, PENSTOCK_MINUTE, YEAR_2060, PENSTOCK_HOUR };
 	const struct penstock_limit limits[] = {
@@ -226,11 +226,12 @@ TEST(ops_change_only_with_the_version)
 		{ PENSTOCK_LEAKY_BUCKET, 50, PENSTOCK_MINUTE, .max_wait_ns = PENSTOCK_SECOND },
 		{ PENSTOCK_SLIDING_WINDOW, 50, PENSTOCK_MINUTE, .slots = 7 },
 		{ PENSTOCK_FIXED_WINDOW, 50, PENSTOCK_MINUTE, .from_first_request = true, .ramp = ramp },
+		{ .algorithm = PENSTOCK_TOTAL, .count = 50 },
 	};
 	crypto_hash_sha256_state hash;
 	crypto_hash_sha256_init(&hash);
 	for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
-		for (enum opcode opcode = OP_CHARGE; opcode <= OP_RESET; opcode++) {
+		for (enum opcode opcode = OP_CHARGE; opcode <= OP_TOP_UP; opcode++) {
 			struct limit_spec spec;
 			struct packed_op op;
 			ps_spec_prepare(&spec, &limits[i]);

@@ -119,6 +119,7 @@ static void model_decide(struct limit_check *parts, size_t count, bool *noted)
 		if ((check->charged = admitted && check->decision.verdict == PENSTOCK_ALLOW && check->cost)) {
 			check->decision = algorithm_charge(&limit, model->state, &request, check->decision);
 			check->mark = algorithm_mark(&limit, model->state, &request, check->decision.wait_ns);
+			algorithm_open(&limit, model->state, &request, check->target.spec.open_ns, &check->mark);
 			model->exists = true;
 		}
 		check->refill_ns = algorithm_refill_time(&limit, model->state, &request, check->decision.remaining);
@@ -184,6 +185,9 @@ static void compare_key(struct model *model)
 		due_ms = later(due_ms, model->change.until_ms);
 	} else if (limit.algorithm == PENSTOCK_SLIDING_WINDOW) {
 		compare_records(&stored, &limit, &model->state->sliding);
+	} else if (limit.algorithm == PENSTOCK_TOTAL) {
+		CHECK(memcmp(&stored.state->total, &model->state->total, sizeof(struct total)), 0);
+		due_ms = PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND;
 	} else {
 		CHECK(stored.state->fixed.ends_ns, model->state->fixed.ends_ns);
 		CHECK(stored.state->fixed.used, model->state->fixed.used);
@@ -265,6 +269,8 @@ static struct limit_check any_check(size_t key)
 		                            59 * PENSTOCK_MINUTE);
 	if (wanted->algorithm == PENSTOCK_FIXED_WINDOW)
 		ps_spec_close_windows(&check.target.spec, wanted->calendar, reached_ns);
+	if (wanted->algorithm == PENSTOCK_TOTAL && !one_in(&seed, 3))
+		check.target.spec.open_ns = wanted->period_ns / NS_PER_US * NS_PER_US;
 	const uint64_t capacity = check.target.spec.limit.capacity;
 	check.cost = one_in(&seed, 20)  ? 0
 	             : one_in(&seed, 2) ? any_size(&seed, least(capacity + 1, PENSTOCK_COUNT_MAX))
@@ -319,28 +325,34 @@ static void refund_one(void)
 	const struct limit_check check = receipts[index];
 	receipts[index] = receipts[--receipt_count];
 	struct model *model = &models[check.target.local_key.low - 1];
-	const uint64_t amount = one_in(&seed, 2) ? check.cost : any_size(&seed, check.cost);
+	const bool only_closes = mark_is_open(check.target.spec.limit.algorithm, &check.mark) && one_in(&seed, 2);
+	const uint64_t amount = only_closes ? 0 : one_in(&seed, 2) ? check.cost : any_size(&seed, check.cost);
 	struct stored_value stored = model_stored(model);
 	const struct penstock_mark *mark = one_in(&seed, 4) ? NULL : &check.mark;
 	adjust(OP_REFUND, &check, amount, mark);
 	if (model->exists)
 		ps_stored_refund(&stored, mark, amount, now());
+	model->exists = stored.exists;
 }
 
-static void overdraw_or_reset(void)
+static void adjust_or_reset(void)
 {
 	const size_t key = random_below(&seed, KEYS);
 	const struct limit_check check = any_check(key);
-	if (one_in(&seed, 5)) {
+	if (one_in(&seed, 12)) {
 		adjust(OP_RESET, &check, 0, NULL);
 		model_forget(&models[key]);
 		return;
 	}
 	const uint64_t amount = one_in(&seed, 5) ? any_size(&seed, PENSTOCK_COUNT_MAX) : check.cost + !check.cost;
 	const struct limit limit = model_adopt(&models[key], &check.target.spec);
-	adjust(OP_OVERDRAW, &check, amount, NULL);
-	ps_algorithm_overdraw(&limit, models[key].state, amount, now());
-	models[key].exists = true;
+	const enum penstock_operation operation = one_in(&seed, 2) ? PENSTOCK_TOP_UP : PENSTOCK_ADD_USE;
+	const int64_t then_ns = now_ns - (int64_t)random_below(&seed, (uint64_t)limit.period_ns / 8 * 9);
+	const struct penstock_mark past =
+	        ps_spec_past_mark(&check.target.spec, models[key].wanted[models[key].usual].calendar, then_ns, now_ns);
+	const struct penstock_mark *mark = one_in(&seed, 2) ? &past : NULL;
+	adjust(opcode_of(operation), &check, amount, mark);
+	models[key].exists |= ps_algorithm_adjust(&limit, models[key].state, operation, amount, mark, now());
 }
 
 /* Often to the very microsecond of a retry time, or the one before. Now and then the clock steps back. */
@@ -373,7 +385,8 @@ static void tell_story(enum penstock_algorithm algorithm)
 	server_command(&server, "FLUSHALL");
 	for (struct model *model = models; model < models + KEYS; model++) {
 		const bool other = model > models && one_in(&seed, 3);
-		const enum penstock_algorithm its = other ? 1 + (unsigned)random_below(&seed, 4) : algorithm;
+		const enum penstock_algorithm its =
+		        other ? 1 + (unsigned)random_below(&seed, PENSTOCK_TOTAL) : algorithm;
 		const bool is_twin = model > models && one_in(&seed, 3);
 		for (size_t i = 0; i < LIMITS; i++)
 			model->wanted[i] = is_twin ? models->wanted[i] : any_limit(&seed, its, now_ns);
@@ -385,8 +398,9 @@ static void tell_story(enum penstock_algorithm algorithm)
 		if (receipt_count && one_in(&seed, 4)) {
 			refund_one();
 			run_batch();
-		} else if (one_in(&seed, 15)) {
-			overdraw_or_reset();
+		} else if (one_in(&seed, 5)) {
+			for (uint64_t steps = one_in(&seed, 4) ? 6 : 1; steps--;)
+				adjust_or_reset();
 			run_batch();
 		} else {
 			decide_some();
@@ -429,6 +443,11 @@ TEST(fixed_windows_equal_the_core)
 	tell_stories(PENSTOCK_FIXED_WINDOW);
 }
 
+TEST(totals_equal_the_core)
+{
+	tell_stories(PENSTOCK_TOTAL);
+}
+
 static int set_up(void **state)
 {
 	(void)state;
@@ -458,10 +477,9 @@ static int tear_down(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(token_buckets_equal_the_core),
-		cmocka_unit_test(leaky_buckets_equal_the_core),
-		cmocka_unit_test(sliding_windows_equal_the_core),
-		cmocka_unit_test(fixed_windows_equal_the_core),
+		cmocka_unit_test(token_buckets_equal_the_core),   cmocka_unit_test(leaky_buckets_equal_the_core),
+		cmocka_unit_test(sliding_windows_equal_the_core), cmocka_unit_test(fixed_windows_equal_the_core),
+		cmocka_unit_test(totals_equal_the_core),
 	};
 	return cmocka_run_group_tests(tests, set_up, tear_down);
 }

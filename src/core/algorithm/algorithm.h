@@ -1,8 +1,9 @@
-/* The four algorithms behind one set of pure functions: a limit, a key's state and the time come in as arguments. */
+/* The algorithms behind one set of pure functions: a limit, a key's state and the time come in as arguments. */
 #pragma once
 
 #include "core/algorithm/fixed_window.h"
 #include "core/algorithm/sliding_window.h"
+#include "core/algorithm/total.h"
 #include "core/algorithm/variable_bucket.h"
 
 /* The state of one key. Only the first algorithm_state_bytes() are allocated, and a sliding window's records extend
@@ -12,6 +13,7 @@ union KEY_STATE state {
 	struct variable_bucket variable;
 	struct sliding_window sliding;
 	struct fixed_window fixed;
+	struct total total;
 };
 
 static inline size_t algorithm_state_bytes(const struct limit *limit)
@@ -20,6 +22,8 @@ static inline size_t algorithm_state_bytes(const struct limit *limit)
 		return sliding_window_bytes(limit);
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
 		return sizeof(struct fixed_window);
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return sizeof(struct total);
 	if (limit->is_variable)
 		return sizeof(struct variable_bucket);
 	return limit->rate.wide ? sizeof(struct bucket) : offsetof(struct bucket, level_high);
@@ -45,7 +49,9 @@ static inline struct penstock_decision steady_window_check(enum penstock_algorit
                                                            const union state *state,
                                                            const struct limit_request *request)
 {
-	const bool never = request_can_never_fit(request, limit->capacity);
+	const bool never =
+	        request_can_never_fit(request, limit->capacity) &&
+	        !(algorithm == PENSTOCK_FIXED_WINDOW && fixed_window_is_topped_up_for(limit, &state->fixed, request));
 	const struct penstock_decision decision =
 	        window_check(algorithm, limit, state, excess(limit->capacity, request->headroom),
 	                     never ? 0 : request->cost, request->now);
@@ -64,6 +70,8 @@ static inline struct penstock_decision algorithm_check(const struct limit *limit
 	if (limit_is_bucket(limit))
 		return limit->is_variable ? ps_variable_bucket_check(limit, &state->variable, request)
 		                          : bucket_check(&limit->rate, limit->capacity, &state->bucket, request);
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return total_check(limit, &state->total, request);
 	if (limit->is_variable)
 		return ps_ramped_window_check(limit, state, request);
 	return steady_window_check(limit->algorithm, limit, state, request);
@@ -85,6 +93,8 @@ static inline struct penstock_decision algorithm_charge(const struct limit *limi
 		fixed_window_charge(limit, &state->fixed, request->cost, request->now.unix_ns);
 	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		sliding_window_charge(limit, &state->sliding, request->cost, request->now.monotonic_ns);
+	else if (limit->algorithm == PENSTOCK_TOTAL)
+		total_charge(&state->total, request->cost);
 	else if (limit->is_variable)
 		ps_variable_bucket_record(limit, &state->variable, request, allowed);
 	else
@@ -113,7 +123,7 @@ static inline int64_t algorithm_refill_time(const struct limit *limit, const uni
                                             const struct limit_request *request, uint64_t remaining)
 {
 	const struct limit_request one_more = refill_request(&limit->rate, request, remaining);
-	return algorithm_check(limit, state, &one_more).retry_after_ns;
+	return limit->algorithm == PENSTOCK_TOTAL ? 0 : algorithm_check(limit, state, &one_more).retry_after_ns;
 }
 
 /* The time, by algorithm_time(), from which the key is the same as a new one and may be removed. */
@@ -125,6 +135,8 @@ static inline int64_t algorithm_expiry(const struct limit *limit, const union st
 		return state->fixed.ends_ns;
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		return sliding_window_empty_at(limit, &state->sliding);
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return total_is_unused(&state->total) ? 0 : INT64_MAX;
 	return limit->is_variable ? ps_variable_bucket_empty_at(limit, &state->variable, now)
 	                          : bucket_empty_at(&limit->rate, &state->bucket);
 }
@@ -137,7 +149,24 @@ static inline struct penstock_mark algorithm_mark(const struct limit *limit, con
 		return fixed_window_mark(&state->fixed);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		return sliding_window_mark(&state->sliding);
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return (struct penstock_mark){ 0 };
 	return bucket_mark(&limit->rate, &state->bucket, request->now.monotonic_ns + wait_ns);
+}
+
+/* Leaves the charge that was just made open for open_ns, if that is above 0 and the limit is a total. *mark is then
+ * replaced by one that closes it. */
+static inline void algorithm_open(const struct limit *limit, union state *state, const struct limit_request *request,
+                                  int64_t open_ns, struct penstock_mark *mark)
+{
+	if (limit->algorithm == PENSTOCK_TOTAL && open_ns > 0)
+		*mark = total_open(&state->total, request->cost, open_ns, request->now.monotonic_ns);
+}
+
+/* Whether the marked charge must be settled even if its cost stays the same. A refund of 0 does that. */
+static inline bool mark_is_open(enum penstock_algorithm algorithm, const struct penstock_mark *mark)
+{
+	return algorithm == PENSTOCK_TOTAL && mark->ends_ns;
 }
 
 #define REFUNDS_UNKNOWN UINT64_MAX
@@ -155,11 +184,20 @@ uint128 ps_bucket_highest_level(const struct limit *limit);
 /* Charge `amount` whether or not it fits. */
 void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64_t amount, struct moment now);
 
+/* Carries out an operation other than a charge. `mark` is NULL, or dates it back. Then a fixed window takes it only
+ * until mark->ends_ns, and a sliding window records the use at mark->charged_ns. The other algorithms ignore it.
+ * Returns: false if that leaves nothing to do. */
+bool ps_algorithm_adjust(const struct limit *limit, union state *state, enum penstock_operation operation,
+                         uint64_t amount, const struct penstock_mark *mark, struct moment now);
+
+/* The mark that dates an operation back to then_unix_ns. */
+struct penstock_mark ps_algorithm_past_mark(const struct limit *limit, int64_t then_unix_ns, struct moment now);
+
 /* Raises the level, if need be, so that the bucket does not empty before ends_ns. */
 void ps_bucket_extend_queue(const struct limit *limit, union state *state, int64_t ends_ns);
 
 /* What the key has used, rounded up, and at most PENSTOCK_COUNT_MAX. Capacity that a warm-up or a ramp withholds does
- * not count as used. */
+ * not count as used, and top-ups are taken off. */
 uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 
 /* Converts a key's state to another limit of the same algorithm. `state` may be `old_state`, unless the two limits have

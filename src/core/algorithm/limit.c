@@ -1,6 +1,5 @@
 #include "core/algorithm/limit.h"
 
-#define DEFAULT_SLOTS 10
 #define DEFAULT_COLD_FACTOR 3
 #define COLD_FACTOR_MAX 1000
 #define TICKS_MAX (UINT64_C(1) << 62)
@@ -31,17 +30,29 @@ static const char *misplaced_setting(const struct penstock_limit *wanted, bool i
 		return "only a sliding window has slots";
 	if ((wanted->from_first_request || wanted->calendar) && wanted->algorithm != PENSTOCK_FIXED_WINDOW)
 		return "only a fixed window can be aligned";
+	if (wanted->ramp.over_ns && wanted->algorithm == PENSTOCK_TOTAL)
+		return "a total has no ramp";
 	if (wanted->from_first_request && wanted->calendar)
 		return "a window follows either the calendar or the first request";
 	return NULL;
+}
+
+static const char *period_problem(const struct penstock_limit *wanted)
+{
+	if (wanted->count == PENSTOCK_UNLIMITED || wanted->algorithm == PENSTOCK_TOTAL ||
+	    period_is_valid(wanted->period_ns))
+		return NULL;
+	if (wanted->algorithm != PENSTOCK_FIXED_WINDOW || wanted->period_ns < PENSTOCK_PERIOD_MAX)
+		return "the period must be from 1 ms to a year";
+	return wanted->period_ns > PENSTOCK_FIXED_PERIOD_MAX ? "a fixed window can last ten years at most" : NULL;
 }
 
 static const char *setting_out_of_range(const struct penstock_limit *wanted)
 {
 	if (wanted->count > PENSTOCK_COUNT_MAX && wanted->count != PENSTOCK_UNLIMITED)
 		return "the count must be below 2^53";
-	if (wanted->count != PENSTOCK_UNLIMITED && !period_is_valid(wanted->period_ns))
-		return "the period must be from 1 ms to a year";
+	if (period_problem(wanted))
+		return period_problem(wanted);
 	if (wanted->capacity > PENSTOCK_COUNT_MAX)
 		return "the capacity must be below 2^53";
 	if (wanted->max_wait_ns < PENSTOCK_NO_WAIT || wanted->max_wait_ns > PENSTOCK_PERIOD_MAX)
@@ -121,7 +132,7 @@ static const char *prepare_bucket(const struct penstock_limit *wanted, struct li
 
 static void prepare_sliding_window(const struct penstock_limit *wanted, struct limit *limit)
 {
-	const uint32_t slots = wanted->slots ? wanted->slots : DEFAULT_SLOTS;
+	const uint32_t slots = limit_slots(wanted);
 	const bool exact = wanted->count <= slots;
 	limit->slots = exact ? 0 : slots;
 	/* A span of one period can touch one more slot than it is wide. */
@@ -137,8 +148,8 @@ static enum variant variant_of(const struct limit *limit)
 
 const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit)
 {
-	if (wanted->algorithm < PENSTOCK_TOKEN_BUCKET || wanted->algorithm > PENSTOCK_FIXED_WINDOW)
-		return "the algorithm must be a token bucket, leaky bucket, sliding window or fixed window";
+	if (wanted->algorithm < PENSTOCK_TOKEN_BUCKET || wanted->algorithm > PENSTOCK_TOTAL)
+		return "the algorithm must be a token bucket, leaky bucket, sliding window, fixed window or total";
 	*limit = (struct limit){ .algorithm = wanted->algorithm, .cold_factor = 1, .ring_size = 1 };
 	const char *problem = misplaced_setting(wanted, limit_is_bucket(limit));
 	if (problem || (problem = setting_out_of_range(wanted)))
@@ -146,7 +157,12 @@ const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *
 	if ((limit->unlimited = wanted->count == PENSTOCK_UNLIMITED))
 		return NULL;
 
-	limit->capacity = wanted->count;
+	limit->capacity = limit->count = wanted->count;
+	if (limit->algorithm == PENSTOCK_TOTAL) {
+		limit->period_ns = PENSTOCK_PERIOD_MAX;
+		limit->rate.unit = 1;
+		return NULL;
+	}
 	limit->period_ns = wanted->period_ns;
 	limit->rate = reduced_rate(wanted->count, wanted->period_ns);
 	limit->from_first_request = wanted->from_first_request;
@@ -161,6 +177,21 @@ const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *
 	problem = limit_is_bucket(limit) ? prepare_bucket(wanted, limit) : NULL;
 	limit->variant = variant_of(limit);
 	return problem;
+}
+
+struct penstock_limit ps_limit_with_count(const struct penstock_limit *limit, uint64_t count)
+{
+	struct penstock_limit changed = *limit;
+	changed.count = count;
+	changed.capacity = 0;
+	if (limit->capacity && limit->count && count != PENSTOCK_UNLIMITED)
+		changed.capacity = greatest(
+		        (uint64_t)wide_least((uint128)limit->capacity * count / limit->count, PENSTOCK_COUNT_MAX), 1);
+	const struct penstock_ramp *ramp = &limit->ramp;
+	if (count == PENSTOCK_UNLIMITED ||
+	    (uint128)count * (uint64_t)ramp->from_period_ns <= (uint128)ramp->from_count * (uint64_t)limit->period_ns)
+		changed.ramp = (struct penstock_ramp){ 0 };
+	return changed;
 }
 
 const char *penstock_limit_problem(const struct penstock_limit *limit)

@@ -7,6 +7,7 @@
 
 #define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
 #define RATE_STEPS 100
+#define DEFAULT_SLOTS 10
 
 /* The algorithms' states share memory, and each is reached through a pointer of its own type. Without may_alias, GCC
  * merges similar accesses from the branches for different algorithms, and then assumes the type of just one. */
@@ -37,7 +38,8 @@ struct limit {
 	enum variant variant;
 	bool unlimited;
 	bool is_variable;  /* it has a warm-up or a ramp */
-	uint64_t capacity; /* the largest cost that can pass: a bucket's capacity, a window's count */
+	uint64_t count;
+	uint64_t capacity; /* a bucket's capacity, or else the count. No larger cost passes, except after a top-up */
 	int64_t period_ns;
 	struct bucket_rate rate;
 
@@ -64,6 +66,15 @@ struct limit_request {
 
 /* Validates `wanted` and fills in `limit`. Returns: NULL, or a sentence that says what is wrong. */
 const char *ps_limit_prepare(const struct penstock_limit *wanted, struct limit *limit);
+
+/* `limit` with another count. Its capacity changes in proportion, and a ramp that would start above it is dropped. */
+struct penstock_limit ps_limit_with_count(const struct penstock_limit *limit, uint64_t count);
+
+/* For a sliding window: its slots, or their default. */
+static inline uint32_t limit_slots(const struct penstock_limit *limit)
+{
+	return limit->slots ? limit->slots : DEFAULT_SLOTS;
+}
 
 static inline bool limit_is_bucket(const struct limit *limit)
 {

@@ -1,4 +1,5 @@
-/* Changes to a key's state that can leave it above its limit: an overdraft, and migration to another limit. */
+/* Changes to a key's state that its limit cannot refuse: an overdraft, an operator's adjustment, and migration to another
+ * limit. */
 #include <assert.h>
 #include <string.h>
 
@@ -40,6 +41,93 @@ void ps_algorithm_overdraw(const struct limit *limit, union state *state, uint64
 	}
 }
 
+/* The charge joins a record of its slot. In a full ring it joins a later record, which errs towards refusing. */
+static void record_past_use(const struct limit *limit, struct sliding_window *window, uint64_t amount, int64_t then_ns)
+{
+	amount = least(amount, PENSTOCK_COUNT_MAX - window->total);
+	if (!amount || then_ns <= window->at_ns - limit->period_ns)
+		return;
+	const uint32_t length = window->length;
+	const bool is_full = length >= limit->records_max;
+	uint32_t age = length;
+	while (age && sliding_record(limit, window, age - 1)->latest_ns >= then_ns)
+		age--;
+	if (age && (sliding_share_a_slot(limit, sliding_record(limit, window, age - 1)->latest_ns, then_ns) ||
+	            (is_full && age == length))) {
+		sliding_record(limit, window, --age)->latest_ns = then_ns;
+	} else if (age == length ||
+	           (!is_full && !sliding_share_a_slot(limit, then_ns, sliding_record(limit, window, age)->latest_ns))) {
+		for (uint32_t moved = window->length++; moved > age; moved--)
+			*sliding_record(limit, window, moved) = *sliding_record(limit, window, moved - 1);
+		*sliding_record(limit, window, age) = (struct window_record){ then_ns, 0 };
+	}
+	sliding_record(limit, window, age)->amount += amount;
+	window->total += amount;
+}
+
+static void adjust_sliding(const struct limit *limit, union state *state, enum penstock_operation operation,
+                           uint64_t amount, const struct penstock_mark *mark, struct moment now)
+{
+	struct sliding_window *window = &state->sliding;
+	sliding_window_advance(limit, window, now.monotonic_ns);
+	if (operation == PENSTOCK_TOP_UP)
+		ps_algorithm_refund(limit, state, NULL, amount, REFUNDS_UNKNOWN, now);
+	else if (mark)
+		record_past_use(limit, window, amount, earlier(mark->charged_ns, window->at_ns));
+	else
+		sliding_window_charge(limit, window, amount, now.monotonic_ns);
+}
+
+static void adjust_fixed(const struct limit *limit, struct fixed_window *window, enum penstock_operation operation,
+                         uint64_t amount, const struct penstock_mark *mark, int64_t unix_ns)
+{
+	if (unix_ns >= window->ends_ns)
+		*window = (struct fixed_window){ .ends_ns = mark ? mark->ends_ns : fixed_window_end(limit, unix_ns) };
+	if (operation != PENSTOCK_TOP_UP) {
+		fixed_window_charge(limit, window, amount, unix_ns);
+		return;
+	}
+	*window = topped_up_window(window->ends_ns, fixed_window_debit(window), fixed_window_credit(window));
+	fixed_window_lower(window, amount, -CREDIT_MAX);
+}
+
+static void top_up_bucket(const struct limit *limit, union state *state, uint64_t amount, struct moment now)
+{
+	advance_bucket(limit, state, now);
+	const uint128 level = bucket_stored_level(&limit->rate, &state->bucket);
+	const uint128 floor = limit->is_variable ? ps_variable_bucket_floor(limit, &state->variable, now) : 0;
+	bucket_store_level(&limit->rate, &state->bucket,
+	                   wide_greatest(wide_excess(level, (uint128)amount * limit->rate.unit), floor));
+}
+
+bool ps_algorithm_adjust(const struct limit *limit, union state *state, enum penstock_operation operation,
+                         uint64_t amount, const struct penstock_mark *mark, struct moment now)
+{
+	const bool is_fixed = limit->algorithm == PENSTOCK_FIXED_WINDOW;
+	amount = least(amount, PENSTOCK_COUNT_MAX);
+	if (limit->unlimited || !amount || (is_fixed && mark && mark->ends_ns <= now.unix_ns))
+		return false;
+	if (is_fixed)
+		adjust_fixed(limit, &state->fixed, operation, amount, mark, now.unix_ns);
+	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		adjust_sliding(limit, state, operation, amount, mark, now);
+	else if (operation != PENSTOCK_TOP_UP)
+		ps_algorithm_overdraw(limit, state, amount, now);
+	else if (limit->algorithm == PENSTOCK_TOTAL)
+		state->total.added = least(state->total.added + amount, PENSTOCK_COUNT_MAX);
+	else
+		top_up_bucket(limit, state, amount, now);
+	return true;
+}
+
+struct penstock_mark ps_algorithm_past_mark(const struct limit *limit, int64_t then_unix_ns, struct moment now)
+{
+	const int64_t ago_ns = later(now.unix_ns - then_unix_ns, 0);
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->unlimited)
+		return (struct penstock_mark){ .ends_ns = fixed_window_end(limit, now.unix_ns - ago_ns) };
+	return (struct penstock_mark){ .charged_ns = now.monotonic_ns - ago_ns };
+}
+
 void ps_bucket_extend_queue(const struct limit *limit, union state *state, int64_t ends_ns)
 {
 	const uint128 level = (uint128)limit->rate.drain * (uint64_t)later(ends_ns - state->bucket.at_ns, 0);
@@ -66,9 +154,11 @@ uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, 
 {
 	if (limit->unlimited)
 		return 0;
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return excess(state->total.used, state->total.added);
 	if (!limit_is_bucket(limit))
-		return PENSTOCK_COUNT_MAX -
-		       window_check(limit->algorithm, limit, state, PENSTOCK_COUNT_MAX, 0, now).remaining;
+		return excess(PENSTOCK_COUNT_MAX,
+		              window_check(limit->algorithm, limit, state, PENSTOCK_COUNT_MAX, 0, now).remaining);
 	union state current;
 	const uint128 most = (uint128)PENSTOCK_COUNT_MAX * limit->rate.unit;
 	return divide_up(wide_least(ticks_used(limit, state, now, &current), most), limit->rate.unit);
@@ -125,6 +215,8 @@ void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_
 		migrate_bucket(old_limit, old_state, limit, state, now);
 	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		migrate_sliding(old_limit, &old_state->sliding, limit, &state->sliding, now.monotonic_ns);
+	else if (limit->algorithm == PENSTOCK_TOTAL)
+		state->total = old_state->total;
 	else
 		migrate_fixed(old_limit, old_state->fixed, limit, &state->fixed, now.unix_ns);
 }

@@ -81,6 +81,13 @@ static void refund_sliding(const struct limit *limit, struct sliding_window *win
 		refund_record(limit, window, age, amount);
 }
 
+/* Without a top-up, a refund of more than is used means that the key has been reset since the charge. */
+static void refund_fixed(struct fixed_window *window, const struct penstock_mark *mark, uint64_t amount)
+{
+	if (!mark || mark->ends_ns == window->ends_ns)
+		fixed_window_lower(window, amount, mark && fixed_window_is_topped_up(window) ? -CREDIT_MAX : 0);
+}
+
 void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,
                          uint64_t amount, uint64_t refunded_since, struct moment now)
 {
@@ -90,6 +97,8 @@ void ps_algorithm_refund(const struct limit *limit, union state *state, const st
 		refund_bucket(limit, state, mark, amount, refunded_since, now);
 	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		refund_sliding(limit, &state->sliding, mark, amount, now.monotonic_ns);
-	else if (!mark || mark->ends_ns == state->fixed.ends_ns)
-		state->fixed.used = excess(state->fixed.used, amount);
+	else if (limit->algorithm == PENSTOCK_TOTAL)
+		total_settle(&state->total, mark, amount, now.monotonic_ns);
+	else
+		refund_fixed(&state->fixed, mark, amount);
 }

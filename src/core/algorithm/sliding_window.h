@@ -53,13 +53,14 @@ static inline struct penstock_decision sliding_window_check(const struct limit *
 	return decision;
 }
 
-/* Slots are period / slots wide from the clock's zero, which need not be a whole number of nanoseconds. */
+/* Slots are period / slots wide from the clock's zero, which need not be a whole number of nanoseconds. Use that
+ * is dated back may be up to a period before that zero. */
 static inline bool sliding_share_a_slot(const struct limit *limit, int64_t first_ns, int64_t second_ns)
 {
 	if (!limit->slots)
 		return first_ns == second_ns;
 	const uint64_t period_ns = (uint64_t)limit->period_ns;
-	const uint64_t into_slot = remainder_of((uint128)(uint64_t)first_ns * limit->slots, period_ns);
+	const uint64_t into_slot = remainder_of((uint128)((uint64_t)first_ns + period_ns) * limit->slots, period_ns);
 	return (uint128)(uint64_t)(second_ns - first_ns) * limit->slots < period_ns - into_slot;
 }
 

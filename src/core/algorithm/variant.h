@@ -135,6 +135,10 @@ static inline struct penstock_mark variant_mark(enum variant variant, const stru
 static inline int64_t variant_refill_time(enum variant variant, const struct limit *limit, const union state *state,
                                           const struct limit_request *request, uint64_t remaining)
 {
+	if (variant == VARIANT_GENERIC) {
+		const struct limit_request passed_on = *request;
+		return algorithm_refill_time(limit, state, &passed_on, remaining);
+	}
 	const struct bucket_rate rate = variant_rate(variant, limit);
 	const struct limit_request one_more = refill_request(&rate, request, remaining);
 	return variant_check(variant, limit, state, &one_more).retry_after_ns;

@@ -11,7 +11,7 @@ static inline bool refuse_without_lock(struct charge *charge, struct moment now)
 	const struct table_hit hit = table_lookup(table, table_start(table, charge->key), charge->key);
 	const enum variant variant = current_variant(limiter);
 	const struct limit_request request = { charge->cost, charge->headroom, 0, now };
-	return hit.version & ENTRY_REFUSING &&
+	return hit.version & ENTRY_REFUSING && !charge->max_wait_ns && !charge->own_limit &&
 	       CALL_VARIANT(variant, optimistic_read_refuses, limiter, &hit, request, &charge->decision, charge);
 }
 
@@ -24,6 +24,8 @@ static inline bool finish_txn(enum variant variant, struct transaction *txn, boo
 	struct penstock_mark mark = NO_MARK;
 	if (charged) {
 		mark = variant_mark(variant, txn->limit, state, &txn->request, txn->decision.wait_ns);
+		if (variant == VARIANT_GENERIC)
+			algorithm_open(txn->limit, txn_writable_state(txn), &txn->request, charge->open_ns, &mark);
 		mark.rate_tag += rate_stamp(charge->keyed_limiter, state);
 	}
 	const int64_t refill_ns =

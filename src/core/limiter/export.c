@@ -8,13 +8,23 @@
 #define BUCKET_WORDS 3
 #define VARIABLE_BUCKET_WORDS 6
 #define FIXED_WORDS 2
+#define TOPPED_UP_WORDS 3
+#define TOTAL_WORDS 4
 
 static size_t words_of(const struct limit *limit, const union state *state, uint64_t *words)
 {
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
 		words[0] = (uint64_t)state->fixed.ends_ns;
-		words[1] = state->fixed.used;
-		return FIXED_WORDS;
+		words[1] = fixed_window_debit(&state->fixed);
+		words[2] = fixed_window_credit(&state->fixed);
+		return fixed_window_is_topped_up(&state->fixed) ? TOPPED_UP_WORDS : FIXED_WORDS;
+	}
+	if (limit->algorithm == PENSTOCK_TOTAL) {
+		words[0] = state->total.used;
+		words[1] = state->total.added;
+		words[2] = state->total.open;
+		words[3] = (uint64_t)state->total.open_until_ns;
+		return TOTAL_WORDS;
 	}
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) {
 		size_t count = 0;
@@ -37,6 +47,22 @@ static size_t words_of(const struct limit *limit, const union state *state, uint
 	return VARIABLE_BUCKET_WORDS;
 }
 
+static size_t words_of_key(const struct limit_list *list, const union state *state, uint64_t *words)
+{
+	struct own_limit room;
+	const size_t count = words_of(limit_list_limit_of(list, state, &room), state, words);
+	if (!limit_list_own_count(list, state))
+		return count;
+	words[count] = limit_list_own_count(list, state);
+	return count + 1;
+}
+
+bool ps_saved_key_has_own_count(enum penstock_algorithm algorithm, const struct saved_key *saved)
+{
+	return algorithm <= PENSTOCK_LEAKY_BUCKET &&
+	       (saved->word_count == BUCKET_WORDS + 1 || saved->word_count == VARIABLE_BUCKET_WORDS + 1);
+}
+
 struct export_context {
 	struct limit_expiry keys;
 	struct key_export *export;
@@ -53,7 +79,7 @@ static void export_entry(void *context, struct entry *entry)
 	if (expiry->expires_ns(expiry, state) > expiry->now_ns) {
 		const uint32_t index = limit_list_index_of(list, state);
 		const size_t count = list->is_inline ? ps_inline_key_words(state, walk->keys.now, export->words)
-		                                     : words_of(&list->limits[index], state, export->words);
+		                                     : words_of_key(list, state, export->words);
 		export->take(export, &(struct saved_key){ entry_key(entry), index, count, export->words });
 	}
 	entry_unlock(entry);
@@ -81,12 +107,15 @@ static bool sliding_from(const struct limit *limit, const uint64_t *words, size_
 	if (count % 2 == 0 || count / 2 > limit->ring_size || words[0] > PENSTOCK_TIME_MAX)
 		return false;
 	window->at_ns = (int64_t)words[0];
-	uint64_t previous_ns = 0;
-	for (const uint64_t *pair = words + 1; pair < words + count; previous_ns = pair[0], pair += 2) {
-		if (pair[0] < previous_ns || pair[0] > words[0] || pair[1] > PENSTOCK_COUNT_MAX - window->total)
+	int64_t previous_ns = -PENSTOCK_PERIOD_MAX;
+	for (const uint64_t *pair = words + 1; pair < words + count; pair += 2) {
+		const struct window_record record = { (int64_t)pair[0], pair[1] };
+		if (record.latest_ns < previous_ns || record.latest_ns > window->at_ns ||
+		    record.amount > PENSTOCK_COUNT_MAX - window->total)
 			return false;
-		*sliding_record(limit, window, window->length++) = (struct window_record){ (int64_t)pair[0], pair[1] };
-		window->total += pair[1];
+		*sliding_record(limit, window, window->length++) = record;
+		window->total += record.amount;
+		previous_ns = record.latest_ns;
 	}
 	return true;
 }
@@ -108,16 +137,31 @@ static bool bucket_from(const struct limit *limit, const uint64_t *words, size_t
 	return words[3] <= (uint64_t)limit->warmup_ns && words[4] <= words[5] && words[5] <= LATEST_SAVED_NS;
 }
 
+static bool fixed_from(const uint64_t *words, size_t count, struct fixed_window *window)
+{
+	if (count != FIXED_WORDS && (count != TOPPED_UP_WORDS || words[2] > CREDIT_MAX))
+		return false;
+	*window = count == FIXED_WORDS ? (struct fixed_window){ (int64_t)words[0], words[1] }
+	                               : topped_up_window((int64_t)words[0], words[1], words[2]);
+	return words[0] <= LATEST_SAVED_NS && words[1] <= PENSTOCK_COUNT_MAX;
+}
+
+static bool total_from(const uint64_t *words, size_t count, struct total *total)
+{
+	if (count != TOTAL_WORDS)
+		return false;
+	*total = (struct total){ words[0], words[1], words[2], (int64_t)words[3] };
+	return (words[0] | words[1] | words[2]) <= PENSTOCK_COUNT_MAX && words[3] <= LATEST_SAVED_NS;
+}
+
 static bool state_from(const struct limit *limit, const uint64_t *words, size_t count, union state *state)
 {
 	if (limit_is_bucket(limit))
 		return bucket_from(limit, words, count, state);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		return sliding_from(limit, words, count, &state->sliding);
-	if (count != FIXED_WORDS)
-		return false;
-	state->fixed = (struct fixed_window){ (int64_t)words[0], words[1] };
-	return words[0] <= LATEST_SAVED_NS && words[1] <= PENSTOCK_COUNT_MAX;
+	return limit->algorithm == PENSTOCK_TOTAL ? total_from(words, count, &state->total)
+	                                          : fixed_from(words, count, &state->fixed);
 }
 
 static int import_locked(const struct limit_list *list, struct key_lock *lock, const struct saved_key *saved)
@@ -126,10 +170,15 @@ static int import_locked(const struct limit_list *list, struct key_lock *lock, c
 		return -EINVAL;
 	if (!ps_table_has_room(lock->table, saved->key))
 		return table_full_error(lock->table);
-	const struct limit *limit = &list->limits[saved->limit_index];
+	const size_t count = saved->word_count - ps_saved_key_has_own_count(list->limits->algorithm, saved);
+	const uint64_t own_count = count < saved->word_count ? saved->words[count] : 0;
+	if (own_count > PENSTOCK_COUNT_MAX)
+		return -EINVAL;
+	struct own_limit room;
+	const struct limit *limit = limit_list_at(list, saved->limit_index, own_count, &room);
 	lock->entry = ps_table_add(lock->table, saved->key);
-	limit_list_assign(list, entry_state(lock->entry), limit, 0);
-	if (state_from(limit, saved->words, saved->word_count, entry_state(lock->entry)))
+	limit_list_assign(list, entry_state(lock->entry), saved->limit_index, limit, 0);
+	if (state_from(limit, saved->words, count, entry_state(lock->entry)))
 		return 0;
 	memset(entry_state(lock->entry), 0, list->state_bytes);
 	return -EINVAL;

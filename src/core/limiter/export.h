@@ -3,8 +3,10 @@
  *
  *   bucket          time of the level; level in ticks, low word then high. A tick is 1 / rate.unit of a cost of 1
  *     if variable   then warmth, queued until, busy until
+ *     if the key has its own count, then that
  *   sliding window  the key's time; then each record's latest admission and amount, oldest first
- *   fixed window    end of the window; amount used
+ *   fixed window    end of the window; amount used. After a top-up that is net of it, and the credit left follows
+ *   total           amount used; amount added; amount open; when the open charges lapse
  *
  * Times are on the clock that the algorithm follows, so a loader must continue the saver's: see ps_clock_resume(). */
 #pragma once
@@ -20,6 +22,9 @@ struct saved_key {
 	size_t word_count;
 	const uint64_t *words;
 };
+
+/* Whether a key that was saved under this algorithm needs a limiter with has_own_limits. */
+bool ps_saved_key_has_own_count(enum penstock_algorithm algorithm, const struct saved_key *saved);
 
 struct key_export {
 	/* Called with locks held, so it should only copy the key. */

@@ -26,7 +26,8 @@ static int64_t expires_ns(const struct table_expiry *expiry, void *state)
 	const struct limit_expiry *context = (const struct limit_expiry *)expiry;
 	if (context->list->is_inline)
 		return ps_inline_key_expiry(state, context->now);
-	return algorithm_expiry(limit_list_limit_of(context->list, state), state, context->now);
+	struct own_limit room;
+	return algorithm_expiry(limit_list_limit_of(context->list, state, &room), state, context->now);
 }
 
 struct limit_expiry ps_limit_expiry(const struct limit_list *list, struct moment now)
@@ -42,7 +43,7 @@ bool ps_locked_make_room(const struct keyed_limiter *limiter, struct table *tabl
 }
 
 struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct table *table, struct key key,
-                                const struct limit *limit, struct moment now)
+                                uint32_t index, const struct limit *limit, struct moment now)
 {
 	if (limiter->evict) {
 		const struct limit_expiry context = ps_limit_expiry(&limiter->list, now);
@@ -51,17 +52,18 @@ struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct tabl
 	struct entry *entry = ps_table_add(table, key);
 	if (limiter->list.is_inline)
 		ps_inline_key_assign(entry_state(entry), limit);
-	limit_list_assign(&limiter->list, entry_state(entry), limit, limiter->rate_changes);
+	limit_list_assign(&limiter->list, entry_state(entry), index, limit, limiter->rate_changes);
 	return entry;
 }
 
-void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, const struct limit *limit,
+void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index, const struct limit *limit,
                             struct moment now)
 {
 	const struct limit_list *list = &limiter->list;
 	union state *state = entry_state(entry);
-	const struct limit *old = limit_list_limit_of(list, state);
+	struct own_limit room;
+	const struct limit *old = limit_list_limit_of(list, state, &room);
 	ps_algorithm_migrate(old, state, limit, state, now);
-	limit_list_assign(list, state, limit,
+	limit_list_assign(list, state, index, limit,
 	                  limits_share_a_rate(old, limit) ? key_rate_changes(limiter, state) : ++limiter->rate_changes);
 }

@@ -97,10 +97,10 @@ bool ps_locked_make_room(const struct keyed_limiter *limiter, struct table *tabl
 
 /* Adds the absent key, after ps_locked_make_room() has returned true. Returns: its entry, locked. */
 struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct table *table, struct key key,
-                                const struct limit *limit, struct moment now);
+                                uint32_t index, const struct limit *limit, struct moment now);
 
-/* Migrates a locked key to another of the limiter's limits. */
-void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, const struct limit *limit,
+/* Migrates a locked key to `limit`, which is the limiter's at `index` or is varied from it. */
+void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index, const struct limit *limit,
                             struct moment now);
 
 /* Differs from an earlier reading if the key's rate has changed in between, even if it has changed back. */

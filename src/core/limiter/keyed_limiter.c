@@ -8,24 +8,43 @@
 
 static size_t stored_bytes(const struct limit_list *list)
 {
-	return list->state_bytes + (list->indexed ? sizeof(struct limit_assignment) : 0);
+	return list->state_bytes + (list->indexed ? sizeof(struct limit_assignment) : 0) +
+	       (list->stores_counts ? sizeof(uint64_t) : 0);
+}
+
+/* Widens the slots so that a key fits them under this limit, and with own limits under any count.
+ * Returns: the size of ring that it needs. */
+static uint32_t fit_slots(struct limit_list *list, const struct penstock_limit *wanted, const struct limit *limit)
+{
+	struct limit widest = *limit;
+	if (list->has_own_limits && limit_is_bucket(limit)) {
+		list->indexed = list->stores_counts = widest.rate.wide = true;
+		widest.is_variable = wanted->warmup_ns || wanted->ramp.over_ns;
+	} else if (list->has_own_limits) {
+		widest.ring_size = limit_slots(wanted) + 1;
+	}
+	list->state_bytes = greatest(list->state_bytes, algorithm_state_bytes(&widest));
+	return widest.ring_size;
 }
 
 /* Slots never get smaller than under `old`, so a rate that goes back and forth replaces the table only once. The memory
  * of `spare` is reused or freed. */
-static int prepare_limit_list(const struct penstock_limit *wanted, size_t count, const struct limit_list *old,
+static int prepare_limit_list(const struct keyed_limiter_options *options, const struct limit_list *old,
                               struct limit_list *spare, struct limit_list *list)
 {
+	const struct penstock_limit *wanted = options->limits;
+	const size_t count = options->limit_count;
 	if (!count || count > UINT32_MAX)
 		return -EINVAL;
-	struct limit *limits = spare->count == count ? spare->limits : calloc(count, sizeof *limits);
+	const bool has_own_limits = options->has_own_limits || spare->has_own_limits || (old && old->has_own_limits);
+	struct limit *limits = spare->count == count ? spare->limits : calloc(count, LIMIT_LIST_ITEM_BYTES);
 	if (limits != spare->limits)
 		free(spare->limits);
 	*spare = (struct limit_list){ 0 };
 	if (!limits)
 		return -ENOMEM;
 	*list = (struct limit_list){ limits, count, old ? old->state_bytes : 0,
-		                     .indexed = count > 1 || (old && old->indexed) };
+		                     .indexed = count > 1 || (old && old->indexed), .has_own_limits = has_own_limits };
 	uint64_t ring_size = old ? old->limits->ring_size : 0;
 	for (size_t index = 0; index < count; index++) {
 		if (ps_limit_prepare(&wanted[index], &limits[index]) ||
@@ -33,8 +52,8 @@ static int prepare_limit_list(const struct penstock_limit *wanted, size_t count,
 			free(limits);
 			return -EINVAL;
 		}
-		ring_size = greatest(ring_size, limits[index].ring_size);
-		list->state_bytes = greatest(list->state_bytes, algorithm_state_bytes(&limits[index]));
+		ring_size = greatest(ring_size, fit_slots(list, &wanted[index], &limits[index]));
+		limit_list_sources(list)[index] = wanted[index];
 	}
 	for (size_t index = 0; index < count; index++)
 		limits[index].ring_size = (uint32_t)ring_size;
@@ -60,20 +79,27 @@ size_t ps_keyed_limiter_min_bytes(const struct penstock_limit *limits, size_t li
 	for (size_t index = 0; index < limit_count; index++) {
 		struct limit limit;
 		if (!ps_limit_prepare(&limits[index], &limit))
-			list.state_bytes = greatest(list.state_bytes, algorithm_state_bytes(&limit));
+			fit_slots(&list, &limits[index], &limit);
 	}
 	return ps_table_min_bytes(stored_bytes(&list));
+}
+
+/* Own limits widen the slots beyond what ps_keyed_limiter_min_bytes() allows for. */
+static int new_table(const struct limit_list *list, size_t own_bytes, struct budget *shared, struct table **table)
+{
+	const size_t least_bytes = list->has_own_limits ? ps_table_min_bytes(stored_bytes(list)) : 0;
+	return ps_table_new(stored_bytes(list), greatest(own_bytes, least_bytes), shared, table);
 }
 
 int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct keyed_limiter **limiter)
 {
 	struct limit_list list;
-	int error = prepare_limit_list(options->limits, options->limit_count, NULL, &(struct limit_list){ 0 }, &list);
+	int error = prepare_limit_list(options, NULL, &(struct limit_list){ 0 }, &list);
 	if (error)
 		return error;
 	struct table *table = NULL;
 	struct keyed_limiter *made = calloc(1, sizeof *made);
-	error = made ? ps_table_new(stored_bytes(&list), options->own_bytes, options->shared, &table) : -ENOMEM;
+	error = made ? new_table(&list, options->own_bytes, options->shared, &table) : -ENOMEM;
 	if (error) {
 		free(made);
 		free(list.limits);
@@ -110,12 +136,16 @@ static void migrate_key(const struct limit_change *change, struct entry *from, s
 {
 	const struct limit_list *old = &change->limiter->list;
 	const uint32_t old_index = limit_list_index_of(old, entry_state(from));
-	const struct limit *limit = &change->list.limits[change->successors ? change->successors[old_index] : 0];
-	const uint32_t rate_changes = limits_share_a_rate(&old->limits[old_index], limit)
+	const uint32_t index = change->successors ? change->successors[old_index] : 0;
+	const uint64_t own_count = limit_list_own_count(old, entry_state(from));
+	struct own_limit rooms[2];
+	const struct limit *old_limit = limit_list_at(old, old_index, own_count, &rooms[0]);
+	const struct limit *limit = limit_list_at(&change->list, index, own_count, &rooms[1]);
+	const uint32_t rate_changes = limits_share_a_rate(old_limit, limit)
 	                                      ? key_rate_changes(change->limiter, entry_state(from))
 	                                      : change->limiter->rate_changes + 1;
-	ps_algorithm_migrate(&old->limits[old_index], entry_state(from), limit, entry_state(to), change->now);
-	limit_list_assign(&change->list, entry_state(to), limit, rate_changes);
+	ps_algorithm_migrate(old_limit, entry_state(from), limit, entry_state(to), change->now);
+	limit_list_assign(&change->list, entry_state(to), index, limit, rate_changes);
 }
 
 static void migrate_in_place(struct table *table, const struct limit_change *change)
@@ -156,7 +186,7 @@ static int replace_table(struct keyed_limiter *limiter, struct table *table, con
 	const struct limit_expiry context = ps_limit_expiry(&limiter->list, change->now);
 	ps_table_sweep(table, &context.expiry);
 	const struct keyed_limiter_options *memory = change->memory;
-	int error = ps_table_new(stored_bytes(&change->list), memory ? memory->own_bytes : table->region.own_bytes,
+	int error = new_table(&change->list, memory ? memory->own_bytes : table->region.own_bytes,
 	                         memory ? memory->shared : table->region.shared, larger);
 	if (!error && (error = migrate_into(*larger, table, change)))
 		ps_table_free(*larger);
@@ -206,7 +236,8 @@ int ps_keyed_limiter_change(struct keyed_limiter *limiter, const struct penstock
 {
 	struct table *table = ps_lock_table(limiter);
 	struct limit_change change = { .limiter = limiter, .successors = successors, .now = now };
-	int error = prepare_limit_list(limits, limit_count, &limiter->list, &limiter->prepared, &change.list);
+	const struct keyed_limiter_options options = { .limits = limits, .limit_count = limit_count };
+	int error = prepare_limit_list(&options, &limiter->list, &limiter->prepared, &change.list);
 	if (!error) {
 		keep_periods(&limiter->list, &change.list, successors);
 		error = apply_change(limiter, table, &change);
@@ -225,16 +256,18 @@ static int move_to_layout(struct keyed_limiter *limiter, struct table *table, co
                           const struct keyed_limiter_options *memory, struct moment now)
 {
 	const struct limit_list *old = &limiter->list;
-	struct limit *limits = calloc(old->count, sizeof *limits);
+	struct limit *limits = calloc(old->count, LIMIT_LIST_ITEM_BYTES);
 	uint32_t *same = calloc(old->count, sizeof *same);
 	int error = -ENOMEM;
 	if (limits && same) {
+		memcpy(limits, old->limits, old->count * LIMIT_LIST_ITEM_BYTES);
 		for (uint32_t index = 0; index < old->count; index++) {
-			limits[index] = old->limits[index];
 			limits[index].ring_size = coming->limits->ring_size;
 			same[index] = index;
 		}
-		const struct limit_list list = { limits, old->count, coming->state_bytes, .indexed = coming->indexed };
+		struct limit_list list = *coming;
+		list.limits = limits;
+		list.count = old->count;
 		error = apply_change(limiter, table, &(struct limit_change){ limiter, list, same, now, memory });
 	} else {
 		free(limits);
@@ -249,7 +282,7 @@ int ps_keyed_limiter_prepare(struct keyed_limiter *limiter, const struct keyed_l
 	struct table *table = ps_lock_table(limiter);
 	struct limit_list coming;
 	int error =
-	        prepare_limit_list(options->limits, options->limit_count, &limiter->list, &limiter->prepared, &coming);
+	        prepare_limit_list(options, &limiter->list, &limiter->prepared, &coming);
 	if (!error) {
 		if (stored_bytes(&coming) != stored_bytes(&limiter->list))
 			error = move_to_layout(limiter, table, &coming, options, now);
@@ -292,7 +325,8 @@ uint64_t ps_keyed_limiter_used(struct keyed_limiter *limiter, struct key key, st
 	const struct key_lock lock = lock_key(limiter, key);
 	const struct limit_list *list = &limiter->list;
 	const union state *state = lock.entry ? entry_state(lock.entry) : NULL;
-	const uint64_t used = state ? ps_algorithm_used(limit_list_limit_of(list, state), state, now) : 0;
+	struct own_limit room;
+	const uint64_t used = state ? ps_algorithm_used(limit_list_limit_of(list, state, &room), state, now) : 0;
 	unlock_key(&lock);
 	return used;
 }

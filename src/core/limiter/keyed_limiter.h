@@ -2,6 +2,7 @@
  * threads may share one, and the limit stays exact. The public limiter and the rule engine are both built on it. */
 #pragma once
 
+#include "core/algorithm/limit.h"
 #include "core/table/budget.h"
 #include "core/table/key.h"
 #include "penstock/penstock.h"
@@ -17,6 +18,14 @@ struct keyed_limiter_options {
 	size_t own_bytes;      /* memory reserved for this limiter */
 	struct budget *shared; /* optional: memory that limiters compete for once their own is used */
 	bool evict;            /* when full, evict a live key instead of refusing a new one */
+	bool has_own_limits;   /* charges may have an own_limit. Once set, it stays so */
+};
+
+/* Gives one charge another count or calendar than its limit has. The key keeps what it has used. */
+struct own_limit {
+	uint64_t count; /* above 0, except for a total, and not unlimited: see ps_limit_with_count */
+	const struct penstock_calendar *calendar;
+	struct limit prepared; /* scratch space for the limiter */
 };
 
 /* One limit's part in a decision: the inputs, then the results. */
@@ -26,7 +35,10 @@ struct charge {
 	uint32_t limit_index; /* if it differs from last time, the key keeps what it has used */
 	uint64_t cost;
 	const struct inline_limit *inline_limit; /* read only by a limiter for such limits: see inline_limit.h */
-	uint64_t headroom; /* what the request must leave for others; `remaining` does not count it */
+	struct own_limit *own_limit;             /* or NULL */
+	uint64_t headroom;   /* what the request must leave for others; `remaining` does not count it */
+	int64_t max_wait_ns; /* unless 0, it shortens the limit's; PENSTOCK_NO_WAIT for no wait */
+	int64_t open_ns; /* for a total: unless 0, the charge may yet be refunded for this long, and must be settled */
 
 	struct penstock_decision decision; /* this limit's own answer; `remaining` counts the cost only if charged */
 	int64_t refill_ns;                 /* until `remaining` next rises; 0 if it is at its highest */
@@ -43,8 +55,11 @@ static inline void charge_init(struct charge *charge, struct keyed_limiter *limi
 	charge->key = key;
 	charge->limit_index = 0;
 	charge->inline_limit = NULL;
+	charge->own_limit = NULL;
+	charge->open_ns = 0;
 	charge->cost = cost;
 	charge->headroom = 0;
+	charge->max_wait_ns = 0;
 }
 
 #define KEYED_LIMITER_CHARGES_MAX 256
@@ -62,9 +77,15 @@ size_t ps_keyed_limiter_min_bytes(const struct penstock_limit *limits, size_t li
 bool ps_keyed_limiter_decide(struct charge *charges, size_t count, struct moment now, bool commit);
 
 /* Replaces a committed charge's cost by true_cost. A lower cost is refunded only where the limit would still hold; a
- * higher one is recorded even above the limit. Call it at most once per charge.
+ * higher one is recorded even above the limit. An open charge is closed. Call it at most once per charge.
  * Returns: 0, or -ENOSPC or -ENOMEM if a higher cost finds no room for its key. */
 int ps_keyed_limiter_settle(const struct charge *charge, uint64_t true_cost, struct moment now);
+
+/* Carries out an operation other than a charge, for the amount charge->cost. It is dated back to then_unix_ns, unless
+ * that is 0. The decision is ALLOW with what is left afterwards, or UNAVAILABLE if there is no room for the key.
+ * Returns: 0, -ENOSPC or -ENOMEM. */
+int ps_keyed_limiter_adjust(struct charge *charge, enum penstock_operation operation, int64_t then_unix_ns,
+                            struct moment now);
 
 /* Refunds a whole charge of a bucket, as far as the limit would still hold. Returns: whether anything was refunded. */
 bool ps_keyed_limiter_cancel(const struct charge *charge, struct moment now);

@@ -1,4 +1,4 @@
-/* Changes to what a key has been charged, after the decision: refunds, extra costs, moves and resets. */
+/* Changes to what a key has been charged, after the decision: refunds, extra costs, adjustments, moves and resets. */
 #include <assert.h>
 #include <string.h>
 
@@ -13,8 +13,9 @@ static bool refund(struct keyed_limiter *limiter, struct key key, const struct c
 	if (lock.entry) {
 		union state *state = entry_state(lock.entry);
 		struct inline_limit stored;
+		struct own_limit room;
 		const struct limit *limit = limiter->list.is_inline ? ps_inline_key_limit(state, &stored)
-		                                                    : limit_list_limit_of(&limiter->list, state);
+		                                                    : limit_list_limit_of(&limiter->list, state, &room);
 		const uint128 level = bucket_stored_level(&limit->rate, &state->bucket);
 		const uint64_t tally = atomic_fetch_add(refund_tally(limiter, key), least(amount, PENSTOCK_COUNT_MAX));
 		if (marked) {
@@ -43,9 +44,31 @@ static int overdraw(struct charge charge, uint64_t amount, struct moment now)
 
 int ps_keyed_limiter_settle(const struct charge *charge, uint64_t true_cost, struct moment now)
 {
-	if (true_cost < charge->cost)
-		refund(charge->keyed_limiter, charge->key, charge, charge->cost - true_cost, now);
+	if (true_cost < charge->cost || mark_is_open(charge->keyed_limiter->algorithm, &charge->mark))
+		refund(charge->keyed_limiter, charge->key, charge, excess(charge->cost, true_cost), now);
 	return true_cost > charge->cost ? overdraw(*charge, true_cost - charge->cost, now) : 0;
+}
+
+int ps_keyed_limiter_adjust(struct charge *charge, enum penstock_operation operation, int64_t then_unix_ns,
+                            struct moment now)
+{
+	struct transaction txn;
+	txn_begin(&txn, charge, now);
+	now = txn.request.now;
+	const bool stores = algorithm_stores(txn.limit, &txn.request);
+	const int error = !stores || txn_has_room(&txn) ? 0 : table_full_error(txn.lock.table);
+	if (stores && !error) {
+		const struct penstock_mark past = ps_algorithm_past_mark(txn.limit, then_unix_ns, now);
+		ps_algorithm_adjust(txn.limit, txn_writable_state(&txn), operation, charge->cost,
+		                    then_unix_ns ? &past : NULL, now);
+		*refund_tally(charge->keyed_limiter, charge->key) += least(charge->cost, PENSTOCK_COUNT_MAX);
+	}
+	txn.request.cost = 0;
+	const uint64_t remaining = algorithm_check(txn.limit, txn_state(&txn), &txn.request).remaining;
+	charge->decision = (struct penstock_decision){ error ? PENSTOCK_UNAVAILABLE : PENSTOCK_ALLOW, remaining, 0, 0 };
+	charge->refill_ns = algorithm_refill_time(txn.limit, txn_state(&txn), &txn.request, remaining);
+	unlock_key(&txn.lock);
+	return error;
 }
 
 bool ps_keyed_limiter_cancel(const struct charge *charge, struct moment now)
@@ -63,7 +86,8 @@ void ps_keyed_limiter_extend_queue(struct keyed_limiter *limiter, struct key key
 	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
 		union state *state = entry_state(lock.entry);
-		const struct limit *limit = limit_list_limit_of(&limiter->list, state);
+		struct own_limit room;
+		const struct limit *limit = limit_list_limit_of(&limiter->list, state, &room);
 		if (limit_is_bucket(limit) && !limit->unlimited)
 			ps_bucket_extend_queue(limit, state, now.monotonic_ns + (int64_t)least(lasts_ns, DRAIN_MAX_NS));
 	}
@@ -75,7 +99,8 @@ static void move_locked(struct keyed_limiter *from, struct entry *source, struct
 	struct keyed_limiter *to = target->charge->keyed_limiter;
 	const struct moment now = target->request.now;
 	union state *state = entry_state(source);
-	const struct limit *limit = limit_list_limit_of(&from->list, state);
+	struct own_limit room;
+	const struct limit *limit = limit_list_limit_of(&from->list, state, &room);
 	if (algorithm_expiry(limit, state, now) <= algorithm_time(from->algorithm, now) || !txn_has_room(target))
 		return;
 	const bool is_new = !target->lock.entry;
@@ -84,7 +109,7 @@ static void move_locked(struct keyed_limiter *from, struct entry *source, struct
 		ps_algorithm_migrate(limit, state, target->limit, moved, now);
 	else
 		ps_algorithm_overdraw(target->limit, moved, ps_algorithm_used(limit, state, now), now);
-	limit_list_assign(&to->list, moved, target->limit, ++to->rate_changes);
+	limit_list_assign(&to->list, moved, target->limit_index, target->limit, ++to->rate_changes);
 	memset(state, 0, from->list.state_bytes);
 	*refund_tally(from, target->charge->key) += PENSTOCK_COUNT_MAX;
 }

@@ -9,6 +9,7 @@ struct transaction {
 	struct charge *charge;
 	struct key_lock lock;
 	const struct limit *limit;
+	uint32_t limit_index;
 	enum variant variant;
 	struct limit_request request;
 	int64_t lag_ns; /* how far request.now was moved forward: see lag_behind() */
@@ -41,18 +42,22 @@ static inline void txn_begin(struct transaction *txn, struct charge *charge, str
 	const struct limit_list *list = &limiter->list;
 	/* An index from before the limits changed may be out of range. */
 	const uint32_t index = charge->limit_index < list->count ? charge->limit_index : 0;
-	const struct limit *limit =
-	        UNLIKELY(list->is_inline) ? use_inline_limit(charge, lock.entry, now) : &list->limits[index];
+	const struct limit *limit = UNLIKELY(list->is_inline)     ? use_inline_limit(charge, lock.entry, now)
+	                            : UNLIKELY(charge->own_limit) ? ps_limit_list_vary(list, index, charge->own_limit)
+	                                                          : &list->limits[index];
 	const int64_t lag_ns = LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(limiter->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
-	if (lock.entry && UNLIKELY(limit_list_index_of(list, entry_state(lock.entry)) != index))
-		ps_locked_switch_limit(limiter, lock.entry, limit, now);
+	if (lock.entry && UNLIKELY(!limit_list_is_assigned(list, entry_state(lock.entry), index, limit)))
+		ps_locked_switch_limit(limiter, lock.entry, index, limit, now);
 
 	txn->charge = charge;
 	txn->lock = lock;
 	txn->limit = limit;
+	txn->limit_index = index;
 	txn->variant = state_variant(limit, txn_state(txn));
 	txn->request = (struct limit_request){ charge->cost, charge->headroom, limit->rate.max_wait_ns, now };
+	if (UNLIKELY(charge->max_wait_ns))
+		txn->request.max_wait_ns = earlier(limit->rate.max_wait_ns, later(charge->max_wait_ns, 0));
 	txn->lag_ns = lag_ns;
 }
 
@@ -68,7 +73,7 @@ static inline union state *txn_writable_state(struct transaction *txn)
 {
 	if (UNLIKELY(!txn->lock.entry))
 		txn->lock.entry = ps_locked_add_key(txn->charge->keyed_limiter, txn->lock.table, txn->charge->key,
-		                                    txn->limit, txn->request.now);
+		                                    txn->limit_index, txn->limit, txn->request.now);
 	return entry_state(txn->lock.entry);
 }
 
@@ -102,8 +107,9 @@ static inline struct penstock_decision txn_end(const struct transaction *txn)
 	return decision_delayed(txn->decision, txn->lag_ns);
 }
 
-/* Added to a mark's rate_tag, so that the mark is void after any change of the key's rate. */
+/* Added to a mark's rate_tag, so that a bucket's mark is void after any change of the key's rate. */
 static inline uint64_t rate_stamp(const struct keyed_limiter *limiter, const void *state)
 {
-	return key_rate_changes(limiter, state) * UINT64_C(0xd6e8feb86659fd93);
+	return limiter->algorithm == PENSTOCK_TOTAL ? 0
+	                                            : key_rate_changes(limiter, state) * UINT64_C(0xd6e8feb86659fd93);
 }

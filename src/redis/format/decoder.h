@@ -50,7 +50,7 @@ static inline int64_t decode_duration(struct decoder *decoder, int64_t most_ns)
 /* A window may end a period after the last time. */
 static inline int64_t decode_time(struct decoder *decoder)
 {
-	const int64_t most_us = (PENSTOCK_TIME_MAX + PENSTOCK_PERIOD_MAX) / NS_PER_US;
+	const int64_t most_us = (PENSTOCK_TIME_MAX + PENSTOCK_FIXED_PERIOD_MAX) / NS_PER_US;
 	return (int64_t)decode_fixed(decoder, FIELD_BYTES, (uint64_t)most_us) * NS_PER_US;
 }
 

@@ -8,5 +8,5 @@
 
 /* Raise it whenever a program is laid out, or acted on, differently. Nodes use only a module of their own version. */
 #ifndef MODULE_VERSION
-#define MODULE_VERSION 1
+#define MODULE_VERSION 2
 #endif

@@ -37,6 +37,8 @@ int64_t ps_spec_lifetime(const struct limit_spec *spec, int64_t redis_ns)
 	const struct limit limit = spec_limit(spec);
 	if (limit.algorithm == PENSTOCK_FIXED_WINDOW)
 		return fixed_window_end(&limit, redis_ns) - redis_ns;
+	if (limit.algorithm == PENSTOCK_TOTAL)
+		return DRAIN_MAX_NS;
 	if (!limit_is_bucket(&limit) || !limit.rate.drain)
 		return limit.period_ns;
 	return ticks_drain_time(&limit.rate, limit.rate.capacity) * limit.cold_factor +
@@ -61,6 +63,16 @@ void ps_spec_close_windows(struct limit_spec *spec, const struct penstock_calend
 		windows->earliest_end_ns = spec_covers(spec, reached_ns)
 		                                   ? two_windows_end(&windows->calendar, reached_ns)
 		                                   : calendar->window_end(calendar, reached_ns);
+}
+
+struct penstock_mark ps_spec_past_mark(const struct limit_spec *spec, const struct penstock_calendar *calendar,
+                                       int64_t then_unix_ns, int64_t redis_ns)
+{
+	struct limit limit = spec->limit;
+	limit.calendar = calendar;
+	redis_ns -= redis_ns % NS_PER_US;
+	then_unix_ns = later(then_unix_ns - then_unix_ns % NS_PER_US, NS_PER_US);
+	return ps_algorithm_past_mark(&limit, then_unix_ns, (struct moment){ redis_ns, redis_ns });
 }
 
 /* The inverse of bucket_check(): the highest level at which the request passes. */
@@ -109,12 +121,14 @@ static unsigned char *put_bucket(unsigned char *out, enum opcode opcode, const s
 	return ps_put_number(out, (uint64_t)request->max_wait_ns);
 }
 
+/* It begins with one more than the count that the request may use, or with 0 if no top-up could let it pass. */
 static unsigned char *put_window(unsigned char *out, const struct limit_spec *spec, const struct limit_request *request,
                                  const struct penstock_mark *mark)
 {
 	const struct limit *limit = &spec->limit;
-	const bool never = request_can_never_fit(request, limit->capacity);
-	out = put_field(out, never ? 0 : limit->capacity - request->headroom - request->cost + 1);
+	const bool never = limit->is_variable ? request_can_never_fit(request, limit->capacity)
+	                                      : !limit->capacity || request->cost > PENSTOCK_COUNT_MAX;
+	out = put_field(out, never ? 0 : limit->capacity - request->headroom + 1);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) {
 		out = put_time(put_time(out, mark->charged_ns), limit->period_ns);
 		out = wire_put(wire_put(out, limit->slots, 2), limit->records_max, 2);
@@ -130,23 +144,32 @@ static unsigned char *put_window(unsigned char *out, const struct limit_spec *sp
 	return limit->is_variable && !never ? ps_put_number(ps_put_rate_params(out, limit), request->headroom) : out;
 }
 
+static unsigned char *put_total(unsigned char *out, const struct limit_spec *spec, uint64_t headroom,
+                                const struct penstock_mark *mark)
+{
+	out = put_field(put_field(out, spec->limit.capacity), least(headroom, PENSTOCK_COUNT_MAX));
+	out = put_time(put_time(out, spec->open_ns), mark->ends_ns);
+	return put_field(out, least(mark->rate_tag, PENSTOCK_COUNT_MAX));
+}
+
 void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit_spec *spec, uint64_t cost,
                 uint64_t headroom, const struct penstock_mark *mark)
 {
 	static const struct penstock_mark no_mark;
 	const struct limit *limit = &spec->limit;
 	/* A cost too large for its field gets the whole capacity as headroom, so that it is still refused. */
+	headroom = cost > PENSTOCK_COUNT_MAX ? cost : headroom;
 	const struct limit_request request = { .cost = cost,
-		                               .headroom = least(cost > PENSTOCK_COUNT_MAX ? cost : headroom,
-		                                                 limit->capacity),
+		                               .headroom = least(headroom, limit->capacity),
 		                               .max_wait_ns = limit->rate.max_wait_ns };
 	packed->bytes[0] = (unsigned char)opcode;
 	packed->bytes[1] = value_tag(limit->algorithm);
 	ps_op_set_cost(packed, cost);
 	unsigned char *out = ps_put_params(packed->bytes + COST_OFFSET + FIELD_BYTES, limit);
 	mark = mark ? mark : &no_mark;
-	out = limit_is_bucket(limit) ? put_bucket(out, opcode, limit, &request, mark)
-	                             : put_window(out, spec, &request, mark);
+	out = limit_is_bucket(limit)               ? put_bucket(out, opcode, limit, &request, mark)
+	      : limit->algorithm == PENSTOCK_TOTAL ? put_total(out, spec, headroom, mark)
+	                                           : put_window(out, spec, &request, mark);
 	packed->length = (unsigned char)(out - packed->bytes);
 }
 
@@ -210,10 +233,9 @@ static void decode_fixed_window(struct decoder *decoder, struct unpacked_op *op)
 static void decode_window(struct decoder *decoder, struct unpacked_op *op)
 {
 	struct limit *limit = &op->spec.limit;
-	const uint64_t bound = (uint64_t)decode_fixed(decoder, FIELD_BYTES, PENSTOCK_COUNT_MAX + 1);
+	limit->capacity = (uint64_t)decode_fixed(decoder, FIELD_BYTES, PENSTOCK_COUNT_MAX + 1);
 	/* A headroom of 1 tells a window that has no room left for this cost from one that refuses everything. */
 	op->headroom = 1;
-	limit->capacity = bound ? bound + op->cost : 0;
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		decode_sliding_window(decoder, op);
 	else
@@ -224,14 +246,23 @@ static void decode_window(struct decoder *decoder, struct unpacked_op *op)
 	}
 }
 
+static void decode_total(struct decoder *decoder, struct unpacked_op *op)
+{
+	op->spec.limit.capacity = decode_amount(decoder);
+	op->headroom = decode_amount(decoder);
+	op->spec.open_ns = (int64_t)decode_fixed(decoder, FIELD_BYTES, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
+	op->has_mark = (op->mark.ends_ns = decode_time(decoder));
+	op->mark.rate_tag = decode_amount(decoder);
+}
+
 bool ps_op_unpack(struct unpacked_op *op, const unsigned char *bytes, size_t length)
 {
 	struct decoder decoder = { bytes, bytes + length, false };
 	struct limit *limit = &op->spec.limit;
-	*op = (struct unpacked_op){ .opcode = decode_byte(&decoder, OP_RESET), .spec.limit.cold_factor = 1 };
+	*op = (struct unpacked_op){ .opcode = decode_byte(&decoder, OP_TOP_UP), .spec.limit.cold_factor = 1 };
 	if (op->opcode == OP_RESET)
 		return true;
-	const unsigned tag = decode_byte(&decoder, value_tag(PENSTOCK_FIXED_WINDOW));
+	const unsigned tag = decode_byte(&decoder, value_tag(PENSTOCK_TOTAL));
 	if (!op->opcode || tag < value_tag(PENSTOCK_TOKEN_BUCKET))
 		return false;
 	limit->algorithm = tag % VALUE_LONG;
@@ -239,6 +270,8 @@ bool ps_op_unpack(struct unpacked_op *op, const unsigned char *bytes, size_t len
 	ps_decode_params(&decoder, limit);
 	if (limit_is_bucket(limit))
 		decode_bucket(&decoder, op);
+	else if (limit->algorithm == PENSTOCK_TOTAL)
+		decode_total(&decoder, op);
 	else
 		decode_window(&decoder, op);
 	return decoder_is_done(&decoder);

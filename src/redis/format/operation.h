@@ -11,7 +11,13 @@ enum opcode {
 	OP_REFUND,
 	OP_OVERDRAW,
 	OP_RESET,
+	OP_TOP_UP,
 };
+
+static inline enum opcode opcode_of(enum penstock_operation operation)
+{
+	return operation == PENSTOCK_TOP_UP ? OP_TOP_UP : operation == PENSTOCK_ADD_USE ? OP_OVERDRAW : OP_CHARGE;
+}
 
 /* Where fixed windows end. The script cannot call a calendar, and a reload may free one before the reply comes. So it
  * is replaced by two neighbouring windows, chosen around Redis's time. */
@@ -27,6 +33,7 @@ struct limit_spec {
 	struct limit limit; /* `calendar` is NULL */
 	bool has_calendar;
 	struct two_windows windows;
+	int64_t open_ns; /* how long a charge of a total stays open, in whole microseconds */
 };
 
 /* `wanted` must be valid. A window's period is rounded up to the microsecond, which is as fine as Redis's clock. */
@@ -41,6 +48,10 @@ void ps_spec_set_windows(struct limit_spec *spec, const struct penstock_calendar
 /* For a fixed window, after ps_spec_set_windows(). Redis's clock has been at `reached_ns`, so windows that had ended by
  * then may have lost their keys, and must not be opened again. `calendar` is NULL if there is none. */
 void ps_spec_close_windows(struct limit_spec *spec, const struct penstock_calendar *calendar, int64_t reached_ns);
+
+/* As ps_algorithm_past_mark, to the microsecond. `calendar` is that of the limit, or NULL. */
+struct penstock_mark ps_spec_past_mark(const struct limit_spec *spec, const struct penstock_calendar *calendar,
+                                       int64_t then_unix_ns, int64_t redis_ns);
 
 /* Whether the script can apply the limit at this time. */
 static inline bool spec_covers(const struct limit_spec *spec, int64_t redis_ns)
@@ -63,11 +74,12 @@ struct packed_op {
 	unsigned char bytes[OP_BYTES_MAX];
 };
 
-/* For OP_REFUND, `mark` is that of the charge, or NULL to refund the latest charges. */
+/* For OP_REFUND, `mark` is that of the charge, or NULL to refund the latest charges. For OP_OVERDRAW and OP_TOP_UP it is
+ * as for ps_algorithm_adjust, and the cost must be above 0. */
 void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit_spec *spec, uint64_t cost,
                 uint64_t headroom, const struct penstock_mark *mark);
 
-/* For OP_OVERDRAW, where nothing else depends on the cost. */
+/* For OP_OVERDRAW and OP_TOP_UP, where nothing else depends on the cost. */
 void ps_op_set_cost(struct packed_op *packed, uint64_t cost);
 
 /* A program is the argument of one call: see lua/limits.lua. Each of its steps applies an operation to a key. */

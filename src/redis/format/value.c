@@ -36,7 +36,9 @@ unsigned char *ps_put_params(unsigned char *out, const struct limit *limit)
 {
 	if (limit_is_bucket(limit))
 		return ps_put_rate_params(out, limit);
-	unsigned char *end = ps_put_number(out + 1, (uint64_t)limit->period_ns / NS_PER_US);
+	unsigned char *end = out + 1;
+	if (limit->algorithm != PENSTOCK_TOTAL)
+		end = ps_put_number(end, (uint64_t)limit->period_ns / NS_PER_US);
 	*out = (unsigned char)(end - out - 1);
 	return end;
 }
@@ -86,6 +88,18 @@ static unsigned char *put_sliding_window(unsigned char *out, const struct limit 
 	return out;
 }
 
+static unsigned char *put_fixed_window(unsigned char *out, const struct limit *limit, const struct fixed_window *window)
+{
+	out = put_header(out, limit, false, window->ends_ns, fixed_window_debit(window));
+	return fixed_window_is_topped_up(window) ? put_field(out, fixed_window_credit(window)) : out;
+}
+
+static unsigned char *put_total(unsigned char *out, const struct limit *limit, const struct total *total)
+{
+	out = put_header(out, limit, false, total->open_until_ns, total->used);
+	return put_field(put_field(out, total->added), total->open);
+}
+
 size_t ps_value_write(const struct stored_value *stored, unsigned char *value)
 {
 	const struct limit *limit = &stored->limit;
@@ -96,7 +110,9 @@ size_t ps_value_write(const struct stored_value *stored, unsigned char *value)
 		return (size_t)(put_bucket(value, stored) - value);
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		return (size_t)(put_sliding_window(value, limit, &state->sliding) - value);
-	return (size_t)(put_header(value, limit, false, state->fixed.ends_ns, state->fixed.used) - value);
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return (size_t)(put_total(value, limit, &state->total) - value);
+	return (size_t)(put_fixed_window(value, limit, &state->fixed) - value);
 }
 
 int64_t ps_value_expiry_ms(const struct stored_value *stored, int64_t now_ns)
@@ -104,6 +120,8 @@ int64_t ps_value_expiry_ms(const struct stored_value *stored, int64_t now_ns)
 	if (!stored->exists)
 		return 1;
 	const struct limit *limit = &stored->limit;
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND;
 	int64_t expiry_ns = algorithm_expiry(limit, stored->state, (struct moment){ now_ns, now_ns });
 	if (limit->warmup_ns)
 		expiry_ns = later(expiry_ns, stored->state->bucket.at_ns + 1);
@@ -165,7 +183,11 @@ void ps_decode_params(struct decoder *decoder, struct limit *limit)
 		return;
 	}
 	struct decoder params = decode_block(decoder);
-	limit->period_ns = decode_duration(&params, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
+	const int64_t longest_ns =
+	        limit->algorithm == PENSTOCK_FIXED_WINDOW ? PENSTOCK_FIXED_PERIOD_MAX : PENSTOCK_PERIOD_MAX;
+	limit->period_ns = limit->algorithm == PENSTOCK_TOTAL
+	                           ? PENSTOCK_PERIOD_MAX
+	                           : decode_duration(&params, longest_ns / NS_PER_US) * NS_PER_US;
 	decoder->failed |= !decoder_is_done(&params) || !limit->period_ns;
 }
 
@@ -226,6 +248,14 @@ static bool read_body(struct stored_value *stored, struct decoder *decoder, bool
 	}
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW) {
 		state->fixed = (struct fixed_window){ .ends_ns = time_ns, .used = amount };
+		if (decoder_has_more(decoder))
+			state->fixed = topped_up_window(time_ns, amount,
+			                                (uint64_t)decode_fixed(decoder, FIELD_BYTES, CREDIT_MAX));
+		return true;
+	}
+	if (limit->algorithm == PENSTOCK_TOTAL) {
+		state->total = (struct total){ .used = amount, .added = decode_amount(decoder), .open_until_ns = time_ns };
+		state->total.open = decode_amount(decoder);
 		return true;
 	}
 	state->sliding = (struct sliding_window){ .at_ns = time_ns, .total = amount };
@@ -292,4 +322,17 @@ void ps_stored_refund(struct stored_value *stored, const struct penstock_mark *m
 	                         mark->charged_ns != stored->state->bucket.at_ns;
 	if (!is_in_doubt)
 		ps_algorithm_refund(&stored->limit, stored->state, mark, amount, REFUNDS_UNKNOWN, now);
+	/* A total's key does not expire, so it is removed once it is as good as new. */
+	if (stored->limit.algorithm == PENSTOCK_TOTAL && total_is_unused(&stored->state->total)) {
+		stored->state->total = (struct total){ 0 };
+		stored->exists = false;
+	}
+}
+
+bool ps_stored_adjust(struct stored_value *stored, enum penstock_operation operation, uint64_t amount,
+                      const struct penstock_mark *mark, struct moment now)
+{
+	const bool is_changed = ps_algorithm_adjust(&stored->limit, stored->state, operation, amount, mark, now);
+	stored->exists |= is_changed;
+	return is_changed;
 }

@@ -1,15 +1,18 @@
 /* A key's value in Redis. Integers are little-endian, and times are Unix microseconds on Redis's clock.
  *
  *   tag     1 byte   the format's version (1) times 16, plus the algorithm, plus 8 for a long bucket
- *   time    7 bytes  buckets and sliding windows: the key's own time. Fixed windows: when the window ends
+ *   time    7 bytes  buckets and sliding windows: the key's own time. Fixed windows: when the window ends.
+ *                    Totals: when the open charges lapse
  *   amount  7 bytes  a short bucket's level, below 2^52 steps of value_grain() ticks; a long bucket's
- *                    stored_change_field(); or what a window holds
+ *                    stored_change_field(); or what a window holds, or what is used of a total
  *   params  1 byte of length, then numbers: as much of the limit as it takes to bring the key up to date
  *   tail    a long bucket: numbers for the level, the warmth, and nanoseconds from `time` until it is no longer queued
- *           and no longer busy. A sliding window: records of a time and an amount, 7 bytes each, oldest first
+ *           and no longer busy. A sliding window: records of a time and an amount, 7 bytes each, oldest first.
+ *           A fixed window that has been topped up: its credit, in 7 bytes. A total: the amount added and the amount
+ *           open, 7 bytes each
  *
  * A number is one byte that counts its bytes, then those bytes; in a tail the highest may be zeros. A window's
- * parameters are its period. A bucket's are its unit, drain and capacity; with a warm-up or a ramp also the warm-up and
+ * parameters are its period, and a total has none. A bucket's are its unit, drain and capacity; with a warm-up or a ramp also the warm-up and
  * the cold factor; and with a ramp also its length, its start in seconds and nanoseconds, and its first drain. Because
  * a value carries its parameters, a node with another limit for the key can convert it. A value with an unknown tag is
  * never overwritten. */
@@ -100,6 +103,10 @@ bool ps_stored_set_limit(struct stored_value *stored, const struct limit *limit,
 /* As ps_algorithm_refund, for a key that exists, under the limit that it has. */
 void ps_stored_refund(struct stored_value *stored, const struct penstock_mark *mark, uint64_t amount,
                       struct moment now);
+
+/* As ps_algorithm_adjust, under the limit that the key has. Returns: whether there was anything to do. */
+bool ps_stored_adjust(struct stored_value *stored, enum penstock_operation operation, uint64_t amount,
+                      const struct penstock_mark *mark, struct moment now);
 
 /* Encodes the value as the script would. Returns: the length, which is 0 if the key does not exist. */
 size_t ps_value_write(const struct stored_value *stored, unsigned char *value);

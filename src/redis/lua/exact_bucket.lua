@@ -195,6 +195,11 @@ function exact_bucket.prepare(op, tail, never, now)
 			variable.advance(limit, state, now)
 			raise_level(limit, state, multiply(cost, limit.unit))
 			return 0, save(limit, state)
+		elseif op.opcode == layout.TOP_UP then
+			local state = load(limit, value, now)
+			variable.advance(limit, state, now)
+			state.level = numbers.greatest(excess(state.level, multiply(cost, limit.unit)), variable.floor(limit, state))
+			return 0, save(limit, state)
 		elseif never then
 			return 0
 		end

@@ -21,6 +21,8 @@ local function used_by(value, algorithm)
 		return nil
 	elseif tag == layout.FIXED_WINDOW then
 		return now < time and amount or 0
+	elseif tag == layout.TOTAL then
+		return require('total').used(value, amount)
 	elseif tag == layout.SLIDING_WINDOW then
 		return require('sliding_window').used(value, time, amount, now)
 	end

@@ -75,6 +75,28 @@ local function refund(value, at, total, charged, amount, now)
 	return 0, saved(at, total - amount, params, sub(value, first, position - 1) .. record .. sub(value, after), period)
 end
 
+-- The twin of record_past_use() in core/algorithm/migrate.c. Returns: the records, with `amount` added at that time.
+local function with_past_use(records, time, amount, slots, period, records_max)
+	local is_full, position = #records >= records_max * RECORD_BYTES, #records + 1
+	while position > 1 and read(RECORD, records, position - RECORD_BYTES) >= time do
+		position = position - RECORD_BYTES
+	end
+	local is_newest, after = position > #records, position
+	if position > 1 then
+		local latest, held = read(RECORD, records, position - RECORD_BYTES)
+		if share_a_slot(latest, time, slots, period) or is_full and is_newest then
+			return sub(records, 1, position - RECORD_BYTES - 1) .. pack(RECORD, time, held + amount) .. sub(records, position)
+		end
+	end
+	if not is_newest then
+		local latest, held = read(RECORD, records, position)
+		if is_full or share_a_slot(time, latest, slots, period) then
+			time, amount, after = latest, held + amount, position + RECORD_BYTES
+		end
+	end
+	return sub(records, 1, position - 1) .. pack(RECORD, time, amount) .. sub(records, after)
+end
+
 local sliding_window = {}
 
 function sliding_window.used(value, at, total, now)
@@ -83,7 +105,7 @@ function sliding_window.used(value, at, total, now)
 end
 
 function sliding_window.prepare(op, program, now)
-	local bound, charged, period, slots, records_max, tail = read('<I7I7I7HH', program, op.from)
+	local room, charged, period, slots, records_max, tail = read('<I7I7I7HH', program, op.from)
 	if op.opcode == layout.REFUND then
 		function op.apply(value, at, total)
 			if charged == 0 then
@@ -93,13 +115,28 @@ function sliding_window.prepare(op, program, now)
 		end
 		return
 	end
-	local check, params = require('window')(op, bound, program, tail, now), op.params
+	local check, params = require('window')(op, room, program, tail, now), op.params
 
 	function op.migrate(value, at, total)
 		local _, old_period, first = stored_limit(value)
 		at = math.max(at, now)
 		first, total = skip_expired(value, first, total, at - old_period)
 		return saved(at, total, params, sub(value, first), period)
+	end
+
+	if op.opcode == layout.TOP_UP or charged ~= 0 then
+		function op.apply(value, at, total)
+			at, value = math.max(at, now), value or ''
+			local first, used = skip_expired(value, layout.HEADER_BYTES + #params + 1, total, at - period)
+			local records, added = sub(value, first), math.min(op.cost, layout.COUNT_MAX - used)
+			if op.opcode == layout.TOP_UP then
+				return refund_latest(saved(at, used, params, records, period), at, used, op.cost)
+			elseif added > 0 and charged > at - period then
+				records, used = with_past_use(records, math.min(charged, at), added, slots, period, records_max), used + added
+			end
+			return 0, saved(at, used, params, records, period)
+		end
+		return
 	end
 
 	function op.apply(value, at, total, times)

@@ -19,6 +19,8 @@ local function read_ops(program, next_op, now)
 			require('fixed_window')(op, program, now)
 		elseif tag == layout.SLIDING_WINDOW then
 			require('sliding_window').prepare(op, program, now)
+		elseif tag == layout.TOTAL then
+			require('total').prepare(op, program, now)
 		else
 			op.plain = { read('<xI7I7I7', program, position) }
 		end

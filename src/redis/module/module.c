@@ -85,8 +85,8 @@ static void open_keys(struct module_call *call)
 	for (size_t i = 0; i < call->key_count; i++) {
 		struct open_key *key = &call->opened[i];
 		key->found.bytes = api.StringDMA(key->handle, &key->found.length, API_READ);
-		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(key->found.length));
-		ps_program_key_init(&call->keys[i], key->found.bytes, key->found.length, state);
+		void *state = api.PoolAlloc(call->context, ps_program_state_bytes(&call->program, key->found.length));
+		ps_program_key_init(&call->program, &call->keys[i], key->found.bytes, key->found.length, state);
 	}
 }
 
@@ -111,7 +111,7 @@ static bool replicate(struct module_call *call, int64_t now_ns)
 		const struct stored_value *stored = &call->keys[i].stored;
 		if (!call->keys[i].changed || (!stored->exists && !key->found.length))
 			continue;
-		key->value = api.PoolAlloc(call->context, call->keys[i].length + VALUE_GROWTH_MAX);
+		key->value = api.PoolAlloc(call->context, program_value_bytes(&call->program, call->keys[i].length));
 		key->length = ps_value_write(stored, key->value);
 		key->expiry_ms = ps_value_expiry_ms(stored, now_ns);
 		replicated = replicate_key(call->context, call->names[i], key, option);

@@ -28,6 +28,15 @@ static const char *check_steps(const struct program *program, size_t key_count, 
 	return keys_of_request ? "the last step is joined to nothing" : NULL;
 }
 
+/* All the charges of one instant share a record. Use that is dated back may need one of its own. */
+static size_t count_new_records(const struct program *program)
+{
+	size_t count = 1;
+	for (const struct program_step *step = program->steps; step < program->steps + program->step_count; step++)
+		count += program->ops[step->op].opcode == OP_OVERDRAW && program->ops[step->op].has_mark;
+	return count;
+}
+
 const char *ps_program_read(struct program *program, const void *bytes, size_t length, size_t key_count)
 {
 	const unsigned char *start = bytes;
@@ -48,23 +57,23 @@ const char *ps_program_read(struct program *program, const void *bytes, size_t l
 		if (!ps_op_unpack(&program->ops[op_count], op.next, (size_t)(op.end - op.next)))
 			return "an ask is damaged, or its limit is not valid";
 	}
-	return check_steps(program, key_count, op_count);
+	const char *problem = check_steps(program, key_count, op_count);
+	program->new_records = problem ? 0 : count_new_records(program);
+	return problem;
 }
 
 /* ---- Keys ---- */
 
-/* All the charges of one instant share a record. */
-#define NEW_RECORDS 1
-
-size_t ps_program_state_bytes(size_t length)
+size_t ps_program_state_bytes(const struct program *program, size_t length)
 {
-	return ps_stored_bytes(length > VALUE_BYTES_MAX ? 0 : length, NEW_RECORDS);
+	return ps_stored_bytes(length > VALUE_BYTES_MAX ? 0 : length, program->new_records);
 }
 
-void ps_program_key_init(struct program_key *key, const void *value, size_t length, void *state)
+void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length, void *state)
 {
 	key->value = value;
 	key->length = length;
+	key->new_records = program->new_records;
 	key->changed = key->stored.exists = false;
 	key->stored.state = state;
 	key->reading = length > VALUE_BYTES_MAX ? KEY_FOREIGN : KEY_UNREAD;
@@ -74,7 +83,7 @@ void ps_program_key_init(struct program_key *key, const void *value, size_t leng
 static bool read_as(struct program_key *key, enum penstock_algorithm algorithm)
 {
 	if (key->reading == KEY_UNREAD) {
-		const bool readable = ps_stored_read(&key->stored, algorithm, key->value, key->length, NEW_RECORDS);
+		const bool readable = ps_stored_read(&key->stored, algorithm, key->value, key->length, key->new_records);
 		key->reading = readable ? KEY_READ : KEY_FOREIGN;
 	}
 	return key->reading == KEY_READ && (!key->stored.exists || key->stored.limit.algorithm == algorithm);
@@ -95,6 +104,7 @@ static bool set_limit(struct program_key *key, const struct limit_spec *spec, st
 struct step_state {
 	struct program_key *key;
 	struct limit_request request;
+	int64_t open_ns;
 	struct penstock_decision decision;
 };
 
@@ -116,6 +126,7 @@ static void charge(const struct step_state *step)
 	if (!algorithm_stores(&stored->limit, &step->request))
 		return;
 	algorithm_charge(&stored->limit, stored->state, &step->request, step->decision);
+	algorithm_open(&stored->limit, stored->state, &step->request, step->open_ns, &(struct penstock_mark){ 0 });
 	stored->exists = step->key->changed = true;
 }
 
@@ -123,6 +134,7 @@ static bool begin_step(struct step_state *step, struct program_key *key, const s
                        struct moment now)
 {
 	step->key = key;
+	step->open_ns = op->spec.open_ns;
 	step->request = (struct limit_request){ op->cost, op->headroom, op->spec.limit.rate.max_wait_ns, now };
 	return set_limit(key, &op->spec, now);
 }
@@ -159,15 +171,15 @@ static bool charge_together(const struct program *program, const struct program_
 	return admitted;
 }
 
-static void adjust(struct program_key *key, const struct unpacked_op *op, struct moment now)
+static void adjust(const struct program *program, struct program_key *key, const struct unpacked_op *op, struct moment now)
 {
 	struct stored_value *stored = &key->stored;
 	if (op->opcode == OP_RESET) {
-		ps_program_key_init(key, NULL, 0, stored->state);
+		ps_program_key_init(program, key, NULL, 0, stored->state);
 		key->changed = true;
-	} else if (op->opcode == OP_OVERDRAW && set_limit(key, &op->spec, now) && op->cost) {
-		ps_algorithm_overdraw(&stored->limit, stored->state, op->cost, now);
-		stored->exists = key->changed = true;
+	} else if (op->opcode != OP_REFUND && set_limit(key, &op->spec, now)) {
+		key->changed |= ps_stored_adjust(stored, op->opcode == OP_TOP_UP ? PENSTOCK_TOP_UP : PENSTOCK_ADD_USE,
+		                                 op->cost, op->has_mark ? &op->mark : NULL, now);
 	} else if (op->opcode == OP_REFUND && read_as(key, op->spec.limit.algorithm) && stored->exists) {
 		ps_stored_refund(stored, op->has_mark ? &op->mark : NULL, op->cost, now);
 		key->changed = true;
@@ -188,7 +200,7 @@ size_t ps_program_run(const struct program *program, struct program_key *keys, i
 		else if (is_charge(op))
 			admitted += charge_alone(&keys[step->key], op, step->times, now);
 		else
-			adjust(&keys[step->key], op, now);
+			adjust(program, &keys[step->key], op, now);
 	}
 	return admitted;
 }

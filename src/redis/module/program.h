@@ -12,12 +12,14 @@
 struct program {
 	const struct program_step *steps;
 	size_t step_count;
+	size_t new_records; /* the most that it can add to one sliding window */
 	struct unpacked_op ops[PROGRAM_OPS_MAX];
 };
 
 struct program_key {
 	const void *value;
 	size_t length; /* 0 for a new key */
+	size_t new_records;
 	bool changed;  /* `stored` is to be written, or if it does not exist, to be forgotten */
 	struct stored_value stored;
 	enum {
@@ -31,9 +33,15 @@ struct program_key {
 const char *ps_program_read(struct program *program, const void *bytes, size_t length, size_t key_count);
 
 /* The bytes that `state` needs for a value of this length. A multiple of 16. */
-size_t ps_program_state_bytes(size_t length);
+size_t ps_program_state_bytes(const struct program *program, size_t length);
 
-void ps_program_key_init(struct program_key *key, const void *value, size_t length, void *state);
+/* The most bytes that a value of this length can have afterwards. */
+static inline size_t program_value_bytes(const struct program *program, size_t length)
+{
+	return length + VALUE_GROWTH_MAX + (program->new_records - 1) * VALUE_RECORD_BYTES;
+}
+
+void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length, void *state);
 
 /* The values may be anything: one that cannot be read is left alone, and admits nothing.
  * Returns: how many requests were admitted. */

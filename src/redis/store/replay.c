@@ -43,6 +43,7 @@ static void record(struct limit_check *check, struct stored_value *stored, bool 
 	if (check->charged) {
 		check->decision = algorithm_charge(&stored->limit, stored->state, &request, check->decision);
 		check->mark = algorithm_mark(&stored->limit, stored->state, &request, check->decision.wait_ns);
+		algorithm_open(&stored->limit, stored->state, &request, check->target.spec.open_ns, &check->mark);
 		stored->exists = true;
 	}
 	check->refill_ns = algorithm_refill_time(&stored->limit, stored->state, &request, check->decision.remaining);

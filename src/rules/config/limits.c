@@ -219,6 +219,8 @@ static bool read_table(struct rule_reader *reader, const struct yaml_node *map, 
 		return ps_out_of_memory(reader->error);
 	table->attribute = attribute;
 	table->terms.kind = rules->matcher->attributes.kinds[attribute];
+	if (result == &reader->rule->overrides)
+		table->terms.kind = key_kind(reader->rule, table->terms.kind);
 	table->terms.exact = reader->rule->exact_key;
 	if (!ps_yaml_map(map, reader->error))
 		return false;

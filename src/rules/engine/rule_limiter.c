@@ -94,8 +94,9 @@ bool ps_rule_limiter_has_keys(const struct rule_limiter *limiter, struct moment 
 
 /* Returns: a copy of `wanted` in which each 0 or unlimited limit is replaced by one that counts. Its keys then keep
  * what they have used, and that expires as it would have. */
-static struct limit_set effective_limit_set(const struct limit_set *wanted, const struct rule_limiter *old)
+static struct limit_set effective_limit_set(const struct limiter_spec *spec, const struct rule_limiter *old)
 {
+	const struct limit_set *wanted = &spec->limit_set;
 	const struct limit_set limit_set = copy_limit_set(wanted);
 	const struct limit_set *before =
 	        old && limit_sets_are_compatible(&old->limit_set, wanted) ? &old->limit_set : NULL;
@@ -104,8 +105,14 @@ static struct limit_set effective_limit_set(const struct limit_set *wanted, cons
 	for (size_t i = 0; limits && i < limit_set.count; i++) {
 		if (limit_counts(&limits[i]))
 			continue;
+		if (!i && spec->has_own_limits && !limits->count) {
+			/* Own limits take their period from this one. */
+			limits[0] = ps_limit_with_count(limits, 1);
+			continue;
+		}
 		if (!slowest)
 			slowest = before ? ps_limit_set_slowest_changed(before, wanted) : ps_limit_set_slowest(wanted);
+		slowest = slowest ? slowest : limits;
 		limits[i] = !i && before && limit_counts(before->limits) ? *before->limits : *slowest;
 		limits[i].calendar = NULL;
 	}
@@ -117,7 +124,7 @@ static struct keyed_limiter_options options_for(const struct limit_set *limit_se
 	const size_t own_bytes =
 	        greatest(spec->own_bytes, ps_keyed_limiter_min_bytes(limit_set->limits, limit_set->count));
 	return (struct keyed_limiter_options){ limit_set->limits, limit_set->count, own_bytes, spec->shared,
-		                               spec->evict };
+		                               spec->evict, spec->has_own_limits };
 }
 
 static void keep_calendars(struct rule_limiter *limiter, struct penstock_rules *rules)
@@ -167,7 +174,7 @@ int ps_rule_limiter_begin_change(struct limiter_change *change, struct rule_limi
 		change->limiter = acquire(old);
 		return 0;
 	}
-	change->limit_set = effective_limit_set(&spec->limit_set, old);
+	change->limit_set = effective_limit_set(spec, old);
 	if (!change->limit_set.limits)
 		return -ENOMEM;
 	const struct keyed_limiter_options options = options_for(&change->limit_set, spec);
@@ -217,6 +224,8 @@ uint64_t ps_rule_limiter_redirect(const struct rule_limiter *limiter, const stru
 	while (limiter->successor)
 		limiter = limiter->successor;
 	const uint32_t index = limit ? ps_limit_set_find(&limiter->limit_set, limit_id(limit), charge->limit_index) : 0;
+	if (charge->keyed_limiter != limiter->keyed_limiter && decimals != limiter->limit_set.decimals)
+		charge->own_limit = NULL;
 	charge->keyed_limiter = limiter->keyed_limiter;
 	charge->limit_index =
 	        index == MAP_NONE ? ps_keyed_limiter_limit_index(limiter->keyed_limiter, charge->key) : index;

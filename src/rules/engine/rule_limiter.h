@@ -36,6 +36,7 @@ struct limiter_spec {
 	size_t own_bytes;
 	struct budget *shared;
 	bool evict;
+	bool has_own_limits; /* as in struct keyed_limiter_options */
 };
 
 /* A limiter's change to a rule's new limits. Start zeroed, and end it whether or not it succeeded. */

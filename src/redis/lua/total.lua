@@ -1,0 +1,58 @@
+-- The twin of core/algorithm/total.h. The header has when the open charges lapse, and what is used.
+local min, max = math.min, math.max
+local TAIL = '<I7I7' -- what is added, and what is open
+local LAST_MS = 4611686018427 -- PENSTOCK_TIME_MAX
+
+local function read_tail(value)
+	if not value then
+		return 0, 0
+	end
+	return struct.unpack(TAIL, value, layout.HEADER_BYTES + 1)
+end
+
+local function saved(open_until, used, added, open)
+	if used == 0 and added == 0 then
+		return '', 1
+	end
+	return struct.pack(layout.HEADER, layout.TOTAL, open_until, used, 0, '') .. struct.pack(TAIL, added, open), LAST_MS
+end
+
+local function plus(amount, more)
+	return min(amount + more, layout.COUNT_MAX)
+end
+
+local total = {}
+
+function total.used(value, used)
+	return max(used - read_tail(value), 0)
+end
+
+function total.prepare(op, program, now)
+	local count, headroom, open_for, marked_end, marked_cost = struct.unpack('<I7I7I7I7I7', program, op.from)
+	local opcode, cost = op.opcode, op.cost
+
+	function op.apply(value, open_until, used, times)
+		local added, open = read_tail(value)
+		if opcode == layout.REFUND then
+			return 0, saved(open_until, max(used - cost, 0), added, now < marked_end and max(open - marked_cost, 0) or open)
+		elseif opcode == layout.OVERDRAW then
+			return 0, saved(open_until, plus(used, cost), added, open)
+		elseif opcode == layout.TOP_UP then
+			return 0, saved(open_until, used, plus(added, cost), open)
+		elseif cost == 0 then
+			return times
+		end
+		local left, admitted = plus(count, added) - headroom - used, 0
+		while admitted < times and cost <= left do
+			admitted, left = admitted + 1, left - cost
+		end
+		if admitted == 0 then
+			return 0
+		elseif open_for > 0 then
+			open, open_until = plus(now < open_until and open or 0, admitted * cost), max(open_until, now + open_for)
+		end
+		return admitted, saved(open_until, used + admitted * cost, added, open)
+	end
+end
+
+return total
