@@ -53,9 +53,11 @@ struct rule_stats ps_engine_rule_stats(const struct penstock_engine *engine, con
 		add_table(&stats, state->keyed_limiter);
 	stats.keys = stats.all_keys;
 	stats.bytes = stats.all_bytes;
-	for (enum limiter_kind kind = LIMITER_KEY_OVERRIDES; kind < LIMITER_LOCKOUTS; kind++)
+	for (enum limiter_kind kind = LIMITER_KEY_OVERRIDES; kind <= LIMITER_SEPARATE; kind++)
 		if (state->limiters[kind])
 			add_table(&stats, state->limiters[kind]->keyed_limiter);
+	if (state->limiters[LIMITER_FAILURES])
+		stats.all_bytes += ps_keyed_limiter_usage(state->limiters[LIMITER_FAILURES]->keyed_limiter).bytes;
 	if (state->guard.lockouts)
 		stats.all_bytes += ps_keyed_limiter_usage(state->guard.lockouts).bytes;
 	return stats;

@@ -2,9 +2,11 @@
  *
  * To reload, use penstock_engine_new with `follows`, then penstock_engine_take_over. To save and load, use
  * persist/state_file.h and persist/journal.h. For a request that brings its own limit, use decision/inline_request.h,
- * and to settle a job without having it, decision/receipt.h. All four are included here. */
+ * and to settle a job without having it, decision/receipt.h. Repeated requests are in decision/idempotency.h. All of
+ * these are included here. */
 #pragma once
 
+#include "rules/decision/idempotency.h"
 #include "rules/decision/inline_request.h"
 #include "rules/decision/receipt.h"
 #include "rules/persist/journal.h"
@@ -37,17 +39,6 @@ struct rule_stats {
 };
 
 struct rule_stats ps_engine_rule_stats(const struct penstock_engine *engine, const struct penstock_rule *rule);
-
-/* ---- Repeated requests ---- */
-
-/* Say what identifies a request to the enforced rules that cover it and whose `idempotency` attribute it has. For each
- * of those, append the rule's name, the key and the attribute's values to `name`, and the cost to `terms`. Nothing is
- * charged. Returns: whether there is such a rule. If memory is short, name->failed is set. */
-bool ps_request_idempotency(struct penstock_caller *caller, const struct penstock_request *request, struct buffer *name,
-                            struct buffer *terms);
-
-/* Whether the job's report has refunded or reset a rule with `idempotency`. */
-bool ps_job_was_refunded(const struct penstock_job *job);
 
 /* ---- Jobs that have not ended. On their caller's thread. ---- */
 

@@ -1,4 +1,4 @@
-foreach(name IN ITEMS values simd document rule_set matching keys decisions store sale hot_keys errors zones)
+foreach(name IN ITEMS values simd document rule_set matching keys decisions store sale hot_keys errors zones requests receipts)
   penstock_test(${name} LIBRARIES penstock_rules)
 endforeach()
 penstock_test(threads THREADED LIBRARIES penstock_rules)

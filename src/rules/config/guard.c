@@ -7,7 +7,6 @@
 #define DEFAULT_LEASE_NS (10 * PENSTOCK_SECOND)
 #define LEASE_NS_MIN (200 * PENSTOCK_MILLISECOND)
 #define AUTO_PRIORITY_WAIT_NS PENSTOCK_SECOND
-#define LOCKOUT_SUFFIX "#block"
 
 static bool read_count(const struct yaml_node *yaml, uint32_t most, uint32_t *count, struct penstock_error *error)
 {
@@ -103,10 +102,23 @@ static bool check_settings_apply(const struct rule_reader *reader, bool has_gate
 		return true;
 	return ps_rule_forbid(reader,
 	                      NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
-	                            "decimals", "when_full", "confirm", "refund", "block_for"),
+	                            "decimals", "when_full", "confirm", "refund", "reset_on", "block_for"),
 	                      "is only for a rule with a `rate`") &&
 	       (has_gate || ps_rule_forbid(reader, NAMES("max_wait", "tier", "tiers", "priority"),
 	                                   "is only for a rule with a `rate` or `concurrency`"));
+}
+
+static bool is_given(const struct rule_reader *reader, const char *name)
+{
+	return setting(reader, name) && setting(reader, name)->kind != YAML_EMPTY;
+}
+
+static bool has_success(const struct statuses *set)
+{
+	for (unsigned status = 100; status < 400; status++)
+		if (statuses_have(set, status))
+			return true;
+	return false;
 }
 
 bool ps_guard_read(const struct rule_reader *reader)
@@ -115,18 +127,21 @@ bool ps_guard_read(const struct rule_reader *reader)
 	struct guard_settings read = {
 		.has_gate = setting(reader, "concurrency"),
 		.has_breaker = setting(reader, "breaker"),
-		.has_refund = setting(reader, "refund") && setting(reader, "refund")->kind != YAML_EMPTY,
+		.has_refund = is_given(reader, "refund"),
+		.has_reset = is_given(reader, "reset_on"),
 		.lockout.limit = { .algorithm = PENSTOCK_FIXED_WINDOW, .count = 1, .from_first_request = true },
 	};
 	if (!check_settings_apply(reader, read.has_gate, read.has_breaker) ||
 	    (read.has_gate && !read_gate(reader, &read)) ||
 	    (read.has_breaker && !read_breaker(setting(reader, "breaker"), &read.breaker, reader->error)) ||
 	    !ps_yaml_statuses(setting(reader, "refund"), &read.refunded, reader->error) ||
+	    !ps_yaml_statuses(setting(reader, "reset_on"), &read.resetting, reader->error) ||
 	    !ps_yaml_period(setting(reader, "block_for"), &read.lockout.limit.period_ns, reader->error))
 		return false;
 	rule->has_rate = setting(reader, "rate") || (!read.has_gate && !read.has_breaker);
-	if (!read.has_gate && !read.has_breaker && !read.has_refund && !guard_locks_out(&read))
+	if (!read.has_gate && !read.has_breaker && !guard_needs_status(&read) && !guard_locks_out(&read))
 		return true;
+	read.lockout.counts_failures = guard_locks_out(&read) && (read.has_reset || has_success(&read.refunded));
 	if (!(rule->guard = ps_arena_take(&reader->rules->arena, sizeof read)))
 		return ps_out_of_memory(reader->error);
 	*rule->guard = read;
@@ -147,15 +162,25 @@ bool ps_guard_read_limit(const struct rule_reader *reader, const struct yaml_nod
 	       read_permits(ps_yaml_get(entry, "concurrency"), &limit->count, reader->error);
 }
 
-static bool share_lockout(const struct rule_reader *reader)
+/* Name something that the store keeps beside the rule's own count. No rule's name has a #. */
+static bool name_beside(const struct rule_reader *reader, const char *suffix, struct penstock_rule *named)
 {
-	const struct rule *rule = reader->rule;
-	struct lockout *lockout = &rule->guard->lockout;
-	char *name = ps_arena_take(&reader->rules->arena, strlen(rule->public.name) + sizeof LOCKOUT_SUFFIX);
+	const struct penstock_rule *rule = &reader->rule->public;
+	char *name = ps_arena_take(&reader->rules->arena, strlen(rule->name) + strlen(suffix) + 1);
 	if (!name)
 		return ps_out_of_memory(reader->error);
-	stpcpy(stpcpy(name, rule->public.name), LOCKOUT_SUFFIX);
-	lockout->named = (struct penstock_rule){ .name = name, .index = rule->public.index };
+	stpcpy(stpcpy(name, rule->name), suffix);
+	*named = (struct penstock_rule){ .name = name, .index = rule->index };
+	return true;
+}
+
+static bool share_lockout(const struct rule_reader *reader)
+{
+	struct lockout *lockout = &reader->rule->guard->lockout;
+	if (!name_beside(reader, "#block", &lockout->named) ||
+	    !name_beside(reader, "#failures", &lockout->failures_named))
+		return false;
+	lockout->failures_named.decimals = reader->rule->public.decimals;
 	/* While the store is away, the rule's own limit decides what becomes of a request. */
 	lockout->shared = (struct penstock_shared_rule){ .rule = &lockout->named,
 		                                         .limits = &lockout->limit,

@@ -24,6 +24,8 @@ static size_t reserve_minimum(struct penstock_rules *rules)
 		if (guard_locks_out(rule->guard))
 			total += rule->guard->lockout.own_bytes =
 			        ps_keyed_limiter_min_bytes(&rule->guard->lockout.limit, 1);
+		if (guard_counts_failures(rule->guard))
+			total += rule->guard->lockout.failures_bytes = rule->own_bytes;
 		rule->hot_key_sets = rule->public.key_count ? hot_key_sets(rules) : 0;
 		total += rule->own_bytes + ps_hot_keys_bytes(rule->hot_key_sets);
 	}
@@ -40,8 +42,11 @@ static void divide_spare(struct penstock_rules *rules, size_t spare)
 	rules->common_bytes = spare - each * rules->keyed_count;
 	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
 		size_t share = rule->public.key_count ? each : 0;
+		share /= 1U + guard_locks_out(rule->guard) + guard_counts_failures(rule->guard);
 		if (guard_locks_out(rule->guard))
-			rule->guard->lockout.own_bytes += share /= 2;
+			rule->guard->lockout.own_bytes += share;
+		if (guard_counts_failures(rule->guard))
+			rule->guard->lockout.failures_bytes += share;
 		rule->own_bytes += share;
 		rule->uses_common_memory = rule->public.key_count && !(rule->public.shadow && any_enforced);
 		rule->shared.memory_bytes = rule->own_bytes;

@@ -26,7 +26,7 @@ bool ps_rule_forbid(const struct rule_reader *reader, const char *const *names, 
 /* Read all of a rule but public.index, which is set beforehand. It calls the next five, in this order. */
 bool ps_rule_read(struct rule_reader *reader);
 
-/* Sets rule->has_rate, and rule->guard if the rule has `concurrency`, `breaker`, `refund` or `block_for`. */
+/* Sets rule->has_rate, and rule->guard if the rule has any of GUARD_SETTING_NAMES. */
 bool ps_guard_read(const struct rule_reader *reader);
 
 /* The algorithm with its settings, overrides and tiers. */

@@ -8,40 +8,23 @@ enum {
 };
 
 static const char *const settings[] = {
-	"name",
-	"match",
-	"unless",
-	"active",
-	"key",
-	"exact_key",
-	"ipv6_prefix",
-	"missing_key",
-	"cost",
-	"decimals",
-	"idempotency",
-	"algorithm",
-	"rate",
-	"total",
-	"limit_from",
-	"capacity",
-	"max_wait",
-	"slots",
-	"align",
-	"timezone",
-	"warmup",
-	"cold_factor",
-	"ramp",
-	"overrides",
-	"tier",
-	"tiers",
-	"priority",
-	"when_full",
-	"mode",
-	"on_refuse",
-	"scope",
-	"on_store_failure",
-	"confirm",
-	GUARD_SETTING_NAMES,
+	"name",        "match",
+	"unless",      "active",
+	"key",         "exact_key",
+	"ipv6_prefix", "missing_key",
+	"cost",        "decimals",
+	"idempotency", "algorithm",
+	"rate",        "total",
+	"limit_from",  "capacity",
+	"max_wait",    "slots",
+	"align",       "timezone",
+	"warmup",      "cold_factor",
+	"ramp",        "overrides",
+	"tier",        "tiers",
+	"priority",    "when_full",
+	"mode",        "on_refuse",
+	"scope",       "on_store_failure",
+	"confirm",     GUARD_SETTING_NAMES,
 	NULL,
 };
 
@@ -175,6 +158,8 @@ static bool read_idempotency(const struct rule_reader *reader)
 	struct rule *rule = reader->rule;
 	const struct yaml_node *yaml = setting(reader, "idempotency");
 	rule->idempotency_attribute = NO_ATTRIBUTE;
+	if (yaml && !rule->public.shadow)
+		rule->needs |= PENSTOCK_NEEDS_IDEMPOTENCY;
 	return !yaml || (ps_rule_read_attribute(reader, yaml, &rule->idempotency_attribute) &&
 	                 ps_yaml_copy_text(yaml, &reader->rules->arena, &rule->public.idempotency, reader->error));
 }
@@ -274,7 +259,8 @@ bool ps_rule_read(struct rule_reader *reader)
 	return read_selector(reader, reader->map, (uint32_t)rule->public.index, &rule->selector) &&
 	       ps_zone_read(setting(reader, "timezone"), arena, &rule->zone, reader->error) &&
 	       ps_schedule_read(setting(reader, "active"), rule->zone, arena, &rule->active, reader->error) &&
-	       read_key(reader) && read_cost(reader) && read_idempotency(reader) && ps_guard_read(reader) && ps_rule_read_limits(reader) &&
-	       read_priorities(reader) && read_sharing(reader) && ps_refusal_read(reader) &&
-	       ps_room_settings_read(reader) && (!rule->guard || ps_guard_read_sharing(reader));
+	       read_key(reader) && read_cost(reader) && read_idempotency(reader) && ps_guard_read(reader) &&
+	       ps_rule_read_limits(reader) && read_priorities(reader) && read_sharing(reader) &&
+	       ps_refusal_read(reader) && ps_room_settings_read(reader) &&
+	       (!rule->guard || ps_guard_read_sharing(reader));
 }

@@ -21,6 +21,11 @@ static bool has_decision(const struct evaluation *eval, const struct rule_part *
 	       ((eval->asked_store || part_has_place(part)) && !charge->unasked);
 }
 
+bool ps_part_has_outcome(const struct evaluation *eval, const struct rule_part *part)
+{
+	return !part->is_hidden && (has_decision(eval, part) || guard_refuses(part->guard));
+}
+
 static void gather(const struct evaluation *eval, const struct rule_part *part, int64_t late_ns,
                    struct penstock_outcome *outcome)
 {
@@ -117,7 +122,7 @@ void ps_answer(struct evaluation *eval, int64_t late_ns)
 	struct penstock_outcome *next = eval->outcomes;
 	int64_t wait_ns = 0;
 	for (const struct rule_part *part = eval->parts, *end = part + eval->part_count; part < end; part++) {
-		if (part->is_hidden || (!has_decision(eval, part) && !guard_refuses(part->guard)))
+		if (!ps_part_has_outcome(eval, part))
 			continue;
 		struct penstock_outcome *outcome = next++;
 		gather(eval, part, late_ns, outcome);
@@ -135,6 +140,10 @@ void ps_answer(struct evaluation *eval, int64_t late_ns)
 	struct penstock_answer *answer = &eval->job->answer;
 	const int64_t decided_ns = eval->now.monotonic_ns - eval->caller->engine->clock.lead_ns + late_ns;
 	summarize(chosen, answer);
+	if (UNLIKELY(!chosen && !eval->admitted)) { /* unmatched: refuse */
+		answer->verdict = PENSTOCK_NEVER;
+		answer->remaining.units = 0;
+	}
 	answer->wait_ns = eval->admitted ? wait_ns : 0;
 	answer->due_ns = eval->admitted ? decided_ns + wait_ns : 0;
 	answer->queued_ns = eval->slow ? eval->slow->queued_ns : 0;

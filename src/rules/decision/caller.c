@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "rules/decision/follow_up.h"
 #include "rules/decision/stages.h"
 #include "rules/decision/trace.h"
 
@@ -18,6 +19,8 @@ static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 		                                                                    : &state->former_rate };
 	if (guard_locks_out(rule->guard))
 		bound[BINDING_LOCKOUT] = &rule->guard->lockout.shared;
+	if (guard_counts_failures(rule->guard) && rule->is_shared)
+		bound[BINDING_FAILURES] = &state->guard.failures_in_store;
 	struct rule_use *use = &caller->uses[rule->public.index];
 	int status = 0;
 	for (size_t kind = 0; !status && kind < BINDING_KINDS && bound[kind]; kind++) {
@@ -58,6 +61,7 @@ int penstock_caller_new(struct penstock_engine *engine, struct penstock_store *s
 	engine->references++;
 	made->engine = engine;
 	made->store = store;
+	list_init(&made->follow_ups);
 	made->wakeups = (struct wakeups){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 	const int status = open_caller(made);
 	if (status)
@@ -72,6 +76,7 @@ void penstock_caller_free(struct penstock_caller *caller)
 	if (!caller)
 		return;
 	penstock_finish(&caller->own_job);
+	ps_follow_ups_cancel(caller);
 	ps_traces_end(caller);
 	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++) {
 		counters_return_row(caller->uses[i].row);

@@ -10,6 +10,7 @@
 enum binding_kind {
 	BINDING_RATE,
 	BINDING_LOCKOUT,
+	BINDING_FAILURES,
 	BINDING_KINDS,
 };
 
@@ -44,8 +45,10 @@ struct penstock_caller {
 	struct evaluation *spares;
 	struct wakeups wakeups;
 	struct journal_cursor cursor;
-	struct decision_observer *observer; /* or NULL. The next two are for trace.c */
+	struct decision_observer *observer; /* or NULL */
 	uint64_t next_trace_id;
 	struct link lookups;
+	struct link follow_ups;      /* see follow_up.h */
+	unsigned done_depth;         /* how many jobs' `done` callbacks are running */
 	struct penstock_job own_job; /* for penstock_decide */
 };

@@ -122,6 +122,8 @@ enum stage ps_conclude(struct evaluation *eval, struct moment now)
 			ps_waits_conclude(eval, now);
 		if (slow->key_quotas)
 			ps_key_quotas_release(eval, now);
+		if (!eval->admitted && eval->shared_count && ps_details_ask(eval))
+			return STAGE_DETAILS_REPLY;
 	}
 	ps_answer(eval, later(now.monotonic_ns - eval->now.monotonic_ns, 0));
 	return slow && slow->room ? STAGE_TICKET : STAGE_ANSWERED;

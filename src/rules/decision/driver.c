@@ -6,7 +6,7 @@
 #include "rules/decision/trace.h"
 
 #define TO(stage) (1U << STAGE_##stage)
-#define TO_CONCLUSION (TO(TICKET) | TO(ANSWERED))
+#define TO_CONCLUSION (TO(DETAILS_REPLY) | TO(TICKET) | TO(ANSWERED))
 #define TO_PLACE_IN_LINE (TO(NUMBER_REPLY) | TO(SYNC_REPLY) | TO(ANSWERED))
 
 /* The state machine: each stage's function, and the stages that it may return. */
@@ -32,6 +32,7 @@ static const struct {
 	[STAGE_PROCEED] = { ps_stage_proceed, TO(PRECHECK) | TO(CHARGE) },
 	[STAGE_CHARGE] = { ps_stage_charge, TO(CHARGE_REPLY) | TO(RESERVE_REPLY) | TO_CONCLUSION },
 	[STAGE_CHARGE_REPLY] = { ps_stage_charge_reply, TO(RESERVE_REPLY) | TO_CONCLUSION },
+	[STAGE_DETAILS_REPLY] = { ps_stage_details_reply, TO(TICKET) | TO(ANSWERED) },
 	[STAGE_TICKET] = { ps_stage_ticket, TO(SPEND_REPLY) | TO_PLACE_IN_LINE },
 	[STAGE_SPEND_REPLY] = { ps_stage_spend_reply, TO_PLACE_IN_LINE },
 	[STAGE_NUMBER_REPLY] = { ps_stage_number_reply, TO(SYNC_REPLY) | TO(ANSWERED) },
@@ -104,8 +105,12 @@ void ps_resume(struct evaluation *eval, struct moment now)
 	if (eval->awaits == AWAITS_STORE)
 		end_store_call(eval);
 	eval->awaits = AWAITS_NOTHING;
-	if (ps_advance(eval) && job->done)
-		job->done(job);
+	if (!ps_advance(eval) || !job->done)
+		return;
+	struct penstock_caller *caller = eval->caller;
+	caller->done_depth++;
+	job->done(job);
+	caller->done_depth--;
 }
 
 static void on_store_answer(struct penstock_store_call *call)

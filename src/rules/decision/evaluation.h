@@ -7,6 +7,7 @@
  *   queue     queue_stage.c: it waits in a bucket's queue, holding nothing else, and then repeats the precheck
  *   permit    guard_stage.c: it gets its concurrency permits, waiting if need be
  *   charge    charge.c: breakers are entered, and every rule is charged or none is. answer.c combines the verdicts
+ *   details   details.c: if it was refused, the store may be asked what the answer still lacks
  *   ticket    room_stage.c: it spends its ticket, or gets one
  *   settle    settle.c: after the answer, the caller may report the true cost or the outcome
  *
@@ -36,6 +37,7 @@ enum stage {
 	STAGE_PROCEED,
 	STAGE_CHARGE,
 	STAGE_CHARGE_REPLY,
+	STAGE_DETAILS_REPLY,
 	STAGE_TICKET,
 	STAGE_SPEND_REPLY,
 	STAGE_NUMBER_REPLY,
@@ -47,6 +49,14 @@ enum awaited {
 	AWAITS_NOTHING,
 	AWAITS_STORE, /* the answer to `call` */
 	AWAITS_TURN,  /* its turn in a queue, or a permit: see slow->wakeup */
+};
+
+/* What has become of an admitted request's charge. */
+enum charge_state {
+	CHARGE_OPEN,        /* no outcome is known yet */
+	CHARGE_KEPT,        /* it counts, though its true cost may yet differ */
+	CHARGE_REFUNDED,    /* or its key was reset */
+	CHARGE_HANDED_OVER, /* to a receipt */
 };
 
 /* One rule's part in a request. A rate's charge is `local` or `shared`; a limit of 0 or unlimited has neither. */
@@ -62,7 +72,7 @@ struct rule_part {
 	uint32_t limit_index;
 	uint8_t limiter_kind; /* an enum limiter_kind */
 	bool is_hidden;       /* the file's limit, still counting behind the override in the part before */
-	bool is_refunded;
+	uint8_t charge_state; /* an enum charge_state */
 };
 
 struct evaluation {
@@ -78,6 +88,7 @@ struct evaluation {
 	bool is_read_only; /* look_only or rehearse: nothing is charged */
 	bool is_dry_run;   /* rehearse: the real costs are judged */
 	bool blocks;       /* its caller is inside penstock_decide */
+	bool has_blocked;  /* its caller has been inside penstock_wait */
 	bool is_refused;   /* an enforced rule refuses it without a charge */
 	bool asked_store;  /* so the shared charges have decisions */
 	bool admitted;     /* by the stages so far */
@@ -110,6 +121,7 @@ struct slow_path {
 	int64_t queued_ns, permit_wait_ns; /* time spent in finished waits: in all, and for permits */
 	bool has_waited;                   /* so it may have a wakeup */
 	bool was_let_in;                   /* by the room, before a reload */
+	bool has_open_charges;             /* some rule must hear if they are kept */
 	bool stops_waiting, has_report;
 };
 
@@ -141,6 +153,14 @@ static inline bool part_is_enforced(const struct rule_part *part)
 	return !part->rule->public.shadow && !part->is_hidden;
 }
 
+/* Whether an admitted request has a charge of this part that it can still settle. The part may have none, or be a
+ * shadow that would have refused. */
+static inline bool part_is_charged(const struct evaluation *eval, const struct rule_part *part)
+{
+	return (part->local || part->shared) && part->decision->verdict == PENSTOCK_ALLOW &&
+	       part->charge_state <= CHARGE_KEPT && !eval->is_dry_run;
+}
+
 /* How much of the limit the request must leave for others. NULL for a part with no charge. */
 static inline uint64_t *part_headroom(const struct rule_part *part)
 {
@@ -166,6 +186,13 @@ static inline uint64_t part_redirect(const struct evaluation *eval, const struct
 static inline bool part_key_differs(const struct rule_part *other, const struct rule_part *part)
 {
 	return other->key.length && !text_equal(other->key, part->key);
+}
+
+/* How much longer the request's own max_wait_ns lets it wait. */
+static inline int64_t wait_allowed_ns(const struct evaluation *eval)
+{
+	const int64_t max_wait_ns = eval->job->request.max_wait_ns;
+	return max_wait_ns ? later(earlier(max_wait_ns, PENSTOCK_PERIOD_MAX) - eval->slow->queued_ns, 0) : INT64_MAX;
 }
 
 static inline enum stage stage_after_room(const struct evaluation *eval)

@@ -5,9 +5,6 @@
 #include "core/resilience/leases.h"
 #include "rules/decision/queue_stage.h"
 
-/* The retry time for a key that has no free permit. It is a guess: nobody knows when its calls will end. */
-#define BUSY_KEY_RETRY_NS PENSTOCK_SECOND
-
 static bool needs_permit(const struct guard_part *guard)
 {
 	return guard->state->gate && part_is_enforced(guard->part);
@@ -69,6 +66,9 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 	}
 	part->guard = guard;
 	insert(slow, guard);
+	slow->has_open_charges |= guard_needs_status(settings);
+	if (part->shared && guard_counts_failures(settings)) /* a success on another node may have made room */
+		part->shared->needs_fresh = true;
 	if (guard->state->lockouts && !rule_is_local(eval->caller->engine, part->rule)) {
 		guard->shared_lockout = &eval->shareds[eval->shared_count++];
 		*guard->shared_lockout = ps_lockout_in_store(eval, part);
@@ -163,7 +163,7 @@ static enum penstock_permit_state ask_for_permit(struct evaluation *eval, struct
 	if (guard->permit.gate)
 		return ps_gate_poll(&guard->permit, now_ns, room);
 	struct gate_request request = guard->request;
-	request.max_wait_ns -= eval->slow->permit_wait_ns;
+	request.max_wait_ns = earlier(request.max_wait_ns - eval->slow->permit_wait_ns, wait_allowed_ns(eval));
 	const enum penstock_permit_state state =
 	        ps_gate_join(guard->state->gate, &request, now_ns, &guard->permit, room);
 	if (state != PENSTOCK_PERMIT_WAITING)
@@ -301,7 +301,7 @@ void ps_guard_gather(const struct guard_part *guard, struct penstock_outcome *ou
 bool ps_guards_hold(const struct evaluation *eval)
 {
 	for (const struct guard_part *guard = eval->slow->guards; guard && !eval->is_read_only; guard = guard->next)
-		if (guard->permit.gate || guard->pass.breaker || guard->part->rule->guard->has_refund)
+		if (guard->permit.gate || guard->pass.breaker || guard_needs_status(guard->part->rule->guard))
 			return true;
 	return false;
 }

@@ -1,10 +1,14 @@
-/* The stages for a rule's guards: `concurrency`, `breaker`, `block_for` and `refund`.
+/* The stages for a rule's guards: `concurrency`, `breaker`, `block_for`, `refund` and `reset_on`.
  *
  * Permits of rules with a key are taken first, so that one key's backlog holds no permits that all keys share. Every
  * job takes them in the same order, so jobs cannot deadlock. Private to src/rules. */
 #pragma once
 
 #include "rules/decision/stages.h"
+
+/* The retry time for a key that is refused because of its calls in flight. It is a guess: nobody knows when they will
+ * end. */
+#define BUSY_KEY_RETRY_NS PENSTOCK_SECOND
 
 struct guard_part {
 	struct guard_part *next;
@@ -59,6 +63,11 @@ static inline bool guard_refuses(const struct guard_part *guard)
 	return guard && guard->decision.verdict != PENSTOCK_ALLOW;
 }
 
+static inline bool part_counts_failures(const struct rule_part *part)
+{
+	return part->guard && guard_counts_failures(part->rule->guard) && (part->local || part->shared);
+}
+
 /* Whether ps_release has anything to do. It is cheaper to ask than to read the clock for nothing. */
 static inline bool needs_release(const struct slow_path *slow)
 {
@@ -84,5 +93,23 @@ void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, s
 /* Once the rate has decided: lock the key out if it has hit its limit. */
 void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard, struct moment now);
 
-/* Does nothing to a rule without block_for. */
+/* End the key's lockout, and forget its failures. Does nothing to a rule without block_for. */
 void ps_lockout_lift(const struct evaluation *eval, const struct guard_part *guard);
+
+/* -- For rules that count failures -- */
+
+/* Returns: a charge of the part's cost to its key's failures in the store. */
+struct penstock_store_charge ps_failures_in_store(const struct evaluation *eval, const struct rule_part *part);
+
+/* Whether the rate has refused the part, and calls in flight may be why. False for any other rule. */
+bool ps_lockout_may_be_busy(const struct rule_part *part);
+
+/* They are, so shorten its retry time. */
+void ps_lockout_note_busy(const struct rule_part *part);
+
+/* Count a charge that stays, and lock the key out if that leaves no room for another. */
+void ps_lockout_count_failure(const struct evaluation *eval, const struct rule_part *part, uint64_t cost,
+                              struct moment now);
+
+/* The part's latest charge was no failure after all. Take it back, and end the lockout that it may have begun. */
+void ps_lockout_retract_failure(const struct evaluation *eval, const struct rule_part *part, struct moment now);

@@ -33,7 +33,7 @@ struct evaluation *ps_open_evaluation(struct penstock_caller *caller, struct pen
 	eval->is_dry_run = job->request.rehearse;
 	eval->is_read_only = job->request.look_only || eval->is_dry_run;
 	eval->part_count = eval->local_count = eval->shadow_count = eval->shared_count = 0;
-	eval->blocks = eval->is_refused = eval->asked_store = eval->admitted = false;
+	eval->blocks = eval->has_blocked = eval->is_refused = eval->asked_store = eval->admitted = false;
 	return eval;
 }
 
@@ -49,9 +49,19 @@ static void release_held(struct evaluation *eval)
 		ps_release(eval, eval_now(eval));
 }
 
+/* No report will come any more. */
+static void end_request(struct evaluation *eval)
+{
+	if (!eval || !eval->slow)
+		return;
+	release_held(eval);
+	if (eval->slow->has_open_charges && eval->admitted)
+		ps_keep_charges(eval);
+}
+
 static void close_evaluation(struct evaluation *eval)
 {
-	release_held(eval);
+	end_request(eval);
 	if (UNLIKELY(eval->inline_rule)) {
 		ps_inline_rule_release(eval->caller, eval->inline_rule);
 		eval->inline_rule = NULL;
@@ -142,6 +152,7 @@ void penstock_wait(struct penstock_job *job)
 {
 	while (job_is_pending(job)) {
 		struct evaluation *eval = evaluation_of(job);
+		eval->has_blocked = true;
 		if (eval->awaits == AWAITS_TURN)
 			ps_wakeups_await(eval);
 		else
@@ -179,7 +190,7 @@ struct penstock_answer penstock_decide(struct penstock_caller *caller, const str
 		if (!ps_advance(eval))
 			penstock_wait(job);
 	}
-	release_held(evaluation_of(job));
+	end_request(evaluation_of(job));
 	job->answer.holds = false;
 	return job->answer;
 }

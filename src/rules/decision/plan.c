@@ -43,24 +43,51 @@ NOINLINE static bool same_value(const struct rule *rule, const struct attribute_
 	       text_equal(key_part(rule, first, &blocks[0]), key_part(rule, second, &blocks[1]));
 }
 
+static const struct attribute_value *values_of(const struct rule_input *input, uint32_t attribute)
+{
+	return input->is_only_rule ? sent_values(input->match, attribute)
+	                           : match_values(input->match, input->rule->selector, attribute);
+}
+
+static bool values_agree(struct rule_input *input, uint32_t attribute, const struct attribute_value *first)
+{
+	for (const struct attribute_value *other = first ? first->next : NULL; other; other = other->next)
+		if (!other->is_second_reading && !same_value(input->rule, first, other))
+			return reject_input(input, attribute, "was sent twice, with different values");
+	return true;
+}
+
 /* Set *value to the attribute's one value, or to NULL if it has none. */
 static bool only_value(struct rule_input *input, uint32_t attribute, const struct attribute_value **value)
 {
-	*value = input->is_only_rule ? sent_values(input->match, attribute)
-	                             : match_values(input->match, input->rule->selector, attribute);
-	for (const struct attribute_value *other = *value ? (*value)->next : NULL; other; other = other->next)
-		if (!other->is_second_reading && !same_value(input->rule, *value, other))
-			return reject_input(input, attribute, "was sent twice, with different values");
-	return true;
+	return values_agree(input, attribute, *value = values_of(input, attribute));
+}
+
+/* Returns: copies of the values, normalised as `exact_key: false` asks. If memory is short, the match state says so. */
+NOINLINE static const struct attribute_value *fold(const struct rule_input *input, uint32_t attribute,
+                                                   const struct attribute_value *values)
+{
+	const enum attribute_kind kind = input->match->matcher->attributes.kinds[attribute];
+	if (key_kind(input->rule, kind) == kind)
+		return values;
+	struct attribute_value *first = NULL, **end = &first;
+	for (; values && (*end = ps_value_new(&input->match->scratch, key_kind(input->rule, kind), values->exact));
+	     values = values->next)
+		end = &(*end)->next;
+	return first;
 }
 
 static bool build_key(struct rule_input *input, size_t count, struct arena *arena)
 {
 	const struct rule *rule = input->rule;
 	const struct attribute_value *values[KEY_ATTRIBUTES_MAX];
-	for (size_t i = 0; i < count; i++)
-		if (!only_value(input, rule->key[i], &values[i]))
+	for (size_t i = 0; i < count; i++) {
+		values[i] = values_of(input, rule->key[i]);
+		if (UNLIKELY(rule->folds_key))
+			values[i] = fold(input, rule->key[i], values[i]);
+		if (!values_agree(input, rule->key[i], values[i]))
 			return false;
+	}
 	input->key_value = count ? values[0] : NULL;
 	input->key = key_build(rule, values, count, arena);
 	return true;
@@ -211,6 +238,8 @@ static void add_shared(struct evaluation *eval, struct rule_part *part, struct p
 		.cost = part->cost,
 		.headroom = headroom,
 		.shadow = !part_is_enforced(part),
+		.needs_fresh = eval->job->request.details,
+		.max_wait_ns = eval->job->request.max_wait_ns,
 	};
 	part->decision = &part->shared->decision;
 	if (store->methods->room && UNLIKELY(store->methods->room(store, part->shared->binding) != SIZE_MAX))
@@ -219,12 +248,11 @@ static void add_shared(struct evaluation *eval, struct rule_part *part, struct p
 
 /* ---- Rules with operators' overrides, limits of 0 or unlimited, or a former scope ---- */
 
-/* The store's key for an override that counts separately. The suffix starts with a NUL, so it collides with no real
- * key. */
-static struct penstock_text separate_key(struct penstock_text key, struct arena *arena)
+/* An override that counts separately adds a suffix. That starts with a NUL, so it collides with no real key. */
+struct penstock_text ps_key_in_store(struct penstock_text key, enum limiter_kind kind, struct arena *arena)
 {
 	static const char suffix[] = "\0apart";
-	char *bytes = ps_arena_take(arena, key.length + sizeof(suffix));
+	char *bytes = kind == LIMITER_SEPARATE ? ps_arena_take(arena, key.length + sizeof(suffix)) : NULL;
 	if (!bytes)
 		return key;
 	memcpy(mempcpy(bytes, key.bytes, key.length), suffix, sizeof(suffix));
@@ -236,9 +264,7 @@ static void add_charge(struct evaluation *eval, struct rule_part *part, uint64_t
 {
 	const struct rule_state *state = part_state(eval, part);
 	if (!rule_is_local(eval->caller->engine, part->rule)) {
-		add_shared(eval, part,
-		           part->limiter_kind == LIMITER_SEPARATE ? separate_key(part->key, &eval->arena) : part->key,
-		           headroom);
+		add_shared(eval, part, ps_key_in_store(part->key, part->limiter_kind, &eval->arena), headroom);
 		return;
 	}
 	const struct key key = hash_of(eval, part->key, latest);
@@ -368,6 +394,7 @@ NOINLINE struct slow_path *ps_slow_path(struct evaluation *eval)
 	slow->key_quotas = NULL;
 	slow->wakeup.sequence = 0;
 	slow->queued_ns = slow->permit_wait_ns = 0;
+	slow->has_open_charges = false;
 	slow->has_earlier_use = slow->has_waited = slow->was_let_in = slow->stops_waiting = slow->has_report = false;
 	return slow;
 }
@@ -401,7 +428,7 @@ NOINLINE static bool reject(struct evaluation *eval, const struct rule *rule, ui
 }
 
 /* Enforced charges fill `locals` from its start, and shadow ones from its end. */
-static bool allocate_parts(struct evaluation *eval, size_t count)
+bool ps_allocate_parts(struct evaluation *eval, size_t count)
 {
 	count <<= eval->caller->engine->rules->has_operator_limits;      /* each may bring a hidden part */
 	const size_t shared_count = eval->caller->store ? 2 * count : 0; /* a rate and its lockout */
@@ -434,6 +461,21 @@ NOINLINE static bool is_on_schedule(const struct penstock_caller *caller, const 
 	                                          : engine_now(caller->engine, request).unix_ns);
 }
 
+/* Whether an enforced rule covers the request, even if it has left the request out. */
+NOINLINE static bool is_covered(const struct evaluation *eval)
+{
+	const struct penstock_caller *caller = eval->caller;
+	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
+		if (part_is_enforced(part))
+			return true;
+	for (size_t i = 0; i < caller->match->matched.count; i++) {
+		const struct rule *rule = matched_rule(caller, caller->match, i);
+		if (!rule->public.shadow && (!rule->active || is_on_schedule(caller, rule, &eval->job->request)))
+			return true;
+	}
+	return false;
+}
+
 bool ps_plan(struct evaluation *eval, bool is_key_operation)
 {
 	const struct penstock_caller *caller = eval->caller;
@@ -443,12 +485,14 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 	if (!ps_match_request(match, request))
 		return fail_for_memory(eval);
 	const size_t count = only ? 1 : match->matched.count;
-	if (!allocate_parts(eval, count))
+	if (!ps_allocate_parts(eval, count))
 		return fail_for_memory(eval);
 	struct hashed_key latest = { 0 };
 	for (size_t i = 0; i < count; i++) {
 		const struct rule *rule = only ? only : matched_rule(caller, match, i);
 		if (rule->active && !only && !is_on_schedule(caller, rule, request))
+			continue;
+		if (UNLIKELY(request->is_repeat) && ps_idempotency_values(match, rule))
 			continue;
 		struct rule_input input = {
 			.rule = rule, .match = match, .is_key_operation = is_key_operation, .is_only_rule = only
@@ -456,9 +500,11 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 		if (!add_part(eval, &input, &latest) && (only || !rule->public.shadow))
 			return reject(eval, rule, input.bad_attribute, input.problem);
 	}
+	if (UNLIKELY(caller->engine->rules->refuses_unmatched) && !only && !is_covered(eval))
+		eval->is_refused = true;
 	if (UNLIKELY(caller->observer) && !eval->is_read_only)
 		ps_trace_begin(eval);
-	if (caller->engine->is_replaced)
+	if (caller->engine->is_replaced || request->details)
 		ps_slow_path(eval);
 	if (eval->arena.exhausted || match->scratch.exhausted)
 		return fail_for_memory(eval);
@@ -466,6 +512,15 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 		return true;
 	ps_answer_failure(eval->job, -EINVAL, NULL, "More than 256 rules cover this request.");
 	return false;
+}
+
+/* An attribute that is derived, or is in the body or the token, cannot be looked for yet. */
+static bool may_be_repeat(const struct penstock_caller *caller, const struct rule *rule,
+                          const struct penstock_request *request)
+{
+	return rule->public.idempotency &&
+	       (caller->match->matcher->attributes.kinds[rule->idempotency_attribute] != ATTRIBUTE_PLAIN ||
+	        ps_find_attribute(request, rule->public.idempotency));
 }
 
 unsigned penstock_request_needs(struct penstock_caller *caller, const struct penstock_request *request)
@@ -479,7 +534,9 @@ unsigned penstock_request_needs(struct penstock_caller *caller, const struct pen
 	for (size_t i = 0; i < match->matched.count; i++) {
 		const struct rule *rule = matched_rule(caller, match, i);
 		if (!rule->active || is_on_schedule(caller, rule, request))
-			needs |= rule->needs;
+			needs |= may_be_repeat(caller, rule, request)
+			                 ? rule->needs
+			                 : rule->needs & ~(unsigned)PENSTOCK_NEEDS_IDEMPOTENCY;
 	}
 	return needs;
 }

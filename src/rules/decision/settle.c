@@ -1,4 +1,4 @@
-/* What happens after the answer: true costs, cancellations, reported outcomes, and resetting or refunding a key. */
+/* What happens after the answer: true costs, cancellations and reported outcomes. */
 #include <errno.h>
 
 #include "core/resilience/breaker.h"
@@ -46,20 +46,77 @@ void ps_settle_part(const struct evaluation *eval, const struct rule_part *part,
 	}
 }
 
-static void settle_by(const struct evaluation *eval, struct rule_part *part, const struct penstock_request *truth,
-                      struct moment now)
+bool ps_truth_is_valid(const struct evaluation *eval, const struct penstock_request *truth)
 {
-	/* It may have no charge, or be a shadow that would have refused. */
-	if ((!part->local && !part->shared) || part->decision->verdict != PENSTOCK_ALLOW || part->is_refunded ||
-	    eval->is_dry_run)
-		return;
+	uint64_t cost;
+	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
+		if (!part->rule->public.shadow && !true_cost(part, truth, &cost))
+			return false;
+	return true;
+}
+
+/* ---- Settlements ---- */
+
+struct settlement ps_settlement_of(const struct rule_part *part, const struct penstock_report *report,
+                                   const struct penstock_request *truth)
+{
+	const struct guard_settings *guard = report && !report->is_in_doubt ? part->rule->guard : NULL;
+	if (guard && statuses_have(&guard->resetting, report->status))
+		return (struct settlement){ .refunds = true, .resets = true };
+	if (guard && statuses_have(&guard->refunded, report->status))
+		return (struct settlement){ .refunds = true };
 	uint64_t cost = part->cost;
-	if (!true_cost(part, truth, &cost) || cost == part->cost ||
-	    (cost < part->cost && !wait_can_be_refunded(part->wait)))
+	if (truth && !true_cost(part, truth, &cost))
+		cost = part->cost;
+	return (struct settlement){ .cost = cost, .refunds = part->cost && !cost };
+}
+
+static bool changes_cost(const struct rule_part *part, struct settlement settlement)
+{
+	return settlement.cost > part->cost || (settlement.cost < part->cost && wait_can_be_refunded(part->wait));
+}
+
+void ps_settlement_apply(const struct evaluation *eval, const struct rule_part *part, struct settlement settlement,
+                         struct moment now)
+{
+	if (settlement.resets)
+		ps_forget_part(eval, part, now);
+	else if (changes_cost(part, settlement))
+		ps_settle_part(eval, part, settlement.cost, now);
+}
+
+void ps_settlement_conclude(const struct evaluation *eval, struct rule_part *part, struct settlement settlement,
+                            struct moment now)
+{
+	const bool was_kept = part->charge_state == CHARGE_KEPT;
+	part->charge_state = settlement.refunds ? CHARGE_REFUNDED : CHARGE_KEPT;
+	if (eval->trace && (settlement.resets || changes_cost(part, settlement)))
+		ps_trace_change(eval, part, settlement.resets ? OBSERVED_RESET : OBSERVED_SETTLEMENT, settlement.cost);
+	if (!part_counts_failures(part))
 		return;
-	ps_settle_part(eval, part, cost, now);
-	if (eval->trace)
-		ps_trace_change(eval, part, OBSERVED_SETTLEMENT, cost);
+	if (!was_kept && settlement.cost)
+		ps_lockout_count_failure(eval, part, settlement.cost, now);
+	else if (was_kept && settlement.refunds)
+		ps_lockout_retract_failure(eval, part, now);
+}
+
+static void settle_parts(struct evaluation *eval, const struct penstock_report *report,
+                         const struct penstock_request *truth, struct moment now)
+{
+	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
+		if (!part_is_charged(eval, part))
+			continue;
+		const struct settlement settlement = ps_settlement_of(part, report, truth);
+		ps_settlement_apply(eval, part, settlement, now);
+		ps_settlement_conclude(eval, part, settlement, now);
+	}
+	if (eval->slow)
+		eval->slow->has_open_charges = false;
+}
+
+NOINLINE void ps_keep_charges(struct evaluation *eval)
+{
+	settle_parts(eval, NULL, NULL, eval_now(eval));
 }
 
 static const struct penstock_request no_cost = { .look_only = true };
@@ -67,8 +124,8 @@ static const struct penstock_request no_cost = { .look_only = true };
 void ps_undo_admission(struct evaluation *eval)
 {
 	const struct moment now = eval_now(eval);
-	for (size_t i = 0; eval->admitted && i < eval->part_count; i++)
-		settle_by(eval, &eval->parts[i], &no_cost, now);
+	if (eval->admitted)
+		settle_parts(eval, NULL, &no_cost, now);
 	eval->admitted = false;
 	if (eval->slow)
 		ps_release(eval, now);
@@ -76,15 +133,12 @@ void ps_undo_admission(struct evaluation *eval)
 
 int penstock_settle(struct penstock_job *job, const struct penstock_request *truth)
 {
-	const struct evaluation *eval = evaluation_of(job);
+	struct evaluation *eval = evaluation_of(job);
 	if (eval && eval->admitted && !job_is_pending(job)) {
-		uint64_t cost;
-		for (size_t i = 0; i < eval->part_count; i++)
-			if (!eval->parts[i].rule->public.shadow && !true_cost(&eval->parts[i], truth, &cost))
-				return -EINVAL;
-		const struct moment now = truth->has_time ? engine_now(eval->caller->engine, truth) : eval_now(eval);
-		for (size_t i = 0; i < eval->part_count; i++)
-			settle_by(eval, &eval->parts[i], truth, now);
+		if (!ps_truth_is_valid(eval, truth))
+			return -EINVAL;
+		settle_parts(eval, NULL, truth,
+		             truth->has_time ? engine_now(eval->caller->engine, truth) : eval_now(eval));
 	}
 	penstock_finish(job);
 	return 0;
@@ -97,17 +151,12 @@ void penstock_cancel(struct penstock_job *job)
 
 /* ---- Outcomes ---- */
 
-/* Fill in what the report leaves out. */
-static struct penstock_report complete_report(const struct evaluation *eval, struct penstock_report report,
-                                              struct moment now)
+struct penstock_report ps_report_completed(struct penstock_report report)
 {
 	if (!report.result && report.status)
 		report.result = report.status >= 500 ? PENSTOCK_FAILURE : PENSTOCK_SUCCESS;
 	if (!report.status && report.result)
 		report.status = report.result == PENSTOCK_FAILURE ? 500 : 200;
-	if (report.duration_ns <= 0)
-		report.duration_ns =
-		        later(now.monotonic_ns - eval->caller->engine->clock.lead_ns - eval->job->answer.due_ns, 0);
 	return report;
 }
 
@@ -121,7 +170,10 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 	if (report->has_time)
 		eval->now = moment_of(report->unix_ns, report->unix_ns);
 	const struct moment now = eval_now(eval);
-	const struct penstock_report full = complete_report(eval, *report, now);
+	struct penstock_report full = ps_report_completed(*report);
+	if (full.duration_ns <= 0)
+		full.duration_ns =
+		        later(now.monotonic_ns - eval->caller->engine->clock.lead_ns - job->answer.due_ns, 0);
 	for (struct guard_part *guard = slow->guards; guard; guard = guard->next) {
 		ps_breaker_finish(&guard->pass, full.result, full.duration_ns, now.monotonic_ns);
 		if (guard->permit.gate)
@@ -129,64 +181,7 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 	}
 	if (eval->trace)
 		eval->trace->status = full.status;
-	for (struct rule_part *part = eval->parts; !full.is_in_doubt && part < eval->parts + eval->part_count; part++)
-		if (part->rule->guard && statuses_have(&part->rule->guard->refunded, full.status)) {
-			settle_by(eval, part, &no_cost, now);
-			part->is_refunded = true;
-		}
+	settle_parts(eval, &full, NULL, now);
 	if (eval->trace)
 		eval->trace->status = 0;
-}
-
-/* ---- Keys ---- */
-
-static void forget_part(const struct evaluation *eval, const struct rule_part *part)
-{
-	if (part->local)
-		ps_keyed_limiter_reset(part->local->keyed_limiter, part->local->key);
-	if (part->shared)
-		eval->caller->store->methods->reset(eval->caller->store, part->shared);
-	if (part->guard)
-		ps_lockout_lift(eval, part->guard);
-	ps_former_scope_forget(eval, part);
-	ps_journal_event(eval, part, JOURNAL_RESET, eval->now);
-}
-
-static void refund_part(const struct evaluation *eval, const struct rule_part *part)
-{
-	if (part->local && part->local->cost)
-		ps_keyed_limiter_refund(part->local->keyed_limiter, part->local->key, part->local->cost, eval->now);
-	if (part->shared && part->shared->cost)
-		eval->caller->store->methods->refund(eval->caller->store, part->shared);
-	if (eval->trace && part->cost)
-		ps_trace_change(eval, part, OBSERVED_REFUND, part->cost);
-}
-
-/* Act on the request's keys without deciding it. `only`: one rule, or NULL for all that cover it. */
-static int act_on_keys(struct penstock_caller *caller, struct penstock_request request,
-                       const struct penstock_rule *only,
-                       void (*act)(const struct evaluation *eval, const struct rule_part *part))
-{
-	struct penstock_job job = { .request = request };
-	struct evaluation *eval = ps_open_job(caller, &job, true);
-	if (eval)
-		eval->now = engine_now(caller->engine, &request);
-	for (size_t i = 0; eval && i < eval->part_count; i++)
-		if (!only || only == &eval->parts[i].rule->public)
-			act(eval, &eval->parts[i]);
-	penstock_finish(&job);
-	return job.answer.status;
-}
-
-int penstock_forget(struct penstock_caller *caller, const struct penstock_request *request,
-                    const struct penstock_rule *rule)
-{
-	struct penstock_request probe = *request;
-	probe.look_only = true;
-	return act_on_keys(caller, probe, rule, forget_part);
-}
-
-int penstock_give_back(struct penstock_caller *caller, const struct penstock_request *request)
-{
-	return act_on_keys(caller, *request, NULL, refund_part);
 }

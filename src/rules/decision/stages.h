@@ -38,6 +38,12 @@ struct slow_path *ps_slow_path(struct evaluation *eval);
 const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
                          const struct penstock_text *given, uint64_t *cost);
 
+/* The store's key for a part with this key and kind of limiter. If memory is short, the arena says so. */
+struct penstock_text ps_key_in_store(struct penstock_text key, enum limiter_kind kind, struct arena *arena);
+
+/* Make room for this many parts, with their charges and outcomes. Returns: false if memory is short. */
+bool ps_allocate_parts(struct evaluation *eval, size_t count);
+
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
 
 /* ---- room_stage.c ---- */
@@ -108,7 +114,21 @@ void ps_redirect_charges(struct evaluation *eval);
 
 void ps_refund_locals(struct evaluation *eval, struct moment now);
 
+/* ---- details.c ---- */
+
+/* Ask the store what a refused request's answer lacks. Returns: false if there is nothing to ask. */
+bool ps_details_ask(struct evaluation *eval);
+enum stage ps_stage_details_reply(struct evaluation *eval);
+
+/* ---- idempotency.c ---- */
+
+/* Returns: the values of the rule's `idempotency` attribute in the request that was just matched, or NULL. */
+const struct attribute_value *ps_idempotency_values(struct match_state *match, const struct rule *rule);
+
 /* ---- answer.c ---- */
+
+/* Whether the part gets an outcome in the answer. */
+bool ps_part_has_outcome(const struct evaluation *eval, const struct rule_part *part);
 
 /* late_ns: how long ago the local rules were asked. */
 void ps_answer(struct evaluation *eval, int64_t late_ns);
@@ -116,11 +136,43 @@ void ps_answer_failure(struct penstock_job *job, int status, const struct rule *
 
 /* ---- settle.c ---- */
 
-/* Replace what a part was charged. */
+/* What becomes of a part's charge. */
+struct settlement {
+	uint64_t cost; /* the true one */
+	bool refunds;  /* the request does not count at all */
+	bool resets;   /* and neither does anything else that its key has used */
+};
+
+/* Fill in the result or the status, if the report gives only the other. */
+struct penstock_report ps_report_completed(struct penstock_report report);
+
+/* Returns: whether `truth` gives no enforced rule a cost that is not valid for it. */
+bool ps_truth_is_valid(const struct evaluation *eval, const struct penstock_request *truth);
+
+/* Either may be NULL. A report must be completed. */
+struct settlement ps_settlement_of(const struct rule_part *part, const struct penstock_report *report,
+                                   const struct penstock_request *truth);
+
+/* A settlement has two steps. The first changes the key's use, with store calls that need no answer. The second does
+ * what follows from that: it tells the observer, and counts a failure. */
+void ps_settlement_apply(const struct evaluation *eval, const struct rule_part *part, struct settlement settlement,
+                         struct moment now);
+void ps_settlement_conclude(const struct evaluation *eval, struct rule_part *part, struct settlement settlement,
+                            struct moment now);
+
+/* Replace what a part was charged, and nothing else. */
 void ps_settle_part(const struct evaluation *eval, const struct rule_part *part, uint64_t cost, struct moment now);
+
+/* No outcome will come for an admitted request, so its open charges stay. */
+void ps_keep_charges(struct evaluation *eval);
 
 /* Undo an admission that its caller has not been told of. */
 void ps_undo_admission(struct evaluation *eval);
+
+/* ---- keys.c ---- */
+
+/* Forget what the part's key has used, and end its lockout. */
+void ps_forget_part(const struct evaluation *eval, const struct rule_part *part, struct moment now);
 
 /* ---- journal_hooks.c ---- */
 

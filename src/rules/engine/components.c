@@ -195,6 +195,12 @@ static void record_store_use(const struct penstock_engine *engine, const struct 
 	state->former_rate = rule->shared;
 	/* A rule may have been made local because the store is down. */
 	state->former_rate.on_failure = PENSTOCK_FAILURE_ALLOW;
+	if (guard_counts_failures(rule->guard))
+		state->guard.failures_in_store =
+		        (struct penstock_shared_rule){ .rule = &rule->guard->lockout.failures_named,
+			                               .limits = rule->limits,
+			                               .limit_count = rule->limit_count,
+			                               .on_failure = PENSTOCK_FAILURE_ALLOW };
 	if (rule->has_rate && !rule_is_local(engine, rule))
 		state->store_lifetime_ns =
 		        later(guard_locks_out(rule->guard) ? rule->guard->lockout.limit.period_ns : 0,

@@ -46,7 +46,8 @@ static int create_common(struct penstock_engine *engine, const struct penstock_e
 	if (!(engine->common->counters = ps_counters_new()))
 		return -ENOMEM;
 	ps_clock_init(&engine->clock, options->clock);
-	const int status = options->secret ? 0 : ps_key_secret_random(&engine->secret);
+	const int status = ps_key_secret_random(&engine->secret);
+	engine->common->run_id = ps_key_hash(&engine->secret, "run", 3).low;
 	if (options->secret)
 		memcpy(engine->secret.bytes, options->secret, PENSTOCK_SECRET_SIZE);
 	ps_local_hash_init(&engine->common->hash, &engine->secret);

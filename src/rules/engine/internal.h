@@ -23,6 +23,7 @@ struct engine_common {
 	void *watcher_context;
 	struct journal *journal; /* or NULL */
 	bool is_saved;           /* so keys must hash the same on any machine */
+	uint64_t run_id;         /* random: it tells this series from that of another process */
 	struct local_hash hash;
 	struct keyed_limiter *key_quotas;                   /* see decision/key_quota.c */
 	struct keyed_limiter *inline_shards[INLINE_SHARDS]; /* NULL unless inline limits are enabled */

@@ -7,7 +7,7 @@
 #include "core/limiter/export.h"
 #include "rules/engine/limit_words.h"
 
-const char *const ps_rule_limiter_suffixes[LIMITER_KINDS] = { "", " pinned", " apart", "" };
+const char *const ps_rule_limiter_suffixes[LIMITER_KINDS] = { "", " pinned", " apart", " failures", "" };
 
 static struct limit_set copy_limit_set(const struct limit_set *limit_set)
 {
@@ -123,8 +123,8 @@ static struct keyed_limiter_options options_for(const struct limit_set *limit_se
 {
 	const size_t own_bytes =
 	        greatest(spec->own_bytes, ps_keyed_limiter_min_bytes(limit_set->limits, limit_set->count));
-	return (struct keyed_limiter_options){ limit_set->limits, limit_set->count, own_bytes, spec->shared,
-		                               spec->evict, spec->has_own_limits };
+	return (struct keyed_limiter_options){ limit_set->limits, limit_set->count, own_bytes,
+		                               spec->shared,      spec->evict,      spec->has_own_limits };
 }
 
 static void keep_calendars(struct rule_limiter *limiter, struct penstock_rules *rules)

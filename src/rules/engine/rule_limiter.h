@@ -12,6 +12,7 @@ enum limiter_kind {
 	 * keeping them here saves rebuilding the main table. */
 	LIMITER_KEY_OVERRIDES,
 	LIMITER_SEPARATE, /* see override_counts_apart */
+	LIMITER_FAILURES, /* see struct lockout */
 	LIMITER_LOCKOUTS,
 	LIMITER_KINDS,
 };

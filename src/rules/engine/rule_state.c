@@ -19,6 +19,11 @@ static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_
 		                     .evict = rule->evict };
 	if (kind == LIMITER_MAIN)
 		spec.limit_set.count = rule->file_limit_count;
+	else if (kind == LIMITER_FAILURES && guard_counts_failures(rule->guard))
+		spec.own_bytes = greatest(rule->guard->lockout.failures_bytes,
+		                          ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count));
+	else if (kind == LIMITER_FAILURES)
+		spec.limit_set.count = 0;
 	else if (kind == LIMITER_KEY_OVERRIDES ? rule->key_override_count || old
 	                                       : rule->limit_count > rule->file_limit_count)
 		spec.own_bytes =

@@ -23,6 +23,7 @@ struct guard_state {
 	struct penstock_breaker *breaker;
 	/* The keys that are locked out. If a store keeps those, this has the keys that were recently reported to it. */
 	struct keyed_limiter *lockouts;
+	struct penstock_shared_rule failures_in_store; /* if the rule counts failures */
 };
 
 struct rule_state {
