@@ -1,6 +1,6 @@
 /* Concurrency limits, breakers and queues in a rule file.
  *
- * A rule with `concurrency`, `breaker` or `refund` needs to know when and how a request ends. So decide with
+ * A rule with `concurrency`, `breaker`, `refund` or `reset_on` needs to know when and how a request ends. So decide with
  * penstock_submit, and keep the job until the request has ended; answer.holds tells you when that is needed. Ending a
  * job in any way releases its permits. penstock_decide keeps no job, so it releases them at once. */
 #ifndef PENSTOCK_PROTECTION_H
@@ -42,16 +42,18 @@ void penstock_job_stop_waiting(struct penstock_job *job);
 
 struct penstock_report {
 	enum penstock_result result; /* if unset, a status of 500 or more is a failure and any other a success */
-	unsigned status;             /* HTTP status, for `refund`. If unset, 200 for success and 500 for failure */
+	unsigned status;             /* HTTP status, for the rules. If unset, 200 for success and 500 for failure */
 	int64_t duration_ns;         /* default: the time since the answer's due_ns */
 	bool has_time;               /* use unix_ns as the time, as in a request; the job also ends at that time */
 	bool is_in_doubt;            /* no response came, but the work may have been done, so refund nothing */
 	int64_t unix_ns;
 };
 
-/* Report how an admitted request went, for use by breakers, adaptive concurrency limits and `refund` rules. Only the
- * first call on a job counts, and it does not end the job. A job that ends without a report counts as neither a success
- * nor a failure. */
+/* Report how an admitted request went, for use by breakers, adaptive concurrency limits, `refund` and `reset_on`. Only
+ * the first call on a job counts, and it does not end the job. If a job ends without a report, a breaker counts neither
+ * a success nor a failure; the charges stay, so a lockout counts a failure.
+ * Blocking: if you have blocked for the job in penstock_wait, a failure under a shared lockout blocks for the store too.
+ *           So does ending such a job without a report. */
 void penstock_report_outcome(struct penstock_job *job, const struct penstock_report *report);
 #define penstock_report(...) penstock_report_outcome(__VA_ARGS__)
 

@@ -17,6 +17,13 @@ void describe_table(const struct penstock_rules *rules, const struct rule *rule,
 void describe_guard(const struct rule *rule, const struct yaml_node *yaml);
 void describe_room(const struct rule *rule);
 
+/* ---- warnings.c ---- */
+
+void warn_about_rule(const struct penstock_rules *rules, const struct rule *rule, const struct yaml_node *root);
+
+/* For a file that says `unmatched: refuse`. */
+void warn_about_unmatched(const struct penstock_rules *rules);
+
 /* ---- words.c ---- */
 
 struct short_text duration_words(int64_t ns);

@@ -50,7 +50,16 @@ void describe_guard(const struct rule *rule, const struct yaml_node *yaml)
 		quote_list(ps_yaml_get(yaml, "refund"), " or ");
 		puts(".");
 	}
-	if (guard_locks_out(guard))
+	if (guard->has_reset) {
+		fputs("  All that a key has used is forgotten when a request's status is ", stdout);
+		quote_list(ps_yaml_get(yaml, "reset_on"), " or ");
+		puts(".");
+	}
+	if (guard_counts_failures(guard))
+		printf("  Any other outcome is a failure. The failure that uses up the limit locks its key out for %s;\n"
+		       "  calls in flight count towards the limit, but lock nobody out.\n",
+		       duration_words(guard->lockout.limit.period_ns).text);
+	else if (guard_locks_out(guard))
 		printf("  A key that is refused is then locked out for %s.\n",
 		       duration_words(guard->lockout.limit.period_ns).text);
 }

@@ -19,6 +19,21 @@ static void describe_schedule(const struct rule *rule, const struct yaml_node *y
 	puts(".");
 }
 
+static void describe_comparison(const struct rule *rule, const char *name, enum attribute_kind kind)
+{
+	quote_text("  ", name);
+	if (kind == ATTRIBUTE_IP)
+		printf(" is compared as an address, and for IPv6 by its first %u bits.\n", rule->ipv6_prefix);
+	else if (kind == ATTRIBUTE_METHOD || kind == ATTRIBUTE_HOST)
+		puts(" is compared ignoring letter case.");
+	else if (kind == ATTRIBUTE_PATH)
+		printf(" is compared once it is resolved, %s letter case.\n", rule->exact_key ? "keeping" : "ignoring");
+	else if (!rule->exact_key && (kind == ATTRIBUTE_QUERY || kind == ATTRIBUTE_PARAM || kind == ATTRIBUTE_BODY))
+		puts(" is compared ignoring letter case, outer spaces and a number's extra zeros: eve and EVE are one key.");
+	else
+		puts(" is compared exactly: eve and EVE are two keys.");
+}
+
 static void describe_key(const struct rule *rule, const struct yaml_node *yaml)
 {
 	static const char *const without[] = { "share one limit", "are refused", "are not limited" };
@@ -30,6 +45,10 @@ static void describe_key(const struct rule *rule, const struct yaml_node *yaml)
 	quote_list(ps_yaml_get(yaml, "key"), " and ");
 	printf("%s has its own limit; requests that lack %s %s.\n", rule->public.key_count > 1 ? " together" : "",
 	       rule->public.key_count > 1 ? "one" : "it", without[rule->missing_key]);
+	for (size_t i = 0; i < rule->public.key_count; i++) {
+		const char *name = rule->public.key[i];
+		describe_comparison(rule, name, key_kind(rule, ps_attribute_kind(penstock_text(name))));
+	}
 	if (rule->evict)
 		puts("  When memory is full, a live key is forgotten, and starts afresh.");
 }
@@ -41,6 +60,10 @@ static void describe_cost(const struct rule *rule)
 	if (rule->public.cost) {
 		quote_text("  Each request costs its ", rule->public.cost);
 		puts(".");
+	}
+	if (rule->public.idempotency) {
+		quote_text("  A repeat of a request, with the same ", rule->public.idempotency);
+		puts(", key, cost and body, is not charged again.");
 	}
 }
 
@@ -100,6 +123,21 @@ static void describe_other_attributes(const struct penstock_rules *rules)
 		puts(".");
 }
 
+static void describe_file(const struct penstock_rules *rules, const struct yaml_node *root)
+{
+	const struct yaml_node *log = ps_yaml_get(root, "decision_log");
+	if (rules->refuses_unmatched) {
+		puts("\nA request that no rule covers is refused.");
+		warn_about_unmatched(rules);
+	}
+	if (log && log->kind == YAML_TEXT) {
+		quote_text("\nRefusals, hard caps' charges and refunds, and operators' actions are logged to ", log->text);
+		puts(".");
+	}
+	if (ps_yaml_get(root, "gateway"))
+		describe_other_attributes(rules);
+}
+
 void describe_rules(const struct penstock_rules *rules, const struct yaml_node *root)
 {
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
@@ -121,7 +159,7 @@ void describe_rules(const struct penstock_rules *rules, const struct yaml_node *
 		describe_refusal(rule, yaml);
 		if (rules->has_redis)
 			describe_sharing(rule);
+		warn_about_rule(rules, rule, root);
 	}
-	if (ps_yaml_get(root, "gateway"))
-		describe_other_attributes(rules);
+	describe_file(rules, root);
 }

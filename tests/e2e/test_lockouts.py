@@ -1,0 +1,59 @@
+"""Lockouts that count failures, through the gateway, alone and in a fleet."""
+import time
+
+import pytest
+
+from guard_support import one_rule
+from harness import wait_for
+from redis_fleet import section
+
+LOGIN = "key: header.user, exact_key: false, algorithm: sliding-window, block_for: 1h"
+
+
+@pytest.fixture(params=["local", "redis"])
+def nodes(request, start_redis, gateway, backend):
+    """Two gateways on one Redis, or one gateway twice."""
+    def start(settings):
+        rules = one_rule(f"{LOGIN}, {settings}")
+        if request.param == "local":
+            return [gateway(backend.url, rules)] * 2
+        shared = section(start_redis().url, "10s") + rules
+        return [gateway(backend.url, shared) for _ in range(2)]
+    return start
+
+
+def log_in(node, user, status):
+    return node.request(headers={"User": user, "X-Status": str(status)})
+
+
+def wait_for_lockout(node, user):
+    wait_for(lambda: 3500 < int(log_in(node, user, 401).headers["Retry-After"]) <= 3600, "the lockout")
+
+
+def test_correct_logins_at_once_lock_nobody_out(nodes, backend, connect):
+    first, second = nodes("rate: 3/15min, refund: 2xx")
+    held = [connect(first).get("/hold", "User: ann\r\n") for _ in range(3)]
+    wait_for(lambda: backend.inside == 3, "the backend")
+    for node in first, second:
+        refusal = log_in(node, "ann", 200)
+        assert (refusal.status, refusal.headers["Retry-After"]) == (429, "1")
+    backend.let_go.set()
+    assert [wire.message().status for wire in held] == [200] * 3
+    wait_for(lambda: log_in(second, "ann", 200).status == 200, "the refunds", timeout=0.9)
+
+
+def test_the_last_failure_locks_every_spelling_out_though_nothing_was_refused(nodes):
+    first, second = nodes("rate: 3/2s, refund: 2xx")
+    assert [log_in(node, user, 401).status
+            for node, user in [(first, "eve"), (second, "Eve"), (first, "EVE")]] == [401] * 3
+    time.sleep(2.1)
+    for node in first, second:
+        wait_for_lockout(node, "eVe")
+    assert log_in(second, "ann", 200).status == 200
+
+
+def test_a_success_clears_the_failures_under_reset_on(nodes):
+    first, second = nodes("rate: 3/15min, reset_on: 2xx")
+    statuses = [401, 401, 200, 401, 401, 200, 401, 401, 401]
+    assert [log_in(first, "eve", status).status for status in statuses] == statuses
+    wait_for_lockout(second, "eve")
