@@ -30,6 +30,9 @@ static int read_settings(struct config *config, struct penstock_error *error)
 		return code;
 	if (!ps_state_settings_read(&config->state, root, error))
 		return -EINVAL;
+	const struct yaml_node *log = ps_yaml_get(root, "decision_log");
+	if (log && !ps_log_path_read(log, &config->decision_log_path, error))
+		return ps_is_out_of_memory(error) ? -ENOMEM : -EINVAL;
 	if ((code = ps_redis_check(ps_yaml_get(root, "redis"), error)))
 		return code;
 	return ps_key_policy_read(&config->keys, root) ? 0 : fail_with_enomem(error);
@@ -55,6 +58,7 @@ void ps_config_free(struct config *config)
 {
 	assert(!config->generations);
 	link_remove(&config->link);
+	free(config->decision_log_path);
 	ps_key_policy_free(&config->keys);
 	penstock_rules_free(config->rules);
 	ps_document_free(config->document);

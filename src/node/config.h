@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdatomic.h>
 
+#include "node/log/log_file.h"
 #include "node/overrides/key_mask.h"
 #include "node/persist/state_path.h"
 #include "util/list.h"
@@ -21,6 +22,8 @@ struct config {
 	struct penstock_rules *rules;
 	struct state_settings state;
 	struct key_policy keys;
+	char *decision_log_path;       /* or NULL */
+	struct log_file *decision_log; /* the node's, once the config is about to be put in force; or NULL */
 
 	/* Only for reading settings, and for comparing them at a reload. Settings may point to its text. */
 	struct yaml_document *document;

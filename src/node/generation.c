@@ -65,6 +65,9 @@ int ps_generations_prepare(struct generation_list *list, struct config *config, 
 	generation->config = config;
 	list_append(&list->all, &generation->link);
 	list->next = generation;
+	if (config->decision_log)
+		ps_decision_writer_attach(&generation->decisions, config->decision_log, &config->keys,
+		                          generation->caller);
 	if (list->timers)
 		code = start_dispatching(list, generation);
 	return code || !list->hooks || list->hooks->open(list, generation) ? code : UV_ENOMEM;
@@ -81,6 +84,7 @@ static void close_generation(const struct generation_list *list, struct generati
 	handle_close(&generation->wakeup);
 	penstock_caller_free(generation->caller);
 	generation->caller = NULL;
+	ps_decision_writer_free(&generation->decisions);
 }
 
 /* At least one turn of the loop after it was closed, since libuv uses a closing handle until then. */

@@ -6,12 +6,14 @@
 
 #include "net/timer.h"
 #include "node/config.h"
+#include "node/log/decision_log.h"
 
 struct generation {
 	struct link link;
 	struct config *config;
 	struct penstock_caller *caller; /* NULL once the generation is closed */
 	size_t users;                   /* whatever needs the config, besides the caller's jobs */
+	struct decision_writer decisions;
 
 	/* For resuming the caller's jobs that wait in a queue or for a permit. */
 	struct timer_queue *timers; /* NULL if no job can wait */
