@@ -25,6 +25,7 @@ static const char usage[] = "Usage: penstock replay RULES TRAFFIC [OPTION...]\n"
                             "\n"
                             "TRAFFIC is a file, or - for stdin, gzipped or not:\n"
                             "  an nginx or Apache access log, common or combined\n"
+                            "  a decision log\n"
                             "  CSV with a header, or JSON Lines: `time` is ISO 8601 or Unix seconds, `cost` is\n"
                             "  the cost, and every other column is an attribute\n"
                             "\n"
@@ -53,6 +54,7 @@ struct replay {
 	struct missing_fields missing;
 	struct reorder *reorder;
 	struct in_flight in_flight;
+	struct logged_receipts receipts;
 	bool follows_requests; /* to their ends, through `in_flight` */
 	struct replay_summary summary;
 	struct comparison *comparison;                       /* or NULL */
@@ -105,6 +107,18 @@ static void decide_batch(struct replay *replay)
 	replay->batched = replay->attributes_used = 0;
 }
 
+/* A decision log has the times at which requests went ahead, and lines of their own for how they ended. */
+static void decide_logged(struct replay *replay, struct penstock_job *job)
+{
+	const struct packed_request *packed = job->context;
+	if (logged_receipts_settle(&replay->receipts, &replay->fields, packed, replay->in_flight.caller))
+		return;
+	penstock_submit(replay->in_flight.caller, &job, 1);
+	note_answer(replay, packed->line, packed->time_ns, &job->answer);
+	logged_receipts_keep(&replay->receipts, &replay->fields, packed, job);
+	penstock_finish(job);
+}
+
 static void decide(struct replay *replay, const struct packed_request *packed)
 {
 	struct traffic *traffic = &replay->traffic;
@@ -125,6 +139,8 @@ static void decide(struct replay *replay, const struct packed_request *packed)
 		decide_batch(replay);
 		traffic_reject(traffic, line, "the %s \"%s\" %s", replay->fields.names[bad_value.field].bytes,
 		               printable(bad_value.text).text, problem);
+	} else if (traffic->format == TRAFFIC_DECISION_LOG) {
+		decide_logged(replay, job);
 	} else if (!replay->follows_requests) {
 		replay->attributes_used += job->request.attribute_count;
 		if (++replay->batched == BATCH || replay->attributes_used > RECORD_VALUES_MAX)
@@ -219,7 +235,7 @@ static int write_html(const struct replay *replay)
 static int report(struct replay *replay, bool finished)
 {
 	struct traffic *traffic = &replay->traffic;
-	if (traffic->format == TRAFFIC_ACCESS_LOG)
+	if (traffic_skips_damage(traffic))
 		traffic_report_damage(traffic);
 	if (traffic->status != EXIT_OK) {
 		print_error("%s", traffic->error);
@@ -230,7 +246,8 @@ static int report(struct replay *replay, bool finished)
 			print_error("out of memory; a shorter --reorder needs less");
 		return EXIT_FAILED;
 	}
-	missing_fields_report(&replay->missing, traffic->name);
+	missing_fields_report(&replay->missing, traffic);
+	decision_log_report(&traffic->gaps, traffic->name);
 	if (traffic->first_zoneless_line)
 		print_error("%s: note: times with no offset, as on line %" PRIu64 ", were read as UTC", traffic->name,
 		            traffic->first_zoneless_line);
@@ -260,6 +277,7 @@ static void replay_free(struct replay *replay)
 {
 	replay->traffic.status = EXIT_FAILED; /* what is still in flight was cut short, and is not shown */
 	in_flight_drain(&replay->in_flight);
+	logged_receipts_free(&replay->receipts);
 	input_close(replay->traffic.input);
 	comparison_free(replay->comparison);
 	ps_arena_free(&replay->arena);

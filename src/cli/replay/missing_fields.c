@@ -89,6 +89,8 @@ static bool fail_absent(struct traffic *traffic, const struct penstock_rule *rul
 bool missing_fields_check(const struct missing_fields *missing, const struct penstock_rules *rules,
                           struct traffic *traffic, const struct csv *header)
 {
+	if (traffic->format == TRAFFIC_DECISION_LOG) /* it has only some of the requests, so a rule may see none */
+		return true;
 	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(rules, i);
 		for (size_t k = 0; k < rule->key_count; k++)
@@ -115,10 +117,13 @@ static bool is_source(const struct traffic_fields *fields, size_t field)
 	return false;
 }
 
-void missing_fields_report(const struct missing_fields *missing, const char *file_name)
+void missing_fields_report(const struct missing_fields *missing, const struct traffic *traffic)
 {
+	const struct traffic_fields *fields = missing->fields;
+	/* A decision log gives outcomes on lines of their own. */
+	const size_t end = traffic->format == TRAFFIC_DECISION_LOG ? fields->attribute_count : fields->count;
 	for (size_t i = 0; i < missing->unseen_count; i++)
-		if (!is_source(missing->fields, missing->unseen[i].field))
-			print_error("%s: note: the rules read `%s`, which no request has", file_name,
-			            missing->fields->names[missing->unseen[i].field].bytes);
+		if (missing->unseen[i].field < end && !is_source(fields, missing->unseen[i].field))
+			print_error("%s: note: the rules read `%s`, which no request has", traffic->name,
+			            fields->names[missing->unseen[i].field].bytes);
 }

@@ -24,4 +24,4 @@ bool missing_fields_check(const struct missing_fields *missing, const struct pen
                           struct traffic *traffic, const struct csv *header);
 
 /* Name on stderr the other attributes that were in no request, such as those of a `match`. */
-void missing_fields_report(const struct missing_fields *missing, const char *file_name);
+void missing_fields_report(const struct missing_fields *missing, const struct traffic *traffic);

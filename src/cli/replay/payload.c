@@ -29,6 +29,15 @@ static size_t take_number(const char **at)
 	return number;
 }
 
+static struct field_value take_value(const char **at)
+{
+	struct field_value value = { .field = take_number(at) };
+	value.text.length = take_number(at);
+	value.text.bytes = *at;
+	*at += value.text.length;
+	return value;
+}
+
 /* An empty value is an attribute that the request lacks. An empty cost is kept, as it must not pass for 1. */
 static bool is_kept(const struct traffic_fields *fields, const struct field_value *value)
 {
@@ -72,10 +81,8 @@ const char *payload_unpack(const struct traffic_fields *fields, const struct pac
 	struct field_value value = { 0 };
 	request->attributes = attributes;
 	*recorded = (struct recorded_result){ 0 };
-	for (bool has_cost = false; at < end && !problem; at += value.text.length) {
-		value.field = take_number(&at);
-		value.text.length = take_number(&at);
-		value.text.bytes = at;
+	for (bool has_cost = false; at < end && !problem;) {
+		value = take_value(&at);
 		if (value.field < fields->attribute_count)
 			*attributes++ = (struct penstock_attribute){ fields->names[value.field], value.text };
 		if (value.field == fields->cost) {
@@ -88,4 +95,14 @@ const char *payload_unpack(const struct traffic_fields *fields, const struct pac
 	request->attribute_count = (size_t)(attributes - request->attributes);
 	*bad_value = value;
 	return problem;
+}
+
+struct penstock_text payload_find(const struct packed_request *packed, size_t field)
+{
+	for (const char *at = packed->payload; at < (const char *)packed + packed->size;) {
+		const struct field_value value = take_value(&at);
+		if (value.field == field)
+			return value.text;
+	}
+	return TEXT("");
 }

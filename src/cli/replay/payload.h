@@ -13,3 +13,6 @@ bool payload_pack(struct reorder *reorder, const struct traffic_fields *fields, 
 const char *payload_unpack(const struct traffic_fields *fields, const struct packed_request *packed,
                            struct penstock_attribute *attributes, struct penstock_request *request,
                            struct recorded_result *recorded, struct field_value *bad_value);
+
+/* Returns: the first value of that field, or an empty text. */
+struct penstock_text payload_find(const struct packed_request *packed, size_t field);

@@ -41,7 +41,7 @@ bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format, 
 	va_start(arguments, format);
 	vsnprintf(cause, sizeof cause, format, arguments);
 	va_end(arguments);
-	if (traffic->format == TRAFFIC_CSV || traffic->format == TRAFFIC_JSON_LINES)
+	if (!traffic_skips_damage(traffic))
 		return traffic_fail(traffic, EXIT_BAD_INPUT, "line %" PRIu64 ": %s", line, cause);
 	if (traffic->damaged.count++ < DAMAGED_LINES_LISTED_MAX) {
 		struct damaged_line *entry = &traffic->damaged.listed[traffic->damaged.count - 1];
@@ -117,22 +117,23 @@ static const char *parse_time(struct traffic *traffic, struct penstock_text text
 	return "is neither ISO 8601 (2027-06-18T09:50:00Z) nor Unix seconds (1813312200.25)";
 }
 
+/* Returns: whether the record has a valid time. */
 static bool read_time(struct traffic *traffic)
 {
 	struct traffic_record *record = &traffic->record;
-	const struct field_value *time = NULL;
-	for (size_t i = 0; i < record->count; i++) {
-		if (record->values[i].field != traffic->fields->time)
-			continue;
-		if (time)
-			return traffic_reject(traffic, record->line, "`time` is given twice");
-		time = &record->values[i];
+	struct penstock_text time = { 0 };
+	size_t count = 0;
+	for (size_t i = 0; i < record->count; i++)
+		if (record->values[i].field == traffic->fields->time && !count++)
+			time = record->values[i].text;
+	if (count > 1 || !time.length) {
+		traffic_reject(traffic, record->line, "`time` is %s", count > 1 ? "given twice" : "missing");
+		return false;
 	}
-	if (!time || !time->text.length)
-		return traffic_reject(traffic, record->line, "`time` is missing");
-	const char *problem = parse_time(traffic, time->text, &record->time_ns);
-	return !problem ||
-	       traffic_reject(traffic, record->line, "the time \"%s\" %s", printable(time->text).text, problem);
+	const char *problem = parse_time(traffic, time, &record->time_ns);
+	if (problem)
+		traffic_reject(traffic, record->line, "the time \"%s\" %s", printable(time).text, problem);
+	return !problem;
 }
 
 static void add_json_value(void *context, struct penstock_text name, struct penstock_text value)
@@ -155,6 +156,10 @@ static bool parse_line(struct traffic *traffic, const struct input_line *line)
 			return traffic_reject(traffic, line->number,
 			                      "%s (column %zu); JSON Lines has one object on each line", problem,
 			                      offset + 1);
+	} else if (traffic->format == TRAFFIC_DECISION_LOG) {
+		problem = decision_log_parse(line->bytes, line->length, traffic->fields, record, &traffic->gaps);
+		if (!problem && !record->count)
+			return false;
 	} else if (traffic->format == TRAFFIC_CSV) {
 		problem = csv_parse(&traffic->csv, traffic->input, line, record);
 		if (!problem && !record->count)
@@ -188,7 +193,7 @@ static bool detect_format(struct traffic *traffic, struct input_line line)
 		return traffic_fail(traffic, EXIT_BAD_INPUT,
 		                    "this is a JSON array, not JSON Lines; `jq -c '.[]'` puts one object on each line");
 	if (unread <= TITLE_LINES_MAX && opens_json(text, '{', '"')) {
-		traffic->format = TRAFFIC_JSON_LINES;
+		traffic->format = decision_log_recognise(text) ? TRAFFIC_DECISION_LOG : TRAFFIC_JSON_LINES;
 		return !unread ||
 		       traffic_reject(traffic, traffic->damaged.listed[0].number, "a JSON object is expected");
 	}

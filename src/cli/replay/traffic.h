@@ -1,14 +1,15 @@
-/* Reads the requests of an access log, a CSV file or JSON Lines, in file order. The format is detected from the
- * content. */
+/* Reads the requests of an access log, a CSV file, JSON Lines or a decision log, in file order. The format is detected
+ * from the content. */
 #pragma once
 
 #include "cli/common/errors.h"
 #include "cli/replay/access_log.h"
 #include "cli/replay/csv.h"
+#include "cli/replay/decision_log.h"
 
 #define DAMAGED_LINES_LISTED_MAX 100
 
-/* The lines of an access log that could not be parsed or decided. */
+/* The lines of a log that could not be parsed or decided. */
 struct damaged_lines {
 	uint64_t count;
 	struct damaged_line {
@@ -22,6 +23,7 @@ enum traffic_format {
 	TRAFFIC_ACCESS_LOG,
 	TRAFFIC_CSV,
 	TRAFFIC_JSON_LINES,
+	TRAFFIC_DECISION_LOG,
 };
 
 struct traffic {
@@ -37,6 +39,7 @@ struct traffic {
 
 	struct access_log_parser log;
 	struct csv csv;
+	struct decision_log_gaps gaps;
 	struct traffic_record record;
 };
 
@@ -46,7 +49,13 @@ void traffic_open(struct traffic *traffic, const char *path, const struct traffi
 /* Returns: the next request, which lasts until the next call, or NULL at the end or on a failure. */
 const struct traffic_record *traffic_next(struct traffic *traffic);
 
-/* Reports a line that cannot be decided. In an access log it is counted as damaged and skipped; in the other formats it
+/* A log may hold a line that a crash cut short, but other files are made for the purpose. */
+static inline bool traffic_skips_damage(const struct traffic *traffic)
+{
+	return traffic->format != TRAFFIC_CSV && traffic->format != TRAFFIC_JSON_LINES;
+}
+
+/* Reports a line that cannot be decided. In a log it is counted as damaged and skipped; in the other formats it
  * stops the replay. Returns: whether to go on. */
 __attribute__((format(printf, 3, 4))) bool traffic_reject(struct traffic *traffic, uint64_t line, const char *format,
                                                           ...);
