@@ -72,6 +72,38 @@ def test_it_says_what_each_setting_does(check):
         assert sentence in result.stdout
 
 
+@pytest.mark.parametrize("settings, sentence", [
+    ("key: user", "user is compared exactly: eve and EVE are two keys."),
+    ("key: user, exact_key: false", "user is compared ignoring letter case, outer spaces"),
+    ("key: [ip, body.user]", "by its first 64 bits.\n  body.user is compared ignoring letter case, outer spaces"),
+    ("key: [path, body.user], exact_key: true", "keeping letter case.\n  body.user is compared exactly"),
+    ("key: user, block_for: 1h, refund: 5xx", "A key that is refused is then locked out for 1 h."),
+    ("key: user, block_for: 1h, refund: 2xx", "A key whose failures use up the limit is locked out for 1 h"),
+    ("key: user, reset_on: [2xx, 302]", "forgotten when a request's status is 2xx or 302."),
+    ("key: user, idempotency: id", "A repeat of a request, with the same id, key, cost and body"),
+])
+def test_it_says_how_keys_are_compared_and_what_outcomes_do(check, settings, sentence):
+    result = check(f"rules: [{{name: r, algorithm: sliding-window, rate: 3/min, {settings}}}]")
+    assert sentence in result.stdout
+    assert "Warning" not in result.stdout
+
+
+@pytest.mark.parametrize("top, settings, warning", [
+    ("", "block_for: 1h, refund: 2xx", "one client's failures lock everybody out"),
+    ("", "key: ip, reset_on: 2xx", "can clear this count between guesses"),
+    ("", "key: user, cost: amount, reset_on: 2xx", "forgets every amount"),
+    ("", "idempotency: id", "two clients that choose the same"),
+    ("envoy: {listen: '127.0.0.1:0'}", "refund: 5xx", "Envoy reports no statuses"),
+    ("unmatched: refuse", "unless: {user: root}", "leaves out are refused as unmatched"),
+    ("unmatched: refuse", "mode: shadow", "no rule is enforced"),
+    ("unmatched: refuse", "key: user", "none is ever unmatched"),
+])
+def test_it_warns_of_settings_that_will_not_work_together(check, top, settings, warning):
+    result = check(f"{top}\nrules: [{{name: r, algorithm: sliding-window, rate: 3/min, {settings}}}]")
+    assert result.returncode == 0
+    assert re.search(f"^  Warning: .*{warning}", result.stdout, re.M)
+
+
 @pytest.mark.parametrize("text, message", [
     ("rules:\n  - name: a\n    rtae: 5/s\n", "rules.yaml:3:5: unknown name `rtae`; did you mean `rate`?"),
     ("gateway:\n  lisen: 127.0.0.1:0\n", "rules.yaml:2:3: unknown name `lisen`; did you mean `listen`?"),

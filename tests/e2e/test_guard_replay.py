@@ -56,8 +56,16 @@ def test_a_trial_that_hangs_times_out(tmp_path):
 def test_refunds_and_lockouts_from_an_access_log(tmp_path):
     rules = one_rule("key: ip, algorithm: fixed-window, rate: 2/min, refund: 2xx, block_for: 15min")
     log = "".join(log_line(second).replace(" 200 ", f" {status} ") for second, status in [
-        (0, 200), (1, 200), (2, 401), (3, 401), (4, 200), (500, 200), (903, 200), (904, 200)])
+        (0, 200), (1, 200), (2, 401), (3, 401), (4, 200), (500, 200), (902, 200), (903, 200)])
     assert verdicts(tmp_path, rules, log) == "allow allow allow allow deny deny deny allow"
+
+
+def test_failures_lock_a_key_out_when_they_end(tmp_path):
+    rules = one_rule("key: user, algorithm: sliding-window, rate: 3/15min, reset_on: 2xx, block_for: 15min")
+    at_once = traffic("time,user,status,duration", "0,a,200,1 0,a,200,1 0,a,200,1 0,a,200,1 2,a,200,1")
+    assert verdicts(tmp_path, rules, at_once) == "allow allow allow deny allow"
+    spread = traffic("time,user,status,duration", "0,e,401,0 840,e,401,0 899,e,401,0 901,e,200,0 1799,e,200,0")
+    assert verdicts(tmp_path, rules, spread) == "allow allow allow deny allow"
 
 
 def test_the_gateways_own_refusals_are_not_the_backends_failures(tmp_path):

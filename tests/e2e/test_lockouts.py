@@ -32,14 +32,14 @@ def wait_for_lockout(node, user):
 
 def test_correct_logins_at_once_lock_nobody_out(nodes, backend, connect):
     first, second = nodes("rate: 3/15min, refund: 2xx")
-    held = [connect(first).get("/hold", "User: ann\r\n") for _ in range(3)]
+    held = [connect(first).get("/hold", "User: ann") for _ in range(3)]
     wait_for(lambda: backend.inside == 3, "the backend")
     for node in first, second:
         refusal = log_in(node, "ann", 200)
         assert (refusal.status, refusal.headers["Retry-After"]) == (429, "1")
     backend.let_go.set()
     assert [wire.message().status for wire in held] == [200] * 3
-    wait_for(lambda: log_in(second, "ann", 200).status == 200, "the refunds", timeout=0.9)
+    wait_for(lambda: log_in(second, "ann", 200).status == 200, "the refunds", patience=0.9)
 
 
 def test_the_last_failure_locks_every_spelling_out_though_nothing_was_refused(nodes):

@@ -56,7 +56,7 @@ void describe_guard(const struct rule *rule, const struct yaml_node *yaml)
 		puts(".");
 	}
 	if (guard_counts_failures(guard))
-		printf("  Any other outcome is a failure. The failure that uses up the limit locks its key out for %s;\n"
+		printf("  Any other outcome is a failure. A key whose failures use up the limit is locked out for %s;\n"
 		       "  calls in flight count towards the limit, but lock nobody out.\n",
 		       duration_words(guard->lockout.limit.period_ns).text);
 	else if (guard_locks_out(guard))
