@@ -21,7 +21,7 @@ static void note_needs(struct traffic_fields *fields, const struct rule *rule)
 	if (guard && !fields->needs_duration && (guard->has_gate || guard->breaker.slow_after_ns))
 		fields->needs_duration = &rule->public;
 	if (guard && !fields->needs_status &&
-	    (guard->has_refund || guard->breaker.failure_count || guard->breaker.failure_ratio > 0))
+	    (guard_needs_status(guard) || guard->breaker.failure_count || guard->breaker.failure_ratio > 0))
 		fields->needs_status = &rule->public;
 }
 

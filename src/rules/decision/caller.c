@@ -3,7 +3,6 @@
 
 #include "rules/decision/follow_up.h"
 #include "rules/decision/stages.h"
-#include "rules/decision/trace.h"
 
 static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 {
@@ -77,7 +76,6 @@ void penstock_caller_free(struct penstock_caller *caller)
 		return;
 	penstock_finish(&caller->own_job);
 	ps_follow_ups_cancel(caller);
-	ps_traces_end(caller);
 	for (size_t i = 0; caller->uses && i < caller->engine->rules->count; i++) {
 		counters_return_row(caller->uses[i].row);
 		for (size_t kind = 0; kind < BINDING_KINDS; kind++)

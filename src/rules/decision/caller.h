@@ -47,7 +47,6 @@ struct penstock_caller {
 	struct journal_cursor cursor;
 	struct decision_observer *observer; /* or NULL */
 	uint64_t next_trace_id;
-	struct link lookups;
 	struct link follow_ups;      /* see follow_up.h */
 	unsigned done_depth;         /* how many jobs' `done` callbacks are running */
 	struct penstock_job own_job; /* for penstock_decide */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "rules/config/key_format.h"
+#include "rules/decision/follow_up.h"
 #include "rules/decision/stages.h"
 #include "rules/value/uri.h"
 #include "util/buffer.h"
@@ -14,7 +15,6 @@
 void ps_caller_set_observer(struct penstock_caller *caller, struct decision_observer *observer)
 {
 	caller->observer = observer;
-	list_init(&caller->lookups);
 	randombytes_buf(&caller->next_trace_id, sizeof(caller->next_trace_id));
 }
 
@@ -146,62 +146,39 @@ void ps_trace_answer(struct evaluation *eval)
 
 /* A store does not say what a change leaves, so the observation waits here while the store looks the key up. */
 struct lookup {
-	struct link link;
-	struct penstock_caller *caller;
-	struct penstock_store_call call;
+	struct follow_up follow_up;
 	struct penstock_store_charge charge;
 	struct observation observation;
 	char keys[]; /* the observation's, and then the charge's */
 };
 
-static void end_lookup(struct lookup *lookup, bool is_answered)
+static void end_lookup(struct follow_up *follow_up, bool is_answered)
 {
+	struct lookup *lookup = CONTAINER_OF(follow_up, struct lookup, follow_up);
 	const struct penstock_store_charge *charge = &lookup->charge;
 	lookup->observation.knows_remaining = is_answered && !charge->unasked && !charge->is_estimate &&
 	                                      charge->decision.verdict != PENSTOCK_UNAVAILABLE;
 	lookup->observation.remaining = charge->decision.remaining;
-	observe(lookup->caller, &lookup->observation);
-	link_remove(&lookup->link);
+	observe(follow_up->caller, &lookup->observation);
 	free(lookup);
 }
 
-static void on_looked_up(struct penstock_store_call *call)
-{
-	end_lookup(CONTAINER_OF(call, struct lookup, call), true);
-}
-
-static void observe_after_lookup(struct penstock_caller *caller, const struct penstock_store_charge *changed,
+static void observe_after_lookup(const struct evaluation *eval, const struct penstock_store_charge *changed,
                                  const struct observation *observation)
 {
 	struct lookup *lookup = malloc(sizeof(*lookup) + observation->key.length + changed->key.length);
 	if (!lookup) {
-		observe(caller, observation);
+		observe(eval->caller, observation);
 		return;
 	}
-	*lookup = (struct lookup){ .caller = caller,
-		                   .call = { &lookup->charge, 1, .done = on_looked_up },
-		                   .charge = *changed,
-		                   .observation = *observation };
+	*lookup = (struct lookup){ .follow_up.end = end_lookup, .charge = *changed, .observation = *observation };
 	lookup->observation.key.bytes = lookup->keys;
 	char *store_key = put_text(lookup->keys, observation->key);
 	put_text(store_key, changed->key);
 	struct penstock_store_charge *charge = &lookup->charge;
 	charge->key.bytes = store_key;
 	charge->cost = charge->headroom = 0;
-	charge->unasked = charge->is_estimate = false;
-	list_append(&caller->lookups, &lookup->link);
-	if (caller->store->methods->submit(caller->store, &lookup->call))
-		end_lookup(lookup, true);
-}
-
-void ps_traces_end(struct penstock_caller *caller)
-{
-	if (!caller->observer)
-		return;
-	LIST_FOR_EACH (struct lookup, lookup, &caller->lookups, link) {
-		caller->store->methods->cancel(caller->store, &lookup->call);
-		end_lookup(lookup, false);
-	}
+	ps_follow_up_submit(eval, &lookup->follow_up, charge, 1);
 }
 
 void ps_trace_change(const struct evaluation *eval, const struct rule_part *part, enum observed_kind kind,
@@ -222,7 +199,7 @@ void ps_trace_change(const struct evaluation *eval, const struct rule_part *part
 		.status = trace->status,
 	};
 	if (part->shared) {
-		observe_after_lookup(eval->caller, part->shared, &observation);
+		observe_after_lookup(eval, part->shared, &observation);
 	} else if (part->local) {
 		struct charge look = *part->local;
 		look.cost = part_redirect(eval, part, 0, &look);

@@ -24,6 +24,3 @@ void ps_trace_answer(struct evaluation *eval);
  * gives back. */
 void ps_trace_change(const struct evaluation *eval, const struct rule_part *part, enum observed_kind kind,
                      uint64_t amount);
-
-/* Before the caller is freed. It hands over the observations that still wait for the store. */
-void ps_traces_end(struct penstock_caller *caller);
