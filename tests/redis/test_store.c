@@ -6,9 +6,11 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "penstock/protection.h"
 #include "penstock/redis.h"
 #include "redis/server.h"
 #include "test.h"
+#include "util/macros.h"
 
 #define PATIENT "timeout: 30s"
 #define HASTY "timeout: 50ms"
@@ -444,6 +446,89 @@ TEST(the_stored_format_is_fixed)
 	close_node(&node);
 }
 
+#define THREE_LOGINS "{name: r, key: user, algorithm: sliding-window, rate: 3/min, refund: 2xx, block_for: 1h}"
+
+static void log_in(const struct test_node *node, struct order *order, const char *user)
+{
+	submit(node, order, user, 1);
+	penstock_wait(&order->job);
+}
+
+static void report(struct order *order, unsigned status)
+{
+	penstock_report(&order->job, &(struct penstock_report){ .status = status });
+}
+
+TEST(a_thread_that_only_blocks_locks_a_key_out_for_the_fleet)
+{
+	const struct test_node first = open_node(PATIENT, THREE_LOGINS), second = open_node(PATIENT, THREE_LOGINS);
+	struct order orders[3];
+	for (size_t i = 0; i < LENGTH_OF(orders); i++)
+		log_in(&first, &orders[i], "eve");
+	assert_int_equal(decide(&second, "eve", 1).retry_after_ns, PENSTOCK_SECOND);
+	for (size_t i = 0; i < LENGTH_OF(orders); i++) {
+		report(&orders[i], 401);
+		penstock_finish(&orders[i].job);
+	}
+	assert_int_equal(penstock_caller_jobs(first.caller), 0);
+	EVENTUALLY(decide(&second, "eve", 1).retry_after_ns > 59 * PENSTOCK_MINUTE);
+	close_node(&first);
+	close_node(&second);
+}
+
+TEST(a_failure_that_is_cancelled_does_not_count)
+{
+	const struct test_node node = open_node(PATIENT, THREE_LOGINS);
+	struct order order;
+	for (int i = 0; i < 5; i++) {
+		log_in(&node, &order, "ann");
+		assert_int_equal(order.job.answer.verdict, PENSTOCK_ALLOW);
+		report(&order, 502);
+		penstock_cancel(&order.job);
+	}
+	close_node(&node);
+}
+
+TEST(details_give_what_every_rule_has_left_whichever_refuses)
+{
+	const struct test_node node =
+	        open_node(PATIENT, "{name: a, algorithm: sliding-window, rate: 4/day},"
+	                           "{name: b, algorithm: sliding-window, rate: 9/day, scope: local},"
+	                           "{name: c, algorithm: sliding-window, rate: 20/day, key: user}");
+	assert_int_equal(decide(&node, "ann", 4).verdict, PENSTOCK_ALLOW);
+	for (uint64_t cost = 1; cost < 9; cost += 5) {
+		struct order order;
+		const struct penstock_rule *refuser = decide(&node, "ann", cost).rule;
+		prepare(&order, "ann", cost);
+		order.job.request.details = true;
+		const struct penstock_answer answer = penstock_decide(node.caller, &order.job.request);
+		assert_ptr_equal(answer.rule, refuser);
+		assert_int_equal(answer.outcome_count, 3);
+		for (size_t i = 0; i < answer.outcome_count; i++)
+			assert_int_equal(answer.outcomes[i].decision.remaining, ((uint64_t[]){ 0, 5, 16 })[i]);
+	}
+	close_node(&node);
+}
+
+TEST(a_requests_max_wait_takes_no_place_that_it_would_not_wait_for)
+{
+	for (const char *const *rule =
+	             (const char *[]){ "{name: r, algorithm: leaky-bucket, rate: 1/h, capacity: 9}",
+	                               "{name: s, algorithm: token-bucket, rate: 1/h, max_wait: 8h}", NULL };
+	     *rule; rule++) {
+		const struct test_node node = open_node(PATIENT, *rule);
+		struct order order;
+		unsigned allowed = 0;
+		prepare(&order, "ann", 1);
+		order.job.request.max_wait_ns = 150 * PENSTOCK_MINUTE;
+		for (int i = 0; i < 9; i++)
+			allowed += penstock_decide(node.caller, &order.job.request).verdict == PENSTOCK_ALLOW;
+		assert_int_equal(allowed, 3);
+		assert_in_range(decide(&node, "ann", 1).wait_ns, 179 * PENSTOCK_MINUTE, 180 * PENSTOCK_MINUTE);
+		close_node(&node);
+	}
+}
+
 static int set_up(void **state)
 {
 	(void)state;
@@ -479,6 +564,10 @@ int main(void)
 		WITH_SERVER(a_reset_reaches_what_was_used_under_another_algorithm),
 		WITH_SERVER(what_drained_at_another_nodes_faster_rate_is_not_given_back),
 		WITH_SERVER(a_debt_is_dropped_once_its_window_is_over),
+		WITH_SERVER(a_thread_that_only_blocks_locks_a_key_out_for_the_fleet),
+		WITH_SERVER(a_failure_that_is_cancelled_does_not_count),
+		WITH_SERVER(details_give_what_every_rule_has_left_whichever_refuses),
+		WITH_SERVER(a_requests_max_wait_takes_no_place_that_it_would_not_wait_for),
 		WITH_SERVER(the_stored_format_is_fixed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

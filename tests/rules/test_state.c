@@ -4,8 +4,7 @@
 #include "change.h"
 #include "room_visitor.h"
 #include "rules/config/override.h"
-#include "rules/persist/journal.h"
-#include "rules/persist/state_file.h"
+#include "rules/engine.h"
 
 #define SAMPLE_BYTES_MAX 4096
 
@@ -208,6 +207,40 @@ static void a_ticket_stays_spent_after_a_crash(void **state)
 	assert_int_equal(first.place.number, 2);
 }
 
+TEST(failures_count_towards_a_lockout_after_a_restart_or_a_crash)
+{
+	static const char yaml[] = RULE("algorithm: sliding-window, rate: 3/min, refund: 2xx, block_for: 1h");
+	const struct bytes bytes = given_journal(yaml);
+	decide(USER("eve"));
+	crash_and_start_from(bytes, yaml);
+	decide(USER("eve"));
+	restart(yaml, SECOND);
+	assert_answer(decide(USER("eve")), "allow r 0");
+	assert_int_equal(decide(USER("eve")).retry_after_ns, PENSTOCK_HOUR);
+}
+
+TEST(a_receipt_is_refunded_after_a_restart)
+{
+	for (const char *const *algorithm = NAMES("token-bucket", "sliding-window", "fixed-window"); *algorithm;
+	     algorithm++) {
+		char yaml[200];
+		snprintf(yaml, sizeof(yaml), RULE("algorithm: %s, rate: 10/day"), *algorithm);
+		struct penstock_job job = { 0 };
+		struct buffer receipt = { 0 };
+		bool refunds;
+		given_saved(yaml);
+		submit(&job, costing("7", USER("a")));
+		ps_job_write_receipt(&job, &receipt);
+		penstock_finish(&job);
+		restart(yaml, PENSTOCK_MINUTE);
+		assert_int_equal(ps_receipt_settle(fixture.caller, buffer_text(&receipt), RECEIPT_LOCAL, NULL,
+		                                   &(struct penstock_request){ .look_only = true }, &refunds),
+		                 0);
+		assert_int_equal(count_allowed(20, USER("a")), 10);
+		ps_buffer_free(&receipt);
+	}
+}
+
 static struct bytes read_sample(const char *path)
 {
 	struct bytes bytes;
@@ -318,6 +351,8 @@ int main(void)
 		RULES_TEST(a_ticket_stays_spent_after_a_crash),
 		RULES_TEST(the_first_format_is_still_opened),
 		RULES_TEST(an_overridden_key_of_the_first_release_drains_at_its_own_rate),
+		RULES_TEST(failures_count_towards_a_lockout_after_a_restart_or_a_crash),
+		RULES_TEST(a_receipt_is_refunded_after_a_restart),
 		RULES_TEST(a_queue_in_the_first_releases_journal_keeps_its_limit_and_its_length),
 		RULES_TEST(any_changed_byte_is_noticed),
 	};
