@@ -17,7 +17,7 @@ void ps_quota_update(struct memory_quota *memory, uint64_t used_bytes, uint64_t 
 	        most_bytes ? added_bytes + excess(most_bytes / 100 * SHORT_PERCENT, used_bytes) / nodes : 0;
 }
 
-static bool memory_is_short(const struct memory_quota *memory)
+bool ps_quota_is_short(const struct memory_quota *memory)
 {
 	const uint64_t short_from = atomic_load_explicit(&memory->short_from, memory_order_relaxed);
 	return short_from && atomic_load_explicit(&memory->added_bytes, memory_order_relaxed) + 1 >= short_from;
@@ -26,7 +26,7 @@ static bool memory_is_short(const struct memory_quota *memory)
 void ps_quota_count_key(struct memory_quota *memory, const struct key_schema *schema, int64_t lifetime_ns)
 {
 	atomic_fetch_add_explicit(&memory->added_bytes, BYTES_PER_KEY, memory_order_relaxed);
-	if (!memory_is_short(memory))
+	if (!ps_quota_is_short(memory))
 		return;
 	struct rule_usage *usage = &memory->rules[quota_slot(schema)];
 	const int64_t now_ns = system_monotonic_ns();
@@ -41,7 +41,7 @@ void ps_quota_count_key(struct memory_quota *memory, const struct key_schema *sc
 
 size_t ps_quota_keys_left(struct memory_quota *memory, const struct key_schema *schema)
 {
-	if (!memory_is_short(memory))
+	if (!ps_quota_is_short(memory))
 		return SIZE_MAX;
 	const struct rule_usage *usage = &memory->rules[quota_slot(schema)];
 	const int64_t since_end_ns = system_monotonic_ns() - usage->ends_ns;

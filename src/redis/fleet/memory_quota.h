@@ -32,6 +32,8 @@ struct memory_quota {
 /* Takes what the fullest primary has used and may use, each times the number of primaries. */
 void ps_quota_update(struct memory_quota *memory, uint64_t used_bytes, uint64_t most_bytes, uint32_t nodes);
 
+bool ps_quota_is_short(const struct memory_quota *memory);
+
 void ps_quota_count_key(struct memory_quota *memory, const struct key_schema *schema, int64_t lifetime_ns);
 
 /* Returns: how many keys this node may still add for the rule, or SIZE_MAX unless memory is short. */

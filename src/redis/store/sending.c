@@ -327,6 +327,16 @@ static void on_adjustments_done(struct redis_call *call, enum redis_outcome outc
 	recycle(batch);
 }
 
+void ps_store_add_adjustment(struct batch *batch, struct adjustment *adjustment)
+{
+	const struct subject *subject = &adjustment->subject;
+	const unsigned char index = ps_batch_add_step(batch, &batch->store->redis->fleet.keys, subject_shard(subject),
+	                                              subject_key(subject, &batch->store->secret), &adjustment->op);
+	if (!adjustment->has_mark)
+		migrate_if_needed(batch, index, &adjustment->schema, subject);
+	list_append(&batch->items, &adjustment->link);
+}
+
 static void send_adjustment(struct redis_store *store, struct adjustment *adjustment)
 {
 	static const struct batch_kind kind = { on_adjustments_overdue, on_adjustments_done };
@@ -345,10 +355,7 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 		return;
 	}
 	batch->call.no_redirect |= only_connection != 0;
-	const unsigned char index = ps_batch_add_step(batch, &store->redis->fleet.keys, shard, key, &adjustment->op);
-	if (!adjustment->has_mark)
-		migrate_if_needed(batch, index, &adjustment->schema, &adjustment->subject);
-	list_append(&batch->items, &adjustment->link);
+	ps_store_add_adjustment(batch, adjustment);
 	store->adjustments_in_flight++;
 }
 

@@ -130,6 +130,9 @@ bool ps_store_reaches(struct redis_store *store, unsigned shard, bool confirm);
 /* Sends what it can of this store's adjustments and of the backlog. Returns: whether any await a reply. */
 bool ps_store_deliver(struct redis_store *store);
 
+/* Makes the adjustment a step of the batch, and one of its items. */
+void ps_store_add_adjustment(struct batch *batch, struct adjustment *adjustment);
+
 void ps_store_send_waiting(struct redis_store *store);
 
 /* ---- request.c ---- */
