@@ -100,8 +100,9 @@ struct penstock_request {
 	bool from_client;
 	bool untrusted_proxy; /* `ip` is the address of an untrusted proxy, so no exemption by address applies */
 	bool queues;          /* the client can wait in a waiting room, with a ticket: see penstock/room.h */
-	/* With `queues`: only renew the place of the request's ticket. Nothing is charged, and no other rule is asked. The
-	 * answer has a place, or else is PENSTOCK_ALLOW, which here means only that the real request should be sent. */
+	/* With `queues`: only renew the place of the request's ticket. Nothing is charged, and no other rule is asked.
+	 * The answer has a place, or else is PENSTOCK_ALLOW, which here means only that the real request should be
+	 * sent. */
 	bool polls;
 	bool returns_by_hand; /* with `queues`: a person must send the request again, so its place is held for longer */
 
@@ -129,6 +130,17 @@ struct penstock_request {
 	bool details;
 	/* The request repeats one that was charged, so the rules whose `idempotency` attribute it has are left out. */
 	bool is_repeat;
+
+	/* Optional: for how long you may yet refund the request. Until you settle or end its job, or this has passed, a
+	 * `total` that it has used up is denied to others and not yet gone. Default: a minute for a rule with `refund`.
+	 */
+	int64_t open_ns;
+
+	/* Optional, with only_rule: an operator's change to the key, in place of a charge. `cost` is its amount,
+	 * whatever the rule's own cost. ALLOW means that it is done, and `remaining` is what the key then has left.
+	 * UNAVAILABLE means that memory is short, or that the store is not known to have done it. */
+	enum penstock_operation operation;
+	int64_t used_unix_ns; /* optional, for PENSTOCK_ADD_USE: when the use was. Only the windows heed it */
 };
 
 /* Set the cost from text such as "3" or "12.50"; "0" sets look_only.
@@ -158,10 +170,10 @@ struct penstock_answer {
 	/* The rule that refused the request or found it bad, or else the rule with the least remaining. NULL if no rule
 	 * covers the request. The verdict is then ALLOW, or NEVER if the file says `unmatched: refuse`. */
 	const struct penstock_rule *rule;
-	int64_t wait_ns;                    /* PENSTOCK_ALLOW: the longest of the rules' waits */
-	int64_t due_ns;                     /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
-	int64_t retry_after_ns;             /* set for PENSTOCK_DENY, and when an open breaker refuses */
-	struct penstock_amount remaining;   /* on `rule`. If that is NULL, units is PENSTOCK_UNLIMITED */
+	int64_t wait_ns;                  /* PENSTOCK_ALLOW: the longest of the rules' waits */
+	int64_t due_ns;                   /* PENSTOCK_ALLOW: when that wait ends, on the monotonic clock */
+	int64_t retry_after_ns;           /* set for PENSTOCK_DENY, and when an open breaker refuses */
+	struct penstock_amount remaining; /* on `rule`. If that is NULL, units is PENSTOCK_UNLIMITED */
 	/* These two may be NULL: see penstock/room.h. An admitted request gets a place only when you report that it
 	 * failed, and retry_after_ns then says when it should come again. A report may also take back a new pass. */
 	const struct penstock_place *place;

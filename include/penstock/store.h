@@ -30,6 +30,7 @@ struct penstock_shared_rule {
 	bool confirm_replica;                   /* admit only once a replica has the charge */
 	size_t memory_bytes;                    /* this rule's share of `memory`, for the store's local data */
 	bool is_hard_cap;                       /* a loss of the store's data must not forgive its charges */
+	bool has_own_limits;                    /* its charges may have an `own_limit` */
 	bool evicts;                            /* when_full: evict */
 };
 
@@ -45,6 +46,16 @@ struct penstock_store_charge {
 	bool shadow;
 	bool needs_fresh;    /* do not refuse it from a cached copy of the key, which may have been refunded since */
 	int64_t max_wait_ns; /* as in struct penstock_request */
+	/* Optional: it stands in for limits[limit_index], from which it differs in its count, capacity, ramp or
+	 * calendar. Only the charges of a rule with has_own_limits have one. */
+	const struct penstock_limit *own_limit;
+	/* For a total: unless 0, the charge may yet be refunded for this long. `settle` is then called even if its cost
+	 * stays the same. */
+	int64_t open_ns;
+	/* Any operation but a charge is alone in its call, and `cost` is its amount. Its verdict is ALLOW if the store
+	 * has carried it out, and else UNAVAILABLE, whatever on_failure says. */
+	enum penstock_operation operation;
+	int64_t used_unix_ns; /* as in struct penstock_request */
 
 	/* The store sets the fields below. */
 	struct penstock_decision decision; /* for this limit alone. The cost is taken off `remaining` only if charged */

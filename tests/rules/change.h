@@ -16,6 +16,14 @@ static inline struct penstock_rules *rules_of(const char *yaml)
 	return rules;
 }
 
+static inline void assert_refused_file(const char *yaml, const char *why)
+{
+	struct penstock_rules *rules;
+	struct penstock_error error = { "" };
+	assert_int_equal(penstock_rules_parse(penstock_text(yaml), "rules.yaml", &rules, &error), -EINVAL);
+	assert_holds(error.message, why);
+}
+
 /* Takes over the rules. Returns: the old caller. */
 static inline struct penstock_caller *follow_with(struct penstock_rules *rules)
 {

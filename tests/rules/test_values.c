@@ -79,12 +79,15 @@ TEST(rates_know_their_calendar_unit)
 		const char *text;
 		struct rate rate;
 	} cases[] = {
-		{ "7/3s", { { 7, 0 }, 3 * SECOND, CALENDAR_NONE } },
-		{ "20 / 250ms", { { 20, 0 }, 250 * MS, CALENDAR_NONE } },
-		{ "0/s", { { 0, 0 }, SECOND, CALENDAR_NONE } },
-		{ "12.5/Day", { { 125, 1 }, PENSTOCK_DAY, CALENDAR_DAY } },
-		{ "5/24h", { { 5, 0 }, PENSTOCK_DAY, CALENDAR_NONE } },
-		{ "5/1month", { { 5, 0 }, 30 * PENSTOCK_DAY, CALENDAR_MONTH } },
+		{ "7/3s", { { 7, 0 }, 3 * SECOND, CALENDAR_NONE, 0 } },
+		{ "20 / 250ms", { { 20, 0 }, 250 * MS, CALENDAR_NONE, 0 } },
+		{ "0/s", { { 0, 0 }, SECOND, CALENDAR_NONE, 0 } },
+		{ "12.5/Day", { { 125, 1 }, PENSTOCK_DAY, CALENDAR_DAY, 0 } },
+		{ "5/24h", { { 5, 0 }, PENSTOCK_DAY, CALENDAR_NONE, 0 } },
+		{ "5/1month", { { 5, 0 }, 30 * PENSTOCK_DAY, CALENDAR_MONTH, 1 } },
+		{ "5/quarter", { { 5, 0 }, 90 * PENSTOCK_DAY, CALENDAR_MONTH, 3 } },
+		{ "5/2years", { { 5, 0 }, 730 * PENSTOCK_DAY, CALENDAR_MONTH, 24 } },
+		{ "5/1.5month", { { 5, 0 }, 45 * PENSTOCK_DAY, CALENDAR_NONE, 0 } },
 	};
 	struct rate rate;
 	for (size_t i = 0; i < LENGTH_OF(cases); i++) {
@@ -93,8 +96,10 @@ TEST(rates_know_their_calendar_unit)
 		assert_int_equal(rate.count.decimals, cases[i].rate.count.decimals);
 		assert_int_equal(rate.period_ns, cases[i].rate.period_ns);
 		assert_int_equal(rate.unit, cases[i].rate.unit);
+		assert_int_equal(rate.months, cases[i].rate.months);
 	}
-	for (const char *const *bad = NAMES("5", "5/", "/s", "5/10", "-1/s", "5/0s", "5/us", "5/2years", "1,000/s");
+	for (const char *const *bad =
+	             NAMES("5", "5/", "/s", "5/10", "-1/s", "5/0s", "5/us", "5/11years", "5/400days", "1,000/s");
 	     *bad; bad++)
 		assert_non_null(ps_parse_rate(penstock_text(*bad), &rate));
 }

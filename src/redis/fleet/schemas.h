@@ -10,7 +10,7 @@
 #include "redis/client/periodic_call.h"
 #include "redis/format/keys.h"
 
-#define SCHEMAS_PER_RULE 64 /* four algorithms, with 0 to 15 decimals */
+#define SCHEMAS_PER_RULE 80 /* five algorithms, with 0 to 15 decimals */
 #define SCHEMA_BUCKETS 4096
 
 /* For a few seconds a migrated key leaves a value with this tag, and the new schema in place of its parameters. That

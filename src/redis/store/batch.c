@@ -65,8 +65,8 @@ unsigned char ps_batch_add_step(struct batch *batch, const struct key_space *spa
 void ps_batch_add_check(struct batch *batch, const struct key_space *space, struct key key, struct limit_check *check)
 {
 	struct packed_op packed;
-	ps_op_pack(&packed, check->shadow ? OP_SHADOW_CHARGE : OP_CHARGE, &check->target.spec, check->cost,
-	           check->headroom, NULL);
+	ps_op_pack(&packed, check->shadow && !check->operation ? OP_SHADOW_CHARGE : opcode_of(check->operation),
+	           &check->target.spec, check->cost, check->headroom, check->is_backdated ? &check->mark : NULL);
 	const unsigned char op = op_index(batch, &packed);
 	const bool alone = !check->joined && (!batch->step_count || batch->steps[batch->step_count - 1].times);
 	check->key_index = key_index(batch, space, subject_shard(&check->target.subject), key);
@@ -75,7 +75,8 @@ void ps_batch_add_check(struct batch *batch, const struct key_space *space, stru
 	struct batch_key *known = &batch->keys[check->key_index];
 	struct program_step *last = &batch->steps[known->last_step];
 	known->checks++;
-	check->repeats = alone && known->last_is_alone && last->op == op && last->times < UCHAR_MAX;
+	check->repeats =
+	        alone && !check->operation && known->last_is_alone && last->op == op && last->times < UCHAR_MAX;
 	if (check->repeats) {
 		last->times++;
 		return;

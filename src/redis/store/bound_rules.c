@@ -21,7 +21,8 @@ static int new_fallback(const struct penstock_shared_rule *shared, struct keyed_
 	return ps_keyed_limiter_new(
 	        &(struct keyed_limiter_options){ .limits = shared->limits,
 	                                         .limit_count = shared->limit_count,
-	                                         .own_bytes = greatest(shared->memory_bytes, least_bytes) },
+	                                         .own_bytes = greatest(shared->memory_bytes, least_bytes),
+	                                         .has_own_limits = shared->has_own_limits },
 	        fallback);
 }
 
@@ -63,7 +64,8 @@ static int find_fallback(struct bound_rules *rules, struct bound_rule *rule)
 	const struct limit_set old = earlier ? limits_of(earlier->shared) : (struct limit_set){ 0 };
 	const struct limit_set limits = limits_of(rule->shared);
 	/* A limiter must not outlive the calendar of its limits, so one with a calendar stays with its own rule set. */
-	if (earlier && earlier->schema.kind == rule->schema.kind && !limit_set_has_calendar(&old) &&
+	if (earlier && earlier->schema.kind == rule->schema.kind &&
+	    earlier->shared->has_own_limits == rule->shared->has_own_limits && !limit_set_has_calendar(&old) &&
 	    !limit_set_has_calendar(&limits) && change_fallback(rules, earlier, rule)) {
 		rule->fallback = earlier->fallback;
 		return 0;

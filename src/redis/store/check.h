@@ -14,6 +14,7 @@ struct check_target {
 	struct limit_spec spec;
 	uint64_t rule_serial;
 	uint32_t limit_index;
+	bool has_own_limit; /* `spec` is varied from the limit at that index */
 	enum penstock_store_failure on_failure;
 };
 
@@ -46,6 +47,8 @@ struct limit_check {
 	uint64_t cost, headroom;
 	uint64_t rehearsed; /* in a rehearsal, the cost to check; `cost` is then 0, so Redis only returns the key */
 	bool shadow, confirm, needs_fresh;
+	enum penstock_operation operation;
+	bool is_backdated; /* an operation other than a charge, which `mark` dates back */
 
 	/* Its place in a batch. */
 	unsigned char key_index;

@@ -67,6 +67,7 @@ void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check
 	key->local_key = target->local_key;
 	key->rule_serial = target->rule_serial;
 	key->limit_index = target->limit_index;
+	key->count = target->spec.limit.count;
 	key->ring_size = stored->limit.ring_size;
 	key->sample = sample;
 }
@@ -86,7 +87,7 @@ bool ps_exhausted_refuses(struct exhausted_cache *exhausted, struct limit_check 
 	const struct check_target *target = &check->target;
 	const struct exhausted_key *key = find(exhausted, target->local_key);
 	if (!key || key->rule_serial != target->rule_serial || key->limit_index != target->limit_index ||
-	    key->sample.sent_ns < oldest_ns)
+	    key->count != target->spec.limit.count || key->sample.sent_ns < oldest_ns)
 		return false;
 	struct limit limit = target->spec.limit;
 	limit.ring_size = key->ring_size;

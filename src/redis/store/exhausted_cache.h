@@ -16,6 +16,7 @@ struct clock_sample {
 struct exhausted_key {
 	struct key local_key;
 	uint64_t rule_serial;
+	uint64_t count; /* of its limit, which may be its own */
 	uint32_t limit_index, ring_size;
 	struct clock_sample sample;
 	union state *state;

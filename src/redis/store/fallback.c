@@ -21,12 +21,19 @@ static uint64_t weighted(uint64_t cost, uint32_t nodes)
 	return (uint64_t)wide_least((uint128)cost * nodes, PENSTOCK_COUNT_MAX + 1);
 }
 
-static struct charge fallback_charge(const struct bound_rule *rule, const struct check_target *target, uint64_t cost)
+/* The charge may point to `own` and into `target`. */
+static struct charge fallback_charge(const struct bound_rule *rule, const struct check_target *target, uint64_t cost,
+                                     struct own_limit *own)
 {
+	if (target->has_own_limit) {
+		own->count = target->spec.limit.count;
+		own->calendar = target->spec.has_calendar ? &target->spec.windows.calendar : NULL;
+	}
 	return (struct charge){ .keyed_limiter = rule->fallback,
 		                .key = target_fallback_key(target),
 		                .limit_index = target->limit_index,
-		                .cost = cost };
+		                .cost = cost,
+		                .own_limit = target->has_own_limit ? own : NULL };
 }
 
 /* A bucket is only ever filled, not overdrawn. Otherwise a node that takes more than its share of the traffic would be
@@ -37,7 +44,8 @@ void ps_fallback_count(struct redis_store *store, const struct bound_rule *rule,
 	if (!rule->fallback)
 		return;
 	const struct moment now = fleet_now(&store->redis->fleet);
-	struct charge charge = fallback_charge(rule, target, weighted(cost, known_nodes(store)));
+	struct own_limit own;
+	struct charge charge = fallback_charge(rule, target, weighted(cost, known_nodes(store)), &own);
 	if (!limit_is_bucket(&target->spec.limit)) {
 		const uint64_t amount = charge.cost;
 		charge.cost = 0;
@@ -52,7 +60,7 @@ void ps_fallback_count(struct redis_store *store, const struct bound_rule *rule,
 
 static int64_t expiry_group_of(const struct limit *limit, int64_t redis_ns, int64_t lifetime_ns)
 {
-	if (limit_is_bucket(limit))
+	if (limit_is_bucket(limit) || limit->algorithm == PENSTOCK_TOTAL)
 		return 0;
 	if (limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->from_first_request)
 		return redis_ns + lifetime_ns;
@@ -92,10 +100,14 @@ static bool needs_fallback(struct redis_store *store, struct limit_check *check,
 {
 	const struct limit_request request = request_wanted(check, 0);
 	struct limit_check probe = *check;
-	if (ps_exhausted_refuses(&store->exhausted, &probe, now_ns, 0)) {
+	/* A total may have been refunded or topped up since, so only Redis can say that it is gone. */
+	const bool is_total = check->target.spec.limit.algorithm == PENSTOCK_TOTAL;
+	if (check->operation) {
+		charge->decision = unavailable;
+	} else if (!is_total && ps_exhausted_refuses(&store->exhausted, &probe, now_ns, 0)) {
 		charge->decision = probe.decision;
 		charge->refill_ns = probe.refill_ns;
-	} else if (request_can_never_fit(&request, check->target.spec.limit.capacity)) {
+	} else if (!is_total && request_can_never_fit(&request, check->target.spec.limit.capacity)) {
 		charge->decision = (struct penstock_decision){ .verdict = PENSTOCK_NEVER };
 	} else if (check->target.on_failure == PENSTOCK_FAILURE_ALLOW) {
 		set_unasked(charge);
@@ -124,6 +136,7 @@ static void report_fallback(const struct charge *fallback, uint32_t nodes, struc
 static bool decide_some(struct redis_store *store, struct store_request *request, bool shadows, bool admitted)
 {
 	struct charge local[KEYED_LIMITER_CHARGES_MAX];
+	struct own_limit own[KEYED_LIMITER_CHARGES_MAX];
 	struct penstock_store_charge *owners[KEYED_LIMITER_CHARGES_MAX];
 	const struct moment now = fleet_now(&store->redis->fleet);
 	const uint32_t nodes = known_nodes(store);
@@ -136,8 +149,8 @@ static bool decide_some(struct redis_store *store, struct store_request *request
 			continue;
 		if (needs_fallback(store, check, charge, nodes, now.monotonic_ns) &&
 		    count < KEYED_LIMITER_CHARGES_MAX) {
-			local[count] =
-			        fallback_charge(bound_rule_of(charge), &check->target, weighted(charge->cost, nodes));
+			local[count] = fallback_charge(bound_rule_of(charge), &check->target,
+			                               weighted(charge->cost, nodes), &own[count]);
 			local[count].headroom = check->headroom;
 			owners[count++] = charge;
 		} else {
@@ -197,8 +210,9 @@ void ps_fallback_settle(struct redis_store *store, const struct penstock_store_c
 {
 	const struct charge_context context = context_of(charge);
 	if (context.weight) {
+		struct own_limit own;
 		struct charge fallback =
-		        fallback_charge(bound_rule_of(charge), target, weighted(charge->cost, context.weight));
+		        fallback_charge(bound_rule_of(charge), target, weighted(charge->cost, context.weight), &own);
 		fallback.mark = charge->mark;
 		ps_keyed_limiter_settle(&fallback, weighted(true_cost, context.weight),
 		                        fleet_now(&store->redis->fleet));

@@ -9,6 +9,20 @@ static struct limit_check *check_of(struct link *item)
 	return CONTAINER_OF(item, struct limit_check, link);
 }
 
+/* The script does not count it as an admission. */
+static void run_operation(struct limit_check *check, struct replayed_key *key, struct limit_request request)
+{
+	struct stored_value *stored = &key->stored;
+	check->charged = ps_stored_adjust(stored, check->operation, check->cost,
+	                                  check->is_backdated ? &check->mark : NULL, request.now);
+	request.cost = 0;
+	check->uncharged_remaining = algorithm_check(&stored->limit, stored->state, &request).remaining;
+	check->decision = decision_allow(check->uncharged_remaining, 0);
+	check->refill_ns = algorithm_refill_time(&stored->limit, stored->state, &request, check->decision.remaining);
+	key->refused = false;
+	key->last = check;
+}
+
 static bool run_check(struct limit_check *check, struct replayed_key *key, int64_t redis_ns)
 {
 	check->charged = false;
@@ -20,6 +34,10 @@ static bool run_check(struct limit_check *check, struct replayed_key *key, int64
 	struct stored_value *stored = &key->stored;
 	check->is_new_key = !stored->exists;
 	ps_stored_set_limit(stored, &limit, request.now);
+	if (check->operation) {
+		run_operation(check, key, request);
+		return false;
+	}
 	check->decision = algorithm_check(&stored->limit, stored->state, &request);
 	/* Of equal requests at one instant, only the first that is refused counts as demand. */
 	if (stored->exists && !(check->repeats && key->refused))
@@ -63,7 +81,7 @@ static size_t replay_checks(const struct link *checks, struct replayed_key *keys
 			more = check->joined;
 		}
 		for (struct link *item = first; item != end; item = item->next)
-			if (check_of(item)->evaluated)
+			if (check_of(item)->evaluated && !check_of(item)->operation)
 				record(check_of(item), &keys[check_of(item)->key_index].stored, admitted, redis_ns);
 		admissions += admitted;
 	}

@@ -57,6 +57,8 @@ static void refund_check(struct redis_store *store, const struct limit_check *ch
 /* A check whose reply was lost counts as charged, since charging it again could count it twice. */
 static void reconcile(struct redis_store *store, const struct limit_check *check, struct charge_context *context)
 {
+	if (check->operation) /* its caller is told if it is not known to be done */
+		return;
 	if (check->charged && !check->admitted)
 		refund_check(store, check);
 	else if (check->admitted && !check->charged && check->send_state != SEND_LOST && check->cost &&
@@ -76,7 +78,7 @@ static void report(struct redis_store *store, const struct limit_check *check, s
 		if (check->charged && check->is_new_key)
 			ps_quota_count_key(&store->redis->fleet.memory, &check->target.schema,
 			                   bound_rule_of(charge)->lifetime_ns);
-		if (check->charged && check->admitted)
+		if (check->charged && check->admitted && check->operation != PENSTOCK_TOP_UP)
 			ps_fallback_count(store, bound_rule_of(charge), &check->target, check->cost);
 		else if (check->charged)
 			charge->decision.remaining = check->uncharged_remaining;

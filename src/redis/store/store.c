@@ -112,6 +112,11 @@ static const struct limit_spec *spec_of(const struct redis_store *store, const s
 	return spec;
 }
 
+static const struct penstock_limit *limit_of(const struct penstock_store_charge *charge)
+{
+	return charge->own_limit ? charge->own_limit : &charge->rule->limits[charge->limit_index];
+}
+
 static void set_target(struct check_target *target, const struct redis_store *store,
                        const struct penstock_store_charge *charge, struct digest values)
 {
@@ -121,14 +126,32 @@ static void set_target(struct check_target *target, const struct redis_store *st
 	memcpy(&schema_free.rule, target->schema.name, sizeof target->schema.name);
 	target->local_key =
 	        with_schema_toggled(subject_key(&schema_free, &store->redis->local_secret), &target->schema);
-	target->spec = *spec_of(store, charge);
+	const struct penstock_limit *wanted = limit_of(charge);
+	if (charge->own_limit)
+		ps_spec_prepare(&target->spec, wanted);
+	else
+		target->spec = *spec_of(store, charge);
+	if (charge->own_limit && wanted->calendar)
+		ps_spec_set_windows(&target->spec, wanted->calendar, fleet_now(&store->redis->fleet).unix_ns);
+	target->spec.open_ns = charge->open_ns - charge->open_ns % NS_PER_US;
+	target->has_own_limit = charge->own_limit;
 	if (target->spec.limit.algorithm == PENSTOCK_FIXED_WINDOW)
-		ps_spec_close_windows(&target->spec, charge->rule->limits[charge->limit_index].calendar,
+		ps_spec_close_windows(&target->spec, wanted->calendar,
 		                      ps_detector_reached_ns(&store->redis->fleet.detector,
 		                                             subject_shard(&target->subject), system_monotonic_ns()));
 	target->rule_serial = bound_rule_of(charge)->serial;
 	target->limit_index = charge->limit_index;
 	target->on_failure = charge->rule->on_failure;
+}
+
+static void set_operation(struct limit_check *check, const struct redis_store *store,
+                          const struct penstock_store_charge *charge)
+{
+	check->operation = charge->operation;
+	check->needs_fresh = true;
+	if ((check->is_backdated = charge->used_unix_ns))
+		check->mark = ps_spec_past_mark(&check->target.spec, limit_of(charge)->calendar, charge->used_unix_ns,
+		                                fleet_now(&store->redis->fleet).unix_ns);
 }
 
 static bool submit(struct penstock_store *base, struct penstock_store_call *call)
@@ -159,6 +182,8 @@ static bool submit(struct penstock_store *base, struct penstock_store_call *call
 			struct bucket_rate *rate = &check->target.spec.limit.rate;
 			rate->max_wait_ns = earlier(rate->max_wait_ns, later(charge->max_wait_ns, 0));
 		}
+		if (charge->operation && check->cost)
+			set_operation(check, store, charge);
 		set_context(charge, (struct charge_context){ .values = values });
 	}
 	return !request || ps_request_begin(store, request);
@@ -208,13 +233,15 @@ static void settle(struct penstock_store *base, const struct penstock_store_char
 	struct redis_store *store = store_of(base);
 	struct check_target target;
 	set_target(&target, store, charge, context_of(charge).values);
-	if (target.spec.limit.unlimited || true_cost == charge->cost)
+	if (target.spec.limit.unlimited)
 		return;
 	if (context_of(charge).by_fallback) {
 		ps_fallback_settle(store, charge, &target, true_cost);
-	} else if (true_cost < charge->cost) {
-		ps_store_adjust(store, OP_REFUND, &target, charge->cost - true_cost, &charge->mark);
-	} else {
+		return;
+	}
+	if (true_cost < charge->cost || mark_is_open(target.spec.limit.algorithm, &charge->mark))
+		ps_store_adjust(store, OP_REFUND, &target, excess(charge->cost, true_cost), &charge->mark);
+	if (true_cost > charge->cost) {
 		ps_store_adjust(store, OP_OVERDRAW, &target, true_cost - charge->cost, NULL);
 		ps_fallback_count(store, bound_rule_of(charge), &target, true_cost - charge->cost);
 	}

@@ -74,9 +74,10 @@ static bool read_gate(const struct rule_reader *reader, struct guard_settings *g
 {
 	const struct yaml_node *yaml = setting(reader, "concurrency"), *max_wait = setting(reader, "max_wait");
 	const bool is_auto = yaml->kind == YAML_TEXT && text_is(penstock_text(yaml->text), "auto");
-	if (setting(reader, "rate"))
+	if (setting(reader, "rate") || setting(reader, "total"))
 		return ps_yaml_fail_name(yaml, reader->error,
-		                         "`concurrency` stands in place of `rate`; for both, write two rules");
+		                         "`concurrency` stands in place of `%s`; for both, write two rules",
+		                         setting(reader, "rate") ? "rate" : "total");
 	if (!(is_auto ? read_adaptive : read_fixed)(reader, &guard->gate) ||
 	    !ps_yaml_duration(max_wait, &guard->max_wait_ns, reader->error))
 		return false;
@@ -98,7 +99,7 @@ static bool check_settings_apply(const struct rule_reader *reader, bool has_gate
 	    !ps_rule_forbid(reader, NAMES("key"),
 	                    "cannot go with a `breaker`, which watches one backend: write a rule for each"))
 		return false;
-	if (setting(reader, "rate") || (!has_gate && !has_breaker))
+	if (setting(reader, "rate") || setting(reader, "total") || (!has_gate && !has_breaker))
 		return true;
 	return ps_rule_forbid(reader,
 	                      NAMES("algorithm", "capacity", "slots", "align", "warmup", "cold_factor", "ramp", "cost",
@@ -138,7 +139,7 @@ bool ps_guard_read(const struct rule_reader *reader)
 	    !ps_yaml_statuses(setting(reader, "reset_on"), &read.resetting, reader->error) ||
 	    !ps_yaml_period(setting(reader, "block_for"), &read.lockout.limit.period_ns, reader->error))
 		return false;
-	rule->has_rate = setting(reader, "rate") || (!read.has_gate && !read.has_breaker);
+	rule->has_rate = setting(reader, "rate") || setting(reader, "total") || (!read.has_gate && !read.has_breaker);
 	if (!read.has_gate && !read.has_breaker && !guard_needs_status(&read) && !guard_locks_out(&read))
 		return true;
 	read.lockout.counts_failures = guard_locks_out(&read) && (read.has_reset || has_success(&read.refunded));

@@ -1,5 +1,6 @@
 /* Reads a rule's limits: its own, and those of its overrides and tiers. */
 #include "rules/config/algorithm_names.h"
+#include "rules/config/own_limit.h"
 #include "rules/config/read.h"
 
 const char *const ps_algorithm_names[ALGORITHM_COUNT + 1] = { "token-bucket", "leaky-bucket", "sliding-window",
@@ -105,16 +106,47 @@ static bool read_common(const struct rule_reader *reader, struct penstock_limit 
 	return read_ramp(reader, setting(reader, "ramp"), &common->ramp);
 }
 
-static bool choose_calendar(struct rule_reader *reader, enum calendar_unit unit, struct penstock_limit *limit)
+/* Several months get the period of their longest window. That differs from the same rate's period without a calendar,
+ * so a window that was stored under that one is moved to the calendar's end. */
+static int64_t period_of_months(unsigned months)
+{
+	return (months == 1 ? 30 : (months * 61 + 1) / 2) * PENSTOCK_DAY;
+}
+
+static bool choose_calendar(struct rule_reader *reader, const struct rate *rate, struct penstock_limit *limit)
 {
 	struct zone *zone = reader->rule->zone;
-	if (limit->algorithm != PENSTOCK_FIXED_WINDOW || limit->from_first_request || unit == CALENDAR_NONE ||
-	    (unit == CALENDAR_DAY && !zone))
+	struct arena *arena = &reader->rules->arena;
+	if (limit->algorithm != PENSTOCK_FIXED_WINDOW || limit->from_first_request || rate->unit == CALENDAR_NONE ||
+	    (rate->unit == CALENDAR_DAY && !zone))
 		return true;
-	if (!reader->calendars[unit])
-		reader->calendars[unit] = ps_calendar_new(&reader->rules->arena, zone, unit);
-	limit->calendar = reader->calendars[unit];
+	const struct penstock_calendar **shared = &reader->calendars[rate->unit];
+	if (!*shared || ps_calendar_months(*shared) != rate->months)
+		*shared = rate->months ? ps_calendar_of_months(arena, zone, rate->months, 0)
+		                       : ps_calendar_new(arena, zone, rate->unit);
+	if (rate->months)
+		limit->period_ns = period_of_months(rate->months);
+	if (limit->ramp.from_period_ns == rate->period_ns)
+		limit->ramp.from_period_ns = limit->period_ns;
+	limit->calendar = *shared;
 	return limit->calendar || ps_out_of_memory(reader->error);
+}
+
+/* `yaml` is a number, or a map with one. An operator's comes under the name `rate`. */
+static bool read_total(const struct rule_reader *reader, const struct yaml_node *yaml, struct penstock_limit *limit)
+{
+	const char *name = reader->map ? "total" : "rate";
+	const struct yaml_node *count = yaml->kind == YAML_MAP ? ps_yaml_get(yaml, name) : yaml;
+	/* The period means nothing to a total. It is the longest, so that no limit seems to outlast one. */
+	*limit = (struct penstock_limit){ PENSTOCK_TOTAL, PENSTOCK_UNLIMITED, .period_ns = PENSTOCK_PERIOD_MAX };
+	if (!count)
+		return ps_yaml_fail(yaml, reader->error, "this needs a `total`, such as 100");
+	if (!ps_yaml_is_text(count, reader->error))
+		return false;
+	if (text_has(penstock_text(count->text), '/'))
+		return ps_yaml_check(count, "is a rate, but a total never refills: give a number, such as 100",
+		                     reader->error);
+	return text_is(penstock_text(count->text), "unlimited") || ps_rule_read_amount(reader, count, &limit->count);
 }
 
 /* `yaml` is a rate, or a map with one. *limit already holds the common settings. */
@@ -128,11 +160,12 @@ static bool read_limit(struct rule_reader *reader, const struct yaml_node *yaml,
 	limit->calendar = NULL;
 	if (!rate_yaml)
 		return ps_yaml_fail(yaml, error, "this needs a `rate`, such as 100/s");
-	if (!read_rate(reader, rate_yaml, &rate, &limit->count) || !choose_calendar(reader, rate.unit, limit) ||
-	    !ps_rule_read_amount(reader, capacity, &limit->capacity) ||
-	    !read_max_wait(ps_yaml_get(yaml, "max_wait"), &limit->max_wait_ns, error))
+	if (!read_rate(reader, rate_yaml, &rate, &limit->count))
 		return false;
 	limit->period_ns = rate.period_ns;
+	if (!choose_calendar(reader, &rate, limit) || !ps_rule_read_amount(reader, capacity, &limit->capacity) ||
+	    !read_max_wait(ps_yaml_get(yaml, "max_wait"), &limit->max_wait_ns, error))
+		return false;
 	return !capacity || limit->capacity ||
 	       ps_yaml_check(capacity, "holds nothing; to refuse everything, write `rate: 0/s`", error);
 }
@@ -144,10 +177,16 @@ static bool check_limit(const struct rule_reader *reader, const struct yaml_node
 	return !problem || ps_yaml_fail(yaml, reader->error, "%s", problem);
 }
 
-static bool read_own_limit(struct rule_reader *reader, struct penstock_limit *limit)
+static bool read_first_limit(struct rule_reader *reader, struct penstock_limit *limit)
 {
 	if (!reader->rule->has_rate)
 		return ps_guard_read_limit(reader, setting(reader, "concurrency"), limit);
+	if (setting(reader, "total"))
+		return ps_rule_forbid(reader,
+		                      NAMES("algorithm", "rate", "capacity", "max_wait", "slots", "align", "warmup",
+		                            "cold_factor", "ramp", "block_for"),
+		                      "cannot go with a `total`, which never refills; for both, write two rules") &&
+		       read_total(reader, reader->map, limit);
 	if (!read_common(reader, limit) || !read_limit(reader, reader->map, limit) ||
 	    !check_limit(reader, reader->map, limit))
 		return false;
@@ -166,6 +205,10 @@ bool ps_rule_read_other_limit(struct rule_reader *reader, const struct yaml_node
 	while (file->base)
 		file = file->base;
 	*limit = file->rules[reader->rule->public.index].limits[0];
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return (entry->kind != YAML_MAP ||
+		        ps_yaml_names(entry, reader->map ? NAMES("total") : NAMES("rate"), reader->error)) &&
+		       read_total(reader, entry, limit);
 	if (entry->kind == YAML_MAP && (!ps_yaml_names(entry, NAMES("rate", "capacity", "max_wait"), reader->error) ||
 	                                !check_settings_apply(reader, entry, limit->algorithm)))
 		return false;
@@ -264,13 +307,13 @@ static bool check_zone_is_used(const struct rule_reader *reader)
 		used |= reader->calendars[i] != NULL;
 	return used || ps_rule_forbid(reader, NAMES("timezone"),
 	                              "has no effect here: it is for `active`, `ramp`, and a fixed window "
-	                              "by the day, week or month that is aligned to the clock");
+	                              "by the day, week, month or year that is aligned to the clock");
 }
 
 bool ps_rule_read_limits(struct rule_reader *reader)
 {
 	struct penstock_limit own = { 0 };
 	uint32_t index;
-	return read_own_limit(reader, &own) && intern_limit(reader, &own, &index) && read_overrides(reader) &&
-	       read_tiers(reader) && check_zone_is_used(reader);
+	return read_first_limit(reader, &own) && intern_limit(reader, &own, &index) && read_overrides(reader) &&
+	       read_tiers(reader) && ps_own_limit_read(reader) && check_zone_is_used(reader);
 }

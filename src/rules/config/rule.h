@@ -11,6 +11,7 @@
 #include "util/arithmetic.h"
 
 #define KEY_ATTRIBUTES_MAX 16
+#define TOTAL_LIFETIME_NS (36525 * PENSTOCK_DAY) /* stands for ever, and can be added to any time */
 
 enum missing_key {
 	MISSING_KEY_SHARE,
@@ -42,7 +43,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	const struct schedule *active; /* NULL: always */
 	unsigned needs;                /* as from penstock_request_needs */
 
-	uint32_t *key; /* attribute numbers */
+	uint32_t *key;  /* attribute numbers */
 	bool exact_key; /* `exact_key: true`: no attribute is folded */
 	bool folds_key; /* `exact_key: false`, written out: every attribute is */
 	unsigned ipv6_prefix;
@@ -63,6 +64,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	int64_t *inherits_until_ns; /* per override: until this Unix time, earlier use may still count */
 	uint32_t default_limit;     /* 0, or the index of the override that replaces the rule's own limit */
 	struct limit_table *overrides, *tiers;
+	const struct own_limit_settings *own_limit; /* NULL without `limit_from` and `billing_date` */
 	struct key_override *key_overrides;
 	size_t key_override_count;
 	struct map key_override_limits;               /* the index of each one's limit, by key */
@@ -135,7 +137,13 @@ static inline const struct penstock_limit *rule_limit(const struct rule *rule)
 /* Whether a rate's verdict depends on what the key has used. If not, the key is left as it is. */
 static inline bool limit_counts(const struct penstock_limit *limit)
 {
-	return limit->count && limit->count != PENSTOCK_UNLIMITED;
+	return (limit->count || limit->algorithm == PENSTOCK_TOTAL) && limit->count != PENSTOCK_UNLIMITED;
+}
+
+/* Whether a key may have a limit that is not in the rule's list: see own_limit.h. */
+static inline bool rule_has_own_limits(const struct rule *rule)
+{
+	return rule->own_limit || rule->standing;
 }
 
 static inline bool limit_can_delay(const struct penstock_limit *limit)
@@ -176,9 +184,12 @@ static inline int64_t limit_lifetime_ns(const struct penstock_limit *limit)
 {
 	if (!limit_counts(limit))
 		return 0;
+	if (limit->algorithm == PENSTOCK_TOTAL)
+		return TOTAL_LIFETIME_NS;
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW)
+		return limit->period_ns + (limit->calendar ? limit->period_ns / 16 : 0);
 	const uint128 drain_ns = (uint128)limit_capacity(limit) * (uint64_t)limit->period_ns / limit->count;
-	const int64_t calendar_slack_ns = limit->calendar ? limit->period_ns / 16 : 0;
-	return (int64_t)wide_least(drain_ns, (uint64_t)PENSTOCK_PERIOD_MAX) + calendar_slack_ns;
+	return (int64_t)wide_least(drain_ns, (uint64_t)PENSTOCK_PERIOD_MAX);
 }
 
 static inline uint64_t share_of(uint64_t capacity, uint32_t share)

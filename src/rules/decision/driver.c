@@ -37,6 +37,8 @@ static const struct {
 	[STAGE_SPEND_REPLY] = { ps_stage_spend_reply, TO_PLACE_IN_LINE },
 	[STAGE_NUMBER_REPLY] = { ps_stage_number_reply, TO(SYNC_REPLY) | TO(ANSWERED) },
 	[STAGE_SYNC_REPLY] = { ps_stage_sync_reply, TO(ANSWERED) },
+	[STAGE_ADJUST] = { ps_stage_adjust, TO(ADJUST_REPLY) | TO(ANSWERED) },
+	[STAGE_ADJUST_REPLY] = { ps_stage_adjust_reply, TO(ADJUST_REPLY) | TO(ANSWERED) },
 };
 
 /* Most requests have only STAGE_CHARGE, so that one is called directly. */

@@ -18,6 +18,7 @@
 #include <assert.h>
 
 #include "rules/decision/caller.h"
+#include "rules/decision/key_limit.h"
 
 /* A _REPLY stage reads the store's answer to a call that an earlier stage made. driver.c lists the transitions. */
 enum stage {
@@ -42,6 +43,8 @@ enum stage {
 	STAGE_SPEND_REPLY,
 	STAGE_NUMBER_REPLY,
 	STAGE_SYNC_REPLY,
+	STAGE_ADJUST, /* an operator's change to a key has only these two: see adjust.c */
+	STAGE_ADJUST_REPLY,
 	STAGE_ANSWERED,
 };
 
@@ -69,6 +72,7 @@ struct rule_part {
 	struct penstock_store_charge *shared;
 	struct guard_part *guard;
 	struct wait *wait;
+	struct key_limit *own_limit; /* or NULL: it stands in for the limit at limit_index */
 	uint32_t limit_index;
 	uint8_t limiter_kind; /* an enum limiter_kind */
 	bool is_hidden;       /* the file's limit, still counting behind the override in the part before */
@@ -145,7 +149,17 @@ static inline const struct rule_state *part_state(const struct evaluation *eval,
 
 static inline const struct penstock_limit *part_limit(const struct rule_part *part)
 {
-	return &part->rule->limits[part->limit_index];
+	return UNLIKELY(part->own_limit) ? &part->own_limit->limit : &part->rule->limits[part->limit_index];
+}
+
+/* Pass the part's own limit on to its charge. One of 0 or unlimited is left out, as it would forget the key's use. */
+static inline void part_pass_own_limit(const struct rule_part *part)
+{
+	struct key_limit *own = limit_counts(part_limit(part)) ? part->own_limit : NULL;
+	if (part->local)
+		part->local->own_limit = own ? &own->local : NULL;
+	else if (part->shared)
+		part->shared->own_limit = own ? &own->limit : NULL;
 }
 
 static inline bool part_is_enforced(const struct rule_part *part)
@@ -179,7 +193,8 @@ static inline uint64_t part_redirect(const struct evaluation *eval, const struct
                                      struct charge *charge)
 {
 	return ps_rule_limiter_redirect(part_state(eval, part)->limiters[part->limiter_kind],
-	                                part->limit_index ? part_limit(part) : NULL, amount, charge);
+	                                part->limit_index ? &part->rule->limits[part->limit_index] : NULL, amount,
+	                                charge);
 }
 
 /* Whether `other` has a key that is not this part's. Requests in one queue may then fare differently under `other`. */

@@ -23,6 +23,11 @@ void ps_follow_up_submit(const struct evaluation *eval, struct follow_up *follow
 	bool has_ended = false;
 	for (struct penstock_store_charge *charge = charges; charge < charges + count; charge++)
 		charge->unasked = charge->is_estimate = charge->is_new_key = false;
+	if (charges->own_limit) { /* it ends with the job, as does its calendar */
+		follow_up->own_limit = *charges->own_limit;
+		follow_up->own_limit.calendar = charges->rule->limits[charges->limit_index].calendar;
+		charges->own_limit = &follow_up->own_limit;
+	}
 	follow_up->call = (struct penstock_store_call){ charges, count, .done = on_answer, .blocks = blocks };
 	follow_up->has_ended = blocks ? &has_ended : NULL;
 	list_append(&caller->follow_ups, &follow_up->link);

@@ -10,7 +10,8 @@ struct follow_up {
 	struct penstock_store_call call;
 	/* Called once, and may free the follow-up. If it was cancelled, its charges have no results. */
 	void (*end)(struct follow_up *follow_up, bool is_answered);
-	bool *has_ended; /* while a thread blocks on it */
+	bool *has_ended;                 /* while a thread blocks on it */
+	struct penstock_limit own_limit; /* that of the first charge; the others may have none */
 };
 
 /* Set `end` first. If the job's thread has blocked for the store, it may never run a loop, so it blocks here too. */

@@ -59,6 +59,7 @@ static size_t build_store_probes(const struct evaluation *eval, const struct rul
 		.binding = eval->caller->uses[part->rule->public.index].bindings[BINDING_RATE],
 		.key = part->key,
 		.limit_index = part->limit_index,
+		.own_limit = part->local && part->local->own_limit ? part_limit(part) : NULL,
 		.cost = part->cost,
 		.shadow = true, /* so that one probe's refusal does not stop the others */
 	};

@@ -90,8 +90,11 @@ static void set_start(struct evaluation *eval, struct moment now)
 {
 	eval->now = now;
 	eval->stage = !eval->slow ? STAGE_CHARGE : eval->slow->room ? STAGE_ROOM : stage_after_room(eval);
-	if (eval->slow)
-		eval->slow->arrived_ns = now.monotonic_ns;
+	if (!eval->slow)
+		return;
+	eval->slow->arrived_ns = now.monotonic_ns;
+	if (eval->job->request.operation)
+		eval->stage = STAGE_ADJUST;
 }
 
 static size_t submit_batch(struct penstock_caller *caller, struct penstock_job *const *jobs, size_t count)

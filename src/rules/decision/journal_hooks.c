@@ -34,9 +34,27 @@ static void add_part(const struct evaluation *eval, const struct rule_part *part
 	}
 	const struct penstock_rule *rule = &part->rule->public;
 	const struct penstock_limit *limit = part_limit(part);
-	const uint64_t words[] = { (uint64_t)at.unix_ns, (uint64_t)amount, (uint64_t)queue_ns,
-		                   part->limit_index ? limit_id(limit) : 0 };
-	const size_t word_count = kind != JOURNAL_CHARGE ? 1 : part->limit_index ? 4 : 2 + (queue_ns > 0);
+	const struct penstock_request *request = &eval->job->request;
+	const struct own_limit *own = charge->own_limit;
+	const int64_t then_ns =
+	        kind == JOURNAL_ADJUSTMENT && request->used_unix_ns ? request->used_unix_ns : at.unix_ns;
+	const uint64_t words[] = {
+		(uint64_t)at.unix_ns,
+		(uint64_t)amount,
+		(uint64_t)queue_ns,
+		part->limit_index || own || kind == JOURNAL_ADJUSTMENT
+		        ? limit_id(&part->rule->limits[part->limit_index])
+		        : 0,
+		own ? own->count : UINT64_MAX,
+		own && own->calendar ? (uint64_t)own->calendar->window_end(own->calendar, then_ns) : 0,
+		request->operation,
+		(uint64_t)request->used_unix_ns,
+	};
+	const size_t word_count = kind == JOURNAL_ADJUSTMENT ? 8
+	                          : kind != JOURNAL_CHARGE   ? 1
+	                          : own                      ? 6
+	                          : part->limit_index        ? 4
+	                                                     : 2 + (queue_ns > 0);
 	const struct journal_record record = { kind,
 		                               rule->decimals,
 		                               part_state(eval, part)->journal_names[part->limiter_kind],
@@ -67,6 +85,11 @@ void ps_journal_settlement(const struct evaluation *eval, const struct rule_part
 	if (!more || (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns)))
 		return;
 	add_part(eval, part, JOURNAL_CHARGE, more, 0, more < 0 ? eval->now : now);
+}
+
+void ps_journal_adjustment(const struct evaluation *eval, const struct rule_part *part)
+{
+	add_part(eval, part, JOURNAL_ADJUSTMENT, (int64_t)part->cost, 0, eval->now);
 }
 
 void ps_journal_event(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,

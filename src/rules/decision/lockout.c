@@ -64,8 +64,10 @@ static struct charge local_failures(const struct evaluation *eval, const struct 
 {
 	struct charge charge = *part->local;
 	charge.cost = ps_rule_limiter_redirect(part_state(eval, part)->limiters[LIMITER_FAILURES],
-	                                       part->limit_index ? part_limit(part) : NULL, cost, &charge);
+	                                       part->limit_index ? &part->rule->limits[part->limit_index] : NULL, cost,
+	                                       &charge);
 	charge.headroom = 0;
+	charge.max_wait_ns = 0;
 	return charge;
 }
 

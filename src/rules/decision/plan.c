@@ -4,11 +4,14 @@
 
 #include "rules/config/key_format.h"
 #include "rules/config/override.h"
+#include "rules/config/own_limit.h"
+#include "rules/config/standing_limits.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
 #include "rules/decision/trace.h"
 
 #define PROBLEM_SIZE 400
+#define DEFAULT_OPEN_NS PENSTOCK_MINUTE
 
 /* What a request asks of one rule: its key, limit and cost, or what is wrong with them. */
 struct rule_input {
@@ -17,6 +20,8 @@ struct rule_input {
 	struct penstock_text key;
 	const struct attribute_value *key_value; /* of its first attribute */
 	uint32_t limit_index;
+	bool is_listed; /* the file's `overrides` name its key */
+	struct key_terms terms;
 	uint64_t cost;
 	uint32_t reserve;
 	uint64_t headroom;
@@ -112,6 +117,10 @@ static bool find_cost(struct rule_input *input, const struct penstock_request *r
 {
 	const uint32_t attribute = input->rule->cost_attribute;
 	const struct attribute_value *value = NULL;
+	if (UNLIKELY(request->operation)) {
+		const char *problem = ps_amount_scale(request->cost, input->rule->public.decimals, &input->cost);
+		return !problem || reject_input(input, NO_ATTRIBUTE, problem);
+	}
 	if (input->rule->unit_cost && !request->cost.units && !request->look_only) {
 		input->cost = input->rule->unit_cost;
 		return true;
@@ -141,8 +150,10 @@ static void apply_limit_table(struct rule_input *input, const struct limit_table
 	if (term == MAP_NONE)
 		return;
 	const bool is_untrusted = table->terms.kind == ATTRIBUTE_IP && input->match->untrusted_proxy;
-	if (!is_untrusted || is_stricter(&rule->limits[table->limits[term]], &rule->limits[input->limit_index]))
-		input->limit_index = table->limits[term];
+	if (is_untrusted && !is_stricter(&rule->limits[table->limits[term]], &rule->limits[input->limit_index]))
+		return;
+	input->limit_index = table->limits[term];
+	input->is_listed = table == rule->overrides;
 }
 
 static bool apply_tiers(struct rule_input *input)
@@ -157,20 +168,56 @@ static bool apply_tiers(struct rule_input *input)
 	return true;
 }
 
+/* Whether the key has the address of an untrusted proxy in it. */
+static bool key_is_untrusted(const struct rule_input *input)
+{
+	bool is_untrusted = false;
+	for (size_t i = 0; input->match->untrusted_proxy && i < input->rule->public.key_count; i++)
+		is_untrusted |= input->match->matcher->attributes.kinds[input->rule->key[i]] == ATTRIBUTE_IP;
+	return is_untrusted;
+}
+
+/* Read `limit_from` and `billing_date`, and look for a standing override. That outranks the file's `overrides`, which
+ * outrank `limit_from`, which outranks a tier. */
+NOINLINE static bool find_terms(struct rule_input *input)
+{
+	const struct rule *rule = input->rule;
+	const struct own_limit_settings *own = rule->own_limit;
+	struct key_terms *terms = &input->terms;
+	const struct attribute_value *count = NULL, *date = NULL;
+	if (own && ((own->count_attribute != NO_ATTRIBUTE && !only_value(input, own->count_attribute, &count)) ||
+	            (own->date_attribute != NO_ATTRIBUTE && !only_value(input, own->date_attribute, &date))))
+		return false;
+	const char *problem = date ? ps_parse_billing_date(rule, date->exact, &terms->billing_day) : NULL;
+	if (problem)
+		return reject_input(input, own->date_attribute, problem);
+	terms->has_billing_day = date;
+	terms->has_count = count && !input->is_listed;
+	if (terms->has_count && (problem = ps_parse_own_count(rule, count->exact, &terms->count)))
+		return reject_input(input, own->count_attribute, problem);
+	uint64_t standing;
+	if (rule->standing && ps_standing_limit(rule, input->key, &standing) && !ps_own_count_problem(rule, standing) &&
+	    (!key_is_untrusted(input) || standing <= rule->limits[input->limit_index].count)) {
+		terms->has_count = true;
+		terms->count = standing;
+	}
+	if (terms->has_count)
+		input->limit_index = 0;
+	return true;
+}
+
 /* Returns: the index of the limit that an operator has given the key itself, or MAP_NONE. */
 static uint32_t find_key_override(const struct rule_input *input)
 {
 	const struct rule *rule = input->rule;
 	const uint32_t index = rule->key_override_count ? ps_key_override_limit(rule, input->key) : MAP_NONE;
-	bool is_untrusted = false;
-	for (size_t i = 0; index != MAP_NONE && input->match->untrusted_proxy && i < rule->public.key_count; i++)
-		is_untrusted |= input->match->matcher->attributes.kinds[rule->key[i]] == ATTRIBUTE_IP;
+	const bool is_untrusted = index != MAP_NONE && key_is_untrusted(input);
 	const uint32_t otherwise = input->limit_index ? input->limit_index : rule->default_limit;
 	return !is_untrusted || is_stricter(&rule->limits[index], &rule->limits[otherwise]) ? index : MAP_NONE;
 }
 
 /* A request must leave what is reserved for each priority above its own. */
-static void find_headroom(struct rule_input *input)
+static void find_headroom(struct rule_input *input, const struct penstock_limit *limit)
 {
 	const struct rule *rule = input->rule;
 	uint32_t share = 0;
@@ -178,7 +225,7 @@ static void find_headroom(struct rule_input *input)
 	while (rank < rule->priority_count && !ps_match_grants(input->match, rule->priorities[rank].selector))
 		share += rule->priorities[rank++].share;
 	input->has_priority = rank < rule->priority_count;
-	const uint64_t capacity = limit_capacity(&rule->limits[input->limit_index]);
+	const uint64_t capacity = limit_capacity(limit);
 	input->reserve = share;
 	input->headroom = share && capacity != PENSTOCK_UNLIMITED ? share_of(capacity, share) : 0;
 }
@@ -220,6 +267,7 @@ static void add_local(struct evaluation *eval, struct rule_part *part, struct ke
 	charge_init(charge, keyed_limiter, key, part->cost);
 	charge->limit_index = part->limit_index;
 	charge->headroom = headroom;
+	charge->max_wait_ns = eval->job->request.max_wait_ns;
 	part->local = charge;
 	part->decision = &charge->decision;
 	if (UNLIKELY(ps_keyed_limiter_is_nearly_full(keyed_limiter)))
@@ -246,7 +294,7 @@ static void add_shared(struct evaluation *eval, struct rule_part *part, struct p
 		ps_key_quota_plan(eval, part);
 }
 
-/* ---- Rules with operators' overrides, limits of 0 or unlimited, or a former scope ---- */
+/* ---- Rules with overrides by operators, own limits, totals, limits of 0 or unlimited, or a former scope ---- */
 
 /* An override that counts separately adds a suffix. That starts with a NUL, so it collides with no real key. */
 struct penstock_text ps_key_in_store(struct penstock_text key, enum limiter_kind kind, struct arena *arena)
@@ -257,6 +305,27 @@ struct penstock_text ps_key_in_store(struct penstock_text key, enum limiter_kind
 		return key;
 	memcpy(mempcpy(bytes, key.bytes, key.length), suffix, sizeof(suffix));
 	return (struct penstock_text){ bytes, key.length + sizeof(suffix) };
+}
+
+/* For how long a total's charge may yet be refunded. With a store, the request's other rules may refuse it after it has
+ * been made. */
+static int64_t open_time(const struct evaluation *eval, const struct rule_input *input)
+{
+	const struct guard_settings *guard = input->rule->guard;
+	const int64_t asked_ns = earlier(eval->job->request.open_ns, PENSTOCK_PERIOD_MAX);
+	const bool may_be_undone = eval->caller->store && !input->is_only_rule && input->match->matched.count > 1;
+	return asked_ns > 0 ? asked_ns : may_be_undone || (guard && guard->has_refund) ? DEFAULT_OPEN_NS : 0;
+}
+
+/* Give a part's charge what the simple rules never need. */
+static void complete_charge(struct evaluation *eval, const struct rule_input *input, struct rule_part *part)
+{
+	part_pass_own_limit(part);
+	const int64_t open_ns = part_limit(part)->algorithm == PENSTOCK_TOTAL ? open_time(eval, input) : 0;
+	if (!open_ns || !part_headroom(part) || eval->is_read_only || !ps_slow_path(eval))
+		return;
+	*(part->local ? &part->local->open_ns : &part->shared->open_ns) = open_ns;
+	eval->slow->has_open_charges = true;
 }
 
 /* An override that names a key by its hash cannot be applied until the key is seen, so the key's use is moved here. */
@@ -280,13 +349,14 @@ static void add_charge(struct evaluation *eval, struct rule_part *part, uint64_t
 }
 
 static struct rule_part *add_rate(struct evaluation *eval, struct rule_input *input, enum limiter_kind kind,
-                                  struct hashed_key *latest)
+                                  struct key_limit *own_limit, struct hashed_key *latest)
 {
-	if (input->rule->priority_count)
-		find_headroom(input);
 	struct rule_part *part = begin_part(eval, input);
 	part->limiter_kind = (uint8_t)kind;
+	part->own_limit = own_limit;
 	const struct penstock_limit *limit = part_limit(part);
+	if (input->rule->priority_count)
+		find_headroom(input, limit);
 	if (!input->rule->has_rate)
 		return part;
 	if (limit_counts(limit) || input->is_key_operation)
@@ -295,6 +365,7 @@ static struct rule_part *add_rate(struct evaluation *eval, struct rule_input *in
 		part->decision = &ps_allow_unlimited;
 	else
 		eval->is_refused |= part_is_enforced(part);
+	complete_charge(eval, input, part);
 	return part;
 }
 
@@ -303,19 +374,29 @@ NOINLINE static struct rule_part *add_complex_part(struct evaluation *eval, stru
 {
 	const struct rule *rule = input->rule;
 	const uint32_t file_index = input->limit_index, key_override = find_key_override(input);
-	input->limit_index = key_override != MAP_NONE ? key_override : file_index ? file_index : rule->default_limit;
-	const bool is_separate = input->limit_index != file_index &&
-	                         override_counts_apart(&rule->limits[input->limit_index], &rule->limits[file_index]);
+	input->limit_index = key_override != MAP_NONE               ? key_override
+	                     : file_index || input->terms.has_count ? file_index
+	                                                            : rule->default_limit;
+	const bool is_overridden = input->limit_index != file_index;
+	struct key_limit *file_own = ps_key_limit_new(rule, file_index, &input->terms, &eval->arena);
+	input->terms.has_count = false;
+	struct key_limit *own =
+	        is_overridden ? ps_key_limit_new(rule, input->limit_index, &input->terms, &eval->arena) : file_own;
+	const bool is_separate =
+	        is_overridden && override_counts_apart(&rule->limits[input->limit_index],
+	                                               file_own ? &file_own->limit : &rule->limits[file_index]);
 	struct rule_part *part = add_rate(eval, input,
 	                                  is_separate                ? LIMITER_SEPARATE
 	                                  : key_override != MAP_NONE ? LIMITER_KEY_OVERRIDES
 	                                                             : LIMITER_MAIN,
-	                                  latest);
+	                                  own, latest);
 	if (is_separate && (input->is_key_operation || part_limit(part)->count)) {
 		struct rule_part *hidden = begin_part(eval, input);
 		hidden->limit_index = file_index;
+		hidden->own_limit = file_own;
 		hidden->is_hidden = true;
 		add_charge(eval, hidden, 0, latest);
+		complete_charge(eval, input, hidden);
 	}
 	const bool may_inherit = is_separate && limit_counts(part_limit(part));
 	if ((may_inherit || part_state(eval, part)->former_until_ns) && ps_slow_path(eval))
@@ -338,7 +419,7 @@ static struct rule_part *add_simple_part(struct evaluation *eval, struct rule_in
                                          struct keyed_limiter *keyed_limiter, struct hashed_key *latest)
 {
 	if (input->rule->priority_count)
-		find_headroom(input);
+		find_headroom(input, &input->rule->limits[input->limit_index]);
 	struct rule_part *part = begin_part(eval, input);
 	if (keyed_limiter)
 		add_local(eval, part, keyed_limiter, hash_of(eval, input->key, latest), input->headroom);
@@ -370,8 +451,12 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 	}
 
 	const struct rule_state *state = &eval->caller->engine->states[rule->public.index];
+	if (UNLIKELY(!state->is_simple) && rule_has_own_limits(rule) && !find_terms(input))
+		return false;
 	struct rule_part *part = LIKELY(state->is_simple) ? add_simple_part(eval, input, state->keyed_limiter, latest)
 	                                                  : add_complex_part(eval, input, latest);
+	if (UNLIKELY(request->operation))
+		return true;
 	if (rule->guard)
 		ps_guard_plan(eval, part, input->reserve, input->has_priority);
 	if (state->queues && request->waits && !eval->is_read_only && part->cost && limit_can_delay(part_limit(part)))
@@ -482,6 +567,16 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 	const struct penstock_request *request = &eval->job->request;
 	struct match_state *match = caller->match;
 	const struct rule *only = rule_of(request->only_rule);
+	if (UNLIKELY(request->operation)) {
+		if (!only || !only->has_rate || eval->is_read_only) {
+			ps_answer_failure(
+			        eval->job, -EINVAL, only,
+			        "A key is changed under one rule that has a rate or a total, by an amount above 0.");
+			return false;
+		}
+		is_key_operation = eval->is_read_only = true;
+		ps_slow_path(eval);
+	}
 	if (!ps_match_request(match, request))
 		return fail_for_memory(eval);
 	const size_t count = only ? 1 : match->matched.count;

@@ -18,6 +18,8 @@ enum {
 	IS_ESTIMATE = 2, /* the store decided it alone, so only the same process knows what to undo */
 	IS_HIDDEN = 4,
 	HAS_SAME_KEY = 8, /* as the charge before */
+	HAS_OWN_COUNT = 16,
+	HAS_BILLING_DAY = 32,
 };
 
 struct saved_charge {
@@ -25,6 +27,7 @@ struct saved_charge {
 	struct penstock_text rule_name, key;
 	uint64_t algorithm, decimals, limiter_kind, limit_id, cost;
 	struct penstock_mark mark;
+	struct key_terms terms;
 	/* The store's notes. For a local charge, the refund tally and a part of the key's hash. */
 	uint64_t notes[LENGTH_OF(((struct penstock_store_charge *)NULL)->notes)];
 };
@@ -54,13 +57,20 @@ static void write_charge(struct buffer *out, const struct rule_part *part, bool 
 	const uint64_t numbers[] = { part_limit(part)->algorithm,
 		                     part->rule->public.decimals,
 		                     part->limiter_kind,
-		                     part->limit_index ? limit_id(part_limit(part)) : 0,
+		                     part->limit_index ? limit_id(&part->rule->limits[part->limit_index]) : 0,
 		                     part->cost,
 		                     (uint64_t)mark->charged_ns,
 		                     (uint64_t)mark->due_ns,
 		                     (uint64_t)mark->ends_ns,
 		                     mark->rate_tag };
-	buffer_append_varint(out, flags_of(part) | (has_same_key ? HAS_SAME_KEY : 0));
+	const struct key_terms terms = part->own_limit ? part->own_limit->terms : (struct key_terms){ 0 };
+	buffer_append_varint(out, flags_of(part) | (has_same_key ? HAS_SAME_KEY : 0) |
+	                                  (terms.has_count ? HAS_OWN_COUNT : 0) |
+	                                  (terms.has_billing_day ? HAS_BILLING_DAY : 0));
+	if (terms.has_count)
+		buffer_append_varint(out, terms.count);
+	if (terms.has_billing_day)
+		buffer_append_varint(out, (uint64_t)terms.billing_day);
 	buffer_append_counted(out, penstock_text(part->rule->public.name));
 	if (!has_same_key)
 		buffer_append_counted(out, part->key);
@@ -105,7 +115,9 @@ int64_t ps_job_receipt_lasts_ns(const struct penstock_job *job)
 	const struct evaluation *eval = evaluation_of(job);
 	int64_t lasts_ns = 0;
 	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
-		if (belongs_in_receipt(eval, part))
+		if (belongs_in_receipt(eval, part) && part_limit(part)->algorithm == PENSTOCK_TOTAL)
+			return INT64_MAX;
+		else if (belongs_in_receipt(eval, part))
 			lasts_ns = later(lasts_ns, limit_lifetime_ns(part_limit(part)) + job->answer.wait_ns);
 	return lasts_ns;
 }
@@ -128,6 +140,10 @@ bool ps_job_keep_permits_only(struct penstock_job *job)
 static void read_charge(struct wire_reader *wire, struct saved_charge *saved)
 {
 	saved->flags = wire_take_varint(wire);
+	struct key_terms *terms = &saved->terms;
+	terms->count = (terms->has_count = saved->flags & HAS_OWN_COUNT) ? wire_take_varint(wire) : 0;
+	terms->billing_day =
+	        (terms->has_billing_day = saved->flags & HAS_BILLING_DAY) ? (uint16_t)wire_take_varint(wire) : 0;
 	saved->rule_name = wire_take_counted(wire);
 	if (!(saved->flags & HAS_SAME_KEY))
 		saved->key = wire_take_counted(wire);
@@ -144,7 +160,7 @@ static void read_charge(struct wire_reader *wire, struct saved_charge *saved)
 	for (size_t i = 0; i < LENGTH_OF(saved->notes); i++)
 		saved->notes[i] = i < count ? wire_take_varint(wire) : 0;
 	wire->failed |= count > LENGTH_OF(saved->notes) || saved->limiter_kind > LIMITER_SEPARATE ||
-	                saved->cost > PENSTOCK_COUNT_MAX;
+	                saved->cost > PENSTOCK_COUNT_MAX || terms->count > PENSTOCK_COUNT_MAX;
 }
 
 /* Returns: the rule that still counts the charge as it was made, or NULL. */
@@ -212,6 +228,9 @@ static void restore_part(struct evaluation *eval, const struct saved_charge *sav
 		restore_shared(eval, part, saved);
 	else if (!restore_local(eval, part, saved, is_same_run))
 		return;
+	if (rule_has_own_limits(rule) && part_limit(part)->count != PENSTOCK_UNLIMITED)
+		part->own_limit = ps_key_limit_new(rule, part->limit_index, &saved->terms, &eval->arena);
+	part_pass_own_limit(part);
 	eval->part_count++;
 	if (rule->guard && !part->is_hidden)
 		ps_guard_plan(eval, part, 0, false);

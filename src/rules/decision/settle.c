@@ -1,6 +1,7 @@
 /* What happens after the answer: true costs, cancellations and reported outcomes. */
 #include <errno.h>
 
+#include "core/algorithm/algorithm.h"
 #include "core/resilience/breaker.h"
 #include "rules/decision/guard_stage.h"
 #include "rules/decision/queue_stage.h"
@@ -79,10 +80,14 @@ static bool changes_cost(const struct rule_part *part, struct settlement settlem
 void ps_settlement_apply(const struct evaluation *eval, const struct rule_part *part, struct settlement settlement,
                          struct moment now)
 {
+	struct penstock_mark *mark = part->local ? &part->local->mark : &part->shared->mark;
+	const bool is_open = mark_is_open(part_limit(part)->algorithm, mark);
 	if (settlement.resets)
 		ps_forget_part(eval, part, now);
-	else if (changes_cost(part, settlement))
+	else if (changes_cost(part, settlement) || is_open)
 		ps_settle_part(eval, part, settlement.cost, now);
+	if (is_open) /* a later refund must not close it again */
+		*mark = (struct penstock_mark){ 0 };
 }
 
 void ps_settlement_conclude(const struct evaluation *eval, struct rule_part *part, struct settlement settlement,

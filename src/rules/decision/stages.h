@@ -125,6 +125,11 @@ enum stage ps_stage_details_reply(struct evaluation *eval);
 /* Returns: the values of the rule's `idempotency` attribute in the request that was just matched, or NULL. */
 const struct attribute_value *ps_idempotency_values(struct match_state *match, const struct rule *rule);
 
+/* ---- adjust.c ---- */
+
+enum stage ps_stage_adjust(struct evaluation *eval);
+enum stage ps_stage_adjust_reply(struct evaluation *eval);
+
 /* ---- answer.c ---- */
 
 /* Whether the part gets an outcome in the answer. */
@@ -180,6 +185,8 @@ void ps_forget_part(const struct evaluation *eval, const struct rule_part *part,
 void ps_journal_admission(const struct evaluation *eval);
 void ps_journal_settlement(const struct evaluation *eval, const struct rule_part *part, int64_t more,
                            struct moment now);
+/* The operation of the job's request, once it is done. */
+void ps_journal_adjustment(const struct evaluation *eval, const struct rule_part *part);
 /* A reset or a lockout. */
 void ps_journal_event(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
                       struct moment now);

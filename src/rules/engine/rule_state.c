@@ -16,7 +16,8 @@ static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_
 {
 	struct limiter_spec spec = { .limit_set = { rule->limits, rule->limit_count, rule->public.decimals },
 		                     .own_bytes = rule->own_bytes,
-		                     .evict = rule->evict };
+		                     .evict = rule->evict,
+		                     .has_own_limits = rule_has_own_limits(rule) };
 	if (kind == LIMITER_MAIN)
 		spec.limit_set.count = rule->file_limit_count;
 	else if (kind == LIMITER_FAILURES && guard_counts_failures(rule->guard))
@@ -31,7 +32,7 @@ static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_
 		                 OVERRIDE_LEAST_TABLES * ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count));
 	else
 		spec.limit_set.count = 0;
-	return ps_limit_set_slowest(&spec.limit_set) ? spec : (struct limiter_spec){ 0 };
+	return ps_limit_set_slowest(&spec.limit_set) || spec.has_own_limits ? spec : (struct limiter_spec){ 0 };
 }
 
 struct limiter_spec ps_limiter_spec(const struct penstock_engine *engine, const struct rule *rule,
@@ -109,7 +110,8 @@ int ps_rule_state_index(struct penstock_engine *engine, const struct rule *rule,
 	        state_needs(state, LIMITER_KEY_OVERRIDES) ? list_overridden_keys(state, clock_now(&engine->clock)) : 0;
 	state->former_until_ns = former_scope_until(engine, rule, state);
 	state->is_simple = rule->limit_count == rule->file_limit_count && !state->overridden_count &&
-	                   all_limits_count(rule) && !state->former_until_ns;
+	                   all_limits_count(rule) && !state->former_until_ns && !rule_has_own_limits(rule) &&
+	                   rule->limits->algorithm != PENSTOCK_TOTAL;
 	return status;
 }
 

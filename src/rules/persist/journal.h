@@ -24,11 +24,14 @@ enum journal_kind {
 	JOURNAL_RESET = 1,
 	/* A Unix time and an amount; a negative amount takes back part of the charge of that time. A charge that waits
 	 * has a third word, the length of its queue, since requests that were refused later may have left gaps in it. A
-	 * charge under any limit but the rule's own always has the third word, and the limit's id as a fourth. */
+	 * charge under any limit but the rule's own always has the third word, and the limit's id as a fourth. Under
+	 * an own limit, its count and the end of its calendar's window (or 0) follow. */
 	JOURNAL_CHARGE,
-	JOURNAL_LOCKOUT,   /* a Unix time */
-	JOURNAL_TICKET,    /* the line and serial of a spent ticket; the key names the room's epoch */
-	JOURNAL_EXTENSION, /* a key of an inline limit or a state_extension, as in the state file */
+	JOURNAL_LOCKOUT,    /* a Unix time */
+	JOURNAL_TICKET,     /* the line and serial of a spent ticket; the key names the room's epoch */
+	JOURNAL_EXTENSION,  /* a key of an inline limit or a state_extension, as in the state file */
+	JOURNAL_ADJUSTMENT, /* all six words of a charge, with the count UINT64_MAX if not own; the operation;
+	                       used_unix_ns */
 };
 
 struct journal_record {

@@ -68,13 +68,16 @@ static bool take_key(struct wire_reader *reader, uint64_t *words, struct saved_k
 struct key_list {
 	struct wire_reader start;
 	size_t count, most_words;
+	bool has_own_counts; /* if the keys are buckets */
 };
 
 static struct key_list skip_keys(struct state_loader *loader)
 {
 	struct key_list list = { .start = loader->reader };
-	for (struct saved_key key; take_key(&loader->reader, loader->words, &key); list.count++)
+	for (struct saved_key key; take_key(&loader->reader, loader->words, &key); list.count++) {
 		list.most_words = greatest(list.most_words, key.word_count);
+		list.has_own_counts |= ps_saved_key_has_own_count(PENSTOCK_TOKEN_BUCKET, &key);
+	}
 	return list;
 }
 
@@ -92,8 +95,11 @@ static int load_limiter(struct state_loader *loader, const struct limit_set *sav
 	                                       ps_keyed_limiter_min_bytes(&widest, 1));
 	const size_t bytes = loader->engine->rules->memory_bytes + few_keys_bytes * (list.count / 4 + 2);
 	struct keyed_limiter *keyed = NULL;
-	int status = ps_keyed_limiter_new(
-	        &(struct keyed_limiter_options){ saved->limits, saved->count, .own_bytes = bytes }, &keyed);
+	const bool has_own_limits = list.has_own_counts && widest.algorithm <= PENSTOCK_LEAKY_BUCKET;
+	int status =
+	        ps_keyed_limiter_new(&(struct keyed_limiter_options){ saved->limits, saved->count, .own_bytes = bytes,
+	                                                              .has_own_limits = has_own_limits },
+	                             &keyed);
 	if (!status)
 		status = ps_keyed_limiter_prepare(
 		        keyed, &(struct keyed_limiter_options){ &widest, 1, .own_bytes = bytes }, loader->now);

@@ -86,6 +86,30 @@ static uint32_t limit_of(const struct rule_limiter *limiter, const struct saved_
 	                                        : ps_keyed_limiter_limit_index(limiter->keyed_limiter, saved->key);
 }
 
+/* A charge's own limit, as its record has it. The calendar knows only the one window. */
+struct recorded_limit {
+	struct penstock_calendar calendar;
+	int64_t window_end_ns;
+	struct own_limit own;
+};
+
+static int64_t recorded_window_end(const struct penstock_calendar *calendar, int64_t unix_ns)
+{
+	return later(((const struct recorded_limit *)calendar)->window_end_ns, unix_ns + 1);
+}
+
+static struct own_limit *own_limit_of(const struct saved_key *saved, unsigned decimals, unsigned new_decimals,
+                                      struct recorded_limit *room)
+{
+	if (saved->word_count < 6 || saved->words[4] > PENSTOCK_COUNT_MAX)
+		return NULL;
+	*room = (struct recorded_limit){ { recorded_window_end },
+		                         (int64_t)least(saved->words[5], LATEST_SAVED_NS),
+		                         .own.count = ps_convert_amount(saved->words[4], decimals, new_decimals) };
+	room->own.calendar = room->window_end_ns ? &room->calendar : NULL;
+	return &room->own;
+}
+
 static int replay_on_rule(struct penstock_engine *engine, const struct rule_state *state, enum limiter_kind kind,
                           const struct journal_record *record, struct net_charge net)
 {
@@ -105,11 +129,22 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 	/* With no limiter for key overrides, charge the main one. The key's use moves over when its override is
 	 * applied. */
 	limiter = limiter || kind != LIMITER_KEY_OVERRIDES ? limiter : state->limiters[LIMITER_MAIN];
-	if (!net.amount || !limiter)
+	const bool is_adjustment =
+	        record->kind == JOURNAL_ADJUSTMENT && saved->word_count == 8 && record->decimals <= DECIMALS_MAX;
+	if ((!net.amount && !is_adjustment) || !limiter)
 		return 0;
-	const struct charge zero_cost = { limiter->keyed_limiter, saved->key, .limit_index = limit_of(limiter, saved) };
-	const int status = ps_keyed_limiter_settle(
-	        &zero_cost, ps_convert_amount(net.amount, record->decimals, limiter->limit_set.decimals), at);
+	const unsigned decimals = limiter->limit_set.decimals;
+	struct recorded_limit room;
+	struct charge charge = { limiter->keyed_limiter, saved->key, .limit_index = limit_of(limiter, saved),
+		                 .own_limit = own_limit_of(saved, record->decimals, decimals, &room) };
+	if (is_adjustment) {
+		charge.cost = ps_convert_amount(saved->words[1], record->decimals, decimals);
+		return ps_keyed_limiter_adjust(&charge,
+		                               saved->words[6] == PENSTOCK_TOP_UP ? PENSTOCK_TOP_UP : PENSTOCK_ADD_USE,
+		                               (int64_t)least(saved->words[7], PENSTOCK_TIME_MAX), at);
+	}
+	const int status =
+	        ps_keyed_limiter_settle(&charge, ps_convert_amount(net.amount, record->decimals, decimals), at);
 	if (net.queue_ns)
 		ps_keyed_limiter_extend_queue(limiter->keyed_limiter, saved->key, net.queue_ns, at);
 	return status;

@@ -13,6 +13,7 @@
 enum {
 	DAY_SECONDS = 86400,
 	DAYS_FROM_MONDAY_TO_1970 = 3,
+	SPAN_BITS = 30, /* enough for the seconds of ten years */
 	ZONE_FILE_BYTES_MAX = 1 << 20,
 };
 
@@ -24,11 +25,18 @@ struct zone {
 	_Atomic uint64_t cache; /* high bits: the Unix second plus 1. Low 20 bits: its offset plus a day */
 };
 
+struct month_day {
+	int month; /* from January 1970 */
+	int day;   /* from 1 */
+};
+
 struct calendar {
 	struct penstock_calendar public;
 	struct zone *zone;
 	enum calendar_unit unit;
-	_Atomic uint64_t cache; /* high bits: the second when a window ends. Low 24: how many before it are in it */
+	int months;             /* in a window, for CALENDAR_MONTH */
+	struct month_day start; /* of one of those windows */
+	_Atomic uint64_t cache; /* high bits: the second when a window ends. SPAN_BITS: how many before it are in it */
 };
 
 /* +08:00, +0800 or +08. */
@@ -129,16 +137,36 @@ bool ps_yaml_time(const struct yaml_node *yaml, struct zone *zone, int64_t *unix
 	       ps_yaml_check(yaml, "needs an offset such as Z or +08:00, or the rule needs a `timezone`", error);
 }
 
-/* Returns: the first day of the next day, week or month. Days count from 1970. */
-static int64_t next_first_day(enum calendar_unit unit, int64_t day)
+/* Days count from 1970 in these. */
+
+static struct month_day month_day_of(int64_t day)
 {
-	if (unit == CALENDAR_DAY)
-		return day + 1;
-	if (unit == CALENDAR_WEEK)
-		return day + 7 - (day + DAYS_FROM_MONDAY_TO_1970) % 7;
 	struct tm date;
 	gmtime_r(&(time_t){ day * DAY_SECONDS }, &date);
-	return ps_days_from_date(1900 + date.tm_year + (date.tm_mon + 1) / 12, (date.tm_mon + 1) % 12 + 1, 1);
+	return (struct month_day){ (date.tm_year - 70) * 12 + date.tm_mon, date.tm_mday };
+}
+
+static int64_t first_day_of(int month)
+{
+	month += 1970 * 12;
+	return ps_days_from_date(month / 12, month % 12 + 1, 1);
+}
+
+static int64_t start_in_month(const struct calendar *calendar, int month)
+{
+	return earlier(first_day_of(month) + calendar->start.day, first_day_of(month + 1)) - 1;
+}
+
+/* Returns: the first day of the next window. */
+static int64_t next_first_day(const struct calendar *calendar, int64_t day)
+{
+	if (calendar->unit == CALENDAR_DAY)
+		return day + 1;
+	if (calendar->unit == CALENDAR_WEEK)
+		return day + 7 - (day + DAYS_FROM_MONDAY_TO_1970) % 7;
+	const int months = calendar->months, current = month_day_of(day).month;
+	const int month = current + ((calendar->start.month - current) % months + months) % months;
+	return start_in_month(calendar, start_in_month(calendar, month) > day ? month : month + months);
 }
 
 static int64_t window_end(const struct penstock_calendar *public, int64_t unix_ns)
@@ -146,24 +174,41 @@ static int64_t window_end(const struct penstock_calendar *public, int64_t unix_n
 	struct calendar *calendar = (struct calendar *)public;
 	const int64_t unix_s = unix_ns / PENSTOCK_SECOND;
 	const uint64_t cache = atomic_load_explicit(&calendar->cache, memory_order_relaxed);
-	int64_t end_s = (int64_t)(cache >> 24);
-	if (unix_s >= end_s || unix_s < end_s - (int64_t)(cache & 0xffffff)) {
+	int64_t end_s = (int64_t)(cache >> SPAN_BITS);
+	if (unix_s >= end_s || unix_s < end_s - (int64_t)(cache & ((1U << SPAN_BITS) - 1))) {
 		const int64_t day = (unix_s + offset_at(calendar->zone, unix_s) + DAY_SECONDS) / DAY_SECONDS - 1;
-		end_s = first_reaching(calendar->zone, next_first_day(calendar->unit, day) * DAY_SECONDS, unix_s);
+		end_s = first_reaching(calendar->zone, next_first_day(calendar, day) * DAY_SECONDS, unix_s);
 		end_s = later(end_s, unix_s + 1);
-		atomic_store_explicit(&calendar->cache, (uint64_t)end_s << 24 | (uint64_t)(end_s - unix_s),
+		atomic_store_explicit(&calendar->cache, (uint64_t)end_s << SPAN_BITS | (uint64_t)(end_s - unix_s),
 		                      memory_order_relaxed);
 	}
 	return end_s * PENSTOCK_SECOND;
 }
 
-const struct penstock_calendar *ps_calendar_new(struct arena *arena, struct zone *zone, enum calendar_unit unit)
+static const struct penstock_calendar *new_calendar(struct arena *arena, struct zone *zone, enum calendar_unit unit,
+                                                    unsigned months, int64_t first_day)
 {
 	struct calendar *calendar = ps_arena_take(arena, sizeof(*calendar));
 	if (!calendar)
 		return NULL;
-	*calendar = (struct calendar){ { window_end }, zone, unit, 0 };
+	*calendar = (struct calendar){ { window_end }, zone, unit, (int)months, month_day_of(first_day), 0 };
 	return &calendar->public;
+}
+
+const struct penstock_calendar *ps_calendar_new(struct arena *arena, struct zone *zone, enum calendar_unit unit)
+{
+	return new_calendar(arena, zone, unit, unit == CALENDAR_MONTH, 0);
+}
+
+const struct penstock_calendar *ps_calendar_of_months(struct arena *arena, struct zone *zone, unsigned months,
+                                                      int64_t first_day)
+{
+	return new_calendar(arena, zone, CALENDAR_MONTH, months, first_day);
+}
+
+unsigned ps_calendar_months(const struct penstock_calendar *calendar)
+{
+	return calendar ? (unsigned)((const struct calendar *)calendar)->months : 0;
 }
 
 bool ps_calendar_equal(const struct penstock_calendar *first, const struct penstock_calendar *second)
@@ -171,5 +216,7 @@ bool ps_calendar_equal(const struct penstock_calendar *first, const struct penst
 	const struct calendar *one = (const struct calendar *)first, *other = (const struct calendar *)second;
 	if (!one || !other)
 		return one == other;
-	return one->unit == other->unit && !strcmp(ps_zone_name(one->zone), ps_zone_name(other->zone));
+	return one->unit == other->unit && one->months == other->months &&
+	       !memcmp(&one->start, &other->start, sizeof(one->start)) &&
+	       !strcmp(ps_zone_name(one->zone), ps_zone_name(other->zone));
 }

@@ -20,5 +20,13 @@ bool ps_yaml_time(const struct yaml_node *yaml, struct zone *zone, int64_t *unix
 /* Windows that end with each day, week or month of the zone. Returns: NULL if memory ran out. */
 const struct penstock_calendar *ps_calendar_new(struct arena *arena, struct zone *zone, enum calendar_unit unit);
 
+/* Windows of so many months, of which one starts on first_day, counted from 1970. In a month that is too short for that
+ * date, they start on its last day. Returns: NULL if memory ran out. */
+const struct penstock_calendar *ps_calendar_of_months(struct arena *arena, struct zone *zone, unsigned months,
+                                                      int64_t first_day);
+
+/* Returns: how many months each window has; 0 for days and weeks, or for NULL. */
+unsigned ps_calendar_months(const struct penstock_calendar *calendar);
+
 /* Either may be NULL. */
 bool ps_calendar_equal(const struct penstock_calendar *first, const struct penstock_calendar *second);

@@ -6,6 +6,8 @@
 #include "util/clock.h"
 #include "util/text.h"
 
+#define MONTHS_MAX 120
+
 static const char NOT_A_NUMBER[] = "is not a number such as 3 or 12.50";
 static const char TOO_LARGE[] = "is too large";
 
@@ -150,19 +152,21 @@ struct unit {
 	const char *names; /* separated by spaces */
 	int64_t size;
 	enum calendar_unit calendar;
+	unsigned months;
 };
 
 static const struct unit time_units[] = {
-	{ "ns", 1, CALENDAR_NONE },
-	{ "us \xc2\xb5s", 1000, CALENDAR_NONE },
-	{ "ms millisecond milliseconds", PENSTOCK_MILLISECOND, CALENDAR_NONE },
-	{ "s sec secs second seconds", PENSTOCK_SECOND, CALENDAR_NONE },
-	{ "m min mins minute minutes", PENSTOCK_MINUTE, CALENDAR_NONE },
-	{ "h hr hour hours", PENSTOCK_HOUR, CALENDAR_NONE },
-	{ "d day days", PENSTOCK_DAY, CALENDAR_DAY },
-	{ "w week weeks", 7 * PENSTOCK_DAY, CALENDAR_WEEK },
-	{ "month months", 30 * PENSTOCK_DAY, CALENDAR_MONTH },
-	{ "year years", 365 * PENSTOCK_DAY, CALENDAR_NONE },
+	{ "ns", .size = 1 },
+	{ "us \xc2\xb5s", .size = 1000 },
+	{ "ms millisecond milliseconds", .size = PENSTOCK_MILLISECOND },
+	{ "s sec secs second seconds", .size = PENSTOCK_SECOND },
+	{ "m min mins minute minutes", .size = PENSTOCK_MINUTE },
+	{ "h hr hour hours", .size = PENSTOCK_HOUR },
+	{ "d day days", PENSTOCK_DAY, .calendar = CALENDAR_DAY },
+	{ "w week weeks", 7 * PENSTOCK_DAY, .calendar = CALENDAR_WEEK },
+	{ "month months", 30 * PENSTOCK_DAY, CALENDAR_MONTH, 1 },
+	{ "quarter quarters", 90 * PENSTOCK_DAY, CALENDAR_MONTH, 3 },
+	{ "year years", 365 * PENSTOCK_DAY, CALENDAR_MONTH, 12 },
 	{ 0 },
 };
 
@@ -239,11 +243,19 @@ static const char *parse_period(struct penstock_text text, struct rate *rate)
 	if (!take_number(&rest, &number))
 		number.units = 1;
 	const struct unit *unit = take_unit(&rest, time_units);
-	if (unit && !rest.length && number.units == 1 && !number.exponent) {
+	const bool is_whole = unit && !rest.length && number.units && !number.exponent;
+	if (is_whole && unit->months) {
+		if (number.units > MONTHS_MAX / unit->months)
+			return "needs a period of ten years at most";
+		*rate = (struct rate){ rate->count, (int64_t)number.units * unit->size, CALENDAR_MONTH,
+			               (unsigned)number.units * unit->months };
+		return NULL;
+	}
+	if (is_whole && number.units == 1) {
 		rate->period_ns = unit->size;
 		rate->unit = unit->calendar;
 	} else if (ps_parse_duration(text, &rate->period_ns)) {
-		return "needs a period such as s, 250ms, 10min, h, day, week or month after the slash";
+		return "needs a period such as s, 250ms, 10min, h, day, week, month or year after the slash";
 	}
 	if (!period_is_valid(rate->period_ns))
 		return "needs a period from 1ms to a year";

@@ -17,7 +17,8 @@ const char *ps_amount_scale(struct penstock_amount amount, unsigned decimals, ui
 /* Decimal seconds with no unit, such as a Unix time, up to PENSTOCK_TIME_MAX. It rounds down to a nanosecond. */
 const char *ps_parse_seconds(struct penstock_text text, int64_t *ns);
 
-/* 250ms, 1.5s, 10min, 1h30m: ns, us, ms, s, m or min, h, d or day, week, month (30 days), year (365 days). */
+/* 250ms, 1.5s, 10min, 1h30m: ns, us, ms, s, m or min, h, d or day, week, month (30 days), quarter (90 days), year (365
+ * days). */
 const char *ps_parse_duration(struct penstock_text text, int64_t *ns);
 
 /* 4096, 64KiB, 256MiB, 1.5GB. */
@@ -33,7 +34,8 @@ enum calendar_unit {
 struct rate {
 	struct penstock_amount count; /* units is PENSTOCK_UNLIMITED for "unlimited" */
 	int64_t period_ns;
-	enum calendar_unit unit; /* set if the period is written as one day, week or month */
+	enum calendar_unit unit; /* set if the period is written as one day or week, or as whole months */
+	unsigned months;         /* for CALENDAR_MONTH. Then the period may be up to ten years */
 };
 
 /* 100/s, 7/3s, 1250.50/day, unlimited. */
