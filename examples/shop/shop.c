@@ -1,5 +1,4 @@
-/* A tiny web shop to put behind the gateway: GET / lists its items, /sale/ITEM and /checkout show a message,
- * and POST /buy/ITEM places an order.
+/* A tiny web shop to put behind the gateway: GET / lists its items, and POST /buy/ITEM places an order.
  * It listens on a free loopback port, which it prints, and gives each connection a thread.
  * It accepts up to SHOP_ORDER_RATE orders a second (default 2000). */
 #include <arpa/inet.h>
@@ -62,10 +61,6 @@ static const char *answer(const struct request *request, char *body, size_t size
 {
 	if (!strcmp(request->path, "/")) {
 		snprintf(body, size, "{\"items\": [\"%s\", \"%s\", \"%s\"]}\n", items[0], items[1], items[2]);
-		return "200 OK";
-	}
-	if (!strncmp(request->path, "/sale/", 6) || !strcmp(request->path, "/checkout")) {
-		snprintf(body, size, "{\"welcome\": \"You are in.\"}\n");
 		return "200 OK";
 	}
 	const bool is_order = !strcmp(request->method, "POST") && !strncmp(request->path, "/buy/", 5);

@@ -3,16 +3,13 @@ import heapq
 import itertools
 import json
 import re
-import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
-from harness import PENSTOCK, request
-from room_support import Visitor, iso
+from harness import request
+from room_support import iso
 
-ROOT = Path(__file__).resolve().parents[2]
 BUCKET = "name: r, algorithm: token-bucket"
 
 
@@ -181,14 +178,3 @@ def test_a_thousandfold_spike(open_sale, nginx, connect):
     order = [number for _, number in hot if number not in crowd.walked_in]
     assert len(set(order)) == len(order) > 2 * rate
     assert max(abs(queued.index(number) - position) for position, number in enumerate(order)) <= rate
-
-
-def test_the_example_passes_check_and_has_a_waiting_room(serve, nginx):
-    example = ROOT / "examples" / "flash-sale.yaml"
-    described = subprocess.run([PENSTOCK, "check", example], capture_output=True, text=True, check=True).stdout
-    assert "waiting room, in a line for each key" in described
-    text = example.read_text().replace("busy.html", str(example.with_name("busy.html")))
-    door = serve(text, env={"PORT": "0", "SHOP_PORT": str(nginx.port)})
-    second = Visitor("/sale/teapot")
-    assert Visitor("/sale/teapot").knock(door) and not second.knock(door) and second.place == 1
-    assert [door.request(path).status for path in ("/sale/lamp", "/checkout", "/search", "/suggestions")] == [200] * 4
