@@ -125,7 +125,8 @@ static const struct rule *choose_rule(const struct penstock_rules *rules, const 
 	const struct rule *chosen = NULL;
 	size_t fitting = 0;
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
-		if (!rule->limit_count || !rule->limits->algorithm)
+		if (!rule->limit_count || !rule->limits->algorithm || rule->limits->algorithm == PENSTOCK_TOTAL ||
+		    rule->own_limit)
 			continue;
 		g_string_append_printf(names, "%s%s", names->len ? ", " : "", rule->public.name);
 		if (!name || strcmp(name, rule->public.name) == 0) {
@@ -134,8 +135,10 @@ static const struct rule *choose_rule(const struct penstock_rules *rules, const 
 		}
 	}
 	if (fitting != 1)
-		usage_error("replay", "--compare needs the name of a rule that has a rate: %s",
-		            names->len ? names->str : "this file has none");
+		usage_error(
+		        "replay",
+		        "--compare needs the name of a rule that has a rate, and no `limit_from` or `billing_date`: %s",
+		        names->len ? names->str : "this file has none");
 	return fitting == 1 ? chosen : NULL;
 }
 
