@@ -118,8 +118,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
                        f'One for each visitor.</p><section class="items">{cards}</section>')
 
     def show_item(self, item: str) -> None:
-        self.send_page(200, ITEMS[item].title, '<h1>You are in</h1><p class="lead">Take your time. You will not have '
-                       f'to queue again.</p><article class="wide">{picture(item)}<div>{self.details(item)}'
+        self.send_page(200, ITEMS[item].title, '<h1>You are in</h1><p class="lead">Reload or look around, and you '
+                       f'stay in.</p><article class="wide">{picture(item)}<div>{self.details(item)}'
                        f'{button(f"/cart/{item}", "Add to cart")}</div></article>')
 
     def show_checkout(self, item: str) -> None:

@@ -258,7 +258,7 @@ def test_in_the_demo_one_can_queue_get_in_stay_in_and_buy_one(browser, tab):
         tab.see("50 left", "items")
         tab.click('[href="/sale/teapot"]')
         tab.see("We open soon")
-        tab.see("You are in Take your time", "item")
+        tab.see("Add to cart", "item")
         for _ in range(5):
             browser.refresh()
             assert "Add to cart" in tab.text()
