@@ -78,6 +78,7 @@ TEST(a_receipt_finds_its_rules_and_limits_after_a_reload)
 	given("rules: [{name: gone, " DAILY "}, {name: r, key: user, overrides: {ann: 500/day}, " DAILY "}]");
 	charge(REQUEST("user", "ann", "amount", "30"));
 	change_to(RULE(DAILY ", overrides: {bob: 7/day, ann: 600/day}"));
+	assert_null(ps_receipt_changed_rule(fixture.caller, buffer_text(&receipt)));
 	assert_true(settle(EVERYTHING, 0, no_cost));
 	assert_int_equal(left_for("ann"), 600);
 }
@@ -87,6 +88,7 @@ TEST(a_charge_stays_if_its_rule_now_counts_in_another_way)
 	given(RULE(DAILY));
 	charge(REQUEST("user", "ann", "amount", "30"));
 	change_to(RULE(DAILY ", decimals: 1"));
+	assert_string_equal(ps_receipt_changed_rule(fixture.caller, buffer_text(&receipt))->name, "r");
 	assert_false(settle(EVERYTHING, 0, no_cost));
 	assert_int_equal(left_for("ann"), 700);
 }

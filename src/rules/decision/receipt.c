@@ -22,6 +22,12 @@ enum {
 	HAS_BILLING_DAY = 32,
 };
 
+struct receipt_head {
+	uint64_t run_id, trace_id;
+	struct moment charged_at;
+	uint64_t count;
+};
+
 struct saved_charge {
 	uint64_t flags;
 	struct penstock_text rule_name, key;
@@ -136,6 +142,17 @@ bool ps_job_keep_permits_only(struct penstock_job *job)
 
 /* ---- Reading ---- */
 
+static struct receipt_head read_head(struct wire_reader *wire)
+{
+	struct receipt_head head;
+	head.run_id = wire_take_varint(wire);
+	head.trace_id = wire_take_varint(wire);
+	head.charged_at.monotonic_ns = (int64_t)wire_take_varint(wire);
+	head.charged_at.unix_ns = (int64_t)wire_take_varint(wire);
+	head.count = wire_take_varint(wire);
+	return head;
+}
+
 /* `saved` holds the charge before, if there is one. */
 static void read_charge(struct wire_reader *wire, struct saved_charge *saved)
 {
@@ -163,18 +180,34 @@ static void read_charge(struct wire_reader *wire, struct saved_charge *saved)
 	                saved->cost > PENSTOCK_COUNT_MAX || terms->count > PENSTOCK_COUNT_MAX;
 }
 
-/* Returns: the rule that still counts the charge as it was made, or NULL. */
-static const struct rule *find_rule(const struct penstock_engine *engine, const struct saved_charge *saved)
+/* Returns: NULL if the rule has gone, or no longer counts anything. */
+static const struct rule *find_rule(const struct penstock_rules *rules, const struct saved_charge *saved)
 {
-	const struct penstock_rules *rules = engine->rules;
-	const struct rule *rule = rules->rules, *end = rule + rules->count;
-	while (rule < end && !text_equal(penstock_text(rule->public.name), saved->rule_name))
-		rule++;
-	return rule < end && rule->has_rate && rule->limits->algorithm == saved->algorithm &&
-	                       rule->public.decimals == saved->decimals &&
-	                       rule_is_local(engine, rule) == !(saved->flags & IS_SHARED)
-	               ? rule
-	               : NULL;
+	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
+		if (text_equal(penstock_text(rule->public.name), saved->rule_name))
+			return rule->has_rate ? rule : NULL;
+	return NULL;
+}
+
+/* After any other change, the key's use has been converted, and the charge can no longer be told from the rest. */
+static bool counts_as_charged(const struct penstock_engine *engine, const struct rule *rule,
+                              const struct saved_charge *saved)
+{
+	return rule->limits->algorithm == saved->algorithm && rule->public.decimals == saved->decimals &&
+	       rule_is_local(engine, rule) == !(saved->flags & IS_SHARED);
+}
+
+const struct penstock_rule *ps_receipt_changed_rule(const struct penstock_caller *caller, struct penstock_text receipt)
+{
+	struct wire_reader wire = { .rest = receipt };
+	struct saved_charge saved = { .key = TEXT("") };
+	for (uint64_t left = read_head(&wire).count; left && !wire.failed; left--) {
+		read_charge(&wire, &saved);
+		const struct rule *rule = find_rule(caller->engine->rules, &saved);
+		if (rule && !rule->public.shadow && !counts_as_charged(caller->engine, rule, &saved))
+			return &rule->public;
+	}
+	return NULL;
 }
 
 /* Returns: false if the key that was charged is not here: it was hashed with a secret that has not been kept. */
@@ -211,8 +244,9 @@ static void restore_shared(struct evaluation *eval, struct rule_part *part, cons
 
 static void restore_part(struct evaluation *eval, const struct saved_charge *saved, bool is_same_run)
 {
-	const struct rule *rule = find_rule(eval->caller->engine, saved);
-	if (!rule || (saved->flags & IS_ESTIMATE && !is_same_run))
+	const struct rule *rule = find_rule(eval->caller->engine->rules, saved);
+	if (!rule || !counts_as_charged(eval->caller->engine, rule, saved) ||
+	    (saved->flags & IS_ESTIMATE && !is_same_run))
 		return;
 	const struct limit_set limits = { .limits = rule->limits, .count = rule->limit_count };
 	const uint32_t index = saved->limit_id ? ps_limit_set_find(&limits, saved->limit_id, 0) : 0;
@@ -240,22 +274,19 @@ static void restore_part(struct evaluation *eval, const struct saved_charge *sav
 static int restore(struct evaluation *eval, struct penstock_text receipt)
 {
 	struct wire_reader wire = { .rest = receipt };
-	const bool is_same_run = wire_take_varint(&wire) == eval->caller->engine->common->run_id;
-	const uint64_t trace_id = wire_take_varint(&wire);
-	eval->now.monotonic_ns = (int64_t)wire_take_varint(&wire);
-	eval->now.unix_ns = (int64_t)wire_take_varint(&wire);
-	const uint64_t count = wire_take_varint(&wire);
-	if (count > wire.rest.length)
+	const struct receipt_head head = read_head(&wire);
+	eval->now = head.charged_at;
+	if (head.count > wire.rest.length)
 		return -EBADMSG;
-	if (!ps_allocate_parts(eval, count))
+	if (!ps_allocate_parts(eval, head.count))
 		return -ENOMEM;
 	struct saved_charge saved = { .key = TEXT("") };
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < head.count; i++) {
 		read_charge(&wire, &saved);
 		if (!wire.failed)
-			restore_part(eval, &saved, is_same_run);
+			restore_part(eval, &saved, head.run_id == eval->caller->engine->common->run_id);
 	}
-	ps_trace_resume(eval, trace_id);
+	ps_trace_resume(eval, head.trace_id);
 	return wire.failed || wire.rest.length ? -EBADMSG : eval->arena.exhausted ? -ENOMEM : 0;
 }
 

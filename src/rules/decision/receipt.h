@@ -27,8 +27,12 @@ int64_t ps_job_receipt_lasts_ns(const struct penstock_job *job);
  * Returns: whether it still holds a permit or a breaker's pass, and so is worth keeping. */
 bool ps_job_keep_permits_only(struct penstock_job *job);
 
+/* Returns: an enforced rule whose charge still counts but cannot be settled, because the rule now has another
+ * algorithm, unit or scope; or NULL. */
+const struct penstock_rule *ps_receipt_changed_rule(const struct penstock_caller *caller, struct penstock_text receipt);
+
 /* Do to a receipt's charges what penstock_report_outcome and penstock_settle do to a job's. The rules are found by
- * name. A charge is left as it is if its rule has gone, or has another algorithm, unit or scope.
+ * name. A charge is left as it is if its rule has gone, or has changed in that way.
  * scope: any combination of the flags above. report: NULL if there is none. truth: as for penstock_settle, never NULL.
  * Sets *refunds if an enforced rule's charge is given back whole, or its key is reset.
  * Returns: 0, -EINVAL for a cost that is not valid, -EBADMSG if the bytes are no receipt, or -ENOMEM. After an error
