@@ -15,7 +15,7 @@ paths:
       parameters:
         - name: Idempotency-Key
           in: header
-          description: A repeat with this key gets the first answer and is not charged. It covers a whole batch.
+          description: A repeat with this key gets the first answer and is not charged, unless that was refunded. It covers a whole batch.
           schema: {type: string, minLength: 1, maxLength: 255}
       requestBody:
         required: true
@@ -67,11 +67,16 @@ paths:
       requestBody: {$ref: "#/components/requestBodies/Ending"}
       responses: &ending
         "204": {description: The receipt has ended}
-        "202": {description: Passed on to the node that holds the receipt}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/NoToken"}
         "404":
-          description: The receipt has been used or has expired
+          description: Not a live receipt. It has been ended, has expired, or was never issued
+          content:
+            application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
+        "503":
+          description: It is not known whether the receipt has ended. Send the same call again, until it gets 204 or 404
+          headers:
+            Retry-After: {$ref: "#/components/headers/RetryAfter"}
           content:
             application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
         default: {$ref: "#/components/responses/Problem"}
@@ -200,7 +205,7 @@ components:
       description: An exact decimal, as a number or a string
       type: [number, string]
       minimum: 0
-    Receipt: {type: string, pattern: "^[0-9a-f]{48}$"}
+    Receipt: {type: string, pattern: "^[A-Za-z0-9_-]+$", maxLength: 4095}
     Outcome:
       oneOf: [{enum: [success, failure]}, {type: integer, minimum: 100, maximum: 599, description: An HTTP status}]
     Duration: {type: number, minimum: 0, description: "How long the work took. Default: the time since the request could go ahead"}
@@ -216,6 +221,8 @@ components:
         hold: {type: boolean, default: true, description: Whether the answer is held back until any wait is over}
         receipt: {type: boolean, default: false, description: Ask for a receipt even if no rule needs one}
         idempotency_key: {type: string, minLength: 1, maxLength: 255, description: In place of the Idempotency-Key header}
+        details: {type: boolean, default: false, description: Add `rules` to the answer}
+        max_wait: {type: number, minimum: 0, description: "The longest wait to accept. It can only shorten a rule's"}
     Decision:
       type: object
       required: [verdict, rule, wait, retry_after, remaining]
@@ -227,6 +234,20 @@ components:
         retry_after: {type: [number, "null"], exclusiveMinimum: 0}
         remaining: {type: [number, "null"], minimum: 0, description: Null if nothing limits the request}
         receipt: {$ref: "#/components/schemas/Receipt"}
+        rules:
+          description: With `details`, each rule that covers the request, in file order
+          type: array
+          items: {$ref: "#/components/schemas/RuleDetail"}
+    RuleDetail:
+      type: object
+      required: [rule, verdict, limit, remaining]
+      additionalProperties: false
+      properties:
+        rule: {type: string}
+        verdict: {enum: [allow, deny, never, unavailable], description: This rule's own}
+        limit: {type: [number, "null"], minimum: 0, description: "The most that this key can have left. Null if nothing is counted"}
+        remaining: {type: [number, "null"], minimum: 0, description: "Exact. Null if nothing is counted, or it is not known"}
+        shadow: {const: true, description: "The rule is in shadow mode, and refuses nothing"}
     Ending:
       type: object
       required: [receipt]

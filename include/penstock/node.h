@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 #define PENSTOCK_RULE_NAME_SIZE 101
-#define PENSTOCK_RECEIPT_SIZE 49
+#define PENSTOCK_RECEIPT_SIZE 4096
 #define PENSTOCK_OVERRIDE_ID_SIZE 13
 
 struct penstock_node;
@@ -29,8 +29,8 @@ struct penstock_node;
 struct penstock_node_options {
 	size_t size;
 	bool watch;                 /* reload the rule file whenever it changes */
-	int64_t receipt_ttl_ns;     /* default: a minute. At most a year */
-	int64_t idempotency_ttl_ns; /* default: five minutes. At most a year */
+	int64_t receipt_ttl_ns;     /* how long permits are held. Default: a minute. At most a year */
+	int64_t idempotency_ttl_ns; /* default: a day. At most a year */
 
 	/* Optional. `level` is "info", "warning" or "error". It is called from any thread, and must not call this
 	 * library. A message may quote a client's text. */
@@ -56,6 +56,15 @@ int penstock_node_reload(struct penstock_node *node, struct penstock_error *erro
 
 /* ---- Decisions ---- */
 
+/* One rule's part in a decision. An amount's units are PENSTOCK_UNLIMITED if the rule counts nothing, and those of
+ * `remaining` also if it is not known. */
+struct penstock_detail {
+	char rule[PENSTOCK_RULE_NAME_SIZE];
+	bool shadow;
+	enum penstock_verdict verdict;
+	struct penstock_amount limit, remaining;
+};
+
 struct penstock_check {
 	size_t size;
 	const struct penstock_attribute *attributes;
@@ -68,8 +77,15 @@ struct penstock_check {
 	bool wants_receipt;
 
 	/* Optional, and at most 255 bytes. A later check with the same key gets the first check's answer, and is not
-	 * charged. */
+	 * charged, unless the first has been refunded. */
 	struct penstock_text idempotency_key;
+
+	/* Optional. It can only shorten a rule's max_wait. PENSTOCK_NO_WAIT refuses a request that would have to wait.
+	 */
+	int64_t max_wait_ns;
+	/* Optional: room for the details of the rules that cover the request, in file order. */
+	struct penstock_detail *details;
+	size_t detail_room;
 };
 
 struct penstock_reply {
@@ -81,6 +97,8 @@ struct penstock_reply {
 	bool is_repeat;                   /* it is the answer to an earlier check with this idempotency key */
 	/* The rule that refused the request, or else the rule with the least remaining. "" if no rule covers it. */
 	char rule[PENSTOCK_RULE_NAME_SIZE];
+	size_t detail_count; /* how many rules cover the request, if the check has `details`; those that fit are there
+	                      */
 	char receipt[PENSTOCK_RECEIPT_SIZE]; /* for penstock_node_settle, or "" */
 };
 
@@ -92,12 +110,31 @@ struct penstock_reply {
 int penstock_node_check(struct penstock_node *node, const struct penstock_check *check, struct penstock_reply *reply,
                         struct penstock_error *error);
 
-/* End the request that a receipt stands for: release its permits, report the result to its breakers, and correct its
- * charge. `cost` is the true cost, such as "3" or "12.50". "0" refunds the charge, and NULL leaves it as it is.
- * Returns: 0; -EINPROGRESS if another node holds the receipt and the settlement is being forwarded to that node;
- *          -ENOENT if the receipt has been used or has expired; -EINVAL; -ENOMEM or -EIO. */
+/* End the request that a receipt stands for: release its permits, report the result to its rules, and correct its
+ * charge. `cost` is the true cost, such as "3" or "12.50". "0" refunds the charge, and NULL leaves it as it is. Any
+ * node of the fleet can end a receipt, also after a restart, for as long as its charge counts. Blocking: until Redis
+ * answers, and until the node that issued the receipt does if it has permits or local charges there; for a second at
+ * most each. Returns:  0; -ENOENT if it is not a live receipt; -EINVAL; -ENOMEM; or -EAGAIN if it is not known whether
+ * the receipt has been ended. Call again then, until you get 0 or -ENOENT. */
 int penstock_node_settle(struct penstock_node *node, const char *receipt, const char *cost, enum penstock_result result,
                          struct penstock_error *error);
+
+/* All but `size` and `receipt` are optional. */
+struct penstock_completion {
+	size_t size;
+	const char *receipt;
+	const char *cost;
+	/* The true values of the attributes that rules take their cost from. At most 16. */
+	const struct penstock_attribute *amounts;
+	size_t amount_count;
+	enum penstock_result result;
+	unsigned status;     /* the outcome as an HTTP status, for `refund` and `reset_on` */
+	int64_t duration_ns; /* of the work. Default: the time since the request could go ahead */
+};
+
+/* penstock_node_settle, with all that can be said about a request's end. */
+int penstock_node_complete(struct penstock_node *node, const struct penstock_completion *completion,
+                           struct penstock_error *error);
 
 /* ---- Overrides. They outlast reloads and restarts, and reach every node of the fleet. ---- */
 

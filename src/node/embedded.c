@@ -119,6 +119,7 @@ static int open_worker(struct penstock_node *handle)
 		                               .loop = &handle->loop,
 		                               .timers = &handle->timers,
 		                               .store = handle->node.generations.store };
+	handle->node.calls.issues_receipts = true;
 	if (!code)
 		code = ps_call_shared_open(&handle->node.calls, CALL_MEMORY_DEFAULT, 1);
 	if (!code)
@@ -242,14 +243,12 @@ int penstock_node_reload(struct penstock_node *node, struct penstock_error *erro
 
 /* ---- Decisions ---- */
 
-static int status_of(const struct call_reply *reply)
+static int status_of(const struct call *call, bool is_check)
 {
-	switch (reply->status) {
+	switch (call->reply.status) {
 	case REPLY_DECIDED:
 	case REPLY_ENDED:
 		return 0;
-	case REPLY_FORWARDED:
-		return -EINPROGRESS;
 	case REPLY_INVALID:
 		return -EINVAL;
 	case REPLY_NO_RECEIPT:
@@ -259,27 +258,36 @@ static int status_of(const struct call_reply *reply)
 	case REPLY_KEY_REUSED:
 		return -EEXIST;
 	default:
-		return -EIO;
+		return is_check ? -EIO : -EAGAIN;
+	}
+}
+
+static void copy_reply(const struct call_reply *reply, const struct penstock_check *check, struct penstock_reply *out)
+{
+	out->verdict = reply->verdict;
+	out->wait_ns = reply->wait_ns;
+	out->retry_after_ns = reply->retry_after_ns;
+	out->remaining = reply->remaining;
+	out->is_repeat = reply->is_replayed;
+	snprintf(out->rule, sizeof(out->rule), "%s", reply->rule ? reply->rule : "");
+	snprintf(out->receipt, sizeof(out->receipt), "%s", reply->receipt ? reply->receipt : "");
+	out->detail_count = check->details ? reply->detail_count : 0;
+	for (size_t i = 0; i < least(out->detail_count, check->detail_room); i++) {
+		const struct rule_detail *detail = &reply->details[i];
+		check->details[i] = (struct penstock_detail){ "", detail->rule->shadow, detail->verdict, detail->limit,
+			                                      detail->remaining };
+		snprintf(check->details[i].rule, PENSTOCK_RULE_NAME_SIZE, "%s", detail->rule->name);
 	}
 }
 
 static void on_answered(struct call *call)
 {
 	struct node_command *command = call->owner;
-	const struct call_reply *reply = &call->reply;
-	const int status = status_of(reply);
-	struct penstock_reply *out = command->output;
-	if (status) {
-		fails(&command->error, "%s", reply->problem ? reply->problem : "Another node holds this receipt.");
-	} else if (out) {
-		*out =
-		        (struct penstock_reply){ sizeof(*out),     reply->verdict,
-			                         reply->wait_ns,   reply->retry_after_ns,
-			                         reply->remaining, .is_repeat = reply->is_replayed };
-		snprintf(out->rule, sizeof(out->rule), "%s", reply->rule ? reply->rule : "");
-		if (reply->receipt.nonce)
-			ps_receipt_format(&reply->receipt, out->receipt);
-	}
+	const int status = status_of(call, command->output);
+	if (status)
+		fails(&command->error, "%s", call->reply.problem);
+	else if (command->output)
+		copy_reply(&call->reply, command->input, command->output);
 	ps_call_release(call);
 	finish(command, status);
 }
@@ -299,8 +307,12 @@ static void decide(struct penstock_node *handle, struct node_command *command)
 	struct call *call = new_call(handle, command);
 	if (!call)
 		return;
-	call->job.request = (struct penstock_request){ check->attributes, check->attribute_count, check->cost,
-		                                       .look_only = check->look_only };
+	call->job.request = (struct penstock_request){ check->attributes,
+		                                       check->attribute_count,
+		                                       check->cost,
+		                                       .look_only = check->look_only,
+		                                       .max_wait_ns = check->max_wait_ns,
+		                                       .details = check->details };
 	call->holds = check->waits;
 	call->receipt_policy = check->wants_receipt ? RECEIPT_ALWAYS : RECEIPT_IF_NEEDED;
 	call->idempotency_key = check->idempotency_key;
@@ -319,7 +331,11 @@ int penstock_node_check(struct penstock_node *node, const struct penstock_check 
 	if (check->size != sizeof(*check) || reply->size != sizeof(*reply))
 		return invalid(error, "check.size and reply.size", WRONG_SIZE);
 	/* So that a program which overlooks a failure admits nothing. */
-	*reply = (struct penstock_reply){ .size = sizeof(*reply), .verdict = PENSTOCK_UNAVAILABLE };
+	memset(&reply->verdict, 0,
+	       offsetof(struct penstock_reply, receipt) + 1 - offsetof(struct penstock_reply, verdict));
+	reply->verdict = PENSTOCK_UNAVAILABLE;
+	if (check->max_wait_ns < 0 && check->max_wait_ns != PENSTOCK_NO_WAIT)
+		return invalid(error, "max_wait_ns", "is negative");
 	if (check->attribute_count > CALL_ATTRIBUTES_MAX)
 		return invalid(error, "the check", "has more than 256 attributes");
 	if (check->idempotency_key.length > IDEMPOTENCY_KEY_MAX)
@@ -337,18 +353,35 @@ static void end_receipt(struct penstock_node *handle, struct node_command *comma
 		on_answered(call);
 }
 
+int penstock_node_complete(struct penstock_node *node, const struct penstock_completion *completion,
+                           struct penstock_error *error)
+{
+	if (completion->size != sizeof(*completion))
+		return invalid(error, "completion.size", WRONG_SIZE);
+	if (!completion->receipt)
+		return invalid(error, "the receipt", "is missing");
+	if (completion->result > PENSTOCK_FAILURE)
+		return invalid(error, "the result", "is not an enum penstock_result");
+	if (completion->status && (completion->status < 100 || completion->status > 599))
+		return invalid(error, "the status", "is not an HTTP status");
+	struct completion parsed = { penstock_text(completion->receipt), (uint8_t)completion->result,
+		                     completion->status, .duration_ns = completion->duration_ns };
+	const char *problem =
+	        completion->cost ? ps_completion_set_cost(&parsed, penstock_text(completion->cost)) : NULL;
+	if (problem)
+		return invalid(error, "the cost", problem);
+	for (size_t i = 0; i < completion->amount_count; i++)
+		if ((problem = ps_completion_add_amount(&parsed, completion->amounts[i].name,
+		                                        completion->amounts[i].value)))
+			return invalid(error, "an amount", problem);
+	return execute(node, end_receipt, &parsed, NULL, error);
+}
+
 int penstock_node_settle(struct penstock_node *node, const char *receipt, const char *cost, enum penstock_result result,
                          struct penstock_error *error)
 {
-	struct completion completion = { .result = (uint8_t)result };
-	const char *problem = ps_completion_set_receipt(&completion, penstock_text(receipt));
-	if (problem)
-		return invalid(error, "the receipt", problem);
-	if (cost && (problem = ps_completion_set_cost(&completion, penstock_text(cost))))
-		return invalid(error, "the cost", problem);
-	if (result > PENSTOCK_FAILURE)
-		return invalid(error, "the result", "is not an enum penstock_result");
-	return execute(node, end_receipt, &completion, NULL, error);
+	const struct penstock_completion completion = { sizeof(completion), receipt, cost, .result = result };
+	return penstock_node_complete(node, &completion, error);
 }
 
 /* ---- Overrides and statistics ---- */

@@ -150,9 +150,10 @@ static void on_signal(uv_signal_t *handle, int number)
 static bool open_workers(struct server *server)
 {
 	const struct server_settings *settings = settings_of(server);
-	int code = 0;
-	if (settings->service.has_endpoints)
-		code = ps_call_shared_open(&server->node.calls, settings->service.memory_bytes, settings->worker_count);
+	const struct service_endpoint *endpoints = settings->service.endpoints;
+	server->node.calls.issues_receipts = endpoints[ENDPOINT_API].name || endpoints[ENDPOINT_RESP].name;
+	/* The main thread makes calls too. */
+	int code = ps_call_shared_open(&server->node.calls, settings->service.memory_bytes, settings->worker_count + 1);
 	if (!code)
 		code = worker_pool_open(&server->pool, settings->worker_count, settings, server->node.redis,
 		                        &server->node.calls);

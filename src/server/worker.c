@@ -143,7 +143,7 @@ static int open_worker(struct worker *worker, const struct server_settings *sett
 		error = ps_timer_queue_init(&worker->timers, &worker->loop);
 	if (!error && redis)
 		error = penstock_redis_store_on_loop(redis, &worker->loop.uv, &worker->generations.store);
-	if (!error && settings->service.has_endpoints) {
+	if (!error) {
 		worker->service.worker = (struct call_worker){ .shared = calls,
 			                                       .loop = &worker->loop,
 			                                       .timers = &worker->timers,

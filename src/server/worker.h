@@ -51,7 +51,7 @@ struct worker_pool {
 		.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER                                 \
 	}
 
-/* Sets the workers up, but starts no thread. `redis` may be NULL. `calls` must be open if the settings have a service.
+/* Sets the workers up, but starts no thread. `redis` may be NULL. `calls` must be open.
  * Close the pool also after a failure. Returns: 0 or a libuv error. */
 int worker_pool_open(struct worker_pool *pool, size_t count, const struct server_settings *settings,
                      struct penstock_redis *redis, struct call_shared *calls);

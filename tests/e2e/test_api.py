@@ -165,6 +165,33 @@ def test_reported_outcomes_open_a_breaker_and_earn_refunds(service):
     assert node.remaining() == 2
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_details_give_what_is_left_under_every_rule(start_redis, service, shared):
+    node = service(f"""{section(start_redis().url) if shared else ""}rules:
+      - {{name: each, scope: local, algorithm: fixed-window, rate: 300/day, decimals: 2}}
+      - {{name: month, key: [user], algorithm: sliding-window, rate: 200000/30day, decimals: 2}}
+      - {{name: trial, mode: shadow, algorithm: fixed-window, rate: 1/day, decimals: 2}}
+      - {{name: other, match: {{a: b}}, concurrency: 1}}""")
+    assert "rules" not in node.check(cost="199.99").json()
+    assert node.check(cost=200, details=True).json()["rules"] == [
+        {"rule": "each", "verdict": "deny", "limit": 300, "remaining": 100.01},
+        {"rule": "month", "verdict": "allow", "limit": 200000, "remaining": 199800.01},
+        {"rule": "trial", "verdict": "never", "limit": 1, "remaining": 1, "shadow": True}]
+    assert node.wire()("PENSTOCK.CHECK", "DETAILS", "0.01", "user", "u")[6] == [
+        ["each", "allow", "300.00", "100.00", None], ["month", "allow", "200000.00", "199800.00", None],
+        ["trial", "allow", "1.00", "0.99", "shadow"]]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_max_wait_can_only_shorten_a_wait(start_redis, service, shared):
+    node = service(rule("algorithm: token-bucket, rate: 1/h, max_wait: 90min")
+                   + (section(start_redis().url) if shared else ""))
+    assert [node.check(max_wait=seconds).status for seconds in (0, 0, 0.5, 3000, -1)] == [200, 429, 429, 429, 400]
+    assert node.wire()("PENSTOCK.CHECK", "MAXWAIT", 3000, 1, "user", "u")[0] == "deny"
+    assert node.check(max_wait=4000, hold=False).json()["wait"] > 3500
+    assert node.check(max_wait=9000, hold=False).status == 429
+
+
 def test_a_repeat_gets_the_first_answer(service):
     node = service(rule())
     first = node.post("/v1/check", {"attributes": {"user": "u", "shop": "s"}, "receipt": True}, Idempotency_Key="k")
@@ -219,8 +246,8 @@ def test_a_receipt_can_be_ended_on_another_node(start_redis, service):
     store = start_redis()
     first, second = (service(rule() + section(store.url)) for _ in "12")
     receipt = first.check(cost=2, receipt=True, idempotency_key="k").json()["receipt"]
-    assert [second.end("settle", receipt, cost=1) for _ in "12"] == [202, 202]
-    wait_for(lambda: second.remaining() == 2)
+    assert [second.end("settle", receipt, cost=1) for _ in "12"] == [204, 404]
+    assert second.remaining() == 2
     assert first.end("refund", receipt) == 404
     assert all(store("PTTL", key) != -1 for key in store("KEYS", "*"))
 

@@ -88,7 +88,7 @@ def test_a_wrong_command_is_an_error_and_the_connection_goes_on(service):
     wire = service(rule()).wire()
     for command, cause in [(("PENSTOCK.CHECK",), "usage"), (("PENSTOCK.CHECK", 1, "user"), "usage"),
                            (("PENSTOCK.CHECK", "user", "u"), "usage"), (("PENSTOCK.CHECK", -1), "negative"),
-                           (("PENSTOCK.REFUND", "x"), "receipt"), (("PENSTOCK.SETTLE", "1" * 48), "usage"),
+                           (("PENSTOCK.REFUND",), "receipt"), (("PENSTOCK.SETTLE", "1" * 48), "usage"),
                            (("GET\r\n+OK", "k"), "unknown command"), (("HELLO", 4), "NOPROTO"), (("ECHO",), "number")]:
         reply = wire(*command)
         assert reply.startswith("-") and cause in reply

@@ -249,7 +249,32 @@ TEST(a_receipt_refunds_or_corrects_its_charge_once)
 	assert_int_equal(penstock_node_settle(node, first.receipt, "-1", PENSTOCK_NO_RESULT, &error), -EINVAL);
 	assert_int_equal(penstock_node_settle(node, first.receipt, "5", PENSTOCK_SUCCESS, &error), 0);
 	assert_int_equal(remaining("ann"), 5);
-	assert_int_equal(penstock_node_settle(node, "nonsense", NULL, PENSTOCK_NO_RESULT, &error), -EINVAL);
+	assert_int_equal(penstock_node_settle(node, "nonsense", NULL, PENSTOCK_NO_RESULT, &error), -ENOENT);
+}
+
+TEST(a_check_gives_details_and_a_completion_true_amounts)
+{
+	start("state_file: none\nrules:\n"
+	      "- {name: money, algorithm: fixed-window, rate: 500/month, cost: amount, decimals: 2}\n"
+	      "- {name: paced, algorithm: leaky-bucket, rate: 1/h, capacity: 5}\n");
+	const struct penstock_attribute amount = { penstock_text("amount"), penstock_text("12.5") };
+	struct penstock_detail details[2] = { 0 };
+	struct penstock_check check = { sizeof(check),      &amount,         1, .wants_receipt = true,
+		                        .details = details, .detail_room = 1 };
+	struct penstock_reply reply = { .size = sizeof(reply) };
+	assert_int_equal(penstock_node_check(node, &check, &reply, &error), 0);
+	assert_int_equal(reply.detail_count, 2);
+	assert_string_equal(details[0].rule, "money");
+	assert_true(details[0].limit.units == 50000 && details[0].remaining.units == 48750 && !*details[1].rule);
+
+	const struct penstock_attribute truth = { penstock_text("amount"), penstock_text("2") };
+	const struct penstock_completion completion = { sizeof(completion), reply.receipt, .amounts = &truth, 1 };
+	assert_int_equal(penstock_node_complete(node, &completion, &error), 0);
+	check.max_wait_ns = PENSTOCK_MINUTE;
+	check.detail_room = 2;
+	assert_int_equal(penstock_node_check(node, &check, &reply, &error), 0);
+	assert_int_equal(details[0].remaining.units, 49800);
+	assert_true(details[0].verdict == PENSTOCK_ALLOW && details[1].verdict == PENSTOCK_DENY);
 }
 
 TEST(a_permit_is_held_until_its_receipt_is_ended)
@@ -301,8 +326,8 @@ TEST(nodes_of_a_fleet_share_use_repeats_receipts_and_overrides)
 	assert_true(ask("ann", order).is_repeat);
 	assert_int_equal(remaining("ann"), 3);
 	await_remaining("bob", 50);
-	assert_int_equal(penstock_node_settle(node, reply.receipt, "0", PENSTOCK_NO_RESULT, &error), -EINPROGRESS);
-	await_remaining("ann", 5);
+	assert_int_equal(penstock_node_settle(node, reply.receipt, "0", PENSTOCK_NO_RESULT, &error), 0);
+	assert_int_equal(remaining("ann"), 5);
 	stop();
 	assert_int_equal(penstock_node_close(first, &error), 0);
 	server_stop(&redis);
@@ -365,6 +390,7 @@ int main(void)
 		IN_FOLDER(a_process_that_dies_loses_no_charge),
 		IN_FOLDER(the_default_state_follows_a_moved_rule_file_but_not_a_copy),
 		IN_FOLDER(a_receipt_refunds_or_corrects_its_charge_once),
+		IN_FOLDER(a_check_gives_details_and_a_completion_true_amounts),
 		IN_FOLDER(a_permit_is_held_until_its_receipt_is_ended),
 		IN_FOLDER(a_check_that_waits_returns_when_it_may_go_ahead),
 		IN_FOLDER(a_repeat_gets_the_first_answer_and_is_not_charged),

@@ -87,7 +87,7 @@ static bool ran_short(int status)
 {
 	if (status && !strcasestr(error.message, "memory"))
 		fail_msg("status %d: %s", status, error.message);
-	assert_true(!status || status == -ENOMEM || status == -EIO);
+	assert_true(!status || status == -ENOMEM || status == -EIO || status == -EAGAIN);
 	return status;
 }
 

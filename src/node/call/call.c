@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "node/call/internal.h"
-#include "penstock/protection.h"
-#include "rules/engine.h"
+#include "rules/config/rule.h"
 
 #define BATCH 64
 #define SPARES_MAX 4096
@@ -19,7 +18,7 @@ struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttl
 	worker->spare_count -= link_is_listed(&call->link);
 	link_remove(&call->link);
 	/* Clearing the whole would be slow, and a recycled call has left the other fields clean. */
-	assert(!call->job.receipt && !call->issued.nonce && !call->redis_call && !call->message);
+	assert(!call->job.receipt && !call->slot_number && !call->claim && !call->ending);
 	call->answered = answered;
 	call->refresh = NULL;
 	call->owner = owner;
@@ -30,12 +29,11 @@ struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttl
 	call->job.request = (struct penstock_request){ 0 };
 	call->inline_limit.period_ns = 0;
 	call->stage = CALL_NEW;
-	call->reply.receipt.nonce = 0;
+	call->issued.issuer = 0;
 	call->worker = worker;
 	call->ttls = ttls;
 	call->users = worker->users;
 	++*call->users;
-	call->claim = NULL;
 	call->is_submitting = true;
 	arena_clear(&call->arena);
 	return call;
@@ -44,7 +42,7 @@ struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttl
 void ps_call_recycle_if_done(struct call *call)
 {
 	struct call_worker *worker = call->worker;
-	if (!call->is_released || call->issued.nonce)
+	if (!call->is_released || call->slot_number)
 		return;
 	assert(!link_is_listed(&call->link));
 	penstock_finish(&call->job);
@@ -84,7 +82,7 @@ void ps_call_answer(struct call *call)
 {
 	call->stage = CALL_ANSWERED;
 	if (call->is_released) {
-		link_remove(&call->link); /* it is an orphan no more, even if its receipt keeps it */
+		link_remove(&call->link); /* it is an orphan no more, even if its job is kept */
 		ps_call_recycle_if_done(call);
 	} else if (!call->is_submitting) {
 		call->answered(call);
@@ -94,8 +92,7 @@ void ps_call_answer(struct call *call)
 void ps_call_reject(struct call *call, enum call_status status, const char *problem)
 {
 	call->reply = (struct call_reply){ .status = status, .problem = problem, .verdict = PENSTOCK_UNAVAILABLE };
-	if (call->claim)
-		ps_idempotency_record(call, 0);
+	ps_idempotency_drop(&call->claim);
 	ps_call_answer(call);
 }
 
@@ -116,14 +113,34 @@ void ps_call_answer_when_due(struct call *call, int64_t due_ns)
 	ps_call_answer(call);
 }
 
-static bool holds_a_permit(const struct penstock_answer *answer)
+bool ps_call_holds_permit(const struct call *call)
 {
+	const struct penstock_answer *answer = &call->job.answer;
 	for (size_t i = 0; answer->holds && i < answer->outcome_count; i++) {
 		const struct penstock_outcome *outcome = &answer->outcomes[i];
 		if (!outcome->limit->algorithm && outcome->limit->count != PENSTOCK_UNLIMITED && !outcome->rule->shadow)
 			return true;
 	}
 	return false;
+}
+
+bool ps_call_gather_details(struct call *call)
+{
+	const struct penstock_answer *answer = &call->job.answer;
+	struct rule_detail *details = ps_arena_take(&call->arena, answer->outcome_count * sizeof(*details));
+	for (size_t i = 0; details && i < answer->outcome_count; i++) {
+		const struct penstock_outcome *outcome = &answer->outcomes[i];
+		const unsigned decimals = outcome->rule->decimals;
+		const bool is_known = outcome->decision.verdict != PENSTOCK_UNAVAILABLE;
+		details[i] = (struct rule_detail){ outcome->rule,
+			                           outcome->decision.verdict,
+			                           { limit_capacity(outcome->limit), decimals },
+			                           { is_known ? outcome->decision.remaining : PENSTOCK_UNLIMITED,
+			                             decimals } };
+	}
+	call->reply.details = details;
+	call->reply.detail_count = details ? answer->outcome_count : 0;
+	return details;
 }
 
 static void on_decided(struct penstock_job *job);
@@ -136,6 +153,7 @@ static struct penstock_job *prepare_job(struct call *call)
 	call->job.context = call;
 	call->job.request.waits = call->holds && !call->is_released;
 	call->job.request.follows_reloads = true;
+	call->job.request.open_ns = call->receipt_policy == RECEIPT_ALWAYS ? call->ttls->receipt_ns : 0;
 	return &call->job;
 }
 
@@ -165,7 +183,7 @@ static void on_decided(struct penstock_job *job)
 		ps_call_reject(call, answer->status == -EINVAL ? REPLY_INVALID : REPLY_FAILED, answer->problem);
 		return;
 	}
-	if (call->receipt_policy == RECEIPT_NEVER && holds_a_permit(answer)) {
+	if (call->receipt_policy == RECEIPT_NEVER && ps_call_holds_permit(call)) {
 		penstock_cancel(job);
 		ps_call_reject(call, REPLY_IMPOSSIBLE,
 		               "A concurrency rule covers this request, but a proxy never says when one ends.");
@@ -178,12 +196,23 @@ static void on_decided(struct penstock_job *job)
 		                           .remaining = answer->remaining };
 	const bool can_be_ended =
 	        call->receipt_policy == RECEIPT_ALWAYS || (call->receipt_policy == RECEIPT_IF_NEEDED && answer->holds);
-	if (answer->verdict == PENSTOCK_ALLOW && can_be_ended && !ps_receipt_issue(call, answer->due_ns)) {
+	int error = job->request.details && !ps_call_gather_details(call) ? -ENOMEM : 0;
+	if (!error && answer->verdict == PENSTOCK_ALLOW && can_be_ended)
+		error = ps_receipt_issue(call, answer->due_ns);
+	/* An error or `unavailable` is no decision, so the key may be tried again. */
+	if (!error && call->claim && answer->verdict != PENSTOCK_UNAVAILABLE &&
+	    !ps_call_record_reply(call, answer->due_ns))
+		error = -ENOMEM;
+	if (error) {
+		ps_receipt_revoke(call);
 		penstock_cancel(job);
 		call->reply = REPLY_UNAVAILABLE;
 	}
-	if (call->claim)
-		ps_idempotency_record(call, answer->due_ns);
+	if (error == -E2BIG) {
+		ps_call_reject(call, REPLY_INVALID, "The request's keys are too long for a receipt.");
+		return;
+	}
+	ps_idempotency_drop(&call->claim);
 	ps_call_answer_when_due(call, answer->due_ns);
 }
 
@@ -234,7 +263,7 @@ void ps_calls_submit(struct link *list, struct link *first)
 			count = 0;
 		}
 		if (call->idempotency_key.length)
-			ps_idempotency_claim(call);
+			ps_call_claim_key(call);
 		else if (!call_has_inline_limit(call))
 			jobs[count++] = prepare_job(call);
 		else if (!ps_submit_inline(call->worker->caller, prepare_job(call), &call->inline_limit))
@@ -284,9 +313,10 @@ void ps_call_release(struct call *call)
 	}
 	if (call->stage != CALL_ANSWERED) {
 		ps_timer_cancel(call->worker->timers, &call->timer);
-		ps_ttl_store_abandon(call->redis_call);
-		call->redis_call = NULL;
-		ps_routing_abandon(call);
+		ps_idempotency_drop(&call->claim);
+		if (call->ending)
+			call->ending->call = NULL;
+		call->ending = NULL;
 		ps_call_withdraw(call);
 	}
 	ps_call_recycle_if_done(call);

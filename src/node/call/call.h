@@ -2,32 +2,32 @@
  * carried it. Its owner makes the call, fills it in, submits it, reads the reply once it is answered, and releases it,
  * all on one worker's thread. A check goes through these files:
  *
- *   idempotency.c   its idempotency key, if it has one, is claimed or leads to an earlier answer
- *   call.c          the engine decides it, and the answer is held back until any wait is over
- *   receipts.c      its job is kept, if it gets a receipt, until that expires or routing.c brings a completion */
+ *   repeat.c    its idempotency key, if it has one, is claimed or leads to an earlier answer
+ *   call.c      the engine decides it, and the answer is held back until any wait is over
+ *   issuing.c   its charges are sealed in a receipt, if it gets one, and its job is kept while it holds permits
+ *
+ * The end of a receipt goes through ending.c, and through routing.c if a part of it is another worker's to do. */
 #pragma once
 
 #include "net/timer.h"
 #include "node/call/completion.h"
+#include "node/call/idempotency.h"
 #include "rules/decision/inline_request.h"
 #include "util/arena.h"
 
 #define CALL_ATTRIBUTES_MAX 256
 #define IDEMPOTENCY_KEY_MAX 255
 
-struct call_worker;
-
-/* How long a call's receipt and its idempotency key last, after any wait. */
+/* How long a call's permits and its idempotency key last, after any wait. */
 struct call_ttls {
 	int64_t receipt_ns, idempotency_ns;
 };
 
-#define CALL_TTLS_DEFAULT ((struct call_ttls){ PENSTOCK_MINUTE, 5 * PENSTOCK_MINUTE })
+#define CALL_TTLS_DEFAULT ((struct call_ttls){ PENSTOCK_MINUTE, IDEMPOTENCY_TTL_DEFAULT })
 
 /* All but the first have the numbers of the HTTP statuses that mean the same. */
 enum call_status {
 	REPLY_DECIDED = 0,
-	REPLY_FORWARDED = 202, /* the completion is on its way to the node that holds the receipt */
 	REPLY_ENDED = 204,
 	REPLY_INVALID = 400,
 	REPLY_NO_RECEIPT = 404,
@@ -37,6 +37,15 @@ enum call_status {
 	REPLY_FAILED = 503,
 };
 
+/* One covering rule's part in a decision. The amounts are PENSTOCK_UNLIMITED if the rule counts nothing,
+ * and `remaining` also if it is not known. */
+struct rule_detail {
+	const struct penstock_rule *rule;
+	enum penstock_verdict verdict;
+	struct penstock_amount limit, remaining;
+};
+
+/* What it points to lasts as long as its call. */
 struct call_reply {
 	enum call_status status;
 	const char *problem; /* a sentence, from REPLY_INVALID up */
@@ -46,7 +55,9 @@ struct call_reply {
 	int64_t wait_ns;  /* what the caller still has to wait */
 	int64_t retry_after_ns;
 	struct penstock_amount remaining;
-	struct call_receipt receipt;
+	const char *receipt;               /* or NULL */
+	const struct rule_detail *details; /* if the request asks for them */
+	size_t detail_count;
 	bool is_replayed; /* it is the answer to an earlier call with the same idempotency key */
 };
 
@@ -84,16 +95,17 @@ struct call {
 	enum call_stage stage;
 	struct call_reply reply;
 	struct call_worker *worker;
-	struct call_receipt issued; /* the receipt that this call's job is kept for; the nonce is 0 if there is none */
-	struct arena arena;         /* for anything that should last as long as the call */
+	struct receipt_id issued; /* of its own receipt, which is not one that it repeats. The issuer is 0 for none */
+	struct arena arena;       /* for anything that should last as long as the call */
 
 	const struct call_ttls *ttls;
 	size_t *users; /* of the generation that the call keeps alive */
 	bool is_released, is_submitting;
 	bool is_recorded; /* a repeat of it will get its answer, so its charge must stay */
 	struct idempotency_claim *claim;
-	struct ttl_call *redis_call;
-	struct completion_message *message;
+	struct penstock_text charges; /* those in its own receipt */
+	size_t slot_number;           /* while its job is kept: its slot, plus 1 */
+	struct ending *ending;
 	struct timer timer, expiry;
 };
 
@@ -107,7 +119,7 @@ bool ps_call_copy_attributes(struct call *call);
 
 /* Decides the new calls of a list in order, from `first` to its end. */
 void ps_calls_submit(struct link *list, struct link *first);
-/* Submits a new call that ends a receipt, whichever worker or node holds it. */
+/* Submits a new call that ends a receipt, whichever worker or node issued it. */
 void ps_call_end_receipt(struct call *call, const struct completion *completion);
 /* Answers the call with a status and no decision. */
 void ps_call_reject(struct call *call, enum call_status status, const char *problem);

@@ -1,76 +1,36 @@
 #include "node/call/completion.h"
 
-#include <assert.h>
-#include <sodium.h>
-
 #include "penstock/result.h"
 #include "rules/value/quantity.h"
 
-static char *put_receipt(char *out, const struct call_receipt *receipt)
-{
-	out = wire_put(out, receipt->worker, 8);
-	out = wire_put(out, receipt->nonce, 8);
-	out = wire_put(out, receipt->slot, 4);
-	return wire_put(out, receipt->expires_unix_s, 4);
-}
+#define FIELD_BYTES 25
 
-static struct call_receipt take_receipt(struct wire_reader *wire)
+void ps_completion_put(struct buffer *out, const struct completion *completion)
 {
-	struct call_receipt receipt;
-	receipt.worker = wire_take(wire, 8);
-	receipt.nonce = wire_take(wire, 8);
-	receipt.slot = (uint32_t)wire_take(wire, 4);
-	receipt.expires_unix_s = (uint32_t)wire_take(wire, 4);
-	return receipt;
-}
-
-char *ps_completion_put(char *out, const struct completion *completion)
-{
-	char *at = wire_put(out, COMPLETION_VERSION, 1);
+	char *at = buffer_open(out, FIELD_BYTES + sizeof(completion->amounts) + completion->receipt.length);
+	if (!at)
+		return;
 	at = wire_put(at, completion->result, 1);
 	at = wire_put(at, completion->cost.decimals, 1);
 	at = wire_put(at, completion->is_free, 1);
 	at = wire_put(at, completion->http_status, 4);
 	at = wire_put(at, completion->cost.units, 8);
 	at = wire_put(at, (uint64_t)completion->duration_ns, 8);
-	at = put_receipt(at, &completion->receipt);
-	at = mempcpy(at, completion->amounts, sizeof(completion->amounts));
-	assert(at == out + COMPLETION_BYTES);
-	return at;
+	at = put_text(wire_put(at, completion->receipt.length, 2), completion->receipt);
+	buffer_close(out, mempcpy(at, completion->amounts, sizeof(completion->amounts)));
 }
 
 bool ps_completion_take(struct wire_reader *wire, struct completion *completion)
 {
-	if (wire->rest.length < COMPLETION_BYTES)
-		return false;
-	wire_take(wire, 1); /* the version, which is also in the name of the Redis key */
 	completion->result = (uint8_t)wire_take(wire, 1);
 	completion->cost.decimals = (unsigned)wire_take(wire, 1);
 	completion->is_free = wire_take(wire, 1);
 	completion->http_status = (uint32_t)wire_take(wire, 4);
 	completion->cost.units = wire_take(wire, 8);
 	completion->duration_ns = (int64_t)wire_take(wire, 8);
-	completion->receipt = take_receipt(wire);
-	memcpy(completion->amounts, wire_bytes(wire, sizeof(completion->amounts)).bytes, sizeof(completion->amounts));
-	return true;
-}
-
-char *ps_receipt_format(const struct call_receipt *receipt, char text[RECEIPT_TEXT_SIZE])
-{
-	char bytes[RECEIPT_BYTES];
-	put_receipt(bytes, receipt);
-	return sodium_bin2hex(text, RECEIPT_TEXT_SIZE, (const unsigned char *)bytes, sizeof(bytes));
-}
-
-const char *ps_completion_set_receipt(struct completion *completion, struct penstock_text text)
-{
-	char bytes[RECEIPT_BYTES];
-	const bool is_hex =
-	        text.length == RECEIPT_TEXT_SIZE - 1 &&
-	        !sodium_hex2bin((unsigned char *)bytes, sizeof(bytes), text.bytes, text.length, NULL, NULL, NULL);
-	if (is_hex)
-		completion->receipt = take_receipt(&(struct wire_reader){ { bytes, sizeof(bytes) }, false });
-	return is_hex && completion->receipt.nonce ? NULL : "is not one that a check has given";
+	completion->receipt = wire_bytes(wire, wire_take(wire, 2));
+	put_text(completion->amounts, wire_bytes(wire, sizeof(completion->amounts)));
+	return !wire->failed;
 }
 
 const char *ps_completion_set_cost(struct completion *completion, struct penstock_text text)

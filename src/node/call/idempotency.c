@@ -1,208 +1,308 @@
-/* Idempotency keys. The first call with a key stores a claim, and replaces that by its answer. A repeat that finds the
- * claim polls until the answer is there. A claim lasts as long as an answer would, so a node that dies in between
- * cannot cause a second charge. The records are in Redis if there is one, and else in idempotency_table.c. */
-#include <assert.h>
-#include <errno.h>
+#include "node/call/idempotency.h"
+
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "node/call/internal.h"
 #include "rules/engine.h"
 
 #define POLL_INTERVAL_NS (5 * PENSTOCK_MILLISECOND)
 #define POLL_TIMEOUT_NS (5 * PENSTOCK_SECOND)
-#define NO_RULE UINT32_MAX
+#define CLAIM_TTL_NS (10 * PENSTOCK_SECOND)
+#define RENEW_INTERVAL_NS (2 * PENSTOCK_SECOND)
+#define RETRY_INTERVAL_NS (50 * PENSTOCK_MILLISECOND) /* for a record that did not reach Redis */
+#define RETRY_TIMEOUT_NS PENSTOCK_MINUTE
+#define EVICTIONS_PER_CLAIM 4
 
 struct idempotency_claim {
+	struct link link; /* in its worker's list */
+	struct call_worker *worker;
+	struct idempotency_request request;
+	struct idempotency_claim **owner; /* until `done` is called */
+	bool is_held;
+
 	unsigned char name[TTL_NAME_BYTES]; /* a hash of the idempotency key */
 	struct idempotency_record record;
-	int64_t deadline_ns; /* for the answer of an earlier call with this key */
+	struct buffer bytes; /* of the claim, and later of the record */
+	int64_t ttl_ns;      /* of the record */
+
+	struct buffer found;            /* the record that the key had */
+	char replaces[RECORD_ID_BYTES]; /* such a record whose request was refunded, or zeros */
+	int64_t replaces_unix_us;
+
+	int64_t deadline_ns;
+	struct timer timer;
+	struct ttl_call *redis_call;
+	struct settlement_call *lookup; /* of the found record's receipt */
 };
 
-/* It is the same on every node. It only detects a caller's mistakes, so it needs no secret. */
-static uint64_t unkeyed_hash(uint64_t seed, struct penstock_text text)
+static void free_claim(struct idempotency_claim *claim)
 {
-	struct key_secret secret = { 0 };
-	memcpy(secret.bytes, &seed, sizeof(seed));
-	return ps_key_hash(&secret, text.bytes, text.length).low;
+	link_remove(&claim->link);
+	ps_timer_cancel(claim->worker->timers, &claim->timer);
+	ps_ttl_store_abandon(claim->redis_call);
+	ps_settlement_abandon(claim->lookup);
+	ps_buffer_free(&claim->bytes);
+	ps_buffer_free(&claim->found);
+	free(claim);
 }
 
-/* The order of the attributes does not matter, since a caller's JSON library may change it each time. */
-static uint64_t hash_request(const struct penstock_request *request)
+static void call_later(struct idempotency_claim *claim, void (*expired)(struct timer *), int64_t delay_ns)
 {
-	const struct penstock_amount cost = request->cost.units ? request->cost : (struct penstock_amount){ 1, 0 };
-	uint64_t sum =
-	        request->look_only ? 0 : unkeyed_hash(cost.units ^ (uint64_t)cost.decimals << 56, penstock_text(""));
-	for (size_t i = 0; i < request->attribute_count; i++)
-		sum += unkeyed_hash(unkeyed_hash(0, request->attributes[i].name), request->attributes[i].value);
-	return sum;
+	claim->timer.expired = expired;
+	ps_timer_set(claim->worker->timers, &claim->timer, worker_now(claim->worker).monotonic_ns + delay_ns);
 }
 
-/* The index is only where the search starts, since another node may have the rules in another order. */
-static const char *rule_named_in(const struct idempotency_record *record, const struct penstock_rules *rules)
+static bool is_overdue(const struct idempotency_claim *claim)
 {
-	const size_t count = record->rule_index == NO_RULE ? 0 : penstock_rules_count(rules);
-	for (size_t i = 0; i < count; i++) {
-		const char *name = penstock_rules_at(rules, (record->rule_index + i) % count)->name;
-		if (unkeyed_hash(0, penstock_text(name)) == record->rule_hash)
-			return name;
+	return worker_now(claim->worker).monotonic_ns > claim->deadline_ns;
+}
+
+/* It stores the claim's bytes, or expects them. */
+static struct ttl_command command_for(struct idempotency_claim *claim, enum ttl_action action, int64_t lifetime_ns)
+{
+	struct ttl_command command = { .action = action, .lifetime_ns = lifetime_ns, .context = claim };
+	memcpy(command.name, claim->name, TTL_NAME_BYTES);
+	*(action == TTL_CLAIM || action == TTL_PUT ? &command.value : &command.expected) = buffer_text(&claim->bytes);
+	return command;
+}
+
+static struct key local_key(const struct idempotency_claim *claim)
+{
+	return ps_key_hash(worker_secret(claim->worker), claim->name, TTL_NAME_BYTES);
+}
+
+void ps_idempotency_evict(struct call_worker *worker, size_t shard, size_t most)
+{
+	const bool is_short = worker->store && ps_ttl_store_is_short(worker->store);
+	struct idempotency_entry *entry;
+	for (; most && (entry = ps_idempotency_table_evict(&worker->shared->idempotency, shard, is_short)); most--) {
+		struct ttl_command drop = { TTL_DROP, .expected = { entry->record, RECORD_ID_BYTES } };
+		memcpy(drop.name, entry->name, TTL_NAME_BYTES);
+		if (worker->store && entry->expires_ns > worker_now(worker).monotonic_ns)
+			ps_ttl_store_send(worker->store, &drop);
+		free(entry);
 	}
-	return NULL;
 }
 
-static void replay(struct call *call, const struct idempotency_record *record)
+/* ---- Claiming ---- */
+
+static void renew(struct timer *timer)
 {
-	const struct moment now = worker_now(call->worker);
-	const struct penstock_rules *rules = ps_engine_rules(ps_caller_engine(call->worker->caller));
-	ps_call_pin_generation(call);
-	call->claim = NULL;
-	call->reply = (struct call_reply){ .verdict = record->verdict,
-		                           .rule = rule_named_in(record, rules),
-		                           .wait_ns = record->wait_ns,
-		                           .retry_after_ns = record->retry_after_ns,
-		                           .remaining = { record->remaining, record->decimals },
-		                           .receipt = record->receipt,
-		                           .is_replayed = true };
-	ps_call_answer_when_due(call, now.monotonic_ns + earlier(record->due_unix_ns - now.unix_ns, record->wait_ns));
+	struct idempotency_claim *claim = CONTAINER_OF(timer, struct idempotency_claim, timer);
+	const struct ttl_command command = command_for(claim, TTL_RENEW, CLAIM_TTL_NS);
+	ps_ttl_store_send(claim->worker->store, &command);
+	call_later(claim, renew, RENEW_INTERVAL_NS);
 }
 
-static void reject_repeat(struct call *call, enum call_status status, const char *problem)
+static void conclude(struct idempotency_claim *claim, enum idempotency_result result, struct penstock_text answer)
 {
-	call->claim = NULL;
-	ps_call_reject(call, status, problem);
+	const bool is_held = claim->is_held = result == IDEMPOTENCY_FIRST && !claim->request.only_looks;
+	if (!is_held)
+		*claim->owner = NULL;
+	else if (claim->worker->store)
+		call_later(claim, renew, RENEW_INTERVAL_NS);
+	claim->request.done(claim->request.context, result, answer);
+	if (!is_held)
+		free_claim(claim);
 }
 
-/* A call whose key cannot be stored is not decided, since a repeat would charge it again. */
-static void answer_unavailable(struct call *call)
-{
-	call->claim = NULL;
-	call->reply = REPLY_UNAVAILABLE;
-	ps_call_answer(call);
-}
+static void try_claim(struct timer *timer);
 
-static void handle_repeat(struct call *call, const struct idempotency_record *record)
+static void wait_for_first(struct idempotency_claim *claim)
 {
-	const int64_t now_ns = worker_now(call->worker).monotonic_ns;
-	if (record->request_hash != call->claim->record.request_hash)
-		reject_repeat(call, REPLY_KEY_REUSED,
-		              "This idempotency key was used for a request with other attributes or another cost.");
-	else if (record->is_answered)
-		replay(call, record);
-	else if (now_ns <= call->claim->deadline_ns)
-		ps_timer_set(call->worker->timers, &call->timer, now_ns + POLL_INTERVAL_NS);
+	if (claim->request.only_looks || is_overdue(claim))
+		conclude(claim, IDEMPOTENCY_BUSY, TEXT(""));
 	else
-		reject_repeat(call, REPLY_STILL_DECIDING,
-		              "The first call with this idempotency key has not been answered yet.");
+		call_later(claim, try_claim, POLL_INTERVAL_NS);
+}
+
+/* A receipt is marked no later than its refund is made, so no repeat gets the answer of a request that has been
+ * refunded. A repeat waits a while for a refund that is under way, so that it is not refused for want of it. */
+static void on_marks_found(void *context, int marks)
+{
+	struct idempotency_claim *claim = context;
+	struct idempotency_record record;
+	claim->lookup = NULL;
+	ps_idempotency_record_read(buffer_text(&claim->found), &record);
+	if (marks < 0) {
+		conclude(claim, IDEMPOTENCY_UNAVAILABLE, TEXT(""));
+	} else if (!(marks & ENDING_REFUNDS) && record.request_hash != claim->record.request_hash) {
+		conclude(claim, IDEMPOTENCY_MISMATCH, TEXT(""));
+	} else if (!(marks & ENDING_REFUNDS) && record.answered_unix_us) {
+		conclude(claim, IDEMPOTENCY_REPEAT, record.answer);
+	} else if (!record.answered_unix_us || (!(marks & ENDING_DONE) && !is_overdue(claim))) {
+		wait_for_first(claim);
+	} else if (claim->request.only_looks) {
+		conclude(claim, IDEMPOTENCY_FIRST, TEXT(""));
+	} else {
+		memcpy(claim->replaces, claim->found.bytes, RECORD_ID_BYTES);
+		claim->replaces_unix_us = record.answered_unix_us;
+		try_claim(&claim->timer);
+	}
+}
+
+static void consider_found(struct idempotency_claim *claim, bool is_answered)
+{
+	struct call_worker *worker = claim->worker;
+	struct idempotency_record record;
+	if (is_answered && !claim->found.length)
+		conclude(claim, IDEMPOTENCY_FIRST, TEXT(""));
+	else if (!is_answered || !ps_idempotency_record_read(buffer_text(&claim->found), &record))
+		conclude(claim, IDEMPOTENCY_UNAVAILABLE, TEXT(""));
+	else if (!record.receipt.issuer)
+		on_marks_found(claim, 0);
+	else if (!worker->store)
+		on_marks_found(claim, (int)ps_ended_receipts_find(&worker->shared->ended, record.receipt));
+	else if (!(claim->lookup = ps_settlement_send(
+	                   worker->store,
+	                   &(struct settlement_command){ record.receipt, .done = on_marks_found, .context = claim })))
+		on_marks_found(claim, -1);
 }
 
 static void on_claim_answered(void *context, const struct penstock_text *reply)
 {
-	struct call *call = context;
-	struct idempotency_record record;
-	call->redis_call = NULL;
-	if (reply && !reply->length)
-		ps_call_decide(call);
-	else if (reply && ps_idempotency_record_decode(*reply, &record))
-		handle_repeat(call, &record);
-	else
-		answer_unavailable(call);
-}
-
-static int64_t ttl_of(const struct call *call, const struct idempotency_record *record)
-{
-	return call->ttls->idempotency_ns + record->wait_ns;
-}
-
-static struct ttl_call *send_to_redis(struct call *call, enum ttl_action action,
-                                      const struct idempotency_record *record)
-{
-	char bytes[IDEMPOTENCY_RECORD_BYTES];
-	ps_idempotency_record_encode(record, bytes);
-	struct ttl_command command = { .action = action,
-		                       .value = { bytes, sizeof(bytes) },
-		                       .lifetime_ns = ttl_of(call, record),
-		                       .done = action == TTL_CLAIM ? on_claim_answered : NULL,
-		                       .context = call };
-	memcpy(command.name, call->claim->name, TTL_NAME_BYTES);
-	return ps_ttl_store_send(call->worker->store, &command);
-}
-
-static struct key local_key(const struct call *call)
-{
-	return ps_key_hash(ps_engine_secret(ps_caller_engine(call->worker->caller)), call->claim->name, TTL_NAME_BYTES);
-}
-
-static void claim_locally(struct call *call)
-{
-	struct idempotency_record record = call->claim->record;
-	const int error = ps_idempotency_table_claim(&call->worker->shared->idempotency, local_key(call), &record,
-	                                             ttl_of(call, &record));
-	if (error == -EEXIST)
-		handle_repeat(call, &record);
-	else if (error)
-		answer_unavailable(call);
-	else
-		ps_call_decide(call);
+	struct idempotency_claim *claim = context;
+	claim->redis_call = NULL;
+	if (reply)
+		buffer_append(&claim->found, *reply);
+	consider_found(claim, reply && !claim->found.failed);
 }
 
 static void try_claim(struct timer *timer)
 {
-	struct call *call = CONTAINER_OF(timer, struct call, timer);
-	assert(call->stage == CALL_CLAIMING);
-	if (!call->worker->store)
-		claim_locally(call);
-	else if (!(call->redis_call = send_to_redis(call, TTL_CLAIM, &call->claim->record)))
-		answer_unavailable(call);
+	struct idempotency_claim *claim = CONTAINER_OF(timer, struct idempotency_claim, timer);
+	struct call_worker *worker = claim->worker;
+	struct ttl_command command = command_for(claim, claim->request.only_looks ? TTL_GET : TTL_CLAIM, CLAIM_TTL_NS);
+	command.expected = (struct penstock_text){ claim->replaces, *claim->replaces ? RECORD_ID_BYTES : 0 };
+	command.done = on_claim_answered;
+	buffer_rewind(&claim->found);
+	if (!worker->store)
+		consider_found(claim, ps_idempotency_table_run(&worker->shared->idempotency, local_key(claim), &command,
+		                                               &claim->found));
+	else if (!(claim->redis_call = ps_ttl_store_send(worker->store, &command)))
+		consider_found(claim, false);
 }
 
-void ps_idempotency_claim(struct call *call)
+/* Returns: NULL if memory is short. */
+static struct idempotency_claim *new_claim(struct call_worker *worker, const struct idempotency_request *request)
 {
-	struct idempotency_claim *claim = ps_arena_take(&call->arena, sizeof(*claim));
-	/* The decision may come after the owner's input is gone. */
-	if (!claim || !ps_call_copy_attributes(call)) {
-		ps_call_reject(call, REPLY_FAILED, "Memory ran out.");
+	struct idempotency_claim *claim = malloc(sizeof(*claim));
+	if (!claim)
+		return NULL;
+	*claim = (struct idempotency_claim){ .worker = worker,
+		                             .request = *request,
+		                             .record = { .nonce = ps_call_nonce(worker),
+		                                         .request_hash = request->request_hash },
+		                             .deadline_ns = worker_now(worker).monotonic_ns + POLL_TIMEOUT_NS };
+	list_append(&worker->claims, &claim->link);
+	crypto_generichash(claim->name, TTL_NAME_BYTES, (const unsigned char *)request->key.bytes, request->key.length,
+	                   NULL, 0);
+	ps_idempotency_evict(worker, idempotency_shard_of(local_key(claim)), EVICTIONS_PER_CLAIM);
+	ps_idempotency_record_write(&claim->record, &claim->bytes);
+	if (!claim->bytes.failed)
+		return claim;
+	free_claim(claim);
+	return NULL;
+}
+
+void ps_idempotency_claim(struct call_worker *worker, const struct idempotency_request *request,
+                          struct idempotency_claim **owner)
+{
+	struct idempotency_claim *claim = *owner = new_claim(worker, request);
+	if (!claim) {
+		request->done(request->context, IDEMPOTENCY_UNAVAILABLE, TEXT(""));
 		return;
 	}
-	*claim = (struct idempotency_claim){ .record = { .request_hash = hash_request(&call->job.request),
-		                                         .rule_hash = ps_call_nonce(call->worker) },
-		                             .deadline_ns = worker_now(call->worker).monotonic_ns + POLL_TIMEOUT_NS };
-	crypto_generichash(claim->name, TTL_NAME_BYTES, (const unsigned char *)call->idempotency_key.bytes,
-	                   call->idempotency_key.length, NULL, 0);
-	call->claim = claim;
-	call->stage = CALL_CLAIMING;
-	call->timer.expired = try_claim;
-	try_claim(&call->timer);
+	claim->owner = owner;
+	try_claim(&claim->timer);
 }
 
-static struct idempotency_record record_of(const struct call *call, int64_t due_ns)
+/* ---- Ending a claim ---- */
+
+void ps_idempotency_drop(struct idempotency_claim **owner)
 {
-	const struct call_reply *reply = &call->reply;
-	const struct moment now = worker_now(call->worker);
-	return (struct idempotency_record){ .is_answered = true,
-		                            .verdict = (uint8_t)reply->verdict,
-		                            .decimals = (uint8_t)reply->remaining.decimals,
-		                            .rule_index =
-		                                    reply->rule ? (uint32_t)call->job.answer.rule->index : NO_RULE,
-		                            .request_hash = call->claim->record.request_hash,
-		                            .rule_hash = reply->rule ? unkeyed_hash(0, penstock_text(reply->rule)) : 0,
-		                            .due_unix_ns = now.unix_ns + (due_ns - now.monotonic_ns),
-		                            .wait_ns = reply->wait_ns,
-		                            .retry_after_ns = reply->retry_after_ns,
-		                            .remaining = reply->remaining.units,
-		                            .receipt = reply->receipt };
+	struct idempotency_claim *claim = *owner;
+	if (!claim)
+		return;
+	struct call_worker *worker = claim->worker;
+	const struct ttl_command command = command_for(claim, TTL_DROP, 0);
+	if (claim->is_held && worker->store)
+		ps_ttl_store_send(worker->store, &command);
+	else if (claim->is_held)
+		ps_idempotency_table_run(&worker->shared->idempotency, local_key(claim), &command, &claim->found);
+	free_claim(claim);
+	*owner = NULL;
 }
 
-/* An error or `unavailable` is no decision, so the key may be tried again. */
-void ps_idempotency_record(struct call *call, int64_t due_ns)
+static void send_record(struct timer *timer);
+
+/* Without its record the claim would lapse, and a repeat would be charged again. */
+static void on_record_answered(void *context, const struct penstock_text *reply)
 {
-	struct call_worker *worker = call->worker;
-	call->is_recorded = call->reply.verdict != PENSTOCK_UNAVAILABLE;
-	const struct idempotency_record record = call->is_recorded ? record_of(call, due_ns) : call->claim->record;
-	if (worker->store)
-		send_to_redis(call, call->is_recorded ? TTL_PUT : TTL_DROP, &record);
-	else if (call->is_recorded)
-		ps_idempotency_table_put(&worker->shared->idempotency, local_key(call), &record, ttl_of(call, &record),
-		                         worker->caller);
+	struct idempotency_claim *claim = context;
+	claim->redis_call = NULL;
+	if (reply || is_overdue(claim))
+		free_claim(claim);
 	else
-		ps_idempotency_table_drop(&worker->shared->idempotency, local_key(call), &record);
-	call->claim = NULL;
+		call_later(claim, send_record, RETRY_INTERVAL_NS);
+}
+
+static void send_record(struct timer *timer)
+{
+	struct idempotency_claim *claim = CONTAINER_OF(timer, struct idempotency_claim, timer);
+	struct ttl_command command = command_for(claim, TTL_PUT, claim->ttl_ns);
+	command.done = on_record_answered;
+	if (!(claim->redis_call = ps_ttl_store_send(claim->worker->store, &command)))
+		on_record_answered(claim, NULL);
+}
+
+bool ps_idempotency_record(struct idempotency_claim **owner, const struct idempotency_answer *answer)
+{
+	struct idempotency_claim *claim = *owner;
+	struct call_worker *worker = claim->worker;
+	const struct moment now = worker_now(worker);
+	/* It must be newer than the record that it replaces, whatever the clock of that one's node said. */
+	claim->record.answered_unix_us = later(now.unix_ns / 1000, claim->replaces_unix_us + 1);
+	claim->record.receipt = answer->receipt;
+	claim->record.answer = answer->bytes;
+	struct buffer *bytes = &claim->found;
+	buffer_rewind(bytes);
+	ps_idempotency_record_write(&claim->record, bytes);
+	struct ttl_command command = command_for(claim, TTL_PUT, answer->ttl_ns);
+	command.value = buffer_text(bytes);
+	const bool is_in_table =
+	        !bytes->failed && ps_idempotency_table_put(&worker->shared->idempotency, local_key(claim), &command,
+	                                                   answer->outlasts_loss, worker->caller);
+	if (worker->store ? bytes->failed : !is_in_table) {
+		ps_idempotency_drop(owner);
+		return false;
+	}
+	*owner = NULL;
+	if (!worker->store) {
+		free_claim(claim);
+		return true;
+	}
+	ps_buffer_free(&claim->bytes);
+	claim->bytes = claim->found;
+	claim->found = (struct buffer){ 0 };
+	/* Only a record that is in the table could be dropped when Redis runs short. */
+	claim->ttl_ns = is_in_table ? answer->ttl_ns : earlier(answer->ttl_ns, IDEMPOTENCY_KEPT_NS);
+	claim->deadline_ns = now.monotonic_ns + earlier(claim->ttl_ns, RETRY_TIMEOUT_NS);
+	ps_timer_cancel(worker->timers, &claim->timer);
+	send_record(&claim->timer);
+	return true;
+}
+
+void ps_idempotency_put(struct call_worker *worker, struct penstock_text key, int64_t ttl_ns)
+{
+	struct idempotency_claim *claim = new_claim(worker, &(struct idempotency_request){ .key = key });
+	if (claim)
+		ps_idempotency_record(&claim, &(struct idempotency_answer){ .ttl_ns = ttl_ns });
+}
+
+void ps_idempotency_close(struct call_worker *worker)
+{
+	LIST_FOR_EACH (struct idempotency_claim, claim, &worker->claims, link)
+		free_claim(claim);
 }

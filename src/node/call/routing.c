@@ -1,32 +1,28 @@
-/* Takes a completion to the worker that holds its receipt, since only the thread that submitted a job can end it. To
- * another worker of this process it goes as a message, which comes back with the result. To another node it goes
- * through Redis: it is appended to a key that the worker there polls. */
+/* Takes an ending to where its local charges and its permits are. To another worker of this process it goes as a
+ * message, which comes back once the job is released. To another node it goes through Redis: it is appended to a key
+ * that the node polls, and the sender polls another for the result. */
 #include <stdlib.h>
 
 #include "node/call/internal.h"
 
 #define POLL_MS 20
-#define FORWARDED_TTL_NS PENSTOCK_MINUTE
+#define RESULT_POLL_NS (10 * PENSTOCK_MILLISECOND)
+#define FORWARDED_TTL_NS PENSTOCK_DAY /* the node may be down for now */
+#define RESULT_TTL_NS (5 * PENSTOCK_SECOND)
+#define RESULT_BYTES 8
 
-struct completion_message {
+/* ---- Between workers ---- */
+
+struct release_message {
 	struct link link;
-	struct completion_queue *sender;
-	struct call *call; /* only the sender's thread uses it; NULL once the call is released */
-	struct completion completion;
-	enum call_status status; /* 0 until the receiver has ended the receipt */
+	struct release_queue *sender;
+	struct ending *ending; /* only the sender's thread uses it; NULL once that has finished */
+	struct receipt receipt;
+	struct penstock_report report;
+	bool has_report, is_done;
 };
 
-static void answer_with(struct call *call, enum call_status status)
-{
-	ps_call_reject(call, status,
-	               status == REPLY_NO_RECEIPT ? "This receipt has been used, has expired, or is not from here."
-	               : status == REPLY_INVALID
-	                       ? "A rule cannot take that cost: it is too large or has too many decimals."
-	               : status == REPLY_FAILED ? "The node that holds this receipt cannot be reached."
-	                                        : NULL);
-}
-
-static bool deliver(struct completion_queue *queue, struct completion_message *message)
+static bool deliver(struct release_queue *queue, struct release_message *message)
 {
 	pthread_mutex_lock(&queue->lock);
 	const bool is_open = queue->wakeup;
@@ -38,10 +34,10 @@ static bool deliver(struct completion_queue *queue, struct completion_message *m
 	return is_open;
 }
 
-static struct completion_message *next_message(struct completion_queue *queue)
+static struct release_message *next_message(struct release_queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);
-	struct completion_message *message = LIST_POP(struct completion_message, &queue->messages, link);
+	struct release_message *message = LIST_POP(struct release_message, &queue->messages, link);
 	pthread_mutex_unlock(&queue->lock);
 	return message;
 }
@@ -49,120 +45,155 @@ static struct completion_message *next_message(struct completion_queue *queue)
 static void read_messages(uv_async_t *wakeup)
 {
 	struct call_worker *worker = CONTAINER_OF(wakeup, struct call_worker, wakeup);
-	for (struct completion_message *message; (message = next_message(worker->queue));) {
-		if (!message->status) {
-			message->status = ps_receipt_end(worker, &message->completion);
+	for (struct release_message *message; (message = next_message(worker->queue));) {
+		if (!message->is_done) {
+			ps_receipt_release(worker, &message->receipt, message->has_report ? &message->report : NULL);
+			message->is_done = true;
 			if (deliver(message->sender, message))
 				continue;
-		} else if (message->call) {
-			message->call->message = NULL;
-			answer_with(message->call, message->status);
+		} else if (message->ending) {
+			ps_ending_finish(message->ending, REPLY_ENDED);
 		}
 		free(message);
 	}
 }
 
-static void send_message(struct call *call, struct completion_queue *queue, const struct completion *completion)
+/* A worker that takes no messages is stopping, and releases its jobs anyway. One that does not exist was another
+ * process's. */
+void ps_routing_release(struct ending *ending, const struct penstock_report *report)
 {
-	struct completion_message *message = malloc(sizeof(*message));
-	if (message)
-		*message = (struct completion_message){ .sender = call->worker->queue,
-			                                .call = call,
-			                                .completion = *completion };
-	if (message && deliver(queue, message)) {
-		call->message = message;
+	struct call_worker *worker = ending->worker;
+	const uint32_t index = ending->receipt.worker;
+	struct release_message *message = NULL;
+	if (index == worker_index(worker))
+		ps_receipt_release(worker, &ending->receipt, report);
+	else if (index < worker->shared->queue_count && (message = malloc(sizeof(*message))))
+		*message = (struct release_message){ .sender = worker->queue,
+			                             .ending = ending,
+			                             .receipt = ending->receipt,
+			                             .report = report ? *report : (struct penstock_report){ 0 },
+			                             .has_report = report };
+	if (message && deliver(&worker->shared->queues[index], message)) {
+		ending->message = message;
 		return;
 	}
 	free(message);
-	answer_with(call, REPLY_FAILED);
+	ps_ending_finish(ending, REPLY_ENDED);
 }
 
-void ps_routing_abandon(struct call *call)
-{
-	if (call->message)
-		call->message->call = NULL;
-	call->message = NULL;
-}
+/* ---- Between nodes ---- */
 
-static struct ttl_command command_for(uint64_t worker, enum ttl_action action)
+/* `name` is a node's id or an ending's nonce. */
+static struct ttl_command command_for(uint64_t name, enum ttl_action action)
 {
-	struct ttl_command command = { .action = action, .lifetime_ns = FORWARDED_TTL_NS };
-	wire_put(wire_put((char *)command.name, worker, 8), COMPLETION_VERSION, 1);
+	struct ttl_command command = { .action = action };
+	wire_put(wire_put((char *)command.name, name, 8), COMPLETION_VERSION, 1);
 	return command;
 }
 
-static void on_forwarded(void *context, const struct penstock_text *reply)
+static void ask_for_result(struct timer *timer);
+
+static void on_result(void *context, const struct penstock_text *reply)
 {
-	struct call *call = context;
-	call->redis_call = NULL;
-	answer_with(call, reply && !reply->length ? REPLY_FORWARDED : REPLY_FAILED);
+	struct ending *ending = context;
+	ending->redis_call = NULL;
+	if (reply && reply->length == RESULT_BYTES) {
+		const uint64_t status = (uint64_t)wire_get(reply->bytes, RESULT_BYTES);
+		const bool is_known = status == REPLY_ENDED || status == REPLY_NO_RECEIPT || status == REPLY_INVALID;
+		ps_ending_finish(ending, is_known ? (enum call_status)status : REPLY_FAILED);
+		return;
+	}
+	ending->poll_timer.expired = ask_for_result;
+	ps_timer_set(ending->worker->timers, &ending->poll_timer,
+	             worker_now(ending->worker).monotonic_ns + RESULT_POLL_NS);
 }
 
-static void forward_to_node(struct call *call, const struct completion *completion)
+static void send_for(struct ending *ending, struct ttl_command command)
 {
-	struct ttl_command command = command_for(completion->receipt.worker, TTL_APPEND);
-	char bytes[COMPLETION_BYTES];
-	command.value = text_between(bytes, ps_completion_put(bytes, completion));
-	command.done = on_forwarded;
-	command.context = call;
-	call->redis_call = ps_ttl_store_send(call->worker->store, &command);
-	if (!call->redis_call)
-		answer_with(call, REPLY_FAILED);
+	command.done = on_result;
+	command.context = ending;
+	if (!(ending->redis_call = ps_ttl_store_send(ending->worker->store, &command)))
+		ps_ending_finish(ending, REPLY_FAILED);
 }
 
-static struct completion_queue *find_queue(const struct call_shared *shared, uint64_t worker)
+static void ask_for_result(struct timer *timer)
 {
-	for (size_t i = 0; i < shared->queue_count; i++)
-		if (shared->queues[i].worker == worker)
-			return &shared->queues[i];
-	return NULL;
+	struct ending *ending = CONTAINER_OF(timer, struct ending, poll_timer);
+	send_for(ending, command_for(ending->nonce, TTL_GET));
 }
 
-void ps_call_end_receipt(struct call *call, const struct completion *completion)
+void ps_routing_forward(struct ending *ending)
 {
-	struct call_worker *worker = call->worker;
-	struct completion_queue *queue = find_queue(worker->shared, completion->receipt.worker);
-	const int64_t unix_s = worker_now(worker).unix_ns / PENSTOCK_SECOND;
-	assert(call->stage == CALL_NEW);
-	call->stage = CALL_COMPLETING;
-	if (queue == worker->queue)
-		answer_with(call, ps_receipt_end(worker, completion));
-	else if (queue)
-		send_message(call, queue, completion);
-	else if (worker->store && unix_s <= completion->receipt.expires_unix_s)
-		forward_to_node(call, completion);
+	struct call_worker *worker = ending->worker;
+	struct ttl_command command = command_for(ending->receipt.node, TTL_APPEND);
+	char nonce[8];
+	wire_put(nonce, ending->nonce = ps_call_nonce(worker), sizeof(nonce));
+	buffer_clear(&worker->scratch);
+	buffer_append_bytes(&worker->scratch, nonce, sizeof(nonce));
+	ps_completion_put(&worker->scratch, &ending->completion);
+	command.value = buffer_text(&worker->scratch);
+	command.lifetime_ns = FORWARDED_TTL_NS;
+	if (worker->store && !worker->scratch.failed)
+		send_for(ending, command);
 	else
-		answer_with(call, REPLY_NO_RECEIPT);
-	call->is_submitting = false;
+		ps_ending_finish(ending, REPLY_FAILED);
+}
+
+void ps_routing_send_result(const struct ending *ending)
+{
+	struct ttl_command command = command_for(ending->nonce, TTL_PUT);
+	char result[RESULT_BYTES];
+	command.value = text_between(result, wire_put(result, ending->status, sizeof(result)));
+	command.lifetime_ns = RESULT_TTL_NS;
+	ps_ttl_store_send(ending->worker->store, &command);
+}
+
+void ps_routing_abandon(struct ending *ending)
+{
+	if (ending->message)
+		ending->message->ending = NULL;
+	ps_ttl_store_abandon(ending->redis_call);
+	ps_timer_cancel(ending->worker->timers, &ending->poll_timer);
 }
 
 static void on_polled(void *context, const struct penstock_text *reply)
 {
 	struct call_worker *worker = context;
-	struct completion completion;
 	worker->poll = NULL;
 	struct wire_reader wire = { reply ? *reply : TEXT(""), false };
-	while (ps_completion_take(&wire, &completion))
-		ps_receipt_end(worker, &completion);
+	for (struct completion completion; wire.rest.length && !wire.failed;) {
+		const uint64_t nonce = wire_take(&wire, 8);
+		if (ps_completion_take(&wire, &completion))
+			ps_ending_start_forwarded(worker, &completion, nonce);
+	}
 }
 
-static void poll_redis(uv_timer_t *poll_timer)
+void ps_routing_poll(struct call_worker *worker)
 {
-	struct call_worker *worker = CONTAINER_OF(poll_timer, struct call_worker, poll_timer);
-	struct ttl_command command = command_for(worker->queue->worker, TTL_COLLECT);
+	struct ttl_command command = command_for(worker_node_id(worker), TTL_COLLECT);
 	command.done = on_polled;
 	command.context = worker;
-	if (!worker->receipt_count)
-		uv_timer_stop(poll_timer);
-	else if (!worker->poll)
+	if (!worker->poll)
 		worker->poll = ps_ttl_store_send(worker->store, &command);
 }
 
-void ps_routing_start_polling(struct call_worker *worker)
+static void on_poll_due(uv_timer_t *poll_timer)
 {
-	if (worker->store && !uv_is_active((uv_handle_t *)&worker->poll_timer))
-		uv_timer_start(&worker->poll_timer, poll_redis, POLL_MS, POLL_MS);
+	struct call_worker *worker = CONTAINER_OF(poll_timer, struct call_worker, poll_timer);
+	if (worker_now(worker).monotonic_ns < worker->polls_until_ns)
+		ps_routing_poll(worker);
+	else
+		uv_timer_stop(poll_timer);
 }
+
+void ps_routing_poll_until(struct call_worker *worker, int64_t until_ns)
+{
+	worker->polls_until_ns = later(worker->polls_until_ns, until_ns);
+	if (worker->store && !uv_is_active((uv_handle_t *)&worker->poll_timer))
+		uv_timer_start(&worker->poll_timer, on_poll_due, POLL_MS, POLL_MS);
+}
+
+/* ---- Starting and stopping ---- */
 
 int ps_routing_open(struct call_worker *worker)
 {
@@ -173,8 +204,11 @@ int ps_routing_open(struct call_worker *worker)
 	return uv_timer_init(&worker->loop->uv, &worker->poll_timer);
 }
 
-void ps_call_worker_drain(struct call_worker *worker)
+void ps_routing_drain(struct call_worker *worker)
 {
+	uv_timer_stop(&worker->poll_timer);
+	ps_ttl_store_abandon(worker->poll);
+	worker->poll = NULL;
 	pthread_mutex_lock(&worker->queue->lock);
 	worker->queue->wakeup = NULL;
 	pthread_mutex_unlock(&worker->queue->lock);
@@ -183,8 +217,6 @@ void ps_call_worker_drain(struct call_worker *worker)
 
 void ps_routing_close(struct call_worker *worker)
 {
-	ps_call_worker_drain(worker);
-	ps_ttl_store_abandon(worker->poll);
 	handle_close(&worker->wakeup);
 	handle_close(&worker->poll_timer);
 }

@@ -2,30 +2,34 @@
 #pragma once
 
 #include "node/call/call.h"
+#include "node/call/ended_receipts.h"
 #include "node/call/idempotency_table.h"
-#include "util/buffer.h"
+#include "node/call/sealed_receipt.h"
 
 #define CALL_MEMORY_DEFAULT ((size_t)128 << 20)
 
 /* What the workers of a process share. */
 struct call_shared {
 	struct clock clock;
-	struct key_secret secret; /* for worker ids and nonces */
+	struct key_secret secret; /* for nonces */
 	size_t memory_bytes;
-	struct idempotency_table idempotency; /* unused with Redis */
-	struct completion_queue *queues;      /* one for each worker */
+	bool issues_receipts; /* set it before the first worker opens */
+	struct idempotency_table idempotency;
+	struct ended_receipts ended;
+	struct state_extension state; /* of those two */
+	struct release_queue *queues; /* one for each worker */
 	size_t queue_count, worker_count;
 };
 
-/* memory_bytes is the most for idempotency keys, and inline limits get as much again. Start zeroed, and close also
- * after a failure. Returns: 0 or -errno. */
+/* memory_bytes is the most for idempotency keys. Ended receipts and inline limits each get as much again. Start zeroed,
+ * and close also after a failure. Returns: 0 or -errno. */
 int ps_call_shared_open(struct call_shared *shared, size_t memory_bytes, size_t worker_count);
 void ps_call_shared_close(struct call_shared *shared);
 
 /* Prepares the process's first engine for calls, before its state is loaded. It does nothing if `shared` is not open.
  * Returns: 0 or -errno. */
 int ps_call_shared_attach(struct call_shared *shared, struct penstock_engine *engine);
-/* Returns: the idempotency keys' part of the state file, or NULL if `shared` is not open. */
+/* Returns: the calls' part of the state file, or NULL if `shared` is not open. */
 struct state_extension *ps_call_shared_state(struct call_shared *shared);
 
 struct call_worker {
@@ -40,16 +44,23 @@ struct call_worker {
 	struct link spares; /* released calls, for reuse */
 	size_t spare_count;
 	struct link orphans; /* released calls that are still being decided, because a repeat will want the answer */
+	struct link claims;  /* on idempotency keys */
+	struct link endings; /* of receipts, in progress */
 	uint64_t nonce_count;
 
-	struct buffer receipts;   /* for each slot, a pointer to its call or NULL */
+	struct receipt_id next_receipt;
+	struct receipt_sealer sealer;
+	struct buffer scratch;
+	struct buffer held;       /* for each slot, a pointer to the call whose job is kept there, or NULL */
 	struct buffer free_slots; /* uint32_t each */
-	size_t receipt_count;
+	size_t held_count;
 
-	struct completion_queue *queue;
+	struct release_queue *queue;
 	uv_async_t wakeup; /* for the queue */
+	uv_timer_t sweeper;
 	uv_timer_t poll_timer;
-	struct ttl_call *poll; /* asks Redis for the completions that other nodes have left */
+	int64_t polls_until_ns; /* often; after that only the first worker does, at each sweep */
+	struct ttl_call *poll;  /* asks Redis for the completions that other nodes have left */
 };
 
 /* Set the first four fields, and zero the rest. Returns: 0, or a libuv error with nothing to close. */

@@ -27,9 +27,12 @@ static void complete(struct ttl_call *pending, const struct penstock_text *reply
 		command.done(command.context, reply);
 }
 
+/* What is collected is gone from Redis, so even a late reply is passed on. */
 static void on_overdue(struct redis_call *call)
 {
-	complete(CONTAINER_OF(call, struct ttl_call, call), NULL);
+	struct ttl_call *pending = CONTAINER_OF(call, struct ttl_call, call);
+	if (pending->command.action != TTL_COLLECT)
+		complete(pending, NULL);
 }
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
@@ -40,13 +43,14 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	complete(pending, is_answered ? &(struct penstock_text){ reply->str, reply->len } : NULL);
 	if (pending->command.action == TTL_CLAIM && !reaches_sender && outcome != REDIS_NOT_RUN) {
 		pending->command.action = TTL_DROP;
+		pending->command.expected = pending->command.value;
 		ps_ttl_store_send(pending->store, &pending->command);
 	}
 }
 
 struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct ttl_command *command)
 {
-	static const char *const actions[] = { "claim", "put", "drop", "append", "collect" };
+	static const char *const actions[] = { "get", "claim", "renew", "put", "drop", "append", "collect" };
 	const struct redis_store *on_loop = store_of(store);
 	const size_t size = sizeof(struct ttl_call) + command->value.length;
 	struct ttl_call *pending =
@@ -68,5 +72,11 @@ struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct tt
 	ps_resp_text(call_argument(call), actions[command->action]);
 	ps_resp_string(call_argument(call), pending->value, command->value.length);
 	ps_resp_number(call_argument(call), (uint64_t)(command->lifetime_ns / PENSTOCK_MILLISECOND) + 1);
+	ps_resp_string(call_argument(call), command->expected.bytes, command->expected.length);
 	return ps_client_run(on_loop->client, call) ? pending : NULL;
+}
+
+bool ps_ttl_store_is_short(struct penstock_store *store)
+{
+	return ps_quota_is_short(&store_of(store)->redis->fleet.memory);
 }

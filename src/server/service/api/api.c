@@ -15,7 +15,7 @@ static bool is_auth(enum api_route route)
 static bool has_receipt(struct api_request *request)
 {
 	LIST_FOR_EACH (struct call, call, &request->calls, link)
-		if (call->issued.nonce)
+		if (call->issued.issuer)
 			return true;
 	return false;
 }

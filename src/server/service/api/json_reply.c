@@ -5,44 +5,54 @@
 #include "server/service/common/numbers.h"
 #include "util/json_writer.h"
 
-/* For verdicts, rule names and receipts, which need no escaping. NULL is written as null. */
-static inline void write_plain(struct json_writer *json, const char *name, const char *value)
+static void write_amount(struct json_writer *json, const char *name, struct penstock_amount amount)
 {
-	if (!value) {
+	if (amount.units != PENSTOCK_UNLIMITED)
+		append_amount(json_write_raw(json, name), amount);
+	else
 		json_write_null(json, name);
-		return;
-	}
-	struct buffer *out = json_write_raw(json, name);
-	buffer_append(out, TEXT("\""));
-	buffer_append(out, penstock_text(value));
-	buffer_append(out, TEXT("\""));
 }
 
-static void write_decision(struct json_writer *json, const struct call_reply *reply)
+static void write_details(struct json_writer *json, const struct call_reply *reply)
 {
-	char receipt[RECEIPT_TEXT_SIZE];
+	json_write_open(json, "rules", '[');
+	for (size_t i = 0; i < reply->detail_count; i++) {
+		const struct rule_detail *detail = &reply->details[i];
+		json_write_open(json, NULL, '{');
+		json_write_string(json, "rule", detail->rule->name);
+		json_write_string(json, "verdict", penstock_verdict_name(detail->verdict));
+		write_amount(json, "limit", detail->limit);
+		write_amount(json, "remaining", detail->remaining);
+		if (detail->rule->shadow)
+			json_write_bool(json, "shadow", true);
+		json_write_close(json, '}');
+	}
+	json_write_close(json, ']');
+}
+
+static void write_decision(struct json_writer *json, const struct call *call)
+{
+	const struct call_reply *reply = &call->reply;
 	json_write_open(json, NULL, '{');
-	write_plain(json, "verdict", penstock_verdict_name(reply->verdict));
-	write_plain(json, "rule", reply->rule);
+	json_write_string(json, "verdict", penstock_verdict_name(reply->verdict));
+	json_write_string(json, "rule", reply->rule);
 	append_seconds(json_write_raw(json, "wait"), reply->wait_ns);
 	if (reply->retry_after_ns)
 		append_seconds(json_write_raw(json, "retry_after"), reply->retry_after_ns);
 	else
 		json_write_null(json, "retry_after");
-	if (reply->remaining.units != PENSTOCK_UNLIMITED)
-		append_amount(json_write_raw(json, "remaining"), reply->remaining);
-	else
-		json_write_null(json, "remaining");
-	if (reply->receipt.nonce)
-		write_plain(json, "receipt", ps_receipt_format(&reply->receipt, receipt));
+	write_amount(json, "remaining", reply->remaining);
+	json_write_optional(json, "receipt", reply->receipt);
+	if (call->job.request.details)
+		write_details(json, reply);
 	json_write_close(json, '}');
 }
 
-static void write_error(struct json_writer *json, const struct call_reply *reply)
+static void write_error(struct json_writer *json, const struct call *call)
 {
 	json_write_open(json, NULL, '{');
-	json_write_unsigned(json, "status", reply->status);
-	json_write_string(json, "detail", reply->problem);
+	json_write_unsigned(json, "status", call->reply.status);
+	json_write_string(json, "detail", call->reply.problem);
 	json_write_close(json, '}');
 }
 
@@ -50,7 +60,7 @@ static void compose_batch(struct api_request *request, struct json_writer *json)
 {
 	json_write_open(json, NULL, '[');
 	LIST_FOR_EACH (struct call, call, &request->calls, link)
-		(call->reply.status ? write_error : write_decision)(json, &call->reply);
+		(call->reply.status ? write_error : write_decision)(json, call);
 	json_write_close(json, ']');
 	exchange_respond(&request->exchange, 200);
 }
@@ -62,7 +72,7 @@ static void compose_decision(struct api_request *request, const struct call *cal
 	                        : reply->verdict == PENSTOCK_UNAVAILABLE ? 503
 	                                                                 : 429;
 	struct http_fields *fields = exchange_respond(&request->exchange, status);
-	write_decision(json, reply);
+	write_decision(json, call);
 	if (call->job.receipt) /* a replayed reply has no answer of the engine's */
 		limit_fields_write(fields, &call->job.answer, context_of(request)->settings->limit_headers);
 	if (reply->is_replayed)
@@ -77,7 +87,10 @@ void api_send_json_reply(struct api_request *request)
 	struct exchange *exchange = &request->exchange;
 	const struct call *call = request->is_batch ? NULL : call_of(request->calls.next);
 	if (call && call->reply.status >= REPLY_INVALID) {
-		exchange_fail(exchange, call->reply.status, call->reply.problem);
+		struct http_fields *fields = exchange_respond(exchange, call->reply.status);
+		if (call->reply.status == REPLY_FAILED)
+			http_fields_add_number(fields, TEXT("Retry-After"), 1);
+		exchange_send_problem(exchange, &(struct problem){ .detail = call->reply.problem });
 		return;
 	}
 	if (call && call->reply.status) {

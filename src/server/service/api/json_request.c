@@ -5,6 +5,7 @@
 #include "http/problem.h"
 #include "rules/value/quantity.h"
 #include "server/service/api/request.h"
+#include "server/service/common/numbers.h"
 #include "util/json_reader.h"
 
 #define BATCH_MAX 1000
@@ -23,14 +24,16 @@ enum body_member {
 	MEMBER_HOLD,
 	MEMBER_RECEIPT,
 	MEMBER_IDEMPOTENCY_KEY,
+	MEMBER_DETAILS,
+	MEMBER_MAX_WAIT,
 	MEMBER_OUTCOME,
 	MEMBER_DURATION,
 	MEMBER_ATTRIBUTES,
 	MEMBER_UNKNOWN,
 };
 
-static const char *const member_names[] = { "cost",    "hold",     "receipt",   "idempotency_key",
-	                                    "outcome", "duration", "attributes" };
+static const char *const member_names[] = { "cost",     "hold",    "receipt",  "idempotency_key", "details",
+	                                    "max_wait", "outcome", "duration", "attributes" };
 
 /* Only the first problem is kept. */
 __attribute__((format(printf, 2, 3))) static void fail(struct body_parser *parser, const char *format, ...)
@@ -108,9 +111,10 @@ static void visit_check(void *context, struct penstock_text name, struct penstoc
 		}
 		return;
 	}
-	const enum body_member member = member_of(parser, name, value,
-	                                          1 << MEMBER_COST | 1 << MEMBER_HOLD | 1 << MEMBER_RECEIPT |
-	                                                  1 << MEMBER_IDEMPOTENCY_KEY | 1 << MEMBER_ATTRIBUTES);
+	const enum body_member member =
+	        member_of(parser, name, value,
+	                  1 << MEMBER_COST | 1 << MEMBER_HOLD | 1 << MEMBER_RECEIPT | 1 << MEMBER_IDEMPOTENCY_KEY |
+	                          1 << MEMBER_DETAILS | 1 << MEMBER_MAX_WAIT | 1 << MEMBER_ATTRIBUTES);
 	if (member == MEMBER_COST) {
 		fail_member(parser, name, penstock_request_set_cost(&call->job.request, value));
 	} else if (member == MEMBER_HOLD) {
@@ -120,6 +124,10 @@ static void visit_check(void *context, struct penstock_text name, struct penstoc
 	} else if (member == MEMBER_IDEMPOTENCY_KEY) {
 		call->idempotency_key = value;
 		fail_member(parser, name, key_problem(call->idempotency_key));
+	} else if (member == MEMBER_DETAILS) {
+		call->job.request.details = read_flag(parser, name, value);
+	} else if (member == MEMBER_MAX_WAIT) {
+		fail_member(parser, name, read_max_wait(&call->job.request, value));
 	}
 }
 
@@ -242,7 +250,7 @@ static void visit_completion(void *context, struct penstock_text name, struct pe
 	                         (route == ROUTE_SETTLE ? 1U << MEMBER_COST | 1U << MEMBER_ATTRIBUTES : 0);
 	const enum body_member member = member_of(parser, name, value, allowed);
 	if (member == MEMBER_RECEIPT)
-		fail_member(parser, name, ps_completion_set_receipt(completion, value));
+		completion->receipt = value;
 	else if (member == MEMBER_COST)
 		fail_member(parser, name, ps_completion_set_cost(completion, value));
 	else if (member == MEMBER_OUTCOME)

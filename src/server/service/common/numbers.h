@@ -1,8 +1,17 @@
-/* Numbers as the JSON and RESP replies write them: exactly, and with no trailing zeros. */
+/* Numbers as JSON and RESP calls give them, and as their replies write them: exactly, and with no trailing zeros. */
 #pragma once
 
 #include "penstock/rules.h"
+#include "rules/value/quantity.h"
 #include "util/buffer.h"
+
+/* Returns: NULL, or a phrase that says what is wrong with the seconds. */
+static inline const char *read_max_wait(struct penstock_request *request, struct penstock_text seconds)
+{
+	const char *problem = ps_parse_seconds(seconds, &request->max_wait_ns);
+	request->max_wait_ns = request->max_wait_ns ? request->max_wait_ns : PENSTOCK_NO_WAIT;
+	return problem;
+}
 
 static inline void append_seconds(struct buffer *out, int64_t duration_ns)
 {

@@ -39,6 +39,10 @@ static const struct penstock_text *read_options(struct call *call, const struct 
 			call->holds = true;
 		else if (text_is(*word, "receipt"))
 			call->receipt_policy = RECEIPT_ALWAYS;
+		else if (text_is(*word, "details"))
+			call->job.request.details = true;
+		else if (text_is(*word, "maxwait") && word + 1 < end && !read_max_wait(&call->job.request, word[1]))
+			word++;
 		else if (text_is(*word, "id") && word + 1 < end && word[1].length &&
 		         word[1].length <= IDEMPOTENCY_KEY_MAX)
 			call->idempotency_key = *++word;
@@ -56,7 +60,8 @@ static void read_check(struct call *call, const struct resp_command *command)
 	const size_t count = (size_t)(end - cost) / 2;
 	if ((end - cost) % 2 == 0 || count > CALL_ATTRIBUTES_MAX) {
 		ps_call_reject(call, REPLY_INVALID,
-		               "usage: PENSTOCK.CHECK [HOLD] [RECEIPT] [ID key] cost [name value ...]");
+		               "usage: PENSTOCK.CHECK [HOLD] [RECEIPT] [DETAILS] [MAXWAIT seconds] [ID key] cost [name "
+		               "value ...]");
 		return;
 	}
 	if (!text_equal(*cost, TEXT("1")) &&
@@ -138,10 +143,8 @@ static bool read_completion_details(struct call *call, const struct resp_command
 
 static void read_completion(struct call *call, const struct resp_command *command)
 {
-	struct completion completion = { 0 };
-	if (accept_value(call, "the receipt",
-	                 command->count < 2 ? "is missing"
-	                                    : ps_completion_set_receipt(&completion, command->words[1])) &&
+	struct completion completion = { .receipt = command->count < 2 ? TEXT("") : command->words[1] };
+	if (accept_value(call, "the receipt", command->count < 2 ? "is missing" : NULL) &&
 	    read_completion_details(call, command, &completion))
 		ps_call_end_receipt(call, &completion);
 }
@@ -177,11 +180,37 @@ static void write_name(const struct resp_session *session, const char *name)
 	buffer_append(out, TEXT("\r\n"));
 }
 
-static void write_decision(const struct resp_session *session, const struct call_reply *reply)
+static void write_amount(const struct resp_session *session, struct penstock_amount amount)
 {
 	struct buffer *out = session_output(session);
-	char receipt[RECEIPT_TEXT_SIZE];
-	buffer_append(out, TEXT("*6\r\n"));
+	if (amount.units == PENSTOCK_UNLIMITED) {
+		resp_write_null(session);
+		return;
+	}
+	buffer_append(out, TEXT("+"));
+	append_amount(out, amount);
+	buffer_append(out, TEXT("\r\n"));
+}
+
+static void write_details(const struct resp_session *session, const struct call_reply *reply)
+{
+	resp_write_number(session_output(session), TEXT("*"), reply->detail_count);
+	for (size_t i = 0; i < reply->detail_count; i++) {
+		const struct rule_detail *detail = &reply->details[i];
+		buffer_append(session_output(session), TEXT("*5\r\n"));
+		write_name(session, detail->rule->name);
+		write_name(session, penstock_verdict_name(detail->verdict));
+		write_amount(session, detail->limit);
+		write_amount(session, detail->remaining);
+		write_name(session, detail->rule->shadow ? "shadow" : NULL);
+	}
+}
+
+static void write_decision(const struct resp_session *session, const struct call *call)
+{
+	struct buffer *out = session_output(session);
+	const struct call_reply *reply = &call->reply;
+	buffer_append(out, call->job.request.details ? TEXT("*7\r\n") : TEXT("*6\r\n"));
 	write_name(session, penstock_verdict_name(reply->verdict));
 	write_name(session, reply->rule);
 	write_seconds(out, reply->wait_ns);
@@ -189,14 +218,10 @@ static void write_decision(const struct resp_session *session, const struct call
 		write_seconds(out, reply->retry_after_ns);
 	else
 		resp_write_null(session);
-	if (reply->remaining.units != PENSTOCK_UNLIMITED) {
-		buffer_append(out, TEXT("+"));
-		append_amount(out, reply->remaining);
-		buffer_append(out, TEXT("\r\n"));
-	} else {
-		resp_write_null(session);
-	}
-	write_name(session, reply->receipt.nonce ? ps_receipt_format(&reply->receipt, receipt) : NULL);
+	write_amount(session, reply->remaining);
+	write_name(session, reply->receipt);
+	if (call->job.request.details)
+		write_details(session, reply);
 }
 
 /* redis-cell rounds up, but drops a fraction under a millisecond. */
@@ -240,12 +265,11 @@ void resp_write_limit_reply(struct resp_session *session, const struct call *cal
 	if (call->reply_format == COMMAND_THROTTLE)
 		write_throttle(session, call);
 	else if (status == REPLY_DECIDED)
-		write_decision(session, &call->reply);
-	else if (status == REPLY_NO_RECEIPT || status == REPLY_ENDED || status == REPLY_FORWARDED)
-		resp_write_number(session_output(session), TEXT(":"),
-		                  status == REPLY_NO_RECEIPT ? 0
-		                  : status == REPLY_ENDED    ? 1
-		                                             : 2);
+		write_decision(session, call);
+	else if (status == REPLY_NO_RECEIPT || status == REPLY_ENDED)
+		resp_write_number(session_output(session), TEXT(":"), status == REPLY_ENDED);
+	else if (status == REPLY_FAILED && call->reply_format == COMMAND_COMPLETION)
+		resp_write_error(session, "UNAVAILABLE ", penstock_text(call->reply.problem));
 	else
 		resp_write_error(session, "ERR ", penstock_text(call->reply.problem));
 }

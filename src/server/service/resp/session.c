@@ -23,7 +23,7 @@ static void write_replies(struct resp_session *session)
 	while (session->call_count && call_of(session->calls.next)->stage == CALL_ANSWERED) {
 		struct call *call = call_of(session->calls.next);
 		/* A client that has left could never end a receipt. Closing the session withdraws the call. */
-		if (session->net.has_input_ended && call->issued.nonce) {
+		if (session->net.has_input_ended && call->issued.issuer) {
 			session->is_closing = true;
 			return;
 		}

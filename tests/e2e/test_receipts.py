@@ -1,0 +1,132 @@
+"""Receipts and idempotency keys across nodes, restarts and failures of Redis."""
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import wait_for
+from redis_fleet import section
+from redis_servers import Cluster
+from service_support import rule
+
+DAILY = rule("algorithm: sliding-window, rate: 50000/day, decimals: 2")
+# The keys differ, so in a Cluster a request's charges are in several slots.
+THREE_KEYS = "rules: " + json.dumps([{"name": name, "key": [name], "algorithm": algorithm, "rate": "1000/month"}
+                                     for name, algorithm in [("user", "sliding-window"), ("card", "fixed-window"),
+                                                             ("shop", "sliding-window")]]) + "\n"
+
+
+@pytest.fixture
+def redis_section(start_redis, topology):
+    return {"one node": lambda: "", "redis": lambda: section(start_redis().url),
+            "cluster": lambda: section(Cluster(start_redis).urls)}[topology]()
+
+
+def pay(node, **more):
+    return node.post("/v1/check", {"attributes": {"user": "u", "card": "c", "shop": "s"}, **more}).json()
+
+
+def left(node):
+    return [detail["remaining"] for detail in pay(node, cost=0, details=True)["rules"]]
+
+
+def until_known(node, how, receipt):
+    return wait_for(lambda: (status := node.end(how, receipt)) != 503 and status, "an answer other than 503")
+
+
+@pytest.mark.parametrize("topology", ["one node", "redis", "cluster"])
+def test_a_refunded_key_is_decided_afresh_on_any_node(redis_section, service):
+    nodes = [service(DAILY + redis_section, workers=2) for _ in range(2 if redis_section else 1)]
+    for _ in range(3):
+        first = nodes[0].check(cost="50000.00", receipt=True, idempotency_key="k")
+        assert first.status == 200 and "Idempotent-Replayed" not in first.headers
+        assert nodes[-1].check(cost=50000, idempotency_key="k").json() == first.json()
+        assert nodes[-1].check(cost="0.01").status == 429
+        assert nodes[-1].end("refund", first.json()["receipt"]) == 204
+    assert nodes[0].remaining() == 50000
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("topology", ["redis", "cluster"])
+def test_endings_that_race_are_made_once_after_the_issuer_has_gone(redis_section, service):
+    issuer, *others = (service(THREE_KEYS + redis_section, workers=2) for _ in "123")
+    receipts = [pay(issuer, cost=10, receipt=True)["receipt"] for _ in range(70)]
+    issuer.server.kill()
+    endings = [(node, how, receipt) for receipt in receipts for node in others for how in ("refund", "release")]
+    with ThreadPoolExecutor(8) as pool:
+        statuses = list(pool.map(lambda ending: ending[0].end(*ending[1:]), endings))
+    assert [sorted(statuses[n:n + 4]) for n in range(0, 280, 4)] == [[204, 404, 404, 404]] * 70
+    released = sum(how == "release" and status == 204 for (_, how, _), status in zip(endings, statuses))
+    assert left(others[0]) == [1000 - 10 * released] * 3
+
+
+def test_an_ending_that_reached_only_some_slots_is_completed_by_the_next_attempt(start_redis, service):
+    cluster = Cluster(start_redis)
+    node = service(THREE_KEYS + section(cluster.urls))
+    kept = pay(node, cost=500)
+    receipts = [pay(node, cost=10, receipt=True)["receipt"] for _ in cluster.primaries]
+    assert kept["verdict"] == "allow"
+    statuses = []
+    for primary, receipt in zip(cluster.primaries, receipts):
+        primary("CONFIG", "SET", "min-replicas-to-write", 1)
+        statuses.append(node.end("refund", receipt))
+        primary("CONFIG", "SET", "min-replicas-to-write", 0)
+        assert until_known(node, "refund", receipt) == (204 if statuses[-1] == 503 else 404)
+    assert statuses.count(503) >= 2
+    assert left(node) == [500] * 3
+
+
+@pytest.mark.parametrize("topology", ["one node", "redis"])
+@pytest.mark.parametrize("stop", ["stop", "kill"])
+def test_a_receipt_is_ended_once_across_restarts(redis_section, service, stop):
+    text = DAILY + "state_file: kept.state\n" + redis_section
+    node = service(text)
+    receipts = [node.check(cost=100, receipt=True, idempotency_key=str(n)).json()["receipt"] for n in range(3)]
+    for ended in (1, 2):
+        assert node.end("refund", receipts[ended]) == 204
+        getattr(node.server, stop)()
+        node = service(text)
+        assert node.end("refund", receipts[ended]) == 404
+        assert node.remaining() == 49700 + 100 * ended
+    assert node.check(cost=100, idempotency_key="0").json()["receipt"] == receipts[0]
+    assert "Idempotent-Replayed" not in node.check(cost=100, idempotency_key="1").headers
+
+
+def test_permits_and_local_charges_are_ended_where_they_are_kept(start_redis, service):
+    text = section(start_redis().url) + """rules:
+      - {name: pool, match: {job: x}, concurrency: 1}
+      - {name: local, key: [user], scope: local, algorithm: sliding-window, rate: 5/day}\n"""
+    issuer, other = service(text + "state_file: kept.state", workers=2), service(text)
+    job = {"attributes": {"user": "u", "job": "x"}}
+    receipt = issuer.post("/v1/check", job).json()["receipt"]
+    assert [other.end("refund", receipt), other.end("refund", receipt), issuer.end("refund", receipt)] == [204, 404, 404]
+    assert issuer.remaining() == 5
+    assert issuer.post("/v1/check", job).status == 200
+
+    receipt = issuer.check(cost=3, receipt=True).json()["receipt"]
+    issuer.server.stop()
+    assert other.end("refund", receipt) == 503
+    issuer = service(text + "state_file: kept.state")
+    until_known(other, "refund", receipt)
+    assert issuer.remaining() == 4
+
+
+def test_an_ending_is_not_known_while_redis_is_silent_and_is_then_made_once(start_redis, service):
+    store = start_redis()
+    node = service(DAILY + section(store.url, timeout="300ms"))
+    receipts = [wait_for(lambda: node.check(cost=100, receipt=True).json().get("receipt")) for _ in "123"]
+    with store.frozen():
+        assert node.end("refund", receipts[0]) == 503
+        assert node.wire()("PENSTOCK.REFUND", receipts[1]).startswith("-UNAVAILABLE")
+        assert node.end("refund", "invented") == 404
+    assert {until_known(node, "refund", receipt) for receipt in receipts[:2]} <= {204, 404}
+    assert wait_for(node.remaining) == 49900
+
+
+def test_a_receipt_holds_only_keys_of_a_sensible_length(service):
+    node = service(DAILY)
+    assert len(node.check("ada@example.com", receipt=True).json()["receipt"]) < 250
+    assert node.end("refund", node.check("k" * 2500, receipt=True).json()["receipt"]) == 204
+    refused = node.check("k" * 4000, receipt=True)
+    assert refused.status == 400 and "too long" in refused.json()["detail"]
+    assert node.remaining("k" * 4000) == 50000
