@@ -16,10 +16,10 @@ extern "C" {
 #define PENSTOCK_HOUR (60 * PENSTOCK_MINUTE)
 #define PENSTOCK_DAY (24 * PENSTOCK_HOUR)
 
-#define PENSTOCK_COUNT_MAX ((UINT64_C(1) << 53) - 1) /* the largest count, capacity or cost */
-#define PENSTOCK_PERIOD_MAX (366 * PENSTOCK_DAY)     /* the longest period or wait */
+#define PENSTOCK_COUNT_MAX ((UINT64_C(1) << 53) - 1)         /* the largest count, capacity or cost */
+#define PENSTOCK_PERIOD_MAX (366 * PENSTOCK_DAY)             /* the longest period or wait */
 #define PENSTOCK_FIXED_PERIOD_MAX (10 * PENSTOCK_PERIOD_MAX) /* a fixed window may be this long */
-#define PENSTOCK_TIME_MAX (INT64_C(1) << 62)         /* times run from 0 to this: the year 2116 in Unix time */
+#define PENSTOCK_TIME_MAX (INT64_C(1) << 62)                 /* times run from 0 to this: the year 2116 in Unix time */
 #define PENSTOCK_SLOTS_MAX 10000
 
 /* As a limit's count, this admits everything. Decisions by such a limit also have it as their `remaining`. */
@@ -67,7 +67,8 @@ struct penstock_limit {
 	int64_t warmup_ns;
 	uint32_t cold_factor; /* Default: 3 */
 
-	/* For a sliding window only. The window is exact as long as count <= slots. Default: 10 */
+	/* For a sliding window only. The window is exact as long as count <= slots. Default: 10, or 100 for a period
+	 * of a day or more */
 	uint32_t slots;
 
 	/* For a fixed window only: start each window at the key's first request, instead of aligning it to the Unix

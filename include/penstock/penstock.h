@@ -6,7 +6,8 @@
  * Costs:   in the same units as the limit's count. A refusal charges nothing, and is reported as a verdict, not as an
  *          error.
  * Effects: no call prints, exits, starts a thread or touches signals. Only penstock_limiter_new() and
- *          penstock_set_limit() allocate from the heap.
+ *          penstock_set_limit() allocate from the heap, and a sliding window of a day or more when a key outgrows 11
+ *          records.
  * Fork:    the child gets a copy of each limiter. It may use the copy if no other thread was in a call on that limiter
  *          at the time of the fork. */
 #ifndef PENSTOCK_H

@@ -103,7 +103,9 @@ static int64_t fixed_expiry(const struct model *model, size_t index)
 
 static int64_t sliding_expiry(const struct model *model, size_t index)
 {
-	const __int128 slots = model->limit.slots ? model->limit.slots : 10;
+	const __int128 slots = model->limit.slots                       ? model->limit.slots
+	                       : model->limit.period_ns >= PENSTOCK_DAY ? 100
+	                                                                : 10;
 	const int64_t period_ns = model->limit.period_ns;
 	const __int128 slot = model->admissions[index].at_ns * slots / period_ns;
 	while (model->limit.count > slots && index + 1 < model->admission_count &&

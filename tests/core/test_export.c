@@ -78,7 +78,7 @@ TEST(words_that_no_key_could_have_are_refused)
 		{ TOKEN(5, HOUR), 3, { 1, 1, 1 } },
 		{ TOKEN(5, HOUR), 3, { UINT64_MAX, 1, 0 } },
 		{ TOKEN(5, HOUR, .warmup_ns = MS), 6, { 1, 1, 0, SECOND, 0, 0 } },
-		{ SLIDING(1, HOUR), 5, { 9, 1, 1, 2, 1 } },
+		{ SLIDING(1, HOUR), 3, { 9, 10, 1 } },
 		{ SLIDING(5, HOUR), 5, { 9, 2, 1, 1, 1 } },
 		{ FIXED(5, HOUR), 2, { 1, UINT64_MAX } },
 	};

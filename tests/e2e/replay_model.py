@@ -80,7 +80,7 @@ class Window:
 
 class SlidingWindow(Window):
     def charge(self, cost):
-        period, slots = self.rule.period, self.rule.slots or 10
+        period, slots = self.rule.period, self.rule.slots or (100 if self.rule.period >= 86400 else 10)
         if self.rule.count * 10**self.rule.decimals > slots and self.charges:
             latest = self.charges[-1][0] - period
             if latest * slots // period == self.now * slots // period:

@@ -1,6 +1,8 @@
 /* The algorithms behind one set of pure functions: a limit, a key's state and the time come in as arguments. */
 #pragma once
 
+#include <string.h>
+
 #include "core/algorithm/fixed_window.h"
 #include "core/algorithm/sliding_window.h"
 #include "core/algorithm/total.h"
@@ -27,6 +29,20 @@ static inline size_t algorithm_state_bytes(const struct limit *limit)
 	if (limit->is_variable)
 		return sizeof(struct variable_bucket);
 	return limit->rate.wide ? sizeof(struct bucket) : offsetof(struct bucket, level_high);
+}
+
+/* Frees what the state holds outside itself, before its key is removed. */
+static inline void algorithm_release(const struct limit *limit, union state *state)
+{
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
+		ps_ring_free(limit, &state->sliding);
+}
+
+/* Makes it the state of a new key. */
+static inline void algorithm_clear(const struct limit *limit, union state *state, size_t bytes)
+{
+	algorithm_release(limit, state);
+	memset(state, 0, bytes);
 }
 
 /* The time on the clock that this algorithm follows. */
@@ -200,7 +216,7 @@ void ps_bucket_extend_queue(const struct limit *limit, union state *state, int64
  * not count as used, and top-ups are taken off. */
 uint64_t ps_algorithm_used(const struct limit *limit, const union state *state, struct moment now);
 
-/* Converts a key's state to another limit of the same algorithm. `state` may be `old_state`, unless the two limits have
- * sliding window rings of different sizes. */
+/* Converts a key's state to another limit of the same algorithm. `state` is a new key's, or it is `old_state`, unless
+ * the two limits have sliding window rings of different sizes. */
 void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_state, const struct limit *limit,
                           union state *state, struct moment now);

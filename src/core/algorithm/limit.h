@@ -8,6 +8,7 @@
 #define DRAIN_MAX_NS (36525 * PENSTOCK_DAY) /* 100 years */
 #define RATE_STEPS 100
 #define DEFAULT_SLOTS 10
+#define LONG_PERIOD_SLOTS 100 /* the default for a day or more */
 
 /* The algorithms' states share memory, and each is reached through a pointer of its own type. Without may_alias, GCC
  * merges similar accesses from the branches for different algorithms, and then assumes the type of just one. */
@@ -37,7 +38,7 @@ struct limit {
 	enum penstock_algorithm algorithm;
 	enum variant variant;
 	bool unlimited;
-	bool is_variable;  /* it has a warm-up or a ramp */
+	bool is_variable; /* it has a warm-up or a ramp */
 	uint64_t count;
 	uint64_t capacity; /* a bucket's capacity, or else the count. No larger cost passes, except after a top-up */
 	int64_t period_ns;
@@ -48,9 +49,10 @@ struct limit {
 	int64_t ramp_start_ns, ramp_over_ns;
 	uint64_t ramp_from_drain;
 
-	uint32_t slots;       /* 0 if the sliding window is exact */
-	uint32_t records_max; /* the most sliding window records that can be live at once */
-	uint32_t ring_size;   /* at least records_max; all the limits of one table share it */
+	uint32_t slots;            /* 0 if the sliding window is exact */
+	uint32_t records_max;      /* the most sliding window records that can be live at once */
+	uint32_t ring_size;        /* the records that a key's own memory holds; all the limits of one table share it */
+	struct ring_memory *rings; /* for keys that need more; NULL outside a table, where ring_size is enough */
 
 	bool from_first_request;
 	const struct penstock_calendar *calendar;
@@ -73,7 +75,7 @@ struct penstock_limit ps_limit_with_count(const struct penstock_limit *limit, ui
 /* For a sliding window: its slots, or their default. */
 static inline uint32_t limit_slots(const struct penstock_limit *limit)
 {
-	return limit->slots ? limit->slots : DEFAULT_SLOTS;
+	return limit->slots ? limit->slots : limit->period_ns >= PENSTOCK_DAY ? LONG_PERIOD_SLOTS : DEFAULT_SLOTS;
 }
 
 static inline bool limit_is_bucket(const struct limit *limit)

@@ -1,5 +1,5 @@
-/* Changes to a key's state that its limit cannot refuse: an overdraft, an operator's adjustment, and migration to another
- * limit. */
+/* Changes to a key's state that its limit cannot refuse: an overdraft, an operator's adjustment, and migration to
+ * another limit. */
 #include <assert.h>
 #include <string.h>
 
@@ -47,8 +47,8 @@ static void record_past_use(const struct limit *limit, struct sliding_window *wi
 	amount = least(amount, PENSTOCK_COUNT_MAX - window->total);
 	if (!amount || then_ns <= window->at_ns - limit->period_ns)
 		return;
+	const bool is_full = !sliding_has_room(limit, window);
 	const uint32_t length = window->length;
-	const bool is_full = length >= limit->records_max;
 	uint32_t age = length;
 	while (age && sliding_record(limit, window, age - 1)->latest_ns >= then_ns)
 		age--;
@@ -184,9 +184,11 @@ static void migrate_sliding(const struct limit *old_limit, const struct sliding_
                             struct sliding_window *window, int64_t now_ns)
 {
 	if (window != old) {
-		/* Records that do not fit the new ring are merged into the oldest one kept, and so expire later. */
-		const uint32_t surplus = (uint32_t)excess(old->length, limit->ring_size);
-		*window = (struct sliding_window){ old->at_ns, old->total, .length = old->length - surplus };
+		/* Records that find no room are merged into the oldest one kept, and so expire later. */
+		*window = (struct sliding_window){ old->at_ns, .total = old->total };
+		ps_ring_reserve(limit, window, old->length);
+		const uint32_t surplus = (uint32_t)excess(old->length, sliding_ring_size(limit, window));
+		window->length = old->length - surplus;
 		for (uint32_t age = surplus; age < old->length; age++)
 			*sliding_record(limit, window, age - surplus) = *sliding_record(old_limit, old, age);
 		for (uint32_t age = 0; age < surplus; age++)
@@ -210,7 +212,7 @@ void ps_algorithm_migrate(const struct limit *old_limit, const union state *old_
 {
 	assert(old_limit->algorithm == limit->algorithm);
 	if (old_limit->unlimited || limit->unlimited)
-		memset(state, 0, algorithm_state_bytes(limit));
+		algorithm_clear(limit, state, algorithm_state_bytes(limit));
 	else if (limit_is_bucket(limit))
 		migrate_bucket(old_limit, old_state, limit, state, now);
 	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)

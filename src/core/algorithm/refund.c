@@ -59,8 +59,7 @@ static uint64_t refund_record(const struct limit *limit, struct sliding_window *
 	record->amount -= amount;
 	window->total -= amount;
 	if (!record->amount)
-		for (window->length--; age < window->length; age++)
-			*sliding_record(limit, window, age) = *sliding_record(limit, window, age + 1);
+		sliding_remove_record(limit, window, age);
 	return amount;
 }
 

@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include "core/algorithm/limit.h"
+#include "core/algorithm/large_ring.h"
 
 struct KEY_STATE window_record {
 	int64_t latest_ns;
@@ -15,8 +15,24 @@ struct KEY_STATE window_record {
 struct KEY_STATE sliding_window {
 	int64_t at_ns;  /* the key's own time, which never runs backwards */
 	uint64_t total; /* of all the records, expired ones too */
-	uint32_t oldest, length;
+	uint32_t length;
+	uint16_t oldest;
+	uint16_t large_size; /* unless 0, a struct large_ring follows instead, with this many records */
 };
+
+struct KEY_STATE large_ring {
+	struct window_record *records;
+};
+
+static inline struct large_ring *large_ring_of(const struct sliding_window *window)
+{
+	return (struct large_ring *)(window + 1);
+}
+
+static inline uint32_t sliding_ring_size(const struct limit *limit, const struct sliding_window *window)
+{
+	return UNLIKELY(window->large_size) ? window->large_size : limit->ring_size;
+}
 
 static inline size_t sliding_window_bytes(const struct limit *limit)
 {
@@ -27,9 +43,24 @@ static inline size_t sliding_window_bytes(const struct limit *limit)
 static inline struct window_record *sliding_record(const struct limit *limit, const struct sliding_window *window,
                                                    uint32_t age)
 {
-	assert(age < limit->ring_size && window->oldest < limit->ring_size);
-	const uint32_t index = window->oldest + age;
-	return (struct window_record *)(window + 1) + (index < limit->ring_size ? index : index - limit->ring_size);
+	const uint32_t size = sliding_ring_size(limit, window), index = window->oldest + age;
+	assert(age < size && window->oldest < size);
+	struct window_record *ring =
+	        UNLIKELY(window->large_size) ? large_ring_of(window)->records : (struct window_record *)(window + 1);
+	return ring + (index < size ? index : index - size);
+}
+
+static inline void sliding_remove_record(const struct limit *limit, struct sliding_window *window, uint32_t age)
+{
+	for (window->length--; age < window->length; age++)
+		*sliding_record(limit, window, age) = *sliding_record(limit, window, age + 1);
+}
+
+/* Whether one more record can be added. The others may move. */
+static inline bool sliding_has_room(const struct limit *limit, struct sliding_window *window)
+{
+	return window->length < limit->records_max &&
+	       (LIKELY(window->length < sliding_ring_size(limit, window)) || ps_ring_make_room(limit, window));
 }
 
 /* `room` is the count that this request may use. It must be at least the cost. */
@@ -69,7 +100,8 @@ static inline void sliding_window_advance(const struct limit *limit, struct slid
 	window->at_ns = later(window->at_ns, now_ns);
 	while (window->length && sliding_record(limit, window, 0)->latest_ns <= window->at_ns - limit->period_ns) {
 		window->total -= sliding_record(limit, window, 0)->amount;
-		window->oldest = window->oldest + 1 < limit->ring_size ? window->oldest + 1 : 0;
+		window->oldest =
+		        window->oldest + 1U < sliding_ring_size(limit, window) ? (uint16_t)(window->oldest + 1) : 0;
 		window->length--;
 	}
 }
@@ -83,7 +115,7 @@ static inline void sliding_window_charge(const struct limit *limit, struct slidi
 	/* The ring can be full only after a change of limit or an overdraft. Adding to the newest record then makes its
 	 * charges expire later, which errs towards refusing. */
 	if (!newest ||
-	    (window->length < limit->records_max && !sliding_share_a_slot(limit, newest->latest_ns, window->at_ns))) {
+	    (!sliding_share_a_slot(limit, newest->latest_ns, window->at_ns) && sliding_has_room(limit, window))) {
 		newest = sliding_record(limit, window, window->length++);
 		newest->amount = 0;
 	}

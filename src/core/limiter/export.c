@@ -104,7 +104,7 @@ bool ps_keyed_limiter_preallocate(struct keyed_limiter *limiter, size_t count)
 
 static bool sliding_from(const struct limit *limit, const uint64_t *words, size_t count, struct sliding_window *window)
 {
-	if (count % 2 == 0 || count / 2 > limit->ring_size || words[0] > PENSTOCK_TIME_MAX)
+	if (count % 2 == 0 || words[0] > PENSTOCK_TIME_MAX)
 		return false;
 	window->at_ns = (int64_t)words[0];
 	int64_t previous_ns = -PENSTOCK_PERIOD_MAX;
@@ -172,15 +172,19 @@ static int import_locked(const struct limit_list *list, struct key_lock *lock, c
 		return table_full_error(lock->table);
 	const size_t count = saved->word_count - ps_saved_key_has_own_count(list->limits->algorithm, saved);
 	const uint64_t own_count = count < saved->word_count ? saved->words[count] : 0;
-	if (own_count > PENSTOCK_COUNT_MAX)
+	if (own_count > PENSTOCK_COUNT_MAX || count > SAVED_WORDS_MAX)
 		return -EINVAL;
 	struct own_limit room;
 	const struct limit *limit = limit_list_at(list, saved->limit_index, own_count, &room);
 	lock->entry = ps_table_add(lock->table, saved->key);
 	limit_list_assign(list, entry_state(lock->entry), saved->limit_index, limit, 0);
-	if (state_from(limit, saved->words, count, entry_state(lock->entry)))
+	union state *state = entry_state(lock->entry);
+	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW &&
+	    !ps_ring_reserve(limit, &state->sliding, (uint32_t)(count / 2)))
+		return -ENOMEM;
+	if (state_from(limit, saved->words, count, state))
 		return 0;
-	memset(entry_state(lock->entry), 0, list->state_bytes);
+	algorithm_clear(limit, state, list->state_bytes);
 	return -EINVAL;
 }
 

@@ -26,6 +26,8 @@ struct keyed_limiter {
 	struct limit_list list;
 	enum penstock_algorithm algorithm;
 	bool evict;
+	struct ring_memory rings;
+	struct budget ring_budget;     /* for a limiter that has no shared memory */
 	struct limit_list prepared;    /* allocated ahead, so that the next change cannot fail */
 	_Atomic uint32_t rate_changes; /* how often the rate of any key has changed */
 	/* Running totals of refunds, which keys share by hash. They bound how low a level can have been. */
@@ -100,8 +102,8 @@ struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct tabl
                                 uint32_t index, const struct limit *limit, struct moment now);
 
 /* Migrates a locked key to `limit`, which is the limiter's at `index` or is varied from it. */
-void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index, const struct limit *limit,
-                            struct moment now);
+void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index,
+                            const struct limit *limit, struct moment now);
 
 /* Differs from an earlier reading if the key's rate has changed in between, even if it has changed back. */
 static inline uint32_t key_rate_changes(const struct keyed_limiter *limiter, const void *state)

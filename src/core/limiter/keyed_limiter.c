@@ -6,6 +6,8 @@
 
 #include "core/limiter/key_lock.h"
 
+#define RING_SHARE 4 /* without shared memory, large rings get one part in this many of own_bytes, on top of it */
+
 static size_t stored_bytes(const struct limit_list *list)
 {
 	return list->state_bytes + (list->indexed ? sizeof(struct limit_assignment) : 0) +
@@ -23,6 +25,8 @@ static uint32_t fit_slots(struct limit_list *list, const struct penstock_limit *
 	} else if (list->has_own_limits) {
 		widest.ring_size = limit_slots(wanted) + 1;
 	}
+	if (!wanted->slots)
+		widest.ring_size = (uint32_t)least(widest.ring_size, SMALL_RING_SIZE);
 	list->state_bytes = greatest(list->state_bytes, algorithm_state_bytes(&widest));
 	return widest.ring_size;
 }
@@ -60,6 +64,31 @@ static int prepare_limit_list(const struct keyed_limiter_options *options, const
 	return 0;
 }
 
+static void lend_rings(struct keyed_limiter *limiter, const struct limit_list *list)
+{
+	for (size_t index = 0; index < list->count; index++)
+		list->limits[index].rings = &limiter->rings;
+}
+
+static void set_ring_budget(struct keyed_limiter *limiter, const struct keyed_limiter_options *options)
+{
+	limiter->ring_budget.total_bytes = options->own_bytes / RING_SHARE;
+	ps_ring_memory_set_budget(&limiter->rings, options->shared ? options->shared : &limiter->ring_budget);
+}
+
+/* For a table whose keys are about to be dropped. No other thread may change them meanwhile. */
+static void free_rings(struct table *table, const struct limit *limit)
+{
+	for (size_t index = 0; limit->algorithm == PENSTOCK_SLIDING_WINDOW && index < table->end; index++) {
+		struct entry *entry = table_slot(table, index);
+		if (!entry_key_low(entry))
+			continue;
+		entry_lock(entry);
+		algorithm_release(limit, entry_state(entry));
+		entry_unlock(entry);
+	}
+}
+
 static void adopt_limit_list(struct keyed_limiter *limiter, struct limit_list list)
 {
 	free(limiter->list.limits);
@@ -84,11 +113,22 @@ size_t ps_keyed_limiter_min_bytes(const struct penstock_limit *limits, size_t li
 	return ps_table_min_bytes(stored_bytes(&list));
 }
 
+static void free_ring(void *owner, void *state)
+{
+	algorithm_release(&((struct keyed_limiter *)owner)->only, state);
+}
+
 /* Own limits widen the slots beyond what ps_keyed_limiter_min_bytes() allows for. */
-static int new_table(const struct limit_list *list, size_t own_bytes, struct budget *shared, struct table **table)
+static int new_table(struct keyed_limiter *limiter, const struct limit_list *list, size_t own_bytes,
+                     struct budget *shared, struct table **table)
 {
 	const size_t least_bytes = list->has_own_limits ? ps_table_min_bytes(stored_bytes(list)) : 0;
-	return ps_table_new(stored_bytes(list), greatest(own_bytes, least_bytes), shared, table);
+	const int error = ps_table_new(stored_bytes(list), greatest(own_bytes, least_bytes), shared, table);
+	if (!error && list->limits->algorithm == PENSTOCK_SLIDING_WINDOW) {
+		(*table)->on_remove = free_ring;
+		(*table)->owner = limiter;
+	}
+	return error;
 }
 
 int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct keyed_limiter **limiter)
@@ -99,7 +139,7 @@ int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct key
 		return error;
 	struct table *table = NULL;
 	struct keyed_limiter *made = calloc(1, sizeof *made);
-	error = made ? new_table(&list, options->own_bytes, options->shared, &table) : -ENOMEM;
+	error = made ? new_table(made, &list, options->own_bytes, options->shared, &table) : -ENOMEM;
 	if (error) {
 		free(made);
 		free(list.limits);
@@ -108,6 +148,9 @@ int ps_keyed_limiter_new(const struct keyed_limiter_options *options, struct key
 	made->table = table;
 	made->algorithm = list.limits->algorithm;
 	made->evict = options->evict;
+	pthread_mutex_init(&made->rings.mutex, NULL);
+	set_ring_budget(made, options);
+	lend_rings(made, &list);
 	adopt_limit_list(made, list);
 	set_changing(made, false);
 	*limiter = made;
@@ -118,6 +161,8 @@ void ps_keyed_limiter_free(struct keyed_limiter *limiter)
 {
 	if (!limiter)
 		return;
+	if (limiter->rings.bytes)
+		free_rings(limiter->table, &limiter->only);
 	ps_table_free(limiter->table);
 	free(limiter->list.limits);
 	free(limiter->prepared.limits);
@@ -186,12 +231,15 @@ static int replace_table(struct keyed_limiter *limiter, struct table *table, con
 	const struct limit_expiry context = ps_limit_expiry(&limiter->list, change->now);
 	ps_table_sweep(table, &context.expiry);
 	const struct keyed_limiter_options *memory = change->memory;
-	int error = new_table(&change->list, memory ? memory->own_bytes : table->region.own_bytes,
-	                         memory ? memory->shared : table->region.shared, larger);
-	if (!error && (error = migrate_into(*larger, table, change)))
+	int error = new_table(limiter, &change->list, memory ? memory->own_bytes : table->region.own_bytes,
+	                      memory ? memory->shared : table->region.shared, larger);
+	if (!error && (error = migrate_into(*larger, table, change))) {
+		free_rings(*larger, change->list.limits);
 		ps_table_free(*larger);
+	}
 	if (error)
 		return error;
+	free_rings(table, &limiter->only);
 	ps_table_clear(table);
 	(*larger)->replaced = table;
 	return 0;
@@ -201,6 +249,7 @@ static int apply_change(struct keyed_limiter *limiter, struct table *table, cons
 {
 	struct table *next = table;
 	int error = 0;
+	lend_rings(limiter, &change->list);
 	set_changing(limiter, true);
 	if (!change->memory && stored_bytes(&change->list) == stored_bytes(&limiter->list))
 		migrate_in_place(table, change);
@@ -281,8 +330,7 @@ int ps_keyed_limiter_prepare(struct keyed_limiter *limiter, const struct keyed_l
 {
 	struct table *table = ps_lock_table(limiter);
 	struct limit_list coming;
-	int error =
-	        prepare_limit_list(options, &limiter->list, &limiter->prepared, &coming);
+	int error = prepare_limit_list(options, &limiter->list, &limiter->prepared, &coming);
 	if (!error) {
 		if (stored_bytes(&coming) != stored_bytes(&limiter->list))
 			error = move_to_layout(limiter, table, &coming, options, now);
@@ -299,6 +347,7 @@ void ps_keyed_limiter_set_memory(struct keyed_limiter *limiter, const struct key
 {
 	struct table *table = ps_lock_table(limiter);
 	ps_region_set_bounds(&table->region, options->own_bytes, options->shared);
+	set_ring_budget(limiter, options);
 	limiter->evict = options->evict;
 	pthread_mutex_unlock(&table->mutex);
 }
@@ -350,7 +399,8 @@ size_t ps_keyed_limiter_keys_left(struct keyed_limiter *limiter, struct moment n
 struct penstock_usage ps_keyed_limiter_usage(struct keyed_limiter *limiter)
 {
 	struct table *table = ps_lock_table(limiter);
-	const struct penstock_usage usage = { .keys = table->count, .bytes = table->region.bytes };
+	const struct penstock_usage usage = { .keys = table->count,
+		                              .bytes = table->region.bytes + limiter->rings.bytes };
 	pthread_mutex_unlock(&table->mutex);
 	return usage;
 }

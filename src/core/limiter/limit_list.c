@@ -8,6 +8,6 @@ const struct limit *ps_limit_list_vary(const struct limit_list *list, uint32_t i
 	if ((limit_is_bucket(usual) && !list->stores_counts) || ps_limit_prepare(&wanted, &own->prepared))
 		return usual;
 	own->prepared.ring_size = usual->ring_size;
-	own->prepared.records_max = (uint32_t)least(own->prepared.records_max, usual->ring_size);
+	own->prepared.rings = usual->rings;
 	return &own->prepared;
 }

@@ -17,10 +17,16 @@ int penstock_limiter_new(const struct penstock_limit *limit, const struct pensto
 	struct penstock_limiter *made = malloc(sizeof *made);
 	if (!made)
 		return -ENOMEM;
+	const size_t bytes = chosen.memory_bytes ? chosen.memory_bytes : DEFAULT_MEMORY_BYTES;
+	const bool has_rings = limit->algorithm == PENSTOCK_SLIDING_WINDOW;
+	const size_t spare_bytes = has_rings ? excess(bytes, ps_keyed_limiter_min_bytes(limit, 1)) : 0;
+	made->budget = (struct budget){ .total_bytes = excess(ps_region_whole_pages(spare_bytes / 2 + 1),
+		                                              ps_region_whole_pages(1)) };
 	const struct keyed_limiter_options keyed_options = {
 		.limits = limit,
 		.limit_count = 1,
-		.own_bytes = chosen.memory_bytes ? chosen.memory_bytes : DEFAULT_MEMORY_BYTES,
+		.own_bytes = bytes - made->budget.total_bytes,
+		.shared = has_rings ? &made->budget : NULL,
 		.evict = chosen.evict_when_full,
 	};
 	if ((error = ps_keyed_limiter_new(&keyed_options, &made->keyed))) {

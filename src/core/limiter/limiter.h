@@ -9,4 +9,5 @@ struct penstock_limiter {
 	struct keyed_limiter *keyed;
 	struct clock clock;
 	struct local_hash hash;
+	struct budget budget; /* the part of its memory that a sliding window's table and large rings compete for */
 };

@@ -4,7 +4,7 @@
 
 #include "core/limiter/key_lock.h"
 
-#define SNAPSHOT_RECORDS_MAX 11 /* the records of a sliding window with the default slots */
+#define SNAPSHOT_RECORDS_MAX SMALL_RING_SIZE
 
 struct key_snapshot {
 	struct limit limit; /* only the fields that the variant's check reads */
@@ -51,7 +51,7 @@ snapshot_copy(enum variant variant, const struct limit *limit, const struct tabl
 	snapshot->ring.window = state->sliding;
 	for (size_t index = 0; index < SNAPSHOT_RECORDS_MAX; index++)
 		snapshot->ring.records[index] = ring[index < records ? index : 0];
-	return true;
+	return !snapshot->ring.window.large_size;
 }
 
 /* charge: NULL if only the decision is wanted.

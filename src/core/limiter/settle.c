@@ -1,6 +1,5 @@
 /* Changes to what a key has been charged, after the decision: refunds, extra costs, adjustments, moves and resets. */
 #include <assert.h>
-#include <string.h>
 
 #include "core/limiter/transaction.h"
 
@@ -110,7 +109,7 @@ static void move_locked(struct keyed_limiter *from, struct entry *source, struct
 	else
 		ps_algorithm_overdraw(target->limit, moved, ps_algorithm_used(limit, state, now), now);
 	limit_list_assign(&to->list, moved, target->limit_index, target->limit, ++to->rate_changes);
-	memset(state, 0, from->list.state_bytes);
+	algorithm_clear(limit, state, from->list.state_bytes);
 	*refund_tally(from, target->charge->key) += PENSTOCK_COUNT_MAX;
 }
 
@@ -137,7 +136,7 @@ void ps_keyed_limiter_reset(struct keyed_limiter *limiter, struct key key)
 {
 	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
-		memset(entry_state(lock.entry), 0, limiter->list.state_bytes);
+		algorithm_clear(&limiter->only, entry_state(lock.entry), limiter->list.state_bytes);
 		*refund_tally(limiter, key) += PENSTOCK_COUNT_MAX;
 	}
 	unlock_key(&lock);

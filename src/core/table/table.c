@@ -156,6 +156,8 @@ static void grow(struct table *table)
 static void remove_locked(struct table *table, size_t gap)
 {
 	assert(table->count);
+	if (table->on_remove)
+		table->on_remove(table->owner, entry_state(table_slot(table, gap)));
 	vacate(table_slot(table, gap));
 	table->count--;
 	for (size_t index = gap + 1; is_occupied(table, index); index++) {

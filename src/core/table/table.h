@@ -48,6 +48,9 @@ struct table {
 	bool may_shrink;         /* false while it waits for the keys that it was preallocated for */
 	size_t shrinks_to_bytes; /* 0 unless it is shrinking */
 	unsigned first_version;  /* the version of a slot that has held no key since it got its memory */
+	/* Optional, and set by its owner: told of each expired or evicted key, while that is still locked. */
+	void (*on_remove)(void *owner, void *state);
+	void *owner;
 	/* The table that this one replaced. Other threads may still be searching it, so it is freed only with this one.
 	 */
 	struct table *replaced;

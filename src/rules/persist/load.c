@@ -67,42 +67,31 @@ static bool take_key(struct wire_reader *reader, uint64_t *words, struct saved_k
 
 struct key_list {
 	struct wire_reader start;
-	size_t count, most_words;
+	size_t count;
 	bool has_own_counts; /* if the keys are buckets */
 };
 
 static struct key_list skip_keys(struct state_loader *loader)
 {
 	struct key_list list = { .start = loader->reader };
-	for (struct saved_key key; take_key(&loader->reader, loader->words, &key); list.count++) {
-		list.most_words = greatest(list.most_words, key.word_count);
+	for (struct saved_key key; take_key(&loader->reader, loader->words, &key); list.count++)
 		list.has_own_counts |= ps_saved_key_has_own_count(PENSTOCK_TOKEN_BUCKET, &key);
-	}
 	return list;
 }
 
-/* The limiter gets room for every key, even if `memory` has been lowered; only new keys are refused then. A sliding
- * window's key may have more records than its limit allows, left from an earlier limit, so the slots fit the longest
- * key. */
+/* The limiter gets room for every key, even if `memory` has been lowered; only new keys are refused then. */
 static int load_limiter(struct state_loader *loader, const struct limit_set *saved, struct key_list list,
                         struct rule_limiter **limiter)
 {
-	struct penstock_limit widest = *saved->limits;
-	if (widest.algorithm == PENSTOCK_SLIDING_WINDOW)
-		widest = (struct penstock_limit){ PENSTOCK_SLIDING_WINDOW, list.most_words / 2, PENSTOCK_DAY,
-			                          .slots = (uint32_t)least(list.most_words / 2, PENSTOCK_SLOTS_MAX) };
-	const size_t few_keys_bytes = greatest(ps_keyed_limiter_min_bytes(saved->limits, saved->count),
-	                                       ps_keyed_limiter_min_bytes(&widest, 1));
-	const size_t bytes = loader->engine->rules->memory_bytes + few_keys_bytes * (list.count / 4 + 2);
+	const size_t few_keys_bytes = ps_keyed_limiter_min_bytes(saved->limits, saved->count);
+	const struct keyed_limiter_options options = {
+		.limits = saved->limits,
+		.limit_count = saved->count,
+		.own_bytes = loader->engine->rules->memory_bytes + few_keys_bytes * (list.count / 4 + 2),
+		.has_own_limits = list.has_own_counts && saved->limits->algorithm <= PENSTOCK_LEAKY_BUCKET,
+	};
 	struct keyed_limiter *keyed = NULL;
-	const bool has_own_limits = list.has_own_counts && widest.algorithm <= PENSTOCK_LEAKY_BUCKET;
-	int status =
-	        ps_keyed_limiter_new(&(struct keyed_limiter_options){ saved->limits, saved->count, .own_bytes = bytes,
-	                                                              .has_own_limits = has_own_limits },
-	                             &keyed);
-	if (!status)
-		status = ps_keyed_limiter_prepare(
-		        keyed, &(struct keyed_limiter_options){ &widest, 1, .own_bytes = bytes }, loader->now);
+	int status = ps_keyed_limiter_new(&options, &keyed);
 	if (!status)
 		ps_keyed_limiter_preallocate(keyed, list.count);
 	for (struct saved_key key; !status && take_key(&list.start, loader->words, &key);)
