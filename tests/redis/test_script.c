@@ -339,9 +339,12 @@ static void adjust_or_reset(void)
 {
 	const size_t key = random_below(&seed, KEYS);
 	const struct limit_check check = any_check(key);
-	if (one_in(&seed, 12)) {
+	if (one_in(&seed, 6)) {
 		adjust(OP_RESET, &check, 0, NULL);
-		model_forget(&models[key]);
+		struct limit stored = ringed(&models[key].spec);
+		stored.from_first_request = check.target.spec.limit.from_first_request;
+		if (!models[key].exists || !ps_window_reset(&stored, models[key].state))
+			model_forget(&models[key]);
 		return;
 	}
 	const uint64_t amount = one_in(&seed, 5) ? any_size(&seed, PENSTOCK_COUNT_MAX) : check.cost + !check.cost;

@@ -66,6 +66,34 @@ TEST(past_use_counts_only_in_its_own_fixed_window)
 	assert_int_equal(count_allowed(200, USER("a")), 105);
 }
 
+TEST(a_refund_from_before_a_reset_leaves_later_charges_alone)
+{
+	for (const char *const *kind = NAMES("total: 3", "algorithm: fixed-window, rate: 3/day",
+	                                     "algorithm: fixed-window, rate: 3/day, align: first-request",
+	                                     "algorithm: sliding-window, rate: 3/day",
+	                                     "algorithm: sliding-window, rate: 3/day, slots: 1");
+	     *kind; kind++) {
+		char yaml[200];
+		snprintf(yaml, sizeof(yaml), RULE("%s"), *kind);
+		given(yaml);
+		const struct penstock_request request = USER("a");
+		struct penstock_job before[2] = { 0 }, after[3] = { 0 };
+		for (size_t i = 0; i < LENGTH_OF(before); i++)
+			submit(&before[i], request);
+		assert_int_equal(penstock_forget(fixture.caller, &request, NULL), 0);
+		for (size_t i = 0; i < LENGTH_OF(after); i++) {
+			fixture.now_ns += MS;
+			submit(&after[i], request);
+		}
+		for (size_t i = 0; i < LENGTH_OF(before); i++)
+			penstock_cancel(&before[i]);
+		assert_int_equal(count_allowed(9, request), 0);
+		for (size_t i = 0; i < LENGTH_OF(after); i++)
+			penstock_cancel(&after[i]);
+		assert_int_equal(count_allowed(9, request), 3);
+	}
+}
+
 TEST(an_adjustment_is_no_request)
 {
 	given(RULE("algorithm: fixed-window, rate: 1/day, block_for: 1h, cost: 1"));
@@ -90,6 +118,7 @@ int main(void)
 		RULES_TEST(past_use_leaves_a_sliding_window_when_it_would_have),
 		RULES_TEST(past_use_may_be_older_than_the_clock),
 		RULES_TEST(past_use_counts_only_in_its_own_fixed_window),
+		RULES_TEST(a_refund_from_before_a_reset_leaves_later_charges_alone),
 		RULES_TEST(an_adjustment_is_no_request),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

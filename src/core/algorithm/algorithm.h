@@ -110,7 +110,7 @@ static inline struct penstock_decision algorithm_charge(const struct limit *limi
 	else if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		sliding_window_charge(limit, &state->sliding, request->cost, request->now.monotonic_ns);
 	else if (limit->algorithm == PENSTOCK_TOTAL)
-		total_charge(&state->total, request->cost);
+		total_add(&state->total, request->cost, 0, request->now.monotonic_ns);
 	else if (limit->is_variable)
 		ps_variable_bucket_record(limit, &state->variable, request, allowed);
 	else
@@ -166,17 +166,17 @@ static inline struct penstock_mark algorithm_mark(const struct limit *limit, con
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW)
 		return sliding_window_mark(&state->sliding);
 	if (limit->algorithm == PENSTOCK_TOTAL)
-		return (struct penstock_mark){ 0 };
+		return total_mark(&state->total, request->now.monotonic_ns);
 	return bucket_mark(&limit->rate, &state->bucket, request->now.monotonic_ns + wait_ns);
 }
 
-/* Leaves the charge that was just made open for open_ns, if that is above 0 and the limit is a total. *mark is then
- * replaced by one that closes it. */
+/* Leaves the charge that was just made open for open_ns, if that is above 0 and the limit is a total. Settling by *mark
+ * then closes it. */
 static inline void algorithm_open(const struct limit *limit, union state *state, const struct limit_request *request,
                                   int64_t open_ns, struct penstock_mark *mark)
 {
 	if (limit->algorithm == PENSTOCK_TOTAL && open_ns > 0)
-		*mark = total_open(&state->total, request->cost, open_ns, request->now.monotonic_ns);
+		total_open(&state->total, request->cost, open_ns, request->now.monotonic_ns, mark);
 }
 
 /* Whether the marked charge must be settled even if its cost stays the same. A refund of 0 does that. */
@@ -192,6 +192,10 @@ static inline bool mark_is_open(enum penstock_algorithm algorithm, const struct 
  * is, the more can be refunded. */
 void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,
                          uint64_t amount, uint64_t refunded_since, struct moment now);
+
+/* A refund of a charge from before a reset must not come out of later charges. So this empties a window in a way that
+ * makes the earlier marks void. Returns: false if there is no need, and the key is to be cleared instead. */
+bool ps_window_reset(const struct limit *limit, union state *state);
 
 /* The cap on a bucket's level, which keeps drain times within 64 bits. It is at least a year's drain above the
  * capacity. */

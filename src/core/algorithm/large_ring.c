@@ -81,7 +81,8 @@ static void merge_closest(const struct limit *limit, struct sliding_window *wind
 
 bool ps_ring_make_room(const struct limit *limit, struct sliding_window *window)
 {
-	if (enlarge(limit, window, (uint32_t)least(3 * (uint64_t)window->length, limit->records_max), false))
+	if (enlarge(limit, window, (uint32_t)least(3 * (uint64_t)window->length, sliding_records_max(limit, window)),
+	            false))
 		return true;
 	if (window->length < 2)
 		return false;

@@ -52,7 +52,7 @@ static void record_past_use(const struct limit *limit, struct sliding_window *wi
 	uint32_t age = length;
 	while (age && sliding_record(limit, window, age - 1)->latest_ns >= then_ns)
 		age--;
-	if (age && (sliding_share_a_slot(limit, sliding_record(limit, window, age - 1)->latest_ns, then_ns) ||
+	if (age && (sliding_record_takes(limit, sliding_record(limit, window, age - 1), then_ns) ||
 	            (is_full && age == length))) {
 		sliding_record(limit, window, --age)->latest_ns = then_ns;
 	} else if (age == length ||
@@ -114,7 +114,7 @@ bool ps_algorithm_adjust(const struct limit *limit, union state *state, enum pen
 	else if (operation != PENSTOCK_TOP_UP)
 		ps_algorithm_overdraw(limit, state, amount, now);
 	else if (limit->algorithm == PENSTOCK_TOTAL)
-		state->total.added = least(state->total.added + amount, PENSTOCK_COUNT_MAX);
+		total_add(&state->total, 0, amount, now.monotonic_ns);
 	else
 		top_up_bucket(limit, state, amount, now);
 	return true;

@@ -58,7 +58,7 @@ static uint64_t refund_record(const struct limit *limit, struct sliding_window *
 	amount = least(amount, record->amount);
 	record->amount -= amount;
 	window->total -= amount;
-	if (!record->amount)
+	if (amount && !record->amount)
 		sliding_remove_record(limit, window, age);
 	return amount;
 }
@@ -67,7 +67,7 @@ static void refund_sliding(const struct limit *limit, struct sliding_window *win
                            uint64_t amount, int64_t now_ns)
 {
 	if (!mark) {
-		while (amount && window->length)
+		while (amount && window->length && sliding_record(limit, window, window->length - 1)->amount)
 			amount -= refund_record(limit, window, window->length - 1, amount);
 		return;
 	}
@@ -80,11 +80,30 @@ static void refund_sliding(const struct limit *limit, struct sliding_window *win
 		refund_record(limit, window, age, amount);
 }
 
-/* Without a top-up, a refund of more than is used means that the key has been reset since the charge. */
+/* Without a top-up, a refund of more than is used means that the charge has been forgotten, as by an eviction. */
 static void refund_fixed(struct fixed_window *window, const struct penstock_mark *mark, uint64_t amount)
 {
 	if (!mark || mark->ends_ns == window->ends_ns)
 		fixed_window_lower(window, amount, mark && fixed_window_is_topped_up(window) ? -CREDIT_MAX : 0);
+}
+
+#define RESET_SHIFT_NS 1000 /* Redis keeps times to the microsecond */
+
+bool ps_window_reset(const struct limit *limit, union state *state)
+{
+	/* A fixed window's marks hold its end. One that starts at the first request gets a new end anyway. */
+	if (limit->algorithm == PENSTOCK_FIXED_WINDOW && !limit->from_first_request && state->fixed.ends_ns) {
+		state->fixed = (struct fixed_window){ .ends_ns = state->fixed.ends_ns + RESET_SHIFT_NS };
+		return true;
+	}
+	struct sliding_window *window = &state->sliding;
+	if (limit->algorithm != PENSTOCK_SLIDING_WINDOW || !window->length)
+		return false;
+	const int64_t latest_ns = sliding_record(limit, window, window->length - 1)->latest_ns;
+	ps_ring_free(limit, window);
+	*window = (struct sliding_window){ window->at_ns, .length = 1 };
+	*sliding_record(limit, window, 0) = (struct window_record){ latest_ns, 0 };
+	return true;
 }
 
 void ps_algorithm_refund(const struct limit *limit, union state *state, const struct penstock_mark *mark,

@@ -56,10 +56,16 @@ static inline void sliding_remove_record(const struct limit *limit, struct slidi
 		*sliding_record(limit, window, age) = *sliding_record(limit, window, age + 1);
 }
 
+/* After a reset, the oldest record is an empty one that catches the refunds of earlier charges. It is an extra. */
+static inline uint32_t sliding_records_max(const struct limit *limit, const struct sliding_window *window)
+{
+	return limit->records_max + (window->length && !sliding_record(limit, window, 0)->amount);
+}
+
 /* Whether one more record can be added. The others may move. */
 static inline bool sliding_has_room(const struct limit *limit, struct sliding_window *window)
 {
-	return window->length < limit->records_max &&
+	return window->length < sliding_records_max(limit, window) &&
 	       (LIKELY(window->length < sliding_ring_size(limit, window)) || ps_ring_make_room(limit, window));
 }
 
@@ -95,6 +101,13 @@ static inline bool sliding_share_a_slot(const struct limit *limit, int64_t first
 	return (uint128)(uint64_t)(second_ns - first_ns) * limit->slots < period_ns - into_slot;
 }
 
+/* Whether a charge at then_ns, which is no earlier than the record, belongs in it. */
+static inline bool sliding_record_takes(const struct limit *limit, const struct window_record *record, int64_t then_ns)
+{
+	return LIKELY(record->amount) ? sliding_share_a_slot(limit, record->latest_ns, then_ns)
+	                              : record->latest_ns == then_ns;
+}
+
 static inline void sliding_window_advance(const struct limit *limit, struct sliding_window *window, int64_t now_ns)
 {
 	window->at_ns = later(window->at_ns, now_ns);
@@ -114,8 +127,7 @@ static inline void sliding_window_charge(const struct limit *limit, struct slidi
 	struct window_record *newest = window->length ? sliding_record(limit, window, window->length - 1) : NULL;
 	/* The ring can be full only after a change of limit or an overdraft. Adding to the newest record then makes its
 	 * charges expire later, which errs towards refusing. */
-	if (!newest ||
-	    (!sliding_share_a_slot(limit, newest->latest_ns, window->at_ns) && sliding_has_room(limit, window))) {
+	if (!newest || (!sliding_record_takes(limit, newest, window->at_ns) && sliding_has_room(limit, window))) {
 		newest = sliding_record(limit, window, window->length++);
 		newest->amount = 0;
 	}

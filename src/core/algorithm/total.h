@@ -15,6 +15,7 @@ struct KEY_STATE total {
 	uint64_t added; /* by top-ups */
 	uint64_t open;  /* the part of `used` that may yet be refunded, until open_until_ns */
 	int64_t open_until_ns;
+	int64_t since_ns; /* when it was last unused. Charges from before then have been forgiven by a reset */
 };
 
 static inline uint64_t total_open_at(const struct total *total, int64_t now_ns)
@@ -35,30 +36,42 @@ static inline struct penstock_decision total_check(const struct limit *limit, co
 	return decision_deny(remaining, earlier(total->open_until_ns - now_ns, TOTAL_RETRY_NS));
 }
 
-static inline void total_charge(struct total *total, uint64_t cost)
+static inline bool total_is_unused(const struct total *total)
 {
-	total->used = least(total->used + cost, PENSTOCK_COUNT_MAX);
+	return !total->used && !total->added;
 }
 
-/* Leaves the charge that was just made open for open_ns.
- * Returns: its mark, in which ends_ns is when it lapses and rate_tag is its cost. */
-static inline struct penstock_mark total_open(struct total *total, uint64_t cost, int64_t open_ns, int64_t now_ns)
+static inline void total_add(struct total *total, uint64_t used, uint64_t added, int64_t now_ns)
+{
+	if (total_is_unused(total))
+		total->since_ns = now_ns;
+	total->used = least(total->used + used, PENSTOCK_COUNT_MAX);
+	total->added = least(total->added + added, PENSTOCK_COUNT_MAX);
+}
+
+static inline struct penstock_mark total_mark(const struct total *total, int64_t now_ns)
+{
+	return (struct penstock_mark){ .charged_ns = later(now_ns, total->since_ns) };
+}
+
+/* Leaves the charge that was just made open for open_ns. Its mark gets when it lapses as ends_ns, and its cost as
+ * rate_tag. */
+static inline void total_open(struct total *total, uint64_t cost, int64_t open_ns, int64_t now_ns,
+                              struct penstock_mark *mark)
 {
 	total->open = least(total_open_at(total, now_ns) + cost, PENSTOCK_COUNT_MAX);
 	total->open_until_ns = later(total->open_until_ns, now_ns + open_ns);
-	return (struct penstock_mark){ .ends_ns = now_ns + open_ns, .rate_tag = cost };
+	mark->ends_ns = now_ns + open_ns;
+	mark->rate_tag = cost;
 }
 
 /* Refunds `amount`, which may be 0, and closes the marked charge. One that has lapsed may have left `open` already, and
  * closing it would then close another's. */
 static inline void total_settle(struct total *total, const struct penstock_mark *mark, uint64_t amount, int64_t now_ns)
 {
+	if (mark && mark->charged_ns && mark->charged_ns < total->since_ns)
+		return;
 	total->used = excess(total->used, amount);
 	if (mark && now_ns < mark->ends_ns)
 		total->open = excess(total->open, mark->rate_tag);
-}
-
-static inline bool total_is_unused(const struct total *total)
-{
-	return !total->used && !total->added;
 }

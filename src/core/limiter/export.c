@@ -9,7 +9,7 @@
 #define VARIABLE_BUCKET_WORDS 6
 #define FIXED_WORDS 2
 #define TOPPED_UP_WORDS 3
-#define TOTAL_WORDS 4
+#define TOTAL_WORDS 5
 
 static size_t words_of(const struct limit *limit, const union state *state, uint64_t *words)
 {
@@ -24,6 +24,7 @@ static size_t words_of(const struct limit *limit, const union state *state, uint
 		words[1] = state->total.added;
 		words[2] = state->total.open;
 		words[3] = (uint64_t)state->total.open_until_ns;
+		words[4] = (uint64_t)state->total.since_ns;
 		return TOTAL_WORDS;
 	}
 	if (limit->algorithm == PENSTOCK_SLIDING_WINDOW) {
@@ -150,8 +151,9 @@ static bool total_from(const uint64_t *words, size_t count, struct total *total)
 {
 	if (count != TOTAL_WORDS)
 		return false;
-	*total = (struct total){ words[0], words[1], words[2], (int64_t)words[3] };
-	return (words[0] | words[1] | words[2]) <= PENSTOCK_COUNT_MAX && words[3] <= LATEST_SAVED_NS;
+	*total = (struct total){ words[0], words[1], words[2], (int64_t)words[3], (int64_t)words[4] };
+	return (words[0] | words[1] | words[2]) <= PENSTOCK_COUNT_MAX && words[3] <= LATEST_SAVED_NS &&
+	       words[4] <= LATEST_SAVED_NS;
 }
 
 static bool state_from(const struct limit *limit, const uint64_t *words, size_t count, union state *state)

@@ -6,7 +6,7 @@
  *     if the key has its own count, then that
  *   sliding window  the key's time; then each record's latest admission and amount, oldest first
  *   fixed window    end of the window; amount used. After a top-up that is net of it, and the credit left follows
- *   total           amount used; amount added; amount open; when the open charges lapse
+ *   total           amount used; amount added; amount open; when the open charges lapse; when it was last unused
  *
  * Times are on the clock that the algorithm follows, so a loader must continue the saver's: see ps_clock_resume(). */
 #pragma once

@@ -136,7 +136,8 @@ void ps_keyed_limiter_reset(struct keyed_limiter *limiter, struct key key)
 {
 	const struct key_lock lock = lock_key(limiter, key);
 	if (lock.entry) {
-		algorithm_clear(&limiter->only, entry_state(lock.entry), limiter->list.state_bytes);
+		if (!ps_window_reset(&limiter->only, entry_state(lock.entry)))
+			algorithm_clear(&limiter->only, entry_state(lock.entry), limiter->list.state_bytes);
 		*refund_tally(limiter, key) += PENSTOCK_COUNT_MAX;
 	}
 	unlock_key(&lock);

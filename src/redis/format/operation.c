@@ -149,7 +149,7 @@ static unsigned char *put_total(unsigned char *out, const struct limit_spec *spe
 {
 	out = put_field(put_field(out, spec->limit.capacity), least(headroom, PENSTOCK_COUNT_MAX));
 	out = put_time(put_time(out, spec->open_ns), mark->ends_ns);
-	return put_field(out, least(mark->rate_tag, PENSTOCK_COUNT_MAX));
+	return put_time(put_field(out, least(mark->rate_tag, PENSTOCK_COUNT_MAX)), mark->charged_ns);
 }
 
 void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit_spec *spec, uint64_t cost,
@@ -164,7 +164,8 @@ void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit
 		                               .max_wait_ns = limit->rate.max_wait_ns };
 	packed->bytes[0] = (unsigned char)opcode;
 	packed->bytes[1] = value_tag(limit->algorithm);
-	ps_op_set_cost(packed, cost);
+	/* A reset is read only as far as its cost, since its limit may be unlimited and have no parameters. */
+	ps_op_set_cost(packed, opcode == OP_RESET ? limit->from_first_request : cost);
 	unsigned char *out = ps_put_params(packed->bytes + COST_OFFSET + FIELD_BYTES, limit);
 	mark = mark ? mark : &no_mark;
 	out = limit_is_bucket(limit)               ? put_bucket(out, opcode, limit, &request, mark)
@@ -251,8 +252,10 @@ static void decode_total(struct decoder *decoder, struct unpacked_op *op)
 	op->spec.limit.capacity = decode_amount(decoder);
 	op->headroom = decode_amount(decoder);
 	op->spec.open_ns = (int64_t)decode_fixed(decoder, FIELD_BYTES, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
-	op->has_mark = (op->mark.ends_ns = decode_time(decoder));
+	op->mark.ends_ns = decode_time(decoder);
 	op->mark.rate_tag = decode_amount(decoder);
+	op->mark.charged_ns = decode_time(decoder);
+	op->has_mark = op->mark.charged_ns || op->mark.ends_ns;
 }
 
 bool ps_op_unpack(struct unpacked_op *op, const unsigned char *bytes, size_t length)
@@ -260,13 +263,15 @@ bool ps_op_unpack(struct unpacked_op *op, const unsigned char *bytes, size_t len
 	struct decoder decoder = { bytes, bytes + length, false };
 	struct limit *limit = &op->spec.limit;
 	*op = (struct unpacked_op){ .opcode = decode_byte(&decoder, OP_TOP_UP), .spec.limit.cold_factor = 1 };
-	if (op->opcode == OP_RESET)
-		return true;
 	const unsigned tag = decode_byte(&decoder, value_tag(PENSTOCK_TOTAL));
 	if (!op->opcode || tag < value_tag(PENSTOCK_TOKEN_BUCKET))
 		return false;
 	limit->algorithm = tag % VALUE_LONG;
 	op->cost = decode_amount(&decoder);
+	if (op->opcode == OP_RESET) {
+		limit->from_first_request = op->cost;
+		return !decoder.failed;
+	}
 	ps_decode_params(&decoder, limit);
 	if (limit_is_bucket(limit))
 		decode_bucket(&decoder, op);

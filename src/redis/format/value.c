@@ -97,7 +97,7 @@ static unsigned char *put_fixed_window(unsigned char *out, const struct limit *l
 static unsigned char *put_total(unsigned char *out, const struct limit *limit, const struct total *total)
 {
 	out = put_header(out, limit, false, total->open_until_ns, total->used);
-	return put_field(put_field(out, total->added), total->open);
+	return put_time(put_field(put_field(out, total->added), total->open), total->since_ns);
 }
 
 size_t ps_value_write(const struct stored_value *stored, unsigned char *value)
@@ -254,8 +254,10 @@ static bool read_body(struct stored_value *stored, struct decoder *decoder, bool
 		return true;
 	}
 	if (limit->algorithm == PENSTOCK_TOTAL) {
-		state->total = (struct total){ .used = amount, .added = decode_amount(decoder), .open_until_ns = time_ns };
+		state->total =
+		        (struct total){ .used = amount, .added = decode_amount(decoder), .open_until_ns = time_ns };
 		state->total.open = decode_amount(decoder);
+		state->total.since_ns = decode_time(decoder);
 		return true;
 	}
 	state->sliding = (struct sliding_window){ .at_ns = time_ns, .total = amount };

@@ -8,14 +8,14 @@
  *   params  1 byte of length, then numbers: as much of the limit as it takes to bring the key up to date
  *   tail    a long bucket: numbers for the level, the warmth, and nanoseconds from `time` until it is no longer queued
  *           and no longer busy. A sliding window: records of a time and an amount, 7 bytes each, oldest first.
- *           A fixed window that has been topped up: its credit, in 7 bytes. A total: the amount added and the amount
- *           open, 7 bytes each
+ *           A fixed window that has been topped up: its credit, in 7 bytes. A total: the amount added, the amount
+ *           open, and when it was last unused, 7 bytes each
  *
  * A number is one byte that counts its bytes, then those bytes; in a tail the highest may be zeros. A window's
- * parameters are its period, and a total has none. A bucket's are its unit, drain and capacity; with a warm-up or a ramp also the warm-up and
- * the cold factor; and with a ramp also its length, its start in seconds and nanoseconds, and its first drain. Because
- * a value carries its parameters, a node with another limit for the key can convert it. A value with an unknown tag is
- * never overwritten. */
+ * parameters are its period, and a total has none. A bucket's are its unit, drain and capacity; with a warm-up or a
+ * ramp also the warm-up and the cold factor; and with a ramp also its length, its start in seconds and nanoseconds, and
+ * its first drain. Because a value carries its parameters, a node with another limit for the key can convert it. A
+ * value with an unknown tag is never overwritten. */
 #pragma once
 
 #include "core/algorithm/algorithm.h"

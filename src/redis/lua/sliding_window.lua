@@ -38,6 +38,17 @@ local function share_a_slot(first, second, slots, period)
 	return slot_of(into_period, slots, period) == slot_of(into_period + second - first, slots, period)
 end
 
+-- The twins of sliding_record_takes() and sliding_records_max(). The second returns whether the records from `first` on
+-- leave no room for another.
+local function record_takes(latest, held, time, slots, period)
+	return share_a_slot(latest, time, held > 0 and slots or 0, period)
+end
+
+local function is_ring_full(value, first, records_max)
+	local count = (#value + 1 - first) / RECORD_BYTES
+	return count > records_max or count == records_max and select(2, read(RECORD, value, first)) > 0
+end
+
 -- Returns: the parameters and the period that a value was stored with, and where its records begin.
 local function stored_limit(value)
 	local _, _, _, params, position = read(layout.HEADER, value)
@@ -48,8 +59,11 @@ local function refund_latest(value, at, total, amount)
 	local params, period, first = stored_limit(value)
 	local last, rest = #value, ''
 	while amount > 0 and first < last do
+		local latest, held = read(RECORD, value, last + 1 - RECORD_BYTES)
+		if held == 0 then
+			break
+		end
 		last = last - RECORD_BYTES
-		local latest, held = read(RECORD, value, last + 1)
 		local given = math.min(amount, held)
 		amount, total = amount - given, total - given
 		rest = held > given and pack(RECORD, latest, held - given) or ''
@@ -71,20 +85,20 @@ local function refund(value, at, total, charged, amount, now)
 	end
 	local latest, held, after = read(RECORD, value, position)
 	amount = math.min(amount, held)
-	local record = held > amount and pack(RECORD, latest, held - amount) or ''
+	local record = (held > amount or amount == 0) and pack(RECORD, latest, held - amount) or ''
 	return 0, saved(at, total - amount, params, sub(value, first, position - 1) .. record .. sub(value, after), period)
 end
 
 -- The twin of record_past_use() in core/algorithm/migrate.c. Returns: the records, with `amount` added at that time.
 local function with_past_use(records, time, amount, slots, period, records_max)
-	local is_full, position = #records >= records_max * RECORD_BYTES, #records + 1
+	local is_full, position = is_ring_full(records, 1, records_max), #records + 1
 	while position > 1 and read(RECORD, records, position - RECORD_BYTES) >= time do
 		position = position - RECORD_BYTES
 	end
 	local is_newest, after = position > #records, position
 	if position > 1 then
 		local latest, held = read(RECORD, records, position - RECORD_BYTES)
-		if share_a_slot(latest, time, slots, period) or is_full and is_newest then
+		if record_takes(latest, held, time, slots, period) or is_full and is_newest then
 			return sub(records, 1, position - RECORD_BYTES - 1) .. pack(RECORD, time, held + amount) .. sub(records, position)
 		end
 	end
@@ -102,6 +116,11 @@ local sliding_window = {}
 function sliding_window.used(value, at, total, now)
 	local _, period, first = stored_limit(value)
 	return (select(2, skip_expired(value, first, total, math.max(at, now) - period)))
+end
+
+function sliding_window.reset(value, at)
+	local params, period = stored_limit(value)
+	return saved(at, 0, params, pack(RECORD, (read(RECORD, value, #value + 1 - RECORD_BYTES)), 0), period)
 end
 
 function sliding_window.prepare(op, program, now)
@@ -153,7 +172,7 @@ function sliding_window.prepare(op, program, now)
 		if value and first < #value then
 			local last = #value
 			local latest, held = read(RECORD, value, last + 1 - RECORD_BYTES)
-			if last + 1 - first >= records_max * RECORD_BYTES or share_a_slot(latest, at, slots, period) then
+			if record_takes(latest, held, at, slots, period) or is_ring_full(value, first, records_max) then
 				last, amount = last - RECORD_BYTES, held + added
 			end
 			kept = first < last and sub(value, first, last) or ''

@@ -1,6 +1,21 @@
 -- Runs the steps of a call that the fast paths of limits.lua do not cover.
 local read = struct.unpack
 
+-- The twin of ps_window_reset(). `value` is false if the key is simply to be removed. Returns: the value and its expiry.
+local function reset(value)
+	if value then
+		local tag, time, _, params, records = read(layout.HEADER, value)
+		if tag == layout.FIXED_WINDOW then
+			time = time + 1
+			return struct.pack(layout.HEADER, tag, time, 0, #params, params),
+				(time + -time % 1000) / 1000 + layout.WINDOW_GRACE_MS
+		elseif tag == layout.SLIDING_WINDOW and records < #value then
+			return require('sliding_window').reset(value, time)
+		end
+	end
+	return '', 1
+end
+
 -- The module of an op's algorithm reads the program from `from` to `to`, and gives the op two functions:
 --   apply(value, time, amount, times, tag), which returns as charge_plain does;
 --   migrate(value, time, amount), which returns the value under the op's parameters, and its expiry.
@@ -12,8 +27,8 @@ local function read_ops(program, next_op, now)
 		next_op = next_op + 1 + size
 		local op = { opcode = opcode, tag = tag, cost = cost, params = params, from = position, to = next_op - 1 }
 		if opcode == layout.RESET then
-			function op.apply()
-				return 0, '', 1
+			function op.apply(value, _, _, _, stored_tag)
+				return 0, reset(stored_tag == tag and cost == 0 and value)
 			end
 		elseif tag == layout.FIXED_WINDOW then
 			require('fixed_window')(op, program, now)

@@ -69,7 +69,8 @@ size_t ps_program_state_bytes(const struct program *program, size_t length)
 	return ps_stored_bytes(length > VALUE_BYTES_MAX ? 0 : length, program->new_records);
 }
 
-void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length, void *state)
+void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length,
+                         void *state)
 {
 	key->value = value;
 	key->length = length;
@@ -83,7 +84,8 @@ void ps_program_key_init(const struct program *program, struct program_key *key,
 static bool read_as(struct program_key *key, enum penstock_algorithm algorithm)
 {
 	if (key->reading == KEY_UNREAD) {
-		const bool readable = ps_stored_read(&key->stored, algorithm, key->value, key->length, key->new_records);
+		const bool readable =
+		        ps_stored_read(&key->stored, algorithm, key->value, key->length, key->new_records);
 		key->reading = readable ? KEY_READ : KEY_FOREIGN;
 	}
 	return key->reading == KEY_READ && (!key->stored.exists || key->stored.limit.algorithm == algorithm);
@@ -171,11 +173,15 @@ static bool charge_together(const struct program *program, const struct program_
 	return admitted;
 }
 
-static void adjust(const struct program *program, struct program_key *key, const struct unpacked_op *op, struct moment now)
+static void adjust(const struct program *program, struct program_key *key, const struct unpacked_op *op,
+                   struct moment now)
 {
 	struct stored_value *stored = &key->stored;
 	if (op->opcode == OP_RESET) {
-		ps_program_key_init(program, key, NULL, 0, stored->state);
+		const bool is_known = read_as(key, op->spec.limit.algorithm) && stored->exists;
+		stored->limit.from_first_request = op->spec.limit.from_first_request;
+		if (!is_known || !ps_window_reset(&stored->limit, stored->state))
+			ps_program_key_init(program, key, NULL, 0, stored->state);
 		key->changed = true;
 	} else if (op->opcode != OP_REFUND && set_limit(key, &op->spec, now)) {
 		key->changed |= ps_stored_adjust(stored, op->opcode == OP_TOP_UP ? PENSTOCK_TOP_UP : PENSTOCK_ADD_USE,
