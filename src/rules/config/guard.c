@@ -188,6 +188,7 @@ static bool share_lockout(const struct rule_reader *reader)
 		                                         .limit_count = 1,
 		                                         .has_priority = true,
 		                                         .on_failure = PENSTOCK_FAILURE_ALLOW };
+	lockout->shared.is_hard_cap = reader->rule->is_hard_cap || lockout->limit.period_ns >= PENSTOCK_HOUR;
 	return true;
 }
 

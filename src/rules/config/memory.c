@@ -44,12 +44,17 @@ static void divide_spare(struct penstock_rules *rules, size_t spare)
 		size_t share = rule->public.key_count ? each : 0;
 		share /= 1U + guard_locks_out(rule->guard) + guard_counts_failures(rule->guard);
 		if (guard_locks_out(rule->guard))
-			rule->guard->lockout.own_bytes += share;
+			rule->guard->lockout.shared.memory_bytes = rule->guard->lockout.own_bytes += share;
 		if (guard_counts_failures(rule->guard))
 			rule->guard->lockout.failures_bytes += share;
 		rule->own_bytes += share;
 		rule->uses_common_memory = rule->public.key_count && !(rule->public.shadow && any_enforced);
 		rule->shared.memory_bytes = rule->own_bytes;
+		/* A store keeps copies of a hard cap's keys, and cannot compete for memory. */
+		if (rule->is_hard_cap && rule->is_shared && rules->has_redis && rule->uses_common_memory) {
+			rule->shared.memory_bytes += each;
+			rules->common_bytes -= each;
+		}
 	}
 }
 

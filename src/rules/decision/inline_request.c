@@ -37,8 +37,12 @@ static struct inline_rule *new_rule(struct penstock_caller *caller, const struct
 		rule->cost_attribute = NO_ATTRIBUTE;
 		rule->has_rate = true;
 		rule->limits = &made->public_limit;
-		rule->shared = (struct penstock_shared_rule){ &rule->public, rule->limits, 1,
-			                                      .on_failure = PENSTOCK_FAILURE_REFUSE };
+		rule->shared = (struct penstock_shared_rule){ &rule->public,
+			                                      rule->limits,
+			                                      1,
+			                                      .on_failure = PENSTOCK_FAILURE_REFUSE,
+			                                      .memory_bytes = caller->engine->common->inline_bytes,
+			                                      .is_hard_cap = rule->limits->period_ns >= PENSTOCK_HOUR };
 		if (!store || !store->methods->bind(store, &rule->shared, &made->binding))
 			return made;
 	}
@@ -97,6 +101,7 @@ struct inline_plan {
 int ps_engine_enable_inline_limits(struct penstock_engine *engine, size_t memory_bytes)
 {
 	int error = 0;
+	engine->common->inline_bytes = memory_bytes;
 	for (size_t i = 0; !error && i < INLINE_SHARDS; i++)
 		error = ps_inline_limiter_new(memory_bytes / INLINE_SHARDS, &engine->common->inline_shards[i]);
 	return error;

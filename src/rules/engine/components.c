@@ -200,7 +200,9 @@ static void record_store_use(const struct penstock_engine *engine, const struct 
 		        (struct penstock_shared_rule){ .rule = &rule->guard->lockout.failures_named,
 			                               .limits = rule->limits,
 			                               .limit_count = rule->limit_count,
-			                               .on_failure = PENSTOCK_FAILURE_ALLOW };
+			                               .on_failure = PENSTOCK_FAILURE_ALLOW,
+			                               .memory_bytes = rule->guard->lockout.failures_bytes,
+			                               .is_hard_cap = rule->is_hard_cap };
 	if (rule->has_rate && !rule_is_local(engine, rule))
 		state->store_lifetime_ns =
 		        later(guard_locks_out(rule->guard) ? rule->guard->lockout.limit.period_ns : 0,

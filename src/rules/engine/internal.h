@@ -27,6 +27,7 @@ struct engine_common {
 	struct local_hash hash;
 	struct keyed_limiter *key_quotas;                   /* see decision/key_quota.c */
 	struct keyed_limiter *inline_shards[INLINE_SHARDS]; /* NULL unless inline limits are enabled */
+	size_t inline_bytes;                                /* for their keys, or for a store's copies of them */
 };
 
 struct penstock_engine {
