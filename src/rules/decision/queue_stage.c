@@ -117,7 +117,8 @@ static void change_state(struct wait *wait, enum wait_state state, int64_t now_n
 		remove_pendings(wait);
 	} else if (wait->state != WAIT_QUEUED && state == WAIT_QUEUED) {
 		wait->since_ns = now_ns;
-		wait->deadline_ns = INT64_MAX;
+		wait->deadline_ns =
+		        eval->job->request.max_wait_ns ? now_ns + wait_allowed_ns(eval) + QUEUE_JITTER_NS : INT64_MAX;
 		eval->slow->has_waited = true;
 		counters->queued++;
 	}
@@ -245,12 +246,21 @@ static bool add_pendings(struct evaluation *eval, struct wait *wait, int64_t wai
 	return true;
 }
 
+static enum stage give_up(const struct wait *wait)
+{
+	const int64_t place_ns = later(ps_rate_duration(&wait->waiter.rate, wait->waiter.cost), 1);
+	ps_refuse(wait->eval, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
+	return STAGE_CHARGE;
+}
+
 static enum stage after_joining(struct evaluation *eval, struct wait *wait, int64_t turn_ns)
 {
 	const int64_t now_ns = eval->now.monotonic_ns;
 	const bool is_first_time = !wait->has_joined;
 	wait->has_joined = true;
 	change_state(wait, WAIT_QUEUED, now_ns);
+	if (turn_ns - now_ns - QUEUE_JITTER_NS > wait_allowed_ns(eval))
+		return give_up(wait);
 	if (is_first_time && turn_ns > now_ns && eval->part_count > 1 && !add_pendings(eval, wait, turn_ns - now_ns))
 		return STAGE_CHARGE;
 	ps_waits_give_way(eval, wait->part, turn_ns);
@@ -270,14 +280,7 @@ static void set_deadline(struct wait *wait)
 {
 	const int64_t max_wait_ns = part_limit(wait->part)->max_wait_ns;
 	if (max_wait_ns > 0)
-		wait->deadline_ns = wait->since_ns + max_wait_ns + QUEUE_JITTER_NS;
-}
-
-static enum stage give_up(const struct wait *wait)
-{
-	const int64_t place_ns = later(ps_rate_duration(&wait->waiter.rate, wait->waiter.cost), 1);
-	ps_refuse(wait->eval, wait->part, (struct penstock_decision){ PENSTOCK_DENY, .retry_after_ns = place_ns });
-	return STAGE_CHARGE;
+		wait->deadline_ns = earlier(wait->deadline_ns, wait->since_ns + max_wait_ns + QUEUE_JITTER_NS);
 }
 
 enum stage ps_stage_reserve(struct evaluation *eval)
