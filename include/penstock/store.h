@@ -89,6 +89,7 @@ struct penstock_store_call {
 };
 
 struct penstock_gate;
+struct penstock_passes;
 struct penstock_store;
 
 struct penstock_store_methods {
@@ -132,6 +133,12 @@ struct penstock_store_methods {
 	 * may add, and the engine limits how many new keys each client address may add. Until then it returns SIZE_MAX.
 	 * It never blocks. */
 	size_t (*room)(struct penstock_store *store, void *binding);
+
+	/* Optional. Called once for each caller and shared waiting room with `pass`. From then on the store keeps the
+	 * passes in step with the other nodes', in the background. It may block while it first reads them. `rule` is
+	 * valid only during this call. Returns: 0 or -errno. */
+	int (*sync_passes)(struct penstock_store *store, const struct penstock_rule *rule,
+	                   struct penstock_passes *passes);
 };
 
 /* Embed it in the store's own state. */

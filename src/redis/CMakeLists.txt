@@ -9,7 +9,7 @@ add_library(penstock_redis ${sources})
 target_link_libraries(penstock_redis PUBLIC penstock_rules PRIVATE penstock_net PkgConfig::HIREDIS PkgConfig::SODIUM)
 
 # These are the scripts of REDIS_SCRIPTS in client/scripts.h.
-foreach(script heartbeat schemas restart_detector permits releases registry record_log ttl_store room)
+foreach(script heartbeat schemas restart_detector permits releases registry record_log ttl_store room passes)
   penstock_embed_script(penstock_redis ps_redis_${script}_lua ${script})
 endforeach()
 set(algorithms steps window fixed_window sliding_window total bucket fast_variable_bucket

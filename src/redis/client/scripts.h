@@ -13,7 +13,8 @@
 	F(SCRIPT_REGISTRY, registry)                                                                                   \
 	F(SCRIPT_RECORD_LOG, record_log)                                                                               \
 	F(SCRIPT_TTL_STORE, ttl_store)                                                                                 \
-	F(SCRIPT_SETTLEMENT, settlement) \
+	F(SCRIPT_SETTLEMENT, settlement)                                                                               \
+	F(SCRIPT_PASSES, passes)                                                                                       \
 	F(SCRIPT_ROOM, room)
 
 #define SCRIPT_ID(id, file) id,

@@ -7,6 +7,7 @@
 #include "redis/fleet/lease_renewer.h"
 #include "redis/fleet/membership.h"
 #include "redis/fleet/memory_quota.h"
+#include "redis/fleet/pass_sync.h"
 #include "redis/fleet/restart_detector.h"
 #include "redis/fleet/schemas.h"
 #include "util/clock.h"
@@ -22,6 +23,7 @@ struct fleet {
 	struct restart_detector detector;
 	struct memory_quota memory;
 	struct lease_renewer renewer;
+	struct pass_sync pass_sync;
 };
 
 /* This node's monotonic time, and its estimate of Redis's Unix time. Any thread may call it. */

@@ -1,6 +1,7 @@
--- The shared part of a waiting room: it gives out numbers, says who spent a ticket first, and passes on the nodes'
+-- The shared part of a waiting room: it gives out numbers, counts the uses of each ticket, and passes on the nodes'
 -- updates unread. The nodes work out who is ahead of whom. rules/room/store_call.c has the message and the reply.
--- KEYS: the epoch (a version, its secret, the next number, then a bit for each spent ticket), and the log of updates.
+-- KEYS: the epoch (a version, its secret, the next number, then a bit for each spent ticket), the log of updates, and
+-- four bits for each ticket that count its uses after the first.
 local READ, NUMBER, SPEND = 1, 3, 4
 local EPOCH, EPOCH_BYTES, VERSION = '<Bc16I4', 21, 1
 local NUMBERS = 2 ^ 30
@@ -24,13 +25,16 @@ end
 local result, wrote = 0, false
 if kind == NUMBER then
 	if not secret or issued >= NUMBERS then
-		redis.call('DEL', KEYS[1], KEYS[2])
+		redis.call('DEL', KEYS[1], KEYS[2], KEYS[3])
 		version, secret, issued = VERSION, offered, 0
 	end
 	redis.call('SETRANGE', KEYS[1], 0, struct.pack(EPOCH, version, secret, issued + 1))
 	result, wrote = issued, true
 elseif secret == offered and kind == SPEND then
-	result, wrote = 1 - redis.call('SETBIT', KEYS[1], EPOCH_BYTES * 8 + number, 1), true
+	result, wrote = 1, true
+	if redis.call('SETBIT', KEYS[1], EPOCH_BYTES * 8 + number, 1) == 1 then
+		result = 1 + redis.call('BITFIELD', KEYS[3], 'OVERFLOW', 'SAT', 'INCRBY', 'u4', '#' .. number, 1)[1]
+	end
 elseif secret == offered and updates_at <= #ARGV[1] then
 	redis.call('XADD', KEYS[2], 'MINID', '~', oldest, '*', 'notes', ARGV[1]:sub(updates_at))
 	redis.call('PEXPIRE', KEYS[2], LOG_MS)
@@ -38,6 +42,7 @@ elseif secret == offered and updates_at <= #ARGV[1] then
 end
 if wrote then
 	redis.call('EXPIRE', KEYS[1], lasts_s)
+	redis.call('EXPIRE', KEYS[3], lasts_s)
 end
 
 -- A node that has just started reads the log a page at a time; the result says whether there is more.

@@ -44,6 +44,7 @@ static void send_periodic_calls(struct penstock_redis *redis, bool is_heartbeat)
 {
 	ps_schemas_exchange(&redis->fleet, is_heartbeat);
 	ps_detector_tick(&redis->fleet, redis->ticks, is_heartbeat);
+	ps_pass_sync_tick(&redis->fleet);
 	if (is_heartbeat || redis->fleet.membership.missed)
 		ps_membership_heartbeat(&redis->fleet, true);
 }
@@ -109,7 +110,8 @@ static bool has_delivered(struct penstock_redis *redis)
 {
 	if (!redis->fleet.schemas.missed)
 		ps_schemas_exchange(&redis->fleet, false);
-	const bool has_reports_out = ps_renewer_deliver(&redis->fleet);
+	const bool has_passes_out = ps_pass_sync_deliver(&redis->fleet);
+	const bool has_reports_out = ps_renewer_deliver(&redis->fleet) || has_passes_out;
 	return !ps_store_deliver(redis->store) && !has_reports_out &&
 	       (has_all_replies(redis) || !reaches_every_shard(redis));
 }
@@ -161,6 +163,7 @@ static void free_redis(struct penstock_redis *redis)
 {
 	ps_backlog_destroy(&redis->backlog);
 	ps_periodic_destroy(&redis->fleet.membership.heartbeat);
+	ps_pass_sync_free(&redis->fleet.pass_sync);
 	ps_schemas_destroy(&redis->fleet.schemas);
 	ps_detector_destroy(&redis->fleet.detector);
 	ps_tls_context_release(redis->settings.tls);

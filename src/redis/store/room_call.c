@@ -1,9 +1,9 @@
-/* Passes a waiting room's message to lua/room.lua, and brings back the reply. A message is never sent twice. */
+/* Passes a waiting room's message to lua/room.lua or lua/passes.lua, and brings back the reply. A message is never sent
+ * twice. */
 #include <stdlib.h>
 
 #include "redis/store/store.h"
-
-#define ROOM_KEY_SIZE (PREFIX_MAX + 128)
+#include "rules/room/pass_call.h"
 
 struct redis_room_call {
 	struct redis_call call;
@@ -33,22 +33,15 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	complete(call, outcome == REDIS_ANSWERED ? reply : NULL);
 }
 
-static void add_key(struct redis_call *call, const char *prefix, const char *rule_name, const char *suffix)
-{
-	char name[ROOM_KEY_SIZE];
-	const char *end = stpcpy(stpcpy(stpcpy(stpcpy(name, prefix), "{room:"), rule_name), suffix);
-	ps_redis_call_add_key(call, name, (size_t)(end - name));
-}
-
 bool ps_room_call_submit(struct redis_store *store, struct penstock_store_call *call)
 {
-	struct redis_room_call *pending = ps_redis_call_new(sizeof *pending, SCRIPT_ROOM, on_overdue, on_done);
+	const struct penstock_store_errand *room = call->errand;
+	const enum script_id script = room->message.bytes[0] == PASS_CALL_GRANT ? SCRIPT_PASSES : SCRIPT_ROOM;
+	struct redis_room_call *pending = ps_redis_call_new(sizeof *pending, script, on_overdue, on_done);
 	if (!pending)
 		return true;
 	pending->waiting = call;
-	const struct penstock_store_errand *room = call->errand;
-	add_key(&pending->call, store->redis->fleet.keys.prefix, room->rule->name, "}era");
-	add_key(&pending->call, store->redis->fleet.keys.prefix, room->rule->name, "}notes");
+	ps_room_keys_add(&store->redis->fleet, room->rule->name, &pending->call);
 	ps_resp_string(call_argument(&pending->call), room->message.bytes, room->message.length);
 	if (!ps_client_run(store->client, &pending->call))
 		return true;

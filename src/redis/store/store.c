@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "rules/room/pass_call.h"
+
 /* With this many calls in flight, requests are gathered for up to HOLD_MS, so the busier Redis is, the larger the
  * batches. */
 #define EAGER_CALLS 2
@@ -276,6 +278,18 @@ static int lend(struct penstock_store *base, const struct penstock_shared_rule *
 	return error;
 }
 
+static int sync_passes(struct penstock_store *base, const struct penstock_rule *rule, struct penstock_passes *passes)
+{
+	struct penstock_redis *redis = redis_of(base);
+	pthread_mutex_lock(&redis->loop_lock);
+	const int error = ps_pass_sync_add(&redis->fleet, rule->name, passes);
+	uv_async_send(&redis->waker);
+	pthread_mutex_unlock(&redis->loop_lock);
+	if (!error)
+		ps_pass_sync_await_first(passes);
+	return error;
+}
+
 static int64_t redis_time(const struct penstock_store *base)
 {
 	return fleet_now(&redis_of(base)->fleet).unix_ns;
@@ -314,6 +328,7 @@ static const struct penstock_store_methods methods = {
 	.lend = lend,
 	.unix_ns = redis_time,
 	.room = keys_left,
+	.sync_passes = sync_passes,
 };
 
 int penstock_redis_store_on_loop(struct penstock_redis *redis, struct uv_loop_s *loop, struct penstock_store **store)

@@ -43,6 +43,8 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 		                          .prefilter = base->prefilter,
 		                          .count = base->count,
 		                          .keyed_count = base->keyed_count,
+		                          .pass_rooms = base->pass_rooms,
+		                          .pass_room_count = base->pass_room_count,
 		                          .has_operator_limits = base->has_operator_limits,
 		                          .refuses_unmatched = base->refuses_unmatched,
 		                          .memory_bytes = base->memory_bytes,

@@ -56,5 +56,8 @@ bool ps_guard_read_limit(const struct rule_reader *reader, const struct yaml_nod
 /* The contents of the file that `yaml` names. */
 bool ps_refusal_read_file(const struct rule_reader *reader, const struct yaml_node *yaml, struct penstock_text *text);
 
+/* Resolve `closes_with` and visitor.RULE, once all the rules of `list` have been read. */
+bool ps_rooms_link(struct penstock_rules *rules, const struct yaml_node *list, struct penstock_error *error);
+
 /* Read `memory`, and divide it among the rules. */
 bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error);

@@ -83,7 +83,7 @@ struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by to
 	bool is_shared; /* the store decides it, if the engine has one */
 	struct penstock_shared_rule shared;
 	const struct refusal *refusal;
-	const struct room_settings *room; /* or NULL */
+	struct room_settings *room; /* or NULL */
 };
 
 struct penstock_rules {
@@ -97,6 +97,8 @@ struct penstock_rules {
 	struct rule *rules;
 	size_t count;
 	size_t keyed_count;
+	size_t *pass_rooms; /* the indexes of the enforced rules whose room has `pass` */
+	size_t pass_room_count;
 	bool has_operator_limits;
 	bool refuses_unmatched;
 	size_t memory_bytes;

@@ -37,7 +37,7 @@ static bool read_rule_list(struct penstock_rules *rules, const struct yaml_node 
 			return ps_yaml_fail(&items[i], error, "more than %d rules cover every request",
 			                    KEYED_LIMITER_CHARGES_MAX);
 	}
-	return ps_matcher_finish(rules->matcher, error);
+	return ps_rooms_link(rules, list, error) && ps_matcher_finish(rules->matcher, error);
 }
 
 static bool build_prefilter(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)

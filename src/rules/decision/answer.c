@@ -153,6 +153,8 @@ void ps_answer(struct evaluation *eval, int64_t late_ns)
 	                       is_unchecked(eval, chosen_part);
 	answer->outcomes = eval->outcomes;
 	answer->outcome_count = (size_t)(next - eval->outcomes);
+	if (UNLIKELY(eval->slow) && eval->slow->visits)
+		ps_visits_answer(eval);
 	if (!eval->is_read_only)
 		count_answer(eval->caller, answer);
 }

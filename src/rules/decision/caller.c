@@ -3,6 +3,7 @@
 
 #include "rules/decision/follow_up.h"
 #include "rules/decision/stages.h"
+#include "rules/room/room.h"
 
 static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 {
@@ -14,6 +15,13 @@ static int bind_rule(struct penstock_caller *caller, const struct rule *rule)
 		               : -ENOTSUP;
 	if (!rule->is_shared && !state->former_until_ns)
 		return 0;
+	if (rule->is_shared && rule->room && rule->room->pass_ns) {
+		const int status = store->methods->sync_passes
+		                           ? store->methods->sync_passes(store, &rule->public, state->room->passes)
+		                           : -ENOTSUP;
+		if (status)
+			return status;
+	}
 	const struct penstock_shared_rule *bound[BINDING_KINDS] = { rule->is_shared ? &rule->shared
 		                                                                    : &state->former_rate };
 	if (guard_locks_out(rule->guard))

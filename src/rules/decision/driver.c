@@ -14,7 +14,8 @@ static const struct {
 	enum stage (*run)(struct evaluation *eval);
 	unsigned successors;
 } STAGES[STAGE_ANSWERED] = {
-	[STAGE_ROOM] = { ps_stage_room, TO(ROOM) | TO(OVERRIDE) | TO(PRECHECK) | TO(TICKET) },
+	[STAGE_ROOM] = { ps_stage_room, TO(ROOM) | TO(STOCK_REPLY) | TO(OVERRIDE) | TO(PRECHECK) | TO_CONCLUSION },
+	[STAGE_STOCK_REPLY] = { ps_stage_stock_reply, TO(OVERRIDE) | TO(PRECHECK) | TO_CONCLUSION },
 	[STAGE_OVERRIDE] = { ps_stage_override, TO(OVERRIDE_REPLY) | TO(FORMER_SCOPE) },
 	[STAGE_OVERRIDE_REPLY] = { ps_stage_override_reply, TO(FORMER_SCOPE) },
 	[STAGE_FORMER_SCOPE] = { ps_stage_former_scope, TO(FORMER_SCOPE_REPLY) | TO(PRECHECK) },
@@ -33,8 +34,10 @@ static const struct {
 	[STAGE_CHARGE] = { ps_stage_charge, TO(CHARGE_REPLY) | TO(RESERVE_REPLY) | TO_CONCLUSION },
 	[STAGE_CHARGE_REPLY] = { ps_stage_charge_reply, TO(RESERVE_REPLY) | TO_CONCLUSION },
 	[STAGE_DETAILS_REPLY] = { ps_stage_details_reply, TO(TICKET) | TO(ANSWERED) },
-	[STAGE_TICKET] = { ps_stage_ticket, TO(SPEND_REPLY) | TO_PLACE_IN_LINE },
-	[STAGE_SPEND_REPLY] = { ps_stage_spend_reply, TO_PLACE_IN_LINE },
+	[STAGE_TICKET] = { ps_stage_ticket, TO(SPEND_REPLY) | TO(PASS_REPLY) | TO(RETURN_REPLY) | TO_PLACE_IN_LINE },
+	[STAGE_SPEND_REPLY] = { ps_stage_spend_reply, TO(PASS_REPLY) | TO(RETURN_REPLY) | TO_PLACE_IN_LINE },
+	[STAGE_PASS_REPLY] = { ps_stage_pass_reply, TO_PLACE_IN_LINE },
+	[STAGE_RETURN_REPLY] = { ps_stage_return_reply, TO(SYNC_REPLY) | TO(ANSWERED) },
 	[STAGE_NUMBER_REPLY] = { ps_stage_number_reply, TO(SYNC_REPLY) | TO(ANSWERED) },
 	[STAGE_SYNC_REPLY] = { ps_stage_sync_reply, TO(ANSWERED) },
 	[STAGE_ADJUST] = { ps_stage_adjust, TO(ADJUST_REPLY) | TO(ANSWERED) },

@@ -1,6 +1,6 @@
 /* The state of one request on its way through the engine. driver.c takes it through these steps, in order:
  *
- *   plan      plan.c: find the rules that cover it, and each one's key, limit and cost
+ *   plan      plan.c: find the rules that cover it, and each one's key, limit and cost. visit.c checks its passes
  *   room      room_stage.c: a waiting room holds it back, or sets what it must leave for those in line
  *   inherit   override_start.c, former_scope.c: count what its keys used before an override or a change of scope
  *   precheck  precheck.c: any rule may refuse it early. Nothing is charged
@@ -8,7 +8,7 @@
  *   permit    guard_stage.c: it gets its concurrency permits, waiting if need be
  *   charge    charge.c: breakers are entered, and every rule is charged or none is. answer.c combines the verdicts
  *   details   details.c: if it was refused, the store may be asked what the answer still lacks
- *   ticket    room_stage.c: it spends its ticket, or gets one
+ *   ticket    ticket_stage.c: it spends its ticket and may get a pass, or it gets a ticket
  *   settle    settle.c: after the answer, the caller may report the true cost or the outcome
  *
  * A stage is a function that returns the next stage. If it has called the store or must wait, it sets `awaits`, and the
@@ -23,6 +23,7 @@
 /* A _REPLY stage reads the store's answer to a call that an earlier stage made. driver.c lists the transitions. */
 enum stage {
 	STAGE_ROOM,
+	STAGE_STOCK_REPLY,
 	STAGE_OVERRIDE,
 	STAGE_OVERRIDE_REPLY,
 	STAGE_FORMER_SCOPE,
@@ -41,6 +42,8 @@ enum stage {
 	STAGE_DETAILS_REPLY,
 	STAGE_TICKET,
 	STAGE_SPEND_REPLY,
+	STAGE_PASS_REPLY,
+	STAGE_RETURN_REPLY,
 	STAGE_NUMBER_REPLY,
 	STAGE_SYNC_REPLY,
 	STAGE_ADJUST, /* an operator's change to a key has only these two: see adjust.c */
@@ -59,7 +62,7 @@ enum charge_state {
 	CHARGE_OPEN,        /* no outcome is known yet */
 	CHARGE_KEPT,        /* it counts, though its true cost may yet differ */
 	CHARGE_REFUNDED,    /* or its key was reset */
-	CHARGE_HANDED_OVER, /* to a receipt */
+	CHARGE_HANDED_OVER, /* to a receipt, or to a visitor's pass */
 };
 
 /* One rule's part in a request. A rate's charge is `local` or `shared`; a limit of 0 or unlimited has neither. */
@@ -112,7 +115,8 @@ struct evaluation {
 /* The state of the stages that most requests skip. ps_slow_path() creates it. */
 struct slow_path {
 	struct evaluation *eval;
-	struct room_request *room; /* for the first waiting room that covers the request, or NULL */
+	struct room_request *room; /* for the waiting room that it must get through, or NULL */
+	struct visit *visits;      /* in rooms with `pass` */
 	struct guard_part *guards; /* in the order that permits are taken */
 	struct wait *waits;        /* in the order that queues are joined */
 	struct key_quota *key_quotas;

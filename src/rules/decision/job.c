@@ -131,7 +131,7 @@ static void inherit_progress(struct evaluation *eval, struct evaluation *old)
 	slow->queued_ns = old->slow->queued_ns;
 	slow->permit_wait_ns = old->slow->permit_wait_ns;
 	slow->stops_waiting = old->slow->stops_waiting;
-	slow->was_let_in = old->slow->was_let_in || (old->slow->room && old->stage != STAGE_ROOM);
+	slow->was_let_in = old->slow->was_let_in || (old->slow->room && old->stage > STAGE_STOCK_REPLY);
 	ps_waits_transfer(old, eval);
 	ps_permits_transfer(old, eval);
 }

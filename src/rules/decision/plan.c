@@ -428,6 +428,19 @@ static struct rule_part *add_simple_part(struct evaluation *eval, struct rule_in
 	return part;
 }
 
+/* A visitor with a pass is not charged under the rule of its room. Returns: whether the part is complete. */
+NOINLINE static bool add_visit_part(struct evaluation *eval, const struct rule_input *input)
+{
+	const struct penstock_decision *decision = ps_visit_decision(eval, input->rule);
+	if (!decision)
+		return false;
+	struct rule_part *part = begin_part(eval, input);
+	part->decision = decision;
+	if (input->rule->guard)
+		ps_guard_plan(eval, part, 0, false);
+	return true;
+}
+
 static bool add_part(struct evaluation *eval, struct rule_input *input, struct hashed_key *latest)
 {
 	const struct rule *rule = input->rule;
@@ -437,6 +450,8 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 		return false;
 	const bool lacks_key = rule->missing_key != MISSING_KEY_SHARE && text_equal(input->key, KEY_MISSING);
 	if (lacks_key && rule->missing_key == MISSING_KEY_SKIP)
+		return true;
+	if (UNLIKELY(rule->room) && add_visit_part(eval, input))
 		return true;
 	if (!find_cost(input, request) || (rule->tiers && !apply_tiers(input)))
 		return false;
@@ -461,8 +476,8 @@ static bool add_part(struct evaluation *eval, struct rule_input *input, struct h
 		ps_guard_plan(eval, part, input->reserve, input->has_priority);
 	if (state->queues && request->waits && !eval->is_read_only && part->cost && limit_can_delay(part_limit(part)))
 		ps_wait_plan(eval, part);
-	if (rule->room && !eval->is_read_only && !rule->public.shadow && !input->has_priority)
-		ps_room_plan(eval, part);
+	if (rule->room && !eval->is_read_only && !rule->public.shadow)
+		ps_room_plan(eval, part, input->has_priority);
 	return true;
 }
 
@@ -474,6 +489,7 @@ NOINLINE struct slow_path *ps_slow_path(struct evaluation *eval)
 	struct slow_path *slow = eval->slow;
 	slow->eval = eval;
 	slow->room = NULL;
+	slow->visits = NULL;
 	slow->guards = NULL;
 	slow->waits = NULL;
 	slow->key_quotas = NULL;
@@ -561,6 +577,26 @@ NOINLINE static bool is_covered(const struct evaluation *eval)
 	return false;
 }
 
+/* This may change which rules match, since they can read visitor.RULE. Returns: false if memory is short. */
+NOINLINE static bool plan_visits(struct evaluation *eval)
+{
+	const struct penstock_caller *caller = eval->caller;
+	const struct penstock_rules *rules = caller->engine->rules;
+	if (!ps_visits_drop_forged(eval))
+		return false;
+	for (size_t i = 0; i < rules->pass_room_count; i++) {
+		const struct rule *rule = &rules->rules[rules->pass_rooms[i]];
+		if (rule->active && !is_on_schedule(caller, rule, &eval->job->request))
+			continue;
+		struct rule_input input = { .rule = rule, .match = caller->match };
+		const bool has_key = ps_match_covers(caller->match, rule->selector) &&
+		                     build_key(&input, rule->public.key_count, &eval->arena) &&
+		                     (rule->missing_key == MISSING_KEY_SHARE || !text_equal(input.key, KEY_MISSING));
+		ps_visit_plan(eval, rule, has_key ? &input.key : NULL);
+	}
+	return true;
+}
+
 bool ps_plan(struct evaluation *eval, bool is_key_operation)
 {
 	const struct penstock_caller *caller = eval->caller;
@@ -577,10 +613,11 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 		is_key_operation = eval->is_read_only = true;
 		ps_slow_path(eval);
 	}
-	if (!ps_match_request(match, request))
+	const size_t pass_rooms = only ? 0 : caller->engine->rules->pass_room_count;
+	if (!ps_match_request(match, request) || (UNLIKELY(pass_rooms) && !plan_visits(eval)))
 		return fail_for_memory(eval);
 	const size_t count = only ? 1 : match->matched.count;
-	if (!ps_allocate_parts(eval, count))
+	if (!ps_allocate_parts(eval, count + pass_rooms))
 		return fail_for_memory(eval);
 	struct hashed_key latest = { 0 };
 	for (size_t i = 0; i < count; i++) {
@@ -592,10 +629,12 @@ bool ps_plan(struct evaluation *eval, bool is_key_operation)
 		struct rule_input input = {
 			.rule = rule, .match = match, .is_key_operation = is_key_operation, .is_only_rule = only
 		};
-		if (!add_part(eval, &input, &latest) && (only || !rule->public.shadow))
+		if (!add_part(eval, &input, &latest) && (only || !rule->public.shadow) && !request->polls)
 			return reject(eval, rule, input.bad_attribute, input.problem);
 	}
-	if (UNLIKELY(caller->engine->rules->refuses_unmatched) && !only && !is_covered(eval))
+	if (UNLIKELY(pass_rooms || request->polls))
+		ps_rooms_end_plan(eval);
+	if (UNLIKELY(caller->engine->rules->refuses_unmatched) && !only && !request->polls && !is_covered(eval))
 		eval->is_refused = true;
 	if (UNLIKELY(caller->observer) && !eval->is_read_only)
 		ps_trace_begin(eval);

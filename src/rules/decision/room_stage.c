@@ -1,337 +1,105 @@
-/* The stages of a request that a waiting room covers. Before the rules are asked, the room either holds the request
- * back or sets its headroom. Afterwards it spends the ticket of an admitted request, and keeps or gives a place in line
- * for a refused one. */
-#include "rules/decision/stages.h"
-#include "rules/room/estimate.h"
-#include "rules/room/store_call.h"
+/* The stage of a waiting room before the rules are asked: the room either holds the request back, or sets what it must
+ * leave for those ahead of it. */
+#include "rules/config/line_control.h"
+#include "rules/decision/room_request.h"
 
 #define CATCH_UPS_MAX 256 /* enough reads for the updates of several million visitors */
-#define BRIEF_REFUSAL_NS (2 * PENSTOCK_SECOND)
 
-struct room_request {
-	struct room_call call;
-	unsigned catch_ups;
-	bool has_updates;  /* it spent its ticket before it queued, and other copies are yet to be told */
-	bool store_failed; /* so it goes by this process's copy of the room alone */
+/* ---- The stage ---- */
 
-	struct evaluation *eval;
-	struct rule_part *part;
-	uint64_t reserve; /* for requests with priority */
-	bool may_queue;   /* it can be given a place in line */
-	struct credentials credentials;
-	struct key client; /* for tickets_per_ip; zeroed if that does not count it */
-
-	struct visitor visitor;
-	bool was_held;                   /* the room refused it without asking the rules */
-	struct penstock_decision denial; /* the decision in that case */
-	struct penstock_answer answer;   /* what the job gets when the room is done with it */
-	struct penstock_place place;
-};
-
-/* ---- Calls to the store ---- */
-
-void ps_room_stage_end_call(struct evaluation *eval)
+static bool is_closed(const struct room_request *request)
 {
-	struct room_request *request = eval->slow->room;
-	request->store_failed = !ps_room_call_end(&request->call, eval_now(request->eval));
+	return request->place.state == PENSTOCK_PLACE_CLOSED || request->place.state == PENSTOCK_PLACE_SOLD_OUT;
 }
 
-static enum stage send_call(struct room_request *request, enum stage next)
+/* An address that has no tickets left gets no pass without one either. */
+static bool has_pass_for(struct room_request *request)
 {
-	return ps_call_store(request->eval, (struct penstock_store_call){ .errand = &request->call.public }, next);
-}
-
-static bool reaches_store(const struct room_request *request)
-{
-	return request->call.room->link && !request->store_failed;
-}
-
-/* ---- Estimates ---- */
-
-static int64_t opens_in(const struct room_request *request)
-{
-	return later(request->call.settings->opens_ns - request->visitor.now_ns, 0);
-}
-
-/* Until the visitor's turn, if the limit has `saved` to start with. */
-static int64_t estimate(const struct room_request *request, uint64_t ahead, uint64_t saved)
-{
-	const double needed = (double)(ahead + 1) * (double)request->part->cost - (double)saved;
-	return opens_in(request) +
-	       ps_estimate_wait(part_limit(request->part), needed, request->visitor.now_ns + opens_in(request));
-}
-
-/* ---- After the rules ---- */
-
-static enum stage finish(struct room_request *request)
-{
-	request->eval->job->answer = request->answer;
-	return STAGE_ANSWERED;
-}
-
-static const struct penstock_outcome *own_outcome(const struct room_request *request)
-{
-	for (size_t i = 0; i < request->answer.outcome_count; i++)
-		if (request->answer.outcomes[i].rule == &request->part->rule->public)
-			return &request->answer.outcomes[i];
-	return NULL;
-}
-
-/* The earliest that the visitor's turn can come. If the rule was asked, its retry time is the best figure. Otherwise
- * only confirmed visitors are counted, since unconfirmed ones may drop out at any moment. */
-static int64_t soonest_turn(const struct room_request *request)
-{
-	const struct penstock_outcome *own = own_outcome(request);
-	if (request->was_held)
-		return estimate(request, request->visitor.ahead.confirmed, limit_capacity(part_limit(request->part)));
-	return own ? own->decision.retry_after_ns : 0;
-}
-
-static void set_place(struct room_request *request, int64_t poll_ns)
-{
-	request->answer.rule = &request->part->rule->public;
-	request->answer.retry_after_ns = poll_ns;
-	request->answer.place = &request->place;
-	request->place.opens_in_ns = request->place.wait_ns = opens_in(request);
-	ps_cookie_name(request->answer.rule, request->part->key, request->place.cookie_name);
-}
-
-static enum stage refuse_without_ticket(struct room_request *request, int64_t poll_ns)
-{
-	set_place(request, poll_ns);
-	return finish(request);
-}
-
-static enum stage write_ticket(struct room_request *request)
-{
-	const struct visitor *visitor = &request->visitor;
-	struct penstock_place *place = &request->place;
-	if (!place->opens_in_ns) {
-		place->number = visitor->ahead.count + 1;
-		place->wait_ns = request->was_held ? estimate(request, visitor->ahead.count, 0)
-		                                   : later(soonest_turn(request), request->answer.retry_after_ns);
-	}
-	place->expires_in_ns = earlier(place->wait_ns, PENSTOCK_DAY) + request->call.settings->keep_ns;
-	ps_ticket_write(&visitor->secret, visitor->line, visitor->serial,
-	                (visitor->now_ns + place->expires_in_ns) / PENSTOCK_SECOND, place->ticket);
-	return finish(request);
-}
-
-/* Before the answer, send this copy's updates to the others if they are due. */
-static enum stage flush_and_finish(struct room_request *request)
-{
-	if (reaches_store(request) && ps_room_call_flush(&request->call, eval_now(request->eval)))
-		return send_call(request, STAGE_SYNC_REPLY);
-	return request->answer.place ? write_ticket(request) : finish(request);
-}
-
-enum stage ps_stage_sync_reply(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	if (!request->answer.place)
-		return finish(request);
-	ps_room_recount(request->call.room, &request->visitor);
-	return write_ticket(request);
-}
-
-static enum stage keep_place(struct room_request *request, bool is_new)
-{
-	const int64_t poll_ns = earlier(ps_poll_interval(soonest_turn(request)), is_new ? POLL_FIRST_NS : INT64_MAX);
-	ps_room_keep(request->call.room, request->call.settings, &request->visitor, poll_timeout(poll_ns), is_new);
-	set_place(request, poll_ns);
-	return flush_and_finish(request);
-}
-
-static enum stage give_ticket(struct room_request *request, uint32_t number)
-{
-	request->visitor.has_ticket = true;
-	request->visitor.serial = number | (opens_in(request) ? SERIAL_EARLY : 0);
-	return keep_place(request, true);
-}
-
-/* The reply may have brought a new epoch, in which the ticket that the visitor came with is good after all. */
-enum stage ps_stage_number_reply(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	if (request->store_failed)
-		return refuse_without_ticket(request, POLL_FIRST_NS);
-	request->visitor =
-	        ps_room_find(request->call.room, request->part->key, &request->credentials, eval_now(request->eval));
-	return request->visitor.has_ticket ? keep_place(request, false) : give_ticket(request, request->call.result);
-}
-
-static enum stage join_line(struct room_request *request)
-{
-	struct room *room = request->call.room;
-	if (!request->visitor.has_space)
-		return refuse_without_ticket(request, POLL_MOST_NS);
-	if (request->store_failed)
-		return refuse_without_ticket(request, POLL_FIRST_NS);
-	if (request->client.low) {
-		const struct penstock_decision allowance =
-		        ps_keyed_limiter_take(room->per_ip, request->client, 1, eval_now(request->eval));
-		if (allowance.verdict != PENSTOCK_ALLOW)
-			return refuse_without_ticket(request, later(allowance.retry_after_ns, POLL_FIRST_NS));
-	}
-	uint32_t number;
-	if (room->link && ps_room_call_number(&request->call))
-		return send_call(request, STAGE_NUMBER_REPLY);
-	if (!room->link && ps_room_number(room, &request->visitor, &number))
-		return give_ticket(request, number);
-	return refuse_without_ticket(request, POLL_FIRST_NS);
-}
-
-/* Refuse the request in the name of the room's rule alone. */
-static void hold_back(struct room_request *request)
-{
-	struct evaluation *eval = request->eval;
-	ps_release(eval, eval_now(request->eval));
-	eval->slow->waits = NULL;
-	eval->slow->guards = NULL;
-	request->denial = (struct penstock_decision){
-		PENSTOCK_DENY, .retry_after_ns = later(estimate(request, request->visitor.ahead.count, 0), 1)
-	};
-	const struct rule_part own = *request->part;
-	request->part = eval->parts;
-	*request->part =
-	        (struct rule_part){ own.rule, own.key, own.cost, &request->denial, .limit_index = own.limit_index };
-	eval->part_count = 1;
-	request->was_held = true;
-	ps_answer(eval, 0);
-}
-
-static void journal_spend(const struct room_request *request)
-{
-	const uint64_t words[] = { request->visitor.line, request->visitor.serial };
-	const struct journal_record record = {
-		JOURNAL_TICKET, .name = part_state(request->eval, request->part)->journal_names[LIMITER_MAIN],
-		.saved = { room_epoch_name(&request->visitor.secret), 0, 2, words }
-	};
-	ps_journal_add(request->eval->caller, &record, request->call.settings->keep_ns);
-}
-
-static enum stage spend_ticket(struct room_request *request, enum stage next)
-{
-	if (!reaches_store(request))
-		return next;
-	request->store_failed = !ps_room_call_spend(&request->call, &request->visitor);
-	return request->store_failed ? next : send_call(request, next);
-}
-
-/* Only the first request to spend a ticket gets its place. A later one counts as a newcomer, and may go ahead only if
- * nobody waits. The ticket is gone either way, unless the store could not be asked.
- * Returns: whether the request may go ahead. */
-static bool finish_spend(struct room_request *request)
-{
-	if (request->store_failed && request->part->rule->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
+	const struct room_settings *settings = request->call.settings;
+	const struct moment now = request->eval->now;
+	const bool is_strict = settings->max_visitors != PENSTOCK_UNLIMITED &&
+	                       request->part->rule->shared.on_failure != PENSTOCK_FAILURE_ALLOW;
+	request->passes_left =
+	        ps_passes_left(request->call.room->passes, settings, request->part->key, is_strict, now.unix_ns);
+	if (request->passes_left <= (request->has_priority ? 0 : request->visitor.ahead.count))
 		return false;
-	const bool is_first_here = ps_room_spend(request->call.room, &request->visitor);
-	const bool is_first = reaches_store(request) ? request->call.result : is_first_here;
-	if (is_first && !request->call.room->link)
-		journal_spend(request);
-	if (is_first && request->client.low && request->call.settings->per_ip_is_default)
-		ps_keyed_limiter_refund(request->call.room->per_ip, request->client, 1, eval_now(request->eval));
-	request->credentials.ticket_count = 0;
-	request->visitor.has_ticket = false;
-	if (!is_first)
-		request->visitor = ps_room_find(request->call.room, request->part->key, NULL, eval_now(request->eval));
-	return is_first || !request->visitor.ahead.count;
+	if (request->visitor
+	            .has_ticket) /* if this copy of the room was too old to check the ticket by, it tries again */
+		return !request->visit || request->visit->is_by_ticket;
+	return !request->client.low ||
+	       ps_keyed_limiter_take(request->call.room->per_ip, request->client, 0, now).remaining;
 }
 
-static enum stage revoke_admission(struct room_request *request)
+/* Returns: whether the rules may be asked. */
+static bool is_near_front(struct room_request *request)
 {
-	ps_undo_admission(request->eval);
-	hold_back(request);
-	request->answer = request->eval->job->answer;
-	return request->visitor.has_ticket ? keep_place(request, false) : join_line(request);
-}
-
-enum stage ps_stage_spend_reply(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	return finish_spend(request) ? flush_and_finish(request) : revoke_admission(request);
-}
-
-/* A request spends its ticket as it joins a bucket's queue. If the ticket stayed good until the request went ahead,
- * copies of it could fill the queue. */
-enum stage ps_stage_enter(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	return request->visitor.has_ticket ? spend_ticket(request, STAGE_ENTER_REPLY) : STAGE_QUEUE;
-}
-
-enum stage ps_stage_enter_reply(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	request->has_updates = true;
-	return finish_spend(request) ? STAGE_QUEUE : revoke_admission(request);
-}
-
-/* A visitor whom another rule keeps refusing would hold up the line for ever, so it gets no place. The exception is a
- * brief refusal by a rule with no key, which meets every visitor alike. */
-static bool another_rule_refuses(const struct room_request *request)
-{
-	for (size_t i = 0; i < request->answer.outcome_count; i++) {
-		const struct penstock_outcome *outcome = &request->answer.outcomes[i];
-		const struct penstock_decision *decision = &outcome->decision;
-		if (outcome->rule->shadow || decision->verdict == PENSTOCK_ALLOW)
-			continue;
-		const bool is_brief_for_all = !outcome->rule->key_count && decision->retry_after_ns <= BRIEF_REFUSAL_NS;
-		if (decision->verdict == PENSTOCK_NEVER ||
-		    (outcome->rule != &request->part->rule->public && !is_brief_for_all))
-			return true;
-	}
-	return false;
-}
-
-enum stage ps_stage_ticket(struct evaluation *eval)
-{
-	struct room_request *request = eval->slow->room;
-	request->answer = eval->job->answer;
-	if (request->answer.verdict == PENSTOCK_ALLOW && request->visitor.has_ticket)
-		return spend_ticket(request, STAGE_SPEND_REPLY);
-	if (request->answer.verdict == PENSTOCK_ALLOW)
-		return request->has_updates ? flush_and_finish(request) : STAGE_ANSWERED;
-	if (!request->may_queue || another_rule_refuses(request))
-		return STAGE_ANSWERED;
-	if (request->answer.queued_ns)
-		request->visitor = ps_room_find(request->call.room, request->part->key, &request->credentials,
-		                                eval_now(request->eval));
-	if (request->visitor.has_ticket)
-		return keep_place(request, false);
-	const struct penstock_outcome *own = own_outcome(request);
-	return !own || own->decision.verdict == PENSTOCK_ALLOW ? STAGE_ANSWERED : join_line(request);
-}
-
-/* ---- Before the rules ---- */
-
-static enum stage check_line(struct room_request *request)
-{
-	struct evaluation *eval = request->eval;
-	request->visitor = ps_room_find(request->call.room, request->part->key, &request->credentials, eval->now);
 	const struct penstock_limit *limit = part_limit(request->part);
 	uint64_t headroom = request->reserve;
 	/* A reload does not send back those who were let in before it, and have been waiting for something else. */
-	if (!eval->slow->was_let_in)
+	const bool was_let_in = request->eval->slow->was_let_in;
+	if (request->place.state == PENSTOCK_PLACE_PAUSED || room_opens_in(request))
+		return false;
+	if (!was_let_in && request->call.settings->pass_ns && !has_pass_for(request))
+		return false;
+	if (!was_let_in && !request->has_priority)
 		headroom += ps_estimate_headroom(limit, request->part->cost, request->visitor.ahead);
-	if (opens_in(request) || request->part->cost > excess(limit_capacity(limit), headroom)) {
-		hold_back(request);
-		return STAGE_TICKET;
-	}
+	if (request->part->cost > excess(limit_capacity(limit), headroom))
+		return false;
 	if (part_headroom(request->part))
 		*part_headroom(request->part) = headroom;
-	return stage_after_room(eval);
+	return true;
+}
+
+/* A poll with no ticket has no place to renew. */
+static enum stage answer_idle_poll(struct evaluation *eval)
+{
+	eval->part_count = 0;
+	eval->admitted = true;
+	ps_answer(eval, 0);
+	return STAGE_ANSWERED;
+}
+
+static enum stage check_line(struct room_request *request, enum stock_state stock)
+{
+	struct evaluation *eval = request->eval;
+	const int64_t closes_ns = request->call.settings->closes_ns;
+	request->visitor = ps_room_find(request->call.room, request->part->key, &request->credentials, eval->now);
+	if (closes_ns && request->visitor.now_ns >= closes_ns)
+		request->place.state = PENSTOCK_PLACE_CLOSED;
+	else if (stock == STOCK_GONE)
+		request->place.state = PENSTOCK_PLACE_SOLD_OUT;
+	if (is_closed(request)) {
+		ps_room_hold_back(request, PENSTOCK_NEVER);
+		return ps_room_tell_place(request, 0);
+	}
+	if (eval->job->request.polls && !request->visitor.has_ticket)
+		return answer_idle_poll(eval);
+	if (is_near_front(request))
+		return stage_after_room(eval);
+	ps_room_hold_back(request, PENSTOCK_DENY);
+	return STAGE_TICKET;
 }
 
 enum stage ps_stage_room(struct evaluation *eval)
 {
 	struct room_request *request = eval->slow->room;
-	if (!reaches_store(request) || request->catch_ups == CATCH_UPS_MAX ||
-	    !ps_room_call_catch_up(&request->call, eval_now(request->eval)))
-		return check_line(request);
-	request->catch_ups++;
-	return send_call(request, STAGE_ROOM);
+	if (room_reaches_store(request) && request->catch_ups < CATCH_UPS_MAX &&
+	    ps_room_call_catch_up(&request->call, eval_now(eval))) {
+		request->catch_ups++;
+		return room_send_call(request, STAGE_ROOM);
+	}
+	const enum stock_state stock =
+	        request->stock_key && !is_closed(request) ? ps_room_stock_look(request) : STOCK_LEFT;
+	return stock == STOCK_UNKNOWN ? ps_ask_store(eval, &request->stock, 1, true, STAGE_STOCK_REPLY)
+	                              : check_line(request, stock);
 }
+
+enum stage ps_stage_stock_reply(struct evaluation *eval)
+{
+	return check_line(eval->slow->room, ps_room_stock_from_store(eval->slow->room));
+}
+
+/* ---- Planning ---- */
 
 /* A private address is most often a load balancer's, with all the visitors behind it. */
 static bool is_private(const struct ip *ip)
@@ -370,35 +138,120 @@ static struct key client_key(const struct penstock_engine *engine, const struct 
 	return ps_key_hash(&engine->secret, &ip, sizeof(ip));
 }
 
-void ps_room_plan(struct evaluation *eval, struct rule_part *part)
+/* A limit of 0 from `overrides`, `tiers` or `limit_from` shuts some keys out for good. Any other is a pause. */
+static bool is_paused_by_limit(const struct rule_part *part)
 {
 	const struct rule *rule = part->rule;
+	const bool is_rules_own = !part->limit_index && !(part->own_limit && rule->own_limit);
+	return !part_limit(part)->count && (is_rules_own || part->limit_index >= rule->file_limit_count);
+}
+
+static struct penstock_place place_in(const struct evaluation *eval, const struct rule_part *part)
+{
+	const struct rule *rule = part->rule;
+	const struct line_control control = ps_line_control(rule, part->key);
+	const int64_t closes_ns = rule->room->closes_ns;
+	struct penstock_place place = { .rule = &rule->public, .message = control.message, .door = rule->room->door };
+	if (control.state == LINE_CLOSED ||
+	    (closes_ns && engine_now(eval->caller->engine, &eval->job->request).unix_ns >= closes_ns))
+		place.state = PENSTOCK_PLACE_CLOSED;
+	else if (control.state == LINE_PAUSED || is_paused_by_limit(part))
+		place.state = PENSTOCK_PLACE_PAUSED;
+	return place;
+}
+
+/* Of several rooms, a request waits in the first that has the highest rank. */
+static int rank_of(const struct penstock_place *place)
+{
+	return place->state == PENSTOCK_PLACE_CLOSED   ? 3
+	       : place->state == PENSTOCK_PLACE_PAUSED ? 2
+	                                               : rule_of(place->rule)->room->pass_ns != 0;
+}
+
+static void read_credentials(struct room_request *request)
+{
+	const struct evaluation *eval = request->eval;
+	const struct room_settings *settings = request->call.settings;
+	struct visit *visit = ps_visit_of(eval, request->part->rule);
+	request->visit = visit && visit->new_id ? visit : NULL;
+	ps_credentials_read(&request->credentials, &eval->job->request, request->place.rule, request->part->key);
+	request->may_queue = !request->credentials.is_subresource;
+	if (!request->may_queue || (visit && visit->drops_ticket))
+		request->credentials.ticket_count = 0;
+	if (request->may_queue && settings->per_ip.count)
+		request->client = client_key(eval->caller->engine, settings, request->credentials.ip);
+}
+
+void ps_room_plan(struct evaluation *eval, struct rule_part *part, bool has_priority)
+{
+	const struct rule *rule = part->rule;
+	const struct penstock_place place = place_in(eval, part);
 	const uint64_t reserve = part_headroom(part) ? *part_headroom(part) : 0;
-	if (!part->cost || part->cost > excess(limit_capacity(part_limit(part)), reserve))
+	if (!rank_of(&place) && (has_priority || !part->cost))
+		return;
+	if (place.state == PENSTOCK_PLACE_WAITING && part->cost > excess(limit_capacity(part_limit(part)), reserve))
 		return; /* waiting would change nothing */
 	struct slow_path *slow = ps_slow_path(eval);
-	if (!slow || slow->room)
+	if (!slow || (slow->room && rank_of(&slow->room->place) >= rank_of(&place)))
 		return;
 	struct room_request *request = slow->room = ps_arena_take(&eval->arena, sizeof(*request));
 	if (!request)
 		return;
-	const struct penstock_engine *engine = eval->caller->engine;
 	*request = (struct room_request){
 		.call = { .public.rule = &rule->public,
-		          .room = engine->states[rule->public.index].room,
+		          .room = part_state(eval, part)->room,
 		          .settings = rule->room,
 		          .arena = &eval->arena },
 		.eval = eval,
 		.part = part,
 		.reserve = reserve,
+		.has_priority = has_priority,
+		.passes_left = PENSTOCK_UNLIMITED,
+		.place = place,
 	};
+	if (rule->room->stock_index != NO_STOCK)
+		ps_room_stock_plan(request);
 	if (eval->job->request.queues)
-		ps_credentials_read(&request->credentials, &eval->job->request, &rule->public, part->key);
-	request->may_queue = eval->job->request.queues && !request->credentials.is_subresource;
-	if (!request->may_queue)
-		request->credentials.ticket_count = 0;
-	else if (rule->room->per_ip.count)
-		request->client = client_key(engine, rule->room, request->credentials.ip);
+		read_credentials(request);
+}
+
+/* Drop every part but the room's own rate, if it has a room. */
+static void ask_only_room(struct evaluation *eval)
+{
+	struct slow_path *slow = eval->slow;
+	eval->part_count = eval->local_count = eval->shadow_count = eval->shared_count = 0;
+	eval->is_refused = slow->has_open_charges = false;
+	slow->guards = NULL;
+	slow->waits = NULL;
+	slow->key_quotas = NULL;
+	if (!slow->room)
+		return;
+	struct rule_part *own = slow->room->part = memmove(eval->parts, slow->room->part, sizeof(*own));
+	own->guard = NULL;
+	own->wait = NULL;
+	eval->part_count = 1;
+	eval->locals = own->local;
+	eval->local_count = own->local != NULL;
+	eval->shareds = own->shared;
+	eval->shared_count = own->shared != NULL;
+}
+
+void ps_rooms_end_plan(struct evaluation *eval)
+{
+	if (eval->job->request.polls && ps_slow_path(eval)) {
+		ask_only_room(eval);
+		eval->is_dry_run = eval->is_read_only = true;
+		return;
+	}
+	if (!eval->slow)
+		return;
+	ps_visits_add_parts(eval);
+	struct room_request *request = eval->slow->room;
+	for (const struct visit *visit = eval->slow->visits; request && request->visit && visit; visit = visit->next)
+		request->has_next_room |= visit != request->visit && !visit->held_count &&
+		                          visit->kind != VISIT_ELSEWHERE && !visit->decides;
+	if (request && request->has_next_room)
+		ask_only_room(eval);
 }
 
 size_t penstock_room_waiting(struct penstock_engine *engine, const struct penstock_rule *rule)

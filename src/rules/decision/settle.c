@@ -184,6 +184,8 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 		if (guard->permit.gate)
 			ps_gate_learn(guard->permit.gate, full.result, full.duration_ns, now.monotonic_ns);
 	}
+	if (slow->room)
+		ps_room_report(eval, &full, now);
 	if (eval->trace)
 		eval->trace->status = full.status;
 	settle_parts(eval, &full, NULL, now);

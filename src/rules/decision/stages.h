@@ -46,21 +46,47 @@ bool ps_allocate_parts(struct evaluation *eval, size_t count);
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
 
-/* ---- room_stage.c ---- */
+/* ---- visit.c. The first four are for the plan, and read the request's attributes. ---- */
 
-/* Plan the part of a rule that has a room. It reads the request's attributes. Only a request's first room counts. */
-void ps_room_plan(struct evaluation *eval, struct rule_part *part);
+/* Match the request again without any visitor.RULE that a client has sent. Returns: false if memory is short. */
+bool ps_visits_drop_forged(struct evaluation *eval);
+
+/* Check the request's passes for a room with `pass`, and give the matcher its visitor.RULE. key: NULL unless the rule
+ * covers the request. If memory is short, an arena says so. */
+void ps_visit_plan(struct evaluation *eval, const struct rule *rule, const struct penstock_text *key);
+
+/* Returns: the decision that stands in for the rule's rate, as for a request with a pass, or NULL. */
+const struct penstock_decision *ps_visit_decision(const struct evaluation *eval, const struct rule *rule);
+
+/* Add a part for each room that protects the request. */
+void ps_visits_add_parts(struct evaluation *eval);
+
+void ps_visits_answer(const struct evaluation *eval);
+
+/* ---- room_stage.c, room_place.c and ticket_stage.c ---- */
+
+/* Plan the part of a rule that has a room. It reads the request's attributes. */
+void ps_room_plan(struct evaluation *eval, struct rule_part *part, bool has_priority);
+
+/* After the last part, if the request polls or some room has `pass`. It may add a part for each such room. */
+void ps_rooms_end_plan(struct evaluation *eval);
 
 enum stage ps_stage_room(struct evaluation *eval);
+enum stage ps_stage_stock_reply(struct evaluation *eval);
 enum stage ps_stage_enter(struct evaluation *eval);
 enum stage ps_stage_enter_reply(struct evaluation *eval);
 enum stage ps_stage_ticket(struct evaluation *eval);
 enum stage ps_stage_spend_reply(struct evaluation *eval);
+enum stage ps_stage_pass_reply(struct evaluation *eval);
+enum stage ps_stage_return_reply(struct evaluation *eval);
 enum stage ps_stage_number_reply(struct evaluation *eval);
 enum stage ps_stage_sync_reply(struct evaluation *eval);
 
 /* Call it once for each of the room's calls to the store, when that is answered or cancelled. */
 void ps_room_stage_end_call(struct evaluation *eval);
+
+/* Call it before any refund. The report must be completed. */
+void ps_room_report(struct evaluation *eval, const struct penstock_report *report, struct moment now);
 
 /* ---- override_start.c ---- */
 

@@ -154,7 +154,8 @@ bool ps_rule_state_is_live(const struct rule_state *state, struct moment now)
 	const struct guard_state *guard = &state->guard;
 	return state->store_until_ns > now.unix_ns || (guard->gate && penstock_gate_status(guard->gate).in_flight) ||
 	       (guard->breaker && ps_breaker_status(guard->breaker, now.monotonic_ns).retry_after_ns) ||
-	       (state->room && ps_room_waiting(state->room, now.unix_ns));
+	       (state->room &&
+	        (ps_room_waiting(state->room, now.unix_ns) || ps_passes_alive(state->room->passes, now.unix_ns)));
 }
 
 void ps_rule_state_close(struct rule_state *state)

@@ -5,6 +5,7 @@
 #include "util/map.h"
 
 #define NO_ATTRIBUTE MAP_NONE
+#define VISITOR_PREFIX "visitor." /* the engine derives these from a waiting room's passes */
 
 enum attribute_kind {
 	ATTRIBUTE_PLAIN,

@@ -118,15 +118,29 @@ static bool all_hold(struct match_state *state, uint32_t selector, const struct 
 	return true;
 }
 
-static bool selects(struct match_state *state, uint32_t number, bool is_strict)
+static bool is_exempt(struct match_state *state, uint32_t number, bool is_strict)
 {
 	const struct selector *selector = &state->matcher->selectors[number];
-	if (!all_hold(state, number, &selector->match, is_strict))
-		return false;
 	for (size_t i = 0; i < selector->unless_count; i++)
-		if (all_hold(state, number, &selector->unless[i], !is_strict))
-			return false;
-	return true;
+		if (all_hold(state, number, &selector->unless[i], is_strict))
+			return true;
+	return false;
+}
+
+static bool selects(struct match_state *state, uint32_t number, bool is_strict)
+{
+	return all_hold(state, number, &state->matcher->selectors[number].match, is_strict) &&
+	       !is_exempt(state, number, !is_strict);
+}
+
+FLATTEN bool ps_match_covers(struct match_state *state, uint32_t selector)
+{
+	return selects(state, selector, false);
+}
+
+FLATTEN bool ps_match_exempts(struct match_state *state, uint32_t selector)
+{
+	return is_exempt(state, selector, true);
 }
 
 FLATTEN bool ps_match_grants(struct match_state *state, uint32_t selector)

@@ -83,7 +83,8 @@ struct matcher {
 	size_t selector_count;
 	struct candidates unanchored;
 	uint32_t inner_stars; /* the most that any index searched with this matcher's state has */
-	bool is_prefilter;    /* body.* and jwt.* are not known yet: assume that they match and exempt nothing */
+	bool is_prefilter; /* body.*, jwt.* and visitor.* are not known yet: assume that they match and exempt nothing
+	                    */
 };
 
 /* ---- Building. On failure these set *error. ---- */
@@ -159,6 +160,10 @@ void ps_match_selectors(struct match_state *state);
 /* Whether the current request meets a selector that grants it something, such as a priority. The test is strict, as
  * for `unless`: all values of a repeated attribute must match. */
 bool ps_match_grants(struct match_state *state, uint32_t selector);
+
+/* Whether the current request meets a selector, as for a rule, and whether it meets one of the selector's `unless`. */
+bool ps_match_covers(struct match_state *state, uint32_t selector);
+bool ps_match_exempts(struct match_state *state, uint32_t selector);
 
 const struct attribute_value *ps_match_param(struct match_state *state, uint32_t selector, uint32_t attribute);
 

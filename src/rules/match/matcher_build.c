@@ -191,7 +191,9 @@ static bool read_clause(struct matcher *matcher, const struct yaml_node *map, st
 		return false;
 	for (uint32_t i = 0; map && i < map->count; i++) {
 		const enum attribute_kind kind = ps_attribute_kind(penstock_text(map->items[i].name));
-		const bool is_unknown_yet = matcher->is_prefilter && (kind == ATTRIBUTE_BODY || kind == ATTRIBUTE_JWT);
+		const bool is_unknown_yet =
+		        matcher->is_prefilter && (kind == ATTRIBUTE_BODY || kind == ATTRIBUTE_JWT ||
+		                                  text_starts(penstock_text(map->items[i].name), VISITOR_PREFIX));
 		if (!is_unknown_yet && !add_condition(matcher, &map->items[i], clause, error))
 			return false;
 	}

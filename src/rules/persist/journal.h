@@ -28,10 +28,11 @@ enum journal_kind {
 	 * an own limit, its count and the end of its calendar's window (or 0) follow. */
 	JOURNAL_CHARGE,
 	JOURNAL_LOCKOUT,    /* a Unix time */
-	JOURNAL_TICKET,     /* the line and serial of a spent ticket; the key names the room's epoch */
+	JOURNAL_TICKET,     /* a ticket's line and serial, then optionally its two counts; the key names the epoch */
 	JOURNAL_EXTENSION,  /* a key of an inline limit or a state_extension, as in the state file */
 	JOURNAL_ADJUSTMENT, /* all six words of a charge, with the count UINT64_MAX if not own; the operation;
 	                       used_unix_ns */
+	JOURNAL_PASS,       /* the four fields of struct pass; the key names the secret of the room's passes */
 };
 
 struct journal_record {

@@ -110,6 +110,21 @@ static struct own_limit *own_limit_of(const struct saved_key *saved, unsigned de
 	return &room->own;
 }
 
+static void replay_on_room(struct room *room, const struct journal_record *record)
+{
+	const struct saved_key *saved = &record->saved;
+	const uint64_t *words = saved->words;
+	if (record->kind == JOURNAL_TICKET && saved->word_count >= 2) {
+		struct ticket_uses uses = { .all = 1 };
+		if (saved->word_count == 4)
+			uses = (struct ticket_uses){ words[2] & TICKET_USES_MAX, words[3] & TICKET_USES_MAX };
+		ps_room_replay_spend(room, saved->key, (uint32_t)words[0], (uint32_t)words[1], uses);
+	}
+	if (record->kind == JOURNAL_PASS && saved->word_count == 4)
+		ps_passes_replay(room->passes, saved->key,
+		                 &(struct pass){ words[0], words[1], (int64_t)words[2], words[3] });
+}
+
 static int replay_on_rule(struct penstock_engine *engine, const struct rule_state *state, enum limiter_kind kind,
                           const struct journal_record *record, struct net_charge net)
 {
@@ -119,8 +134,8 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 		return 0;
 	const struct moment at =
 	        moment_of(earlier(record->at_ns, clock_now(&engine->clock).monotonic_ns), (int64_t)saved->words[0]);
-	if (record->kind == JOURNAL_TICKET && state->room && saved->word_count == 2)
-		ps_room_replay_spend(state->room, saved->key, (uint32_t)saved->words[0], (uint32_t)saved->words[1]);
+	if (state->room)
+		replay_on_room(state->room, record);
 	for (size_t other = 0; record->kind == JOURNAL_RESET && other < LIMITER_KINDS; other++)
 		if (state->limiters[other])
 			ps_keyed_limiter_reset(state->limiters[other]->keyed_limiter, saved->key);

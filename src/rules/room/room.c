@@ -6,21 +6,31 @@
 #define PER_IP_BYTES ((size_t)32 << 20)
 #define LATE_ORDERS (UINT32_C(1) << 31)
 #define CLOCK_JITTER_S 2
+#define LONG_HOLDS_MAX 3
+#define STOCK_MEMORY_NS (250 * PENSTOCK_MILLISECOND)
 #define LINE_ID_MASK UINT32_C(0x7fffffff)
 
-/* What the copies of a shared room tell each other: that a visitor waits, or that its ticket is spent. */
+/* What the copies of a shared room tell each other: that a visitor waits, or how often its ticket has been used. */
 struct room_update {
 	uint32_t line, serial;
-	bool spent;
-	uint8_t stamp; /* unless it is spent */
+	struct ticket_uses uses;
+	bool waits;
+	uint8_t stamp; /* if it waits */
+};
+
+struct known_stock {
+	struct expiring_entry entry;
+	enum stock_state state;
 };
 
 /* An update is sent as records of a byte and a 32-bit word. If the word's top bit is clear, they are a stamp and a
  * serial. If it is set, the byte says what the rest of the word is. */
 #define RECORD_BYTES ((size_t)5)
 #define SPECIAL (~LINE_ID_MASK)
-#define SPECIAL_LINE 0  /* the line that the following records are about */
-#define SPECIAL_SPENT 1 /* a serial that was spent */
+#define SPECIAL_LINE 0 /* the line that the following records are about */
+/* Any other byte comes with a serial that was spent. Its low four bits count the uses, and its high four those that
+ * failed. It also precedes each stamp of such a serial, so that a stamp from before a later use can be ignored. */
+#define USES_BITS 4
 
 static int begin_own_epoch(struct room *room)
 {
@@ -39,8 +49,15 @@ int ps_room_prepare(struct room *room, const struct room_settings *settings, str
 	                    : ps_keyed_limiter_new(&options, &room->per_ip);
 }
 
+/* A ticket fetches its pass again. It must not outlast the memory of that pass, or it would earn another. */
+static int64_t return_time(const struct room_settings *settings)
+{
+	return settings->pass_ns ? earlier(settings->pass_ns, TICKET_RETURN_NS) : TICKET_RETURN_NS;
+}
+
 void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now)
 {
+	room->return_ns = return_time(settings);
 	if (settings->per_ip.count)
 		ps_keyed_limiter_change(room->per_ip, &settings->per_ip, 1, NULL, now);
 }
@@ -50,8 +67,10 @@ int ps_room_new(const struct room_settings *settings, bool shared, struct room *
 	struct room *made = malloc(sizeof(*made));
 	if (!made)
 		return -ENOMEM;
-	*made = (struct room){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	*made = (struct room){ .lock = PTHREAD_MUTEX_INITIALIZER, .return_ns = return_time(settings) };
 	int status = ps_room_prepare(made, settings, (struct moment){ 0 });
+	if (!status)
+		status = ps_passes_new(shared, &made->passes);
 	if (!status && shared && !(made->link = calloc(1, sizeof(*made->link))))
 		status = -ENOMEM;
 	if (!status && !shared)
@@ -67,6 +86,8 @@ void ps_room_free(struct room *room)
 {
 	ps_room_begin_epoch(room, NULL);
 	ps_keyed_limiter_free(room->per_ip);
+	ps_passes_release(room->passes);
+	ps_expiring_clear(&room->stocks);
 	pthread_mutex_destroy(&room->lock);
 	free(room->link);
 	free(room);
@@ -88,6 +109,7 @@ static void forget_lines(struct room *room)
 void ps_room_begin_epoch(struct room *room, const struct key_secret *secret)
 {
 	forget_lines(room);
+	ps_expiring_clear(&room->recent_tickets);
 	free(room->spent);
 	room->spent = NULL;
 	room->spent_bytes = 0;
@@ -125,6 +147,7 @@ void ps_room_expire(struct room *room, int64_t now_s)
 		begin_own_epoch(room);
 	if (passed_s < 0 || passed_s > STAMP_REACH_S)
 		forget_lines(room);
+	ps_expiring_sweep(&room->recent_tickets, now_s * PENSTOCK_SECOND);
 	room->line_count = room->waiting = 0;
 	for (struct line_bucket *bucket = room->buckets; bucket < room->buckets + ROOM_BUCKETS; bucket++)
 		sweep_bucket(room, bucket, now_s);
@@ -197,37 +220,104 @@ static bool set_spent(struct room *room, uint32_t serial)
 	return true;
 }
 
+static void remember_until(struct room *room, struct recent_ticket *recent, int64_t until_ns)
+{
+	if (until_ns > recent->entry.expiry.due_ns)
+		expiring_set(&room->recent_tickets, &recent->entry, until_ns);
+}
+
+struct recent_ticket *ps_room_recent_ticket(struct room *room, uint32_t serial)
+{
+	struct expiring_table *table = &room->recent_tickets;
+	struct recent_ticket *recent = ps_expiring_find(table, serial);
+	if (!recent && table->count < ROOM_RECORDS_MAX)
+		recent = ps_expiring_add(table, serial, sizeof(*recent), 0);
+	if (recent)
+		remember_until(room, recent, room->swept_s * PENSTOCK_SECOND + later(room->return_ns, PENSTOCK_SECOND));
+	return recent;
+}
+
+/* A spent ticket that is no longer remembered is used up. */
+static struct ticket_uses uses_of(const struct room *room, uint32_t serial)
+{
+	if (!is_spent(room, serial))
+		return (struct ticket_uses){ 0 };
+	const struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, serial);
+	return recent && recent->uses.all ? recent->uses : (struct ticket_uses){ .all = TICKET_USES_MAX };
+}
+
+static bool allows_another(struct ticket_uses uses)
+{
+	return uses.all < TICKET_USES_MAX && uses.all - uses.failed < TICKET_USES;
+}
+
 /* ---- Updates ---- */
 
-/* Returns: whether the update changed anything. */
-static bool apply_update(struct room *room, struct room_update update)
+static void leave_line(struct room *room, uint32_t line_id, uint32_t serial)
 {
-	if (is_spent(room, update.serial))
-		return false;
-	if (update.spent ? !set_spent(room, update.serial) : !stamp_seconds_left(update.stamp, room->swept_s))
-		return false;
-	struct room_line *line = ps_room_line(room, update.line, !update.spent);
+	struct room_line *line = ps_room_line(room, line_id, false);
 	if (!line)
-		return update.spent;
-	bool changed = true;
+		return;
 	room->waiting -= line->count;
-	if (update.spent)
-		ps_line_remove(line, order_of(room, update.serial));
-	else
-		changed = ps_line_put(line, order_of(room, update.serial), update.stamp);
+	ps_line_remove(line, order_of(room, serial));
+	room->waiting += line->count;
+}
+
+static bool apply_uses(struct room *room, struct room_update update)
+{
+	const struct ticket_uses known = uses_of(room, update.serial);
+	const bool has_changed = update.uses.all > known.all || update.uses.failed > known.failed;
+	if (!has_changed || known.all == TICKET_USES_MAX || !set_spent(room, update.serial))
+		return false;
+	if (update.uses.all > known.all)
+		leave_line(room, update.line, update.serial);
+	struct recent_ticket *recent = ps_room_recent_ticket(room, update.serial);
+	if (recent) {
+		recent->uses = (struct ticket_uses){ (uint8_t)greatest(update.uses.all, known.all),
+			                             (uint8_t)greatest(update.uses.failed, known.failed) };
+		recent->turn_ends_ns = recent->long_holds = 0;
+	}
+	return true;
+}
+
+static bool apply_stamp(struct room *room, struct room_update update)
+{
+	const unsigned left_s = stamp_seconds_left(update.stamp, room->swept_s);
+	if (!left_s || update.uses.all < uses_of(room, update.serial).all)
+		return false;
+	struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, update.serial);
+	if (recent)
+		remember_until(room, recent, (room->swept_s + left_s) * PENSTOCK_SECOND + room->return_ns);
+	struct room_line *line = ps_room_line(room, update.line, true);
+	if (!line)
+		return false;
+	room->waiting -= line->count;
+	const bool changed = ps_line_put(line, order_of(room, update.serial), update.stamp);
 	room->waiting += line->count;
 	return changed;
 }
 
+/* Returns: whether the update changed anything. */
+static bool apply_update(struct room *room, struct room_update update)
+{
+	return update.waits ? apply_stamp(room, update) : apply_uses(room, update);
+}
+
 void ps_room_apply_records(struct room *room, struct wire_reader *records)
 {
-	for (uint32_t line = 0; records->rest.length >= RECORD_BYTES;) {
+	for (struct room_update update = { 0 }; records->rest.length >= RECORD_BYTES;) {
 		const uint8_t byte = (uint8_t)wire_take(records, 1);
 		const uint32_t word = (uint32_t)wire_take(records, 4);
-		if (word & SPECIAL && byte == SPECIAL_LINE)
-			line = word & ~SPECIAL;
-		else
-			apply_update(room, (struct room_update){ line, word & ~SPECIAL, word & SPECIAL, byte });
+		if (word & SPECIAL && byte == SPECIAL_LINE) {
+			update = (struct room_update){ .line = word & ~SPECIAL };
+			continue;
+		}
+		if (word & SPECIAL)
+			update.uses = (struct ticket_uses){ byte & TICKET_USES_MAX, byte >> USES_BITS };
+		else if (update.waits || word != update.serial)
+			update.uses = (struct ticket_uses){ 0 };
+		update = (struct room_update){ update.line, word & ~SPECIAL, update.uses, !(word & SPECIAL), byte };
+		apply_update(room, update);
 	}
 }
 
@@ -240,14 +330,18 @@ static void add_record(struct room_outbox *outbox, uint8_t byte, uint32_t word)
 /* A full outbox drops the update. */
 static void add_to_outbox(struct room_outbox *outbox, struct room_update update, int64_t now_s)
 {
-	if (outbox->length + 2 * RECORD_BYTES > OUTBOX_BYTES)
+	if (outbox->length + 3 * RECORD_BYTES > OUTBOX_BYTES)
 		return;
 	if (!outbox->length)
 		outbox->since_s = now_s;
 	if (!outbox->length || outbox->line != update.line)
 		add_record(outbox, SPECIAL_LINE, SPECIAL | update.line);
 	outbox->line = update.line;
-	add_record(outbox, update.spent ? SPECIAL_SPENT : update.stamp, (update.spent ? SPECIAL : 0) | update.serial);
+	if (update.uses.all)
+		add_record(outbox, (uint8_t)(update.uses.failed << USES_BITS | update.uses.all),
+		           SPECIAL | update.serial);
+	if (update.waits)
+		add_record(outbox, update.stamp, update.serial);
 }
 
 static bool publish(struct room *room, const struct visitor *visitor, struct room_update update)
@@ -272,7 +366,12 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 	for (size_t i = 0; room->has_epoch && credentials && i < credentials->ticket_count && !visitor.has_ticket; i++)
 		visitor.has_ticket = ps_ticket_check(&credentials->tickets[i], &room->secret, visitor.line, now_s,
 		                                     &visitor.serial) &&
-		                     !is_spent(room, visitor.serial);
+		                     allows_another(uses_of(room, visitor.serial));
+	if (visitor.has_ticket) {
+		const struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, visitor.serial);
+		visitor.uses = uses_of(room, visitor.serial);
+		visitor.turn_is_over = recent && recent->turn_ends_ns && recent->turn_ends_ns <= visitor.now_ns;
+	}
 	count_ahead(room, &visitor);
 	pthread_mutex_unlock(&room->lock);
 	return visitor;
@@ -297,9 +396,11 @@ bool ps_room_number(struct room *room, const struct visitor *visitor, uint32_t *
 	return has_one;
 }
 
-void ps_room_recount(struct room *room, struct visitor *visitor)
+void ps_room_recount(struct room *room, struct visitor *visitor, struct moment now)
 {
 	pthread_mutex_lock(&room->lock);
+	visitor->now_ns = room_time(room, now.unix_ns);
+	ps_room_expire(room, visitor->now_ns / PENSTOCK_SECOND);
 	count_ahead(room, visitor);
 	pthread_mutex_unlock(&room->lock);
 }
@@ -310,24 +411,91 @@ void ps_room_keep(struct room *room, const struct room_settings *settings, const
 	const int64_t drops_out_s = (visitor->now_ns + timeout_ns + PENSTOCK_SECOND / 2) / PENSTOCK_SECOND;
 	pthread_mutex_lock(&room->lock);
 	publish(room, visitor,
-	        (struct room_update){ visitor->line, visitor->serial, .stamp = stamp_of(drops_out_s, unconfirmed) });
+	        (struct room_update){ visitor->line, visitor->serial, visitor->uses, true,
+	                              stamp_of(drops_out_s, unconfirmed) });
 	room->epoch_ends_s = later(room->epoch_ends_s, drops_out_s + settings->keep_ns / PENSTOCK_SECOND);
 	pthread_mutex_unlock(&room->lock);
 }
 
-bool ps_room_spend(struct room *room, const struct visitor *visitor)
+bool ps_room_hold_turn(struct room *room, const struct visitor *visitor, int64_t lasts_ns)
 {
 	pthread_mutex_lock(&room->lock);
-	const bool is_first =
-	        publish(room, visitor, (struct room_update){ visitor->line, visitor->serial, .spent = true });
+	struct recent_ticket *recent = ps_room_recent_ticket(room, visitor->serial);
+	if (recent && !recent->turn_ends_ns)
+		recent->turn_ends_ns = visitor->now_ns + lasts_ns;
+	if (recent) /* or its turn would begin again as soon as it was forgotten */
+		remember_until(room, recent, visitor->now_ns + TICKET_RETURN_NS);
+	const bool is_held = recent && visitor->now_ns < recent->turn_ends_ns;
 	pthread_mutex_unlock(&room->lock);
-	return is_first;
+	return is_held;
 }
 
-void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial)
+bool ps_room_take_long_hold(struct room *room, const struct visitor *visitor)
 {
 	pthread_mutex_lock(&room->lock);
-	if (!room->link && room->has_epoch && room_epoch_name(&room->secret).low == epoch.low)
-		apply_update(room, (struct room_update){ line, serial, .spent = true });
+	struct recent_ticket *recent = ps_room_recent_ticket(room, visitor->serial);
+	const bool is_held = recent && recent->long_holds < LONG_HOLDS_MAX;
+	if (is_held) {
+		recent->long_holds++;
+		recent->turn_ends_ns = 0;
+	}
+	pthread_mutex_unlock(&room->lock);
+	return is_held;
+}
+
+bool ps_room_spend(struct room *room, struct visitor *visitor, uint32_t store_uses)
+{
+	pthread_mutex_lock(&room->lock);
+	struct ticket_uses before = uses_of(room, visitor->serial);
+	before.all = (uint8_t)least(greatest(before.all, excess(store_uses, 1)), TICKET_USES_MAX);
+	visitor->uses = (struct ticket_uses){ (uint8_t)least(before.all + 1U, TICKET_USES_MAX), before.failed };
+	const bool is_good =
+	        publish(room, visitor, (struct room_update){ visitor->line, visitor->serial, .uses = visitor->uses }) &&
+	        allows_another(before);
+	room->epoch_ends_s = later(room->epoch_ends_s, (visitor->now_ns + room->return_ns) / PENSTOCK_SECOND);
+	pthread_mutex_unlock(&room->lock);
+	return is_good;
+}
+
+bool ps_room_forgive(struct room *room, struct visitor *visitor)
+{
+	pthread_mutex_lock(&room->lock);
+	struct ticket_uses uses = uses_of(room, visitor->serial);
+	uses.failed = (uint8_t)least(uses.failed + 1U, uses.all);
+	publish(room, visitor, (struct room_update){ visitor->line, visitor->serial, .uses = uses });
+	visitor->uses = uses_of(room, visitor->serial);
+	const bool is_good = room_is_in_epoch(room, &visitor->secret) && allows_another(visitor->uses);
+	pthread_mutex_unlock(&room->lock);
+	return is_good;
+}
+
+void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial, struct ticket_uses uses)
+{
+	pthread_mutex_lock(&room->lock);
+	if (!room->link && room->has_epoch && secret_name(&room->secret).low == epoch.low)
+		apply_uses(room, (struct room_update){ line, serial, .uses = uses });
+	pthread_mutex_unlock(&room->lock);
+}
+
+/* ---- Stock ---- */
+
+enum stock_state ps_room_recall_stock(struct room *room, struct key key, struct moment now)
+{
+	pthread_mutex_lock(&room->lock);
+	ps_expiring_sweep(&room->stocks, now.monotonic_ns);
+	const struct known_stock *known = ps_expiring_find(&room->stocks, key.low);
+	const enum stock_state state = known ? known->state : STOCK_UNKNOWN;
+	pthread_mutex_unlock(&room->lock);
+	return state;
+}
+
+void ps_room_remember_stock(struct room *room, struct key key, enum stock_state state, struct moment now)
+{
+	pthread_mutex_lock(&room->lock);
+	struct known_stock *known = ps_expiring_find(&room->stocks, key.low);
+	if (!known && room->stocks.count < ROOM_RECORDS_MAX)
+		known = ps_expiring_add(&room->stocks, key.low, sizeof(*known), now.monotonic_ns + STOCK_MEMORY_NS);
+	if (known)
+		known->state = state;
 	pthread_mutex_unlock(&room->lock);
 }

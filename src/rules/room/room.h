@@ -1,10 +1,11 @@
-/* One rule's waiting room: a line for each key that has a queue, and a bit for each ticket that has been spent.
+/* One rule's waiting room: a line for each key that has a queue, a bit for each ticket that has been spent, and its
+ * passes.
  *
- * Every process has its own copy of a shared room. The store only gives out ticket numbers, says who spent a ticket
- * first, and passes updates between the copies (store_call.h). Any number of threads may share a room.
+ * Every process has its own copy of a shared room. The store only gives out ticket numbers, counts the uses of each
+ * ticket, and passes updates between the copies (store_call.h). Any number of threads may share a room.
  *
  * Tickets, numbers and bits belong to an epoch, which has its own secret. An epoch ends when nobody has waited for as
- * long as a place is kept, or when its numbers run out. */
+ * long as a place is kept, or when its numbers run out. Passes belong to no epoch. */
 #pragma once
 
 #include <pthread.h>
@@ -12,13 +13,31 @@
 #include "core/limiter/keyed_limiter.h"
 #include "rules/config/room.h"
 #include "rules/room/line.h"
-#include "rules/room/ticket.h"
+#include "rules/room/passes.h"
 #include "util/wire.h"
 
 #define ROOM_LINES_MAX 262144
 #define ROOM_BUCKETS 256
 #define ROOM_VISITORS_MAX 10000000
 #define OUTBOX_BYTES 65536
+#define ROOM_RECORDS_MAX 500000 /* of recent tickets, and of keys whose stock is known */
+
+/* A ticket admits its visitor once, and a few more times if it comes again soon. A use that failed does not count. */
+#define TICKET_USES 4
+#define TICKET_USES_MAX 15 /* with those that failed */
+#define TICKET_RETURN_NS (2 * PENSTOCK_MINUTE)
+
+struct ticket_uses {
+	uint8_t all, failed;
+};
+
+/* A ticket that has just been used, or whose turn has come. Its id is the ticket's serial. */
+struct recent_ticket {
+	struct expiring_entry entry;
+	struct ticket_uses uses;
+	uint8_t long_holds;   /* how often it was held at the front for a person to come back */
+	int64_t turn_ends_ns; /* 0 until a poll has found that its turn has come */
+};
 
 /* The updates that this copy has yet to send to the others. */
 struct room_outbox {
@@ -50,6 +69,10 @@ struct room {
 	pthread_mutex_t lock;
 	struct room_link *link;       /* NULL for a local room */
 	struct keyed_limiter *per_ip; /* NULL until it first has `tickets_per_ip` */
+	struct penstock_passes *passes;
+	int64_t return_ns;            /* how long after a use a ticket may be used again */
+	_Atomic int64_t succeeded_ns; /* when a visitor's request last succeeded, on the monotonic clock */
+	struct expiring_table stocks; /* what the store last said of each key's `closes_with` */
 
 	bool has_epoch;
 	struct key_secret secret;
@@ -57,6 +80,7 @@ struct room {
 	int64_t epoch_ends_s; /* when a local room's epoch ends, unless somebody waits */
 	unsigned char *spent;
 	size_t spent_bytes;
+	struct expiring_table recent_tickets;
 
 	struct line_bucket buckets[ROOM_BUCKETS];
 	size_t line_count;
@@ -71,6 +95,8 @@ struct visitor {
 	uint32_t line;
 	bool has_ticket;
 	uint32_t serial;
+	struct ticket_uses uses;
+	bool turn_is_over; /* its turn was held for it, and it did not come */
 	struct line_position ahead;
 	bool has_space; /* for one more visitor */
 };
@@ -85,35 +111,51 @@ int ps_room_prepare(struct room *room, const struct room_settings *settings, str
 void ps_room_change(struct room *room, const struct room_settings *settings, struct moment now);
 
 /* Find a request's place. credentials: NULL for a newcomer, who comes after everybody. A ticket that is forged, expired
- * or spent counts as none. */
+ * or used up counts as none. */
 struct visitor ps_room_find(struct room *room, struct penstock_text key, const struct credentials *credentials,
                             struct moment now);
 
 /* Give a local room's next number. Returns: false if there is none to give. */
 bool ps_room_number(struct room *room, const struct visitor *visitor, uint32_t *number);
 
-void ps_room_recount(struct room *room, struct visitor *visitor);
+/* Bring the visitor's time and position up to date. */
+void ps_room_recount(struct room *room, struct visitor *visitor, struct moment now);
 
 /* Count a visitor with a ticket as waiting for timeout_ns. */
 void ps_room_keep(struct room *room, const struct room_settings *settings, const struct visitor *visitor,
                   int64_t timeout_ns, bool unconfirmed);
 
-/* Returns: whether this copy knew of no earlier use of the ticket. */
-bool ps_room_spend(struct room *room, const struct visitor *visitor);
+/* A visitor who has only polled must come for its turn within lasts_ns of the first call. Returns: whether it still
+ * may. */
+bool ps_room_hold_turn(struct room *room, const struct visitor *visitor, int64_t lasts_ns);
 
-/* Identifies an epoch in the journal without giving away its secret. */
-static inline struct key room_epoch_name(const struct key_secret *secret)
-{
-	return ps_key_hash(secret, "era name", strlen("era name"));
-}
+/* Returns: whether the visitor may once more keep the line waiting while a person sends its request again. */
+bool ps_room_take_long_hold(struct room *room, const struct visitor *visitor);
+
+/* Count a use of the visitor's ticket, and take it out of the line. store_uses: how many uses the store has counted,
+ * with this one, or 0. Returns: whether the ticket was good for it. */
+bool ps_room_spend(struct room *room, struct visitor *visitor, uint32_t store_uses);
+
+/* Do not count the visitor's latest use. Returns: whether its ticket is good for another. */
+bool ps_room_forgive(struct room *room, struct visitor *visitor);
+
+enum stock_state {
+	STOCK_UNKNOWN,
+	STOCK_LEFT,
+	STOCK_GONE,
+};
+
+/* A short memory of what the store said of a key's stock, so that a whole line's polls need only a few calls. */
+enum stock_state ps_room_recall_stock(struct room *room, struct key key, struct moment now);
+void ps_room_remember_stock(struct room *room, struct key key, enum stock_state state, struct moment now);
 
 /* Spend a ticket again after a crash, if the room is local and still in that epoch. */
-void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial);
+void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial, struct ticket_uses uses);
 
 size_t ps_room_waiting(struct room *room, int64_t unix_ns);
 
-/* A local room as bytes that the caller frees; they hold its secret. A shared room gives none. Returns: 0 or -ENOMEM.
- */
+/* A room as bytes that the caller frees; they hold its secrets. A shared room gives only its passes, and no bytes if it
+ * has none. Returns: 0 or -ENOMEM. */
 int ps_room_save(struct room *room, int64_t unix_ns, char **bytes, size_t *length);
 
 /* Into a new room. Visitors have as long to come back as they had when it was saved.
@@ -130,6 +172,9 @@ void ps_room_expire(struct room *room, int64_t now_s);
 
 /* Returns: NULL if there is no such line and `create` is false, or there is no room for one. */
 struct room_line *ps_room_line(struct room *room, uint32_t id, bool create);
+
+/* Remember the ticket for at least return_ns more. Returns: NULL if there is no room for it. */
+struct recent_ticket *ps_room_recent_ticket(struct room *room, uint32_t serial);
 
 /* Apply what other copies have put in their outboxes. */
 void ps_room_apply_records(struct room *room, struct wire_reader *records);

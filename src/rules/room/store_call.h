@@ -21,7 +21,7 @@ struct room_call {
 	const struct room_settings *settings;
 	struct arena *arena; /* for the message */
 	enum room_call_kind kind;
-	uint32_t result; /* the number that was given, or whether the ticket was unspent */
+	uint32_t result; /* the number that was given, or how often the ticket has been used */
 };
 
 /* These four write the message. Returns: false if there is nothing to send, or memory is short. */

@@ -83,3 +83,48 @@ void ps_credentials_read(struct credentials *credentials, const struct penstock_
 			credentials->ip = attribute->value;
 	}
 }
+
+/* Every request of a visitor comes through here, and sodium_hex2bin takes longer than all the rest of the check. */
+static bool decode_token(struct penstock_text text, struct pass_token *token)
+{
+	if (text.length != sizeof(token->bytes) * 2)
+		return false;
+	const unsigned char *digits = (const unsigned char *)text.bytes;
+	unsigned char values[PASS_BYTES * 2], is_bad = 0;
+	for (size_t i = 0; i < sizeof(values); i++) {
+		const unsigned char number = (unsigned char)(digits[i] - '0'),
+		                    letter = (unsigned char)(digits[i] - 'a');
+		values[i] = number < 10 ? number : (unsigned char)(letter + 10);
+		is_bad |= (unsigned char)((number >= 10) & (letter >= 6));
+	}
+	for (size_t i = 0; i < PASS_BYTES; i++)
+		token->bytes[i] = (char)(values[2 * i] << 4 | values[2 * i + 1]);
+	return !is_bad;
+}
+
+static size_t add_tokens(struct penstock_text list, struct pass_token *tokens, size_t count)
+{
+	while (list.length)
+		for (struct penstock_text group = text_cut(&list, ','); group.length && count < PASS_TOKENS_MAX;)
+			count += decode_token(text_trim(text_cut(&group, PASS_SEPARATOR)), &tokens[count]);
+	return count;
+}
+
+size_t ps_pass_tokens_read(const struct penstock_request *request, struct penstock_text cookie_name,
+                           struct pass_token tokens[PASS_TOKENS_MAX])
+{
+	size_t count = 0;
+	for (size_t i = 0; i < request->attribute_count; i++) {
+		const struct penstock_attribute *attribute = &request->attributes[i];
+		if (text_is(attribute->name, PENSTOCK_PASS))
+			count = add_tokens(attribute->value, tokens, count);
+		if (!text_is(attribute->name, "header.cookie"))
+			continue;
+		for (struct penstock_text cookies = attribute->value; cookies.length;) {
+			struct penstock_text value = text_cut(&cookies, ';');
+			if (text_equal(text_trim(text_cut(&value, '=')), cookie_name))
+				count = add_tokens(value, tokens, count);
+		}
+	}
+	return count;
+}

@@ -1,5 +1,5 @@
-/* Signed tickets, and finding them in a request. A ticket is hex text: a serial, its expiry time, and 96 bits of
- * SipHash over those two and the line's id. */
+/* Signed tickets, and finding them and passes in a request. A ticket is hex text: a serial, its expiry time, and 96
+ * bits of SipHash over those two and the line's id. */
 #pragma once
 
 #include "core/table/key.h"
@@ -14,6 +14,21 @@
 struct ticket {
 	char bytes[TICKET_BYTES];
 };
+
+#define PASS_BYTES 32
+#define PASS_SEPARATOR '.' /* between the passes in one cookie */
+#define PASS_TOKENS_MAX 20
+
+/* A pass as its visitor holds it, once the hex is decoded. passes.c signs it. */
+struct pass_token {
+	char bytes[PASS_BYTES];
+};
+
+/* Identifies a secret in the journal without giving it away. */
+static inline struct key secret_name(const struct key_secret *secret)
+{
+	return ps_key_hash(secret, "era name", strlen("era name"));
+}
 
 /* What a request brings, none of it checked yet. */
 struct credentials {
@@ -36,3 +51,7 @@ void ps_cookie_name(const struct penstock_rule *rule, struct penstock_text key, 
 /* credentials->ip points into the request. */
 void ps_credentials_read(struct credentials *credentials, const struct penstock_request *request,
                          const struct penstock_rule *rule, struct penstock_text key);
+
+/* Returns: how many passes the request brings, in PENSTOCK_PASS and in the cookie of that name. */
+size_t ps_pass_tokens_read(const struct penstock_request *request, struct penstock_text cookie_name,
+                           struct pass_token tokens[PASS_TOKENS_MAX]);
