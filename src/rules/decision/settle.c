@@ -87,7 +87,7 @@ void ps_settlement_apply(const struct evaluation *eval, const struct rule_part *
 	else if (changes_cost(part, settlement) || is_open)
 		ps_settle_part(eval, part, settlement.cost, now);
 	if (is_open) /* a later refund must not close it again */
-		*mark = (struct penstock_mark){ 0 };
+		mark->ends_ns = 0;
 }
 
 void ps_settlement_conclude(const struct evaluation *eval, struct rule_part *part, struct settlement settlement,
