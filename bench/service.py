@@ -114,6 +114,10 @@ def rows() -> Iterator[Row]:
     yield Row("RESP, 32 pipelined: 1,000 rules of which 3 match", PIPELINED, rules=3, other_rules=997, has_peer=False)
     yield Row("RESP, 32 pipelined: refusing one key", replace(PIPELINED, admitted="", refused="*6\r\n+deny", keys=1))
     yield Row("RESP, 32 pipelined: ever-new keys, so the table grows", replace(PIPELINED, keys=0))
+    receipts = replace(PIPELINED, requests=[command("PENSTOCK.CHECK", "RECEIPT", 1, "user", KEY)])
+    yield Row("RESP, 32 pipelined: with a receipt", receipts, has_peer=False)
+    repeats = replace(PIPELINED, requests=[command("PENSTOCK.CHECK", "ID", KEY, 1, "user", KEY)])
+    yield Row("RESP, 32 pipelined: repeating idempotency keys", repeats, has_peer=False)
     yield Row("RESP, not pipelined", CHECKS)
     yield Row(f"RESP, not pipelined, while {SAVED_KEYS:,} keys are saved",
               replace(CHECKS, milliseconds=SAVE_SECONDS * 1000 + 500), saves=True)

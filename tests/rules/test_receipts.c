@@ -15,7 +15,8 @@ static void charge(struct penstock_request request)
 	assert_int_equal(job.answer.verdict, PENSTOCK_ALLOW);
 	ps_buffer_free(&receipt);
 	assert_int_equal(ps_job_write_receipt(&job, &receipt), RECEIPT_LOCAL);
-	assert_false(ps_job_keep_permits_only(&job));
+	assert_false(ps_job_has_permits(&job));
+	ps_job_keep_permits_only(&job);
 	penstock_cancel(&job); /* which no longer touches the charges */
 }
 
@@ -112,7 +113,8 @@ TEST(a_job_that_is_kept_for_its_permit_leaves_its_charge_to_the_receipt)
 	      "2xx}]");
 	submit(&job, USER("ann"));
 	assert_int_equal(ps_job_receipt_lasts_ns(&job), PENSTOCK_HOUR);
-	assert_true(ps_job_keep_permits_only(&job));
+	assert_true(ps_job_has_permits(&job));
+	ps_job_keep_permits_only(&job);
 	penstock_report(&job, &(struct penstock_report){ .status = 200 });
 	penstock_finish(&job);
 	assert_int_equal(ASK("user", "ann").outcomes[1].decision.remaining, 3);

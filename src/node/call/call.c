@@ -45,6 +45,8 @@ void ps_call_recycle_if_done(struct call *call)
 	if (!call->is_released || call->slot_number)
 		return;
 	assert(!link_is_listed(&call->link));
+	if (call->issued.issuer)
+		ps_job_keep_permits_only(&call->job);
 	penstock_finish(&call->job);
 	assert(*call->users);
 	--*call->users;

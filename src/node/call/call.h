@@ -103,7 +103,6 @@ struct call {
 	bool is_released, is_submitting;
 	bool is_recorded; /* a repeat of it will get its answer, so its charge must stay */
 	struct idempotency_claim *claim;
-	struct penstock_text charges; /* those in its own receipt */
 	size_t slot_number;           /* while its job is kept: its slot, plus 1 */
 	struct ending *ending;
 	struct timer timer, expiry;

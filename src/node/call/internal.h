@@ -99,7 +99,7 @@ void ps_idempotency_close(struct call_worker *worker);
 
 /* Gives an admitted call its receipt. Returns: 0, -E2BIG if it would be too long, or -ENOSPC. */
 int ps_receipt_issue(struct call *call, int64_t due_ns);
-/* Gives back the charges and permits of a receipt that no one has seen. */
+/* For a receipt that no one has seen: its charges stay with the job, which the caller then cancels. */
 void ps_receipt_revoke(struct call *call);
 /* Ends the receipt's job, if this worker still keeps it. `report` may be NULL. */
 void ps_receipt_release(struct call_worker *worker, const struct receipt *receipt,

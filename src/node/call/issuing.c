@@ -69,6 +69,7 @@ void ps_receipt_release(struct call_worker *worker, const struct receipt *receip
 	struct call *call = slot ? *slot : NULL;
 	if (!call || call->issued.issuer != receipt->id.issuer || call->issued.serial != receipt->id.serial)
 		return;
+	ps_job_keep_permits_only(&call->job);
 	if (report)
 		penstock_report_outcome(&call->job, report);
 	release_job(call);
@@ -79,6 +80,7 @@ void ps_receipts_close(struct call_worker *worker)
 	for (size_t slot = 0; slot_at(worker, slot); slot++)
 		if (*slot_at(worker, slot))
 			release_job(*slot_at(worker, slot));
+	ps_buffer_free(&worker->charges);
 	ps_buffer_free(&worker->held);
 	ps_buffer_free(&worker->free_slots);
 }
@@ -91,14 +93,6 @@ static struct receipt_id next_id(struct call_worker *worker)
 	if (!next->serial) /* at the start, and when the serials are used up */
 		next->issuer = ps_call_nonce(worker);
 	return (struct receipt_id){ next->issuer, next->serial++ };
-}
-
-/* Copies the scratch buffer to the call's arena. Returns: a text with no bytes if memory is short. */
-static struct penstock_text keep_scratch(struct call *call)
-{
-	const struct buffer *scratch = &call->worker->scratch;
-	return (struct penstock_text){ scratch->failed ? NULL : ps_arena_copy(&call->arena, buffer_text(scratch)),
-		                       scratch->length };
 }
 
 /* Returns: as ps_receipt_issue. */
@@ -125,19 +119,21 @@ int ps_receipt_issue(struct call *call, int64_t due_ns)
 	const int64_t lifetime_ns =
 	        later(hold_ns, wait_ns + earlier(ps_job_receipt_lasts_ns(&call->job), LIFETIME_MAX_NS));
 	const int64_t key_ns = call->claim ? wait_ns + call->ttls->idempotency_ns : 0;
-	buffer_clear(&worker->scratch);
+	struct buffer *charges = &worker->charges;
+	buffer_clear(charges);
 	struct receipt receipt = {
-		.flags = ps_job_write_receipt(&call->job, &worker->scratch) | (call->claim ? RECEIPT_HAS_KEY : 0),
+		.flags = ps_job_write_receipt(&call->job, charges) | (call->claim ? RECEIPT_HAS_KEY : 0),
 		.expires_unix_ms = (now.unix_ns + lifetime_ns) / PENSTOCK_MILLISECOND,
 		.key_outlives_ms = later(key_ns - lifetime_ns, 0) / PENSTOCK_MILLISECOND,
 		.node = worker_node_id(worker),
 		.worker = worker_index(worker),
 	};
-	if (!(receipt.charges = call->charges = keep_scratch(call)).bytes)
+	if (charges->failed)
 		return -ENOSPC;
+	receipt.charges = buffer_text(charges);
 	receipt.id = call->issued = next_id(worker);
 	/* With no slot to spare, a breaker does not hear of this outcome. That is no reason to refuse the request. */
-	if (ps_job_keep_permits_only(&call->job) && take_slot(call, now.monotonic_ns + hold_ns)) {
+	if (ps_job_has_permits(&call->job) && take_slot(call, now.monotonic_ns + hold_ns)) {
 		receipt.flags |= RECEIPT_HAS_PERMITS;
 		receipt.slot = (uint32_t)call->slot_number - 1;
 	} else if (ps_call_holds_permit(call)) {
@@ -150,11 +146,6 @@ int ps_receipt_issue(struct call *call, int64_t due_ns)
 
 void ps_receipt_revoke(struct call *call)
 {
-	if (!call->issued.issuer)
-		return;
-	bool refunds;
-	ps_receipt_settle(call->worker->caller, call->charges, RECEIPT_LOCAL | RECEIPT_SHARED | RECEIPT_APPLIED, NULL,
-	                  &(struct penstock_request){ .look_only = true }, &refunds);
 	call->issued.issuer = 0;
 	leave_slot(call);
 }

@@ -50,6 +50,7 @@ struct call_worker {
 
 	struct receipt_id next_receipt;
 	struct receipt_sealer sealer;
+	struct buffer charges; /* of the receipt that is being issued */
 	struct buffer scratch;
 	struct buffer held;       /* for each slot, a pointer to the call whose job is kept there, or NULL */
 	struct buffer free_slots; /* uint32_t each */

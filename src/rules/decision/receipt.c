@@ -128,12 +128,17 @@ int64_t ps_job_receipt_lasts_ns(const struct penstock_job *job)
 	return lasts_ns;
 }
 
-bool ps_job_keep_permits_only(struct penstock_job *job)
+void ps_job_keep_permits_only(struct penstock_job *job)
 {
 	struct evaluation *eval = evaluation_of(job);
 	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
 		if (belongs_in_receipt(eval, part))
 			part->charge_state = CHARGE_HANDED_OVER;
+}
+
+bool ps_job_has_permits(const struct penstock_job *job)
+{
+	const struct evaluation *eval = evaluation_of(job);
 	for (const struct guard_part *guard = eval->slow ? eval->slow->guards : NULL; guard; guard = guard->next)
 		if (guard->permit.gate || guard->pass.breaker)
 			return true;

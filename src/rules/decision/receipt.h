@@ -23,9 +23,11 @@ unsigned ps_job_write_receipt(const struct penstock_job *job, struct buffer *out
 /* Returns: for how long any of an admitted job's charges can count; INT64_MAX if one never expires. */
 int64_t ps_job_receipt_lasts_ns(const struct penstock_job *job);
 
-/* Leave an admitted job's charges to its receipt: reporting on the job or ending it no longer touches them.
- * Returns: whether it still holds a permit or a breaker's pass, and so is worth keeping. */
-bool ps_job_keep_permits_only(struct penstock_job *job);
+/* Leave an admitted job's charges to its receipt: reporting on the job or ending it no longer touches them. */
+void ps_job_keep_permits_only(struct penstock_job *job);
+
+/* Whether an admitted job holds a permit or a breaker's pass, which its receipt cannot. */
+bool ps_job_has_permits(const struct penstock_job *job);
 
 /* Returns: an enforced rule whose charge still counts but cannot be settled, because the rule now has another
  * algorithm, unit or scope; or NULL. */

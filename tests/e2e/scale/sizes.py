@@ -27,10 +27,10 @@ def keyed(memory, rate="1/day", state="none"):
             f"rules: [{{name: r, key: user, algorithm: token-bucket, rate: {rate}}}]")
 
 
-def ask(server, first, end, words="user"):
+def ask(server, first, end, words="user", options=""):
     """One decision for each number from `first` up to `end`, both whole thousands. Returns each verdict's count."""
     def send():
-        block = "".join(f"PENSTOCK.CHECK 1 {words} #-{number}\r\n" for number in range(1000)).encode()
+        block = "".join(f"PENSTOCK.CHECK {options} 1 {words} #-{number}\r\n" for number in range(1000)).encode()
         for thousand in range(first, end, 1000):
             connection.sendall(block.replace(b"#", b"%d" % thousand))
         connection.shutdown(socket.SHUT_WR)
@@ -53,6 +53,18 @@ def test_ten_million_live_keys_fit_in_memory(serve):
     whole = cpu_seconds(server.process), peak_mib(server.process)
     report("10 million keys", cpu_s=whole[0], peak_mib=whole[1], tenth_cpu_s=tenth[0], tenth_mib=tenth[1])
     assert whole[0] <= 10 * SLACK * tenth[0] and whole[1] <= min(10 * tenth[1], 512 + OVERHEAD_MIB)
+
+
+def test_ten_million_open_receipts_take_no_memory(serve):
+    server = serve("resp: {listen: '127.0.0.1:0'}\nstate_file: none\nworkers: 1\n"
+                   "rules: [{name: r, algorithm: sliding-window, rate: 20000000/day}]")
+    with redis.Redis("127.0.0.1", server.port) as client:
+        first = client.execute_command("PENSTOCK.CHECK", "RECEIPT", 5)[5]
+        assert ask(server, 0, 10 * MILLION, options="RECEIPT") == {"allow": 10 * MILLION}
+        assert [client.execute_command("PENSTOCK.REFUND", first) for _ in "12"] == [1, 0]
+        assert client.execute_command("PENSTOCK.CHECK", 0)[4] == b"10000000"
+    report("10 million receipts", cpu_s=cpu_seconds(server.process), peak_mib=peak_mib(server.process))
+    assert peak_mib(server.process) <= OVERHEAD_MIB
 
 
 def test_ten_million_keys_are_saved_and_loaded_within_memory(serve, tmp_path):
