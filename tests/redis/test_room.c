@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "penstock/redis.h"
+#include "rules/room/room.h"
 #include "rules/room_visitor.h"
 #include "server.h"
 #include "test.h"
@@ -72,11 +73,14 @@ TEST(two_programs_have_one_line_and_a_ticket_is_spent_for_both)
 	}
 	assert_int_equal(penstock_forget(programs[0].caller, &(struct penstock_request){ 0 }, NULL), 0);
 	assert_false(try_entry_at(programs[0].caller, &clients[1]));
-	assert_true(try_entry_at(programs[0].caller, &clients[0]));
+	for (size_t use = 0; use < TICKET_USES; use++) {
+		assert_int_equal(penstock_forget(programs[use % 2].caller, &(struct penstock_request){ 0 }, NULL), 0);
+		assert_true(try_entry_at(programs[use % 2].caller, &clients[0]));
+	}
 	usleep(150000); /* a copy of the room may be this old */
-	assert_false(try_entry_at(programs[1].caller, &clients[0]));
+	assert_false(try_entry_at(programs[0].caller, &clients[0]));
 	assert_int_equal(clients[0].place.number, 4);
-	assert_int_equal(penstock_room_waiting(programs[1].engine, programs[1].rule), 4);
+	assert_int_equal(penstock_room_waiting(programs[0].engine, programs[0].rule), 4);
 	stop(&programs[0]);
 	stop(&programs[1]);
 }

@@ -1,4 +1,7 @@
 penstock_test(room LIBRARIES penstock_rules)
+penstock_test(room_closing LIBRARIES penstock_rules)
+penstock_test(room_passes LIBRARIES penstock_rules)
+penstock_test(room_returns LIBRARIES penstock_rules)
 penstock_test(room_crowds LIBRARIES penstock_rules)
 penstock_test(room_line LIBRARIES penstock_rules)
 penstock_test(room_threads THREADED LIBRARIES penstock_rules)

@@ -1,37 +1,7 @@
 /* A waiting room, a few visitors at a time. */
-#include "fixture.h"
-#include "room_visitor.h"
+#include "room_fixture.h"
 #include "rules/engine/internal.h"
 #include "rules/room/room.h"
-
-#define ONE_A_SECOND "algorithm: token-bucket, rate: 1/s"
-#define ROOM ", on_refuse: {waiting_room: true}"
-
-static bool try_entry(struct room_client *client)
-{
-	return try_entry_at(fixture.caller, client);
-}
-
-static bool newcomer_passes(void)
-{
-	return try_entry(&(struct room_client){ 0 });
-}
-
-/* Use up the limit, and put the guests in line. */
-static void line_up(struct room_client *clients, size_t count)
-{
-	struct room_client first = clients[0];
-	assert_true(try_entry(&first));
-	for (size_t i = 0; i < count; i++) {
-		assert_false(try_entry(&clients[i]));
-		assert_int_equal(clients[i].place.number, i + 1);
-	}
-}
-
-static size_t waiting(void)
-{
-	return penstock_room_waiting(fixture.engine, penstock_rules_at(fixture.rules, 0));
-}
 
 TEST(nobody_gets_past_those_ahead_however_often_they_ask)
 {
@@ -60,20 +30,6 @@ TEST(a_request_that_cannot_queue_takes_no_place)
 	assert_null(ASK(NULL).place);
 	assert_int_equal(ASK(NULL).retry_after_ns, SECOND);
 	assert_int_equal(waiting(), 0);
-}
-
-TEST(a_ticket_that_is_used_again_goes_to_the_back)
-{
-	struct room_client clients[3] = { 0 };
-	given_rule(ONE_A_SECOND ROOM);
-	line_up(clients, 3);
-	struct room_client copy = clients[0];
-	fixture.now_ns += SECOND;
-	assert_true(try_entry(&clients[0]));
-	fixture.now_ns += SECOND;
-	assert_false(try_entry(&copy));
-	assert_int_equal(copy.place.number, 3);
-	assert_true(try_entry(&clients[1]));
 }
 
 TEST(a_ticket_with_any_digit_changed_is_no_ticket)
@@ -212,7 +168,7 @@ static size_t tickets_for(const char *address, struct room_client *first)
 	for (int i = 0; i < 1500; i++) {
 		struct room_client client = { address ? "ip" : NULL, .value = address };
 		try_entry(&client);
-		if (client.place.ticket[0] && !tickets++ && first)
+		if (client.answer.place && client.place.ticket[0] && !tickets++ && first)
 			*first = client;
 	}
 	return tickets;
@@ -279,8 +235,11 @@ TEST(a_saved_room_keeps_its_line_and_its_spent_tickets)
 	size_t length;
 	given_rule(ONE_A_SECOND ROOM);
 	line_up(clients, 3);
-	fixture.now_ns += SECOND;
-	assert_true(try_entry(&clients[0]));
+	for (int use = 0; use < TICKET_USES; use++) {
+		fixture.now_ns += SECOND;
+		assert_true(try_entry(&clients[0]));
+		assert_false(try_entry(&clients[1]) || try_entry(&clients[2]));
+	}
 	assert_int_equal(ps_room_save(fixture.engine->states[0].room, fixture.now_ns, &bytes, &length), 0);
 	assert_false(try_entry(&unsaved));
 
@@ -299,6 +258,23 @@ TEST(a_saved_room_keeps_its_line_and_its_spent_tickets)
 	free(bytes);
 }
 
+TEST(a_room_that_was_saved_in_the_first_format_opens)
+{
+	/* A secret, the next number, no end of the epoch, no spent bits, and a line with one visitor for 5 s. */
+	static const char bytes[] = "\1sixteen bytes...\7\0\0\0"
+	                            "\0\0\0\0\0\0\0\0"
+	                            "\0\0\0\0"
+	                            "\0\0\0\0\1\0\0\0"
+	                            "\6\0\0\x80\5";
+	struct room_client first = { 0 }, second = { 0 };
+	given_rule(ONE_A_SECOND ROOM);
+	assert_int_equal(restart_with(bytes, sizeof(bytes) - 1), 0);
+	ps_ticket_write((const struct key_secret *)(bytes + 1), 0, 6, fixture.now_ns / SECOND + 60, first.place.ticket);
+	assert_false(try_entry(&second));
+	assert_int_equal(second.place.number, 2);
+	assert_true(try_entry(&first));
+}
+
 TEST(a_bad_setting_is_named)
 {
 	static const char *const cases[][2] = {
@@ -308,6 +284,18 @@ TEST(a_bad_setting_is_named)
 		{ "{tickets_per_ip: 0/min}", "above 0" },
 		{ "{page: missing.html}", "cannot read" },
 		{ "page.html", "true" },
+		{ "{opens_at: 2027-01-02T00:00:00Z, closes_at: 2027-01-01T00:00:00Z}", "later than `opens_at`" },
+		{ "{closes_with: stock}", "not the name of a rule" },
+		{ "{closes_with: r}", "not a rule with a `total`" },
+		{ "{max_visitors: 5}", "needs `pass`" },
+		{ "{pass: 2day}", "from 1s to 1day" },
+		{ "{pass: 1min, max_visitors: 0}", "1000000" },
+		{ "{pass: 1min, pass_rate: 0/s}", "above 0" },
+		{ "{pass: 1min, protects: /cart}", "written like `match`" },
+		{ "{pass: 1min, protects: {jwt.sub: a}}", "cannot depend on `jwt.sub`" },
+		{ "{pass: 1min, door: 'javascript:x'}", "path or URL" },
+		{ "true}, key: visitor.r, unless: {a: b", "whose waiting room has `pass`" },
+		{ "{pass: 1min}}, key: visitor.r, unless: {a: b", "only if it comes after" },
 	};
 	for (size_t i = 0; i < LENGTH_OF(cases); i++) {
 		char yaml[200];
@@ -326,7 +314,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RULES_TEST(nobody_gets_past_those_ahead_however_often_they_ask),
 		RULES_TEST(a_request_that_cannot_queue_takes_no_place),
-		RULES_TEST(a_ticket_that_is_used_again_goes_to_the_back),
 		RULES_TEST(a_ticket_with_any_digit_changed_is_no_ticket),
 		RULES_TEST(a_ticket_lasts_until_keep_place_after_its_expected_turn),
 		RULES_TEST(each_key_has_a_line_of_its_own_and_tickets_are_good_for_one),
@@ -339,6 +326,7 @@ int main(void)
 		RULES_TEST(by_default_a_public_address_has_a_thousand_places_and_gets_back_those_that_it_uses),
 		RULES_TEST(invented_keys_keep_nobody_out_of_the_draw),
 		RULES_TEST(a_saved_room_keeps_its_line_and_its_spent_tickets),
+		RULES_TEST(a_room_that_was_saved_in_the_first_format_opens),
 		RULES_TEST(a_bad_setting_is_named),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

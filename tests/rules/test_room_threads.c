@@ -3,9 +3,10 @@
 
 #include "fixture.h"
 #include "room_visitor.h"
+#include "rules/room/room.h"
 
 enum {
-	THREADS = 4,
+	THREADS = 6,
 	CLIENTS = 500,
 };
 
@@ -21,15 +22,15 @@ static void *use_copies(void *caller)
 	return NULL;
 }
 
-TEST(copies_of_a_ticket_on_many_threads_are_admitted_once)
+TEST(copies_of_a_ticket_on_many_threads_share_its_few_uses)
 {
 	given_rule(
-	        "algorithm: token-bucket, rate: 2000/s, on_refuse: {waiting_room: {opens_at: 2027-01-04T00:00:01Z}}");
+	        "algorithm: token-bucket, rate: 4000/s, on_refuse: {waiting_room: {opens_at: 2027-01-04T00:00:01Z}}");
 	for (size_t i = 0; i < CLIENTS; i++)
 		assert_false(try_entry_at(fixture.caller, &clients[i]));
 	/* Enough others wait to keep out a copy, which is a newcomer, but they came too late to keep out a guest. */
 	fixture.now_ns += SECOND;
-	for (size_t i = 0; i < 6000; i++)
+	for (size_t i = 0; i < 12000; i++)
 		try_entry_at(fixture.caller, &(struct room_client){ 0 });
 	assert_false(try_entry_at(fixture.caller, &last));
 
@@ -45,11 +46,11 @@ TEST(copies_of_a_ticket_on_many_threads_are_admitted_once)
 		penstock_caller_free(callers[i]);
 	}
 	for (size_t i = 0; i < CLIENTS; i++)
-		assert_int_equal(admissions[i], 1);
+		assert_int_equal(admissions[i], TICKET_USES);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { RULES_TEST(copies_of_a_ticket_on_many_threads_are_admitted_once) };
+	const struct CMUnitTest tests[] = { RULES_TEST(copies_of_a_ticket_on_many_threads_share_its_few_uses) };
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
