@@ -17,8 +17,9 @@ endforeach()
 # The stages of a decision are compiled as one unit, so that the compiler can join them.
 set_target_properties(penstock_rules PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(
-  match/request.c match/normalize.c value/uri.c value/ip.c match/matcher.c match/patterns.c match/term_index.c decision/plan.c decision/job.c decision/driver.c
-  decision/charge.c decision/answer.c PROPERTIES UNITY_GROUP deciding)
+  match/request.c match/normalize.c value/uri.c value/ip.c match/matcher.c match/patterns.c match/term_index.c
+  decision/plan.c decision/rule_input.c decision/parts.c decision/job.c decision/driver.c decision/charge.c
+  decision/answer.c PROPERTIES UNITY_GROUP deciding)
 # Two fields that were just written cannot be read back in one load until they reach the cache.
 target_compile_options(penstock_rules PRIVATE -fno-tree-slp-vectorize)
 # Otherwise the matcher's speed moves by a fifth with the size of unrelated code.

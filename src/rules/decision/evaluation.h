@@ -1,6 +1,7 @@
 /* The state of one request on its way through the engine. driver.c takes it through these steps, in order:
  *
- *   plan      plan.c: find the rules that cover it, and each one's key, limit and cost. visit.c checks its passes
+ *   plan      plan.c: find the rules that cover it. visit.c checks its passes, rule_input.c reads each rule's key,
+ *             limit and cost, and parts.c prepares the charges
  *   room      room_stage.c: a waiting room holds it back, or sets what it must leave for those in line
  *   inherit   override_start.c, former_scope.c: count what its keys used before an override or a change of scope
  *   precheck  precheck.c: any rule may refuse it early. Nothing is charged

@@ -188,7 +188,8 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 		ps_room_report(eval, &full, now);
 	if (eval->trace)
 		eval->trace->status = full.status;
-	settle_parts(eval, &full, NULL, now);
+	if (slow->has_open_charges)
+		settle_parts(eval, &full, NULL, now);
 	if (eval->trace)
 		eval->trace->status = 0;
 }

@@ -30,19 +30,23 @@ void ps_release(struct evaluation *eval, struct moment now);
  * under a limit of 0 or unlimited. Returns: false, with the job's answer set, if that fails. */
 bool ps_plan(struct evaluation *eval, bool is_key_operation);
 
+/* ---- parts.c ---- */
+
 /* Returns: eval->slow, created if need be; NULL if memory is short, which eval->arena then says. */
 struct slow_path *ps_slow_path(struct evaluation *eval);
-
-/* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
- * Returns: NULL, or a phrase that says what is wrong. */
-const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
-                         const struct penstock_text *given, uint64_t *cost);
 
 /* The store's key for a part with this key and kind of limiter. If memory is short, the arena says so. */
 struct penstock_text ps_key_in_store(struct penstock_text key, enum limiter_kind kind, struct arena *arena);
 
 /* Make room for this many parts, with their charges and outcomes. Returns: false if memory is short. */
 bool ps_allocate_parts(struct evaluation *eval, size_t count);
+
+/* ---- rule_input.c ---- */
+
+/* What a request costs on a rule, where `given` is the value of the rule's cost attribute, if there is one.
+ * Returns: NULL, or a phrase that says what is wrong. */
+const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
+                         const struct penstock_text *given, uint64_t *cost);
 
 const struct penstock_text *ps_find_attribute(const struct penstock_request *request, const char *name);
 

@@ -202,7 +202,8 @@ static void record_store_use(const struct penstock_engine *engine, const struct 
 			                               .limit_count = rule->limit_count,
 			                               .on_failure = PENSTOCK_FAILURE_ALLOW,
 			                               .memory_bytes = rule->guard->lockout.failures_bytes,
-			                               .is_hard_cap = rule->is_hard_cap };
+			                               .is_hard_cap = rule->is_hard_cap,
+			                               .has_own_limits = rule_has_own_limits(rule) };
 	if (rule->has_rate && !rule_is_local(engine, rule))
 		state->store_lifetime_ns =
 		        later(guard_locks_out(rule->guard) ? rule->guard->lockout.limit.period_ns : 0,
