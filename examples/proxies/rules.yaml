@@ -11,3 +11,9 @@ rules:
     match: {path: /export}
     algorithm: leaky-bucket
     rate: 4/s
+  - name: sale
+    match: {path: /sale}
+    algorithm: token-bucket
+    rate: 1/s
+    on_refuse:
+      waiting_room: {pass: 15min, protects: {path: /checkout}}

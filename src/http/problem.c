@@ -1,24 +1,6 @@
 #include "http/problem.h"
 
-/* Replaces each byte that is not safe both in a JSON string and in HTML text. */
-static void append_detail(struct buffer *out, const struct problem *problem)
-{
-	if (!problem->detail) {
-		buffer_append(out, TEXT("Please try again in "));
-		ps_buffer_append_decimal(out, problem->retry_after_s);
-		buffer_append(out, problem->retry_after_s == 1 ? TEXT(" second.") : TEXT(" seconds."));
-		return;
-	}
-	const size_t start = out->length;
-	buffer_append(out, penstock_text(problem->detail));
-	for (size_t i = start; i < out->length; i++) {
-		const char c = out->bytes[i];
-		if (c == '"')
-			out->bytes[i] = '\'';
-		else if (c < ' ' || c > '~' || c == '\\' || c == '<' || c == '>' || c == '&')
-			out->bytes[i] = '?';
-	}
-}
+#include "http/html.h"
 
 void problem_json_open(struct json_writer *json, const char *type, struct penstock_text title, unsigned status)
 {
@@ -43,9 +25,7 @@ static void append_json(struct buffer *out, unsigned status, const struct proble
 {
 	struct json_writer json = { .out = out };
 	problem_json_open(&json, problem->type, http_status_reason(status), status);
-	buffer_append(json_write_raw(&json, "detail"), TEXT("\""));
-	append_detail(out, problem);
-	buffer_append(out, TEXT("\""));
+	json_write_string(&json, "detail", problem->detail);
 	if (problem->policy)
 		problem_json_add_policy(&json, problem->policy);
 	json_write_close(&json, '}');
@@ -62,7 +42,7 @@ static void append_page(struct buffer *out, unsigned status, const struct proble
 	                        "margin:20vh auto;padding:0 1rem\"><h1>"));
 	buffer_append(out, http_status_reason(status));
 	buffer_append(out, TEXT("</h1><p>"));
-	append_detail(out, problem);
+	html_append_text(out, penstock_text(problem->detail));
 	buffer_append(out, TEXT("</p></body></html>\n"));
 }
 

@@ -5,10 +5,9 @@
 #include "util/json_writer.h"
 
 struct problem {
-	const char *detail;     /* a sentence; NULL says when to try again */
+	const char *detail;     /* a sentence */
 	const char *type;       /* optional: a name in IANA's registry of problem types */
 	const char *policy;     /* optional: the rule that refused */
-	uint64_t retry_after_s; /* 0: none */
 };
 
 /* Whether a browser is navigating. */

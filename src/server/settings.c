@@ -22,6 +22,7 @@ static bool read_settings(struct server_settings *settings, const struct yaml_no
 	return (!gateway || gateway_settings_read(&settings->gateway, gateway, rules, error)) &&
 	       (!admin || admin_settings_read(&settings->admin, admin, rules, error)) &&
 	       service_settings_read(&settings->service, root, rules, error) &&
+	       pages_read(&settings->pages, ps_yaml_get(root, "languages"), error) &&
 	       cors_read(ps_yaml_get(root, "cors"), &settings->cors, error) &&
 	       (!verifies_tokens || jwt_read(root, rules, &settings->jwt, error));
 }
@@ -31,6 +32,7 @@ static void free_settings(struct server_settings *settings)
 	gateway_settings_free(&settings->gateway);
 	listen_settings_free(&settings->admin.endpoint.listen);
 	service_settings_free(&settings->service);
+	pages_free(&settings->pages);
 	cors_free(settings->cors);
 	jwt_free(settings->jwt);
 }
@@ -108,7 +110,8 @@ bool server_config_start(struct config *config, const struct config *old, struct
 	const struct server_settings *settings = &own->settings;
 	const struct access_log_settings *log = &settings->gateway.access_log;
 	own->gateway = (struct gateway_shared){ .settings = &settings->gateway,
-		                                .cors = settings->cors,
+		                                .pages = &settings->pages,
+.cors = settings->cors,
 		                                .jwt = settings->jwt,
 		                                .access_log = log->path ? &own->access_log : NULL };
 	if (!settings->service.has_endpoints)

@@ -15,6 +15,7 @@ struct server_settings {
 	struct gateway_settings gateway;
 	struct admin_settings admin;
 	struct service_settings service;
+	struct pages pages;
 	struct cors *cors;
 	struct jwt *jwt;
 };

@@ -24,12 +24,12 @@ static bool open_generation(struct generation_list *list, struct generation *gen
 	const struct server_settings *settings = &config->settings;
 	struct jwt *jwt = settings->listeners[ENDPOINT_API] ? settings->jwt : NULL;
 	own->service = (struct service_context){ &settings->service, generation->caller, &generation->users,
-		                                 settings->cors, jwt ? jwt_verifier_new(jwt, &worker->loop.uv) : NULL };
+		                                 &settings->pages, settings->cors, jwt ? jwt_verifier_new(jwt, &worker->loop.uv) : NULL };
 	if (jwt && !own->service.verifier)
 		return false;
 	own->has_gateway = worker->has_gateway;
 	return !own->has_gateway || gateway_open(&own->gateway, &config->gateway, &worker->gateway_server,
-	                                         &worker->loop, &worker->timers, generation->caller);
+	                                         &worker->service.worker, generation->caller);
 }
 
 static void hand_over_streams(struct generation *generation)

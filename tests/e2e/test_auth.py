@@ -1,5 +1,6 @@
 """Forward auth, by itself and behind the proxies of examples/proxies."""
 import http.client
+import re
 import shutil
 import time
 
@@ -27,21 +28,27 @@ def from_address(address, port, method, path, headers=None):
         connection.close()
 
 
-@pytest.fixture(params=["nginx", "caddy", pytest.param("traefik", marks=needs_traefik)])
-def proxy(request, nginx, serve, tmp_path):
+RELAYING_PROXIES = ["nginx-rooms", "caddy", pytest.param("traefik", marks=needs_traefik)]
+
+
+@pytest.fixture
+def proxy(request, start_nginx, serve, tmp_path):
+    nginx = start_nginx('location /checkout { return 200 "$request_method $content_length $http_penstock_visitor"; }')
     node = serve((EXAMPLES / "proxies" / "rules.yaml").read_text().replace(":8081", ":0"))
     with Example(tmp_path, EXAMPLES / "proxies", 8080, {8081: node.port, 3000: nginx.port}) as example:
         paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (example.folder / "main.conf").write_text(f"""
             daemon off; master_process off; pid nginx.pid; events {{}}
-            http {{ access_log off; {paths} include nginx.conf; }}""")
-        example.start(*{"nginx": [program("nginx"), "-p", example.folder, "-e", "stderr", "-c", "main.conf"],
-                        "caddy": ["caddy", "run", "--config", "Caddyfile"],
-                        "traefik": ["traefik", "--configFile=traefik.yaml"]}[request.param])
+            http {{ access_log off; {paths} include {request.param}.conf; }}""")
+        commands = {"caddy": ["caddy", "run", "--config", "Caddyfile"],
+                    "traefik": ["traefik", "--configFile=traefik.yaml"]}
+        example.start(*commands.get(request.param,
+                                    [program("nginx"), "-p", example.folder, "-e", "stderr", "-c", "main.conf"]))
         wait_for(lambda: from_address("127.0.0.1", example.port, "GET", "/").status == 200, "the proxy's routes")
         yield example.port
 
 
+@pytest.mark.parametrize("proxy", ["nginx", *RELAYING_PROXIES], indirect=True)
 def test_behind_a_proxy_a_client_sees_429_cannot_choose_who_it_is_and_is_paced(proxy):
     def log_in(address, lie, path="/login"):
         return from_address(address, proxy, "POST", path, {
@@ -56,6 +63,25 @@ def test_behind_a_proxy_a_client_sees_429_cannot_choose_who_it_is_and_is_paced(p
     started = time.monotonic()
     assert [request(proxy, "/export").status for _ in range(3)] == [200] * 3
     assert time.monotonic() - started >= 0.5
+
+
+@pytest.mark.parametrize("proxy", RELAYING_PROXIES, indirect=True)
+def test_behind_a_proxy_a_visitor_waits_gets_a_pass_and_is_named_to_the_application(proxy):
+    def visit(path, method="GET", after=None):
+        cookie = {"Cookie": after.headers["Set-Cookie"].split(";")[0]} if after else {}
+        return from_address("127.0.0.1", proxy, method, path,
+                            {"Accept": "text/html", "Accept-Language": "zh", "Penstock-Visitor": "sale=boss", **cookie})
+    stranger = visit("/checkout")
+    assert stranger.status == 403 and b'href="/sale"' in stranger.body
+    assert visit("/sale", "POST").status == 200
+    waiting = visit("/sale", "POST")
+    assert waiting.status == 429 and "您正在排队" in waiting.body.decode() and b"waiting resent" in waiting.body
+    wait_for(lambda: visit("/sale?penstock-poll=page", after=waiting).headers["Penstock-Room"].startswith("turn"))
+    admitted = visit("/sale", after=waiting)
+    assert admitted.status == 200 and admitted.headers["Set-Cookie"].startswith("penstock-pass-sale=")
+    assert re.fullmatch(rb"POST 6 sale=\w{16}", visit("/checkout", "POST", admitted).body)
+    plain = visit("/checkout-help")
+    assert plain.body == b"GET  " and not {"Set-Cookie", "Penstock-Pass", "Cache-Control"} & set(plain.headers)
 
 
 def test_behind_ingress_nginx_a_client_cannot_describe_another_request(service, start_nginx):

@@ -100,7 +100,7 @@ def test_a_post_is_not_carried_out_until_it_is_sent_again(gateway, upstream):
     door = gateway(upstream.url, rule_list(room("1/s", f"opens_at: {iso(time.time() + 1.5)}")))
     page = door.request("/order", "POST", BROWSER, "item=teapot")
     assert page.status == 429 and b"unsent" in page.body
-    assert b"http-equiv" not in page.body and b"setTimeout" not in page.body and b"teapot" not in page.body
+    assert b"http-equiv" not in page.body and b"teapot" not in page.body
     buyer = Visitor("/order", page.headers["Penstock-Ticket"])
     assert not upstream.has_caller()
     with ThreadPoolExecutor() as pool:

@@ -4,11 +4,13 @@
 #include "fuzz.h"
 #include "http/client_address.h"
 #include "rules/value/uri.h"
+#include "server/frontend/page/page.h"
 #include "server/frontend/target.h"
 
 #define LIMIT ", algorithm: token-bucket, rate: 1/s}\n"
 
 static struct decider decider;
+static struct pages pages;
 
 void fuzz_start(void)
 {
@@ -22,6 +24,7 @@ void fuzz_start(void)
 	                   "- {name: ip, match: {ip: [10.0.0.0/8, '2001:db8::/32']}, key: ip" LIMIT);
 	decider = decider_open(rules);
 	penstock_rules_free(rules);
+	REQUIRE(pages_read(&pages, NULL, &(struct penstock_error){ 0 }));
 }
 
 static void resolving_twice_changes_nothing(struct penstock_text path, bool doubtful_slashes)
@@ -134,6 +137,15 @@ static void clients_cannot_choose_their_address(struct penstock_text name, struc
 	ps_buffer_free(&chain);
 }
 
+static void any_text_is_a_language_list_or_a_template(struct penstock_text accepted, struct penstock_text template)
+{
+	static struct buffer out;
+	const struct page page = { .language = languages_choose(&pages.languages, accepted), .own_text = template };
+	buffer_clear(&out);
+	page_write(&out, TEXT("{text.message}"), &page);
+	REQUIRE(!text_has(buffer_text(&out), '<'));
+}
+
 void fuzz(struct penstock_text input)
 {
 	const struct penstock_text target = text_cut(&input, '\n'), forwarded = text_cut(&input, '\n');
@@ -141,6 +153,7 @@ void fuzz(struct penstock_text input)
 	resolving_twice_changes_nothing(target, false);
 	upstreams_get_the_path_that_rules_saw(target);
 	spelling_does_not_matter(target, forwarded, input);
+	any_text_is_a_language_list_or_a_template(forwarded, input);
 	clients_cannot_choose_their_address(TEXT("X-Forwarded-For"), forwarded, TEXT(", 2001:db8::9, 10.1.1.1"));
 	clients_cannot_choose_their_address(TEXT("Forwarded"), forwarded, TEXT(", for=\"[2001:db8::9]\";proto=http"));
 }

@@ -161,18 +161,16 @@ TEST(a_shadow_rule_reports_and_changes_nothing)
 	assert_int_equal(ASK("user", "c", "n", "1").outcomes[0].decision.remaining, 2);
 }
 
-TEST(a_refusal_has_its_retry_time_filled_in)
+TEST(a_refusal_is_read_as_status_headers_and_body)
 {
 	given_rule(CLOSED
 	           "on_refuse: {status: 503, headers: {X-Wait: '{retry_after}', content-type: application/json}, "
 	           "body: '{\"wait\": {retry_after}, \"again\": {retry_after}}'}");
 	const struct refusal *refusal = ps_rule_refusal(ASK(NULL).rule);
-	char body[64] = "";
 	assert_int_equal(refusal->status, 503);
 	assert_int_equal(refusal->header_count, 1);
 	assert_string_equal(refusal->content_type, "application/json");
-	ps_refusal_fill(refusal->body, 2 * SECOND + 1, body);
-	assert_string_equal(body, "{\"wait\": 3, \"again\": 3}");
+	assert_string_equal(refusal->body.bytes, "{\"wait\": {retry_after}, \"again\": {retry_after}}");
 
 	given_rule(CLOSED "on_refuse: {redirect: /busy}");
 	refusal = ps_rule_refusal(ASK(NULL).rule);
@@ -195,7 +193,7 @@ int main(void)
 		RULES_TEST(a_hundred_thousand_overrides_each_have_their_own_limit),
 		RULES_TEST(checkout_passes_when_browsing_is_shed),
 		RULES_TEST(a_shadow_rule_reports_and_changes_nothing),
-		RULES_TEST(a_refusal_has_its_retry_time_filled_in),
+		RULES_TEST(a_refusal_is_read_as_status_headers_and_body),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

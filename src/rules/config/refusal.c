@@ -5,13 +5,11 @@
 #include <stdlib.h>
 
 #include "rules/config/read.h"
-#include "util/buffer.h"
 
 enum {
 	BODY_BYTES_MAX = 1 << 20
 };
 
-static const char PLACEHOLDER[] = "{retry_after}";
 static const char PLAIN_TEXT[] = "text/plain; charset=utf-8";
 
 static const char *const framing_headers[] = { "content-length", "transfer-encoding", "connection", "keep-alive",
@@ -29,6 +27,10 @@ static bool add_header(const struct rule_reader *reader, struct refusal *refusal
 			                    "a header cannot hold a line break or another control character");
 	if (text_is(penstock_text(name), "content-type")) {
 		refusal->content_type = value;
+		return true;
+	}
+	if (text_is(penstock_text(name), "refresh") && text_is(text_trim(penstock_text(value)), "{retry_after}")) {
+		refusal->reloads = true;
 		return true;
 	}
 	struct refusal_header *header = ARENA_APPEND(&reader->rules->arena, refusal->headers, refusal->header_count);
@@ -104,6 +106,7 @@ static bool read_body(const struct rule_reader *reader, struct refusal *refusal,
 		return false;
 	if (!refusal->content_type)
 		refusal->content_type = file ? content_type_of(file->text) : PLAIN_TEXT;
+	refusal->is_plain_text = refusal->content_type == PLAIN_TEXT;
 	return refusal->content_type ||
 	       ps_yaml_check(file, "is not .html, .json, .xml or .txt, so give its Content-Type under `headers`",
 	                     reader->error);
@@ -126,7 +129,7 @@ static bool read_status(const struct rule_reader *reader, struct refusal *refusa
 bool ps_refusal_read(const struct rule_reader *reader)
 {
 	const struct yaml_node *yaml = setting(reader, "on_refuse"), *upstream = ps_yaml_get(yaml, "upstream");
-	if (!ps_yaml_names(yaml, NAMES("status", "headers", "body", "file", "redirect", "upstream", "waiting_room"),
+	if (!ps_yaml_names(yaml, NAMES("status", "headers", "body", "file", "redirect", "reload", "upstream", "waiting_room"),
 	                   reader->error))
 		return false;
 	if (!yaml || yaml->count == (ps_yaml_get(yaml, "waiting_room") ? 1 : 0))
@@ -141,26 +144,10 @@ bool ps_refusal_read(const struct rule_reader *reader)
 	reader->rule->refusal = refusal;
 	refusal->has_upstream = upstream;
 	return read_status(reader, refusal, yaml) && read_headers(reader, refusal, ps_yaml_get(yaml, "headers")) &&
-	       read_body(reader, refusal, yaml);
+	       ps_yaml_bool(ps_yaml_get(yaml, "reload"), &refusal->reloads, reader->error) && read_body(reader, refusal, yaml);
 }
 
 const struct refusal *ps_rule_refusal(const struct penstock_rule *rule)
 {
 	return rule ? rule_of(rule)->refusal : NULL;
-}
-
-size_t ps_refusal_fill(struct penstock_text template, int64_t retry_after_ns, char *buffer)
-{
-	const uint64_t seconds = divide_up((uint64_t)later(retry_after_ns, 0), PENSTOCK_SECOND);
-	char *end = buffer;
-	while (template.length) {
-		const char *found = memmem(template.bytes, template.length, PLACEHOLDER, strlen(PLACEHOLDER));
-		const size_t plain = found ? (size_t)(found - template.bytes) : template.length;
-		end = mempcpy(end, template.bytes, plain);
-		if (!found)
-			break;
-		end = put_decimal(end, seconds);
-		template = text_from(template, plain + strlen(PLACEHOLDER));
-	}
-	return (size_t)(end - buffer);
 }

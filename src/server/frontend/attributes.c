@@ -1,7 +1,9 @@
 #include "server/frontend/attributes.h"
 
+#include "rules/config/room.h"
 #include "rules/match/attributes.h"
 #include "server/frontend/method_scan.h"
+#include "server/frontend/room_request.h"
 
 #define HEADER_PREFIX TEXT("header.")
 
@@ -56,8 +58,10 @@ bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock
 	size_t count;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	bool has_keys = false;
-	for (size_t i = 0; i < penstock_rules_count(rules); i++)
+	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
 		has_keys |= penstock_rules_at(rules, i)->key_count > 0;
+		plan->has_rooms |= ps_rule_room(penstock_rules_at(rules, i)) != NULL;
+	}
 	return attribute_plan_add(plan, inputs, count) && (!has_keys || attribute_plan_add(plan, &TEXT("ip"), 1));
 }
 
@@ -86,13 +90,15 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 	const struct http_head *head = &exchange->request;
 	size_t count;
 	const struct attribute_input *inputs = inputs_of(plan, &count);
+	enum page_form polled_form = FORM_NONE;
+	const bool polls = plan->has_rooms && room_read_poll(head, &polled_form);
 	buffer_clear(attributes);
 	for (size_t i = 0; i < count; i++) {
 		const struct penstock_text name = inputs[i].name;
 		if (inputs[i].kind == ATTRIBUTE_IP)
 			add(attributes, name, client_address(&exchange->client));
 		else if (inputs[i].kind == ATTRIBUTE_METHOD)
-			add(attributes, name, head->method);
+			add(attributes, name, polled_form ? TEXT("POST") : head->method);
 		else if (inputs[i].kind == ATTRIBUTE_PATH)
 			add(attributes, name, head->target);
 		else if (inputs[i].is_header)
@@ -104,6 +110,8 @@ void attributes_gather(struct buffer *attributes, const struct attribute_plan *p
 	}
 	*request = (struct penstock_request){ .from_client = true,
 		                              .queues = true,
+		                              .polls = polls,
+		                              .returns_by_hand = plan->has_rooms && (polled_form || room_is_form(head)),
 		                              .untrusted_proxy = exchange->client.untrusted_proxy };
 	attributes_append(attributes, NULL, 0, request);
 }

@@ -9,6 +9,7 @@
 struct attribute_plan {
 	struct buffer inputs;
 	bool reads_method, reads_path, reads_host;
+	bool has_rooms;
 };
 
 /* Whether a head gives the attribute, or one that it is worked out from. */

@@ -4,7 +4,7 @@
 
 #include "server/frontend/settings.h"
 
-#define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate"
+#define OUR_FIELDS "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate, Penstock-Ticket, Penstock-Pass"
 #define ALLOW_ORIGIN TEXT("Access-Control-Allow-Origin")
 #define REQUEST_METHOD TEXT("Access-Control-Request-Method")
 #define REQUEST_HEADERS TEXT("Access-Control-Request-Headers")

@@ -5,9 +5,15 @@
 #define FIELD_INTEGER_MAX UINT64_C(999999999999999) /* RFC 9651 */
 #define ITEM_BYTES_MAX 96                           /* without the rule's name */
 
-static bool is_shown(const struct penstock_outcome *outcome)
+static bool is_total(const struct penstock_outcome *outcome)
 {
-	return !outcome->rule->shadow && outcome->limit->count != PENSTOCK_UNLIMITED;
+	return outcome->limit->algorithm == PENSTOCK_TOTAL;
+}
+
+static bool is_shown(const struct penstock_outcome *outcome, unsigned headers)
+{
+	return !outcome->rule->shadow && outcome->limit->count != PENSTOCK_UNLIMITED &&
+	       (!is_total(outcome) || headers & HEADERS_TOTALS);
 }
 
 /* The fields hold whole numbers only. */
@@ -29,6 +35,8 @@ static inline char *put_state(char *at, const struct penstock_outcome *outcome)
 static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 {
 	const struct penstock_limit *limit = outcome->limit;
+	if (is_total(outcome))
+		return put_decimal(put_text(at, TEXT("\";q=")), whole(limit->count, outcome->rule->decimals));
 	const uint64_t window_s = seconds_rounded_up(limit->period_ns);
 	uint64_t quota = limit->count;
 	if (window_s * PENSTOCK_SECOND != (uint64_t)limit->period_ns)
@@ -40,13 +48,13 @@ static inline char *put_policy(char *at, const struct penstock_outcome *outcome)
 
 __attribute__((always_inline)) static inline void
 write_field(struct http_fields *fields, struct penstock_text field_name, const struct penstock_answer *answer,
-            char *(*put_parameters)(char *, const struct penstock_outcome *))
+            unsigned headers, char *(*put_parameters)(char *, const struct penstock_outcome *))
 {
 	struct buffer *out = http_fields_open_value(fields);
 	bool has_items = false;
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const struct penstock_outcome *outcome = &answer->outcomes[i];
-		if (!is_shown(outcome))
+		if (!is_shown(outcome, headers))
 			continue;
 		const struct penstock_text name = penstock_text(outcome->rule->name);
 		char *at = buffer_open(out, name.length + ITEM_BYTES_MAX);
@@ -85,7 +93,7 @@ static void write_older_fields(struct http_fields *fields, const struct penstock
 		write_number(fields, TEXT("X-RateLimit-Reset"),
 		             seconds_rounded_up(retry_after_ns ? retry_after_ns : outcome->refill_ns), 0);
 	}
-	if (headers & HEADERS_SPRING && limit->period_ns) {
+	if (headers & HEADERS_SPRING && limit->period_ns && !is_total(outcome)) {
 		write_number(fields, TEXT("X-RateLimit-Replenish-Rate"),
 		             scale_down(limit->count, PENSTOCK_SECOND, (uint64_t)limit->period_ns), decimals);
 		write_number(fields, TEXT("X-RateLimit-Burst-Capacity"), capacity, decimals);
@@ -93,14 +101,27 @@ static void write_older_fields(struct http_fields *fields, const struct penstock
 	}
 }
 
+/* If a total that is not shown has the least left, an admitted request is told of the first rule that is shown. */
+static const struct penstock_outcome *outcome_for_older_fields(const struct penstock_answer *answer, unsigned headers)
+{
+	const struct penstock_outcome *deciding = deciding_outcome(answer);
+	if (!deciding || is_shown(deciding, headers))
+		return deciding;
+	for (size_t i = 0; answer->verdict == PENSTOCK_ALLOW && i < answer->outcome_count; i++)
+		if (is_shown(&answer->outcomes[i], headers))
+			return &answer->outcomes[i];
+	return NULL;
+}
+
 void limit_fields_write(struct http_fields *fields, const struct penstock_answer *answer, unsigned headers)
 {
 	if (headers & HEADERS_RATELIMIT) {
-		write_field(fields, TEXT("RateLimit"), answer, put_state);
-		write_field(fields, TEXT("RateLimit-Policy"), answer, put_policy);
+		write_field(fields, TEXT("RateLimit"), answer, headers, put_state);
+		write_field(fields, TEXT("RateLimit-Policy"), answer, headers, put_policy);
 	}
-	const struct penstock_outcome *outcome = headers > HEADERS_RATELIMIT ? deciding_outcome(answer) : NULL;
-	if (outcome && is_shown(outcome))
+	const struct penstock_outcome *outcome =
+	        headers & (HEADERS_X_RATELIMIT | HEADERS_SPRING) ? outcome_for_older_fields(answer, headers) : NULL;
+	if (outcome)
 		write_older_fields(fields, outcome, headers);
 }
 
@@ -111,9 +132,11 @@ bool limit_headers_read(const struct yaml_node *node, unsigned *headers, struct 
 	*headers = node ? 0 : HEADERS_RATELIMIT;
 	for (size_t i = 0; i < count; i++) {
 		int index = 0;
-		if (!ps_yaml_choice(&items[i], NAMES("ratelimit", "x-ratelimit", "spring"), &index, error))
+		if (!ps_yaml_choice(&items[i], NAMES("ratelimit", "x-ratelimit", "spring", "totals"), &index, error))
 			return false;
 		*headers |= 1U << index;
 	}
+	if (*headers == HEADERS_TOTALS)
+		*headers |= HEADERS_RATELIMIT;
 	return true;
 }

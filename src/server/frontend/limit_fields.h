@@ -8,6 +8,7 @@ enum limit_headers {
 	HEADERS_RATELIMIT = 1,   /* RateLimit and RateLimit-Policy, with an item for each rule that was enforced */
 	HEADERS_X_RATELIMIT = 2, /* X-RateLimit-Limit, -Remaining and -Reset, for the answer's rule */
 	HEADERS_SPRING = 4,      /* Spring Cloud Gateway's, for that rule too */
+	HEADERS_TOTALS = 8,      /* those above also tell of rules with a `total`, such as how much stock is left */
 };
 
 /* Reads a listener's `limit_headers`. */

@@ -1,160 +1,199 @@
 #include "server/frontend/room_reply.h"
 
+#include "http/html.h"
 #include "http/problem.h"
 #include "rules/config/room.h"
+#include "server/frontend/limit_fields.h"
+#include "server/frontend/room_request.h"
 #include "util/arithmetic.h"
 
-#define PLACEHOLDER_MAX sizeof("retry_after_ms}")
+#define NO_COOKIES_RETRY_NS (10 * PENSTOCK_SECOND)
 
-extern const char room_page_html[], room_refresh_html[];
-
-static uint64_t rounded_up(int64_t duration_ns, int64_t unit_ns)
+static enum page_state state_of(const struct penstock_place *place)
 {
-	return divide_up((uint64_t)duration_ns, (uint64_t)unit_ns);
+	static const enum page_state states[] = {
+		[PENSTOCK_PLACE_WAITING] = PAGE_WAITING,
+		[PENSTOCK_PLACE_EARLY] = PAGE_EARLY,
+		[PENSTOCK_PLACE_FULL] = PAGE_FULL,
+		[PENSTOCK_PLACE_PAUSED] = PAGE_PAUSED,
+		[PENSTOCK_PLACE_TURN] = PAGE_TURN,
+		[PENSTOCK_PLACE_OTHER_RULE] = PAGE_DELAYED,
+		[PENSTOCK_PLACE_FAILED] = PAGE_DELAYED,
+		[PENSTOCK_PLACE_CLOSED] = PAGE_CLOSED,
+		[PENSTOCK_PLACE_SOLD_OUT] = PAGE_SOLD_OUT,
+		[PENSTOCK_PLACE_NEEDS_PASS] = PAGE_NEEDS_PASS,
+	};
+	return place ? states[place->state] : PAGE_READY;
 }
 
-static void append_duration(struct buffer *out, int64_t duration_ns)
+bool room_replies(const struct penstock_job *job, const struct http_head *request)
 {
-	const uint64_t seconds = rounded_up(duration_ns, PENSTOCK_SECOND);
-	const uint64_t minutes = rounded_up(duration_ns, PENSTOCK_MINUTE);
-	if (seconds < 60) {
-		ps_buffer_append_decimal(out, seconds);
-		buffer_append(out, TEXT(" s"));
+	const struct penstock_place *place = job->answer.place;
+	return job->request.polls || (place && (state_of(place) != PAGE_DELAYED || http_wants_page(request)));
+}
+
+unsigned room_reply_status(const struct penstock_answer *answer)
+{
+	const enum page_state state = state_of(answer->place);
+	return state == PAGE_NEEDS_PASS ? 403 : state >= PAGE_CLOSED ? 410 : 429;
+}
+
+static struct page page_of(const struct penstock_job *job, const struct http_head *request)
+{
+	const struct penstock_place *place = job->answer.place;
+	struct page page = { .state = state_of(place), .lacks_cookies = !http_head_has(request, FIELD_COOKIE) };
+	if (!place && page.lacks_cookies) {
+		page.state = PAGE_NO_COOKIES;
+		page.retry_after_ns = NO_COOKIES_RETRY_NS;
+	}
+	if (!place)
+		return page;
+	page.place = place->number;
+	page.wait_ns = page.state == PAGE_DELAYED ? job->answer.retry_after_ns : page.state == PAGE_PAUSED ? 0 : place->wait_ns;
+	page.retry_after_ns = page.state < PAGE_CLOSED ? job->answer.retry_after_ns : 0;
+	page.message = penstock_text(place->message ? place->message : "");
+	page.door = page.state != PAGE_NEEDS_PASS ? NULL : place->door ? place->door : "/";
+	return page;
+}
+
+/* ---- For browsers ---- */
+
+/* A page without {text.title} has words of its own, which are taken to fit only the ordinary states. */
+static struct penstock_text template_of(const struct penstock_place *place, const struct page *page,
+                                        const struct pages *pages)
+{
+	const struct penstock_text own = place ? ps_rule_room(place->rule)->page : (struct penstock_text){ 0 };
+	const bool is_ordinary = page->state <= PAGE_FULL && page->form != FORM_RESENT;
+	const struct penstock_text title = TEXT("{text.title}");
+	return own.bytes && (is_ordinary || memmem(own.bytes, own.length, title.bytes, title.length)) ? own : pages->built_in;
+}
+
+/* The URL resolves to the page's own. Without one, Chromium does not reload a page that has a #fragment. */
+static void write_meta_refresh(struct buffer *out, const struct page *page)
+{
+	page_write(out, TEXT("<noscript><meta http-equiv=\"refresh\" content=\"{retry_after}; url=&#1;\"></noscript>\n"), page);
+}
+
+/* Reloading would send the form. So without JavaScript, a frame that covers the page does the polling. */
+static void write_polling_frame(struct buffer *out, const struct page *page, struct penstock_text target)
+{
+	text_cut(&target, '?');
+	buffer_append(out, TEXT("<noscript><iframe style=\"position:fixed;inset:0;width:100%;height:100%;border:0\" src=\"?"));
+	html_append_text(out, target);
+	buffer_append(out, target.length ? TEXT("&amp;" POLL_PARAMETER) : TEXT(POLL_PARAMETER));
+	buffer_append(out, room_poll_name(page->form));
+	buffer_append(out, TEXT("\"></iframe></noscript>\n"));
+}
+
+static void write_script(struct buffer *out, const struct page *page, const struct pages *pages)
+{
+	page_write(out, TEXT("<script data-state=\"{state}\" data-ms=\"{retry_after_ms}\" data-poll=\""), page);
+	buffer_append(out, room_poll_name(page->form));
+	buffer_append(out, TEXT("\">(() => {\n"));
+	buffer_append(out, pages->dates_script);
+	buffer_append(out, pages->refresh_script);
+	buffer_append(out, TEXT("})()</script>\n"));
+}
+
+static void write_page(struct buffer *out, const struct penstock_job *job, const struct page *page,
+                       const struct pages *pages, const struct http_head *request)
+{
+	const bool polls = job->request.polls;
+	page_write(out, template_of(job->answer.place, page, pages), page);
+	if (!page->retry_after_ns || (page->form && page->state == PAGE_FULL)) /* it has no place to keep */
 		return;
-	}
-	if (minutes >= 60) {
-		ps_buffer_append_decimal(out, minutes / 60);
-		buffer_append(out, minutes % 60 ? TEXT(" h ") : TEXT(" h"));
-	}
-	if (minutes % 60) {
-		ps_buffer_append_decimal(out, minutes % 60);
-		buffer_append(out, TEXT(" min"));
-	}
-}
-
-static void append_state(struct buffer *out, const struct penstock_place *place, bool may_reload)
-{
-	buffer_append(out, !place->ticket[0] ? TEXT("full") : place->opens_in_ns ? TEXT("early") : TEXT("waiting"));
-	if (!may_reload)
-		buffer_append(out, TEXT(" unsent"));
-}
-
-/* Returns: whether the name is a placeholder's. */
-static bool append_value(struct buffer *out, struct penstock_text name, const struct penstock_answer *answer,
-                         bool may_reload)
-{
-	const struct penstock_place *place = answer->place;
-	if (text_equal(name, TEXT("state")))
-		append_state(out, place, may_reload);
-	else if (text_equal(name, TEXT("place")) && !place->number)
-		buffer_append(out, TEXT("&ndash;"));
-	else if (text_equal(name, TEXT("place")))
-		ps_buffer_append_decimal(out, place->number);
-	else if (text_equal(name, TEXT("wait")))
-		append_duration(out, place->wait_ns);
-	else if (text_equal(name, TEXT("wait_seconds")))
-		ps_buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_SECOND));
-	else if (text_equal(name, TEXT("wait_minutes")))
-		ps_buffer_append_decimal(out, rounded_up(place->wait_ns, PENSTOCK_MINUTE));
-	else if (text_equal(name, TEXT("retry_after")))
-		ps_buffer_append_decimal(out, rounded_up(answer->retry_after_ns, PENSTOCK_SECOND));
-	else if (text_equal(name, TEXT("retry_after_ms")))
-		ps_buffer_append_decimal(out, rounded_up(answer->retry_after_ns, PENSTOCK_MILLISECOND));
+	if (page->form && !polls)
+		write_polling_frame(out, page, request->target);
 	else
-		return false;
-	return true;
+		write_meta_refresh(out, page);
+	if (!polls)
+		write_script(out, page, pages);
 }
 
-/* Any other braces, such as a style sheet's, stay as they are. */
-static void fill(struct buffer *out, struct penstock_text template, const struct penstock_answer *answer,
-                 bool may_reload)
+/* ---- For other clients ---- */
+
+static const char *detail_of(enum page_state state)
 {
-	for (const char *open; (open = memchr(template.bytes, '{', template.length));) {
-		buffer_append(out, text_between(template.bytes, open));
-		template = text_from(template, (size_t)(open + 1 - template.bytes));
-		const char *close = memchr(template.bytes, '}', least(template.length, PLACEHOLDER_MAX));
-		if (close && append_value(out, text_between(template.bytes, close), answer, may_reload))
-			template = text_from(template, (size_t)(close + 1 - template.bytes));
-		else
-			buffer_append(out, TEXT("{"));
+	switch (state) {
+	case PAGE_FULL:
+		return "No ticket can be given just now. Keep any that you have, and send this request again after "
+		       "retry_after seconds.";
+	case PAGE_TURN:
+	case PAGE_READY:
+	case PAGE_NO_COOKIES:
+		return "This request was not carried out. Send it again now, and not as a poll.";
+	case PAGE_CLOSED:
+		return "The line has closed.";
+	case PAGE_SOLD_OUT:
+		return "There is nothing left, so the line has closed.";
+	case PAGE_NEEDS_PASS:
+		return "This request needs a pass. Get one at the door, and send it in a Penstock-Pass header.";
+	default:
+		return "This request was not carried out. Send it again after retry_after seconds, with the ticket in a "
+		       "Penstock-Ticket header.";
 	}
-	buffer_append(out, template);
 }
 
-/* The page holds nothing from the request, not even its URL: it gets its visitor in by reloading itself.
- * may_reload: false for a request that only its sender may repeat, such as a POST. */
-static void write_page(struct buffer *out, const struct penstock_answer *answer, bool may_reload)
+static void write_place(struct json_writer *json, const struct penstock_place *place, const struct page *page)
 {
-	const struct penstock_text own = ps_rule_room(answer->rule)->page;
-	fill(out, own.bytes ? own : penstock_text(room_page_html), answer, may_reload);
-	if (may_reload)
-		fill(out, penstock_text(room_refresh_html), answer, may_reload);
-}
-
-static bool came_by_https(const struct exchange *exchange)
-{
-	return exchange->client.via_trusted_proxy &&
-	       text_is(http_head_get(&exchange->request, TEXT("X-Forwarded-Proto")), "https");
-}
-
-static void write_ticket(struct exchange *exchange, const struct penstock_place *place, bool uses_tls)
-{
-	struct http_fields *fields = exchange_fields(exchange);
-	http_fields_add(fields, TEXT("Penstock-Ticket"), penstock_text(place->ticket));
-	struct buffer *out = http_fields_open_value(fields);
-	buffer_append(out, penstock_text(place->cookie_name));
-	buffer_append(out, TEXT("="));
-	buffer_append(out, penstock_text(place->ticket));
-	buffer_append(out, TEXT("; Path=/; HttpOnly; SameSite=Lax; Max-Age="));
-	ps_buffer_append_decimal(out, rounded_up(place->expires_in_ns, PENSTOCK_SECOND));
-	buffer_append(out, uses_tls || came_by_https(exchange) ? TEXT("; Secure") : TEXT(""));
-	http_fields_close_value(fields, TEXT("Set-Cookie"));
-}
-
-static void write_json(struct buffer *out, unsigned status, const struct penstock_answer *answer)
-{
-	const struct penstock_place *place = answer->place;
-	struct json_writer json = { .out = out };
-	problem_json_open(&json, "quota-exceeded", TEXT("Waiting room"), status);
-	problem_json_add_policy(&json, answer->rule->name);
-	ps_buffer_append_seconds(json_write_raw(&json, "retry_after"), answer->retry_after_ns);
+	problem_json_add_policy(json, place->rule->name);
 	if (place->opens_in_ns)
-		json_write_unsigned(&json, "opens_in", rounded_up(place->opens_in_ns, PENSTOCK_SECOND));
+		json_write_unsigned(json, "opens_in", seconds_rounded_up(place->opens_in_ns));
+	if (place->number)
+		json_write_unsigned(json, "place", place->number);
 	if (place->ticket[0]) {
-		if (place->number)
-			json_write_unsigned(&json, "place", place->number);
-		json_write_unsigned(&json, "wait", rounded_up(place->wait_ns, PENSTOCK_SECOND));
-		json_write_string(&json, "ticket", place->ticket);
-		json_write_string(&json, "detail",
-		                  "This request was not carried out. Send it again after retry_after "
-		                  "seconds, with the ticket in a Penstock-Ticket header.");
-	} else {
-		json_write_string(&json, "detail",
-		                  "No ticket can be given just now. Keep any that you have, and send "
-		                  "this request again after retry_after seconds.");
+		json_write_unsigned(json, "wait", seconds_rounded_up(place->wait_ns));
+		json_write_string(json, "ticket", place->ticket);
 	}
+	json_write_optional(json, "message", place->message);
+	json_write_optional(json, "door", page->door);
+}
+
+static void write_json(struct buffer *out, const struct penstock_answer *answer, const struct page *page)
+{
+	struct json_writer json = { .out = out };
+	problem_json_open(&json, "quota-exceeded", TEXT("Waiting room"), room_reply_status(answer));
+	json_write_text(&json, "state", page_state_name(page->state));
+	if (page->retry_after_ns)
+		ps_buffer_append_seconds(json_write_raw(&json, "retry_after"), page->retry_after_ns);
+	if (answer->place)
+		write_place(&json, answer->place, page);
+	json_write_string(&json, "detail", detail_of(page->state));
 	json_write_close(&json, '}');
 	buffer_append(out, TEXT("\n"));
 }
 
-void room_reply(struct exchange *exchange, const struct penstock_answer *answer, bool uses_tls)
+/* Penstock-Room tells the page's script the state, and when to poll next. */
+static void write_fields(struct http_fields *fields, const struct page *page)
 {
-	struct http_fields *fields = exchange_fields(exchange);
 	http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
-	http_fields_add_number(fields, TEXT("Retry-After"), rounded_up(answer->retry_after_ns, PENSTOCK_SECOND));
-	if (answer->place->ticket[0])
-		write_ticket(exchange, answer->place, uses_tls);
-	struct buffer *body = exchange_scratch(exchange);
-	if (http_wants_page(&exchange->request)) {
-		write_page(body, answer, http_method_is_safe(exchange->request.method));
-		exchange_send_buffer(exchange, TEXT("text/html; charset=utf-8"), body);
-	} else {
-		write_json(body, exchange->progress.status, answer);
-		exchange_send_buffer(exchange, TEXT("application/problem+json"), body);
+	struct buffer *out = http_fields_open_value(fields);
+	buffer_append(out, page_state_name(page->state));
+	if (page->retry_after_ns) {
+		buffer_append(out, TEXT(";ms="));
+		ps_buffer_append_decimal(out, divide_up((uint64_t)page->retry_after_ns, PENSTOCK_MILLISECOND));
 	}
+	http_fields_close_value(fields, TEXT("Penstock-Room"));
+	if (page->retry_after_ns)
+		http_fields_add_number(fields, TEXT("Retry-After"), seconds_rounded_up(page->retry_after_ns));
 }
 
-bool room_is_ping(const struct http_head *request)
+void room_reply(struct exchange *exchange, const struct penstock_job *job, const struct pages *pages,
+                const struct http_head *request, bool was_sent)
 {
-	return text_equal(request->method, TEXT("OPTIONS")) && http_head_find(request, TEXT("Penstock-Ping"), NULL);
+	struct page page = page_of(job, request);
+	struct buffer *body = exchange_scratch(exchange);
+	write_fields(exchange_fields(exchange), &page);
+	if (!http_wants_page(request)) {
+		write_json(body, &job->answer, &page);
+		exchange_send_buffer(exchange, TEXT("application/problem+json"), body);
+		return;
+	}
+	page.language = pages_language(pages, request);
+	if (job->request.polls)
+		room_read_poll(request, &page.form);
+	else if (room_is_form(request))
+		page.form = was_sent ? FORM_RESENT : FORM_UNSENT;
+	write_page(body, job, &page, pages, request);
+	exchange_send_buffer(exchange, HTML_TYPE, body);
 }

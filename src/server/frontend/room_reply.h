@@ -1,12 +1,17 @@
-/* The response to a visitor who is in a waiting room. */
+/* The response to a visitor whom a waiting room does not let in, or whose waiting page polls. */
 #pragma once
 
 #include "http/exchange.h"
 #include "penstock/room.h"
+#include "server/frontend/page/page.h"
 
-/* Completes a response that exchange_respond() began, for an answer with a place: a page for a browser, else JSON.
- * uses_tls: whether the listener does, which makes the cookie Secure. */
-void room_reply(struct exchange *exchange, const struct penstock_answer *answer, bool uses_tls);
+/* Whether the room answers a job that has been decided, and whose request does not go ahead. If another rule refuses a
+ * visitor at its turn, a browser stays on the waiting page, and any other client gets that rule's refusal. */
+bool room_replies(const struct penstock_job *job, const struct http_head *request);
+unsigned room_reply_status(const struct penstock_answer *answer);
 
-/* Whether it is the waiting page checking that the gateway is up. It is answered 204, and no rule counts it. */
-bool room_is_ping(const struct http_head *request);
+/* Completes a response that exchange_respond() began: a page for a browser, and else JSON. It does not give the ticket.
+ * request: as in refusal.h.
+ * was_sent: for a form, whether an earlier copy of it may have gone ahead. */
+void room_reply(struct exchange *exchange, const struct penstock_job *job, const struct pages *pages,
+                const struct http_head *request, bool was_sent);

@@ -13,9 +13,14 @@ void forward_response_head(struct proxied_request *proxied, const struct http_he
 	struct exchange *exchange = &proxied->exchange;
 	const bool is_fallback = proxied->job.answer.verdict != PENSTOCK_ALLOW;
 	struct http_fields *fields = exchange_respond_with_reason(exchange, response->status, response->reason);
-	for (size_t i = 0; i < response->field_count; i++)
-		if (!http_field_is_hop_by_hop(&response->fields[i]))
-			http_fields_add(fields, response->fields[i].name, response->fields[i].value);
+	if (proxied_has_room(proxied) && room_answer_is_private(&proxied->job.answer)) {
+		room_fields_copy_as_private(fields, response);
+		proxied_write_room_fields(proxied, fields, response);
+	} else {
+		for (size_t i = 0; i < response->field_count; i++)
+			if (!http_field_is_hop_by_hop(&response->fields[i]))
+				http_fields_add(fields, response->fields[i].name, response->fields[i].value);
+	}
 	exchange->progress.has_date = http_head_has(response, FIELD_DATE);
 	if (is_fallback) /* or a cache would keep showing the fallback in place of the real page */
 		http_fields_add(fields, TEXT("Cache-Control"), TEXT("no-store"));
@@ -49,6 +54,8 @@ static inline bool is_hidden_in_any_spelling(const struct proxied_request *proxi
 {
 	const struct listen_settings *listen = &proxied->gateway->shared.settings->listen;
 	char dashed[64];
+	if (name.length == VISITOR_FIELD.length && http_names_match(name, VISITOR_FIELD))
+		return true;
 	if (!may_be_forwarding_field(&listen->clients, name))
 		return false;
 	if (name.length > sizeof(dashed) || !memchr(name.bytes, '_', name.length))
@@ -111,6 +118,8 @@ static void add_request_fields(const struct proxied_request *proxied, struct htt
 	add_unless_proxy_did(fields, exchange, TEXT("X-Forwarded-Proto"),
 	                     proxied->gateway->shared.settings->listen.tls ? TEXT("https") : TEXT("http"));
 	add_unless_proxy_did(fields, exchange, TEXT("X-Forwarded-Host"), request->host);
+	if (proxied->job.answer.visit)
+		room_fields_name_visitor(fields, proxied->job.answer.visit);
 	if (exchange->certificate)
 		http_fields_add(fields, CLIENT_SUBJECT, penstock_text(exchange->certificate));
 }

@@ -30,10 +30,11 @@ static bool open_pools(struct gateway *gateway, struct loop *loop)
 }
 
 bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, struct http_server *server,
-                  struct loop *loop, struct timer_queue *timers, struct penstock_caller *caller)
+                  struct call_worker *calls, struct penstock_caller *caller)
 {
+	struct loop *loop = calls->loop;
 	const struct gateway_settings *settings = shared->settings;
-	*gateway = (struct gateway){ .shared = *shared, .caller = caller, .timers = timers, .server = server };
+	*gateway = (struct gateway){ .shared = *shared, .caller = caller, .calls = calls, .server = server };
 	list_init(&gateway->detached);
 	list_init(&gateway->streams);
 	upstream_client_init(&gateway->client, loop, &settings->upstream_timeouts);
@@ -69,6 +70,8 @@ void gateway_free(struct gateway *gateway)
 	ps_match_state_free(gateway->method_match);
 	ps_body_reader_free(gateway->body_reader);
 	ps_buffer_free(&gateway->resolved_target);
+	ps_buffer_free(&gateway->repeat_key);
+	ps_buffer_free(&gateway->repeat_costs);
 	http_cached_response_free(&gateway->refusal.response);
 	free(gateway->pools);
 }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "http/server.h"
-#include "net/timer.h"
+#include "node/call/worker.h"
 #include "server/frontend/cors.h"
 #include "server/frontend/jwt/jwt.h"
+#include "server/frontend/page/page.h"
 #include "server/gateway/settings.h"
 
 #define CACHE_OUTCOMES_MAX 8
@@ -12,6 +13,7 @@
 /* What the workers' gateways have in common. */
 struct gateway_shared {
 	const struct gateway_settings *settings;
+	const struct pages *pages;
 	const struct cors *cors;       /* or NULL */
 	struct jwt *jwt;               /* or NULL */
 	struct access_log *access_log; /* or NULL */
@@ -25,7 +27,9 @@ struct refusal_cache {
 	/* All that the response depends on. */
 	const struct penstock_rule *rule;
 	enum penstock_verdict verdict;
-	bool is_page;
+	const struct language *language; /* of the page, or NULL for JSON */
+	bool is_form;
+	int64_t due_minute;
 	uint64_t retry_after_s;
 	size_t outcome_count;
 	struct cached_outcome {
@@ -38,7 +42,7 @@ struct refusal_cache {
 struct gateway {
 	struct gateway_shared shared;
 	struct penstock_caller *caller;
-	struct timer_queue *timers;
+	struct call_worker *calls; /* for idempotency keys */
 	struct http_server *server;
 	struct upstream_client client;
 	struct upstream_pool *pools; /* by upstream */
@@ -51,7 +55,7 @@ struct gateway {
 	struct link detached; /* requests in PROXIED_DETACHED */
 	struct link streams;  /* requests that have become WebSockets or event streams */
 	struct access_writer access_writer;
-	struct buffer resolved_target;
+	struct buffer resolved_target, repeat_key, repeat_costs; /* each is used within one event */
 	struct refusal_cache refusal;
 };
 
@@ -60,7 +64,7 @@ extern const struct http_handler gateway_handler;
 
 /* Returns: false if memory is short. Close it either way. */
 bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, struct http_server *server,
-                  struct loop *loop, struct timer_queue *timers, struct penstock_caller *caller);
+                  struct call_worker *calls, struct penstock_caller *caller);
 /* After a reload has given its server another gateway: moves the open streams to that one, since they may last for
  * days. */
 void gateway_hand_over_streams(struct gateway *gateway);

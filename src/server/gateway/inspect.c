@@ -101,6 +101,16 @@ static struct inspection add_body_fields(struct proxied_request *proxied)
 	        PENSTOCK_NEEDS_BODY);
 }
 
+/* A repeat must have the same body as the first request. */
+static struct inspection hold_body_to_compare(struct proxied_request *proxied)
+{
+	const struct inspection held = check_held_body(proxied);
+	if (held.status || proxied->has_whole_body)
+		return held.status == too_large.status && !proxied->body.failed ? INSPECTION_PASSED : held;
+	exchange_read_body(&proxied->exchange, true);
+	return waits;
+}
+
 static enum method_effect effect_of(struct proxied_request *proxied, uint64_t methods)
 {
 	const struct gateway *gateway = proxied->gateway;
@@ -187,6 +197,8 @@ struct inspection inspect_all(struct proxied_request *proxied)
 		result = add_claims(proxied);
 	if (!result.status && proxied->needs & ANY_NEED_OF_BODY)
 		result = add_body_fields(proxied);
+	if (!result.status && proxied->needs & PENSTOCK_NEEDS_IDEMPOTENCY && !proxied->retries.progress.has_begun)
+		result = hold_body_to_compare(proxied);
 	return !result.status && proxied->attributes.failed ? out_of_memory : result;
 }
 

@@ -11,6 +11,8 @@ static struct http_fields *respond(struct proxied_request *proxied, unsigned sta
 	struct http_fields *fields = exchange_respond(&proxied->exchange, status);
 	if (proxied->has_answer)
 		limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
+	if (proxied->has_answer && proxied_has_room(proxied))
+		proxied_write_room_fields(proxied, fields, NULL);
 	cors_write(proxied->gateway->shared.cors, &proxied->exchange.request, NULL, fields);
 	return fields;
 }
@@ -24,7 +26,7 @@ void local_reply_preflight(struct proxied_request *proxied)
 void local_reply_error(struct proxied_request *proxied, unsigned status, const char *detail)
 {
 	jwt_error_fields(status, respond(proxied, status));
-	exchange_send_problem(&proxied->exchange, &(struct problem){ .detail = detail });
+	refusal_send_error(&proxied->exchange, detail, proxied->gateway->shared.pages, &proxied->exchange.request);
 }
 
 /* Sets a field. Returns: 1 if that changed it, else 0. */
@@ -40,16 +42,29 @@ static bool note_outcome(struct cached_outcome *cached, const struct penstock_ou
 	       CHANGE(cached->retry_after_s, seconds_rounded_up(outcome->decision.retry_after_ns));
 }
 
-/* Makes the cached response the refusal for this answer.
- * Returns: false if the answer does not get the default refusal, or memory is short. */
-static bool update_cache(struct refusal_cache *cache, const struct penstock_answer *answer, unsigned headers,
-                         bool is_page)
+static bool note_page(struct refusal_cache *cache, const struct penstock_answer *answer, const struct pages *pages,
+                      const struct http_head *request)
 {
-	if (answer->place || answer->outcome_count > CACHE_OUTCOMES_MAX ||
-	    (answer->rule && ps_rule_refusal(answer->rule)))
+	if (!http_wants_page(request))
+		return CHANGE(cache->language, NULL);
+	const struct language *language = pages_language(pages, request);
+	const int64_t due_minute = page_due_minute(answer->retry_after_ns);
+	return CHANGE(cache->language, language) + CHANGE(cache->due_minute, due_minute) +
+	       CHANGE(cache->is_form, !http_method_is_safe(request->method));
+}
+
+/* Makes the cached response the refusal for this request.
+ * Returns: false if the request does not get the default refusal, or memory is short. */
+static bool update_cache(struct refusal_cache *cache, const struct proxied_request *proxied)
+{
+	const struct penstock_answer *answer = &proxied->job.answer;
+	const struct gateway_shared *shared = &proxied->gateway->shared;
+	const struct http_head *request = &proxied->exchange.request;
+	if (proxied_has_room(proxied) || answer->outcome_count > CACHE_OUTCOMES_MAX || ps_rule_refusal(answer->rule))
 		return false;
 	bool has_changed = CHANGE(cache->rule, answer->rule) + CHANGE(cache->verdict, answer->verdict) +
-	                   CHANGE(cache->is_page, is_page) + CHANGE(cache->outcome_count, answer->outcome_count) +
+	                   note_page(cache, answer, shared->pages, request) +
+	                   CHANGE(cache->outcome_count, answer->outcome_count) +
 	                   CHANGE(cache->retry_after_s, seconds_rounded_up(answer->retry_after_ns));
 	for (size_t i = 0; i < answer->outcome_count; i++)
 		has_changed |= note_outcome(&cache->outcomes[i], &answer->outcomes[i]);
@@ -57,8 +72,8 @@ static bool update_cache(struct refusal_cache *cache, const struct penstock_answ
 	if (response->status && !has_changed)
 		return true;
 	http_cached_response_clear(response);
-	limit_fields_write(&response->fields, answer, headers);
-	refusal_write(&response->fields, &response->body, answer, is_page);
+	limit_fields_write(&response->fields, answer, shared->settings->limit_headers);
+	refusal_write(&response->fields, &response->body, answer, shared->pages, request);
 	if (!response->fields.values.failed && !response->body.failed)
 		response->status = refusal_status(answer);
 	return response->status;
@@ -67,19 +82,21 @@ static bool update_cache(struct refusal_cache *cache, const struct penstock_answ
 void local_reply_refusal(struct proxied_request *proxied)
 {
 	struct gateway *gateway = proxied->gateway;
-	const struct penstock_answer *answer = &proxied->job.answer;
 	struct exchange *exchange = &proxied->exchange;
 	struct refusal_cache *cache = &gateway->refusal;
-	if (update_cache(cache, answer, gateway->shared.settings->limit_headers, http_wants_page(&exchange->request))) {
+	if (update_cache(cache, proxied)) {
 		struct http_fields *fields = exchange_respond_cached(exchange, &cache->response);
 		if (gateway->shared.cors)
 			cors_write(gateway->shared.cors, &exchange->request, NULL, fields);
 		exchange_send(exchange, TEXT(""), buffer_text(&cache->response.body));
 		return;
 	}
-	respond(proxied, refusal_status(answer));
-	if (answer->place)
-		room_reply(exchange, answer, gateway->shared.settings->listen.tls);
-	else
-		refusal_send(exchange, answer);
+	respond(proxied, refusal_status(&proxied->job.answer));
+	refusal_send(exchange, &proxied->job.answer, gateway->shared.pages, &exchange->request);
+}
+
+void local_reply_room(struct proxied_request *proxied, bool was_sent)
+{
+	respond(proxied, room_reply_status(&proxied->job.answer));
+	room_reply(&proxied->exchange, &proxied->job, proxied->gateway->shared.pages, &proxied->exchange.request, was_sent);
 }

@@ -16,13 +16,20 @@ static void stop_clock(struct upstream_outcome *outcome)
 		outcome->latency_ns = system_monotonic_ns() - outcome->asked_ns + 1; /* 0 would ask for the default */
 }
 
-void outcome_note_head(struct proxied_request *proxied, unsigned status)
+/* A waiting room must hear of a failure before the head is relayed, since that changes the ticket or pass in it. */
+void outcome_note_head(struct proxied_request *proxied, const struct http_head *response)
 {
 	if (!proxied->job.answer.holds)
 		return;
 	stop_clock(&proxied->outcome);
-	proxied->outcome.status = status;
-	if (proxied->outbound.progress.is_stream)
+	proxied->outcome.status = response->status;
+	if (proxied->job.answer.visit && room_response_ends_passes(response)) {
+		penstock_end_passes(&proxied->job);
+		sent_forms_note(proxied->gateway->calls, &proxied->exchange);
+	}
+	const bool concerns_room = proxied->gateway->shared.settings->attributes.has_rooms &&
+	                           (response->status == 404 || response->status >= 500);
+	if (proxied->outbound.progress.is_stream || concerns_room)
 		outcome_report(proxied, 0);
 }
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "penstock/protection.h"
+#include "server/frontend/refusal.h"
 #include "server/frontend/room_reply.h"
 
 /* Once a detached request's response is this long, closing the connection ends the upstream's work sooner. */
@@ -17,9 +18,13 @@ static inline bool may_follow(enum proxied_stage stage, enum proxied_stage next)
 {
 	switch (next) {
 	case PROXIED_INSPECTING:
-		return stage == PROXIED_UNUSED || stage == PROXIED_DECIDING || stage == PROXIED_BACKING_OFF;
+		return stage == PROXIED_UNUSED || stage == PROXIED_CLAIMING || stage == PROXIED_DECIDING ||
+		       stage == PROXIED_BACKING_OFF;
+	case PROXIED_CLAIMING:
 	case PROXIED_DECIDING:
 		return stage == PROXIED_INSPECTING;
+	case PROXIED_LOOKING_UP:
+		return stage == PROXIED_DECIDING;
 	case PROXIED_FORWARDING:
 		return stage == PROXIED_DECIDING || stage == PROXIED_FORWARDING;
 	case PROXIED_BACKING_OFF:
@@ -74,9 +79,10 @@ static void withdraw(struct proxied_request *proxied)
 {
 	move_to(proxied, PROXIED_REPLIED);
 	write_log_line(proxied);
-	ps_timer_cancel(proxied->gateway->timers, &proxied->timer);
+	ps_timer_cancel(proxied->gateway->calls->timers, &proxied->timer);
 	penstock_cancel(&proxied->job);
 	proxied->has_answer = false;
+	repeat_settle(proxied);
 }
 
 static void withdraw_and_close(struct proxied_request *proxied)
@@ -99,6 +105,8 @@ static void drop_if_client_left(struct proxied_request *proxied)
 /* The upstream request is cancelled, so that an upstream that has part of the body never sees it whole. */
 static void reject_body(struct proxied_request *proxied, const char *problem)
 {
+	if (proxied->stage == PROXIED_LOOKING_UP)
+		ps_idempotency_drop(&proxied->claim);
 	upstream_request_cancel(&proxied->outbound);
 	if (proxied->exchange.progress.status)
 		exchange_abort(&proxied->exchange);
@@ -108,13 +116,35 @@ static void reject_body(struct proxied_request *proxied, const char *problem)
 
 /* Deciding. */
 
+static void on_form_looked_up(void *context, enum idempotency_result result, struct penstock_text answer)
+{
+	(void)answer;
+	move_to(context, PROXIED_REPLIED);
+	local_reply_room(context, result != IDEMPOTENCY_FIRST);
+}
+
+static void reply_from_room(struct proxied_request *proxied)
+{
+	if (sent_forms_matter(&proxied->job, &proxied->exchange.request)) {
+		move_to(proxied, PROXIED_LOOKING_UP);
+		sent_forms_look_up(proxied->gateway->calls, &proxied->exchange, on_form_looked_up, proxied,
+		                   &proxied->claim);
+		return;
+	}
+	move_to(proxied, PROXIED_REPLIED);
+	local_reply_room(proxied, false);
+}
+
 static void on_refused(struct proxied_request *proxied)
 {
 	const struct penstock_answer *answer = &proxied->job.answer;
-	const struct upstream *fallback = answer->rule && !answer->is_unchecked
-	                                          ? proxied->gateway->shared.settings->fallbacks[answer->rule->index]
-	                                          : NULL;
-	if (!fallback) {
+	if (room_replies(&proxied->job, &proxied->exchange.request)) {
+		reply_from_room(proxied);
+		return;
+	}
+	const struct upstream *fallback =
+	        answer->rule ? proxied->gateway->shared.settings->fallbacks[answer->rule->index] : NULL;
+	if (!fallback || !refusal_is_certain(answer)) {
 		reply_refusal(proxied);
 		return;
 	}
@@ -140,6 +170,8 @@ static void on_decided(struct penstock_job *job)
 	const struct penstock_answer *answer = &job->answer;
 	assert(proxied->stage == PROXIED_DECIDING);
 	proxied->has_answer = !answer->status;
+	if (answer->verdict != PENSTOCK_ALLOW && answer->status != -ESTALE)
+		repeat_settle(proxied);
 	if (answer->status == -ESTALE) { /* a reload has replaced the rules */
 		move_to(proxied, PROXIED_INSPECTING);
 		inspect(proxied);
@@ -149,9 +181,11 @@ static void on_decided(struct penstock_job *job)
 		on_retry_refused(proxied);
 	} else if (answer->status) {
 		reply_error(proxied, answer->status == -EINVAL ? 400 : 503, answer->problem);
-	} else if (answer->verdict != PENSTOCK_ALLOW) {
+	} else if (answer->verdict != PENSTOCK_ALLOW || job->request.polls) {
 		on_refused(proxied);
 	} else {
+		if (proxied->gateway->shared.settings->attributes.has_rooms)
+			sent_forms_note_admission(proxied->gateway->calls, &proxied->exchange, answer);
 		forward(proxied);
 	}
 }
@@ -169,6 +203,7 @@ static void submit(struct gateway *gateway, struct proxied_request *const *batch
 		proxied->job.context = proxied;
 		proxied->job.request.queues &= !proxied->retries.progress.has_begun;
 		proxied->job.request.waits = proxied->job.request.follows_reloads = true;
+		proxied->job.request.open_ns = gateway->shared.settings->open_ns;
 		jobs[i] = &proxied->job;
 		if (gateway->shared.access_log)
 			access_record_decision(&proxied->record, gateway->shared.access_log->settings,
@@ -202,6 +237,34 @@ bool proxied_follow_reload(struct proxied_request *proxied)
 	return true;
 }
 
+static void on_claimed(void *context, enum idempotency_result result, struct penstock_text recorded)
+{
+	struct proxied_request *proxied = context;
+	const struct inspection found = repeat_note_result(proxied, result, recorded);
+	if (!found.status) {
+		proxied->repeat.is_known = true;
+		move_to(proxied, PROXIED_INSPECTING);
+		inspect(proxied);
+		return;
+	}
+	if (proxied->retries.progress.failed_status)
+		reply_upstream_failure(proxied, proxied->retries.progress.failed_status);
+	else
+		reply_error(proxied, found.status, found.problem);
+	penstock_finish(&proxied->job);
+}
+
+static void claim_or_submit(struct proxied_request *proxied)
+{
+	if (proxied->needs & PENSTOCK_NEEDS_IDEMPOTENCY && !proxied->repeat.is_known && repeat_find_key(proxied)) {
+		move_to(proxied, PROXIED_CLAIMING);
+		repeat_claim(proxied, on_claimed);
+		return;
+	}
+	proxied->job.request.is_repeat = proxied->repeat.is_known && proxied->repeat.is_repeat;
+	submit(proxied->gateway, &proxied, 1);
+}
+
 /* Runs again whenever something that the request was waiting for has come, under the rules that are then in force. */
 static void inspect(struct proxied_request *proxied)
 {
@@ -212,7 +275,7 @@ static void inspect(struct proxied_request *proxied)
 	if (!result.status)
 		result = inspect_all(proxied);
 	if (!result.status) {
-		submit(proxied->gateway, &proxied, 1);
+		claim_or_submit(proxied);
 		return;
 	}
 	if (result.status != INSPECTION_WAITS)
@@ -241,6 +304,7 @@ static void begin_stream(struct proxied_request *proxied)
 {
 	proxied->is_stream = true;
 	write_log_line(proxied);
+	repeat_settle(proxied);
 	if (!ps_job_detach_permits(&proxied->job, &proxied->permits))
 		return;
 	proxied->has_answer = false;
@@ -253,7 +317,8 @@ void proxied_end_detached(struct proxied_request *proxied)
 	move_to(proxied, PROXIED_UNUSED);
 	outcome_report(proxied, 0);
 	upstream_request_cancel(&proxied->outbound);
-	ps_timer_cancel(proxied->gateway->timers, &proxied->timer);
+	ps_timer_cancel(proxied->gateway->calls->timers, &proxied->timer);
+	repeat_settle(proxied);
 	penstock_finish(&proxied->job);
 	link_remove(&proxied->link);
 	http_server_return_exchange(proxied->gateway->server, &proxied->exchange);
@@ -274,7 +339,7 @@ static void on_timer(struct timer *timer)
 static void set_timer(struct proxied_request *proxied, int64_t due_ns)
 {
 	proxied->timer.expired = on_timer;
-	ps_timer_set(proxied->gateway->timers, &proxied->timer, due_ns);
+	ps_timer_set(proxied->gateway->calls->timers, &proxied->timer, due_ns);
 }
 
 /* An upstream request cannot be cancelled inside its `head` and `body` events, so a timer that is due does it. */
@@ -303,7 +368,7 @@ static struct proxied_request *sender_of(struct upstream_request *outbound)
 static void on_upstream_head(struct upstream_request *outbound, const struct http_head *response)
 {
 	struct proxied_request *proxied = sender_of(outbound);
-	outcome_note_head(proxied, response->status);
+	outcome_note_head(proxied, response);
 	if (proxied->stage == PROXIED_DETACHED) {
 		if (outbound->progress.is_stream)
 			end_detached_soon(proxied);
@@ -349,6 +414,7 @@ static void on_upstream_end(struct upstream_request *outbound)
 		}
 		retry_relay_held_response(proxied);
 	}
+	repeat_settle(proxied);
 	if (!proxied->exchange.progress.has_ended)
 		exchange_end(&proxied->exchange, &outbound->response.trailers);
 	release_permits(proxied);
@@ -361,6 +427,7 @@ static void reject_for_lack_of_descriptors(struct proxied_request *proxied)
 	proxied->exchange.request.keeps_alive = false;
 	proxied->has_answer = false;
 	penstock_cancel(&proxied->job);
+	repeat_settle(proxied);
 	reply_error(proxied, 503, "The gateway has too many connections open.");
 }
 
@@ -420,7 +487,8 @@ static void reset(struct proxied_request *proxied, struct gateway *gateway)
 {
 	move_to(proxied, PROXIED_INSPECTING);
 	proxied->gateway = gateway;
-	proxied->has_answer = proxied->is_stream = proxied->is_logged = proxied->scans_methods = false;
+	proxied->has_answer = proxied->is_stream = proxied->is_logged = proxied->scans_methods =
+	        proxied->repeat.is_known = false;
 	proxied->has_whole_body = !exchange_has_body(&proxied->exchange);
 	retry_reset(proxied);
 	proxied->jwt_wait = (struct jwt_wait){ .resume = on_jwt_keys };
@@ -438,7 +506,7 @@ static void on_begin(void *context, struct exchange *const *exchanges, size_t co
 		struct proxied_request *proxied = proxied_of(exchanges[i]);
 		const struct http_head *head = &proxied->exchange.request;
 		reset(proxied, gateway);
-		if (cors_is_preflight(gateway->shared.cors, head) || room_is_ping(head)) {
+		if (cors_is_preflight(gateway->shared.cors, head)) {
 			move_to(proxied, PROXIED_REPLIED);
 			local_reply_preflight(proxied);
 			continue;
@@ -528,6 +596,7 @@ static void on_finish(struct exchange *exchange)
 	}
 	if (proxied->stage == PROXIED_FORWARDING)
 		outcome_report(proxied, 0);
+	repeat_settle(proxied);
 	penstock_finish(&proxied->job);
 	if (proxied->is_stream) {
 		release_permits(proxied);

@@ -1,6 +1,7 @@
 /* One request's way through the gateway. request.c takes every event and moves the stage on. It calls these steps:
  *   inspect.c      finds the request's route, and gathers the attributes that the rules read
- *   local_reply.c  answers in place of an upstream: a refusal, an error or a preflight
+ *   repeat.c       claims the request's idempotency key, and records whether its charge stands
+ *   local_reply.c  answers in place of an upstream: a refusal, a waiting room, an error or a preflight
  *   forward.c      writes the request for the upstream, and the head of its response for the client
  *   outcome.c      tells the rules how the upstream did
  *   retry.c        decides on another attempt, and holds a failed response meanwhile
@@ -9,7 +10,10 @@
 #pragma once
 
 #include "rules/engine.h"
+#include "server/frontend/digest.h"
 #include "server/frontend/method_scan.h"
+#include "server/frontend/room_fields.h"
+#include "server/frontend/sent_forms.h"
 #include "server/frontend/target.h"
 #include "server/gateway/gateway.h"
 
@@ -17,7 +21,9 @@
 enum proxied_stage {
 	PROXIED_UNUSED,
 	PROXIED_INSPECTING,  /* it may be waiting for its body, or for the key that signed its token */
+	PROXIED_CLAIMING,    /* its idempotency key */
 	PROXIED_DECIDING,    /* the rules have its job, which may be waiting for Redis or in a queue */
+	PROXIED_LOOKING_UP,  /* a room has refused its form, and its page must say whether that was sent before */
 	PROXIED_FORWARDING,  /* until the response has been relayed */
 	PROXIED_BACKING_OFF, /* between two attempts */
 	PROXIED_REPLIED,     /* the gateway has answered it, or dropped it, and no upstream is at work on it */
@@ -44,6 +50,12 @@ struct retry_state {
 	struct buffer body; /* of the held response */
 };
 
+struct repeat_state {
+	bool is_known; /* its key has been claimed, or found */
+	bool is_repeat;
+	struct text_digest digest; /* of all that a repeat must match */
+};
+
 struct proxied_request {
 	struct exchange exchange;
 	struct gateway *gateway;
@@ -68,12 +80,31 @@ struct proxied_request {
 	struct upstream_outcome outcome;
 	struct retry_state retries;
 	struct method_scan method_scan;
+	struct idempotency_claim *claim; /* of its idempotency key, or for the look-up of its form; or NULL */
+	struct repeat_state repeat;
 };
 
 /* Whether any of the present attempt may have reached an upstream. */
 static inline bool proxied_was_sent(const struct proxied_request *proxied)
 {
 	return proxied->outbound.progress.was_sent || proxied->retries.progress.is_resending;
+}
+
+/* Whether its answer has a ticket, a pass or a visitor's id for the response. */
+static inline bool proxied_has_room(const struct proxied_request *proxied)
+{
+	return proxied->job.answer.place || proxied->job.answer.visit;
+}
+
+/* response: the upstream's, or NULL. */
+static inline void proxied_write_room_fields(const struct proxied_request *proxied, struct http_fields *fields,
+                                             const struct http_head *response)
+{
+	const struct exchange *exchange = &proxied->exchange;
+	room_fields_give(fields, &proxied->job.answer,
+	                 proxied->gateway->shared.settings->listen.tls ||
+	                         came_by_https(&exchange->client, &exchange->request));
+	room_fields_ask_back(fields, &proxied->job.answer, &exchange->request, response);
 }
 
 /* Appends to `body`, which counts against what the worker may hold. Returns: false if memory is short. */
@@ -116,9 +147,27 @@ bool inspect_body(struct proxied_request *proxied, struct penstock_text data);
 /* For a piece of the body that the rules did not wait for. Returns: false if it names a method that they had to see. */
 bool inspect_allows_late_body(struct proxied_request *proxied, struct penstock_text data);
 
+/* For a request whose attributes are complete. Returns: whether it has an idempotency key. If so, claim it at once. */
+bool repeat_find_key(struct proxied_request *proxied);
+/* `done` gets the request, perhaps before this returns, and passes what else it gets to repeat_note_result(). */
+void repeat_claim(struct proxied_request *proxied, idempotency_done *done);
+struct inspection repeat_note_result(struct proxied_request *proxied, enum idempotency_result result,
+                                     struct penstock_text recorded);
+void repeat_end_claim(struct proxied_request *proxied);
+
+/* Call it when the request's charge can no longer change, but before its job is finished. For a job that is cancelled,
+ * call it afterwards, with has_answer cleared. */
+static inline void repeat_settle(struct proxied_request *proxied)
+{
+	if (proxied->claim)
+		repeat_end_claim(proxied);
+}
+
 void local_reply_preflight(struct proxied_request *proxied);
 void local_reply_error(struct proxied_request *proxied, unsigned status, const char *detail);
 void local_reply_refusal(struct proxied_request *proxied);
+/* was_sent: as for room_reply(). */
+void local_reply_room(struct proxied_request *proxied, bool was_sent);
 
 void forward_request(struct proxied_request *proxied, const struct upstream_request_events *events);
 void forward_body(struct proxied_request *proxied, struct penstock_text data);
@@ -128,7 +177,7 @@ void forward_response_head(struct proxied_request *proxied, const struct http_he
 
 /* These do nothing unless the job holds a permit or awaits an outcome. failed_status is 0 unless the attempt failed. */
 void outcome_start_clock(struct proxied_request *proxied);
-void outcome_note_head(struct proxied_request *proxied, unsigned status);
+void outcome_note_head(struct proxied_request *proxied, const struct http_head *response);
 void outcome_report(struct proxied_request *proxied, unsigned failed_status);
 
 enum retry_choice {

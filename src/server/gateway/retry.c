@@ -121,12 +121,14 @@ void retry_end_attempt(struct proxied_request *proxied, unsigned failed_status)
 {
 	proxied->retries.progress.failed_status = failed_status;
 	proxied->retries.progress.avoided = proxied->outbound.progress.target;
-	proxied->has_answer = false;
 	exchange_read_body(&proxied->exchange, false);
-	if (proxied_was_sent(proxied))
-		penstock_finish(&proxied->job);
-	else
+	if (!proxied_was_sent(proxied)) {
 		penstock_cancel(&proxied->job);
+		proxied->has_answer = false;
+	}
+	repeat_settle(proxied);
+	penstock_finish(&proxied->job);
+	proxied->has_answer = proxied->repeat.is_known = false;
 	proxied->retries.progress.is_resending = false;
 }
 

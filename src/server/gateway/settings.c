@@ -254,12 +254,15 @@ static bool read_timeouts(struct gateway_settings *settings, const struct yaml_n
                           struct penstock_error *error)
 {
 	struct upstream_client_timeouts *upstream = &settings->upstream_timeouts;
-	return ps_yaml_names(ps_yaml_get(section, "timeouts"),
-	                     NAMES(LISTEN_TIMEOUT_NAMES, "connect", "upstream", "stream", "drain"), error) &&
-	       settings_read_timeout(section, "connect", 5 * PENSTOCK_SECOND, &upstream->connect_ns, error) &&
-	       settings_read_timeout(section, "upstream", PENSTOCK_MINUTE, &upstream->response_ns, error) &&
-	       settings_read_timeout(section, "stream", PENSTOCK_HOUR, &upstream->stream_ns, error) &&
-	       settings_read_timeout(section, "drain", DRAIN_TIMEOUT_NS, &settings->drain_timeout_ns, error);
+	const bool is_read =
+	        ps_yaml_names(ps_yaml_get(section, "timeouts"),
+	                      NAMES(LISTEN_TIMEOUT_NAMES, "connect", "upstream", "stream", "drain"), error) &&
+	        settings_read_timeout(section, "connect", 5 * PENSTOCK_SECOND, &upstream->connect_ns, error) &&
+	        settings_read_timeout(section, "upstream", PENSTOCK_MINUTE, &upstream->response_ns, error) &&
+	        settings_read_timeout(section, "stream", PENSTOCK_HOUR, &upstream->stream_ns, error) &&
+	        settings_read_timeout(section, "drain", DRAIN_TIMEOUT_NS, &settings->drain_timeout_ns, error);
+	settings->open_ns = upstream->response_ns > PENSTOCK_MINUTE ? upstream->connect_ns + upstream->response_ns : 0;
+	return is_read;
 }
 
 static bool read_connection_limit(struct client_settings *clients, const struct yaml_node *section,

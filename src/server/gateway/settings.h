@@ -28,6 +28,8 @@ struct gateway_settings {
 	struct listen_settings listen;
 	struct upstream_client_timeouts upstream_timeouts;
 	int64_t drain_timeout_ns;
+	int64_t open_ns; /* for requests, if the upstream may take longer to earn a refund than the rules expect; else 0
+	                  */
 	size_t body_limit;
 	unsigned limit_headers;
 

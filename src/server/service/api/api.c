@@ -9,7 +9,7 @@ extern const char penstock_openapi[];
 
 static bool is_auth(enum api_route route)
 {
-	return route == ROUTE_AUTH || route == ROUTE_AUTH_NGINX;
+	return route == ROUTE_AUTH || route == ROUTE_AUTH_NGINX || route == ROUTE_AUTH_ACCEL;
 }
 
 static bool has_receipt(struct api_request *request)
@@ -22,6 +22,7 @@ static bool has_receipt(struct api_request *request)
 
 static void withdraw(struct api_request *request)
 {
+	ps_idempotency_drop(&request->look_up);
 	ps_calls_withdraw(&request->calls);
 	ps_calls_release(&request->calls);
 }
@@ -34,7 +35,11 @@ static void abort_request(struct api_request *request)
 
 static void send_response(struct api_request *request)
 {
-	(is_auth(request->route) ? api_send_forward_auth_reply : api_send_json_reply)(request);
+	if (is_auth(request->route)) {
+		api_send_forward_auth_reply(request);
+		return;
+	}
+	api_send_json_reply(request);
 	ps_calls_release(&request->calls);
 }
 
@@ -68,7 +73,7 @@ static enum api_route route_of(struct penstock_text target)
 {
 	static const char *const paths[] = { "/v1/check",      "/v1/refund",       "/v1/settle",
 		                             "/v1/release",    "/v1/report",       "/v1/auth",
-		                             "/v1/auth/nginx", "/v1/openapi.yaml", "/healthz" };
+		                             "/v1/auth/nginx", "/v1/auth/accel", "/v1/openapi.yaml", "/healthz" };
 	const struct penstock_text path = text_cut(&target, '?');
 	enum api_route route = 0;
 	while (route < ROUTE_NONE && !text_equal(path, penstock_text(paths[route])))

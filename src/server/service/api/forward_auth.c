@@ -1,5 +1,6 @@
 /* Forward auth: a proxy asks whether its client's request may pass, and relays any answer but a 2xx to that client.
- * nginx relays nothing and understands only 401 and 403, so it gets the real status in a field.
+ * nginx's auth_request relays nothing and understands only 401 and 403, so it gets the real status in a field. To relay
+ * pages, nginx instead proxies the request here, and X-Accel-Redirect sends an admitted one on to the application.
  *
  * The proxy describes the request in header fields:
  *
@@ -9,11 +10,13 @@
  *
  * It sets the fields of its own convention, and passes on any others that the client has sent. We cannot tell which
  * came from whom, so all the fields that are present must agree. */
-#include "http/problem.h"
 #include "rules/value/uri.h"
 #include "server/frontend/cors.h"
 #include "server/frontend/limit_fields.h"
 #include "server/frontend/refusal.h"
+#include "server/frontend/room_fields.h"
+#include "server/frontend/room_reply.h"
+#include "server/frontend/sent_forms.h"
 #include "server/frontend/target.h"
 #include "server/service/api/request.h"
 #include "util/clock.h"
@@ -28,41 +31,7 @@ struct forwarded_request {
 	struct forwarded_value method, host, target;
 };
 
-/* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
-static struct http_fields *refuse(struct api_request *api_request, unsigned status)
-{
-	const bool is_for_nginx = api_request->route == ROUTE_AUTH_NGINX;
-	status = status < 300 ? 429 : status;
-	struct http_fields *fields = exchange_respond(&api_request->exchange, is_for_nginx ? 403 : status);
-	if (is_for_nginx)
-		http_fields_add_number(fields, TEXT("X-Penstock-Status"), status);
-	cors_write(context_of(api_request)->cors, &api_request->exchange.request, NULL, fields);
-	return fields;
-}
-
-static void fail(struct api_request *api_request, unsigned status, const char *detail)
-{
-	jwt_error_fields(status, refuse(api_request, status));
-	if (status == 501)
-		LOG_WARNING("forward auth refuses a request: %s", detail);
-	exchange_send_problem(&api_request->exchange, &(struct problem){ .detail = detail });
-}
-
-void api_send_forward_auth_reply(struct api_request *api_request)
-{
-	const struct call *call = call_of(api_request->calls.next);
-	const struct penstock_answer *answer = &call->job.answer;
-	const unsigned headers = context_of(api_request)->settings->limit_headers;
-	if (call->reply.status) {
-		fail(api_request, call->reply.status, call->reply.problem);
-	} else if (answer->verdict != PENSTOCK_ALLOW) {
-		limit_fields_write(refuse(api_request, refusal_status(answer)), answer, headers);
-		refusal_send(&api_request->exchange, answer);
-	} else {
-		limit_fields_write(exchange_respond(&api_request->exchange, 200), answer, headers);
-		exchange_send(&api_request->exchange, TEXT(""), TEXT(""));
-	}
-}
+/* ---- The request that the proxy describes ---- */
 
 /* The first value is kept. A later one that differs is a conflict. */
 static void add_value(struct forwarded_value *value, struct penstock_text text,
@@ -129,25 +98,128 @@ static const char *problem_with(const struct forwarded_request *forwarded, const
 	return plan->reads_path && target_shape(forwarded->target.text) >= TARGET_DOT_SEGMENTS ? TARGET_PROBLEM : NULL;
 }
 
-/* Rebuilds the client's request in `original`, and takes attributes from it, which point into it.
- * Returns: as problem_with. */
-static const char *gather(struct api_request *api_request, struct exchange *original, struct penstock_request *request)
+/* Rebuilds the client's request in `original`. */
+static struct forwarded_request rebuild(const struct api_request *api_request, struct exchange *original)
 {
-	struct api_server *api = api_request->api;
-	const struct attribute_plan *plan = &context_of(api_request)->settings->auth_attributes;
 	*original = (struct exchange){ .request = api_request->exchange.request };
 	struct http_head *head = &original->request;
 	const struct forwarded_request forwarded = read_forwarded(head);
 	struct peer proxy = *api_request->exchange.peer;
 	proxy.trusted = true; /* as every caller of the API is */
-	client_identify(&original->client, &api->listener->endpoint->listen.clients, &proxy, head);
-	head->method = forwarded.method.text;
+	client_identify(&original->client, &api_request->api->listener->endpoint->listen.clients, &proxy, head);
+	if (forwarded.method.text.bytes)
+		head->method = forwarded.method.text;
 	head->target = forwarded.target.text;
 	if (forwarded.host.text.bytes)
 		head->host = forwarded.host.text;
+	return forwarded;
+}
+
+/* ---- Answering ---- */
+
+/* An `on_refuse` with a 2xx status would let the request through, so it becomes a 429. */
+static struct http_fields *refuse(struct api_request *api_request, unsigned status)
+{
+	const bool is_for_nginx = api_request->route == ROUTE_AUTH_NGINX;
+	status = status < 300 ? 429 : status;
+	struct http_fields *fields = exchange_respond(&api_request->exchange, is_for_nginx ? 403 : status);
+	if (is_for_nginx)
+		http_fields_add_number(fields, TEXT("X-Penstock-Status"), status);
+	cors_write(context_of(api_request)->cors, &api_request->exchange.request, NULL, fields);
+	return fields;
+}
+
+static void fail(struct api_request *api_request, unsigned status, const char *detail)
+{
+	struct exchange original;
+	rebuild(api_request, &original);
+	jwt_error_fields(status, refuse(api_request, status));
+	if (status == 501)
+		LOG_WARNING("forward auth refuses a request: %s", detail);
+	refusal_send_error(&api_request->exchange, detail, context_of(api_request)->pages, &original.request);
+}
+
+static void write_decision(const struct api_request *api_request, struct http_fields *fields,
+                           const struct penstock_answer *answer, const struct exchange *original)
+{
+	limit_fields_write(fields, answer, context_of(api_request)->settings->limit_headers);
+	room_fields_give(fields, answer, came_by_https(&original->client, &original->request));
+}
+
+static void send_admission(struct api_request *api_request, const struct penstock_answer *answer)
+{
+	struct http_fields *fields = exchange_respond(&api_request->exchange, 200);
+	if (context_of(api_request)->settings->auth_attributes.has_rooms) {
+		struct exchange original;
+		rebuild(api_request, &original);
+		write_decision(api_request, fields, answer, &original);
+		sent_forms_note_admission(api_request->api->listener->worker, &original, answer);
+		room_fields_name_visitor(fields, answer->visit);
+		if (room_answer_is_private(answer))
+			http_fields_add(fields, TEXT("Cache-Control"), TEXT("private"));
+	} else {
+		limit_fields_write(fields, answer, context_of(api_request)->settings->limit_headers);
+	}
+	if (api_request->route == ROUTE_AUTH_ACCEL)
+		http_fields_add(fields, TEXT("X-Accel-Redirect"), TEXT("@admitted"));
+	exchange_send(&api_request->exchange, TEXT(""), TEXT(""));
+}
+
+static void send_refusal(struct api_request *api_request, const struct penstock_job *job,
+                         const struct exchange *original, bool was_sent)
+{
+	const struct penstock_answer *answer = &job->answer;
+	const struct pages *pages = context_of(api_request)->pages;
+	if (room_replies(job, &original->request)) {
+		write_decision(api_request, refuse(api_request, room_reply_status(answer)), answer, original);
+		room_reply(&api_request->exchange, job, pages, &original->request, was_sent);
+	} else {
+		write_decision(api_request, refuse(api_request, refusal_status(answer)), answer, original);
+		refusal_send(&api_request->exchange, answer, pages, &original->request);
+	}
+}
+
+static void on_form_looked_up(void *context, enum idempotency_result result, struct penstock_text answer)
+{
+	struct api_request *api_request = context;
+	struct exchange original;
+	(void)answer;
+	rebuild(api_request, &original);
+	send_refusal(api_request, &call_of(api_request->calls.next)->job, &original, result != IDEMPOTENCY_FIRST);
+	ps_calls_release(&api_request->calls);
+}
+
+void api_send_forward_auth_reply(struct api_request *api_request)
+{
+	const struct call *call = call_of(api_request->calls.next);
+	const struct penstock_job *job = &call->job;
+	if (call->reply.status) {
+		fail(api_request, call->reply.status, call->reply.problem);
+	} else if (job->answer.verdict == PENSTOCK_ALLOW && !job->request.polls) {
+		send_admission(api_request, &job->answer);
+	} else {
+		struct exchange original;
+		rebuild(api_request, &original);
+		if (room_replies(job, &original.request) && sent_forms_matter(job, &original.request)) {
+			sent_forms_look_up(call->worker, &original, on_form_looked_up, api_request, &api_request->look_up);
+			return;
+		}
+		send_refusal(api_request, job, &original, false);
+	}
+	ps_calls_release(&api_request->calls);
+}
+
+/* ---- Asking the rules ---- */
+
+/* The request's attributes point into `original`. Returns: as problem_with. */
+static const char *gather(struct api_request *api_request, struct exchange *original, struct penstock_request *request)
+{
+	struct api_server *api = api_request->api;
+	const struct attribute_plan *plan = &context_of(api_request)->settings->auth_attributes;
+	const struct forwarded_request forwarded = rebuild(api_request, original);
 	attributes_gather(&api->attributes, plan, original, request);
-	attributes_add_other_methods(&api->attributes, plan, head, request);
-	request->queues = false; /* a waiting room needs the gateway to serve its page */
+	attributes_add_other_methods(&api->attributes, plan, &original->request, request);
+	request->queues = api_request->route != ROUTE_AUTH_NGINX; /* auth_request cannot relay a waiting page */
 	return problem_with(&forwarded, plan);
 }
 

@@ -2,6 +2,7 @@
  * answered, json_reply.c or forward_auth.c sends the response. Private to src/server/service/api. */
 #pragma once
 
+#include "node/call/idempotency.h"
 #include "server/frontend/jwt/jwt.h"
 #include "server/service/api/api.h"
 
@@ -13,6 +14,7 @@ enum api_route {
 	ROUTE_REPORT,
 	ROUTE_AUTH,
 	ROUTE_AUTH_NGINX,
+	ROUTE_AUTH_ACCEL,
 	ROUTE_OPENAPI,
 	ROUTE_HEALTH,
 	ROUTE_NONE,
@@ -27,6 +29,7 @@ struct api_request {
 	size_t unanswered;
 	bool is_batch;
 	struct jwt_wait jwt_wait;
+	struct idempotency_claim *look_up; /* of a form that forward auth has refused */
 	char problem[200]; /* what is wrong with the body, or empty */
 };
 
@@ -51,4 +54,5 @@ void api_start_completion(struct api_request *request);
 void api_send_json_reply(struct api_request *request);
 
 void api_start_forward_auth(struct api_request *request);
+/* It releases the calls, now or once it has replied. */
 void api_send_forward_auth_reply(struct api_request *request);
