@@ -170,6 +170,7 @@ def redis_cases(server: Server) -> list[Case]:
         Case("leaky bucket, 25,000 keys", fewer([{**BUCKET, "algorithm": "leaky-bucket"}])),
         Case("sliding window, 25,000 keys", fewer([SLIDING])),
         Case("fixed window, 25,000 keys", fewer([FIXED])),
+        Case("total, 25,000 keys", fewer([{"total": 10**9}])),
         Case("warm-up, 10,000 keys", Load([{**WARMING, "rate": "1000/s"}], KEYS // 10, KEYS // 5)),
         Case("three rules on each request, 10,000 keys", Load([BUCKET, SLIDING, FIXED], KEYS // 10, KEYS // 10)),
     ]

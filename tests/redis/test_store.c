@@ -423,6 +423,42 @@ TEST(a_debt_is_dropped_once_its_window_is_over)
 }
 
 /* If this test has to change, so has the format, and what users have stored is at stake. */
+static struct penstock_answer adjust(const struct test_node *node, enum penstock_operation operation, uint64_t amount,
+                                     int64_t ago_ns)
+{
+	struct order order;
+	prepare(&order, "ada", amount);
+	order.job.request.only_rule = decide(node, "ada", 0).rule;
+	order.job.request.operation = operation;
+	order.job.request.used_unix_ns = ago_ns ? time(NULL) * PENSTOCK_SECOND - ago_ns : 0;
+	return penstock_decide(node->caller, &order.job.request);
+}
+
+TEST(a_restock_is_done_only_once_redis_has_it)
+{
+	const struct test_node node = open_node("timeout: 500ms", "{name: stock, key: [user], total: 2}");
+	EVENTUALLY(decide(&node, "ada", 2).verdict == PENSTOCK_ALLOW);
+	assert_int_equal(decide(&node, "ada", 1).verdict, PENSTOCK_NEVER);
+	assert_int_equal(adjust(&node, PENSTOCK_TOP_UP, 10, 0).remaining.units, 10);
+	assert_int_equal(adjust(&node, PENSTOCK_ADD_USE, 3, 0).remaining.units, 7);
+	assert_int_equal(decide(&node, "ada", 7).verdict, PENSTOCK_ALLOW);
+
+	kill(server.pid, SIGSTOP);
+	assert_int_equal(adjust(&node, PENSTOCK_TOP_UP, 10, 0).verdict, PENSTOCK_UNAVAILABLE);
+	kill(server.pid, SIGCONT);
+	close_node(&node);
+}
+
+TEST(past_use_expires_in_redis_when_it_would_have)
+{
+	const struct test_node node =
+	        open_node(PATIENT, "{name: r, key: [user], algorithm: sliding-window, rate: 500/30day}");
+	assert_int_equal(adjust(&node, PENSTOCK_ADD_USE, 200, 0).remaining.units, 300);
+	assert_int_equal(adjust(&node, PENSTOCK_ADD_USE, 300, 28 * PENSTOCK_DAY).remaining.units, 0);
+	assert_in_range(decide(&node, "ada", 300).retry_after_ns, 2 * PENSTOCK_DAY - PENSTOCK_MINUTE, 2 * PENSTOCK_DAY);
+	close_node(&node);
+}
+
 TEST(the_stored_format_is_fixed)
 {
 	static const char record[32] = "\1\1\0\0\0\0\0\0sixteen byte key";
@@ -568,6 +604,8 @@ int main(void)
 		WITH_SERVER(a_failure_that_is_cancelled_does_not_count),
 		WITH_SERVER(details_give_what_every_rule_has_left_whichever_refuses),
 		WITH_SERVER(a_requests_max_wait_takes_no_place_that_it_would_not_wait_for),
+		WITH_SERVER(a_restock_is_done_only_once_redis_has_it),
+		WITH_SERVER(past_use_expires_in_redis_when_it_would_have),
 		WITH_SERVER(the_stored_format_is_fixed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
