@@ -83,14 +83,14 @@ def test_idempotency_keys_that_fill_their_memory_all_survive_a_restart(node):
     assert all(new == old for old, new in zip(before, answers()) if old["verdict"] == "allow")
 
 
-@pytest.mark.parametrize("offset", [12, 23, 24], ids=["shelf", "verdict", "decimals"])
+@pytest.mark.parametrize("offset", [12, 32], ids=["tag", "length"])
 def test_a_saved_answer_that_makes_no_sense_stops_the_start(node, offset):
-    """The offset is from the key's hash: after it come its shelf, 9 bytes of expiry, and a byte for being answered."""
+    """The offset is from the key's hash: after it come its tag, two times of 9 bytes, a flag and the length."""
     server = node(user_rule("5/day"), api={"listen": "127.0.0.1:0"})
     check(server, "a")
     server.stop()
     content = bytearray(server.state_path().read_bytes()[:-16])
-    content[re.search(rb"\x04\x00\x0f(?=.{12}\x01.{9}\x01\x00\x00)", content, re.DOTALL).end() + offset] = 99
+    content[re.search(rb"\x04\x00[^\x00](?=.{12}\x02.{18}\x01)", content, re.DOTALL).end() + offset] = 99
     server.state_path().write_bytes(content + hashlib.blake2b(content, digest_size=16).digest())
     result = penstock("serve", server.rules_path)
     assert result.returncode == 2 and "is damaged" in result.stderr

@@ -80,10 +80,19 @@ int ps_ended_receipts_mark(struct ended_receipts *ended, struct receipt_id id, c
 	return found;
 }
 
+void ps_ended_receipts_unmark(struct ended_receipts *ended, struct receipt_id id)
+{
+	const struct mark_block block = local_block_of(id, ENDING_BEGUN | ENDING_REFUNDS | ENDING_DONE);
+	pthread_mutex_lock(&ended->table->mutex);
+	struct entry *entry = table_find(ended->table, key_of(&block));
+	for (size_t i = 0; entry && i < BLOCK_WORDS; i++)
+		((struct ended_entry *)entry_state(entry))->block.words[i] &= ~block.words[i];
+	pthread_mutex_unlock(&ended->table->mutex);
+}
+
 unsigned ps_ended_receipts_find(struct ended_receipts *ended, struct receipt_id id)
 {
-	struct mark_block block = ps_mark_block_of(id, 0);
-	block.shard = LOCAL_SHARD;
+	const struct mark_block block = local_block_of(id, 0);
 	pthread_mutex_lock(&ended->table->mutex);
 	struct entry *entry = table_find(ended->table, key_of(&block));
 	const unsigned marks = entry ? marks_in(&((struct ended_entry *)entry_state(entry))->block, id) : 0;

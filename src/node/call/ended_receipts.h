@@ -12,6 +12,13 @@
 /* In place of a shard, for a block that is not a copy of one in Redis. */
 #define LOCAL_SHARD UINT32_MAX
 
+static inline struct mark_block local_block_of(struct receipt_id id, unsigned marks)
+{
+	struct mark_block block = ps_mark_block_of(id, marks);
+	block.shard = LOCAL_SHARD;
+	return block;
+}
+
 struct ended_receipts {
 	struct table *table;
 	struct clock *clock;
@@ -25,6 +32,9 @@ void ps_ended_receipts_close(struct ended_receipts *ended);
  * journal. A block with no marks only takes its room. Returns: the marks that the receipt had, or -ENOSPC. */
 int ps_ended_receipts_mark(struct ended_receipts *ended, struct receipt_id id, const struct mark_block *block,
                            int64_t lifetime_ns, struct penstock_caller *caller);
+
+/* Takes back the marks in the receipt's local block, for an ending that could not be made after all. */
+void ps_ended_receipts_unmark(struct ended_receipts *ended, struct receipt_id id);
 
 /* Returns: the receipt's marks in its local block. */
 unsigned ps_ended_receipts_find(struct ended_receipts *ended, struct receipt_id id);

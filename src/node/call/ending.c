@@ -135,14 +135,17 @@ static int mark_in_table(const struct ending *ending, const struct mark_block *b
 
 /* ---- On the node that issued the receipt ---- */
 
+/* The marks come first, so that no crash can leave a refund that could be made again. */
 static enum call_status settle_locally(const struct ending *ending)
 {
-	struct mark_block block = ps_mark_block_of(ending->receipt.id, ending->marks | ENDING_DONE);
-	block.shard = LOCAL_SHARD;
+	const struct mark_block block = local_block_of(ending->receipt.id, ending->marks | ENDING_DONE);
 	const int found = mark_in_table(ending, &block);
 	if (found)
 		return found < 0 ? REPLY_FAILED : REPLY_NO_RECEIPT;
-	return settle(ending, RECEIPT_LOCAL, &(bool){ false }) ? REPLY_FAILED : REPLY_ENDED;
+	if (!settle(ending, RECEIPT_LOCAL, &(bool){ false }))
+		return REPLY_ENDED;
+	ps_ended_receipts_unmark(&ending->worker->shared->ended, ending->receipt.id);
+	return REPLY_FAILED;
 }
 
 /* Permits are released even if Redis failed, since the work is over either way. */
