@@ -161,6 +161,19 @@ paths:
             application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/auth/accel:
+    get:
+      operationId: authForNginxWithPages
+      summary: The same for an nginx that proxies the request here, and so relays a refusal whole
+      security: [{header: []}, {}]
+      parameters: *forwarded
+      responses:
+        "200":
+          description: Allowed, and any wait is over
+          headers:
+            X-Accel-Redirect: {description: "The named location `@admitted`", required: true, schema: {type: string}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/openapi.yaml:
     get:
       operationId: describe
