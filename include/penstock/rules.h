@@ -187,7 +187,8 @@ struct penstock_answer {
 	bool is_unchecked;
 
 	/* One outcome for each rule that was checked, in file order, including shadow rules. Once a rule has refused,
-	 * shared rules may go unchecked, unless the request sets `details`. */
+	 * shared rules may go unchecked, unless the request sets `details`. If a waiting room holds the request back, no
+	 * other rule is checked. */
 	const struct penstock_outcome *outcomes;
 	size_t outcome_count;
 };

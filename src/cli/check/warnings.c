@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/check/describe.h"
+#include "rules/config/override.h"
 
 static void warn_if(bool condition, const char *warning)
 {
@@ -35,7 +36,21 @@ static void warn_about_outcomes(const struct rule *rule, const struct yaml_node 
 	        "without a `key`, one client's failures lock everybody out");
 	warn_if(guard->has_reset && (!rule->public.key_count || is_keyed_by_address_alone(rule)),
 	        "whoever has one good login can clear this count between guesses; add the account to the `key`");
-	warn_if(guard->has_reset && rule->public.cost, "`reset_on` forgets every amount that the key has spent");
+	warn_if(guard->has_reset && (rule->public.cost || rule->limits->algorithm == PENSTOCK_TOTAL),
+	        "`reset_on` forgets every amount that the key has spent");
+}
+
+static bool is_keyed_by_shadow_room(const struct penstock_rules *rules, const struct rule *rule)
+{
+	for (size_t i = 0; i < rule->public.key_count; i++) {
+		const char *name = rule->public.key[i];
+		const struct penstock_rule *room = text_starts(penstock_text(name), VISITOR_PREFIX)
+		                                           ? ps_rules_find(rules, name + strlen(VISITOR_PREFIX))
+		                                           : NULL;
+		if (room && room->shadow)
+			return true;
+	}
+	return false;
 }
 
 void warn_about_rule(const struct penstock_rules *rules, const struct rule *rule, const struct yaml_node *root)
@@ -44,6 +59,8 @@ void warn_about_rule(const struct penstock_rules *rules, const struct rule *rule
 		warn_about_outcomes(rule, root);
 	warn_if(rule->public.idempotency && !rule->public.key_count,
 	        "without a `key`, two clients that choose the same idempotency value clash");
+	warn_if(!rule->public.shadow && rule->missing_key != MISSING_KEY_SKIP && is_keyed_by_shadow_room(rules, rule),
+	        "a waiting room in shadow mode gives no passes, so every request lacks this key");
 	if (!rules->refuses_unmatched || has_enforced_rule(rules, true))
 		return;
 	warn_if(rule->public.shadow, "requests that only this shadow rule covers are refused as unmatched");
