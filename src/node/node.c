@@ -224,8 +224,13 @@ static int load_engine(struct node *node, int64_t now_ms, struct penstock_engine
 		return -EIO;
 	penstock_engine_watch_breakers(*engine, log_breaker_change, node->logger);
 	int code = -EIO;
-	if (succeeds(error, ps_call_shared_attach(&node->calls, *engine), "set up", "the rules"))
-		code = ps_snapshotter_load(&node->snapshotter, *engine, ps_call_shared_state(&node->calls), error);
+	if (succeeds(error, ps_call_shared_attach(&node->calls, *engine), "set up", "the rules")) {
+		struct state_extension *calls = ps_call_shared_state(&node->calls);
+		code = ps_snapshotter_load(&node->snapshotter, *engine,
+		                           node->redis ? ps_redis_state(node->redis, calls) : calls, error);
+	}
+	if (!code && node->redis)
+		ps_redis_resume(node->redis);
 	if (code)
 		penstock_engine_free(*engine);
 	return code;

@@ -177,10 +177,20 @@ static void save_and_log(struct snapshotter *snapshotter)
 }
 
 /* A count that rises whenever a key may have changed, so that an idle node does not save. */
-static uint64_t activity_of(const struct penstock_engine *engine)
+static uint64_t activity_of(const struct snapshotter *snapshotter)
 {
-	const struct counter_totals sum = ps_engine_totals(engine);
-	return sum.ended + sum.verdicts[PENSTOCK_ALLOW] + sum.verdicts[PENSTOCK_DENY];
+	const struct counter_totals sum = ps_engine_totals(snapshotter->engine);
+	uint64_t activity = sum.ended + sum.verdicts[PENSTOCK_ALLOW] + sum.verdicts[PENSTOCK_DENY];
+	for (struct state_extension *extension = snapshotter->extension; extension; extension = extension->next)
+		activity += extension->activity ? extension->activity(extension) : 0;
+	return activity;
+}
+
+static void share_journal(const struct snapshotter *snapshotter, struct journal *journal)
+{
+	for (struct state_extension *extension = snapshotter->extension; extension; extension = extension->next)
+		if (extension->use_journal)
+			extension->use_journal(extension, journal);
 }
 
 static void *run_saver(void *argument)
@@ -198,7 +208,7 @@ static void *run_saver(void *argument)
 		if (snapshotter->is_stopping)
 			break;
 		began_ns = system_monotonic_ns();
-		const uint64_t activity = activity_of(snapshotter->engine);
+		const uint64_t activity = activity_of(snapshotter);
 		const bool has_changed = snapshotter->has_new_metadata || snapshotter->has_new_engine ||
 		                         activity != saved_activity || snapshotter->is_failing;
 		saved_activity = activity;
@@ -246,6 +256,8 @@ bool ps_snapshotter_start(struct snapshotter *snapshotter, bool has_sparse_journ
 	const int journal_code = code ? 0
 	                              : ps_journal_file_open(&snapshotter->journal, snapshotter->journal_path,
 	                                                     snapshotter->engine, has_sparse_journal);
+	if (!code && !journal_code)
+		share_journal(snapshotter, &snapshotter->journal.journal);
 	if (journal_code)
 		LOG_ERROR_TO(snapshotter->logger,
 		             "cannot map %s: %s. A crash would lose the charges since the last save",
@@ -273,6 +285,7 @@ bool ps_snapshotter_close(struct snapshotter *snapshotter, struct penstock_error
 		if (is_saved)
 			unlink(snapshotter->journal_path);
 	}
+	share_journal(snapshotter, NULL);
 	ps_journal_file_close(&snapshotter->journal);
 	if (snapshotter->lock_file >= 0)
 		close(snapshotter->lock_file);

@@ -57,19 +57,47 @@ static void on_flush(uv_idle_t *flusher)
 
 static void on_answer(struct pending_reply *answer, const redisReply *reply);
 
+/* Returns: the length of the fence, which is 0 if the call has none. */
+static size_t put_call_fence(unsigned char *out, const struct redis_call *call)
+{
+	return call->fence.key ? put_fence(out, &call->fence, ps_connection_run_id(call->channel->connection)) : 0;
+}
+
+static void write_module_head(struct buffer *command, const struct redis_call *call)
+{
+	char version[DECIMAL_BYTES_MAX + 2 + FENCE_BYTES_MAX];
+	char *end = put_decimal(version, MODULE_VERSION);
+	if (call->fence.key)
+		*end++ = MODULE_FENCE_SEPARATOR;
+	end += put_call_fence((unsigned char *)end, call);
+	ps_resp_text(command, MODULE_COMMAND);
+	ps_resp_string(command, version, (size_t)(end - version));
+}
+
 static void write_command(struct buffer *command, const struct redis_call *call)
 {
-	ps_resp_array(command, (call->by_module ? 2 : 3) + call->key_count + call->argument_count);
+	const size_t fences = call->fence.key != NULL, key_count = fences + call->key_count;
+	ps_resp_array(command, (call->by_module ? 2 : 3 + fences) + key_count + call->argument_count);
 	if (call->by_module) {
-		ps_resp_text(command, MODULE_COMMAND);
-		ps_resp_number(command, MODULE_VERSION);
+		write_module_head(command, call);
 	} else {
 		const struct redis_script *script = &call->client->scripts[call->script];
 		ps_resp_text(command, call->with_source ? "EVAL" : "EVALSHA");
 		ps_resp_text(command, call->with_source ? script->source : script->sha);
-		ps_resp_number(command, call->key_count);
+		ps_resp_number(command, key_count);
 	}
+	if (fences)
+		ps_resp_text(command, call->fence.key);
 	buffer_append_bytes(command, call->strings.bytes, call->strings.length);
+	unsigned char fence[1 + FENCE_BYTES_MAX];
+	if (fences && !call->by_module)
+		ps_resp_string(command, fence, put_call_fence(fence, call));
+}
+
+/* The module does what limits.lua does, behind a fence or not. A migration has a second argument. */
+static bool suits_module(const struct redis_call *call)
+{
+	return call->script == SCRIPT_LIMITS || (call->script == SCRIPT_FENCED && call->argument_count == 1);
 }
 
 static void send_on(struct redis_channel *channel, struct redis_call *call)
@@ -79,7 +107,7 @@ static void send_on(struct redis_channel *channel, struct redis_call *call)
 	call->channel = channel;
 	call->connection_number = channel->connection_number;
 	call->answer.confirm = call->confirm;
-	call->by_module = call->script == SCRIPT_LIMITS && ps_connection_has_module(channel->connection);
+	call->by_module = suits_module(call) && ps_connection_has_module(channel->connection);
 	write_command(ps_connection_command(channel->connection, &call->answer, on_answer), call);
 	uv_idle_start(&call->client->flusher, on_flush);
 }
@@ -208,6 +236,9 @@ static void on_error(struct redis_call *call, enum redis_error error, const redi
 	const struct endpoint *endpoint = &call->channel->server->endpoint;
 	if (error == REDIS_ERROR_TRY_AGAIN) {
 		finish(call, REDIS_SPLIT, NULL);
+	} else if (error == REDIS_ERROR_FENCED && call->fence.key) {
+		call->client->events->fenced(call->client->owner, &call->fence);
+		finish(call, REDIS_FENCED, NULL);
 	} else if (prepare_retry(call, error, reply) && ++call->tries < TRIES_MAX) {
 		if (call->no_redirect && error != REDIS_ERROR_NO_SCRIPT && error != REDIS_ERROR_NO_MODULE)
 			finish(call, REDIS_NOT_RUN, NULL);

@@ -6,12 +6,14 @@
 
 #include "redis/client/connection.h"
 #include "redis/client/scripts.h"
+#include "redis/format/fence.h"
 
 enum redis_outcome {
 	REDIS_ANSWERED,
 	REDIS_UNCONFIRMED, /* it ran and there is a reply, but no replica confirmed its writes in time */
 	REDIS_NOT_RUN,
 	REDIS_SPLIT, /* not run, because its slot is moving: until that ends, only calls with one key get through */
+	REDIS_FENCED, /* not run, because its fence was not as it expected */
 	REDIS_LOST,  /* the connection ended first, so it is unknown whether it ran */
 };
 
@@ -28,6 +30,7 @@ struct redis_call {
 	uint16_t slot;    /* of every key */
 	bool confirm;     /* wait until a replica has the writes */
 	bool no_redirect; /* do not follow its keys to another server */
+	struct fence fence; /* if it has a key, it is sent as one more key, the first, and one more argument, the last */
 
 	/* Optional. Called when the timeout passes, although the script may yet run. `done` still follows, when the
 	 * late reply comes or the connection ends. */
@@ -72,6 +75,8 @@ struct client_events {
 	void (*problem)(void *owner, enum redis_severity severity, const char *message);
 	/* A primary that was failing takes calls again. */
 	void (*recovered)(void *owner);
+	/* A call with a fence is about to end as REDIS_FENCED. */
+	void (*fenced)(void *owner, const struct fence *fence);
 };
 
 /* Starts to connect. `settings` must outlive the client. Returns: NULL if memory is short. */

@@ -6,6 +6,7 @@
 #include "net/resolver.h"
 #include "net/tcp.h"
 #include "net/tls.h"
+#include "redis/format/fence.h"
 #include "redis/format/module_command.h"
 
 #define REPLY_ITEMS_MAX 65536 /* CLUSTER SLOTS has 16384 at most */
@@ -30,8 +31,9 @@ struct redis_connection {
 	struct link expected;    /* commands that await their replies, in order */
 	struct link unconfirmed; /* answered, but their writes must still reach a replica */
 	struct link confirming;  /* the same, and covered by the WAIT that is in flight */
-	struct pending_reply login, hello, database, inspection, modules, module_probe, after_probe, wait;
+	struct pending_reply login, hello, database, identity, inspection, modules, module_probe, after_probe, wait;
 	enum redis_mode mode;
+	char run_id[FENCE_SERVER_MAX + 1];
 	bool is_to_replica, has_module, warned_of_module;
 	bool connected, ready, inspecting, broken, closed;
 };
@@ -188,6 +190,23 @@ bool ps_connection_is_to_replica(const struct redis_connection *connection)
 	return connection->is_to_replica;
 }
 
+/* A server that is busy would tell later, so it must not be taken for one that never does. */
+static void on_identity(struct pending_reply *pending, const redisReply *reply)
+{
+	static const char field[] = "run_id:";
+	struct redis_connection *connection = CONTAINER_OF(pending, struct redis_connection, identity);
+	const char *found = reply && reply->type == REDIS_REPLY_STRING ? strstr(reply->str, field) : NULL;
+	const char *run_id = found ? found + sizeof field - 1 : "";
+	snprintf(connection->run_id, sizeof connection->run_id, "%.*s", (int)strcspn(run_id, "\r\n"), run_id);
+	if (reply && ps_reply_error(reply) == REDIS_ERROR_TRANSIENT)
+		accepted(connection, reply, "INFO");
+}
+
+const char *ps_connection_run_id(const struct redis_connection *connection)
+{
+	return connection->run_id;
+}
+
 static void on_inspection(struct pending_reply *pending, const redisReply *reply)
 {
 	static const char field[] = "maxmemory_policy:";
@@ -242,8 +261,10 @@ static void on_opened(void *owner)
 		ps_resp_text(command, "SELECT");
 		ps_resp_number(command, settings->database);
 	}
-	if (primary)
+	if (primary) {
 		ps_connection_inspect(connection);
+		ps_connection_send(connection, &connection->identity, on_identity, WORDS("INFO", "server"));
+	}
 	ps_connection_flush(connection);
 }
 

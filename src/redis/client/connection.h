@@ -84,6 +84,9 @@ bool ps_connection_busy(const struct redis_connection *connection);
  * connection open. */
 void ps_connection_inspect(struct redis_connection *connection);
 
+/* For a connection that carries writes. Returns: the run ID of the server's process, or "" if it does not tell. */
+const char *ps_connection_run_id(const struct redis_connection *connection);
+
 bool ps_connection_is_to_replica(const struct redis_connection *connection);
 
 /* Whether the server has this build's version of Penstock's module, and lets this user call it. */

@@ -12,6 +12,7 @@ enum redis_error {
 	REDIS_ERROR_MOVED,
 	REDIS_ERROR_ASK,
 	REDIS_ERROR_TRY_AGAIN,
+	REDIS_ERROR_FENCED,
 	REDIS_ERROR_REPLICA,
 	REDIS_ERROR_TRANSIENT, /* loading, busy, full and the like: it may end by itself */
 	REDIS_ERROR_FAULT,     /* anything else: credentials, permissions, a key of another type */

@@ -29,6 +29,7 @@ struct redis_settings {
 	char sentinel_name[REDIS_TEXT_SIZE]; /* if set, the seeds are sentinels that watch a primary of this name */
 	struct redis_credentials sentinel_credentials;
 	uint64_t timeout_ms;
+	int64_t recovery_timeout_ns; /* how long hard caps wait for a silent node after a loss of data */
 	bool accept_eviction;
 };
 

@@ -3,12 +3,16 @@
  * any thread needs that loop's lock. */
 #pragma once
 
+#include "redis/fleet/copies.h"
 #include "redis/fleet/health.h"
 #include "redis/fleet/lease_renewer.h"
 #include "redis/fleet/membership.h"
 #include "redis/fleet/memory_quota.h"
 #include "redis/fleet/pass_sync.h"
+#include "redis/fleet/recovery.h"
+#include "redis/fleet/recovery_file.h"
 #include "redis/fleet/restart_detector.h"
+#include "redis/fleet/restorer.h"
 #include "redis/fleet/schemas.h"
 #include "util/clock.h"
 
@@ -24,6 +28,10 @@ struct fleet {
 	struct memory_quota memory;
 	struct lease_renewer renewer;
 	struct pass_sync pass_sync;
+	struct copies copies;
+	struct recovery recovery;
+	struct restorer restorer;
+	struct recovery_file file;
 };
 
 /* This node's monotonic time, and its estimate of Redis's Unix time. Any thread may call it. */

@@ -36,6 +36,18 @@ void ps_health_report(struct health *health, enum redis_severity severity, const
 	pthread_mutex_unlock(&health->lock);
 }
 
+void ps_health_log(struct health *health, const char *format, ...)
+{
+	char message[256];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof message, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized) */
+	va_end(arguments);
+	pthread_mutex_lock(&health->lock);
+	log_message(health, message);
+	pthread_mutex_unlock(&health->lock);
+}
+
 /* The script is the default, so starting with it is not logged. */
 static void update_deciders(struct health *health, unsigned deciders)
 {

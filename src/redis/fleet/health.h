@@ -38,6 +38,9 @@ struct health {
 
 void ps_health_report(struct health *health, enum redis_severity severity, const char *message);
 
+/* Logs something that happens seldom, and that must not be left out. */
+__attribute__((format(printf, 2, 3))) void ps_health_log(struct health *health, const char *format, ...);
+
 /* A heartbeat was answered. `deciders` is from ps_client_deciders(). */
 void ps_health_note_heartbeat(struct health *health, unsigned deciders);
 
@@ -45,5 +48,5 @@ void ps_health_add_counters(struct health *health, struct store_counters *counte
 /* Their counts stay in the totals. */
 void ps_health_remove_counters(struct health *health, struct store_counters *counters);
 
-/* Returns: all but `nodes`, `owed` and `dropped`. */
+/* Returns: the fields up to `call_duration_ns`, but for `nodes`, `owed` and `dropped`. */
 struct penstock_redis_stats ps_health_stats(struct health *health);

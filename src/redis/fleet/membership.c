@@ -16,23 +16,32 @@ struct key_secret ps_membership_secret(struct membership *membership)
 	return secret;
 }
 
-static void adopt_record(struct membership *membership, const char *record)
+static bool adopt_record(struct membership *membership, const void *record)
 {
 	if (memcmp(membership->record, record, FLEET_RECORD_BYTES) == 0)
-		return;
+		return false;
 	pthread_mutex_lock(&membership->lock);
 	memcpy(membership->record, record, FLEET_RECORD_BYTES);
 	pthread_mutex_unlock(&membership->lock);
 	membership->secret_version++;
+	return true;
 }
 
-/* After an outage the first node back finds itself alone, so a lower count is believed only once it has lasted. */
-static void update_node_count(struct membership *membership, uint32_t nodes)
+static uint32_t update_count(struct recent_count *count, unsigned heartbeat, const redisReply *latest)
 {
-	membership->recent_nodes[membership->answered_heartbeats++ % HEARTBEATS_REMEMBERED] = nodes;
+	count->most = count->latest[heartbeat % HEARTBEATS_REMEMBERED] = latest ? (uint32_t)latest->integer : 0;
 	for (size_t i = 0; i < HEARTBEATS_REMEMBERED; i++)
-		nodes = (uint32_t)greatest(nodes, membership->recent_nodes[i]);
-	membership->nodes = nodes;
+		count->most = (uint32_t)greatest(count->most, count->latest[i]);
+	return count->most;
+}
+
+void ps_membership_resume(struct membership *membership, uint64_t holder, uint32_t holders, const void *record)
+{
+	membership->holder = holder;
+	membership->holders.most = (uint32_t)greatest(membership->holders.most, holders);
+	membership->holders.latest[HEARTBEATS_REMEMBERED - 1] = holders;
+	membership->has_saved_record = record && adopt_record(membership, record);
+	membership->missed = true;
 }
 
 static void on_heartbeat(struct periodic_call *heartbeat, const redisReply *reply, bool is_late)
@@ -49,8 +58,15 @@ static void on_heartbeat(struct periodic_call *heartbeat, const redisReply *repl
 	/* The time in a late reply may be long past, so it is used only if there is no other. */
 	if (!is_late || !membership->answered_heartbeats)
 		membership->clock_offset_ns = redis_ns - system_monotonic_ns();
-	update_node_count(membership, (uint32_t)nodes->integer);
-	adopt_record(membership, record->str);
+	const unsigned number = membership->answered_heartbeats++;
+	membership->nodes = update_count(&membership->recent_nodes, number, nodes);
+	update_count(&membership->holders, number, ps_reply_item(reply, 3, REDIS_REPLY_INTEGER));
+	membership->missed = membership->has_saved_record && !membership->offers_saved_record;
+	if (!membership->missed) {
+		adopt_record(membership, record->str);
+		membership->has_saved_record = false;
+	}
+	ps_recovery_check_secret(fleet);
 	ps_health_note_heartbeat(&fleet->health, ps_client_deciders(fleet->client));
 }
 
@@ -62,9 +78,13 @@ void ps_membership_heartbeat(struct fleet *fleet, bool is_staying)
 		return;
 	fleet_add_key(fleet, call, "record");
 	fleet_add_key(fleet, call, "nodes");
+	fleet_add_key(fleet, call, "holders");
 	ps_resp_text(call_argument(call), membership->name);
 	ps_resp_string(call_argument(call), membership->record, sizeof membership->record);
 	ps_resp_text(call_argument(call), is_staying ? "stays" : "leaves");
+	ps_resp_number(call_argument(call), membership->holder);
+	ps_resp_text(call_argument(call), membership->is_holder && (is_staying || fleet->file.is_saved) ? "holds" : "");
+	ps_resp_text(call_argument(call), (membership->offers_saved_record = membership->has_saved_record) ? "saved" : "");
 	membership->missed = !ps_periodic_run(&membership->heartbeat, fleet->client, call, on_heartbeat);
 }
 
@@ -75,6 +95,7 @@ int ps_membership_init(struct membership *membership, const struct key_space *ke
 	if (error || (error = ps_key_secret_random(&name)))
 		return error;
 	sodium_bin2hex(membership->name, sizeof membership->name, name.bytes, sizeof membership->name / 2);
+	membership->holder = (uint64_t)wire_get(name.bytes + sizeof membership->holder, sizeof membership->holder);
 	const struct digest fingerprint = ps_digest_values(keys, TEXT("fingerprint"));
 	membership->record[0] = RECORD_VERSION;
 	memcpy(membership->record + SECRET_OFFSET, &proposal, sizeof proposal);

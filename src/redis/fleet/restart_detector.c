@@ -17,6 +17,7 @@ enum {
 	REPLY_SINCE_KNOWN,
 	REPLY_USED_BYTES,
 	REPLY_MOST_BYTES,
+	REPLY_RECOVERY,
 };
 
 static int64_t expected_ns(const struct shard_status *status, int64_t now_ns)
@@ -98,22 +99,18 @@ static void on_probed(struct periodic_call *probe, const redisReply *reply, bool
 {
 	struct shard_status *status = CONTAINER_OF(probe, struct shard_status, probe);
 	struct shard_status *shards = status->fleet->detector.shards;
-	const bool has_changed = read_epoch(status, reply, is_late);
+	bool has_changed = read_epoch(status, reply, is_late);
+	has_changed |= ps_recovery_read_probe(status->fleet, (unsigned)(status - shards),
+	                                      ps_reply_item(reply, REPLY_RECOVERY, REDIS_REPLY_ARRAY));
 	read_memory(status, reply);
 	for (struct shard_status *other = shards; has_changed && other < shards + SHARDS; other++)
 		other->is_due |= other != status && !other->probe.out && other->connection == status->connection;
 }
 
-/* Returns: the shard in which this shard's epoch record lies. */
-static unsigned record_shard(struct restart_detector *detector, unsigned shard)
-{
-	return (unsigned)(detector_status(detector, shard) - detector->shards);
-}
-
 void ps_detector_add_key(struct fleet *fleet, unsigned shard, struct redis_call *call)
 {
 	char name[KEY_NAME_SIZE];
-	const char *end = stpcpy(ps_key_start(&fleet->keys, record_shard(&fleet->detector, shard), name), RECORD_NAME);
+	const char *end = stpcpy(ps_key_start(&fleet->keys, detector_record_shard(&fleet->detector, shard), name), RECORD_NAME);
 	ps_redis_call_add_key(call, name, (size_t)(end - name));
 }
 
@@ -131,11 +128,12 @@ static void send_probe(struct fleet *fleet, unsigned shard, uint64_t connection)
 	if (!call)
 		return;
 	ps_detector_add_key(fleet, shard, call);
+	ps_recovery_add_to_probe(fleet, shard, call, status->connection && connection != status->connection);
 	ps_resp_string(call_argument(call), message, (size_t)(end - message));
 	if (ps_periodic_run(&status->probe, fleet->client, call, on_probed)) {
 		status->fleet = fleet;
 		status->probed_on = connection;
-		status->is_due = false;
+		status->is_due = fleet->recovery.shards[shard].is_due = false;
 	}
 }
 
@@ -164,7 +162,8 @@ void ps_detector_tick(struct fleet *fleet, unsigned tick, bool is_heartbeat)
 		if (!connection || periodic_is_awaited(&status->probe))
 			continue;
 		detector->is_single = count == 1;
-		if (has_turn || status->is_due || connection != status->connection ||
+		if (has_turn || status->is_due || fleet->recovery.shards[shard].is_due || connection != status->connection ||
+		    ((is_heartbeat || count == 1) && !fence_is_open(fleet, shard)) ||
 		    (is_heartbeat && !is_recounted(status, detector->longest_lease_ns)))
 			send_probe(fleet, shard, connection);
 	}
@@ -172,7 +171,7 @@ void ps_detector_tick(struct fleet *fleet, unsigned tick, bool is_heartbeat)
 
 uint64_t ps_detector_trusted_epoch(struct fleet *fleet, unsigned shard, int64_t lease_ns)
 {
-	shard = record_shard(&fleet->detector, shard);
+	shard = detector_record_shard(&fleet->detector, shard);
 	struct shard_status *status = &fleet->detector.shards[shard];
 	const bool is_trusted =
 	        status->connection == ps_client_connection_id(fleet->client, fleet->keys.slots[shard]) &&

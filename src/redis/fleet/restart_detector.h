@@ -3,7 +3,8 @@
  *
  * The fleet keeps an epoch record beside its keys: one on a single primary, and one for each shard in a Cluster. Nodes
  * probe it regularly (lua/restart_detector.lua). It holds the latest time that the clock there has reached, and an
- * epoch, which changes when the record is lost or turns up in another server process. */
+ * epoch, which changes when the record is lost or turns up in another server process. The same probe serves
+ * the recovery of hard caps (recovery.h). */
 #pragma once
 
 #include <stdatomic.h>
@@ -38,9 +39,15 @@ struct restart_detector {
 	int64_t longest_lease_ns; /* of any shared gate on this node */
 };
 
+/* Returns: the shard in which this shard's epoch record lies. */
+static inline unsigned detector_record_shard(const struct restart_detector *detector, unsigned shard)
+{
+	return atomic_load_explicit(&detector->is_single, memory_order_relaxed) ? 0 : shard;
+}
+
 static inline struct shard_status *detector_status(struct restart_detector *detector, unsigned shard)
 {
-	return &detector->shards[atomic_load_explicit(&detector->is_single, memory_order_relaxed) ? 0 : shard];
+	return &detector->shards[detector_record_shard(detector, shard)];
 }
 
 /* Returns: a time that the shard's clock has reached. A fixed window that ends after it still has its keys.

@@ -1,11 +1,14 @@
--- A node's heartbeat: see redis/fleet/membership.h. KEYS: the fleet's record, and its nodes by their latest heartbeat.
--- ARGV: the node's name, the record that it knows or proposes, and whether it stays.
--- The reply is the fleet's record, the number of nodes and the time.
+-- A node's heartbeat: see redis/fleet/membership.h. KEYS: the fleet's record, its nodes by their latest heartbeat,
+-- and likewise its holders. ARGV: the node's name, the record that it knows or proposes, whether it stays, its name as
+-- a holder, whether it is one, and whether the record is from its state file.
+-- The reply is the fleet's record, the number of nodes, the time and the number of holders.
 local RECORD, VERSION = '<BI7c16c8', 1 -- the version, when the secret was made, the secret, key_secret's fingerprint
 local SILENCE_MS = 5000
+local RESTART_MS = 60000 -- a holder that has stopped is expected back for this long
 local LIFETIME_MS = '34560000000' -- 400 days, so that the secret outlasts the longest window
 
 local node, offer, stays = ARGV[1], ARGV[2], ARGV[3] == 'stays'
+local holder, holds, is_saved = ARGV[4], ARGV[5] == 'holds', ARGV[6] == 'saved'
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 local now_ms = math.floor(now / 1000)
@@ -26,7 +29,8 @@ if stored then
 		return redis.error_reply('PENSTOCK the other nodes under this prefix have a different key_secret')
 	end
 	-- The oldest secret wins, since more is stored under it. A proposal, made at time 0, has nothing stored.
-	if made == 0 or stored_made <= made then
+	-- One from a state file is too late if the fleet has gone on without it.
+	if made == 0 or stored_made <= made or is_saved and now - stored_made > RESTART_MS * 1000 then
 		made, secret = stored_made, stored_secret
 	end
 end
@@ -36,4 +40,11 @@ if stays then
 	redis.call('ZADD', KEYS[2], now_ms, node)
 	redis.call('PEXPIRE', KEYS[2], SILENCE_MS)
 end
-return { record, others + 1, now }
+redis.call('ZREMRANGEBYSCORE', KEYS[3], '-inf', now_ms - RESTART_MS)
+if holds then
+	redis.call('ZADD', KEYS[3], now_ms, holder)
+	redis.call('PEXPIRE', KEYS[3], RESTART_MS)
+else
+	redis.call('ZREM', KEYS[3], holder)
+end
+return { record, others + 1, now, redis.call('ZCARD', KEYS[3]) }

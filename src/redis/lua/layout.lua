@@ -1,5 +1,6 @@
--- Constants of the stored format, and the opcodes. They match redis/format/value.h, redis/format/operation.h and
--- redis/fleet/schemas.h. The build writes these values into the scripts, so each stands on a line of its own.
+-- Constants of the stored format, and the opcodes. They match redis/format/value.h, redis/format/operation.h,
+-- redis/format/fence.h and redis/fleet/schemas.h. The build writes these values into the scripts, so each stands on a
+-- line of its own.
 return {
 	HEADER = '<BI7I7Bc0',
 	HEADER_BYTES = 16,
@@ -14,6 +15,7 @@ return {
 	COUNT_MAX = 2 ^ 53 - 1,
 	CREDIT_MAX = 2 ^ 52,
 	WINDOW_GRACE_MS = 1000,
+	FENCED = 'FENCED the keys are being restored',
 	CHARGE = 1,
 	SHADOW_CHARGE = 2,
 	REFUND = 3,

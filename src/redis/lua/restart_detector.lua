@@ -1,8 +1,8 @@
--- A node's probe of one primary's clock and data. KEYS[1] is the epoch record: see redis/fleet/restart_detector.h.
--- ARGV[1]: the node's name, the epoch that it knows (or 0), the time that it expects, the size of the fleet, and
+-- A node's probe of one primary's clock and data. KEYS[2] is the epoch record: see redis/fleet/restart_detector.h.
+-- ARGV[2]: the node's name, the epoch that it knows (or 0), the time that it expects, the size of the fleet, and
 -- whether its connection is new. The reply is the epoch, the latest time ever, the time, the microseconds since data
 -- was last lost and since every node knew of that (or -1), and the bytes of memory that the server uses and may use (or
--- 0).
+-- 0). The other keys and arguments, and the reply's last item, are those of recovery.lua.
 local PROBE = '<c16I7I7I4B'
 -- The version, the epoch, the latest time, when data was lost, when a node last learned of the loss, how many nodes
 -- must learn of it, the server's run ID, and then the names of the nodes that have.
@@ -10,7 +10,7 @@ local RECORD, VERSION = '<BI7I7I7I7I4Bc0', 1
 local ABANDONED = 30e6 -- several rounds of probes: with none for so long, no node is left that holds anything
 local LIFETIME_MS = '34560000000' -- as the fleet's record
 
-local name, known_epoch, expected_time, fleet_size, reconnected = struct.unpack(PROBE, ARGV[1])
+local name, known_epoch, expected_time, fleet_size, reconnected = struct.unpack(PROBE, ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 
@@ -29,7 +29,7 @@ local function memory()
 end
 
 local epoch, latest, lost, learned, awaited, names, server = now, 0, 0, 0, 0, ''
-local stored = redis.call('MGET', KEYS[1])[1]
+local stored = redis.call('MGET', KEYS[2])[1]
 if not stored then
 	server = run_id()
 elseif stored:byte() ~= VERSION then
@@ -52,7 +52,10 @@ end
 latest, lost, learned = math.max(latest, expected_time, now), math.min(lost, now), math.min(learned, now)
 
 -- A first write that needs no memory lets the second through on a full Redis.
-redis.call('PEXPIRE', KEYS[1], LIFETIME_MS)
+redis.call('PEXPIRE', KEYS[2], LIFETIME_MS)
 local epoch_record = struct.pack(RECORD, VERSION, epoch, latest, lost, learned, awaited, #server, server) .. names
-redis.call('SET', KEYS[1], epoch_record, 'PX', LIFETIME_MS)
-return { epoch, latest, now, now - lost, #names >= awaited * #name and now - learned or -1, memory() }
+redis.call('SET', KEYS[2], epoch_record, 'PX', LIFETIME_MS)
+local used_bytes, most_bytes = memory()
+local recovery = run('recovery', { KEYS[1], KEYS[3] }, { ARGV[1], ARGV[3] })
+local since_known = #names >= awaited * #name and now - learned or -1
+return { epoch, latest, now, now - lost, since_known, used_bytes, most_bytes, recovery }

@@ -32,7 +32,6 @@ typedef int api_command(struct api_context *context, struct api_string **argumen
 	F(CreateString, struct api_string *, struct api_context *, const char *bytes, size_t length)                   \
 	F(FreeString, void, struct api_context *, struct api_string *)                                                 \
 	F(StringPtrLen, const char *, const struct api_string *, size_t *length)                                       \
-	F(StringToLongLong, int, const struct api_string *, long long *number)                                         \
 	F(OpenKey, struct api_key *, struct api_context *, struct api_string *name, int mode)                          \
 	F(CloseKey, void, struct api_key *)                                                                            \
 	F(DeleteKey, int, struct api_key *)                                                                            \

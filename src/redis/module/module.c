@@ -2,6 +2,7 @@
  * writes what changed, and replies. It has no data type and holds no keys. */
 #include <stdio.h>
 
+#include "redis/format/fence.h"
 #include "redis/format/keys.h"
 #include "redis/format/module_command.h"
 #include "redis/module/api.h"
@@ -23,12 +24,15 @@ struct open_key {
 
 struct module_call {
 	struct api_context *context;
-	struct api_string **names;
+	struct penstock_text fence; /* the argument; `bytes` is NULL if the call has none */
+	struct api_string **names;  /* after the fence's */
 	size_t key_count;
 	struct open_key opened[PROGRAM_KEYS_MAX];
 	struct program_key keys[PROGRAM_KEYS_MAX];
 	struct program program;
 };
+
+static const char fenced[] = FENCE_ERROR;
 
 static struct module_api api;  /* filled in as the module is loaded */
 static bool is_in_use;         /* a call has had keys since the latest attempt to unload */
@@ -41,9 +45,9 @@ static const char *check_names(const struct module_call *call)
 {
 	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
 	const size_t places = LENGTH_OF(seen);
-	for (size_t i = 0; i < call->key_count; i++) {
+	for (struct api_string **next = call->names - (call->fence.bytes != NULL); next < call->names + call->key_count; next++) {
 		struct penstock_text name;
-		name.bytes = api.StringPtrLen(call->names[i], &name.length);
+		name.bytes = api.StringPtrLen(*next, &name.length);
 		if (name.length < 2 || name.length > KEY_NAME_SIZE)
 			return "a key's name is too short or too long";
 		/* Names end in a hash. */
@@ -59,13 +63,19 @@ static const char *check_names(const struct module_call *call)
 /* Returns: NULL, or what is wrong with the arguments. */
 static const char *read_arguments(struct module_call *call, struct api_string **arguments, int count)
 {
-	long long version;
-	if (count <= CALL_FIRST_KEY)
+	struct penstock_text version = { "", 0 };
+	if (count > 1)
+		version.bytes = api.StringPtrLen(arguments[1], &version.length);
+	const size_t digits = text_find(version, MODULE_FENCE_SEPARATOR);
+	const int first_key = CALL_FIRST_KEY + (digits < version.length);
+	if (count <= first_key)
 		return "it takes a version, the keys and a program";
-	if (api.StringToLongLong(arguments[1], &version) != API_OK || version != MODULE_VERSION)
+	char own[DECIMAL_BYTES_MAX];
+	if (!text_equal(text_head(version, digits), (struct penstock_text){ own, (size_t)(put_decimal(own, MODULE_VERSION) - own) }))
 		return "the call is for another version of the module";
-	call->names = arguments + CALL_FIRST_KEY;
-	call->key_count = (size_t)count - CALL_FIRST_KEY - 1;
+	call->fence = digits < version.length ? text_from(version, digits + 1) : (struct penstock_text){ 0 };
+	call->names = arguments + first_key;
+	call->key_count = (size_t)(count - first_key - 1);
 	size_t length;
 	const char *bytes = api.StringPtrLen(arguments[count - 1], &length);
 	const char *problem = ps_program_read(&call->program, bytes, length, call->key_count);
@@ -122,7 +132,7 @@ static bool replicate(struct module_call *call, int64_t now_ns)
 
 static void reply(const struct module_call *call, int64_t now_ns, size_t admitted)
 {
-	api.ReplyWithArray(call->context, (long)call->key_count + 2);
+	api.ReplyWithArray(call->context, (long)call->key_count + 2 + (call->fence.bytes != NULL));
 	for (const struct open_key *key = call->opened; key < call->opened + call->key_count; key++) {
 		if (key->found.length)
 			api.ReplyWithStringBuffer(call->context, key->found.bytes, key->found.length);
@@ -170,13 +180,33 @@ static const char *decide(struct module_call *call)
 	return replicated ? NULL : "the server has no SET command to replicate with";
 }
 
+/* The twin of lua/fence.lua. */
+static const char *decide_behind_fence(struct module_call *call)
+{
+	struct api_key *key = api.OpenKey(call->context, call->names[-1], API_READ | API_WRITE);
+	struct penstock_text stored = { 0 };
+	stored.bytes = api.StringDMA(key, &stored.length, API_READ);
+	const char *problem = stored.bytes && fence_admits(stored, call->fence) ? decide(call) : fenced;
+	const bool does_write = !problem && *call->fence.bytes;
+	const uint64_t writes = problem ? 0 : (uint64_t)wire_get(stored.bytes, FIELD_BYTES) + does_write;
+	if (does_write) {
+		unsigned char *value = (unsigned char *)api.StringDMA(key, &stored.length, API_WRITE);
+		put_field(value, writes);
+		api.Replicate(call->context, "SET", "sbc", call->names[-1], value, stored.length, "KEEPTTL");
+	}
+	if (!problem)
+		api.ReplyWithLongLong(call->context, (long long)writes);
+	api.CloseKey(key);
+	return problem;
+}
+
 /* Returns: NULL, or a static phrase that says why nothing was written or replied. */
 static const char *run_call(struct api_context *context, struct api_string **arguments, int count)
 {
 	struct module_call call; /* large, and written only as far as it is used */
 	call.context = context;
 	const char *problem = read_arguments(&call, arguments, count);
-	return problem ? problem : decide(&call);
+	return problem ? problem : call.fence.bytes ? decide_behind_fence(&call) : decide(&call);
 }
 
 static bool drain_began_within(int64_t span_ns)
@@ -190,7 +220,7 @@ static int on_command(struct api_context *context, struct api_string **arguments
 	                                                   : run_call(context, arguments, count);
 	if (problem) {
 		char message[128];
-		snprintf(message, sizeof message, MODULE_ERROR "%s", problem);
+		snprintf(message, sizeof message, "%s%s", problem == fenced ? "" : MODULE_ERROR, problem);
 		api.ReplyWithError(context, message);
 	}
 	is_in_use |= !problem && count > CALL_FIRST_KEY + 1;

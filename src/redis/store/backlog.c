@@ -7,8 +7,10 @@
 void ps_backlog_init(struct backlog *backlog)
 {
 	pthread_mutex_init(&backlog->lock, NULL);
-	for (unsigned shard = 0; shard < SHARDS; shard++)
-		list_init(&backlog->shards[shard]);
+	for (unsigned shard = 0; shard < SHARDS; shard++) {
+		list_init(&backlog->shards[shard][false]);
+		list_init(&backlog->shards[shard][true]);
+	}
 }
 
 void ps_backlog_destroy(struct backlog *backlog)
@@ -29,7 +31,8 @@ static struct adjustment **find_debt(struct backlog *backlog, struct key local_k
 
 static void add(struct backlog *backlog, struct adjustment *adjustment)
 {
-	list_append(&backlog->shards[subject_shard(&adjustment->subject)], &adjustment->link);
+	list_append(&backlog->shards[subject_shard(&adjustment->subject)][adjustment->copy.bytes != 0],
+	            &adjustment->link);
 	backlog->count++;
 	backlog->counts[quota_slot(&adjustment->schema)]++;
 }
@@ -109,13 +112,15 @@ void ps_backlog_reduce_debt(struct backlog *backlog, struct key local_key, int64
 	pthread_mutex_unlock(&backlog->lock);
 }
 
-void ps_backlog_pop(struct backlog *backlog, unsigned shard, size_t most, struct link *taken)
+void ps_backlog_pop(struct backlog *backlog, unsigned shard, bool with_hard_caps, size_t most, struct link *taken)
 {
 	pthread_mutex_lock(&backlog->lock);
-	for (; most && !list_is_empty(&backlog->shards[shard]); most--) {
-		struct adjustment *adjustment = LIST_FIRST(struct adjustment, &backlog->shards[shard], link);
-		withdraw(backlog, adjustment);
-		list_append(taken, &adjustment->link);
+	for (struct link *list = backlog->shards[shard]; list <= &backlog->shards[shard][with_hard_caps]; list++) {
+		for (; most && !list_is_empty(list); most--) {
+			struct adjustment *adjustment = LIST_FIRST(struct adjustment, list, link);
+			withdraw(backlog, adjustment);
+			list_append(taken, &adjustment->link);
+		}
 	}
 	pthread_mutex_unlock(&backlog->lock);
 }
@@ -123,10 +128,12 @@ void ps_backlog_pop(struct backlog *backlog, unsigned shard, size_t most, struct
 void ps_backlog_sweep(struct backlog *backlog, unsigned shard, int64_t now_ns)
 {
 	pthread_mutex_lock(&backlog->lock);
-	LIST_FOR_EACH (struct adjustment, adjustment, &backlog->shards[shard], link) {
-		if (adjustment->expires_ns <= now_ns) {
-			withdraw(backlog, adjustment);
-			free(adjustment);
+	for (size_t i = 0; i < LENGTH_OF(*backlog->shards); i++) {
+		LIST_FOR_EACH (struct adjustment, adjustment, &backlog->shards[shard][i], link) {
+			if (adjustment->expires_ns <= now_ns) {
+				withdraw(backlog, adjustment);
+				free(adjustment);
+			}
 		}
 	}
 	pthread_mutex_unlock(&backlog->lock);

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "redis/fleet/memory_quota.h"
+#include "redis/fleet/copies.h"
 #include "redis/format/operation.h"
 #include "util/list.h"
 
@@ -16,6 +16,7 @@ struct adjustment {
 	struct link link;
 	struct subject subject;
 	struct key_schema schema;
+	struct copy_terms copy;
 	bool has_mark; /* it refunds one particular charge, so it must not follow the key to another schema */
 	struct key local_key;
 	int64_t expires_ns; /* on this node's monotonic clock: when it could no longer make a difference */
@@ -31,7 +32,7 @@ struct adjustment {
 
 struct backlog {
 	pthread_mutex_t lock;
-	struct link shards[SHARDS];
+	struct link shards[SHARDS][2]; /* the second has those of hard caps, which may have to wait longer */
 	struct adjustment *debts[BACKLOG_BUCKETS];
 	uint64_t serials;
 	atomic_size_t count, counts[QUOTA_SLOTS];
@@ -69,7 +70,7 @@ void ps_backlog_reduce_debt(struct backlog *backlog, struct key local_key, int64
                             uint64_t amount);
 
 /* Moves up to `most` of a shard's oldest adjustments to `taken`. */
-void ps_backlog_pop(struct backlog *backlog, unsigned shard, size_t most, struct link *taken);
+void ps_backlog_pop(struct backlog *backlog, unsigned shard, bool with_hard_caps, size_t most, struct link *taken);
 
 /* Drops a shard's expired adjustments. */
 void ps_backlog_sweep(struct backlog *backlog, unsigned shard, int64_t now_ns);

@@ -11,6 +11,7 @@ void ps_batch_clear(struct batch *batch)
 	buffer_rewind(&batch->migrations);
 	list_init(&batch->items);
 	batch->key_count = batch->other_key_count = batch->step_count = batch->op_count = 0;
+	batch->has_hard_cap = batch->may_write = false;
 	memset(batch->places, 0, sizeof batch->places);
 }
 
@@ -75,6 +76,8 @@ void ps_batch_add_check(struct batch *batch, const struct key_space *space, stru
 	struct batch_key *known = &batch->keys[check->key_index];
 	struct program_step *last = &batch->steps[known->last_step];
 	known->checks++;
+	batch->has_hard_cap |= check->target.copy.bytes != 0;
+	batch->may_write |= check->cost != 0;
 	check->repeats =
 	        alone && !check->operation && known->last_is_alone && last->op == op && last->times < UCHAR_MAX;
 	if (check->repeats) {
@@ -99,7 +102,7 @@ void ps_batch_add_migration(struct batch *batch, const struct key_space *space, 
 		buffer_append_bytes(&batch->migrations, schema, sizeof *schema);
 	}
 	batch->other_key_count += others->count;
-	batch->keys[index].migrates = true;
+	batch->keys[index].migrates = batch->may_write = true;
 }
 
 void ps_batch_seal(struct batch *batch)

@@ -25,6 +25,7 @@ struct batch {
 	struct link items; /* all checks, or all adjustments */
 	unsigned shard;
 	int64_t sent_ns;
+	bool has_hard_cap, may_write;
 
 	struct batch_key keys[BATCH_KEYS_MAX];
 	unsigned char places[2 * BATCH_KEYS_MAX]; /* a hash table of indexes into `keys`, plus 1 */

@@ -2,6 +2,7 @@
  * reply may outlive the request and its rule. */
 #pragma once
 
+#include "redis/fleet/copies.h"
 #include "redis/fleet/schemas.h"
 #include "redis/format/operation.h"
 #include "util/list.h"
@@ -16,6 +17,7 @@ struct check_target {
 	uint32_t limit_index;
 	bool has_own_limit; /* `spec` is varied from the limit at that index */
 	enum penstock_store_failure on_failure;
+	struct copy_terms copy;
 };
 
 /* The local keys of one subject under its rule's schemas differ only by the schema's kind. This mixes the kind in or

@@ -152,6 +152,7 @@ static bool decide_some(struct redis_store *store, struct store_request *request
 			local[count] = fallback_charge(bound_rule_of(charge), &check->target,
 			                               weighted(charge->cost, nodes), &own[count]);
 			local[count].headroom = check->headroom;
+			local[count].max_wait_ns = charge->max_wait_ns;
 			owners[count++] = charge;
 		} else {
 			admitted &= shadows || charge->decision.verdict == PENSTOCK_ALLOW;
@@ -192,6 +193,7 @@ void ps_fallback_add_debt(struct redis_store *store, const struct check_target *
 	const int64_t lifetime_ns = ps_spec_lifetime(&target->spec, now.unix_ns);
 	struct adjustment debt = { .subject = target->subject,
 		                   .schema = target->schema,
+		                   .copy = target->copy,
 		                   .local_key = target->local_key,
 		                   .expires_ns = now.monotonic_ns + lifetime_ns,
 		                   .expiry_group = expiry_group_of(&target->spec.limit, now.unix_ns, lifetime_ns),

@@ -38,11 +38,12 @@ static void *keep_running(void *argument)
 	return NULL;
 }
 
-/* The program's signals are for its own threads. */
+/* The program's signals are for its own threads. SIGBUS is this thread's own, if it cannot write to the journal. */
 static int create_thread(struct penstock_redis *redis)
 {
 	sigset_t all, before;
 	sigfillset(&all);
+	sigdelset(&all, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	const int error = pthread_create(&redis->thread.id, NULL, keep_running, redis);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);

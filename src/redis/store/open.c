@@ -12,6 +12,7 @@
 
 #define TICK_MS 100
 #define SHARDS_SWEPT_PER_TICK 16
+#define COPY_SHARDS_SWEPT_PER_TICK 4
 #define CLOSING_MS 1000
 
 static int fail_with(int code, struct penstock_error *error)
@@ -43,6 +44,7 @@ int penstock_redis_check(const struct penstock_rules *rules, struct penstock_err
 static void send_periodic_calls(struct penstock_redis *redis, bool is_heartbeat)
 {
 	ps_schemas_exchange(&redis->fleet, is_heartbeat);
+	ps_recovery_advance(&redis->fleet);
 	ps_detector_tick(&redis->fleet, redis->ticks, is_heartbeat);
 	ps_pass_sync_tick(&redis->fleet);
 	if (is_heartbeat || redis->fleet.membership.missed)
@@ -55,6 +57,9 @@ static void on_tick(uv_timer_t *ticker)
 	const unsigned tick = ++redis->ticks;
 	if (!redis->stopping && !redis->fleet.health.opening)
 		send_periodic_calls(redis, tick % (HEARTBEAT_MS / TICK_MS) == 0);
+	for (unsigned i = 0; i < COPY_SHARDS_SWEPT_PER_TICK && redis->fleet.copies.count; i++)
+		ps_copies_sweep(&redis->fleet.copies, (tick * COPY_SHARDS_SWEPT_PER_TICK + i) % SHARDS,
+		                fleet_now(&redis->fleet).unix_ns / PENSTOCK_MILLISECOND);
 	if (!backlog_count(&redis->backlog))
 		return;
 	for (unsigned i = 0; i < SHARDS_SWEPT_PER_TICK; i++)
@@ -156,6 +161,7 @@ static int start_loop(struct penstock_redis *redis)
 	}
 	redis->store = store_of(store);
 	redis->fleet.client = redis->store->client;
+	redis->fleet.recovery.store = store;
 	return 0;
 }
 
@@ -166,6 +172,7 @@ static void free_redis(struct penstock_redis *redis)
 	ps_pass_sync_free(&redis->fleet.pass_sync);
 	ps_schemas_destroy(&redis->fleet.schemas);
 	ps_detector_destroy(&redis->fleet.detector);
+	ps_copies_destroy(&redis->fleet.copies);
 	ps_tls_context_release(redis->settings.tls);
 	free(redis);
 }
@@ -175,6 +182,9 @@ static int start(struct penstock_redis *redis, const struct yaml_node *section, 
 	redis->fleet.health.recovery_ns =
 	        (int64_t)redis_connect_timeout_ms(&redis->settings) * PENSTOCK_MILLISECOND * 3 / 2;
 	int code = sodium_init() < 0 ? -EIO : ps_key_secret_random(&redis->local_secret);
+	ps_copies_init(&redis->fleet.copies, &redis->local_secret);
+	ps_recovery_init(&redis->fleet, redis->settings.recovery_timeout_ns);
+	ps_recovery_file_init(&redis->fleet);
 	if (code || (code = ps_membership_init(&redis->fleet.membership, &redis->fleet.keys)) ||
 	    (code = start_loop(redis)))
 		return fail_with(code, error);
@@ -223,12 +233,46 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 	return ps_redis_open(ps_yaml_get(ps_rules_kept_root(rules), "redis"), options, redis, error);
 }
 
+/* ---- A node's saved state ---- */
+
+struct state_extension *ps_redis_state(struct penstock_redis *redis, struct state_extension *next)
+{
+	redis->fleet.file.extension.next = next;
+	return &redis->fleet.file.extension;
+}
+
+void ps_redis_set_reporter(struct penstock_redis *redis, struct loss_reporter *reporter)
+{
+	pthread_mutex_lock(&redis->loop_lock);
+	redis->reporter = reporter;
+	redis->fleet.recovery.reporter = redis->fleet.file.is_resumed ? reporter : NULL;
+	redis->fleet.membership.is_holder |= redis->fleet.recovery.reporter != NULL;
+	pthread_mutex_unlock(&redis->loop_lock);
+}
+
+void ps_redis_resume(struct penstock_redis *redis)
+{
+	struct fleet *fleet = &redis->fleet;
+	pthread_mutex_lock(&redis->loop_lock);
+	fleet->recovery.reporter = redis->reporter;
+	fleet->membership.is_holder |= redis->reporter || fleet->copies.count;
+	ps_recovery_file_resume(fleet);
+	pthread_mutex_unlock(&redis->loop_lock);
+}
+
+/* ---- Statistics, and the end ---- */
+
 struct penstock_redis_stats penstock_redis_stats(struct penstock_redis *redis)
 {
 	struct penstock_redis_stats stats = ps_health_stats(&redis->fleet.health);
 	stats.nodes = redis->fleet.membership.nodes;
 	stats.owed = backlog_count(&redis->backlog);
 	stats.dropped = redis->backlog.dropped;
+	stats.losses = redis->fleet.recovery.losses;
+	stats.latest_loss_ns = redis->fleet.recovery.latest_loss_ns;
+	stats.recovering = redis->fleet.recovery.recovering_shards;
+	stats.restored = redis->fleet.recovery.restored;
+	stats.copies = redis->fleet.copies.count;
 	return stats;
 }
 

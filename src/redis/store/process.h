@@ -27,6 +27,7 @@ struct penstock_redis {
 	uv_async_t waker;
 	uv_timer_t ticker;
 	struct redis_store *store; /* serves the blocking stores, and delivers the backlog when no other store does */
+	struct loss_reporter *reporter; /* until ps_redis_resume passes it on */
 	unsigned ticks;
 	struct loop_thread thread;
 	bool stopping;

@@ -143,6 +143,19 @@ static void enqueue(struct redis_store *store, struct store_request *request)
 	ps_store_schedule(store);
 }
 
+/* A charge that this node could not restore is not made. */
+static bool lacks_room_for_copy(struct redis_store *store, const struct limit_check *check)
+{
+	const struct check_target *target = &check->target;
+	struct fleet *fleet = &store->redis->fleet;
+	if (!target->copy.is_required || !check->cost ||
+	    ps_copies_keys_left(&fleet->copies, quota_slot(&target->schema), target->copy.bytes) ||
+	    ps_copies_have(&fleet->copies, &target->subject))
+		return false;
+	ps_health_report(&fleet->health, REDIS_NOTICE, "`memory` is full, so hard caps take no new keys on this node");
+	return true;
+}
+
 /* Returns: whether the check needs no call. */
 static bool resolve_locally(struct redis_store *store, struct limit_check *check, int64_t now_ns)
 {
@@ -151,7 +164,9 @@ static bool resolve_locally(struct redis_store *store, struct limit_check *check
 	else if (!check->needs_fresh &&
 	         ps_exhausted_refuses(&store->exhausted, check, now_ns, now_ns - EXHAUSTED_FRESH_NS))
 		decide_locally(check, check->decision);
-	else if (!ps_store_reaches(store, subject_shard(&check->target.subject), check->confirm))
+	else if (!ps_store_reaches(store, subject_shard(&check->target.subject), check->confirm) ||
+	         awaits_recovery(store, &check->target.subject, check->target.copy) ||
+	         lacks_room_for_copy(store, check))
 		check->send_state = SEND_NOT_RUN;
 	return check->send_state != SEND_PENDING;
 }

@@ -9,6 +9,7 @@
 #define REDIS_PORT 6379
 #define SENTINEL_PORT 26379
 #define DEFAULT_TIMEOUT_NS (50 * PENSTOCK_MILLISECOND)
+#define DEFAULT_RECOVERY_TIMEOUT_NS (10 * PENSTOCK_SECOND)
 #define KEY_SECRET_LEAST 16
 
 static bool read_text(const struct yaml_node *yaml, char *copy, size_t size, struct penstock_error *error)
@@ -121,6 +122,14 @@ static bool read_timeout(const struct yaml_node *yaml, struct redis_settings *se
 	return true;
 }
 
+static bool read_recovery_timeout(const struct yaml_node *yaml, int64_t *timeout_ns, struct penstock_error *error)
+{
+	*timeout_ns = DEFAULT_RECOVERY_TIMEOUT_NS;
+	return ps_yaml_duration(yaml, timeout_ns, error) &&
+	       ((*timeout_ns >= 2 * PENSTOCK_SECOND && *timeout_ns <= PENSTOCK_HOUR) ||
+	        ps_yaml_fail(yaml, error, "`recovery_timeout` must be from 2s to 1h"));
+}
+
 static bool read_key_space(const struct yaml_node *section, struct key_space *keys, struct penstock_error *error)
 {
 	const struct yaml_node *prefix_yaml = ps_yaml_get(section, "prefix");
@@ -144,13 +153,14 @@ bool ps_section_read(const struct yaml_node *section, struct redis_settings *set
 	memset(settings, 0, sizeof *settings);
 	return ps_yaml_names(section,
 	                     NAMES("url", "username", "password", "sentinel", "tls", "timeout", "prefix", "key_secret",
-	                           "accept_eviction"),
+	                           "accept_eviction", "recovery_timeout"),
 	                     error) &&
 	       ps_yaml_require(section, "url", error) &&
 	       read_sentinel(ps_yaml_get(section, "sentinel"), settings, error) &&
 	       read_urls(ps_yaml_get(section, "url"), settings, &tls, error) &&
 	       read_credentials(section, &settings->credentials, error) &&
 	       read_timeout(ps_yaml_get(section, "timeout"), settings, error) &&
+	       read_recovery_timeout(ps_yaml_get(section, "recovery_timeout"), &settings->recovery_timeout_ns, error) &&
 	       ps_yaml_bool(ps_yaml_get(section, "accept_eviction"), &settings->accept_eviction, error) &&
 	       read_key_space(section, keys, error) && read_tls(section, settings, tls, error);
 }

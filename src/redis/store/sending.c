@@ -36,6 +36,18 @@ static struct batch **place_of(struct redis_store *store, unsigned shard, bool c
 	return &store->open[shard % shard_groups(store->client)][confirm];
 }
 
+/* Returns: false if the fence is closed. */
+static bool choose_script(struct batch *batch)
+{
+	struct redis_call *call = &batch->call;
+	call->script = batch->has_hard_cap ? SCRIPT_FENCED : batch->other_key_count ? SCRIPT_MIGRATION : SCRIPT_LIMITS;
+	call->fence.key = NULL;
+	if (batch->has_hard_cap && !ps_fence_call(&batch->store->redis->fleet, batch->shard, call))
+		return false;
+	call->fence.only_reads = !batch->may_write;
+	return true;
+}
+
 /* This is the only place where a call can fail at once and run a `done`, which must not happen while batches are being
  * filled. */
 static void send_gathered(struct redis_store *store)
@@ -43,10 +55,12 @@ static void send_gathered(struct redis_store *store)
 	for (struct batch *batch; (batch = LIST_POP(struct batch, &store->gathered, link));) {
 		*place_of(store, batch->shard, batch->call.confirm) = NULL;
 		ps_batch_seal(batch);
-		batch->call.script = batch->other_key_count ? SCRIPT_MIGRATION : SCRIPT_LIMITS;
 		batch->sent_ns = system_monotonic_ns();
 		store->calls_in_flight++;
-		if (ps_client_run(store->client, &batch->call))
+		batch->call.late = false;
+		if (!choose_script(batch))
+			batch->call.done(&batch->call, REDIS_FENCED, NULL);
+		else if (ps_client_run(store->client, &batch->call))
 			counter_add(&store->counters.calls, 1);
 		else
 			batch->call.done(&batch->call, REDIS_NOT_RUN, NULL);
@@ -96,7 +110,7 @@ static void migrate_if_needed(struct batch *batch, unsigned char index, const st
 		                       &others);
 }
 
-/* Returns: whether the call's items should be sent again, one key at a time. */
+/* Returns: whether the call's items should be sent again: one key at a time, or without the hard caps. */
 static bool record_call_end(struct batch *batch, enum redis_outcome outcome, const redisReply *reply)
 {
 	struct redis_store *store = batch->store;
@@ -107,7 +121,7 @@ static bool record_call_end(struct batch *batch, enum redis_outcome outcome, con
 		counter_add(&store->counters.call_duration_ns, (uint64_t)(now_ns - batch->sent_ns));
 	}
 	if (outcome != REDIS_SPLIT || batch->key_count == 1)
-		return false;
+		return outcome == REDIS_FENCED;
 	store->moving_until_ns[batch->shard] = now_ns + MOVING_NS;
 	return true;
 }
@@ -143,6 +157,8 @@ static bool read_answer(struct batch *batch, const redisReply *reply, bool is_la
 		ps_health_report(&store->redis->fleet.health, REDIS_FAULT, problem);
 		return false;
 	}
+	if (batch->has_hard_cap && !ps_store_keep_checked(store, batch, reply))
+		return false;
 	ps_detector_note_time(&store->redis->fleet.detector, batch->shard, sample.redis_ns, sample.received_ns);
 	for (size_t i = 0; i < batch->key_count; i++) {
 		const struct replayed_key *key = &store->replay_space.keys[i];
@@ -241,16 +257,17 @@ static bool must_wait(const struct redis_store *store, struct limit_check *const
 static void send_group(struct redis_store *store, struct limit_check **group, size_t count, struct link *unsendable)
 {
 	static const struct batch_kind kind = { on_checks_overdue, on_checks_done };
-	bool confirm = false;
+	bool confirm = false, is_fenced = false;
 	for (size_t i = 0; i < count; i++) {
 		group[i]->send_state = SEND_DEFERRED;
 		confirm |= group[i]->confirm;
+		is_fenced |= awaits_recovery(store, &group[i]->target.subject, group[i]->target.copy);
 	}
 	if (must_wait(store, group, count))
 		return;
 	const struct subject *first = &group[0]->target.subject;
 	struct key key = subject_key(first, &store->secret);
-	struct batch *batch = batch_for(store, &kind, subject_shard(first), confirm, key, count);
+	struct batch *batch = is_fenced ? NULL : batch_for(store, &kind, subject_shard(first), confirm, key, count);
 	for (size_t i = 0; i < count; i++) {
 		group[i]->send_state = SEND_IN_FLIGHT;
 		group[i]->connection_id =
@@ -310,6 +327,8 @@ static void on_adjustments_done(struct redis_call *call, enum redis_outcome outc
 	const bool again = record_call_end(batch, outcome, reply);
 	const bool failed = !again && !reply && outcome != REDIS_LOST;
 	store->adjustments_in_flight -= call->late ? 0 : batch->step_count;
+	if (reply && batch->has_hard_cap)
+		ps_store_keep_adjusted(batch, reply);
 	if (failed)
 		store->backlog_after_ns = system_monotonic_ns() + BACKLOG_PAUSE_NS;
 	if (again)
@@ -335,6 +354,8 @@ void ps_store_add_adjustment(struct batch *batch, struct adjustment *adjustment)
 	if (!adjustment->has_mark)
 		migrate_if_needed(batch, index, &adjustment->schema, subject);
 	list_append(&batch->items, &adjustment->link);
+	batch->has_hard_cap |= adjustment->copy.bytes != 0;
+	batch->may_write = true;
 }
 
 static void send_adjustment(struct redis_store *store, struct adjustment *adjustment)
@@ -347,7 +368,8 @@ static void send_adjustment(struct redis_store *store, struct adjustment *adjust
 		recycle_adjustment(store, adjustment);
 		return;
 	}
-	const bool reachable = ps_store_reaches(store, shard, false);
+	const bool reachable = ps_store_reaches(store, shard, false) &&
+	                       !awaits_recovery(store, &adjustment->subject, adjustment->copy);
 	const struct key key = subject_key(&adjustment->subject, &store->secret);
 	struct batch *batch = reachable ? batch_for(store, &kind, shard, false, key, 1) : NULL;
 	if (!batch) {
@@ -366,7 +388,7 @@ static void send_backlog(struct redis_store *store)
 		struct link taken;
 		list_init(&taken);
 		if (store->adjustments_in_flight < ADJUSTMENTS_OUT_MAX && ps_store_reaches(store, shard, false))
-			ps_backlog_pop(&store->redis->backlog, shard,
+			ps_backlog_pop(&store->redis->backlog, shard, fence_is_open(&store->redis->fleet, shard),
 			               ADJUSTMENTS_OUT_MAX - store->adjustments_in_flight, &taken);
 		for (struct adjustment *adjustment; (adjustment = LIST_POP(struct adjustment, &taken, link));) {
 			if (adjustment->expires_ns > now_ns)

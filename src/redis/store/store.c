@@ -10,6 +10,8 @@
 #define EAGER_CALLS 2
 #define HOLD_MS 1
 
+#define COPIES_LEAST_BYTES (64 << 10) /* a rule with no key has no share of `memory` */
+
 /* ---- Each turn of the loop ---- */
 
 static void on_closed(uv_handle_t *handle)
@@ -27,6 +29,7 @@ static void on_closed(uv_handle_t *handle)
 	}
 	ps_exhausted_destroy(&store->exhausted);
 	free(store->replay_space.states);
+	ps_buffer_free(&store->scratch);
 	free(store);
 }
 
@@ -89,6 +92,8 @@ static int bind_rule(struct penstock_store *base, const struct penstock_shared_r
 		free(binding);
 	else
 		*bound = binding;
+	if (rule->is_hard_cap)
+		redis_of(base)->fleet.membership.is_holder = true;
 	return error;
 }
 
@@ -119,6 +124,15 @@ static const struct penstock_limit *limit_of(const struct penstock_store_charge 
 	return charge->own_limit ? charge->own_limit : &charge->rule->limits[charge->limit_index];
 }
 
+/* A rule that is to go on while Redis is down does not stop for want of a copy either. */
+static struct copy_terms copy_terms_of(const struct penstock_shared_rule *rule)
+{
+	if (!rule->is_hard_cap)
+		return (struct copy_terms){ 0 };
+	return (struct copy_terms){ greatest(rule->memory_bytes, COPIES_LEAST_BYTES),
+		                    rule->on_failure == PENSTOCK_FAILURE_REFUSE && !rule->evicts };
+}
+
 static void set_target(struct check_target *target, const struct redis_store *store,
                        const struct penstock_store_charge *charge, struct digest values)
 {
@@ -144,6 +158,7 @@ static void set_target(struct check_target *target, const struct redis_store *st
 	target->rule_serial = bound_rule_of(charge)->serial;
 	target->limit_index = charge->limit_index;
 	target->on_failure = charge->rule->on_failure;
+	target->copy = copy_terms_of(charge->rule);
 }
 
 static void set_operation(struct limit_check *check, const struct redis_store *store,
@@ -220,6 +235,7 @@ struct adjustment *ps_store_adjust(struct redis_store *store, enum opcode opcode
 	        opcode == OP_RESET ? PENSTOCK_PERIOD_MAX : ps_spec_lifetime(&target->spec, now.unix_ns);
 	*adjustment = (struct adjustment){ .subject = target->subject,
 		                           .schema = target->schema,
+		                           .copy = target->copy,
 		                           .has_mark = mark,
 		                           .local_key = target->local_key,
 		                           .expires_ns = now.monotonic_ns + lifetime_ns };
@@ -299,7 +315,12 @@ static size_t keys_left(struct penstock_store *base, void *binding)
 {
 	struct penstock_redis *redis = redis_of(base);
 	const struct bound_rule *rule = ((const struct rule_binding *)binding)->rule;
-	return least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
+	const struct copy_terms copy = copy_terms_of(rule->shared);
+	const size_t left =
+	        least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
+	return copy.is_required
+	               ? least(left, ps_copies_keys_left(&redis->fleet.copies, quota_slot(&rule->schema), copy.bytes))
+	               : left;
 }
 
 /* ---- Starting and stopping ---- */
@@ -314,6 +335,11 @@ static void on_recovered(void *owner)
 	struct redis_store *store = owner;
 	store->backlog_after_ns = 0;
 	ps_store_schedule(store);
+}
+
+static void on_fenced(void *owner, const struct fence *fence)
+{
+	ps_recovery_note_fenced(&((struct redis_store *)owner)->redis->fleet, fence);
 }
 
 static const struct penstock_store_methods methods = {
@@ -333,7 +359,7 @@ static const struct penstock_store_methods methods = {
 
 int penstock_redis_store_on_loop(struct penstock_redis *redis, struct uv_loop_s *loop, struct penstock_store **store)
 {
-	static const struct client_events events = { .problem = on_problem, .recovered = on_recovered };
+	static const struct client_events events = { on_problem, on_recovered, on_fenced };
 	struct redis_store *made = calloc(1, sizeof *made);
 	if (!made || !(made->client = ps_client_new(loop, &redis->settings, &events, made))) {
 		free(made);

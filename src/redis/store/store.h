@@ -60,6 +60,7 @@ struct redis_store {
 	int open_handles;
 	bool closing;
 	struct replay_space replay_space;
+	struct buffer scratch;
 	struct exhausted_cache exhausted;
 };
 
@@ -127,6 +128,12 @@ struct adjustment *ps_store_adjust(struct redis_store *store, enum opcode opcode
 
 bool ps_store_reaches(struct redis_store *store, unsigned shard, bool confirm);
 
+/* Whether the key is a hard cap's, and must be left alone until it has been restored. */
+static inline bool awaits_recovery(struct redis_store *store, const struct subject *subject, struct copy_terms copy)
+{
+	return copy.bytes && !fence_is_open(&store->redis->fleet, subject_shard(subject));
+}
+
 /* Sends what it can of this store's adjustments and of the backlog. Returns: whether any await a reply. */
 bool ps_store_deliver(struct redis_store *store);
 
@@ -169,6 +176,14 @@ void ps_fallback_add_debt(struct redis_store *store, const struct check_target *
 
 void ps_fallback_settle(struct redis_store *store, const struct penstock_store_charge *charge,
                         const struct check_target *target, uint64_t true_cost);
+
+/* ---- keeping.c ---- */
+
+/* These keep copies of the hard caps that a call with a fence has written. The reply is that of lua/fenced.lua, and a
+ * batch of checks must just have been replayed. They return false if the writes might not outlast a loss of data, as
+ * when there has been one since. Then nobody may be told that they are done. */
+bool ps_store_keep_checked(struct redis_store *store, struct batch *batch, const redisReply *reply);
+bool ps_store_keep_adjusted(struct batch *batch, const redisReply *reply);
 
 /* ---- room_call.c: the submit and cancel methods, for a call that carries a waiting room's message ---- */
 

@@ -245,8 +245,8 @@ static int load_extension_list(struct state_loader *loader)
 	for (struct saved_key key; !status && take_key(&list.start, loader->words, &key);)
 		if (key.limit_index == INLINE_KEY_TAG)
 			status = ps_inline_key_load(loader->engine, &key, list.count);
-		else if (loader->extension)
-			status = loader->extension->import(loader->extension, &key, list.count);
+		else
+			status = extension_import(loader->extension, &key, list.count);
 	return status;
 }
 

@@ -175,8 +175,8 @@ static int replay_records(struct recovery *recovery)
 		const uint32_t index = ps_map_get(&recovery->limiter_indexes, BYTES_OF(record.name));
 		if (record.kind == JOURNAL_EXTENSION && record.saved.limit_index == INLINE_KEY_TAG)
 			status = ps_inline_key_load(recovery->engine, &record.saved, 1);
-		else if (record.kind == JOURNAL_EXTENSION && recovery->extension && record.saved.word_count)
-			status = recovery->extension->import(recovery->extension, &record.saved, 1);
+		else if (record.kind == JOURNAL_EXTENSION && record.saved.word_count)
+			status = extension_import(recovery->extension, &record.saved, 1);
 		else if (index != MAP_NONE)
 			status = replay_on_rule(recovery->engine, &recovery->engine->states[index / LIMITER_KINDS],
 			                        index % LIMITER_KINDS, &record, net);

@@ -164,8 +164,9 @@ static void put_state(struct state_writer *writer, struct penstock_engine *engin
 		begin_record(writer, RECORD_EXTENSION, "", "");
 		put_keys(writer, engine->common->inline_shards[i], now);
 	}
-	for (size_t list = 0; extension && list < extension->list_count; list++)
-		put_extension_list(writer, extension, list);
+	for (; extension; extension = extension->next)
+		for (size_t list = 0; list < extension->list_count; list++)
+			put_extension_list(writer, extension, list);
 	put_number(writer, RECORD_END);
 	flush(writer);
 

@@ -22,6 +22,11 @@ enum state_record {
 	RECORD_EXTENSION,
 };
 
+/* In an extension's keys, `limit_index` is a tag that says what they are. Those from this one up are a store's. */
+#define STORE_TAGS_FROM 8
+
+struct journal;
+
 /* Lets a higher layer keep lists of its own keys in the file. They are hashed with the engine's secret, and their words
  * mean nothing to the engine. */
 struct state_extension {
@@ -29,7 +34,23 @@ struct state_extension {
 	/* As ps_keyed_limiter_export and ps_keyed_limiter_import. */
 	bool (*export)(struct state_extension *extension, size_t list, struct key_export *export);
 	int (*import)(struct state_extension *extension, const struct saved_key *key, size_t list_length);
+
+	/* The rest is optional. A store's extension may be followed by the node's own. */
+	struct state_extension *next;
+	bool is_store;
+	/* For keys that change without a decision: a count that rises when they do. */
+	uint64_t (*activity)(struct state_extension *extension);
+	/* For one that writes to the journal without a caller. It is given NULL before the journal is closed. */
+	void (*use_journal)(struct state_extension *extension, struct journal *journal);
 };
+
+/* Gives a key to the extension that its tag is for, or skips it if there is none. Returns: as `import`. */
+static inline int extension_import(struct state_extension *extension, const struct saved_key *key, size_t list_length)
+{
+	while (extension && extension->is_store != (key->limit_index >= STORE_TAGS_FROM))
+		extension = extension->next;
+	return extension ? extension->import(extension, key, list_length) : 0;
+}
 
 /* Call it before the first decision of an engine that will be saved. It holds for the engines that follow it too. */
 void ps_state_enable(struct penstock_engine *engine);

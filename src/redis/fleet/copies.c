@@ -1,0 +1,421 @@
+#include "redis/fleet/copies.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define OVERHEAD_BYTES (sizeof(struct copy) + 48) /* with its share of the buckets, and the allocator's headers */
+#define IN_FLIGHT_BYTES (1 << 20)                 /* for keys that were let in just before the rule's memory was full */
+#define BUCKETS_PER_WALK 256
+#define CHECKSUM_BYTES 32
+
+enum {
+	WORD_SUBJECT,
+	WORD_EPOCH = WORD_SUBJECT + sizeof(struct subject) / sizeof(uint64_t),
+	WORD_WRITES,
+	WORD_EXPIRY,
+	WORD_REVISION,
+	WORD_SIZES,
+	HEAD_WORDS,
+	CHANGE_WORDS = 5,
+};
+
+void ps_copies_init(struct copies *copies, const struct key_secret *secret)
+{
+	copies->secret = *secret;
+	for (struct copy_shard *shard = copies->shards; shard < copies->shards + SHARDS; shard++) {
+		pthread_mutex_init(&shard->lock, NULL);
+		shard->map = (struct key_map){ .item_bytes = sizeof(struct copy), .multiplier = 1 };
+		shard->first_expiry_ms = INT64_MAX;
+	}
+}
+
+void ps_copies_destroy(struct copies *copies)
+{
+	for (unsigned shard = 0; shard < SHARDS; shard++) {
+		ps_copies_sweep(copies, shard, INT64_MAX);
+		ps_key_map_free(&copies->shards[shard].map);
+	}
+}
+
+/* ---- Changes ---- */
+
+/* The start of a value has its time and its amount, so it tells whether the key has been written. */
+static uint32_t checksum_of(struct penstock_text value)
+{
+	uint32_t sum = 0;
+	for (size_t i = 0; i < least(value.length, CHECKSUM_BYTES); i++)
+		sum = sum * 1000003 + (unsigned char)value.bytes[i];
+	return sum;
+}
+
+static uint32_t seconds_of(int64_t ms)
+{
+	return (uint32_t)least(((uint64_t)later(ms, 0) + 999) / 1000, UINT32_MAX);
+}
+
+struct copy_change ps_copy_change(struct version version, int64_t amount, struct penstock_text found, int64_t now_ms,
+                                  int64_t expires_ms)
+{
+	return (struct copy_change){ version, amount, seconds_of(now_ms), seconds_of(expires_ms),
+		                     .found = checksum_of(found) };
+}
+
+static bool are_alike(const struct copy_change *first, const struct copy_change *second)
+{
+	return first->is_top_up == second->is_top_up && (first->amount >= 0 || second->amount <= 0);
+}
+
+/* Of two changes that are not alike, the one that gives something back is left out. */
+static void join(struct copy_change *first, const struct copy_change *second)
+{
+	const int64_t most = (int64_t)PENSTOCK_COUNT_MAX;
+	if (are_alike(first, second))
+		first->amount = later(earlier(first->amount + second->amount, most), -most);
+	else if (!second->is_top_up)
+		*first = (struct copy_change){ .amount = second->amount, .at_s = first->at_s, .found = first->found };
+	first->version = second->version;
+	if (!first->expires_s || (second->amount > 0 && second->expires_s > first->expires_s))
+		first->expires_s = second->expires_s;
+}
+
+/* Joins the two neighbours that span the least time for their age, since a loss is most often of the latest writes. */
+static void join_closest(struct copy_change *changes, size_t count)
+{
+	const uint32_t now_s = changes[count - 1].at_s;
+	size_t best = 0;
+	double least_span = -1;
+	for (size_t i = 0; i + 2 < count; i++) {
+		const double span = (double)excess(changes[i + 2].at_s, changes[i].at_s) /
+		                    (double)(1 + excess(now_s, changes[i + 2].at_s));
+		if (least_span < 0 || span < least_span) {
+			least_span = span;
+			best = i;
+		}
+	}
+	join(&changes[best], &changes[best + 1]);
+	memmove(&changes[best + 1], &changes[best + 2], (count - best - 2) * sizeof *changes);
+}
+
+/* `changes` has room for one more than `most`. Returns: how many there are then. */
+static size_t add_change(struct copy_change *changes, size_t count, size_t most, struct copy_change change)
+{
+	/* A refund must not outlast the charge that it offsets. */
+	for (size_t i = 0; i < count && change.amount < 0; i++)
+		change.expires_s = (uint32_t)least(change.expires_s, changes[i].expires_s);
+	struct copy_change *last = count ? &changes[count - 1] : NULL;
+	if (last && version_is_after(last->version, change.version)) /* another thread's later reply came first */
+		change.version = last->version;
+	if (last && last->at_s == change.at_s && last->version.epoch == change.version.epoch &&
+	    are_alike(last, &change)) {
+		join(last, &change);
+		return count;
+	}
+	changes[count++] = change;
+	if (count > most)
+		join_closest(changes, count--);
+	return count;
+}
+
+/* ---- Keeping ---- */
+
+/* A sliding window that is longer than `most` bytes has its records joined to later ones, which errs towards refusing.
+ * Returns: the length, which is still above `most` if no value can be that short. */
+static size_t put_value(unsigned char *out, struct penstock_text value, size_t most)
+{
+	const unsigned char *bytes = (const unsigned char *)value.bytes;
+	const bool is_sliding = value.length > VALUE_HEADER_BYTES && *bytes == value_tag(PENSTOCK_SLIDING_WINDOW);
+	const size_t head = is_sliding ? VALUE_HEADER_BYTES + (size_t)bytes[VALUE_HEADER_BYTES - 1] : 0;
+	if (!is_sliding || value.length <= greatest(most, head + VALUE_RECORD_BYTES)) {
+		if (out && value.length)
+			memcpy(out, bytes, value.length);
+		return value.length;
+	}
+	const size_t records = (value.length - head) / VALUE_RECORD_BYTES;
+	const size_t kept = greatest(excess(most, head) / VALUE_RECORD_BYTES, 1);
+	out = out ? mempcpy(out, bytes, head) : NULL;
+	for (size_t i = 0, next = 0; out && i < kept; i++) {
+		uint64_t amount = 0;
+		for (; next < (i + 1) * records / kept; next++)
+			amount +=
+			        (uint64_t)wire_get(bytes + head + next * VALUE_RECORD_BYTES + FIELD_BYTES, FIELD_BYTES);
+		out = put_field(mempcpy(out, bytes + head + (next - 1) * VALUE_RECORD_BYTES, FIELD_BYTES), amount);
+	}
+	return head + kept * VALUE_RECORD_BYTES;
+}
+
+static size_t data_bytes(const struct copy *copy)
+{
+	return copy->change_count * sizeof *copy->changes + copy->length;
+}
+
+static void remove_copy(struct copies *copies, struct copy_shard *shard, struct copy *copy)
+{
+	copies->count--;
+	copies->rules[copy->quota_slot].count--;
+	copies->rules[copy->quota_slot].bytes -= OVERHEAD_BYTES + data_bytes(copy);
+	free(copy->changes);
+	ps_key_map_remove(&shard->map, &copy->node);
+}
+
+static struct copy *find_or_add(struct copies *copies, struct copy_shard *shard, const struct copy_update *update)
+{
+	const struct key key = subject_key(&update->subject, &copies->secret);
+	struct copy *copy = ps_key_map_find(&shard->map, key);
+	if (copy || excess(copies->rules[update->quota_slot].bytes, IN_FLIGHT_BYTES) > update->most_bytes ||
+	    !(copy = ps_key_map_find_or_add(&shard->map, key)))
+		return copy;
+	copy->subject = update->subject;
+	copy->quota_slot = (uint16_t)update->quota_slot;
+	copies->count++;
+	copies->rules[copy->quota_slot].count++;
+	copies->rules[copy->quota_slot].bytes += OVERHEAD_BYTES;
+	return copy;
+}
+
+/* Once the rule's memory is full, its copies no longer grow, but become coarser. */
+static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_update *update)
+{
+	const bool may_grow = !copy->changes || copies->rules[copy->quota_slot].bytes < update->most_bytes;
+	struct copy_change changes[COPY_CHANGES_MAX + 1];
+	size_t count = 0;
+	for (size_t i = 0; i < copy->change_count; i++)
+		if (copy->changes[i].expires_s * INT64_C(1000) > update->now_ms)
+			changes[count++] = copy->changes[i];
+	for (size_t i = 0; i < update->change_count; i++)
+		count = add_change(changes, count, may_grow ? COPY_CHANGES_MAX : greatest(copy->change_count, 1),
+		                   update->changes[i]);
+
+	const bool is_newer = !version_is_after(copy->version, update->version);
+	const struct penstock_text value = is_newer ? update->value : copy_value(copy);
+	const size_t most = may_grow ? SIZE_MAX : copy->length, length = put_value(NULL, value, most);
+	const size_t old_bytes = data_bytes(copy), bytes = count * sizeof *changes + length;
+	struct copy_change *data = is_newer && copy->changes && bytes == old_bytes ? copy->changes : malloc(bytes + 1);
+	if (!data)
+		return false;
+	put_value(mempcpy(data, changes, count * sizeof *changes), value, most);
+	if (data != copy->changes) {
+		free(copy->changes);
+		copies->rules[copy->quota_slot].bytes += bytes - old_bytes;
+	}
+	copy->changes = data;
+	copy->change_count = (unsigned char)count;
+	copy->length = (uint32_t)length;
+	copy->version = is_newer ? update->version : copy->version;
+	copy->expires_ms = later(copy->expires_ms, update->expires_ms);
+	return true;
+}
+
+/* Returns: NULL if there is no room. */
+static struct copy *apply(struct copies *copies, struct copy_shard *shard, const struct copy_update *update)
+{
+	struct copy *copy = find_or_add(copies, shard, update);
+	if (copy && !rewrite(copies, copy, update)) {
+		if (!copy->changes)
+			remove_copy(copies, shard, copy);
+		return NULL;
+	}
+	if (copy && version_is_after(copy->version, shard->newest))
+		shard->newest = copy->version;
+	if (copy)
+		shard->first_expiry_ms = earlier(shard->first_expiry_ms, copy->expires_ms);
+	return copy;
+}
+
+static struct saved_key words_of(const struct copy *copy, const struct copy_change *changes, size_t change_count,
+                                 uint64_t *words, size_t most_words)
+{
+	memcpy(words + WORD_SUBJECT, &copy->subject, sizeof copy->subject);
+	words[WORD_EPOCH] = copy->version.epoch;
+	words[WORD_WRITES] = copy->version.writes;
+	words[WORD_EXPIRY] = (uint64_t)copy->expires_ms;
+	words[WORD_REVISION] = copy->revision;
+	uint64_t *out = words + HEAD_WORDS;
+	for (const struct copy_change *change = changes; change < changes + change_count; change++) {
+		*out++ = change->version.epoch;
+		*out++ = change->version.writes;
+		*out++ = (uint64_t)change->amount;
+		*out++ = (uint64_t)change->at_s << 32 | change->expires_s;
+		*out++ = (uint64_t)change->is_top_up << 32 | change->found;
+	}
+	const size_t most = (size_t)(words + most_words - out) * sizeof *words;
+	const size_t length = put_value(NULL, copy_value(copy), most), value_words = divide_up(length, sizeof *words);
+	assert(length <= most);
+	if (length)
+		out[value_words - 1] = 0;
+	put_value((unsigned char *)out, copy_value(copy), most);
+	words[WORD_SIZES] = (uint64_t)length << 32 | change_count << 16 | copy->quota_slot;
+	return (struct saved_key){ GLOBAL_KEY, COPY_TAG, (size_t)(out - words) + value_words, words };
+}
+
+/* Records are replayed in the order of their times, for which the revisions stand in. */
+static void append_record(struct copy_shard *shard, const struct saved_key *saved, int64_t lasts_ns)
+{
+	const struct journal_record record = { JOURNAL_EXTENSION, .at_ns = (int64_t)shard->revision, .saved = *saved };
+	ps_journal_append(shard->journal, &shard->cursor, &record, lasts_ns);
+}
+
+enum keep_result ps_copies_keep(struct copies *copies, const struct copy_update *update, const _Atomic uint64_t *epoch)
+{
+	struct copy_shard *shard = &copies->shards[subject_shard(&update->subject)];
+	pthread_mutex_lock(&shard->lock);
+	const bool is_outdated = update->version.epoch != *epoch;
+	struct copy *copy = is_outdated ? NULL : apply(copies, shard, update);
+	if (copy) {
+		copy->revision = shard->revision + 1;
+		atomic_store_explicit(&shard->revision, copy->revision, memory_order_relaxed);
+	}
+	if (copy && shard->journal) {
+		uint64_t words[JOURNAL_KIND_WORDS_MAX];
+		const struct saved_key saved =
+		        words_of(copy, update->changes, update->change_count, words, LENGTH_OF(words));
+		append_record(shard, &saved,
+		              earlier(copy->expires_ms - update->now_ms, INT32_MAX) * PENSTOCK_MILLISECOND);
+	}
+	pthread_mutex_unlock(&shard->lock);
+	return copy ? COPY_KEPT : is_outdated ? COPY_OUTDATED : COPY_NO_ROOM;
+}
+
+/* ---- Looking ---- */
+
+/* The last eighth is left for the copies to grow. */
+size_t ps_copies_keys_left(struct copies *copies, size_t quota_slot, size_t most_bytes)
+{
+	const size_t bytes = atomic_load_explicit(&copies->rules[quota_slot].bytes, memory_order_relaxed);
+	if (bytes < most_bytes / 4 * 3)
+		return SIZE_MAX;
+	const size_t each = bytes / greatest(copies->rules[quota_slot].count, 1);
+	return excess(most_bytes / 8 * 7, bytes) / greatest(each, OVERHEAD_BYTES);
+}
+
+bool ps_copies_have(struct copies *copies, const struct subject *subject)
+{
+	struct copy_shard *shard = &copies->shards[subject_shard(subject)];
+	pthread_mutex_lock(&shard->lock);
+	const bool has = ps_key_map_find(&shard->map, subject_key(subject, &copies->secret));
+	pthread_mutex_unlock(&shard->lock);
+	return has;
+}
+
+struct version ps_copies_newest(struct copies *copies, unsigned shard)
+{
+	pthread_mutex_lock(&copies->shards[shard].lock);
+	const struct version newest = copies->shards[shard].newest;
+	pthread_mutex_unlock(&copies->shards[shard].lock);
+	return newest;
+}
+
+/* A bucket holds a range of hashes, and growth only splits buckets, so a hash keeps its meaning as a place. */
+bool ps_copies_walk(struct copies *copies, unsigned shard, uint64_t *place,
+                    bool (*visit)(void *context, struct copy *copy), void *context)
+{
+	const struct key_map *map = &copies->shards[shard].map;
+	pthread_mutex_lock(&copies->shards[shard].lock);
+	bool has_more = map->buckets, goes_on = true;
+	for (size_t i = 0; has_more && goes_on && i < BUCKETS_PER_WALK; i++) {
+		for (struct key_map_node *node = map->buckets[*place >> (64 - map->bits)], *next; node; node = next) {
+			next = node->next;
+			goes_on &= visit(context, CONTAINER_OF(node, struct copy, node));
+		}
+		has_more = *place += UINT64_C(1) << (64 - map->bits);
+	}
+	pthread_mutex_unlock(&copies->shards[shard].lock);
+	return has_more;
+}
+
+struct sweep {
+	struct copies *copies;
+	struct copy_shard *shard;
+	int64_t now_ms;
+};
+
+static bool sweep_copy(void *context, struct copy *copy)
+{
+	const struct sweep *sweep = context;
+	if (copy->expires_ms <= sweep->now_ms)
+		remove_copy(sweep->copies, sweep->shard, copy);
+	else
+		sweep->shard->first_expiry_ms = earlier(sweep->shard->first_expiry_ms, copy->expires_ms);
+	return true;
+}
+
+void ps_copies_sweep(struct copies *copies, unsigned shard, int64_t now_ms)
+{
+	struct sweep sweep = { copies, &copies->shards[shard], now_ms };
+	pthread_mutex_lock(&sweep.shard->lock);
+	const bool is_due = sweep.shard->first_expiry_ms <= now_ms;
+	if (is_due)
+		sweep.shard->first_expiry_ms = INT64_MAX;
+	pthread_mutex_unlock(&sweep.shard->lock);
+	for (uint64_t place = 0; is_due && ps_copies_walk(copies, shard, &place, sweep_copy, &sweep);)
+		continue;
+}
+
+/* ---- Saving and loading ---- */
+
+struct saved_key ps_copy_export(const struct copy *copy, uint64_t *words)
+{
+	return words_of(copy, copy->changes, copy->change_count, words, SAVED_WORDS_MAX);
+}
+
+static bool read_words(const struct saved_key *saved, struct copy_update *update, struct copy_change *changes)
+{
+	const uint64_t *words = saved->words;
+	if (saved->word_count < HEAD_WORDS)
+		return false;
+	memcpy(&update->subject, words + WORD_SUBJECT, sizeof update->subject);
+	update->version = (struct version){ words[WORD_EPOCH], words[WORD_WRITES] };
+	update->expires_ms = (int64_t)least(words[WORD_EXPIRY], PENSTOCK_TIME_MAX / NS_PER_US);
+	update->quota_slot = words[WORD_SIZES] % QUOTA_SLOTS;
+	update->change_count = words[WORD_SIZES] >> 16 & 0xffff;
+	update->value.length = words[WORD_SIZES] >> 32;
+	if (update->change_count > COPY_CHANGES_MAX || update->value.length > VALUE_BYTES_MAX ||
+	    saved->word_count !=
+	            HEAD_WORDS + update->change_count * CHANGE_WORDS + divide_up(update->value.length, sizeof *words))
+		return false;
+	words += HEAD_WORDS;
+	for (size_t i = 0; i < update->change_count; i++, words += CHANGE_WORDS) {
+		changes[i] =
+		        (struct copy_change){ { words[0], words[1] }, (int64_t)words[2],  (uint32_t)(words[3] >> 32),
+			                      (uint32_t)words[3],     (uint32_t)words[4], words[4] >> 32 };
+		if (words[2] + PENSTOCK_COUNT_MAX > 2 * PENSTOCK_COUNT_MAX)
+			return false;
+	}
+	update->value.bytes = (const char *)words;
+	return copy_can_hold(update->value);
+}
+
+/* The state file may already have what a record of the journal says, which its revision shows. */
+int ps_copies_import(struct copies *copies, const struct saved_key *saved, int64_t now_ms)
+{
+	struct copy_change changes[COPY_CHANGES_MAX];
+	struct copy_update update = { .most_bytes = SIZE_MAX, .now_ms = now_ms, .changes = changes };
+	if (!read_words(saved, &update, changes))
+		return -EINVAL;
+	struct copy_shard *shard = &copies->shards[subject_shard(&update.subject)];
+	const uint64_t revision = saved->words[WORD_REVISION];
+	pthread_mutex_lock(&shard->lock);
+	struct copy *copy = ps_key_map_find(&shard->map, subject_key(&update.subject, &copies->secret));
+	if ((!copy || copy->revision < revision) && (copy = apply(copies, shard, &update)))
+		copy->revision = revision;
+	shard->revision = greatest(shard->revision, revision);
+	pthread_mutex_unlock(&shard->lock);
+	return copy ? 0 : -ENOMEM;
+}
+
+void ps_copies_use_journal(struct copies *copies, struct journal *journal)
+{
+	for (struct copy_shard *shard = copies->shards; shard < copies->shards + SHARDS; shard++) {
+		pthread_mutex_lock(&shard->lock);
+		shard->journal = journal;
+		pthread_mutex_unlock(&shard->lock);
+	}
+}
+
+void ps_copies_journal(struct copies *copies, unsigned shard, const struct saved_key *saved)
+{
+	pthread_mutex_lock(&copies->shards[shard].lock);
+	copies->shards[shard].revision++;
+	if (copies->shards[shard].journal)
+		append_record(&copies->shards[shard], saved, INT64_MAX);
+	pthread_mutex_unlock(&copies->shards[shard].lock);
+}
