@@ -15,9 +15,10 @@ static void leave_unused(struct evaluation *eval, struct rule_part *part, uint64
 {
 	uint64_t *headroom = part_headroom(part);
 	const uint64_t room = excess(limit_capacity(part_limit(part)), *headroom);
-	if (part->cost > room)
+	const bool is_total = part_limit(part)->algorithm == PENSTOCK_TOTAL; /* it knows best whether to say `never` */
+	if (part->cost > room && !is_total)
 		return; /* it never fits */
-	if (part->cost + used <= room)
+	if (part->cost + used <= room || is_total)
 		*headroom += used;
 	else
 		ps_refuse(eval, part,

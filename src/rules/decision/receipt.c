@@ -219,8 +219,10 @@ const struct penstock_rule *ps_receipt_changed_rule(const struct penstock_caller
 static bool restore_local(struct evaluation *eval, struct rule_part *part, const struct saved_charge *saved,
                           bool is_same_run)
 {
-	const struct rule_limiter *limiter = part_state(eval, part)->limiters[part->limiter_kind];
 	const struct key key = part_hash(eval, part);
+	if (part->limiter_kind == LIMITER_MAIN && ps_key_is_overridden(part_state(eval, part), key))
+		part->limiter_kind = LIMITER_KEY_OVERRIDES; /* its use has moved there since */
+	const struct rule_limiter *limiter = part_state(eval, part)->limiters[part->limiter_kind];
 	if (!limiter || (uint32_t)key.low != saved->notes[1])
 		return false;
 	part->local = &eval->locals[eval->local_count++];
