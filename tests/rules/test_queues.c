@@ -113,6 +113,16 @@ TEST(turns_that_pass_in_a_stall_are_lost)
 	assert_string_equal(departures(), "0 5000 5100 5200 5300");
 }
 
+TEST(a_newcomer_who_finds_the_bucket_drained_after_a_stall_overtakes_nobody)
+{
+	given("rules: [" PACED "]");
+	crowd(5);
+	fixture.now_ns += 5 * SECOND;
+	crowd(1);
+	run_for(SECOND);
+	assert_string_equal(departures(), "0 5000 5100 5200 5300 5400");
+}
+
 TEST(a_token_that_is_used_late_does_not_add_to_the_next_burst)
 {
 	given_rule("algorithm: token-bucket, rate: 1/s, capacity: 2, max_wait: 1min");
@@ -194,6 +204,7 @@ int main(void)
 		QUEUE_TEST(those_behind_a_client_that_leaves_move_up),
 		QUEUE_TEST(a_costly_client_takes_the_places_of_several_that_left),
 		QUEUE_TEST(turns_that_pass_in_a_stall_are_lost),
+		QUEUE_TEST(a_newcomer_who_finds_the_bucket_drained_after_a_stall_overtakes_nobody),
 		QUEUE_TEST(a_token_that_is_used_late_does_not_add_to_the_next_burst),
 		QUEUE_TEST(a_window_is_charged_when_a_client_leaves_the_queue),
 		QUEUE_TEST(a_key_cannot_queue_more_than_its_own_limit_will_allow),

@@ -30,6 +30,11 @@ struct queue {
 	} latest, previous;
 	bool has_been_late;      /* a waiter left after its slot, so the bucket alone would admit too soon */
 	struct heap_node expiry; /* when to close the queue, while it has no waiters */
+
+	/* After a stall every slot may have expired, and the bucket would admit whoever asked first. So no turn is
+	 * given until the waiters that were sent out for new slots are back, or held_until_ns has come. */
+	int64_t sent_out_ns, held_until_ns;
+	size_t sent_out; /* at sent_out_ns, and not back yet */
 };
 
 struct pending_total {
@@ -136,24 +141,39 @@ static void drop_expired_turns(struct queue *queue)
 		ps_slots_drop(&queue->turns, turn);
 }
 
+static void send_out_last(struct queue *queue, const struct waiter *current)
+{
+	struct waiter *last = waiter_of(queue->waiters.previous);
+	dequeue(queue, last, WAITER_OUTSIDE);
+	queue->sent_out = queue->sent_out_ns == queue->now_ns ? queue->sent_out + 1 : 1;
+	last->sent_out_ns = queue->sent_out_ns = queue->now_ns;
+	if (list_is_empty(&queue->waiters))
+		queue->held_until_ns = queue->now_ns + QUEUE_JITTER_NS;
+	wake(last, 0, current);
+}
+
+static void count_return(struct queue *queue, struct waiter *waiter)
+{
+	if (queue->sent_out && waiter->sent_out_ns == queue->sent_out_ns && !--queue->sent_out)
+		queue->held_until_ns = 0;
+	waiter->sent_out_ns = 0;
+}
+
 /* Give turns to the waiters whose slots are due. If slots have expired, the last waiters are sent out to reserve new
  * ones. */
 static void serve(struct queue *queue, const struct waiter *current)
 {
 	drop_expired_turns(queue);
 	for (;;) {
-		while (queue->queued_cost > queue->slots.cost) {
-			struct waiter *last = waiter_of(queue->waiters.previous);
-			dequeue(queue, last, WAITER_OUTSIDE);
-			wake(last, 0, current);
-		}
+		while (queue->queued_cost > queue->slots.cost)
+			send_out_last(queue, current);
 		struct waiter *first = LIST_FIRST(struct waiter, &queue->waiters, link);
 		struct queue_slot *slot = first_slot(&queue->slots);
 		if (!slot)
 			return;
 		const uint64_t cost = first ? first->cost : slot->cost;
 		const struct slot_turn turn = ps_slots_turn(&queue->slots, &queue->rate, cost);
-		const int64_t due_ns = later(turn.due_ns, next_departure_ns(queue, cost));
+		const int64_t due_ns = later(later(turn.due_ns, queue->held_until_ns), next_departure_ns(queue, cost));
 		if (turn.expires_ns < later(due_ns, queue->now_ns)) {
 			ps_slots_drop(&queue->slots, slot);
 			continue;
@@ -201,7 +221,7 @@ static int64_t end_of(const struct queue *queue, const struct slot_list *slots)
 static int64_t idle_from(const struct queue *queue)
 {
 	const bool sets_pace = queue->rate.is_leaky || queue->has_been_late;
-	return later(sets_pace ? next_departure_ns(queue, queue->rate.burst) : 0,
+	return later(later(sets_pace ? next_departure_ns(queue, queue->rate.burst) : 0, queue->held_until_ns),
 	             later(end_of(queue, &queue->slots), end_of(queue, &queue->turns)));
 }
 
@@ -277,6 +297,7 @@ int64_t ps_queue_join(struct queues *queues, struct waiter *waiter, const struct
 			ps_slots_insert(&queue->slots, own);
 		}
 		const int64_t last_ns = last_slot(&queue->slots)->due_ns;
+		count_return(queue, waiter);
 		enqueue(queue, waiter);
 		serve(queue, waiter);
 		turn_ns = waiter->due_ns == INT64_MAX ? last_ns : later(waiter->due_ns, 0);

@@ -46,7 +46,7 @@ enum waiter_state {
 	WAITER_DEPARTED,
 };
 
-/* One request in one queue. Set all but the last four fields. It must not move while it is queued. */
+/* One request in one queue. Set all but the last five fields. It must not move while it is queued. */
 struct waiter {
 	struct key key;
 	uint64_t cost;
@@ -62,7 +62,7 @@ struct waiter {
 
 	struct link link;
 	enum waiter_state state;
-	int64_t due_ns, departed_ns;
+	int64_t due_ns, departed_ns, sent_out_ns;
 };
 
 struct queues;
