@@ -1,5 +1,6 @@
 #include "node/node.h"
 
+#include "node/standing/rules.h"
 #include "redis/store/open.h"
 #include "util/error.h"
 
@@ -36,9 +37,13 @@ static int read_config(struct node *node, struct config **config, struct penstoc
 	return !host->read_config || host->read_config(*config, error) ? 0 : -EINVAL;
 }
 
-static bool start_config(const struct node *node, struct config *config, const struct config *old,
+static bool start_config(struct node *node, struct config *config, const struct config *old,
                          struct penstock_error *error)
 {
+	if (config->decision_log_path && !node->decision_log &&
+	    !ps_decision_log_open(config->decision_log_path, node->logger, &node->decision_log, error))
+		return false;
+	config->decision_log = node->decision_log;
 	return !node->host->start_config || node->host->start_config(config, old, error);
 }
 
@@ -55,6 +60,8 @@ static int make_engine(struct node *node, const struct config *config, int64_t n
 {
 	const struct penstock_engine_options options = { .shared = node->redis, .follows = node->engine };
 	struct penstock_rules *rules = ps_overrides_derive(&node->overrides, &config->keys, config->rules, now_ms);
+	if (rules)
+		ps_standing_attach(&node->standing.set, &config->keys, rules);
 	const int code = rules ? penstock_engine_new(rules, &options, engine) : -ENOMEM;
 	if (!code && !node->engine)
 		ps_state_enable(*engine);
@@ -78,9 +85,11 @@ static int switch_engine(struct node *node, struct config *config, struct pensto
 	ps_generations_switch(&node->generations, !code);
 	node->host->commit(node, !code);
 	penstock_engine_free(code ? engine : old);
-	if (!code)
-		ps_overrides_commit(&node->overrides, &config->keys, engine, now_ms, node->logger);
-	return code;
+	if (code)
+		return code;
+	ps_overrides_commit(&node->overrides, &config->keys, engine, now_ms, node->logger);
+	ps_standing_note_attached(&node->standing.set, &config->keys, ps_engine_rules(engine), node->logger);
+	return 0;
 }
 
 /* Gives the snapshotter what it is to save from now on.
@@ -119,11 +128,18 @@ static bool check_change(int code, struct penstock_error *error)
 	return succeeds(error, code, "change", "the rules");
 }
 
+/* Returns: whether it left out anything that may be why the live keys do not fit in `memory`. */
+static bool exclude_unfit(struct node *node)
+{
+	const bool has_overrides = ps_overrides_exclude_unfit(&node->overrides);
+	return ps_standing_exclude_unfit(&node->standing.set) || has_overrides;
+}
+
 void ps_node_apply_overrides(struct node *node)
 {
 	struct penstock_error error;
 	int code = put_in_force(node, node->config);
-	if (code == -ENOSPC && ps_overrides_exclude_unfit(&node->overrides))
+	if (code == -ENOSPC && exclude_unfit(node))
 		code = put_in_force(node, node->config);
 	if (!node->is_stopping && !check_change(code, &error))
 		LOG_ERROR_TO(node->logger, "cannot follow the overrides: %s", error.message);
@@ -140,15 +156,24 @@ static bool is_complete(const struct config *config, const struct config *old, s
 	                    "the file has no `rules`, and may be cut short; to have none, write `rules: []`");
 }
 
+/* The new file may have room for standing overrides that did not fit. */
+static int put_file_in_force(struct node *node, struct config *config)
+{
+	ps_standing_readmit(&node->standing.set);
+	const int code = put_in_force(node, config);
+	return code == -ENOSPC && ps_standing_exclude_unfit(&node->standing.set) ? put_in_force(node, config) : code;
+}
+
 static bool reload(struct node *node, bool is_automatic, struct penstock_error *error)
 {
 	const struct config *old = node->config;
 	struct config *config;
 	return !read_config(node, &config, error) && ps_config_keeps(config->root, old->root, "redis", error) &&
 	       ps_config_keeps(config->root, old->root, "state_file", error) &&
+	       ps_config_keeps(config->root, old->root, "decision_log", error) &&
 	       (!node->host->can_follow || node->host->can_follow(config, old, error)) &&
 	       (!is_automatic || is_complete(config, old, error)) && start_config(node, config, old, error) &&
-	       check_change(put_in_force(node, config), error);
+	       check_change(put_file_in_force(node, config), error);
 }
 
 bool ps_node_reload(struct node *node, const char *cause, bool is_automatic)
@@ -156,6 +181,8 @@ bool ps_node_reload(struct node *node, const char *cause, bool is_automatic)
 	const bool tells_host = node->host->reloading && !node->is_stopping;
 	if (tells_host)
 		node->host->reloading(false);
+	if (node->decision_log && !is_automatic)
+		ps_log_file_reopen(node->decision_log);
 	const bool is_reloaded = reload(node, is_automatic, &node->reload_error);
 	if (tells_host)
 		node->host->reloading(true);
@@ -169,6 +196,8 @@ bool ps_node_reload(struct node *node, const char *cause, bool is_automatic)
 	node->reloads++;
 	ps_state_record_owner(node->snapshotter.lock_file, &config->state, config->version);
 	*node->reload_error.message = '\0';
+	ps_decision_log_action(node->decision_log,
+	                       &(struct logged_action){ .name = "reload", .who = cause, .detail = config->version });
 	LOG_EVENT_TO(node->logger, "reloaded", NULL, "%s: reloaded %s, version %s", cause, node->path, config->version);
 	return true;
 }
@@ -203,6 +232,7 @@ int ps_node_open(struct node *node, bool watches, struct penstock_error *error)
 	ps_generations_init(&node->generations);
 	ps_overrides_init(&node->overrides);
 	list_init(&node->configs);
+	list_init(&node->adjustments);
 	uv_timer_init(&node->generations.loop->uv, &node->sweeper);
 	struct config *config;
 	int code = read_config(node, &config, error);
@@ -241,7 +271,7 @@ static int restore_state(struct node *node, struct penstock_error *error)
 	struct snapshotter *snapshotter = &node->snapshotter;
 	struct config *config = node->config;
 	int code = ps_snapshotter_open(snapshotter, &config->state, config->version, node->logger, error);
-	if (code)
+	if (code || (code = ps_standing_open(&node->standing, snapshotter->path, node->logger, error)))
 		return code;
 	if (!ps_overrides_parse(&node->overrides, snapshotter->saved.metadata))
 		return errno == ENOMEM
@@ -252,7 +282,7 @@ static int restore_state(struct node *node, struct penstock_error *error)
 	const int64_t now_ms = ps_node_now_ms(node);
 	struct penstock_engine *engine;
 	code = load_engine(node, now_ms, &engine, error);
-	if (code == -ENOSPC && ps_overrides_exclude_unfit(&node->overrides))
+	if (code == -ENOSPC && exclude_unfit(node))
 		code = load_engine(node, now_ms, &engine, error);
 	if (code)
 		return code == -ENOSPC ? -EINVAL : code;
@@ -291,12 +321,14 @@ bool ps_node_free(struct node *node, struct penstock_error *error)
 	}
 	const bool is_saved = ps_snapshotter_close(&node->snapshotter, error);
 	ps_generations_free(&node->generations);
+	ps_log_file_close(node->decision_log);
 	penstock_engine_free(node->engine);
 	node->config = NULL;
 	free_unused_configs(node);
 	assert(list_is_empty(&node->configs));
 	ps_override_sync_free(node);
 	ps_overrides_free(&node->overrides);
+	ps_standing_free(&node->standing);
 	ps_call_shared_close(&node->calls);
 	penstock_redis_close(node->redis);
 	return is_saved;

@@ -1,6 +1,6 @@
 /* A node is a process that decides by a rule file over its whole life: it reloads the file, keeps a state file, applies
  * operators' overrides and shares them through Redis, and keeps statistics. It knows nothing of how requests reach it.
- * Its host does: the server, or embedded.c for a program that links the library.
+ * Its host does: the server, or embedded.c for a program that links the library. actions.h has what operators can do.
  *
  * Every function here runs on the node's thread, which is the one that runs its loop. */
 #pragma once
@@ -10,6 +10,8 @@
 #include "node/generation.h"
 #include "node/override_sync.h"
 #include "node/persist/snapshotter.h"
+#include "node/standing/standing.h"
+#include "node/stock.h"
 
 /* The rules are replaced while decisions go on. A reload and a change of the overrides take the same steps:
  *   1. build a new engine from the file's rules and the overrides, while the old one still decides
@@ -50,11 +52,15 @@ struct node {
 	struct call_shared calls;     /* the host opens it before the start, if it makes calls */
 	struct config *config;
 	struct override_set overrides;
+	struct standing standing;
 	struct penstock_engine *engine; /* of the config's rules with the overrides */
 	struct snapshotter snapshotter;
-	struct link configs; /* the one in force, and older ones that a generation still uses */
+	struct log_file *decision_log; /* or NULL */
+	struct link configs;           /* the one in force, and older ones that a generation still uses */
 	uv_timer_t sweeper;
 	struct override_sync sync;
+	struct link adjustments;     /* those that have not ended */
+	struct stock_watch stock;    /* the host opens and closes it, if it shows the figures */
 	struct file_watcher watcher; /* its `path` is NULL unless the file is watched */
 	bool is_stopping;            /* the host's threads are ending, so the rules can no longer change */
 
@@ -102,30 +108,7 @@ static inline struct penstock_caller *node_caller(const struct node *node)
 	return node->generations.current->caller;
 }
 
-/* ---- An operator's actions: actions.c ---- */
-
-/* Returns: the rule, or NULL with *error set to a message that offers the nearest name. */
 const struct penstock_rule *ps_node_find_rule(const struct node *node, const char *name, struct penstock_error *error);
-
-/* `spec` needs no id and no times. *override is NULL unless it is on record.
- * Returns: 0; or with *error set: -EINVAL if the spec makes no sense, -EAGAIN if the override is on record but not in
- * force on this node, or -ENOMEM. */
 int ps_node_set_override(struct node *node, struct override_spec spec, int64_t duration_ns,
                          const struct override **override, struct penstock_error *error);
-/* Returns: 0; or with *error set: -ENOENT if no such override is running, or -ENOMEM. */
 int ps_node_end_override(struct node *node, const char *id, struct penstock_error *error);
-
-/* A request that looks at one key of one rule, and charges nothing. It points into itself, so it must not move. */
-struct key_request {
-	struct penstock_request request;
-	struct penstock_attribute attributes[KEY_ATTRIBUTES_MAX + 1];
-	struct key_values key;
-};
-
-/* Set its `key` first. `tier` may be NULL. Returns: false, with *error set, if the rule has no such key or no tiers. */
-bool ps_node_build_key_request(const struct node *node, const struct penstock_rule *rule, const char *tier,
-                               struct key_request *request, struct penstock_error *error);
-
-/* Forgets what that key has used, and logs `who` asked for it. Returns: 0 or -errno. */
-int ps_node_reset_key(struct node *node, const struct key_request *request, const char *who,
-                      char shown[SHOWN_KEY_SIZE]);

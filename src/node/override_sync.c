@@ -1,5 +1,6 @@
 #include "node/override_sync.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 
 #define SYNC_MS 250
 #define FIRST_SYNC_MS 1000
+#define FIRST_STANDING_SYNC_MS 30000
 #define HEARTBEAT_TTL_MS 5000
 #define SYNCS_PER_HEARTBEAT 4
 
@@ -16,6 +18,19 @@
 static const char *id_of(const struct node *node)
 {
 	return node->generations.store ? ps_fleet_node_name(node->generations.store) : "local";
+}
+
+/* The changes that this node has but cannot apply, named as in struct confirmation. */
+static void write_not_in_force(const struct node *node, struct json_writer *json)
+{
+	json_write_open(json, "not_in_force", '[');
+	FOR_EACH_OVERRIDE (override, &node->overrides)
+		if (*override->problem.message)
+			json_write_string(json, NULL, override->spec.id);
+	for (const struct standing_table *table = node->standing.set.tables; table; table = table->next)
+		if (table->problem && table->count)
+			json_write_string(json, NULL, table->rule);
+	json_write_close(json, ']');
 }
 
 static void write_self(const struct node *node, struct json_writer *json)
@@ -29,42 +44,54 @@ static void write_self(const struct node *node, struct json_writer *json)
 	json_write_unsigned(json, "started", (uint64_t)(node->sync.started_ns / PENSTOCK_SECOND));
 	json_write_unsigned(json, "loaded", (uint64_t)(node->config->read_ns / PENSTOCK_SECOND));
 	json_write_bool(json, "reload_failed", *node->reload_error.message);
+	json_write_string(json, "overrides", node->sync.digest);
+	json_write_unsigned(json, "standing", node->sync.standing_position);
+	write_not_in_force(node, json);
 	json_write_close(json, '}');
+}
+
+static int append_to_buffer(const char *bytes, size_t length, void *buffer)
+{
+	buffer_append_bytes(buffer, bytes, length);
+	return 0;
 }
 
 void ps_override_sync_write_nodes(const struct node *node, struct json_writer *json, const char *name)
 {
 	const char *id;
-	const json_t *text;
+	const json_t *peer;
 	json_write_open(json, name, '[');
 	write_self(node, json);
-	json_object_foreach (node->sync.peers, id, text)
-		if (strcmp(id, id_of(node)) != 0)
-			buffer_append(json_write_raw(json, NULL), penstock_text(json_string_value(text)));
+	json_object_foreach (node->sync.peers, id, peer)
+		json_dump_callback(peer, append_to_buffer, json_write_raw(json, NULL), JSON_COMPACT);
 	json_write_close(json, ']');
 }
 
 static void on_nodes(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
-	json_t *peers = CONTAINER_OF(registry, struct override_sync, node_registry)->peers;
-	json_object_clear(peers);
+	struct node *node = CONTAINER_OF(registry, struct node, sync.node_registry);
+	json_object_clear(node->sync.peers);
 	for (size_t i = 0; i < count; i++) {
 		json_t *fields = json_loadb(texts[i].bytes, texts[i].length, 0, NULL);
-		json_object_set_new(peers, json_string_value(json_object_get(fields, "id")),
-		                    json_stringn(texts[i].bytes, texts[i].length));
+		const char *id = json_string_value(json_object_get(fields, "id"));
+		if (id && strcmp(id, id_of(node)) != 0)
+			json_object_set(node->sync.peers, id, fields);
 		json_decref(fields);
 	}
+	node->sync.listings++;
 }
 
 /* A description that has changed is published at once, and replaces the last one. */
-static void send_heartbeat(struct node *node)
+static void send_heartbeat(struct node *node, bool is_due)
 {
 	struct override_sync *sync = &node->sync;
 	struct buffer self = { 0 };
+	if (!node->generations.store || !*sync->address)
+		return;
 	write_self(node, &(struct json_writer){ .out = &self });
 	buffer_append_bytes(&self, "", 1);
 	const bool is_same = text_equal(buffer_text(&self), buffer_text(&sync->description));
-	if (self.failed || (is_same && ++sync->syncs % SYNCS_PER_HEARTBEAT) || sync->node_registry.is_syncing) {
+	if (self.failed || (is_same && !is_due) || sync->node_registry.is_syncing) {
 		ps_buffer_free(&self);
 		return;
 	}
@@ -135,8 +162,24 @@ static void publish(struct node *node)
 	if (!node->generations.store)
 		return;
 	publish_overrides(node);
-	if (*node->sync.address)
-		send_heartbeat(node);
+	send_heartbeat(node, ++node->sync.syncs % SYNCS_PER_HEARTBEAT == 0);
+}
+
+void ps_override_sync_hurry(struct node *node)
+{
+	bool lacks_any = false;
+	FOR_EACH_OVERRIDE (override, &node->overrides)
+		lacks_any |= !override->is_published;
+	if (lacks_any)
+		publish_overrides(node);
+	send_heartbeat(node, true);
+}
+
+static void note_what_is_in_force(struct node *node)
+{
+	snprintf(node->sync.digest, sizeof(node->sync.digest), "%016" PRIx64,
+	         ps_overrides_digest(&node->overrides, ps_node_now_ms(node)));
+	node->sync.standing_position = node->standing.complete_up_to;
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -149,8 +192,10 @@ static void apply_changes(struct node *node)
 {
 	uv_timer_t *timer = &node->sync.timer;
 	const int64_t next_end_ms = ps_overrides_expire(&node->overrides, ps_node_now_ms(node));
-	if (node->overrides.has_changed)
+	if (node->overrides.has_changed || node->standing.set.has_new_table)
 		ps_node_apply_overrides(node);
+	if (!node->overrides.has_changed && !node->standing.set.has_new_table)
+		note_what_is_in_force(node);
 	const uint64_t wait_ms = (uint64_t)later(earlier(next_end_ms - ps_node_now_ms(node), SYNC_MS), 1);
 	uv_update_time(timer->loop);
 	if (!uv_is_active((uv_handle_t *)timer) || wait_ms < uv_timer_get_due_in(timer))
@@ -165,7 +210,15 @@ void ps_override_sync_run(struct node *node)
 
 static void on_task(struct task *task)
 {
-	apply_changes(CONTAINER_OF(task, struct node, sync.task));
+	struct node *node = CONTAINER_OF(task, struct node, sync.task);
+	apply_changes(node);
+	send_heartbeat(node, false);
+}
+
+static void on_standing_read(struct standing *standing)
+{
+	struct node *node = CONTAINER_OF(standing, struct node, standing);
+	ps_loop_defer(node->generations.loop, &node->sync.task);
 }
 
 static void await_first_sync(struct node *node, uv_loop_t *loop)
@@ -175,7 +228,11 @@ static void await_first_sync(struct node *node, uv_loop_t *loop)
 	while (!ps_fleet_is_settled(node->generations.store) && uv_now(loop) < deadline_ms)
 		uv_run(loop, UV_RUN_ONCE);
 	publish_overrides(node);
+	ps_standing_commit(&node->standing);
 	while (node->sync.override_registry.is_syncing && uv_now(loop) < deadline_ms)
+		uv_run(loop, UV_RUN_ONCE);
+	while (standing_is_starting(&node->standing) &&
+	       uv_now(loop) < deadline_ms + (node->standing.read_up_to ? FIRST_STANDING_SYNC_MS : 0))
 		uv_run(loop, UV_RUN_ONCE);
 }
 
@@ -188,7 +245,11 @@ void ps_override_sync_start(struct node *node)
 		                        .peers = json_object(),
 		                        .started_ns = system_unix_ns() };
 	gethostname(sync->host, sizeof(sync->host) - 1);
+	list_init(&sync->confirmations);
 	uv_timer_init(&node->generations.loop->uv, &sync->timer);
+	uv_timer_init(&node->generations.loop->uv, &sync->confirmation_timer);
+	node->standing.caught_up = on_standing_read;
+	ps_standing_start(&node->standing, node->generations.loop, node->generations.store);
 	apply_changes(node);
 	if (node->redis && penstock_redis_stats(node->redis).healthy)
 		await_first_sync(node, sync->timer.loop);
@@ -206,6 +267,8 @@ void ps_override_sync_close(struct node *node)
 	struct override_sync *sync = &node->sync;
 	task_cancel(&sync->task);
 	handle_close(&sync->timer);
+	handle_close(&sync->confirmation_timer);
+	ps_standing_close(&node->standing);
 	if (sync->description.bytes)
 		ps_registry_sync(&sync->node_registry, node->generations.store,
 		                 &(struct registry_entry){ sync->description.bytes, 0 }, 1, false);

@@ -16,7 +16,10 @@ struct rule_report ps_node_rule_report(const struct node *node, const struct pen
 		.memory = ps_engine_rule_stats(engine, rule),
 		.status = penstock_rule_status(engine, rule),
 		.visitors = penstock_room_waiting(engine, rule),
+		.passes = penstock_room_passes(engine, rule),
 	};
+	for (const struct standing_table *table = node->standing.set.tables; table; table = table->next)
+		report.standing += &table->limits == report.rule->standing ? table->count : 0;
 	report.queued = report.memory.queued + report.status.gate.waiting;
 	/* An override changes the rule's limit, but not the one that its gate reports. */
 	if (guard && report.status.has_gate)

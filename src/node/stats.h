@@ -12,6 +12,8 @@ struct rule_report {
 	struct penstock_rule_status status;
 	size_t queued;         /* requests that wait for their turn or for a permit */
 	size_t visitors;       /* in its waiting room */
+	size_t passes;         /* of its waiting room that are alive, across the fleet */
+	size_t standing;       /* its standing overrides that are in force */
 	uint64_t permit_limit; /* for each key, if status.has_gate */
 };
 

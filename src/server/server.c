@@ -157,6 +157,8 @@ static bool open_workers(struct server *server)
 	if (!code)
 		code = worker_pool_open(&server->pool, settings->worker_count, settings, server->node.redis,
 		                        &server->node.calls);
+	if (!code && server->has_admin)
+		code = admin_open_calls(&server->admin);
 	return succeeds(server->error, code, "start", "a worker");
 }
 

@@ -62,6 +62,7 @@ static void open_node(void)
 	if (ps_node_open(&node, false, &error))
 		fuzz_fail(__FILE__, __LINE__, error.message);
 	admin_open(&admin, &node, &loop, admin_settings());
+	REQUIRE(!ps_call_shared_open(&node.calls, 1 << 20, 1) && !admin_open_calls(&admin));
 	REQUIRE(!ps_node_start(&node, &error));
 	REQUIRE(!ps_net_server_listen(&admin.server.net, -1));
 	const struct penstock_attribute secret = { penstock_text("header.x-client"), penstock_text(SECRET) };

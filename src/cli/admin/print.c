@@ -54,7 +54,9 @@ void print_override(const json_t *override)
 	print_text(": ", override, "limit");
 	print_text(" with capacity ", override, "capacity");
 	print_text(": breaker forced ", override, "breaker");
-	printf(" until %s", utc_text((time_t)number(override, "until"), "%F %T UTC").text);
+	print_text(": ", override, "state");
+	if (number(override, "until") > 0)
+		printf(" until %s", utc_text((time_t)number(override, "until"), "%F %T UTC").text);
 	print_text("; not in force here: ", override, "problem");
 	putchar('\n');
 }
@@ -62,7 +64,6 @@ void print_override(const json_t *override)
 static void print_rule(const json_t *rule)
 {
 	const json_t *counts = json_object_get(rule, "decisions"), *permits = json_object_get(rule, "permits");
-	const json_t *room = json_object_get(rule, "room");
 	printf("%-24s %-15s %-14s %10.0f %10.0f %10.0f", text(rule, "name"), text(rule, "kind"), text(rule, "limit"),
 	       number(counts, "allow"), number(counts, "waited"),
 	       number(counts, "deny") + number(counts, "never") + number(counts, "unavailable"));
@@ -71,9 +72,79 @@ static void print_rule(const json_t *rule)
 		printf("  %.0f in flight", number(permits, "in_flight"));
 	if (number(rule, "queued") > 0)
 		printf("  %.0f queued", number(rule, "queued"));
-	if (room)
-		printf("  %.0f in the waiting room", number(room, "waiting"));
+	if (number(rule, "standing_overrides") > 0)
+		printf("  %.0f standing override%s", number(rule, "standing_overrides"),
+		       plural((uint64_t)number(rule, "standing_overrides")));
 	puts(flag(rule, "shadow") ? "  (shadow)" : "");
+}
+
+/* What the rule file says of a room's hours. */
+static void print_hours(const json_t *room)
+{
+	if (json_object_get(room, "closes_in") && number(room, "closes_in") <= 0)
+		fputs("; its `closes_at` has passed", stdout);
+	else if (number(room, "opens_in") > 0)
+		printf("; its `opens_at` is in %.0f s", number(room, "opens_in"));
+}
+
+static void print_room_of(const json_t *rule)
+{
+	const json_t *room = json_object_get(rule, "room"), *lines = json_object_get(room, "lines");
+	printf("  %s  %s, %.0f in the waiting room", text(rule, "name"), text(room, "state"), number(room, "waiting"));
+	if (json_object_get(room, "passes"))
+		printf(", %.0f in", number(room, "passes"));
+	print_hours(room);
+	print_text(": ", room, "message");
+	putchar('\n');
+	for (size_t i = 0; i < json_array_size(lines); i++) {
+		const json_t *line = json_array_get(lines, i);
+		printf("  %s %s  %s", text(rule, "name"), text(line, "key"), text(line, "state"));
+		print_text(": ", line, "message");
+		putchar('\n');
+	}
+}
+
+static void print_stock_of(const json_t *rule)
+{
+	const json_t *stock = json_object_get(rule, "stock");
+	for (size_t i = 0; i < json_array_size(stock); i++) {
+		const json_t *item = json_array_get(stock, i);
+		printf("  %s", text(rule, "name"));
+		print_text(" ", item, "key");
+		printf(*text(item, "remaining") ? "  %s left\n" : "  not known just now%s\n", text(item, "remaining"));
+	}
+}
+
+/* For the rules in which that field is there, and is not an empty list. */
+static void print_of_rules(const char *title, const json_t *status, const char *name, void (*print)(const json_t *rule))
+{
+	const json_t *rules = json_object_get(status, "rules");
+	for (size_t i = 0; i < json_array_size(rules); i++) {
+		const json_t *rule = json_array_get(rules, i), *field = json_object_get(rule, name);
+		if (!json_object_size(field) && !json_array_size(field))
+			continue;
+		if (title)
+			printf("\n%s\n", title);
+		title = NULL;
+		print(rule);
+	}
+}
+
+static void print_unused_standing(const json_t *table)
+{
+	printf("%.0f of %s: %s\n", number(table, "count"), text(table, "rule"), text(table, "problem"));
+}
+
+static void print_redis(const json_t *redis)
+{
+	puts(flag(redis, "up") ? "Redis is up." : "Redis is down.");
+	if (number(redis, "losses") > 0)
+		printf("It may have lost data %.0f time%s, last at %s. This node has restored %.0f key%s.\n",
+		       number(redis, "losses"), plural((uint64_t)number(redis, "losses")),
+		       utc_text((time_t)number(redis, "latest_loss"), "%F %T UTC").text, number(redis, "restored"),
+		       plural((uint64_t)number(redis, "restored")));
+	if (flag(redis, "recovering"))
+		puts("Hard caps follow `on_store_failure` until the nodes have restored their keys.");
 }
 
 static void print_node(const json_t *node)
@@ -91,14 +162,21 @@ static void print_upstream(const json_t *upstream)
 void print_status(const json_t *status)
 {
 	const json_t *redis = json_object_get(status, "redis"), *state = json_object_get(status, "state_file");
+	const json_t *standing = json_object_get(status, "standing_overrides");
 	printf("%-26s %-15s %-14s %10s %10s %10s\n", "Rules", "kind", "limit", "allowed", "waited", "refused");
 	print_list(NULL, status, "rules", print_rule);
+	print_of_rules("Waiting rooms", status, "room", print_room_of);
+	print_of_rules("Stock", status, "stock", print_stock_of);
 	print_list("Overrides", status, "overrides", print_override);
+	print_list("Standing overrides that are not in force", standing, "not_in_force", print_unused_standing);
 	print_list("Nodes (this one first)", status, "nodes", print_node);
 	print_list("Upstreams", status, "upstreams", print_upstream);
 	putchar('\n');
 	if (redis)
-		puts(flag(redis, "up") ? "Redis is up." : "Redis is down.");
+		print_redis(redis);
+	if (number(standing, "unshared") > 0)
+		printf("%.0f changes of standing overrides have not reached Redis yet.\n",
+		       number(standing, "unshared"));
 	if (state)
 		printf("The state %s %s.\n", flag(state, "failing") ? "cannot be saved to" : "is kept in",
 		       text(state, "path"));
@@ -174,4 +252,60 @@ void print_explanation(const json_t *answer)
 void print_end(const json_t *answer)
 {
 	printf("Override %s has ended.\n", text(answer, "id"));
+}
+
+/* Ends the sentence about a change, with the nodes that have it if there is a fleet. */
+static void print_reach(const json_t *answer)
+{
+	const json_t *nodes = json_object_get(answer, "nodes");
+	size_t done = 0;
+	for (size_t i = 0; i < json_array_size(nodes); i++)
+		done += flag(json_array_get(nodes, i), "done");
+	if (done < json_array_size(nodes))
+		printf(", on %zu of %zu nodes", done, json_array_size(nodes));
+	else if (done > 1)
+		printf(", on all %zu nodes", done);
+	puts(".");
+}
+
+void print_room(const json_t *answer)
+{
+	const char *state = text(answer, "state"), *room_state = text(answer, "room_state");
+	const bool is_line = json_object_get(answer, "key");
+	printf("The %s of %s", is_line ? "line" : "waiting room", text(answer, "rule"));
+	print_text(" ", answer, "key");
+	printf(" is %s", state);
+	print_hours(answer);
+	print_reach(answer);
+	if (is_line && strcmp(room_state, "open") != 0 && strcmp(room_state, state) != 0 &&
+	    strcmp(state, "closed") != 0)
+		printf("But the whole room is %s, which holds for this line too.\n", room_state);
+	else if (!is_line && !strcmp(state, "open") && number(answer, "held_lines") > 0)
+		printf("Of its lines, %.0f stay paused or closed: see `penstock admin status`.\n",
+		       number(answer, "held_lines"));
+}
+
+void print_adjusted(const json_t *answer)
+{
+	const json_t *key = json_array_get(json_object_get(answer, "keys"), 0);
+	fputs(text(answer, "rule"), stdout);
+	print_text(" ", key, "key");
+	if (flag(answer, "repeated"))
+		puts(": an earlier call with this idempotency key did it, so nothing was changed now.");
+	else if (*text(key, "remaining"))
+		printf(": %s left%s.\n", text(key, "remaining"), flag(answer, "shared") ? "" : " on this node");
+	else
+		puts(": nothing was changed.");
+}
+
+void print_standing_change(const json_t *answer)
+{
+	const double set = number(answer, "set"), ended = number(answer, "ended");
+	if (set + ended <= 0) {
+		puts("There was no such standing override.");
+		return;
+	}
+	printf("%s %.0f standing override%s of %s", set > 0 ? "Set" : "Ended", set + ended,
+	       plural((uint64_t)(set + ended)), text(answer, "rule"));
+	print_reach(answer);
 }

@@ -11,3 +11,6 @@ void print_reset(const json_t *answer);
 void print_explanation(const json_t *answer);
 void print_override(const json_t *override);
 void print_end(const json_t *answer);
+void print_room(const json_t *answer);
+void print_adjusted(const json_t *answer);
+void print_standing_change(const json_t *answer);

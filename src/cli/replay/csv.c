@@ -85,6 +85,15 @@ static const char *split(struct csv_row *row, struct csv_cell *cells, size_t *co
 	return "the row has more than 4096 cells";
 }
 
+const char *csv_split(struct line_reader *input, struct input_line *line, char separator,
+                      struct csv_cell cells[CSV_COLUMNS_MAX], size_t *count)
+{
+	struct csv_row row = { .input = input, .line = *line, .separator = separator };
+	const char *problem = split(&row, cells, count);
+	*line = row.line;
+	return problem;
+}
+
 static struct penstock_text cell_text(const struct csv_row *row, struct csv_cell cell)
 {
 	return (struct penstock_text){ row->line.bytes + cell.start, cell.length };

@@ -21,6 +21,11 @@ struct csv {
 	char problem[160];
 };
 
+/* Split the row that starts on `line`, which grows by any more lines that it spans; with a NULL `input` it may span
+ * none. Its bytes are rewritten. Returns: NULL, or a phrase that says what is wrong. */
+const char *csv_split(struct line_reader *input, struct input_line *line, char separator,
+                      struct csv_cell cells[CSV_COLUMNS_MAX], size_t *count);
+
 /* Take the line as the header, if commas, semicolons, tabs or bars split it into names of which one is `time`. */
 bool csv_read_header(struct csv *csv, const struct traffic_fields *fields, struct input_line line);
 

@@ -8,6 +8,7 @@
 
 #include "rules/config/guard.h"
 #include "rules/config/key_format.h"
+#include "rules/config/line_control.h"
 #include "rules/engine.h"
 #include "util/error.h"
 #include "util/wire.h"
@@ -46,10 +47,11 @@ static bool unpack(json_t *fields, struct override_spec *spec)
 	int format;
 	json_t *key = NULL;
 	json_int_t made_us, until_ms, keep_ms;
-	if (json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I, s?s}", "format", &format, "id",
-	                &spec->id, "rule", &spec->rule, "key", &key, "limit", &spec->limit, "capacity", &spec->capacity,
-	                "breaker", &spec->breaker, "made_us", &made_us, "until_ms", &until_ms, "keep_ms", &keep_ms,
-	                "hidden_key", &spec->hidden_key))
+	if (json_unpack(fields, "{s:i, s:s, s:s, s?o, s?s, s?s, s?s, s:I, s:I, s:I, s?s, s?s, s?s}", "format", &format,
+	                "id", &spec->id, "rule", &spec->rule, "key", &key, "limit", &spec->limit, "capacity",
+	                &spec->capacity, "breaker", &spec->breaker, "made_us", &made_us, "until_ms", &until_ms,
+	                "keep_ms", &keep_ms, "hidden_key", &spec->hidden_key, "state", &spec->state, "message",
+	                &spec->message))
 		return false;
 	spec->key = ps_key_values_from_json(key);
 	spec->made_us = made_us;
@@ -94,6 +96,8 @@ static void write_spec(const struct override_spec *spec, struct buffer *out)
 	json_write_unsigned(&json, "until_ms", (uint64_t)spec->until_ms);
 	json_write_unsigned(&json, "keep_ms", (uint64_t)spec->keep_ms);
 	json_write_optional(&json, "hidden_key", spec->hidden_key);
+	json_write_optional(&json, "state", spec->state);
+	json_write_optional(&json, "message", spec->message);
 	json_write_close(&json, '}');
 }
 
@@ -132,39 +136,51 @@ void ps_override_free(struct override *override)
 struct hidden_key {
 	struct key_digest digest; /* its secret is not stored */
 	uint64_t label;           /* see key_label */
-	uint32_t scheme;          /* a hash of the secret, and of how the rule makes its keys */
+	uint32_t scheme;          /* see ps_key_scheme */
 };
 
-static uint32_t scheme_of(const struct key_secret *secret, const struct rule *rule)
+uint32_t ps_key_scheme(const struct key_policy *policy, const struct penstock_rule *rule)
 {
-	const unsigned char form[] = { (unsigned char)rule->public.key_count, rule->exact_key,
-		                       (unsigned char)rule->ipv6_prefix };
-	return (uint32_t)ps_key_hash(secret, form, sizeof(form)).high;
+	const struct rule *own = rule_of(rule);
+	bool folds_more = false;
+	for (size_t i = 0; own->folds_key && i < rule->key_count; i++) {
+		const enum attribute_kind kind = ps_attribute_kind(penstock_text(rule->key[i]));
+		folds_more |= key_kind(own, kind) != kind;
+	}
+	const unsigned char form[] = { (unsigned char)rule->key_count, (unsigned char)(own->exact_key + 2 * folds_more),
+		                       (unsigned char)own->ipv6_prefix };
+	return (uint32_t)ps_key_hash(&policy->secret, form, sizeof(form)).high;
 }
 
-static void write_hidden_key(const struct key_secret *secret, const struct penstock_rule *rule,
-                             struct penstock_text key, uint64_t label, char text[HIDDEN_KEY_SIZE])
+struct key_identity ps_key_identify(const struct key_policy *policy, const struct penstock_rule *rule,
+                                    struct penstock_text key)
+{
+	char bytes[KNOWN_KEY_BYTES + 1];
+	const struct penstock_text known = { bytes, ps_key_format(rule_of(rule), key, bytes, sizeof(bytes)) };
+	return (struct key_identity){ ps_key_hash(&policy->secret, key.bytes, key.length),
+		                      key_label(&policy->secret, known), ps_key_may_be_secret(policy, rule, known) };
+}
+
+static void write_hidden_key(const struct key_identity *key, uint32_t scheme, char text[HIDDEN_KEY_SIZE])
 {
 	char bytes[HIDDEN_KEY_BYTES];
-	char *out = wire_put_key(bytes, ps_key_hash(secret, key.bytes, key.length));
-	out = wire_put(out, label, 8);
-	wire_put(out, scheme_of(secret, rule_of(rule)), 4);
+	wire_put(wire_put(wire_put_key(bytes, key->hash), key->label, 8), scheme, 4);
 	sodium_bin2hex(text, HIDDEN_KEY_SIZE, (const unsigned char *)bytes, sizeof(bytes));
 }
 
 /* Returns: false if the text is malformed, or the secret or the rule's key has changed since it was written. */
-static bool read_hidden_key(const struct key_secret *secret, const struct penstock_rule *rule, const char *text,
+static bool read_hidden_key(const struct key_policy *policy, const struct penstock_rule *rule, const char *text,
                             struct hidden_key *hidden)
 {
 	char bytes[HIDDEN_KEY_BYTES];
 	struct wire_reader wire = { .rest.bytes = bytes };
 	if (sodium_hex2bin((unsigned char *)bytes, sizeof(bytes), text, strlen(text), NULL, &wire.rest.length, NULL))
 		return false;
-	hidden->digest.secret = *secret;
+	hidden->digest.secret = policy->secret;
 	hidden->digest.hash = wire_take_key(&wire);
 	hidden->label = wire_take(&wire, 8);
 	hidden->scheme = (uint32_t)wire_take(&wire, 4);
-	return !wire.failed && hidden->scheme == scheme_of(secret, rule_of(rule));
+	return !wire.failed && hidden->scheme == ps_key_scheme(policy, rule);
 }
 
 /* ---- Applying one to rules ---- */
@@ -200,7 +216,11 @@ bool ps_override_make_id(const struct penstock_rules *rules, const struct overri
 		unsigned char digest[crypto_hash_sha256_BYTES];
 		crypto_hash_sha256_init(&state);
 		crypto_hash_sha256_update(&state, (const unsigned char *)spec->rule, strlen(spec->rule) + 1);
-		crypto_hash_sha256_update(&state, (const unsigned char *)(spec->breaker ? "b" : "l"), 1);
+		crypto_hash_sha256_update(&state,
+		                          (const unsigned char *)(spec->state     ? "r"
+		                                                  : spec->breaker ? "b"
+		                                                                  : "l"),
+		                          1);
 		crypto_hash_sha256_update(&state, (const unsigned char *)target.key.bytes, target.key.length);
 		crypto_hash_sha256_final(&state, digest);
 		sodium_bin2hex(id, OVERRIDE_ID_SIZE, digest, OVERRIDE_ID_SIZE / 2);
@@ -215,24 +235,21 @@ bool ps_override_hide_key(const struct key_policy *policy, const struct penstock
 	struct arena arena = { 0 };
 	struct limit_override target;
 	struct penstock_error unused;
-	char known[KNOWN_KEY_BYTES + 1];
-	bool may_be_secret = false;
+	struct key_identity key = { 0 };
 	*text = '\0';
 	if (spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
-		const struct penstock_text key = { known, ps_key_format(rule_of(target.rule), target.key, known,
-			                                                sizeof(known)) };
-		may_be_secret = ps_key_may_be_secret(policy, target.rule, key);
-		write_hidden_key(&policy->secret, target.rule, target.key, key_label(&policy->secret, key), text);
+		key = ps_key_identify(policy, target.rule, target.key);
+		write_hidden_key(&key, ps_key_scheme(policy, target.rule), text);
 	}
 	ps_arena_free(&arena);
-	return may_be_secret;
+	return key.may_be_secret;
 }
 
 static bool find_digest(const struct key_policy *policy, const struct override_spec *spec, struct hidden_key *hidden,
                         struct limit_override *target, struct penstock_error *error)
 {
 	target->digest = spec->hidden_key ? &hidden->digest : NULL;
-	return !spec->hidden_key || read_hidden_key(&policy->secret, target->rule, spec->hidden_key, hidden) ||
+	return !spec->hidden_key || read_hidden_key(policy, target->rule, spec->hidden_key, hidden) ||
 	       fails(error, "the rule's key or `key_secret` has changed since it was set: set it again");
 }
 
@@ -245,6 +262,23 @@ static bool check_breaker(const struct override_spec *spec, const struct rule *r
 	return (rule->guard && rule->guard->has_breaker) || fails(error, "`%s` has no breaker", rule->public.name);
 }
 
+static bool control_line(const struct key_policy *policy, const struct override_spec *spec,
+                         const struct limit_override *target, struct penstock_rules *derived,
+                         struct penstock_error *error)
+{
+	struct line_control control = { LINE_OPEN, spec->message, target->since_unix_ns };
+	while (ps_line_state_names[control.state] && strcmp(ps_line_state_names[control.state], spec->state) != 0)
+		control.state++;
+	if (!ps_line_state_names[control.state])
+		return fails(error, "a room's `state` is `open`, `paused` or `closed`");
+	if (!rule_of(target->rule)->room)
+		return fails(error, "`%s` has no waiting room", target->rule->name);
+	const struct key_digest own = { policy->secret,
+		                        ps_key_hash(&policy->secret, target->key.bytes, target->key.length) };
+	const struct key_digest *digest = target->digest ? target->digest : spec->key.is_given ? &own : NULL;
+	return ps_rules_control_line(derived, target->rule, digest, control) || ps_out_of_memory(error);
+}
+
 bool ps_override_apply(const struct key_policy *policy, const struct override_spec *spec,
                        struct penstock_rules *derived, struct penstock_error *error)
 {
@@ -254,9 +288,10 @@ bool ps_override_apply(const struct key_policy *policy, const struct override_sp
 	const bool is_applied =
 	        find_target(derived, spec, &arena, &target, error) &&
 	        find_digest(policy, spec, &hidden, &target, error) &&
-	        (spec->breaker ? check_breaker(spec, rule_of(target.rule), error)
-	         : spec->limit ? ps_rules_override(derived, &target, error)
-	                       : fails(error, "an override needs a `limit`, such as 100/s, or a `breaker`"));
+	        (spec->state     ? control_line(policy, spec, &target, derived, error)
+	         : spec->breaker ? check_breaker(spec, rule_of(target.rule), error)
+	         : spec->limit   ? ps_rules_override(derived, &target, error)
+	                         : fails(error, "an override needs a `limit`, such as 100/s, or a `breaker`"));
 	ps_arena_free(&arena);
 	return is_applied;
 }
@@ -270,7 +305,7 @@ void ps_override_show_key(const struct key_policy *policy, const struct penstock
 	struct limit_override target;
 	struct hidden_key hidden;
 	struct penstock_error unused;
-	if (spec->hidden_key && rule && read_hidden_key(&policy->secret, rule, spec->hidden_key, &hidden)) {
+	if (spec->hidden_key && rule && read_hidden_key(policy, rule, spec->hidden_key, &hidden)) {
 		ps_key_mask(engine, hidden.label, shown);
 	} else if (!spec->hidden_key && spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
 		char known[KNOWN_KEY_BYTES + 1];

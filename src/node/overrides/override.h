@@ -1,7 +1,8 @@
-/* An operator's temporary change: a limit for a rule or for one key, or a forced breaker. It is kept as JSON, in the
- * state file and in Redis:
+/* An operator's change: a temporary limit for a rule or for one key, a forced breaker, or the state of a waiting room
+ * or of one key's line. It is kept as JSON, in the state file and in Redis:
  *
- *   {"format": 1, "id", "rule", "key": [...], "limit", "capacity", "breaker", "made_us", "until_ms", "keep_ms"}
+ *   {"format": 1, "id", "rule", "key": [...], "limit", "capacity", "breaker", "made_us", "until_ms", "keep_ms",
+ *    "hidden_key", "state", "message"}
  *
  * For a key that may be a secret the format is 2, and "hidden_key" stands in place of "key". Such a key,
  * an API key for instance, must reach neither Redis nor the state file, so a keyed hash is stored in its place. Every
@@ -18,7 +19,9 @@
 #include "util/list.h"
 
 #define OVERRIDE_ID_SIZE 13
+#define RULE_NAME_SIZE 128 /* more than the longest takes */
 #define HIDDEN_KEY_SIZE 49
+#define OVERRIDE_NO_END_MS (PENSTOCK_TIME_MAX / PENSTOCK_MILLISECOND - 1) /* the until_ms of a room's state */
 
 /* A key as an operator gives it: one value for each of the rule's key attributes. */
 struct key_values {
@@ -42,6 +45,7 @@ struct override_spec {
 	const char *breaker;                /* "open", "closed" or NULL */
 	int64_t made_us, until_ms, keep_ms; /* Unix times */
 	const char *hidden_key;             /* or NULL. With it, only the node that was told the key has `key` */
+	const char *state, *message;        /* of a room or a line: one of ps_line_state_names. Either may be NULL */
 };
 
 struct override {
@@ -63,16 +67,31 @@ struct override *ps_override_new(const struct override_spec *spec);
 /* It leaves its list. NULL is fine. */
 void ps_override_free(struct override *override);
 
-/* Hashes the spec's rule, key and kind (limit or breaker). Every spelling of a key gives the same id. */
+/* Hashes the spec's rule, key and kind (limit, breaker or state). Every spelling of a key gives the same id. */
 bool ps_override_make_id(const struct penstock_rules *rules, const struct override_spec *spec,
                          char id[OVERRIDE_ID_SIZE], struct penstock_error *error);
+
+/* A hash of the secret, and of how the rule makes its keys. While it stays the same, so does each key's hash. */
+uint32_t ps_key_scheme(const struct key_policy *policy, const struct penstock_rule *rule);
+
+/* What may be stored of a key in place of its text. */
+struct key_identity {
+	struct key hash; /* under the policy's secret */
+	uint64_t label;  /* see key_label */
+	bool may_be_secret;
+};
+
+/* `key` is as from ps_key_of_values. */
+struct key_identity ps_key_identify(const struct key_policy *policy, const struct penstock_rule *rule,
+                                    struct penstock_text key);
 
 /* Writes the hidden form of the spec's key, or "" if it has no key that its rule can have or memory ran out.
  * Returns: whether that key may be a secret. */
 bool ps_override_hide_key(const struct key_policy *policy, const struct penstock_rules *rules,
                           const struct override_spec *spec, char text[HIDDEN_KEY_SIZE]);
 
-/* Puts a limit into rules from ps_rules_derive. A forced breaker is only checked, since it acts on the engine. */
+/* Puts a limit or a state into rules from ps_rules_derive. A forced breaker is only checked, since it acts on the
+ * engine. */
 bool ps_override_apply(const struct key_policy *policy, const struct override_spec *spec,
                        struct penstock_rules *derived, struct penstock_error *error);
 
@@ -83,6 +102,19 @@ void ps_override_show_key(const struct key_policy *policy, const struct penstock
 static inline bool override_has_key(const struct override_spec *spec)
 {
 	return spec->key.is_given || spec->hidden_key;
+}
+
+static inline bool override_controls_room(const struct override_spec *spec)
+{
+	return spec->state;
+}
+
+/* Whether it is in force, and gives a state to one key's line in that rule's room. */
+static inline bool override_controls_line(const struct override *override, const char *rule)
+{
+	const struct override_spec *spec = &override->spec;
+	return override->is_in_force && override_controls_room(spec) && override_has_key(spec) &&
+	       !strcmp(spec->rule, rule);
 }
 
 static inline bool override_is_running(const struct override *override, int64_t now_ms)

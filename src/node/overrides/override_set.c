@@ -33,12 +33,14 @@ struct override *ps_overrides_find(const struct override_set *set, const char *i
 	return NULL;
 }
 
-struct override *ps_overrides_find_hidden(const struct override_set *set, const char *rule, const char *hidden_key)
+struct override *ps_overrides_find_hidden(const struct override_set *set, const struct override_spec *spec,
+                                          const char *hidden_key)
 {
 	struct override *latest = NULL;
 	FOR_EACH_OVERRIDE (override, set)
 		if (override->spec.hidden_key && !strcmp(override->spec.hidden_key, hidden_key) &&
-		    !strcmp(override->spec.rule, rule))
+		    !strcmp(override->spec.rule, spec->rule) &&
+		    override_controls_room(&override->spec) == override_controls_room(spec))
 			latest = override;
 	return latest;
 }
@@ -92,6 +94,15 @@ bool ps_overrides_parse(struct override_set *set, struct penstock_text text)
 	return true;
 }
 
+uint64_t ps_overrides_digest(const struct override_set *set, int64_t now_ms)
+{
+	uint64_t digest = 0;
+	FOR_EACH_OVERRIDE (override, set)
+		if (override_is_running(override, now_ms))
+			digest += ps_key_hash(&(struct key_secret){ 0 }, override->text, strlen(override->text)).low;
+	return digest;
+}
+
 int64_t ps_overrides_expire(struct override_set *set, int64_t now_ms)
 {
 	int64_t next_ms = INT64_MAX;
@@ -135,6 +146,8 @@ struct penstock_rules *ps_overrides_derive(struct override_set *set, const struc
 			continue;
 		if (override->does_not_fit)
 			fails(&override->problem, "the live keys need more room under this limit: raise `memory`");
+		else if (override_controls_room(&override->spec))
+			ps_override_apply(policy, &override->spec, derived, &override->problem);
 		else if (applied == OVERRIDES_MAX)
 			fails(&override->problem, "%d overrides are in force already", OVERRIDES_MAX);
 		else
@@ -167,7 +180,11 @@ static void log_start(const struct override *override, const struct key_policy *
 	struct tm parts;
 	strftime(until, sizeof(until), "%FT%TZ", gmtime_r(&(time_t){ spec->until_ms / 1000 }, &parts));
 	ps_override_show_key(policy, engine, spec, key);
-	if (spec->breaker)
+	if (override_controls_room(spec))
+		LOG_EVENT_TO(logger, "room_changed", spec->rule, "override %s: the %s%s is %s%s%s", spec->id,
+		             override_has_key(spec) ? "line of " : "waiting room", key, spec->state,
+		             spec->message ? ", with the message: " : "", spec->message ? spec->message : "");
+	else if (spec->breaker)
 		LOG_EVENT_TO(logger, "override_started", spec->rule, "override %s: the breaker is forced %s until %s",
 		             spec->id, spec->breaker, until);
 	else

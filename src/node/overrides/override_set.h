@@ -19,8 +19,9 @@ void ps_overrides_free(struct override_set *set);
 
 struct override *ps_overrides_find(const struct override_set *set, const char *id);
 
-/* Returns: the latest override of that rule and hidden key, or NULL. */
-struct override *ps_overrides_find_hidden(const struct override_set *set, const char *rule, const char *hidden_key);
+/* Returns: the latest override of that hidden key with the spec's rule and kind, or NULL. */
+struct override *ps_overrides_find_hidden(const struct override_set *set, const struct override_spec *spec,
+                                          const char *hidden_key);
 
 /* Takes over the override. Returns: whether it is kept, which it is if it is the latest of its id and has room. */
 bool ps_overrides_add(struct override_set *set, struct override *override);
@@ -29,6 +30,9 @@ bool ps_overrides_add(struct override_set *set, struct override *override);
 char *ps_overrides_format(const struct override_set *set);
 /* Returns: false if ps_override_parse() fails for a line. */
 bool ps_overrides_parse(struct override_set *set, struct penstock_text text);
+
+/* A hash of the running overrides, which is the same on nodes that have the same ones. */
+uint64_t ps_overrides_digest(const struct override_set *set, int64_t now_ms);
 
 /* Drops what need not be kept any longer, and sets `has_changed` if an override in force has ended.
  * Returns: the Unix time at which the next one ends, or INT64_MAX. */

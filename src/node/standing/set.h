@@ -24,6 +24,7 @@ struct standing_table {
 	uint32_t scheme;
 	size_t count;        /* of those that have not ended */
 	const char *problem; /* NULL if it is in force; else why not */
+	bool does_not_fit;   /* in `memory` */
 	struct standing_limits limits;
 };
 

@@ -32,6 +32,7 @@ static struct penstock_store_charge override_probe(const struct rule_part *part,
 		                               .binding = part->shared->binding,
 		                               .key = key,
 		                               .limit_index = part->limit_index,
+		                               .own_limit = part->shared->own_limit,
 		                               .shadow = true };
 }
 

@@ -1,6 +1,7 @@
 #include "server/admin/admin_call.h"
 
 #define BODY_BYTES_MAX 65536
+#define BULK_BODY_BYTES_MAX (4 << 20)
 
 extern const char dashboard_index_html[], dashboard_style_css[], dashboard_icon_svg[], dashboard_main_js[],
         dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_tools_js[];
@@ -33,15 +34,22 @@ static const struct admin_route routes[] = {
 	{ "POST", "/v1/reload", .answer = answer_reload },
 	{ "POST", "/v1/overrides", .answer = answer_override },
 	{ "DELETE", "/v1/overrides/", .answer = answer_end_of_override },
-	{ "GET", "/", answer_file, dashboard_index_html, "text/html; charset=utf-8" },
-	{ "GET", "/style.css", answer_file, dashboard_style_css, "text/css; charset=utf-8" },
-	{ "GET", "/icon.svg", answer_file, dashboard_icon_svg, "image/svg+xml" },
-	{ "GET", "/main.js", answer_file, dashboard_main_js, SCRIPT },
-	{ "GET", "/api.js", answer_file, dashboard_api_js, SCRIPT },
-	{ "GET", "/chart.js", answer_file, dashboard_chart_js, SCRIPT },
-	{ "GET", "/dom.js", answer_file, dashboard_dom_js, SCRIPT },
-	{ "GET", "/panels.js", answer_file, dashboard_panels_js, SCRIPT },
-	{ "GET", "/tools.js", answer_file, dashboard_tools_js, SCRIPT },
+	{ "POST", "/v1/rooms", .answer = answer_room },
+	{ "POST", "/v1/standing-overrides", .answer = answer_standing_change, .is_bulk = true },
+	{ "GET", "/v1/standing-overrides/", .answer = answer_standing_list },
+	{ "DELETE", "/v1/stale-standing-overrides/", .answer = answer_end_of_stale_standing },
+	{ "POST", "/v1/restock", .answer = answer_restock, .is_bulk = true },
+	{ "POST", "/v1/top-up", .answer = answer_top_up, .is_bulk = true },
+	{ "POST", "/v1/load", .answer = answer_load, .is_bulk = true },
+	{ "GET", "/", answer_file, dashboard_index_html, .type = "text/html; charset=utf-8" },
+	{ "GET", "/style.css", answer_file, dashboard_style_css, .type = "text/css; charset=utf-8" },
+	{ "GET", "/icon.svg", answer_file, dashboard_icon_svg, .type = "image/svg+xml" },
+	{ "GET", "/main.js", answer_file, dashboard_main_js, .type = SCRIPT },
+	{ "GET", "/api.js", answer_file, dashboard_api_js, .type = SCRIPT },
+	{ "GET", "/chart.js", answer_file, dashboard_chart_js, .type = SCRIPT },
+	{ "GET", "/dom.js", answer_file, dashboard_dom_js, .type = SCRIPT },
+	{ "GET", "/panels.js", answer_file, dashboard_panels_js, .type = SCRIPT },
+	{ "GET", "/tools.js", answer_file, dashboard_tools_js, .type = SCRIPT },
 	{ 0 },
 };
 
@@ -82,8 +90,9 @@ static void on_body(struct exchange *exchange, struct penstock_text data)
 {
 	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
 	buffer_append(&call->body, data);
-	if (call->body.length > BODY_BYTES_MAX || call->body.failed)
-		admin_fail(call, 413, "the body is larger than 64 KiB");
+	const bool is_bulk = call->route->is_bulk;
+	if (call->body.length > (is_bulk ? BULK_BODY_BYTES_MAX : BODY_BYTES_MAX) || call->body.failed)
+		admin_fail(call, 413, "the body is larger than %s", is_bulk ? "4 MiB" : "64 KiB");
 }
 
 static void begin_one(struct admin_call *call)
@@ -91,6 +100,7 @@ static void begin_one(struct admin_call *call)
 	struct exchange *exchange = &call->exchange;
 	struct penstock_text target = exchange->request.target;
 	const struct admin_route *route = call->route = find_route(text_cut(&target, '?'), &call->rest);
+	call->query = target;
 	if ((!route || route->answer != answer_health) && !admin_authorize(call, route && route->file))
 		return;
 	if (!route)
@@ -117,6 +127,8 @@ static void on_finish(struct exchange *exchange)
 {
 	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
 	penstock_finish(&call->job);
+	ps_confirmation_cancel(&call->confirmation);
+	ps_adjustment_detach(&call->adjustment);
 	ps_buffer_free(&call->body);
 	ps_buffer_free(&call->reply);
 	json_decref(call->fields);
@@ -133,16 +145,36 @@ void admin_open(struct admin *admin, struct node *node, struct loop *loop, const
 	*admin = (struct admin){ .node = node, .settings = settings, .is_ready = true };
 	http_server_init(&admin->server, loop, &settings->endpoint.listen, &handler, admin);
 	ps_history_open(&admin->history, node);
+	ps_stock_open(&node->stock, node);
+}
+
+int admin_open_calls(struct admin *admin)
+{
+	struct generation_list *generations = &admin->node->generations;
+	admin->calls = (struct call_worker){ .shared = &admin->node->calls,
+		                             .loop = generations->loop,
+		                             .timers = &admin->timers,
+		                             .store = generations->store };
+	int code = ps_timer_queue_init(&admin->timers, generations->loop);
+	if (code || (code = ps_call_worker_open(&admin->calls)))
+		admin->calls.shared = NULL;
+	return code;
 }
 
 void admin_switch(struct admin *admin, const struct admin_settings *settings, size_t *users)
 {
 	admin->settings = settings;
 	http_server_switch(&admin->server, &settings->endpoint.listen, admin, users);
+	ps_call_worker_switch(&admin->calls, node_caller(admin->node), users);
 }
 
 void admin_close(struct admin *admin)
 {
 	http_server_close(&admin->server);
 	ps_history_close(&admin->history);
+	ps_stock_close(&admin->node->stock);
+	ps_adjustments_close(admin->node);
+	if (admin->calls.shared)
+		ps_call_worker_close(&admin->calls);
+	ps_timer_queue_close(&admin->timers);
 }

@@ -1,5 +1,7 @@
 #include "server/admin/admin_call.h"
 
+#include "util/percent.h"
+
 void admin_send(struct admin_call *call, unsigned status, const char *type, struct penstock_text body)
 {
 	struct http_fields *fields = exchange_respond(&call->exchange, status);
@@ -35,6 +37,35 @@ void admin_end_json(struct admin_call *call)
 	admin_send_reply(call, 200, "application/json");
 }
 
+static void on_confirmed(struct confirmation *confirmation)
+{
+	struct admin_call *call = CONTAINER_OF(confirmation, struct admin_call, confirmation);
+	ps_confirmation_write(confirmation, &call->json);
+	admin_end_json(call);
+}
+
+void admin_end_change(struct admin_call *call, const char *subject, bool is_standing)
+{
+	call->confirmation = (struct confirmation){ .done = on_confirmed, .is_standing = is_standing };
+	snprintf(call->confirmation.subject, sizeof(call->confirmation.subject), "%s", subject);
+	ps_confirmation_start(&call->confirmation, call->node);
+}
+
+struct json_writer *admin_begin_problem(struct admin_call *call, unsigned status, const char *detail)
+{
+	struct json_writer *json = admin_begin_json(call);
+	json_write_text(json, "title", http_status_reason(status));
+	json_write_unsigned(json, "status", status);
+	json_write_string(json, "detail", detail);
+	return json;
+}
+
+void admin_end_problem(struct admin_call *call, unsigned status)
+{
+	json_write_close(&call->json, '}');
+	admin_send_reply(call, status, "application/problem+json");
+}
+
 void admin_fail(struct admin_call *call, unsigned status, const char *format, ...)
 {
 	char detail[2 * sizeof(struct penstock_error)];
@@ -42,12 +73,8 @@ void admin_fail(struct admin_call *call, unsigned status, const char *format, ..
 	va_start(arguments, format);
 	vsnprintf(detail, sizeof(detail), format, arguments);
 	va_end(arguments);
-	struct json_writer *json = admin_begin_json(call);
-	json_write_text(json, "title", http_status_reason(status));
-	json_write_unsigned(json, "status", status);
-	json_write_string(json, "detail", detail);
-	json_write_close(json, '}');
-	admin_send_reply(call, status, "application/problem+json");
+	admin_begin_problem(call, status, detail);
+	admin_end_problem(call, status);
 }
 
 bool admin_unpack(struct admin_call *call, const char *format, ...)
@@ -69,4 +96,18 @@ const struct penstock_rule *admin_find_rule(struct admin_call *call, const char 
 	if (!rule)
 		admin_fail(call, 404, "%s", error.message);
 	return rule;
+}
+
+void admin_name_in_path(const struct admin_call *call, char name[PATH_NAME_SIZE])
+{
+	const size_t length =
+	        percent_decode(text_head(call->rest, least(call->rest.length, PATH_NAME_SIZE - 1)), false, name);
+	name[percent_is_valid(call->rest) && !memchr(name, '\0', length) ? length : 0] = '\0';
+}
+
+struct key_values admin_read_key(const json_t *key)
+{
+	if (json_is_string(key))
+		return (struct key_values){ true, 1, { json_string_value(key) } };
+	return ps_key_values_from_json(json_is_null(key) || (json_is_array(key) && !json_array_size(key)) ? NULL : key);
 }

@@ -2,7 +2,6 @@
 #include <errno.h>
 
 #include "server/admin/admin_call.h"
-#include "util/percent.h"
 
 #define HOT_KEYS_SHOWN 10
 
@@ -28,10 +27,8 @@ static void write_hot_keys(struct admin_call *call, const char *name, const stru
 
 void answer_hot_keys(struct admin_call *call)
 {
-	char name[512]; /* more than the longest name takes with every byte escaped */
-	const size_t length =
-	        percent_decode(text_head(call->rest, least(call->rest.length, sizeof(name) - 1)), false, name);
-	name[percent_is_valid(call->rest) && !memchr(name, '\0', length) ? length : 0] = '\0';
+	char name[PATH_NAME_SIZE];
+	admin_name_in_path(call, name);
 	const struct penstock_rule *rule = admin_find_rule(call, name);
 	if (!rule)
 		return;
@@ -126,16 +123,17 @@ void answer_explain(struct admin_call *call)
 /* Returns: false once it has answered the call. */
 static bool read_key_request(struct admin_call *call, struct key_request *request)
 {
-	const char *name, *tier = NULL;
+	const char *name, **details = request->details;
 	json_t *key = NULL;
-	if (!admin_unpack(call, "{s:s, s?o, s?s}", "rule", &name, "key", &key, "tier", &tier))
+	if (!admin_unpack(call, "{s:s, s?o, s?s, s?s, s?s}", "rule", &name, "key", &key, "tier", &details[DETAIL_TIER],
+	                  "limit", &details[DETAIL_LIMIT], "billing_date", &details[DETAIL_BILLING_DATE]))
 		return false;
 	const struct penstock_rule *rule = admin_find_rule(call, name);
 	if (!rule)
 		return false;
 	struct penstock_error error;
-	request->key = ps_key_values_from_json(key);
-	const bool is_valid = ps_node_build_key_request(call->node, rule, tier, request, &error);
+	request->key = admin_read_key(key);
+	const bool is_valid = ps_node_build_key_request(call->node, rule, request, &error);
 	if (!is_valid)
 		admin_fail(call, 400, "%s", error.message);
 	return is_valid;
@@ -143,18 +141,18 @@ static bool read_key_request(struct admin_call *call, struct key_request *reques
 
 void answer_key(struct admin_call *call)
 {
-	struct key_request asked;
+	struct key_request asked = { 0 };
 	if (read_key_request(call, &asked))
 		decide(call, &asked.request);
 }
 
 void answer_reset(struct admin_call *call)
 {
-	struct key_request asked;
+	struct key_request asked = { 0 };
 	char key[SHOWN_KEY_SIZE];
 	if (!read_key_request(call, &asked))
 		return;
-	const int code = ps_node_reset_key(call->node, &asked, call->exchange.client.text, key);
+	const int code = ps_node_reset_key(call->node, call->exchange.client.text, &asked, key);
 	if (code) {
 		admin_fail(call, 503, "cannot reset the key: %s", strerror(-code));
 		return;

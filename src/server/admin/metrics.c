@@ -1,8 +1,11 @@
-/* Prometheus's text format. Every label's value comes from the rule file or from a fixed list, never from a request. */
+/* Prometheus's text format. Every label's value comes from the rule file or from a fixed list, except for the few keys
+ * whose stock is watched. */
 #include <inttypes.h>
 
 #include "http/upstream/stats.h"
 #include "penstock/version.h"
+#include "rules/config/line_control.h"
+#include "rules/config/room.h"
 #include "server/admin/admin_call.h"
 
 static void begin_family(struct buffer *out, const char *name, const char *type, const char *help)
@@ -88,6 +91,23 @@ static void put_visitors(struct buffer *out, const char *name, const struct rule
 	put_of_rule(out, name, report, report->rule->room, report->visitors);
 }
 
+static void put_passes(struct buffer *out, const char *name, const struct rule_report *report)
+{
+	put_of_rule(out, name, report, report->rule->room && report->rule->room->pass_ns, report->passes);
+}
+
+static void put_room_state(struct buffer *out, const char *name, const struct rule_report *report)
+{
+	for (enum line_state state = 0; report->rule->room && ps_line_state_names[state]; state++)
+		ps_buffer_printf(out, "%s{rule=\"%s\",state=\"%s\"} %d\n", name, report->rule->public.name,
+		                 ps_line_state_names[state], state == ps_room_control(report->rule).state);
+}
+
+static void put_standing(struct buffer *out, const char *name, const struct rule_report *report)
+{
+	put_of_rule(out, name, report, report->rule->standing, report->standing);
+}
+
 static void put_breaker(struct buffer *out, const char *name, const struct rule_report *report)
 {
 	for (enum penstock_breaker_state state = 0; report->status.has_breaker && state <= PENSTOCK_FORCED_CLOSED;
@@ -109,6 +129,9 @@ static const struct metric_family {
 	{ "penstock_concurrency_limit", "gauge", "Permits for each key.", put_permits },
 	{ "penstock_breaker_state", "gauge", "1 for the state that the breaker is in.", put_breaker },
 	{ "penstock_room_visitors", "gauge", "Visitors in the waiting room.", put_visitors },
+	{ "penstock_room_passes", "gauge", "Visitors who are in, across the fleet.", put_passes },
+	{ "penstock_room_state", "gauge", "1 for the state that an operator has given the room.", put_room_state },
+	{ "penstock_standing_overrides", "gauge", "Keys that have a limit of their own with no end.", put_standing },
 	{ 0 },
 };
 
@@ -188,6 +211,39 @@ static void put_redis(struct buffer *out, struct penstock_redis_stats stats)
 	                 (double)stats.call_duration_ns / PENSTOCK_SECOND, stats.answered_calls);
 }
 
+static void put_losses(struct buffer *out, struct penstock_redis_stats stats)
+{
+	put_value(out, "penstock_redis_losses_total", "counter", "Times that Redis may have lost data.",
+	          (double)stats.losses);
+	put_value(out, "penstock_redis_recovering", "gauge", "1 while the nodes restore hard caps after a loss.",
+	          stats.recovering);
+	put_value(out, "penstock_redis_restored_keys_total", "counter",
+	          "Keys that this node has put back after a loss.", (double)stats.restored);
+	put_value(out, "penstock_redis_copies", "gauge", "Keys of hard caps that this node could put back.",
+	          (double)stats.copies);
+}
+
+/* A key as it is shown has no control characters, so only these two need escaping. */
+static void put_label_value(struct buffer *out, const char *text)
+{
+	for (; *text; text++)
+		ps_buffer_printf(out, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", *text);
+}
+
+static void put_stock(struct buffer *out, const struct stock_watch *watch)
+{
+	begin_family(out, "penstock_stock", "gauge", "What is left of a total.");
+	FOR_EACH_STOCK_ITEM(item, watch)
+	{
+		char amount[PENSTOCK_AMOUNT_SIZE];
+		if (!item->is_listed || !item->is_known || item->remaining.units == PENSTOCK_UNLIMITED)
+			continue;
+		ps_buffer_printf(out, "penstock_stock{rule=\"%s\",key=\"", item->rule);
+		put_label_value(out, item->key);
+		ps_buffer_printf(out, "\"} %s\n", penstock_amount_format(item->remaining, amount));
+	}
+}
+
 static void put_state_file(struct buffer *out, const struct snapshotter *snapshotter)
 {
 	put_value(out, "penstock_state_saved_timestamp_seconds", "gauge", "When the state file last had every charge.",
@@ -213,7 +269,7 @@ static void put_reloads(struct buffer *out, const struct node *node)
 	          !*node->reload_error.message);
 	size_t in_force = 0;
 	FOR_EACH_OVERRIDE (override, &node->overrides)
-		in_force += override->is_in_force;
+		in_force += override->is_in_force && !override_controls_room(&override->spec);
 	put_value(out, "penstock_overrides", "gauge", "Operators' overrides that are in force.", (double)in_force);
 }
 
@@ -233,9 +289,13 @@ void answer_metrics(struct admin_call *call)
 	const struct node *node = call->node;
 	struct buffer *out = &call->reply;
 	put_rules(out, node);
+	ps_stock_refresh(&call->node->stock);
+	put_stock(out, &node->stock);
 	put_upstreams(out);
-	if (node->redis)
+	if (node->redis) {
 		put_redis(out, penstock_redis_stats(node->redis));
+		put_losses(out, penstock_redis_stats(node->redis));
+	}
 	if (*node->snapshotter.path)
 		put_state_file(out, &node->snapshotter);
 	put_reloads(out, node);
