@@ -92,6 +92,6 @@ def test_every_action_is_in_the_decision_log(node, tmp_path):
         assert server.command(*words).returncode == 0
     server.stop()
     lines = [json.loads(line) for line in (tmp_path / "audit.jsonl").read_text().splitlines()]
-    assert [line["event"] for line in lines if line.get("who") == "127.0.0.1"] == [
+    assert [line["event"] for line in lines if line.get("operator") == "127.0.0.1"] == [
         "override", "restock", "top_up", "load", "standing_override", "standing_override_end", "room", "reset",
         "override_end"]

@@ -6,13 +6,21 @@
  * @typedef {{state: string, calls: number, failures: number, retry_after: number}} Breaker
  * @typedef {{name: string, kind: string, limit: string, capacity?: string, key: string[], tiered: boolean,
  *   shadow: boolean, shared: boolean, active: boolean, keys?: number, queued: number, breaker?: Breaker,
- *   permits?: {limit: number, in_flight: number}, room?: {waiting: number, opens_in: number}}} Rule
+ *   limit_from: boolean, billing_date: boolean, standing_overrides?: number,
+ *   permits?: {limit: number, in_flight: number}, room?: Room, stock?: StockItem[]}} Rule
+ * @typedef {{state: string, message?: string, waiting: number, passes?: number, max_visitors?: number,
+ *   opens_in: number, closes_in?: number, lines: {id: string, key: string, state: string, message?: string}[]}} Room
+ * @typedef {{key: string, values?: string[], remaining: string | null}} StockItem
  * @typedef {{id: string, rule: string, key?: string, limit?: string, capacity?: string, breaker?: string,
- *   left: number, in_force: boolean, problem?: string}} Override
+ *   state?: string, left?: number, in_force: boolean, problem?: string}} Override
  * @typedef {{host: string, address: string, version: string, loaded: number, reload_failed: boolean}} FleetNode
  * @typedef {{up: boolean, answers: number, failures: number, latency_sum: number}} Service
+ * @typedef {{losses: number, latest_loss?: number, recovering: boolean, restored: number}} Losses
+ * @typedef {{done: boolean, warning?: string, nodes: {host: string, address: string, done: boolean}[]}} Change
+ * @typedef {{shared: boolean, repeated: boolean, keys: {key: string, remaining?: string}[]}} Adjustment
  * @typedef {{nodes: FleetNode[], reload_error?: string, rules: Rule[], overrides: Override[],
- *   upstreams: (Service & {url: string})[], redis?: Service & {decides_with: string | null},
+ *   upstreams: (Service & {url: string})[], redis?: Service & Losses & {decides_with: string | null},
+ *   standing_overrides: {unshared: number, not_in_force: {rule: string, count: number, problem: string}[]},
  *   state_file?: {path: string, failing: boolean}}} Status
  * @typedef {{key: string, masked: boolean, count: number}} HotKey
  * @typedef {{busiest: HotKey[], most_refused: HotKey[]}} HotKeys
@@ -59,4 +67,30 @@ export async function call(method, path, body) {
     throw new Refusal(response.status, answer.detail);
   }
   return answer;
+}
+
+let unanswered = { request: "", key: "" };
+
+/**
+ * Restocks, tops up or loads. If the same call got no answer last time, it has the same idempotency key.
+ * @param {string} path
+ * @param {object} body
+ * @returns {Promise<Adjustment>}
+ */
+export async function adjust(path, body) {
+  const request = JSON.stringify([path, body]);
+  if (request !== unanswered.request) {
+    unanswered = { request, key: `dashboard ${crypto.getRandomValues(new Uint32Array(4)).join(" ")}` };
+  }
+  try {
+    const answer = await call("POST", path, { ...body, idempotency_key: unanswered.key });
+    unanswered.request = "";
+    return answer;
+  } catch (error) {
+    if (!(error instanceof Refusal)) {
+      throw new Error("The server did not answer. It is safe to try again: the change is made only once.");
+    }
+    unanswered.request = error.status === 409 ? request : "";
+    throw error;
+  }
 }

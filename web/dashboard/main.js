@@ -2,6 +2,7 @@
 import { Refusal, call, keepToken } from "./api.js";
 import { element, find, show } from "./dom.js";
 import * as panels from "./panels.js";
+import { controlRoom, restock, sales } from "./sale.js";
 import { lookUp, offerTools, onSubmit } from "./tools.js";
 
 const REFRESH_MS = 1000;
@@ -14,6 +15,7 @@ const reload = find("#reload", HTMLButtonElement);
 
 let chosen = "";
 let latestRefresh = 0;
+let warning = ""; // about the latest change that has no form to show it in
 
 /** @param {string} id @param {import("./dom.js").Child[]} children */
 function fill(id, children) {
@@ -35,9 +37,10 @@ async function readState() {
 
 /** @param {Awaited<ReturnType<typeof readState>>} state */
 function render({ status, history, rule, hotKeys }) {
-  showAlerts(panels.alerts(status));
+  showAlerts([...panels.alerts(status), warning]);
   fill("health", panels.health(status));
   fill("overview", panels.overview(history));
+  fill("sales", sales(status));
   filter.hidden = status.rules.length < FILTER_FROM && !filter.value;
   fill("rules", panels.cards(status, history, filter.value, rule?.name ?? ""));
   fill("protection", panels.protection(status));
@@ -83,11 +86,15 @@ async function keepRefreshing() {
  * @param {string} path
  */
 function change(method, path) {
-  call(method, path).then(refresh, (error) => (error.status === 422 ? refresh() : showFailure(error)));
+  call(method, path).then((answer) => {
+    warning = answer.warning ? `At ${new Date().toLocaleTimeString()}: ${answer.warning}.` : "";
+    refresh();
+  }, (error) => (error.status === 422 ? refresh() : showFailure(error)));
 }
 
 document.addEventListener("click", ({ target }) => {
-  const { rule, key, end } = (target instanceof Element && target.closest("button")?.dataset) || {};
+  const { rule, key, end, restock: total, values } =
+    (target instanceof Element && target.closest("button")?.dataset) || {};
   if (rule !== undefined) {
     chosen = rule;
     refresh();
@@ -95,6 +102,14 @@ document.addEventListener("click", ({ target }) => {
     lookUp(key);
   } else if (end !== undefined) {
     change("DELETE", `overrides/${encodeURIComponent(end)}`);
+  } else if (total !== undefined && values !== undefined) {
+    restock(total, JSON.parse(values)).then(refresh);
+  }
+});
+find("#sales", HTMLElement).addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (event.target instanceof HTMLFormElement) {
+    controlRoom(event.target, event.submitter?.getAttribute("value") ?? "").then(refresh);
   }
 });
 reload.addEventListener("click", () => change("POST", "reload"));

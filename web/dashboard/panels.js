@@ -24,6 +24,7 @@ export function health({ nodes, redis, upstreams, rules }) {
     chip(`rules ${nodes[0].version}`),
     nodes.some((node) => node.version !== nodes[0].version) && chip("nodes differ in their rules", "warn"),
     redis && (redis.up ? chip("Redis up", "good") : chip("Redis down", "bad")),
+    redis && redis.losses > 0 && chip(`${count(redis.losses)} loss${redis.losses > 1 ? "es" : ""} in Redis`, "warn"),
     redis?.decides_with === "module" && chip("Redis module"),
     redis?.decides_with === "both" && chip("Redis module on some primaries", "warn"),
     down > 0 && chip(`${down} upstream${down > 1 ? "s" : ""} down`, "bad"),
@@ -32,10 +33,15 @@ export function health({ nodes, redis, upstreams, rules }) {
 }
 
 /** @param {Status} status */
-export function alerts({ reload_error, state_file }) {
+export function alerts({ reload_error, state_file, redis, standing_overrides }) {
   return [
     reload_error && `The last reload was refused, and the old rules go on.\n${reload_error}`,
     state_file?.failing && `The state cannot be saved to ${state_file.path}, so a restart would forgive charges.`,
+    redis?.recovering && "Redis may have lost data. Hard caps follow on_store_failure until the nodes have restored it.",
+    !redis?.up && standing_overrides.unshared > 0 &&
+      `${count(standing_overrides.unshared)} changes of standing overrides have not reached Redis yet.`,
+    ...standing_overrides.not_in_force.map(({ rule, count: number, problem }) =>
+      `${count(number)} standing override${number > 1 ? "s" : ""} of ${rule} cannot apply: ${problem}.`),
   ];
 }
 
@@ -45,9 +51,10 @@ export function overview({ total, seconds }) {
 }
 
 /** @param {Rule} rule */
-function summary({ kind, key, capacity, keys }) {
+function summary({ kind, key, capacity, keys, standing_overrides: standing }) {
   return [kind, capacity && `capacity ${capacity}`, key.length && `per ${key.join(", ")}`,
-    key.length && keys && `${count(keys)} key${keys > 1 ? "s" : ""}`].filter(Boolean).join(" · ");
+    key.length && keys && `${count(keys)} key${keys > 1 ? "s" : ""}`,
+    standing && `${count(standing)} standing override${standing > 1 ? "s" : ""}`].filter(Boolean).join(" · ");
 }
 
 /** @param {Rule} rule @param {Status} status @param {History} history @param {boolean} isChosen */
@@ -82,7 +89,7 @@ export function cards(status, history, filter, chosen) {
 }
 
 /** @param {Rule} rule @returns {Child[][][]} */
-function protectionRows({ name, breaker, permits, room, queued }) {
+function protectionRows({ name, breaker, permits, queued }) {
   /** @type {Record<string, string>} */
   const tones = { closed: "good", open: "bad", "forced open": "bad" };
   const rows = [];
@@ -90,10 +97,6 @@ function protectionRows({ name, breaker, permits, room, queued }) {
     const detail = breaker.state === "open" ? `next trial in ${duration(breaker.retry_after)}`
       : `${count(breaker.failures)} of ${count(breaker.calls)} failed`;
     rows.push([[quiet("breaker")], [quiet(`${detail} `), chip(breaker.state, tones[breaker.state] ?? "warn")]]);
-  }
-  if (room) {
-    const opening = room.opens_in > 0 && quiet(`opens in ${duration(room.opens_in)} `);
-    rows.push([[quiet("waiting room")], [opening, `${count(room.waiting)} in line`]]);
   }
   if (permits || queued) {
     const inFlight = permits && quiet(`${count(permits.in_flight)} in flight · `);
@@ -105,7 +108,7 @@ function protectionRows({ name, breaker, permits, room, queued }) {
 /** @param {Status} status */
 export function protection({ rules }) {
   const rows = rules.flatMap(protectionRows);
-  return rows.length ? [element("h2", ["Breakers, queues and waiting rooms"]), table(rows)] : [];
+  return rows.length ? [element("h2", ["Breakers and queues"]), table(rows)] : [];
 }
 
 /** @param {string} name @param {import("./api.js").Service} service @returns {Child[][]} */
@@ -131,15 +134,19 @@ export function nodes(status) {
     ])),
     services.length > 0 && element("h2", ["Behind this node"]),
     services.length > 0 && table(services),
+    status.redis?.latest_loss !== undefined && element("p.quiet", [
+      `Redis may have lost data, last at ${new Date(status.redis.latest_loss * 1000).toLocaleString()}. `,
+      `This node has restored ${count(status.redis.restored)} key${status.redis.restored === 1 ? "" : "s"}.`,
+    ]),
   ];
 }
 
 /** @param {Status} status */
 export function overrides(status) {
-  const rows = status.overrides.map(({ id, rule, key, limit, capacity, breaker, left, problem }) => [
+  const rows = status.overrides.map(({ id, rule, key, limit, capacity, breaker, state, left, problem }) => [
     [`${rule} `, key !== undefined && element("code", [key]), problem && element("p.problem", [problem])],
-    [element("b", [limit ?? `forced ${breaker}`]), capacity && quiet(` capacity ${capacity}`)],
-    [quiet(`${duration(left)} left`)],
+    [element("b", [limit ?? state ?? `forced ${breaker}`]), capacity && quiet(` capacity ${capacity}`)],
+    [left !== undefined && quiet(`${duration(left)} left`)],
     [element("button", ["End"], { type: "button", "data-end": id, "aria-label": `End the override of ${rule}` })],
   ]);
   return rows.length ? [element("h2", ["Overrides"]), table(rows)] : [];

@@ -1,5 +1,5 @@
-// The forms that act on one key, set an override, and explain a verdict.
-import { call } from "./api.js";
+// The forms that act on one key, adjust it, set an override, and explain a verdict.
+import { adjust, call } from "./api.js";
 import { chip, duration, element, find, show } from "./dom.js";
 
 /**
@@ -9,10 +9,12 @@ import { chip, duration, element, find, show } from "./dom.js";
  */
 
 const keyForm = find("#key-form", HTMLFormElement);
+const adjustForm = find("#adjust-form", HTMLFormElement);
 const overrideForm = find("#override-form", HTMLFormElement);
 const target = find("#override-form [name=target]", HTMLSelectElement);
 const limit = find("#override-form [name=limit]", HTMLInputElement);
 const capacity = find("#override-form [name=capacity]", HTMLInputElement);
+const lasting = find("#override-form [name=for]", HTMLInputElement);
 
 /** @type {Rule} */
 let rule;
@@ -29,28 +31,35 @@ function option(value, text) {
 
 function fitOverrideFields() {
   const forces = target.value === "open" || target.value === "closed";
-  limit.disabled = forces;
-  limit.placeholder = forces ? "" : rule.limit;
-  capacity.disabled = forces || !rule.kind.endsWith("bucket");
+  lasting.disabled = target.value === "standing" || target.value === "unset";
+  limit.disabled = forces || target.value === "unset";
+  limit.placeholder = limit.disabled ? "" : rule.limit;
+  capacity.disabled = forces || lasting.disabled || !rule.kind.endsWith("bucket");
 }
 
 /** @param {Rule} chosen */
 export function offerTools(chosen) {
   if (chosen.name !== rule?.name) {
-    for (const form of [keyForm, overrideForm]) {
+    for (const form of [keyForm, adjustForm, overrideForm]) {
       form.reset();
       show(find(`#${form.id} output`, HTMLElement), []);
     }
   }
   rule = chosen;
   const hasLimit = rule.limit !== "" && rule.limit !== "auto";
+  const counts = rule.kind !== "breaker" && rule.kind !== "concurrency";
   keyForm.hidden = rule.kind === "breaker";
+  adjustForm.hidden = !counts;
   overrideForm.hidden = !hasLimit && !rule.breaker;
   show(find("#key-fields", HTMLElement),
-    [...rule.key.map((attribute) => field(attribute, "key")), rule.tiered && field("Tier (optional)", "tier")]);
+    [...rule.key.map((attribute) => field(attribute, "key")), rule.tiered && field("Tier (optional)", "tier"),
+      rule.limit_from && field("Its limit (optional)", "limit"),
+      rule.billing_date && field("Its billing date", "billing_date")]);
   show(target, [
     hasLimit && option("rule", "the rule's own limit"),
     hasLimit && rule.key.length > 0 && option("key", "the key above"),
+    counts && rule.key.length > 0 && option("standing", "the key above, with no end"),
+    Boolean(rule.standing_overrides) && option("unset", "the key above: end its standing override"),
     rule.breaker && option("open", "the breaker: open"),
     rule.breaker && option("closed", "the breaker: closed"),
   ]);
@@ -73,8 +82,13 @@ export function lookUp(text) {
 export function onSubmit(form, act) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    if (form.ariaBusy) { // a double click must not top a key up twice
+      return;
+    }
+    form.ariaBusy = "true";
     const result = await act(new FormData(form), event.submitter?.getAttribute("value") ?? "")
       .catch((error) => [element("span.problem", [error.message])]);
+    form.ariaBusy = null;
     show(find(`#${form.id} output`, HTMLElement), result);
   });
 }
@@ -108,9 +122,31 @@ function readAttributes(text) {
   }));
 }
 
-/** @param {FormData} fields @param {string} button */
-async function useKey(fields, button) {
-  const request = { rule: rule.name, key: fields.getAll("key"), tier: fields.get("tier") || undefined };
+/** What the answer to a change says of the fleet. @param {import("./api.js").Change} change */
+export function reach({ warning, nodes }) {
+  const lacking = nodes.filter((node) => !node.done).map(({ host, address }) => `${host} ${address}`);
+  if (warning) {
+    return [element("span.problem", [`But ${warning}.`, lacking.length > 0 && ` Not confirmed: ${lacking.join(", ")}.`])];
+  }
+  return nodes.length > 1 ? [` All ${nodes.length} nodes have it.`] : [];
+}
+
+/** @param {import("./api.js").Adjustment} adjustment */
+export function adjusted({ shared, repeated, keys: [{ key, remaining }] }) {
+  const left = repeated ? "had been changed by the earlier try." : `had ${remaining} left afterwards${
+    shared ? "" : ", on this node"}.`;
+  return [remaining || repeated ? `${key || "It"} ${left}` : "Nothing was changed."];
+}
+
+function keyRequest() {
+  const fields = new FormData(keyForm);
+  const details = ["tier", "limit", "billing_date"].map((name) => [name, fields.get(name) || undefined]);
+  return { ...Object.fromEntries(details), rule: rule.name, key: fields.getAll("key") };
+}
+
+/** @param {FormData} _fields @param {string} button */
+async function useKey(_fields, button) {
+  const request = keyRequest();
   if (button !== "reset") {
     /** @type {Explanation} */
     const { rules } = await call("POST", "key", request);
@@ -123,20 +159,37 @@ async function useKey(fields, button) {
   return ["The key is as good as new."];
 }
 
-/** @param {FormData} fields */
-async function override(fields) {
-  if (target.value === "key" && !keyForm.reportValidity()) {
+/** @param {FormData} fields @param {string} path */
+async function adjustKey(fields, path) {
+  if (!keyForm.reportValidity()) {
     return [];
   }
-  const { left } = await call("POST", "overrides", {
+  const answer = await adjust(path, { ...keyRequest(), amount: fields.get("amount") });
+  adjustForm.reset();
+  return adjusted(answer);
+}
+
+/** @param {FormData} fields */
+async function override(fields) {
+  const isOfKey = target.value === "key" || lasting.disabled;
+  if (isOfKey && !keyForm.reportValidity()) {
+    return [];
+  }
+  const key = isOfKey ? keyRequest().key : undefined;
+  if (lasting.disabled) {
+    const change = await call("POST", "standing-overrides", { rule: rule.name, key, limit: fields.get("limit") });
+    const ending = change.ended ? "It has ended." : "The key had none.";
+    return [change.set ? "In force, with no end." : ending, ...reach(change)];
+  }
+  const change = await call("POST", "overrides", {
     rule: rule.name,
-    key: target.value === "key" ? new FormData(keyForm).getAll("key") : undefined,
+    key,
     limit: fields.get("limit") ?? undefined,
     capacity: fields.get("capacity") || undefined,
     breaker: limit.disabled ? target.value : undefined,
     for: fields.get("for"),
   });
-  return [`In force for ${duration(Math.round(left))}.`];
+  return [`In force for ${duration(Math.round(change.left))}.`, ...reach(change)];
 }
 
 /** @param {FormData} fields */
@@ -150,5 +203,6 @@ async function explain(fields) {
 
 target.addEventListener("change", fitOverrideFields);
 onSubmit(keyForm, useKey);
+onSubmit(adjustForm, adjustKey);
 onSubmit(overrideForm, override);
 onSubmit(find("#explain-form", HTMLFormElement), explain);

@@ -4,7 +4,7 @@
 #define BULK_BODY_BYTES_MAX (4 << 20)
 
 extern const char dashboard_index_html[], dashboard_style_css[], dashboard_icon_svg[], dashboard_main_js[],
-        dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_tools_js[];
+        dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_sale_js[], dashboard_tools_js[];
 
 static void answer_health(struct admin_call *call)
 {
@@ -49,6 +49,7 @@ static const struct admin_route routes[] = {
 	{ "GET", "/chart.js", answer_file, dashboard_chart_js, .type = SCRIPT },
 	{ "GET", "/dom.js", answer_file, dashboard_dom_js, .type = SCRIPT },
 	{ "GET", "/panels.js", answer_file, dashboard_panels_js, .type = SCRIPT },
+	{ "GET", "/sale.js", answer_file, dashboard_sale_js, .type = SCRIPT },
 	{ "GET", "/tools.js", answer_file, dashboard_tools_js, .type = SCRIPT },
 	{ 0 },
 };

@@ -92,6 +92,7 @@ void answer_load(struct admin_call *call);
 void write_amount(struct json_writer *json, const char *name, const struct penstock_rule *rule, uint64_t units);
 /* As the rule file would have it: 5/s, 7/3s, 1000/day. With a period of 0 it is the count alone. */
 void write_rate(struct json_writer *json, struct penstock_amount count, int64_t period_ns);
+void write_key_values(struct json_writer *json, const char *name, const struct key_values *key);
 /* The rule may be NULL. */
 void write_key_names(struct json_writer *json, const struct penstock_rule *rule);
 void write_limit(struct json_writer *json, const struct penstock_rule *rule, const struct penstock_limit *limit);

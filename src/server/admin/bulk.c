@@ -174,14 +174,10 @@ static void write_standing(void *context, const struct listed_standing *listed)
 {
 	struct json_writer *json = context;
 	json_write_open(json, NULL, '{');
-	if (listed->key.is_given) {
-		json_write_open(json, "key", '[');
-		for (size_t i = 0; i < listed->key.count; i++)
-			json_write_string(json, NULL, listed->key.values[i]);
-		json_write_close(json, ']');
-	} else {
+	if (listed->key.is_given)
+		write_key_values(json, "key", &listed->key);
+	else
 		json_write_string(json, "mask", listed->shown);
-	}
 	write_rate(json, listed->value.count,
 	           listed->value.period_ns < PENSTOCK_PERIOD_MAX ? listed->value.period_ns : 0);
 	json_write_optional(json, "problem", listed->problem);

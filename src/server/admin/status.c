@@ -5,6 +5,7 @@
 #include "rules/config/algorithm_names.h"
 #include "rules/config/guard.h"
 #include "rules/config/line_control.h"
+#include "rules/config/own_limit.h"
 #include "rules/config/room.h"
 #include "server/admin/admin_call.h"
 
@@ -44,6 +45,14 @@ void write_limit(struct json_writer *json, const struct penstock_rule *rule, con
 	else
 		write_rate(json, (struct penstock_amount){ limit->count, rule->decimals },
 		           limit->algorithm && limit->algorithm != PENSTOCK_TOTAL ? limit->period_ns : 0);
+}
+
+void write_key_values(struct json_writer *json, const char *name, const struct key_values *key)
+{
+	json_write_open(json, name, '[');
+	for (size_t i = 0; i < key->count; i++)
+		json_write_string(json, NULL, key->values[i]);
+	json_write_close(json, ']');
 }
 
 void write_key_names(struct json_writer *json, const struct penstock_rule *rule)
@@ -145,6 +154,8 @@ static void write_stock(struct json_writer *json, const struct node *node, const
 			continue;
 		json_write_open(json, NULL, '{');
 		json_write_string(json, "key", item->key);
+		if (!text_starts_any_case(penstock_text(item->key), TEXT(KEY_MASK)))
+			write_key_values(json, "values", &item->values);
 		json_write_string(json, "remaining",
 		                  item->is_known ? penstock_amount_format(item->remaining, amount) : NULL);
 		json_write_close(json, '}');
@@ -156,12 +167,15 @@ static void write_rule(struct json_writer *json, const struct node *node, const 
 {
 	const struct rule_report report = ps_node_rule_report(node, rule);
 	const struct penstock_limit *limit = rule_limit(report.rule);
+	const struct own_limit_settings *own = report.rule->own_limit;
 	json_write_open(json, NULL, '{');
 	json_write_string(json, "name", rule->name);
 	json_write_string(json, "kind", kind_of(report.rule));
 	write_limit(json, rule, limit);
 	write_key_names(json, rule);
 	json_write_bool(json, "tiered", report.rule->tiers);
+	json_write_bool(json, "limit_from", own && own->count_attribute != NO_ATTRIBUTE);
+	json_write_bool(json, "billing_date", own && own->date_attribute != NO_ATTRIBUTE);
 	json_write_bool(json, "shadow", rule->shadow);
 	json_write_bool(json, "shared", report.is_shared);
 	json_write_bool(json, "active", rule_is_active(report.rule, system_unix_ns()));
