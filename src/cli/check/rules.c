@@ -29,7 +29,8 @@ static void describe_comparison(const struct rule *rule, const char *name, enum 
 	else if (kind == ATTRIBUTE_PATH)
 		printf(" is compared once it is resolved, %s letter case.\n", rule->exact_key ? "keeping" : "ignoring");
 	else if (!rule->exact_key && (kind == ATTRIBUTE_QUERY || kind == ATTRIBUTE_PARAM || kind == ATTRIBUTE_BODY))
-		puts(" is compared ignoring letter case, outer spaces and a number's extra zeros: eve and EVE are one key.");
+		puts(" is compared ignoring letter case, outer spaces and a number's extra zeros: eve and EVE are one "
+		     "key.");
 	else
 		puts(" is compared exactly: eve and EVE are two keys.");
 }
@@ -47,7 +48,8 @@ static void describe_key(const struct rule *rule, const struct yaml_node *yaml)
 	       rule->public.key_count > 1 ? "one" : "it", without[rule->missing_key]);
 	for (size_t i = 0; i < rule->public.key_count; i++) {
 		const char *name = rule->public.key[i];
-		describe_comparison(rule, name, key_kind(rule, ps_attribute_kind(penstock_text(name))));
+		if (!text_starts(penstock_text(name), VISITOR_PREFIX))
+			describe_comparison(rule, name, key_kind(rule, ps_attribute_kind(penstock_text(name))));
 	}
 	if (rule->evict)
 		puts("  When memory is full, a live key is forgotten, and starts afresh.");
@@ -114,7 +116,7 @@ static void describe_other_attributes(const struct penstock_rules *rules)
 	size_t count, listed = 0;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
 	for (size_t i = 0; i < count; i++) {
-		if (ps_attribute_is_http(inputs[i]))
+		if (ps_attribute_is_http(inputs[i]) || text_starts(inputs[i], VISITOR_PREFIX))
 			continue;
 		quote_text(listed++ ? ", " : "\nRequests through the gateway never have these attributes: ",
 		           inputs[i].bytes);
@@ -131,7 +133,8 @@ static void describe_file(const struct penstock_rules *rules, const struct yaml_
 		warn_about_unmatched(rules);
 	}
 	if (log && log->kind == YAML_TEXT) {
-		quote_text("\nRefusals, hard caps' charges and refunds, and operators' actions are logged to ", log->text);
+		quote_text("\nRefusals, hard caps' charges and refunds, and operators' actions are logged to ",
+		           log->text);
 		puts(".");
 	}
 	if (ps_yaml_get(root, "gateway"))

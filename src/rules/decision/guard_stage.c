@@ -66,7 +66,7 @@ void ps_guard_plan(struct evaluation *eval, struct rule_part *part, uint32_t res
 	}
 	part->guard = guard;
 	insert(slow, guard);
-	slow->has_open_charges |= guard_needs_status(settings);
+	slow->has_open_charges |= settings->lockout.counts_failures;
 	if (part->shared && guard_counts_failures(settings)) /* a success on another node may have made room */
 		part->shared->needs_fresh = true;
 	if (guard->state->lockouts && !rule_is_local(eval->caller->engine, part->rule)) {

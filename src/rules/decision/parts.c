@@ -251,6 +251,16 @@ NOINLINE static bool add_visit_part(struct evaluation *eval, const struct rule_i
 	return true;
 }
 
+static void plan_guards_and_wait(struct evaluation *eval, struct rule_part *part, const struct rule_state *state,
+                                 const struct rule_input *input)
+{
+	if (input->rule->guard)
+		ps_guard_plan(eval, part, input->reserve, input->has_priority);
+	if (state->queues && eval->job->request.waits && !eval->is_read_only && part->cost &&
+	    limit_can_delay(part_limit(part)))
+		ps_wait_plan(eval, part);
+}
+
 bool ps_add_part(struct evaluation *eval, struct rule_input *input, struct hashed_key *latest)
 {
 	const struct rule *rule = input->rule;
@@ -279,10 +289,7 @@ bool ps_add_part(struct evaluation *eval, struct rule_input *input, struct hashe
 	                                                  : add_complex_part(eval, input, latest);
 	if (UNLIKELY(!part || request->operation))
 		return part;
-	if (rule->guard)
-		ps_guard_plan(eval, part, input->reserve, input->has_priority);
-	if (state->queues && request->waits && !eval->is_read_only && part->cost && limit_can_delay(part_limit(part)))
-		ps_wait_plan(eval, part);
+	plan_guards_and_wait(eval, part, state, input);
 	if (rule->room && !eval->is_read_only && !rule->public.shadow)
 		ps_room_plan(eval, part, input->has_priority);
 	return true;
@@ -301,20 +308,22 @@ static bool build_plain_key(struct evaluation *eval, const struct rule *rule, si
 bool ps_add_plain_part(struct evaluation *eval, const struct rule *rule, const struct rule_state *state,
                        struct hashed_key *latest)
 {
-	const struct penstock_amount given = eval->job->request.cost;
+	const struct penstock_request *request = &eval->job->request;
 	const size_t count = rule->public.key_count;
-	struct rule_input input = { .rule = rule, .cost = rule->unit_cost };
-	uint64_t cost;
-	if (given.units && ps_amount_scale(given, rule->public.decimals, &cost))
-		return false;
-	if (given.units)
+	struct rule_input input = { .rule = rule, .cost = rule->fixed_cost ? rule->fixed_cost : rule->unit_cost };
+	if (request->cost.units) {
+		uint64_t cost;
+		if (ps_rule_cost(rule, request, NULL, &cost))
+			return false;
 		input.cost = cost;
+	}
 	if (!(count == 1 ? build_plain_key(eval, rule, 1, &input.key) : build_plain_key(eval, rule, count, &input.key)))
 		return false;
 	struct rule_part *part = begin_part(eval, &input);
 	if (state->keyed_limiter)
 		add_local(eval, part, state->keyed_limiter, hash_of(eval, input.key, latest), 0);
-	else
+	else if (rule->has_rate)
 		add_shared(eval, part, input.key, 0);
+	plan_guards_and_wait(eval, part, state, &input);
 	return true;
 }

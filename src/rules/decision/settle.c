@@ -179,7 +179,11 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 	if (full.duration_ns <= 0)
 		full.duration_ns =
 		        later(now.monotonic_ns - eval->caller->engine->clock.lead_ns - job->answer.due_ns, 0);
+	bool refunds = false;
 	for (struct guard_part *guard = slow->guards; guard; guard = guard->next) {
+		const struct guard_settings *settings = guard->part->rule->guard;
+		refunds |= statuses_have(&settings->refunded, full.status) ||
+		           statuses_have(&settings->resetting, full.status);
 		ps_breaker_finish(&guard->pass, full.result, full.duration_ns, now.monotonic_ns);
 		if (guard->permit.gate)
 			ps_gate_learn(guard->permit.gate, full.result, full.duration_ns, now.monotonic_ns);
@@ -188,7 +192,7 @@ void penstock_report_outcome(struct penstock_job *job, const struct penstock_rep
 		ps_room_report(eval, &full, now);
 	if (eval->trace)
 		eval->trace->status = full.status;
-	if (slow->has_open_charges)
+	if (refunds || slow->has_open_charges)
 		settle_parts(eval, &full, NULL, now);
 	if (eval->trace)
 		eval->trace->status = 0;

@@ -81,11 +81,12 @@ static bool all_limits_count(const struct rule *rule)
 	return true;
 }
 
-static bool has_only_key_and_rate(const struct rule *rule)
+/* Whether the plan needs nothing from a request but its key's values and its cost. */
+static bool reads_only_key(const struct rule *rule)
 {
-	return rule->has_rate && rule->unit_cost && rule->missing_key == MISSING_KEY_SHARE && !rule->folds_key &&
-	       !rule->active && !rule->tiers && !rule->overrides && !rule->priority_count && !rule->guard &&
-	       !rule->room && !rule->public.idempotency && !rule_can_delay(rule);
+	return !rule->public.cost && !rule->public.idempotency && rule->missing_key == MISSING_KEY_SHARE &&
+	       !rule->folds_key && !rule->active && !rule->tiers && !rule->overrides && !rule->priority_count &&
+	       !rule->room;
 }
 
 static int64_t former_scope_until(struct penstock_engine *engine, const struct rule *rule,
@@ -119,7 +120,7 @@ int ps_rule_state_index(struct penstock_engine *engine, const struct rule *rule,
 	state->is_simple = rule->limit_count == rule->file_limit_count && !state->overridden_count &&
 	                   all_limits_count(rule) && !state->former_until_ns && !rule_has_own_limits(rule) &&
 	                   rule->limits->algorithm != PENSTOCK_TOTAL;
-	state->is_plain = state->is_simple && has_only_key_and_rate(rule);
+	state->is_plain = state->is_simple && reads_only_key(rule);
 	return status;
 }
 

@@ -30,7 +30,7 @@ struct rule_state {
 	/* That of LIMITER_MAIN; NULL if a store decides the rule, or all its limits are 0 or unlimited. */
 	struct keyed_limiter *keyed_limiter;
 	bool is_simple; /* no overrides, uncounted limits or former scope: the fast plan applies */
-	bool is_plain;  /* it is simple, and has only a key and one rate, so the plan can skip every other setting */
+	bool is_plain;  /* it is simple, and every request gets the same limit, so the plan can take a shortcut */
 	struct hot_keys *hot_keys; /* NULL if the rule has no key */
 	struct room *room;         /* or NULL */
 	struct queues *queues;     /* NULL unless its rate can make requests wait */
