@@ -64,12 +64,16 @@ def test_a_repeat_does_not_ride_on_a_request_that_is_then_refunded(bank, backend
     assert left(door) == 80
 
 
-def test_a_client_that_gave_up_is_not_charged_again(bank, backend, connect):
-    door = bank(CAP)
-    client = connect(door.gateways[0]).send(
+def give_up_on_a_payment(door, backend, connect):
+    client = connect(door).send(
         "POST /hold HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Account: ann\r\nX-Amount: 10\r\nIdempotency-Key: a\r\n\r\n")
     wait_for(lambda: backend.seen)
     reset(client)
+
+
+def test_a_client_that_gave_up_is_not_charged_again(bank, backend, connect):
+    door = bank(CAP)
+    give_up_on_a_payment(door.gateways[0], backend, connect)
     backend.let_go.set()
     assert pay(door, "a", path="/hold", body="").status == 200 and left(door) == 90
 
@@ -100,3 +104,15 @@ def test_the_key_can_be_a_field_of_the_body(gateway, backend):
 def test_a_key_that_cannot_be_checked_is_not_charged(gateway, backend):
     door = gateway(backend.url, f"redis: {{url: 'redis://127.0.0.1:{free_port()}'}}\n" + rule_list(CAP))
     assert pay(door, "a").status == 503 and not backend.seen
+
+
+def test_a_key_is_remembered_across_a_stop_that_cuts_its_request_short(serve, backend, connect, tmp_path):
+    rules = (f'gateway: {{listen: "127.0.0.1:{free_port()}", upstream: "{backend.url}", timeouts: {{drain: 100ms}}}}\n'
+             f"state_file: {tmp_path}/state\n" + rule_list(CAP))
+    door = serve(rules)
+    give_up_on_a_payment(door, backend, connect)
+    assert pay(door, "b").status == 200
+    door.stop()
+    backend.let_go.set()
+    door = serve(rules)
+    assert [pay(door, "a", path="/hold", body="").status, pay(door, "b").status, left(door)] == [200, 200, 80]

@@ -10,6 +10,7 @@ from room_support import rule_list
 BROWSER = {"Accept": "text/html,application/xhtml+xml"}
 ECHO = """location /who { add_header Cache-Control "public, max-age=60"; add_header CDN-Cache-Control max-age=60;
                           return 200 "$http_penstock_visitor"; }
+          location /logo { add_header Cache-Control public; return 200; }
           location /who/leave { add_header Penstock-Pass end; return 200; }
           location /sick { return 503; }"""
 
@@ -43,6 +44,7 @@ def test_a_pass_names_its_visitor_to_the_upstream_until_that_ends_it(open_sale):
     assert re.fullmatch(rb"sale=\w{16}", first.body) and second.body == first.body
     assert first.headers.get_all("Cache-Control") == ["private, max-age=60"]
     assert "CDN-Cache-Control" not in first.headers
+    assert sale.request("/logo", headers=by_header).headers["Cache-Control"] == "public"
 
     stranger, page = sale.request("/who", headers=lies), sale.request("/who", headers=BROWSER)
     assert (stranger.status, stranger.json()["state"], stranger.json()["door"]) == (403, "needs-pass", "/sale")
@@ -52,9 +54,25 @@ def test_a_pass_names_its_visitor_to_the_upstream_until_that_ends_it(open_sale):
     wait_for(lambda: sale.statuses(2, "/who", headers=by_header) == [403, 403], "every gateway to hear of the end")
 
 
+def test_the_pass_outlasts_the_gateways_own_retries(gateway, backend):
+    door = gateway(backend.url, rule_list(room("1/h", "pass: 1min, protects: {path: /cart}")), "retry: {attempts: 3}")
+    backend.script = [503, 503]
+    admitted = door.request("/sale")
+    assert admitted.status == 200 and len(admitted.headers.get_all("Set-Cookie")) == 1
+    backend.headers = {"Penstock-Pass": "end"}
+    assert door.statuses(2, "/cart", headers=with_cookie(admitted)) == [200, 403]
+
+
 def test_a_client_cannot_name_a_visitor_where_there_is_no_room(gateway, nginx):
     answer = gateway(nginx.url).request("/who", headers={"Penstock-Visitor": "sale=boss"})
     assert (answer.body, answer.headers["Cache-Control"]) == (b"", "public, max-age=60")
+
+
+def test_a_poll_needs_nothing_that_other_rules_read_from_the_body(gateway, nginx):
+    door = gateway(nginx.url, rule_list(room("1/h"), "name: r, key: body.item, cost: body.count, total: 9"))
+    form = {**BROWSER, "Content-Type": "application/x-www-form-urlencoded"}
+    _, page = (door.request("/sale", "POST", form, "item=a&count=1") for _ in range(2))
+    assert state(door.request("/sale?penstock-poll=unsent", headers=with_cookie(page))).startswith("waiting")
 
 
 def test_a_poll_keeps_a_forms_place_and_never_reaches_the_upstream(gateway, nginx):

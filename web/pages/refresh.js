@@ -40,8 +40,8 @@ function show(html) {
 }
 
 async function refresh() {
-  const url = new URL(location.href);
-  url.search += `${url.search ? "&" : ""}penstock-poll=${poll}`;
+  const { origin, pathname, search } = location;
+  const url = `${origin}${pathname}${search ? `${search}&` : "?"}penstock-poll=${poll}`;
   const answer = await fetch(url, { headers: { Accept: "text/html" }, redirect: "manual" });
   const [state, nextMs] = (answer.headers.get("Penstock-Room") || "").split(";ms=");
   if (!state && answer.status >= 500) {

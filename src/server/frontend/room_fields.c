@@ -13,7 +13,8 @@ bool came_by_https(const struct client *client, const struct http_head *request)
 	return client->via_trusted_proxy && text_is(http_head_get(request, TEXT("X-Forwarded-Proto")), "https");
 }
 
-static void set_cookie(struct http_fields *fields, const char *name, const char *value, int64_t lasts_ns, bool is_secure)
+static void set_cookie(struct http_fields *fields, const char *name, const char *value, int64_t lasts_ns,
+                       bool is_secure)
 {
 	struct buffer *out = http_fields_open_value(fields);
 	buffer_append(out, penstock_text(name));
@@ -73,10 +74,19 @@ void room_fields_name_visitor(struct http_fields *fields, const struct penstock_
 		http_fields_close_value(fields, VISITOR_FIELD);
 }
 
+static bool was_asked(const struct penstock_answer *answer, const struct penstock_rule *rule)
+{
+	for (size_t i = 0; i < answer->outcome_count; i++)
+		if (answer->outcomes[i].rule == rule)
+			return true;
+	return false;
+}
+
+/* A visitor brings its pass to every path, such as those of images, which a CDN should still be able to cache. */
 bool room_answer_is_private(const struct penstock_answer *answer)
 {
 	for (const struct penstock_visit *visit = answer->visit; visit; visit = visit->next)
-		if (visit->id[0] || visit->cookie[0])
+		if (visit->cookie[0] || (visit->id[0] && was_asked(answer, visit->rule)))
 			return true;
 	return answer->place;
 }
@@ -103,7 +113,8 @@ static void keep_directives_for_browsers(struct buffer *out, struct penstock_tex
 void room_fields_copy_as_private(struct http_fields *fields, const struct http_head *response)
 {
 	buffer_append(http_fields_open_value(fields), TEXT("private"));
-	for (const struct http_field *field = response->fields; field < response->fields + response->field_count; field++)
+	for (const struct http_field *field = response->fields; field < response->fields + response->field_count;
+	     field++)
 		if (text_equal_any_case(field->name, CACHE_CONTROL))
 			keep_directives_for_browsers(http_fields_open_value(fields), field->value);
 		else if (!http_field_is_hop_by_hop(field) && !directs_shared_caches(field->name))

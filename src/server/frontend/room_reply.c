@@ -12,16 +12,11 @@
 static enum page_state state_of(const struct penstock_place *place)
 {
 	static const enum page_state states[] = {
-		[PENSTOCK_PLACE_WAITING] = PAGE_WAITING,
-		[PENSTOCK_PLACE_EARLY] = PAGE_EARLY,
-		[PENSTOCK_PLACE_FULL] = PAGE_FULL,
-		[PENSTOCK_PLACE_PAUSED] = PAGE_PAUSED,
-		[PENSTOCK_PLACE_TURN] = PAGE_TURN,
-		[PENSTOCK_PLACE_OTHER_RULE] = PAGE_DELAYED,
-		[PENSTOCK_PLACE_FAILED] = PAGE_DELAYED,
-		[PENSTOCK_PLACE_CLOSED] = PAGE_CLOSED,
-		[PENSTOCK_PLACE_SOLD_OUT] = PAGE_SOLD_OUT,
-		[PENSTOCK_PLACE_NEEDS_PASS] = PAGE_NEEDS_PASS,
+		[PENSTOCK_PLACE_WAITING] = PAGE_WAITING,   [PENSTOCK_PLACE_EARLY] = PAGE_EARLY,
+		[PENSTOCK_PLACE_FULL] = PAGE_FULL,         [PENSTOCK_PLACE_PAUSED] = PAGE_PAUSED,
+		[PENSTOCK_PLACE_TURN] = PAGE_TURN,         [PENSTOCK_PLACE_OTHER_RULE] = PAGE_DELAYED,
+		[PENSTOCK_PLACE_FAILED] = PAGE_DELAYED,    [PENSTOCK_PLACE_CLOSED] = PAGE_CLOSED,
+		[PENSTOCK_PLACE_SOLD_OUT] = PAGE_SOLD_OUT, [PENSTOCK_PLACE_NEEDS_PASS] = PAGE_NEEDS_PASS,
 	};
 	return place ? states[place->state] : PAGE_READY;
 }
@@ -49,7 +44,9 @@ static struct page page_of(const struct penstock_job *job, const struct http_hea
 	if (!place)
 		return page;
 	page.place = place->number;
-	page.wait_ns = page.state == PAGE_DELAYED ? job->answer.retry_after_ns : page.state == PAGE_PAUSED ? 0 : place->wait_ns;
+	page.wait_ns = page.state == PAGE_DELAYED  ? job->answer.retry_after_ns
+	               : page.state == PAGE_PAUSED ? 0
+	                                           : place->wait_ns;
 	page.retry_after_ns = page.state < PAGE_CLOSED ? job->answer.retry_after_ns : 0;
 	page.message = penstock_text(place->message ? place->message : "");
 	page.door = page.state != PAGE_NEEDS_PASS ? NULL : place->door ? place->door : "/";
@@ -65,20 +62,26 @@ static struct penstock_text template_of(const struct penstock_place *place, cons
 	const struct penstock_text own = place ? ps_rule_room(place->rule)->page : (struct penstock_text){ 0 };
 	const bool is_ordinary = page->state <= PAGE_FULL && page->form != FORM_RESENT;
 	const struct penstock_text title = TEXT("{text.title}");
-	return own.bytes && (is_ordinary || memmem(own.bytes, own.length, title.bytes, title.length)) ? own : pages->built_in;
+	return own.bytes && (is_ordinary || memmem(own.bytes, own.length, title.bytes, title.length)) ? own
+	                                                                                              : pages->built_in;
 }
 
 /* The URL resolves to the page's own. Without one, Chromium does not reload a page that has a #fragment. */
 static void write_meta_refresh(struct buffer *out, const struct page *page)
 {
-	page_write(out, TEXT("<noscript><meta http-equiv=\"refresh\" content=\"{retry_after}; url=&#1;\"></noscript>\n"), page);
+	page_write(out,
+	           TEXT("<noscript><meta http-equiv=\"refresh\" content=\"{retry_after}; url=&#1;\"></noscript>\n"),
+	           page);
 }
 
 /* Reloading would send the form. So without JavaScript, a frame that covers the page does the polling. */
 static void write_polling_frame(struct buffer *out, const struct page *page, struct penstock_text target)
 {
 	text_cut(&target, '?');
-	buffer_append(out, TEXT("<noscript><iframe style=\"position:fixed;inset:0;width:100%;height:100%;border:0\" src=\"?"));
+	buffer_append(
+	        out,
+	        TEXT("<noscript><iframe "
+	             "style=\"position:fixed;inset:0;width:100%;height:100%;border:0;background:Canvas\" src=\"?"));
 	html_append_text(out, target);
 	buffer_append(out, target.length ? TEXT("&amp;" POLL_PARAMETER) : TEXT(POLL_PARAMETER));
 	buffer_append(out, room_poll_name(page->form));
@@ -129,7 +132,8 @@ static const char *detail_of(enum page_state state)
 	case PAGE_NEEDS_PASS:
 		return "This request needs a pass. Get one at the door, and send it in a Penstock-Pass header.";
 	default:
-		return "This request was not carried out. Send it again after retry_after seconds, with the ticket in a "
+		return "This request was not carried out. Send it again after retry_after seconds, with the ticket in "
+		       "a "
 		       "Penstock-Ticket header.";
 	}
 }

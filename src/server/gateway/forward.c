@@ -8,14 +8,29 @@
 
 static const struct client untrusted_client = { .via_trusted_proxy = false };
 
+void forward_room_fields(const struct proxied_request *proxied, struct http_fields *fields,
+                         const struct http_head *response)
+{
+	const struct exchange *exchange = &proxied->exchange;
+	const bool is_secure =
+	        proxied->gateway->shared.settings->listen.tls || came_by_https(&exchange->client, &exchange->request);
+	if (proxied->retries.progress.owes_pass)
+		room_fields_give(fields, &(struct penstock_answer){ .visit = &proxied->retries.given }, is_secure);
+	if (!proxied->has_answer)
+		return;
+	room_fields_give(fields, &proxied->job.answer, is_secure);
+	room_fields_ask_back(fields, &proxied->job.answer, &exchange->request, response);
+}
+
 void forward_response_head(struct proxied_request *proxied, const struct http_head *response)
 {
 	struct exchange *exchange = &proxied->exchange;
 	const bool is_fallback = proxied->job.answer.verdict != PENSTOCK_ALLOW;
 	struct http_fields *fields = exchange_respond_with_reason(exchange, response->status, response->reason);
-	if (proxied_has_room(proxied) && room_answer_is_private(&proxied->job.answer)) {
+	if (proxied_has_room(proxied) &&
+	    (proxied->retries.progress.owes_pass || room_answer_is_private(&proxied->job.answer))) {
 		room_fields_copy_as_private(fields, response);
-		proxied_write_room_fields(proxied, fields, response);
+		forward_room_fields(proxied, fields, response);
 	} else {
 		for (size_t i = 0; i < response->field_count; i++)
 			if (!http_field_is_hop_by_hop(&response->fields[i]))

@@ -52,10 +52,15 @@ bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, 
 	       (gateway->method_match || !method_match) && open_pools(gateway, loop);
 }
 
-void gateway_close(struct gateway *gateway)
+void gateway_end_detached(struct gateway *gateway)
 {
 	LIST_FOR_EACH (struct proxied_request, proxied, &gateway->detached, link)
 		proxied_end_detached(proxied);
+}
+
+void gateway_close(struct gateway *gateway)
+{
+	gateway_end_detached(gateway);
 	for (size_t i = 0; i < gateway->pool_count; i++)
 		upstream_pool_close(&gateway->pools[i]);
 	upstream_client_close(&gateway->client);

@@ -68,6 +68,8 @@ bool gateway_open(struct gateway *gateway, const struct gateway_shared *shared, 
 /* After a reload has given its server another gateway: moves the open streams to that one, since they may last for
  * days. */
 void gateway_hand_over_streams(struct gateway *gateway);
+/* Ends the requests that have outlived their clients. At a stop, call it before closing the call worker. */
+void gateway_end_detached(struct gateway *gateway);
 /* Call it once the gateway has no requests left, or its server has closed. */
 void gateway_close(struct gateway *gateway);
 /* Call it after the loop has turned once more, or closed. */

@@ -23,6 +23,11 @@ static void gather_from_head(struct proxied_request *proxied)
 	const struct attribute_plan *plan = &proxied->gateway->shared.settings->attributes;
 	attributes_gather(&proxied->attributes, plan, &proxied->exchange, &proxied->job.request);
 	attributes_add_other_methods(&proxied->attributes, plan, &proxied->exchange.request, &proxied->job.request);
+	if (proxied->retries.progress.owes_pass) {
+		const struct penstock_attribute pass = { TEXT(PENSTOCK_PASS),
+			                                 penstock_text(proxied->retries.given.pass) };
+		attributes_append(&proxied->attributes, &pass, 1, &proxied->job.request);
+	}
 }
 
 /* A problem with the token or the body fails the request only if an enforced rule needs that part. */

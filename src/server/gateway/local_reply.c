@@ -11,8 +11,8 @@ static struct http_fields *respond(struct proxied_request *proxied, unsigned sta
 	struct http_fields *fields = exchange_respond(&proxied->exchange, status);
 	if (proxied->has_answer)
 		limit_fields_write(fields, &proxied->job.answer, proxied->gateway->shared.settings->limit_headers);
-	if (proxied->has_answer && proxied_has_room(proxied))
-		proxied_write_room_fields(proxied, fields, NULL);
+	if (proxied_has_room(proxied))
+		forward_room_fields(proxied, fields, NULL);
 	cors_write(proxied->gateway->shared.cors, &proxied->exchange.request, NULL, fields);
 	return fields;
 }
@@ -98,5 +98,6 @@ void local_reply_refusal(struct proxied_request *proxied)
 void local_reply_room(struct proxied_request *proxied, bool was_sent)
 {
 	respond(proxied, room_reply_status(&proxied->job.answer));
-	room_reply(&proxied->exchange, &proxied->job, proxied->gateway->shared.pages, &proxied->exchange.request, was_sent);
+	room_reply(&proxied->exchange, &proxied->job, proxied->gateway->shared.pages, &proxied->exchange.request,
+	           was_sent);
 }

@@ -201,7 +201,8 @@ static void submit(struct gateway *gateway, struct proxied_request *const *batch
 		move_to(proxied, PROXIED_DECIDING);
 		proxied->job.done = on_decided;
 		proxied->job.context = proxied;
-		proxied->job.request.queues &= !proxied->retries.progress.has_begun;
+		proxied->job.request.queues &=
+		        !proxied->retries.progress.has_begun || proxied->retries.progress.has_pass;
 		proxied->job.request.waits = proxied->job.request.follows_reloads = true;
 		proxied->job.request.open_ns = gateway->shared.settings->open_ns;
 		jobs[i] = &proxied->job;
@@ -614,6 +615,7 @@ static void on_dispose(struct exchange *exchange)
 	ps_buffer_free(&proxied->body);
 	ps_buffer_free(&proxied->record.attributes);
 	ps_buffer_free(&proxied->retries.body);
+	ps_buffer_free(&proxied->retries.given_texts);
 	upstream_request_free(&proxied->outbound);
 }
 

@@ -42,12 +42,16 @@ struct retry_state {
 		bool has_begun;         /* an attempt has been made */
 		bool keeps_body;        /* the request's `body` has all of it that has arrived */
 		bool holds_response;    /* `outbound.response` and `body` below have the response that failed */
+		bool has_pass;          /* an attempt was let in with a pass, so the next needs no place in line */
+		bool owes_pass;         /* `given` has one that the client has not been sent */
 		bool is_resending;      /* the same attempt again, since its pooled connection had been closed */
 		unsigned failed_status; /* of the attempt before this one, or 0 */
 		int64_t due_ns;
 		const struct pool_target *avoided; /* the server that the attempt before went to */
 	} progress;
 	struct buffer body; /* of the held response */
+	struct penstock_visit given;
+	struct buffer given_texts; /* which `given` points into */
 };
 
 struct repeat_state {
@@ -90,21 +94,11 @@ static inline bool proxied_was_sent(const struct proxied_request *proxied)
 	return proxied->outbound.progress.was_sent || proxied->retries.progress.is_resending;
 }
 
-/* Whether its answer has a ticket, a pass or a visitor's id for the response. */
+/* Whether there may be a ticket, a pass or a visitor's id for the response. */
 static inline bool proxied_has_room(const struct proxied_request *proxied)
 {
-	return proxied->job.answer.place || proxied->job.answer.visit;
-}
-
-/* response: the upstream's, or NULL. */
-static inline void proxied_write_room_fields(const struct proxied_request *proxied, struct http_fields *fields,
-                                             const struct http_head *response)
-{
-	const struct exchange *exchange = &proxied->exchange;
-	room_fields_give(fields, &proxied->job.answer,
-	                 proxied->gateway->shared.settings->listen.tls ||
-	                         came_by_https(&exchange->client, &exchange->request));
-	room_fields_ask_back(fields, &proxied->job.answer, &exchange->request, response);
+	return (proxied->has_answer && (proxied->job.answer.place || proxied->job.answer.visit)) ||
+	       proxied->retries.progress.owes_pass;
 }
 
 /* Appends to `body`, which counts against what the worker may hold. Returns: false if memory is short. */
@@ -173,6 +167,9 @@ void forward_request(struct proxied_request *proxied, const struct upstream_requ
 void forward_body(struct proxied_request *proxied, struct penstock_text data);
 /* Some servers add trailers to the headers, so no trailer may be a field that the rules or the gateway act on. */
 bool forward_allows_trailers(const struct proxied_request *proxied);
+/* Gives the client its ticket or passes. response: the upstream's, or NULL. */
+void forward_room_fields(const struct proxied_request *proxied, struct http_fields *fields,
+                         const struct http_head *response);
 void forward_response_head(struct proxied_request *proxied, const struct http_head *response);
 
 /* These do nothing unless the job holds a permit or awaits an outcome. failed_status is 0 unless the attempt failed. */

@@ -117,11 +117,31 @@ bool retry_holds_body(struct proxied_request *proxied, struct penstock_text data
 	return retries->progress.holds_response;
 }
 
+/* A pass that an attempt was given is presented by the next, and goes to the client with the last response. */
+static void keep_pass(struct retry_state *retries, const struct penstock_visit *visit)
+{
+	struct buffer *texts = &retries->given_texts;
+	retries->progress.has_pass |= visit->id[0] != '\0';
+	if (!visit->pass[0] || retries->progress.owes_pass)
+		return;
+	buffer_clear(texts);
+	ps_buffer_printf(texts, "%s%c%s", visit->cookie_name, '\0', visit->cookie);
+	if (texts->failed)
+		return;
+	retries->given = *visit;
+	retries->given.next = NULL;
+	retries->given.cookie_name = texts->bytes;
+	retries->given.cookie = texts->bytes + strlen(texts->bytes) + 1;
+	retries->progress.owes_pass = true;
+}
+
 void retry_end_attempt(struct proxied_request *proxied, unsigned failed_status)
 {
 	proxied->retries.progress.failed_status = failed_status;
 	proxied->retries.progress.avoided = proxied->outbound.progress.target;
 	exchange_read_body(&proxied->exchange, false);
+	for (const struct penstock_visit *visit = proxied->job.answer.visit; visit; visit = visit->next)
+		keep_pass(&proxied->retries, visit);
 	if (!proxied_was_sent(proxied)) {
 		penstock_cancel(&proxied->job);
 		proxied->has_answer = false;

@@ -11,9 +11,38 @@
 
 extern const char pages_en_yaml[], pages_zh_yaml[];
 
-#define STATE_NAMES(end) "waiting" end, "early" end, "full" end, "paused" end, "delayed" end, "turn" end, "ready" end, "no_cookies" end, "closed" end, "sold_out" end, "needs_pass" end, "refused" end, "unavailable" end, "never" end, "used_up" end, "invalid" end, "failed" end, "sorry" end
+#define STATE_NAMES(end)                                                                                               \
+	"waiting" end, "early" end, "full" end, "paused" end, "delayed" end, "turn" end, "ready" end,                  \
+	        "no_cookies" end, "closed" end, "sold_out" end, "needs_pass" end, "refused" end, "unavailable" end,    \
+	        "never" end, "used_up" end, "invalid" end, "failed" end, "sorry" end
 
-static const char *const phrase_names[] = { "keep_open", "keep_open_early", "keeps_trying", "needs_cookies", "reloads_in", "try_in", "try_later", "form_unsent", "form_resent", "form_keep_open", "form_send", "form_send_in", "place", "expected_wait", "opens_in", "try_to_send", "send", "send_again", "go_to_door", "seconds", "minutes", "hours", "day", "days", STATE_NAMES("_title"), STATE_NAMES("_lead"), NULL };
+static const char *const phrase_names[] = { "keep_open",
+	                                    "keep_open_early",
+	                                    "keeps_trying",
+	                                    "needs_cookies",
+	                                    "reloads_in",
+	                                    "try_in",
+	                                    "try_later",
+	                                    "form_unsent",
+	                                    "form_resent",
+	                                    "form_keep_open",
+	                                    "form_send",
+	                                    "form_send_in",
+	                                    "place",
+	                                    "expected_wait",
+	                                    "opens_in",
+	                                    "try_to_send",
+	                                    "send",
+	                                    "send_again",
+	                                    "go_to_door",
+	                                    "seconds",
+	                                    "minutes",
+	                                    "hours",
+	                                    "day",
+	                                    "days",
+	                                    STATE_NAMES("_title"),
+	                                    STATE_NAMES("_lead"),
+	                                    NULL };
 
 _Static_assert(LENGTH_OF(phrase_names) == PHRASE_COUNT + 1, "each phrase has a name");
 
@@ -30,6 +59,8 @@ static bool read_phrase(struct phrase *phrase, const char *placeholder, const st
 	const char *text = "";
 	if (!ps_yaml_text(node, &text, error))
 		return false;
+	if (strpbrk(text, "\r\n")) /* it may go into a header */
+		return ps_yaml_fail(node, error, "a phrase cannot hold a line break");
 	struct buffer escaped = { 0 };
 	html_append_text(&escaped, penstock_text(text));
 	text = escaped.failed ? NULL : ps_arena_copy(arena, buffer_text(&escaped));

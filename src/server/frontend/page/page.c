@@ -21,7 +21,8 @@ static bool strip_script(struct arena *arena, const char *source, struct penstoc
 		return false;
 	while (rest.length) {
 		const struct penstock_text line = text_trim(text_cut(&rest, '\n'));
-		const bool is_comment = text_starts(line, "//") || (text_starts(line, "/*") && line.bytes[line.length - 1] == '/');
+		const bool is_comment =
+		        text_starts(line, "//") || (text_starts(line, "/*") && line.bytes[line.length - 1] == '/');
 		if (line.length && !is_comment)
 			at = put_text(put_text(at, line), TEXT("\n"));
 	}
@@ -163,13 +164,18 @@ static void write_place(struct writer *writer)
 
 struct penstock_text page_state_name(enum page_state state)
 {
-	static const char *const names[PAGE_STATES] = { "waiting", "early", "full", "paused", "delayed", "turn", "ready", "no-cookies", "closed", "sold-out", "needs-pass", "refused", "unavailable", "never", "used-up", "invalid", "failed", "sorry" };
+	static const char *const names[PAGE_STATES] = { "waiting",    "early",   "full",        "paused", "delayed",
+		                                        "turn",       "ready",   "no-cookies",  "closed", "sold-out",
+		                                        "needs-pass", "refused", "unavailable", "never",  "used-up",
+		                                        "invalid",    "failed",  "sorry" };
 	return penstock_text(names[state]);
 }
 
 static void write_state(struct writer *writer)
 {
-	static const char *const forms[] = { [FORM_NONE] = "", [FORM_UNKNOWN] = " form", [FORM_UNSENT] = " unsent", [FORM_RESENT] = " resent" };
+	static const char *const forms[] = {
+		[FORM_NONE] = "", [FORM_UNKNOWN] = " form", [FORM_UNSENT] = " unsent", [FORM_RESENT] = " resent"
+	};
 	buffer_append(writer->out, page_state_name(writer->page->state));
 	buffer_append(writer->out, penstock_text(forms[writer->page->form]));
 }
@@ -193,7 +199,8 @@ static void write_message(struct writer *writer)
 {
 	html_append_text(writer->out, writer->page->message);
 	if (writer->mode == WRITES_HTML)
-		fill(&(struct writer){ writer->out, writer->page, .mode = WRITES_TEXT_INTO_HTML }, writer->page->own_text);
+		fill(&(struct writer){ writer->out, writer->page, .mode = WRITES_TEXT_INTO_HTML },
+		     writer->page->own_text);
 }
 
 static void write_place_label(struct writer *writer)
@@ -215,7 +222,8 @@ static void advise_on_form(struct writer *writer)
 {
 	const struct page *page = writer->page;
 	say(writer, page->form == FORM_UNSENT ? SAY_FORM_UNSENT : SAY_FORM_RESENT);
-	if (page->form != FORM_UNSENT || page->state >= PAGE_CLOSED || page->state == PAGE_FULL || page->state == PAGE_NO_COOKIES)
+	if (page->form != FORM_UNSENT || page->state >= PAGE_CLOSED || page->state == PAGE_FULL ||
+	    page->state == PAGE_NO_COOKIES)
 		return;
 	buffer_append(writer->out, TEXT(" "));
 	say(writer, is_in_line(page->state) ? SAY_FORM_KEEP_OPEN : SAY_FORM_SEND);
@@ -255,7 +263,9 @@ static void write_action(struct writer *writer)
 		buffer_append(writer->out, TEXT("</a>"));
 	} else if (page->form >= FORM_UNSENT && page->state < PAGE_CLOSED) {
 		const bool may_send = page->state == PAGE_TURN || page->state == PAGE_READY;
-		buffer_append(writer->out, TEXT("<button id=\"again\" onclick=\"location.reload()\">"));
+		buffer_append(writer->out,
+		              TEXT("<button id=\"again\" "
+		                   "onclick=\"disabled=true;setTimeout(()=>disabled=false,5000);location.reload()\">"));
 		say(writer, page->form == FORM_RESENT ? SAY_SEND_AGAIN : may_send ? SAY_SEND : SAY_TRY_TO_SEND);
 		buffer_append(writer->out, TEXT("</button>"));
 	}
@@ -263,7 +273,10 @@ static void write_action(struct writer *writer)
 
 /* ---- Templates ---- */
 
-#define PLACEHOLDER(name, write) { { name, sizeof(name) - 1 }, write }
+#define PLACEHOLDER(name, write)                                                                                       \
+	{                                                                                                              \
+		{ name, sizeof(name) - 1 }, write                                                                      \
+	}
 
 static const struct placeholder {
 	struct penstock_text name;
@@ -292,7 +305,8 @@ static const struct placeholder {
 static const struct placeholder *placeholder_at(struct penstock_text text)
 {
 	size_t length = 0;
-	while (length < text.length && (text.bytes[length] == '.' || (text.bytes[length] >= '_' && text.bytes[length] <= 'z')))
+	while (length < text.length &&
+	       (text.bytes[length] == '.' || (text.bytes[length] >= '_' && text.bytes[length] <= 'z')))
 		length++;
 	if (length == text.length || text.bytes[length] != '}')
 		return NULL;
