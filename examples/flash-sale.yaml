@@ -20,7 +20,7 @@ rules:
     priority:
       - {match: {path: ["/cart/*", "/checkout/*", "/buy/*"]}, reserve: 20%}
       - {match: {path: "/sale/*"}, reserve: 30%}
-    on_refuse: {status: 503, file: busy.html, headers: {Refresh: "{retry_after}"}}
+    on_refuse: {status: 503, file: busy.html, reload: true}
 
   # The door. Every item has its own line, so a popular item does not hold up the others. The rule covers /buy too, so
   # a client that goes straight there joins the same line.

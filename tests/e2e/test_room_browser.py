@@ -155,16 +155,17 @@ def test_a_mishap_at_the_turn_does_not_cost_the_place(mishap, browser, tab, gate
 
 
 def test_a_refusal_by_another_rule_leaves_a_page_that_goes_on(browser, tab, gateway, shop):
-    door = gateway(shop.url, room("1/2s", "", 'name: other, match: {path: "/sale/*"}, key: ip, '
+    door = gateway(shop.url, room("1/3s", "", "name: other, match: {path: [/sale/teapot, /other]}, key: ip, "
                                               "algorithm: token-bucket, rate: 1/5s"))
     door.request("/sale/first")
     browser.get(f"{door.url}/sale/teapot")
+    assert door.request("/other").status == 200
+    tab.see("another limit is holding you up", "delayed")
     tab.see("Welcome in")
 
 
 def test_the_busy_page_retries_a_get_but_neither_a_form_nor_a_limit_of_zero(browser, tab, gateway, shop):
-    busy = ("algorithm: token-bucket, "
-            f'on_refuse: {{file: {EXAMPLES}/busy.html, headers: {{Refresh: "{{retry_after}}"}}}}')
+    busy = f"algorithm: token-bucket, on_refuse: {{file: {EXAMPLES}/busy.html, reload: true}}"
     door = gateway(shop.url, rule_list(f'name: busy, match: {{path: "/sale/*"}}, rate: 1/2s, {busy}',
                                        f"name: shut, match: {{path: /shut}}, rate: 0/s, {busy}"))
     door.request("/sale/first")
@@ -173,8 +174,7 @@ def test_the_busy_page_retries_a_get_but_neither_a_form_nor_a_limit_of_zero(brow
     tab.see("Welcome in")
 
     browser.get(f"{door.url}/form")
-    door.request("/sale/first")
-    tab.click("button")
+    browser.execute_script("fetch('/sale/first').then(() => document.forms[0].submit())")
     tab.see("send it again", "busy-form")
     time.sleep(2.5)
     assert not any(target == "/sale/order" for _, target in shop.sales)
@@ -202,7 +202,7 @@ def test_without_cookies_the_page_says_that_they_are_needed(start_browser, gatew
     with start_browser(cookies=False) as browser:
         browser.emulate(PHONE)
         browser.get(f"{door.url}/sale/teapot")
-        assert "Your place" not in Tab(browser, tmp_path).see("cookies", "no-cookies")
+        assert "Expected wait" not in Tab(browser, tmp_path).see("Please turn on cookies", "no-cookies")
 
 
 def test_the_page_follows_a_pause_and_the_close_without_reloading(browser, tab, gateway, shop):
@@ -253,7 +253,7 @@ def test_in_the_demo_one_can_queue_get_in_stay_in_and_buy_one(browser, tab):
     with demo(port, admin_port, opens_in=5) as process:
         printed_line(process, "Ctrl-C")
         browser.get(f"{url}/checkout")
-        tab.see("line", "needs-pass")
+        tab.see("Please come in by the entrance", "needs-pass")
         tab.click("#door")
         tab.see("50 left", "items")
         tab.click('[href="/sale/teapot"]')
