@@ -88,8 +88,8 @@ def test_the_guide_shows_what_its_command_prints_and_plots(tmp_path):
 def test_the_finance_example_holds_a_daily_amount_to_the_cent(tmp_path):
     example = ROOT / "examples" / "finance.yaml"
     run([PENSTOCK, "check", example], env={**os.environ, "JWT_SECRET": "0123456789abcdef" * 4})
-    traffic = "time,method,path,jwt.sub,body.amount\n" + "".join(
-        f"2027-06-{when}+08:00,POST,/transfers,ann,{amount}\n"
+    traffic = "time,method,path,jwt.sub,body.amount,body.user,status\n" + "".join(
+        f"2027-06-{when}+08:00,POST,/transfers,ann,{amount},ann,200\n"
         for when, amount in [("18T09:00:00", "49999.99"), ("18T10:00:00", "0.02"), ("18T11:00:00", "0.01"),
                              ("18T23:59:59", "0.01"), ("19T00:00:00", "50000")])
     assert verdicts(tmp_path, example.read_text(), traffic) == "allow deny allow deny allow"
