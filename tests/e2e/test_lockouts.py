@@ -1,4 +1,4 @@
-"""Lockouts that count failures, through the gateway, alone and in a fleet."""
+"""Lockouts that count failures, through the gateway and the decision service, alone and in a fleet."""
 import time
 
 import pytest
@@ -6,6 +6,8 @@ import pytest
 from guard_support import one_rule
 from harness import wait_for
 from redis_fleet import section
+from redis_servers import Cluster
+from service_support import rule
 
 LOGIN = "key: header.user, exact_key: false, algorithm: sliding-window, block_for: 1h"
 
@@ -57,3 +59,26 @@ def test_a_success_clears_the_failures_under_reset_on(nodes):
     statuses = [401, 401, 200, 401, 401, 200, 401, 401, 401]
     assert [log_in(first, "eve", status).status for status in statuses] == statuses
     wait_for_lockout(second, "eve")
+
+
+@pytest.mark.parametrize("topology", ["one node", "redis", "cluster"])
+def test_outcomes_reported_to_another_node_lock_a_key_out(topology, start_redis, service):
+    rules = rule("algorithm: sliding-window, rate: 3/15min, refund: 2xx, block_for: 1h")
+    if topology != "one node":
+        rules += section(Cluster(start_redis).urls if topology == "cluster" else start_redis().url)
+    first = service(rules)
+    second = first if topology == "one node" else service(rules)
+
+    def three_at_once():
+        receipts = [first.check("eve", receipt=True).json()["receipt"] for _ in range(3)]
+        assert second.check("eve").json()["retry_after"] == 1
+        return receipts
+
+    for receipt in three_at_once():
+        assert second.end("report", receipt, outcome=200) == 204
+    receipts, wire = three_at_once(), second.wire()
+    for receipt in receipts[:2] * 2:
+        wire("PENSTOCK.REPORT", receipt, 401)
+    assert first.check("eve").json()["retry_after"] == 1, "a report that is sent again is no second failure"
+    assert wire("PENSTOCK.REPORT", receipts[2], 401) == 1
+    wait_for(lambda: first.check("eve").json()["retry_after"] > 3500, "the lockout")
