@@ -73,7 +73,7 @@ def test_the_page_shows_live_traffic_breakers_rooms_and_nodes(one_redis, node, p
             wait_for(lambda: page.find(f"[data-rule=limit] polygon.{lane}").size["height"] > 0, f"the {lane} area")
     page.expect("#hot-keys", "busy")
     server.statuses(4, "/sale")
-    page.expect("#protection", "3 in line")
+    page.expect("#sales", "3 in line")
     page.expect("#protection", "forced open")
     page.expect("#nodes", other.get("status")["nodes"][0]["version"])
     page.expect("#health", "nodes differ")
@@ -115,6 +115,40 @@ def test_an_operator_looks_up_explains_resets_and_overrides(node, page):
     page.expect("#alerts", 'rate: "often"')
     server.stop()
     page.expect("#alerts", "does not answer")
+
+
+def test_an_operator_runs_a_sale_and_gives_a_key_more(node, page):
+    server = node(rule(rate="2/day", algorithm="fixed-window"),
+                  rule("sale", "9/s", "token-bucket", key=["query.item"], on_refuse={"waiting_room": {"pass": "1min"}}),
+                  {"name": "stock", "match": {"path": "/buy/{item}"}, "key": ["param.item"], "total": 1})
+    assert server.statuses(1, "/sale?item=cup") + server.statuses(1, "/buy/cup") == [200, 200]
+    page.open(server)
+    page.expect("#sales", "1 in")
+    page.fill("[data-room]", message=MARKUP)
+    page.click("[value=paused]")
+    page.expect("#sales .message", MARKUP)
+    page.fill("[data-room]", key="pot")
+    page.click("[value=closed]")
+    page.browser.switch_to.alert.accept()
+    page.expect("#sales table", "pot closed")
+    page.expect("#sales", "none left")
+    page.click("[data-restock]")
+    page.browser.switch_to.alert.send_keys("3")
+    page.browser.switch_to.alert.accept()
+    page.expect("#sales", "3 left")
+    assert server.passing("/buy/cup") == 3 and server.statuses(1, "/sale?item=cup") != [200]
+
+    page.fill("#key-form", key="a")
+    page.fill("#adjust-form", amount="2")
+    page.click("[value=top-up]")
+    page.expect("#adjust-form output", "a had 4 left")
+    Select(page.find("[name=target]")).select_by_value("standing")
+    page.fill("#override-form", limit="5")
+    page.click("#override-form button")
+    page.expect("[data-rule=limit]", "1 standing override")
+    assert server.passing("/limit?user=a") == 7
+    page.browser.emulate(PHONE)
+    assert page.browser.execute_script("return document.documentElement.scrollWidth") <= PHONE[0]
 
 
 def test_the_page_asks_for_the_token(node, page):
