@@ -30,7 +30,9 @@ void summary_add(struct replay_summary *summary, int64_t time_ns, const struct p
 		summary->first_ns = time_ns;
 	summary->last_ns = time_ns;
 	forecast_add(&summary->forecast, time_ns, answer);
-	summary->uncovered += !answer->outcome_count;
+	const bool is_allowed = answer->verdict == PENSTOCK_ALLOW;
+	summary->uncovered += is_allowed && !answer->outcome_count;
+	summary->unmatched += !is_allowed && !answer->rule;
 	verdict_counts_add(&summary->all, answer->verdict, answer->wait_ns);
 	for (size_t i = 0; i < answer->outcome_count; i++) {
 		const struct penstock_decision *own = &answer->outcomes[i].decision;
@@ -97,6 +99,9 @@ static void print_totals(FILE *out, const struct replay_summary *summary, uint64
 	         all->verdicts[PENSTOCK_DENY], all->verdicts[PENSTOCK_NEVER], all->verdicts[PENSTOCK_UNAVAILABLE]);
 	print_total(out, "refused", refused(all), all->requests,
 	            refused(all) > all->verdicts[PENSTOCK_DENY] ? remark : "");
+	if (summary->unmatched)
+		fprintf(out, "%" PRIu64 " refused because no rule covers %s\n", summary->unmatched,
+		        summary->unmatched == 1 ? "it" : "them");
 	if (damaged_lines)
 		fprintf(out, "%" PRIu64 " damaged line%s skipped\n", damaged_lines, plural(damaged_lines));
 }

@@ -22,7 +22,7 @@ struct short_text wait_text(int64_t wait_ns);
 struct replay_summary {
 	const struct penstock_rules *rules;
 	int64_t first_ns, last_ns;
-	uint64_t uncovered;
+	uint64_t uncovered, unmatched; /* requests that no rule covers: allowed, and refused */
 	struct verdict_counts all;
 	/* A request that a rule allows and another refuses counts only in the first one's `requests`. */
 	struct verdict_counts *by_rule;
