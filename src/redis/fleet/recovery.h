@@ -21,6 +21,7 @@ struct loss_reporter {
 	/* Called on the Redis thread, with its store, at least ten times a second until it returns true. Its calls must
 	 * have no fence. from_start: there has been another loss, so everything must be written again. */
 	bool (*report)(struct loss_reporter *reporter, struct penstock_store *store, bool from_start);
+	bool is_awaited; /* the fleet waits for this node after a loss, even if it holds no copies */
 };
 
 /* What this node knows of one fence. As with the epoch records, on a single primary the first stands for all. */

@@ -246,7 +246,7 @@ void ps_redis_set_reporter(struct penstock_redis *redis, struct loss_reporter *r
 	pthread_mutex_lock(&redis->loop_lock);
 	redis->reporter = reporter;
 	redis->fleet.recovery.reporter = redis->fleet.file.is_resumed ? reporter : NULL;
-	redis->fleet.membership.is_holder |= redis->fleet.recovery.reporter != NULL;
+	redis->fleet.membership.is_holder |= redis->fleet.recovery.reporter && reporter->is_awaited;
 	pthread_mutex_unlock(&redis->loop_lock);
 }
 
@@ -255,7 +255,7 @@ void ps_redis_resume(struct penstock_redis *redis)
 	struct fleet *fleet = &redis->fleet;
 	pthread_mutex_lock(&redis->loop_lock);
 	fleet->recovery.reporter = redis->reporter;
-	fleet->membership.is_holder |= redis->reporter || fleet->copies.count;
+	fleet->membership.is_holder |= (redis->reporter && redis->reporter->is_awaited) || fleet->copies.count;
 	ps_recovery_file_resume(fleet);
 	pthread_mutex_unlock(&redis->loop_lock);
 }
