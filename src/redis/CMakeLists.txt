@@ -16,7 +16,7 @@ set(algorithms steps window fixed_window sliding_window total bucket fast_variab
                ramped_window exact_bucket variable_bucket rate_step numbers wide)
 penstock_embed_script(penstock_redis ps_redis_limits_lua limits ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_migration_lua migration limits ${algorithms})
-penstock_embed_script(penstock_redis ps_redis_settlement_lua settlement migration limits ${algorithms})
+penstock_embed_script(penstock_redis ps_redis_settlement_lua settlement fence migration limits ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_fenced_lua fenced fence limits migration ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_restore_lua restore fence limits ${algorithms})
 penstock_embed_script(penstock_redis ps_redis_restart_detector_lua restart_detector recovery)

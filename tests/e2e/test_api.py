@@ -337,7 +337,7 @@ def test_the_server_does_what_its_description_says(service):
         for body in ({"receipt": receipt, **more}, {"receipt": receipt, **more}, {"receipt": "x", **more},
                      {"receipt": receipt}, more):
             call(f"/v1/{path}", body)
-    for path in ["/healthz", "/v1/openapi.yaml", *["/v1/auth", "/v1/auth/nginx"] * 6]:
+    for path in ["/healthz", "/v1/openapi.yaml", *["/v1/auth", "/v1/auth/nginx", "/v1/auth/accel"] * 6]:
         call(path)
     assert {path for path, _ in seen} == set(description["paths"])
     assert {status for _, status in seen} == {200, 204, 400, 403, 404, 422, 429, 503}

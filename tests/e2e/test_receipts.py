@@ -1,5 +1,6 @@
 """Receipts and idempotency keys across nodes, restarts and failures of Redis."""
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -121,6 +122,39 @@ def test_an_ending_is_not_known_while_redis_is_silent_and_is_then_made_once(star
         assert node.end("refund", "invented") == 404
     assert {until_known(node, "refund", receipt) for receipt in receipts[:2]} <= {204, 404}
     assert wait_for(node.remaining) == 49900
+
+
+def recovered(node):
+    return wait_for(lambda: None not in (amounts := left(node)) and amounts, "the recovery")
+
+
+@pytest.mark.parametrize("topology", ["redis", "cluster"])
+def test_a_loss_in_redis_forgets_no_ending_and_no_key(start_redis, service, topology):
+    servers = Cluster(start_redis).primaries if topology == "cluster" else [start_redis()]
+    first, second = (service(THREE_KEYS + section([server.url for server in servers])) for _ in "12")
+    answers = first.post("/v1/check", [{"attributes": {"user": "u", "card": "c", "shop": "s"}, "receipt": True,
+                                        "idempotency_key": str(n)} for n in range(600)]).json()
+    assert second.end("refund", answers[0]["receipt"]) == second.end("release", answers[1]["receipt"]) == 204
+    for server in servers:
+        server.kill()
+        server.start()
+    assert [until_known(first, "refund", answer["receipt"]) for answer in answers[:3]] == [404, 404, 204]
+    assert recovered(second) == [402] * 3
+    assert [pay(second, idempotency_key=str(n)) for n in range(3, 600, 20)] == answers[3::20]
+    assert pay(second, idempotency_key="0")["remaining"] == 401
+
+
+def test_a_refund_is_not_made_again_after_its_node_and_redis_are_lost(start_redis, service):
+    store = start_redis()
+    stays, goes = (service(THREE_KEYS + section(store.url, recovery_timeout="2s")) for _ in "12")
+    receipt = pay(stays, cost=100, receipt=True)["receipt"]
+    assert goes.end("refund", receipt) == 204
+    assert pay(stays, cost=300)["remaining"] == 700
+    time.sleep(1)  # the other nodes hear of a refund within half of that
+    goes.server.kill()
+    store("FLUSHALL")
+    assert until_known(stays, "refund", receipt) == 404
+    assert recovered(stays) == [700] * 3
 
 
 def test_a_receipt_holds_only_keys_of_a_sensible_length(service):

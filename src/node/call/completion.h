@@ -18,6 +18,11 @@ struct completion {
 	char amounts[256];           /* the true values of attributes: name, NUL, value, NUL... */
 };
 
+static inline bool completion_has_cost(const struct completion *completion)
+{
+	return completion->is_free || completion->cost.units || *completion->amounts;
+}
+
 /* Start with a zeroed completion. Each returns NULL, or a phrase that says what is wrong with the text. */
 const char *ps_completion_set_cost(struct completion *completion, struct penstock_text text);
 const char *ps_completion_add_amount(struct completion *completion, struct penstock_text name,

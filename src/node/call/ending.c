@@ -57,9 +57,8 @@ static void answer_for_changed_rule(struct ending *ending)
 {
 	const struct completion *completion = &ending->completion;
 	const struct penstock_rule *rule = ps_receipt_changed_rule(ending->worker->caller, ending->receipt.charges);
-	const bool has_cost = completion->is_free || completion->cost.units || *completion->amounts;
 	const bool has_outcome = completion->result || completion->http_status;
-	if (!rule || (!has_cost && !(has_outcome && rule_of(rule)->guard)))
+	if (!rule || (!completion_has_cost(completion) && !(has_outcome && rule_of(rule)->guard)))
 		return;
 	char *problem = ps_arena_take(&ending->call->arena, PROBLEM_SIZE);
 	if (problem)
@@ -190,6 +189,10 @@ static void on_settled(void *context, int found)
 	                                                               : REPLY_NO_RECEIPT;
 	if (ending->status == REPLY_ENDED)
 		settle(ending, RECEIPT_APPLIED, &(bool){ false });
+	if (ending->status == REPLY_ENDED &&
+	    ((ending->marks & ENDING_REFUNDS) || completion_has_cost(&ending->completion)))
+		ps_refund_news_send(ending->worker, ending->receipt.id, ending->marks | ENDING_DONE,
+		                    marks_lifetime(ending));
 	ps_timer_cancel(ending->worker->timers, &ending->timeout);
 	if (found > 0 && (((unsigned)found ^ ending->marks) & ENDING_REFUNDS))
 		ps_ending_finish(ending, REPLY_NO_RECEIPT); /* the other parts are for the ending that came first */

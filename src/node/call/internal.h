@@ -114,6 +114,11 @@ void ps_ending_start_forwarded(struct call_worker *worker, const struct completi
 void ps_ending_finish(struct ending *ending, enum call_status status);
 void ps_endings_close(struct call_worker *worker);
 
+/* ---- refund_news.c ---- */
+
+void ps_refund_news_send(struct call_worker *worker, struct receipt_id id, unsigned marks, int64_t lifetime_ns);
+void ps_refund_news_read(struct call_worker *worker);
+
 /* ---- routing.c ---- */
 
 int ps_routing_open(struct call_worker *worker);

@@ -57,6 +57,12 @@ int ps_call_shared_attach(struct call_shared *shared, struct penstock_engine *en
 	return shared->queues ? ps_engine_enable_inline_limits(engine, shared->memory_bytes) : 0;
 }
 
+struct loss_reporter *ps_call_shared_reporter(struct call_shared *shared)
+{
+	shared->restoration.reporter = (struct loss_reporter){ ps_call_restoration_report, shared->issues_receipts };
+	return shared->queues ? &shared->restoration.reporter : NULL;
+}
+
 struct state_extension *ps_call_shared_state(struct call_shared *shared)
 {
 	return shared->queues ? &shared->state : NULL;
@@ -70,8 +76,10 @@ static void sweep(uv_timer_t *sweeper)
 	struct call_worker *worker = CONTAINER_OF(sweeper, struct call_worker, sweeper);
 	for (size_t shard = 0; shard < IDEMPOTENCY_SHARDS; shard++)
 		ps_idempotency_evict(worker, shard, EVICTIONS_PER_SWEEP);
-	if (worker->shared->issues_receipts)
+	if (worker->shared->issues_receipts) {
 		ps_routing_poll(worker);
+		ps_refund_news_read(worker);
+	}
 }
 
 int ps_call_worker_open(struct call_worker *worker)
@@ -102,6 +110,8 @@ void ps_call_worker_switch(struct call_worker *worker, struct penstock_caller *c
 void ps_call_worker_drain(struct call_worker *worker)
 {
 	uv_timer_stop(&worker->sweeper);
+	ps_ttl_store_abandon(worker->news.call);
+	worker->news.call = NULL;
 	ps_endings_close(worker);
 	ps_routing_drain(worker);
 }

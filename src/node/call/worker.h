@@ -4,6 +4,7 @@
 #include "node/call/call.h"
 #include "node/call/ended_receipts.h"
 #include "node/call/idempotency_table.h"
+#include "node/call/restoration.h"
 #include "node/call/sealed_receipt.h"
 
 #define CALL_MEMORY_DEFAULT ((size_t)128 << 20)
@@ -17,6 +18,7 @@ struct call_shared {
 	struct idempotency_table idempotency;
 	struct ended_receipts ended;
 	struct state_extension state; /* of those two */
+	struct call_restoration restoration;
 	struct release_queue *queues; /* one for each worker */
 	size_t queue_count, worker_count;
 };
@@ -29,8 +31,19 @@ void ps_call_shared_close(struct call_shared *shared);
 /* Prepares the process's first engine for calls, before its state is loaded. It does nothing if `shared` is not open.
  * Returns: 0 or -errno. */
 int ps_call_shared_attach(struct call_shared *shared, struct penstock_engine *engine);
+/* Returns: what writes the calls' data back after a loss in Redis, or NULL if `shared` is not open. Close `shared` only
+ * after Redis. */
+struct loss_reporter *ps_call_shared_reporter(struct call_shared *shared);
 /* Returns: the calls' part of the state file, or NULL if `shared` is not open. */
 struct state_extension *ps_call_shared_state(struct call_shared *shared);
+
+/* How far a worker has read the fleet's refunds: see refund_news.c. */
+struct refund_news {
+	int64_t span;
+	size_t bytes_read;
+	bool is_complete; /* the span was over when `call` was sent */
+	struct ttl_call *call;
+};
 
 struct call_worker {
 	struct call_shared *shared;
@@ -59,6 +72,7 @@ struct call_worker {
 	struct release_queue *queue;
 	uv_async_t wakeup; /* for the queue */
 	uv_timer_t sweeper;
+	struct refund_news news;
 	uv_timer_t poll_timer;
 	int64_t polls_until_ns; /* often; after that only the first worker does, at each sweep */
 	struct ttl_call *poll;  /* asks Redis for the completions that other nodes have left */

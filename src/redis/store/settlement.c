@@ -69,7 +69,7 @@ static bool add_changes(struct settlement_call *settlement)
 	return true;
 }
 
-/* The block's key follows the batch's keys, and its argument follows the batch's arguments. */
+/* The block's key and argument go between the batch's keys and its arguments. */
 static void seal(struct settlement_call *settlement)
 {
 	struct batch *batch = &settlement->batch;
@@ -78,15 +78,16 @@ static void seal(struct settlement_call *settlement)
 	char *end = ps_key_start(&batch->store->redis->fleet.keys, block->shard, name);
 	end += sprintf(end, "ended:%016llx%x", (unsigned long long)block->issuer, block->number);
 	ps_resp_string(&batch->other_keys, name, (size_t)(end - name));
-	ps_batch_seal(batch);
-	batch->call.key_count++;
 
 	char argument[1 + FIELD_BYTES + sizeof block->words];
-	end = wire_put(wire_put(argument, settlement->index, 1),
-	               (uint64_t)(settlement->command.lifetime_ns / PENSTOCK_MILLISECOND) + 1000, FIELD_BYTES);
+	const int64_t lifetime_ms = (settlement->command.lifetime_ns + PENSTOCK_SECOND) / PENSTOCK_MILLISECOND;
+	end = wire_put(wire_put(argument, settlement->index, 1), (uint64_t)lifetime_ms, FIELD_BYTES);
 	for (size_t i = 0; i < BLOCK_WORDS; i++)
 		end = wire_put(end, block->words[i], 8);
-	ps_resp_string(call_argument(&batch->call), argument, sizeof argument);
+	ps_resp_string(&batch->other_keys, argument, sizeof argument);
+	ps_batch_seal(batch);
+	batch->call.key_count++;
+	batch->call.argument_count++;
 }
 
 static void on_overdue(struct redis_call *call)
@@ -108,6 +109,8 @@ static bool send_block(struct settlement_call *settlement, bool with_changes)
 	batch->call.slot = store->redis->fleet.keys.slots[batch->shard];
 	if (store->closing || !ps_store_reaches(store, batch->shard, false) ||
 	    (with_changes && !add_changes(settlement)))
+		return false;
+	if (settlement->index != NO_INDEX && !ps_fence_call(&store->redis->fleet, batch->shard, &batch->call))
 		return false;
 	seal(settlement);
 	return ps_client_run(store->client, &batch->call);
@@ -146,7 +149,8 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	struct batch *batch = &settlement->batch;
 	const struct settlement_command *command = &settlement->command;
 	const redisReply *marks = ps_reply_item(reply, 0, REDIS_REPLY_INTEGER);
-	if (!marks) {
+	const redisReply *changed = ps_reply_item(reply, 1, REDIS_REPLY_ARRAY);
+	if (!marks || (changed && batch->has_hard_cap && !ps_store_keep_adjusted(batch, changed))) {
 		finish(settlement, -1);
 		return;
 	}

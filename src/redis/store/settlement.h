@@ -6,6 +6,8 @@
  * of those shards gets its changes together with marks of its own, and the ending is marked as done last. Sending it
  * all again completes what is missing.
  *
+ * Each call passes its shard's fence, so nothing is tested against marks that a loss of data may have cleared.
+ *
  * Every `store` here must be one from penstock_redis_store_on_loop(). */
 #pragma once
 

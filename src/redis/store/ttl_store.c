@@ -2,6 +2,7 @@
 
 #include <sodium.h>
 
+#include "redis/format/slot.h"
 #include "redis/store/store.h"
 
 #define KEY_INFIX "note:"
@@ -48,13 +49,24 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	}
 }
 
+/* It goes by the shard whose slot is nearest to the key's, and so almost always on the same primary. */
+static bool is_being_restored(struct fleet *fleet, const char *key, size_t length)
+{
+	return !fence_is_open(fleet, ps_redis_slot(key, length) / (REDIS_SLOTS / SHARDS));
+}
+
 struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct ttl_command *command)
 {
 	static const char *const actions[] = { "get", "claim", "renew", "put", "drop", "append", "collect" };
 	const struct redis_store *on_loop = store_of(store);
+	struct fleet *fleet = &on_loop->redis->fleet;
+	char digits[2 * TTL_NAME_BYTES + 1], key[PREFIX_MAX + sizeof(KEY_INFIX) + sizeof(digits)];
+	sodium_bin2hex(digits, sizeof(digits), command->name, TTL_NAME_BYTES);
+	const size_t key_length = (size_t)snprintf(key, sizeof(key), "%s" KEY_INFIX "%s", fleet->keys.prefix, digits);
+	if (on_loop->closing || (command->action == TTL_CLAIM && is_being_restored(fleet, key, key_length)))
+		return NULL;
 	const size_t size = sizeof(struct ttl_call) + command->value.length;
-	struct ttl_call *pending =
-	        on_loop->closing ? NULL : ps_redis_call_new(size, SCRIPT_TTL_STORE, on_overdue, on_done);
+	struct ttl_call *pending = ps_redis_call_new(size, SCRIPT_TTL_STORE, on_overdue, on_done);
 	if (!pending)
 		return NULL;
 	pending->store = store;
@@ -64,11 +76,7 @@ struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct tt
 		memcpy(pending->value, command->value.bytes, command->value.length);
 
 	struct redis_call *call = &pending->call;
-	char digits[2 * TTL_NAME_BYTES + 1], key[PREFIX_MAX + sizeof(KEY_INFIX) + sizeof(digits)];
-	sodium_bin2hex(digits, sizeof(digits), command->name, TTL_NAME_BYTES);
-	ps_redis_call_add_key(
-	        call, key,
-	        (size_t)snprintf(key, sizeof(key), "%s" KEY_INFIX "%s", on_loop->redis->fleet.keys.prefix, digits));
+	ps_redis_call_add_key(call, key, key_length);
 	ps_resp_text(call_argument(call), actions[command->action]);
 	ps_resp_string(call_argument(call), pending->value, command->value.length);
 	ps_resp_number(call_argument(call), (uint64_t)(command->lifetime_ns / PENSTOCK_MILLISECOND) + 1);

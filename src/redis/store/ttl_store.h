@@ -31,7 +31,8 @@ struct ttl_call;
 
 /* `store` must be one from penstock_redis_store_on_loop(). The command is copied. If the sender never gets the reply to
  * a claim, the claim is dropped again.
- * Returns: a handle that lasts until `done`; or NULL, with no `done` to follow, if Redis is down. */
+ * Returns: a handle that lasts until `done`; or NULL, with no `done` to follow, if Redis is down, or for a claim
+ * while the nodes are restoring what Redis has lost. */
 struct ttl_call *ps_ttl_store_send(struct penstock_store *store, const struct ttl_command *command);
 
 /* Whether Redis's memory is running short, so that values which are no longer needed should be dropped. */
