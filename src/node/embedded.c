@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <semaphore.h>
 
+#include "node/actions.h"
 #include "node/stats.h"
 #include "util/error.h"
 
@@ -82,6 +83,7 @@ static int invalid(struct penstock_error *error, const char *subject, const char
 	return -EINVAL;
 }
 
+#define OPERATOR "the program" /* who the logs say has set an override */
 #define WRONG_SIZE "must be set to the struct's sizeof"
 
 /* ---- Opening and closing ---- */
@@ -397,7 +399,8 @@ static void set_override(struct penstock_node *handle, struct node_command *comm
 	for (size_t i = 0; i < least(given->key_count, KEY_ATTRIBUTES_MAX); i++)
 		spec.key.values[i] = given->key[i];
 	const struct override *override;
-	const int status = ps_node_set_override(&handle->node, spec, given->duration_ns, &override, &command->error);
+	const int status =
+	        ps_node_start_override(&handle->node, OPERATOR, spec, given->duration_ns, &override, &command->error);
 	if (override)
 		snprintf(command->output, OVERRIDE_ID_SIZE, "%s", override->spec.id);
 	finish(command, status);
@@ -414,7 +417,7 @@ int penstock_node_set_override(struct penstock_node *node, const struct penstock
 
 static void end_override(struct penstock_node *handle, struct node_command *command)
 {
-	finish(command, ps_node_end_override(&handle->node, command->input, &command->error));
+	finish(command, ps_node_stop_override(&handle->node, OPERATOR, command->input, &command->error));
 }
 
 int penstock_node_end_override(struct penstock_node *node, const char *id, struct penstock_error *error)

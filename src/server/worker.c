@@ -23,8 +23,10 @@ static bool open_generation(struct generation_list *list, struct generation *gen
 	const struct server_config *config = server_config_of(generation->config);
 	const struct server_settings *settings = &config->settings;
 	struct jwt *jwt = settings->listeners[ENDPOINT_API] ? settings->jwt : NULL;
-	own->service = (struct service_context){ &settings->service, generation->caller, &generation->users,
-		                                 &settings->pages, settings->cors, jwt ? jwt_verifier_new(jwt, &worker->loop.uv) : NULL };
+	own->service =
+	        (struct service_context){ &settings->service, generation->caller,
+		                          &generation->users, &settings->pages,
+		                          settings->cors,     jwt ? jwt_verifier_new(jwt, &worker->loop.uv) : NULL };
 	if (jwt && !own->service.verifier)
 		return false;
 	own->has_gateway = worker->has_gateway;
@@ -226,6 +228,14 @@ void worker_pool_drain(struct worker_pool *pool)
 		give_order(&pool->workers[i], ORDER_DRAIN);
 }
 
+static void close_gateway(struct worker *worker)
+{
+	http_server_close(&worker->gateway_server);
+	LIST_FOR_EACH (struct generation, generation, &worker->generations.all, link)
+		if (worker_generation_of(generation)->has_gateway)
+			gateway_end_detached(&worker_generation_of(generation)->gateway);
+}
+
 static void close_worker(struct worker *worker)
 {
 	if (worker->has_thread) {
@@ -233,7 +243,7 @@ static void close_worker(struct worker *worker)
 		pthread_join(worker->thread, NULL);
 	}
 	if (worker->has_gateway)
-		http_server_close(&worker->gateway_server);
+		close_gateway(worker);
 	service_close(&worker->service);
 	ps_generations_close(&worker->generations);
 	penstock_redis_store_free(worker->generations.store);
