@@ -6,7 +6,7 @@
 #include "node/call/internal.h"
 #include "rules/engine.h"
 
-#define POLL_INTERVAL_NS (5 * PENSTOCK_MILLISECOND)
+#define FIRST_POLL_NS (2 * PENSTOCK_MILLISECOND)
 #define POLL_TIMEOUT_NS (5 * PENSTOCK_SECOND)
 #define CLAIM_TTL_NS (10 * PENSTOCK_SECOND)
 #define RENEW_INTERVAL_NS (2 * PENSTOCK_SECOND)
@@ -55,7 +55,7 @@ static void call_later(struct idempotency_claim *claim, void (*expired)(struct t
 
 static bool is_overdue(const struct idempotency_claim *claim)
 {
-	return worker_now(claim->worker).monotonic_ns > claim->deadline_ns;
+	return worker_now(claim->worker).monotonic_ns >= claim->deadline_ns;
 }
 
 /* It stores the claim's bytes, or expects them. */
@@ -109,12 +109,14 @@ static void conclude(struct idempotency_claim *claim, enum idempotency_result re
 
 static void try_claim(struct timer *timer);
 
+/* Each pause is a quarter of the wait so far, so a repeat asks some 35 times at most. */
 static void wait_for_first(struct idempotency_claim *claim)
 {
-	if (claim->request.only_looks || is_overdue(claim))
+	const int64_t left_ns = claim->deadline_ns - worker_now(claim->worker).monotonic_ns;
+	if (claim->request.only_looks || left_ns <= 0)
 		conclude(claim, IDEMPOTENCY_BUSY, TEXT(""));
 	else
-		call_later(claim, try_claim, POLL_INTERVAL_NS);
+		call_later(claim, try_claim, earlier(later((POLL_TIMEOUT_NS - left_ns) / 4, FIRST_POLL_NS), left_ns));
 }
 
 /* A receipt is marked no later than its refund is made, so no repeat gets the answer of a request that has been
