@@ -95,6 +95,12 @@ def test_a_body_too_large_to_compare_is_charged_each_time(gateway, backend):
     assert [pay(door, "a", body="x" * 200_000).status for _ in range(2)] == [200] * 2 and left(door) == 80
 
 
+def test_two_clients_with_one_key_both_draw_on_a_limit_that_they_share(gateway, backend):
+    door = gateway(backend.url, rule_list("name: stock, total: 2, idempotency: header.idempotency-key"))
+    answers = [door.request("/", "POST", {"Idempotency-Key": "a", "Authorization": name}) for name in "aabbc"]
+    assert [answer.status for answer in answers] == [200] * 4 + [429]
+
+
 def test_the_key_can_be_a_field_of_the_body(gateway, backend):
     door = gateway(backend.url, rule_list("name: r, algorithm: token-bucket, rate: 1/h, idempotency: body.id"))
     as_json = {"Content-Type": "application/json"}

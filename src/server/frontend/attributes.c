@@ -57,12 +57,15 @@ bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock
 {
 	size_t count;
 	const struct penstock_text *inputs = penstock_rules_inputs(rules, &count);
-	bool has_keys = false;
+	const struct penstock_text credentials[] = { TEXT("header.authorization"), TEXT("header.cookie") };
+	bool has_keys = false, has_idempotency = false;
 	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
 		has_keys |= penstock_rules_at(rules, i)->key_count > 0;
+		has_idempotency |= penstock_rules_at(rules, i)->idempotency != NULL;
 		plan->has_rooms |= ps_rule_room(penstock_rules_at(rules, i)) != NULL;
 	}
-	return attribute_plan_add(plan, inputs, count) && (!has_keys || attribute_plan_add(plan, &TEXT("ip"), 1));
+	return attribute_plan_add(plan, inputs, count) && (!has_keys || attribute_plan_add(plan, &TEXT("ip"), 1)) &&
+	       (!has_idempotency || attribute_plan_add(plan, credentials, LENGTH_OF(credentials)));
 }
 
 void attribute_plan_free(struct attribute_plan *plan)

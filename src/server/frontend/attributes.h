@@ -23,7 +23,8 @@ static inline bool attribute_is_claim_or_body_field(struct penstock_text name)
 /* Skips the names that do not come straight from a head. Each ends in a NUL.
  * Returns: false if memory is short. */
 bool attribute_plan_add(struct attribute_plan *plan, const struct penstock_text *names, size_t count);
-/* Adds what the rules read. If any rule has a key it adds `ip` too, since new keys may be rationed by address. */
+/* Adds what the rules read. If any rule has a key it adds `ip` too, since new keys may be rationed by address.
+ * If any has `idempotency` it adds the headers that tell clients apart. */
 bool attribute_plan_add_rules(struct attribute_plan *plan, const struct penstock_rules *rules);
 void attribute_plan_free(struct attribute_plan *plan);
 /* Whether a header of that name would give an attribute. */

@@ -1,52 +1,15 @@
-/* The state machine of a proxied request. Every event arrives here: from the client, the rules, the upstream and the
- * timer. Only this file changes the stage, through move_to(); the steps that it calls report back by their results. */
-#include "server/gateway/request.h"
-
+/* The state machine of a proxied request: the events of its client and of the rules. relay.c has those of its upstream.
+ * Only these two files change the stage; the steps that they call report back by their results. */
 #include <errno.h>
 
 #include "penstock/protection.h"
 #include "server/frontend/refusal.h"
 #include "server/frontend/room_reply.h"
-
-/* Once a detached request's response is this long, closing the connection ends the upstream's work sooner. */
-#define DISCARDED_BYTES_MAX (1 << 20)
-
-static void inspect(struct proxied_request *proxied);
-static void forward(struct proxied_request *proxied);
-
-static inline bool may_follow(enum proxied_stage stage, enum proxied_stage next)
-{
-	switch (next) {
-	case PROXIED_INSPECTING:
-		return stage == PROXIED_UNUSED || stage == PROXIED_CLAIMING || stage == PROXIED_DECIDING ||
-		       stage == PROXIED_BACKING_OFF;
-	case PROXIED_CLAIMING:
-	case PROXIED_DECIDING:
-		return stage == PROXIED_INSPECTING;
-	case PROXIED_LOOKING_UP:
-		return stage == PROXIED_DECIDING;
-	case PROXIED_FORWARDING:
-		return stage == PROXIED_DECIDING || stage == PROXIED_FORWARDING;
-	case PROXIED_BACKING_OFF:
-	case PROXIED_DETACHED:
-		return stage == PROXIED_FORWARDING;
-	case PROXIED_REPLIED:
-		return stage != PROXIED_UNUSED && stage != PROXIED_REPLIED && stage != PROXIED_DETACHED;
-	case PROXIED_UNUSED: /* a job or a timer that is pending must be withdrawn first */
-		return stage != PROXIED_UNUSED && stage != PROXIED_DECIDING && stage != PROXIED_BACKING_OFF;
-	}
-	return false;
-}
-
-static void move_to(struct proxied_request *proxied, enum proxied_stage next)
-{
-	assert(may_follow(proxied->stage, next));
-	proxied->stage = next;
-}
+#include "server/gateway/stage.h"
 
 /* Ending a request without a response from the upstream. */
 
-static void write_log_line(struct proxied_request *proxied)
+void proxied_write_log_line(struct proxied_request *proxied)
 {
 	struct gateway *gateway = proxied->gateway;
 	if (gateway->shared.access_log && !proxied->is_logged)
@@ -55,20 +18,21 @@ static void write_log_line(struct proxied_request *proxied)
 	proxied->is_logged = true;
 }
 
-static void reply_error(struct proxied_request *proxied, unsigned status, const char *detail)
+void proxied_reply_error(struct proxied_request *proxied, unsigned status, const char *detail)
 {
 	move_to(proxied, PROXIED_REPLIED);
 	local_reply_error(proxied, status, detail);
 }
 
-static void reply_upstream_failure(struct proxied_request *proxied, unsigned status)
+void proxied_reply_upstream_failure(struct proxied_request *proxied, unsigned status)
 {
-	reply_error(proxied, status,
-	            status == 504 ? "The server behind this gateway did not answer in time."
-	                          : "The server behind this gateway could not be reached, or gave no valid answer.");
+	proxied_reply_error(proxied, status,
+	                    status == 504
+	                            ? "The server behind this gateway did not answer in time."
+	                            : "The server behind this gateway could not be reached, or gave no valid answer.");
 }
 
-static void reply_refusal(struct proxied_request *proxied)
+void proxied_reply_refusal(struct proxied_request *proxied)
 {
 	move_to(proxied, PROXIED_REPLIED);
 	local_reply_refusal(proxied);
@@ -78,14 +42,14 @@ static void reply_refusal(struct proxied_request *proxied)
 static void withdraw(struct proxied_request *proxied)
 {
 	move_to(proxied, PROXIED_REPLIED);
-	write_log_line(proxied);
+	proxied_write_log_line(proxied);
 	ps_timer_cancel(proxied->gateway->calls->timers, &proxied->timer);
 	penstock_cancel(&proxied->job);
 	proxied->has_answer = false;
 	repeat_settle(proxied);
 }
 
-static void withdraw_and_close(struct proxied_request *proxied)
+void proxied_withdraw_and_close(struct proxied_request *proxied)
 {
 	withdraw(proxied);
 	exchange_abort(&proxied->exchange);
@@ -97,7 +61,7 @@ static void drop_if_client_left(struct proxied_request *proxied)
 	if (!proxied->exchange.progress.client_left)
 		return;
 	if (proxied->stage == PROXIED_BACKING_OFF || penstock_job_is_queued(&proxied->job))
-		withdraw_and_close(proxied);
+		proxied_withdraw_and_close(proxied);
 	else
 		penstock_job_stop_waiting(&proxied->job);
 }
@@ -111,7 +75,7 @@ static void reject_body(struct proxied_request *proxied, const char *problem)
 	if (proxied->exchange.progress.status)
 		exchange_abort(&proxied->exchange);
 	else
-		reply_error(proxied, 400, problem);
+		proxied_reply_error(proxied, 400, problem);
 }
 
 /* Deciding. */
@@ -145,18 +109,18 @@ static void on_refused(struct proxied_request *proxied)
 	const struct upstream *fallback =
 	        answer->rule ? proxied->gateway->shared.settings->fallbacks[answer->rule->index] : NULL;
 	if (!fallback || !refusal_is_certain(answer)) {
-		reply_refusal(proxied);
+		proxied_reply_refusal(proxied);
 		return;
 	}
 	proxied->upstream = fallback;
-	forward(proxied);
+	proxied_forward(proxied);
 }
 
 /* The client is told how the attempt before failed, and not that the rules refused another. */
 static void on_retry_refused(struct proxied_request *proxied)
 {
 	if (!proxied->retries.progress.holds_response) {
-		reply_upstream_failure(proxied, proxied->retries.progress.failed_status);
+		proxied_reply_upstream_failure(proxied, proxied->retries.progress.failed_status);
 		return;
 	}
 	move_to(proxied, PROXIED_REPLIED);
@@ -174,19 +138,19 @@ static void on_decided(struct penstock_job *job)
 		repeat_settle(proxied);
 	if (answer->status == -ESTALE) { /* a reload has replaced the rules */
 		move_to(proxied, PROXIED_INSPECTING);
-		inspect(proxied);
+		proxied_inspect(proxied);
 	} else if (answer->status == -ECANCELED) {
-		withdraw_and_close(proxied);
+		proxied_withdraw_and_close(proxied);
 	} else if (answer->verdict != PENSTOCK_ALLOW && proxied->retries.progress.failed_status) {
 		on_retry_refused(proxied);
 	} else if (answer->status) {
-		reply_error(proxied, answer->status == -EINVAL ? 400 : 503, answer->problem);
+		proxied_reply_error(proxied, answer->status == -EINVAL ? 400 : 503, answer->problem);
 	} else if (answer->verdict != PENSTOCK_ALLOW || job->request.polls) {
 		on_refused(proxied);
 	} else {
 		if (proxied->gateway->shared.settings->attributes.has_rooms)
 			sent_forms_note_admission(proxied->gateway->calls, &proxied->exchange, answer);
-		forward(proxied);
+		proxied_forward(proxied);
 	}
 }
 
@@ -245,13 +209,13 @@ static void on_claimed(void *context, enum idempotency_result result, struct pen
 	if (!found.status) {
 		proxied->repeat.is_known = true;
 		move_to(proxied, PROXIED_INSPECTING);
-		inspect(proxied);
+		proxied_inspect(proxied);
 		return;
 	}
 	if (proxied->retries.progress.failed_status)
-		reply_upstream_failure(proxied, proxied->retries.progress.failed_status);
+		proxied_reply_upstream_failure(proxied, proxied->retries.progress.failed_status);
 	else
-		reply_error(proxied, found.status, found.problem);
+		proxied_reply_error(proxied, found.status, found.problem);
 	penstock_finish(&proxied->job);
 }
 
@@ -267,7 +231,7 @@ static void claim_or_submit(struct proxied_request *proxied)
 }
 
 /* Runs again whenever something that the request was waiting for has come, under the rules that are then in force. */
-static void inspect(struct proxied_request *proxied)
+void proxied_inspect(struct proxied_request *proxied)
 {
 	assert(proxied->stage == PROXIED_INSPECTING);
 	exchange_read_body(&proxied->exchange, false);
@@ -280,201 +244,13 @@ static void inspect(struct proxied_request *proxied)
 		return;
 	}
 	if (result.status != INSPECTION_WAITS)
-		reply_error(proxied, result.status, result.problem);
+		proxied_reply_error(proxied, result.status, result.problem);
 	penstock_finish(&proxied->job); /* it may have kept a place in a queue from before a reload */
 }
 
 static void on_jwt_keys(struct jwt_wait *wait)
 {
-	inspect(CONTAINER_OF(wait, struct proxied_request, jwt_wait));
-}
-
-/* Forwarding: the upstream's events. */
-
-static void release_permits(struct proxied_request *proxied)
-{
-	penstock_release(&proxied->job);
-	if (proxied->permits)
-		ps_detached_permits_release(proxied->permits);
-	proxied->permits = NULL;
-}
-
-/* A WebSocket or an event stream may last for days. So its job ends now and it keeps only its permits, and its log
- * line is written now, which would otherwise be far out of order. */
-static void begin_stream(struct proxied_request *proxied)
-{
-	proxied->is_stream = true;
-	write_log_line(proxied);
-	repeat_settle(proxied);
-	if (!ps_job_detach_permits(&proxied->job, &proxied->permits))
-		return;
-	proxied->has_answer = false;
-	list_append(&proxied->gateway->streams, &proxied->link);
-}
-
-void proxied_end_detached(struct proxied_request *proxied)
-{
-	assert(proxied->stage == PROXIED_DETACHED);
-	move_to(proxied, PROXIED_UNUSED);
-	outcome_report(proxied, 0);
-	upstream_request_cancel(&proxied->outbound);
-	ps_timer_cancel(proxied->gateway->calls->timers, &proxied->timer);
-	repeat_settle(proxied);
-	penstock_finish(&proxied->job);
-	link_remove(&proxied->link);
-	http_server_return_exchange(proxied->gateway->server, &proxied->exchange);
-}
-
-static void on_timer(struct timer *timer)
-{
-	struct proxied_request *proxied = CONTAINER_OF(timer, struct proxied_request, timer);
-	if (proxied->stage == PROXIED_DETACHED) {
-		proxied_end_detached(proxied);
-		return;
-	}
-	assert(proxied->stage == PROXIED_BACKING_OFF);
-	move_to(proxied, PROXIED_INSPECTING);
-	inspect(proxied);
-}
-
-static void set_timer(struct proxied_request *proxied, int64_t due_ns)
-{
-	proxied->timer.expired = on_timer;
-	ps_timer_set(proxied->gateway->calls->timers, &proxied->timer, due_ns);
-}
-
-/* An upstream request cannot be cancelled inside its `head` and `body` events, so a timer that is due does it. */
-static void end_detached_soon(struct proxied_request *proxied)
-{
-	set_timer(proxied, 1);
-}
-
-static void back_off(struct proxied_request *proxied, unsigned failed_status)
-{
-	move_to(proxied, PROXIED_BACKING_OFF);
-	retry_end_attempt(proxied, failed_status);
-	if (proxied->exchange.progress.client_left)
-		withdraw_and_close(proxied);
-	else
-		set_timer(proxied, proxied->retries.progress.due_ns);
-}
-
-static struct proxied_request *sender_of(struct upstream_request *outbound)
-{
-	struct proxied_request *proxied = CONTAINER_OF(outbound, struct proxied_request, outbound);
-	assert(proxied->stage == PROXIED_FORWARDING || proxied->stage == PROXIED_DETACHED);
-	return proxied;
-}
-
-static void on_upstream_head(struct upstream_request *outbound, const struct http_head *response)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	outcome_note_head(proxied, response);
-	if (proxied->stage == PROXIED_DETACHED) {
-		if (outbound->progress.is_stream)
-			end_detached_soon(proxied);
-	} else if (!retry_holds_head(proxied, response)) {
-		forward_response_head(proxied, response);
-		if (outbound->progress.is_stream)
-			begin_stream(proxied);
-	}
-}
-
-static void on_upstream_body(struct upstream_request *outbound, struct penstock_text data)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	if (proxied->stage == PROXIED_DETACHED) {
-		if ((proxied->outcome.discarded += data.length) > DISCARDED_BYTES_MAX)
-			end_detached_soon(proxied);
-	} else if (!retry_holds_body(proxied, data)) {
-		exchange_write(&proxied->exchange, data);
-		if (proxied->exchange.progress.is_congested)
-			upstream_request_pause(outbound, true);
-	}
-}
-
-static void on_upstream_drained(struct upstream_request *outbound)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	if (proxied->stage != PROXIED_DETACHED)
-		exchange_read_body(&proxied->exchange, true);
-}
-
-static void on_upstream_end(struct upstream_request *outbound)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	if (proxied->stage == PROXIED_DETACHED) {
-		proxied_end_detached(proxied);
-		return;
-	}
-	outcome_report(proxied, 0);
-	if (proxied->retries.progress.holds_response) {
-		if (retry_is_still_possible(proxied)) {
-			back_off(proxied, outbound->response.status);
-			return;
-		}
-		retry_relay_held_response(proxied);
-	}
-	repeat_settle(proxied);
-	if (!proxied->exchange.progress.has_ended)
-		exchange_end(&proxied->exchange, &outbound->response.trailers);
-	release_permits(proxied);
-}
-
-/* The upstream was not asked, so the charge is refunded and no breaker hears of it. Closing the client's connection
- * frees a descriptor. */
-static void reject_for_lack_of_descriptors(struct proxied_request *proxied)
-{
-	proxied->exchange.request.keeps_alive = false;
-	proxied->has_answer = false;
-	penstock_cancel(&proxied->job);
-	repeat_settle(proxied);
-	reply_error(proxied, 503, "The gateway has too many connections open.");
-}
-
-static void report_failure_to_client(struct proxied_request *proxied, unsigned status)
-{
-	if (proxied->exchange.progress.status)
-		exchange_abort(&proxied->exchange);
-	else if (proxied->job.answer.verdict != PENSTOCK_ALLOW) /* it was a refusal's fallback that failed */
-		reply_refusal(proxied);
-	else
-		reply_upstream_failure(proxied, status);
-	release_permits(proxied);
-}
-
-static void on_upstream_failed(struct upstream_request *outbound, unsigned status)
-{
-	struct proxied_request *proxied = sender_of(outbound);
-	if (outbound->progress.lacked_descriptor) {
-		reject_for_lack_of_descriptors(proxied);
-		return;
-	}
-	outcome_report(proxied, status);
-	if (proxied->stage == PROXIED_DETACHED) {
-		proxied_end_detached(proxied);
-		return;
-	}
-	const enum retry_choice choice = retry_after_failure(proxied);
-	if (choice == RETRY_RESEND)
-		forward(proxied);
-	else if (choice == RETRY_BACK_OFF)
-		back_off(proxied, status);
-	else
-		report_failure_to_client(proxied, status);
-}
-
-static void forward(struct proxied_request *proxied)
-{
-	static const struct upstream_request_events events = {
-		.head = on_upstream_head,
-		.body = on_upstream_body,
-		.drained = on_upstream_drained,
-		.end = on_upstream_end,
-		.failed = on_upstream_failed,
-	};
-	move_to(proxied, PROXIED_FORWARDING);
-	forward_request(proxied, &events);
+	proxied_inspect(CONTAINER_OF(wait, struct proxied_request, jwt_wait));
 }
 
 /* The client's events. */
@@ -514,13 +290,13 @@ static void on_begin(void *context, struct exchange *const *exchanges, size_t co
 		}
 		const struct inspection result = inspect_head(proxied);
 		if (result.status) {
-			reply_error(proxied, result.status, result.problem);
+			proxied_reply_error(proxied, result.status, result.problem);
 		} else if (!proxied->needs && !proxied->scans_methods) {
 			batch[batched++] = proxied;
 		} else {
 			submit(gateway, batch, batched);
 			batched = 0;
-			inspect(proxied);
+			proxied_inspect(proxied);
 		}
 	}
 	submit(gateway, batch, batched);
@@ -532,7 +308,7 @@ static void on_body(struct exchange *exchange, struct penstock_text data)
 	assert(proxied->stage == PROXIED_INSPECTING || proxied->stage == PROXIED_FORWARDING);
 	if (proxied->stage == PROXIED_INSPECTING) {
 		if (!inspect_body(proxied, data))
-			inspect(proxied);
+			proxied_inspect(proxied);
 	} else if (inspect_allows_late_body(proxied, data)) {
 		forward_body(proxied, data);
 	} else {
@@ -551,7 +327,7 @@ static void on_body_end(struct exchange *exchange)
 		upstream_request_end(&proxied->outbound, &exchange->request.trailers);
 		outcome_start_clock(proxied);
 	} else if (proxied->stage == PROXIED_INSPECTING && !link_is_listed(&proxied->jwt_wait.link)) {
-		inspect(proxied);
+		proxied_inspect(proxied);
 	}
 }
 
@@ -583,7 +359,7 @@ static bool must_outlive_client(const struct proxied_request *proxied)
 static void on_finish(struct exchange *exchange)
 {
 	struct proxied_request *proxied = proxied_of(exchange);
-	write_log_line(proxied);
+	proxied_write_log_line(proxied);
 	if (proxied->stage == PROXIED_DECIDING || proxied->stage == PROXIED_BACKING_OFF)
 		withdraw(proxied);
 	jwt_cancel(&proxied->jwt_wait);
@@ -600,7 +376,7 @@ static void on_finish(struct exchange *exchange)
 	repeat_settle(proxied);
 	penstock_finish(&proxied->job);
 	if (proxied->is_stream) {
-		release_permits(proxied);
+		proxied_release_permits(proxied);
 		link_remove(&proxied->link);
 	}
 	upstream_request_cancel(&proxied->outbound);

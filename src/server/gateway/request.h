@@ -1,4 +1,4 @@
-/* One request's way through the gateway. request.c takes every event and moves the stage on. It calls these steps:
+/* One request's way through the gateway. request.c and relay.c take every event and move the stage on. They call:
  *   inspect.c      finds the request's route, and gathers the attributes that the rules read
  *   repeat.c       claims the request's idempotency key, and records whether its charge stands
  *   local_reply.c  answers in place of an upstream: a refusal, a waiting room, an error or a preflight
@@ -17,7 +17,7 @@
 #include "server/frontend/target.h"
 #include "server/gateway/gateway.h"
 
-/* The usual way is INSPECTING, DECIDING, and then FORWARDING or REPLIED. may_follow() in request.c has them all. */
+/* The usual way is INSPECTING, DECIDING, and then FORWARDING or REPLIED. may_follow() in stage.h has them all. */
 enum proxied_stage {
 	PROXIED_UNUSED,
 	PROXIED_INSPECTING,  /* it may be waiting for its body, or for the key that signed its token */
