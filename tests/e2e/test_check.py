@@ -92,7 +92,6 @@ def test_it_says_how_keys_are_compared_and_what_outcomes_do(check, settings, sen
     ("", "block_for: 1h, refund: 2xx", "one client's failures lock everybody out"),
     ("", "key: ip, reset_on: 2xx", "can clear this count between guesses"),
     ("", "key: user, cost: amount, reset_on: 2xx", "forgets every amount"),
-    ("", "idempotency: id", "two clients that choose the same"),
     ("envoy: {listen: '127.0.0.1:0'}", "refund: 5xx", "Envoy reports no statuses"),
     ("unmatched: refuse", "unless: {user: root}", "leaves out are refused as unmatched"),
     ("unmatched: refuse", "mode: shadow", "no rule is enforced"),

@@ -57,8 +57,6 @@ void warn_about_rule(const struct penstock_rules *rules, const struct rule *rule
 {
 	if (rule->guard)
 		warn_about_outcomes(rule, root);
-	warn_if(rule->public.idempotency && !rule->public.key_count,
-	        "without a `key`, two clients that choose the same idempotency value clash");
 	warn_if(!rule->public.shadow && rule->missing_key != MISSING_KEY_SKIP && is_keyed_by_shadow_room(rules, rule),
 	        "a waiting room in shadow mode gives no passes, so every request lacks this key");
 	if (!rules->refuses_unmatched || has_enforced_rule(rules, true))

@@ -22,6 +22,25 @@ static void append_identity(struct buffer *name, const struct rule_part *part, c
 	}
 }
 
+static bool key_names_client(const struct penstock_rule *rule)
+{
+	for (size_t i = 0; i < rule->key_count; i++)
+		for (const char *const *start = NAMES("jwt.", "header.", "cookie.", "visitor.", "client_certificate");
+		     *start; start++)
+			if (text_starts(penstock_text(rule->key[i]), *start))
+				return true;
+	return false;
+}
+
+/* An upstream keeps each client's idempotency keys apart. So if two clients send the same one to a rule that they
+ * share, such as an item's stock, both requests are carried out, and both must be charged. */
+static void append_credentials(struct buffer *name, const struct penstock_request *request)
+{
+	for (size_t i = 0; i < request->attribute_count; i++)
+		if (text_is_one_of(request->attributes[i].name, NAMES("header.authorization", "header.cookie")))
+			buffer_append_counted(name, request->attributes[i].value);
+}
+
 bool ps_request_idempotency(struct penstock_caller *caller, const struct penstock_request *request, struct buffer *name,
                             struct buffer *terms)
 {
@@ -29,7 +48,7 @@ bool ps_request_idempotency(struct penstock_caller *caller, const struct penstoc
 	job.request.rehearse = true;
 	job.request.is_repeat = false;
 	const struct evaluation *eval = ps_open_job(caller, &job, false);
-	bool found = false;
+	bool found = false, names_client = false;
 	for (size_t i = 0; eval && i < eval->part_count; i++) {
 		const struct rule_part *part = &eval->parts[i];
 		const struct attribute_value *values =
@@ -37,9 +56,12 @@ bool ps_request_idempotency(struct penstock_caller *caller, const struct penstoc
 		if (!values)
 			continue;
 		found = true;
+		names_client |= key_names_client(&part->rule->public);
 		append_identity(name, part, values);
 		buffer_append_varint(terms, part->cost);
 	}
+	if (found && !names_client)
+		append_credentials(name, request);
 	name->failed |= job.answer.status == -ENOMEM || terms->failed;
 	penstock_finish(&job);
 	return found;
