@@ -25,7 +25,7 @@ list(TRANSFORM wrap_system PREPEND -Wl,--wrap=)
 set(with_memory simulation_memory ${wrap_memory})
 set(with_world simulation_world ${with_memory} penstock_redis penstock_net PkgConfig::HIREDIS m ${wrap_system})
 
-foreach(name IN ITEMS fleet backend stories)
+foreach(name IN ITEMS fleet backend losses stories)
   penstock_test(${name} LIBRARIES simulation_run ${with_world})
 endforeach()
 penstock_test(redis_memory LIBRARIES simulation_shortage ${with_world})

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "penstock/protection.h"
+#include "redis/store/open.h"
 #include "rules/config/override.h"
 #include "rules/persist/state_file.h"
 #include "simulation/memory.h"
@@ -98,9 +99,10 @@ static void load_state(struct machine *node, struct penstock_engine *engine)
 	struct saved_state state;
 	assert_int_equal(pread(node->state_file, bytes, length, 0), length);
 	assert_null(ps_state_parse((struct penstock_text){ bytes, length }, &state));
-	assert_int_equal(ps_state_load(engine, &state, NULL), 0);
+	assert_int_equal(ps_state_load(engine, &state, node->extension), 0);
 	if (node->has_crashed)
-		assert_int_equal(ps_journal_replay(engine, &state, NULL, node->journal_words, JOURNAL_WORDS), 0);
+		assert_int_equal(ps_journal_replay(engine, &state, node->extension, node->journal_words, JOURNAL_WORDS),
+		                 0);
 }
 
 void node_save(struct machine *node)
@@ -111,7 +113,7 @@ void node_save(struct machine *node)
 	if (node->state_file >= 0)
 		close(node->state_file);
 	node->state_file = memfd_create("state", MFD_CLOEXEC);
-	assert_int_equal(ps_state_save(node->engine, penstock_text(""), NULL, node->state_file), 0);
+	assert_int_equal(ps_state_save(node->engine, penstock_text(""), node->extension, node->state_file), 0);
 	ps_journal_saved(&node->journal);
 	memory_fails = fails;
 }
@@ -188,6 +190,8 @@ void node_reload(struct machine *node, unsigned config, enum reload_outcome outc
 	}
 	if (!node->engine && node->state_file >= 0)
 		load_state(node, engine);
+	if (!node->engine)
+		ps_redis_resume(node->redis);
 	if (take_over(node, engine, config, outcome)) {
 		penstock_engine_free(node->engine);
 		node->engine = engine;
@@ -218,6 +222,7 @@ void node_start(struct machine *node, unsigned number, unsigned config)
 	if (penstock_redis_open(rules, NULL, &node->redis, &error))
 		fail_msg("%s", error.message);
 	penstock_rules_free(rules);
+	node->extension = ps_redis_state(node->redis, NULL);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {
 		*worker = (struct worker){ .node = node };
 		list_init(&worker->generations);
@@ -228,6 +233,7 @@ void node_start(struct machine *node, unsigned number, unsigned config)
 	node_save(node);
 	node->journal_words = world_memory(JOURNAL_WORDS * sizeof(uint64_t));
 	ps_journal_begin(&node->journal, node->engine, node->journal_words, JOURNAL_WORDS * sizeof(uint64_t));
+	node->extension->use_journal(node->extension, &node->journal);
 	node->has_crashed = false;
 	node->is_serving = true;
 	node->process->started_ns = world.now_ns;
@@ -243,6 +249,7 @@ void node_stop(struct machine *node)
 	world.host = node->host;
 	node->is_serving = false;
 	node->process->stopped_ns = world.now_ns;
+	node->extension->use_journal(node->extension, NULL);
 	if (node->host->is_dead || !fault_plan_exposure(node->host->node, world.now_ns, world.now_ns).is_healthy)
 		record_departure(node);
 	for (struct worker *worker = node->workers; worker < node->workers + WORKERS; worker++) {

@@ -31,6 +31,7 @@ struct machine {
 	struct host *host;
 	struct process *process;
 	struct penstock_redis *redis;
+	struct state_extension *extension; /* what the store keeps in the state file */
 	struct penstock_engine *engine;
 	struct worker workers[WORKERS];
 	bool is_serving;

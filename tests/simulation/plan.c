@@ -248,6 +248,57 @@ void plan_make_with_backend(void)
 		fault_plan.fault_count = 0;
 }
 
+static void plan_hard_cap(struct planned_rule *rule)
+{
+	*rule = (struct planned_rule){ (enum kind)ONE_OF(TOKEN_BUCKET, SLIDING_WINDOW, FIXED_WINDOW, FIXED_WINDOW),
+		                       (enum key_attribute)world_random(0, BY_ITEM),
+		                       300 * PENSTOCK_DAY + 7 * PENSTOCK_HOUR, .on_failure = REFUSE };
+	rule->is_total = rule->kind == FIXED_WINDOW && world_chance(50);
+	const int64_t count = ONE_OF(40, 150, 2000);
+	set_constant_quota(rule, (struct quota){ count, count });
+}
+
+/* The second of two losses often comes while the nodes are still restoring what the first took. */
+static void plan_losses(void)
+{
+	int64_t free_ns = SECOND;
+	for (int64_t count = world_random(1, 3); count && free_ns < RUN_NS - 4 * SECOND; count--) {
+		struct fault loss = { (enum fault_kind)ONE_OF(FAILOVER, WIPE, SNAPSHOT, FLUSH), .nodes = EVERY };
+		loss.from_ns = free_ns + random_time(MS, ONE_OF(300, 1500, 5000) * MS);
+		const int64_t most_ms = loss.kind == WIPE ? 600 : loss.kind == FLUSH ? 1 : ONE_OF(80, 3000);
+		/* Between two failovers, a server that was the primary has time to become a replica. */
+		loss.until_ns = loss.from_ns + random_time(MS, most_ms * MS) + (loss.kind == FAILOVER ? SECOND : 0);
+		loss.servers = loss.kind == FLUSH ? (uint32_t)world_random(1, 2) : EVERY;
+		free_ns = loss.until_ns;
+		fault_plan_add(loss);
+	}
+}
+
+void plan_make_with_losses(void)
+{
+	plan_make();
+	plan.has_losses = true;
+	plan.has_floods = false;
+	plan.overdraft_percent = 0;
+	plan.gap_ns = ONE_OF(40, 100) * MS;
+	plan.rule_count = (unsigned)world_random(1, 3);
+	for (unsigned i = 0; i < plan.rule_count; i++)
+		plan_hard_cap(&plan.rules[i]);
+	fault_plan.fault_count = 0;
+	plan_losses();
+	const uint32_t node = 1U << world_random(0, plan.node_count - 1);
+	const int64_t from_ns = random_time(SECOND, RUN_NS - 3 * SECOND);
+	if (world_chance(30)) {
+		const int64_t leaves_ns = fault_plan.faults->until_ns - random_time(0, SECOND);
+		plan.absence = &fault_plan.faults[fault_plan.fault_count];
+		fault_plan_add(
+		        (struct fault){ CUT, leaves_ns, leaves_ns + (RECOVERY_TIMEOUT_S + 3) * SECOND, node, EVERY });
+	} else if (world_chance(50)) {
+		fault_plan_add((struct fault){ (enum fault_kind)ONE_OF(SLOW, CUT, CUT_REPLIES, RESET, BUSY, SHORTAGE),
+		                               from_ns, from_ns + random_time(MS, 600 * MS), node, EVERY });
+	}
+}
+
 unsigned plan_rule_at(unsigned config, size_t index)
 {
 	return (unsigned)((index + config) % plan.rule_count);

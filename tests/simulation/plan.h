@@ -71,6 +71,7 @@ struct planned_rule {
 	struct quota quotas[CONFIGS];
 	bool varies; /* between configs */
 	bool is_local, is_shadow, confirms;
+	bool is_total; /* in place of a fixed window that outlasts the run */
 	enum on_failure on_failure;
 
 	enum override_source overrides[CONFIGS];
@@ -93,6 +94,9 @@ struct planned_rule {
 struct plan {
 	/* Requests wait in the engine and follow reloads, as a gateway's do, and any rules may cover the same one. */
 	bool has_backend;
+	/* All rules are hard caps that regain nothing during the run, and Redis loses data. */
+	bool has_losses;
+	const struct fault *absence; /* it keeps a node away for longer than the others wait; or NULL */
 	unsigned node_count, rule_count;
 	struct planned_rule rules[RULES_MAX];
 	struct planned_rule second_keys[RULES_MAX]; /* the same rules as their overrides make them */
@@ -110,6 +114,7 @@ extern struct plan plan;
 
 void plan_make(void);
 void plan_make_with_backend(void);
+void plan_make_with_losses(void);
 
 /* Configs also differ in the order of their rules. */
 unsigned plan_rule_at(unsigned config, size_t index);
@@ -135,6 +140,11 @@ static inline const char *key_value(enum key_attribute attribute, unsigned index
 static inline bool has_rate(const struct planned_rule *rule)
 {
 	return rule->kind <= FIXED_WINDOW;
+}
+
+static inline bool is_shared_hard_cap(const struct planned_rule *rule)
+{
+	return has_rate(rule) && !rule->is_local && rule->period_ns >= PENSTOCK_HOUR;
 }
 
 static inline bool has_variable_rate(const struct planned_rule *rule)

@@ -62,10 +62,13 @@ static void write_limit(FILE *out, unsigned number, unsigned config)
 	static const char *const algorithms[] = { "token-bucket", "leaky-bucket", "sliding-window", "fixed-window" };
 	static const char *const policies[] = { "share", "refuse", "allow" };
 	const struct planned_rule *rule = &plan.rules[number];
-	write_quota(out, rule, rule->is_replaced[config] ? REPLACED_QUOTA : rule->quotas[config]);
-	if (has_rate(rule))
+	if (rule->is_total)
+		fprintf(out, "total: %ld", rule->quotas[config].count);
+	else
+		write_quota(out, rule, rule->is_replaced[config] ? REPLACED_QUOTA : rule->quotas[config]);
+	if (has_rate(rule) && !rule->is_total)
 		fprintf(out, ", algorithm: %s", algorithms[rule->kind]);
-	else if (!rule->is_local)
+	else if (!has_rate(rule) && !rule->is_local)
 		fprintf(out, ", lease: %ldms", LEASE_NS / MS);
 	if (rule->max_wait_ns)
 		fprintf(out, ", max_wait: %ldms", rule->max_wait_ns / MS);
@@ -126,9 +129,9 @@ static void describe_clock(FILE *out, const char *owner, unsigned number, const 
 void plan_describe(FILE *out)
 {
 	static const char *const topologies[] = { "a primary and a replica", "a sentinel", "a cluster" };
-	static const char *const kinds[] = { "slow",      "cut",        "replies cut", "reset",   "silence",
-		                             "busy",      "failover",   "wipe",        "reshard", "shortage",
-		                             "swallowed", "redirected", "departure" };
+	static const char *const kinds[] = { "slow",     "cut",      "replies cut", "reset",      "silence",
+		                             "busy",     "failover", "wipe",        "reshard",    "shortage",
+		                             "snapshot", "flush",    "swallowed",   "redirected", "departure" };
 	fprintf(out, "%u nodes, %s, packets within %ld us\n", plan.node_count, topologies[fault_plan.topology],
 	        fault_plan.latency_ns / US);
 	describe_clock(out, "Redis", 0, &fault_plan.redis_clock);

@@ -204,6 +204,17 @@ static void submit_when_idle(void)
 	world_run_until(world.now_ns + SECOND);
 }
 
+/* Every node looks at every key, once all of them have had time to return. */
+static void look_when_restored(void)
+{
+	world_run_until(RUN_NS + (2 * RECOVERY_TIMEOUT_S + 4) * SECOND);
+	for (unsigned i = 0; i < plan.node_count * KEYS; i++)
+		submit(nodes[i / KEYS].workers, (struct call){ .rules = (1U << plan.rule_count) - 1,
+		                                               .keys = { 0, i % KEYS, i % KEYS },
+		                                               .is_last = true });
+	world_run_until(world.now_ns + SECOND);
+}
+
 void run_seed(uint64_t seed, void (*make_plan)(void))
 {
 	world_begin(seed);
@@ -218,5 +229,7 @@ void run_seed(uint64_t seed, void (*make_plan)(void))
 	world_run_until(RUN_NS + 2 * SECOND);
 	if (plan.has_backend)
 		submit_when_idle();
+	if (plan.has_losses)
+		look_when_restored();
 	run_end();
 }

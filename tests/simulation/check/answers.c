@@ -105,13 +105,24 @@ static void check_node_count(const struct call *call)
 	        call, NO_RULE, "the node counts %u of %u nodes", call->known_nodes, present);
 }
 
+/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. */
+static bool may_await_recovery(const struct call *call)
+{
+	bool has_hard_cap = false, follows_loss = false;
+	for (unsigned rule = 0; rule < plan.rule_count; rule++)
+		has_hard_cap |= covers(call, rule) && is_shared_hard_cap(&plan.rules[rule]);
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		follows_loss |= is_loss(fault) && fault->from_ns <= call->answered.ns;
+	return has_hard_cap && follows_loss;
+}
+
 void check_answer(const struct call *call)
 {
 	coverage.calls++;
 	coverage.fallbacks += call->by_fallback;
 	check_delay(call);
 	check_node_count(call);
-	promise(!call->by_fallback || !exposure_of(call).is_healthy, call, NO_RULE,
+	promise(!call->by_fallback || !exposure_of(call).is_healthy || may_await_recovery(call), call, NO_RULE,
 	        "Redis was well, and counted as failed");
 	if (call->status) {
 		promise(call->answer.verdict != PENSTOCK_ALLOW &&

@@ -128,3 +128,12 @@ bool check_backend(void)
 		check_at_backend(&history.calls[i]);
 	return !is_breached;
 }
+
+bool check_losses(void)
+{
+	is_breached = false;
+	for (size_t i = 0; i < history.call_count && !is_breached; i++)
+		for (unsigned rule = 0; rule < plan.rule_count; rule++)
+			check_hard_cap(&history.calls[i], rule);
+	return !is_breached;
+}

@@ -9,6 +9,7 @@ struct coverage {
 	size_t overridden, by_calendar, variable_rate, variable_rate_refusals, recovered;
 	size_t breaker_refusals, trials, full_tables, turns, waits;
 	size_t arrivals, after_waits, after_reloads, given_up, failed_reloads, stalls, openings, backend_refusals;
+	size_t after_losses[FLUSH + 1], after_second_loss, after_return, restored_exactly;
 };
 
 extern struct coverage coverage;
@@ -19,6 +20,9 @@ bool check_history(void);
 /* The same for a plan with a backend, which an admitted request reaches as it is answered, and leaves as it ends. */
 bool check_backend(void);
 
+/* The same for a plan with losses. */
+bool check_losses(void);
+
 /* ---- For the checker's own files ---- */
 
 #define NO_RULE RULES_MAX
@@ -28,6 +32,7 @@ __attribute__((format(printf, 4, 5))) bool promise(bool kept, const struct call 
                                                    const char *format, ...);
 
 void check_at_backend(const struct call *call);
+void check_hard_cap(const struct call *call, unsigned rule);
 void check_answer(const struct call *call);
 void check_permits(const struct call *call, unsigned rule);
 void check_breaker(unsigned rule);

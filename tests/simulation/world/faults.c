@@ -31,6 +31,7 @@ static bool loses_after(const struct fault *fault, int64_t ns)
 		return fault->from_ns >= ns;
 	case FAILOVER:
 	case WIPE:
+	case SNAPSHOT:
 	case SHORTAGE:
 		return true;
 	default:

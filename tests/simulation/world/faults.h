@@ -25,10 +25,13 @@ enum fault_kind {
 	RESHARD,     /* a cluster's slots move */
 	SHORTAGE,    /* some of a node's allocations fail */
 	PLANNED_KINDS,
+	/* Only the simulation of losses plans these. */
+	SNAPSHOT = PLANNED_KINDS, /* Redis saves, and at the end restarts with what it saved */
+	FLUSH,                    /* a primary is emptied, and keeps its connections */
 	/* These are recorded as they happen. */
-	LOST_WRITE = PLANNED_KINDS, /* a node wrote to a silent or broken connection */
-	REDIRECTED,                 /* a node wrote to a former primary */
-	DEPARTURE,                  /* a node crashed, or stopped while Redis was out of reach */
+	LOST_WRITE, /* a node wrote to a silent or broken connection */
+	REDIRECTED, /* a node wrote to a former primary */
+	DEPARTURE,  /* a node crashed, or stopped while Redis was out of reach */
 };
 
 struct fault {
@@ -46,6 +49,13 @@ struct fault_plan {
 };
 
 extern struct fault_plan fault_plan;
+
+/* Whether it may lose data, or looks to the nodes as if it did. */
+static inline bool is_loss(const struct fault *fault)
+{
+	return fault->kind == FAILOVER || fault->kind == WIPE || fault->kind == RESHARD || fault->kind == SNAPSHOT ||
+	       fault->kind == FLUSH;
+}
 
 void fault_plan_add(struct fault fault);
 

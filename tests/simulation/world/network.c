@@ -192,6 +192,8 @@ void network_begin(void)
 	for (struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
 		if (fault->kind == RESET || fault->kind == WIPE || fault->kind == SILENCE)
 			world_later(fault->from_ns, apply_fault, fault);
+		else if (fault->kind == SNAPSHOT)
+			world_later(fault->until_ns, apply_fault, fault);
 }
 
 void network_end(void)

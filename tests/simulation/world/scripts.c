@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "redis/client/client.h"
+#include "redis/format/slot.h"
 #include "redis/server.h"
 #include "test.h"
 
-#define SCRIPTS_MAX 12
+#define SCRIPTS_MAX 24
 #define ARGUMENTS_MAX 512
 
 /* The last argument is the time. Expiries are on that clock, so they are kept in a hash and applied from there. */
@@ -26,7 +27,8 @@ static const char frame[] =
         "  for i = 1, #words - 2 do words[i] = words[i] == '*' and string.format('%%d-*', ms) or words[i] end\n"
         "  return real.call('XADD', key, unpack(words))\n"
         "end\n"
-        "local redis = { error_reply = real.error_reply, pcall = info, call = function(command, ...)\n"
+        "local function call(command, ...)\n"
+        "  if command == 'INFO' then return info() end\n"
         "  local key, value, option, ms = ...\n"
         "  if command == 'TIME' then return { time:sub(1, -7), time:sub(-6) } end\n"
         "  if command == 'PEXPIRE' then return expire(key, now_ms + value) end\n"
@@ -34,11 +36,13 @@ static const char frame[] =
         "  if command == 'EXPIRE' then return expire(key, now_ms + 1000 * value) end\n"
         "  if command ~= 'SET' then return real.call(command, ...) end\n"
         "  real.call('SET', key, value)\n"
-        "  expire(key, ms + (option == 'PX' and now_ms or 0))\n"
-        "end }\n"
+        "  if option ~= 'KEEPTTL' then expire(key, ms + (option == 'PX' and now_ms or 0)) end\n"
+        "  return { ok = 'OK' }\n"
+        "end\n"
+        "local redis, keys = { error_reply = real.error_reply, pcall = call, call = call }, { unpack(KEYS) }\n"
         "local reply = (function()\n%s\nend)()\n"
-        "for index, expiry in ipairs(real.call('HMGET', 'expiries', unpack(KEYS))) do\n"
-        "  if not expiry and real.call('EXISTS', KEYS[index]) == 1 then error('a key has no expiry') end\n"
+        "for index, expiry in ipairs(real.call('HMGET', 'expiries', unpack(keys))) do\n"
+        "  if not expiry and real.call('EXISTS', keys[index]) == 1 then error('a key has no expiry') end\n"
         "end\n"
         "return reply\n";
 
@@ -109,6 +113,8 @@ static void write_reply(FILE *out, const redisReply *reply)
 		fprintf(out, "*%zu\r\n", reply->elements);
 		for (size_t i = 0; i < reply->elements; i++)
 			write_reply(out, reply->element[i]);
+	} else if (strcmp(reply->str, FENCE_ERROR) == 0) {
+		fprintf(out, "-%s\r\n", reply->str);
 	} else {
 		fail_msg("a script failed: %s", reply->str);
 	}
@@ -149,6 +155,17 @@ void scripts_go_back_to_copy(void)
 	static unsigned processes;
 	server_command(&server, "SWAPDB 0 1");
 	server_command(&server, "SET process %u", ++processes);
+}
+
+void scripts_forget_slots(unsigned from, unsigned until)
+{
+	redisReply *keys = redisCommand(server.admin, "KEYS *{*");
+	for (size_t i = 0; i < keys->elements; i++) {
+		const unsigned slot = ps_redis_slot(keys->element[i]->str, keys->element[i]->len);
+		if (slot >= from && slot < until)
+			server_command(&server, "DEL %s", keys->element[i]->str);
+	}
+	freeReplyObject(keys);
 }
 
 void scripts_forget_all(void)

@@ -13,4 +13,5 @@ void scripts_run(FILE *out, const redisReply *command, int64_t unix_ns);
 
 void scripts_copy_data(void);
 void scripts_go_back_to_copy(void);
+void scripts_forget_slots(unsigned from, unsigned until);
 void scripts_forget_all(void);

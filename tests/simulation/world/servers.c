@@ -12,6 +12,7 @@
 #define SENTINEL_SERVER 2
 
 static unsigned primary; /* in a cluster, of the lower half of the slots */
+static unsigned restarts;
 
 static void on_stall(void *context)
 {
@@ -31,15 +32,34 @@ static void on_wipe(void *context)
 {
 	(void)context;
 	scripts_forget_all();
+	restarts++;
+}
+
+static void on_restart(void *context)
+{
+	(void)context;
+	scripts_go_back_to_copy();
+	restarts++;
+}
+
+static void on_flush(void *context)
+{
+	const unsigned half = ((const struct fault *)context)->servers & 1;
+	if (fault_plan.topology == CLUSTER)
+		scripts_forget_slots(half * REDIS_SLOTS / 2, (half + 1) * REDIS_SLOTS / 2);
+	else
+		scripts_forget_slots(0, REDIS_SLOTS);
 }
 
 void servers_begin(void)
 {
-	primary = 0;
+	primary = restarts = 0;
 	scripts_forget_all();
 	for (struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++) {
-		if (fault->kind == FAILOVER || fault->kind == WIPE)
+		if (fault->kind == FAILOVER || fault->kind == WIPE || fault->kind == SNAPSHOT)
 			world_later(fault->from_ns, fault->kind == WIPE ? on_wipe : on_stall, NULL);
+		if (fault->kind == SNAPSHOT || fault->kind == FLUSH)
+			world_later(fault->until_ns, fault->kind == FLUSH ? on_flush : on_restart, fault);
 		if (fault->kind == FAILOVER || fault->kind == RESHARD)
 			world_later(fault->until_ns, on_end, fault);
 	}
@@ -47,8 +67,12 @@ void servers_begin(void)
 
 const char *servers_section(void)
 {
-	return fault_plan.topology == SENTINEL ? "redis: {url: 'redis://simulated:3', sentinel: {name: main}}\n"
-	                                       : "redis: {url: ['redis://simulated:1', 'redis://simulated:2']}\n";
+	static char section[128];
+	snprintf(section, sizeof section, "redis: {url: %s, recovery_timeout: %ds}\n",
+	         fault_plan.topology == SENTINEL ? "'redis://simulated:3', sentinel: {name: main}"
+	                                         : "['redis://simulated:1', 'redis://simulated:2']",
+	         RECOVERY_TIMEOUT_S);
+	return section;
 }
 
 static void write_text(FILE *out, const char *text)
@@ -65,6 +89,13 @@ static void write_hello(FILE *out, unsigned server)
 	                                                 : "standalone");
 	write_text(out, "role");
 	write_text(out, fault_plan.topology == CLUSTER || server == primary ? "master" : "replica");
+}
+
+static void write_info(FILE *out, unsigned server)
+{
+	char text[64];
+	snprintf(text, sizeof text, "run_id:%u%u\r\nmaxmemory_policy:noeviction", server, restarts);
+	write_text(out, text);
 }
 
 static void write_address(FILE *out, unsigned server)
@@ -132,7 +163,7 @@ static int64_t answer(FILE *out, struct connection *connection, const redisReply
 	if (strcmp(name, "HELLO") == 0)
 		write_hello(out, connection->server);
 	else if (strcmp(name, "INFO") == 0)
-		write_text(out, "maxmemory_policy:noeviction");
+		write_info(out, connection->server);
 	else if (strcmp(name, "CLUSTER") == 0)
 		list_slots(out);
 	else if (strcmp(name, "SENTINEL") == 0)

@@ -5,6 +5,7 @@
 #include "simulation/world/network.h"
 
 #define TIMEOUT_NS (50 * MS)
+#define RECOVERY_TIMEOUT_S 4
 
 /* Once the faults are planned. */
 void servers_begin(void);
