@@ -333,12 +333,11 @@ static bool read_rows(struct adjustment *adjustment, struct key_rows *rows, stru
 
 static void begin(struct adjustment *adjustment)
 {
-	const struct penstock_redis_stats redis = adjustment->result.is_shared
-	                                                  ? penstock_redis_stats(adjustment->node->redis)
-	                                                  : (struct penstock_redis_stats){ .healthy = true };
-	if (!redis.healthy || redis.recovering)
-		end(adjustment, ADJUSTMENT_NOT_DONE,
-		    redis.healthy ? "Redis is recovering from a loss" : "Redis is down");
+	const struct node *node = adjustment->node;
+	if (adjustment->result.is_shared && !ps_fleet_reaches_all(node->generations.store))
+		end(adjustment, ADJUSTMENT_NOT_DONE, "Redis is down");
+	else if (adjustment->result.is_shared && penstock_redis_stats(node->redis).recovering)
+		end(adjustment, ADJUSTMENT_NOT_DONE, "Redis is recovering from a loss");
 	else if (adjustment->request.idempotency_key)
 		claim(adjustment, "result", &adjustment->result_claim, on_result_claimed);
 	else

@@ -71,7 +71,8 @@ static bool is_settled(struct confirmation *confirmation)
 		confirmation->listings = node->sync.listings + node->sync.node_registry.is_syncing;
 	}
 	return (has_fresh_list(confirmation) && !count_peers(confirmation, PEER_SILENT)) ||
-	       !penstock_redis_stats(node->redis).healthy || uv_now(node->sync.timer.loop) >= confirmation->deadline_ms;
+	       !ps_fleet_reaches_registry(node->generations.store) ||
+	       uv_now(node->sync.timer.loop) >= confirmation->deadline_ms;
 }
 
 static void check_all(uv_timer_t *timer)

@@ -44,6 +44,7 @@ static bool start_config(struct node *node, struct config *config, const struct 
 	    !ps_decision_log_open(config->decision_log_path, node->logger, &node->decision_log, error))
 		return false;
 	config->decision_log = node->decision_log;
+	config->keys.redis = node->redis;
 	return !node->host->start_config || node->host->start_config(config, old, error);
 }
 

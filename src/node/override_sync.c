@@ -37,6 +37,7 @@ static void write_self(const struct node *node, struct json_writer *json)
 {
 	json_write_open(json, NULL, '{');
 	json_write_string(json, "id", id_of(node));
+	json_write_string(json, "place", node->sync.place);
 	json_write_string(json, "host", node->sync.host);
 	json_write_string(json, "address", node->sync.address);
 	json_write_string(json, "program", PENSTOCK_VERSION);
@@ -67,6 +68,8 @@ void ps_override_sync_write_nodes(const struct node *node, struct json_writer *j
 	json_write_close(json, ']');
 }
 
+/* A process that has crashed stays in the registry for a few seconds. The one that follows it has the same place, and
+ * comes later in the list. */
 static void on_nodes(struct fleet_registry *registry, const struct penstock_text *texts, size_t count)
 {
 	struct node *node = CONTAINER_OF(registry, struct node, sync.node_registry);
@@ -74,8 +77,9 @@ static void on_nodes(struct fleet_registry *registry, const struct penstock_text
 	for (size_t i = 0; i < count; i++) {
 		json_t *fields = json_loadb(texts[i].bytes, texts[i].length, 0, NULL);
 		const char *id = json_string_value(json_object_get(fields, "id"));
-		if (id && strcmp(id, id_of(node)) != 0)
-			json_object_set(node->sync.peers, id, fields);
+		const char *place = json_string_value(json_object_get(fields, "place"));
+		if (id && strcmp(place ? place : id, node->sync.place) != 0)
+			json_object_set(node->sync.peers, place ? place : id, fields);
 		json_decref(fields);
 	}
 	node->sync.listings++;
@@ -258,7 +262,14 @@ void ps_override_sync_start(struct node *node)
 
 void ps_override_sync_announce(struct node *node, const char *address)
 {
-	snprintf(node->sync.address, sizeof(node->sync.address), "%s", address);
+	struct override_sync *sync = &node->sync;
+	snprintf(sync->address, sizeof(sync->address), "%s", address);
+	struct key_secret seed = { 0 };
+	if (node->generations.store)
+		wire_put(seed.bytes, ps_fleet_lasting_id(node->generations.store), sizeof(uint64_t));
+	snprintf(sync->place, sizeof(sync->place), "%016" PRIx64,
+	         ps_key_hash(&seed, sync->host, strlen(sync->host)).low ^
+	                 ps_key_hash(&seed, address, strlen(address)).low);
 	publish(node);
 }
 

@@ -20,16 +20,17 @@ struct override_sync {
 	struct fleet_registry override_registry, node_registry;
 	struct buffer outdated; /* overrides to remove from Redis, each ended by a NUL */
 	size_t outdated_count;
-	struct json_t *peers;      /* each other node's description, by its "id" */
+	struct json_t *peers;      /* each other node's description, by its "place" */
 	uint64_t listings;         /* how often `peers` has been read */
 	struct buffer description; /* this node's, as last published, with a NUL */
 	unsigned syncs;
 	char host[256];
 	char address[ADDRESS_TEXT_SIZE]; /* empty until the node is announced */
+	char place[DIGEST_TEXT_SIZE];    /* a hash of those two and of its state file, which outlasts a restart */
 	int64_t started_ns;              /* Unix time */
 
 	/* As of when the changes were last put in force. */
-	char digest[DIGEST_TEXT_SIZE]; /* of the running overrides */
+	char digest[DIGEST_TEXT_SIZE]; /* see ps_overrides_digest */
 	uint64_t standing_position;    /* in their log */
 
 	struct link confirmations;

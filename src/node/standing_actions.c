@@ -93,14 +93,15 @@ static int read_rows(const struct node *node, struct key_rows *rows, struct stan
 }
 
 static void record_change(struct node *node, const char *who, const struct penstock_rule *rule,
-                          const struct key_row *row)
+                          const struct key_row *row, const struct standing_value *value)
 {
 	char key[SHOWN_KEY_SIZE];
 	if (!node->decision_log)
 		return;
 	ps_node_show_key(node, rule, &row->key, key);
-	ps_node_record_action(node, &(struct logged_action){ row->value ? "standing_override" : "standing_override_end",
-	                                                     who, rule->name, key, .detail = row->value });
+	ps_node_record_action(
+	        node, &(struct logged_action){ value->is_set ? "standing_override" : "standing_override_end", who,
+	                                       rule->name, key, .amount = value->is_set ? &value->count : NULL });
 }
 
 static int apply_rows(struct node *node, const char *who, const struct key_rows *rows,
@@ -113,7 +114,7 @@ static int apply_rows(struct node *node, const char *who, const struct key_rows 
 		if (code || !(records[i].value.is_set || replaces))
 			continue;
 		++*(records[i].value.is_set ? &changes->set : &changes->ended);
-		record_change(node, who, rows->rule, &rows->rows[i]);
+		record_change(node, who, rows->rule, &rows->rows[i], &records[i].value);
 	}
 	ps_standing_commit(&node->standing);
 	LOG_EVENT_TO(node->logger, "standing_overrides_changed", rows->rule->name,
@@ -191,7 +192,8 @@ static void describe(const struct node *node, struct standing_key key, struct li
 	const struct penstock_rule *rule = ps_rules_find(node_rules(node), key.table->rule);
 	*listed = (struct listed_standing){ .value = record.value, .problem = key.table->problem, .shown = KEY_MASK };
 	if (record.is_masked) {
-		ps_key_mask(node->engine, (uint64_t)wire_get(record.name.bytes, record.name.length), listed->shown);
+		ps_key_mask(&node->config->keys, node->engine,
+		            (uint64_t)wire_get(record.name.bytes, record.name.length), listed->shown);
 		return;
 	}
 	for (struct penstock_text rest = record.name; rest.length && listed->key.count < KEY_ATTRIBUTES_MAX;)

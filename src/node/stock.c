@@ -3,6 +3,7 @@
 #include "node/actions.h"
 
 #define REFRESH_MS 1000
+#define PATIENCE_MS 250
 #define HOT_KEYS_TAKEN 16
 #define IDLE_MS 600000 /* after this, a key gives way to a busy one */
 
@@ -97,17 +98,50 @@ static void take_outcome(struct stock_item *item, const struct penstock_outcome 
 	item->is_listed |= outcome->decision.remaining != outcome->limit->count;
 }
 
-static void on_read(struct penstock_job *job)
+static bool may_be_estimate(const struct node *node, const struct penstock_rule *rule)
+{
+	if (!node->redis || !rule_of(rule)->is_shared || rule_of(rule)->shared.on_failure == PENSTOCK_FAILURE_REFUSE)
+		return false;
+	const struct penstock_redis_stats redis = penstock_redis_stats(node->redis);
+	return !redis.healthy || redis.recovering;
+}
+
+static void take_answer(struct penstock_job *job)
 {
 	struct stock_item *item = job->context;
 	const struct penstock_outcome *outcome =
 	        !job->answer.status && job->answer.outcome_count ? job->answer.outcomes : NULL;
-	struct penstock_redis *redis = item->watch->node->redis;
 	item->is_reading = item->is_known = false;
 	if (outcome && outcome->decision.verdict != PENSTOCK_UNAVAILABLE &&
-	    (!redis || !rule_of(outcome->rule)->is_shared || penstock_redis_stats(redis).healthy))
+	    !may_be_estimate(item->watch->node, outcome->rule))
 		take_outcome(item, outcome);
 	penstock_finish(job);
+}
+
+static bool is_any_being_read(const struct stock_watch *watch)
+{
+	FOR_EACH_STOCK_ITEM(item, watch)
+	if (item->is_reading)
+		return true;
+	return false;
+}
+
+static void end_readings(uv_timer_t *deadline)
+{
+	struct stock_watch *watch = CONTAINER_OF(deadline, struct stock_watch, deadline);
+	uv_timer_stop(deadline);
+	FOR_EACH_STOCK_ITEM(item, watch)
+	item->is_known &= !item->is_reading;
+	for (struct stock_reading *reading; (reading = LIST_POP(struct stock_reading, &watch->readings, link));)
+		reading->done(reading);
+}
+
+static void on_read(struct penstock_job *job)
+{
+	struct stock_watch *watch = ((struct stock_item *)job->context)->watch;
+	take_answer(job);
+	if (!is_any_being_read(watch))
+		end_readings(&watch->deadline);
 }
 
 /* Returns: false if the item is not worth watching any longer. */
@@ -127,14 +161,12 @@ static bool read_item(struct stock_item *item)
 	job->request.details = true;
 	item->is_reading = true;
 	if (!penstock_submit(node_caller(node), &job, 1))
-		on_read(job);
+		take_answer(job);
 	return true;
 }
 
-void ps_stock_refresh(struct stock_watch *watch)
+static void refresh(struct stock_watch *watch)
 {
-	if (!watch->node || !watch->node->engine)
-		return;
 	const struct penstock_rules *rules = node_rules(watch->node);
 	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
 		const struct penstock_rule *rule = penstock_rules_at(rules, i);
@@ -148,6 +180,16 @@ void ps_stock_refresh(struct stock_watch *watch)
 		drop(item);
 }
 
+void ps_stock_read(struct stock_watch *watch, struct stock_reading *reading)
+{
+	refresh(watch);
+	list_append(&watch->readings, &reading->link);
+	if (!is_any_being_read(watch))
+		end_readings(&watch->deadline);
+	else if (!uv_is_active((uv_handle_t *)&watch->deadline))
+		uv_timer_start(&watch->deadline, end_readings, PATIENCE_MS, 0);
+}
+
 void ps_stock_restocked(struct stock_watch *watch, const struct penstock_outcome *outcome, const struct key_values *key)
 {
 	struct stock_item *item =
@@ -158,15 +200,20 @@ void ps_stock_restocked(struct stock_watch *watch, const struct penstock_outcome
 	item->is_listed = true;
 }
 
+/* A key may be busy for a few seconds only, while nobody asks for the figures. */
 static void on_timer(uv_timer_t *timer)
 {
-	ps_stock_refresh(CONTAINER_OF(timer, struct stock_watch, timer));
+	struct stock_watch *watch = CONTAINER_OF(timer, struct stock_watch, timer);
+	if (watch->node->engine)
+		refresh(watch);
 }
 
 void ps_stock_open(struct stock_watch *watch, struct node *node)
 {
 	watch->node = node;
 	list_init(&watch->items);
+	list_init(&watch->readings);
+	uv_timer_init(&node->generations.loop->uv, &watch->deadline);
 	uv_timer_init(&node->generations.loop->uv, &watch->timer);
 	uv_timer_start(&watch->timer, on_timer, REFRESH_MS, REFRESH_MS);
 }
@@ -178,5 +225,6 @@ void ps_stock_close(struct stock_watch *watch)
 	FOR_EACH_STOCK_ITEM(item, watch)
 	drop(item);
 	handle_close(&watch->timer);
+	handle_close(&watch->deadline);
 	watch->node = NULL;
 }

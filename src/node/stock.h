@@ -29,19 +29,30 @@ struct stock_item {
 
 struct stock_watch {
 	struct node *node;
-	struct link items;
-	uv_timer_t timer;
+	struct link items, readings;
+	uv_timer_t timer, deadline;
 };
 
 #define FOR_EACH_STOCK_ITEM(item, watch) LIST_FOR_EACH (struct stock_item, item, &(watch)->items, link)
 
-/* Only a host that shows the figures needs to open it. The other functions do nothing to one that is zeroed. */
+/* Only a host that shows the figures needs to open it. Closing and restocking do nothing to one that is zeroed. */
 void ps_stock_open(struct stock_watch *watch, struct node *node);
 /* Before the node's callers are closed. */
 void ps_stock_close(struct stock_watch *watch);
 
-/* Reads the figures again, as a timer does every second. Those of shared rules arrive later. */
-void ps_stock_refresh(struct stock_watch *watch);
+/* Start zeroed. It must stay in place until `done` is called or it is cancelled. */
+struct stock_reading {
+	struct link link;
+	void (*done)(struct stock_reading *reading);
+};
+
+/* Brings the items up to date, and calls `done`, perhaps before this returns. Redis is waited for only briefly. */
+void ps_stock_read(struct stock_watch *watch, struct stock_reading *reading);
+
+static inline void stock_reading_cancel(struct stock_reading *reading)
+{
+	link_remove(&reading->link);
+}
 
 /* Watches that key, if the outcome's rule has a total. */
 void ps_stock_restocked(struct stock_watch *watch, const struct penstock_outcome *outcome,

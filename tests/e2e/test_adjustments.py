@@ -19,7 +19,7 @@ def stock_of(server):
 def test_a_total_is_restocked_and_its_stock_is_shown(node, store):
     server = node(STOCK, rule(), **store)
     assert [server.passing("/buy/teapot"), server.passing("/buy/%22cup", 1)] == [2, 1]
-    wait_for(lambda: stock_of(server) == {"teapot": "0", '"cup': "1"})
+    assert stock_of(server) == {"teapot": "0", '"cup': "1"}
     result = server.command("restock", "stock", "5", "teapot")
     assert result.stdout == f"stock teapot: 5 left{'' if store else ' on this node'}.\n"
     assert "stock teapot  5 left" in server.command("status").stdout
@@ -65,12 +65,13 @@ def test_without_redis_nothing_is_changed_and_the_stock_is_not_known(one_redis, 
     first, second = (node(STOCK, redis={"url": one_redis.url, "timeout": "10s"}) for _ in range(2))
     call = {"rule": "stock", "key": "teapot", "amount": 3, "idempotency_key": "delivery-1"}
     assert [first.post("restock", **call)["repeated"], second.post("restock", **call)["repeated"]] == [False, True]
+    assert second.passing("/buy/teapot", 1) == 1 and stock_of(first) == {"teapot": "4"}
     one_redis.kill()
     wait_for(lambda: stock_of(first) == {"teapot": None})
     result = first.command("restock", "stock", "10", "teapot")
     assert (result.returncode, result.stderr) == (1, "penstock: nothing was changed: Redis is down\n")
     one_redis.start()
-    wait_for(lambda: stock_of(first) == {"teapot": "5"})
+    wait_for(lambda: stock_of(first) == {"teapot": "4"})
     assert "It may have lost data 1 time" in first.command("status").stdout
     assert first.metrics()["penstock_redis_losses_total"] == 1
     assert first.post("restock", **call)["repeated"]

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from harness import request, wait_for
+from harness import free_port, request, wait_for
 from operate_support import rule
 
 SALE = rule("sale", "100/s", "token-bucket", key=["query.item"], on_refuse={"waiting_room": {}})
@@ -72,3 +72,13 @@ def test_the_answer_names_a_node_that_does_not_confirm(one_redis, node):
     frozen.process.send_signal(signal.SIGCONT)
     assert result.returncode == 1 and "not confirmed by" in result.stderr and f":{frozen.port}\n" in result.stderr
     wait_for(lambda: states(frozen) == ["closed", "closed"])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_node_that_has_restarted_is_not_waited_for_twice(one_redis, node, crash):
+    first, second = (node(SALE, redis={"url": one_redis.url, "timeout": "10s"},
+                          gateway={"listen": f"127.0.0.1:{free_port()}"}) for _ in range(2))
+    assert len(first.post("rooms", rule="sale", state="paused")["nodes"]) == 2
+    second.restart(crash=crash)
+    answer = first.restart(crash=crash).post("rooms", rule="sale", state="open")
+    assert answer["done"] and len(answer["nodes"]) == 2

@@ -145,7 +145,7 @@ def test_a_secret_key_is_stored_and_listed_only_as_a_hash(one_redis, member):
     first, second = (member(rule(key=["query.api_key"], scope="local")) for _ in range(2))
     set_limits(first, {"Hunter2": "5"})
     assert second.passing("/limit?api_key=hunter2") == 5
-    assert listed(second) == [(second.get("hot-keys/limit")["busiest"][0]["key"], "5/h")]
+    assert listed(first) == listed(second) == [(second.get("hot-keys/limit")["busiest"][0]["key"], "5/h")]
     stored = b"".join(file.read_bytes() for file in first.state_path().parent.glob("*.overrides"))
     assert stored and b"unter2" not in stored + repr(one_redis("ZRANGE", LOG, 0, -1)).encode()
 

@@ -198,7 +198,8 @@ async function explain(fields) {
   /** @type {Explanation} */
   const answer = await call("POST", "explain", { attributes, cost: fields.get("cost") });
   const passing = answer.rules.length ? "No limit stands in its way." : "No rule covers it, so it would pass.";
-  return [element("b", [answer.rule ? `${answer.rule} would refuse it.` : passing]), ...answer.rules.map(outcomeLine)];
+  const refusing = answer.rule ? `${answer.rule} would refuse it.` : "No rule covers it, so it would be refused.";
+  return [element("b", [answer.verdict === "allow" ? passing : refusing]), ...answer.rules.map(outcomeLine)];
 }
 
 target.addEventListener("change", fitOverrideFields);

@@ -243,6 +243,8 @@ void print_explanation(const json_t *answer)
 {
 	if (*text(answer, "rule"))
 		printf("%s would refuse it.\n", text(answer, "rule"));
+	else if (strcmp(text(answer, "verdict"), "allow") != 0)
+		puts("No rule covers it, so `unmatched: refuse` would refuse it.");
 	else
 		puts(json_array_size(json_object_get(answer, "rules")) ? "No limit stands in its way."
 		                                                       : "No rule covers it, so it would pass.");

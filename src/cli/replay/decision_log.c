@@ -92,7 +92,7 @@ void decision_log_report(const struct decision_log_gaps *gaps, const char *file_
 	if (gaps->masked)
 		print_error(
 		        "%s: note: `%s` is masked in the log. A mask serves as a key, but matches no pattern, tier or "
-		        "override, and differs from node to node; `admin.show_keys` lifts it",
+		        "override; `admin.show_keys` lifts it",
 		        file_name, gaps->masked);
 }
 

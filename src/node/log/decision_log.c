@@ -120,7 +120,8 @@ static bool may_be_secret(const struct decision_writer *writer, struct penstock_
 static void append_mask(const struct decision_writer *writer, struct buffer *out, struct penstock_text text)
 {
 	buffer_append(out, TEXT(KEY_MASK));
-	ps_buffer_append_hex(out, ps_key_hash(ps_engine_secret(writer->engine), text.bytes, text.length).high);
+	const uint64_t label = key_label(&writer->policy->secret, text);
+	ps_buffer_append_hex(out, ps_key_mask_hash(writer->policy, writer->engine, label).high);
 }
 
 /* Of a path, only the segments that look like tokens are masked, so that it still matches its patterns. */

@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
+#include "redis/store/registry.h"
 #include "rules/config/key_format.h"
 #include "rules/engine.h"
 #include "util/utf8.h"
@@ -124,11 +125,20 @@ bool ps_key_may_be_secret(const struct key_policy *policy, const struct penstock
 	return !all_are_listed && looks_like_token(text);
 }
 
-/* The hash is keyed, so that a short secret cannot be found by trying every value. */
-void ps_key_mask(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE])
+/* The hash is keyed, so that a short secret cannot be found by trying every value. A node that has never reached Redis
+ * has only its own secret. */
+struct key ps_key_mask_hash(const struct key_policy *policy, const struct penstock_engine *engine, uint64_t label)
 {
-	snprintf(shown, SHOWN_KEY_SIZE, KEY_MASK "%06x",
-	         (uint32_t)ps_key_hash(ps_engine_secret(engine), &label, sizeof(label)).high >> 8);
+	struct key_secret secret;
+	if (!policy->redis || !ps_fleet_hash_secret(policy->redis, &secret))
+		secret = *ps_engine_secret(engine);
+	return ps_key_hash(&secret, &(uint64_t){ htole64(label) }, sizeof(label));
+}
+
+void ps_key_mask(const struct key_policy *policy, const struct penstock_engine *engine, uint64_t label,
+                 char shown[SHOWN_KEY_SIZE])
+{
+	snprintf(shown, SHOWN_KEY_SIZE, KEY_MASK "%06x", (uint32_t)ps_key_mask_hash(policy, engine, label).high >> 8);
 }
 
 static void write_printable(struct penstock_text text, char *out)
@@ -147,7 +157,7 @@ bool ps_key_show(const struct key_policy *policy, const struct penstock_engine *
 	text = text_head(text, least(text.length, KNOWN_KEY_BYTES));
 	const bool is_masked = ps_key_may_be_secret(policy, rule, text);
 	if (is_masked)
-		ps_key_mask(engine, key_label(&policy->secret, text), shown);
+		ps_key_mask(policy, engine, key_label(&policy->secret, text), shown);
 	else
 		write_printable(text, shown);
 	return is_masked;

@@ -1,5 +1,5 @@
 /* How keys are shown to operators and in logs. A key that may be a secret is replaced by a mask: four dots and a short
- * hash, which is the same each time. */
+ * hash, which is the same each time and on every node of a fleet. */
 #pragma once
 
 #include "rules/config/override.h"
@@ -11,8 +11,9 @@
 
 /* The settings that say which keys are secrets, and how to hide them. */
 struct key_policy {
-	struct key_secret secret; /* derived from `redis.key_secret` */
-	char **shown;             /* `admin.show_keys`: attributes that are never masked */
+	struct key_secret secret;     /* derived from `redis.key_secret` */
+	struct penstock_redis *redis; /* or NULL. Set it before the policy is used for masks */
+	char **shown;                 /* `admin.show_keys`: attributes that are never masked */
 	size_t shown_count;
 	struct arena arena;
 };
@@ -37,5 +38,9 @@ static inline uint64_t key_label(const struct key_secret *secret, struct penstoc
 	return ps_key_hash(secret, known.bytes, known.length).low;
 }
 
+/* What masks are made from. Any thread may call it. */
+struct key ps_key_mask_hash(const struct key_policy *policy, const struct penstock_engine *engine, uint64_t label);
+
 /* The mask of the key that has this label. */
-void ps_key_mask(const struct penstock_engine *engine, uint64_t label, char shown[SHOWN_KEY_SIZE]);
+void ps_key_mask(const struct key_policy *policy, const struct penstock_engine *engine, uint64_t label,
+                 char shown[SHOWN_KEY_SIZE]);

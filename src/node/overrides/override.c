@@ -306,7 +306,7 @@ void ps_override_show_key(const struct key_policy *policy, const struct penstock
 	struct hidden_key hidden;
 	struct penstock_error unused;
 	if (spec->hidden_key && rule && read_hidden_key(policy, rule, spec->hidden_key, &hidden)) {
-		ps_key_mask(engine, hidden.label, shown);
+		ps_key_mask(policy, engine, hidden.label, shown);
 	} else if (!spec->hidden_key && spec->key.is_given && find_target(rules, spec, &arena, &target, &unused)) {
 		char known[KNOWN_KEY_BYTES + 1];
 		const size_t length = ps_key_format(rule_of(rule), target.key, known, sizeof(known));

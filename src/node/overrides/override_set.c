@@ -98,7 +98,7 @@ uint64_t ps_overrides_digest(const struct override_set *set, int64_t now_ms)
 {
 	uint64_t digest = 0;
 	FOR_EACH_OVERRIDE (override, set)
-		if (override_is_running(override, now_ms))
+		if (now_ms < override->spec.keep_ms)
 			digest += ps_key_hash(&(struct key_secret){ 0 }, override->text, strlen(override->text)).low;
 	return digest;
 }

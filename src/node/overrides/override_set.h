@@ -31,7 +31,7 @@ char *ps_overrides_format(const struct override_set *set);
 /* Returns: false if ps_override_parse() fails for a line. */
 bool ps_overrides_parse(struct override_set *set, struct penstock_text text);
 
-/* A hash of the running overrides, which is the same on nodes that have the same ones. */
+/* A hash of the overrides and tombstones, which is the same on nodes that have the same ones. */
 uint64_t ps_overrides_digest(const struct override_set *set, int64_t now_ms);
 
 /* Drops what need not be kept any longer, and sets `has_changed` if an override in force has ended.

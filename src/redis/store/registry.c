@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "redis/format/slot.h"
 #include "redis/store/store.h"
 
 struct registry_call {
@@ -38,8 +39,9 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 void ps_registry_sync(struct fleet_registry *registry, struct penstock_store *store,
                       const struct registry_entry *entries, size_t count, bool lists)
 {
-	struct registry_call *sync =
-	        registry->is_syncing ? NULL : ps_redis_call_new(sizeof *sync, SCRIPT_REGISTRY, on_overdue, on_done);
+	struct registry_call *sync = lists && registry->is_syncing
+	                                     ? NULL
+	                                     : ps_redis_call_new(sizeof *sync, SCRIPT_REGISTRY, on_overdue, on_done);
 	if (!sync)
 		return;
 	sync->registry = registry;
@@ -58,6 +60,20 @@ bool ps_fleet_is_settled(struct penstock_store *store)
 	return ps_client_settled(store_of(store)->client);
 }
 
+bool ps_fleet_reaches_registry(struct penstock_store *store)
+{
+	return ps_client_available(store_of(store)->client, ps_redis_slot(FLEET_TAG, strlen(FLEET_TAG)), false);
+}
+
+bool ps_fleet_reaches_all(struct penstock_store *store)
+{
+	for (unsigned shard = 0; shard < SHARDS; shard++)
+		if (!ps_client_available(store_of(store)->client, store_of(store)->redis->fleet.keys.slots[shard],
+		                         false))
+			return false;
+	return ps_fleet_reaches_registry(store);
+}
+
 int64_t ps_fleet_now_ns(struct penstock_store *store)
 {
 	return fleet_now(&store_of(store)->redis->fleet).unix_ns;
@@ -66,4 +82,17 @@ int64_t ps_fleet_now_ns(struct penstock_store *store)
 const char *ps_fleet_node_name(struct penstock_store *store)
 {
 	return store_of(store)->redis->fleet.membership.name;
+}
+
+uint64_t ps_fleet_lasting_id(struct penstock_store *store)
+{
+	return store_of(store)->redis->fleet.membership.holder;
+}
+
+bool ps_fleet_hash_secret(struct penstock_redis *redis, struct key_secret *secret)
+{
+	if (!redis->fleet.membership.secret_version)
+		return false;
+	*secret = ps_membership_secret(&redis->fleet.membership);
+	return true;
 }

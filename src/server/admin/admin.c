@@ -4,7 +4,8 @@
 #define BULK_BODY_BYTES_MAX (4 << 20)
 
 extern const char dashboard_index_html[], dashboard_style_css[], dashboard_icon_svg[], dashboard_main_js[],
-        dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_sale_js[], dashboard_tools_js[];
+        dashboard_api_js[], dashboard_chart_js[], dashboard_dom_js[], dashboard_panels_js[], dashboard_sale_js[],
+        dashboard_tools_js[];
 
 static void answer_health(struct admin_call *call)
 {
@@ -24,8 +25,8 @@ static void answer_file(struct admin_call *call)
 /* To add a call, add a row here and declare its handler in admin_call.h. */
 static const struct admin_route routes[] = {
 	{ "GET", "/healthz", .answer = answer_health },
-	{ "GET", "/metrics", .answer = answer_metrics },
-	{ "GET", "/v1/status", .answer = answer_status },
+	{ "GET", "/metrics", .answer = answer_metrics, .shows_stock = true },
+	{ "GET", "/v1/status", .answer = answer_status, .shows_stock = true },
 	{ "GET", "/v1/history", .answer = answer_history },
 	{ "GET", "/v1/hot-keys/", .answer = answer_hot_keys },
 	{ "POST", "/v1/key", .answer = answer_key },
@@ -75,16 +76,25 @@ static bool has_method(const struct admin_route *route, struct penstock_text met
 	return text_equal(text_equal(method, TEXT("HEAD")) ? TEXT("GET") : method, penstock_text(route->method));
 }
 
+static void on_stock_read(struct stock_reading *reading)
+{
+	struct admin_call *call = CONTAINER_OF(reading, struct admin_call, stock);
+	call->route->answer(call);
+}
+
 static void on_body_end(struct exchange *exchange)
 {
 	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
 	const struct penstock_text body = call->body.length ? buffer_text(&call->body) : TEXT("{}");
 	json_error_t error;
 	call->fields = json_loadb(body.bytes, body.length, JSON_REJECT_DUPLICATES, &error);
-	if (call->fields)
-		call->route->answer(call);
-	else
+	call->stock.done = on_stock_read;
+	if (!call->fields)
 		admin_fail(call, 400, "the body is not valid JSON: line %d, column %d", error.line, error.column);
+	else if (call->route->shows_stock)
+		ps_stock_read(&call->node->stock, &call->stock);
+	else
+		call->route->answer(call);
 }
 
 static void on_body(struct exchange *exchange, struct penstock_text data)
@@ -129,6 +139,7 @@ static void on_finish(struct exchange *exchange)
 	struct admin_call *call = CONTAINER_OF(exchange, struct admin_call, exchange);
 	penstock_finish(&call->job);
 	ps_confirmation_cancel(&call->confirmation);
+	stock_reading_cancel(&call->stock);
 	ps_adjustment_detach(&call->adjustment);
 	ps_buffer_free(&call->body);
 	ps_buffer_free(&call->reply);

@@ -24,6 +24,7 @@ struct admin_route {
 	void (*answer)(struct admin_call *call);
 	const char *file, *type; /* one of the dashboard's, or NULL */
 	bool is_bulk;            /* it takes a large body */
+	bool shows_stock;        /* which is read first */
 };
 
 struct admin_call {
@@ -39,6 +40,7 @@ struct admin_call {
 	struct penstock_job job;
 	struct confirmation confirmation;
 	struct adjustment *adjustment;
+	struct stock_reading stock;
 };
 
 /* Sends an answer that no other website may use. */

@@ -100,7 +100,7 @@ void answer_explain(struct admin_call *call)
 	if (!admin_unpack(call, "{s:o, s?s}", "attributes", &given, "cost", &cost))
 		return;
 	struct penstock_attribute *attributes = calloc(json_object_size(given) + 1, sizeof(*attributes));
-	struct penstock_request request = { .attributes = attributes, .rehearse = true };
+	struct penstock_request request = { .attributes = attributes, .rehearse = true, .details = true };
 	json_object_foreach (given, name, value)
 		if (attributes && json_is_string(value))
 			attributes[request.attribute_count++] =
@@ -142,8 +142,10 @@ static bool read_key_request(struct admin_call *call, struct key_request *reques
 void answer_key(struct admin_call *call)
 {
 	struct key_request asked = { 0 };
-	if (read_key_request(call, &asked))
-		decide(call, &asked.request);
+	if (!read_key_request(call, &asked))
+		return;
+	asked.request.details = true; /* so that Redis is asked, also about a key that was just seen to be used up */
+	decide(call, &asked.request);
 }
 
 void answer_reset(struct admin_call *call)

@@ -289,7 +289,6 @@ void answer_metrics(struct admin_call *call)
 	const struct node *node = call->node;
 	struct buffer *out = &call->reply;
 	put_rules(out, node);
-	ps_stock_refresh(&call->node->stock);
 	put_stock(out, &node->stock);
 	put_upstreams(out);
 	if (node->redis) {

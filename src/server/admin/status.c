@@ -137,7 +137,7 @@ static void write_room(struct json_writer *json, const struct node *node, const 
 	json_write_unsigned(json, "waiting", report->visitors);
 	if (room->pass_ns)
 		json_write_unsigned(json, "passes", report->passes);
-	if (room->max_visitors)
+	if (room->pass_ns && room->max_visitors != PENSTOCK_UNLIMITED)
 		json_write_unsigned(json, "max_visitors", room->max_visitors);
 	write_room_times(json, report->rule);
 	write_lines(json, node, &report->rule->public);
@@ -301,7 +301,6 @@ void answer_status(struct admin_call *call)
 {
 	const struct node *node = call->node;
 	const struct counter_totals requests = ps_engine_totals(node->engine);
-	ps_stock_refresh(&call->node->stock);
 	struct json_writer *json = admin_begin_json(call);
 	ps_override_sync_write_nodes(node, json, "nodes");
 	json_write_optional(json, "reload_error", *node->reload_error.message ? node->reload_error.message : NULL);
