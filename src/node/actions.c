@@ -300,14 +300,3 @@ bool ps_key_row_check(const struct penstock_rule *rule, const struct key_row *ro
 			return fails(error, "the key's %s is empty", rule->key[i]);
 	return true;
 }
-
-int ps_node_set_override(struct node *node, struct override_spec spec, int64_t duration_ns,
-                         const struct override **override, struct penstock_error *error)
-{
-	return ps_node_start_override(node, "the program", spec, duration_ns, override, error);
-}
-
-int ps_node_end_override(struct node *node, const char *id, struct penstock_error *error)
-{
-	return ps_node_stop_override(node, "the program", id, error);
-}

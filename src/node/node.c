@@ -260,8 +260,10 @@ static int load_engine(struct node *node, int64_t now_ms, struct penstock_engine
 		code = ps_snapshotter_load(&node->snapshotter, *engine,
 		                           node->redis ? ps_redis_state(node->redis, calls) : calls, error);
 	}
-	if (!code && node->redis)
+	if (!code && node->redis) {
+		ps_redis_set_reporter(node->redis, ps_call_shared_reporter(&node->calls));
 		ps_redis_resume(node->redis);
+	}
 	if (code)
 		penstock_engine_free(*engine);
 	return code;
@@ -330,7 +332,7 @@ bool ps_node_free(struct node *node, struct penstock_error *error)
 	ps_override_sync_free(node);
 	ps_overrides_free(&node->overrides);
 	ps_standing_free(&node->standing);
-	ps_call_shared_close(&node->calls);
 	penstock_redis_close(node->redis);
+	ps_call_shared_close(&node->calls);
 	return is_saved;
 }

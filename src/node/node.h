@@ -107,8 +107,3 @@ static inline struct penstock_caller *node_caller(const struct node *node)
 {
 	return node->generations.current->caller;
 }
-
-const struct penstock_rule *ps_node_find_rule(const struct node *node, const char *name, struct penstock_error *error);
-int ps_node_set_override(struct node *node, struct override_spec spec, int64_t duration_ns,
-                         const struct override **override, struct penstock_error *error);
-int ps_node_end_override(struct node *node, const char *id, struct penstock_error *error);
