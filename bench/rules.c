@@ -8,10 +8,12 @@
 
 #include "contenders/harness.h"
 #include "penstock/protection.h"
+#include "penstock/room.h"
 #include "rules/persist/journal.h"
 #include "rules/persist/state_file.h"
 #include "support/keys.h"
 
+#define COOKIE_SIZE 128
 #define FOLDER "/api/v1/buy/"
 #define ADDRESS "100.100.100.100"
 #define JOURNAL_BYTES (32 << 20)
@@ -19,7 +21,7 @@
 
 struct visit {
 	struct penstock_job job;
-	struct penstock_attribute attributes[5];
+	struct penstock_attribute attributes[6];
 	char address[sizeof ADDRESS];
 	char user[LONG_KEY_BYTES];
 	char path[sizeof FOLDER + LONG_KEY_BYTES];
@@ -35,6 +37,7 @@ static struct thread_state {
 static _Thread_local size_t thread_number = 1;
 static struct penstock_rules *rules, *other_rules;
 static struct penstock_engine *engine;
+static char (*cookies)[COOKIE_SIZE]; /* with each key's pass, by the key's number */
 
 static struct penstock_rules *load(const char *path)
 {
@@ -125,6 +128,24 @@ static size_t submit_together(struct thread_state *thread, size_t count)
 	return admitted;
 }
 
+/* A visitor who has no pass yet gets one, and keeps its cookie. */
+static size_t decide_with_pass(struct thread_state *thread, size_t count)
+{
+	size_t admitted = 0;
+	for (struct visit *visit = thread->visits; visit < thread->visits + count; visit++) {
+		const struct penstock_text user = visit->attributes[4].value;
+		char *cookie = cookies[text_number(text_from(user, user.length - 7), INT32_MAX)];
+		visit->attributes[5] = (struct penstock_attribute){ TEXT("header.cookie"), penstock_text(cookie) };
+		const struct penstock_request request = { visit->attributes, 6, .queues = true };
+		const struct penstock_answer answer = penstock_decide(thread->caller, &request);
+		if (answer.visit && answer.visit->cookie[0])
+			snprintf(cookie, COOKIE_SIZE, "%s=%s", answer.visit->cookie_name, answer.visit->cookie);
+		else
+			admitted += is_admitted(&answer) && answer.visit;
+	}
+	return admitted;
+}
+
 /* No thread may decide during a reload, so the reload's pause is timed as part of one call. */
 static size_t decide_and_reload(struct thread_state *thread, size_t count)
 {
@@ -161,6 +182,7 @@ static size_t repeat(way_to_decide *way, const char *keys, size_t key_bytes, siz
 REPEAT_BY(decide)
 REPEAT_BY(submit_and_report)
 REPEAT_BY(submit_together)
+REPEAT_BY(decide_with_pass)
 REPEAT_BY(decide_and_reload)
 
 static void open_engine(const struct setup *setup, bool is_saved)
@@ -188,6 +210,17 @@ static void open_engine(const struct setup *setup, bool is_saved)
 static void open_rules(const struct setup *setup)
 {
 	open_engine(setup, false);
+}
+
+static void open_passes(const struct setup *setup)
+{
+	open_rules(setup);
+	require((cookies = calloc(setup->keys, sizeof *cookies)), "cannot keep the cookies");
+	for (uint64_t id = 0; id < setup->keys; id++) {
+		char key[LONG_KEY_BYTES];
+		write_key(id, key, setup->key_bytes);
+		repeat_decide_with_pass(key, setup->key_bytes, 1);
+	}
 }
 
 /* Reloads alternate between the rule file and PATH.other, which has a different limit. */
@@ -225,6 +258,7 @@ static const struct call calls[] = {
 	{ "rules-decide", open_rules, repeat_decide, 1 },
 	{ "rules-report", open_rules, repeat_submit_and_report, 1 },
 	{ "rules-batch", open_rules, repeat_submit_together, BATCH },
+	{ "rules-pass", open_passes, repeat_decide_with_pass, 1 },
 	{ "rules-saving", open_saving, repeat_decide, 1 },
 	{ "rules-reloading", open_reloading, repeat_decide_and_reload, 1 },
 	{ 0 },

@@ -14,6 +14,7 @@ from replay_support import START, replay
 from room_support import Sale, Visitor, iso, let_in, rule_list, shared_through
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+USES = 4  # of one ticket
 BROWSER = {"Accept": "text/html,application/xhtml+xml"}
 
 
@@ -61,14 +62,15 @@ def test_an_api_client_is_told_its_place_and_keeps_it(open_sale):
 
 
 @pytest.mark.threaded
-def test_copied_reused_and_forged_tickets_gain_one_admission_in_all(open_sale):
+def test_copied_reused_and_forged_tickets_gain_four_admissions_in_all(open_sale):
     sale = open_sale(room("3/s"))
     first, *others = line_up(sale, 12)
-    time.sleep(0.7)
-    copies = [Visitor("/copy", first.ticket) for _ in range(12)]
-    with ThreadPoolExecutor(len(copies)) as pool:
-        admitted = list(pool.map(lambda copy: copy.knock(sale), copies))
-    assert admitted.count(True) == 1
+    admitted = []
+    with ThreadPoolExecutor(6) as pool:
+        for _ in range(3):
+            time.sleep(0.7)
+            admitted += pool.map(lambda _: Visitor("/copy", first.ticket).knock(sale), range(6))
+    assert admitted.count(True) == USES
     forged = others[0].ticket[:-1] + ("0" if others[0].ticket[-1] != "0" else "1")
     cheats = [Visitor("/cheat", ticket) for ticket in (first.ticket, forged, "<b>", "f" * 4000)]
     assert min(places(sale, cheats)) > len(others)
@@ -159,7 +161,7 @@ def test_a_reload_keeps_the_line(open_sale):
     assert places(sale, [Visitor(), *visitors[::-1]]) == [4, 3, 2, 1]
 
 
-def test_a_local_line_and_its_spent_tickets_survive_a_restart(serve, nginx, tmp_path):
+def test_a_local_line_and_the_tickets_that_were_just_used_survive_a_restart(serve, nginx, tmp_path):
     rules = (f'gateway: {{listen: "127.0.0.1:{free_port()}", upstream: "{nginx.url}"}}\n'
              f"state_file: {tmp_path}/state\n" + rule_list(room("1/h", f"opens_at: {iso(time.time() + 1.5)}")))
     door = serve(rules)
@@ -168,7 +170,7 @@ def test_a_local_line_and_its_spent_tickets_survive_a_restart(serve, nginx, tmp_
     visitors.remove(spent)
     before = places(door, visitors)
     door.stop(signal.SIGTERM)
-    assert places(serve(rules), [spent, *visitors[::-1]]) == [5, *before[::-1]]
+    assert places(serve(rules), [spent, *visitors[::-1]]) == [1, *[place + 1 for place in before[::-1]]]
 
 
 # Through Redis
@@ -184,24 +186,28 @@ def test_the_line_survives_the_loss_of_every_gateway(start_redis, gateway, nginx
     assert places(door, [Visitor(), *visitors[::-1]]) == [5, 4, 3, 2, 1]
 
 
-def test_a_spent_ticket_stays_spent_for_a_gateway_that_never_heard_of_it(start_redis, gateway, nginx):
+def test_a_used_up_ticket_stays_so_for_a_gateway_that_never_heard_of_it(start_redis, gateway, nginx):
     store = start_redis()
-    sections = shared_through(store.url) + rule_list(room("1/s"))
+    sections = shared_through(store.url) + rule_list(room("4/s", more="capacity: 1"))
     door, other_door = gateway(nginx.url, sections), gateway(nginx.url, sections)
     first, second = line_up(door, 2)
-    let_in(door, [first])
+    for _ in range(USES):
+        let_in(door, [first])
     store("DEL", *store("KEYS", "*}notes"))  # as they are after a minute
     assert not second.knock(other_door)
-    time.sleep(1)
+    time.sleep(0.3)
     assert not first.knock(other_door) and first.place == 2
     let_in(other_door, [second])
 
 
 def test_the_rights_in_the_manual_are_enough(start_redis, gateway, nginx):
     manual = (DOCS / "redis.md").read_text()
-    rights = re.search(r"^(~penstock.*?)```.*?waiting room.*? needs `(.*?)`", manual, re.S | re.M)
-    store = start_redis(f"user shop on >secret {' '.join(rights[1].split())} {rights[2]}")
-    door = gateway(nginx.url, shared_through(store.url.replace("//", "//shop:secret@")) + rule_list(room("3/s")))
+    rights = re.search(r"^(~penstock.*?)```.*?waiting room.*? needs `(.*?)`.*?`pass` `(.*?)`", manual, re.S | re.M)
+    store = start_redis(f"user shop on >secret {' '.join(' '.join(rights.groups()).split())}")
+    sections = shared_through(store.url.replace("//", "//shop:secret@"))
+    door = gateway(nginx.url, sections + rule_list(room("3/s")))
+    let_in(door, let_in(door, line_up(door, 1)))
+    door = gateway(nginx.url, sections + rule_list(room("3/s", "pass: 1s, max_visitors: 1")))
     let_in(door, line_up(door, 1))
     assert store("ACL", "LOG") == []
 

@@ -1,5 +1,5 @@
-/* Visits to a waiting room. Each step is a letter, a visitor and perhaps more. Tickets are also signed here, with the
- * room's own secret, so that the code behind the signature is reached. */
+/* Visits to a waiting room, and to one with passes. Each step is a letter, a visitor and perhaps more. Tickets are also
+ * signed here, with the room's own secret, so that the code behind the signature is reached. */
 #include "fuzz.h"
 #include "rules/engine/internal.h"
 #include "rules/room/room.h"
@@ -14,7 +14,10 @@ static bool has_forged;
 
 void fuzz_start(void)
 {
-	rules = fuzz_rules("rules: [{name: r, algorithm: token-bucket, rate: 1/s, on_refuse: {waiting_room: true}}]");
+	rules = fuzz_rules("rules: [{name: r, unless: {area: '*'}, algorithm: token-bucket, rate: 1/s, on_refuse: "
+	                   "{waiting_room: true}},"
+	                   " {name: p, match: {area: door}, algorithm: token-bucket, rate: 1000/s, on_refuse: "
+	                   "{waiting_room: {pass: 1s, protects: {area: cart}}}}]");
 }
 
 static void knock(struct penstock_place *place, const char *name, struct penstock_text value)
@@ -73,6 +76,37 @@ static void sign_ticket(struct penstock_place *place, uint64_t serial, uint64_t 
 	                fuzz_now_ns / PENSTOCK_SECOND + (int64_t)lasts_s, place->ticket);
 }
 
+/* Each admission counts against the ticket. */
+static void come_with_ticket(struct penstock_place *place)
+{
+	const int64_t admitted_before = admitted;
+	const struct visitor before = identify(PENSTOCK_TICKET, penstock_text(place->ticket));
+	knock(place, PENSTOCK_TICKET, penstock_text(place->ticket));
+	const struct visitor after = identify(PENSTOCK_TICKET, penstock_text(place->ticket));
+	REQUIRE(admitted == admitted_before || !after.has_ticket ||
+	        (after.uses.all == before.uses.all + 1 && after.uses.all < TICKET_USES));
+}
+
+/* Only the pass that was given opens the protected page, whatever text comes with it. */
+static void come_with_pass(const char *name, struct penstock_text text, bool adds_genuine)
+{
+	struct penstock_attribute attributes[] = { { TEXT("area"), TEXT("door") },
+		                                   { penstock_text(name), TEXT("") },
+		                                   { TEXT(PENSTOCK_PASS), TEXT("") } };
+	const struct penstock_request request = { attributes, LENGTH_OF(attributes), .queues = true };
+	char *exact = fuzz_copy(text), genuine[PENSTOCK_PASS_SIZE] = "";
+	attributes[1].value = (struct penstock_text){ exact, text.length };
+	const struct penstock_answer answer = penstock_decide(decider.caller, &request);
+	REQUIRE(answer.verdict == PENSTOCK_ALLOW && answer.visit->pass[0]);
+	if (adds_genuine)
+		memcpy(genuine, answer.visit->pass, sizeof(genuine));
+	attributes[0].value = TEXT("cart");
+	attributes[2] = attributes[1];
+	attributes[1] = (struct penstock_attribute){ TEXT(PENSTOCK_PASS), penstock_text(genuine) };
+	REQUIRE((penstock_decide(decider.caller, &request).verdict == PENSTOCK_ALLOW) == adds_genuine);
+	free(exact);
+}
+
 static void step(struct penstock_text *input)
 {
 	const char action = (char)fuzz_take(input, 1);
@@ -86,14 +120,14 @@ static void step(struct penstock_text *input)
 		come_with_altered_ticket(place, (size_t)fuzz_take(input, 1));
 	} else if (action == 's') {
 		sign_ticket(place, fuzz_take(input, 2), number);
+	} else if (action == 'p') {
+		come_with_pass(number & 1 ? PENSTOCK_PASS : "header.cookie", text_cut(input, '\n'), number & 2);
 	} else if (action == 'g') {
 		const struct penstock_text guess = text_cut(input, '\n');
 		REQUIRE(!identify(PENSTOCK_TICKET, guess).has_ticket);
 		knock(place, PENSTOCK_TICKET, guess);
 	} else {
-		const int64_t before = admitted;
-		knock(place, PENSTOCK_TICKET, penstock_text(place->ticket));
-		REQUIRE(admitted == before || !identify(PENSTOCK_TICKET, penstock_text(place->ticket)).has_ticket);
+		come_with_ticket(place);
 	}
 }
 

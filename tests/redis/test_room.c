@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "penstock/redis.h"
+#include "rules/decision/evaluation.h"
 #include "rules/room/room.h"
 #include "rules/room_visitor.h"
 #include "server.h"
@@ -19,7 +20,7 @@ struct program {
 	const struct penstock_rule *rule;
 };
 
-static struct program start(void)
+static struct program start_with(const char *room)
 {
 	char yaml[300];
 	struct program program;
@@ -27,8 +28,8 @@ static struct program start(void)
 	struct penstock_error error;
 	snprintf(yaml, sizeof(yaml),
 	         "{redis: {url: 'unix://%s', timeout: 30s},"
-	         " rules: [{name: r, algorithm: token-bucket, rate: 1/h, on_refuse: {waiting_room: true}}]}",
-	         server.socket);
+	         " rules: [{name: r, algorithm: token-bucket, rate: 1/h, on_refuse: {waiting_room: %s}}]}",
+	         server.socket, room);
 	assert_int_equal(penstock_rules_parse(penstock_text(yaml), "rules.yaml", &rules, &error), 0);
 	assert_int_equal(penstock_redis_open(rules, NULL, &program.redis, &error), 0);
 	assert_int_equal(
@@ -38,6 +39,11 @@ static struct program start(void)
 	program.rule = penstock_rules_at(rules, 0);
 	penstock_rules_free(rules);
 	return program;
+}
+
+static struct program start(void)
+{
+	return start_with("true");
 }
 
 static void stop(struct program *program)
@@ -131,6 +137,21 @@ TEST(a_job_can_be_cancelled_while_it_waits_for_the_room)
 	stop(&program);
 }
 
+TEST(a_pass_whose_request_is_cancelled_takes_up_no_place)
+{
+	struct program program = start_with("{pass: 1h, max_visitors: 1}");
+	struct penstock_job job = { .request.queues = true };
+	const struct evaluation *eval = NULL;
+	for (penstock_submit(program.caller, &(struct penstock_job *){ &job }, 1);
+	     (eval = evaluation_of(&job))->stage != STAGE_PASS_REPLY;)
+		program.store->methods->wait(program.store, (struct penstock_store_call *)&eval->call);
+	penstock_cancel(&job);
+	usleep(300000);
+	assert_int_equal(server_command(&server, "ZCARD penstock:{room:r}expiries")->integer, 1);
+	assert_true(try_entry_at(program.caller, &(struct room_client){ 0 }));
+	stop(&program);
+}
+
 TEST(when_redis_loses_its_data_old_tickets_count_for_nothing)
 {
 	struct program program = start();
@@ -152,6 +173,7 @@ int main(void)
 		SERVER_TEST(two_programs_have_one_line_and_a_ticket_is_spent_for_both),
 		SERVER_TEST(a_program_that_starts_late_reads_the_whole_line_in_pages),
 		SERVER_TEST(a_job_can_be_cancelled_while_it_waits_for_the_room),
+		SERVER_TEST(a_pass_whose_request_is_cancelled_takes_up_no_place),
 		SERVER_TEST(when_redis_loses_its_data_old_tickets_count_for_nothing),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@
 #define PASS_COOKIE_PREFIX "penstock-pass-"
 #define PASS_COOKIE_NAME_SIZE 128
 
-static const struct yaml_node *room_yaml(const struct yaml_node *rule)
+const struct yaml_node *ps_room_yaml(const struct yaml_node *rule)
 {
 	return ps_yaml_get(ps_yaml_get(rule, "on_refuse"), "waiting_room");
 }
@@ -73,6 +73,15 @@ static bool read_pass_rate(const struct yaml_node *yaml, struct room_settings *r
 	return true;
 }
 
+struct yaml_node ps_room_protected_selector(const struct yaml_node *protects, struct yaml_node *match)
+{
+	struct yaml_node map = *match = *protects;
+	match->name = "match";
+	map.items = match;
+	map.count = 1;
+	return map;
+}
+
 static bool read_protects(const struct rule_reader *reader, const struct yaml_node *yaml, struct room_settings *room)
 {
 	if (!yaml)
@@ -87,10 +96,8 @@ static bool read_protects(const struct rule_reader *reader, const struct yaml_no
 			return ps_yaml_fail_name(item, reader->error, "`protects` cannot depend on `%.60s`",
 			                         item->name);
 	}
-	struct yaml_node match = *yaml, map = *yaml;
-	match.name = "match";
-	map.items = &match;
-	map.count = 1;
+	struct yaml_node match;
+	const struct yaml_node map = ps_room_protected_selector(yaml, &match);
 	room->protected_selector = ps_matcher_add(reader->rules->matcher, &map, NO_OWNER, reader->error);
 	return room->protected_selector != MAP_NONE;
 }
@@ -152,7 +159,7 @@ bool ps_room_settings_read(const struct rule_reader *reader)
 {
 	struct rule *rule = reader->rule;
 	struct penstock_error *error = reader->error;
-	const struct yaml_node *yaml = room_yaml(reader->map);
+	const struct yaml_node *yaml = ps_room_yaml(reader->map);
 	bool wanted = yaml;
 	if (yaml && yaml->kind == YAML_TEXT) {
 		if (!ps_yaml_bool(yaml, &wanted, error))
@@ -248,7 +255,7 @@ bool ps_rooms_link(struct penstock_rules *rules, const struct yaml_node *list, s
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
 		if (!rule->room)
 			continue;
-		if (!link_stock(rules, rule, ps_yaml_get(room_yaml(&list->items[rule->public.index]), "closes_with"),
+		if (!link_stock(rules, rule, ps_yaml_get(ps_room_yaml(&list->items[rule->public.index]), "closes_with"),
 		                error))
 			return false;
 		if (!rule->room->pass_ns || rule->public.shadow)

@@ -29,3 +29,9 @@ struct room_settings {
 
 /* Returns: NULL if the rule has no room. It lives as long as the rules. */
 const struct room_settings *ps_rule_room(const struct penstock_rule *rule);
+
+/* Returns: the `waiting_room` of a rule as it is written, or NULL. */
+const struct yaml_node *ps_room_yaml(const struct yaml_node *rule);
+
+/* Returns: a map whose `match` is `protects`. It points to *match. */
+struct yaml_node ps_room_protected_selector(const struct yaml_node *protects, struct yaml_node *match);

@@ -48,6 +48,12 @@ static inline enum stage room_send_call(struct room_request *request, enum stage
 	return ps_call_store(request->eval, (struct penstock_store_call){ .errand = &request->call.public }, next);
 }
 
+/* Whether each node may hold `max_visitors` by its own copy while the store is down. */
+static inline bool may_exceed_cap(const struct room_request *request)
+{
+	return request->part->rule->shared.on_failure == PENSTOCK_FAILURE_ALLOW;
+}
+
 static inline int64_t room_opens_in(const struct room_request *request)
 {
 	return request->has_priority ? 0 : later(request->call.settings->opens_ns - request->visitor.now_ns, 0);
@@ -78,6 +84,12 @@ enum stage ps_room_flush_and_finish(struct room_request *request);
 enum stage ps_room_finish(struct room_request *request);
 
 /* ---- room_stock.c ---- */
+
+enum stock_state {
+	STOCK_UNKNOWN,
+	STOCK_LEFT,
+	STOCK_GONE,
+};
 
 /* Reads the request's attributes. If memory is short, eval->arena says so. */
 void ps_room_stock_plan(struct room_request *request);

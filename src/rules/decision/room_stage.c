@@ -17,8 +17,7 @@ static bool has_pass_for(struct room_request *request)
 {
 	const struct room_settings *settings = request->call.settings;
 	const struct moment now = request->eval->now;
-	const bool is_strict = settings->max_visitors != PENSTOCK_UNLIMITED &&
-	                       request->part->rule->shared.on_failure != PENSTOCK_FAILURE_ALLOW;
+	const bool is_strict = settings->max_visitors != PENSTOCK_UNLIMITED && !may_exceed_cap(request);
 	request->passes_left =
 	        ps_passes_left(request->call.room->passes, settings, request->part->key, is_strict, now.unix_ns);
 	if (request->passes_left <= (request->has_priority ? 0 : request->visitor.ahead.count))

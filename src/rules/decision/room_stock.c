@@ -59,16 +59,12 @@ enum stock_state ps_room_stock_look(struct room_request *request)
 {
 	struct evaluation *eval = request->eval;
 	const struct rule *stock = stock_rule(request);
-	enum stock_state state =
-	        rule_is_local(eval->caller->engine, stock)
-	                ? STOCK_UNKNOWN
-	                : ps_room_recall_stock(request->call.room, part_hash(eval, request->part), eval->now);
-	if (state != STOCK_UNKNOWN)
-		return state;
+	if (ps_room_recalls_stock(request->call.room, part_hash(eval, request->part), eval->now))
+		return STOCK_LEFT;
 	struct penstock_job look = { .request = { request->stock_key, stock->public.key_count, .look_only = true,
 		                                  .only_rule = &stock->public } };
 	const struct evaluation *planned = ps_open_job(eval->caller, &look, false);
-	state = planned && planned->part_count ? judge(request, planned->parts) : STOCK_LEFT;
+	const enum stock_state state = planned && planned->part_count ? judge(request, planned->parts) : STOCK_LEFT;
 	penstock_finish(&look);
 	return state;
 }
@@ -78,6 +74,7 @@ enum stock_state ps_room_stock_from_store(struct room_request *request)
 {
 	struct evaluation *eval = request->eval;
 	const enum stock_state state = request->stock.is_estimate ? STOCK_LEFT : state_of(&request->stock.decision);
-	ps_room_remember_stock(request->call.room, part_hash(eval, request->part), state, eval->now);
+	if (state == STOCK_LEFT)
+		ps_room_remember_stock(request->call.room, part_hash(eval, request->part), eval->now);
 	return state;
 }

@@ -120,8 +120,8 @@ static enum stage give_pass(struct room_request *request, uint64_t most)
 
 static enum stage give_pass_without_store(struct room_request *request)
 {
-	const bool may_exceed = request->part->rule->shared.on_failure == PENSTOCK_FAILURE_ALLOW;
-	return may_exceed ? give_pass(request, request->call.settings->max_visitors) : revoke_admission(request);
+	return may_exceed_cap(request) ? give_pass(request, request->call.settings->max_visitors)
+	                               : revoke_admission(request);
 }
 
 static enum stage ask_for_pass(struct room_request *request)
@@ -166,6 +166,9 @@ void ps_room_stage_end_call(struct evaluation *eval)
 	                       ps_pass_call_was_granted((struct penstock_text){ errand->reply, errand->reply_length });
 	free(errand->reply);
 	errand->reply = NULL;
+	/* The store may yet add the pass. Without a ticket nobody could fetch it, and it would only take up a place. */
+	if (request->store_failed && !request->visit->is_by_ticket && !may_exceed_cap(request))
+		ps_pass_end(request->visit->passes, &request->pass);
 }
 
 /* ---- A ticket to come back with ---- */

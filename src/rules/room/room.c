@@ -18,11 +18,6 @@ struct room_update {
 	uint8_t stamp; /* if it waits */
 };
 
-struct known_stock {
-	struct expiring_entry entry;
-	enum stock_state state;
-};
-
 /* An update is sent as records of a byte and a 32-bit word. If the word's top bit is clear, they are a stamp and a
  * serial. If it is set, the byte says what the rest of the word is. */
 #define RECORD_BYTES ((size_t)5)
@@ -220,6 +215,11 @@ static bool set_spent(struct room *room, uint32_t serial)
 	return true;
 }
 
+static int64_t returns_end_ns(const struct room *room)
+{
+	return room->swept_s * PENSTOCK_SECOND + room->return_ns;
+}
+
 static void remember_until(struct room *room, struct recent_ticket *recent, int64_t until_ns)
 {
 	if (until_ns > recent->entry.expiry.due_ns)
@@ -233,7 +233,7 @@ struct recent_ticket *ps_room_recent_ticket(struct room *room, uint32_t serial)
 	if (!recent && table->count < ROOM_RECORDS_MAX)
 		recent = ps_expiring_add(table, serial, sizeof(*recent), 0);
 	if (recent)
-		remember_until(room, recent, room->swept_s * PENSTOCK_SECOND + later(room->return_ns, PENSTOCK_SECOND));
+		remember_until(room, recent, returns_end_ns(room));
 	return recent;
 }
 
@@ -276,6 +276,7 @@ static bool apply_uses(struct room *room, struct room_update update)
 		recent->uses = (struct ticket_uses){ (uint8_t)greatest(update.uses.all, known.all),
 			                             (uint8_t)greatest(update.uses.failed, known.failed) };
 		recent->turn_ends_ns = recent->long_holds = 0;
+		expiring_set(&room->recent_tickets, &recent->entry, returns_end_ns(room));
 	}
 	return true;
 }
@@ -287,7 +288,7 @@ static bool apply_stamp(struct room *room, struct room_update update)
 		return false;
 	struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, update.serial);
 	if (recent)
-		remember_until(room, recent, (room->swept_s + left_s) * PENSTOCK_SECOND + room->return_ns);
+		remember_until(room, recent, returns_end_ns(room) + left_s * PENSTOCK_SECOND);
 	struct room_line *line = ps_room_line(room, update.line, true);
 	if (!line)
 		return false;
@@ -368,9 +369,11 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 		                                     &visitor.serial) &&
 		                     allows_another(uses_of(room, visitor.serial));
 	if (visitor.has_ticket) {
-		const struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, visitor.serial);
+		struct recent_ticket *recent = ps_expiring_find(&room->recent_tickets, visitor.serial);
 		visitor.uses = uses_of(room, visitor.serial);
 		visitor.turn_is_over = recent && recent->turn_ends_ns && recent->turn_ends_ns <= visitor.now_ns;
+		if (visitor.turn_is_over) /* or its turn would begin again as soon as it was forgotten */
+			remember_until(room, recent, visitor.now_ns + TICKET_RETURN_NS);
 	}
 	count_ahead(room, &visitor);
 	pthread_mutex_unlock(&room->lock);
@@ -423,8 +426,6 @@ bool ps_room_hold_turn(struct room *room, const struct visitor *visitor, int64_t
 	struct recent_ticket *recent = ps_room_recent_ticket(room, visitor->serial);
 	if (recent && !recent->turn_ends_ns)
 		recent->turn_ends_ns = visitor->now_ns + lasts_ns;
-	if (recent) /* or its turn would begin again as soon as it was forgotten */
-		remember_until(room, recent, visitor->now_ns + TICKET_RETURN_NS);
 	const bool is_held = recent && visitor->now_ns < recent->turn_ends_ns;
 	pthread_mutex_unlock(&room->lock);
 	return is_held;
@@ -479,23 +480,20 @@ void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, ui
 
 /* ---- Stock ---- */
 
-enum stock_state ps_room_recall_stock(struct room *room, struct key key, struct moment now)
+bool ps_room_recalls_stock(struct room *room, struct key key, struct moment now)
 {
 	pthread_mutex_lock(&room->lock);
 	ps_expiring_sweep(&room->stocks, now.monotonic_ns);
-	const struct known_stock *known = ps_expiring_find(&room->stocks, key.low);
-	const enum stock_state state = known ? known->state : STOCK_UNKNOWN;
+	const bool is_known = ps_expiring_find(&room->stocks, key.low);
 	pthread_mutex_unlock(&room->lock);
-	return state;
+	return is_known;
 }
 
-void ps_room_remember_stock(struct room *room, struct key key, enum stock_state state, struct moment now)
+void ps_room_remember_stock(struct room *room, struct key key, struct moment now)
 {
 	pthread_mutex_lock(&room->lock);
-	struct known_stock *known = ps_expiring_find(&room->stocks, key.low);
-	if (!known && room->stocks.count < ROOM_RECORDS_MAX)
-		known = ps_expiring_add(&room->stocks, key.low, sizeof(*known), now.monotonic_ns + STOCK_MEMORY_NS);
-	if (known)
-		known->state = state;
+	if (room->stocks.count < ROOM_RECORDS_MAX && !ps_expiring_find(&room->stocks, key.low))
+		ps_expiring_add(&room->stocks, key.low, sizeof(struct expiring_entry),
+		                now.monotonic_ns + STOCK_MEMORY_NS);
 	pthread_mutex_unlock(&room->lock);
 }

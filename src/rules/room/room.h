@@ -72,7 +72,7 @@ struct room {
 	struct penstock_passes *passes;
 	int64_t return_ns;            /* how long after a use a ticket may be used again */
 	_Atomic int64_t succeeded_ns; /* when a visitor's request last succeeded, on the monotonic clock */
-	struct expiring_table stocks; /* what the store last said of each key's `closes_with` */
+	struct expiring_table stocks; /* see ps_room_recalls_stock */
 
 	bool has_epoch;
 	struct key_secret secret;
@@ -139,15 +139,10 @@ bool ps_room_spend(struct room *room, struct visitor *visitor, uint32_t store_us
 /* Do not count the visitor's latest use. Returns: whether its ticket is good for another. */
 bool ps_room_forgive(struct room *room, struct visitor *visitor);
 
-enum stock_state {
-	STOCK_UNKNOWN,
-	STOCK_LEFT,
-	STOCK_GONE,
-};
-
-/* A short memory of what the store said of a key's stock, so that a whole line's polls need only a few calls. */
-enum stock_state ps_room_recall_stock(struct room *room, struct key key, struct moment now);
-void ps_room_remember_stock(struct room *room, struct key key, enum stock_state state, struct moment now);
+/* A short memory of the keys whose stock was not gone, so that a whole line's polls need few calls to the store. That
+ * it is gone is never remembered: that answer is final, and a restock must take effect at once. */
+bool ps_room_recalls_stock(struct room *room, struct key key, struct moment now);
+void ps_room_remember_stock(struct room *room, struct key key, struct moment now);
 
 /* Spend a ticket again after a crash, if the room is local and still in that epoch. */
 void ps_room_replay_spend(struct room *room, struct key epoch, uint32_t line, uint32_t serial, struct ticket_uses uses);
