@@ -8,7 +8,7 @@
 
 #define DATED_WAIT_NS PENSTOCK_HOUR /* a wait this long is also given as a date */
 
-extern const char pages_page_html[], pages_dates_js[], pages_refresh_js[];
+extern const char pages_page_html[], pages_style_css[], pages_dates_js[], pages_refresh_js[];
 
 /* ---- Settings ---- */
 
@@ -180,6 +180,12 @@ static void write_state(struct writer *writer)
 	buffer_append(writer->out, penstock_text(forms[writer->page->form]));
 }
 
+/* It is a placeholder so that its many braces need not be looked at for each page. */
+static void write_style(struct writer *writer)
+{
+	buffer_append(writer->out, penstock_text(pages_style_css));
+}
+
 static void write_language(struct writer *writer)
 {
 	buffer_append(writer->out, writer->page->language->tag);
@@ -299,6 +305,7 @@ static const struct placeholder {
 	PLACEHOLDER("wait_minutes", write_wait_minutes),
 	PLACEHOLDER("retry_after", write_retry_after),
 	PLACEHOLDER("retry_after_ms", write_retry_after_ms),
+	PLACEHOLDER("page_style", write_style),
 };
 
 /* text: what follows a brace. Returns: NULL if it starts no placeholder, as a style sheet's does not. */
