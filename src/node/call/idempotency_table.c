@@ -148,6 +148,8 @@ bool ps_idempotency_table_run(struct idempotency_table *table, struct key key, c
 	bool is_done = true;
 	if (command->action == TTL_CLAIM && (!stored.length || is_expected))
 		is_done = (entry || !is_full(table, shard)) && store(shard, key, command, INT64_MAX, now);
+	else if (command->action == TTL_GET && !stored.length)
+		is_done = !is_full(table, shard);
 	else if (command->action != TTL_DROP)
 		buffer_append(reply, stored);
 	else if (is_expected)

@@ -45,7 +45,8 @@ static inline size_t idempotency_shard_of(struct key key)
 }
 
 /* Does what the command would do in Redis, if it gets, claims or drops. The reply is appended to `reply`. A claim lasts
- * until it is dropped or replaced. Returns: false if there is no room for a claim, or memory is short. */
+ * until it is dropped or replaced. Returns: false if memory is short, or if the key is absent and there is no room for
+ * it, since a record may then have been turned away. */
 bool ps_idempotency_table_run(struct idempotency_table *table, struct key key, const struct ttl_command *command,
                               struct buffer *reply);
 
