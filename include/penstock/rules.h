@@ -186,9 +186,9 @@ struct penstock_answer {
 	 * a limit. */
 	bool is_unchecked;
 
-	/* One outcome for each rule that was checked, in file order, including shadow rules. Once a rule has refused,
-	 * shared rules may go unchecked, unless the request sets `details`. If a waiting room holds the request back, no
-	 * other rule is checked. */
+	/* One outcome for each rule that was checked, in file order, including shadow rules. A room that only protects
+	 * the request comes last. Once a rule has refused, shared rules may go unchecked, unless the request sets
+	 * `details`. If a waiting room holds the request back, no other rule is checked. */
 	const struct penstock_outcome *outcomes;
 	size_t outcome_count;
 };

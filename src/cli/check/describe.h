@@ -15,7 +15,7 @@ void describe_limit(const struct rule *rule);
 void describe_table(const struct penstock_rules *rules, const struct rule *rule, const struct limit_table *table,
                     const struct yaml_node *map);
 void describe_guard(const struct rule *rule, const struct yaml_node *yaml);
-void describe_room(const struct rule *rule);
+void describe_room(const struct rule *rule, const struct yaml_node *yaml);
 
 /* ---- warnings.c ---- */
 

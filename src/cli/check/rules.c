@@ -87,7 +87,7 @@ static void describe_refusal(const struct rule *rule, const struct yaml_node *ya
 	if (rule->public.shadow) {
 		puts("  Shadow mode: it reports what it would refuse, and refuses nothing.");
 	} else if (rule->room) {
-		describe_room(rule);
+		describe_room(rule, yaml);
 	} else if (redirect) {
 		quote_text("  A refused request is redirected to ", redirect->text);
 		puts("");
