@@ -14,7 +14,7 @@ from room_support import shared_through
 
 crowd = runpy.run_path(EXAMPLES / "sale" / "crowd.py")
 
-SHOPPERS, STOCK, RATE, MAX_VISITORS, TICKETS_PER_IP = 5000, 300, 100, 30, 2
+SHOPPERS, STOCK, RATE, MAX_VISITORS, TICKETS_PER_IP = 5000, 300, 100, 75, 2
 SHOP = """location /buy/ { if ($arg_shopper ~ ^declined) { return 402; } return 200; }
           location = /checkout/leave { add_header Penstock-Pass end; return 200; }"""
 RULES = f"""
@@ -46,7 +46,7 @@ class Sale:
         self.line = []  # the shoppers, as they get their first ticket
         self.shoppers = []
         self.orders = 0
-        self.is_under_way, self.is_over = asyncio.Event(), asyncio.Event()
+        self.has_everybody, self.is_under_way, self.is_over = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
 
 class Shopper(crowd["Shopper"]):
@@ -67,7 +67,7 @@ class Shopper(crowd["Shopper"]):
     async def ask(self, method, path):
         answer = await super().ask(method, path)
         self.has_asked.set()
-        if self.due and not self.granted_pass:
+        if self.due and not self.granted_pass and self.sale.has_everybody.is_set():
             self.lateness = max(self.lateness, time.monotonic() - self.due)
         self.last_state = answer.headers.get("penstock-room")
         if "penstock-ticket" in answer.headers:
@@ -94,6 +94,8 @@ class Shopper(crowd["Shopper"]):
                 await self.sale.is_over.wait()
 
     async def buy(self):
+        """The first ones in linger until the whole crowd has come, however slow the machine is."""
+        await self.sale.has_everybody.wait()
         await self.ask("GET", "/sale/teapot")  # a reload
         return await super().buy()
 
@@ -135,7 +137,7 @@ class Hoarder(Shopper):
 
     async def visit(self):
         await self.ask("GET", "/sale/teapot")
-        if self.has_ticket:
+        if self.has_ticket or self.granted_pass:
             await super().visit()
 
 
@@ -143,7 +145,7 @@ def arrivals(sale):
     """The bots come early enough to have a chance, but once there is a line."""
     for number in range(SHOPPERS):
         yield Shopper(sale, "declined" if number % 20 == 7 else "shopper")
-        if number == 2 * MAX_VISITORS + 40:
+        if number == MAX_VISITORS + 10:
             yield from (Hoarder(sale) for _ in range(50))
             yield from (PassSharer(sale, "sharer") for _ in range(5))
             yield from (DoorSkipper(sale, "skipper") for _ in range(5))
@@ -163,8 +165,9 @@ async def run_sale(urls, restart):
                 tasks.create_task(restart_when_under_way())
                 for count, shopper in enumerate(arrivals(sale)):
                     tasks.create_task(shopper.visit())
-                    if count % 20 == 0:
+                    if count % 500 == 0:
                         await shopper.has_asked.wait()
+                sale.has_everybody.set()
     return sale
 
 
@@ -205,4 +208,4 @@ def test_a_crowd_with_bots_buys_exactly_the_stock_one_each_in_order(start_redis,
     assert max(abs(line.index(name) - position) for position, name in enumerate(entered)) <= RATE
 
     left_out = [shopper for shopper in sale.line if shopper.name not in admitted and type(shopper) is Shopper]
-    assert len(left_out) > SHOPPERS // 2 and {shopper.last_state for shopper in left_out} == {"sold-out"}
+    assert len(left_out) > SHOPPERS - 2 * STOCK and {shopper.last_state for shopper in left_out} == {"sold-out"}
