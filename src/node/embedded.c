@@ -309,13 +309,11 @@ static void decide(struct penstock_node *handle, struct node_command *command)
 	struct call *call = new_call(handle, command);
 	if (!call)
 		return;
-	call->job.request = (struct penstock_request){ check->attributes,
-		                                       check->attribute_count,
-		                                       check->cost,
-		                                       .look_only = check->look_only,
-		                                       .max_wait_ns = check->max_wait_ns,
-		                                       .details = check->details };
+	call->job.request =
+	        (struct penstock_request){ check->attributes, check->attribute_count, check->cost,
+		                           .look_only = check->look_only, .max_wait_ns = check->max_wait_ns };
 	call->holds = check->waits;
+	call->wants_details = check->details;
 	call->receipt_policy = check->wants_receipt ? RECEIPT_ALWAYS : RECEIPT_IF_NEEDED;
 	call->idempotency_key = check->idempotency_key;
 	struct link batch;

@@ -272,6 +272,21 @@ TEST(when_room_is_short_the_oldest_keys_go_once_they_are_five_minutes_old)
 	assert_false(check_and_forget("0").is_replayed);
 }
 
+TEST(an_admission_is_repeated_for_a_day_and_a_denial_until_its_retry_time)
+{
+	open_worker(RULE("algorithm: token-bucket, rate: 1/h"));
+	assert_int_equal(check_and_forget("admitted").verdict, PENSTOCK_ALLOW);
+	assert_int_equal(check_and_forget("denied").verdict, PENSTOCK_DENY);
+	fixture.now_ns += PENSTOCK_HOUR - 1;
+	assert_true(check_and_forget("denied").is_replayed);
+	fixture.now_ns += 1;
+	assert_int_equal(check_and_forget("denied").verdict, PENSTOCK_ALLOW);
+	fixture.now_ns += 23 * PENSTOCK_HOUR - 1;
+	assert_true(check_and_forget("admitted").is_replayed);
+	fixture.now_ns += 1;
+	assert_false(check_and_forget("admitted").is_replayed);
+}
+
 TEST(a_repeat_has_the_details_of_the_first_answer)
 {
 	open_worker("rules: [{name: day, algorithm: fixed-window, rate: 50/day, decimals: 2},"
@@ -386,6 +401,7 @@ int main(void)
 		CALL_TEST(a_receipt_that_is_altered_or_from_elsewhere_is_not_live),
 		CALL_TEST(open_receipts_take_no_room_and_ended_ones_little),
 		CALL_TEST(when_room_is_short_the_oldest_keys_go_once_they_are_five_minutes_old),
+		CALL_TEST(an_admission_is_repeated_for_a_day_and_a_denial_until_its_retry_time),
 		CALL_TEST(a_repeat_has_the_details_of_the_first_answer),
 		CALL_TEST(a_released_call_does_not_queue_again_after_a_reload),
 		CALL_TEST(a_state_file_of_the_first_release_is_loaded_whole),

@@ -24,7 +24,7 @@ struct call *ps_call_new(struct call_worker *worker, const struct call_ttls *ttl
 	call->owner = owner;
 	call->reply_format = 0;
 	call->receipt_policy = RECEIPT_NEVER;
-	call->holds = call->is_released = call->is_recorded = false;
+	call->holds = call->wants_details = call->is_released = call->is_recorded = false;
 	call->idempotency_key.length = 0;
 	call->job.request = (struct penstock_request){ 0 };
 	call->inline_limit.period_ns = 0;
@@ -126,7 +126,8 @@ bool ps_call_holds_permit(const struct call *call)
 	return false;
 }
 
-bool ps_call_gather_details(struct call *call)
+/* Returns: false if memory is short. */
+static bool gather_details(struct call *call)
 {
 	const struct penstock_answer *answer = &call->job.answer;
 	struct rule_detail *details = ps_arena_take(&call->arena, answer->outcome_count * sizeof(*details));
@@ -155,6 +156,8 @@ static struct penstock_job *prepare_job(struct call *call)
 	call->job.context = call;
 	call->job.request.waits = call->holds && !call->is_released;
 	call->job.request.follows_reloads = true;
+	/* A repeat may want details too. Asking for them also keeps a cached refusal from being recorded. */
+	call->job.request.details = call->wants_details || call->claim;
 	call->job.request.open_ns = call->receipt_policy == RECEIPT_ALWAYS ? call->ttls->receipt_ns : 0;
 	return &call->job;
 }
@@ -198,7 +201,7 @@ static void on_decided(struct penstock_job *job)
 		                           .remaining = answer->remaining };
 	const bool can_be_ended =
 	        call->receipt_policy == RECEIPT_ALWAYS || (call->receipt_policy == RECEIPT_IF_NEEDED && answer->holds);
-	int error = job->request.details && !ps_call_gather_details(call) ? -ENOMEM : 0;
+	int error = job->request.details && !gather_details(call) ? -ENOMEM : 0;
 	if (!error && answer->verdict == PENSTOCK_ALLOW && can_be_ended)
 		error = ps_receipt_issue(call, answer->due_ns);
 	/* An error or `unavailable` is no decision, so the key may be tried again. */

@@ -56,7 +56,7 @@ struct call_reply {
 	int64_t retry_after_ns;
 	struct penstock_amount remaining;
 	const char *receipt;               /* or NULL */
-	const struct rule_detail *details; /* if the request asks for them */
+	const struct rule_detail *details; /* if the call wants them */
 	size_t detail_count;
 	bool is_replayed; /* it is the answer to an earlier call with the same idempotency key */
 };
@@ -86,6 +86,7 @@ struct call {
 	void *owner;
 	int reply_format; /* for the owner's own use */
 	bool holds;       /* the answer is held back until its wait is over; else the caller does the waiting */
+	bool wants_details;
 	enum receipt_policy receipt_policy;
 	struct penstock_text idempotency_key;
 	struct penstock_job job;            /* set its request. Its answer is valid while job.receipt is set */
@@ -103,7 +104,7 @@ struct call {
 	bool is_released, is_submitting;
 	bool is_recorded; /* a repeat of it will get its answer, so its charge must stay */
 	struct idempotency_claim *claim;
-	size_t slot_number;           /* while its job is kept: its slot, plus 1 */
+	size_t slot_number; /* while its job is kept: its slot, plus 1 */
 	struct ending *ending;
 	struct timer timer, expiry;
 };

@@ -79,8 +79,6 @@ void ps_call_recycle_if_done(struct call *call);
 	((struct call_reply){ .verdict = PENSTOCK_UNAVAILABLE, .remaining.units = PENSTOCK_UNLIMITED })
 
 bool ps_call_holds_permit(const struct call *call);
-/* Sets the reply's details from the job's answer. Returns: false if memory is short. */
-bool ps_call_gather_details(struct call *call);
 
 /* ---- repeat.c ---- */
 

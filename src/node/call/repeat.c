@@ -78,16 +78,23 @@ static bool charges_hard_cap(const struct penstock_answer *answer)
 	return false;
 }
 
+/* A caller that comes back when it was told to should not get the same refusal for the rest of the day. */
+static int64_t ttl_of(const struct call *call)
+{
+	const struct call_reply *reply = &call->reply;
+	return reply->verdict == PENSTOCK_DENY
+	               ? earlier(call->ttls->idempotency_ns, later(reply->retry_after_ns, IDEMPOTENCY_KEPT_NS))
+	               : call->ttls->idempotency_ns + reply->wait_ns;
+}
+
 bool ps_call_record_reply(struct call *call, int64_t due_ns)
 {
-	if (!call->job.request.details && !ps_call_gather_details(call))
-		return false;
 	struct buffer *bytes = &call->worker->scratch;
 	const struct moment now = worker_now(call->worker);
 	buffer_clear(bytes);
 	put_reply(bytes, call, now.unix_ns + (due_ns - now.monotonic_ns));
-	const struct idempotency_answer answer = { buffer_text(bytes), call->ttls->idempotency_ns + call->reply.wait_ns,
-		                                   call->issued, charges_hard_cap(&call->job.answer) };
+	const struct idempotency_answer answer = { buffer_text(bytes), ttl_of(call), call->issued,
+		                                   charges_hard_cap(&call->job.answer) };
 	return call->is_recorded = !bytes->failed && ps_idempotency_record(&call->claim, &answer);
 }
 

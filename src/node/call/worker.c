@@ -59,7 +59,7 @@ int ps_call_shared_attach(struct call_shared *shared, struct penstock_engine *en
 
 struct loss_reporter *ps_call_shared_reporter(struct call_shared *shared)
 {
-	shared->restoration.reporter = (struct loss_reporter){ .report = ps_call_restoration_report };
+	shared->restoration.reporter = (struct loss_reporter){ ps_call_restoration_report, shared->issues_receipts };
 	return shared->queues ? &shared->restoration.reporter : NULL;
 }
 

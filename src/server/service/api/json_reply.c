@@ -43,7 +43,7 @@ static void write_decision(struct json_writer *json, const struct call *call)
 		json_write_null(json, "retry_after");
 	write_amount(json, "remaining", reply->remaining);
 	json_write_optional(json, "receipt", reply->receipt);
-	if (call->job.request.details)
+	if (call->wants_details)
 		write_details(json, reply);
 	json_write_close(json, '}');
 }

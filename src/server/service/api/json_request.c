@@ -125,7 +125,7 @@ static void visit_check(void *context, struct penstock_text name, struct penstoc
 		call->idempotency_key = value;
 		fail_member(parser, name, key_problem(call->idempotency_key));
 	} else if (member == MEMBER_DETAILS) {
-		call->job.request.details = read_flag(parser, name, value);
+		call->wants_details = read_flag(parser, name, value);
 	} else if (member == MEMBER_MAX_WAIT) {
 		fail_member(parser, name, read_max_wait(&call->job.request, value));
 	}

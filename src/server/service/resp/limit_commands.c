@@ -40,7 +40,7 @@ static const struct penstock_text *read_options(struct call *call, const struct 
 		else if (text_is(*word, "receipt"))
 			call->receipt_policy = RECEIPT_ALWAYS;
 		else if (text_is(*word, "details"))
-			call->job.request.details = true;
+			call->wants_details = true;
 		else if (text_is(*word, "maxwait") && word + 1 < end && !read_max_wait(&call->job.request, word[1]))
 			word++;
 		else if (text_is(*word, "id") && word + 1 < end && word[1].length &&
@@ -210,7 +210,7 @@ static void write_decision(const struct resp_session *session, const struct call
 {
 	struct buffer *out = session_output(session);
 	const struct call_reply *reply = &call->reply;
-	buffer_append(out, call->job.request.details ? TEXT("*7\r\n") : TEXT("*6\r\n"));
+	buffer_append(out, call->wants_details ? TEXT("*7\r\n") : TEXT("*6\r\n"));
 	write_name(session, penstock_verdict_name(reply->verdict));
 	write_name(session, reply->rule);
 	write_seconds(out, reply->wait_ns);
@@ -220,7 +220,7 @@ static void write_decision(const struct resp_session *session, const struct call
 		resp_write_null(session);
 	write_amount(session, reply->remaining);
 	write_name(session, reply->receipt);
-	if (call->job.request.details)
+	if (call->wants_details)
 		write_details(session, reply);
 }
 
