@@ -75,7 +75,7 @@ void visitor_schedule_return(const struct call *call)
 	const int64_t due_ns = world.now_ns + call->answer.retry_after_ns;
 	if (call->has_place && world_chance(85))
 		world_later(due_ns + world_random(0, world_chance(5) ? 5 * SECOND : 200 * MS), on_return, (void *)call);
-	if (call->brought && world_chance(is_admitted(call) ? 30 : 3))
+	if (call->brought && world_chance(is_admitted(call) ? 70 : 3))
 		world_later(due_ns + world_random(0, world_chance(50) ? MS : SECOND), on_return, (void *)call);
 }
 

@@ -1,4 +1,4 @@
-/* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a spent
+/* Waiting rooms. Nobody gets in before the opening, or takes what an earlier visitor is waiting for, with a used-up
  * ticket or any other. Nobody is kept waiting if the limit has room. Order is checked until a fault first reaches
  * the room. */
 #include "simulation/check/account.h"
@@ -6,11 +6,14 @@
 #define UPDATE_DELAY_NS (300 * MS) /* for a shared room's updates to reach the other nodes */
 #define LEAST_TIMEOUT_NS (1400 * MS)
 #define MOST_TIMEOUT_NS (2600 * MS)
+#define USES 4 /* of one ticket */
 
 /* What is known of a ticket when some call is decided. */
 struct ticket {
-	bool is_seen, has_returned, may_be_spent, is_spent;
-	int64_t waits_until_ns, gone_after_ns;
+	bool is_seen, has_returned, may_be_spent;
+	bool has_left; /* it was admitted, and has not been told to wait since */
+	unsigned uses;
+	int64_t waits_until_ns, gone_after_ns, told_to_wait_ns;
 };
 
 static struct ticket tickets[CALLS_MAX];
@@ -32,6 +35,15 @@ static void record_waiting(const struct call *request, const struct call *call, 
 	        greater(ticket->gone_after_ns, due_ns + request->answer.retry_after_ns / 10 + MOST_TIMEOUT_NS);
 	ticket->has_returned |= is_return;
 	ticket->is_seen = true;
+	ticket->has_left = false;
+	ticket->told_to_wait_ns = greater(ticket->told_to_wait_ns, request->answered.ns);
+}
+
+static void record_admission(const struct call *request)
+{
+	struct ticket *ticket = ticket_of(request->brought);
+	ticket->has_left = ticket->told_to_wait_ns < request->asked.ns;
+	ticket->uses++;
 }
 
 /* Returns: the end of the calls that may have come before this one's answer. */
@@ -50,7 +62,7 @@ static const struct call *gather_tickets(const struct call *call, unsigned rule)
 		if (request->brought && request->given != request->brought)
 			ticket_of(request->brought)->may_be_spent = true;
 		if (request->brought && is_admitted(request) && request->answered.ns + update_delay_ns < call->asked.ns)
-			ticket_of(request->brought)->is_spent = true;
+			record_admission(request);
 	}
 	return request;
 }
@@ -66,7 +78,7 @@ static bool is_surely_ahead(const struct call *first, const struct call *second)
 static int64_t count_surely_ahead(const struct call *call, unsigned rule)
 {
 	const struct call *end = gather_tickets(call, rule);
-	const struct call *own = call->brought && !ticket_of(call->brought)->is_spent ? call->brought : NULL;
+	const struct call *own = call->brought && ticket_of(call->brought)->uses < USES ? call->brought : NULL;
 	int64_t count = 0;
 	for (const struct call *first = history.calls; first < end; first++) {
 		const struct ticket *ticket = ticket_of(first);
@@ -83,17 +95,18 @@ static int64_t count_possibly_ahead(const struct call *call, unsigned rule)
 	int64_t count = 0;
 	for (const struct call *first = history.calls; first < end; first++) {
 		const struct ticket *ticket = ticket_of(first);
-		count += ticket->is_seen && !ticket->is_spent && ticket->gone_after_ns > call->asked.ns &&
+		count += ticket->is_seen && !ticket->has_left && ticket->gone_after_ns > call->asked.ns &&
 		         first != own && (first->status || !is_surely_ahead(own, first));
 	}
 	return count;
 }
 
-/* Its node may have learnt only after the decision that the ticket was spent. It then gives way to anyone who waits. */
+/* Its node may have learnt only after the decision that the ticket was used up. It then gives way to anyone who waits.
+ */
 static bool lost_race_for_ticket(const struct call *call)
 {
 	const struct ticket *ticket = call->brought ? ticket_of(call->brought) : NULL;
-	return ticket && call->given != call->brought && ticket->may_be_spent && !ticket->is_spent;
+	return ticket && call->given != call->brought && ticket->may_be_spent;
 }
 
 /* A local room's visitors get more time to come back over a restart, and a crash empties its lines. */
