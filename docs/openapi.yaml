@@ -172,6 +172,10 @@ paths:
           description: Allowed, and any wait is over
           headers:
             X-Accel-Redirect: {description: "The named location `@admitted`", required: true, schema: {type: string}}
+        "429":
+          description: Refused, as by /v1/auth
+          content:
+            application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/openapi.yaml:

@@ -4,6 +4,8 @@
 
 #include "server/stderr_log.h"
 
+#define RECEIPT_MARK TEXT("<receipt>")
+
 static struct config *config;
 static struct worker_pool pool;
 static struct call_shared calls;
@@ -89,9 +91,28 @@ void served_close(void)
 	network_reset();
 }
 
+/* No other simple string of a RESP reply is nearly as long. */
+static struct penstock_text latest_receipt(struct penstock_text heard)
+{
+	struct penstock_text receipt = TEXT("");
+	while (heard.length) {
+		const struct penstock_text line = text_trim(text_cut(&heard, '\n'));
+		if (line.length > 90 && *line.bytes == '+')
+			receipt = text_from(line, 1);
+	}
+	return receipt;
+}
+
 void served_converse(unsigned listener, struct penstock_text input, bool in_pieces, struct buffer *heard)
 {
 	struct far_end *client = served_open(listener);
+	for (const char *mark; (mark = memmem(input.bytes, input.length, RECEIPT_MARK.bytes, RECEIPT_MARK.length));) {
+		far_end_send(client, text_between(input.bytes, mark), in_pieces, served_settle);
+		input = text_from(input, (size_t)(mark - input.bytes) + RECEIPT_MARK.length);
+		buffer_clear(heard);
+		buffer_append(heard, latest_receipt(buffer_text(&client->heard)));
+		far_end_send(client, buffer_text(heard), in_pieces, served_settle);
+	}
 	far_end_send(client, input, in_pieces, served_settle);
 	buffer_clear(heard);
 	buffer_append(heard, buffer_text(&client->heard));

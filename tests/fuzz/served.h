@@ -22,7 +22,8 @@ void served_settle(void);
 void served_settle_loop(struct loop *loop);
 void served_close(void);
 
-/* All of that, for a client that sends `input` and hangs up. `heard` gets the answer. */
+/* All of that, for a client that sends `input` and hangs up. `heard` gets the answer. No input could guess a receipt,
+ * so "<receipt>" stands for the latest that has come over RESP. */
 void served_converse(unsigned listener, struct penstock_text input, bool in_pieces, struct buffer *heard);
 
 #endif

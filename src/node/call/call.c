@@ -214,10 +214,11 @@ static void on_decided(struct penstock_job *job)
 		call->reply = REPLY_UNAVAILABLE;
 	}
 	if (error == -E2BIG) {
-		ps_call_reject(call, REPLY_INVALID, "The request's keys are too long for a receipt.");
+		ps_call_reject(call, REPLY_INVALID, "The request's keys are too long for a receipt, or its rules too many.");
 		return;
 	}
-	ps_idempotency_drop(&call->claim);
+	if (call->claim)
+		ps_idempotency_drop(&call->claim);
 	ps_call_answer_when_due(call, answer->due_ns);
 }
 
