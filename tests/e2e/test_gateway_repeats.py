@@ -101,6 +101,14 @@ def test_two_clients_with_one_key_both_draw_on_a_limit_that_they_share(gateway, 
     assert [answer.status for answer in answers] == [200] * 4 + [429]
 
 
+def test_a_key_that_an_upstream_might_not_see_makes_no_repeat(gateway, backend):
+    door = gateway(backend.url, rule_list("name: a, match: {path: /a}, total: 1, idempotency: header.idempotency-key",
+                                          "name: b, match: {path: /b}, total: 1, idempotency: query.id"))
+    assert door.statuses(2, "/a", headers={"Idempotency-Key": "k"}) + door.statuses(2, "/b?id=k") == [200] * 4
+    assert door.request("/a", headers={"Idempotency_Key": "k"}).status == 429
+    assert [door.request(f"/b?{query}").status for query in ("a=1;id=k", "id[]=k", "ID=k")] == [429] * 3
+
+
 def test_the_key_can_be_a_field_of_the_body(gateway, backend):
     door = gateway(backend.url, rule_list("name: r, algorithm: token-bucket, rate: 1/h, idempotency: body.id"))
     as_json = {"Content-Type": "application/json"}

@@ -118,7 +118,8 @@ def test_a_closed_line_is_410_and_an_own_page_that_cannot_say_so_is_not_used(gat
         for name in ("old", "new"))))
     news, old, new = door.request("/old"), door.request("/old", headers=BROWSER), door.request("/new", headers=BROWSER)
     assert (news.status, news.json()["state"], news.headers["Retry-After"]) == (410, "closed", None)
-    assert (old.status, state(old), new.body) == (410, "closed", b"<h1>We are closed</h1>")
+    assert (old.status, state(old), old.headers["Penstock-Room"]) == (410, "closed", "closed;ms=30000")
+    assert new.body.startswith(b"<h1>We are closed</h1>")
 
 
 def test_pages_follow_accept_language_and_a_file_adds_one(gateway, nginx, tmp_path):

@@ -47,7 +47,9 @@ async function refresh() {
   if (!state && answer.status >= 500) {
     throw answer;
   }
-  if (!isForm && (firstState === "full" || /^(turn|ready|)$/.test(state))) {
+  // A poll is given no ticket, so a page that may have none reloads as soon as the line takes visitors.
+  const lacksTicket = /^(full|closed|sold-out)$/.test(`${firstState}`) && !/^(closed|sold-out)$/.test(state);
+  if (!isForm && (lacksTicket || /^(turn|ready|)$/.test(state))) {
     return location.reload();
   }
   if (state) {

@@ -7,6 +7,7 @@
 #include "server/frontend/room_request.h"
 #include "util/arithmetic.h"
 
+#define CLOSED_POLL_NS (30 * PENSTOCK_SECOND) /* a line may open again, or be restocked */
 #define NO_COOKIES_RETRY_NS (10 * PENSTOCK_SECOND)
 
 static enum page_state state_of(const struct penstock_place *place)
@@ -178,7 +179,7 @@ static void write_fields(struct http_fields *fields, const struct page *page)
 		ps_buffer_append_decimal(out, divide_up((uint64_t)page->retry_after_ns, PENSTOCK_MILLISECOND));
 	}
 	http_fields_close_value(fields, TEXT("Penstock-Room"));
-	if (page->retry_after_ns)
+	if (page->retry_after_ns && page->state < PAGE_CLOSED)
 		http_fields_add_number(fields, TEXT("Retry-After"), seconds_rounded_up(page->retry_after_ns));
 }
 
@@ -187,8 +188,8 @@ void room_reply(struct exchange *exchange, const struct penstock_job *job, const
 {
 	struct page page = page_of(job, request);
 	struct buffer *body = exchange_scratch(exchange);
-	write_fields(exchange_fields(exchange), &page);
 	if (!http_wants_page(request)) {
+		write_fields(exchange_fields(exchange), &page);
 		write_json(body, &job->answer, &page);
 		exchange_send_buffer(exchange, TEXT("application/problem+json"), body);
 		return;
@@ -198,6 +199,9 @@ void room_reply(struct exchange *exchange, const struct penstock_job *job, const
 		room_read_poll(request, &page.form);
 	else if (room_is_form(request))
 		page.form = was_sent ? FORM_RESENT : FORM_UNSENT;
+	if (!page.form && (page.state == PAGE_CLOSED || page.state == PAGE_SOLD_OUT))
+		page.retry_after_ns = CLOSED_POLL_NS;
+	write_fields(exchange_fields(exchange), &page);
 	write_page(body, job, &page, pages, request);
 	exchange_send_buffer(exchange, HTML_TYPE, body);
 }

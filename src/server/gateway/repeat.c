@@ -20,12 +20,46 @@ static struct text_digest digest_of(const struct proxied_request *proxied, struc
 	return digester_finish(&digester);
 }
 
+static bool header_is_plain(const struct http_head *head, struct penstock_text name)
+{
+	size_t count = 0;
+	for (size_t i = 0; i < head->field_count; i++)
+		count += http_names_match(head->fields[i].name, name);
+	return !count || (count == 1 && http_head_find(head, name, NULL));
+}
+
+static bool parameter_is_plain(struct penstock_text target, struct penstock_text name)
+{
+	for (text_cut(&target, '?'); target.length;) {
+		struct penstock_text value = text_cut(&target, '&');
+		const struct penstock_text sent = text_cut(&value, '=');
+		if (!is_plain_word(sent, "_-") || text_has(value, ';') || (http_names_match(sent, name) && !text_equal(sent, name)))
+			return false;
+	}
+	return true;
+}
+
+/* The rules read an attribute in any spelling that some server accepts, such as Idempotency_Key. An upstream that does
+ * not accept it would carry out every repeat, so only the plain spelling makes one. */
+static bool keys_are_plain(const struct penstock_rules *rules, const struct http_head *head)
+{
+	for (size_t i = 0; i < penstock_rules_count(rules); i++) {
+		const char *attribute = penstock_rules_at(rules, i)->idempotency;
+		struct penstock_text name = penstock_text(attribute ? attribute : "");
+		const struct penstock_text source = text_cut(&name, '.');
+		if ((text_is(source, "header") && !header_is_plain(head, name)) ||
+		    (text_is(source, "query") && !parameter_is_plain(head->target, name)))
+			return false;
+	}
+	return true;
+}
+
 /* A body that is too large to hold cannot be compared, so such a request is charged each time. */
 bool repeat_find_key(struct proxied_request *proxied)
 {
 	struct gateway *gateway = proxied->gateway;
 	struct buffer *key = &gateway->repeat_key, *costs = &gateway->repeat_costs;
-	if (!proxied->has_whole_body || proxied->job.request.polls)
+	if (!proxied->has_whole_body || proxied->job.request.polls || !keys_are_plain(gateway->shared.settings->rules, &proxied->exchange.request))
 		return false;
 	buffer_clear(key);
 	buffer_clear(costs);

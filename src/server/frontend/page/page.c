@@ -6,6 +6,7 @@
 #include "util/arithmetic.h"
 #include "util/clock.h"
 
+#define PLACEHOLDER_BYTES_MAX 16    /* more than the longest name */
 #define DATED_WAIT_NS PENSTOCK_HOUR /* a wait this long is also given as a date */
 
 extern const char pages_page_html[], pages_style_css[], pages_dates_js[], pages_refresh_js[];
@@ -311,15 +312,13 @@ static const struct placeholder {
 /* text: what follows a brace. Returns: NULL if it starts no placeholder, as a style sheet's does not. */
 static const struct placeholder *placeholder_at(struct penstock_text text)
 {
-	size_t length = 0;
-	while (length < text.length &&
-	       (text.bytes[length] == '.' || (text.bytes[length] >= '_' && text.bytes[length] <= 'z')))
-		length++;
-	if (length == text.length || text.bytes[length] != '}')
+	const size_t length = text_find(text_head(text, least(text.length, PLACEHOLDER_BYTES_MAX)), '}');
+	if (!length || length == text.length)
 		return NULL;
-	for (size_t i = 0; i < LENGTH_OF(placeholders); i++)
-		if (text_equal(text_head(text, length), placeholders[i].name))
-			return &placeholders[i];
+	for (const struct placeholder *it = placeholders; it < placeholders + LENGTH_OF(placeholders); it++)
+		if (it->name.length == length && it->name.bytes[length - 1] == text.bytes[length - 1] &&
+		    text_equal(text_head(text, length), it->name))
+			return it;
 	return NULL;
 }
 
