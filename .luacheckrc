@@ -1,2 +1,2 @@
 std = 'lua51'
-read_globals = { 'redis', 'struct', 'KEYS', 'ARGV', 'layout', 'run' }
+read_globals = { 'redis', 'struct', 'bit', 'KEYS', 'ARGV', 'layout', 'run' }

@@ -100,7 +100,7 @@ def test_permits_and_local_charges_are_ended_where_they_are_kept(start_redis, se
     issuer, other = service(text + "state_file: kept.state", workers=2), service(text)
     job = {"attributes": {"user": "u", "job": "x"}}
     receipt = issuer.post("/v1/check", job).json()["receipt"]
-    assert [other.end("refund", receipt), other.end("refund", receipt), issuer.end("refund", receipt)] == [204, 404, 404]
+    assert [node.end("refund", receipt) for node in (other, other, issuer)] == [204, 404, 404]
     assert issuer.remaining() == 5
     assert issuer.post("/v1/check", job).status == 200
 

@@ -18,7 +18,6 @@
 
 static void free_ending(struct ending *ending)
 {
-	link_remove(&ending->link);
 	ps_timer_cancel(ending->worker->timers, &ending->timeout);
 	ps_settlement_abandon(ending->settlement);
 	ps_routing_abandon(ending);
@@ -71,6 +70,7 @@ static void answer_for_changed_rule(struct ending *ending)
 
 void ps_ending_finish(struct ending *ending, enum call_status status)
 {
+	link_remove(&ending->link); /* the answer may be the last thing that the worker was waiting for to close */
 	ending->status = ending->status ? ending->status : status;
 	if (ending->is_forwarded)
 		ps_routing_send_result(ending);

@@ -29,10 +29,10 @@ struct idempotency_request {
 	void *context;
 };
 
-/* `done` is called once, perhaps before this returns. *claim must stay in place until then. By that time it is NULL,
+/* `done` is called once, perhaps before this returns. *owner must stay in place until then. By that time it is NULL,
  * unless the key is now claimed, and the claim must be ended with one of the next two functions. */
 void ps_idempotency_claim(struct call_worker *worker, const struct idempotency_request *request,
-                          struct idempotency_claim **claim);
+                          struct idempotency_claim **owner);
 
 struct idempotency_answer {
 	struct penstock_text bytes; /* for repeats; may be empty */
@@ -43,13 +43,13 @@ struct idempotency_answer {
 	bool outlasts_loss;
 };
 
-/* The request's charge stands, so repeats get this answer. It sets *claim to NULL.
+/* The request's charge stands, so repeats get this answer. It sets *owner to NULL.
  * Returns: false if memory is short, and the claim has been dropped instead. */
-bool ps_idempotency_record(struct idempotency_claim **claim, const struct idempotency_answer *answer);
+bool ps_idempotency_record(struct idempotency_claim **owner, const struct idempotency_answer *answer);
 
 /* Records an empty answer, with a request hash of 0, under a key that is not claimed. */
 void ps_idempotency_put(struct call_worker *worker, struct penstock_text key, int64_t ttl_ns);
 
-/* The key is new again. It may be called before `done`, which then does not follow. It sets *claim to NULL, and does
+/* The key is new again. It may be called before `done`, which then does not follow. It sets *owner to NULL, and does
  * nothing if that is so already. */
-void ps_idempotency_drop(struct idempotency_claim **claim);
+void ps_idempotency_drop(struct idempotency_claim **owner);

@@ -55,13 +55,13 @@ bool ps_idempotency_table_run(struct idempotency_table *table, struct key key, c
 bool ps_idempotency_table_put(struct idempotency_table *table, struct key key, const struct ttl_command *command,
                               bool outlasts_loss, struct penstock_caller *caller);
 
-/* Takes the shard's oldest entry out if it has expired; or if it may be dropped, and the shard is full or `is_short`.
+/* Takes a shard's oldest entry out if it has expired; or if it may be dropped, and the shard is full or `is_short`.
  * Returns: the entry, to be freed; or NULL. */
-struct idempotency_entry *ps_idempotency_table_evict(struct idempotency_table *table, size_t shard, bool is_short);
+struct idempotency_entry *ps_idempotency_table_evict(struct idempotency_table *table, size_t index, bool is_short);
 
 /* Visits a shard's next few hundred answered entries, with the shard locked. Start *cursor at 0.
  * Returns: whether there are more. */
-bool ps_idempotency_table_walk(struct idempotency_table *table, size_t shard, uint64_t *cursor,
+bool ps_idempotency_table_walk(struct idempotency_table *table, size_t index, uint64_t *cursor,
                                void (*visit)(void *context, const struct idempotency_entry *entry, struct moment now),
                                void *context);
 

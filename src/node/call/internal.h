@@ -5,6 +5,7 @@
 
 #include "node/call/worker.h"
 #include "penstock/protection.h"
+#include "redis/store/registry.h"
 #include "rules/decision/receipt.h"
 #include "rules/engine.h"
 
@@ -38,9 +39,13 @@ struct ending {
 	char bytes[]; /* the receipt's text, and then its decrypted fields */
 };
 
+/* In a fleet the Unix time is Redis's, so that nodes whose clocks differ agree on when a receipt expires. */
 static inline struct moment worker_now(const struct call_worker *worker)
 {
-	return clock_now(&worker->shared->clock);
+	struct moment now = clock_now(&worker->shared->clock);
+	if (worker->store)
+		now.unix_ns = ps_fleet_now_ns(worker->store);
+	return now;
 }
 
 /* It is the same after a restart from the state file. */

@@ -3,7 +3,6 @@
  *
  * Each refund is appended to a key for its quarter of a second, and the first worker of each node reads those keys. */
 #include "node/call/internal.h"
-#include "redis/store/registry.h"
 
 #define SPAN_NS (250 * PENSTOCK_MILLISECOND)
 #define KEPT_SPANS 40
@@ -21,7 +20,7 @@ void ps_refund_news_send(struct call_worker *worker, struct receipt_id id, unsig
 {
 	char item[ITEM_BYTES];
 	char *end = wire_put(wire_put(wire_put(item, id.issuer, 8), id.serial, 4), marks, 1);
-	struct ttl_command command = command_for(ps_fleet_now_ns(worker->store) / SPAN_NS, TTL_APPEND);
+	struct ttl_command command = command_for(worker_now(worker).unix_ns / SPAN_NS, TTL_APPEND);
 	command.value =
 	        text_between(item, wire_put(end, least((uint64_t)(lifetime_ns / PENSTOCK_SECOND), UINT32_MAX), 4));
 	ps_ttl_store_send(worker->store, &command);
@@ -51,7 +50,7 @@ static void on_read(void *context, const struct penstock_text *reply)
 void ps_refund_news_read(struct call_worker *worker)
 {
 	struct refund_news *news = &worker->news;
-	const int64_t now_ns = ps_fleet_now_ns(worker->store), span = now_ns / SPAN_NS;
+	const int64_t now_ns = worker_now(worker).unix_ns, span = now_ns / SPAN_NS;
 	if (news->call)
 		return;
 	if (news->span < span - KEPT_SPANS || news->span > span)

@@ -7,7 +7,7 @@
 #include "util/buffer.h"
 
 #define RECEIPT_TEXT_SIZE 4096
-#define RECEIPT_BYTES_MAX ((RECEIPT_TEXT_SIZE - 1) / 4 * 3)
+#define RECEIPT_BYTES_MAX ((size_t)(RECEIPT_TEXT_SIZE - 1) / 4 * 3)
 
 /* Besides RECEIPT_LOCAL and RECEIPT_SHARED, which say what kinds of charge it has. */
 enum {
