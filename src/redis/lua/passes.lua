@@ -1,4 +1,4 @@
--- The passes of a waiting room. Each node has a copy, and this is where the copies meet: it holds `max_visitors` for the
+-- The passes of a waiting room, of which each node has a copy. This script holds `max_visitors` for the whole
 -- fleet, and lists the changes for the nodes to read. rules/room/pass_call.c has the message and the reply.
 -- KEYS: a hash of the table's head and of each line's count of live passes; the passes by twice their expiry, plus 1 if
 -- they have ended; and the passes by their latest change. A pass is named by its line and its id.
@@ -102,4 +102,5 @@ if cursor < latest then
 	end
 	cursor = #page == PAGE and tonumber(changes[#changes]) or latest
 end
-return struct.pack('<I7Bc16I7I7I7', now, cursor < latest and 1 or 0, secret, made, created, cursor) .. table.concat(page)
+local has_more = cursor < latest and 1 or 0
+return struct.pack('<I7Bc16I7I7I7', now, has_more, secret, made, created, cursor) .. table.concat(page)

@@ -36,7 +36,7 @@ static int64_t estimate_for_pass(const struct room_request *request)
 	const struct room_settings *settings = request->call.settings;
 	const uint64_t lacking = excess(request->visitor.ahead.count + 1, request->passes_left);
 	return (int64_t)wide_least((uint128)lacking * (uint64_t)settings->pass_ns / settings->max_visitors,
-	                           PENSTOCK_PERIOD_MAX);
+	                           (uint64_t)PENSTOCK_PERIOD_MAX);
 }
 
 static int64_t held_wait(const struct room_request *request)

@@ -168,12 +168,6 @@ void ps_room_expire(struct room *room, int64_t now_s);
 /* Returns: NULL if there is no such line and `create` is false, or there is no room for one. */
 struct room_line *ps_room_line(struct room *room, uint32_t id, bool create);
 
-/* Remember the ticket for at least return_ns more. Returns: NULL if there is no room for it. */
-struct recent_ticket *ps_room_recent_ticket(struct room *room, uint32_t serial);
-
-/* Apply what other copies have put in their outboxes. */
-void ps_room_apply_records(struct room *room, struct wire_reader *records);
-
 static inline int64_t room_time(const struct room *room, int64_t unix_ns)
 {
 	return unix_ns + (room->link ? room->link->skew_ns : 0);

@@ -9,7 +9,7 @@
 #include <sodium/utils.h>
 #include <stdlib.h>
 
-#include "rules/room/room.h"
+#include "rules/room/update.h"
 
 enum {
 	SAVED_VERSION = 2,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "rules/room/estimate.h"
+#include "rules/room/update.h"
 
 #define FRESH_NS (100 * PENSTOCK_MILLISECOND)
 #define USABLE_NS PENSTOCK_SECOND /* how old the copy may be while another request is refreshing it */
