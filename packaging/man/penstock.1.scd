@@ -18,7 +18,11 @@ penstock - limit the rate of requests, by the rules in one file
 
 *admin* _action_ [_argument_...]
 	Inspect or control a running server. The actions are *status*, *reload*,
-	*hot-keys*, *key*, *reset*, *explain*, *override*, *force* and *end*. The
+	*hot-keys*, *key*, *reset*, *explain*, *override*, *force* and *end*;
+	*pause*, *open* and *close* for a waiting room; *restock*, *top-up* and
+	*load* for what keys have left; and *set-limit*, *unset-limit* and
+	*list-limits* for a key's own limit. *--file* takes many keys from CSV. The
+	exit status is 1 if a change has not reached every node. The
 	environment variables *PENSTOCK_ADMIN_URL* and *PENSTOCK_ADMIN_TOKEN* give
 	the address of the server's admin listener, and its token.
 

@@ -18,13 +18,13 @@ struct row_job {
 	struct key_request asked;
 	struct penstock_amount amount;
 	int64_t used_unix_ns;
-	struct adjustment *adjustment;
+	struct adjustment_run *adjustment;
 };
 
-struct adjustment {
+struct adjustment_run {
 	struct link link;
 	struct node *node;
-	struct adjustment **handle; /* NULL once it is detached */
+	struct adjustment_run **handle; /* NULL once it is detached */
 	struct adjustment_request request;
 	struct adjustment_result result;
 	struct adjusted_row *rows;
@@ -35,7 +35,7 @@ struct adjustment {
 	struct arena arena;
 };
 
-static void free_adjustment(struct adjustment *adjustment)
+static void free_adjustment(struct adjustment_run *adjustment)
 {
 	ps_idempotency_drop(&adjustment->result_claim);
 	ps_idempotency_drop(&adjustment->start_claim);
@@ -46,7 +46,7 @@ static void free_adjustment(struct adjustment *adjustment)
 	free(adjustment);
 }
 
-static void end(struct adjustment *adjustment, enum adjustment_outcome outcome, const char *problem)
+static void end(struct adjustment_run *adjustment, enum adjustment_outcome outcome, const char *problem)
 {
 	adjustment->result.outcome = outcome;
 	adjustment->result.problem = problem;
@@ -57,7 +57,7 @@ static void end(struct adjustment *adjustment, enum adjustment_outcome outcome, 
 	free_adjustment(adjustment);
 }
 
-static size_t count_done(const struct adjustment *adjustment)
+static size_t count_done(const struct adjustment_run *adjustment)
 {
 	size_t count = 0;
 	for (size_t i = 0; i < adjustment->result.count; i++)
@@ -65,7 +65,7 @@ static size_t count_done(const struct adjustment *adjustment)
 	return count;
 }
 
-static void end_by_rows(struct adjustment *adjustment, const char *problem)
+static void end_by_rows(struct adjustment_run *adjustment, const char *problem)
 {
 	const bool is_whole = count_done(adjustment) == adjustment->result.count;
 	end(adjustment, is_whole ? ADJUSTMENT_DONE : ADJUSTMENT_PARTIAL, is_whole ? NULL : problem);
@@ -73,7 +73,7 @@ static void end_by_rows(struct adjustment *adjustment, const char *problem)
 
 /* ---- Running the jobs ---- */
 
-static void record_answer(const struct adjustment *adjustment, struct idempotency_claim **claim,
+static void record_answer(const struct adjustment_run *adjustment, struct idempotency_claim **claim,
                           struct penstock_text bytes)
 {
 	if (*claim)
@@ -83,7 +83,7 @@ static void record_answer(const struct adjustment *adjustment, struct idempotenc
 		                                                    .outlasts_loss = adjustment->result.is_shared });
 }
 
-static void leave_job(struct adjustment *adjustment)
+static void leave_job(struct adjustment_run *adjustment)
 {
 	if (--adjustment->pending)
 		return;
@@ -99,7 +99,7 @@ static void leave_job(struct adjustment *adjustment)
 	end_by_rows(adjustment, result->problem);
 }
 
-static void record_row(struct adjustment *adjustment, const struct row_job *job, const struct adjusted_row *row)
+static void record_row(struct adjustment_run *adjustment, const struct row_job *job, const struct adjusted_row *row)
 {
 	ps_node_record_action(adjustment->node,
 	                      &(struct logged_action){ kind_names[adjustment->request.kind], adjustment->request.who,
@@ -111,7 +111,7 @@ static void record_row(struct adjustment *adjustment, const struct row_job *job,
 static void on_job_done(struct penstock_job *done)
 {
 	struct row_job *job = done->context;
-	struct adjustment *adjustment = job->adjustment;
+	struct adjustment_run *adjustment = job->adjustment;
 	struct adjusted_row *row = &adjustment->rows[job - adjustment->jobs];
 	const struct penstock_answer *answer = &done->answer;
 	const struct penstock_outcome *outcome = !answer->status && answer->outcome_count ? answer->outcomes : NULL;
@@ -133,7 +133,7 @@ static void on_job_done(struct penstock_job *done)
 }
 
 /* The rules may have been reloaded while the idempotency key was claimed. */
-static bool build_requests(struct adjustment *adjustment)
+static bool build_requests(struct adjustment_run *adjustment)
 {
 	const struct penstock_rule *rule = ps_rules_find(node_rules(adjustment->node), adjustment->result.rule);
 	struct penstock_error unused;
@@ -150,7 +150,7 @@ static bool build_requests(struct adjustment *adjustment)
 	return rule;
 }
 
-static void run(struct adjustment *adjustment)
+static void run(struct adjustment_run *adjustment)
 {
 	if (!build_requests(adjustment)) {
 		end(adjustment, ADJUSTMENT_NOT_DONE, "the rule has just changed");
@@ -175,7 +175,7 @@ static void run(struct adjustment *adjustment)
  * It has two records. One holds the result, and its claim lapses if the node dies. So the other is written before the
  * first job, and tells a retry that an earlier call may have done part of the work. */
 
-static void end_unclaimed(struct adjustment *adjustment, enum idempotency_result result)
+static void end_unclaimed(struct adjustment_run *adjustment, enum idempotency_result result)
 {
 	if (result == IDEMPOTENCY_MISMATCH)
 		end(adjustment, ADJUSTMENT_KEY_REUSED, "this idempotency key was used for other keys or amounts");
@@ -188,7 +188,7 @@ static void end_unclaimed(struct adjustment *adjustment, enum idempotency_result
 }
 
 /* A rule that is not shared is adjusted on each node in turn, so there each node has records of its own. */
-static void claim(struct adjustment *adjustment, const char *part, struct idempotency_claim **made,
+static void claim(struct adjustment_run *adjustment, const char *part, struct idempotency_claim **made,
                   void (*done)(void *context, enum idempotency_result result, struct penstock_text answer))
 {
 	const struct node *node = adjustment->node;
@@ -206,7 +206,7 @@ static void claim(struct adjustment *adjustment, const char *part, struct idempo
 
 static void on_start_claimed(void *context, enum idempotency_result result, struct penstock_text answer)
 {
-	struct adjustment *adjustment = context;
+	struct adjustment_run *adjustment = context;
 	(void)answer;
 	adjustment->result.is_repeat = result == IDEMPOTENCY_REPEAT;
 	if (result == IDEMPOTENCY_FIRST)
@@ -219,7 +219,7 @@ static void on_start_claimed(void *context, enum idempotency_result result, stru
 
 static void on_result_claimed(void *context, enum idempotency_result result, struct penstock_text done_bits)
 {
-	struct adjustment *adjustment = context;
+	struct adjustment_run *adjustment = context;
 	if (result == IDEMPOTENCY_FIRST) {
 		claim(adjustment, "start", &adjustment->start_claim, on_start_claimed);
 	} else if (result == IDEMPOTENCY_REPEAT) {
@@ -246,7 +246,7 @@ static bool read_time(const struct penstock_rule *rule, const char *text, int64_
 	return true;
 }
 
-static void hash_in(struct adjustment *adjustment, const char *text)
+static void hash_in(struct adjustment_run *adjustment, const char *text)
 {
 	struct key_secret secret = { 0 };
 	wire_put(secret.bytes, adjustment->hash, sizeof(adjustment->hash));
@@ -254,13 +254,13 @@ static void hash_in(struct adjustment *adjustment, const char *text)
 }
 
 /* Also hashes the text. It may be NULL. */
-static const char *keep(struct adjustment *adjustment, const char *text)
+static const char *keep(struct adjustment_run *adjustment, const char *text)
 {
 	hash_in(adjustment, text);
 	return text ? ps_arena_copy(&adjustment->arena, penstock_text(text)) : NULL;
 }
 
-static bool read_row(struct adjustment *adjustment, const struct penstock_rule *rule, const struct key_row *row,
+static bool read_row(struct adjustment_run *adjustment, const struct penstock_rule *rule, const struct key_row *row,
                      struct row_job *job, struct penstock_error *error)
 {
 	const struct node *node = adjustment->node;
@@ -307,7 +307,7 @@ static bool check_request(const struct adjustment_request *request, const struct
 	       fails(error, "one call takes at most %d keys", ADJUSTMENT_ROWS_MAX);
 }
 
-static bool read_rows(struct adjustment *adjustment, struct key_rows *rows, struct penstock_error *error)
+static bool read_rows(struct adjustment_run *adjustment, struct key_rows *rows, struct penstock_error *error)
 {
 	struct arena *arena = &adjustment->arena;
 	struct adjustment_request *request = &adjustment->request;
@@ -331,7 +331,7 @@ static bool read_rows(struct adjustment *adjustment, struct key_rows *rows, stru
 
 /* ---- Life cycle ---- */
 
-static void begin(struct adjustment *adjustment)
+static void begin(struct adjustment_run *adjustment)
 {
 	const struct node *node = adjustment->node;
 	if (adjustment->result.is_shared && !ps_fleet_reaches_all(node->generations.store))
@@ -345,18 +345,18 @@ static void begin(struct adjustment *adjustment)
 }
 
 int ps_adjustment_start(struct node *node, const struct adjustment_request *request, struct key_rows *rows,
-                        struct adjustment **handle, struct penstock_error *error)
+                        struct adjustment_run **handle, struct penstock_error *error)
 {
 	rows->bad_index = rows->count;
 	if (!check_request(request, rows, error))
 		return -EINVAL;
-	struct adjustment *adjustment = malloc(sizeof(*adjustment));
+	struct adjustment_run *adjustment = malloc(sizeof(*adjustment));
 	if (!adjustment)
 		return fail_with_enomem(error);
-	*adjustment = (struct adjustment){ .node = node,
-		                           .handle = handle,
-		                           .request = *request,
-		                           .result.is_shared = node->redis && rule_of(rows->rule)->is_shared };
+	*adjustment = (struct adjustment_run){ .node = node,
+		                               .handle = handle,
+		                               .request = *request,
+		                               .result.is_shared = node->redis && rule_of(rows->rule)->is_shared };
 	const bool is_valid = read_rows(adjustment, rows, error);
 	if (!is_valid || rows->is_dry_run) {
 		free_adjustment(adjustment);
@@ -368,7 +368,7 @@ int ps_adjustment_start(struct node *node, const struct adjustment_request *requ
 	return 0;
 }
 
-void ps_adjustment_detach(struct adjustment **adjustment)
+void ps_adjustment_detach(struct adjustment_run **adjustment)
 {
 	if (*adjustment)
 		(*adjustment)->handle = NULL;
@@ -377,7 +377,7 @@ void ps_adjustment_detach(struct adjustment **adjustment)
 
 void ps_adjustments_close(struct node *node)
 {
-	LIST_FOR_EACH (struct adjustment, adjustment, &node->adjustments, link) {
+	LIST_FOR_EACH (struct adjustment_run, adjustment, &node->adjustments, link) {
 		if (adjustment->handle)
 			*adjustment->handle = NULL;
 		free_adjustment(adjustment);

@@ -37,7 +37,7 @@ struct adjustment_result {
 	size_t count;
 };
 
-struct adjustment;
+struct adjustment_run;
 
 struct adjustment_request {
 	enum adjustment_kind kind;
@@ -53,10 +53,10 @@ struct adjustment_request {
  * `done` is called. A dry run only checks the rows, and does not call it.
  * Returns: 0; or with *error set and no `done`: -EINVAL or -ENOMEM. */
 int ps_adjustment_start(struct node *node, const struct adjustment_request *request, struct key_rows *rows,
-                        struct adjustment **adjustment, struct penstock_error *error);
+                        struct adjustment_run **adjustment, struct penstock_error *error);
 
 /* `done` will not be called. It sets *adjustment to NULL, and does nothing if that is so already. */
-void ps_adjustment_detach(struct adjustment **adjustment);
+void ps_adjustment_detach(struct adjustment_run **adjustment);
 
 /* Abandons those that have not ended. Call it before their call worker is closed. */
 void ps_adjustments_close(struct node *node);

@@ -57,7 +57,8 @@ def test_a_state_holds_on_every_node_at_the_answer_and_outlasts_an_empty_redis(o
     result = second.command("pause", "sale", "cup")
     assert result.returncode == 1 and "on 1 of 2 nodes" in result.stdout and "Redis is down" in result.stderr
     one_redis.start()
-    wait_for(lambda: first.get("status")["rules"][0]["room"]["lines"] and one_redis("ZCARD", "penstock:{fleet}overrides") == 2)
+    wait_for(lambda: first.get("status")["rules"][0]["room"]["lines"])
+    wait_for(lambda: one_redis("ZCARD", "penstock:{fleet}overrides") == 2)
     late = node(SALE, redis=redis, state_file="none")
     assert states(late) == ["closed", "closed"]
     assert late.post("rooms", rule="sale", state="open")["done"]

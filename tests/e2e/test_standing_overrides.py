@@ -117,7 +117,8 @@ def test_the_command_line_names_a_bad_line_and_reads_back_its_own_list(node, tmp
     assert server.command("set-limit", "limit", "7", 'o"neil, jr').returncode == 0
     file.write_text(server.command("list-limits", "limit").stdout)
     assert file.read_text() == 'query.user,limit\n"o""neil, jr",7/h\n'
-    assert json.loads(server.command("list-limits", "limit", "--json").stdout) == {"key": ['o"neil, jr'], "limit": "7/h"}
+    as_json = server.command("list-limits", "limit", "--json").stdout
+    assert json.loads(as_json) == {"key": ['o"neil, jr'], "limit": "7/h"}
     assert server.command("unset-limit", "limit", "--file", file).returncode == 0
     assert listed(server) == []
 

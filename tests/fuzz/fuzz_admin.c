@@ -23,6 +23,7 @@ static const char RULES[] =
         "   rate: 9/day, timezone: Asia/Shanghai, tier: plan, tiers: {gold: 90/day}}\n"
         "- {name: sale, match: {path: '/sale/{item}'}, key: param.item, algorithm: leaky-bucket, rate: 1/s,\n"
         "   warmup: 1min, on_refuse: {waiting_room: true}}\n"
+        "- {name: stock, match: {path: '/sale/{item}'}, key: param.item, total: 3}\n"
         "- {name: pool, key: user, concurrency: 2}\n"
         "- {name: auto, concurrency: auto, breaker: {failure_count: 1}}\n";
 
@@ -147,7 +148,8 @@ void fuzz(struct penstock_text input)
 {
 	struct penstock_text lines = fuzz_cut(&input, FUZZ_SEPARATOR);
 	open_node();
-	const char *const *shown = NAMES("GET /v1/status", "GET /metrics", "GET /v1/hot-keys/client");
+	const char *const *shown =
+	        NAMES("GET /v1/status", "GET /metrics", "GET /v1/hot-keys/client", "GET /v1/standing-overrides/client");
 	for (int i = 0; i < CALLS_MAX && lines.length; i++)
 		call(text_cut(&lines, '\n'));
 	converse(input, true);

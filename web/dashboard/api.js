@@ -69,7 +69,8 @@ export async function call(method, path, body) {
   return answer;
 }
 
-let unanswered = { request: "", key: "" };
+/** @type {Map<string, string>} The idempotency key of each call whose result is not known. */
+const unanswered = new Map();
 
 /**
  * Restocks, tops up or loads. If the same call got no answer last time, it has the same idempotency key.
@@ -79,18 +80,19 @@ let unanswered = { request: "", key: "" };
  */
 export async function adjust(path, body) {
   const request = JSON.stringify([path, body]);
-  if (request !== unanswered.request) {
-    unanswered = { request, key: `dashboard ${crypto.getRandomValues(new Uint32Array(4)).join(" ")}` };
-  }
+  const key = unanswered.get(request) ?? `dashboard ${crypto.getRandomValues(new Uint32Array(4)).join(" ")}`;
+  unanswered.set(request, key);
   try {
-    const answer = await call("POST", path, { ...body, idempotency_key: unanswered.key });
-    unanswered.request = "";
+    const answer = await call("POST", path, { ...body, idempotency_key: key });
+    unanswered.delete(request);
     return answer;
   } catch (error) {
     if (!(error instanceof Refusal)) {
       throw new Error("The server did not answer. It is safe to try again: the change is made only once.");
     }
-    unanswered.request = error.status === 409 ? request : "";
+    if (error.status !== 409) {
+      unanswered.delete(request);
+    }
     throw error;
   }
 }

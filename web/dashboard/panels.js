@@ -37,7 +37,8 @@ export function alerts({ reload_error, state_file, redis, standing_overrides }) 
   return [
     reload_error && `The last reload was refused, and the old rules go on.\n${reload_error}`,
     state_file?.failing && `The state cannot be saved to ${state_file.path}, so a restart would forgive charges.`,
-    redis?.recovering && "Redis may have lost data. Hard caps follow on_store_failure until the nodes have restored it.",
+    redis?.recovering &&
+      "Redis may have lost data. Hard caps follow on_store_failure until the nodes have restored it.",
     !redis?.up && standing_overrides.unshared > 0 &&
       `${count(standing_overrides.unshared)} changes of standing overrides have not reached Redis yet.`,
     ...standing_overrides.not_in_force.map(({ rule, count: number, problem }) =>

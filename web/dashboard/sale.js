@@ -50,7 +50,11 @@ function lines(room) {
   ]));
 }
 
-/** The children are always the same elements, so that a redraw keeps what is typed. @param {Rule} rule @param {Room} room */
+/**
+ * Its children are always the same elements, so that a redraw keeps what is typed.
+ * @param {Rule} rule
+ * @param {Room} room
+ */
 function roomForm({ name, key }, room) {
   return element("form.sale", [
     element("div.spread", [element("h3", [name]), element("span", stateOf(room))]),

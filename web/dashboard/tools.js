@@ -82,13 +82,13 @@ export function lookUp(text) {
 export function onSubmit(form, act) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    if (form.ariaBusy) { // a double click must not top a key up twice
+    if (form.hasAttribute("aria-busy")) { // a double click must not top a key up twice
       return;
     }
-    form.ariaBusy = "true";
+    form.setAttribute("aria-busy", "true");
     const result = await act(new FormData(form), event.submitter?.getAttribute("value") ?? "")
       .catch((error) => [element("span.problem", [error.message])]);
-    form.ariaBusy = null;
+    form.removeAttribute("aria-busy");
     show(find(`#${form.id} output`, HTMLElement), result);
   });
 }
@@ -122,11 +122,15 @@ function readAttributes(text) {
   }));
 }
 
-/** What the answer to a change says of the fleet. @param {import("./api.js").Change} change */
+/**
+ * What the answer to a change says of the fleet.
+ * @param {import("./api.js").Change} change
+ */
 export function reach({ warning, nodes }) {
   const lacking = nodes.filter((node) => !node.done).map(({ host, address }) => `${host} ${address}`);
   if (warning) {
-    return [element("span.problem", [`But ${warning}.`, lacking.length > 0 && ` Not confirmed: ${lacking.join(", ")}.`])];
+    const names = lacking.length > 0 && ` Not confirmed: ${lacking.join(", ")}.`;
+    return [element("span.problem", [`But ${warning}.`, names])];
   }
   return nodes.length > 1 ? [` All ${nodes.length} nodes have it.`] : [];
 }

@@ -152,31 +152,31 @@ static int send_file(struct sending *sending)
 	return status ? status : sending->unconfirmed ? EXIT_FAILED : admin_check_done(sending->incomplete);
 }
 
-/* Returns: the rule's key attributes, or NULL after printing why not. */
-static json_t *fetch_key_names(struct admin_client *client, const char *name, int *status)
+/* Returns: the rule's part of the status, or NULL after printing why not. */
+static json_t *fetch_rule(struct admin_client *client, const char *name, int *status)
 {
-	json_t *answer, *rule, *names = NULL;
+	json_t *answer, *rule, *found = NULL;
 	size_t index;
 	if ((*status = admin_call(client, "GET", "status", NULL, &answer)))
 		return NULL;
 	json_array_foreach (json_object_get(answer, "rules"), index, rule)
-		if (!names && !g_strcmp0(json_string_value(json_object_get(rule, "name")), name))
-			names = json_incref(json_object_get(rule, "key"));
+		if (!found && !g_strcmp0(json_string_value(json_object_get(rule, "name")), name))
+			found = json_incref(rule);
 	json_decref(answer);
-	if (!names)
+	if (!found)
 		print_error("there is no rule named `%s`", printable(penstock_text(name)).text);
-	*status = names ? EXIT_OK : EXIT_BAD_INPUT;
-	return names;
+	*status = found ? EXIT_OK : EXIT_BAD_INPUT;
+	return found;
 }
 
 int bulk_send(struct admin_client *client, const struct bulk_send *send)
 {
 	int status;
-	json_t *key_names = fetch_key_names(client, send->rule, &status);
-	if (!key_names)
+	json_t *rule = fetch_rule(client, send->rule, &status);
+	if (!rule)
 		return status;
 	struct sending sending = { client, send, .is_standing = g_strcmp0(send->value_name, "amount") != 0 };
-	status = key_file_read(send->file, &(struct key_file_form){ key_names, send->value_name, !sending.is_standing },
+	status = key_file_read(send->file, &(struct key_file_form){ rule, send->value_name, !sending.is_standing },
 	                       &sending.file);
 	if (!status) {
 		g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, sending.file.rows->str, -1);
@@ -187,7 +187,7 @@ int bulk_send(struct admin_client *client, const struct bulk_send *send)
 	g_free(sending.idempotency_key);
 	json_decref(sending.incomplete);
 	key_file_free(&sending.file);
-	json_decref(key_names);
+	json_decref(rule);
 	return status;
 }
 

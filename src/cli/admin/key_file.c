@@ -10,7 +10,13 @@
 
 #define NO_COLUMN SIZE_MAX
 
-static const char *const detail_names[] = { "at", "tier", "limit", "billing_date" };
+/* An export may well have one of these for a rule that has no use for it, and then it is ignored. */
+static const struct {
+	const char *name;
+	const char *needs; /* a flag of the rule, or NULL */
+} detail_columns[] = {
+	{ "at", NULL }, { "tier", "tiered" }, { "limit", "limit_from" }, { "billing_date", "billing_date" }
+};
 
 struct key_reader {
 	const struct key_file_form *form;
@@ -19,7 +25,7 @@ struct key_reader {
 	char separator; /* 0 until the first row */
 	bool has_columns;
 	size_t key_count, column_count;
-	size_t keys[KEY_ATTRIBUTES_MAX], value, details[LENGTH_OF(detail_names)]; /* the column of each */
+	size_t keys[KEY_ATTRIBUTES_MAX], value, details[LENGTH_OF(detail_columns)]; /* the column of each */
 	struct csv_cell cells[CSV_COLUMNS_MAX];
 	size_t cell_count; /* not counting empty ones at the end */
 	struct buffer row;
@@ -44,7 +50,7 @@ static struct penstock_text cell_at(const struct key_reader *reader, size_t colu
 
 static const char *key_name(const struct key_reader *reader, size_t index)
 {
-	const char *name = json_string_value(json_array_get(reader->form->key_names, index));
+	const char *name = json_string_value(json_array_get(json_object_get(reader->form->rule, "key"), index));
 	return name ? name : "";
 }
 
@@ -83,9 +89,14 @@ static size_t find_key_column(const struct key_reader *reader, size_t index)
 static const char *read_header(struct key_reader *reader)
 {
 	bool is_taken[CSV_COLUMNS_MAX] = { 0 };
-	for (size_t i = 0; reader->form->has_details && i < LENGTH_OF(detail_names); i++)
-		if ((reader->details[i] = find_column(reader, NAMES(detail_names[i]))) != NO_COLUMN)
-			is_taken[reader->details[i]] = true;
+	for (size_t i = 0; reader->form->has_details && i < LENGTH_OF(detail_columns); i++) {
+		const size_t column = find_column(reader, NAMES(detail_columns[i].name));
+		const char *needs = detail_columns[i].needs;
+		if (column != NO_COLUMN)
+			is_taken[column] = true;
+		if (!needs || json_is_true(json_object_get(reader->form->rule, needs)))
+			reader->details[i] = column;
+	}
 	size_t named = 0, others[CSV_COLUMNS_MAX], other_count = 0, unnamed = 0;
 	for (size_t column = 0; column < reader->cell_count; column++)
 		if (column != reader->value && !is_taken[column])
@@ -108,7 +119,7 @@ static const char *find_columns(struct key_reader *reader, bool *is_header)
 {
 	const char *name = reader->form->value_name;
 	reader->has_columns = true;
-	for (size_t i = 0; i < LENGTH_OF(detail_names); i++)
+	for (size_t i = 0; i < LENGTH_OF(detail_columns); i++)
 		reader->details[i] = NO_COLUMN;
 	reader->column_count = reader->cell_count;
 	reader->value =
@@ -188,9 +199,9 @@ static const char *write_row(struct key_reader *reader)
 		json_write_null(&json, "limit");
 	else if (!problem)
 		problem = write_cell(reader, &json, reader->form->value_name, reader->value);
-	for (size_t i = 0; i < LENGTH_OF(detail_names) && !problem; i++)
+	for (size_t i = 0; i < LENGTH_OF(detail_columns) && !problem; i++)
 		if (reader->details[i] != NO_COLUMN)
-			problem = write_cell(reader, &json, detail_names[i], reader->details[i]);
+			problem = write_cell(reader, &json, detail_columns[i].name, reader->details[i]);
 	json_write_close(&json, '}');
 	return problem;
 }
@@ -264,7 +275,7 @@ int key_file_read(const char *path, const struct key_file_form *form, struct key
 	*file = (struct key_file){ g_string_new(""), g_array_new(false, false, sizeof(uint64_t)) };
 	g_autofree struct key_reader *reader = g_new0(struct key_reader, 1);
 	reader->form = form;
-	reader->key_count = least(json_array_size(form->key_names), KEY_ATTRIBUTES_MAX);
+	reader->key_count = least(json_array_size(json_object_get(form->rule, "key")), KEY_ATTRIBUTES_MAX);
 	reader->input = input_open(path);
 	if (!reader->input) {
 		print_error("cannot read %s: %s", path, strerror(errno));

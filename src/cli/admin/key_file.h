@@ -9,9 +9,9 @@
 
 /* What the columns are for. */
 struct key_file_form {
-	const json_t *key_names; /* the rule's key attributes */
-	const char *value_name;  /* "limit" or "amount"; NULL if the file has only keys */
-	bool has_details;        /* a row may have an `at`, a `tier`, a `limit` and a `billing_date` */
+	const json_t *rule;     /* as the server's status describes it */
+	const char *value_name; /* "limit" or "amount"; NULL if the file has only keys */
+	bool has_details; /* a row may have an `at`, and what the rule takes of `tier`, `limit` and `billing_date` */
 };
 
 /* The rows, each as the JSON object that the admin API takes. They are kept as text, which takes a tenth of the room.

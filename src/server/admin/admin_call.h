@@ -39,7 +39,7 @@ struct admin_call {
 	struct json_writer json; /* of the reply */
 	struct penstock_job job;
 	struct confirmation confirmation;
-	struct adjustment *adjustment;
+	struct adjustment_run *adjustment;
 	struct stock_reading stock;
 };
 
