@@ -35,7 +35,7 @@ rules:
         opens_at: ${OPENS_AT:-2027-06-18T10:00:00+08:00}
         # A visitor who is let in stays in, until it has been idle this long or the shop ends its pass.
         pass: 5min
-        max_visitors: 10
+        max_visitors: 40
         protects: {path: ["/cart/*", "/checkout/*"]}
         door: /  # where someone without a pass is sent
         closes_with: stock

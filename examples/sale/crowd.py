@@ -144,12 +144,15 @@ class Shopper:
 async def send_crowd(urls: list[str], item: str, size: int) -> None:
     async with balancer_for(urls) as balancer:
         visits = [asyncio.create_task(Shopper(balancer, item, str(number)).visit()) for number in range(size)]
-        waiting = set(visits)
+        waiting, shown = set(visits), ""
         while waiting:
             _, waiting = await asyncio.wait(waiting, timeout=2)
             endings = collections.Counter(visit.result() if visit.done() else "are in line or shopping"
                                           for visit in visits)
-            print("; ".join(f"{count} {ending}" for ending, count in sorted(endings.items())), flush=True)
+            news = "; ".join(f"{count} {ending}" for ending, count in sorted(endings.items()))
+            if news != shown:
+                print(news, flush=True)
+            shown = news
 
 
 def main() -> None:

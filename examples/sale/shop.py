@@ -91,8 +91,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             case ["POST", "buy", item] if item in ITEMS:
                 self.take_order(item)
             case ["GET", "orders", number] if number in self.server.orders:
-                self.show("Thank you", f"<p>Order {number} is on its way.</p>{summary(self.server.orders[number])}"
-                          + button("/checkout/leave", "Leave, and let the next person in"))
+                self.show("Thank you", f"<p>Order {number} is on its way. When you leave, your place goes to the next "
+                          f"person in line.</p>{summary(self.server.orders[number])}"
+                          + button("/checkout/leave", "Leave the sale"))
             case ["POST", "checkout", "leave"]:
                 self.answer(303, {"Location": "/", "Penstock-Pass": "end"})
             case _:

@@ -57,7 +57,6 @@ def room(rate, settings="", *other_rules, more=""):
 def post_to_admin(port, path, **fields):
     answer = request(port, path, "POST", {"Content-Type": "application/json"}, json.dumps(fields))
     assert answer.status < 300, answer.body
-    return answer
 
 
 @pytest.mark.parametrize("javascript", [True, False])
@@ -247,17 +246,19 @@ def test_the_page_waits_out_a_restart_of_the_gateway(browser, tab, start_redis, 
     tab.see("Welcome in")
 
 
-def test_in_the_demo_one_can_queue_get_in_stay_in_and_buy_one(browser, tab):
+def test_in_the_demo_one_can_queue_get_in_buy_one_and_see_it_sell_out(browser, tab):
     port, admin_port = free_port(), free_port()
     url = f"http://127.0.0.1:{port}"
-    with demo(port, admin_port, opens_in=5) as process:
+    with demo(port, admin_port, opens_in=0) as process:
         printed_line(process, "Ctrl-C")
+        post_to_admin(admin_port, "/v1/rooms", rule="sale", state="paused")
         browser.get(f"{url}/checkout")
         tab.see("Please come in by the entrance", "needs-pass")
         tab.click("#door")
         tab.see("50 left", "items")
         tab.click('[href="/sale/teapot"]')
-        tab.see("We open soon")
+        tab.see("Your place 1")
+        post_to_admin(admin_port, "/v1/rooms", rule="sale", state="open")
         tab.see("Add to cart", "item")
         for _ in range(5):
             browser.refresh()
@@ -287,4 +288,10 @@ def test_in_the_demo_one_can_queue_get_in_stay_in_and_buy_one(browser, tab):
         tab.click("button")
         tab.see("The flash sale")
         browser.get(f"{url}/checkout")
-        assert browser.find_element("id", "door")
+        tab.see("Please come in by the entrance")
+
+        browser.get(url)
+        post_to_admin(admin_port, "/v1/overrides", rule="stock", key=["teapot"], limit="1", **{"for": "1h"})
+        tab.see("Sold out", "items-sold-out")
+        tab.click('[href="/sale/teapot"]')
+        tab.see("the line has closed")

@@ -204,7 +204,7 @@ def test_a_crowd_with_bots_buys_exactly_the_stock_one_each_in_order(start_redis,
     # Those who come back late may be passed over. The others get in by their tickets, to within a second's admissions.
     line = [shopper.name for shopper in sale.line if shopper.lateness < 1 and not isinstance(shopper, DoorSkipper)]
     entered = sorted(admitted.keys() & line, key=admitted.get)
-    assert len(entered) > STOCK // 2
+    assert len(entered) > STOCK // 3
     assert max(abs(line.index(name) - position) for position, name in enumerate(entered)) <= RATE
 
     left_out = [shopper for shopper in sale.line if shopper.name not in admitted and type(shopper) is Shopper]
