@@ -82,3 +82,10 @@ def test_outcomes_reported_to_another_node_lock_a_key_out(topology, start_redis,
     assert first.check("eve").json()["retry_after"] == 1, "a report that is sent again is no second failure"
     assert wire("PENSTOCK.REPORT", receipts[2], 401) == 1
     wait_for(lambda: first.check("eve").json()["retry_after"] > 3500, "the lockout")
+
+
+def test_what_a_spelling_used_in_redis_counts_once_the_key_is_folded(start_redis, service):
+    redis, limit = section(start_redis().url), "algorithm: sliding-window, rate: 5/day"
+    assert service(rule(limit) + redis).check("ACC-7", cost=4).status == 200
+    node = service(rule(f"{limit}, exact_key: false") + redis)
+    assert [node.check("ACC-7").status for _ in range(2)] == [200, 429]

@@ -26,7 +26,8 @@ static const char rules[] =
         "rules:\n"
         "- &first {name: a, match: {path: ['/buy/{item}', '*.php']}, unless: {ip: 10.0.0.0/8}, key: [param.item],\n"
         "   algorithm: fixed-window, rate: 2/week, overrides: {'x*': 1/s}, on_refuse: {headers: {A: b}}}\n"
-        "- {<<: *first, name: b, key: cookie.id, tier: jwt.plan, tiers: {gold: 9/s}, active: {hours: '00:00-24:00'},\n"
+        "- {<<: *first, name: b, key: cookie.id, exact_key: false, reset_on: 2xx, idempotency: id,\n"
+        "   tier: jwt.plan, tiers: {gold: 9/s}, active: {hours: '00:00-24:00'},\n"
         "   priority: {match: {query.vip: yes}, reserve: 50%}, timezone: Asia/Tokyo}\n";
 
 #define BUSY_REQUEST REQUEST("path", "/Buy//%41%2fb?vip=YES", "header.cookie", "id=%41", "ip", "2001:db8::1")

@@ -38,12 +38,20 @@ TEST(folding_one_rules_key_changes_no_other_rule_and_no_match)
 	assert_int_equal(answer.outcomes[1].decision.remaining, 2);
 }
 
-TEST(a_key_that_folding_leaves_as_it_is_keeps_its_count)
+TEST(beginning_to_fold_a_key_forgives_no_spelling)
 {
-	given(RULE(HOURLY));
-	assert_int_equal(count_allowed(2, USER("eve")), 2);
-	change_to(RULE(HOURLY ", exact_key: false"));
-	assert_int_equal(count_allowed(3, USER("EVE")), 1);
+	given(RULE(HOURLY ", block_for: 2h"));
+	assert_int_equal(count_allowed(2, USER("ann")) + count_allowed(2, USER("BOB")) + count_allowed(4, USER("Eve")),
+	                 7);
+	change_to(RULE(HOURLY ", block_for: 2h, exact_key: false"));
+	assert_int_equal(count_allowed(1, USER("ANN")) + count_allowed(1, USER("ann")), 1);
+	assert_int_equal(count_allowed(3, USER("BOB")), 1);
+	fixture.now_ns += PENSTOCK_HOUR;
+	assert_int_equal(count_allowed(3, USER("BOB")), 3);
+	const struct penstock_request eve = USER("Eve");
+	assert_int_equal(decide(eve).retry_after_ns, PENSTOCK_HOUR);
+	assert_int_equal(penstock_forget(fixture.caller, &eve, NULL), 0);
+	assert_int_equal(count_allowed(3, eve), 3);
 }
 
 TEST(overrides_of_a_folded_key_are_folded_too)
@@ -167,7 +175,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RULES_TEST(exact_key_false_folds_any_attribute),
 		RULES_TEST(folding_one_rules_key_changes_no_other_rule_and_no_match),
-		RULES_TEST(a_key_that_folding_leaves_as_it_is_keeps_its_count),
+		RULES_TEST(beginning_to_fold_a_key_forgives_no_spelling),
 		RULES_TEST(overrides_of_a_folded_key_are_folded_too),
 		RULES_TEST(unmatched_refuse_refuses_what_no_enforced_rule_covers_now),
 		RULES_TEST(a_requests_max_wait_can_only_shorten_a_buckets),

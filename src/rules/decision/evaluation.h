@@ -3,7 +3,7 @@
  *   plan      plan.c: find the rules that cover it. visit.c checks its passes, rule_input.c reads each rule's key,
  *             limit and cost, and parts.c prepares the charges
  *   room      room_stage.c: a waiting room holds it back, or sets what it must leave for those in line
- *   inherit   override_start.c, former_scope.c: count what its keys used before an override or a change of scope
+ *   inherit   override_start.c, former_scope.c: count what its keys used before an override or a change of the rule
  *   precheck  precheck.c: any rule may refuse it early. Nothing is charged
  *   queue     queue_stage.c: it waits in a bucket's queue, holding nothing else, and then repeats the precheck
  *   permit    guard_stage.c: it gets its concurrency permits, waiting if need be
@@ -76,7 +76,8 @@ struct rule_part {
 	struct penstock_store_charge *shared;
 	struct guard_part *guard;
 	struct wait *wait;
-	struct key_limit *own_limit; /* or NULL: it stands in for the limit at limit_index */
+	struct key_limit *own_limit;              /* or NULL: it stands in for the limit at limit_index */
+	const struct penstock_text *unfolded_key; /* or NULL: the key as sent, under which earlier use may be */
 	uint32_t limit_index;
 	uint8_t limiter_kind; /* an enum limiter_kind */
 	bool is_hidden;       /* the file's limit, still counting behind the override in the part before */
@@ -122,7 +123,7 @@ struct slow_path {
 	struct wait *waits;        /* in the order that queues are joined */
 	struct key_quota *key_quotas;
 	struct wait *reserving; /* for STAGE_RESERVE_REPLY */
-	bool has_earlier_use;   /* a key may have use to inherit, after an override or a change of scope */
+	bool has_earlier_use;   /* a key may have use to inherit, after an override or a change of the rule */
 	bool has_prechecked;    /* the store was asked since the latest STAGE_PRECHECK */
 
 	struct heap_node wakeup;

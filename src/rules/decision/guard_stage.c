@@ -87,7 +87,7 @@ static void ask_breaker(struct guard_part *guard, struct moment now, struct pens
 static void check_lockout(const struct evaluation *eval, struct guard_part *guard)
 {
 	if (guard->state->lockouts && !guard->shared_lockout)
-		ps_lockout_check(eval, guard, guard->state->lockouts);
+		ps_lockout_check(eval, guard, guard->state->lockouts, part_hash(eval, guard->part));
 }
 
 bool ps_guards_precheck(struct evaluation *eval)

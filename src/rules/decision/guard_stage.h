@@ -87,8 +87,9 @@ void ps_guard_decide(struct guard_part *guard, struct penstock_decision decision
 /* Returns: a charge that only checks whether the part's key is locked out in the store. */
 struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, const struct rule_part *part);
 
-/* Refuse the part if its key is in this local table. */
-void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts);
+/* Refuse the part if the key is in this local table. */
+void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts,
+                      struct key key);
 
 /* Once the rate has decided: lock the key out if it has hit its limit. */
 void ps_lockout_conclude(const struct evaluation *eval, struct guard_part *guard, struct moment now);

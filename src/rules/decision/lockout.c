@@ -20,9 +20,10 @@ struct penstock_store_charge ps_lockout_in_store(const struct evaluation *eval, 
 	};
 }
 
-void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts)
+void ps_lockout_check(const struct evaluation *eval, struct guard_part *guard, struct keyed_limiter *lockouts,
+                      struct key key)
 {
-	struct charge lockout = { lockouts, part_hash(eval, guard->part), .headroom = 1 };
+	struct charge lockout = { lockouts, key, .headroom = 1 };
 	if (!ps_keyed_limiter_decide(&lockout, 1, eval->now, false))
 		ps_guard_decide(guard, lockout.decision);
 }

@@ -251,6 +251,15 @@ NOINLINE static bool add_visit_part(struct evaluation *eval, const struct rule_i
 	return true;
 }
 
+NOINLINE static void note_unfolded_key(struct evaluation *eval, const struct rule_input *input, struct rule_part *part)
+{
+	if (engine_now(eval->caller->engine, &eval->job->request).unix_ns >= part_state(eval, part)->unfolded_until_ns)
+		return;
+	part->unfolded_key = ps_input_unfolded_key(input, &eval->arena);
+	if (part->unfolded_key && ps_slow_path(eval))
+		eval->slow->has_earlier_use = true;
+}
+
 static void plan_guards_and_wait(struct evaluation *eval, struct rule_part *part, const struct rule_state *state,
                                  const struct rule_input *input)
 {
@@ -289,6 +298,8 @@ bool ps_add_part(struct evaluation *eval, struct rule_input *input, struct hashe
 	                                                  : add_complex_part(eval, input, latest);
 	if (UNLIKELY(!part || request->operation))
 		return part;
+	if (UNLIKELY(state->unfolded_until_ns))
+		note_unfolded_key(eval, input, part);
 	plan_guards_and_wait(eval, part, state, input);
 	if (rule->room && !eval->is_read_only && !rule->public.shadow)
 		ps_room_plan(eval, part, input->has_priority);

@@ -86,6 +86,19 @@ bool ps_input_read_key(struct rule_input *input, struct arena *arena)
 	return count == 1 ? build_key(input, 1, arena) : build_key(input, count, arena);
 }
 
+const struct penstock_text *ps_input_unfolded_key(const struct rule_input *input, struct arena *arena)
+{
+	const struct rule *rule = input->rule;
+	const struct attribute_value *values[KEY_ATTRIBUTES_MAX];
+	for (size_t i = 0; i < rule->public.key_count; i++)
+		values[i] = values_of(input, rule->key[i]);
+	const struct penstock_text key = key_build(rule, values, rule->public.key_count, arena);
+	struct penstock_text *kept = text_equal(key, input->key) ? NULL : ps_arena_take(arena, sizeof(*kept));
+	if (kept)
+		*kept = key;
+	return kept;
+}
+
 NOINLINE const char *ps_rule_cost(const struct rule *rule, const struct penstock_request *request,
                                   const struct penstock_text *given, uint64_t *cost)
 {

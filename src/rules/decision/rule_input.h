@@ -24,6 +24,9 @@ struct rule_input {
 
 bool ps_input_read_key(struct rule_input *input, struct arena *arena);
 
+/* After the key. Returns: the key as it is without `exact_key: false`; NULL if that is the same, or memory is short. */
+const struct penstock_text *ps_input_unfolded_key(const struct rule_input *input, struct arena *arena);
+
 /* After the key: the cost, and the limit that the file gives the key by its tier and `overrides`. */
 bool ps_input_read_cost(struct rule_input *input, const struct penstock_request *request);
 bool ps_input_read_tier(struct rule_input *input);

@@ -121,6 +121,8 @@ void ps_components_share(const struct penstock_engine *engine, const struct rule
 		state->counters = share(state, old, COMPONENT_COUNTERS);
 	if (rule && old_rule && same_key(&old_rule->public, &rule->public))
 		state->hot_keys = share(state, old, COMPONENT_HOT_KEYS);
+	if (rule && rule->folds_key)
+		state->unfolded_until_ns = old->unfolded_until_ns;
 	if (rule && rule_can_delay(rule) && old->queue_signature == queue_signature(engine, rule))
 		state->queues = share(state, old, COMPONENT_QUEUES);
 	if (old->room && (!rule || (rule->room && !old->room->link == rule_is_local(engine, rule))))
@@ -190,6 +192,12 @@ static int open_reported_lockouts(struct penstock_engine *engine, const struct r
 	return status ? status : adopt(state, COMPONENT_REPORTED_LOCKOUTS, state->guard.lockouts);
 }
 
+static int64_t key_lifetime_ns(const struct rule *rule)
+{
+	return later(guard_locks_out(rule->guard) ? rule->guard->lockout.limit.period_ns : 0,
+	             ps_limit_set_lifetime_ns(&(struct limit_set){ rule->limits, rule->limit_count, 0 }));
+}
+
 static void record_store_use(const struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
 {
 	state->former_rate = rule->shared;
@@ -205,9 +213,7 @@ static void record_store_use(const struct penstock_engine *engine, const struct 
 			                               .is_hard_cap = rule->is_hard_cap,
 			                               .has_own_limits = rule_has_own_limits(rule) };
 	if (rule->has_rate && !rule_is_local(engine, rule))
-		state->store_lifetime_ns =
-		        later(guard_locks_out(rule->guard) ? rule->guard->lockout.limit.period_ns : 0,
-		              ps_limit_set_lifetime_ns(&(struct limit_set){ rule->limits, rule->limit_count, 0 }));
+		state->store_lifetime_ns = key_lifetime_ns(rule);
 }
 
 int ps_components_open(struct penstock_engine *engine, const struct rule *rule, struct rule_state *state)
@@ -215,6 +221,8 @@ int ps_components_open(struct penstock_engine *engine, const struct rule *rule, 
 	const struct guard_settings *guard = rule->guard;
 	const bool is_local = rule_is_local(engine, rule);
 	record_store_use(engine, rule, state);
+	if (rule->folds_key && rule->has_rate && !rule->public.shadow && !state->unfolded_until_ns)
+		state->unfolded_until_ns = clock_now(&engine->clock).unix_ns + key_lifetime_ns(rule);
 	state->queue_signature = queue_signature(engine, rule);
 	int status = state->counters ? 0 : adopt(state, COMPONENT_COUNTERS, state->counters = ps_counters_new());
 	if (!status && rule->hot_key_sets && !state->hot_keys)

@@ -53,6 +53,10 @@ struct rule_state {
 	/* After a change of `scope`, the Unix time until which use under the former scope may count. Otherwise 0. */
 	int64_t former_until_ns;
 	struct penstock_shared_rule former_rate; /* for reading that use from the store */
+
+	/* For `exact_key: false`, the Unix time until which use may count that was stored under a key as it was sent.
+	 * Otherwise 0. Nothing stored says when folding began, so it is reckoned from the start of this process. */
+	int64_t unfolded_until_ns;
 };
 
 /* Returns: the Unix time by which the rule's keys in the store would be gone if it left the store now; 0 if there are
