@@ -242,7 +242,7 @@ int ps_node_open(struct node *node, bool watches, struct penstock_error *error)
 	node->config = config;
 	const struct yaml_node *redis = ps_yaml_get(config->root, "redis");
 	const struct penstock_redis_options options = { .log = log_redis, .context = node->logger };
-	if (!redis || (code = ps_redis_open(redis, &options, &node->redis, error)))
+	if (!redis || (code = ps_redis_open(redis, config->rules, &options, &node->redis, error)))
 		return code;
 	code = penstock_redis_store_on_loop(node->redis, &node->generations.loop->uv, &node->generations.store);
 	return succeeds(error, code, "start", "a Redis client") ? 0 : -EIO;

@@ -1,4 +1,4 @@
-"""Hard caps forgive nothing when Redis loses data. tests/redis/test_recovery.c has the finer points."""
+"""Hard caps forgive nothing when Redis loses data. The simulation tries many more orders of events."""
 import itertools
 import json
 import time
@@ -24,8 +24,8 @@ def node(start_redis, serve, tmp_path):
     return start
 
 
-def check(node, name, cost, key="ada"):
-    body = json.dumps({"attributes": {"path": f"/{name}", "query.key": key}, "cost": cost})
+def check(node, name, cost, key="ada", **more):
+    body = json.dumps({"attributes": {"path": f"/{name}", "query.key": key}, "cost": cost, **more})
     return request(node.port_of("api"), "/v1/check", "POST", body=body).json()
 
 
@@ -172,3 +172,52 @@ def test_a_node_refuses_new_keys_that_it_has_no_memory_to_restore(start_redis, n
     assert [check(only, "day", 1, key)["verdict"] for key in ("new", "0")] == ["unavailable", "allow"]
     flush(server)
     wait_for(lambda: f"Keys that this node put back: {count}" in only.log(), "the recovery")
+
+
+def test_a_new_node_that_finds_redis_empty_lets_nothing_through_before_the_others_are_back(start_redis, node):
+    server = start_redis()
+    old = node(server.url, "old")
+    charge(old, 60)
+    server.kill()
+    waiting = node(server.url, "waiting")
+    time.sleep(2.2)  # until the old node only tries to connect now and then
+    server.start()
+    assert [left(waiting), left(node(server.url, "new"))] == [40, 40]
+    flush(server)
+    assert left(node(server.url, "newer")) == 40
+
+
+@pytest.mark.parametrize("lose", [restart_empty, restart_from_snapshot])
+def test_refunds_and_an_operators_changes_come_out_right(start_redis, node, lose):
+    server = start_redis()
+    first, second = (node(server.url, name, more="admin: {listen: '127.0.0.1:0'}") for name in "ab")
+
+    def post(port, call, **body):
+        assert request(port, f"/v1/{call}", "POST", {"Content-Type": "application/json"}, json.dumps(body)).status < 300
+
+    for key in ("reset", "topped-up"):
+        charge(first, 50, key)
+    receipts = [check(first, name, 30, receipt=True)["receipt"] for name in NAMES]
+    server("SAVE")
+    charge(first, 5)
+    for name, receipt in zip(NAMES, receipts):
+        post(second.port_of("api"), "refund", receipt=receipt)
+        post(second.admin_port, "reset", rule=name, key=["reset"])
+        post(second.admin_port, "top-up", rule=name, key=["topped-up"], amount="20")
+        post(second.admin_port, "load", rule=name, key=["loaded"], amount="45")
+    wait_for(lambda: check(first, NAMES[-1], 0, "reset")["remaining"] == 100, "the last reset")
+    lose(server)
+    assert [left(first, key) for key in ("ada", "reset", "topped-up", "loaded")] == [95, 100, 70, 55]
+
+
+def test_use_that_has_moved_to_another_algorithm_is_restored_once(start_redis, node):
+    server = start_redis()
+    old = node(server.url, "only", [rule("day", "100/365d", "sliding-window")])
+    assert check(old, "day", 10)["remaining"] == 90
+    assert check(old, "day", 20, "bob")["remaining"] == 80
+    old.stop()
+    new = node(server.url, "only", [rule("day", "100/365d")])
+    assert check(new, "day", 1)["remaining"] == 89
+    flush(server)
+    wait_for(lambda: "hard caps are restored" in new.log(), "the recovery")
+    assert [check(new, "day", 0, key)["remaining"] for key in ("ada", "bob")] == [89, 80]

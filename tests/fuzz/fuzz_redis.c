@@ -47,7 +47,8 @@ static void append_bulk(struct buffer *out, struct penstock_text value)
  * how many were admitted. */
 static void answer_script(const redisReply *command, struct buffer *out)
 {
-	const size_t keys = strtoul(command->element[2]->str, NULL, 10);
+	const bool has_fence = strstr(command->element[3]->str, "}fence");
+	const size_t keys = strtoul(command->element[2]->str, NULL, 10) - has_fence;
 	struct penstock_text value = script_step;
 	if (fuzz_take(&value, 1) >= 'a') {
 		buffer_append(out, value);
@@ -59,11 +60,12 @@ static void answer_script(const redisReply *command, struct buffer *out)
 	} else {
 		const uint64_t admitted = value.length ? fuzz_take(&value, 1) % 2 : 1;
 		buffer_append(out, TEXT("*"));
-		ps_buffer_append_decimal(out, keys + 2);
+		ps_buffer_append_decimal(out, keys + 2 + has_fence);
 		buffer_append(out, TEXT("\r\n"));
 		for (size_t i = 0; i < keys; i++)
 			append_bulk(out, value);
 		buffer_append(out, admitted ? TEXT(":" NOW "\r\n:1\r\n") : TEXT(":" NOW "\r\n:0\r\n"));
+		buffer_append(out, has_fence ? TEXT(":1\r\n") : TEXT(""));
 	}
 }
 
@@ -71,6 +73,7 @@ static void answer(struct far_end *end, const redisReply *command, struct buffer
 {
 	const bool is_script = *command->element[0]->str == 'E';
 	const char *key = is_script ? command->element[3]->str : "";
+	key = strstr(key, "}fence") ? command->element[4]->str : key;
 	const int letter = !is_script              ? *command->element[0]->str
 	                   : strstr(key, "}forms") ? 'L'
 	                   : strstr(key, "}watch") ? 'M'
@@ -82,7 +85,8 @@ static void answer(struct far_end *end, const redisReply *command, struct buffer
 	else if (letter == 'L')
 		buffer_append(out, TEXT("*2\r\n:1\r\n$0\r\n\r\n"));
 	else if (letter == 'M')
-		buffer_append(out, TEXT("*5\r\n:1\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n"));
+		buffer_append(out, TEXT("*8\r\n:1\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:" NOW "\r\n:0\r\n:0\r\n"
+		                        "*7\r\n:1\r\n:0\r\n:2\r\n:0\r\n:0\r\n:0\r\n:0\r\n"));
 	else if (is_script)
 		buffer_append(out, TEXT("*3\r\n$32\r\n\1abcdefghijklmnopqrstuvwxyzabcde\r\n:2\r\n:" NOW "\r\n"));
 	else if (letter == 'I')

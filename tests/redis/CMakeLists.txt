@@ -9,6 +9,7 @@ function(penstock_redis_test name)
 endfunction()
 
 penstock_test(client LIBRARIES penstock_redis penstock_net PkgConfig::HIREDIS)
+penstock_test(copies LIBRARIES penstock_redis)
 penstock_redis_test(script)
 penstock_redis_test(store THREADED)
 

@@ -161,7 +161,7 @@ void request_begin(struct worker *worker, struct call *call)
 	else if (plan.has_backend && !call->is_last && world_chance(25))
 		event_set(&request->end, world.now_ns + world_random(0, world_chance(20) ? 5 * MS : SECOND),
 		          end_request, request);
-	else if (world_chance(plan.refund_percent / 3))
+	else if (!call->is_last && world_chance(plan.refund_percent / 3))
 		event_set(&request->end, world.now_ns + world_random(0, 2 * fault_plan.latency_ns), end_request,
 		          request);
 }

@@ -7,11 +7,10 @@
 #include "simulation/world/scripts.h"
 #include "test.h"
 
-#define USUAL_SEEDS 40
 #define REPLAYED_SEEDS 2
 
 static struct simulation chosen;
-static uint64_t first_seed = 1, seed_count = USUAL_SEEDS, seed;
+static uint64_t first_seed = 1, seed_count, seed;
 static bool shows_history;
 static const char *program;
 
@@ -34,7 +33,7 @@ TEST(every_history_keeps_every_promise)
 		assert_true(is_kept);
 	}
 	seed = 0;
-	assert_true(chosen.summarize() || seed_count < USUAL_SEEDS);
+	assert_true(chosen.summarize() || seed_count < chosen.usual_seeds);
 }
 
 static char *history_text(void)
@@ -63,6 +62,7 @@ TEST(a_seed_gives_the_same_history_each_time)
 int seeds_main(int count, char **arguments, struct simulation simulation)
 {
 	chosen = simulation;
+	seed_count = chosen.usual_seeds;
 	program = arguments[0];
 	if (count > 1) {
 		first_seed = strtoull(arguments[1], NULL, 10);

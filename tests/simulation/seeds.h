@@ -5,8 +5,10 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct simulation {
+	uint64_t usual_seeds;
 	void (*make_plan)(void);
 	bool (*check)(void);
 	bool (*summarize)(void); /* prints what was checked, and returns whether every check applied at least once */

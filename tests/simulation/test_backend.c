@@ -14,5 +14,6 @@ static bool summarize(void)
 
 int main(int count, char **arguments)
 {
-	return seeds_main(count, arguments, (struct simulation){ plan_make_with_backend, check_backend, summarize });
+	return seeds_main(count, arguments,
+	                  (struct simulation){ 40, plan_make_with_backend, check_backend, summarize });
 }

@@ -22,5 +22,5 @@ static bool summarize(void)
 
 int main(int count, char **arguments)
 {
-	return seeds_main(count, arguments, (struct simulation){ plan_make, check_history, summarize });
+	return seeds_main(count, arguments, (struct simulation){ 40, plan_make, check_history, summarize });
 }

@@ -16,5 +16,5 @@ static bool summarize(void)
 
 int main(int count, char **arguments)
 {
-	return seeds_main(count, arguments, (struct simulation){ plan_make_with_losses, check_losses, summarize });
+	return seeds_main(count, arguments, (struct simulation){ 12, plan_make_with_losses, check_losses, summarize });
 }

@@ -41,9 +41,9 @@ static const struct call *ask(unsigned node, int64_t at_ns, unsigned rules, int6
 	return call;
 }
 
-TEST(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had)
+static void fail_over_with_an_unconfirmed_charge(int64_t period_ns)
 {
-	plan_rule(RULE(FIXED_WINDOW, .period_ns = PENSTOCK_HOUR, .confirms = true, .on_failure = REFUSE), 10, 10);
+	plan_rule(RULE(FIXED_WINDOW, .period_ns = period_ns, .confirms = true, .on_failure = REFUSE), 10, 10);
 	fault_plan_add((struct fault){ FAILOVER, 2 * SECOND, 2 * SECOND + 20 * MS, EVERY, EVERY });
 	run_begin();
 	assert_true(is_admitted(ask(0, SECOND, 1, 6)));
@@ -51,6 +51,16 @@ TEST(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had)
 	assert_int_equal(ask(1, 5 * SECOND, 1, 0)->answer.remaining, 4);
 	assert_int_equal(unconfirmed->answer.verdict, PENSTOCK_UNAVAILABLE);
 	end_story();
+}
+
+TEST(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had)
+{
+	fail_over_with_an_unconfirmed_charge(PENSTOCK_MINUTE);
+}
+
+TEST(a_hard_caps_unconfirmed_charge_is_restored_and_then_given_back)
+{
+	fail_over_with_an_unconfirmed_charge(PENSTOCK_HOUR);
 }
 
 TEST(the_primary_that_has_an_unconfirmed_charge_gives_it_back)
@@ -174,6 +184,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(a_new_primary_is_not_asked_to_give_back_a_charge_that_it_never_had,
 		                       plan_two_nodes),
+		cmocka_unit_test_setup(a_hard_caps_unconfirmed_charge_is_restored_and_then_given_back, plan_two_nodes),
 		cmocka_unit_test_setup(the_primary_that_has_an_unconfirmed_charge_gives_it_back, plan_two_nodes),
 		cmocka_unit_test_setup(a_request_that_needs_a_permit_may_wait_as_long_as_any_in_a_leaky_bucket,
 		                       plan_two_nodes),

@@ -10,7 +10,8 @@
 
 enum {
 	WORD_SUBJECT,
-	WORD_EPOCH = WORD_SUBJECT + sizeof(struct subject) / sizeof(uint64_t),
+	WORD_RULE_NAME = WORD_SUBJECT + sizeof(struct subject) / sizeof(uint64_t),
+	WORD_EPOCH,
 	WORD_WRITES,
 	WORD_EXPIRY,
 	WORD_REVISION,
@@ -148,34 +149,45 @@ static size_t data_bytes(const struct copy *copy)
 	return copy->change_count * sizeof *copy->changes + copy->length;
 }
 
+static struct copy_usage *usage_of(struct copies *copies, const struct key_schema *schema)
+{
+	return &copies->rules[quota_slot(schema)];
+}
+
+static struct subject subject_of(const struct copy_update *update)
+{
+	return (struct subject){ update->schema.digest, update->values };
+}
+
 static void remove_copy(struct copies *copies, struct copy_shard *shard, struct copy *copy)
 {
 	copies->count--;
-	copies->rules[copy->quota_slot].count--;
-	copies->rules[copy->quota_slot].bytes -= OVERHEAD_BYTES + data_bytes(copy);
+	usage_of(copies, &copy->schema)->count--;
+	usage_of(copies, &copy->schema)->bytes -= OVERHEAD_BYTES + data_bytes(copy);
 	free(copy->changes);
 	ps_key_map_remove(&shard->map, &copy->node);
 }
 
 static struct copy *find_or_add(struct copies *copies, struct copy_shard *shard, const struct copy_update *update)
 {
-	const struct key key = subject_key(&update->subject, &copies->secret);
+	const struct subject subject = subject_of(update);
+	const struct key key = subject_key(&subject, &copies->secret);
 	struct copy *copy = ps_key_map_find(&shard->map, key);
-	if (copy || excess(copies->rules[update->quota_slot].bytes, IN_FLIGHT_BYTES) > update->most_bytes ||
+	if (copy || excess(usage_of(copies, &update->schema)->bytes, IN_FLIGHT_BYTES) > update->most_bytes ||
 	    !(copy = ps_key_map_find_or_add(&shard->map, key)))
 		return copy;
-	copy->subject = update->subject;
-	copy->quota_slot = (uint16_t)update->quota_slot;
+	copy->schema = update->schema;
+	copy->values = update->values;
 	copies->count++;
-	copies->rules[copy->quota_slot].count++;
-	copies->rules[copy->quota_slot].bytes += OVERHEAD_BYTES;
+	usage_of(copies, &copy->schema)->count++;
+	usage_of(copies, &copy->schema)->bytes += OVERHEAD_BYTES;
 	return copy;
 }
 
 /* Once the rule's memory is full, its copies no longer grow, but become coarser. */
 static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_update *update)
 {
-	const bool may_grow = !copy->changes || copies->rules[copy->quota_slot].bytes < update->most_bytes;
+	const bool may_grow = !copy->changes || usage_of(copies, &copy->schema)->bytes < update->most_bytes;
 	struct copy_change changes[COPY_CHANGES_MAX + 1];
 	size_t count = 0;
 	for (size_t i = 0; i < copy->change_count; i++)
@@ -195,7 +207,7 @@ static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_
 	put_value(mempcpy(data, changes, count * sizeof *changes), value, most);
 	if (data != copy->changes) {
 		free(copy->changes);
-		copies->rules[copy->quota_slot].bytes += bytes - old_bytes;
+		usage_of(copies, &copy->schema)->bytes += bytes - old_bytes;
 	}
 	copy->changes = data;
 	copy->change_count = (unsigned char)count;
@@ -224,7 +236,9 @@ static struct copy *apply(struct copies *copies, struct copy_shard *shard, const
 static struct saved_key words_of(const struct copy *copy, const struct copy_change *changes, size_t change_count,
                                  uint64_t *words, size_t most_words)
 {
-	memcpy(words + WORD_SUBJECT, &copy->subject, sizeof copy->subject);
+	const struct subject subject = copy_subject(copy);
+	memcpy(words + WORD_SUBJECT, &subject, sizeof subject);
+	memcpy(words + WORD_RULE_NAME, copy->schema.name, sizeof copy->schema.name);
 	words[WORD_EPOCH] = copy->version.epoch;
 	words[WORD_WRITES] = copy->version.writes;
 	words[WORD_EXPIRY] = (uint64_t)copy->expires_ms;
@@ -243,7 +257,7 @@ static struct saved_key words_of(const struct copy *copy, const struct copy_chan
 	if (length)
 		out[value_words - 1] = 0;
 	put_value((unsigned char *)out, copy_value(copy), most);
-	words[WORD_SIZES] = (uint64_t)length << 32 | change_count << 16 | copy->quota_slot;
+	words[WORD_SIZES] = (uint64_t)length << 32 | change_count << 16 | copy->schema.kind;
 	return (struct saved_key){ GLOBAL_KEY, COPY_TAG, (size_t)(out - words) + value_words, words };
 }
 
@@ -256,7 +270,8 @@ static void append_record(struct copy_shard *shard, const struct saved_key *save
 
 enum keep_result ps_copies_keep(struct copies *copies, const struct copy_update *update, const _Atomic uint64_t *epoch)
 {
-	struct copy_shard *shard = &copies->shards[subject_shard(&update->subject)];
+	const struct subject subject = subject_of(update);
+	struct copy_shard *shard = &copies->shards[subject_shard(&subject)];
 	pthread_mutex_lock(&shard->lock);
 	const bool is_outdated = update->version.epoch != *epoch;
 	struct copy *copy = is_outdated ? NULL : apply(copies, shard, update);
@@ -278,12 +293,12 @@ enum keep_result ps_copies_keep(struct copies *copies, const struct copy_update 
 /* ---- Looking ---- */
 
 /* The last eighth is left for the copies to grow. */
-size_t ps_copies_keys_left(struct copies *copies, size_t quota_slot, size_t most_bytes)
+size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, size_t most_bytes)
 {
-	const size_t bytes = atomic_load_explicit(&copies->rules[quota_slot].bytes, memory_order_relaxed);
+	const size_t bytes = atomic_load_explicit(&usage_of(copies, schema)->bytes, memory_order_relaxed);
 	if (bytes < most_bytes / 4 * 3)
 		return SIZE_MAX;
-	const size_t each = bytes / greatest(copies->rules[quota_slot].count, 1);
+	const size_t each = bytes / greatest(usage_of(copies, schema)->count, 1);
 	return excess(most_bytes / 8 * 7, bytes) / greatest(each, OVERHEAD_BYTES);
 }
 
@@ -362,10 +377,13 @@ static bool read_words(const struct saved_key *saved, struct copy_update *update
 	const uint64_t *words = saved->words;
 	if (saved->word_count < HEAD_WORDS)
 		return false;
-	memcpy(&update->subject, words + WORD_SUBJECT, sizeof update->subject);
+	struct subject subject;
+	memcpy(&subject, words + WORD_SUBJECT, sizeof subject);
+	update->schema = (struct key_schema){ .kind = (unsigned char)words[WORD_SIZES], .digest = subject.rule };
+	memcpy(update->schema.name, words + WORD_RULE_NAME, sizeof update->schema.name);
+	update->values = subject.values;
 	update->version = (struct version){ words[WORD_EPOCH], words[WORD_WRITES] };
 	update->expires_ms = (int64_t)least(words[WORD_EXPIRY], PENSTOCK_TIME_MAX / NS_PER_US);
-	update->quota_slot = words[WORD_SIZES] % QUOTA_SLOTS;
 	update->change_count = words[WORD_SIZES] >> 16 & 0xffff;
 	update->value.length = words[WORD_SIZES] >> 32;
 	if (update->change_count > COPY_CHANGES_MAX || update->value.length > VALUE_BYTES_MAX ||
@@ -391,10 +409,11 @@ int ps_copies_import(struct copies *copies, const struct saved_key *saved, int64
 	struct copy_update update = { .most_bytes = SIZE_MAX, .now_ms = now_ms, .changes = changes };
 	if (!read_words(saved, &update, changes))
 		return -EINVAL;
-	struct copy_shard *shard = &copies->shards[subject_shard(&update.subject)];
+	const struct subject subject = subject_of(&update);
+	struct copy_shard *shard = &copies->shards[subject_shard(&subject)];
 	const uint64_t revision = saved->words[WORD_REVISION];
 	pthread_mutex_lock(&shard->lock);
-	struct copy *copy = ps_key_map_find(&shard->map, subject_key(&update.subject, &copies->secret));
+	struct copy *copy = ps_key_map_find(&shard->map, subject_key(&subject, &copies->secret));
 	if ((!copy || copy->revision < revision) && (copy = apply(copies, shard, &update)))
 		copy->revision = revision;
 	shard->revision = greatest(shard->revision, revision);

@@ -28,15 +28,20 @@ struct copy_change {
 
 struct copy {
 	struct key_map_node node;
-	struct subject subject;
 	struct version version;
 	int64_t expires_ms;          /* by then, this value and every earlier one are as good as new */
 	uint64_t revision;           /* orders its records in the journal */
 	struct copy_change *changes; /* oldest first, and followed in memory by the value */
 	uint32_t length;             /* of the value; 0 if the key was removed */
-	uint16_t quota_slot;
 	unsigned char change_count;
+	struct key_schema schema;
+	struct digest values;
 };
+
+static inline struct subject copy_subject(const struct copy *copy)
+{
+	return (struct subject){ copy->schema.digest, copy->values };
+}
 
 static inline struct penstock_text copy_value(const struct copy *copy)
 {
@@ -57,7 +62,7 @@ struct copies {
 	struct key_secret secret;
 	struct copy_shard shards[SHARDS];
 	atomic_size_t count;
-	struct {
+	struct copy_usage {
 		atomic_size_t count, bytes;
 	} rules[QUOTA_SLOTS];
 };
@@ -70,8 +75,8 @@ struct copy_terms {
 
 /* A write of this node, and the value that it left. */
 struct copy_update {
-	struct subject subject;
-	size_t quota_slot;
+	struct key_schema schema;
+	struct digest values;
 	size_t most_bytes; /* for all of the rule's copies */
 	struct version version;
 	struct penstock_text value;
@@ -104,7 +109,7 @@ struct copy_change ps_copy_change(struct version version, int64_t amount, struct
                                   int64_t expires_ms);
 
 /* Returns: about how many more keys the rule may add, once it has used three quarters of its memory; else SIZE_MAX. */
-size_t ps_copies_keys_left(struct copies *copies, size_t quota_slot, size_t most_bytes);
+size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, size_t most_bytes);
 bool ps_copies_have(struct copies *copies, const struct subject *subject);
 
 enum keep_result {

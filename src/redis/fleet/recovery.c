@@ -202,7 +202,7 @@ void ps_recovery_add_to_probe(struct fleet *fleet, unsigned shard, struct redis_
 	unsigned char *end = wire_put(message, membership->holder, sizeof membership->holder);
 	const enum fence_state needs = is_restoring(status) ? status->restoration.needs : FENCE_OPEN;
 	end = wire_put(end, membership->is_holder ? needs : BYSTANDER, 1);
-	*end++ = is_reconnected;
+	*end++ = status->epoch ? is_reconnected : fleet->recovery.is_serving;
 	end = put_time(wire_put(end, membership->holders.most, 4), fleet->recovery.timeout_ns);
 	end = put_field(put_field(end, status->reported), seen.writes ? seen.epoch : status->written);
 	ps_resp_string(call_argument(call), message, (size_t)(end - message));

@@ -51,6 +51,7 @@ struct recovery {
 	int64_t timeout_ns;
 	struct key_secret secret; /* the fleet's, under which the copies were written */
 	bool has_secret;
+	bool is_serving; /* penstock_redis_open has returned */
 
 	struct loss_reporter *reporter; /* or NULL */
 	struct penstock_store *store;   /* for the reporter */

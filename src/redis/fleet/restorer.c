@@ -16,7 +16,10 @@ struct restore_call {
 	uint64_t next_place;
 	bool has_more;
 	size_t count;
-	struct subject subjects[]; /* of a late node's copies */
+	struct copy_name {
+		struct key_schema schema;
+		struct digest values;
+	} names[]; /* of a late node's copies */
 };
 
 /* A call that is being put together. */
@@ -25,7 +28,7 @@ struct gathering {
 	const struct restoration *restoration;
 	struct key_secret secret;
 	struct moment now;
-	struct buffer keys, copies, subjects, copy;
+	struct buffer keys, copies, names, copy;
 	size_t count;
 };
 
@@ -88,10 +91,19 @@ static bool gather_copy(void *context, struct copy *copy)
 	    copy->expires_ms <= gathering->now.unix_ns / PENSTOCK_MILLISECOND)
 		return true;
 	char name[KEY_NAME_SIZE];
-	const size_t length = ps_key_name(&gathering->fleet->keys, subject_shard(&copy->subject),
-	                                  subject_key(&copy->subject, &gathering->secret), name);
+	const struct subject subject = copy_subject(copy);
+	const size_t length = ps_key_name(&gathering->fleet->keys, subject_shard(&subject),
+	                                  subject_key(&subject, &gathering->secret), name);
 	ps_resp_string(&gathering->keys, name, length);
 	ps_resp_string(&gathering->keys, name, (size_t)(stpcpy(name + length, MARKER_SUFFIX) - name));
+
+	/* The rule may have another schema by now, and Redis may have lost the list that says where its old keys are.
+	 */
+	const int64_t lifetime_ms = copy->expires_ms - gathering->now.unix_ns / PENSTOCK_MILLISECOND;
+	gathering->copies.failed |=
+	        copy->length &&
+	        !ps_schemas_recall(&gathering->fleet->schemas, &copy->schema,
+	                           earlier(lifetime_ms, DRAIN_MAX_NS / PENSTOCK_MILLISECOND) * PENSTOCK_MILLISECOND);
 
 	struct buffer *out = &gathering->copy;
 	buffer_rewind(out);
@@ -101,7 +113,8 @@ static bool gather_copy(void *context, struct copy *copy)
 	buffer_append(out, copy_value(copy));
 	if (gathering->restoration->needs == FENCE_MERGING) {
 		append_changes(gathering, copy);
-		buffer_append_bytes(&gathering->subjects, &copy->subject, sizeof copy->subject);
+		buffer_append_bytes(&gathering->names, &(struct copy_name){ copy->schema, copy->values },
+		                    sizeof(struct copy_name));
 	}
 	ps_resp_string(&gathering->copies, out->bytes, out->length);
 	gathering->copies.failed |= out->failed;
@@ -131,7 +144,11 @@ static bool keep_merged(const struct restore_call *sent, size_t index, struct ve
 	const struct penstock_text value = { item->str, item->len };
 	struct stored_value stored = { .state = malloc(ps_stored_bytes(value.length, 0)) };
 	const int64_t now_ns = fleet_now(fleet).unix_ns;
-	struct copy_update update = { sent->subjects[index], .most_bytes = SIZE_MAX, .version = version, .value = value,
+	struct copy_update update = { sent->names[index].schema,
+		                      sent->names[index].values,
+		                      .most_bytes = SIZE_MAX,
+		                      .version = version,
+		                      .value = value,
 		                      .now_ms = now_ns / PENSTOCK_MILLISECOND };
 	if (stored.state && stored_read_any(&stored, value))
 		update.expires_ms = ps_value_expiry_ms(&stored, now_ns);
@@ -174,17 +191,17 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 static struct restore_call *new_call(const struct gathering *gathering, unsigned shard)
 {
 	const struct restoration *restoration = gathering->restoration;
-	struct restore_call *made = gathering->keys.failed || gathering->copies.failed || gathering->subjects.failed
+	struct restore_call *made = gathering->keys.failed || gathering->copies.failed || gathering->names.failed
 	                                    ? NULL
-	                                    : ps_redis_call_new(sizeof *made + gathering->subjects.length,
-	                                                        SCRIPT_RESTORE, on_overdue, on_done);
+	                                    : ps_redis_call_new(sizeof *made + gathering->names.length, SCRIPT_RESTORE,
+	                                                        on_overdue, on_done);
 	if (!made)
 		return NULL;
 	made->fleet = gathering->fleet;
 	made->shard = shard;
 	made->count = gathering->count;
-	if (gathering->subjects.length)
-		memcpy(made->subjects, gathering->subjects.bytes, gathering->subjects.length);
+	if (gathering->names.length)
+		memcpy(made->names, gathering->names.bytes, gathering->names.length);
 
 	struct redis_call *call = &made->call;
 	call->slot = gathering->fleet->keys.slots[shard];
@@ -223,7 +240,7 @@ static void send_next(struct fleet *fleet, unsigned shard)
 	}
 	ps_buffer_free(&gathering.keys);
 	ps_buffer_free(&gathering.copies);
-	ps_buffer_free(&gathering.subjects);
+	ps_buffer_free(&gathering.names);
 	ps_buffer_free(&gathering.copy);
 }
 

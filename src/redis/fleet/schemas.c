@@ -106,6 +106,18 @@ void ps_schemas_release(struct schema_table *schemas, const struct key_schema *s
 	pthread_mutex_unlock(&schemas->lock);
 }
 
+bool ps_schemas_recall(struct schema_table *schemas, const struct key_schema *schema, int64_t lifetime_ns)
+{
+	pthread_mutex_lock(&schemas->lock);
+	struct known_schema *known = find_or_add(schemas, schema);
+	if (known && !known->holders) {
+		known->lifetime_ns = later(known->lifetime_ns, lifetime_ns);
+		set_due(schemas, known, 0);
+	}
+	pthread_mutex_unlock(&schemas->lock);
+	return known || schema->kind >= SCHEMAS_PER_RULE;
+}
+
 bool ps_schemas_learn(struct schema_table *schemas, const struct key_schema *schema, const char *value, size_t length)
 {
 	struct key_schema other;

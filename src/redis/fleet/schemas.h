@@ -61,11 +61,14 @@ struct key_schema ps_schema_of(const struct penstock_shared_rule *rule);
 
 void ps_schemas_destroy(struct schema_table *schemas);
 
-/* Hold a rule's schema for as long as this node has the rule. Any thread may call these two and the next two. Returns:
- * false if memory is short. */
+/* Hold a rule's schema for as long as this node has the rule. Any thread may call these two and the next three.
+ * Returns: false if memory is short. */
 bool ps_schemas_hold(struct schema_table *schemas, const struct key_schema *schema,
                      const struct penstock_shared_rule *rule);
 void ps_schemas_release(struct schema_table *schemas, const struct key_schema *schema);
+
+/* Has the fleet list a schema again, of which a key is being restored. Returns: false if memory is short. */
+bool ps_schemas_recall(struct schema_table *schemas, const struct key_schema *schema, int64_t lifetime_ns);
 
 /* Returns: whether `value` says that a key of `schema` has been migrated. If so, ps_schemas_others() lists where to. */
 bool ps_schemas_learn(struct schema_table *schemas, const struct key_schema *schema, const char *value, size_t length);

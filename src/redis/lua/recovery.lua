@@ -46,9 +46,10 @@ if not is_same_server or known_epoch > epoch or known_epoch == epoch and known_w
 	writes, epoch, awaited, members = 0, math.max(now, epoch + 1, known_epoch + 1), 0, {}
 end
 
--- An empty Redis is taken for a new one, until a node arrives that has known an earlier epoch.
+-- An empty Redis is taken for a new one, until a node arrives that has known an earlier epoch. A node that had to wait
+-- for it cannot tell, and may only have been quicker to connect than the others.
 local arrives = known_epoch ~= 0 and known_epoch ~= epoch
-if arrives and began == 0 then
+if began == 0 and (arrives or known_epoch == 0 and reconnected == 1 and now - epoch < LEAST_WAIT) then
 	began, waits = now, 1
 end
 began, written = math.min(began, now), math.max(written, known_written < epoch and known_written or 0)

@@ -56,9 +56,10 @@ static bool reserve_state(struct exhausted_cache *exhausted, struct exhausted_ke
 }
 
 void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check_target *target,
-                           const struct stored_value *stored, struct clock_sample sample)
+                           const struct stored_value *stored, struct clock_sample sample, size_t refusals)
 {
 	struct exhausted_key *key = find(exhausted, target->local_key);
+	refusals += key && sample.sent_ns - key->sample.sent_ns < 2 * EXHAUSTED_FRESH_NS ? key->refusals : 0;
 	key = key ? key : stalest(set_of(exhausted, target->local_key));
 	const size_t bytes = greatest(algorithm_state_bytes(&stored->limit), sizeof(union state));
 	if (!reserve_state(exhausted, key, bytes))
@@ -69,6 +70,7 @@ void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check
 	key->limit_index = target->limit_index;
 	key->count = target->spec.limit.count;
 	key->ring_size = stored->limit.ring_size;
+	key->refusals = refusals;
 	key->sample = sample;
 }
 
@@ -87,7 +89,8 @@ bool ps_exhausted_refuses(struct exhausted_cache *exhausted, struct limit_check 
 	const struct check_target *target = &check->target;
 	const struct exhausted_key *key = find(exhausted, target->local_key);
 	if (!key || key->rule_serial != target->rule_serial || key->limit_index != target->limit_index ||
-	    key->count != target->spec.limit.count || key->sample.sent_ns < oldest_ns)
+	    key->count != target->spec.limit.count || key->sample.sent_ns < oldest_ns ||
+	    (oldest_ns && target->copy.bytes && key->refusals < EXHAUSTED_FLOOD))
 		return false;
 	struct limit limit = target->spec.limit;
 	limit.ring_size = key->ring_size;

@@ -6,6 +6,8 @@
 
 #define EXHAUSTED_KEYS 16384
 #define EXHAUSTED_FRESH_NS PENSTOCK_SECOND
+/* A payment that is tried again must see another node's refund at once, so a hard cap's copy answers only a flood. */
+#define EXHAUSTED_FLOOD 8
 
 /* One reading of Redis's clock, made between two readings of this node's monotonic one. */
 struct clock_sample {
@@ -18,6 +20,7 @@ struct exhausted_key {
 	uint64_t rule_serial;
 	uint64_t count; /* of its limit, which may be its own */
 	uint32_t limit_index, ring_size;
+	size_t refusals; /* by Redis, with no long pause between them */
 	struct clock_sample sample;
 	union state *state;
 	size_t allocated_bytes;
@@ -31,7 +34,7 @@ struct exhausted_cache {
 
 void ps_exhausted_destroy(struct exhausted_cache *exhausted);
 void ps_exhausted_remember(struct exhausted_cache *exhausted, const struct check_target *target,
-                           const struct stored_value *stored, struct clock_sample sample);
+                           const struct stored_value *stored, struct clock_sample sample, size_t refusals);
 void ps_exhausted_forget(struct exhausted_cache *exhausted, struct key local_key);
 
 /* Returns: whether a copy no older than oldest_ns refuses the check, whose decision is then set. */

@@ -50,7 +50,7 @@ static bool keep_migration(const struct kept_call *call, const struct key_write 
 	if (!ps_schemas_others(&call->batch->store->redis->fleet.schemas, write->schema, &others))
 		return true;
 	for (size_t i = 0; i < others.count; i++) {
-		update.subject.rule = others.schemas[i].digest;
+		update.schema = others.schemas[i];
 		is_kept &= keep(call, write, &update);
 	}
 	return is_kept;
@@ -72,8 +72,8 @@ static bool keep_key(const struct kept_call *call, size_t index, const struct ke
 	                       : write->found_expires_ms;
 	struct copy_change changes[2];
 	struct copy_update update = {
-		*write->subject,
-		quota_slot(write->schema),
+		*write->schema,
+		write->subject->values,
 		write->terms.bytes,
 		call->version,
 		{ value, ps_value_write(stored, (unsigned char *)value) },

@@ -6,6 +6,7 @@
 
 #include "net/tls.h"
 #include "redis/store/store.h"
+#include "rules/config/rule.h"
 #include "rules/config/rule_set.h"
 #include "util/clock.h"
 #include "util/error.h"
@@ -14,6 +15,7 @@
 #define SHARDS_SWEPT_PER_TICK 16
 #define COPY_SHARDS_SWEPT_PER_TICK 4
 #define CLOSING_MS 1000
+#define RECONNECTING_MS 700 /* in which a running node finds a server that has come back, and probes it */
 
 static int fail_with(int code, struct penstock_error *error)
 {
@@ -111,6 +113,17 @@ static int join(struct penstock_redis *redis, const struct yaml_node *section, s
 	return -EACCES;
 }
 
+/* An empty Redis may be a new one, or one that has just lost the data of nodes that are still running. A node that
+ * knows nothing itself gives those the time to say so. */
+static bool has_outlasted_new_epoch(struct penstock_redis *redis)
+{
+	const int64_t now_us = fleet_now(&redis->fleet).unix_ns / NS_PER_US;
+	for (unsigned shard = 0; shard < SHARDS; shard++)
+		if (now_us < (int64_t)redis->fleet.recovery.shards[shard].epoch + RECONNECTING_MS * INT64_C(1000))
+			return false;
+	return true;
+}
+
 static bool has_delivered(struct penstock_redis *redis)
 {
 	if (!redis->fleet.schemas.missed)
@@ -177,7 +190,8 @@ static void free_redis(struct penstock_redis *redis)
 	free(redis);
 }
 
-static int start(struct penstock_redis *redis, const struct yaml_node *section, struct penstock_error *error)
+static int start(struct penstock_redis *redis, const struct yaml_node *section, bool has_hard_caps,
+                 struct penstock_error *error)
 {
 	redis->fleet.health.recovery_ns =
 	        (int64_t)redis_connect_timeout_ms(&redis->settings) * PENSTOCK_MILLISECOND * 3 / 2;
@@ -188,7 +202,10 @@ static int start(struct penstock_redis *redis, const struct yaml_node *section, 
 	if (code || (code = ps_membership_init(&redis->fleet.membership, &redis->fleet.keys)) ||
 	    (code = start_loop(redis)))
 		return fail_with(code, error);
-	if (!(code = join(redis, section, error)) && (code = ps_thread_start(redis)))
+	if (!(code = join(redis, section, error)) && has_hard_caps)
+		run_until(redis, has_outlasted_new_epoch, RECONNECTING_MS);
+	redis->fleet.recovery.is_serving = true;
+	if (!code && (code = ps_thread_start(redis)))
 		fail_with(code, error);
 	if (code) {
 		redis->fleet.health.options.log = NULL;
@@ -198,8 +215,17 @@ static int start(struct penstock_redis *redis, const struct yaml_node *section, 
 	return code;
 }
 
-int ps_redis_open(const struct yaml_node *section, const struct penstock_redis_options *options,
-                  struct penstock_redis **opened, struct penstock_error *error)
+static bool has_shared_hard_cap(const struct penstock_rules *rules)
+{
+	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
+		if (rule->is_shared && rule->is_hard_cap)
+			return true;
+	return false;
+}
+
+int ps_redis_open(const struct yaml_node *section, const struct penstock_rules *rules,
+                  const struct penstock_redis_options *options, struct penstock_redis **opened,
+                  struct penstock_error *error)
 {
 	struct penstock_redis *redis = calloc(1, sizeof *redis);
 	if (!redis)
@@ -216,8 +242,9 @@ int ps_redis_open(const struct yaml_node *section, const struct penstock_redis_o
 	pthread_mutex_init(&redis->loop_lock, NULL);
 	ps_backlog_init(&redis->backlog);
 
-	const int code = ps_section_read(section, &redis->settings, &fleet->keys, error) ? start(redis, section, error)
-	                                                                                 : -EINVAL;
+	const int code = ps_section_read(section, &redis->settings, &fleet->keys, error)
+	                         ? start(redis, section, has_shared_hard_cap(rules), error)
+	                         : -EINVAL;
 	if (code)
 		free_redis(redis);
 	else
@@ -230,7 +257,7 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 {
 	if (!ps_yaml_require(ps_rules_kept_root(rules), "redis", error))
 		return -EINVAL;
-	return ps_redis_open(ps_yaml_get(ps_rules_kept_root(rules), "redis"), options, redis, error);
+	return ps_redis_open(ps_yaml_get(ps_rules_kept_root(rules), "redis"), rules, options, redis, error);
 }
 
 /* ---- A node's saved state ---- */

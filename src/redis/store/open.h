@@ -10,8 +10,9 @@ struct yaml_node;
 
 /* A NULL section passes. */
 int ps_redis_check(const struct yaml_node *section, struct penstock_error *error);
-int ps_redis_open(const struct yaml_node *section, const struct penstock_redis_options *options,
-                  struct penstock_redis **opened, struct penstock_error *error);
+int ps_redis_open(const struct yaml_node *section, const struct penstock_rules *rules,
+                  const struct penstock_redis_options *options, struct penstock_redis **opened,
+                  struct penstock_error *error);
 
 /* For a node with a state file: what the store keeps there, followed by `next`, which may be NULL. */
 struct state_extension *ps_redis_state(struct penstock_redis *redis, struct state_extension *next);

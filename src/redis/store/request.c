@@ -44,13 +44,14 @@ static bool is_resolved(const struct limit_check *check)
 }
 
 /* An unconfirmed charge is refunded only on the connection that made it. A new primary may lack the charge, and would
- * refund those of others in its place. */
+ * refund those of others in its place. A hard cap's charge is restored there. */
 static void refund_check(struct redis_store *store, const struct limit_check *check)
 {
-	if (check->unconfirmed && !check->connection_id)
+	const bool may_be_lost = check->unconfirmed && !check->target.copy.is_required;
+	if (may_be_lost && !check->connection_id)
 		return;
 	struct adjustment *refund = ps_store_adjust(store, OP_REFUND, &check->target, check->cost, &check->mark);
-	if (refund && check->unconfirmed)
+	if (refund && may_be_lost)
 		refund->only_connection = check->connection_id;
 }
 
@@ -149,7 +150,7 @@ static bool lacks_room_for_copy(struct redis_store *store, const struct limit_ch
 	const struct check_target *target = &check->target;
 	struct fleet *fleet = &store->redis->fleet;
 	if (!target->copy.is_required || !check->cost ||
-	    ps_copies_keys_left(&fleet->copies, quota_slot(&target->schema), target->copy.bytes) ||
+	    ps_copies_keys_left(&fleet->copies, &target->schema, target->copy.bytes) ||
 	    ps_copies_have(&fleet->copies, &target->subject))
 		return false;
 	ps_health_report(&fleet->health, REDIS_NOTICE, "`memory` is full, so hard caps take no new keys on this node");

@@ -167,7 +167,8 @@ static bool read_answer(struct batch *batch, const redisReply *reply, bool is_la
 			        &store->redis->fleet.health, REDIS_NOTICE,
 			        "Redis holds a key in a format that this version does not know; it is left alone");
 		else if (key->last && is_lasting && looks_exhausted(key, sample.redis_ns))
-			ps_exhausted_remember(&store->exhausted, &key->last->target, &key->stored, sample);
+			ps_exhausted_remember(&store->exhausted, &key->last->target, &key->stored, sample,
+			                      key->refused ? batch->keys[i].checks : 0);
 		else if (key->last)
 			ps_exhausted_forget(&store->exhausted, key->last->target.local_key);
 	}

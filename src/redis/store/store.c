@@ -318,9 +318,8 @@ static size_t keys_left(struct penstock_store *base, void *binding)
 	const struct copy_terms copy = copy_terms_of(rule->shared);
 	const size_t left =
 	        least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
-	return copy.is_required
-	               ? least(left, ps_copies_keys_left(&redis->fleet.copies, quota_slot(&rule->schema), copy.bytes))
-	               : left;
+	return copy.is_required ? least(left, ps_copies_keys_left(&redis->fleet.copies, &rule->schema, copy.bytes))
+	                        : left;
 }
 
 /* ---- Starting and stopping ---- */

@@ -22,6 +22,27 @@ static void add_inline_key(struct penstock_caller *caller, const struct charge *
 	ps_journal_add(caller, &record, (int64_t)words[0] - at.unix_ns);
 }
 
+/* Add what a record needs beyond a charge under the rule's own limit. Returns: how many words it then has. */
+NOINLINE static size_t add_limit_words(const struct evaluation *eval, const struct rule_part *part,
+                                       enum journal_kind kind, struct moment at, uint64_t *words)
+{
+	const struct penstock_request *request = &eval->job->request;
+	const struct charge *charge = part->local;
+	const struct own_limit *own = charge->own_limit;
+	const int64_t then_ns =
+	        kind == JOURNAL_ADJUSTMENT && request->used_unix_ns ? request->used_unix_ns : at.unix_ns;
+	words[JOURNAL_LIMIT_ID] = limit_id(&part->rule->limits[part->limit_index]);
+	words[JOURNAL_OWN_COUNT] = own ? own->count : UINT64_MAX;
+	words[JOURNAL_WINDOW_END] =
+	        own && own->calendar ? (uint64_t)own->calendar->window_end(own->calendar, then_ns) : 0;
+	if (kind == JOURNAL_CHARGE)
+		return own ? JOURNAL_OPERATION : JOURNAL_OWN_COUNT;
+	words[JOURNAL_OPERATION] = request->operation;
+	words[JOURNAL_PAST_TIME] = (uint64_t)(kind == JOURNAL_REFUND ? charge->mark.charged_ns : request->used_unix_ns);
+	words[JOURNAL_REMAINING] = kind == JOURNAL_REFUND ? journal_remaining(*charge, at) : charge->decision.remaining;
+	return JOURNAL_ADJUSTMENT_WORDS;
+}
+
 static void add_part(const struct evaluation *eval, const struct rule_part *part, enum journal_kind kind,
                      int64_t amount, int64_t queue_ns, struct moment at)
 {
@@ -34,27 +55,14 @@ static void add_part(const struct evaluation *eval, const struct rule_part *part
 	}
 	const struct penstock_rule *rule = &part->rule->public;
 	const struct penstock_limit *limit = part_limit(part);
-	const struct penstock_request *request = &eval->job->request;
-	const struct own_limit *own = charge->own_limit;
-	const int64_t then_ns =
-	        kind == JOURNAL_ADJUSTMENT && request->used_unix_ns ? request->used_unix_ns : at.unix_ns;
-	const uint64_t words[] = {
-		(uint64_t)at.unix_ns,
-		(uint64_t)amount,
-		(uint64_t)queue_ns,
-		part->limit_index || own || kind == JOURNAL_ADJUSTMENT
-		        ? limit_id(&part->rule->limits[part->limit_index])
-		        : 0,
-		own ? own->count : UINT64_MAX,
-		own && own->calendar ? (uint64_t)own->calendar->window_end(own->calendar, then_ns) : 0,
-		request->operation,
-		(uint64_t)request->used_unix_ns,
-	};
-	const size_t word_count = kind == JOURNAL_ADJUSTMENT ? 8
-	                          : kind != JOURNAL_CHARGE   ? 1
-	                          : own                      ? 6
-	                          : part->limit_index        ? 4
-	                                                     : 2 + (queue_ns > 0);
+	uint64_t words[JOURNAL_ADJUSTMENT_WORDS];
+	words[JOURNAL_UNIX_TIME] = (uint64_t)at.unix_ns;
+	words[JOURNAL_AMOUNT] = (uint64_t)amount;
+	words[JOURNAL_QUEUE] = (uint64_t)queue_ns;
+	size_t word_count = kind == JOURNAL_CHARGE ? JOURNAL_QUEUE + (queue_ns > 0) : JOURNAL_AMOUNT;
+	if (kind == JOURNAL_CHARGE ? part->limit_index || charge->own_limit
+	                           : kind == JOURNAL_ADJUSTMENT || kind == JOURNAL_REFUND)
+		word_count = add_limit_words(eval, part, kind, at, words);
 	const struct journal_record record = { kind,
 		                               rule->decimals,
 		                               part_state(eval, part)->journal_names[part->limiter_kind],
@@ -84,7 +92,10 @@ void ps_journal_settlement(const struct evaluation *eval, const struct rule_part
 	 * taken. */
 	if (!more || (more < 0 && (limit->algorithm == PENSTOCK_LEAKY_BUCKET || limit->max_wait_ns)))
 		return;
-	add_part(eval, part, JOURNAL_CHARGE, more, 0, more < 0 ? eval->now : now);
+	if (more < 0 && part->rule->is_hard_cap && eval->caller->engine->common->journal)
+		add_part(eval, part, JOURNAL_REFUND, -more, 0, now);
+	else
+		add_part(eval, part, JOURNAL_CHARGE, more, 0, more < 0 ? eval->now : now);
 }
 
 void ps_journal_adjustment(const struct evaluation *eval, const struct rule_part *part)

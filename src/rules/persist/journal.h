@@ -3,7 +3,8 @@
  *
  * An epoch runs from the start of one save to the start of the next, and is named by that time. A record is written
  * after its change, so whatever a saved state lacks is in an epoch that is no older than that state. A change that
- * races with a save may be in both, and then counts twice.
+ * races with a save may be in both, and then counts twice. So a record that gives something back says what was left
+ * after it, and replaying it leaves no more than that.
  *
  * The memory has two halves of pages. Each epoch takes the other half, unless the last save failed. A thread claims a
  * page and fills it with 64-bit words: the epoch, then records. A record is a head (see journal_head), a name, a time,
@@ -27,12 +28,29 @@ enum journal_kind {
 	 * charge under any limit but the rule's own always has the third word, and the limit's id as a fourth. Under
 	 * an own limit, its count and the end of its calendar's window (or 0) follow. */
 	JOURNAL_CHARGE,
-	JOURNAL_LOCKOUT,    /* a Unix time */
-	JOURNAL_TICKET,     /* a ticket's line and serial, then optionally its two counts; the key names the epoch */
-	JOURNAL_EXTENSION,  /* a key of an inline limit or a state_extension, as in the state file */
-	JOURNAL_ADJUSTMENT, /* all six words of a charge, with the count UINT64_MAX if not own; the operation;
-	                       used_unix_ns */
-	JOURNAL_PASS,       /* the four fields of struct pass; the key names the secret of the room's passes */
+	JOURNAL_LOCKOUT,   /* a Unix time */
+	JOURNAL_TICKET,    /* a ticket's line and serial, then optionally its two counts; the key names the epoch */
+	JOURNAL_EXTENSION, /* a key of an inline limit or a state_extension, as in the state file */
+	/* All six words of a charge, with the count UINT64_MAX if not own; the operation; used_unix_ns; and what was
+	 * left after it. */
+	JOURNAL_ADJUSTMENT,
+	JOURNAL_PASS, /* the four fields of struct pass; the key names the secret of the room's passes */
+	/* Of a hard cap, whose charge may be long saved. As an adjustment, with its mark's time for used_unix_ns. */
+	JOURNAL_REFUND,
+};
+
+/* The words of a charge, an adjustment and a refund. */
+enum journal_word {
+	JOURNAL_UNIX_TIME,
+	JOURNAL_AMOUNT,
+	JOURNAL_QUEUE,
+	JOURNAL_LIMIT_ID,
+	JOURNAL_OWN_COUNT,
+	JOURNAL_WINDOW_END,
+	JOURNAL_OPERATION,
+	JOURNAL_PAST_TIME,
+	JOURNAL_REMAINING,
+	JOURNAL_ADJUSTMENT_WORDS,
 };
 
 struct journal_record {
@@ -75,6 +93,14 @@ void ps_journal_append(struct journal *journal, struct journal_cursor *position,
 
 /* The same with the caller's cursor. Does nothing if its engine has no journal. */
 void ps_journal_add(struct penstock_caller *caller, const struct journal_record *record, int64_t lasts_ns);
+
+/* What the charge's key has left under the charge's limit. */
+static inline uint64_t journal_remaining(struct charge charge, struct moment now)
+{
+	charge.cost = charge.headroom = 0;
+	ps_keyed_limiter_decide(&charge, 1, now, false);
+	return charge.decision.remaining;
+}
 
 /* A record's first word: 32 bits that check it, then its kind, its decimals and the count of its kind's words. */
 static inline uint64_t journal_head(uint64_t salt, int64_t epoch_ns, uint32_t form, const uint64_t *words, size_t count)

@@ -40,7 +40,13 @@ static void collect_page(struct recovery *recovery, const uint64_t *page, uint64
 	}
 }
 
-/* By time, kind, rule and key, so that a charge lies next to its refunds. */
+static bool has_all_words(const struct journal_record *record)
+{
+	return (record->kind == JOURNAL_ADJUSTMENT || record->kind == JOURNAL_REFUND) &&
+	       record->saved.word_count == JOURNAL_ADJUSTMENT_WORDS && record->decimals <= DECIMALS_MAX;
+}
+
+/* By time, kind, rule and key, so that a charge lies next to its refunds; and then by what was left. */
 static int compare_records(const void *first, const void *second)
 {
 	const uint64_t *one = *(const uint64_t *const *)first, *other = *(const uint64_t *const *)second;
@@ -48,7 +54,10 @@ static int compare_records(const void *first, const void *second)
 		return one[2] < other[2] ? -1 : 1;
 	if ((uint32_t)*one != (uint32_t)*other)
 		return (uint32_t)*one < (uint32_t)*other ? -1 : 1;
-	return memcmp(one + 1, other + 1, (JOURNAL_FIXED_WORDS - 1) * sizeof(*one));
+	const int order = memcmp(one + 1, other + 1, (JOURNAL_FIXED_WORDS - 1) * sizeof(*one));
+	const struct journal_record record = record_at(one);
+	const size_t left = JOURNAL_FIXED_WORDS + JOURNAL_REMAINING;
+	return order || !has_all_words(&record) ? order : (one[left] > other[left]) - (one[left] < other[left]);
 }
 
 static bool is_charge(const struct journal_record *record)
@@ -125,6 +134,31 @@ static void replay_on_room(struct room *room, const struct journal_record *recor
 		                 &(struct pass){ words[0], words[1], (int64_t)words[2], words[3] });
 }
 
+/* Replays a refund or an operator's adjustment. If the saved state has it already, what it gives back is taken again.
+ */
+static int replay_adjustment(const struct journal_record *record, const struct limit_set *limits, struct charge charge,
+                             struct moment at)
+{
+	const uint64_t *words = record->saved.words;
+	const int64_t past_ns = (int64_t)least(words[JOURNAL_PAST_TIME], PENSTOCK_TIME_MAX);
+	const uint64_t left = ps_convert_amount(words[JOURNAL_REMAINING], record->decimals, limits->decimals);
+	const uint64_t most_left = greatest(left, journal_remaining(charge, at));
+	charge.cost = ps_convert_amount(words[JOURNAL_AMOUNT], record->decimals, limits->decimals);
+	charge.mark.charged_ns = past_ns;
+	int status = 0;
+	if (record->kind == JOURNAL_ADJUSTMENT && words[JOURNAL_OPERATION] != PENSTOCK_TOP_UP)
+		return ps_keyed_limiter_adjust(&charge, PENSTOCK_ADD_USE, past_ns, at);
+	if (record->kind == JOURNAL_ADJUSTMENT)
+		status = ps_keyed_limiter_adjust(&charge, PENSTOCK_TOP_UP, past_ns, at);
+	else if (limits->limits->algorithm == PENSTOCK_SLIDING_WINDOW)
+		ps_keyed_limiter_settle(&charge, 0, at);
+	else
+		ps_keyed_limiter_refund(charge.keyed_limiter, charge.key, charge.cost, at);
+	const uint64_t surplus = excess(journal_remaining(charge, at), most_left);
+	charge.cost = 0;
+	return status ? status : ps_keyed_limiter_settle(&charge, surplus, at);
+}
+
 static int replay_on_rule(struct penstock_engine *engine, const struct rule_state *state, enum limiter_kind kind,
                           const struct journal_record *record, struct net_charge net)
 {
@@ -144,20 +178,14 @@ static int replay_on_rule(struct penstock_engine *engine, const struct rule_stat
 	/* With no limiter for key overrides, charge the main one. The key's use moves over when its override is
 	 * applied. */
 	limiter = limiter || kind != LIMITER_KEY_OVERRIDES ? limiter : state->limiters[LIMITER_MAIN];
-	const bool is_adjustment =
-	        record->kind == JOURNAL_ADJUSTMENT && saved->word_count == 8 && record->decimals <= DECIMALS_MAX;
-	if ((!net.amount && !is_adjustment) || !limiter)
+	if ((!net.amount && !has_all_words(record)) || !limiter)
 		return 0;
 	const unsigned decimals = limiter->limit_set.decimals;
 	struct recorded_limit room;
 	struct charge charge = { limiter->keyed_limiter, saved->key, .limit_index = limit_of(limiter, saved),
 		                 .own_limit = own_limit_of(saved, record->decimals, decimals, &room) };
-	if (is_adjustment) {
-		charge.cost = ps_convert_amount(saved->words[1], record->decimals, decimals);
-		return ps_keyed_limiter_adjust(&charge,
-		                               saved->words[6] == PENSTOCK_TOP_UP ? PENSTOCK_TOP_UP : PENSTOCK_ADD_USE,
-		                               (int64_t)least(saved->words[7], PENSTOCK_TIME_MAX), at);
-	}
+	if (has_all_words(record))
+		return replay_adjustment(record, &limiter->limit_set, charge, at);
 	const int status =
 	        ps_keyed_limiter_settle(&charge, ps_convert_amount(net.amount, record->decimals, decimals), at);
 	if (net.queue_ns)
