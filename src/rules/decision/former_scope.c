@@ -74,7 +74,8 @@ static size_t build_store_probes(const struct evaluation *eval, const struct rul
 
 enum stage ps_stage_former_scope(struct evaluation *eval)
 {
-	struct penstock_store_charge *charges = ps_arena_take(&eval->arena, 2 * eval->part_count * sizeof(*charges));
+	struct penstock_store_charge *charges =
+	        eval->caller->store ? ps_arena_take(&eval->arena, 2 * eval->part_count * sizeof(*charges)) : NULL;
 	size_t count = 0;
 	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
 		if (!can_inherit(part))
