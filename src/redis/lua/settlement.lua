@@ -1,7 +1,7 @@
--- Ends a receipt once: see redis/store/settlement.h. The first argument has the receipt's index in its block, a lifetime
--- in milliseconds, and a block of marks to add. The last key is that block. With an index beyond the block, the marks
--- are added without a test. Otherwise the call has a fence, and its other keys and arguments are for migration.lua,
--- which runs only if the receipt's marks allow it.
+-- Ends a receipt once: see redis/store/settlement.h. The first argument has the receipt's index in its block, a
+-- lifetime in milliseconds, and a block of marks to add. The last key is that block. With an index beyond the block,
+-- the marks are added without a test. Otherwise the call has a fence, and its other keys and arguments are for
+-- migration.lua, which runs only if the receipt's marks allow it.
 --
 -- The reply is the receipt's marks as they were. If migration.lua ran, its reply follows as fenced.lua would give it.
 local BLOCK, VERSION, WORDS = '<BI7i4i4i4i4i4i4i4i4', 1, 8 -- the version, the expiry in milliseconds, the marks
