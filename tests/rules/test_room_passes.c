@@ -92,6 +92,23 @@ TEST(an_ended_or_idle_pass_frees_its_place_for_the_next_in_line)
 	assert_int_equal(alive(), 2);
 }
 
+TEST(the_estimate_follows_how_fast_visitors_really_leave)
+{
+	struct room_client inside[2] = { 0 }, line[20] = { 0 };
+	given_rule("algorithm: token-bucket, rate: 2/s" PASSES(", max_visitors: 3"));
+	assert_true(try_entry(&inside[0]) && try_entry(&inside[1]));
+	for (size_t i = 0; i < LENGTH_OF(line); i++)
+		assert_false(try_entry(&line[i]));
+	assert_int_equal(line[19].place.wait_ns, 10 * SECOND);
+	fixture.now_ns += SECOND;
+	assert_true(try_entry(&line[0]));
+	assert_false(try_entry(&line[19]));
+	assert_int_equal(line[19].place.wait_ns, 19 * (20 * SECOND));
+	assert_true(try_upstream(&inside[0], 0) && try_entry(&line[1]));
+	assert_false(try_entry(&line[19]));
+	assert_int_equal(line[19].place.wait_ns, 18 * SECOND);
+}
+
 TEST(copies_of_a_ticket_get_one_pass_and_none_once_it_has_ended)
 {
 	struct room_client clients[2] = { 0 };
@@ -258,6 +275,7 @@ int main(void)
 		RULES_TEST(the_rate_counts_visitors_and_a_visitor_stays_in_until_it_is_idle),
 		RULES_TEST(a_pass_outlasts_an_empty_line_a_reload_and_a_restart),
 		RULES_TEST(an_ended_or_idle_pass_frees_its_place_for_the_next_in_line),
+		RULES_TEST(the_estimate_follows_how_fast_visitors_really_leave),
 		RULES_TEST(copies_of_a_ticket_get_one_pass_and_none_once_it_has_ended),
 		RULES_TEST(copies_of_a_pass_share_its_rate),
 		RULES_TEST(a_pass_with_any_digit_changed_is_no_pass),

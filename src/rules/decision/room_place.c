@@ -30,13 +30,10 @@ static int64_t estimate(const struct room_request *request, uint64_t ahead, uint
 	return opens_in_ns + ps_estimate_wait(expected_limit(request), needed, request->visitor.now_ns + opens_in_ns);
 }
 
-/* Nobody knows when those who are in will leave, so this takes each to stay for as long as a pass may be idle. */
 static int64_t estimate_for_pass(const struct room_request *request)
 {
-	const struct room_settings *settings = request->call.settings;
-	const uint64_t lacking = excess(request->visitor.ahead.count + 1, request->passes_left);
-	return (int64_t)wide_least((uint128)lacking * (uint64_t)settings->pass_ns / settings->max_visitors,
-	                           (uint64_t)PENSTOCK_PERIOD_MAX);
+	const uint64_t lacking = excess(request->visitor.ahead.count + 1, request->supply.left);
+	return (int64_t)least(capped_product(lacking, (uint64_t)request->supply.interval_ns), PENSTOCK_PERIOD_MAX);
 }
 
 static int64_t held_wait(const struct room_request *request)

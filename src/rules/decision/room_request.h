@@ -23,11 +23,11 @@ struct room_request {
 	struct penstock_store_charge stock;
 	struct penstock_limit stock_limit; /* if that key has a standing override */
 
-	struct visit *visit;  /* NULL unless the room has `pass` */
-	bool has_next_room;   /* it needs a pass for another room too, so this request can only fetch the first */
-	uint64_t passes_left; /* for its key */
-	struct pass pass;     /* the one that it is about to get */
-	bool asks_for_pass;   /* the call in flight is for that pass */
+	struct visit *visit;       /* NULL unless the room has `pass` */
+	bool has_next_room;        /* it needs a pass for another room too, so this request can only fetch the first */
+	struct pass_supply supply; /* for its key */
+	struct pass pass;          /* the one that it is about to get */
+	bool asks_for_pass;        /* the call in flight is for that pass */
 
 	struct visitor visitor;
 	bool has_spent;                  /* this request has used the visitor's ticket */

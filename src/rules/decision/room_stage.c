@@ -18,9 +18,9 @@ static bool has_pass_for(struct room_request *request)
 	const struct room_settings *settings = request->call.settings;
 	const struct moment now = request->eval->now;
 	const bool is_strict = settings->max_visitors != PENSTOCK_UNLIMITED && !may_exceed_cap(request);
-	request->passes_left =
-	        ps_passes_left(request->call.room->passes, settings, request->part->key, is_strict, now.unix_ns);
-	if (request->passes_left <= (request->has_priority ? 0 : request->visitor.ahead.count))
+	request->supply =
+	        ps_pass_supply(request->call.room->passes, settings, request->part->key, is_strict, now.unix_ns);
+	if (request->supply.left <= (request->has_priority ? 0 : request->visitor.ahead.count))
 		return false;
 	if (request->visitor
 	            .has_ticket) /* if this copy of the room was too old to check the ticket by, it tries again */
@@ -205,7 +205,6 @@ void ps_room_plan(struct evaluation *eval, struct rule_part *part, bool has_prio
 		.part = part,
 		.reserve = reserve,
 		.has_priority = has_priority,
-		.passes_left = PENSTOCK_UNLIMITED,
 		.place = place,
 	};
 	if (rule->room->stock_index != NO_STOCK)

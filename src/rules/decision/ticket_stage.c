@@ -148,7 +148,7 @@ enum stage ps_stage_pass_reply(struct evaluation *eval)
 		return give_pass_without_store(request);
 	if (request->call.result)
 		return give_pass(request, PENSTOCK_UNLIMITED);
-	request->passes_left = 0;
+	request->supply.left = 0;
 	return revoke_admission(request);
 }
 

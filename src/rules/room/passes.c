@@ -12,12 +12,16 @@
  * same figure. */
 #define SHARED_GRACE_NS (500 * PENSTOCK_MILLISECOND)
 
+#define FREED_MEMORY_NS (2 * PENSTOCK_MINUTE)
+
 /* A token is a pass's record up to its expiry, and then a signature. */
 #define SIGNED_BYTES (PASS_RECORD_BYTES - 1)
 
 struct line_count {
 	struct expiring_entry entry;
 	size_t alive;
+	uint64_t freed; /* places, since since_ns */
+	int64_t since_ns;
 };
 
 int ps_passes_new(bool is_shared, struct penstock_passes **passes)
@@ -68,6 +72,11 @@ static void free_place(struct penstock_passes *passes, uint64_t line)
 {
 	struct line_count *count = ps_expiring_find(&passes->lines, line);
 	passes->alive--;
+	if (passes->now_ns - count->since_ns > FREED_MEMORY_NS && count->freed > 1) {
+		count->freed /= 2;
+		count->since_ns += (passes->now_ns - count->since_ns) / 2;
+	}
+	count->freed++;
 	if (!--count->alive)
 		ps_expiring_remove(&passes->lines, &count->entry);
 }
@@ -77,7 +86,8 @@ static bool take_place(struct penstock_passes *passes, uint64_t line)
 	struct line_count *count = ps_expiring_find(&passes->lines, line);
 	if (!count && !(count = ps_expiring_add(&passes->lines, line, sizeof(*count), INT64_MAX)))
 		return false;
-	count->alive++;
+	if (!count->alive++)
+		count->since_ns = passes->now_ns;
 	passes->alive++;
 	return true;
 }
@@ -90,7 +100,7 @@ static size_t alive_in(const struct penstock_passes *passes, uint64_t line)
 
 int64_t ps_passes_expire(struct penstock_passes *passes, int64_t unix_ns)
 {
-	const int64_t now_ns = unix_ns + passes->link.skew_ns;
+	const int64_t now_ns = passes->now_ns = unix_ns + passes->link.skew_ns;
 	for (struct pass_entry *entry; (entry = expiring_first_due(&passes->entries, now_ns));) {
 		if (!entry->pass.is_ended)
 			free_place(passes, entry->pass.line);
@@ -267,16 +277,29 @@ void ps_pass_end(struct penstock_passes *passes, struct pass *pass)
 
 /* ---- Counts ---- */
 
-uint64_t ps_passes_left(struct penstock_passes *passes, const struct room_settings *settings, struct penstock_text key,
-                        bool is_strict, int64_t unix_ns)
+/* Until a visitor has left, each is taken to stay for as long as a pass may be idle. */
+static int64_t freeing_interval(const struct line_count *count, const struct room_settings *settings, int64_t now_ns)
+{
+	if (!count || settings->max_visitors == PENSTOCK_UNLIMITED ||
+	    (!count->freed && count->alive < settings->max_visitors))
+		return 0;
+	const int64_t idle_ns = settings->pass_ns / (int64_t)settings->max_visitors;
+	return count->freed ? earlier(later(now_ns - count->since_ns, 0) / (int64_t)count->freed, idle_ns) : idle_ns;
+}
+
+struct pass_supply ps_pass_supply(struct penstock_passes *passes, const struct room_settings *settings,
+                                  struct penstock_text key, bool is_strict, int64_t unix_ns)
 {
 	pthread_mutex_lock(&passes->lock);
-	ps_passes_expire(passes, unix_ns);
-	const bool is_unknown = passes->is_shared && (!passes->link.is_reachable || passes->link.is_restoring);
-	const uint64_t left = least(excess(settings->max_visitors, alive_in(passes, line_of(passes, key))),
-	                            PASSES_MAX - passes->entries.count);
+	const int64_t now_ns = ps_passes_expire(passes, unix_ns);
+	const struct line_count *count = ps_expiring_find(&passes->lines, line_of(passes, key));
+	struct pass_supply supply = { least(excess(settings->max_visitors, count ? count->alive : 0),
+		                            PASSES_MAX - passes->entries.count),
+		                      freeing_interval(count, settings, now_ns) };
+	if (is_strict && passes->is_shared && (!passes->link.is_reachable || passes->link.is_restoring))
+		supply.left = 0;
 	pthread_mutex_unlock(&passes->lock);
-	return is_strict && is_unknown ? 0 : left;
+	return supply;
 }
 
 size_t ps_passes_alive(struct penstock_passes *passes, int64_t unix_ns)

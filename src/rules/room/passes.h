@@ -53,6 +53,7 @@ struct penstock_passes {
 	struct expiring_table entries;
 	struct expiring_table lines; /* how many live passes each key has */
 	size_t alive;
+	int64_t now_ns; /* of the latest ps_passes_expire */
 
 	struct key_secret id_secret; /* this process's own */
 	atomic_uint_least64_t ids_made;
@@ -96,9 +97,14 @@ void ps_pass_end(struct penstock_passes *passes, struct pass *pass);
 
 struct pass_token ps_pass_sign(struct penstock_passes *passes, const struct pass *pass);
 
-/* Returns: how many more passes the key may have. is_strict: none while the store cannot confirm that. */
-uint64_t ps_passes_left(struct penstock_passes *passes, const struct room_settings *settings, struct penstock_text key,
-                        bool is_strict, int64_t unix_ns);
+struct pass_supply {
+	uint64_t left;       /* how many more the key may have now */
+	int64_t interval_ns; /* about how often a place is freed; 0 if the cap does not seem to hold anybody up */
+};
+
+/* is_strict: none are left while the store cannot confirm that. */
+struct pass_supply ps_pass_supply(struct penstock_passes *passes, const struct room_settings *settings,
+                                  struct penstock_text key, bool is_strict, int64_t unix_ns);
 
 size_t ps_passes_alive(struct penstock_passes *passes, int64_t unix_ns);
 
