@@ -81,6 +81,15 @@ def test_an_override_with_a_shorter_period_starts_from_what_was_used(store, node
     assert server.passing("/limit?user=b") == (3 if key else 8)
 
 
+def test_a_fast_override_drains_nothing_of_a_slow_bucket(store, node):
+    server = node(rule(rate="20/month", algorithm="token-bucket"), **store)
+    assert server.passing("/limit?user=a", 10) == 10
+    override = server.override("1000000/5s")
+    assert server.passing("/limit?user=a", 5) == 5
+    server.admin(f"/v1/overrides/{override['id']}", "DELETE")
+    assert server.passing("/limit?user=a", 10) == 5
+
+
 def test_a_sliding_override_counts_only_its_own_period(store, node):
     server = node(rule(rate="5/day"), **store)
     assert server.passing("/limit?user=a", 3) == 3
