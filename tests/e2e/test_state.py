@@ -90,7 +90,7 @@ def test_a_saved_answer_that_makes_no_sense_stops_the_start(node, offset):
     check(server, "a")
     server.stop()
     content = bytearray(server.state_path().read_bytes()[:-16])
-    content[re.search(rb"\x04\x00[^\x00](?=.{12}\x02.{18}\x01)", content, re.DOTALL).end() + offset] = 99
+    content[re.search(rb"\x04\x00[^\x00](?=.{12}\x02.{18}\x01)", content, re.DOTALL).end() + offset] = 7
     server.state_path().write_bytes(content + hashlib.blake2b(content, digest_size=16).digest())
     result = penstock("serve", server.rules_path)
     assert result.returncode == 2 and "is damaged" in result.stderr

@@ -71,6 +71,7 @@ int ps_ended_receipts_mark(struct ended_receipts *ended, struct receipt_id id, c
 	uint64_t words[SAVED_WORDS];
 	if (is_allowed)
 		merge(entry, block, now.unix_ns + lifetime_ns);
+	ended->changes += is_allowed && marks;
 	if (is_allowed && marks)
 		ps_journal_add(caller,
 		               &(struct journal_record){ JOURNAL_EXTENSION, .at_ns = now.monotonic_ns,

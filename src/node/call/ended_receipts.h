@@ -22,6 +22,7 @@ static inline struct mark_block local_block_of(struct receipt_id id, unsigned ma
 struct ended_receipts {
 	struct table *table;
 	struct clock *clock;
+	_Atomic uint64_t changes;
 };
 
 /* Start zeroed, and close also after a failure. Returns: 0 or -errno. */

@@ -24,13 +24,20 @@ static int import_key(struct state_extension *state, const struct saved_key *sav
 	               : ps_idempotency_table_import(&shared->idempotency, saved, list_length);
 }
 
+/* A node that decides nothing still hears of the other nodes' refunds. */
+static uint64_t count_changes(struct state_extension *state)
+{
+	return CONTAINER_OF(state, struct call_shared, state)->ended.changes;
+}
+
 int ps_call_shared_open(struct call_shared *shared, size_t memory_bytes, size_t worker_count)
 {
 	ps_clock_init(&shared->clock, NULL);
 	shared->memory_bytes = memory_bytes;
 	shared->state = (struct state_extension){ .list_count = IDEMPOTENCY_SHARDS + 1,
 		                                  .export = export_list,
-		                                  .import = import_key };
+		                                  .import = import_key,
+		                                  .activity = count_changes };
 	shared->queues = calloc(worker_count, sizeof(*shared->queues));
 	int error = shared->queues ? ps_key_secret_random(&shared->secret) : -ENOMEM;
 	while (!error && shared->queue_count < worker_count) {
