@@ -204,7 +204,9 @@ int ps_node_control_room(struct node *node, const char *who, struct override_spe
 	char hidden_key[HIDDEN_KEY_SIZE], detail[MESSAGE_BYTES_MAX + sizeof("paused: ")];
 	spec.message = spec.message && *spec.message ? spec.message : NULL;
 	spec.until_ms = OVERRIDE_NO_END_MS;
-	if (!check_message(spec.message, error) || !identify(node, &spec, id, hidden_key, error))
+	if (!check_message(spec.message, error) || !identify(node, &spec, id, hidden_key, error) ||
+	    (spec.key.is_given &&
+	     !ps_key_values_check_filled(ps_rules_find(node_rules(node), spec.rule), &spec.key, error)))
 		return code_of(error);
 	const bool ends = !strcmp(spec.state, "open") && !spec.message;
 	const struct override *known = ps_overrides_find(&node->overrides, id);
@@ -287,16 +289,4 @@ int ps_node_reset_key(struct node *node, const char *who, const struct key_reque
 	             who);
 	ps_node_record_action(node, &(struct logged_action){ "reset", who, rule->name, .key = *shown ? shown : NULL });
 	return 0;
-}
-
-/* ---- Many keys at once ---- */
-
-bool ps_key_row_check(const struct penstock_rule *rule, const struct key_row *row, struct penstock_error *error)
-{
-	if (!ps_key_values_check(rule, &row->key, error))
-		return false;
-	for (size_t i = 0; i < rule->key_count; i++)
-		if (!text_trim(penstock_text(row->key.values[i])).length)
-			return fails(error, "the key's %s is empty", rule->key[i]);
-	return true;
 }

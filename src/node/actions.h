@@ -75,9 +75,6 @@ struct key_rows {
 	size_t bad_index; /* set to the row that an error is about, or else to `count` */
 };
 
-/* Stricter than ps_key_values_check: an empty value is more likely a mistake than meant for requests that lack it. */
-bool ps_key_row_check(const struct penstock_rule *rule, const struct key_row *row, struct penstock_error *error);
-
 /* ---- Standing overrides: standing_actions.c ---- */
 
 struct standing_changes {

@@ -73,14 +73,14 @@ static void end_by_rows(struct adjustment_run *adjustment, const char *problem)
 
 /* ---- Running the jobs ---- */
 
-static void record_answer(const struct adjustment_run *adjustment, struct idempotency_claim **claim,
+/* Returns: false if there was no room for it. */
+static bool record_answer(const struct adjustment_run *adjustment, struct idempotency_claim **claim,
                           struct penstock_text bytes)
 {
-	if (*claim)
-		ps_idempotency_record(claim,
-		                      &(struct idempotency_answer){ .bytes = bytes,
-		                                                    .ttl_ns = IDEMPOTENCY_TTL_DEFAULT,
-		                                                    .outlasts_loss = adjustment->result.is_shared });
+	return !*claim || ps_idempotency_record(
+	                          claim, &(struct idempotency_answer){ .bytes = bytes,
+	                                                               .ttl_ns = IDEMPOTENCY_TTL_DEFAULT,
+	                                                               .outlasts_loss = adjustment->result.is_shared });
 }
 
 static void leave_job(struct adjustment_run *adjustment)
@@ -156,7 +156,10 @@ static void run(struct adjustment_run *adjustment)
 		end(adjustment, ADJUSTMENT_NOT_DONE, "the rule has just changed");
 		return;
 	}
-	record_answer(adjustment, &adjustment->start_claim, TEXT(""));
+	if (!record_answer(adjustment, &adjustment->start_claim, TEXT(""))) {
+		end(adjustment, ADJUSTMENT_NOT_DONE, "there is no room for the idempotency key");
+		return;
+	}
 	adjustment->pending = adjustment->result.count + 1;
 	for (size_t i = 0; i < adjustment->result.count; i++) {
 		struct penstock_job *job = &adjustment->jobs[i].job;
@@ -269,7 +272,8 @@ static bool read_row(struct adjustment_run *adjustment, const struct penstock_ru
 	job->asked.key = row->key;
 	for (size_t i = 0; i < KEY_DETAILS; i++)
 		job->asked.details[i] = keep(adjustment, row->details[i]);
-	if (!ps_key_row_check(rule, row, error) || !ps_node_build_key_request(node, rule, &job->asked, error))
+	if (!ps_key_values_check_filled(rule, &row->key, error) ||
+	    !ps_node_build_key_request(node, rule, &job->asked, error))
 		return false;
 	if (own && own->date_attribute != NO_ATTRIBUTE && !row->details[DETAIL_BILLING_DATE])
 		return fails(error, "the key needs its `billing_date`, which says when its month ends");

@@ -9,7 +9,7 @@
 
 #define SYNC_MS 250
 #define FIRST_SYNC_MS 1000
-#define FIRST_STANDING_SYNC_MS 30000
+#define FIRST_STANDING_SYNC_MS 60000
 #define HEARTBEAT_TTL_MS 5000
 #define SYNCS_PER_HEARTBEAT 4
 
@@ -225,6 +225,18 @@ static void on_standing_read(struct standing *standing)
 	ps_loop_defer(node->generations.loop, &node->sync.task);
 }
 
+/* A million take some seconds to read, so each answer from Redis puts the deadline off. */
+static void await_standing(const struct standing *standing, uv_loop_t *loop, uint64_t deadline_ms)
+{
+	const uint64_t last_deadline_ms = deadline_ms + FIRST_STANDING_SYNC_MS;
+	while (!standing->has_read_all && uv_now(loop) < deadline_ms) {
+		const uint64_t position = standing->read_up_to;
+		uv_run(loop, UV_RUN_ONCE);
+		if (standing->read_up_to != position)
+			deadline_ms = least(uv_now(loop) + FIRST_SYNC_MS, last_deadline_ms);
+	}
+}
+
 static void await_first_sync(struct node *node, uv_loop_t *loop)
 {
 	uv_update_time(loop);
@@ -235,9 +247,7 @@ static void await_first_sync(struct node *node, uv_loop_t *loop)
 	ps_standing_commit(&node->standing);
 	while (node->sync.override_registry.is_syncing && uv_now(loop) < deadline_ms)
 		uv_run(loop, UV_RUN_ONCE);
-	while (standing_is_starting(&node->standing) &&
-	       uv_now(loop) < deadline_ms + (node->standing.read_up_to ? FIRST_STANDING_SYNC_MS : 0))
-		uv_run(loop, UV_RUN_ONCE);
+	await_standing(&node->standing, loop, deadline_ms);
 }
 
 void ps_override_sync_start(struct node *node)

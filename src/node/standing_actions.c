@@ -59,7 +59,7 @@ static bool name_key(const struct key_values *key, const struct key_identity *id
 static bool read_row(const struct node *node, const struct penstock_rule *rule, const struct key_row *row,
                      struct arena *arena, struct standing_record *record, struct penstock_error *error)
 {
-	if (!ps_key_row_check(rule, row, error))
+	if (!ps_key_values_check_filled(rule, &row->key, error))
 		return false;
 	const struct penstock_text key = ps_key_of_values(rule, row->key.values, arena);
 	if (arena->exhausted)

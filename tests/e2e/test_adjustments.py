@@ -70,6 +70,7 @@ def test_without_redis_nothing_is_changed_and_the_stock_is_not_known(one_redis, 
     wait_for(lambda: stock_of(first) == {"teapot": None})
     result = first.command("restock", "stock", "10", "teapot")
     assert (result.returncode, result.stderr) == (1, "penstock: nothing was changed: Redis is down\n")
+    assert "Redis is down" in first.post("reset", rule="stock", key="cup")["warning"]
     one_redis.start()
     wait_for(lambda: stock_of(first) == {"teapot": "4"})
     assert "It may have lost data 1 time" in first.command("status").stdout

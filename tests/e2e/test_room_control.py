@@ -38,6 +38,7 @@ def test_a_line_is_under_the_stricter_of_its_own_state_and_its_rooms(node):
     ({"state": "shut"}, "is `open`, `paused` or `closed`"),
     ({"state": "open", "rule": "limit"}, "`limit` has no waiting room"),
     ({"state": "paused", "key": ["a", "b"]}, "has 1 value, not 2"),
+    ({"state": "closed", "key": ""}, "query.item is empty"),
     ({"state": "paused", "message": "a\r\nb"}, "one line of text"),
     ({"state": "paused", "message": "a" * 501}, "longer than 500 bytes"),
 ])

@@ -5,6 +5,7 @@ import pytest
 
 from harness import wait_for
 from operate_support import rule
+from redis_servers import Cluster
 
 LOG = "penstock:{fleet}standing"
 
@@ -185,3 +186,16 @@ def test_the_answer_says_when_redis_is_full_or_a_node_lacks_the_rule(one_redis, 
     assert not answer["done"] and "Redis is full" in answer["warning"] and count_of(first) == 2
     one_redis("CONFIG", "SET", "maxmemory", 0)
     wait_for(lambda: one_redis("ZCOUNT", LOG, 0, "+inf") == 2)
+
+
+def test_a_cluster_spreads_them_and_takes_adjustments_and_a_rooms_state(start_redis, node):
+    rules = [rule(rate="2/day", algorithm="fixed-window"),
+             rule("sale", "9/s", "token-bucket", on_refuse={"waiting_room": {}})]
+    redis = {"url": Cluster(start_redis).urls, "timeout": "10s"}
+    first, second = (node(*rules, redis=redis) for _ in range(2))
+    users = [f"u{number}" for number in range(20)]
+    assert set_limits(first, dict.fromkeys(users, "5"))["done"]
+    second.post("load", rule="limit", keys=[{"key": user, "amount": 4} for user in users], idempotency_key="move")
+    assert first.post("rooms", rule="sale", state="closed")["done"]
+    assert [second.passing(f"/limit?user={user}", 2) for user in users] == [1] * 20
+    assert second.statuses(1, "/sale") == [410]

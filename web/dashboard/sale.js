@@ -32,12 +32,12 @@ function stateOf({ state, opens_in, closes_in }) {
   return [closes_in !== undefined && quiet(`closes in ${duration(closes_in)} `), chip(state, TONES[state])];
 }
 
-/** @param {Room} room */
-function visitors({ waiting, passes, max_visitors }) {
+/** @param {Room} room @param {boolean} hasKey */
+function visitors({ waiting, passes, max_visitors }, hasKey) {
+  const cap = max_visitors ? ` (at most ${count(max_visitors)}${hasKey ? " for each line" : ""})` : "";
   return element("p.visitors", [
     element("span", [element("b", [count(waiting)]), " in line"]),
-    passes !== undefined &&
-      element("span", [element("b", [count(passes)]), max_visitors ? ` of ${count(max_visitors)} in` : " in"]),
+    passes !== undefined && element("span", [element("b", [count(passes)]), ` in${cap}`]),
   ]);
 }
 
@@ -58,7 +58,7 @@ function lines(room) {
 function roomForm({ name, key }, room) {
   return element("form.sale", [
     element("div.spread", [element("h3", [name]), element("span", stateOf(room))]),
-    visitors(room),
+    visitors(room, key.length > 0),
     element("p.message", [room.message]),
     lines(room),
     element("div.fields", [

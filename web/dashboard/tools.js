@@ -159,8 +159,8 @@ async function useKey(_fields, button) {
   if (!confirm(`Forget what ${request.key.join(", ") || "everyone"} has used of ${rule.name}?`)) {
     return [];
   }
-  await call("POST", "reset", request);
-  return ["The key is as good as new."];
+  const { warning } = await call("POST", "reset", request);
+  return [warning ? element("span.problem", [`${warning}.`]) : "The key is as good as new."];
 }
 
 /** @param {FormData} fields @param {string} path */

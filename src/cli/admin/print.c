@@ -229,7 +229,7 @@ void print_reset(const json_t *answer)
 {
 	fputs(text(answer, "rule"), stdout);
 	print_text(" ", answer, "key");
-	puts(" is as good as new.");
+	puts(*text(answer, "warning") ? " is yet to be reset." : " is as good as new.");
 }
 
 static void print_outcome(const json_t *outcome)

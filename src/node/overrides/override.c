@@ -35,6 +35,17 @@ bool ps_key_values_check(const struct penstock_rule *rule, const struct key_valu
 	                                              rule->key_count, rule->key_count == 1 ? "" : "s", key->count);
 }
 
+bool ps_key_values_check_filled(const struct penstock_rule *rule, const struct key_values *key,
+                                struct penstock_error *error)
+{
+	if (!ps_key_values_check(rule, key, error))
+		return false;
+	for (size_t i = 0; i < rule->key_count; i++)
+		if (!text_trim(penstock_text(key->values[i])).length)
+			return fails(error, "the key's %s is empty", rule->key[i]);
+	return true;
+}
+
 /* ---- The stored form ---- */
 
 static int format_of(const struct override_spec *spec)

@@ -37,6 +37,9 @@ struct key_values ps_key_values_from_json(const struct json_t *array);
 
 /* Returns: whether the rule can have this key. If not, *error says why. */
 bool ps_key_values_check(const struct penstock_rule *rule, const struct key_values *key, struct penstock_error *error);
+/* The same, but no value may be empty. That is more likely a slip than meant for the requests that lack the key. */
+bool ps_key_values_check_filled(const struct penstock_rule *rule, const struct key_values *key,
+                                struct penstock_error *error);
 
 struct override_spec {
 	const char *id, *rule;

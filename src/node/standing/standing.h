@@ -37,12 +37,6 @@ int ps_standing_open(struct standing *standing, const char *state_path, struct l
 /* Set `caught_up` first. `store` is NULL without Redis. */
 void ps_standing_start(struct standing *standing, struct loop *loop, struct penstock_store *store);
 
-/* Whether it is still reading what Redis had at the start. */
-static inline bool standing_is_starting(const struct standing *standing)
-{
-	return !standing->has_read_all && (standing->log.is_busy || !uv_timer_get_due_in(&standing->timer));
-}
-
 /* An operator's change. It is stamped later than the one that it replaces, whatever its `made_us` says. Ending an
  * override that does not exist does nothing. Sets *replaces to whether the key had one.
  * Returns: as ps_standing_set_put. */

@@ -162,5 +162,9 @@ void answer_reset(struct admin_call *call)
 	struct json_writer *json = admin_begin_json(call);
 	json_write_string(json, "rule", asked.request.only_rule->name);
 	json_write_string(json, "key", key);
+	if (call->node->redis && rule_of(asked.request.only_rule)->is_shared &&
+	    !ps_fleet_reaches_all(call->node->generations.store))
+		json_write_string(json, "warning",
+		                  "Redis is down, so the key is not reset for the fleet until it is back");
 	admin_end_json(call);
 }
