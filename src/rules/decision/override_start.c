@@ -3,6 +3,15 @@
  * file's limit. */
 #include "rules/decision/stages.h"
 
+/* A store keeps a key under the limit that it was last read by, and the override's would soon forget its use. So the
+ * call that reads the file's key by the override's limit also puts it back, at the same instant. */
+enum {
+	PROBE_OWN_KEY,
+	PROBE_FILE_KEY,
+	PROBE_PUTS_BACK,
+	PROBES,
+};
+
 /* The file's limit is the next part. */
 static bool may_inherit(const struct evaluation *eval, const struct rule_part *part)
 {
@@ -26,7 +35,7 @@ static void inherit_locally(const struct evaluation *eval, const struct rule_par
 		ps_keyed_limiter_decide(&charge, 1, eval->now, true);
 }
 
-static struct penstock_store_charge override_probe(const struct rule_part *part, struct penstock_text key)
+static struct penstock_store_charge probe_by(const struct rule_part *part, struct penstock_text key)
 {
 	return (struct penstock_store_charge){ .rule = part->shared->rule,
 		                               .binding = part->shared->binding,
@@ -38,7 +47,8 @@ static struct penstock_store_charge override_probe(const struct rule_part *part,
 
 enum stage ps_stage_override(struct evaluation *eval)
 {
-	struct penstock_store_charge *probes = ps_arena_take(&eval->arena, eval->part_count * sizeof(*probes));
+	struct penstock_store_charge *probes =
+	        eval->shared_count ? ps_arena_take(&eval->arena, eval->part_count * PROBES * sizeof(*probes)) : NULL;
 	size_t count = 0;
 	for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
 		if (!may_inherit(eval, part))
@@ -46,8 +56,10 @@ enum stage ps_stage_override(struct evaluation *eval)
 		if (part->local) {
 			inherit_locally(eval, part);
 		} else if (probes) {
-			probes[count++] = override_probe(part, part->shared->key);
-			probes[count++] = override_probe(part, part[1].shared->key);
+			probes[count + PROBE_OWN_KEY] = probe_by(part, part->shared->key);
+			probes[count + PROBE_FILE_KEY] = probe_by(part, part[1].shared->key);
+			probes[count + PROBE_PUTS_BACK] = probe_by(part + 1, part[1].shared->key);
+			count += PROBES;
 		} else {
 			ps_refuse(eval, part, ps_unavailable);
 		}
@@ -64,12 +76,13 @@ enum stage ps_stage_override_reply(struct evaluation *eval)
 {
 	struct penstock_store_charge *charges = eval->call.charges;
 	size_t count = 0;
-	for (size_t i = 0; i < eval->call.count; i += 2) {
-		struct penstock_store_charge own = charges[i];
+	for (size_t i = 0; i < eval->call.count; i += PROBES) {
+		struct penstock_store_charge own = charges[i + PROBE_OWN_KEY];
+		const struct penstock_store_charge *file = &charges[i + PROBE_FILE_KEY];
 		const uint64_t capacity = limit_capacity(&own.rule->limits[own.limit_index]);
-		own.headroom = charges[i + 1].decision.remaining;
+		own.headroom = file->decision.remaining;
 		own.cost = excess(capacity, own.headroom);
-		if (is_known(&own) && is_known(&charges[i + 1]) && own.cost && own.decision.remaining == capacity)
+		if (is_known(&own) && is_known(file) && own.cost && own.decision.remaining == capacity)
 			charges[count++] = own;
 	}
 	return count ? ps_ask_store(eval, charges, count, false, STAGE_FORMER_SCOPE) : STAGE_FORMER_SCOPE;
