@@ -34,13 +34,13 @@ def test_a_key_keeps_its_own_limit_and_its_use_until_that_is_ended(node, store):
     answer = set_limits(server, {"A ": "4/h", "b": 0, "c": "unlimited"})
     assert (answer["set"], answer["done"]) == (3, True)
     assert [server.passing(f"/limit?user={user}", 6) for user in "abcd"] == [3, 0, 6, 2]
-    timed = server.override("5/h", key=["a"])
-    assert server.passing("/limit?user=a") == 1
-    server.admin(f"/v1/overrides/{timed['id']}", "DELETE")
     server.reload(rule())
     set_limits(server, {"a": "7"})
     server.restart(crash=True)
     assert listed(server) == [("a", "7/h"), ("b", "0/h"), ("c", "unlimited")]
+    timed = server.override("5/h", key=["a"])
+    assert server.passing("/limit?user=a") == 1
+    server.admin(f"/v1/overrides/{timed['id']}", "DELETE")
     assert server.passing("/limit?user=a") == 2
     assert set_limits(server, {"b": None, "never-set": None})["ended"] == 1
     assert server.restart().passing("/limit?user=b") == 2
