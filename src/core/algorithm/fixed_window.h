@@ -70,7 +70,7 @@ static inline struct penstock_decision fixed_window_check(const struct fixed_win
 static inline bool fixed_window_is_topped_up_for(const struct limit *limit, const struct fixed_window *window,
                                                  const struct limit_request *request)
 {
-	return limit->capacity && request->cost <= PENSTOCK_COUNT_MAX &&
+	return UNLIKELY(fixed_window_is_topped_up(window)) && limit->capacity && request->cost <= PENSTOCK_COUNT_MAX &&
 	       fixed_window_check(window, excess(limit->capacity, request->headroom), request->cost,
 	                          request->now.unix_ns)
 	                       .verdict == PENSTOCK_ALLOW;

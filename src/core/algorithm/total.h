@@ -55,14 +55,14 @@ static inline struct penstock_mark total_mark(const struct total *total, int64_t
 }
 
 /* Leaves the charge that was just made open for open_ns. Its mark gets when it lapses as ends_ns, and its cost as
- * rate_tag. */
+ * due_ns. */
 static inline void total_open(struct total *total, uint64_t cost, int64_t open_ns, int64_t now_ns,
                               struct penstock_mark *mark)
 {
 	total->open = least(total_open_at(total, now_ns) + cost, PENSTOCK_COUNT_MAX);
 	total->open_until_ns = later(total->open_until_ns, now_ns + open_ns);
 	mark->ends_ns = now_ns + open_ns;
-	mark->rate_tag = cost;
+	mark->due_ns = (int64_t)cost;
 }
 
 /* Refunds `amount`, which may be 0, and closes the marked charge. One that has lapsed may have left `open` already, and
@@ -73,5 +73,5 @@ static inline void total_settle(struct total *total, const struct penstock_mark 
 		return;
 	total->used = excess(total->used, amount);
 	if (mark && now_ns < mark->ends_ns)
-		total->open = excess(total->open, mark->rate_tag);
+		total->open = excess(total->open, (uint64_t)mark->due_ns);
 }

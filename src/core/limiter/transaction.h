@@ -35,25 +35,38 @@ static inline const struct limit *use_inline_limit(const struct charge *charge, 
 	return &charge->inline_limit->prepared;
 }
 
+/* Finds the charge's limit among several, or makes it, and puts the key under it. */
+static inline void txn_choose_limit(struct transaction *txn, struct moment now)
+{
+	const struct charge *charge = txn->charge;
+	struct entry *entry = txn->lock.entry;
+	const struct limit_list *list = &charge->keyed_limiter->list;
+	if (UNLIKELY(list->is_inline)) {
+		txn->limit = use_inline_limit(charge, entry, now);
+		return;
+	}
+	/* An index from before the limits changed may be out of range. */
+	const uint32_t index = txn->limit_index = charge->limit_index < list->count ? charge->limit_index : 0;
+	txn->limit = UNLIKELY(charge->own_limit) ? ps_limit_list_vary(list, index, charge->own_limit) : &list->limits[index];
+	if (entry && UNLIKELY(!limit_list_is_assigned(list, entry_state(entry), index, txn->limit)))
+		ps_locked_switch_limit(charge->keyed_limiter, entry, index, txn->limit, now);
+}
+
 static inline void txn_begin(struct transaction *txn, struct charge *charge, struct moment now)
 {
 	struct keyed_limiter *limiter = charge->keyed_limiter;
 	const struct key_lock lock = lock_key(limiter, charge->key);
 	const struct limit_list *list = &limiter->list;
-	/* An index from before the limits changed may be out of range. */
-	const uint32_t index = charge->limit_index < list->count ? charge->limit_index : 0;
-	const struct limit *limit = UNLIKELY(list->is_inline)     ? use_inline_limit(charge, lock.entry, now)
-	                            : UNLIKELY(charge->own_limit) ? ps_limit_list_vary(list, index, charge->own_limit)
-	                                                          : &list->limits[index];
 	const int64_t lag_ns = LIKELY(lock.entry) ? 0 : lag_behind(lock.table, algorithm_time(limiter->algorithm, now));
 	now = (struct moment){ now.monotonic_ns + lag_ns, now.unix_ns + lag_ns };
-	if (lock.entry && UNLIKELY(!limit_list_is_assigned(list, entry_state(lock.entry), index, limit)))
-		ps_locked_switch_limit(limiter, lock.entry, index, limit, now);
-
 	txn->charge = charge;
 	txn->lock = lock;
-	txn->limit = limit;
-	txn->limit_index = index;
+	txn->limit = list->limits;
+	txn->limit_index = 0;
+	if (UNLIKELY(list->indexed || list->is_inline || charge->own_limit))
+		txn_choose_limit(txn, now);
+
+	const struct limit *limit = txn->limit;
 	txn->variant = state_variant(limit, txn_state(txn));
 	txn->request = (struct limit_request){ charge->cost, charge->headroom, limit->rate.max_wait_ns, now };
 	if (UNLIKELY(charge->max_wait_ns))
@@ -110,6 +123,5 @@ static inline struct penstock_decision txn_end(const struct transaction *txn)
 /* Added to a mark's rate_tag, so that a bucket's mark is void after any change of the key's rate. */
 static inline uint64_t rate_stamp(const struct keyed_limiter *limiter, const void *state)
 {
-	return limiter->algorithm == PENSTOCK_TOTAL ? 0
-	                                            : key_rate_changes(limiter, state) * UINT64_C(0xd6e8feb86659fd93);
+	return key_rate_changes(limiter, state) * UINT64_C(0xd6e8feb86659fd93);
 }

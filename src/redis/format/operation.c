@@ -149,7 +149,7 @@ static unsigned char *put_total(unsigned char *out, const struct limit_spec *spe
 {
 	out = put_field(put_field(out, spec->limit.capacity), least(headroom, PENSTOCK_COUNT_MAX));
 	out = put_time(put_time(out, spec->open_ns), mark->ends_ns);
-	return put_time(put_field(out, least(mark->rate_tag, PENSTOCK_COUNT_MAX)), mark->charged_ns);
+	return put_time(put_field(out, least((uint64_t)mark->due_ns, PENSTOCK_COUNT_MAX)), mark->charged_ns);
 }
 
 void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit_spec *spec, uint64_t cost,
@@ -253,7 +253,7 @@ static void decode_total(struct decoder *decoder, struct unpacked_op *op)
 	op->headroom = decode_amount(decoder);
 	op->spec.open_ns = (int64_t)decode_fixed(decoder, FIELD_BYTES, PENSTOCK_PERIOD_MAX / NS_PER_US) * NS_PER_US;
 	op->mark.ends_ns = decode_time(decoder);
-	op->mark.rate_tag = decode_amount(decoder);
+	op->mark.due_ns = (int64_t)decode_amount(decoder);
 	op->mark.charged_ns = decode_time(decoder);
 	op->has_mark = op->mark.charged_ns || op->mark.ends_ns;
 }
