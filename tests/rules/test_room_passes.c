@@ -136,8 +136,10 @@ TEST(copies_of_a_pass_share_its_rate)
 		assert_int_equal(try_entry(&inside), i < 3);
 	assert_answer(inside.answer, "deny r 0");
 	assert_null(inside.answer.place);
+	assert_int_equal(inside.answer.outcomes->limit->count, 3);
 	fixture.now_ns += inside.answer.retry_after_ns;
 	assert_true(try_entry(&inside));
+	assert_int_equal(inside.answer.outcomes->limit->count, PENSTOCK_UNLIMITED);
 }
 
 TEST(a_pass_with_any_digit_changed_is_no_pass)
@@ -187,6 +189,19 @@ TEST(other_rules_count_a_visitor_from_the_request_that_lets_it_in)
 	assert_true(visits(&buyer, "/news"));
 	assert_answer(buyer.answer, "allow members 4");
 	assert_true(visits(&(struct room_client){ 0 }, "/buy/teapot"));
+}
+
+TEST(a_room_that_is_not_in_force_causes_no_refusals_through_its_visitors)
+{
+	for (const char *const *setting = NAMES("mode: shadow", "active: {from: 2030-01-01T00:00:00Z}"); *setting;
+	     setting++) {
+		char yaml[300];
+		snprintf(yaml, sizeof(yaml),
+		         "rules: [{name: r, %s, " FAST PASSES("") "}, {name: one-each, key: visitor.r, total: 1}]",
+		         *setting);
+		given(yaml);
+		assert_true(newcomer_passes() && newcomer_passes());
+	}
 }
 
 TEST(a_client_cannot_name_its_own_visitor)
@@ -282,6 +297,7 @@ int main(void)
 		RULES_TEST(a_protected_page_needs_a_pass_however_it_is_spelled_unless_the_rule_exempts_it),
 		RULES_TEST(an_invented_key_earns_no_pass),
 		RULES_TEST(other_rules_count_a_visitor_from_the_request_that_lets_it_in),
+		RULES_TEST(a_room_that_is_not_in_force_causes_no_refusals_through_its_visitors),
 		RULES_TEST(a_client_cannot_name_its_own_visitor),
 		RULES_TEST(a_pass_is_for_one_key_and_one_cookie_holds_those_of_several),
 		RULES_TEST(a_refund_does_not_let_more_visitors_in),

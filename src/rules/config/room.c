@@ -223,6 +223,19 @@ static const struct yaml_node *find_mention(const struct yaml_node *yaml, struct
 	return found;
 }
 
+/* While a room is not in force nobody has its visitor.RULE. A rule with that key would then count everybody as one. */
+static void follow_room(const struct penstock_rules *rules, const struct rule *room_rule, uint32_t attribute)
+{
+	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
+		for (size_t i = 0; i < rule->public.key_count; i++) {
+			if (rule->key[i] == attribute && room_rule->public.shadow)
+				rule->missing_key = MISSING_KEY_SKIP;
+			if (rule->key[i] == attribute && !rule->active)
+				rule->active = room_rule->active;
+		}
+	}
+}
+
 /* A caller of the decision service may have an attribute of its own whose name starts like this. */
 static bool link_visitor(const struct penstock_rules *rules, uint32_t attribute, const struct yaml_node *list,
                          struct penstock_error *error)
@@ -240,8 +253,10 @@ static bool link_visitor(const struct penstock_rules *rules, uint32_t attribute,
 			                    "a rule with `pass` can read `%s` only if it comes after `%s`", name.bytes,
 			                    rule_name);
 	}
-	if (gives_passes)
+	if (gives_passes) {
 		rule->room->visitor_attribute = attribute;
+		follow_room(rules, rule, attribute);
+	}
 	if (gives_passes || (!rule && !rules->matcher->attributes.is_gateway_only))
 		return true;
 	const struct yaml_node *mention = find_mention(list, name);

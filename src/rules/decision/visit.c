@@ -115,6 +115,11 @@ static void decide(struct visit *visit, struct penstock_decision decision)
 {
 	visit->decides = true;
 	visit->decision = decision;
+	const struct rate *rate = &visit->rule->room->pass_rate;
+	visit->limit.limit =
+	        (struct penstock_limit){ PENSTOCK_TOKEN_BUCKET,
+		                         decision.verdict == PENSTOCK_DENY ? rate->count.units : PENSTOCK_UNLIMITED,
+		                         .period_ns = later(rate->period_ns, PENSTOCK_MILLISECOND) };
 }
 
 /* A request for a protected page may serve any of the visitor's passes, so it renews them all. */
@@ -253,10 +258,13 @@ const struct penstock_decision *ps_visit_decision(const struct evaluation *eval,
 
 void ps_visits_add_parts(struct evaluation *eval)
 {
-	for (const struct visit *visit = eval->slow->visits; visit; visit = visit->next) {
+	for (struct visit *visit = eval->slow->visits; visit; visit = visit->next) {
 		if (visit->kind == VISIT_PROTECTED)
 			eval->parts[eval->part_count++] =
 			        (struct rule_part){ visit->rule, TEXT(""), .decision = &visit->decision };
+		for (struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
+			if (part->decision == &visit->decision)
+				part->own_limit = &visit->limit;
 		eval->is_refused |= visit->decides && visit->decision.verdict != PENSTOCK_ALLOW;
 	}
 }

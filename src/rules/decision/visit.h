@@ -2,6 +2,7 @@
  * out before the rules are planned, since they may read visitor.RULE. Private to src/rules. */
 #pragma once
 
+#include "rules/decision/key_limit.h"
 #include "rules/decision/stages.h"
 #include "rules/room/passes.h"
 
@@ -26,6 +27,7 @@ struct visit {
 
 	bool decides; /* in place of the rule's rate */
 	struct penstock_decision decision;
+	struct key_limit limit;      /* that the decision is by */
 	struct penstock_place place; /* if it needs a pass */
 
 	uint64_t new_id;    /* of the pass that it gets if it is let in; 0 if it can get none */
