@@ -149,6 +149,7 @@ int main(void)
 		RULES_TEST(a_receipt_finds_its_rules_and_limits_after_a_reload),
 		RULES_TEST(a_charge_stays_if_its_rule_now_counts_in_another_way),
 		RULES_TEST(outcomes_from_receipts_lock_a_key_out),
+		RULES_TEST(a_receipt_counts_no_failure_under_a_rule_that_no_longer_limits),
 		RULES_TEST(a_job_that_is_kept_for_its_permit_leaves_its_charge_to_the_receipt),
 		RULES_TEST(a_receipt_that_is_cut_short_or_damaged_does_no_harm),
 	};

@@ -273,7 +273,7 @@ static void restore_part(struct evaluation *eval, const struct saved_charge *sav
 		part->own_limit = ps_key_limit_new(rule, part->limit_index, &saved->terms, &eval->arena);
 	part_pass_own_limit(part);
 	eval->part_count++;
-	if (rule->guard && !part->is_hidden)
+	if (rule->guard && !part->is_hidden && limit_counts(part_limit(part))) /* else no failures are counted */
 		ps_guard_plan(eval, part, 0, false);
 }
 
