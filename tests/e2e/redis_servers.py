@@ -2,6 +2,7 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -75,7 +76,8 @@ class Redis:
         return int(self.info("commandstats").get(f"cmdstat_{command}", "calls=0").split(",")[0].split("=")[1])
 
     def limit_keys(self):
-        return [key for key in self("KEYS", "*") if b"{fleet}" not in key]
+        """Without the markers beside restored keys."""
+        return [key for key in self("KEYS", "*") if not re.search(rb"\{fleet\}|\}.{16}\+$", key)]
 
     def wait_until_copied(self):
         """A new replica is sent writes only after its first acknowledgement."""

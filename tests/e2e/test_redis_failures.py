@@ -13,6 +13,7 @@ from redis_servers import on_both, on_both_and_the_module
 
 LIMIT = 12
 CLIENTS = 6
+FLEETS_OWN = re.compile(rb"\{fleet\}(?!fence)")
 DURABLE = ["appendonly yes", "appendfsync no"]
 POLICIES = rules(*(rule(name, f"{LIMIT}/365d", on_store_failure=name) for name in ("refuse", "share", "allow")))
 
@@ -147,7 +148,7 @@ def test_a_fleet_keeps_its_secret_when_redis_forgets_everything(start_redis, fle
     finally:
         old.process.send_signal(signal.SIGCONT)
     time.sleep(2 * SETTLED)
-    assert statuses([new, old], 20, "/refuse").count(200) == LIMIT
+    assert statuses([new, old], 20, "/refuse").count(200) == LIMIT - 1
     assert server.limit_keys() == [key]
 
 
@@ -175,7 +176,7 @@ class Proxy:
     def pump(self, source, sink, is_request, cut):
         try:
             while (data := source.recv(65536)) and (is_request or not cut.is_set()):
-                if is_request and self.armed and re.search(b"EVALSHA|decide", data) and b"{fleet}" not in data:
+                if is_request and self.armed and re.search(b"EVALSHA|decide", data) and not FLEETS_OWN.search(data):
                     self.armed = False
                     cut.set()
                 sink.sendall(data)
@@ -207,6 +208,7 @@ def test_a_demoted_primary_is_left_when_its_address_is_repointed(start_redis, fl
     new("REPLICAOF", "NO", "ONE")
     proxy.port = new.port
     old("REPLICAOF", "127.0.0.1", new.port)
+    wait_until_shared(gateways, "refuse")
     assert statuses(gateways, 9, "/refuse") == [200] * 6 + [429] * 3
     proxy.listener.shutdown(socket.SHUT_RDWR)
 

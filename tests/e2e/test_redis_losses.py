@@ -210,6 +210,18 @@ def test_refunds_and_an_operators_changes_come_out_right(start_redis, node, lose
     assert [left(first, key) for key in ("ada", "reset", "topped-up", "loaded")] == [95, 100, 70, 55]
 
 
+def test_a_key_that_is_only_refused_is_restored_too(start_redis, node):
+    server = start_redis()
+    gone = node(server.url, "gone", [rule("day", "1/30min", capacity=100)])
+    assert check(gone, "day", 100)["verdict"] == "allow"
+    gone.stop()
+    only = node(server.url, "only", [rule("day", "100/365d")])
+    assert check(only, "day", 50)["verdict"] == "deny"
+    flush(server)
+    wait_for(lambda: "hard caps are restored" in only.log(), "the recovery")
+    assert check(only, "day", 50)["verdict"] == "deny"
+
+
 def test_use_that_has_moved_to_another_algorithm_is_restored_once(start_redis, node):
     server = start_redis()
     old = node(server.url, "only", [rule("day", "100/365d", "sliding-window")])

@@ -98,7 +98,7 @@ def test_the_append_only_file_has_whole_calls_that_any_server_can_apply(start_re
     server.kill()
     written = b"".join(path.read_bytes() for path in server.folder.rglob("*.incr.aof"))
     transactions = re.findall(rb"MULTI\r\n(.*?)EXEC\r\n", written, re.S)
-    assert [each.count(b"\r\nSET\r\n") for each in transactions if b"{fleet}" not in each] == [3] * 5
+    assert [each.count(b"\r\nSET\r\n") for each in transactions if b"KEEPTTL" in each] == [3 + 1] * 5  # and the fence
     plain = start_redis(f"dir {server.folder}", "appendonly yes", flavour="redis")
     wait_for(lambda: plain.info("persistence")["loading"] == "0", "the data")
     assert contents(plain) == before

@@ -92,10 +92,13 @@ def test_in_a_cluster_refused_users_take_nothing_from_a_wider_bucket(start_redis
 
 @on_both_and_the_module
 @pytest.mark.threaded
-def test_resharding_loses_and_refuses_nothing(start_redis, fleet):
+def test_resharding_loses_nothing_and_holds_up_only_hard_caps(start_redis, fleet):
     cluster = Cluster(start_redis)
-    twin = rule("twin", f"{2 * LIMIT}/365d", "sliding-window", match={"path": "/user"})
-    gateways = fleet(section(cluster.urls) + rules(rule("user", RATE), twin))
+    twin = rule("twin", f"{2 * LIMIT}/59min", "sliding-window", match={"path": "/user"})
+    gateways = fleet(section(cluster.urls) + rules(rule("user", "1/59min", capacity=LIMIT, on_store_failure="refuse"),
+                                                   twin, rule("cap", RATE)))
+    caps = [f"/cap?key={n}" for n in range(12)]
+    assert all(statuses(gateways, 2, path) == [200] * 2 for path in caps)
     users = [f"/user?key={n}" for n in range(40)]
     with Load(gateways, lambda n: users[n % len(users)]) as load:
         wait_for(lambda: len(load.answers) == len(users), "a request of each user")
@@ -111,6 +114,9 @@ def test_resharding_loses_and_refuses_nothing(start_redis, fleet):
         load.run_for(4 * len(users))
     assert not source.limit_keys() and set(load.all_statuses()) <= {200, 429}
     assert set(admitted_in_all(load, gateways[0]).values()) == {LIMIT}
+    for path in caps:
+        wait_for(lambda: gateways[0].request(path).status == 200, "the hard cap")
+        assert gateways[0].statuses(LIMIT, path).count(200) == LIMIT - 3
 
 
 @on_both_and_the_module

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "node/overrides/override_set.h"
+#include "redis/fleet/copies.h"
 #include "rules/persist/journal.h"
 #include "served.h"
 
@@ -60,13 +61,34 @@ static int replay_journal(const struct saved_state *state)
 	return ps_journal_replay(start.engine, state, start.extension, page, JOURNAL_PAGE_WORDS);
 }
 
+static bool export_copy(void *words, struct copy *copy)
+{
+	return ps_copy_export(copy, words).word_count;
+}
+
+/* A copy of a hard cap's key that loads can be saved again. */
+static int import_copy(struct state_extension *extension, const struct saved_key *saved, size_t list_length)
+{
+	static struct copies copies;
+	static uint64_t words[SAVED_WORDS_MAX];
+	(void)extension, (void)list_length;
+	ps_copies_init(memset(&copies, 0, sizeof copies), &(struct key_secret){ 0 });
+	const int status = ps_copies_import(&copies, saved, 0);
+	for (unsigned shard = 0; shard < SHARDS; shard++)
+		ps_copies_walk(&copies, shard, &(uint64_t){ 0 }, export_copy, words);
+	ps_copies_destroy(&copies);
+	return status;
+}
+
 static bool load(struct penstock_engine *engine, struct call_shared *shared)
 {
 	struct saved_state state;
 	if (ps_state_parse(fuzz_text(start.file), &state))
 		return false;
 	start.engine = engine;
-	start.extension = ps_call_shared_state(shared);
+	static struct state_extension store = { .import = import_copy, .is_store = true };
+	store.next = ps_call_shared_state(shared);
+	start.extension = &store;
 	int status = ps_state_load(engine, &state, start.extension);
 	if (!status && start.journal.length)
 		status = replay_journal(&state);

@@ -123,6 +123,21 @@ BACKEND_FAULTS = [
      "else if (i < old->rules->count || ps_rule_state_is_live(&old->states[i], now))", "else if (!now.unix_ns)"),
 ]
 
+# The same, for the simulation of losses.
+LOSS_FAULTS = [
+    ("a call passes the fence of another server or epoch", "redis/lua/fence.lua",
+     "if rest ~= expected:sub(9) or writes < least then", "if false then"),
+    ("the fence opens before the nodes have reported", "redis/lua/recovery.lua",
+     "waits == 1 and RESTORING or state", "OPEN"),
+    ("the last copy to arrive wins", "redis/lua/restore.lua", "is_after(epoch, writes, marker), false", "true, false"),
+    ("an old snapshot is taken to have every write of its epoch", "redis/lua/recovery.lua",
+     "= its_epoch, its_writes\n", "= its_epoch, 2 ^ 40\n"),
+    ("copies are not in the journal", "redis/fleet/copies.c", "if (copy && shard->journal) {", "if (false) {"),
+    ("a refund leaves no copy", "redis/store/sending.c", "ps_store_keep_adjusted(batch, reply);", "(void)0;"),
+    ("a late node adds nothing", "redis/lua/restore.lua", "adds = not replaces and", "adds = false and"),
+    ("a new node takes an empty Redis for a new one", "redis/store/open.c", "RECONNECTING_MS 700", "RECONNECTING_MS 0"),
+]
+
 
 def simulate(copy, name):
     """Returns: what the checker says of the first seed that fails, or None."""
@@ -153,7 +168,8 @@ def is_caught(copy, program, name, file, *texts):
 
 
 def main():
-    programs = {"test_simulation_fleet": FAULTS, "test_simulation_backend": BACKEND_FAULTS}
+    programs = {"test_simulation_fleet": FAULTS, "test_simulation_backend": BACKEND_FAULTS,
+                "test_simulation_losses": LOSS_FAULTS}
     chosen = [(program, *fault) for program, faults in programs.items() for fault in faults
               if any(part in fault[0] for part in sys.argv[1:] or [""])]
     stale = [f"src/{file} no longer has the place for: {name}" for _, name, file, *texts in chosen

@@ -14,6 +14,7 @@
 /* A power cut loses what was charged since the last finished save began. That is at most the interval between two
  * starts, plus one save. The interval is this less twice the last save's duration, which keeps the loss under 5 s. */
 #define LOSS_MAX_NS (4 * PENSTOCK_SECOND)
+#define JOURNAL_CHECK_NS (200 * PENSTOCK_MILLISECOND)
 
 /* ---- Loading ---- */
 
@@ -201,16 +202,19 @@ static void *run_saver(void *argument)
 	pthread_mutex_lock(&snapshotter->lock);
 	for (;;) {
 		const int64_t due_ns = began_ns + later(LOSS_MAX_NS - 2 * snapshotter->duration_ns, 0);
-		const struct timespec due = { due_ns / PENSTOCK_SECOND, due_ns % PENSTOCK_SECOND };
-		while (!snapshotter->has_new_metadata && !snapshotter->is_stopping &&
-		       wait_on(&snapshotter->wake, &snapshotter->lock, due))
-			;
+		while (!snapshotter->has_new_metadata && !snapshotter->is_stopping && system_monotonic_ns() < due_ns &&
+		       !journal_is_filling(&snapshotter->journal.journal)) {
+			const int64_t next_ns = earlier(due_ns, system_monotonic_ns() + JOURNAL_CHECK_NS);
+			wait_on(&snapshotter->wake, &snapshotter->lock,
+			        (struct timespec){ next_ns / PENSTOCK_SECOND, next_ns % PENSTOCK_SECOND });
+		}
 		if (snapshotter->is_stopping)
 			break;
 		began_ns = system_monotonic_ns();
 		const uint64_t activity = activity_of(snapshotter);
 		const bool has_changed = snapshotter->has_new_metadata || snapshotter->has_new_engine ||
-		                         activity != saved_activity || snapshotter->is_failing;
+		                         activity != saved_activity ||
+		                         journal_is_filling(&snapshotter->journal.journal) || snapshotter->is_failing;
 		saved_activity = activity;
 		snapshotter->has_new_metadata = snapshotter->has_new_engine = false;
 		pthread_mutex_unlock(&snapshotter->lock);

@@ -8,6 +8,8 @@
 #define BUCKETS_PER_WALK 256
 #define CHECKSUM_BYTES 32
 
+/* A saved copy is these words, then those of each change, and then the value's bytes. The sizes are the value's length,
+ * the number of changes and the schema's kind. */
 enum {
 	WORD_SUBJECT,
 	WORD_RULE_NAME = WORD_SUBJECT + sizeof(struct subject) / sizeof(uint64_t),

@@ -131,7 +131,7 @@ struct version ps_copies_newest(struct copies *copies, unsigned shard);
 /* Removes a shard's expired copies. */
 void ps_copies_sweep(struct copies *copies, unsigned shard, int64_t now_ms);
 
-/* ---- Saving and loading. docs/state-file.md has the format. ---- */
+/* ---- Saving and loading ---- */
 
 #define COPY_TAG (STORE_TAGS_FROM + 1)
 

@@ -29,7 +29,7 @@ struct fleet {
 	struct lease_renewer renewer;
 	struct pass_sync pass_sync;
 	struct copies copies;
-	struct recovery recovery;
+	struct loss_recovery recovery;
 	struct restorer restorer;
 	struct recovery_file file;
 };

@@ -83,8 +83,10 @@ void ps_membership_heartbeat(struct fleet *fleet, bool is_staying)
 	ps_resp_string(call_argument(call), membership->record, sizeof membership->record);
 	ps_resp_text(call_argument(call), is_staying ? "stays" : "leaves");
 	ps_resp_number(call_argument(call), membership->holder);
-	ps_resp_text(call_argument(call), membership->is_holder && (is_staying || fleet->file.is_saved) ? "holds" : "");
-	ps_resp_text(call_argument(call), (membership->offers_saved_record = membership->has_saved_record) ? "saved" : "");
+	membership->is_counted = membership->is_holder && (is_staying || fleet->file.is_saved);
+	ps_resp_text(call_argument(call), membership->is_counted ? "holds" : "");
+	ps_resp_text(call_argument(call),
+	             (membership->offers_saved_record = membership->has_saved_record) ? "saved" : "");
 	membership->missed = !ps_periodic_run(&membership->heartbeat, fleet->client, call, on_heartbeat);
 }
 

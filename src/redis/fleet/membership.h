@@ -37,7 +37,8 @@ struct membership {
 	struct recent_count recent_nodes, holders;
 	unsigned answered_heartbeats;
 	struct periodic_call heartbeat;
-	bool missed; /* the latest heartbeat failed */
+	bool missed;     /* the latest heartbeat failed */
+	bool is_counted; /* among the holders, by the latest heartbeat */
 };
 
 /* Returns: 0 or -errno. */

@@ -80,7 +80,7 @@ bool ps_recovery_read_version(struct fleet *fleet, const struct fence *fence, co
 
 static void note_loss(struct fleet *fleet, struct shard_recovery *status)
 {
-	struct recovery *recovery = &fleet->recovery;
+	struct loss_recovery *recovery = &fleet->recovery;
 	const struct moment now = fleet_now(fleet);
 	const bool is_holder = fleet->membership.is_holder;
 	if (!recovery->losses || shard_groups(fleet->client) == 1 ||
@@ -101,7 +101,7 @@ static void note_loss(struct fleet *fleet, struct shard_recovery *status)
 
 static void note_open(struct fleet *fleet, struct shard_recovery *status, uint64_t silent_nodes)
 {
-	struct recovery *recovery = &fleet->recovery;
+	struct loss_recovery *recovery = &fleet->recovery;
 	const bool is_over = status->is_recovering && !--recovery->recovering_shards;
 	const uint64_t restored = recovery->restored - recovery->restored_before;
 	status->is_recovering = false;
@@ -125,7 +125,7 @@ static bool is_restoring(const struct shard_recovery *status)
 
 static void begin_restoration(struct fleet *fleet, unsigned shard, struct version floor, enum fence_state needs)
 {
-	struct recovery *recovery = &fleet->recovery;
+	struct loss_recovery *recovery = &fleet->recovery;
 	struct shard_recovery *status = &recovery->shards[shard];
 	status->restoration = (struct restoration){ status->epoch, status->reported, floor, needs };
 	status->is_due = recovery->is_reporting = recovery->reports_from_start = true;
@@ -147,7 +147,7 @@ static void update_open_epoch(struct fleet *fleet, struct shard_recovery *status
 
 void ps_recovery_advance(struct fleet *fleet)
 {
-	struct recovery *recovery = &fleet->recovery;
+	struct loss_recovery *recovery = &fleet->recovery;
 	if (recovery->is_reporting && (!recovery->reporter || has_settled_secret(fleet))) {
 		const bool from_start = recovery->reports_from_start;
 		recovery->reports_from_start = false;
@@ -171,7 +171,7 @@ void ps_recovery_advance(struct fleet *fleet)
 /* Under another secret the keys have other names, so none of this node's writes are there. */
 void ps_recovery_check_secret(struct fleet *fleet)
 {
-	struct recovery *recovery = &fleet->recovery;
+	struct loss_recovery *recovery = &fleet->recovery;
 	if (!has_settled_secret(fleet))
 		return;
 	const struct key_secret secret = ps_membership_secret(&fleet->membership);

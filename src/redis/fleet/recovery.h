@@ -46,7 +46,7 @@ struct shard_recovery {
 	} restoration;
 };
 
-struct recovery {
+struct loss_recovery {
 	struct shard_recovery shards[SHARDS];
 	int64_t timeout_ns;
 	struct key_secret secret; /* the fleet's, under which the copies were written */

@@ -104,6 +104,15 @@ static int64_t plus(int64_t sum, uint64_t amount)
 	return (int64_t)least((uint64_t)sum + amount, PENSTOCK_COUNT_MAX);
 }
 
+/* A key that is only refused may have been charged by nodes that have gone, or before its rule was a hard cap. */
+static bool is_worth_a_copy(struct redis_store *store, const struct limit_check *check)
+{
+	struct copies *copies = &store->redis->fleet.copies;
+	return !check->is_new_key &&
+	       ps_copies_keys_left(copies, &check->target.schema, check->target.copy.bytes) == SIZE_MAX &&
+	       !ps_copies_have(copies, &check->target.subject);
+}
+
 bool ps_store_keep_checked(struct redis_store *store, struct batch *batch, const redisReply *reply)
 {
 	struct kept_call call;
@@ -115,7 +124,7 @@ bool ps_store_keep_checked(struct redis_store *store, struct batch *batch, const
 		const struct check_target *target = &check->target;
 		struct key_write *write = &writes[check->key_index];
 		if (!target->copy.bytes || !check->evaluated ||
-		    !(check->charged || batch->keys[check->key_index].migrates))
+		    !(check->charged || batch->keys[check->key_index].migrates || is_worth_a_copy(store, check)))
 			continue;
 		*write = (struct key_write){ &target->subject, &target->schema, target->copy, write->amount,
 			                     .top_up = write->top_up };

@@ -49,7 +49,8 @@ static void send_periodic_calls(struct penstock_redis *redis, bool is_heartbeat)
 	ps_recovery_advance(&redis->fleet);
 	ps_detector_tick(&redis->fleet, redis->ticks, is_heartbeat);
 	ps_pass_sync_tick(&redis->fleet);
-	if (is_heartbeat || redis->fleet.membership.missed)
+	const struct membership *membership = &redis->fleet.membership;
+	if (is_heartbeat || membership->missed || membership->is_holder != membership->is_counted)
 		ps_membership_heartbeat(&redis->fleet, true);
 }
 

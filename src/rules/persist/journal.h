@@ -87,6 +87,12 @@ void ps_journal_begin(struct journal *journal, struct penstock_engine *engine, v
 void ps_journal_rotate(struct journal *journal, int64_t now_ns);
 void ps_journal_saved(struct journal *journal);
 
+/* Whether lasting records have begun to use up their reserve, so that the next save should not wait. */
+static inline bool journal_is_filling(const struct journal *journal)
+{
+	return journal->may_change_halves && journal->claims / 2 > journal->half_pages / 2 + journal->half_pages / 16;
+}
+
 /* Write a record at a thread's cursor, or drop it if the journal is full. lasts_ns: roughly how long it matters. */
 void ps_journal_append(struct journal *journal, struct journal_cursor *position, const struct journal_record *record,
                        int64_t lasts_ns);
