@@ -171,6 +171,7 @@ def redis_cases(server: Server) -> list[Case]:
         Case("sliding window, 25,000 keys", fewer([SLIDING])),
         Case("fixed window, 25,000 keys", fewer([FIXED])),
         Case("total, 25,000 keys", fewer([{"total": 10**9}])),
+        Case("a minute's fixed window, which is no hard cap, 25,000 keys", fewer([{**FIXED, "rate": "100/min"}])),
         Case("warm-up, 10,000 keys", Load([{**WARMING, "rate": "1000/s"}], KEYS // 10, KEYS // 5)),
         Case("three rules on each request, 10,000 keys", Load([BUCKET, SLIDING, FIXED], KEYS // 10, KEYS // 10)),
     ]
@@ -196,7 +197,8 @@ def publish_rates(servers: Servers) -> None:
                   "for each decision, on 100,000 keys, with the same number of requests in flight.")
     add_rates(table, servers, redis_cases(servers["script"]), MANY_KEYS)
     for work, load in {"256 in flight": replace(MANY_KEYS, decisions=KEYS // 2, in_flight=256),
-                       "one in flight": ONE_AT_A_TIME}.items():
+                       "one in flight": ONE_AT_A_TIME,
+                       "a hard cap, one in flight": replace(ONE_AT_A_TIME, rules=[FIXED])}.items():
         add_rates(table, servers, [Case(f"100,000 keys, {work}", load)], load)
     with both_ways(VALKEY) as valkeys:
         add_rates(table, valkeys, [Case("100,000 keys in Valkey", MANY_KEYS)], MANY_KEYS)
@@ -210,6 +212,8 @@ def publish_latencies(servers: Servers) -> None:
     table = Table("redis latency", "The latency that Redis on loopback adds to a decision, on 100,000 keys.")
     for name, load in {"one request in flight": replace(ONE_AT_A_TIME, decisions=3000),
                        "64 in flight": replace(MANY_KEYS, decisions=KEYS // 4),
+                       "a hard cap, one in flight": replace(ONE_AT_A_TIME, rules=[FIXED], decisions=3000),
+                       "a hard cap, 64 in flight": replace(MANY_KEYS, rules=[FIXED], decisions=KEYS // 4),
                        "the blocking C call": replace(ONE_AT_A_TIME, decisions=2000, mode="blocking")}.items():
         turns = {work: functools.partial(turn, server, load, False)
                  for way, server in servers.items() if wanted(work := f"{name}, {way}")}

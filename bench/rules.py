@@ -23,6 +23,7 @@ BY_USER: Rule = {"key": "header.x-user-id"}
 BY_ITEM: Rule = {"match": BUY, "key": "param.item"}
 THREE: list[Rule] = [{"match": {"host": "shop.example"}}, {"match": BUY, **BY_USER}, BY_ITEM]
 FIVE: list[Rule] = [*THREE, {"key": "ip"}, {"match": {"path": "/api/*"}, "key": ["ip", "header.x-user-id"]}]
+PASS = "a waiting room's pass, in a cookie"
 
 
 def near_miss(number: int) -> Rule:
@@ -94,6 +95,8 @@ def by_feature() -> dict[str, Row]:
         "100,000 patterns overridden": Row(with_overrides("*")),
         "concurrency limit, with a report": Row(limit={"concurrency": 10}, call="report"),
         "breaker, with a report": Row([{"match": BUY}], {"breaker": breaker}, call="report"),
+        PASS: Row([{**BY_ITEM, "on_refuse": {"waiting_room": {"pass": "15min", "pass_rate": "1000000/s"}}}],
+                  call="pass"),
         "128-byte keys": Row(key_bytes=128),
         "batches of 32": Row(call="batch"),
     }
@@ -142,6 +145,8 @@ def publish_costs(folder: Path) -> None:
         cpu, crowded = figures.get(CPU, {}), "1,000 rules, 3 match"
         if crowded in cpu and "3 rules" in cpu:
             table.add_ratio(crowded, "cost over its 3 rules", cpu[crowded] / cpu["3 rules"], Target(2, at_most=True))
+        if PASS in cpu:
+            table.add(PASS, CPU, {OURS: cpu[PASS]}, Target(1000, at_most=True))
     table.publish()
 
 

@@ -70,12 +70,13 @@ static void add_engine(struct test_node *node, struct penstock_rules *rules)
 
 static struct test_node open_node(const char *settings, const char *rule_list)
 {
-	struct penstock_rules *rules = parse(settings, rule_list);
+	struct penstock_rules *rules = parse(settings, ""); /* with a hard cap, it would wait for other nodes */
 	struct penstock_error error;
 	struct test_node node = { 0 };
 	if (penstock_redis_open(rules, NULL, &node.redis, &error))
 		fail_msg("%s", error.message);
-	add_engine(&node, rules);
+	penstock_rules_free(rules);
+	add_engine(&node, parse(settings, rule_list));
 	EVENTUALLY(penstock_redis_stats(node.redis).nodes);
 	EVENTUALLY(penstock_redis_stats(node.redis).by_module == (getenv("REDIS_MODULE") != NULL));
 	return node;

@@ -1,6 +1,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
+#include "adjust.h"
 #include "restart.h"
 #include "room_visitor.h"
 #include "rules/config/override.h"
@@ -81,6 +82,39 @@ static void a_crash_keeps_charges_refunds_overdrafts_and_resets(void **state)
 	}
 }
 
+/* The second save stands for one that began before the changes, and reached the key after them. */
+TEST(a_crash_keeps_the_refund_of_a_saved_charge_and_a_top_up_once)
+{
+	for (size_t turn = 0; turn < 8; turn++) {
+		char yaml[200];
+		snprintf(yaml, sizeof(yaml), RULE("%s"),
+		         NAMES("total: 100", "algorithm: fixed-window, rate: 100/year",
+		               "algorithm: sliding-window, rate: 100/day",
+		               "algorithm: token-bucket, rate: 100/year")[turn / 2]);
+		struct bytes bytes = given_journal(yaml);
+		struct penstock_job job = { 0 };
+		submit(&job, costing("30", USER("a")));
+		decide(costing("50", USER("a")));
+		fixture.now_ns += SECOND;
+		free(bytes.at);
+		bytes = save();
+		ps_journal_saved(&journal);
+		const int64_t saved_ns = fixture.now_ns;
+		fixture.now_ns += SECOND;
+		penstock_cancel(&job);
+		fixture.now_ns += SECOND;
+		assert_answer(top_up("20", USER("a")), "allow r 70");
+		if (turn % 2) {
+			free(bytes.at);
+			fixture.now_ns = saved_ns;
+			bytes = save();
+			fixture.now_ns += 2 * SECOND;
+		}
+		crash_and_start_from(bytes, yaml);
+		assert_int_equal(count_allowed(200, USER("a")), 70);
+	}
+}
+
 static void each_charge_counts_once_whichever_saves_succeeded(void **state)
 {
 	(void)state;
@@ -121,8 +155,10 @@ static void a_ticket_stays_spent_after_a_crash(void **state)
 	const struct bytes bytes = given_journal(yaml);
 	assert_true(try_entry_at(fixture.caller, &first));
 	assert_false(try_entry_at(fixture.caller, &first) || try_entry_at(fixture.caller, &second));
-	fixture.now_ns += SECOND;
-	assert_true(try_entry_at(fixture.caller, &first));
+	for (int returns = 0; returns < 3; returns++) {
+		fixture.now_ns += SECOND;
+		assert_true(try_entry_at(fixture.caller, &first));
+	}
 	crash_and_start_from(bytes, yaml);
 	assert_false(try_entry_at(fixture.caller, &second) || try_entry_at(fixture.caller, &first));
 	assert_int_equal(first.place.number, 2);
@@ -268,6 +304,7 @@ int main(void)
 		RULES_TEST(every_key_is_loaded_whatever_the_rule_has_become),
 		RULES_TEST(a_crash_keeps_charges_refunds_overdrafts_and_resets),
 		RULES_TEST(each_charge_counts_once_whichever_saves_succeeded),
+		RULES_TEST(a_crash_keeps_the_refund_of_a_saved_charge_and_a_top_up_once),
 		RULES_TEST(a_flood_on_a_brief_limit_leaves_room_in_the_journal_for_a_lasting_one),
 		RULES_TEST(a_ticket_stays_spent_after_a_crash),
 		RULES_TEST(the_first_format_is_still_opened),
