@@ -16,9 +16,10 @@
 
 /* Levels are counted in ticks, so that no fraction is ever lost: the rate is drain / unit per nanosecond. */
 struct bucket_rate {
-	uint64_t unit;    /* ticks in a cost of 1 */
-	uint64_t drain;   /* ticks per nanosecond; 0 only if the count is 0 */
-	uint128 capacity; /* ticks */
+	uint64_t unit;  /* ticks in a cost of 1 */
+	uint64_t drain; /* ticks per nanosecond; 0 only if the count is 0 */
+	/* In ticks. It is aligned as a 64-bit word, so that a limit can live in an arena. */
+	uint128 capacity __attribute__((packed, aligned(8)));
 	int64_t max_wait_ns;
 	bool leaky;
 	bool wide; /* levels may need more than 64 bits */

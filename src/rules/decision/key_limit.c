@@ -2,6 +2,8 @@
 
 #include "rules/time/zone.h"
 
+_Static_assert(_Alignof(struct key_limit) <= sizeof(uint64_t), "an arena aligns no further");
+
 struct key_limit *ps_key_limit_new(const struct rule *rule, uint32_t index, const struct key_terms *terms,
                                    struct arena *arena)
 {
