@@ -89,7 +89,7 @@ int ps_node_change_standing(struct node *node, const char *who, struct key_rows 
 
 /* Ends the standing overrides under that rule's name that can no longer apply, because the rule is gone or makes its
  * keys another way. Returns: 0 or -errno. */
-int ps_node_end_stale_standing(struct node *node, const char *who, const char *rule, size_t *ended);
+int ps_node_end_stale_standing(struct node *node, const char *who, const char *name, size_t *ended);
 
 struct listed_standing {
 	struct key_values key;      /* not given if it is masked */

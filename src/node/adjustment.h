@@ -49,11 +49,11 @@ struct adjustment_request {
 	void *context;
 };
 
-/* The request and the rows are copied. If one row is wrong, none is applied. *adjustment is NULL again by the time that
+/* The request and the rows are copied. If one row is wrong, none is applied. *handle is NULL again by the time that
  * `done` is called. A dry run only checks the rows, and does not call it.
  * Returns: 0; or with *error set and no `done`: -EINVAL or -ENOMEM. */
 int ps_adjustment_start(struct node *node, const struct adjustment_request *request, struct key_rows *rows,
-                        struct adjustment_run **adjustment, struct penstock_error *error);
+                        struct adjustment_run **handle, struct penstock_error *error);
 
 /* `done` will not be called. It sets *adjustment to NULL, and does nothing if that is so already. */
 void ps_adjustment_detach(struct adjustment_run **adjustment);

@@ -62,7 +62,7 @@ static bool has_fresh_list(const struct confirmation *confirmation)
 	return confirmation->is_in_redis && confirmation->node->sync.listings > confirmation->listings;
 }
 
-static bool is_settled(struct confirmation *confirmation)
+static bool is_fleet_settled(struct confirmation *confirmation)
 {
 	const struct node *node = confirmation->node;
 	if (!confirmation->is_in_redis && is_in_redis(confirmation)) {
@@ -71,7 +71,21 @@ static bool is_settled(struct confirmation *confirmation)
 		confirmation->listings = node->sync.listings + node->sync.node_registry.is_syncing;
 	}
 	return (has_fresh_list(confirmation) && !count_peers(confirmation, PEER_SILENT)) ||
-	       !ps_fleet_reaches_registry(node->generations.store) ||
+	       !ps_fleet_reaches_registry(node->generations.store);
+}
+
+/* The snapshotter saves a change of the overrides at once, but on its own thread. */
+static bool is_being_saved(const struct confirmation *confirmation)
+{
+	const struct snapshotter *snapshotter = &confirmation->node->snapshotter;
+	return !confirmation->is_standing && *snapshotter->path && !snapshotter->is_failing &&
+	       snapshotter->saved_ns < confirmation->node->overrides_changed_ns;
+}
+
+static bool is_settled(struct confirmation *confirmation)
+{
+	const struct node *node = confirmation->node;
+	return ((!node->redis || is_fleet_settled(confirmation)) && !is_being_saved(confirmation)) ||
 	       uv_now(node->sync.timer.loop) >= confirmation->deadline_ms;
 }
 
@@ -86,7 +100,7 @@ static void check_all(uv_timer_t *timer)
 	}
 	if (list_is_empty(&node->sync.confirmations))
 		uv_timer_stop(timer);
-	else
+	else if (node->redis)
 		ps_override_sync_hurry(node);
 }
 
@@ -95,7 +109,7 @@ void ps_confirmation_start(struct confirmation *confirmation, struct node *node)
 	uv_timer_t *timer = &node->sync.confirmation_timer;
 	confirmation->node = node;
 	confirmation->is_in_redis = false;
-	if (!node->redis) {
+	if (!node->redis && !is_being_saved(confirmation)) {
 		confirmation->done(confirmation);
 		return;
 	}

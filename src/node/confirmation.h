@@ -22,8 +22,8 @@ struct confirmation {
 	uint64_t listings; /* of the nodes, so far */
 };
 
-/* For the change that was just made. `done` is called once the fleet has it, Redis is found to be down, or a few
- * seconds have passed. Without Redis it is called before this returns. */
+/* For the change that was just made. `done` is called, perhaps before this returns, once it is saved and either the
+ * fleet has it or Redis is found to be down. That is waited for only a few seconds. */
 void ps_confirmation_start(struct confirmation *confirmation, struct node *node);
 /* At any time. */
 void ps_confirmation_cancel(struct confirmation *confirmation);

@@ -100,6 +100,7 @@ static bool resume_saving(struct node *node)
 	char *text = ps_overrides_format(&node->overrides);
 	const bool has_text = text;
 	node->overrides.has_changed |= !has_text;
+	node->overrides_changed_ns = system_unix_ns();
 	ps_snapshotter_resume(&node->snapshotter, node->engine, text);
 	return has_text;
 }

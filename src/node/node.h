@@ -52,6 +52,7 @@ struct node {
 	struct call_shared calls;     /* the host opens it before the start, if it makes calls */
 	struct config *config;
 	struct override_set overrides;
+	int64_t overrides_changed_ns; /* the Unix time at which the snapshotter was last given them */
 	struct standing standing;
 	struct penstock_engine *engine; /* of the config's rules with the overrides */
 	struct snapshotter snapshotter;

@@ -27,9 +27,11 @@ static void write_not_in_force(const struct node *node, struct json_writer *json
 	FOR_EACH_OVERRIDE (override, &node->overrides)
 		if (*override->problem.message)
 			json_write_string(json, NULL, override->spec.id);
-	for (const struct standing_table *table = node->standing.set.tables; table; table = table->next)
-		if (table->problem && table->count)
+	for (const struct standing_table *table = node->standing.set.tables; table; table = table->next) {
+		const struct penstock_rule *rule = ps_rules_find(node_rules(node), table->rule);
+		if (table->count && (!rule || !rule_of(rule)->standing))
 			json_write_string(json, NULL, table->rule);
+	}
 	json_write_close(json, ']');
 }
 

@@ -29,7 +29,7 @@ def test_a_line_is_under_the_stricter_of_its_own_state_and_its_rooms(node):
     assert server.metrics()['penstock_room_state{rule="sale",state="paused"}'] == 1
     assert "1 stay paused or closed" in server.command("open", "sale").stdout
     server.post("rooms", rule="sale", state="open", key="cup")
-    status = server.restart().get("status")
+    status = server.restart(crash=True).get("status")
     assert (status["rules"][0]["room"]["state"], status["rules"][0]["room"]["lines"]) == ("open", [])
     assert states(server)[0] == "open"
 

@@ -1,5 +1,7 @@
 """Limits for single keys with no end: through the API and the command line, on one node and in a fleet."""
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -141,6 +143,13 @@ def test_the_answer_comes_once_every_node_has_them_and_a_new_node_starts_with_th
     late = member(state_file="none")
     assert [each.passing(f"/limit?user={user}") for each in (first, late) for user in ("u1", "u2")] == [3, 2] * 2
     assert one_redis("ZCOUNT", LOG, 0, "+inf") == 1200 and one_redis("PTTL", LOG) > 0
+
+
+def test_the_rights_that_the_manual_lists_are_enough(one_redis, node):
+    manual = (Path(__file__).parents[2] / "docs/redis.md").read_text()
+    one_redis("ACL", "SETUSER", "penstock", "on", ">hush", *re.search(r"```\n(~penstock[^`]*)", manual)[1].split())
+    server = node(rule(scope="local"), redis={"url": one_redis.url.replace("//", "//penstock:hush@"), "timeout": "10s"})
+    assert [set_limits(server, {"a": limit})["done"] for limit in ("5", "6")] == [True, True]
 
 
 def test_a_secret_key_is_stored_and_listed_only_as_a_hash(one_redis, member):

@@ -5,13 +5,13 @@
 -- Returns: {-1} if that head is gone. Otherwise 1 if Redis is full or else 0, the head, and the records that were read,
 -- each followed by its position.
 local MARKS_KEPT = 4096
-local YEAR_MS = 365 * 86400 * 1000
+local LIFETIME_MS = '31536000000' -- a year. If it does expire, the nodes take that for a loss and fill it again
 local log, first_record = KEYS[1], 5 + ARGV[4]
 
-if ARGV[1] ~= '0' and not redis.call('ZSCORE', log, '@' .. ARGV[1]) then
+if ARGV[1] ~= '0' and not redis.call('ZRANGE', log, '-' .. ARGV[1], '-' .. ARGV[1], 'BYSCORE')[1] then
 	return {-1}
 end
-local newest = redis.call('ZRANGEBYSCORE', log, '-inf', '(0', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+local newest = redis.call('ZRANGE', log, 0, 0, 'WITHSCORES')[2]
 local head = newest and -newest or 0
 
 local is_full = false
@@ -29,19 +29,17 @@ if #ARGV >= first_record then
 	if not is_full then
 		head = position
 		redis.call('ZADD', log, string.format('%d', -head), string.format('@%d', head))
-		local marks = redis.call('ZCOUNT', log, '-inf', '(0')
-		if marks > MARKS_KEPT then
-			redis.call('ZREMRANGEBYRANK', log, MARKS_KEPT, marks - 1)
+		local first_unkept = redis.call('ZRANGE', log, MARKS_KEPT, MARKS_KEPT, 'WITHSCORES')[2]
+		if first_unkept then
+			redis.call('ZREMRANGEBYSCORE', log, first_unkept, '(0')
 		end
+		redis.call('PEXPIRE', log, LIFETIME_MS)
 	end
 end
 for i = 5, is_full and 0 or first_record - 1 do
 	redis.call('ZREMRANGEBYSCORE', log, ARGV[i], ARGV[i])
 end
-if head > 0 and redis.call('PTTL', log) < YEAR_MS then
-	redis.call('PEXPIRE', log, string.format('%d', YEAR_MS + 86400 * 1000))
-end
-local read = redis.call('ZRANGEBYSCORE', log, '(' .. ARGV[2], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[3])
+local read = redis.call('ZRANGE', log, '(' .. ARGV[2], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[3], 'WITHSCORES')
 for i = 2, #read, 2 do
 	read[i] = tonumber(read[i])
 end

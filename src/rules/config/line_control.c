@@ -39,7 +39,7 @@ bool ps_rules_control_line(struct penstock_rules *derived, const struct penstock
 
 struct line_control ps_room_control(const struct rule *rule)
 {
-	return rule->line_controls ? rule->line_controls->room : (struct line_control){ LINE_OPEN };
+	return rule->line_controls ? rule->line_controls->room : (struct line_control){ .state = LINE_OPEN };
 }
 
 struct line_control ps_line_control(const struct rule *rule, struct penstock_text key)
