@@ -106,6 +106,15 @@ TEST(outcomes_from_receipts_lock_a_key_out)
 	assert_int_equal(decide(USER("eve")).retry_after_ns, PENSTOCK_HOUR);
 }
 
+TEST(a_receipt_counts_no_failure_under_a_rule_that_no_longer_limits)
+{
+	given(RULE("algorithm: sliding-window, rate: 2/min"));
+	charge(USER("eve"));
+	change_to(RULE("algorithm: sliding-window, rate: unlimited, refund: 2xx, block_for: 1h"));
+	assert_false(settle(EVERYTHING, 401, as_charged));
+	assert_answer(decide(USER("eve")), "allow r unlimited");
+}
+
 TEST(a_job_that_is_kept_for_its_permit_leaves_its_charge_to_the_receipt)
 {
 	struct penstock_job job = { 0 };

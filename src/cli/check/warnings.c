@@ -40,25 +40,10 @@ static void warn_about_outcomes(const struct rule *rule, const struct yaml_node 
 	        "`reset_on` forgets every amount that the key has spent");
 }
 
-static bool is_keyed_by_shadow_room(const struct penstock_rules *rules, const struct rule *rule)
-{
-	for (size_t i = 0; i < rule->public.key_count; i++) {
-		const char *name = rule->public.key[i];
-		const struct penstock_rule *room = text_starts(penstock_text(name), VISITOR_PREFIX)
-		                                           ? ps_rules_find(rules, name + strlen(VISITOR_PREFIX))
-		                                           : NULL;
-		if (room && room->shadow)
-			return true;
-	}
-	return false;
-}
-
 void warn_about_rule(const struct penstock_rules *rules, const struct rule *rule, const struct yaml_node *root)
 {
 	if (rule->guard)
 		warn_about_outcomes(rule, root);
-	warn_if(!rule->public.shadow && rule->missing_key != MISSING_KEY_SKIP && is_keyed_by_shadow_room(rules, rule),
-	        "a waiting room in shadow mode gives no passes, so every request lacks this key");
 	if (!rules->refuses_unmatched || has_enforced_rule(rules, true))
 		return;
 	warn_if(rule->public.shadow, "requests that only this shadow rule covers are refused as unmatched");
