@@ -7,6 +7,7 @@
 
 #include "core/limiter/inline_limit.h"
 #include "rules/decision/stages.h"
+#include "rules/decision/trace.h"
 
 #define CACHED_RULES 256
 
@@ -32,7 +33,7 @@ static struct inline_rule *new_rule(struct penstock_caller *caller, const struct
 		struct rule *rule = &made->rule;
 		made->references = 1;
 		made->public_limit = inline_spec_limit(spec);
-		rule->public.name = "#caller"; /* part of the keys in Redis. No rule in a file can have this name */
+		rule->public.name = INLINE_RULE_NAME;
 		rule->public.index = caller->engine->rules->count;
 		rule->cost_attribute = NO_ATTRIBUTE;
 		rule->has_rate = true;
@@ -166,6 +167,8 @@ bool ps_submit_inline(struct penstock_caller *caller, struct penstock_job *job, 
 	eval->is_read_only &= !request->refund; /* a refund counts as a decision in the statistics */
 	eval->now = engine_now(caller->engine, &job->request);
 	eval->stage = STAGE_CHARGE;
+	if (UNLIKELY(caller->observer))
+		ps_trace_begin_inline(eval, request->key);
 	if (caller->store)
 		plan_shared(eval, plan, (struct penstock_text){ key_copy, request->key.length }, request->refund);
 	else

@@ -4,6 +4,8 @@
 
 #include "penstock/rules.h"
 
+#define INLINE_RULE_NAME "#caller" /* part of the keys in Redis. No rule in a file can have this name */
+
 struct inline_request {
 	struct penstock_text key;
 	uint64_t count, capacity; /* a token bucket, or a fixed window if the capacity is 0 */

@@ -3,8 +3,10 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "penstock/room.h"
 #include "rules/config/key_format.h"
 #include "rules/decision/follow_up.h"
+#include "rules/decision/inline_request.h"
 #include "rules/decision/stages.h"
 #include "rules/value/uri.h"
 #include "util/buffer.h"
@@ -73,17 +75,29 @@ static size_t gather_values(struct evaluation *eval, struct observed_attribute *
 	return count;
 }
 
+static struct trace *new_request_trace(struct evaluation *eval)
+{
+	eval->caller->next_trace_id += 2;
+	return new_trace(eval, eval->caller->next_trace_id | 1);
+}
+
 void ps_trace_begin(struct evaluation *eval)
 {
-	struct penstock_caller *caller = eval->caller;
-	caller->next_trace_id += 2;
-	struct trace *trace = new_trace(eval, caller->next_trace_id | 1);
+	struct trace *trace = new_request_trace(eval);
 	const size_t count = trace ? gather_values(eval, NULL) : 0;
 	struct observed_attribute *attributes = count ? ps_arena_take(&eval->arena, count * sizeof(*attributes)) : NULL;
 	if (!attributes)
 		return;
 	trace->request.attributes = attributes;
 	trace->request.attribute_count = gather_values(eval, attributes);
+}
+
+void ps_trace_begin_inline(struct evaluation *eval, struct penstock_text key)
+{
+	struct trace *trace = new_request_trace(eval);
+	char *bytes = trace ? ps_arena_take(&eval->arena, VARINT_BYTES_MAX + key.length) : NULL;
+	if (bytes)
+		trace->inline_key = text_between(bytes, ps_key_append_long(bytes, key, false));
 }
 
 void ps_trace_resume(struct evaluation *eval, uint64_t id)
@@ -99,25 +113,13 @@ static void observe(const struct penstock_caller *caller, const struct observati
 	caller->observer->observe(caller->observer, observation);
 }
 
-static void observe_outcome(const struct evaluation *eval, const struct penstock_outcome *outcome, bool is_first)
+static struct observation observation_of(const struct evaluation *eval, enum observed_kind kind)
 {
-	const struct penstock_answer *answer = &eval->job->answer;
-	const struct observed_request *request = &eval->trace->request;
-	struct observation observation = {
-		.kind = answer->verdict == PENSTOCK_ALLOW ? OBSERVED_CHARGE : OBSERVED_REFUSAL,
-		.unix_ns = eval->now.unix_ns,
-		.id = request->id,
-		.request = is_first ? request : NULL,
-		.verdict = answer->verdict,
-	};
-	if (outcome) {
-		observation.rule = outcome->rule;
-		observation.key = outcome->key;
-		observation.amount = outcome->cost;
-		observation.knows_remaining = !answer->is_unchecked;
-		observation.remaining = outcome->decision.remaining;
-	}
-	observe(eval->caller, &observation);
+	return (struct observation){ .kind = kind,
+		                     .unix_ns = eval->now.unix_ns,
+		                     .id = eval->trace->request.id,
+		                     .request = &eval->trace->request,
+		                     .verdict = eval->job->answer.verdict };
 }
 
 static bool is_audited(const struct rule *rule)
@@ -125,21 +127,64 @@ static bool is_audited(const struct rule *rule)
 	return rule->is_hard_cap && !rule->public.shadow;
 }
 
-/* A visitor who is given a place in line has not been refused, and asks again every few seconds. */
+/* A charge that was admitted while the store was away counts too, though what it leaves is not known. */
+static void observe_charges(const struct evaluation *eval)
+{
+	struct observation observation = observation_of(eval, OBSERVED_CHARGE);
+	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++) {
+		if (!is_audited(part->rule) || part->is_hidden || !part->cost)
+			continue;
+		observation.rule = &part->rule->public;
+		observation.key = part->key;
+		observation.amount = part->cost;
+		observation.knows_remaining = !part->shared || !(part->shared->unasked || part->shared->is_estimate);
+		observation.remaining = part->decision->remaining;
+		observe(eval->caller, &observation);
+		observation.request = NULL;
+	}
+}
+
+static void observe_refusal(const struct evaluation *eval)
+{
+	static const char *const key_names[] = { "key" };
+	static const struct rule inline_rule = { .public = { INLINE_RULE_NAME, .key = key_names, .key_count = 1 } };
+	const struct penstock_answer *answer = &eval->job->answer;
+	struct observation observation = observation_of(eval, OBSERVED_REFUSAL);
+	for (size_t i = 0; i < answer->outcome_count; i++) {
+		const struct penstock_outcome *outcome = &answer->outcomes[i];
+		if (outcome->rule != answer->rule)
+			continue;
+		observation.rule = outcome->rule;
+		observation.key = outcome->key;
+		observation.amount = outcome->cost;
+		observation.knows_remaining = !answer->is_unchecked;
+		observation.remaining = outcome->decision.remaining;
+	}
+	if (eval->inline_rule) {
+		observation.rule = &inline_rule.public;
+		observation.key = eval->trace->inline_key;
+		observation.request = NULL;
+	}
+	observe(eval->caller, &observation);
+}
+
+/* A visitor who is kept in line has not been refused, and asks again every few seconds. */
+static bool is_kept_in_line(const struct penstock_answer *answer)
+{
+	return answer->place && answer->verdict != PENSTOCK_NEVER && answer->place->state != PENSTOCK_PLACE_FULL &&
+	       answer->place->state != PENSTOCK_PLACE_OTHER_RULE;
+}
+
 void ps_trace_answer(struct evaluation *eval)
 {
 	const struct penstock_answer *answer = &eval->job->answer;
-	if (answer->status || eval->is_read_only || (answer->place && answer->verdict != PENSTOCK_ALLOW))
+	if (answer->status || eval->is_read_only)
 		return;
-	const bool is_allowed = eval->trace->is_charged = answer->verdict == PENSTOCK_ALLOW;
-	size_t count = 0;
-	for (size_t i = 0; i < answer->outcome_count; i++) {
-		const struct penstock_outcome *outcome = &answer->outcomes[i];
-		if (is_allowed ? is_audited(rule_of(outcome->rule)) && outcome->cost : outcome->rule == answer->rule)
-			observe_outcome(eval, outcome, !count++);
-	}
-	if (!is_allowed && !count)
-		observe_outcome(eval, NULL, true);
+	eval->trace->is_charged = answer->verdict == PENSTOCK_ALLOW;
+	if (eval->trace->is_charged)
+		observe_charges(eval);
+	else if (!is_kept_in_line(answer))
+		observe_refusal(eval);
 }
 
 /* ---- Changes ---- */

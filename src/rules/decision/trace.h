@@ -6,6 +6,7 @@
 
 struct trace {
 	struct observed_request request;
+	struct penstock_text inline_key; /* encoded, for a request that brings its own limit */
 	bool is_charged; /* the observer has heard of its charges, so it must hear of their settlement */
 	unsigned status; /* that is being reported */
 };
@@ -13,6 +14,9 @@ struct trace {
 /* Right after the request was matched, while its attributes can still be read. If memory is short, the evaluation's
  * arena is exhausted. */
 void ps_trace_begin(struct evaluation *eval);
+
+/* The same for a request that brings its own limit. Only its refusal is observed. */
+void ps_trace_begin_inline(struct evaluation *eval, struct penstock_text key);
 
 /* For a job that is opened from a receipt. id: that of its first trace, or 0 if it had none. */
 void ps_trace_resume(struct evaluation *eval, uint64_t id);
