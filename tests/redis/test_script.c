@@ -298,7 +298,11 @@ static void decide_some(void)
 	check_count = 0;
 	for (uint64_t requests = 1 + random_below(&seed, 4); requests--;) {
 		const size_t first = random_below(&seed, KEYS), count = one_in(&seed, 3) ? 2 : 1;
-		const struct limit_check parts[] = { any_check(first), any_check(1 - first) };
+		/* Now and then one key is read twice, as under an override and then under the file's limit. */
+		const bool reads_twice = count == 2 && one_in(&seed, 8);
+		struct limit_check parts[] = { any_check(first), any_check(reads_twice ? first : 1 - first) };
+		if (reads_twice)
+			parts[0].cost = parts[1].cost = 0;
 		for (uint64_t times = one_in(&seed, 3) ? 1 + random_below(&seed, 6) : 1; times--;)
 			add_request(parts, count, noted);
 	}

@@ -9,21 +9,24 @@ static bool is_charge(const struct unpacked_op *op)
 	return op->opcode == OP_CHARGE || op->opcode == OP_SHADOW_CHARGE;
 }
 
-/* All the steps of a request are checked before any is charged, which is correct only if their keys differ. */
+/* All the steps of a request are checked before any is charged, which is correct only if their keys differ. A key that
+ * is only read, at a cost of 0, may come again. */
 static const char *check_steps(const struct program *program, size_t key_count, size_t op_count)
 {
-	uint128 keys_of_request = 0;
+	uint128 keys_of_request = 0, charged_keys = 0;
 	_Static_assert(PROGRAM_KEYS_MAX <= 128, "each key has a bit");
 	for (const struct program_step *step = program->steps; step < program->steps + program->step_count; step++) {
 		if (step->key >= key_count || step->op >= op_count)
 			return "a step names a key or an ask that is not there";
-		if (keys_of_request >> step->key & 1)
+		const bool has_cost = program->ops[step->op].cost;
+		if ((has_cost ? keys_of_request : charged_keys) >> step->key & 1)
 			return "a request names a key twice";
 		if (keys_of_request && step->times > 1)
 			return "a request of several steps is repeated";
 		if (!is_charge(&program->ops[step->op]) && (keys_of_request || step->times != 1))
 			return "an adjustment is repeated, or joined to another step";
 		keys_of_request = step->times ? 0 : keys_of_request | (uint128)1 << step->key;
+		charged_keys = step->times ? 0 : charged_keys | (uint128)has_cost << step->key;
 	}
 	return keys_of_request ? "the last step is joined to nothing" : NULL;
 }
@@ -162,11 +165,11 @@ static bool charge_together(const struct program *program, const struct program_
 	bool admitted = true;
 	for (const struct program_step *step = steps; step < steps + count; step++) {
 		const struct unpacked_op *op = &program->ops[step->op];
-		struct step_state *state = &allowed[allowed_count];
-		if (begin_step(state, &keys[step->key], op, now) && check(state))
-			allowed_count++;
-		else if (op->opcode == OP_CHARGE)
-			admitted = false;
+		struct step_state state;
+		if (!begin_step(&state, &keys[step->key], op, now) || !check(&state))
+			admitted &= op->opcode != OP_CHARGE;
+		else if (op->cost)
+			allowed[allowed_count++] = state;
 	}
 	for (size_t i = 0; admitted && i < allowed_count; i++)
 		charge(&allowed[i]);
