@@ -261,7 +261,7 @@ static void plan_hard_cap(struct planned_rule *rule)
 /* The second of two losses often comes while the nodes are still restoring what the first took. */
 static void plan_losses(void)
 {
-	int64_t free_ns = SECOND;
+	int64_t free_ns = 2 * SECOND + 500 * MS; /* by then the nodes have heard of each other */
 	for (int64_t count = world_random(1, 3); count && free_ns < RUN_NS - 4 * SECOND; count--) {
 		struct fault loss = { (enum fault_kind)ONE_OF(FAILOVER, WIPE, SNAPSHOT, FLUSH), .nodes = EVERY };
 		loss.from_ns = free_ns + random_time(MS, ONE_OF(300, 1500, 5000) * MS);

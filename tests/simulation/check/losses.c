@@ -14,10 +14,19 @@ static bool survives(const struct process *process, int64_t ns)
 	return false;
 }
 
-static bool is_absent(const struct process *process, int64_t ns)
+/* Whether a fault may have made the node that admitted a call late, by the time of a later call. The fleet waits for it
+ * unless it stays away too long, or one of the two nodes is so new that the other has not heard of it. */
+static bool may_be_late(const struct call *admitted, const struct call *call)
 {
-	return plan.absence && plan.absence->nodes >> process->node & 1 &&
-	       ns >= plan.absence->from_ns + RECOVERY_TIMEOUT_S * SECOND && ns < plan.absence->until_ns + RETURN_NS;
+	const bool is_new =
+	        admitted->process->state_id >= plan.node_count || call->process->state_id >= plan.node_count;
+	const int64_t wait_ns = is_new ? 0 : RECOVERY_TIMEOUT_S * SECOND, ns = call->answered.ns;
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		if (fault->kind < PLANNED_KINDS && fault->nodes == 1U << admitted->process->node &&
+		    fault->nodes != 1U << call->process->node && ns >= fault->from_ns + wait_ns &&
+		    ns < fault->until_ns + RETURN_NS && (is_new || fault == plan.absence))
+			return true;
+	return false;
 }
 
 static int64_t least_used(const struct call *call, unsigned rule)
@@ -26,7 +35,7 @@ static int64_t least_used(const struct call *call, unsigned rule)
 	for (const struct call *other = history.calls; other < call; other++)
 		if (count_together(other, call, rule) && is_counted(other, rule) &&
 		    is_before(other->answered, call->asked) && survives(other->process, call->answered.ns) &&
-		    (other->process->node == call->process->node || !is_absent(other->process, call->answered.ns)))
+		    !may_be_late(other, call))
 			sum += other->true_cost;
 	return sum;
 }
