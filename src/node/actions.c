@@ -5,6 +5,7 @@
 #include <sodium.h>
 
 #include "rules/config/own_limit.h"
+#include "rules/config/standing_limits.h"
 #include "util/error.h"
 #include "util/utf8.h"
 
@@ -268,6 +269,31 @@ bool ps_node_build_key_request(const struct node *node, const struct penstock_ru
 			};
 	request->request = (struct penstock_request){ attributes, count, .look_only = true, .only_rule = rule };
 	return true;
+}
+
+static bool has_standing_override(const struct penstock_rule *rule, const struct key_values *key)
+{
+	struct arena arena = { 0 };
+	const bool has_one =
+	        rule_of(rule)->standing &&
+	        ps_standing_limit(rule_of(rule), ps_key_of_values(rule, key->values, &arena), &(uint64_t){ 0 });
+	ps_arena_free(&arena);
+	return has_one;
+}
+
+bool ps_node_check_key_details(const struct node *node, const struct key_request *request, struct penstock_error *error)
+{
+	const struct rule *rule = rule_of(request->request.only_rule);
+	const enum penstock_algorithm algorithm = rule->limits->algorithm;
+	const bool is_bucket = algorithm == PENSTOCK_TOKEN_BUCKET || algorithm == PENSTOCK_LEAKY_BUCKET;
+	if (!is_bucket || request->details[DETAIL_LIMIT] || has_standing_override(&rule->public, &request->key))
+		return true;
+	if (rule->own_limit && rule->own_limit->count_attribute != NO_ATTRIBUTE)
+		return fails(error, "`%s` is a bucket with `limit_from`, so give the key's `limit`", rule->public.name);
+	return !rule->tiers || !node->redis || !rule->is_shared || request->details[DETAIL_TIER] ||
+	       fails(error,
+	             "`%s` is a shared bucket with tiers, so give the key's `tier`, or another name if it has none",
+	             rule->public.name);
 }
 
 void ps_node_show_key(const struct node *node, const struct penstock_rule *rule, const struct key_values *key,

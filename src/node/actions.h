@@ -50,6 +50,11 @@ struct key_request {
 bool ps_node_build_key_request(const struct node *node, const struct penstock_rule *rule, struct key_request *request,
                                struct penstock_error *error);
 
+/* A bucket drains at the rate of the limit that its key was last seen with, even by a look. So a request that is built
+ * must say which limit that is, unless it is known. Returns: false, with *error set, if it does not. */
+bool ps_node_check_key_details(const struct node *node, const struct key_request *request,
+                               struct penstock_error *error);
+
 /* As ps_key_show, or "" for a rule with no key. */
 void ps_node_show_key(const struct node *node, const struct penstock_rule *rule, const struct key_values *key,
                       char shown[SHOWN_KEY_SIZE]);

@@ -273,7 +273,8 @@ static bool read_row(struct adjustment_run *adjustment, const struct penstock_ru
 	for (size_t i = 0; i < KEY_DETAILS; i++)
 		job->asked.details[i] = keep(adjustment, row->details[i]);
 	if (!ps_key_values_check_filled(rule, &row->key, error) ||
-	    !ps_node_build_key_request(node, rule, &job->asked, error))
+	    !ps_node_build_key_request(node, rule, &job->asked, error) ||
+	    !ps_node_check_key_details(node, &job->asked, error))
 		return false;
 	if (own && own->date_attribute != NO_ATTRIBUTE && !row->details[DETAIL_BILLING_DATE])
 		return fails(error, "the key needs its `billing_date`, which says when its month ends");

@@ -61,6 +61,16 @@ def test_a_key_with_its_own_limit_and_billing_month_is_loaded_under_those(node):
     assert remaining(server, "a", limit="50", billing_date="15") == "20"
 
 
+def test_a_bucket_is_not_touched_without_the_keys_own_limit(node):
+    server = node(rule(rate="1000/min", algorithm="token-bucket", limit_from="quota"))
+    for words in (["key", "limit", "a"], ["top-up", "limit", "1", "a"]):
+        assert "give the key's `limit`" in server.command(*words).stderr
+    assert remaining(server, "a", limit="10") == "10"
+    server.post("standing-overrides", rule="limit", key="a", limit=20)
+    assert remaining(server, "a") == "20"
+    assert "keep their own limits" in server.override("0/s")["note"]
+
+
 def test_without_redis_nothing_is_changed_and_the_stock_is_not_known(one_redis, node):
     first, second = (node(STOCK, redis={"url": one_redis.url, "timeout": "10s"}) for _ in range(2))
     call = {"rule": "stock", "key": "teapot", "amount": 3, "idempotency_key": "delivery-1"}

@@ -53,7 +53,7 @@ export function offerTools(chosen) {
   overrideForm.hidden = !hasLimit && !rule.breaker;
   show(find("#key-fields", HTMLElement),
     [...rule.key.map((attribute) => field(attribute, "key")), rule.tiered && field("Tier (optional)", "tier"),
-      rule.limit_from && field("Its limit (optional)", "limit"),
+      rule.limit_from && field("Its limit", "limit"),
       rule.billing_date && field("Its billing date", "billing_date")]);
   show(target, [
     hasLimit && option("rule", "the rule's own limit"),
@@ -193,7 +193,7 @@ async function override(fields) {
     breaker: limit.disabled ? target.value : undefined,
     for: fields.get("for"),
   });
-  return [`In force for ${duration(Math.round(change.left))}.`, ...reach(change)];
+  return [`In force for ${duration(Math.round(change.left))}.`, change.note && ` But ${change.note}.`, ...reach(change)];
 }
 
 /** @param {FormData} fields */

@@ -58,6 +58,7 @@ void print_override(const json_t *override)
 	if (number(override, "until") > 0)
 		printf(" until %s", utc_text((time_t)number(override, "until"), "%F %T UTC").text);
 	print_text("; not in force here: ", override, "problem");
+	print_text("; ", override, "note");
 	putchar('\n');
 }
 

@@ -41,6 +41,10 @@ void answer_override(struct admin_call *call)
 		return;
 	}
 	write_override(admin_begin_json(call), call->node, override, ps_node_now_ms(call->node));
+	if (spec.limit && !spec.key.is_given &&
+	    rule_has_own_limits(rule_of(ps_rules_find(node_rules(call->node), spec.rule))))
+		json_write_string(&call->json, "note",
+		                  "keys that have a standing override or a `limit_from` keep their own limits");
 	admin_end_change(call, override->spec.id, false);
 }
 

@@ -142,8 +142,13 @@ static bool read_key_request(struct admin_call *call, struct key_request *reques
 void answer_key(struct admin_call *call)
 {
 	struct key_request asked = { 0 };
+	struct penstock_error error;
 	if (!read_key_request(call, &asked))
 		return;
+	if (!ps_node_check_key_details(call->node, &asked, &error)) {
+		admin_fail(call, 400, "%s", error.message);
+		return;
+	}
 	asked.request.details = true; /* so that Redis is asked, also about a key that was just seen to be used up */
 	decide(call, &asked.request);
 }
