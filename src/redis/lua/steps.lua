@@ -1,7 +1,8 @@
 -- Runs the steps of a call that the fast paths of limits.lua do not cover.
 local read = struct.unpack
 
--- The twin of ps_window_reset(). `value` is false if the key is simply to be removed. Returns: the value and its expiry.
+-- The twin of ps_window_reset(). `value` is false if the key is simply to be removed.
+-- Returns: the value and its expiry.
 local function reset(value)
 	if value then
 		local tag, time, _, params, records = read(layout.HEADER, value)

@@ -1,5 +1,6 @@
 -- What the two windows have in common. Their times are whole microseconds and their counts fit in a double.
--- `room` is as put_window() writes it. Returns: a function that takes what is used and the number of requests, and returns how many are admitted and the
+-- `room` is as put_window() writes it.
+-- Returns: a function that takes what is used and the number of requests, and returns how many are admitted and the
 -- cost to record, if any.
 return function(op, room, program, position, now)
 	local cost = op.cost
