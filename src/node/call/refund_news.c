@@ -54,7 +54,7 @@ void ps_refund_news_read(struct call_worker *worker)
 	if (news->call)
 		return;
 	if (news->span < span - KEPT_SPANS || news->span > span)
-		*news = (struct refund_news){ .span = news->span ? span - KEPT_SPANS : span };
+		*news = (struct refund_news){ .span = span - KEPT_SPANS };
 	news->is_complete = now_ns >= (news->span + 1) * SPAN_NS + LATE_NS;
 	struct ttl_command command = command_for(news->span, TTL_GET);
 	command.done = on_read;
