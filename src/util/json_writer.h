@@ -69,6 +69,19 @@ static inline void json_write_string(struct json_writer *json, const char *name,
 		json_write_null(json, name);
 }
 
+/* A faster json_write_string, for one of the program's own names or tokens, which needs no escaping. */
+static inline void json_write_token(struct json_writer *json, const char *name, const char *token)
+{
+	if (!token) {
+		json_write_null(json, name);
+		return;
+	}
+	struct buffer *out = json_write_raw(json, name);
+	buffer_append(out, TEXT("\""));
+	buffer_append(out, penstock_text(token));
+	buffer_append(out, TEXT("\""));
+}
+
 /* Leaves the member out if the string is NULL. */
 static inline void json_write_optional(struct json_writer *json, const char *name, const char *string)
 {

@@ -151,3 +151,15 @@ def test_two_nodes_cannot_write_one_log(node, log, tmp_path):
     (tmp_path / "second.yaml").write_text(server.text())
     result = penstock("serve", tmp_path / "second.yaml")
     assert result.returncode and "give each node its own" in result.stderr
+
+
+def test_a_replay_settles_each_cost_attribute_once(node, log):
+    caps = [{**DAILY, "name": name, "cost": cost} for name, cost in [("a", "amount"), ("b", "amount"), ("c", "fee")]]
+    server = node(*caps, decision_log=str(log), admin=SHOWN, **LISTENERS)
+    attributes = {"type": "transfer", "account": "ada", "amount": 100, "fee": 100}
+    receipt = post(server, "check", attributes=attributes).json()["receipt"]
+    assert post(server, "settle", receipt=receipt, attributes={"amount": 300, "fee": 200}).status == 204
+    for amount, fee in [(1, 801), (701, 1), (700, 800)]:
+        post(server, "check", attributes={**attributes, "amount": amount, "fee": fee})
+    server.stop()
+    assert replayed(server.rules_path, log)[0] == ["allow 900.00", "deny 800.00", "deny 700.00", "allow 0.00"]

@@ -28,3 +28,13 @@ def test_a_charge_that_is_allowed_without_redis_is_logged(service, start_redis, 
     redis.kill()
     assert node.check("ada").status == 200
     assert brief(lines_of(log, 1)) == ["charge limit ada 1 None"]
+
+
+def test_a_secret_key_is_masked_in_the_path_too(gateway, backend, tmp_path):
+    log = tmp_path / "log"
+    server = gateway(backend.url, f"""decision_log: {log}
+rules: [{{name: r, match: {{path: "/cards/{{card}}/pay"}}, key: param.card, algorithm: fixed-window, rate: 5/day}}]""")
+    for card in "4111111111111111", "%34111111111111111":
+        server.request(f"/cards/{card}/pay")
+    assert [line["request"]["path"].split("/")[2][:4] for line in lines_of(log, 2)] == ["••••"] * 2
+    assert "111111111111111" not in log.read_text()

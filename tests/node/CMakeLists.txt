@@ -2,6 +2,7 @@ penstock_test(call LIBRARIES penstock_node PkgConfig::SODIUM)
 penstock_test(embedded THREADED SOURCES ../redis/server.c LIBRARIES penstock_node PkgConfig::HIREDIS)
 penstock_test(key_mask LIBRARIES penstock_node)
 penstock_test(line_queue LIBRARIES penstock_node)
+penstock_test(standing THREADED LIBRARIES penstock_node)
 penstock_test(timer LIBRARIES penstock_node)
 
 # See ../simulation/memory.h for all but the last two.

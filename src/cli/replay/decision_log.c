@@ -9,6 +9,8 @@
 #include "rules/engine.h"
 #include "util/json_reader.h"
 
+#define SWEEP_LEAST 1024
+
 /* A record holds these after the traffic's own fields. Only a line that settles a request has more than the first. */
 enum logged_field {
 	LOGGED_ID,
@@ -104,24 +106,51 @@ static struct penstock_text logged(const struct traffic_fields *fields, const st
 	return payload_find(packed, fields->count + field);
 }
 
+struct logged_receipt {
+	int64_t expires_ns;
+	GSList *settled; /* the names of the attributes whose true values it has been given */
+	size_t length;
+	char bytes[];
+};
+
+static void free_receipt(void *receipt)
+{
+	g_slist_free(((struct logged_receipt *)receipt)->settled);
+	g_free(receipt);
+}
+
+static gboolean has_expired(__attribute__((unused)) void *id, void *receipt, void *now_ns)
+{
+	return ((const struct logged_receipt *)receipt)->expires_ns < *(const int64_t *)now_ns;
+}
+
 void logged_receipts_keep(struct logged_receipts *receipts, const struct traffic_fields *fields,
                           const struct packed_request *packed, struct penstock_job *job)
 {
 	const struct penstock_text id = logged(fields, packed, LOGGED_ID);
 	if (job->answer.status || job->answer.verdict != PENSTOCK_ALLOW || !id.length)
 		return;
+	int64_t now_ns = packed->time_ns;
 	if (!receipts->by_id)
-		receipts->by_id = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
-	struct buffer receipt = { 0 };
-	ps_job_write_receipt(job, &receipt);
+		receipts->by_id = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_receipt);
+	if (g_hash_table_size(receipts->by_id) > 2 * receipts->live_count) {
+		g_hash_table_foreach_remove(receipts->by_id, has_expired, &now_ns);
+		receipts->live_count = greatest(g_hash_table_size(receipts->by_id), SWEEP_LEAST);
+	}
+	struct buffer bytes = { 0 };
+	ps_job_write_receipt(job, &bytes);
+	struct logged_receipt *receipt = g_malloc(sizeof(*receipt) + bytes.length);
+	*receipt = (struct logged_receipt){ now_ns + earlier(ps_job_receipt_lasts_ns(job), INT64_MAX - now_ns), NULL,
+		                            bytes.length };
+	put_text(receipt->bytes, buffer_text(&bytes));
+	g_hash_table_insert(receipts->by_id, g_strndup(id.bytes, id.length), receipt);
+	ps_buffer_free(&bytes);
 	ps_job_keep_permits_only(job);
-	const struct penstock_text bytes = buffer_text(&receipt);
-	g_hash_table_insert(receipts->by_id, g_strndup(id.bytes, id.length), g_bytes_new(bytes.bytes, bytes.length));
-	ps_buffer_free(&receipt);
 }
 
-/* A reported status is reported again, so that the rules of the replay decide what it refunds. */
-static void settle(struct penstock_caller *caller, struct penstock_text receipt, const struct traffic_fields *fields,
+/* A settlement has a line for each hard cap. A reported status is reported again, so that the rules of the replay decide
+ * what it refunds. Returns: false if the line gave only one attribute's true value, so that others may follow. */
+static bool settle(struct penstock_caller *caller, struct logged_receipt *receipt, const struct traffic_fields *fields,
                    const struct packed_request *packed)
 {
 	struct penstock_report report = { .has_time = true, .unix_ns = packed->time_ns };
@@ -132,13 +161,18 @@ static void settle(struct penstock_caller *caller, struct penstock_text receipt,
 		const struct penstock_text name = logged(fields, packed, LOGGED_RULE);
 		g_autofree char *rule_name = g_strndup(name.bytes, name.length);
 		const struct penstock_rule *rule = ps_rules_find(ps_engine_rules(ps_caller_engine(caller)), rule_name);
-		if (rule && rule->cost) {
+		if (!rule || (rule->cost && g_slist_find_custom(receipt->settled, rule->cost, (GCompareFunc)strcasecmp)))
+			return false;
+		if (rule->cost) {
+			receipt->settled = g_slist_prepend(receipt->settled, (void *)rule->cost);
 			amount.name = penstock_text(rule->cost);
 			truth = (struct penstock_request){ &amount, 1, .has_time = true, .unix_ns = packed->time_ns };
 		}
 	}
 	bool refunds;
-	ps_receipt_settle(caller, receipt, RECEIPT_LOCAL, is_reported ? &report : NULL, &truth, &refunds);
+	ps_receipt_settle(caller, (struct penstock_text){ receipt->bytes, receipt->length }, RECEIPT_LOCAL,
+	                  is_reported ? &report : NULL, &truth, &refunds);
+	return !truth.attribute_count;
 }
 
 bool logged_receipts_settle(struct logged_receipts *receipts, const struct traffic_fields *fields,
@@ -148,12 +182,9 @@ bool logged_receipts_settle(struct logged_receipts *receipts, const struct traff
 		return false;
 	const struct penstock_text id = logged(fields, packed, LOGGED_ID);
 	g_autofree char *key = g_strndup(id.bytes, id.length);
-	GBytes *receipt = receipts->by_id ? g_hash_table_lookup(receipts->by_id, key) : NULL;
-	if (receipt) {
-		settle(caller, (struct penstock_text){ g_bytes_get_data(receipt, NULL), g_bytes_get_size(receipt) },
-		       fields, packed);
+	struct logged_receipt *receipt = receipts->by_id ? g_hash_table_lookup(receipts->by_id, key) : NULL;
+	if (receipt && settle(caller, receipt, fields, packed))
 		g_hash_table_remove(receipts->by_id, key);
-	}
 	return true;
 }
 

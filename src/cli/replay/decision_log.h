@@ -1,5 +1,5 @@
 /* Replays a decision log. Its refusals and charges are requests. A later line with the same id settles a request, so
- * each admitted one is kept as a receipt until then. */
+ * each admitted one is kept as a receipt until then, or until its charges no longer count. */
 #pragma once
 
 #include <glib.h>
@@ -25,6 +25,7 @@ void decision_log_report(const struct decision_log_gaps *gaps, const char *file_
 /* Start zeroed. */
 struct logged_receipts {
 	GHashTable *by_id;
+	size_t live_count; /* after the latest sweep for expired ones. The next is due at twice as many */
 };
 
 /* Keeps what is needed to settle a complete job, if it was admitted. */

@@ -8,6 +8,7 @@
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/json_writer.h"
+#include "util/percent.h"
 
 #define FORMAT_VERSION 1
 #define QUEUE_BYTES (16 << 20)
@@ -124,12 +125,33 @@ static void append_mask(const struct decision_writer *writer, struct buffer *out
 	ps_buffer_append_hex(out, ps_key_mask_hash(writer->policy, writer->engine, label).high);
 }
 
-/* Of a path, only the segments that look like tokens are masked, so that it still matches its patterns. */
+/* Whether a text from the path, of up to VALUE_BYTES_MAX, holds a value that is masked as part of a key. */
+static bool holds_secret_param(const struct decision_writer *writer, const struct observed_request *request,
+                               struct penstock_text text)
+{
+	char decoded[VALUE_BYTES_MAX];
+	const size_t length = request->param_count ? percent_decode(text, false, decoded) : 0;
+	for (const struct observed_attribute *param = request->params; param < request->params + request->param_count;
+	     param++)
+		if (memmem(decoded, length, param->value.bytes, param->value.length) &&
+		    may_be_secret(writer, param->name, param->value))
+			return true;
+	return false;
+}
+
+static bool needs_mask(const struct decision_writer *writer, const struct observed_request *request,
+                       struct penstock_text name, struct penstock_text text)
+{
+	return may_be_secret(writer, name, text) ||
+	       (text_is(name, "path") && holds_secret_param(writer, request, text));
+}
+
+/* Of a path, only the segments that may be secrets are masked, so that it still matches its patterns. */
 static void write_value(const struct decision_writer *writer, struct json_writer *json,
-                        const struct observed_attribute *attribute)
+                        const struct observed_request *request, const struct observed_attribute *attribute)
 {
 	const bool is_long = attribute->value.length > VALUE_BYTES_MAX;
-	if (!is_long && (attribute->is_amount || !may_be_secret(writer, attribute->name, attribute->value))) {
+	if (!is_long && (attribute->is_amount || !needs_mask(writer, request, attribute->name, attribute->value))) {
 		json_write_text(json, NULL, attribute->value);
 		return;
 	}
@@ -139,7 +161,7 @@ static void write_value(const struct decision_writer *writer, struct json_writer
 	else
 		for (struct penstock_text rest = attribute->value; rest.length;) {
 			const struct penstock_text segment = text_cut(&rest, '/');
-			if (may_be_secret(writer, attribute->name, segment))
+			if (needs_mask(writer, request, attribute->name, segment))
 				append_mask(writer, &masked, segment);
 			else
 				buffer_append(&masked, segment);
@@ -167,7 +189,7 @@ static void write_request(const struct decision_writer *writer, struct json_writ
 		if (next - first > 1)
 			json_write_open(json, NULL, '[');
 		for (const struct observed_attribute *attribute = first; attribute < next; attribute++)
-			write_value(writer, json, attribute);
+			write_value(writer, json, request, attribute);
 		if (next - first > 1)
 			json_write_close(json, ']');
 	}
@@ -187,7 +209,7 @@ static const char *event_of(const struct observation *observation)
 	return names[costs_more ? OBSERVED_CHARGE : observation->kind];
 }
 
-/* A settlement's amount is the difference that it makes, so the amounts of a key add up to what it has used. */
+/* A settlement's amount is the difference that it makes to the charge. */
 static void write_rule(const struct decision_writer *writer, struct json_writer *json,
                        const struct observation *observation)
 {

@@ -16,6 +16,8 @@ struct observed_request {
 	struct penstock_amount cost;                 /* as in struct penstock_request */
 	const struct observed_attribute *attributes; /* those of one name are adjacent */
 	size_t attribute_count;
+	const struct observed_attribute *params; /* the parts of the path that are in a rule's key */
+	size_t param_count;
 };
 
 enum observed_kind {

@@ -75,6 +75,25 @@ static size_t gather_values(struct evaluation *eval, struct observed_attribute *
 	return count;
 }
 
+/* Returns: how many of the rules' key attributes come from the path. With `out`, it also copies them. */
+static size_t gather_params(struct evaluation *eval, struct observed_attribute *out)
+{
+	struct match_state *match = eval->caller->match;
+	size_t count = 0;
+	for (const struct rule_part *part = eval->parts; part < eval->parts + eval->part_count; part++)
+		for (size_t i = 0; i < part->rule->public.key_count; i++) {
+			const uint32_t attribute = part->rule->key[i];
+			const struct attribute_value *value =
+			        match->views[attribute].kind == ATTRIBUTE_PARAM
+			                ? ps_match_param(match, part->rule->selector, attribute)
+			                : NULL;
+			if (value && out)
+				out[count] = observe_value(eval, attribute, value);
+			count += value != NULL;
+		}
+	return count;
+}
+
 static struct trace *new_request_trace(struct evaluation *eval)
 {
 	eval->caller->next_trace_id += 2;
@@ -84,12 +103,14 @@ static struct trace *new_request_trace(struct evaluation *eval)
 void ps_trace_begin(struct evaluation *eval)
 {
 	struct trace *trace = new_request_trace(eval);
-	const size_t count = trace ? gather_values(eval, NULL) : 0;
+	const size_t count = trace ? gather_values(eval, NULL) + gather_params(eval, NULL) : 0;
 	struct observed_attribute *attributes = count ? ps_arena_take(&eval->arena, count * sizeof(*attributes)) : NULL;
 	if (!attributes)
 		return;
 	trace->request.attributes = attributes;
 	trace->request.attribute_count = gather_values(eval, attributes);
+	trace->request.params = attributes + trace->request.attribute_count;
+	trace->request.param_count = gather_params(eval, attributes + trace->request.attribute_count);
 }
 
 void ps_trace_begin_inline(struct evaluation *eval, struct penstock_text key)
