@@ -450,6 +450,17 @@ TEST(a_restock_is_done_only_once_redis_has_it)
 	close_node(&node);
 }
 
+TEST(a_restock_outlasts_a_change_of_decimals)
+{
+	const struct test_node old = open_node(PATIENT, "{name: stock, key: [user], total: 6}");
+	assert_int_equal(adjust(&old, PENSTOCK_TOP_UP, 10, 0).remaining.units, 16);
+	assert_int_equal(decide(&old, "ada", 7).remaining.units, 9);
+	const struct test_node node = open_node(PATIENT, "{name: stock, key: [user], total: 6, decimals: 2}");
+	EVENTUALLY(left_in_redis(&node, "ada") == 900);
+	close_node(&old);
+	close_node(&node);
+}
+
 TEST(past_use_expires_in_redis_when_it_would_have)
 {
 	const struct test_node node =
@@ -606,6 +617,7 @@ int main(void)
 		WITH_SERVER(details_give_what_every_rule_has_left_whichever_refuses),
 		WITH_SERVER(a_requests_max_wait_takes_no_place_that_it_would_not_wait_for),
 		WITH_SERVER(a_restock_is_done_only_once_redis_has_it),
+		WITH_SERVER(a_restock_outlasts_a_change_of_decimals),
 		WITH_SERVER(past_use_expires_in_redis_when_it_would_have),
 		WITH_SERVER(the_stored_format_is_fixed),
 	};

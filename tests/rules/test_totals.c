@@ -109,6 +109,7 @@ TEST(what_is_sold_outlasts_reloads_restarts_and_crashes)
 	assert_int_equal(count_allowed(4, USER("a")), 4);
 	top_up("100", USER("a"));
 	crash_and_start_from(bytes, RULE("total: 10"));
+	change_to(RULE("total: 10, decimals: 2"));
 	assert_int_equal(count_allowed(999, USER("a")), 106);
 }
 

@@ -380,6 +380,15 @@ uint64_t ps_keyed_limiter_used(struct keyed_limiter *limiter, struct key key, st
 	return used;
 }
 
+uint64_t ps_keyed_limiter_credit(struct keyed_limiter *limiter, struct key key)
+{
+	const struct key_lock lock = lock_key(limiter, key);
+	const struct total *total = lock.entry && limiter->algorithm == PENSTOCK_TOTAL ? entry_state(lock.entry) : NULL;
+	const uint64_t credit = total ? excess(total->added, total->used) : 0;
+	unlock_key(&lock);
+	return credit;
+}
+
 bool ps_keyed_limiter_is_nearly_full(const struct keyed_limiter *limiter)
 {
 	return !limiter->evict && atomic_load_explicit(&current_table(limiter)->is_nearly_full, memory_order_relaxed);

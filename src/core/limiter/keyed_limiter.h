@@ -139,6 +139,9 @@ bool ps_keyed_limiter_reclaim(struct keyed_limiter *limiter, size_t slots, struc
 /* Returns: what the key has used, rounded up, even if that is above its capacity. */
 uint64_t ps_keyed_limiter_used(struct keyed_limiter *limiter, struct key key, struct moment now);
 
+/* Returns: by how much a total's top-ups exceed its use; 0 for the other algorithms. */
+uint64_t ps_keyed_limiter_credit(struct keyed_limiter *limiter, struct key key);
+
 /* Returns: the index of the limit that the key was last decided by, or 0 for a new key. */
 uint32_t ps_keyed_limiter_limit_index(struct keyed_limiter *limiter, struct key key);
 

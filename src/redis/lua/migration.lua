@@ -29,10 +29,11 @@ local function used_by(value, algorithm)
 	return require('exact_bucket').used(value, algorithm == layout.LEAKY_BUCKET, now)
 end
 
--- Rounded up, so that nothing is forgiven.
+-- Use is rounded up and a restock down, so that nothing is forgiven. Returns: the size of the amount.
 local function in_decimals(amount, old, new)
 	local numbers = require('numbers')
-	local scaled = numbers.divide_up(numbers.multiply(amount, 10 ^ new), 10 ^ old)
+	local divide = amount > 0 and numbers.divide_up or numbers.divide
+	local scaled = divide(numbers.multiply(math.abs(amount), 10 ^ new), 10 ^ old)
 	return math.min(numbers.plain(scaled), layout.COUNT_MAX)
 end
 
@@ -48,8 +49,8 @@ for position = steps_end - 2, 2, -3 do
 end
 
 -- Returns: whether it is recorded.
-local function overdraw(key, op, amount)
-	local charge = struct.pack('<BBBBBBBI7', 1, 0, 0, 1, #op, layout.OVERDRAW, op:byte(2), amount) .. op:sub(10)
+local function adjust(key, op, opcode, amount)
+	local charge = struct.pack('<BBBBBBBI7', 1, 0, 0, 1, #op, opcode, op:byte(2), amount) .. op:sub(10)
 	return run('limits', { key }, { charge })[1] ~= redis.call('MGET', key)[1]
 end
 
@@ -63,10 +64,14 @@ for other = key_count + 1, #KEYS do
 		redis.call('SET', key, '', 'PXAT', '1')
 	end
 	local used = used_by(values[other], layout.TOKEN_BUCKET + (old_kind - old_kind % 16) / 16)
+	if used and used < 0 and op:byte(2) ~= layout.TOTAL then
+		used = 0 -- only a total takes a restock over
+	end
 	local has_left = used == 0 and is_recent == 1
-	if used and used > 0 then
+	if used and used ~= 0 then
 		local amount = in_decimals(used, old_kind % 16, schema:byte(KIND_IN_SCHEMA) % 16)
-		has_left = op:byte() == layout.RESET or overdraw(key, op, amount)
+		local opcode = used > 0 and layout.OVERDRAW or layout.TOP_UP
+		has_left = op:byte() == layout.RESET or amount == 0 or adjust(key, op, opcode, amount)
 	end
 	if has_left then
 		redis.call('SET', KEYS[other], struct.pack(layout.HEADER, layout.MOVED, 0, 0, #schema, schema), 'PX', NOTICE_MS)

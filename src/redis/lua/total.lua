@@ -24,8 +24,9 @@ end
 
 local total = {}
 
+-- It is negative if more has been added than is used.
 function total.used(value, used)
-	return max(used - read_tail(value), 0)
+	return used - read_tail(value)
 end
 
 function total.prepare(op, program, now)

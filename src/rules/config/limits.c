@@ -132,11 +132,10 @@ static bool choose_calendar(struct rule_reader *reader, const struct rate *rate,
 	return limit->calendar || ps_out_of_memory(reader->error);
 }
 
-/* `yaml` is a number, or a map with one. An operator's comes under the name `rate`. */
+/* `yaml` is a number, or a map with one. */
 static bool read_total(const struct rule_reader *reader, const struct yaml_node *yaml, struct penstock_limit *limit)
 {
-	const char *name = reader->map ? "total" : "rate";
-	const struct yaml_node *count = yaml->kind == YAML_MAP ? ps_yaml_get(yaml, name) : yaml;
+	const struct yaml_node *count = yaml->kind == YAML_MAP ? ps_yaml_get(yaml, "total") : yaml;
 	/* The period means nothing to a total. It is the longest, so that no limit seems to outlast one. */
 	*limit = (struct penstock_limit){ PENSTOCK_TOTAL, PENSTOCK_UNLIMITED, .period_ns = PENSTOCK_PERIOD_MAX };
 	if (!count)
@@ -206,8 +205,7 @@ bool ps_rule_read_other_limit(struct rule_reader *reader, const struct yaml_node
 		file = file->base;
 	*limit = file->rules[reader->rule->public.index].limits[0];
 	if (limit->algorithm == PENSTOCK_TOTAL)
-		return (entry->kind != YAML_MAP ||
-		        ps_yaml_names(entry, reader->map ? NAMES("total") : NAMES("rate"), reader->error)) &&
+		return (entry->kind != YAML_MAP || ps_yaml_names(entry, NAMES("total"), reader->error)) &&
 		       read_total(reader, entry, limit);
 	if (entry->kind == YAML_MAP && (!ps_yaml_names(entry, NAMES("rate", "capacity", "max_wait"), reader->error) ||
 	                                !check_settings_apply(reader, entry, limit->algorithm)))

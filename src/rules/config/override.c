@@ -64,8 +64,11 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 static bool read_limit(struct penstock_rules *rules, struct rule *rule, const struct limit_override *override,
                        struct penstock_limit *limit, struct penstock_error *error)
 {
+	const char *name = !rule->has_rate                             ? "concurrency"
+	                   : rule->limits->algorithm == PENSTOCK_TOTAL ? "total"
+	                                                               : "rate";
 	const struct yaml_node items[] = {
-		{ .name = rule->has_rate ? "rate" : "concurrency", .text = override->limit, .kind = YAML_TEXT },
+		{ .name = name, .text = override->limit, .kind = YAML_TEXT },
 		{ .name = "capacity", .text = override->capacity, .kind = YAML_TEXT },
 	};
 	const struct yaml_node entry = { .items = items, .count = override->capacity ? 2 : 1, .kind = YAML_MAP };

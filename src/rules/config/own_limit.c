@@ -48,6 +48,8 @@ bool ps_own_limit_read(const struct rule_reader *reader)
 	if (!settings)
 		return ps_out_of_memory(reader->error);
 	rule->own_limit = settings;
+	reader->rules->has_operator_limits |=
+	        count != NULL; /* an unlimited key has a hidden part, as under an override */
 	return read_trusted_attribute(reader, "limit_from", &settings->count_attribute, &settings->count_name) &&
 	       read_trusted_attribute(reader, "billing_date", &settings->date_attribute, &settings->date_name);
 }

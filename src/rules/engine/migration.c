@@ -133,6 +133,22 @@ uint64_t ps_convert_amount(uint64_t amount, unsigned old_decimals, unsigned deci
 	                            PENSTOCK_COUNT_MAX);
 }
 
+/* Between totals, a restock that is above the use carries over too. It is rounded down. */
+static int migrate_key(struct keyed_limiter *from, const struct limit_set *old, struct charge *charge,
+                       const struct limit_set *limit_set, struct moment now)
+{
+	const uint64_t credit =
+	        limit_set->limits->algorithm == PENSTOCK_TOTAL ? ps_keyed_limiter_credit(from, charge->key) : 0;
+	if (!credit) {
+		const uint64_t used = ps_keyed_limiter_used(from, charge->key, now);
+		return ps_keyed_limiter_settle(charge, ps_convert_amount(used, old->decimals, limit_set->decimals),
+		                               now);
+	}
+	const uint128 scaled = (uint128)credit * ps_power_of_ten(limit_set->decimals) / ps_power_of_ten(old->decimals);
+	charge->cost = (uint64_t)wide_least(scaled, PENSTOCK_COUNT_MAX);
+	return ps_keyed_limiter_adjust(charge, PENSTOCK_TOP_UP, 0, now);
+}
+
 int ps_migrate_keys(struct keyed_limiter *from, const struct limit_set *old, struct keyed_limiter *to,
                     const struct limit_set *limit_set, struct moment now)
 {
@@ -152,11 +168,9 @@ int ps_migrate_keys(struct keyed_limiter *from, const struct limit_set *old, str
 		status = migration->arena.exhausted ? -ENOMEM : 0;
 		for (struct charge *charge = migration->charges; !status && migration->count;
 		     migration->count--, charge++) {
-			const uint64_t used = ps_keyed_limiter_used(from, charge->key, now);
 			charge->keyed_limiter = to;
 			charge->limit_index = index_map[charge->limit_index];
-			status = ps_keyed_limiter_settle(
-			        charge, ps_convert_amount(used, old->decimals, limit_set->decimals), now);
+			status = migrate_key(from, old, charge, limit_set, now);
 		}
 	}
 	ps_arena_free(&arena);
