@@ -24,7 +24,7 @@ enum {
 
 void ps_copies_init(struct copies *copies, const struct key_secret *secret)
 {
-	copies->secret = *secret;
+	ps_local_hash_init(&copies->hash, secret);
 	for (struct copy_shard *shard = copies->shards; shard < copies->shards + SHARDS; shard++) {
 		pthread_mutex_init(&shard->lock, NULL);
 		shard->map = (struct key_map){ .item_bytes = sizeof(struct copy), .multiplier = 1 };
@@ -38,6 +38,11 @@ void ps_copies_destroy(struct copies *copies)
 		ps_copies_sweep(copies, shard, INT64_MAX);
 		ps_key_map_free(&copies->shards[shard].map);
 	}
+}
+
+static struct key key_of(const struct copies *copies, const struct subject *subject)
+{
+	return local_hash_of(&copies->hash, subject, sizeof *subject);
 }
 
 /* ---- Changes ---- */
@@ -173,7 +178,7 @@ static void remove_copy(struct copies *copies, struct copy_shard *shard, struct 
 static struct copy *find_or_add(struct copies *copies, struct copy_shard *shard, const struct copy_update *update)
 {
 	const struct subject subject = subject_of(update);
-	const struct key key = subject_key(&subject, &copies->secret);
+	const struct key key = key_of(copies, &subject);
 	struct copy *copy = ps_key_map_find(&shard->map, key);
 	if (copy || excess(usage_of(copies, &update->schema)->bytes, IN_FLIGHT_BYTES) > update->most_bytes ||
 	    !(copy = ps_key_map_find_or_add(&shard->map, key)))
@@ -308,9 +313,32 @@ bool ps_copies_have(struct copies *copies, const struct subject *subject)
 {
 	struct copy_shard *shard = &copies->shards[subject_shard(subject)];
 	pthread_mutex_lock(&shard->lock);
-	const bool has = ps_key_map_find(&shard->map, subject_key(subject, &copies->secret));
+	const bool has = ps_key_map_find(&shard->map, key_of(copies, subject));
 	pthread_mutex_unlock(&shard->lock);
 	return has;
+}
+
+/* A copy is three cache misses away, each of which needs the one before. */
+void ps_copies_prefetch(struct copies *copies, const struct subject *const *subjects, size_t count)
+{
+	for (unsigned depth = 0; depth < 3; depth++) {
+		for (size_t i = 0; i < count; i++) {
+			struct copy_shard *shard = &copies->shards[subject_shard(subjects[i])];
+			const struct key key = key_of(copies, subjects[i]);
+			pthread_mutex_lock(&shard->lock);
+			const void *next =
+			        shard->map.buckets ? &shard->map.buckets[key.low >> (64 - shard->map.bits)] : NULL;
+			if (next && depth > 0)
+				next = *(struct key_map_node *const *)next;
+			if (next && depth > 1)
+				next = ((const struct copy *)next)->changes;
+			pthread_mutex_unlock(&shard->lock);
+			if (next) {
+				__builtin_prefetch(next);
+				__builtin_prefetch((const char *)next + 64);
+			}
+		}
+	}
 }
 
 struct version ps_copies_newest(struct copies *copies, unsigned shard)
@@ -415,7 +443,7 @@ int ps_copies_import(struct copies *copies, const struct saved_key *saved, int64
 	struct copy_shard *shard = &copies->shards[subject_shard(&subject)];
 	const uint64_t revision = saved->words[WORD_REVISION];
 	pthread_mutex_lock(&shard->lock);
-	struct copy *copy = ps_key_map_find(&shard->map, subject_key(&subject, &copies->secret));
+	struct copy *copy = ps_key_map_find(&shard->map, key_of(copies, &subject));
 	if ((!copy || copy->revision < revision) && (copy = apply(copies, shard, &update)))
 		copy->revision = revision;
 	shard->revision = greatest(shard->revision, revision);

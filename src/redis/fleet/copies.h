@@ -11,6 +11,7 @@
 #include <pthread.h>
 
 #include "core/table/key_map.h"
+#include "core/table/local_hash.h"
 #include "redis/fleet/memory_quota.h"
 #include "redis/format/fence.h"
 #include "rules/persist/journal.h"
@@ -59,7 +60,7 @@ struct copy_shard {
 };
 
 struct copies {
-	struct key_secret secret;
+	struct local_hash hash;
 	struct copy_shard shards[SHARDS];
 	atomic_size_t count;
 	struct copy_usage {
@@ -111,6 +112,9 @@ struct copy_change ps_copy_change(struct version version, int64_t amount, struct
 /* Returns: about how many more keys the rule may add, once it has used three quarters of its memory; else SIZE_MAX. */
 size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, size_t most_bytes);
 bool ps_copies_have(struct copies *copies, const struct subject *subject);
+
+/* Makes it cheaper to keep these keys next. */
+void ps_copies_prefetch(struct copies *copies, const struct subject *const *subjects, size_t count);
 
 enum keep_result {
 	COPY_KEPT,

@@ -1,5 +1,6 @@
--- The part of a node's probe that notices a loss of data, and opens the fence once the nodes have restored their copies:
--- see redis/fleet/recovery.h. KEYS: the fence, and the record of the recovery. ARGV: the node's report, and its fence.
+-- The part of a node's probe that notices a loss of data, and opens the fence once the nodes have restored their
+-- copies: see redis/fleet/recovery.h. KEYS: the fence, and the record of the recovery. ARGV: the node's report, and its
+-- fence.
 --
 -- The reply is the epoch, its count of writes, the fence's state, the latest earlier epoch that had writes, the
 -- version up to which this node's copies have survived, and after the wait, how many nodes did not come.

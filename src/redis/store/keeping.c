@@ -131,6 +131,12 @@ bool ps_store_keep_checked(struct redis_store *store, struct batch *batch, const
 		int64_t *sum = check->operation == PENSTOCK_TOP_UP ? &write->top_up : &write->amount;
 		*sum = plus(*sum, check->charged ? check->cost : 0);
 	}
+	const struct subject *subjects[BATCH_KEYS_MAX];
+	size_t count = 0;
+	for (size_t i = 0; i < batch->key_count; i++)
+		count += (subjects[count] = writes[i].subject) != NULL;
+	if (count > 4)
+		ps_copies_prefetch(&store->redis->fleet.copies, subjects, count);
 	bool is_kept = true;
 	for (size_t i = 0; i < batch->key_count; i++)
 		is_kept &= !writes[i].subject || keep_key(&call, i, &writes[i], &store->replay_space.keys[i].stored);
