@@ -99,7 +99,7 @@ struct penstock_rules {
 	size_t keyed_count;
 	size_t *pass_rooms; /* the indexes of the enforced rules whose room has `pass` */
 	size_t pass_room_count;
-	bool has_operator_limits;
+	bool has_operator_limits; /* so a rule may need a second, hidden part in a request */
 	bool refuses_unmatched;
 	size_t memory_bytes;
 	size_t common_bytes; /* the part of `memory` that is not reserved for one rule */

@@ -200,7 +200,13 @@ NOINLINE static struct rule_part *add_complex_part(struct evaluation *eval, stru
 	                                  : key_override != MAP_NONE ? LIMITER_KEY_OVERRIDES
 	                                                             : LIMITER_MAIN,
 	                                  own, latest);
-	if (is_separate && (input->is_key_operation || part_limit(part)->count)) {
+	/* While a key's own count is unlimited, the rule's limit goes on counting too. */
+	const bool is_exempt = !is_overridden && own && own->terms.has_count &&
+	                       own->limit.count == PENSTOCK_UNLIMITED && limit_counts(rule->limits) &&
+	                       !input->is_key_operation && eval->caller->engine->rules->has_operator_limits;
+	if (is_exempt)
+		file_own = ps_key_limit_new(rule, file_index, &terms, &eval->arena);
+	if (is_exempt || (is_separate && (input->is_key_operation || part_limit(part)->count))) {
 		struct rule_part *hidden = begin_part(eval, input);
 		hidden->limit_index = file_index;
 		hidden->own_limit = file_own;
