@@ -32,6 +32,16 @@ TEST(use_is_kept_when_the_count_changes)
 	}
 }
 
+TEST(an_unlimited_key_is_still_counted)
+{
+	given(RULE("algorithm: fixed-window, rate: 5/day, limit_from: cap"));
+	assert_int_equal(count_allowed(3, WITH("unlimited")), 3);
+	assert_answer(decide(USER("a")), "allow r 1");
+	assert_int_equal(count_allowed(9, WITH("unlimited")), 9);
+	assert_answer(decide(WITH("unlimited")), "allow r unlimited");
+	assert_int_equal(count_allowed(9, USER("a")), 0);
+}
+
 TEST(a_bucket_drains_at_its_own_rate_through_reloads_restarts_and_crashes)
 {
 	static const char yaml[] = RULE("algorithm: token-bucket, rate: 1000/h, capacity: 2000, limit_from: cap");
@@ -102,6 +112,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RULES_TEST(use_is_kept_when_the_count_changes),
+		RULES_TEST(an_unlimited_key_is_still_counted),
 		RULES_TEST(a_bucket_drains_at_its_own_rate_through_reloads_restarts_and_crashes),
 		RULES_TEST(a_rule_can_gain_and_lose_the_setting),
 		RULES_TEST(a_sliding_window_has_room_for_a_larger_count),
