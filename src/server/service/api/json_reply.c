@@ -19,8 +19,8 @@ static void write_details(struct json_writer *json, const struct call_reply *rep
 	for (size_t i = 0; i < reply->detail_count; i++) {
 		const struct rule_detail *detail = &reply->details[i];
 		json_write_open(json, NULL, '{');
-		json_write_string(json, "rule", detail->rule->name);
-		json_write_string(json, "verdict", penstock_verdict_name(detail->verdict));
+		json_write_token(json, "rule", detail->rule->name);
+		json_write_token(json, "verdict", penstock_verdict_name(detail->verdict));
 		write_amount(json, "limit", detail->limit);
 		write_amount(json, "remaining", detail->remaining);
 		if (detail->rule->shadow)
@@ -34,15 +34,16 @@ static void write_decision(struct json_writer *json, const struct call *call)
 {
 	const struct call_reply *reply = &call->reply;
 	json_write_open(json, NULL, '{');
-	json_write_string(json, "verdict", penstock_verdict_name(reply->verdict));
-	json_write_string(json, "rule", reply->rule);
+	json_write_token(json, "verdict", penstock_verdict_name(reply->verdict));
+	json_write_token(json, "rule", reply->rule);
 	append_seconds(json_write_raw(json, "wait"), reply->wait_ns);
 	if (reply->retry_after_ns)
 		append_seconds(json_write_raw(json, "retry_after"), reply->retry_after_ns);
 	else
 		json_write_null(json, "retry_after");
 	write_amount(json, "remaining", reply->remaining);
-	json_write_optional(json, "receipt", reply->receipt);
+	if (reply->receipt)
+		json_write_token(json, "receipt", reply->receipt);
 	if (call->wants_details)
 		write_details(json, reply);
 	json_write_close(json, '}');
