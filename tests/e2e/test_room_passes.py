@@ -1,4 +1,5 @@
 """Passes, and lines that close with their stock: on one gateway, and across a fleet whose Redis fails."""
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -122,6 +123,34 @@ def test_passes_and_their_cap_outlive_a_loss_in_redis(start_redis, gateway, ngin
     assert not Visitor().knock(sale) and not Visitor().knock(sale)
     status(sale, passes[0], "/cart/done")
     enter(sale)
+
+
+def test_a_gateway_restores_its_passes_even_if_a_new_one_has_written_to_the_old_snapshot(start_redis, gateway, nginx):
+    store = start_redis()
+    sections = shared_through(store.url) + rule_list(room("max_visitors: 2"))
+    door = gateway(nginx.url, sections)
+    store("SAVE")
+    held = enter(door)
+    time.sleep(0.3)
+    door.process.send_signal(signal.SIGSTOP)
+    store.kill()
+    store.start()
+    fresh = gateway(nginx.url, sections)
+    enter(fresh)
+    door.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: store("ZCARD", "penstock:{room:sale}expiries") == 2)
+    assert status(fresh, held) == 200 and not Visitor().knock(fresh)
+
+
+def test_a_gateway_that_has_never_reached_redis_does_not_call_a_pass_invalid(start_redis, gateway, nginx):
+    store = start_redis()
+    sections = shared_through(store.url) + rule_list(room(""))
+    held = enter(gateway(nginx.url, sections))
+    store.kill()
+    fresh = gateway(nginx.url, sections)
+    assert [status(fresh, held), status(fresh, held, "/"), status(fresh, "")] == [503, 503, 403]
+    store.start()
+    wait_for(lambda: status(fresh, held) == 200)
 
 
 def test_the_state_file_brings_passes_back_when_redis_and_every_gateway_restart(start_redis, gateway, nginx, tmp_path):

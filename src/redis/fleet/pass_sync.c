@@ -13,6 +13,7 @@ struct synced_passes {
 	struct fleet *fleet;
 	struct penstock_passes *passes;
 	struct periodic_call exchange;
+	uint64_t losses; /* of data in Redis, that the table has been told of */
 	char rule_name[];
 };
 
@@ -45,6 +46,10 @@ static void send_sync(struct synced_passes *table)
 		table->exchange.out = NULL;
 		ps_pass_sync_end(table->passes, TEXT(""));
 	}
+	const uint64_t losses = table->fleet->recovery.losses;
+	if (table->losses != losses)
+		ps_pass_sync_note_loss(table->passes);
+	table->losses = losses;
 	struct redis_call *call = ps_periodic_prepare(&table->exchange, SCRIPT_PASSES);
 	if (!call)
 		return;

@@ -219,6 +219,11 @@ void ps_visit_plan(struct evaluation *eval, const struct rule *rule, const struc
 			is_another = held->id != pass->id;
 		visit->held_count += is_another;
 	}
+	if (count && !visit->held_count && kind != VISIT_ELSEWHERE && visit->passes->is_shared &&
+	    !visit->passes->has_synced) {
+		decide(visit, ps_unavailable);
+		return;
+	}
 	if (!visit->held_count && key && request->queues && !eval->is_read_only)
 		plan_newcomer(eval, visit, *key, now);
 	if (visit->held_count && kind != VISIT_ELSEWHERE)
@@ -279,7 +284,7 @@ void ps_visits_answer(const struct evaluation *eval)
 		if (visit->held_count) {
 			visit->public.next = answer->visit;
 			answer->visit = &visit->public;
-		} else if (visit->decides && answer->verdict == PENSTOCK_NEVER) {
+		} else if (visit->decision.verdict == PENSTOCK_NEVER && answer->verdict == PENSTOCK_NEVER) {
 			visit->place = (struct penstock_place){ .state = PENSTOCK_PLACE_NEEDS_PASS,
 				                                .is_new = true,
 				                                .rule = &visit->rule->public,

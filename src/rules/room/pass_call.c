@@ -70,6 +70,7 @@ static bool apply_sync_reply(struct penstock_passes *passes, struct wire_reader 
 	if (created_us != link->created_us)
 		restore_all(passes);
 	link->is_restoring &= !list_is_empty(&link->unsent);
+	passes->has_synced = true;
 	link->created_us = created_us;
 	link->cursor = cursor;
 	link->skew_ns = store_ns - system_unix_ns();
@@ -93,6 +94,13 @@ bool ps_pass_sync_end(struct penstock_passes *passes, struct penstock_text reply
 	}
 	pthread_mutex_unlock(&passes->lock);
 	return is_urgent;
+}
+
+void ps_pass_sync_note_loss(struct penstock_passes *passes)
+{
+	pthread_mutex_lock(&passes->lock);
+	passes->link.created_us = 0;
+	pthread_mutex_unlock(&passes->lock);
 }
 
 bool ps_pass_sync_has_unsent(struct penstock_passes *passes)

@@ -27,6 +27,10 @@ size_t ps_pass_sync_begin(struct penstock_passes *passes, char message[PASS_SYNC
 /* reply: empty if the call failed. Returns: whether to sync again at once, because more is waiting. */
 bool ps_pass_sync_end(struct penstock_passes *passes, struct penstock_text reply);
 
+/* The store may have gone back to an earlier state, which its table does not show once another node has written to it.
+ * Call this between two syncs. */
+void ps_pass_sync_note_loss(struct penstock_passes *passes);
+
 bool ps_pass_sync_has_unsent(struct penstock_passes *passes);
 
 /* Blocking: until the store's table has been read once, or a sync has failed, but for a few seconds at most. */

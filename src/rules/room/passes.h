@@ -46,6 +46,7 @@ struct penstock_passes {
 	pthread_mutex_t lock;
 	atomic_size_t references;
 	bool is_shared;
+	atomic_bool has_synced; /* until then, a shared table may lack the secret of a valid pass */
 	struct pass_link link;
 
 	struct key_secret secret; /* it does not change when the room's epoch does */

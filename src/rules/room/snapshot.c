@@ -125,7 +125,7 @@ static int take_passes(struct penstock_passes *passes, struct wire_reader *wire)
 	if (wire->failed || count > PASSES_MAX)
 		return -EINVAL;
 	pthread_mutex_lock(&passes->lock);
-	if (!passes->link.created_us)
+	if (!passes->has_synced)
 		ps_passes_set_secret(passes, (const struct key_secret *)secret.bytes, (int64_t)made_us);
 	int status = 0;
 	while (!status && records.rest.length && text_equal(secret, BYTES_OF(passes->secret))) {
