@@ -27,6 +27,7 @@ void ps_standing_attach(struct standing_set *set, const struct key_policy *polic
 			table->limits.secret = policy->secret;
 		derived->rules[rule->index].standing = &table->limits;
 		derived->rules[rule->index].shared.has_own_limits = true;
+		derived->has_operator_limits = true;
 	}
 }
 
