@@ -88,6 +88,17 @@ def test_it_says_how_keys_are_compared_and_what_outcomes_do(check, settings, sen
     assert "Warning" not in result.stdout
 
 
+@pytest.mark.parametrize("settings, line", [
+    ("algorithm: fixed-window, rate: 5/59min", None),
+    ("algorithm: fixed-window, rate: 5/h, scope: local", "."),
+    ("total: 5", ": if Redis loses data, the nodes put back what they have admitted."),
+    ("algorithm: token-bucket, rate: 5/s, cost: amount, scope: local", "."),
+])
+def test_it_says_which_rules_are_hard_caps(check, settings, line):
+    result = check(f"redis: {{url: 'redis://127.0.0.1:1'}}\nrules: [{{name: r, {settings}}}]")
+    assert (result.returncode, re.findall("It is a hard cap(.*)", result.stdout)) == (0, [line] if line else [])
+
+
 @pytest.mark.parametrize("top, settings, warning", [
     ("", "block_for: 1h, refund: 2xx", "one client's failures lock everybody out"),
     ("", "key: ip, reset_on: 2xx", "can clear this count between guesses"),

@@ -99,6 +99,14 @@ static void describe_refusal(const struct rule *rule, const struct yaml_node *ya
 	}
 }
 
+static void describe_hard_cap(const struct penstock_rules *rules, const struct rule *rule)
+{
+	fputs("  It is a hard cap", stdout);
+	if (rules->has_redis && rule->is_shared)
+		fputs(": if Redis loses data, the nodes put back what they have admitted", stdout);
+	puts(".");
+}
+
 static void describe_sharing(const struct rule *rule)
 {
 	static const char *const on_failure[] = { "each node admits its part of the limit", "requests are refused",
@@ -160,6 +168,8 @@ void describe_rules(const struct penstock_rules *rules, const struct yaml_node *
 		describe_table(rules, rule, rule->tiers, ps_yaml_get(yaml, "tiers"));
 		describe_priorities(yaml);
 		describe_refusal(rule, yaml);
+		if (rule->is_hard_cap && !rule->public.shadow)
+			describe_hard_cap(rules, rule);
 		if (rules->has_redis)
 			describe_sharing(rule);
 		warn_about_rule(rules, rule, root);
