@@ -68,6 +68,7 @@ simulate:
 	@$(call build,build,-DPENSTOCK_TESTS=ON)
 	build/tests/simulation/test_simulation_fleet 1 $(SEEDS)
 	build/tests/simulation/test_simulation_backend 1 $(SEEDS)
+	build/tests/simulation/test_simulation_losses 1 $(SEEDS)
 	/usr/bin/python3 tests/simulation/plant_faults.py
 
 # make bench [TABLES='NAME...'] [ONLY=PATTERN] [ROUNDS=N] [CSV=FILE]; bench/report.py explains them.
