@@ -50,12 +50,23 @@ static void divide_spare(struct penstock_rules *rules, size_t spare)
 		rule->own_bytes += share;
 		rule->uses_common_memory = rule->public.key_count && !(rule->public.shadow && any_enforced);
 		rule->shared.memory_bytes = rule->own_bytes;
-		/* A store keeps copies of a hard cap's keys, and cannot compete for memory. */
-		if (rule->is_hard_cap && rule->is_shared && rules->has_redis && rule->uses_common_memory) {
-			rule->shared.memory_bytes += each;
-			rules->common_bytes -= each;
-		}
 	}
+}
+
+/* A store keeps copies of hard caps' keys, outside the key tables. Those compete for the shared rules' portion of the
+ * common memory. */
+static void set_store_memory(struct penstock_rules *rules)
+{
+	size_t shared_count = 0;
+	bool has_hard_cap = false;
+	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++) {
+		const bool is_shared = rules->has_redis && rule->is_shared && rule->uses_common_memory;
+		shared_count += is_shared;
+		has_hard_cap |= is_shared && rule->is_hard_cap;
+	}
+	rules->store_bytes = has_hard_cap ? rules->common_bytes / rules->keyed_count * shared_count : 0;
+	for (struct rule *rule = rules->rules; rule < rules->rules + rules->count; rule++)
+		rule->shared.common_bytes = rule->uses_common_memory ? rules->store_bytes : 0;
 }
 
 bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *root, struct penstock_error *error)
@@ -70,5 +81,6 @@ bool ps_rules_plan_memory(struct penstock_rules *rules, const struct yaml_node *
 		                    "`memory` is too small: these rules need at least %zuKiB",
 		                    (needed + needed / HOT_KEY_SHARE) / 1024 + 1);
 	divide_spare(rules, rules->memory_bytes - needed);
+	set_store_memory(rules);
 	return true;
 }

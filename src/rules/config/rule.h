@@ -103,6 +103,7 @@ struct penstock_rules {
 	bool refuses_unmatched;
 	size_t memory_bytes;
 	size_t common_bytes; /* the part of `memory` that is not reserved for one rule */
+	size_t store_bytes;  /* the part of that which goes to the store, if there is one */
 };
 
 static inline const struct rule *rule_of(const struct penstock_rule *rule)

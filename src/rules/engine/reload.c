@@ -115,6 +115,11 @@ static void end_reload(struct penstock_engine *engine)
 	engine->reload = NULL;
 }
 
+static size_t common_bytes_of(const struct penstock_engine *engine)
+{
+	return engine->rules->common_bytes - (engine->shared ? engine->rules->store_bytes : 0);
+}
+
 int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 {
 	const size_t most = engine->rules->count + (old ? old->state_count : 0);
@@ -125,7 +130,7 @@ int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 		old->references++;
 	reload->old = old;
 	engine->reload = reload;
-	engine->common->budget.total_bytes = engine->rules->common_bytes;
+	engine->common->budget.total_bytes = common_bytes_of(engine);
 	const struct moment now = clock_now(&engine->clock);
 	const size_t count = pair_states(engine->rules, old, reload->changes, now);
 	if (count == SIZE_MAX || !(engine->states = calloc(count + 1, sizeof(*engine->states))))
@@ -142,7 +147,7 @@ int ps_reload_begin(struct penstock_engine *engine, struct penstock_engine *old)
 /* Give each limiter its share of the engine's `memory`. */
 static void allot_memory(struct penstock_engine *engine)
 {
-	engine->common->budget.total_bytes = engine->rules->common_bytes;
+	engine->common->budget.total_bytes = common_bytes_of(engine);
 	for (size_t i = 0; i < engine->state_count; i++)
 		for (enum limiter_kind kind = 0; kind < LIMITER_KINDS; kind++) {
 			const struct rule_limiter *limiter = engine->states[i].limiters[kind];
