@@ -48,7 +48,8 @@ struct penstock_rules *ps_rules_derive(struct penstock_rules *base)
 		                          .has_operator_limits = base->has_operator_limits,
 		                          .refuses_unmatched = base->refuses_unmatched,
 		                          .memory_bytes = base->memory_bytes,
-		                          .common_bytes = base->common_bytes };
+		                          .common_bytes = base->common_bytes,
+		                          .store_bytes = base->store_bytes };
 	rules->rules = ps_arena_zeroed(&rules->arena, base->count, sizeof(*rules->rules));
 	if (!rules->rules) {
 		penstock_rules_free(rules);
