@@ -29,6 +29,7 @@ struct penstock_shared_rule {
 	enum penstock_store_failure on_failure; /* the rule's on_store_failure, or its default */
 	bool confirm_replica;                   /* admit only once a replica has the charge */
 	size_t memory_bytes;                    /* this rule's share of `memory`, for the store's local data */
+	size_t common_bytes;                    /* more of it, which it shares with the other hard caps */
 	bool is_hard_cap;                       /* a loss of the store's data must not forgive its charges */
 	bool has_own_limits;                    /* its charges may have an `own_limit` */
 	bool evicts;                            /* when_full: evict */

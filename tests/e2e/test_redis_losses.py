@@ -170,6 +170,7 @@ def test_a_node_refuses_new_keys_that_it_has_no_memory_to_restore(start_redis, n
     count = len(list(keys))
     assert 200 < count < 500
     assert [check(only, "day", 1, key)["verdict"] for key in ("new", "0")] == ["unavailable", "allow"]
+    assert only.log().count("the rule day has used three quarters") == 1
     flush(server)
     wait_for(lambda: f"Keys that this node put back: {count}" in only.log(), "the recovery")
 

@@ -7,7 +7,7 @@
 
 #define EPOCH 7
 #define DAY_MS INT64_C(86400000)
-#define PLENTY SIZE_MAX
+#define PLENTY (SIZE_MAX / 2)
 
 static struct copies *copies;
 static _Atomic uint64_t epoch = EPOCH;
@@ -39,7 +39,7 @@ static enum keep_result keep(uint32_t key, struct version version, struct pensto
                              int64_t now_ms, size_t most_bytes)
 {
 	const struct copy_change change = ps_copy_change(version, amount, TEXT(""), now_ms, now_ms + DAY_MS);
-	struct copy_update update = { .most_bytes = most_bytes,
+	struct copy_update update = { .terms.bytes = most_bytes,
 		                      .version = version,
 		                      .value = value,
 		                      .now_ms = now_ms,
@@ -121,8 +121,10 @@ TEST(a_full_rule_takes_no_more_memory_and_forgets_no_use)
 	unsigned char value[VALUE_GROWTH_MAX + 50 * VALUE_RECORD_BYTES];
 	keep(0, (struct version){ EPOCH, 1 }, sliding_window(value, 2), 2, 1000, PLENTY);
 	const size_t bytes = copies->rules[0].bytes;
-	assert_int_equal(ps_copies_keys_left(copies, &only_copy()->schema, 2 * bytes), SIZE_MAX);
-	assert_int_equal(ps_copies_keys_left(copies, &only_copy()->schema, bytes), 0);
+	assert_int_equal(ps_copies_keys_left(copies, &only_copy()->schema,
+	                                     (struct copy_terms){ .bytes = bytes, .common_bytes = bytes }),
+	                 SIZE_MAX);
+	assert_int_equal(ps_copies_keys_left(copies, &only_copy()->schema, (struct copy_terms){ .bytes = bytes }), 0);
 	keep(0, (struct version){ EPOCH, 2 }, sliding_window(value, 50), 48, 9000, bytes);
 	assert_int_equal(copies->rules[0].bytes, bytes);
 
@@ -132,6 +134,19 @@ TEST(a_full_rule_takes_no_more_memory_and_forgets_no_use)
 	assert_int_equal(sliding_record(&stored.limit, &stored.state->sliding, 0)->latest_ns, 25 * NS_PER_US);
 	assert_int_equal(amount_after(0), 50);
 	free(stored.state);
+}
+
+TEST(a_rule_that_takes_the_common_memory_leaves_another_its_own)
+{
+	const struct key_schema other = { .name = { 0, 1 } };
+	for (uint32_t key = 0; key < 100; key++)
+		keep(key, (struct version){ EPOCH, 1 }, TEXT("value"), 1, 0, 1000);
+	const size_t taken = copies->rules[0].bytes - 1000;
+	assert_int_equal(ps_copies_keys_left(copies, &other, (struct copy_terms){ .common_bytes = taken }), 0);
+	assert_int_equal(ps_copies_keys_left(copies, &other, (struct copy_terms){ 1000, .common_bytes = taken }),
+	                 SIZE_MAX);
+	ps_copies_sweep(copies, 0, DAY_MS);
+	assert_int_equal(copies->common_bytes, 0);
 }
 
 static bool count_old_copy(void *count, struct copy *copy)
@@ -182,6 +197,7 @@ int main(void)
 		WITH_COPIES(joined_changes_never_understate_what_followed_a_version_and_recent_ones_stay_exact),
 		WITH_COPIES(a_refund_lapses_with_the_charge_before_it),
 		WITH_COPIES(a_full_rule_takes_no_more_memory_and_forgets_no_use),
+		WITH_COPIES(a_rule_that_takes_the_common_memory_leaves_another_its_own),
 		WITH_COPIES(a_walk_meets_each_copy_once_while_the_map_grows_and_a_sweep_frees_the_expired),
 		WITH_COPIES(a_saved_copy_is_loaded_once_and_a_damaged_one_not_at_all),
 	};

@@ -280,7 +280,8 @@ void plan_make_with_losses(void)
 	plan.has_losses = true;
 	plan.has_floods = false;
 	plan.overdraft_percent = 0;
-	plan.gap_ns = ONE_OF(40, 100) * MS;
+	plan.gap_ns = ONE_OF(40, 100, 400) * MS; /* on a quiet key, each node's last write matters */
+	plan.refund_percent = ONE_OF(0, 30, 70);
 	plan.rule_count = (unsigned)world_random(1, 3);
 	for (unsigned i = 0; i < plan.rule_count; i++)
 		plan_hard_cap(&plan.rules[i]);

@@ -53,7 +53,7 @@ FAULTS = [
      "+ client->settings->timeout_ms;", "+ 2 * client->settings->timeout_ms;"),
     ("a node keeps its own key secret", "redis/fleet/membership.c",
      "memcpy(membership->record, record, FLEET_RECORD_BYTES);", ""),
-    ("a file's override is not applied", "rules/decision/plan.c",
+    ("a file's override is not applied", "rules/decision/rule_input.c",
      "input->limit_index = table->limits[term];", "input->limit_index = 0;"),
     ("an override by a key's hash is not applied", "rules/config/override.c",
      "index != MAP_NONE || !rule->key_override_secret", "true"),

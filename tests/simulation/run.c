@@ -215,6 +215,16 @@ static void look_when_restored(void)
 	world_run_until(world.now_ns + SECOND);
 }
 
+/* A machine that fails often takes a node and Redis with it. */
+static void crash_with_first_loss(void)
+{
+	const unsigned number = (unsigned)world_random(0, plan.node_count - 1);
+	world_run_until(fault_plan.faults->until_ns - world_random(0, 50 * MS));
+	node_crash(&nodes[number], world_chance(60));
+	world_run_until(world.now_ns + world_random(0, 300 * MS));
+	node_start(&nodes[number], number, 0);
+}
+
 void run_seed(uint64_t seed, void (*make_plan)(void))
 {
 	world_begin(seed);
@@ -222,6 +232,8 @@ void run_seed(uint64_t seed, void (*make_plan)(void))
 	world_later(0, on_arrival, NULL);
 	world_later(2 * SECOND, on_flood, NULL);
 	run_begin();
+	if (plan.has_losses && world_chance(40))
+		crash_with_first_loss();
 	for (int64_t next_ns; (next_ns = world.now_ns + world_random(0, 2 * plan.reload_gap_ns)) < RUN_NS;) {
 		world_run_until(next_ns);
 		operate();

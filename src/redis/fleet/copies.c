@@ -161,6 +161,23 @@ static struct copy_usage *usage_of(struct copies *copies, const struct key_schem
 	return &copies->rules[quota_slot(schema)];
 }
 
+static size_t most_bytes_of(struct copies *copies, const struct key_schema *schema, struct copy_terms terms)
+{
+	const size_t of_others = excess(copies->common_bytes, usage_of(copies, schema)->common_bytes);
+	return terms.bytes + excess(terms.common_bytes, of_others);
+}
+
+/* `more` wraps around to take bytes off. What is set aside for the rule is learnt from its latest write. */
+static void count_bytes(struct copies *copies, const struct key_schema *schema, size_t more, size_t own_bytes)
+{
+	struct copy_usage *usage = usage_of(copies, schema);
+	if (own_bytes)
+		atomic_store_explicit(&usage->own_bytes, own_bytes, memory_order_relaxed);
+	const size_t common_bytes = excess(usage->bytes += more, usage->own_bytes);
+	if (common_bytes != usage->common_bytes)
+		copies->common_bytes += common_bytes - atomic_exchange(&usage->common_bytes, common_bytes);
+}
+
 static struct subject subject_of(const struct copy_update *update)
 {
 	return (struct subject){ update->schema.digest, update->values };
@@ -170,7 +187,7 @@ static void remove_copy(struct copies *copies, struct copy_shard *shard, struct 
 {
 	copies->count--;
 	usage_of(copies, &copy->schema)->count--;
-	usage_of(copies, &copy->schema)->bytes -= OVERHEAD_BYTES + data_bytes(copy);
+	count_bytes(copies, &copy->schema, -(OVERHEAD_BYTES + data_bytes(copy)), 0);
 	free(copy->changes);
 	ps_key_map_remove(&shard->map, &copy->node);
 }
@@ -180,21 +197,24 @@ static struct copy *find_or_add(struct copies *copies, struct copy_shard *shard,
 	const struct subject subject = subject_of(update);
 	const struct key key = key_of(copies, &subject);
 	struct copy *copy = ps_key_map_find(&shard->map, key);
-	if (copy || excess(usage_of(copies, &update->schema)->bytes, IN_FLIGHT_BYTES) > update->most_bytes ||
+	if (copy ||
+	    excess(usage_of(copies, &update->schema)->bytes, IN_FLIGHT_BYTES) >
+	            most_bytes_of(copies, &update->schema, update->terms) ||
 	    !(copy = ps_key_map_find_or_add(&shard->map, key)))
 		return copy;
 	copy->schema = update->schema;
 	copy->values = update->values;
 	copies->count++;
 	usage_of(copies, &copy->schema)->count++;
-	usage_of(copies, &copy->schema)->bytes += OVERHEAD_BYTES;
+	count_bytes(copies, &copy->schema, OVERHEAD_BYTES, update->terms.bytes);
 	return copy;
 }
 
 /* Once the rule's memory is full, its copies no longer grow, but become coarser. */
 static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_update *update)
 {
-	const bool may_grow = !copy->changes || usage_of(copies, &copy->schema)->bytes < update->most_bytes;
+	const bool may_grow = !copy->changes || usage_of(copies, &copy->schema)->bytes <
+	                                                most_bytes_of(copies, &update->schema, update->terms);
 	struct copy_change changes[COPY_CHANGES_MAX + 1];
 	size_t count = 0;
 	for (size_t i = 0; i < copy->change_count; i++)
@@ -214,7 +234,7 @@ static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_
 	put_value(mempcpy(data, changes, count * sizeof *changes), value, most);
 	if (data != copy->changes) {
 		free(copy->changes);
-		usage_of(copies, &copy->schema)->bytes += bytes - old_bytes;
+		count_bytes(copies, &copy->schema, bytes - old_bytes, update->terms.bytes);
 	}
 	copy->changes = data;
 	copy->change_count = (unsigned char)count;
@@ -300,8 +320,9 @@ enum keep_result ps_copies_keep(struct copies *copies, const struct copy_update 
 /* ---- Looking ---- */
 
 /* The last eighth is left for the copies to grow. */
-size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, size_t most_bytes)
+size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, struct copy_terms terms)
 {
+	const size_t most_bytes = most_bytes_of(copies, schema, terms);
 	const size_t bytes = atomic_load_explicit(&usage_of(copies, schema)->bytes, memory_order_relaxed);
 	if (bytes < most_bytes / 4 * 3)
 		return SIZE_MAX;
@@ -436,7 +457,7 @@ static bool read_words(const struct saved_key *saved, struct copy_update *update
 int ps_copies_import(struct copies *copies, const struct saved_key *saved, int64_t now_ms)
 {
 	struct copy_change changes[COPY_CHANGES_MAX];
-	struct copy_update update = { .most_bytes = SIZE_MAX, .now_ms = now_ms, .changes = changes };
+	struct copy_update update = { .terms = COPY_ANYWAY, .now_ms = now_ms, .changes = changes };
 	if (!read_words(saved, &update, changes))
 		return -EINVAL;
 	const struct subject subject = subject_of(&update);

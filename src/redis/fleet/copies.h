@@ -63,22 +63,28 @@ struct copies {
 	struct local_hash hash;
 	struct copy_shard shards[SHARDS];
 	atomic_size_t count;
+	atomic_size_t common_bytes; /* that are in use */
 	struct copy_usage {
-		atomic_size_t count, bytes;
+		atomic_size_t count, bytes, own_bytes;
+		atomic_size_t common_bytes; /* the part of `bytes` beyond `own_bytes` */
 	} rules[QUOTA_SLOTS];
 };
 
 /* How a rule's keys are copied. */
 struct copy_terms {
-	size_t bytes;     /* for all of its copies; 0 unless it is a hard cap */
-	bool is_required; /* a request is refused if there is no room for its key's copy */
+	size_t bytes;        /* set aside for its copies; 0 unless it is a hard cap */
+	size_t common_bytes; /* for whichever rules need more */
+	bool is_required;    /* a request is refused if there is no room for its key's copy */
 };
+
+/* For a copy that must not be turned away, and whose rule may be gone. */
+#define COPY_ANYWAY ((struct copy_terms){ .common_bytes = SIZE_MAX / 2 })
 
 /* A write of this node, and the value that it left. */
 struct copy_update {
 	struct key_schema schema;
 	struct digest values;
-	size_t most_bytes; /* for all of the rule's copies */
+	struct copy_terms terms;
 	struct version version;
 	struct penstock_text value;
 	int64_t expires_ms, now_ms;
@@ -110,7 +116,7 @@ struct copy_change ps_copy_change(struct version version, int64_t amount, struct
                                   int64_t expires_ms);
 
 /* Returns: about how many more keys the rule may add, once it has used three quarters of its memory; else SIZE_MAX. */
-size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, size_t most_bytes);
+size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, struct copy_terms terms);
 bool ps_copies_have(struct copies *copies, const struct subject *subject);
 
 /* Makes it cheaper to keep these keys next. */

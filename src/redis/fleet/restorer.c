@@ -146,7 +146,7 @@ static bool keep_merged(const struct restore_call *sent, size_t index, struct ve
 	const int64_t now_ns = fleet_now(fleet).unix_ns;
 	struct copy_update update = { sent->names[index].schema,
 		                      sent->names[index].values,
-		                      .most_bytes = SIZE_MAX,
+		                      .terms = COPY_ANYWAY,
 		                      .version = version,
 		                      .value = value,
 		                      .now_ms = now_ns / PENSTOCK_MILLISECOND };

@@ -10,8 +10,9 @@ struct bound_rule {
 	const struct penstock_shared_rule *shared;
 	size_t bindings;
 	struct key_schema schema;
-	uint64_t serial;     /* tells the versions of a rule apart: a reload gives a higher one */
-	int64_t lifetime_ns; /* of its keys, at most */
+	uint64_t serial;                  /* tells the versions of a rule apart: a reload gives a higher one */
+	int64_t lifetime_ns;              /* of its keys, at most */
+	atomic_bool is_known_to_be_short; /* of memory for copies, which has been logged */
 	/* With `on_store_failure: share`: what this node has admitted. See fallback.c. */
 	struct keyed_limiter *fallback;
 };

@@ -74,7 +74,7 @@ static bool keep_key(const struct kept_call *call, size_t index, const struct ke
 	struct copy_update update = {
 		*write->schema,
 		write->subject->values,
-		write->terms.bytes,
+		write->terms,
 		call->version,
 		{ value, ps_value_write(stored, (unsigned char *)value) },
 		later(ps_value_expiry_ms(stored, call->redis_ns), write->found_expires_ms),
@@ -109,7 +109,7 @@ static bool is_worth_a_copy(struct redis_store *store, const struct limit_check 
 {
 	struct copies *copies = &store->redis->fleet.copies;
 	return !check->is_new_key &&
-	       ps_copies_keys_left(copies, &check->target.schema, check->target.copy.bytes) == SIZE_MAX &&
+	       ps_copies_keys_left(copies, &check->target.schema, check->target.copy) == SIZE_MAX &&
 	       !ps_copies_have(copies, &check->target.subject);
 }
 

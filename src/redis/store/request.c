@@ -149,12 +149,19 @@ static bool lacks_room_for_copy(struct redis_store *store, const struct limit_ch
 {
 	const struct check_target *target = &check->target;
 	struct fleet *fleet = &store->redis->fleet;
-	if (!target->copy.is_required || !check->cost ||
-	    ps_copies_keys_left(&fleet->copies, &target->schema, target->copy.bytes) ||
-	    ps_copies_have(&fleet->copies, &target->subject))
+	const size_t keys_left = target->copy.is_required && check->cost
+	                                 ? ps_copies_keys_left(&fleet->copies, &target->schema, target->copy)
+	                                 : SIZE_MAX;
+	if (keys_left == SIZE_MAX)
 		return false;
-	ps_health_report(&fleet->health, REDIS_NOTICE, "`memory` is full, so hard caps take no new keys on this node");
-	return true;
+	struct bound_rule *rule =
+	        ((struct rule_binding *)check->request->call->charges[check - check->request->checks].binding)->rule;
+	if (!rule->is_known_to_be_short && !atomic_exchange(&rule->is_known_to_be_short, true))
+		ps_health_log(&fleet->health,
+		              "the rule %.64s has used three quarters of its `memory` for copies of keys. New keys are "
+		              "rationed, and will be refused when it is full: raise `memory`",
+		              rule->shared->rule->name);
+	return !keys_left && !ps_copies_have(&fleet->copies, &target->subject);
 }
 
 /* Returns: whether the check needs no call. */

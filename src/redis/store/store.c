@@ -129,7 +129,7 @@ static struct copy_terms copy_terms_of(const struct penstock_shared_rule *rule)
 {
 	if (!rule->is_hard_cap)
 		return (struct copy_terms){ 0 };
-	return (struct copy_terms){ greatest(rule->memory_bytes, COPIES_LEAST_BYTES),
+	return (struct copy_terms){ greatest(rule->memory_bytes, COPIES_LEAST_BYTES), rule->common_bytes,
 		                    rule->on_failure == PENSTOCK_FAILURE_REFUSE && !rule->evicts };
 }
 
@@ -318,8 +318,7 @@ static size_t keys_left(struct penstock_store *base, void *binding)
 	const struct copy_terms copy = copy_terms_of(rule->shared);
 	const size_t left =
 	        least(ps_quota_keys_left(&redis->fleet.memory, &rule->schema), ps_fallback_keys_left(redis, rule));
-	return copy.is_required ? least(left, ps_copies_keys_left(&redis->fleet.copies, &rule->schema, copy.bytes))
-	                        : left;
+	return copy.is_required ? least(left, ps_copies_keys_left(&redis->fleet.copies, &rule->schema, copy)) : left;
 }
 
 /* ---- Starting and stopping ---- */
