@@ -10,7 +10,8 @@ from redis_fleet import Load, admitted_in_all, rule, rules, section
 from redis_servers import Cluster, Sentinels
 
 LIMITS = [rule("day", "100/365d", "fixed-window", align="first-request"), rule("sliding", "100/day", "sliding-window"),
-          rule("bucket", "100/365d"), {"name": "stock", "match": {"path": "/stock"}, "key": ["query.key"], "total": 100}]
+          rule("bucket", "100/365d"),
+          {"name": "stock", "match": {"path": "/stock"}, "key": ["query.key"], "total": 100}]
 NAMES = [limit["name"] for limit in LIMITS]
 COUNTED = 0.6  # seconds in which a node that has started is counted among those to wait for
 

@@ -12,20 +12,9 @@
 
 #include "core/table/key_map.h"
 #include "core/table/local_hash.h"
+#include "redis/fleet/copy_change.h"
 #include "redis/fleet/memory_quota.h"
-#include "redis/format/fence.h"
 #include "rules/persist/journal.h"
-
-#define COPY_CHANGES_MAX 16
-
-/* What this node did to a key within one second, or over a longer time once there are too many. */
-struct copy_change {
-	struct version version; /* after the last of it */
-	int64_t amount;         /* negative for a refund or a reset */
-	uint32_t at_s, expires_s;
-	uint32_t found; /* a checksum of the value before it */
-	bool is_top_up; /* the amount was added to what is left, and not to what is used */
-};
 
 struct copy {
 	struct key_map_node node;
@@ -110,10 +99,6 @@ static inline bool stored_read_any(struct stored_value *stored, struct penstock_
 /* The copies must be zeroed. */
 void ps_copies_init(struct copies *copies, const struct key_secret *secret);
 void ps_copies_destroy(struct copies *copies);
-
-/* For a change that was just made. `found` is the value before it. */
-struct copy_change ps_copy_change(struct version version, int64_t amount, struct penstock_text found, int64_t now_ms,
-                                  int64_t expires_ms);
 
 /* Returns: about how many more keys the rule may add, once it has used three quarters of its memory; else SIZE_MAX. */
 size_t ps_copies_keys_left(struct copies *copies, const struct key_schema *schema, struct copy_terms terms);

@@ -23,7 +23,7 @@ local function is_after(epoch, writes, marker)
 	return epoch > other_epoch or epoch == other_epoch and writes > other_writes
 end
 
--- The twin of checksum_of() in redis/fleet/copies.c.
+-- The twin of checksum_of() in redis/fleet/copy_change.c.
 local function checksum(value)
 	local sum = 0
 	for _, byte in ipairs({ value:byte(1, 32) }) do
