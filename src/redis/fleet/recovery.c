@@ -148,6 +148,8 @@ static void update_open_epoch(struct fleet *fleet, struct shard_recovery *status
 void ps_recovery_advance(struct fleet *fleet)
 {
 	struct loss_recovery *recovery = &fleet->recovery;
+	if (fleet->file.is_loading && fleet->copies.count)
+		return;
 	if (recovery->is_reporting && (!recovery->reporter || has_settled_secret(fleet))) {
 		const bool from_start = recovery->reports_from_start;
 		recovery->reports_from_start = false;

@@ -41,8 +41,7 @@ static bool replace(struct recovery_file *file, void *kept, const void *current,
 void ps_recovery_file_note_fleet(struct fleet *fleet)
 {
 	const struct membership *membership = &fleet->membership;
-	struct saved_fleet current = { fleet->file.fleet.key_space, membership->holder,
-		                       .holders = membership->holders.most };
+	struct saved_fleet current = { fleet->file.key_space, membership->holder, .holders = membership->holders.most };
 	if (membership->secret_version)
 		memcpy(current.record, membership->record, sizeof current.record);
 	const struct saved_key words = fleet_words(&current);
@@ -114,7 +113,7 @@ static int import_key(struct state_extension *extension, const struct saved_key 
 	const size_t bytes = saved->word_count * sizeof *saved->words;
 	(void)list_length;
 	if (saved->limit_index == FLEET_RECORD_TAG && bytes == sizeof file->fleet) {
-		if ((file->is_loaded = saved->words[0] == file->fleet.key_space))
+		if ((file->is_loaded = saved->words[0] == file->key_space))
 			memcpy(&file->fleet, saved->words, bytes);
 		return 0;
 	}
@@ -141,6 +140,7 @@ void ps_recovery_file_resume(struct fleet *fleet)
 	}
 	for (unsigned shard = 0; file->is_loaded && shard < SHARDS; shard++)
 		ps_recovery_resume(fleet, shard, file->shards[shard].reported, file->shards[shard].written);
+	file->is_loading = false;
 	file->is_resumed = true;
 	ps_recovery_file_note_fleet(fleet);
 	for (unsigned shard = 0; shard < SHARDS; shard++)
@@ -151,7 +151,7 @@ void ps_recovery_file_init(struct fleet *fleet)
 {
 	struct recovery_file *file = &fleet->file;
 	pthread_mutex_init(&file->lock, NULL);
-	file->fleet.key_space = key_space_hash(&fleet->keys);
+	file->key_space = file->fleet.key_space = key_space_hash(&fleet->keys);
 	file->extension = (struct state_extension){ 1 + SHARDS,
 		                                    export_list,
 		                                    import_key,

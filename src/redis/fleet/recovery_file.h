@@ -22,9 +22,11 @@ struct saved_shard {
 
 struct recovery_file {
 	struct state_extension extension;
+	uint64_t key_space;
 	pthread_mutex_t lock; /* over `fleet` and `shards`, which the thread that saves reads */
 	struct saved_fleet fleet;
 	struct saved_shard shards[SHARDS];
+	bool is_loading;      /* until it is resumed. No copy is sent meanwhile */
 	bool is_loaded;       /* from a file of this key space */
 	bool is_resumed;      /* nothing is noted until then, since it would replace what is loaded */
 	atomic_bool is_saved; /* so the node may come back with its copies after it stops */

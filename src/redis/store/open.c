@@ -265,6 +265,9 @@ int penstock_redis_open(const struct penstock_rules *rules, const struct penstoc
 
 struct state_extension *ps_redis_state(struct penstock_redis *redis, struct state_extension *next)
 {
+	pthread_mutex_lock(&redis->loop_lock);
+	redis->fleet.file.is_loading = true;
+	pthread_mutex_unlock(&redis->loop_lock);
 	redis->fleet.file.extension.next = next;
 	return &redis->fleet.file.extension;
 }
