@@ -66,7 +66,8 @@ static void on_heartbeat(struct periodic_call *heartbeat, const redisReply *repl
 		adopt_record(membership, record->str);
 		membership->has_saved_record = false;
 	}
-	ps_recovery_check_secret(fleet);
+	const redisReply *replaces = ps_reply_item(reply, 4, REDIS_REPLY_INTEGER);
+	ps_recovery_check_secret(fleet, replaces && replaces->integer);
 	ps_health_note_heartbeat(&fleet->health, ps_client_deciders(fleet->client));
 }
 

@@ -140,8 +140,8 @@ static bool has_settled_secret(const struct fleet *fleet)
 /* The store's calls on hard caps go ahead from now on, if all else is ready. */
 static void update_open_epoch(struct fleet *fleet, struct shard_recovery *status)
 {
-	const bool is_open =
-	        status->state == FENCE_OPEN && status->reported == status->epoch && !fleet->membership.has_saved_record;
+	const bool is_open = status->state == FENCE_OPEN && status->reported == status->epoch &&
+	                     !fleet->membership.has_saved_record && !status->renews_wait;
 	status->open_epoch = is_open ? status->epoch : 0;
 }
 
@@ -170,10 +170,14 @@ void ps_recovery_advance(struct fleet *fleet)
 	}
 }
 
-/* Under another secret the keys have other names, so none of this node's writes are there. */
-void ps_recovery_check_secret(struct fleet *fleet)
+/* Under another secret the keys have other names, so none of a node's writes are there. */
+void ps_recovery_check_secret(struct fleet *fleet, bool has_replaced)
 {
 	struct loss_recovery *recovery = &fleet->recovery;
+	for (unsigned shard = 0; has_replaced && shard < SHARDS; shard++) {
+		recovery->shards[shard].renews_wait = recovery->shards[shard].is_due = true;
+		recovery->shards[shard].open_epoch = 0;
+	}
 	if (!has_settled_secret(fleet))
 		return;
 	const struct key_secret secret = ps_membership_secret(&fleet->membership);
@@ -200,11 +204,12 @@ void ps_recovery_add_to_probe(struct fleet *fleet, unsigned shard, struct redis_
 	ps_redis_call_add_key(call, name, (size_t)(name_end - name));
 
 	const struct version seen = seen_in(status, status->epoch);
-	unsigned char message[sizeof membership->holder + 6 + 3 * (size_t)FIELD_BYTES];
+	unsigned char message[sizeof membership->holder + 7 + 3 * (size_t)FIELD_BYTES];
 	unsigned char *end = wire_put(message, membership->holder, sizeof membership->holder);
 	const enum fence_state needs = is_restoring(status) ? status->restoration.needs : FENCE_OPEN;
 	end = wire_put(end, membership->is_holder ? needs : BYSTANDER, 1);
 	*end++ = status->epoch ? is_reconnected : fleet->recovery.is_serving;
+	*end++ = status->probed_renewal = status->renews_wait;
 	end = put_time(wire_put(end, membership->holders.most, 4), fleet->recovery.timeout_ns);
 	end = put_field(put_field(end, status->reported), seen.writes ? seen.epoch : status->written);
 	ps_resp_string(call_argument(call), message, (size_t)(end - message));
@@ -253,6 +258,7 @@ bool ps_recovery_read_probe(struct fleet *fleet, unsigned shard, const redisRepl
 		status->is_due = true;
 		return false;
 	}
+	status->renews_wait &= !status->probed_renewal;
 	const bool has_changed = status->epoch && status->epoch != items[REPLY_EPOCH];
 	if (has_changed)
 		note_loss(fleet, status);

@@ -37,6 +37,7 @@ struct shard_recovery {
 	uint64_t written;  /* the latest epoch that it knows to have had writes */
 	enum fence_state state;
 	bool is_recovering;
+	bool renews_wait, probed_renewal;       /* other nodes must restore their copies, and do not know it yet */
 	uint64_t probed_epoch, probed_reported; /* as the probe in flight gave them */
 
 	struct restoration {
@@ -94,8 +95,8 @@ void ps_recovery_add_to_probe(struct fleet *fleet, unsigned shard, struct redis_
 /* Returns: whether the epoch has changed. */
 bool ps_recovery_read_probe(struct fleet *fleet, unsigned shard, const redisReply *reply);
 
-/* Call it whenever a heartbeat has been answered. */
-void ps_recovery_check_secret(struct fleet *fleet);
+/* Call it whenever a heartbeat has been answered. has_replaced: it has put this node's secret in place of another. */
+void ps_recovery_check_secret(struct fleet *fleet, bool has_replaced);
 
 /* Goes on with the restorations that are under way. */
 void ps_recovery_advance(struct fleet *fleet);

@@ -1,7 +1,8 @@
 -- A node's heartbeat: see redis/fleet/membership.h. KEYS: the fleet's record, its nodes by their latest heartbeat,
 -- and likewise its holders. ARGV: the node's name, the record that it knows or proposes, whether it stays, its name as
 -- a holder, whether it is one, and whether the record is from its state file.
--- The reply is the fleet's record, the number of nodes, the time and the number of holders.
+-- The reply is the fleet's record, the number of nodes, the time, the number of holders, and whether this call has
+-- replaced the secret.
 local RECORD, VERSION = '<BI7c16c8', 1 -- the version, when the secret was made, the secret, key_secret's fingerprint
 local SILENCE_MS = 5000
 local RESTART_MS = 60000 -- a holder that has stopped is expected back for this long
@@ -19,7 +20,7 @@ redis.call('ZREM', KEYS[2], node)
 local others = redis.call('ZCARD', KEYS[2])
 
 local _, made, secret, fingerprint = struct.unpack(RECORD, offer)
-local stored = redis.call('MGET', KEYS[1])[1]
+local stored, replaces = redis.call('MGET', KEYS[1])[1], 0
 if stored then
 	if stored:byte() ~= VERSION then
 		return redis.error_reply('PENSTOCK the fleet under this prefix is in a format that this version does not know')
@@ -33,6 +34,7 @@ if stored then
 	if made == 0 or stored_made <= made or is_saved and now - stored_made > RESTART_MS * 1000 then
 		made, secret = stored_made, stored_secret
 	end
+	replaces = secret ~= stored_secret and 1 or 0
 end
 local record = struct.pack(RECORD, VERSION, made == 0 and now or made, secret, fingerprint)
 redis.call('SET', KEYS[1], record, 'PX', LIFETIME_MS)
@@ -47,4 +49,4 @@ if holds then
 else
 	redis.call('ZREM', KEYS[3], holder)
 end
-return { record, others + 1, now, redis.call('ZCARD', KEYS[3]) }
+return { record, others + 1, now, redis.call('ZCARD', KEYS[3]), replaces }

@@ -4,7 +4,7 @@
 --
 -- The reply is the epoch, its count of writes, the fence's state, the latest earlier epoch that had writes, the
 -- version up to which this node's copies have survived, and after the wait, how many nodes did not come.
-local FENCE, REPORT = '<I7BI7', '<c8BBI4I7I7I7'
+local FENCE, REPORT = '<I7BI7', '<c8BBBI4I7I7I7'
 -- The version, the latest earlier epoch with writes, when the wait began (or 0), whether it lasts, and for how many
 -- nodes. Then come the earlier epochs that have survived, each with its count, and the nodes that take part.
 local RECORD, VERSION, SURVIVOR, MEMBER = '<BI7I7BI4Bc0', 1, '<I7I7', '<c8BI7'
@@ -15,7 +15,7 @@ local BYSTANDER = 3
 local LEAST_WAIT = 1250000
 local LIFETIME_MS = '34560000000' -- as the fleet's record
 
-local node, needs, reconnected, holders, timeout, reported, known_written = struct.unpack(REPORT, ARGV[1])
+local node, needs, reconnected, renews, holders, timeout, reported, known_written = struct.unpack(REPORT, ARGV[1])
 local known_writes, _, known_epoch, position = struct.unpack(FENCE, ARGV[2], 2)
 local server = ARGV[2]:sub(position)
 local clock = redis.call('TIME')
@@ -52,6 +52,9 @@ end
 local arrives = known_epoch ~= 0 and known_epoch ~= epoch
 if began == 0 and (arrives or known_epoch == 0 and reconnected == 1 and now - epoch < LEAST_WAIT) then
 	began, waits = now, 1
+end
+if renews == 1 then
+	began, awaited, waits = now, awaited * waits, 1
 end
 began, written = math.min(began, now), math.max(written, known_written < epoch and known_written or 0)
 if arrives and waits == 1 then
