@@ -1,8 +1,8 @@
 /* Concurrency limits, breakers and queues in a rule file.
  *
- * A rule with `concurrency`, `breaker`, `refund` or `reset_on` needs to know when and how a request ends. So decide with
- * penstock_submit, and keep the job until the request has ended; answer.holds tells you when that is needed. Ending a
- * job in any way releases its permits. penstock_decide keeps no job, so it releases them at once. */
+ * A rule with `concurrency`, `breaker`, `refund` or `reset_on` needs to know when and how a request ends. So decide
+ * with penstock_submit, and keep the job until the request has ended; answer.holds tells you when that is needed.
+ * Ending a job in any way releases its permits. penstock_decide keeps no job, so it releases them at once. */
 #ifndef PENSTOCK_PROTECTION_H
 #define PENSTOCK_PROTECTION_H
 
@@ -52,8 +52,8 @@ struct penstock_report {
 /* Report how an admitted request went, for use by breakers, adaptive concurrency limits, `refund` and `reset_on`. Only
  * the first call on a job counts, and it does not end the job. If a job ends without a report, a breaker counts neither
  * a success nor a failure; the charges stay, so a lockout counts a failure.
- * Blocking: if you have blocked for the job in penstock_wait, a failure under a shared lockout blocks for the store too.
- *           So does ending such a job without a report. */
+ * Blocking: if you have blocked for the job in penstock_wait, a failure under a shared lockout blocks for the store
+ * too. So does ending such a job without a report. */
 void penstock_report_outcome(struct penstock_job *job, const struct penstock_report *report);
 #define penstock_report(...) penstock_report_outcome(__VA_ARGS__)
 

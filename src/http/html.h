@@ -12,7 +12,10 @@ static inline void html_append_text(struct buffer *out, struct penstock_text tex
 		if (c != '<' && c != '>' && c != '&' && c != '"')
 			continue;
 		buffer_append(out, text_between(text.bytes + plain_from, text.bytes + i));
-		buffer_append(out, penstock_text(c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : "&quot;"));
+		buffer_append(out, penstock_text(c == '<'   ? "&lt;"
+		                                 : c == '>' ? "&gt;"
+		                                 : c == '&' ? "&amp;"
+		                                            : "&quot;"));
 		plain_from = i + 1;
 	}
 	buffer_append(out, text_from(text, plain_from));

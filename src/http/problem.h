@@ -5,9 +5,9 @@
 #include "util/json_writer.h"
 
 struct problem {
-	const char *detail;     /* a sentence */
-	const char *type;       /* optional: a name in IANA's registry of problem types */
-	const char *policy;     /* optional: the rule that refused */
+	const char *detail; /* a sentence */
+	const char *type;   /* optional: a name in IANA's registry of problem types */
+	const char *policy; /* optional: the rule that refused */
 };
 
 /* Whether a browser is navigating. */

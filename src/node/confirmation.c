@@ -135,8 +135,7 @@ static const char *fleet_warning(const struct confirmation *confirmation)
 		return "Redis is full, so only this node has the change. The others will get it when Redis has room";
 	if (!confirmation->is_in_redis)
 		return "Redis is down, so only this node is known to have the change. The others will get it when "
-		       "Redis "
-		       "is back";
+		       "Redis is back";
 	if (!has_fresh_list(confirmation) || count_peers(confirmation, PEER_SILENT))
 		return "the change is in Redis, but not every node has confirmed it. A node that is running will get "
 		       "it";

@@ -61,8 +61,7 @@ static struct stock_item *watch_key(struct stock_watch *watch, const struct pens
 	struct stock_item *found = NULL, *idlest = NULL;
 	size_t count = 0;
 	ps_node_show_key(watch->node, rule, key, shown);
-	FOR_EACH_STOCK_ITEM(item, watch)
-	{
+	FOR_EACH_STOCK_ITEM (item, watch) {
 		if (strcmp(item->rule, rule->name) != 0)
 			continue;
 		found = strcmp(item->key, shown) ? found : item;
@@ -120,9 +119,9 @@ static void take_answer(struct penstock_job *job)
 
 static bool is_any_being_read(const struct stock_watch *watch)
 {
-	FOR_EACH_STOCK_ITEM(item, watch)
-	if (item->is_reading)
-		return true;
+	FOR_EACH_STOCK_ITEM (item, watch)
+		if (item->is_reading)
+			return true;
 	return false;
 }
 
@@ -130,8 +129,8 @@ static void end_readings(uv_timer_t *deadline)
 {
 	struct stock_watch *watch = CONTAINER_OF(deadline, struct stock_watch, deadline);
 	uv_timer_stop(deadline);
-	FOR_EACH_STOCK_ITEM(item, watch)
-	item->is_known &= !item->is_reading;
+	FOR_EACH_STOCK_ITEM (item, watch)
+		item->is_known &= !item->is_reading;
 	for (struct stock_reading *reading; (reading = LIST_POP(struct stock_reading, &watch->readings, link));)
 		reading->done(reading);
 }
@@ -175,9 +174,9 @@ static void refresh(struct stock_watch *watch)
 		else if (has_total(rule) && is_keyed_by_goods(rule))
 			watch_hot_keys(watch, rule);
 	}
-	FOR_EACH_STOCK_ITEM(item, watch)
-	if (!read_item(item))
-		drop(item);
+	FOR_EACH_STOCK_ITEM (item, watch)
+		if (!read_item(item))
+			drop(item);
 }
 
 void ps_stock_read(struct stock_watch *watch, struct stock_reading *reading)
@@ -222,8 +221,8 @@ void ps_stock_close(struct stock_watch *watch)
 {
 	if (!watch->node)
 		return;
-	FOR_EACH_STOCK_ITEM(item, watch)
-	drop(item);
+	FOR_EACH_STOCK_ITEM (item, watch)
+		drop(item);
 	handle_close(&watch->timer);
 	handle_close(&watch->deadline);
 	watch->node = NULL;

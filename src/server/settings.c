@@ -111,7 +111,7 @@ bool server_config_start(struct config *config, const struct config *old, struct
 	const struct access_log_settings *log = &settings->gateway.access_log;
 	own->gateway = (struct gateway_shared){ .settings = &settings->gateway,
 		                                .pages = &settings->pages,
-.cors = settings->cors,
+		                                .cors = settings->cors,
 		                                .jwt = settings->jwt,
 		                                .access_log = log->path ? &own->access_log : NULL };
 	if (!settings->service.has_endpoints)

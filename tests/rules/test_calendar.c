@@ -76,7 +76,8 @@ TEST(a_changed_date_does_not_end_the_window_early)
 TEST(a_bad_date_is_a_bad_request)
 {
 	given(FIXED("rate: 1/month, billing_date: since"));
-	for (const char *const *date = NAMES("2027-02-30", "32", "0", "soon", "20271340", "1773086400000"); *date; date++)
+	for (const char *const *date = NAMES("2027-02-30", "32", "0", "soon", "20271340", "1773086400000"); *date;
+	     date++)
 		assert_holds(decide(SINCE(*date)).problem, "since is not a date");
 	assert_refused_file(FIXED("rate: 1/30day, billing_date: since"), "by the month, quarter or year");
 	assert_refused_file(FIXED("rate: 1/month, billing_date: header.since"), "is set by the client");

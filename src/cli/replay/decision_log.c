@@ -148,8 +148,9 @@ void logged_receipts_keep(struct logged_receipts *receipts, const struct traffic
 	ps_job_keep_permits_only(job);
 }
 
-/* A settlement has a line for each hard cap. A reported status is reported again, so that the rules of the replay decide
- * what it refunds. Returns: false if the line gave only one attribute's true value, so that others may follow. */
+/* A settlement has a line for each hard cap. A reported status is reported again, so that the rules of the replay
+ * decide what it refunds. Returns: false if the line gave only one attribute's true value, so that others may follow.
+ */
 static bool settle(struct penstock_caller *caller, struct logged_receipt *receipt, const struct traffic_fields *fields,
                    const struct packed_request *packed)
 {
@@ -161,7 +162,8 @@ static bool settle(struct penstock_caller *caller, struct logged_receipt *receip
 		const struct penstock_text name = logged(fields, packed, LOGGED_RULE);
 		g_autofree char *rule_name = g_strndup(name.bytes, name.length);
 		const struct penstock_rule *rule = ps_rules_find(ps_engine_rules(ps_caller_engine(caller)), rule_name);
-		if (!rule || (rule->cost && g_slist_find_custom(receipt->settled, rule->cost, (GCompareFunc)strcasecmp)))
+		if (!rule ||
+		    (rule->cost && g_slist_find_custom(receipt->settled, rule->cost, (GCompareFunc)strcasecmp)))
 			return false;
 		if (rule->cost) {
 			receipt->settled = g_slist_prepend(receipt->settled, (void *)rule->cost);

@@ -1,5 +1,5 @@
-/* The fixed window. Invariant: the cost admitted in one window is at most the count, plus its top-ups. A clock that steps back stays in
- * the stored window, so nothing is granted twice. */
+/* The fixed window. Invariant: the cost admitted in one window is at most the count, plus its top-ups. A clock that
+ * steps back stays in the stored window, so nothing is granted twice. */
 #pragma once
 
 #include "core/algorithm/limit.h"

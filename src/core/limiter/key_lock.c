@@ -56,8 +56,8 @@ struct entry *ps_locked_add_key(const struct keyed_limiter *limiter, struct tabl
 	return entry;
 }
 
-void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index, const struct limit *limit,
-                            struct moment now)
+void ps_locked_switch_limit(struct keyed_limiter *limiter, struct entry *entry, uint32_t index,
+                            const struct limit *limit, struct moment now)
 {
 	const struct limit_list *list = &limiter->list;
 	union state *state = entry_state(entry);

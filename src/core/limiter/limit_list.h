@@ -13,8 +13,8 @@ struct limit_list {
 	bool indexed;   /* a struct limit_assignment follows each state */
 	bool is_inline; /* the list is empty, and each key stores its own limit: see inline_limit.h */
 	bool has_own_limits;
-	/* A bucket drains by its count, so with own limits that follows the assignment. It is 0 if the key has none. The
-	 * other algorithms' states mean the same under any count. */
+	/* A bucket drains by its count, so with own limits that follows the assignment. It is 0 if the key has none.
+	 * The other algorithms' states mean the same under any count. */
 	bool stores_counts;
 };
 

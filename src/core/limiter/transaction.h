@@ -47,7 +47,8 @@ static inline void txn_choose_limit(struct transaction *txn, struct moment now)
 	}
 	/* An index from before the limits changed may be out of range. */
 	const uint32_t index = txn->limit_index = charge->limit_index < list->count ? charge->limit_index : 0;
-	txn->limit = UNLIKELY(charge->own_limit) ? ps_limit_list_vary(list, index, charge->own_limit) : &list->limits[index];
+	txn->limit =
+	        UNLIKELY(charge->own_limit) ? ps_limit_list_vary(list, index, charge->own_limit) : &list->limits[index];
 	if (entry && UNLIKELY(!limit_list_is_assigned(list, entry_state(entry), index, txn->limit)))
 		ps_locked_switch_limit(charge->keyed_limiter, entry, index, txn->limit, now);
 }

@@ -76,8 +76,7 @@ int ps_standing_file_load(struct standing_file *file, const char *state_path, st
 	if (code == -EINVAL)
 		fails(error,
 		      "the file of standing overrides %.700s is damaged. It is left as it is: restore it, or move it "
-		      "away "
-		      "to start with only those that Redis has",
+		      "away to start with only those that Redis has",
 		      file->path);
 	else
 		succeeds(error, code, "load", file->path);

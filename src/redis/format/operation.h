@@ -74,8 +74,8 @@ struct packed_op {
 	unsigned char bytes[OP_BYTES_MAX];
 };
 
-/* For OP_REFUND, `mark` is that of the charge, or NULL to refund the latest charges. For OP_OVERDRAW and OP_TOP_UP it is
- * as for ps_algorithm_adjust, and the cost must be above 0. */
+/* For OP_REFUND, `mark` is that of the charge, or NULL to refund the latest charges. For OP_OVERDRAW and OP_TOP_UP it
+ * is as for ps_algorithm_adjust, and the cost must be above 0. */
 void ps_op_pack(struct packed_op *packed, enum opcode opcode, const struct limit_spec *spec, uint64_t cost,
                 uint64_t headroom, const struct penstock_mark *mark);
 

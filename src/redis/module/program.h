@@ -20,7 +20,7 @@ struct program_key {
 	const void *value;
 	size_t length; /* 0 for a new key */
 	size_t new_records;
-	bool changed;  /* `stored` is to be written, or if it does not exist, to be forgotten */
+	bool changed; /* `stored` is to be written, or if it does not exist, to be forgotten */
 	struct stored_value stored;
 	enum {
 		KEY_UNREAD,
@@ -41,7 +41,8 @@ static inline size_t program_value_bytes(const struct program *program, size_t l
 	return length + VALUE_GROWTH_MAX + (program->new_records - 1) * VALUE_RECORD_BYTES;
 }
 
-void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length, void *state);
+void ps_program_key_init(const struct program *program, struct program_key *key, const void *value, size_t length,
+                         void *state);
 
 /* The values may be anything: one that cannot be read is left alone, and admits nothing.
  * Returns: how many requests were admitted. */

@@ -129,7 +129,8 @@ static bool read_status(const struct rule_reader *reader, struct refusal *refusa
 bool ps_refusal_read(const struct rule_reader *reader)
 {
 	const struct yaml_node *yaml = setting(reader, "on_refuse"), *upstream = ps_yaml_get(yaml, "upstream");
-	if (!ps_yaml_names(yaml, NAMES("status", "headers", "body", "file", "redirect", "reload", "upstream", "waiting_room"),
+	if (!ps_yaml_names(yaml,
+	                   NAMES("status", "headers", "body", "file", "redirect", "reload", "upstream", "waiting_room"),
 	                   reader->error))
 		return false;
 	if (!yaml || yaml->count == (ps_yaml_get(yaml, "waiting_room") ? 1 : 0))
@@ -144,7 +145,8 @@ bool ps_refusal_read(const struct rule_reader *reader)
 	reader->rule->refusal = refusal;
 	refusal->has_upstream = upstream;
 	return read_status(reader, refusal, yaml) && read_headers(reader, refusal, ps_yaml_get(yaml, "headers")) &&
-	       ps_yaml_bool(ps_yaml_get(yaml, "reload"), &refusal->reloads, reader->error) && read_body(reader, refusal, yaml);
+	       ps_yaml_bool(ps_yaml_get(yaml, "reload"), &refusal->reloads, reader->error) &&
+	       read_body(reader, refusal, yaml);
 }
 
 const struct refusal *ps_rule_refusal(const struct penstock_rule *rule)

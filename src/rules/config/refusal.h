@@ -16,8 +16,8 @@ struct refusal {
 	const char *content_type;  /* NULL if the rule gives no body: send the usual one */
 	struct penstock_text body; /* a template */
 	bool is_plain_text;        /* by default, and not by a Content-Type of its own: a browser gets it in a page */
-	bool reloads;              /* by `reload`, or a Refresh header of {retry_after}, which is then not among `headers` */
-	bool has_upstream;         /* if so, the rest is not set, and the request goes to ps_rule_fallback_yaml */
+	bool reloads;      /* by `reload`, or a Refresh header of {retry_after}, which is then not among `headers` */
+	bool has_upstream; /* if so, the rest is not set, and the request goes to ps_rule_fallback_yaml */
 };
 
 /* Returns: NULL if the rule has no `on_refuse`. It lives as long as the rules. */

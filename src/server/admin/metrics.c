@@ -233,8 +233,7 @@ static void put_label_value(struct buffer *out, const char *text)
 static void put_stock(struct buffer *out, const struct stock_watch *watch)
 {
 	begin_family(out, "penstock_stock", "gauge", "What is left of a total.");
-	FOR_EACH_STOCK_ITEM(item, watch)
-	{
+	FOR_EACH_STOCK_ITEM (item, watch) {
 		char amount[PENSTOCK_AMOUNT_SIZE];
 		if (!item->is_listed || !item->is_known || item->remaining.units == PENSTOCK_UNLIMITED)
 			continue;

@@ -147,8 +147,7 @@ static void write_room(struct json_writer *json, const struct node *node, const 
 static void write_stock(struct json_writer *json, const struct node *node, const struct penstock_rule *rule)
 {
 	json_write_open(json, "stock", '[');
-	FOR_EACH_STOCK_ITEM(item, &node->stock)
-	{
+	FOR_EACH_STOCK_ITEM (item, &node->stock) {
 		char amount[PENSTOCK_AMOUNT_SIZE];
 		if (!item->is_listed || strcmp(item->rule, rule->name) != 0)
 			continue;

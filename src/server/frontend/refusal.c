@@ -101,7 +101,8 @@ static void write_problem(struct http_fields *fields, struct buffer *body, const
 	*put_text(put_decimal(put_text(try_again, TEXT("Please try again in ")), seconds),
 	          seconds == 1 ? TEXT(" second.") : TEXT(" seconds.")) = '\0';
 	struct problem problem = { .detail = try_again,
-		                   .type = answer->verdict == PENSTOCK_UNAVAILABLE ? "temporary-reduced-capacity" : "quota-exceeded",
+		                   .type = answer->verdict == PENSTOCK_UNAVAILABLE ? "temporary-reduced-capacity"
+		                                                                   : "quota-exceeded",
 		                   .policy = answer->rule ? answer->rule->name : NULL };
 	if (page->state == PAGE_INVALID)
 		problem = (struct problem){ .detail = UNMATCHED };

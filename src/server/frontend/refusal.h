@@ -5,8 +5,8 @@
 #include "penstock/rules.h"
 #include "server/frontend/page/page.h"
 
-/* Whether the rule's `on_refuse`, which may say "Sold out", applies. It does not while the rule's store is out of reach,
- * or while refunds may yet bring some of a total back. */
+/* Whether the rule's `on_refuse`, which may say "Sold out", applies. It does not while the rule's store is out of
+ * reach, or while refunds may yet bring some of a total back. */
 bool refusal_is_certain(const struct penstock_answer *answer);
 unsigned refusal_status(const struct penstock_answer *answer);
 

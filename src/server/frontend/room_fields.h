@@ -12,8 +12,8 @@ bool came_by_https(const struct client *client, const struct http_head *request)
 /* Gives the client the answer's ticket and passes, if there are any, in headers and in cookies. */
 void room_fields_give(struct http_fields *fields, const struct penstock_answer *answer, bool is_secure);
 
-/* For a request that failed upstream, and whose visitor keeps its place: tells the client when to come back, and makes a
- * browser do so unless it sent a form. response: the upstream's, or NULL. */
+/* For a request that failed upstream, and whose visitor keeps its place: tells the client when to come back, and makes
+ * a browser do so unless it sent a form. response: the upstream's, or NULL. */
 void room_fields_ask_back(struct http_fields *fields, const struct penstock_answer *answer,
                           const struct http_head *request, const struct http_head *response);
 

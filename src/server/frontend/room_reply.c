@@ -134,8 +134,7 @@ static const char *detail_of(enum page_state state)
 		return "This request needs a pass. Get one at the door, and send it in a Penstock-Pass header.";
 	default:
 		return "This request was not carried out. Send it again after retry_after seconds, with the ticket in "
-		       "a "
-		       "Penstock-Ticket header.";
+		       "a Penstock-Ticket header.";
 	}
 }
 

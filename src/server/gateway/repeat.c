@@ -33,7 +33,8 @@ static bool parameter_is_plain(struct penstock_text target, struct penstock_text
 	for (text_cut(&target, '?'); target.length;) {
 		struct penstock_text value = text_cut(&target, '&');
 		const struct penstock_text sent = text_cut(&value, '=');
-		if (!is_plain_word(sent, "_-") || text_has(value, ';') || (http_names_match(sent, name) && !text_equal(sent, name)))
+		if (!is_plain_word(sent, "_-") || text_has(value, ';') ||
+		    (http_names_match(sent, name) && !text_equal(sent, name)))
 			return false;
 	}
 	return true;
@@ -59,7 +60,8 @@ bool repeat_find_key(struct proxied_request *proxied)
 {
 	struct gateway *gateway = proxied->gateway;
 	struct buffer *key = &gateway->repeat_key, *costs = &gateway->repeat_costs;
-	if (!proxied->has_whole_body || proxied->job.request.polls || !keys_are_plain(gateway->shared.settings->rules, &proxied->exchange.request))
+	if (!proxied->has_whole_body || proxied->job.request.polls ||
+	    !keys_are_plain(gateway->shared.settings->rules, &proxied->exchange.request))
 		return false;
 	buffer_clear(key);
 	buffer_clear(costs);

@@ -68,7 +68,8 @@ TEST(an_upstream_that_decides_for_itself_is_only_added_to)
 	http_head_add(&upstream, TEXT("access-control-allow-origin"), TEXT("*"));
 	assert_string_equal(fields_for("GET", PREFLIGHT, &upstream),
 	                    "Vary: Origin\r\nAccess-Control-Expose-Headers: "
-	                    "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate, Penstock-Ticket, Penstock-Pass, X-Order\r\n");
+	                    "Retry-After, RateLimit, RateLimit-Policy, WWW-Authenticate, Penstock-Ticket, "
+	                    "Penstock-Pass, X-Order\r\n");
 	http_head_free(&upstream);
 }
 

@@ -36,8 +36,15 @@ static const char *filled(const char *template, struct page page)
 TEST(the_best_liked_language_is_chosen)
 {
 	static const char *const cases[][2] = {
-		{ "", "en" }, { "fr", "en" }, { "zh", "zh" }, { "ZH-hans-CN", "zh" }, { "fr, zh-CN;q=0.9, en;q=0.8", "zh" },
-		{ "zh;q=0.25 , en ; q=0.3", "en" }, { "zh;q=0", "en" }, { "en-GB,zh", "en" }, { "zhx,-,;,q=,*", "en" },
+		{ "", "en" },
+		{ "fr", "en" },
+		{ "zh", "zh" },
+		{ "ZH-hans-CN", "zh" },
+		{ "fr, zh-CN;q=0.9, en;q=0.8", "zh" },
+		{ "zh;q=0.25 , en ; q=0.3", "en" },
+		{ "zh;q=0", "en" },
+		{ "en-GB,zh", "en" },
+		{ "zhx,-,;,q=,*", "en" },
 	};
 	for (size_t i = 0; i < LENGTH_OF(cases); i++)
 		assert_string_equal(language_for(cases[i][0])->tag.bytes, cases[i][1]);
@@ -58,7 +65,8 @@ TEST(a_wait_is_given_in_its_two_largest_units_rounded_up)
 		int64_t seconds;
 		const char *english, *chinese;
 	} cases[] = {
-		{ 59, "59 s", "59 秒" }, { 61, "2 min", "2 分钟" }, { 3600, "1 h", "1 小时" }, { 49142, "13 h 40 min", "13 小时 40 分钟" },
+		{ 59, "59 s", "59 秒" },    { 61, "2 min", "2 分钟" },
+		{ 3600, "1 h", "1 小时" },  { 49142, "13 h 40 min", "13 小时 40 分钟" },
 		{ 86399, "1 day", "1 天" }, { 574740, "6 days 16 h", "6 天 16 小时" },
 	};
 	for (size_t i = 0; i < LENGTH_OF(cases); i++) {
@@ -72,7 +80,8 @@ TEST(a_wait_is_given_in_its_two_largest_units_rounded_up)
 
 TEST(only_placeholders_are_replaced)
 {
-	assert_string_equal(filled("p{a:b}{{place}}${place}{x}{}{place", (struct page){ .place = 7 }), "p{a:b}{7}${place}{x}{}{place");
+	assert_string_equal(filled("p{a:b}{{place}}${place}{x}{}{place", (struct page){ .place = 7 }),
+	                    "p{a:b}{7}${place}{x}{}{place");
 }
 
 TEST(a_message_stays_text)
@@ -88,7 +97,8 @@ TEST(a_form_is_called_unsent_only_if_it_is_known_to_be)
 {
 	for (enum page_state at = 0; at < PAGE_STATES; at++)
 		for (enum page_form form = FORM_NONE; form <= FORM_RESENT; form++) {
-			const char *page = filled("{text.lead}{text.advice}{text.action}", (struct page){ .state = at, .form = form });
+			const char *page = filled("{text.lead}{text.advice}{text.action}",
+			                          (struct page){ .state = at, .form = form });
 			assert_int_equal(strstr(page, "has not been sent") != NULL, form == FORM_UNSENT);
 		}
 }
@@ -98,15 +108,19 @@ TEST(a_poll_is_the_last_parameter_of_the_query)
 	enum page_form form = FORM_NONE;
 	assert_true(room_read_poll(&(struct http_head){ .target = TEXT("/a?b&penstock-poll=unsent") }, &form));
 	assert_int_equal(form, FORM_UNSENT);
-	for (const char *const *target = NAMES("/a&penstock-poll=page", "/a?xpenstock-poll=page", "/a?penstock-poll=", "/page", ""); *target; target++)
+	for (const char *const *target =
+	             NAMES("/a&penstock-poll=page", "/a?xpenstock-poll=page", "/a?penstock-poll=", "/page", "");
+	     *target; target++)
 		assert_false(room_read_poll(&(struct http_head){ .target = penstock_text(*target) }, &form));
 }
 
 TEST(a_private_response_is_kept_by_browsers_alone)
 {
 	struct http_fields fields = { 0 };
-	room_fields_copy_as_private(&fields, request_of("GET", "Cache-Control: public, max-age=60\nETag: a\ncache-control: S-Maxage=9,immutable\n"
-	                                                       "CDN-Cache-Control: max-age=9\nSurrogate-Control: max-age=9"));
+	room_fields_copy_as_private(
+	        &fields,
+	        request_of("GET", "Cache-Control: public, max-age=60\nETag: a\ncache-control: S-Maxage=9,immutable\n"
+	                          "CDN-Cache-Control: max-age=9\nSurrogate-Control: max-age=9"));
 	assert_string_equal(take_fields(&fields), "ETag: a\r\nCache-Control: private, max-age=60, immutable\r\n");
 }
 

@@ -37,9 +37,10 @@ struct page {
 	int64_t retry_after_ns; /* until the page is next refreshed */
 	bool reloads;           /* a refusal that will reload itself */
 	bool lacks_cookies;
-	struct penstock_text message;  /* the operator's, or an error's detail */
-	struct penstock_text own_text; /* a rule's plain `body`, shown as the message after its placeholders are filled */
-	const char *door;              /* where to go for a pass, or NULL */
+	struct penstock_text message; /* the operator's, or an error's detail */
+	struct penstock_text
+	        own_text; /* a rule's plain `body`, shown as the message after its placeholders are filled */
+	const char *door; /* where to go for a pass, or NULL */
 };
 
 /* Returns: such as "sold-out". */

@@ -71,9 +71,9 @@ void api_request_await(struct api_request *request)
 
 static enum api_route route_of(struct penstock_text target)
 {
-	static const char *const paths[] = { "/v1/check",      "/v1/refund",       "/v1/settle",
-		                             "/v1/release",    "/v1/report",       "/v1/auth",
-		                             "/v1/auth/nginx", "/v1/auth/accel", "/v1/openapi.yaml", "/healthz" };
+	static const char *const paths[] = { "/v1/check",        "/v1/refund", "/v1/settle",     "/v1/release",
+		                             "/v1/report",       "/v1/auth",   "/v1/auth/nginx", "/v1/auth/accel",
+		                             "/v1/openapi.yaml", "/healthz" };
 	const struct penstock_text path = text_cut(&target, '?');
 	enum api_route route = 0;
 	while (route < ROUTE_NONE && !text_equal(path, penstock_text(paths[route])))

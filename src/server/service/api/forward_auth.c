@@ -201,7 +201,8 @@ void api_send_forward_auth_reply(struct api_request *api_request)
 		struct exchange original;
 		rebuild(api_request, &original);
 		if (room_replies(job, &original.request) && sent_forms_matter(job, &original.request)) {
-			sent_forms_look_up(call->worker, &original, on_form_looked_up, api_request, &api_request->look_up);
+			sent_forms_look_up(call->worker, &original, on_form_looked_up, api_request,
+			                   &api_request->look_up);
 			return;
 		}
 		send_refusal(api_request, job, &original, false);

@@ -30,7 +30,7 @@ struct api_request {
 	bool is_batch;
 	struct jwt_wait jwt_wait;
 	struct idempotency_claim *look_up; /* of a form that forward auth has refused */
-	char problem[200]; /* what is wrong with the body, or empty */
+	char problem[200];                 /* what is wrong with the body, or empty */
 };
 
 static inline struct api_request *api_request_of(struct exchange *exchange)

@@ -8,7 +8,7 @@
 struct service_context {
 	const struct service_settings *settings;
 	struct penstock_caller *caller;
-	size_t *users;                 /* the generation lasts for as long as anything is counted here */
+	size_t *users; /* the generation lasts for as long as anything is counted here */
 	const struct pages *pages;
 	const struct cors *cors;       /* or NULL */
 	struct jwt_verifier *verifier; /* or NULL */
