@@ -79,9 +79,8 @@ def test_an_operator_looks_after_one_customer(bank, tmp_path):
     assert bank.left() == ["85000.00", "80000.00"]
     bank.server.stop()
     lines = [json.loads(line) for line in (tmp_path / "decisions.jsonl").open()]
-    assert [(line["event"], line["key"], line.get("amount")) for line in lines] == [
-        ("standing_override", "ada", None), ("top_up", "ada", 5000), ("load", "ada", 120000)]
-    assert "80000" in lines[0]["detail"]
+    assert [(line["event"], line["key"], line["amount"]) for line in lines] == [
+        ("standing_override", "ada", 80000), ("top_up", "ada", 5000), ("load", "ada", 120000)]
 
 
 def test_logins_and_quotas(bank):
