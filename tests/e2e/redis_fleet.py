@@ -4,6 +4,8 @@ import glob
 import http.client
 import itertools
 import json
+import re
+import socket
 import threading
 import time
 
@@ -118,3 +120,37 @@ def admitted_in_all(load, gateway):
         assert response.status == 429
     connection.close()
     return totals
+
+
+class Proxy:
+    """An address that leads to Redis at `port`. When armed, it loses the answer to the next call for a rule."""
+
+    def __init__(self, port):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self.listener.getsockname()[1]}"
+        self.port = port
+        self.armed = False
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        try:
+            while True:
+                near = self.listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", self.port))
+                cut = threading.Event()
+                for source, sink in (near, far), (far, near):
+                    threading.Thread(target=self.pump, args=[source, sink, source is near, cut], daemon=True).start()
+        except OSError:
+            self.listener.close()
+
+    def pump(self, source, sink, is_request, cut):
+        try:
+            while (data := source.recv(65536)) and (is_request or not cut.is_set()):
+                if is_request and self.armed and re.search(rb"\{\w\w\}[^{]", data):
+                    self.armed = False
+                    cut.set()
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            pass
+        source.close()

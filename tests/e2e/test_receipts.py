@@ -1,12 +1,13 @@
 """Receipts and idempotency keys across nodes, restarts and failures of Redis."""
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import wait_for
-from redis_fleet import section
+from redis_fleet import Proxy, section
 from redis_servers import Cluster
 from service_support import rule
 
@@ -155,6 +156,37 @@ def test_a_refund_is_not_made_again_after_its_node_and_redis_are_lost(start_redi
     store("FLUSHALL")
     assert until_known(stays, "refund", receipt) == 404
     assert recovered(stays) == [700] * 3
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_refund_whose_answer_is_lost_is_not_made_again_after_a_loss(start_redis, service, tmp_path, crash):
+    store = start_redis()
+    proxy = Proxy(store.port)
+    text = THREE_KEYS + section(proxy.url) + f"state_file: {tmp_path}/refunding\n"
+    other, refunding = service(THREE_KEYS + section(store.url)), service(text)
+    receipts = [pay(other, cost=100, receipt=True)["receipt"] for _ in "12"]
+    assert refunding.end("refund", pay(other, receipt=True)["receipt"]) == 204  # which loads the script
+    time.sleep(0.7)  # until each node has heard of the other
+    proxy.armed = True
+    assert refunding.end("refund", receipts[0]) == 503
+    if crash:
+        refunding.server.kill()
+    assert pay(other, cost=300)["remaining"] == 600  # its copies now include the refund
+    store("FLUSHALL")
+    if crash:
+        service(text)
+    assert [until_known(other, "refund", receipt) for receipt in receipts] == [404, 204]
+    assert recovered(other) == [700] * 3
+    proxy.listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_refund_that_a_loss_has_stopped_is_made_by_the_next_attempt(start_redis, service):
+    store = start_redis()
+    node = service(THREE_KEYS + section(store.url))
+    receipt = pay(node, cost=100, receipt=True)["receipt"]
+    store("FLUSHALL")
+    assert until_known(node, "refund", receipt) == 204
+    assert recovered(node) == [1000] * 3
 
 
 def test_a_receipt_holds_only_keys_of_a_sensible_length(service):

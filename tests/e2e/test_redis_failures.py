@@ -1,19 +1,16 @@
 """Three gateways under load while their one Redis fails."""
-import re
 import signal
 import socket
-import threading
 import time
 
 import pytest
 
 from harness import wait_for
-from redis_fleet import SETTLED, Load, admitted_in_all, rule, rules, section, statuses, wait_until_shared
+from redis_fleet import SETTLED, Load, Proxy, admitted_in_all, rule, rules, section, statuses, wait_until_shared
 from redis_servers import on_both, on_both_and_the_module
 
 LIMIT = 12
 CLIENTS = 6
-FLEETS_OWN = re.compile(rb"\{fleet\}(?!fence)")
 DURABLE = ["appendonly yes", "appendfsync no"]
 POLICIES = rules(*(rule(name, f"{LIMIT}/365d", on_store_failure=name) for name in ("refuse", "share", "allow")))
 
@@ -150,40 +147,6 @@ def test_a_fleet_keeps_its_secret_when_redis_forgets_everything(start_redis, fle
     time.sleep(2 * SETTLED)
     assert statuses([new, old], 20, "/refuse").count(200) == LIMIT - 1
     assert server.limit_keys() == [key]
-
-
-class Proxy:
-    """An address that leads to Redis at `port`. When armed, it loses the answer to the next call for a rule."""
-
-    def __init__(self, port):
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self.listener.getsockname()[1]}"
-        self.port = port
-        self.armed = False
-        threading.Thread(target=self.accept, daemon=True).start()
-
-    def accept(self):
-        try:
-            while True:
-                near = self.listener.accept()[0]
-                far = socket.create_connection(("127.0.0.1", self.port))
-                cut = threading.Event()
-                for source, sink in (near, far), (far, near):
-                    threading.Thread(target=self.pump, args=[source, sink, source is near, cut], daemon=True).start()
-        except OSError:
-            self.listener.close()
-
-    def pump(self, source, sink, is_request, cut):
-        try:
-            while (data := source.recv(65536)) and (is_request or not cut.is_set()):
-                if is_request and self.armed and re.search(b"EVALSHA|decide", data) and not FLEETS_OWN.search(data):
-                    self.armed = False
-                    cut.set()
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            pass
-        source.close()
 
 
 @pytest.mark.parametrize("policy, status", [("share", 200), ("allow", 200), ("refuse", 503)])

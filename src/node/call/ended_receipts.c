@@ -81,13 +81,13 @@ int ps_ended_receipts_mark(struct ended_receipts *ended, struct receipt_id id, c
 	return found;
 }
 
-void ps_ended_receipts_unmark(struct ended_receipts *ended, struct receipt_id id)
+void ps_ended_receipts_unmark(struct ended_receipts *ended, const struct mark_block *block)
 {
-	const struct mark_block block = local_block_of(id, ENDING_BEGUN | ENDING_REFUNDS | ENDING_DONE);
 	pthread_mutex_lock(&ended->table->mutex);
-	struct entry *entry = table_find(ended->table, key_of(&block));
+	struct entry *entry = table_find(ended->table, key_of(block));
 	for (size_t i = 0; entry && i < BLOCK_WORDS; i++)
-		((struct ended_entry *)entry_state(entry))->block.words[i] &= ~block.words[i];
+		((struct ended_entry *)entry_state(entry))->block.words[i] &= ~block->words[i];
+	ended->changes++;
 	pthread_mutex_unlock(&ended->table->mutex);
 }
 
@@ -145,7 +145,7 @@ int ps_ended_receipts_import(struct ended_receipts *ended, const struct saved_ke
 {
 	const uint64_t *words = saved->words;
 	if (saved->word_count != SAVED_WORDS || words[0] > INT64_MAX / PENSTOCK_MILLISECOND || words[2] > UINT32_MAX ||
-	    (words[3] >= SHARDS && words[3] != LOCAL_SHARD))
+	    (words[3] >= IN_DOUBT + (uint64_t)SHARDS && words[3] != LOCAL_SHARD))
 		return -EINVAL;
 	const int64_t unix_ns = clock_now(ended->clock).unix_ns,
 	              expires_unix_ns = (int64_t)words[0] * PENSTOCK_MILLISECOND;

@@ -34,8 +34,8 @@ void ps_ended_receipts_close(struct ended_receipts *ended);
 int ps_ended_receipts_mark(struct ended_receipts *ended, struct receipt_id id, const struct mark_block *block,
                            int64_t lifetime_ns, struct penstock_caller *caller);
 
-/* Takes back the marks in the receipt's local block, for an ending that could not be made after all. */
-void ps_ended_receipts_unmark(struct ended_receipts *ended, struct receipt_id id);
+/* Takes back the block's marks. That is not in the journal, so a crash may leave them set. */
+void ps_ended_receipts_unmark(struct ended_receipts *ended, const struct mark_block *block);
 
 /* Returns: the receipt's marks in its local block. */
 unsigned ps_ended_receipts_find(struct ended_receipts *ended, struct receipt_id id);

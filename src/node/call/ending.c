@@ -143,7 +143,8 @@ static enum call_status settle_locally(const struct ending *ending)
 		return found < 0 ? REPLY_FAILED : REPLY_NO_RECEIPT;
 	if (!settle(ending, RECEIPT_LOCAL, &(bool){ false }))
 		return REPLY_ENDED;
-	ps_ended_receipts_unmark(&ending->worker->shared->ended, ending->receipt.id);
+	const struct mark_block all = local_block_of(ending->receipt.id, ENDING_BEGUN | ENDING_REFUNDS | ENDING_DONE);
+	ps_ended_receipts_unmark(&ending->worker->shared->ended, &all);
 	return REPLY_FAILED;
 }
 
@@ -180,6 +181,21 @@ static void keep_marks(void *context, const struct mark_block *block)
 	mark_in_table(context, block);
 }
 
+static int keep_doubt(void *context, const struct mark_block *block)
+{
+	return (int)later(mark_in_table(context, block), -1);
+}
+
+static void drop_doubt(void *context, const struct mark_block *block)
+{
+	ps_ended_receipts_unmark(&((struct ending *)context)->worker->shared->ended, block);
+}
+
+static bool may_give_back(const struct ending *ending)
+{
+	return (ending->marks & ENDING_REFUNDS) || completion_has_cost(&ending->completion);
+}
+
 static void on_settled(void *context, int found)
 {
 	struct ending *ending = context;
@@ -189,8 +205,7 @@ static void on_settled(void *context, int found)
 	                                                               : REPLY_NO_RECEIPT;
 	if (ending->status == REPLY_ENDED)
 		settle(ending, RECEIPT_APPLIED, &(bool){ false });
-	if (ending->status == REPLY_ENDED &&
-	    ((ending->marks & ENDING_REFUNDS) || completion_has_cost(&ending->completion)))
+	if (ending->status == REPLY_ENDED && may_give_back(ending))
 		ps_refund_news_send(ending->worker, ending->receipt.id, ending->marks | ENDING_DONE,
 		                    marks_lifetime(ending));
 	ps_timer_cancel(ending->worker->timers, &ending->timeout);
@@ -208,6 +223,8 @@ static void settle_in_redis(struct ending *ending)
 		                                    .lifetime_ns = marks_lifetime(ending),
 		                                    .collect = collect_changes,
 		                                    .marked = keep_marks,
+		                                    .doubt = may_give_back(ending) ? keep_doubt : NULL,
+		                                    .resolve = drop_doubt,
 		                                    .overdue = start_timeout,
 		                                    .done = on_settled,
 		                                    .context = ending };

@@ -52,7 +52,7 @@ static void count_write(struct call_restoration *restoration, bool is_sent)
 static void write_block(void *context, const struct mark_block *block, int64_t lifetime_ns)
 {
 	struct call_restoration *restoration = context;
-	if (block->shard != LOCAL_SHARD)
+	if (block->shard != LOCAL_SHARD && ps_settlement_needs_restoring(restoration->store, block))
 		count_write(restoration, ps_settlement_restore(restoration->store, block, lifetime_ns, on_block_written,
 		                                               restoration));
 }

@@ -12,7 +12,8 @@ struct settlement_call {
 	struct link changes;     /* adjustments that have not been sent */
 	struct mark_block block; /* what the call in flight adds */
 	unsigned index;          /* the receipt's in that block, or NO_INDEX */
-	bool has_begun, is_last_call;
+	bool has_begun, is_last_call, is_abandoned;
+	bool has_raised_doubt; /* for the call in flight, and no earlier attempt had */
 };
 
 struct mark_block ps_mark_block_of(struct receipt_id id, unsigned marks)
@@ -40,7 +41,8 @@ static void free_settlement(struct settlement_call *settlement)
 void ps_settlement_abandon(struct settlement_call *settlement)
 {
 	if (settlement) {
-		settlement->command.marked = NULL;
+		settlement->command.marked = settlement->command.resolve = NULL;
+		settlement->is_abandoned = true;
 		settlement->command.overdue = NULL;
 		settlement->command.done = NULL;
 	}
@@ -99,6 +101,33 @@ static void on_overdue(struct redis_call *call)
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply);
 
+static struct mark_block block_in_doubt(const struct settlement_call *settlement)
+{
+	struct mark_block block = settlement->block;
+	block.shard += IN_DOUBT;
+	return block;
+}
+
+/* Returns: false if the call must not go out. */
+static bool raise_doubt(struct settlement_call *settlement)
+{
+	const struct settlement_command *command = &settlement->command;
+	if (!command->doubt || !settlement->batch.has_hard_cap)
+		return true;
+	const struct mark_block block = block_in_doubt(settlement);
+	const int found = settlement->is_abandoned ? -1 : command->doubt(command->context, &block);
+	settlement->has_raised_doubt = !found;
+	return found >= 0;
+}
+
+static void resolve_doubt(struct settlement_call *settlement)
+{
+	const struct mark_block block = block_in_doubt(settlement);
+	if (settlement->has_raised_doubt && settlement->command.resolve)
+		settlement->command.resolve(settlement->command.context, &block);
+	settlement->has_raised_doubt = false;
+}
+
 static bool send_block(struct settlement_call *settlement, bool with_changes)
 {
 	struct batch *batch = &settlement->batch;
@@ -113,7 +142,10 @@ static bool send_block(struct settlement_call *settlement, bool with_changes)
 	if (settlement->index != NO_INDEX && !ps_fence_call(&store->redis->fleet, batch->shard, &batch->call))
 		return false;
 	seal(settlement);
-	return ps_client_run(store->client, &batch->call);
+	if (raise_doubt(settlement) && ps_client_run(store->client, &batch->call))
+		return true;
+	resolve_doubt(settlement);
+	return false;
 }
 
 /* ---- The calls of a settlement ---- */
@@ -144,12 +176,13 @@ static void finish(struct settlement_call *settlement, int found)
 
 static void on_done(struct redis_call *call, enum redis_outcome outcome, const redisReply *reply)
 {
-	(void)outcome;
 	struct settlement_call *settlement = CONTAINER_OF(call, struct settlement_call, batch.call);
 	struct batch *batch = &settlement->batch;
 	const struct settlement_command *command = &settlement->command;
 	const redisReply *marks = ps_reply_item(reply, 0, REDIS_REPLY_INTEGER);
 	const redisReply *changed = ps_reply_item(reply, 1, REDIS_REPLY_ARRAY);
+	if (!reply && outcome != REDIS_LOST)
+		resolve_doubt(settlement);
 	if (!marks || (changed && batch->has_hard_cap && !ps_store_keep_adjusted(batch, changed))) {
 		finish(settlement, -1);
 		return;
@@ -163,6 +196,7 @@ static void on_done(struct redis_call *call, enum redis_outcome outcome, const r
 	marked.shard = settlement->block.shard;
 	if (command->marked)
 		command->marked(command->context, &marked);
+	resolve_doubt(settlement);
 
 	/* Another shard may have had its changes from an earlier attempt, and the rest must still follow. */
 	const bool is_over = settlement->is_last_call || (!settlement->has_begun && !is_made);
@@ -209,6 +243,16 @@ struct settlement_call *ps_settlement_send(struct penstock_store *store, const s
 	return NULL;
 }
 
+/* Behind a fence that is open, nothing has been lost, and a call whose marks are in doubt may be on its way. */
+bool ps_settlement_needs_restoring(struct penstock_store *store, const struct mark_block *block)
+{
+	uint64_t marks = 0;
+	for (size_t i = 0; i < BLOCK_WORDS; i++)
+		marks |= block->words[i];
+	return marks &&
+	       (block->shard < IN_DOUBT || !fence_is_open(&store_of(store)->redis->fleet, block->shard - IN_DOUBT));
+}
+
 struct settlement_call *ps_settlement_restore(struct penstock_store *store, const struct mark_block *block,
                                               int64_t lifetime_ns, void (*done)(void *context, int found),
                                               void *context)
@@ -219,6 +263,7 @@ struct settlement_call *ps_settlement_restore(struct penstock_store *store, cons
 	if (!settlement)
 		return NULL;
 	settlement->block = *block;
+	settlement->block.shard %= IN_DOUBT;
 	settlement->index = NO_INDEX;
 	settlement->is_last_call = true;
 	if (send_block(settlement, false))

@@ -8,10 +8,15 @@
  *
  * Each call passes its shard's fence, so nothing is tested against marks that a loss of data may have cleared.
  *
+ * A refund outlives a loss in any node's later copy of its key, so its marks must too, even if Redis's answer never
+ * arrives. The sender therefore keeps them as in doubt before the call goes out, and after a loss restores them as set.
+ * The refund may then be lost, but is never made twice.
+ *
  * Every `store` here must be one from penstock_redis_store_on_loop(). */
 #pragma once
 
 #include "penstock/store.h"
+#include "redis/format/keys.h"
 
 /* A worker picks a random issuer, and numbers its receipts from 0. */
 struct receipt_id {
@@ -41,6 +46,9 @@ struct mark_block {
 	uint64_t words[BLOCK_WORDS];
 };
 
+/* Added to the `shard` of a block whose marks may or may not have been set there. */
+#define IN_DOUBT SHARDS
+
 /* Returns: the block that tells whether the receipt has ended, with only these marks in it. */
 struct mark_block ps_mark_block_of(struct receipt_id id, unsigned marks);
 
@@ -58,6 +66,11 @@ struct settlement_command {
 	bool (*collect)(void *context);
 	/* Optional. Redis has these marks, which a loss of its data must not clear. */
 	void (*marked)(void *context, const struct mark_block *block);
+	/* Optional, for an ending that may give something back. `doubt` keeps marks that are about to be sent
+	 * with a change to a hard cap. It returns those that the receipt had in that block, or -1 if it cannot keep
+	 * them. `resolve` drops them again, once it is known whether the call ran. */
+	int (*doubt)(void *context, const struct mark_block *block);
+	void (*resolve)(void *context, const struct mark_block *block);
 	/* Optional. A call to Redis has passed its timeout. */
 	void (*overdue)(void *context);
 	/* Called once, from the loop, and possibly long after the timeout. `found` is the receipt's marks before this
@@ -71,6 +84,8 @@ struct settlement_call;
 /* The command is copied. Returns: a handle that lasts until `done`; or NULL, with no `done` to follow, if Redis is down
  * or memory is short. */
 struct settlement_call *ps_settlement_send(struct penstock_store *store, const struct settlement_command *command);
+
+bool ps_settlement_needs_restoring(struct penstock_store *store, const struct mark_block *block);
 
 /* Adds marks that Redis may have lost. `done` gets 0 or -1. Returns: as ps_settlement_send. */
 struct settlement_call *ps_settlement_restore(struct penstock_store *store, const struct mark_block *block,

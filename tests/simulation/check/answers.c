@@ -56,10 +56,23 @@ static bool is_short_of_memory(const struct call *call)
 	return was_short_of_memory(call->process->node, call->asked.ns, call->answered.ns);
 }
 
+/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. */
+static bool may_await_recovery(const struct call *call)
+{
+	bool has_hard_cap = false, follows_loss = false;
+	for (unsigned rule = 0; rule < plan.rule_count; rule++)
+		has_hard_cap |= covers(call, rule) && is_shared_hard_cap(&plan.rules[rule]);
+	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
+		follows_loss |= is_loss(fault) && fault->from_ns <= call->answered.ns;
+	return has_hard_cap && follows_loss;
+}
+
 static void check_outcome(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = planned_for(call, rule);
-	const bool has_failed = !planned->is_local && call->by_fallback;
+	/* The store does not count a dry run that passes, so for one `by_fallback` is only a guess. */
+	const bool has_failed =
+	        !planned->is_local && (call->by_fallback || (call->is_dry_run && may_await_recovery(call)));
 	if (!has_outcome(call, rule)) {
 		promise(!covers(call, rule) || !is_admitted(call) || (has_failed && planned->on_failure == ALLOW), call,
 		        rule, "was not asked");
@@ -103,17 +116,6 @@ static void check_node_count(const struct call *call)
 		           fault_plan_exposure(process->node, from_ns, until_ns).is_healthy;
 	promise(call->known_nodes >= present || !fault_plan_exposure(call->process->node, from_ns, until_ns).is_healthy,
 	        call, NO_RULE, "the node counts %u of %u nodes", call->known_nodes, present);
-}
-
-/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. */
-static bool may_await_recovery(const struct call *call)
-{
-	bool has_hard_cap = false, follows_loss = false;
-	for (unsigned rule = 0; rule < plan.rule_count; rule++)
-		has_hard_cap |= covers(call, rule) && is_shared_hard_cap(&plan.rules[rule]);
-	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
-		follows_loss |= is_loss(fault) && fault->from_ns <= call->answered.ns;
-	return has_hard_cap && follows_loss;
 }
 
 void check_answer(const struct call *call)
