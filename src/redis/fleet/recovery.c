@@ -175,7 +175,8 @@ void ps_recovery_check_secret(struct fleet *fleet, bool has_replaced)
 {
 	struct loss_recovery *recovery = &fleet->recovery;
 	for (unsigned shard = 0; has_replaced && shard < SHARDS; shard++) {
-		recovery->shards[shard].renews_wait = recovery->shards[shard].is_due = true;
+		recovery->shards[shard].renews_wait = true;
+		recovery->shards[shard].is_due = true;
 		recovery->shards[shard].open_epoch = 0;
 	}
 	if (!has_settled_secret(fleet))

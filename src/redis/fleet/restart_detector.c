@@ -110,7 +110,8 @@ static void on_probed(struct periodic_call *probe, const redisReply *reply, bool
 void ps_detector_add_key(struct fleet *fleet, unsigned shard, struct redis_call *call)
 {
 	char name[KEY_NAME_SIZE];
-	const char *end = stpcpy(ps_key_start(&fleet->keys, detector_record_shard(&fleet->detector, shard), name), RECORD_NAME);
+	const char *end =
+	        stpcpy(ps_key_start(&fleet->keys, detector_record_shard(&fleet->detector, shard), name), RECORD_NAME);
 	ps_redis_call_add_key(call, name, (size_t)(end - name));
 }
 
@@ -133,7 +134,8 @@ static void send_probe(struct fleet *fleet, unsigned shard, uint64_t connection)
 	if (ps_periodic_run(&status->probe, fleet->client, call, on_probed)) {
 		status->fleet = fleet;
 		status->probed_on = connection;
-		status->is_due = fleet->recovery.shards[shard].is_due = false;
+		status->is_due = false;
+		fleet->recovery.shards[shard].is_due = false;
 	}
 }
 
@@ -162,7 +164,8 @@ void ps_detector_tick(struct fleet *fleet, unsigned tick, bool is_heartbeat)
 		if (!connection || periodic_is_awaited(&status->probe))
 			continue;
 		detector->is_single = count == 1;
-		if (has_turn || status->is_due || fleet->recovery.shards[shard].is_due || connection != status->connection ||
+		if (has_turn || status->is_due || fleet->recovery.shards[shard].is_due ||
+		    connection != status->connection ||
 		    ((is_heartbeat || count == 1) && !fence_is_open(fleet, shard)) ||
 		    (is_heartbeat && !is_recounted(status, detector->longest_lease_ns)))
 			send_probe(fleet, shard, connection);
