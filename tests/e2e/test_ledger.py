@@ -76,6 +76,8 @@ class Teller:
         name, fields = self.random.choice([("refund", {}), ("report", {"outcome": 502})])
         answer, is_repeat = self.call(name, receipt=receipt, **fields)
         assert answer.status == 204 or (answer.status == 404 and is_repeat), answer.body
+        if answer.status == 404:  # the earlier try may have been lost with Redis's data
+            self.ledger.doubt(account, amount)
 
     def serve_customer(self, account):
         """A transfer that fails is refunded, and then tried again under the same key."""

@@ -128,7 +128,7 @@ TEST(a_full_rule_takes_no_more_memory_and_forgets_no_use)
 	keep(0, (struct version){ EPOCH, 2 }, sliding_window(value, 50), 48, 9000, bytes);
 	assert_int_equal(copies->rules[0].bytes, bytes);
 
-	struct stored_value stored = { .state = malloc(ps_stored_bytes(sizeof value, 0)) };
+	struct stored_value stored = { .state = calloc(1, ps_stored_bytes(sizeof value, 0)) };
 	assert_true(stored_read_any(&stored, copy_value(only_copy())));
 	assert_int_equal(stored.state->sliding.total, 50);
 	assert_int_equal(sliding_record(&stored.limit, &stored.state->sliding, 0)->latest_ns, 25 * NS_PER_US);

@@ -552,7 +552,7 @@ TEST(details_give_what_every_rule_has_left_whichever_refuses)
 		const struct penstock_answer answer = penstock_decide(node.caller, &order.job.request);
 		assert_ptr_equal(answer.rule, refuser);
 		assert_int_equal(answer.outcome_count, 3);
-		for (size_t i = 0; i < answer.outcome_count; i++)
+		for (size_t i = 0; i < 3; i++)
 			assert_int_equal(answer.outcomes[i].decision.remaining, ((uint64_t[]){ 0, 5, 16 })[i]);
 	}
 	close_node(&node);

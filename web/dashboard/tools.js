@@ -193,7 +193,8 @@ async function override(fields) {
     breaker: limit.disabled ? target.value : undefined,
     for: fields.get("for"),
   });
-  return [`In force for ${duration(Math.round(change.left))}.`, change.note && ` But ${change.note}.`, ...reach(change)];
+  const left = duration(Math.round(change.left));
+  return [`In force for ${left}.`, change.note && ` But ${change.note}.`, ...reach(change)];
 }
 
 /** @param {FormData} fields */

@@ -273,17 +273,16 @@ static int read_lines(const char *path, struct key_reader *reader, struct key_fi
 int key_file_read(const char *path, const struct key_file_form *form, struct key_file *file)
 {
 	*file = (struct key_file){ g_string_new(""), g_array_new(false, false, sizeof(uint64_t)) };
-	g_autofree struct key_reader *reader = g_new0(struct key_reader, 1);
+	struct key_reader *reader = g_new0(struct key_reader, 1);
 	reader->form = form;
 	reader->key_count = least(json_array_size(json_object_get(form->rule, "key")), KEY_ATTRIBUTES_MAX);
 	reader->input = input_open(path);
-	if (!reader->input) {
+	if (!reader->input)
 		print_error("cannot read %s: %s", path, strerror(errno));
-		return EXIT_BAD_INPUT;
-	}
-	const int status = read_lines(path, reader, file);
+	const int status = reader->input ? read_lines(path, reader, file) : EXIT_BAD_INPUT;
 	input_close(reader->input);
 	ps_buffer_free(&reader->row);
+	g_free(reader);
 	return status;
 }
 

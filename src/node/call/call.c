@@ -214,7 +214,8 @@ static void on_decided(struct penstock_job *job)
 		call->reply = REPLY_UNAVAILABLE;
 	}
 	if (error == -E2BIG) {
-		ps_call_reject(call, REPLY_INVALID, "The request's keys are too long for a receipt, or its rules too many.");
+		ps_call_reject(call, REPLY_INVALID,
+		               "The request's keys are too long for a receipt, or its rules too many.");
 		return;
 	}
 	if (call->claim)

@@ -38,22 +38,25 @@ void ps_receipt_seal(struct receipt_sealer *sealer, const struct receipt *receip
 	if (!head)
 		return;
 	const unsigned char *fleet_key = key_for(sealer, SEALED_BY_FLEET);
-	const enum receipt_format format = fleet_key ? SEALED_BY_FLEET : sealer->store ? SEALED_BEFORE_JOINING : SEALED_BY_NODE;
-	unsigned char *fields = wire_put(wire_put(wire_put(head, format, 1), receipt->id.issuer, 8), receipt->id.serial, 4);
+	const enum receipt_format format = fleet_key       ? SEALED_BY_FLEET
+	                                   : sealer->store ? SEALED_BEFORE_JOINING
+	                                                   : SEALED_BY_NODE;
+	unsigned char *fields =
+	        wire_put(wire_put(wire_put(head, format, 1), receipt->id.issuer, 8), receipt->id.serial, 4);
 	char *end = wire_put_varint(wire_put(fields, receipt->node, 8), receipt->flags);
 	end = wire_put_varint(end, (uint64_t)receipt->expires_unix_ms);
 	end = wire_put_varint(end, (uint64_t)receipt->key_outlives_ms);
 	end = put_text(wire_put_varint(wire_put_varint(end, receipt->worker), receipt->slot), receipt->charges);
 	crypto_aead_chacha20poly1305_ietf_encrypt(fields, NULL, fields, (size_t)(end - (char *)fields), NULL, 0, NULL,
-	                                          fields - ID_BYTES,
-	                                          fleet_key ? fleet_key : key_for(sealer, format));
+	                                          fields - ID_BYTES, fleet_key ? fleet_key : key_for(sealer, format));
 	buffer_close(out, end + TAG_BYTES);
 }
 
 int ps_receipt_open(struct receipt_sealer *sealer, struct penstock_text sealed, char *plain, struct receipt *receipt)
 {
 	const unsigned char *head = (const unsigned char *)sealed.bytes;
-	if (sealed.length < HEAD_BYTES + TAG_BYTES || (*head != SEALED_BY_FLEET && *head != SEALED_BY_NODE && *head != SEALED_BEFORE_JOINING))
+	if (sealed.length < HEAD_BYTES + TAG_BYTES ||
+	    (*head != SEALED_BY_FLEET && *head != SEALED_BY_NODE && *head != SEALED_BEFORE_JOINING))
 		return -EBADMSG;
 	const unsigned char *key = key_for(sealer, *head);
 	if (!key || crypto_aead_chacha20poly1305_ietf_decrypt((unsigned char *)plain, NULL, NULL, head + HEAD_BYTES,

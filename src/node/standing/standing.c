@@ -91,6 +91,7 @@ static bool read_record(struct standing *standing, struct log_record read)
 		             code == -ENOSPC ? "there are too many" : strerror(-code));
 		return code != -ENOMEM;
 	}
+	assert(key.override); /* a record that can be read is later than none */
 	if (order > 0)
 		ps_standing_file_add(&standing->file, &record);
 	if (order < 0)

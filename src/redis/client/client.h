@@ -12,9 +12,9 @@ enum redis_outcome {
 	REDIS_ANSWERED,
 	REDIS_UNCONFIRMED, /* it ran and there is a reply, but no replica confirmed its writes in time */
 	REDIS_NOT_RUN,
-	REDIS_SPLIT, /* not run, because its slot is moving: until that ends, only calls with one key get through */
+	REDIS_SPLIT,  /* not run, because its slot is moving: until that ends, only calls with one key get through */
 	REDIS_FENCED, /* not run, because its fence was not as it expected */
-	REDIS_LOST,  /* the connection ended first, so it is unknown whether it ran */
+	REDIS_LOST,   /* the connection ended first, so it is unknown whether it ran */
 };
 
 struct redis_call;
@@ -30,7 +30,8 @@ struct redis_call {
 	uint16_t slot;    /* of every key */
 	bool confirm;     /* wait until a replica has the writes */
 	bool no_redirect; /* do not follow its keys to another server */
-	struct fence fence; /* if it has a key, it is sent as one more key, the first, and one more argument, the last */
+	struct fence
+	        fence; /* if it has a key, it is sent as one more key, the first, and one more argument, the last */
 
 	/* Optional. Called when the timeout passes, although the script may yet run. `done` still follows, when the
 	 * late reply comes or the connection ends. */

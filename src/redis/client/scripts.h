@@ -5,8 +5,8 @@
 #define REDIS_SCRIPTS(F)                                                                                               \
 	F(SCRIPT_LIMITS, limits)                                                                                       \
 	F(SCRIPT_MIGRATION, migration)                                                                                 \
-	F(SCRIPT_FENCED, fenced) \
-	F(SCRIPT_RESTORE, restore) \
+	F(SCRIPT_FENCED, fenced)                                                                                       \
+	F(SCRIPT_RESTORE, restore)                                                                                     \
 	F(SCRIPT_HEARTBEAT, heartbeat)                                                                                 \
 	F(SCRIPT_SCHEMAS, schemas)                                                                                     \
 	F(SCRIPT_RESTART_DETECTOR, restart_detector)                                                                   \

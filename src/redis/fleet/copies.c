@@ -136,6 +136,7 @@ static bool rewrite(struct copies *copies, struct copy *copy, const struct copy_
 {
 	const bool may_grow = !copy->changes || usage_of(copies, &copy->schema)->bytes <
 	                                                most_bytes_of(copies, &update->schema, update->terms);
+	assert(copy->changes || !copy->change_count);
 	struct copy_change changes[COPY_CHANGES_MAX + 1];
 	size_t count = 0;
 	for (size_t i = 0; i < copy->change_count; i++)

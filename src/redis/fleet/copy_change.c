@@ -65,9 +65,9 @@ size_t ps_copy_changes_add(struct copy_change *changes, size_t count, size_t mos
 	for (size_t i = 0; i < count && change.amount < 0; i++)
 		change.expires_s = (uint32_t)least(change.expires_s, changes[i].expires_s);
 	struct copy_change *last = count ? &changes[count - 1] : NULL;
-	if (last && version_is_after(last->version, change.version)) /* another thread's later reply came first */
+	if (count && version_is_after(last->version, change.version)) /* another thread's later reply came first */
 		change.version = last->version;
-	if (last && last->at_s == change.at_s && last->version.epoch == change.version.epoch &&
+	if (count && last->at_s == change.at_s && last->version.epoch == change.version.epoch &&
 	    are_alike(last, &change)) {
 		join(last, &change);
 		return count;

@@ -1,15 +1,15 @@
 /* The fence is a key beside the keys of hard caps: one on a single primary, and one for each shard in a Cluster. A call
  * that may touch a hard cap says what it expects to find there, and does nothing if it finds anything else. So no such
- * call runs between a loss of data and the end of the recovery (redis/fleet/recovery.h). The fence also counts the calls
- * that write, which gives every value a version.
+ * call runs between a loss of data and the end of the recovery (redis/fleet/recovery.h). The fence also counts the
+ * calls that write, which gives every value a version.
  *
  *   writes  7 bytes  the calls that have written in this epoch
  *   state   1 byte   an enum fence_state
  *   epoch   7 bytes  it rises whenever data may have been lost
  *   server  the rest the run ID of the server process in which the epoch began
  *
- * A call's argument is a byte that says whether it writes, and then the same fields, where `writes` is the least that it
- * accepts. lua/fence.lua is the twin of fence_admits(). */
+ * A call's argument is a byte that says whether it writes, and then the same fields, where `writes` is the least that
+ * it accepts. lua/fence.lua is the twin of fence_admits(). */
 #pragma once
 
 #include "redis/format/value.h"

@@ -300,7 +300,7 @@ static void note_change(struct stored_value *stored, const struct limit *limit, 
 	const int64_t at_ns = stored->state->bucket.at_ns, until_ms = stored->change.until_ms;
 	const int64_t drained_ns = later(algorithm_expiry(old, stored->state, now), at_ns + 1);
 	stored->change = (struct rate_change){
-		.until_ms = later(until_ms, (int64_t)divide_up((uint64_t)drained_ns, PENSTOCK_MILLISECOND)),
+		.until_ms = later(until_ms, (drained_ns - 1) / PENSTOCK_MILLISECOND + 1),
 		.repeated = later(at_ns, now.monotonic_ns) / PENSTOCK_MILLISECOND < until_ms,
 	};
 }

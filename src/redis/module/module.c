@@ -45,7 +45,8 @@ static const char *check_names(const struct module_call *call)
 {
 	struct penstock_text seen[2 * PROGRAM_KEYS_MAX] = { 0 };
 	const size_t places = LENGTH_OF(seen);
-	for (struct api_string **next = call->names - (call->fence.bytes != NULL); next < call->names + call->key_count; next++) {
+	for (struct api_string **next = call->names - (call->fence.bytes != NULL); next < call->names + call->key_count;
+	     next++) {
 		struct penstock_text name;
 		name.bytes = api.StringPtrLen(*next, &name.length);
 		if (name.length < 2 || name.length > KEY_NAME_SIZE)
@@ -71,7 +72,8 @@ static const char *read_arguments(struct module_call *call, struct api_string **
 	if (count <= first_key)
 		return "it takes a version, the keys and a program";
 	char own[DECIMAL_BYTES_MAX];
-	if (!text_equal(text_head(version, digits), (struct penstock_text){ own, (size_t)(put_decimal(own, MODULE_VERSION) - own) }))
+	if (!text_equal(text_head(version, digits),
+	                (struct penstock_text){ own, (size_t)(put_decimal(own, MODULE_VERSION) - own) }))
 		return "the call is for another version of the module";
 	call->fence = digits < version.length ? text_from(version, digits + 1) : (struct penstock_text){ 0 };
 	call->names = arguments + first_key;

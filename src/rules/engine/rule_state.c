@@ -23,10 +23,8 @@ static struct limiter_spec rate_spec(const struct rule *rule, const struct rule_
 	else if (kind == LIMITER_FAILURES && guard_counts_failures(rule->guard))
 		spec.own_bytes = greatest(rule->guard->lockout.failures_bytes,
 		                          ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count));
-	else if (kind == LIMITER_FAILURES)
-		spec.limit_set.count = 0;
 	else if (kind == LIMITER_KEY_OVERRIDES ? rule->key_override_count || old
-	                                       : rule->limit_count > rule->file_limit_count)
+	                                       : kind == LIMITER_SEPARATE && rule->limit_count > rule->file_limit_count)
 		spec.own_bytes =
 		        greatest(rule->own_bytes / OVERRIDE_SHARE,
 		                 OVERRIDE_LEAST_TABLES * ps_keyed_limiter_min_bytes(rule->limits, rule->limit_count));
