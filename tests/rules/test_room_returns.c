@@ -95,6 +95,22 @@ TEST(a_failure_beside_successes_keeps_the_ticket_but_holds_up_nobody)
 	assert_int_equal(clients[1].place.number, 1);
 }
 
+TEST(the_success_of_a_visitor_who_needed_no_ticket_counts_too)
+{
+	struct room_client failing = { 0 };
+	struct penstock_job job = { .request.queues = true };
+	given_rule("algorithm: token-bucket, rate: 20/h" ROOM);
+	penstock_submit(fixture.caller, &(struct penstock_job *){ &job }, 1);
+	assert_null(job.answer.visit);
+	penstock_report(&job, &(struct penstock_report){ .status = 200 });
+	penstock_finish(&job);
+	for (int i = 0; i < 17; i++)
+		assert_true(newcomer_passes());
+	assert_true(try_upstream(&failing, 500));
+	assert_int_equal(failing.place.state, PENSTOCK_PLACE_FAILED);
+	assert_true(newcomer_passes());
+}
+
 TEST(whoever_sends_a_form_and_waits_as_told_is_still_first)
 {
 	struct room_client sender = { .returns_by_hand = true }, later[5] = { 0 };
@@ -177,6 +193,7 @@ int main(void)
 		RULES_TEST(the_line_stands_still_while_the_upstream_fails_and_nobody_loses_a_place),
 		RULES_TEST(a_request_that_always_fails_cannot_keep_the_front_for_ever),
 		RULES_TEST(a_failure_beside_successes_keeps_the_ticket_but_holds_up_nobody),
+		RULES_TEST(the_success_of_a_visitor_who_needed_no_ticket_counts_too),
 		RULES_TEST(whoever_sends_a_form_and_waits_as_told_is_still_first),
 		RULES_TEST(asking_just_too_early_by_hand_holds_up_the_line_only_a_few_times),
 		RULES_TEST(a_poll_keeps_the_place_and_finds_the_turn_but_charges_and_asks_nothing),

@@ -295,11 +295,11 @@ void ps_room_report(struct evaluation *eval, const struct penstock_report *repor
 	struct room *room = request->call.room;
 	if (request->visit && request->visit->is_new_holder && report->status == 404)
 		ps_visit_end(eval, request->visit);
-	if (request->visit || !request->has_spent)
+	if (request->visit)
 		return;
 	if (report->result == PENSTOCK_SUCCESS)
 		room->succeeded_ns = now.monotonic_ns;
-	if (report->result != PENSTOCK_FAILURE)
+	if (report->result != PENSTOCK_FAILURE || !request->has_spent)
 		return;
 	forgive_use(request);
 	const int64_t succeeded_ns = room->succeeded_ns;
