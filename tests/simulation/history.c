@@ -23,13 +23,15 @@ void call_describe(FILE *out, const struct call *call)
 		fputs(" rehearsed", out);
 	else if (is_admitted(call))
 		fprintf(out, " (%ld at %.6f)", call->true_cost, seconds(call->ended.ns));
-	if (is_admitted(call) && call->rules & plan_rules_of_kind(BREAKER))
+	if (is_admitted(call) && (call->rules & plan_rules_of_kind(BREAKER) || room_of(call)))
 		fputs(call->result == PENSTOCK_FAILURE ? " fails" : call->result ? " succeeds" : "", out);
 	if (call->brought)
 		fprintf(out, " brings #%td", call->brought - history.calls);
 	if (call->given)
 		fprintf(out, " gets #%td, place %lu, until %.6f", call->given - history.calls, call->place.number,
 		        seconds(call->answered.ns + call->answer.retry_after_ns));
+	if (call->failure_retry_ns)
+		fprintf(out, " keeps its place until %.6f", seconds(call->ended.ns + call->failure_retry_ns));
 	if (call->met_reload)
 		fputs(" met a reload", out);
 	if (call->by_fallback)

@@ -51,6 +51,7 @@ struct call {
 	const struct call *brought, *given;
 	struct penstock_place place; /* the one that it comes with, and then that of its answer */
 	bool has_place;
+	int64_t failure_retry_ns; /* if it kept a place when it reported a failure, as it ended: when to come back */
 };
 
 /* Requests of cost 1 for keys that nobody has used, all at one instant. */

@@ -92,6 +92,9 @@ FAULTS = [
      "(request->part) = headroom;", "(request->part) = request->reserve;"),
     ("an abandoned place is kept for 20 s more", "rules/decision/room_place.c",
      "\t\treturn poll_timeout(poll_ns);", "\t\treturn poll_timeout(poll_ns) + 20 * PENSTOCK_SECOND;"),
+    ("a room waits for a failed visitor while others succeed", "rules/decision/ticket_stage.c",
+     "room->succeeded_ns = now.monotonic_ns;", "room->succeeded_ns = 0;"),
+    ("a room never waits for a failed visitor", "rules/decision/room_place.c", "if (is_held)", "if (false)"),
     ("a room opens a second early", "rules/decision/room_request.h",
      "->opens_ns - request->visitor.now_ns, 0)", "->opens_ns - request->visitor.now_ns - PENSTOCK_SECOND, 0)"),
 ]

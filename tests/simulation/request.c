@@ -69,6 +69,8 @@ static void end_request(void *context)
 			                                .look_only = !call->true_cost };
 		if (call->result)
 			penstock_report(&request->job, &(struct penstock_report){ .result = call->result });
+		if (is_admitted(call) && request->job.answer.place)
+			call->failure_retry_ns = request->job.answer.retry_after_ns;
 		penstock_settle(&request->job, &truth);
 	}
 	call->ended = world_instant();

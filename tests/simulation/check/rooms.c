@@ -6,7 +6,9 @@
 #define UPDATE_DELAY_NS (300 * MS) /* for a shared room's updates to reach the other nodes */
 #define LEAST_TIMEOUT_NS (1400 * MS)
 #define MOST_TIMEOUT_NS (2600 * MS)
-#define USES 4 /* of one ticket */
+#define USES 4                  /* of one ticket */
+#define HEALTHY_NS (2 * SECOND) /* after a success, in which the line waits for nobody who fails */
+#define FIRST_FAILURE_RETRY_NS (2 * SECOND)
 
 /* What is known of a ticket when some call is decided. */
 struct ticket {
@@ -23,16 +25,20 @@ static struct ticket *ticket_of(const struct call *first)
 	return &tickets[first - history.calls];
 }
 
+static int64_t latest_drop_out(int64_t told_ns, int64_t retry_ns)
+{
+	return told_ns + retry_ns + retry_ns / 10 + MOST_TIMEOUT_NS;
+}
+
 static void record_waiting(const struct call *request, const struct call *call, int64_t update_delay_ns)
 {
 	struct ticket *ticket = ticket_of(request->given);
-	const int64_t due_ns = request->answered.ns + request->answer.retry_after_ns;
 	const int64_t until_ns = request->asked.ns + request->answer.retry_after_ns + LEAST_TIMEOUT_NS;
 	const bool is_known = request->answered.ns + update_delay_ns < call->asked.ns;
 	const bool is_return = is_known && request->given != request;
 	ticket->waits_until_ns = is_return || !ticket->is_seen ? until_ns : lesser(ticket->waits_until_ns, until_ns);
 	ticket->gone_after_ns =
-	        greater(ticket->gone_after_ns, due_ns + request->answer.retry_after_ns / 10 + MOST_TIMEOUT_NS);
+	        greater(ticket->gone_after_ns, latest_drop_out(request->answered.ns, request->answer.retry_after_ns));
 	ticket->has_returned |= is_return;
 	ticket->is_seen = true;
 	ticket->has_left = false;
@@ -44,6 +50,34 @@ static void record_admission(const struct call *request)
 	struct ticket *ticket = ticket_of(request->brought);
 	ticket->has_left = ticket->told_to_wait_ns < request->asked.ns;
 	ticket->uses++;
+}
+
+/* A node goes by the successes that it has seen itself, for any key. */
+static bool follows_success(const struct call *failed, unsigned rule)
+{
+	for (const struct call *other = history.calls;
+	     other < history.calls + history.call_count && is_before(other->asked, failed->ended); other++)
+		if (other->process == failed->process && covers(other, rule) && is_admitted(other) &&
+		    other->result == PENSTOCK_SUCCESS && is_before(other->ended, failed->ended) &&
+		    failed->ended.ns - other->ended.ns <= HEALTHY_NS)
+			return true;
+	return false;
+}
+
+/* While nothing succeeds, the line waits for a visitor who has failed. Only a visitor's first request reports a result
+ * here, so the ticket is the one that it was given as it was admitted. Other nodes hear of the wait only with this
+ * node's next call to Redis. */
+static void record_failure(const struct call *request, const struct call *call, unsigned rule)
+{
+	const int64_t gone_after_ns = latest_drop_out(request->ended.ns, request->failure_retry_ns);
+	if (gone_after_ns <= call->asked.ns || follows_success(request, rule))
+		return;
+	*ticket_of(request) = (struct ticket){
+		.is_seen = true,
+		.has_returned = request->process == call->process && is_before(request->ended, call->asked),
+		.waits_until_ns = request->ended.ns + request->failure_retry_ns + LEAST_TIMEOUT_NS,
+		.gone_after_ns = gone_after_ns,
+	};
 }
 
 /* Returns: the end of the calls that may have come before this one's answer. */
@@ -59,6 +93,8 @@ static const struct call *gather_tickets(const struct call *call, unsigned rule)
 			*ticket_of(request) = (struct ticket){ .is_seen = true, .gone_after_ns = NEVER_NS };
 		if (request->given)
 			record_waiting(request, call, update_delay_ns);
+		if (request->failure_retry_ns && is_before(request->ended, call->answered))
+			record_failure(request, call, rule);
 		if (request->brought && request->given != request->brought)
 			ticket_of(request->brought)->may_be_spent = true;
 		if (request->brought && is_admitted(request) && request->answered.ns + update_delay_ns < call->asked.ns)
@@ -130,6 +166,9 @@ void check_room(const struct account *account, const struct call *call)
 	              opens_ns = planned->opens_ns - account->clock->start_ns;
 	if (is_admitted(call))
 		promise(call->answered.ns >= opens_ns, call, account->rule, "let somebody in before its opening");
+	if (call->failure_retry_ns)
+		promise(call->result == PENSTOCK_FAILURE && call->failure_retry_ns == FIRST_FAILURE_RETRY_NS, call,
+		        account->rule, "was wrong to tell an admitted visitor to come back then");
 	if (call->status || !must_keep_order(account, call))
 		return;
 	if (is_admitted(call)) {
