@@ -80,8 +80,7 @@ struct penstock_check {
 	 * charged, unless the first has been refunded. */
 	struct penstock_text idempotency_key;
 
-	/* Optional. It can only shorten a rule's max_wait. PENSTOCK_NO_WAIT refuses a request that would have to wait.
-	 */
+	/* Optional. It can only shorten a rule's max_wait, and PENSTOCK_NO_WAIT allows no wait at all. */
 	int64_t max_wait_ns;
 	/* Optional: room for the details of the rules that cover the request, in file order. */
 	struct penstock_detail *details;
@@ -97,8 +96,7 @@ struct penstock_reply {
 	bool is_repeat;                   /* it is the answer to an earlier check with this idempotency key */
 	/* The rule that refused the request, or else the rule with the least remaining. "" if no rule covers it. */
 	char rule[PENSTOCK_RULE_NAME_SIZE];
-	size_t detail_count; /* how many rules cover the request, if the check has `details`; those that fit are there
-	                      */
+	size_t detail_count; /* with `details`: how many rules cover the request, which may exceed the room */
 	char receipt[PENSTOCK_RECEIPT_SIZE]; /* for penstock_node_settle, or "" */
 };
 
@@ -112,10 +110,12 @@ int penstock_node_check(struct penstock_node *node, const struct penstock_check 
 
 /* End the request that a receipt stands for: release its permits, report the result to its rules, and correct its
  * charge. `cost` is the true cost, such as "3" or "12.50". "0" refunds the charge, and NULL leaves it as it is. Any
- * node of the fleet can end a receipt, also after a restart, for as long as its charge counts. Blocking: until Redis
- * answers, and until the node that issued the receipt does if it has permits or local charges there; for a second at
- * most each. Returns:  0; -ENOENT if it is not a live receipt; -EINVAL; -ENOMEM; or -EAGAIN if it is not known whether
- * the receipt has been ended. Call again then, until you get 0 or -ENOENT. */
+ * node of the fleet can end a receipt, also after a restart, for as long as its charge counts.
+ *
+ * Blocking: for up to a second until Redis answers. If the receipt has permits or local charges on another node, for up
+ *           to a second more until that node answers.
+ * Returns:  0; -ENOENT if it is not a live receipt; -EINVAL; -ENOMEM; or -EAGAIN if it is not known whether the receipt
+ *           has been ended. Call again then, until you get 0 or -ENOENT. */
 int penstock_node_settle(struct penstock_node *node, const char *receipt, const char *cost, enum penstock_result result,
                          struct penstock_error *error);
 

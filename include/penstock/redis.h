@@ -31,10 +31,11 @@ int penstock_redis_check(const struct penstock_rules *rules, struct penstock_err
 
 /* Join the fleet, and start one thread that keeps this node's membership alive. It is not an error if Redis cannot be
  * reached: each rule's on_store_failure applies until it can be. `rules` is not retained. `options` may be NULL.
+ *
  * Blocking: until Redis has answered or the attempt has failed, which takes a few seconds at most. With hard caps and
- * an empty Redis it takes 0.7 s more, in which any running nodes can tell that data was lost. Returns:  0, or with
- * *error set: -EINVAL for a bad or missing section, -EACCES if Redis answers but cannot be used as it is set up
- * (credentials, ACL, certificate, eviction policy), or another -errno. */
+ *           an empty Redis it takes 0.7 s more, in which any running nodes can tell that data was lost.
+ * Returns:  0, or with *error set: -EINVAL for a bad or missing section, -EACCES if Redis answers but cannot be used as
+ *           it is set up (credentials, ACL, certificate, eviction policy), or another -errno. */
 int penstock_redis_open(const struct penstock_rules *rules, const struct penstock_redis_options *options,
                         struct penstock_redis **redis, struct penstock_error *error);
 
