@@ -24,7 +24,7 @@ DOORS = {"resp": "resp", "http": "api", "grpc": "envoy"}
 class Row:
     """One row of the table. Its limit is one request every 6 seconds.
 
-    The capacity is 10,000 if the load expects to be admitted, and otherwise 1.
+    The capacity is `room` if the load expects to be admitted, and otherwise 1.
     """
 
     work: str
@@ -35,6 +35,7 @@ class Row:
     has_peer: bool = True  # also measure the Redis script, with the same connections and decisions in flight
     target: float | None = None
     saves: bool = False
+    room: int = 10_000
 
 
 def command(*words: object) -> str:
@@ -43,7 +44,7 @@ def command(*words: object) -> str:
 
 @contextmanager
 def penstock(row: Row, folder: Path) -> Iterator[Client]:
-    port, room = free_port(), 10_000 if row.load.admitted else 1
+    port, room = free_port(), row.room if row.load.admitted else 1
     limit = f"rate: 10/min, capacity: {room}" if row.algorithm.endswith("bucket") else f"rate: {room}/day"
     (folder / "rules.yaml").write_text(f"""
 workers: 1
@@ -61,7 +62,7 @@ state_file: {folder}/state
 
 @contextmanager
 def redis(row: Row, folder: Path) -> Iterator[Client]:
-    port, room = free_port(), 10_000 if row.load.admitted else 1
+    port, room = free_port(), row.room if row.load.admitted else 1
     call = command("EVALSHA", sha1(BASELINE.encode()).hexdigest(), 1, KEY, 6_000_000, room * 6_000_000)
     load = replace(row.load, requests=[call], protocol="resp", depth=row.load.depth * row.load.decisions, decisions=1,
                    admitted=":1", refused=":0" if row.load.refused else "")
@@ -116,8 +117,8 @@ def rows() -> Iterator[Row]:
     yield Row("RESP, 32 pipelined: ever-new keys, so the table grows", replace(PIPELINED, keys=0))
     receipts = replace(PIPELINED, requests=[command("PENSTOCK.CHECK", "RECEIPT", 1, "user", KEY)])
     yield Row("RESP, 32 pipelined: with a receipt", receipts, has_peer=False)
-    repeats = replace(PIPELINED, requests=[command("PENSTOCK.CHECK", "ID", KEY, 1, "user", KEY)])
-    yield Row("RESP, 32 pipelined: repeating idempotency keys", repeats, has_peer=False)
+    repeats = replace(PIPELINED, requests=[command("PENSTOCK.CHECK", "ID", KEY, 1, "user", "ada")])
+    yield Row("RESP, 32 pipelined: repeating idempotency keys", repeats, has_peer=False, room=KEYS * 10)
     yield Row("RESP, not pipelined", CHECKS)
     yield Row(f"RESP, not pipelined, while {SAVED_KEYS:,} keys are saved",
               replace(CHECKS, milliseconds=SAVE_SECONDS * 1000 + 500), saves=True)
