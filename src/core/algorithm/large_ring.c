@@ -45,11 +45,10 @@ static void return_bytes(struct ring_memory *memory, size_t bytes)
 
 static bool enlarge(const struct limit *limit, struct sliding_window *window, uint32_t size, bool may_exceed)
 {
-	assert(size);
 	const size_t more_bytes = ring_bytes(size) - ring_bytes(window->large_size);
 	if (!limit->rings || size > UINT16_MAX || !take_bytes(limit->rings, more_bytes, may_exceed))
 		return false;
-	struct window_record *records = malloc(size * sizeof(*records));
+	struct window_record *records = reallocarray(NULL, size, sizeof(*records));
 	if (!records) {
 		return_bytes(limit->rings, more_bytes);
 		return false;
