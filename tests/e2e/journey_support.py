@@ -6,7 +6,7 @@ import time
 
 from selenium.common.exceptions import WebDriverException
 
-from harness import PATIENCE
+from harness import PATIENCE, wait_for
 from room_support import Visitor
 
 
@@ -33,6 +33,19 @@ class Tab:
 
     def click(self, selector):
         self.browser.find_element("css selector", selector).click()
+
+    def follow(self, selector):
+        """Clicks a link or a form's button, and waits for the next page. WebDriver's click may return before the
+        request is sent, and going elsewhere then would cancel it."""
+        self.mark()
+        self.click(selector)
+        wait_for(self.has_loaded_another_page, f"the page after {selector}")
+
+    def has_loaded_another_page(self):
+        try:
+            return self.browser.execute_script("return !document.marked && document.readyState === 'complete'")
+        except WebDriverException:
+            return False
 
     def fits_width(self, width):
         return self.browser.execute_script("return document.documentElement.scrollWidth") <= width
