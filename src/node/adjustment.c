@@ -251,9 +251,7 @@ static bool read_time(const struct penstock_rule *rule, const char *text, int64_
 
 static void hash_in(struct adjustment_run *adjustment, const char *text)
 {
-	struct key_secret secret = { 0 };
-	wire_put(secret.bytes, adjustment->hash, sizeof(adjustment->hash));
-	adjustment->hash = ps_key_hash(&secret, text ? text : "", text ? strlen(text) : 0).low;
+	adjustment->hash = ps_fingerprint(adjustment->hash, penstock_text(text ? text : ""));
 }
 
 /* Also hashes the text. It may be NULL. */

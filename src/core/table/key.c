@@ -16,3 +16,10 @@ struct key ps_key_hash(const struct key_secret *secret, const void *bytes, size_
 	crypto_shorthash_siphashx24((unsigned char *)words, bytes, length, secret->bytes);
 	return key_from_words(le64toh(words[0]), le64toh(words[1]));
 }
+
+uint64_t ps_fingerprint(uint64_t seed, struct penstock_text text)
+{
+	struct key_secret secret = { 0 };
+	wire_put(secret.bytes, seed, sizeof(seed));
+	return ps_key_hash(&secret, text.bytes, text.length).low;
+}

@@ -23,6 +23,10 @@ int ps_key_secret_random(struct key_secret *secret);
 /* SipHash-2-4: the same on every machine, so these keys can be stored and shared. */
 struct key ps_key_hash(const struct key_secret *secret, const void *bytes, size_t length);
 
+/* Tells texts apart, alike on every machine. It has no secret, so it is only for finding mistakes. To cover several
+ * texts, give one's result as the next one's seed. */
+uint64_t ps_fingerprint(uint64_t seed, struct penstock_text text);
+
 static inline bool key_equals(struct key first, struct key second)
 {
 	return first.low == second.low && first.high == second.high;

@@ -11,22 +11,14 @@
 #define FIRST_RECEIPT_BYTES 24 /* the first release's receipts, which were written in hexadecimal */
 #define NO_RULE UINT32_MAX
 
-/* It is the same on every node. It only detects a caller's mistakes, so it needs no secret. */
-static uint64_t unkeyed_hash(uint64_t seed, struct penstock_text text)
-{
-	struct key_secret secret = { 0 };
-	memcpy(secret.bytes, &seed, sizeof(seed));
-	return ps_key_hash(&secret, text.bytes, text.length).low;
-}
-
 /* The order of the attributes does not matter, since a caller's JSON library may change it each time. */
 static uint64_t hash_request(const struct penstock_request *request)
 {
 	const struct penstock_amount cost = request->cost.units ? request->cost : (struct penstock_amount){ 1, 0 };
 	uint64_t sum =
-	        request->look_only ? 0 : unkeyed_hash(cost.units ^ (uint64_t)cost.decimals << 56, penstock_text(""));
+	        request->look_only ? 0 : ps_fingerprint(cost.units ^ (uint64_t)cost.decimals << 56, penstock_text(""));
 	for (size_t i = 0; i < request->attribute_count; i++)
-		sum += unkeyed_hash(unkeyed_hash(0, request->attributes[i].name), request->attributes[i].value);
+		sum += ps_fingerprint(ps_fingerprint(0, request->attributes[i].name), request->attributes[i].value);
 	return sum;
 }
 
@@ -44,7 +36,7 @@ static void put_rule(struct buffer *out, const struct penstock_rule *rule)
 	char hash[8];
 	buffer_append_varint(out, rule ? rule->index + 1 : 0);
 	if (rule)
-		buffer_append(out, text_between(hash, wire_put(hash, unkeyed_hash(0, penstock_text(rule->name)), 8)));
+		buffer_append(out, text_between(hash, wire_put(hash, ps_fingerprint(0, penstock_text(rule->name)), 8)));
 }
 
 static void put_reply(struct buffer *out, const struct call *call, int64_t due_unix_ns)
@@ -115,7 +107,7 @@ static const struct penstock_rule *find_rule(const struct call *call, uint64_t i
 	const size_t count = index == NO_RULE ? 0 : penstock_rules_count(rules);
 	for (size_t i = 0; i < count; i++) {
 		const struct penstock_rule *rule = penstock_rules_at(rules, (index + i) % count);
-		if (unkeyed_hash(0, penstock_text(rule->name)) == hash)
+		if (ps_fingerprint(0, penstock_text(rule->name)) == hash)
 			return rule;
 	}
 	return NULL;
