@@ -3,11 +3,11 @@
 #include "net/resolver.h"
 
 #include <netdb.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "util/thread.h"
 
 #define REFRESH_MS 5000
 #define RETRY_MS 1000
@@ -96,18 +96,14 @@ static void *look_up(void *argument)
 static void start_lookup(uv_timer_t *timer)
 {
 	struct resolver *resolver = timer->data;
-	sigset_t all, before;
 	pthread_t thread;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before); /* the host program's signals are not for this thread */
 	atomic_fetch_add(&resolver->references, 1);
-	if (pthread_create(&thread, NULL, look_up, resolver)) {
+	if (ps_thread_create(&thread, look_up, resolver)) {
 		atomic_fetch_sub(&resolver->references, 1);
 		hand_over(resolver, &(struct lookup_result){ .error = EAI_MEMORY });
 	} else {
 		pthread_detach(thread);
 	}
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void on_answered(uv_async_t *answered)

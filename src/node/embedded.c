@@ -8,6 +8,7 @@
 #include "node/actions.h"
 #include "node/stats.h"
 #include "util/error.h"
+#include "util/thread.h"
 
 _Static_assert(PENSTOCK_RECEIPT_SIZE == RECEIPT_TEXT_SIZE && PENSTOCK_OVERRIDE_ID_SIZE == OVERRIDE_ID_SIZE,
                "the public sizes are the private ones");
@@ -142,7 +143,7 @@ static int start(struct penstock_node *handle, struct penstock_error *error)
 	    (code = ps_node_start(&handle->node, error)))
 		return code;
 	ps_override_sync_announce(&handle->node, "embedded");
-	code = -pthread_create(&handle->thread, NULL, run_loop, &handle->loop.uv);
+	code = ps_thread_create(&handle->thread, run_loop, &handle->loop.uv);
 	succeeds(error, code, "start", "the node's thread");
 	return code;
 }

@@ -376,6 +376,23 @@ TEST(opening_says_what_is_wrong_and_touches_no_signal)
 	assert_non_null(strstr(error.message, "It is left as it is"));
 }
 
+/* If one of the node's threads took the signal, its default action would end this process. */
+static void a_signal_that_the_program_waits_for_goes_to_the_program(void **state)
+{
+	(void)state;
+	start("decision_log: decisions\n" RULES(1));
+	assert_int_equal(take("alice", 1).verdict, PENSTOCK_ALLOW);
+	sigset_t awaited;
+	sigemptyset(&awaited);
+	sigaddset(&awaited, SIGUSR1);
+	pthread_sigmask(SIG_BLOCK, &awaited, NULL);
+	assert_int_equal(kill(getpid(), SIGUSR1), 0);
+	int received = 0;
+	assert_int_equal(sigwait(&awaited, &received), 0);
+	assert_int_equal(received, SIGUSR1);
+	pthread_sigmask(SIG_UNBLOCK, &awaited, NULL);
+}
+
 #define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, enter_folder, leave_folder)
 
 int main(void)
@@ -397,6 +414,7 @@ int main(void)
 		IN_FOLDER(nodes_of_a_fleet_share_use_repeats_receipts_and_overrides),
 		IN_FOLDER(threads_share_one_limit_across_reloads),
 		IN_FOLDER(opening_says_what_is_wrong_and_touches_no_signal),
+		IN_FOLDER(a_signal_that_the_program_waits_for_goes_to_the_program),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

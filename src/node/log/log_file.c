@@ -5,13 +5,13 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/thread.h"
 
 #define BATCH_NS (5 * PENSTOCK_MILLISECOND)
 #define RETRY_NS (250 * PENSTOCK_MILLISECOND)
@@ -194,17 +194,6 @@ static int open_queue(struct log_file *log)
 	return log->queue ? 0 : -errno;
 }
 
-/* With every signal blocked, a broken pipe or a file size limit is an error from write, and stops no program. */
-static int start_thread(struct log_file *log)
-{
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int error = pthread_create(&log->thread, NULL, run, log);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return -error;
-}
-
 int ps_log_file_open(const char *path, const struct log_file_options *options, struct log_file **log)
 {
 	struct log_file *made = malloc(sizeof(*made));
@@ -218,7 +207,7 @@ int ps_log_file_open(const char *path, const struct log_file_options *options, s
 		                   .next_file = -1 };
 	int code = made->file < 0 ? -errno : 0;
 	snprintf(made->path, sizeof(made->path), "%s", path);
-	if (code || (code = open_queue(made)) || (code = start_thread(made)))
+	if (code || (code = open_queue(made)) || (code = ps_thread_create(&made->thread, run, made)))
 		free_log(made);
 	else
 		*log = made;

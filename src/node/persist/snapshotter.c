@@ -10,6 +10,7 @@
 
 #include "node/persist/durable_file.h"
 #include "util/error.h"
+#include "util/thread.h"
 
 /* A power cut loses what was charged since the last finished save began. That is at most the interval between two
  * starts, plus one save. The interval is this less twice the last save's duration, which keeps the loss under 5 s. */
@@ -267,7 +268,7 @@ bool ps_snapshotter_start(struct snapshotter *snapshotter, bool has_sparse_journ
 		             "cannot map %s: %s. A crash would lose the charges since the last save",
 		             snapshotter->journal_path, strerror(-journal_code));
 	if (!code)
-		code = -pthread_create(&snapshotter->thread, NULL, run_saver, snapshotter);
+		code = ps_thread_create(&snapshotter->thread, run_saver, snapshotter);
 	snapshotter->has_thread = !code;
 	if (code)
 		fail_to_keep(snapshotter, code, error);

@@ -122,7 +122,7 @@ static void await(struct penstock_store *base, struct penstock_store_call *call)
 	struct blocking_store *store = blocking_store_of(base);
 	lock_loop(base);
 	if (list_is_empty(&store->complete) && !store->redis->thread.is_paused)
-		ps_thread_run_until_complete(store);
+		ps_loop_thread_run_until_complete(store);
 	const bool has_complete = !list_is_empty(&store->complete);
 	unlock_loop(base);
 	if (!has_complete)

@@ -3,11 +3,11 @@
  * does. */
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include "redis/store/store.h"
+#include "util/thread.h"
 
 static int listen_to_loop(struct penstock_redis *redis, int operation, uint32_t events)
 {
@@ -38,29 +38,17 @@ static void *keep_running(void *argument)
 	return NULL;
 }
 
-/* The program's signals are for its own threads. SIGBUS is this thread's own, if it cannot write to the journal. */
-static int create_thread(struct penstock_redis *redis)
-{
-	sigset_t all, before;
-	sigfillset(&all);
-	sigdelset(&all, SIGBUS);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int error = pthread_create(&redis->thread.id, NULL, keep_running, redis);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return -error;
-}
-
-int ps_thread_start(struct penstock_redis *redis)
+int ps_loop_thread_start(struct penstock_redis *redis)
 {
 	if ((redis->thread.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0)
 		return -errno;
 	int error = listen_to_loop(redis, EPOLL_CTL_ADD, EPOLLIN);
-	if (error || (error = create_thread(redis)))
+	if (error || (error = ps_thread_create(&redis->thread.id, keep_running, redis)))
 		close(redis->thread.epoll_fd);
 	return error;
 }
 
-void ps_thread_stop(struct penstock_redis *redis)
+void ps_loop_thread_stop(struct penstock_redis *redis)
 {
 	pthread_mutex_lock(&redis->loop_lock);
 	redis->stopping = true;
@@ -70,7 +58,7 @@ void ps_thread_stop(struct penstock_redis *redis)
 	close(redis->thread.epoll_fd);
 }
 
-void ps_thread_run_until_complete(struct blocking_store *store)
+void ps_loop_thread_run_until_complete(struct blocking_store *store)
 {
 	struct penstock_redis *redis = store->redis;
 	struct pollfd events[] = { { uv_backend_fd(&redis->loop), POLLIN, 0 }, { store->ready, POLLIN, 0 } };

@@ -206,7 +206,7 @@ static int start(struct penstock_redis *redis, const struct yaml_node *section, 
 	if (!(code = join(redis, section, error)) && has_hard_caps)
 		run_until(redis, has_outlasted_new_epoch, RECONNECTING_MS);
 	redis->fleet.recovery.is_serving = true;
-	if (!code && (code = ps_thread_start(redis)))
+	if (!code && (code = ps_loop_thread_start(redis)))
 		fail_with(code, error);
 	if (code) {
 		redis->fleet.health.options.log = NULL;
@@ -311,7 +311,7 @@ void penstock_redis_close(struct penstock_redis *redis)
 {
 	if (!redis)
 		return;
-	ps_thread_stop(redis);
+	ps_loop_thread_stop(redis);
 	leave(redis);
 	stop_loop(redis);
 	free_redis(redis);

@@ -193,12 +193,12 @@ void ps_room_call_cancel(struct penstock_store_call *call);
 /* ---- loop_thread.c ---- */
 
 /* Returns: 0 or -errno. */
-int ps_thread_start(struct penstock_redis *redis);
-void ps_thread_stop(struct penstock_redis *redis);
+int ps_loop_thread_start(struct penstock_redis *redis);
+void ps_loop_thread_stop(struct penstock_redis *redis);
 
 /* Pauses the background thread, and runs its loop until one of the store's calls is complete. It needs loop_lock, and
  * lets go of that while it sleeps. The thread must not be paused already. */
-void ps_thread_run_until_complete(struct blocking_store *store);
+void ps_loop_thread_run_until_complete(struct blocking_store *store);
 
 /* ---- blocking_store.c ---- */
 

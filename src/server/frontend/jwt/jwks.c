@@ -12,6 +12,7 @@
 #include "util/arithmetic.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #define DOCUMENT_MAX (1 << 20)
 #define TIMEOUT_MS 5000L
@@ -216,7 +217,7 @@ int jwks_start(struct jwks *jwks, struct jwks *old)
 		jwks->version = jwks_copy_keys(old, &jwks->keys);
 	if (curl_global_init(CURL_GLOBAL_DEFAULT))
 		return UV_ENOMEM;
-	const int error = -pthread_create(&jwks->thread, NULL, run, jwks);
+	const int error = ps_thread_create(&jwks->thread, run, jwks);
 	jwks->started = !error;
 	if (error)
 		curl_global_cleanup();
