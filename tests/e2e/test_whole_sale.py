@@ -15,6 +15,7 @@ from room_support import shared_through
 crowd = runpy.run_path(EXAMPLES / "sale" / "crowd.py")
 
 SHOPPERS, STOCK, RATE, MAX_VISITORS, TICKETS_PER_IP = 5000, 300, 100, 75, 2
+IN_FLIGHT = 3 * crowd["Balancer"].CONNECTIONS_EACH
 SHOP = """location /buy/ { if ($arg_shopper ~ ^declined) { return 402; } return 200; }
           location = /checkout/leave { add_header Penstock-Pass end; return 200; }"""
 RULES = f"""
@@ -45,7 +46,7 @@ class Sale:
         self.numbers = itertools.count(1)
         self.line = []  # the shoppers, as they get their first ticket
         self.shoppers = []
-        self.orders = 0
+        self.orders = self.first_answers = 0
         self.has_everybody, self.is_under_way, self.is_over = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
 
@@ -54,28 +55,34 @@ class Shopper(crowd["Shopper"]):
     seconds_on_a_page = 0.1
 
     def __init__(self, sale, kind="shopper"):
-        number = next(sale.numbers)
+        self.number = number = next(sale.numbers)
         super().__init__(sale.balancer, "teapot", f"{kind}-{number}")
         self.headers.update({"X-Forwarded-For": f"198.18.{number // 256}.{number % 256}", "X-Account": self.name})
         self.sale = sale
         self.has_asked = asyncio.Event()
-        self.due = self.granted_pass = self.last_state = None
+        self.due = self.granted_pass = self.last_state = self.answer_number = self.got_in_at = None
+        self.asked_in_line_at = 0  # when it made the last request that was told to go on waiting
         self.lateness = 0
         self.has_ticket = self.was_queued_again = False
         sale.shoppers.append(self)
 
     async def ask(self, method, path):
+        asked_at = time.monotonic()
         answer = await super().ask(method, path)
-        self.has_asked.set()
+        if not self.has_asked.is_set():
+            self.answer_number = self.sale.first_answers = self.sale.first_answers + 1
+            self.has_asked.set()
         if self.due and not self.granted_pass and self.sale.has_everybody.is_set():
             self.lateness = max(self.lateness, time.monotonic() - self.due)
         self.last_state = answer.headers.get("penstock-room")
         if "penstock-ticket" in answer.headers:
             self.was_queued_again |= bool(self.granted_pass)
+            self.asked_in_line_at = asked_at
             if not self.has_ticket:
                 self.has_ticket = True
                 self.sale.line.append(self)
-        self.granted_pass = self.granted_pass or answer.headers.get("penstock-pass")
+        if not self.granted_pass and "penstock-pass" in answer.headers:
+            self.granted_pass, self.got_in_at = answer.headers["penstock-pass"], time.monotonic()
         if path.startswith("/buy/") and answer.status == 200:
             self.sale.orders += 1
             if self.sale.orders == STOCK // 3:
@@ -83,6 +90,11 @@ class Shopper(crowd["Shopper"]):
             if self.sale.orders == STOCK:
                 self.sale.is_over.set()
         return answer
+
+    def came_before(self, other):
+        """Whether it had its first answer before the other's first request was sent. Requests that are in flight
+        together get their tickets in any order."""
+        return self.answer_number + IN_FLIGHT < other.number
 
     async def wait(self, seconds):
         """The end of the sale cuts one wait short, or the test would last as long as the longest."""
@@ -171,6 +183,19 @@ async def run_sale(urls, restart):
     return sale
 
 
+def check_order(sale, admitted):
+    """A visitor is let in only if there is room for all who are ahead of it, and those get in when they next ask.
+    Shoppers who come back late may be passed over."""
+    line = [shopper for shopper in sale.line if shopper.lateness < 1 and not isinstance(shopper, DoorSkipper)]
+    entered = [shopper for shopper in line if shopper.got_in_at]
+    assert len(entered) > STOCK // 3
+    for shopper in entered:
+        passed = [other for other in line
+                  if other.came_before(shopper) and admitted.get(other.name, SHOPPERS) > admitted[shopper.name]]
+        assert len(passed) < MAX_VISITORS + IN_FLIGHT
+        assert not [other.name for other in passed if other.asked_in_line_at > shopper.got_in_at + 1]
+
+
 @pytest.mark.alone
 def test_a_crowd_with_bots_buys_exactly_the_stock_one_each_in_order(start_redis, start_nginx, serve):
     shop = start_nginx(SHOP)
@@ -201,11 +226,7 @@ def test_a_crowd_with_bots_buys_exactly_the_stock_one_each_in_order(start_redis,
     assert MAX_VISITORS // 2 < most_inside <= MAX_VISITORS
     assert not any(shopper.was_queued_again for shopper in sale.shoppers)
 
-    # Those who come back late may be passed over. The others get in by their tickets, to within a second's admissions.
-    line = [shopper.name for shopper in sale.line if shopper.lateness < 1 and not isinstance(shopper, DoorSkipper)]
-    entered = sorted(admitted.keys() & line, key=admitted.get)
-    assert len(entered) > STOCK // 3
-    assert max(abs(line.index(name) - position) for position, name in enumerate(entered)) <= RATE
+    check_order(sale, admitted)
 
     left_out = [shopper for shopper in sale.line if shopper.name not in admitted and type(shopper) is Shopper]
     assert len(left_out) > SHOPPERS - 2 * STOCK and {shopper.last_state for shopper in left_out} == {"sold-out"}
