@@ -1,5 +1,5 @@
 """`idempotency` in the gateway: on one, and on two that share a Redis."""
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -62,6 +62,18 @@ def test_a_repeat_does_not_ride_on_a_request_that_is_then_refunded(bank, backend
         backend.let_go.set()
         assert [answer.result().status for answer in (first, *repeats)] == [402, 200, 200, 200]
     assert left(door) == 80
+
+
+@pytest.mark.parametrize("first_status, second_status", [(402, 200), (200, 422)])
+def test_a_changed_request_waits_to_learn_whether_the_first_keeps_its_key(bank, backend, first_status, second_status):
+    door = bank(CAP)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(pay, door, "a", 60, path="/hold", status=first_status)
+        wait_for(lambda: backend.seen)
+        changed = pool.submit(pay, door, "a", 30)
+        assert not wait([changed], timeout=0.2).done
+        backend.let_go.set()
+        assert [first.result().status, changed.result().status] == [first_status, second_status]
 
 
 def give_up_on_a_payment(door, backend, connect):

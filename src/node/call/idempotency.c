@@ -120,18 +120,21 @@ static void wait_for_first(struct idempotency_claim *claim)
 }
 
 /* A receipt is marked no later than its refund is made, so no repeat gets the answer of a request that has been
- * refunded. A repeat waits a while for a refund that is under way, so that it is not refused for want of it. */
+ * refunded. A repeat waits a while for a refund that is under way, so that it is not refused for want of it.
+ * A request with another hash waits for a claim too, since the claim may be dropped. Its client may even have been
+ * refused already, by a node whose drop is still on its way to Redis. */
 static void on_marks_found(void *context, int marks)
 {
 	struct idempotency_claim *claim = context;
 	struct idempotency_record record;
 	claim->lookup = NULL;
 	ps_idempotency_record_read(buffer_text(&claim->found), &record);
+	const bool keeps_key = record.answered_unix_us ? !(marks & ENDING_REFUNDS) : is_overdue(claim);
 	if (marks < 0) {
 		conclude(claim, IDEMPOTENCY_UNAVAILABLE, TEXT(""));
-	} else if (!(marks & ENDING_REFUNDS) && record.request_hash != claim->record.request_hash) {
+	} else if (keeps_key && record.request_hash != claim->record.request_hash) {
 		conclude(claim, IDEMPOTENCY_MISMATCH, TEXT(""));
-	} else if (!(marks & ENDING_REFUNDS) && record.answered_unix_us) {
+	} else if (keeps_key && record.answered_unix_us) {
 		conclude(claim, IDEMPOTENCY_REPEAT, record.answer);
 	} else if (!record.answered_unix_us || (!(marks & ENDING_DONE) && !is_overdue(claim))) {
 		wait_for_first(claim);
