@@ -76,6 +76,17 @@ def test_a_changed_request_waits_to_learn_whether_the_first_keeps_its_key(bank, 
         assert [first.result().status, changed.result().status] == [first_status, second_status]
 
 
+def test_nobody_waits_for_a_first_request_that_hangs(bank, backend):
+    door = bank(CAP)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(pay, door, "a", 60, path="/hold")
+        wait_for(lambda: backend.seen)
+        others = [pool.submit(pay, door, "a", amount, path="/hold") for amount in (60, 30)]
+        statuses = [other.result().status for other in others]
+        backend.let_go.set()
+    assert statuses == [409, 422] and first.result().status == 200 and left(door) == 40
+
+
 def give_up_on_a_payment(door, backend, connect):
     client = connect(door).send(
         "POST /hold HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Account: ann\r\nX-Amount: 10\r\nIdempotency-Key: a\r\n\r\n")
