@@ -12,7 +12,7 @@ struct task {
 
 struct loop {
 	uv_loop_t uv;
-	uv_idle_t idle;
+	uv_prepare_t runner;
 	struct link tasks;
 };
 
@@ -21,7 +21,9 @@ int ps_loop_init(struct loop *loop);
 /* Runs until every handle that its users closed is gone, then frees the loop. Free those handles afterwards. */
 void ps_loop_close(struct loop *loop);
 
-/* Runs the task once, before the loop next sleeps, however often it was deferred. Tasks run in order. */
+/* Runs the task once, before the loop next sleeps, however often it was deferred. Tasks run in order, and after the
+ * turn's idle handles. Those write to Redis, so a refund is sent before the response that a task writes, and the
+ * client's next request does not overtake it on another node. */
 void ps_loop_defer(struct loop *loop, struct task *task);
 
 static inline void task_cancel(struct task *task)
