@@ -64,7 +64,9 @@ def test_an_api_client_is_told_its_place_and_keeps_it(open_sale):
 @pytest.mark.threaded
 def test_copied_reused_and_forged_tickets_gain_four_admissions_in_all(open_sale):
     sale = open_sale(room("3/s"))
-    first, *others = line_up(sale, 12)
+    first, *others = line_up(sale, 60)
+    staying = others[-20:]  # without them, a used-up copy would get in as a newcomer to an empty line
+    places(sale, staying)
     admitted = []
     with ThreadPoolExecutor(6) as pool:
         for _ in range(3):
@@ -73,7 +75,8 @@ def test_copied_reused_and_forged_tickets_gain_four_admissions_in_all(open_sale)
     assert admitted.count(True) == USES
     forged = others[0].ticket[:-1] + ("0" if others[0].ticket[-1] != "0" else "1")
     cheats = [Visitor("/cheat", ticket) for ticket in (first.ticket, forged, "<b>", "f" * 4000)]
-    assert min(places(sale, cheats)) > len(others)
+    *theirs, last = places(sale, [*cheats, staying[-1]])
+    assert min(theirs) > last
     let_in(sale, others[:1])
 
 

@@ -144,7 +144,7 @@ def test_a_form_keeps_its_place_and_is_sent_only_when_its_visitor_says_so(browse
 
 @pytest.mark.parametrize("mishap", ["redirect", "5xx", "broken connection"])
 def test_a_mishap_at_the_turn_does_not_cost_the_place(mishap, browser, tab, gateway, shop):
-    door = gateway(shop.url, room("1/2s"))
+    door = gateway(shop.url, room("1/3s"))  # the line waits for a failure only if nothing has succeeded for 2 s
     shop.next_answers["/sale/teapot"] = mishap
     door.request("/sale/first")
     browser.get(f"{door.url}/sale/teapot")
