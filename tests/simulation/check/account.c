@@ -47,6 +47,15 @@ static bool is_debt_paid(const struct account *account, const struct call *call)
 	        unix_ns - window_start(planned, unix_ns) > TIMEOUT_NS + 2 * MS);
 }
 
+/* A hard cap's debt is charged only once its key has been restored. */
+static struct fault_exposure debt_exposure(const struct call *call)
+{
+	const struct fault_exposure own = exposure_of(call);
+	if (!may_await_recovery(call))
+		return own;
+	return fault_plan_exposure(call->process->node, call->asked.ns, own.over_ns + RECOVERY_TIMEOUT_S * SECOND);
+}
+
 static void add_admitted(struct account *account, const struct call *call)
 {
 	const struct planned_rule *planned = account->planned;
@@ -58,8 +67,8 @@ static void add_admitted(struct account *account, const struct call *call)
 	entry->refund_from = call->ended;
 	entry->refund_by = planned->is_local ? call->ended : entry->is_admission ? surely_over(ending) : NEVER;
 	if (!entry->is_admission) {
-		entry->latest = at_end_of(exposure_of(call).over_ns);
-		entry->sure_from = is_debt_paid(account, call) ? surely_over(exposure_of(call)) : NEVER;
+		entry->latest = at_end_of(debt_exposure(call).over_ns);
+		entry->sure_from = is_debt_paid(account, call) ? surely_over(debt_exposure(call)) : NEVER;
 	}
 	if (call->true_cost <= call->cost)
 		return;

@@ -56,8 +56,7 @@ static bool is_short_of_memory(const struct call *call)
 	return was_short_of_memory(call->process->node, call->asked.ns, call->answered.ns);
 }
 
-/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. */
-static bool may_await_recovery(const struct call *call)
+bool may_await_recovery(const struct call *call)
 {
 	bool has_hard_cap = false, follows_loss = false;
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
@@ -67,12 +66,15 @@ static bool may_await_recovery(const struct call *call)
 	return has_hard_cap && follows_loss;
 }
 
+bool may_be_by_fallback(const struct call *call)
+{
+	return call->by_fallback || (call->is_dry_run && may_await_recovery(call));
+}
+
 static void check_outcome(const struct call *call, unsigned rule)
 {
 	const struct planned_rule *planned = planned_for(call, rule);
-	/* The store does not count a dry run that passes, so for one `by_fallback` is only a guess. */
-	const bool has_failed =
-	        !planned->is_local && (call->by_fallback || (call->is_dry_run && may_await_recovery(call)));
+	const bool has_failed = !planned->is_local && may_be_by_fallback(call);
 	if (!has_outcome(call, rule)) {
 		promise(!covers(call, rule) || !is_admitted(call) || (has_failed && planned->on_failure == ALLOW), call,
 		        rule, "was not asked");

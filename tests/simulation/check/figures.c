@@ -115,7 +115,7 @@ void check_figures(const struct account *account, const struct call *call)
 		return;
 	HOLDS((check->given->verdict == PENSTOCK_NEVER) == (check->cost > check->quota.capacity),
 	      "is wrong about `never`");
-	if (!planned->is_local && call->by_fallback &&
+	if (!planned->is_local && may_be_by_fallback(call) &&
 	    (planned->on_failure != REFUSE || check->given->verdict != PENSTOCK_ALLOW))
 		return;
 	if (has_variable_rate(planned)) {
