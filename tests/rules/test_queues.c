@@ -135,6 +135,18 @@ TEST(a_token_that_is_used_late_does_not_add_to_the_next_burst)
 	assert_string_equal(departures(), "0 3500 5490");
 }
 
+TEST(a_late_token_does_not_add_to_the_burst_of_another_priority)
+{
+	given_rule("algorithm: token-bucket, rate: 1/s, capacity: 4, max_wait: 1min, "
+	           "priority: [{match: {user: gold}, reserve: 75%}]");
+	crowd(2);
+	fixture.now_ns += 1900 * MS;
+	run_for(0);
+	arrive("gold", 4);
+	run_for(5 * SECOND);
+	assert_string_equal(departures(), "0 2000 3000");
+}
+
 TEST(a_window_is_charged_when_a_client_leaves_the_queue)
 {
 	given("rules: [{name: own, key: [user], algorithm: leaky-bucket, rate: 1/s, capacity: 5},"
@@ -206,6 +218,7 @@ int main(void)
 		QUEUE_TEST(turns_that_pass_in_a_stall_are_lost),
 		QUEUE_TEST(a_newcomer_who_finds_the_bucket_drained_after_a_stall_overtakes_nobody),
 		QUEUE_TEST(a_token_that_is_used_late_does_not_add_to_the_next_burst),
+		QUEUE_TEST(a_late_token_does_not_add_to_the_burst_of_another_priority),
 		QUEUE_TEST(a_window_is_charged_when_a_client_leaves_the_queue),
 		QUEUE_TEST(a_key_cannot_queue_more_than_its_own_limit_will_allow),
 		QUEUE_TEST(a_client_in_two_queues_keeps_to_both),

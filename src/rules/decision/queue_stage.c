@@ -70,6 +70,14 @@ NOINLINE void ps_wait_plan(struct evaluation *eval, struct rule_part *part)
 	insert(slow, wait);
 }
 
+/* If every request takes the whole capacity, a room lets only its first visitor ask the bucket. */
+static bool meets_other_headrooms(const struct rule_part *part)
+{
+	const struct rule *rule = part->rule;
+	const bool fits_one = part->cost == limit_capacity(part_limit(part)) && rule->cost_attribute == NO_ATTRIBUTE;
+	return *part_headroom(part) || rule->priority_count || (rule->room && !fits_one);
+}
+
 /* Fill in the waiter. This must wait until the room stage has set the headroom: in a token bucket the headroom affects
  * the wait, so requests with different headrooms cannot trade slots, and get separate queues. */
 static void prepare(struct wait *wait)
@@ -86,7 +94,8 @@ static void prepare(struct wait *wait)
 		.cost = part->cost,
 		.most_queued = is_leaky || part->cost > room ? room : UINT64_MAX,
 		.arrived_ns = wait->eval->slow->arrived_ns,
-		.rate = { limit->count, limit->period_ns, is_leaky ? 0 : limit_capacity(limit), is_leaky,
+		.rate = { limit->count, limit->period_ns, is_leaky ? 0 : limit_capacity(limit),
+		          !is_leaky && meets_other_headrooms(part) ? room : UINT64_MAX, is_leaky,
 		          limit->warmup_ns || limit->ramp.over_ns, engine->generation, engine->in_force_ns },
 		.is_shared = part->shared,
 		.wake = wake,

@@ -214,7 +214,7 @@ static void refund_spares(struct queue *queue, struct waiter *current)
 static int64_t end_of(const struct queue *queue, const struct slot_list *slots)
 {
 	const struct queue_slot *last = last_slot(slots);
-	return last ? last->due_ns + ps_rate_duration(&queue->rate, last->cost) + QUEUE_JITTER_NS + 1 : 0;
+	return last ? last->due_ns + ps_rate_turn_lifetime(&queue->rate, last->cost) + 1 : 0;
 }
 
 /* The time from which a queue with no waiters affects no request, and can be closed. */
@@ -321,7 +321,7 @@ enum waiter_state ps_queue_poll(struct queues *queues, struct waiter *waiter, in
 
 bool ps_queue_turn_lasts(const struct waiter *waiter, int64_t until_ns)
 {
-	return until_ns <= waiter->due_ns + ps_rate_duration(&waiter->rate, waiter->cost) + QUEUE_JITTER_NS;
+	return until_ns <= waiter->due_ns + ps_rate_turn_lifetime(&waiter->rate, waiter->cost);
 }
 
 /* Move an unused turn back among the slots. */

@@ -34,6 +34,10 @@ struct queue_rate {
 	uint64_t count;
 	int64_t period_ns;
 	uint64_t burst; /* a token bucket's capacity; else 0 */
+	/* The capacity above this queue's headroom, if requests with other headrooms share the bucket; else UINT64_MAX.
+	 * Those are in other queues and do not see that a waiter left late. So a slot also expires once the bucket
+	 * would have overflowed without its charge. */
+	uint64_t overflows_at;
 	bool is_leaky, is_variable;
 	uint64_t generation;
 	int64_t since_ns;

@@ -9,6 +9,11 @@ int64_t ps_rate_duration(const struct queue_rate *rate, uint64_t cost)
 	return (int64_t)wide_least((uint128)cost * (uint64_t)rate->period_ns / rate->count, (uint64_t)DRAIN_MAX_NS);
 }
 
+int64_t ps_rate_turn_lifetime(const struct queue_rate *rate, uint64_t cost)
+{
+	return ps_rate_duration(rate, least(cost, excess(rate->overflows_at, cost))) + QUEUE_JITTER_NS;
+}
+
 void ps_slots_insert(struct slot_list *slots, struct queue_slot *slot)
 {
 	/* Nearly all are new and belong at the end, or were handed back and belong at the start. */
@@ -60,7 +65,7 @@ struct slot_turn ps_slots_turn(const struct slot_list *slots, const struct queue
 	uint64_t surplus;
 	const int64_t due_ns = slot_time(slots, rate, last_for(slots, cost, &surplus));
 	return (struct slot_turn){ due_ns - (rate->is_leaky || rate->is_variable ? 0 : ps_rate_duration(rate, surplus)),
-		                   due_ns + ps_rate_duration(rate, cost) + QUEUE_JITTER_NS };
+		                   due_ns + ps_rate_turn_lifetime(rate, cost) };
 }
 
 struct queue_slot *ps_slots_take(struct slot_list *slots, const struct queue_rate *rate, uint64_t cost)

@@ -25,6 +25,9 @@ static inline struct queue_slot *last_slot(const struct slot_list *slots)
 /* How long the rate takes for this cost, rounded down. */
 int64_t ps_rate_duration(const struct queue_rate *rate, uint64_t cost);
 
+/* How long after it is due a turn of this cost expires. */
+int64_t ps_rate_turn_lifetime(const struct queue_rate *rate, uint64_t cost);
+
 /* Takes over the slot, which is from malloc. */
 void ps_slots_insert(struct slot_list *slots, struct queue_slot *slot);
 void ps_slots_drop(struct slot_list *slots, struct queue_slot *slot);
