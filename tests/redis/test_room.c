@@ -5,7 +5,7 @@
 
 #include "penstock/redis.h"
 #include "rules/decision/evaluation.h"
-#include "rules/room/room.h"
+#include "rules/room/store_call.h"
 #include "rules/room_visitor.h"
 #include "server.h"
 #include "test.h"
@@ -165,6 +165,36 @@ TEST(when_redis_loses_its_data_old_tickets_count_for_nothing)
 	stop(&program);
 }
 
+TEST(a_program_that_cannot_read_the_line_lets_nobody_past_it)
+{
+	server_command(&server, "SET penstock:{room:r}era of-an-unknown-version");
+	struct program program = start();
+	struct room_client client = { 0 };
+	assert_false(try_entry_at(program.caller, &client));
+	assert_int_equal(client.answer.verdict, PENSTOCK_UNAVAILABLE);
+	server_command(&server, "DEL penstock:{room:r}era");
+	assert_true(try_entry_at(program.caller, &client));
+	stop(&program);
+}
+
+TEST(a_copy_whose_own_clock_is_ahead_keeps_those_who_are_due_back_soon)
+{
+	enum {
+		STORE_S = 1000
+	};
+	const struct moment now = { PENSTOCK_SECOND, (STORE_S + 2) * PENSTOCK_SECOND };
+	struct room_call call = { .kind = ROOM_CALL_READ, .public.reply = calloc(1, 64) };
+	assert_int_equal(ps_room_new(&(struct room_settings){ 0 }, true, &call.room), 0);
+	assert_int_equal(ps_room_waiting(call.room, now.unix_ns), 0);
+	/* The time, no more pages, a secret of zeros, an empty cursor, and one visitor. */
+	char *end = wire_put(wire_put(wire_put(call.public.reply, STORE_S * UINT64_C(1000000), 7), 0, 4), 1, 1);
+	end = wire_put(wire_put(end + sizeof(struct key_secret) + 1, stamp_of(STORE_S + 2, false), 1), 7, 4);
+	call.public.reply_length = (size_t)(end - call.public.reply);
+	assert_true(ps_room_call_end(&call, now));
+	assert_int_equal(ps_room_waiting(call.room, now.unix_ns), 1);
+	ps_room_free(call.room);
+}
+
 #define SERVER_TEST(name) cmocka_unit_test_setup_teardown(name, start_server, stop_server)
 
 int main(void)
@@ -175,6 +205,8 @@ int main(void)
 		SERVER_TEST(a_job_can_be_cancelled_while_it_waits_for_the_room),
 		SERVER_TEST(a_pass_whose_request_is_cancelled_takes_up_no_place),
 		SERVER_TEST(when_redis_loses_its_data_old_tickets_count_for_nothing),
+		SERVER_TEST(a_program_that_cannot_read_the_line_lets_nobody_past_it),
+		cmocka_unit_test(a_copy_whose_own_clock_is_ahead_keeps_those_who_are_due_back_soon),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -71,6 +71,11 @@ static enum stage check_line(struct room_request *request, enum stock_state stoc
 		ps_room_hold_back(request, PENSTOCK_NEVER);
 		return ps_room_tell_place(request, 0);
 	}
+	/* In a Cluster the rule's own key may be within reach although the room's is not. */
+	if (!request->visitor.knows_line && request->part->rule->shared.on_failure == PENSTOCK_FAILURE_REFUSE) {
+		ps_room_hold_back(request, PENSTOCK_UNAVAILABLE);
+		return STAGE_ANSWERED;
+	}
 	if (eval->job->request.polls && !request->visitor.has_ticket)
 		return answer_idle_poll(eval);
 	if (is_near_front(request))

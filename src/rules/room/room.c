@@ -174,6 +174,7 @@ struct visitor ps_room_find(struct room *room, struct penstock_text key, const s
 	const int64_t now_s = visitor.now_ns / PENSTOCK_SECOND;
 	ps_room_expire(room, now_s);
 	visitor.secret = room->secret;
+	visitor.knows_line = !room->link || room->link->read_ns;
 	visitor.line = key.length ? ps_key_hash(&room->secret, key.bytes, key.length).high & LINE_ID_MASK : 0;
 	for (size_t i = 0; room->has_epoch && credentials && i < credentials->ticket_count && !visitor.has_ticket; i++)
 		visitor.has_ticket = ps_ticket_check(&credentials->tickets[i], &room->secret, visitor.line, now_s,

@@ -98,7 +98,8 @@ struct visitor {
 	struct ticket_uses uses;
 	bool turn_is_over; /* its turn was held for it, and it did not come */
 	struct line_position ahead;
-	bool has_space; /* for one more visitor */
+	bool has_space;  /* for one more visitor */
+	bool knows_line; /* false until a shared room has been read from its store */
 };
 
 /* Returns: 0 or -errno. */

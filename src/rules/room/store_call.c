@@ -99,6 +99,7 @@ static bool follow_epoch(struct room *room, const struct key_secret *secret, int
 		return false;
 	ps_room_begin_epoch(room, secret);
 	room->link->epoch_ns = store_ns;
+	room->swept_s = store_ns / PENSTOCK_SECOND; /* until the first reply it went by this process's clock */
 	return true;
 }
 
