@@ -455,6 +455,40 @@ TEST(totals_equal_the_core)
 	tell_stories(PENSTOCK_TOTAL);
 }
 
+static struct limit_check charge_first_key(uint64_t cost)
+{
+	struct limit_check check = { .target.local_key = key_of(0), .cost = cost };
+	ps_spec_prepare(&check.target.spec,
+	                &(struct penstock_limit){ PENSTOCK_TOKEN_BUCKET, 10, .period_ns = PENSTOCK_SECOND });
+	check_count = 0;
+	ps_batch_clear(&batch);
+	add_request(&check, 1, (bool[KEYS]){ false });
+	run_batch();
+	return checks[0];
+}
+
+static void lose_keys_and_set_clock(int64_t unix_ns)
+{
+	server_command(&server, "FLUSHALL");
+	for (size_t key = 0; key < KEYS; key++)
+		model_forget(&models[key]);
+	now_ns = unix_ns;
+}
+
+TEST(a_charge_that_drained_is_not_refunded_when_the_clock_steps_back_before_it)
+{
+	lose_keys_and_set_clock(YEAR_2060);
+	const struct limit_check drained = charge_first_key(2);
+	lose_keys_and_set_clock(YEAR_2060 - 3 * PENSTOCK_SECOND);
+	charge_first_key(3);
+	struct stored_value stored = model_stored(models);
+	ps_stored_refund(&stored, &drained.mark, 2, now());
+	ps_batch_clear(&batch);
+	adjust(OP_REFUND, &drained, 2, &drained.mark);
+	run_batch();
+	assert_int_equal(charge_first_key(0).decision.remaining, 7);
+}
+
 static int set_up(void **state)
 {
 	(void)state;
@@ -484,9 +518,12 @@ static int tear_down(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(token_buckets_equal_the_core),   cmocka_unit_test(leaky_buckets_equal_the_core),
-		cmocka_unit_test(sliding_windows_equal_the_core), cmocka_unit_test(fixed_windows_equal_the_core),
+		cmocka_unit_test(token_buckets_equal_the_core),
+		cmocka_unit_test(leaky_buckets_equal_the_core),
+		cmocka_unit_test(sliding_windows_equal_the_core),
+		cmocka_unit_test(fixed_windows_equal_the_core),
 		cmocka_unit_test(totals_equal_the_core),
+		cmocka_unit_test(a_charge_that_drained_is_not_refunded_when_the_clock_steps_back_before_it),
 	};
 	return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -25,7 +25,8 @@ static uint128 refundable_ticks(const struct limit *limit, const union state *st
                                 uint128 ticks, uint64_t refunded_since, struct moment now)
 {
 	const struct bucket_rate *rate = &limit->rate;
-	if (mark && mark->rate_tag != rate_tag_of(rate))
+	/* A state from before a charge does not hold it: Redis's clock was set back, or the charge was lost. */
+	if (mark && (mark->rate_tag != rate_tag_of(rate) || mark->charged_ns > state->bucket.at_ns))
 		return 0;
 	const int64_t now_ns = later(now.monotonic_ns, state->bucket.at_ns);
 	const bool is_last = mark && mark->ends_ns == bucket_empty_at(rate, &state->bucket);

@@ -135,6 +135,9 @@ local function refundable_ticks(limit, value, mark, ticks, now)
 	if not mark then
 		return has_queue and 0 or ticks
 	end
+	if mark.charged > state.at then
+		return 0
+	end
 	local since_charged = multiply(present.at - mark.charged, 1000)
 	local is_last = multiply(state.at - mark.charged, 1000) + divide_up(state.level, limit.drain) - mark.ends == 0
 	if is_last and mark.charged == state.at then
