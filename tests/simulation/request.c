@@ -24,12 +24,20 @@ static struct penstock_decision decision_of(const struct penstock_answer *answer
 }
 
 /* A renewed ticket keeps its serial, which is its first digits. */
+/* A local room that starts without its saved state gives out the same serials again. */
+static bool is_from_another_room(const struct call *call)
+{
+	return room_of(call)->is_local && call->brought->process->state_id != call->process->state_id;
+}
+
 static void record_place(struct call *call, const struct penstock_place *place)
 {
 	call->has_place = place;
 	if (!place || !*place->ticket)
 		return;
-	call->given = call->brought && !memcmp(place->ticket, call->place.ticket, SERIAL_DIGITS) ? call->brought : call;
+	const bool is_same = call->brought && !memcmp(place->ticket, call->place.ticket, SERIAL_DIGITS) &&
+	                     !is_from_another_room(call);
+	call->given = is_same ? call->brought : call;
 	call->place = *place;
 }
 

@@ -62,7 +62,7 @@ bool may_await_recovery(const struct call *call)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		has_hard_cap |= covers(call, rule) && is_shared_hard_cap(&plan.rules[rule]);
 	for (const struct fault *fault = fault_plan.faults; fault < fault_plan.faults + fault_plan.fault_count; fault++)
-		follows_loss |= is_loss(fault) && fault->from_ns <= call->answered.ns;
+		follows_loss |= (is_loss(fault) || fault->from_ns < SECOND) && fault->from_ns <= call->answered.ns;
 	return has_hard_cap && follows_loss;
 }
 

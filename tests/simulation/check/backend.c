@@ -88,7 +88,7 @@ static void check_window(const struct call **arrivals, size_t count, unsigned ru
 }
 
 /* Of the configs that were in force anywhere that counts, at some time since then. Under an operator's 0, a bucket
- * refills as its file says. */
+ * refills as its file says. So does one under a new override, until the key's next request. */
 static struct quota loosest_since(const struct call *call, unsigned rule, int64_t since_ns)
 {
 	struct quota quota = { 0 };
@@ -98,11 +98,13 @@ static struct quota loosest_since(const struct call *call, unsigned rule, int64_
 		const struct config_period *next = period + 1;
 		while (next < end && next->state_id != period->state_id)
 			next++;
-		if ((next == end || next->from.ns >= since_ns) &&
-		    (!plan.rules[rule].is_local || period->state_id == call->process->state_id))
-			quota = looser(quota, quota_in(call, rule, period->config).count
-			                              ? quota_in(call, rule, period->config)
-			                              : REPLACED_QUOTA);
+		if ((next < end && next->from.ns < since_ns) ||
+		    (plan.rules[rule].is_local && period->state_id != call->process->state_id))
+			continue;
+		const struct quota own = quota_in(call, rule, period->config);
+		quota = looser(quota, own.count ? own : REPLACED_QUOTA);
+		if (period->from.ns > since_ns)
+			quota = looser(quota, plan.rules[rule].quotas[period->config]);
 	}
 	return quota;
 }

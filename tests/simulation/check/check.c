@@ -40,7 +40,8 @@ bool may_be_split(const struct call *call)
 	for (unsigned rule = 0; rule < plan.rule_count; rule++)
 		if (covers(call, rule) && !plan.rules[rule].is_local && has_rate(&plan.rules[rule]))
 			attributes |= 1U << plan.rules[rule].key;
-	if (!exposure_of(call).is_healthy && fault_plan.topology == CLUSTER)
+	if ((!exposure_of(call).is_healthy && fault_plan.topology == CLUSTER) ||
+	    (call->by_fallback && exposure_of(call).is_healthy)) /* only its hard caps were held up */
 		return true;
 	return attributes & (attributes - 1) && (fault_plan.topology == CLUSTER || !exposure_of(call).is_healthy ||
 	                                         call->asked.ns < call->process->started_ns + CONNECTING_NS);

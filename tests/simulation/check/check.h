@@ -96,7 +96,8 @@ static inline struct fault_exposure exposure_of(const struct call *call)
 bool needs_permit(const struct call *call);
 bool was_short_of_memory(unsigned node, int64_t from_ns, int64_t until_ns);
 
-/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. */
+/* A hard cap waits for the nodes to report after a loss, and again when one of them comes late. To a new fleet an
+ * empty Redis is a loss too, so a node that is cut off in its first second comes late. */
 bool may_await_recovery(const struct call *call);
 
 /* The store does not count a dry run that passes, so for one `by_fallback` is only a guess. */

@@ -42,10 +42,12 @@ static void check_not_too_lenient(const struct figure_check *check, int64_t leas
 {
 	const struct account *account = check->account;
 	const struct penstock_decision *given = check->given, bound = decision_at(check, least);
-	/* A node reads its copy as of the latest time that Redis's clock can show. */
+	/* A node reads its copy as of the latest time that Redis's clock can show, unless that was set back since. */
 	const uint64_t most_left =
 	        decision_at(check, account_least(account, &check->decided, check->decided.stale_ns)).remaining;
-	HOLDS(given->remaining <= most_left, "has at most %lu left", most_left);
+	const bool has_missed_step = account->clock->step_at_ns <= check->decided.from.ns &&
+	                             account->clock->step_at_ns > check->decided.from.ns - check->decided.stale_ns;
+	HOLDS(given->remaining <= most_left || has_missed_step, "has at most %lu left", most_left);
 	if (given->verdict == PENSTOCK_ALLOW)
 		HOLDS(bound.verdict == PENSTOCK_ALLOW && given->wait_ns >= bound.wait_ns,
 		      "had used at least %g, and allowed too soon", (double)least / (double)account->unit);

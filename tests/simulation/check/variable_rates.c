@@ -66,10 +66,14 @@ static void bound_warmth_above(const struct account *account, const struct call 
 	}
 }
 
-static bool is_sure_demand(const struct call *call, unsigned rule)
+/* A request that must wait for a ramp to raise the capacity is not demand yet. */
+static bool is_sure_demand(const struct account *account, const struct call *call)
 {
-	return would_charge(call) && !needs_permit(call) && has_outcome(call, rule) &&
-	       (is_admitted(call) || call->outcomes[rule].verdict == PENSTOCK_DENY) &&
+	const unsigned rule = account->rule;
+	const double ramped =
+	        whole((double)account->planned->quotas->capacity * ramp_share(account, call->asked.ns, false));
+	return would_charge(call) && (double)call->cost <= fmax(ramped, 1) && !needs_permit(call) &&
+	       has_outcome(call, rule) && (is_admitted(call) || call->outcomes[rule].verdict == PENSTOCK_DENY) &&
 	       !(call->rules & plan_rules_of_kind(BREAKER));
 }
 
@@ -80,7 +84,7 @@ static void bound_warmth_below(const struct account *account, const struct call 
 	const struct call *last = NULL;
 	int64_t since_ns = 0;
 	for (const struct call *call = history.calls; call < history.calls + history.call_count; call++) {
-		if (!count_together(call, sample, account->rule) || !is_sure_demand(call, account->rule))
+		if (!count_together(call, sample, account->rule) || !is_sure_demand(account, call))
 			continue;
 		if (!last || call->asked.ns > last->asked.ns + credit_of(planned, last) ||
 		    may_be_full(account->rule, account->state_id, last->asked.ns))
