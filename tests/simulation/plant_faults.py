@@ -60,7 +60,7 @@ FAULTS = [
     ("an overridden key keeps its old rate until its next request", "rules/engine/reload.c",
      "\tps_move_overridden_keys(engine, rule, now);\n", ""),
     ("a calendar ignores its time zone", "rules/time/zone.c", "end_s = later(end_s, unix_s + 1);",
-     "end_s = next_first_day(calendar->unit, unix_s / DAY_SECONDS) * DAY_SECONDS;"),
+     "end_s = next_first_day(calendar, unix_s / DAY_SECONDS) * DAY_SECONDS;"),
     ("a week starts on Sunday", "rules/time/zone.c", "(day + DAYS_FROM_MONDAY_TO_1970) % 7",
      "(day + DAYS_FROM_MONDAY_TO_1970 + 1) % 7"),
     ("a ramp in Redis runs ahead of its line", "redis/lua/rate_step.lua",

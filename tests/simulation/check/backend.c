@@ -88,7 +88,7 @@ static void check_window(const struct call **arrivals, size_t count, unsigned ru
 }
 
 /* Of the configs that were in force anywhere that counts, at some time since then. Under an operator's 0, a bucket
- * refills as its file says. So does one under a new override, until the key's next request. */
+ * refills as its file says. So does one under a new override by its hash, until the key's next request. */
 static struct quota loosest_since(const struct call *call, unsigned rule, int64_t since_ns)
 {
 	struct quota quota = { 0 };
@@ -103,7 +103,7 @@ static struct quota loosest_since(const struct call *call, unsigned rule, int64_
 			continue;
 		const struct quota own = quota_in(call, rule, period->config);
 		quota = looser(quota, own.count ? own : REPLACED_QUOTA);
-		if (period->from.ns > since_ns)
+		if (period->from.ns > since_ns && plan.rules[rule].overrides[period->config] == BY_HASH)
 			quota = looser(quota, plan.rules[rule].quotas[period->config]);
 	}
 	return quota;
