@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
-SEEDS = 1000
+SEEDS = 2000
 
 # The fault, its file under src, the text that is there, and what takes its place.
 FAULTS = [
