@@ -1,5 +1,7 @@
 #include "test.h"
 
+#include <string.h>
+
 #include "net/loop.h"
 
 static char order[4];
